@@ -1,0 +1,1 @@
+"""The agent that runs on a device. Private: use the `boardrun-agent` command."""

@@ -1,0 +1,1 @@
+"""Compiling models on the host, for one device."""

@@ -1,0 +1,33 @@
+"""Turns a device's facts into compile flags, and into the remedy for a module that does not fit."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+
+from boardrun_proto.errors import ConnectError
+
+_COMMON = (
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-input-demote-f64-to-f32=false",
+)
+# The CPU stays generic: a named one brings features that the board's kernel may have turned off.
+_TARGETS = {
+    "x86_64": {"triple": "x86_64-linux-gnu", "cpu": "generic"},
+    "aarch64": {"triple": "aarch64-linux-gnu", "cpu": "generic"},
+}
+
+
+def compile_flags(arch: str, features: Sequence[str], vector_bits: int) -> tuple[str, ...]:
+    if arch not in _TARGETS:
+        raise ConnectError(
+            f"the device is {arch}, but this boardrun knows only {', '.join(_TARGETS)}; upgrade it"
+        )
+    target = _TARGETS[arch] | {"cpu-features": ",".join(f"+{name}" for name in features)}
+    return (*_COMMON, *(f"--iree-llvmcpu-target-{key}={value}" for key, value in target.items() if value))
+
+
+def remedy(flags: Sequence[str], versions: Mapping[str, str]) -> str:
+    return (
+        f"Load the .mlir or .onnx file instead, or compile it with IREE {versions.get('iree', '')}:\n"
+        f"  iree-compile MODEL.mlir {shlex.join(flags)} -o MODEL.vmfb"
+    )

@@ -1,0 +1,49 @@
+"""What a device is."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from boardrun.compiler.flags import compile_flags
+from boardrun_proto import messages as pb
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """The facts of a device, and who held it when they were read."""
+
+    arch: str
+    cpu: str
+    features: tuple[str, ...]
+    vector_bits: int
+    cores: int
+    engine: str
+    versions: Mapping[str, str]
+    cycle_source: str
+    cycle_scope: str
+    cycle_note: str
+    compile_flags: tuple[str, ...]
+    limits: Mapping[str, int]
+    holder: str | None
+    held_seconds: float | None
+    waiting: int
+
+
+def decode_info(message: pb.DeviceInfo) -> DeviceInfo:
+    occupancy = message.occupancy
+    return DeviceInfo(
+        arch=message.arch,
+        cpu=message.cpu,
+        features=tuple(message.features),
+        vector_bits=message.vector_bits,
+        cores=message.cores,
+        engine=message.engine,
+        versions=dict(sorted(message.versions.items())),
+        cycle_source=message.cycle_source,
+        cycle_scope=message.cycle_scope,
+        cycle_note=message.cycle_note,
+        compile_flags=compile_flags(message.arch, message.features, message.vector_bits),
+        limits={field.name: getattr(message.limits, field.name) for field in pb.Limits.DESCRIPTOR.fields},
+        holder=occupancy.holder or None,
+        held_seconds=occupancy.held_seconds if occupancy.holder else None,
+        waiting=occupancy.waiting,
+    )

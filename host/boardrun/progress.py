@@ -1,0 +1,34 @@
+"""Progress of slow steps: a bar on standard error if that is a terminal, and a log line in any case."""
+
+import logging
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+log = logging.getLogger("boardrun")
+_terminal = threading.Lock()  # held by the one step that may draw
+
+
+@contextmanager
+def step(description: str, total_bytes: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Yields a function, callable from any thread, that takes the number of further bytes done."""
+    if not (sys.stderr and sys.stderr.isatty() and _terminal.acquire(blocking=False)):
+        log.info("%s", description)
+        yield lambda _: None
+        return
+    try:
+        from rich import console, progress
+
+        columns: list[progress.ProgressColumn] = [
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            *([progress.DownloadColumn(), progress.TransferSpeedColumn()] if total_bytes else []),
+            progress.TimeElapsedColumn(),
+        ]
+        screen = console.Console(stderr=True)
+        with progress.Progress(*columns, console=screen, transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(description, total=total_bytes)
+            yield lambda count: bar.advance(task, count)
+    finally:
+        _terminal.release()

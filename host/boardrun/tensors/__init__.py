@@ -1,0 +1,1 @@
+"""Tensors on the host: arrays, their bytes, their text and their files."""

@@ -1,0 +1,54 @@
+"""NumPy arrays to and from raw bytes: row-major, little-endian, 4-bit elements packed low nibble first."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from boardrun_proto import dtypes
+from boardrun_proto.dtypes import TensorType
+
+Array = npt.NDArray[Any]
+
+
+@functools.cache
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if hasattr(np, dtypes.lookup(name).name) or name == "bool":
+        return np.dtype(name)
+    import ml_dtypes  # slow to import, and seldom needed
+
+    return np.dtype(getattr(ml_dtypes, name))
+
+
+@functools.cache
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    return dtype.name  # NumPy computes it afresh each time, in Python
+
+
+def type_of(array: Array) -> TensorType:
+    return TensorType(_dtype_name(array.dtype), array.shape)
+
+
+def to_bytes(array: Array) -> memoryview:
+    """The array's raw bytes. They share its memory where its layout is already right."""
+    name = _dtype_name(array.dtype)
+    raw = np.ascontiguousarray(array, numpy_dtype(name)).reshape(-1).view(np.uint8)
+    if name == "bool":
+        raw = (raw != 0).view(np.uint8)  # NumPy reads any bit as true, IREE only the lowest
+    elif dtypes.BY_NAME[name].bits == 4:
+        packed = raw[0::2] & 0x0F
+        packed[: raw.size // 2] |= raw[1::2] << 4
+        raw = packed
+    return raw.data
+
+
+def from_bytes(raw: bytes | bytearray | memoryview | Array, type_: TensorType) -> Array:
+    """The array in exactly `type_.byte_size` bytes. It shares their memory, unless it is bool or 4-bit."""
+    flat = np.frombuffer(raw, np.uint8)
+    if type_.dtype == "bool":
+        flat = flat & 1
+    elif dtypes.BY_NAME[type_.dtype].bits == 4:
+        flat = np.stack([flat & 0x0F, flat >> 4], axis=1).reshape(-1)[: math.prod(type_.shape)]
+    return flat.view(numpy_dtype(type_.dtype)).reshape(type_.shape)

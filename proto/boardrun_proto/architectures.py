@@ -1,0 +1,52 @@
+"""The CPU architectures, and the features of each that a module can need and an agent can detect."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+def _same(names: str) -> dict[str, str]:
+    return {name: name for name in names.split()}
+
+
+@dataclass(frozen=True)
+class Architecture:
+    # The end of IREE's executable format, as in "embedded-elf-arm_64".
+    iree_name: str
+    # LLVM's name for each feature, and Linux's. Those that a compiler never uses by itself
+    # (cryptography, system instructions) are left out, so that they refuse no module.
+    features: Mapping[str, str]
+
+
+_X86_64 = _same(
+    "ssse3 sse4a popcnt movbe avx avx2 f16c fma fma4 xop tbm bmi2 gfni vpclmulqdq "
+    "avx512f avx512cd avx512vl avx512dq avx512bw avx512ifma avx512vbmi"
+) | {
+    "sse3": "pni",
+    "sse4.1": "sse4_1",
+    "sse4.2": "sse4_2",
+    "bmi": "bmi1",
+    "lzcnt": "abm",
+    "avxvnni": "avx_vnni",
+    **{
+        f"avx512{name}": f"avx512_{name}" for name in ("vpopcntdq", "vnni", "vbmi2", "bitalg", "bf16", "fp16")
+    },
+    **{f"amx-{name}": f"amx_{name}" for name in ("tile", "int8", "bf16")},
+}
+_AARCH64 = _same("i8mm bf16 sve sve2 sve2p1 sme sme2 cssc mops") | {
+    "neon": "asimd",
+    "fp-armv8": "fp",
+    "lse": "atomics",
+    "fullfp16": "asimdhp",
+    "rdm": "asimdrdm",
+    "complxnum": "fcma",
+    "rcpc": "lrcpc",
+    "dotprod": "asimddp",
+    "fp16fml": "asimdfhm",
+    "f32mm": "svef32mm",
+    "f64mm": "svef64mm",
+}
+
+ARCHITECTURES = {
+    "x86_64": Architecture("x86_64", _X86_64),
+    "aarch64": Architecture("arm_64", _AARCH64),
+}

@@ -1,0 +1,42 @@
+"""The errors that users catch. The agent raises them too, and the wire carries their class as a code."""
+
+
+class Error(Exception):
+    """The base of every error that boardrun raises."""
+
+
+class InputError(Error):
+    """An input, argument or data file is not what was expected. The session goes on."""
+
+
+class ModelError(Error):
+    """A model cannot be compiled, stored, loaded or called on this device. The session goes on."""
+
+
+class CrashError(Error):
+    """A model's process died. The model lost its globals, and works again at the next call."""
+
+
+class DeadlineError(Error):
+    """A call overran its timeout. The model lost its globals, and works again at the next call."""
+
+
+class BusyError(Error):
+    """Someone else held the device for longer than `wait`, or its queue is full."""
+
+
+class ConnectError(Error):
+    """The device cannot be reached, refused the connection, or was lost."""
+
+
+# Tracebacks show the names that users import.
+for _public in (Error, InputError, ModelError, CrashError, DeadlineError, BusyError, ConnectError):
+    _public.__module__ = "boardrun"
+
+
+class UnfitModuleError(ModelError):
+    """A ModelError that compiling again would cure. The host adds the flags to use."""
+
+
+class UnimplementedError(ConnectError):
+    """The peer is of another release, and lacks an operation."""

@@ -1,0 +1,63 @@
+"""The framing of a session: messages whose last field is bulk data, without protobuf's copies of it.
+
+What `encode` writes is an ordinary Request or Response, and `decode` reads any valid one.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from boardrun_proto.messages import Request, Response
+
+SERVICE = "boardrun.v1.Agent"
+FRAME_BYTES = 1 << 20  # the fastest size for large tensors, and well under gRPC's limit of 4 MiB
+
+_LIST_TAG, _DATA_TAG = 1 << 3 | 2, 2 << 3 | 2  # fields 1 and 2, length-delimited
+_MAX_VARINT_BYTES = 5  # enough for the length of any message
+
+Frame = TypeVar("Frame", Request, Response)
+
+
+def encode(header: Request | Response, payloads: Iterable[bytes | memoryview] = ()) -> Iterator[bytes]:
+    """Yields serialized frames: `header` with the start of the data, then the rest of the data."""
+    prefix = header.SerializeToString()
+    pieces: list[memoryview] = []
+    room = FRAME_BYTES
+    for payload in payloads:
+        rest = memoryview(payload)
+        while len(rest) > room:
+            yield b"".join((prefix, _data_header(FRAME_BYTES), *pieces, rest[:room]))
+            prefix, pieces, rest, room = b"", [], rest[room:], FRAME_BYTES
+        pieces.append(rest)
+        room -= len(rest)
+    yield b"".join((prefix, _data_header(FRAME_BYTES - room), *pieces))
+
+
+def decode(kind: type[Frame], frame: bytes) -> tuple[Frame, memoryview]:
+    """Returns the message and its data. Use the returned view: the message's `data` may be empty."""
+    at = 0
+    while at < len(frame) and frame[at] in (_LIST_TAG, _DATA_TAG):
+        start, end = _field_span(frame, at + 1)
+        if frame[at] == _DATA_TAG and end == len(frame):
+            return kind.FromString(frame[:at]), memoryview(frame)[start:]
+        at = end
+    message = kind.FromString(frame)
+    return message, memoryview(message.data)
+
+
+def _data_header(length: int) -> bytes:
+    header = bytearray([_DATA_TAG])
+    while length >= 0x80:
+        header.append(length & 0x7F | 0x80)
+        length >>= 7
+    header.append(length)
+    return bytes(header)
+
+
+def _field_span(frame: bytes, at: int) -> tuple[int, int]:
+    """Where the field whose length stands at `at` starts and ends; past the frame if it is malformed."""
+    length = 0
+    for count, byte in enumerate(frame[at : at + _MAX_VARINT_BYTES]):
+        length |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            return at + count + 1, at + count + 1 + length
+    return at, len(frame) + 1

@@ -1,0 +1,52 @@
+"""The little of FlatBuffers that a module's header needs. A bad offset raises ValueError."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table whose fields are addressed by their position in the schema."""
+
+    buffer: bytes
+    position: int
+
+    @classmethod
+    def root(cls, buffer: bytes) -> "Table":
+        return cls(buffer, cls(buffer, 0)._follow(0))
+
+    def uint32(self, field: int) -> int:
+        at = self._locate(field)
+        return self._integer(at, 4) if at else 0
+
+    def string(self, field: int) -> str:
+        start, length = self._vector(field, 1)
+        return self.buffer[start : start + length].decode(errors="replace")
+
+    def tables(self, field: int) -> list["Table"]:
+        start, length = self._vector(field, 4)
+        return [Table(self.buffer, self._follow(at)) for at in range(start, start + 4 * length, 4)]
+
+    def _vector(self, field: int, item_size: int) -> tuple[int, int]:
+        at = self._locate(field)
+        if not at:
+            return 0, 0
+        header = self._follow(at)
+        length = self._integer(header, 4)
+        if header + 4 + length * item_size > len(self.buffer):
+            raise ValueError("a vector runs past the end")
+        return header + 4, length
+
+    def _locate(self, field: int) -> int:
+        """The position of a field's value, or 0 where it has its default."""
+        vtable = self.position - self._integer(self.position, 4, signed=True)
+        slot = 4 + 2 * field
+        offset = self._integer(vtable + slot, 2) if slot < self._integer(vtable, 2) else 0
+        return offset and self.position + offset
+
+    def _follow(self, at: int) -> int:
+        return at + self._integer(at, 4)
+
+    def _integer(self, at: int, size: int, signed: bool = False) -> int:
+        if not 0 <= at <= len(self.buffer) - size:
+            raise ValueError("an offset points outside the file")
+        return int.from_bytes(self.buffer[at : at + size], "little", signed=signed)

@@ -1,0 +1,135 @@
+"""A module's functions and targets. The layout is IREE's schemas/bytecode_module_def.fbs."""
+
+import json
+import re
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import BinaryIO
+
+from boardrun_proto import signature as signatures
+from boardrun_proto.errors import ModelError, UnfitModuleError
+from boardrun_proto.signature import Signature
+from boardrun_proto.vmfb.declaration import build_signature
+from boardrun_proto.vmfb.flatbuffer import Table
+
+# The key, in a function's `iree.reflection`, of its signature as JSON.
+SIGNATURE_STAMP = "boardrun.signature"
+
+# IREE records targets only in the text of its "device not found" message.
+_TARGET = re.compile(rb'#hal\.executable\.target<"[^"]*", "([^"]*)"(?:, \{([^}]*))?')
+_FEATURES = re.compile(rb'cpu_features = "([^"]*)"')
+
+
+class _ModuleField(IntEnum):
+    NAME = 0
+    DEPENDENCIES = 5
+    EXPORTS = 7
+    SIGNATURES = 8
+
+
+@dataclass(frozen=True)
+class Function:
+    signature: Signature
+    # One letter of IREE's calling convention for each input and output: r, i, I, f or F.
+    argument_codes: str
+    result_codes: str
+    # An async function takes a wait fence and a signal fence after its inputs.
+    is_async: bool
+    reflection: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Target:
+    format: str  # such as "embedded-elf-arm_64"
+    features: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Module:
+    name: str
+    functions: Mapping[str, Function]
+    dependencies: tuple[str, ...]
+    targets: tuple[Target, ...]
+
+    def described_by(self, descriptions: Mapping[str, Signature]) -> "Module":
+        """This module, with the contents of a signature file added to its own signatures."""
+        functions = dict(self.functions)
+        for wanted, description in descriptions.items():
+            name = wanted if wanted in functions else wanted.removeprefix(f"{self.name}.")
+            if name not in functions:
+                raise ModelError(
+                    f"the signature describes {wanted!r}, but the module has {', '.join(functions)}"
+                )
+            refined = signatures.refine(functions[name].signature, description)
+            functions[name] = replace(functions[name], signature=refined)
+        return replace(self, functions=functions)
+
+
+def read_module(file: BinaryIO, *, verify: bool = False) -> Module:
+    """Reads the header of a .vmfb. `verify` also reads the rest, to test its checksums."""
+    try:
+        return _parse(_read_flatbuffer(file, verify))
+    # zipfile reports damage with most of these.
+    except (zipfile.BadZipFile, ValueError, LookupError, TypeError, EOFError, RuntimeError, OSError) as error:
+        raise UnfitModuleError(f"expected an IREE module, got a truncated or damaged one ({error})") from None
+
+
+def _read_flatbuffer(file: BinaryIO, verify: bool) -> bytes:
+    size = file.seek(0, 2)
+    file.seek(0)
+    head = file.read(64)
+    if head.startswith(b"PK\3\4") and b"module.fb" in head:
+        with zipfile.ZipFile(file) as archive:
+            if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
+                raise ValueError("it has been compressed")
+            if verify and (damaged := archive.testzip()):
+                raise ValueError(f"wrong checksum of {damaged}")
+            return archive.read("module.fb")[4:]
+    if head[8:12] != b"IREE":
+        found = f"a file that starts with {head[:16]!r}" if head else "an empty file"
+        raise UnfitModuleError(f"expected an IREE module (.vmfb), got {found}")
+    length = int.from_bytes(head[:4], "little")
+    if 4 + length > size:
+        raise ValueError(f"{size} bytes of at least {4 + length}")
+    file.seek(4)
+    return file.read(length)
+
+
+def _parse(flatbuffer: bytes) -> Module:
+    root = Table.root(flatbuffer)
+    definitions = root.tables(_ModuleField.SIGNATURES)
+    exports = {
+        export.string(0): definitions[export.uint32(1)] for export in root.tables(_ModuleField.EXPORTS)
+    }
+    hidden = {"__init", "__deinit", *(f"{name}$async" for name in exports)}
+    return Module(
+        root.string(_ModuleField.NAME),
+        {name: _function(name, definition) for name, definition in exports.items() if name not in hidden},
+        tuple(dependency.string(0) for dependency in root.tables(_ModuleField.DEPENDENCIES)),
+        tuple(dict.fromkeys(_target(*match) for match in _TARGET.findall(flatbuffer))),
+    )
+
+
+def _function(name: str, definition: Table) -> Function:
+    reflection = {attribute.string(0): attribute.string(1) for attribute in definition.tables(1)}
+    argument_codes, _, result_codes = definition.string(0).removeprefix("0").replace("v", "").partition("_")
+    is_async = reflection.get("iree.abi.model") == "coarse-fences" or name.endswith("$async")
+    if is_async:
+        argument_codes = argument_codes[:-2]
+    signature = build_signature(
+        name, argument_codes, result_codes, reflection.get("iree.abi.declaration", "")
+    )
+    if SIGNATURE_STAMP in reflection:
+        signature = signatures.refine(
+            signature, signatures.from_json(name, json.loads(reflection[SIGNATURE_STAMP]))
+        )
+    return Function(signature, argument_codes, result_codes, is_async, reflection)
+
+
+def _target(format_: bytes, configuration: bytes) -> Target:
+    listing = _FEATURES.search(configuration)
+    # A feature can be listed twice, as "+pku ... -pku". The last one holds.
+    signs = {entry[1:]: entry[:1] for entry in (listing[1].decode().split(",") if listing else ())}
+    return Target(format_.decode(), frozenset(name for name, sign in signs.items() if sign == "+"))

@@ -1,0 +1,80 @@
+"""Conversions between protobuf messages and the dataclasses and errors that both ends use."""
+
+from boardrun_proto import errors
+from boardrun_proto import messages as pb
+from boardrun_proto.dtypes import TensorType
+from boardrun_proto.signature import TENSOR, Argument, Dimension, Quantization, Signature
+
+# Each field of Operation, and the name of its message.
+OPERATION_NAMES = {
+    field.name: field.message_type.name for field in pb.Operation.DESCRIPTOR.fields if field.message_type
+}
+
+# A subclass stands before its base.
+_ERRORS: dict[pb.Error.Code, type[errors.Error]] = {
+    pb.Error.BAD_INPUT: errors.InputError,
+    pb.Error.UNFIT_MODULE: errors.UnfitModuleError,
+    pb.Error.BAD_MODEL: errors.ModelError,
+    pb.Error.CRASHED: errors.CrashError,
+    pb.Error.DEADLINE: errors.DeadlineError,
+    pb.Error.BUSY: errors.BusyError,
+    pb.Error.UNIMPLEMENTED: errors.UnimplementedError,
+    pb.Error.FAILED: errors.Error,
+}
+_MAX_MESSAGE_CHARACTERS = 8000  # a message may quote what a client sent, and must fit in a frame
+
+
+def encode_error(error: errors.Error) -> pb.Error:
+    code = next(code for code, kind in _ERRORS.items() if isinstance(error, kind))
+    return pb.Error(code=code, message=str(error)[:_MAX_MESSAGE_CHARACTERS])
+
+
+def decode_error(message: pb.Error) -> errors.Error:
+    return _ERRORS.get(message.code, errors.Error)(message.message)
+
+
+def encode_tensor(type_: TensorType) -> pb.Tensor:
+    return pb.Tensor(dtype=type_.dtype, shape=type_.shape)
+
+
+def decode_tensor(message: pb.Tensor) -> TensorType:
+    return TensorType(message.dtype, tuple(message.shape))
+
+
+def encode_signature(signature: Signature) -> pb.Signature:
+    return pb.Signature(
+        inputs=map(_encode_argument, signature.inputs), outputs=map(_encode_argument, signature.outputs)
+    )
+
+
+def decode_signature(name: str, message: pb.Signature) -> Signature:
+    return Signature(
+        name, tuple(map(_decode_argument, message.inputs)), tuple(map(_decode_argument, message.outputs))
+    )
+
+
+def _encode_argument(argument: Argument) -> pb.Argument:
+    def dimension(size: Dimension) -> pb.Dimension:
+        return pb.Dimension(name=size) if isinstance(size, str) else pb.Dimension(size=size)
+
+    return pb.Argument(
+        name=argument.name,
+        kind=argument.kind,
+        dtype=argument.dtype,
+        shape=None if argument.shape is None else pb.Shape(dimensions=map(dimension, argument.shape)),
+        quantization=pb.Quantization(**vars(argument.quantization)) if argument.quantization else None,
+    )
+
+
+def _decode_argument(message: pb.Argument) -> Argument:
+    shape = tuple(
+        size.size if size.HasField("size") else size.name or None for size in message.shape.dimensions
+    )
+    quantization = Quantization(message.quantization.scale, message.quantization.zero_point)
+    return Argument(
+        message.name,
+        shape if message.HasField("shape") else None,
+        message.dtype or None,
+        quantization if message.HasField("quantization") else None,
+        message.kind or TENSOR,
+    )
