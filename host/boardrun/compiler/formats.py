@@ -1,0 +1,32 @@
+"""The kinds of source file. A new one is a reader module and a line in FORMATS."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from boardrun_proto.signature import Signature
+
+
+@dataclass(frozen=True)
+class Format:
+    reader: str  # a module with `read(source: Path) -> Imported`, for the importer's process alone
+    extra: str
+    packages: Mapping[str, str]  # the distribution of each module that must be installed
+
+
+@dataclass(frozen=True)
+class Imported:
+    module: Any  # an iree.compiler.ir.Module
+    # What the source says of its functions, beyond their MLIR types.
+    signatures: Mapping[str, Signature] = field(default_factory=dict)
+    # The other files that were read, by their path from the source's folder.
+    data_digests: Mapping[str, str] = field(default_factory=dict)
+
+
+_COMPILER = {"iree.compiler": "iree-base-compiler"}
+_MLIR = Format("boardrun.compiler.mlir_reader", "compile", _COMPILER)
+FORMATS = {
+    ".mlir": _MLIR,
+    ".mlirbc": _MLIR,
+    ".onnx": Format("boardrun.compiler.onnx_reader", "onnx", _COMPILER | {"onnx": "onnx"}),
+}

@@ -1,0 +1,107 @@
+"""Writes signatures and expected parameters into `iree.reflection`, which survives compilation."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from iree.compiler import ir
+
+from boardrun.compiler.formats import Imported
+from boardrun.parameters import PARAMETERS_STAMP
+from boardrun_proto import dtypes
+from boardrun_proto.errors import ModelError
+from boardrun_proto.signature import Argument, Signature, from_json, refine, to_json
+from boardrun_proto.vmfb import SIGNATURE_STAMP
+
+_REFLECTION = "iree.reflection"
+_TORCH_TENSOR = re.compile(r"!torch\.vtensor<\[([\d?,]*)\],(.+)>")
+_STRING = r'"(?:[^"\\]|\\.)*"'
+_PARAMETER = re.compile(
+    rf"#(?:stream|flow)\.parameter\.named<(?:({_STRING})::)?({_STRING})> : "
+    r"tensor<((?:\d+x)*)(complex<\w+>|\w+)>"
+)
+
+
+def stamp(imported: Imported, described: Mapping[str, Signature]) -> None:
+    """Stamps what the source says of each function, with the user's description over it."""
+    module = imported.module.operation
+    with module.context:
+        functions = _public_functions(module)
+        signatures = _own_signatures(functions) | dict(imported.signatures)
+        prefix = (module.attributes["sym_name"].value if "sym_name" in module.attributes else "module") + "."
+        for wanted, description in described.items():
+            name = wanted if wanted in functions else wanted.removeprefix(prefix)
+            if name not in functions:
+                raise ModelError(
+                    f"the signature describes {wanted!r}, but the module has {', '.join(functions)}"
+                )
+            signatures[name] = refine(signatures[name], description) if name in signatures else description
+        for name, signature in signatures.items():
+            _reflect(functions[name], SIGNATURE_STAMP, to_json(signature))
+        if functions and (parameters := _parameters(module)):
+            _reflect(next(iter(functions.values())), PARAMETERS_STAMP, parameters)
+
+
+def _public_functions(module: Any) -> dict[str, Any]:
+    operations = (view.operation for view in module.regions[0].blocks[0])
+    return {
+        function.attributes["sym_name"].value: function
+        for function in operations
+        if function.name in ("func.func", "util.func")
+        and (
+            "sym_visibility" not in function.attributes
+            or function.attributes["sym_visibility"].value == "public"
+        )
+    }
+
+
+def _own_signatures(functions: Mapping[str, Any]) -> dict[str, Signature]:
+    """Earlier stamps, and the types of Torch functions: IREE declares those of every other kind itself."""
+    signatures = {}
+    for name, function in functions.items():
+        type_ = function.attributes["function_type"].value
+        if earlier := _reflection(function).get(SIGNATURE_STAMP):
+            signatures[name] = from_json(name, json.loads(earlier.value))
+        elif "!torch." in str(type_):
+            signatures[name] = Signature(
+                name, _torch_arguments(type_.inputs), _torch_arguments(type_.results)
+            )
+    return signatures
+
+
+def _torch_arguments(types: Iterable[Any]) -> tuple[Argument, ...]:
+    def argument(type_: str) -> Argument:
+        tensor = _TORCH_TENSOR.fullmatch(type_)
+        if not tensor:
+            return Argument("")
+        shape = tuple(None if size == "?" else int(size) for size in tensor[1].split(",") if size)
+        element = dtypes.BY_MLIR.get(tensor[2])
+        return Argument("", shape, element.name if element else None)
+
+    return tuple(argument(str(type_)) for type_ in types)
+
+
+def _parameters(module: Any) -> list[tuple[str, str, str, list[int]]]:
+    text = module.get_asm(large_elements_limit=1, large_resource_limit=1, assume_verified=True)
+    return [
+        (
+            ir.Attribute.parse(scope).value if scope else "",
+            ir.Attribute.parse(key).value,
+            dtypes.BY_MLIR[element].name,
+            [int(size) for size in sizes.split("x")[:-1]],
+        )
+        for scope, key, sizes, element in dict.fromkeys(_PARAMETER.findall(text))
+        if element in dtypes.BY_MLIR
+    ]
+
+
+def _reflection(function: Any) -> dict[str, Any]:
+    entries = function.attributes.get(_REFLECTION, ())
+    return {entry.name: entry.attr for entry in entries}
+
+
+def _reflect(function: Any, key: str, value: object) -> None:
+    # IREE drops every reflection value but strings and integers.
+    text = ir.StringAttr.get(json.dumps(value, separators=(",", ":")))
+    function.attributes[_REFLECTION] = ir.DictAttr.get(_reflection(function) | {key: text})

@@ -1,0 +1,135 @@
+"""The one reader of users' JSON and TOML files. A pydantic model says what a file may hold."""
+
+import difflib
+import json
+import os
+import reprlib
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pydantic
+
+from boardrun_proto.errors import InputError
+from boardrun_proto.units import format_bytes
+
+MAX_BYTES = 4 << 20
+MAX_DEPTH = 32
+_PROBLEMS_SHOWN = 5
+# pydantic's own words for these speak of Python's types.
+_EXPECTED = {
+    "dict_type": "keys with values",
+    "model_type": "keys with values",
+    "list_type": "a list",
+    "string_type": "a string",
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "bool_type": "true or false",
+}
+
+
+class Section(pydantic.BaseModel):
+    """The base of a file's model and of its parts. No value is converted, and no key is ignored.
+
+    A validator refuses a value with ValueError("expected ..., got ...").
+    """
+
+    model_config = pydantic.ConfigDict(strict=True, frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, fields: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in fields if isinstance(fields, dict) else ():
+            if key not in known:
+                close = difflib.get_close_matches(key[:100].lower(), known, n=1)
+                hint = f'; did you mean "{close[0]}"?' if close else ""
+                raise ValueError(f"unknown key {quote(key)}, expected one of {', '.join(known)}{hint}")
+        return fields
+
+
+SectionT = TypeVar("SectionT", bound=Section)
+
+
+def read_document(path: str | os.PathLike[str], model: type[SectionT], kind: str) -> SectionT:
+    """Reads TOML if the name ends in .toml, else JSON. Errors start with `kind`, as in "signature file"."""
+    path = Path(path)
+    try:
+        return model.model_validate(_parse(path))
+    except OSError as error:
+        problem = f"cannot read it: {error.strerror}"
+    except pydantic.ValidationError as error:
+        problems = [_describe(details) for details in error.errors()[:_PROBLEMS_SHOWN]]
+        if error.error_count() > _PROBLEMS_SHOWN:
+            problems.append(f"and {error.error_count() - _PROBLEMS_SHOWN} more")
+        problem = "\n  ".join(problems)
+    except ValueError as error:
+        problem = str(error)
+    raise InputError(f"{kind} {path}: {problem}")
+
+
+def quote(value: object) -> str:
+    """A value from a file, short enough for a message."""
+    if isinstance(value, dict | list):
+        return reprlib.repr(value)
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= 60 else f"{text[:60]}..."
+
+
+def _parse(path: Path) -> object:
+    with path.open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise ValueError(f"expected at most {format_bytes(MAX_BYTES)}, got a larger file")
+    syntax = "TOML" if path.suffix.lower() == ".toml" else "JSON"
+    try:
+        if syntax == "TOML":
+            tree = tomllib.loads(content.decode("utf-8-sig"))
+        else:
+            tree = json.loads(content, object_pairs_hook=_Pairs)
+        return _checked(tree, ())
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not UTF-8 text; save the file as UTF-8") from None
+    except (json.JSONDecodeError, tomllib.TOMLDecodeError) as error:
+        raise ValueError(f"not valid {syntax}: {error if content.strip() else 'the file is empty'}") from None
+    except RecursionError:
+        raise ValueError(f"expected at most {MAX_DEPTH} levels of nesting, got more") from None
+
+
+class _Pairs(list[tuple[str, object]]):
+    """A JSON object as written. A dict would keep the last of two equal keys, silently."""
+
+
+def _checked(node: object, location: tuple[str | int, ...]) -> object:
+    if len(location) > MAX_DEPTH:
+        raise RecursionError
+    if isinstance(node, _Pairs | dict):
+        fields: dict[str, object] = {}
+        for key, value in node.items() if isinstance(node, dict) else node:
+            if key in fields:
+                raise ValueError(f"{_place(location)}the key {quote(key)} appears twice, expected it once")
+            fields[key] = _checked(value, (*location, key))
+        return fields
+    if isinstance(node, list):
+        return [_checked(value, (*location, index)) for index, value in enumerate(node)]
+    return node
+
+
+def _describe(details: Mapping[str, Any]) -> str:
+    location, type_ = details["loc"], details["type"]
+    if type_ == "missing":
+        return f"{_place(location[:-1])}expected the key {quote(location[-1])}, which is missing"
+    if type_ == "value_error":
+        return f"{_place(location)}{details['ctx']['error']}"
+    wanted = details["msg"].replace("Input should be", "expected").partition(" after validation")[0]
+    if type_ in _EXPECTED:
+        wanted = f"expected {_EXPECTED[type_]}"
+    return f"{_place(location)}{wanted}, got {quote(details['input'])}"
+
+
+def _place(location: Sequence[str | int]) -> str:
+    """Such as "functions.main.inputs[0]: "."""
+    steps = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:60]}" for step in location)
+    return f"{steps.removeprefix('.')}: " if steps else ""
