@@ -1,0 +1,76 @@
+"""Files written for the user, which appear whole or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from boardrun_proto.errors import InputError
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device, such as /dev/null, is written in place: a rename would replace it."""
+    return path.exists() and not path.is_file()
+
+
+def check_writable(path: Path) -> None:
+    """Raises InputError now for a file that could not be written after a long run."""
+    with _writing(path):
+        folder = Path(os.path.realpath(path)).parent
+        if path.is_dir():
+            raise OSError("it is a folder")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise OSError("it is read-only")
+        if not _is_stream(path) and not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise OSError(f"{folder} is not a writable folder")
+
+
+class OutputFiles:
+    """Writes to temporary files, which take their names only if the `with` block ends without an error."""
+
+    def __init__(self) -> None:
+        self._temporaries: dict[Path, Path] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        try:
+            if error_type is None:
+                for target, temporary in self._temporaries.items():
+                    with _writing(target):
+                        temporary.replace(target)
+        finally:
+            for temporary in self._temporaries.values():
+                temporary.unlink(missing_ok=True)
+
+    @contextmanager
+    def open(self, path: Path, *, append: bool = False) -> Iterator[BinaryIO]:
+        """A file opened for a second time goes on where it ended."""
+        with _writing(path), (path if _is_stream(path) else self._temporary(path, append)).open("ab") as file:
+            yield file
+
+    def _temporary(self, path: Path, append: bool) -> Path:
+        target = Path(os.path.realpath(path))
+        if target not in self._temporaries:
+            temporary = target.with_name(f".boardrun-{secrets.token_hex(8)}")
+            temporary.touch(exist_ok=False)
+            self._temporaries[target] = temporary
+            if target.exists():
+                shutil.copymode(target, temporary)
+                if append:
+                    shutil.copyfile(target, temporary)
+        return self._temporaries[target]
