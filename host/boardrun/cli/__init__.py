@@ -1,0 +1,30 @@
+"""The `boardrun` command. Each command imports the library only when it runs, so that --help is quick."""
+
+import logging
+
+import click
+
+from boardrun.cli.compile import compile_command
+from boardrun.cli.exits import ReportingGroup
+from boardrun.cli.info import info_command
+from boardrun.cli.printing import NoticeHandler
+from boardrun.cli.run import run_command
+from boardrun_proto import __version__
+
+
+@click.group(
+    "boardrun",
+    cls=ReportingGroup,
+    commands=[compile_command, info_command, run_command],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Exit status: 0 success, 1 wrong output, 2 bad usage, input or model, "
+    "3 device or connection failure.",
+)
+@click.version_option(__version__, prog_name="boardrun", message="%(prog)s %(version)s")
+@click.pass_context
+def main(context: click.Context) -> None:
+    """Run IREE modules on boards and emulators, and get the outputs with cycle counts."""
+    log, handler = logging.getLogger("boardrun"), NoticeHandler()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    context.call_on_close(lambda: log.removeHandler(handler))

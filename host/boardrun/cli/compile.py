@@ -1,0 +1,54 @@
+"""`boardrun compile`"""
+
+import logging
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+import boardrun
+from boardrun.cli import options
+from boardrun.output_files import OutputFiles, check_writable
+
+
+@click.command("compile")
+@click.argument("model_path", metavar="MODEL", type=options.FILE)
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The .vmfb to write.",
+)
+@options.device
+@options.signature
+@options.compile_flags
+def compile_command(
+    model_path: Path,
+    output: Path,
+    address: str | None,
+    ca: Path | None,
+    signature: Path | None,
+    compile_flags: Sequence[str],
+) -> None:
+    """Compile a .mlir or .onnx file for a device.
+
+    Compiles on this machine, and never waits for a busy device.
+    """
+    from boardrun import model_file
+    from boardrun.compiler.build import is_source
+
+    if not is_source(model_path):
+        raise click.UsageError(
+            f"expected a model to compile, such as a .mlir or .onnx file, got {model_path}"
+        )
+    check_writable(output)
+    if output.exists() and output.samefile(model_path):
+        raise click.UsageError(f"-o {output} would overwrite the model")
+    info = boardrun.info(address, ca=ca)
+    file = model_file.prepare(model_path, info, signature=signature, compile_flags=compile_flags)
+    for warning in model_file.check_fits(file, info):
+        logging.getLogger("boardrun").warning("%s", warning)
+    with OutputFiles() as files, files.open(output) as target, file.path.open("rb") as compiled:
+        shutil.copyfileobj(compiled, target)

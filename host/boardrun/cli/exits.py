@@ -1,0 +1,52 @@
+"""Turns whatever ends a command into one message and an exit status."""
+
+import os
+import sys
+import traceback
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from boardrun_proto.errors import Error, InputError, ModelError
+
+
+class Status(IntEnum):
+    WRONG_OUTPUT = 1
+    BAD_INPUT = 2
+    DEVICE_FAILURE = 3
+    # As a shell reports death by SIGINT and by SIGPIPE.
+    INTERRUPTED = 130
+    CLOSED_PIPE = 141
+
+
+def _fail(status: Status, message: object) -> NoReturn:
+    click.echo(f"error: {message}", err=True)
+    sys.exit(status)
+
+
+class ReportingGroup(click.Group):
+    """Click and Python would give most of these status 1, which here means a wrong output."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except KeyboardInterrupt:
+            sys.exit(Status.INTERRUPTED)
+        except BrokenPipeError:
+            # Python flushes standard output once more as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(Status.CLOSED_PIPE)
+        except (InputError, ModelError, OSError) as error:
+            _fail(Status.BAD_INPUT, error)
+        except MemoryError as error:
+            _fail(Status.BAD_INPUT, f"this machine is out of memory. {error}")
+        except Error as error:
+            _fail(Status.DEVICE_FAILURE, error)
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{Path(frame.filename).name}:{frame.lineno}"
+            _fail(Status.DEVICE_FAILURE, f"a bug in boardrun: {error!r} at {place}")

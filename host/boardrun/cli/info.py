@@ -1,0 +1,82 @@
+"""`boardrun info`"""
+
+import logging
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+import boardrun
+from boardrun.cli import options, printing
+from boardrun_proto.units import format_bytes
+
+if TYPE_CHECKING:
+    from boardrun.device_info import DeviceInfo
+
+
+@click.command("info")
+@click.argument("model_path", metavar="[MODEL]", type=options.FILE, required=False)
+@options.device
+@options.signature
+@options.compile_flags
+@options.as_json
+def info_command(
+    model_path: Path | None,
+    address: str | None,
+    ca: Path | None,
+    signature: Path | None,
+    compile_flags: Sequence[str],
+    as_json: bool,
+) -> None:
+    """Describe a device, and whether a model fits it.
+
+    With MODEL, also lists its functions. Never waits for a busy device.
+    """
+    from boardrun import model_file
+
+    if model_path is None and (signature or compile_flags):
+        raise click.UsageError("--signature and --compile-flag need a MODEL")
+    info = boardrun.info(address, ca=ca)
+    fields, rows, unfit = asdict(info), _device_rows(info), None
+    if model_path:
+        file = model_file.prepare(model_path, info, signature=signature, compile_flags=compile_flags)
+        try:
+            for warning in model_file.check_fits(file, info):
+                logging.getLogger("boardrun").warning("%s", warning)
+        except boardrun.ModelError as error:
+            unfit = error  # the functions of a model that does not fit are still worth seeing
+        functions = {name: function.signature for name, function in file.module.functions.items()}
+        fields |= {"functions": {name: asdict(each) for name, each in functions.items()}, "fits": not unfit}
+        rows += [("function", str(each)) for each in functions.values()]
+        rows.append(("model", "does not fit this device" if unfit else "fits this device"))
+    if as_json:
+        printing.print_json(fields)
+    else:
+        printing.print_rows(rows)
+    if unfit:
+        raise unfit
+
+
+def _device_rows(info: "DeviceInfo") -> list[tuple[str, str]]:
+    state = f"held by {info.holder} for {info.held_seconds:.0f} s" if info.holder else "free"
+    limits = (
+        f"{name} {format_bytes(value) if name.endswith('_bytes') else value}"
+        for name, value in info.limits.items()
+    )
+    return [
+        ("arch", info.arch),
+        ("cpu", info.cpu),
+        ("cores", str(info.cores)),
+        ("features", " ".join(info.features)),
+        ("vector bits", str(info.vector_bits or "")),
+        ("engine", info.engine),
+        ("versions", ", ".join(f"{name} {version}" for name, version in info.versions.items())),
+        ("cycles", printing.describe_counting(info.cycle_source, info.cycle_scope)),
+        ("", info.cycle_note),
+        ("compile flags", shlex.join(info.compile_flags)),
+        ("limits", ", ".join(limits)),
+        ("state", state + (f", {info.waiting} waiting" if info.waiting else "")),
+    ]

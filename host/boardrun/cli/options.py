@@ -1,0 +1,102 @@
+"""Options that several commands share. Each is named after its keyword in the Python API."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+Command = Callable[..., None]
+Option = Callable[[Command], Command]
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def _together(*options: Option) -> Option:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _finite(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise click.BadParameter(f"expected a finite number, got {value}")
+    return value
+
+
+def _number(name: str, metavar: str, help_text: str, *, zero_allowed: bool = True) -> Option:
+    number = click.FloatRange(min=0, min_open=not zero_allowed)
+    return click.option(name, type=number, callback=_finite, metavar=metavar, help=help_text)
+
+
+def _by_scope(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for value in values:
+        scope, file = value.split("=", 1) if "=" in value else ("", value)
+        if scope in files:
+            raise click.BadParameter(f"expected one file for the scope {scope!r}, got two")
+        # No shell expands a ~ after "=" here.
+        files[scope] = Path(str(FILE.convert(Path(file).expanduser(), option, context)))
+    return files
+
+
+device = _together(
+    click.option(
+        "-d",
+        "--device",
+        "address",
+        metavar="DEVICE",
+        help="local, grpc://HOST:PORT or grpcs://HOST:PORT, whose token is read from $BOARDRUN_TOKEN. "
+        "Default: $BOARDRUN_DEVICE, else local.",
+    ),
+    click.option("--ca", type=FILE, help="The certificate to trust for grpcs://. Default: $BOARDRUN_CA."),
+)
+wait = _number("--wait", "SECONDS", "The longest time to queue for a busy device. Default: no limit.")
+
+signature = click.option("--signature", type=FILE, help="A JSON file that describes the inputs and outputs.")
+compile_flags = click.option(
+    "--compile-flag",
+    "compile_flags",
+    multiple=True,
+    metavar="FLAG",
+    help="A flag for iree-compile, added to the device's own. Repeatable.",
+)
+# The keywords of Device.load.
+loading = _together(
+    signature,
+    compile_flags,
+    click.option(
+        "--parameters",
+        multiple=True,
+        callback=_by_scope,
+        metavar="SCOPE=FILE",
+        help="A .irpa or .safetensors file of parameters. Repeatable.",
+    ),
+    click.option("--threads", type=click.IntRange(min=1), default=1, metavar="N", help="Default: 1."),
+    click.option(
+        "--no-check-target",
+        "check_target",
+        flag_value=False,
+        default=True,
+        help="Load a module that is compiled for CPU features which the device lacks.",
+    ),
+)
+
+calling = _together(
+    click.option("--function", metavar="NAME", help="Default: the only function, else main."),
+    click.option(
+        "--input",
+        "inputs",
+        multiple=True,
+        metavar="TENSOR",
+        help="One for each input: 3.14, '2x2xi32=1 2 3 4', 4xf32=1, 4xf32=@FILE.bin or @FILE.npy.",
+    ),
+    _number("--timeout", "SECONDS", "The longest time that the call may take.", zero_allowed=False),
+)
+tolerances = _together(
+    _number("--atol", "X", "Absolute tolerance. Default: 1e-4; 1e-3 for f16, 1e-2 for bf16, 0 for integers."),
+    _number("--rtol", "X", "Relative tolerance. Default: 1e-5; 0 for integers."),
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")

@@ -1,0 +1,68 @@
+"""What the commands print: results on standard output, and notices on standard error."""
+
+import json
+import logging
+import math
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from boardrun import Result
+
+_SOURCES = {
+    "pmu": "hardware counters",
+    "emulated": "emulated: one for each instruction, which does not predict hardware",
+    "estimated": "estimated from CPU time",
+}
+_SCOPES = {"call": "the call alone", "kernels": "kernels only", "process": "the whole process"}
+
+
+class NoticeHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        click.echo(prefix + record.getMessage(), err=True)
+
+
+def print_rows(rows: Iterable[tuple[str, str]]) -> None:
+    """Prints labels and values in two columns, leaving out the empty values."""
+    for label, value in rows:
+        if value:
+            click.echo(f"{label:<13} {value}")
+
+
+def describe_counting(source: str, scope: str) -> str:
+    if source == "unavailable":
+        return source
+    return f"{_SOURCES.get(source, source)}; {_SCOPES.get(scope, scope)}"
+
+
+def count_rows(result: "Result") -> list[tuple[str, str]]:
+    cycles = describe_counting(result.cycle_source, result.cycle_scope)
+    if result.cycles is not None:
+        cycles = f"{'~' if result.cycle_source == 'estimated' else ''}{result.cycles:,} ({cycles})"
+    emulated = " (the emulator's time)" if result.cycle_source == "emulated" else ""
+    return [
+        ("cycles", cycles),
+        ("", result.cycle_note),
+        ("instructions", "" if result.instructions is None else f"{result.instructions:,}"),
+        ("usecs", f"{result.usecs:,.1f}{emulated}"),
+    ]
+
+
+def print_json(fields: Mapping[str, Any]) -> None:
+    click.echo(json.dumps(_within_json(fields), allow_nan=False))
+
+
+def _within_json(value: Any) -> Any:
+    """JSON has no NaN or infinity, which become strings, and no complex number, which becomes a pair."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else json.dumps(value)
+    if isinstance(value, complex):
+        return _within_json([value.real, value.imag])
+    if isinstance(value, list | tuple):
+        return [_within_json(item) for item in value]
+    if isinstance(value, Mapping):
+        return {key: _within_json(item) for key, item in value.items()}
+    return value

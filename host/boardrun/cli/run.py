@@ -1,0 +1,139 @@
+"""`boardrun run`"""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import boardrun
+from boardrun.cli import options, printing
+from boardrun.cli.exits import Status
+
+if TYPE_CHECKING:
+    from boardrun import Result, Signature
+    from boardrun.tensors.compare import Mismatch
+    from boardrun.tensors.writing import Destination
+
+# Of an output that the user did not ask to see: a few lines of a terminal.
+_PREVIEW_VALUES = 32
+_COUNT_FIELDS = ("cycles", "instructions", "usecs", "cycle_source", "cycle_scope", "cycle_note")
+
+
+@click.command("run")
+@click.argument("model_path", metavar="MODEL", type=options.FILE)
+@options.device
+@options.calling
+@click.option(
+    "--output",
+    "outputs",
+    multiple=True,
+    metavar="WHERE",
+    help="One for each output: @FILE writes it, +FILE appends it, - prints it, and nothing drops it.",
+)
+@click.option(
+    "--expected-output",
+    "--expected_output",
+    "expected_outputs",
+    multiple=True,
+    metavar="TENSOR",
+    help="One for each output, written as for --input, or '(ignored)'.",
+)
+@options.tolerances
+@options.loading
+@options.wait
+@options.as_json
+def run_command(
+    model_path: Path,
+    address: str | None,
+    ca: Path | None,
+    function: str | None,
+    inputs: Sequence[str],
+    timeout: float | None,
+    outputs: Sequence[str],
+    expected_outputs: Sequence[str],
+    atol: float | None,
+    rtol: float | None,
+    wait: float | None,
+    as_json: bool,
+    **loading: Any,
+) -> None:
+    """Run a model once, and print its outputs and counts.
+
+    MODEL is a .vmfb, .mlir or .onnx file. Tensors are written as for iree-run-module.
+    """
+    from boardrun.tensors import compare, reading, writing
+
+    if not expected_outputs and (atol, rtol) != (None, None):
+        raise click.UsageError("--atol and --rtol check nothing without --expected-output")
+    tolerance = compare.Tolerance(atol, rtol)
+    with boardrun.connect(address, wait=wait, ca=ca) as device:
+        model = device.load(model_path, **loading)
+        signature, max_bytes = model.signature(function), device.info.limits["max_tensor_bytes"]
+        arrays = reading.read_inputs(inputs, signature, max_bytes)
+        expected = reading.read_expected_outputs(expected_outputs, signature, max_bytes)
+        unasked = [writing.Destination(printed=not expected_outputs)] * len(signature.outputs)
+        destinations = writing.parse_destinations(outputs, signature) if outputs else unasked
+        result = model.run(*arrays, function=signature.name, timeout=timeout)
+
+    writing.write_outputs(destinations, result.outputs)
+    mismatches = compare.compare_outputs(result.outputs, expected, tolerance) if expected_outputs else None
+    if as_json:
+        _print_json(signature, result, destinations, mismatches)
+    else:
+        _print_outputs(signature, result, destinations, max_values=None if outputs else _PREVIEW_VALUES)
+        printing.print_rows(printing.count_rows(result))
+        if mismatches is not None:
+            _print_verdict(signature, mismatches, checked=sum(array is not None for array in expected))
+    if mismatches:
+        sys.exit(Status.WRONG_OUTPUT)
+
+
+def _print_outputs(
+    signature: "Signature", result: "Result", destinations: Sequence["Destination"], max_values: int | None
+) -> None:
+    from boardrun.tensors.text import format_tensor
+
+    for argument, output, destination in zip(signature.outputs, result.outputs, destinations, strict=True):
+        if destination.printed:
+            elided = " (--output=- prints them all)" if max_values and output.size > max_values else ""
+            click.echo(f"{argument.name}: {format_tensor(output, max_values)}{elided}")
+
+
+def _print_verdict(signature: "Signature", mismatches: Sequence["Mismatch"], checked: int) -> None:
+    for mismatch in mismatches:
+        index = mismatch.output
+        output = "" if index is None else f'output {index} ("{signature.outputs[index].name}") of '
+        click.echo(f"MISMATCH in {output}{signature.name}: {mismatch.message}")
+    if not mismatches:
+        ignored = len(signature.outputs) - checked
+        verdict = "1 output matches" if checked == 1 else f"{checked} outputs match"
+        click.echo(verdict + (f", {ignored} ignored" if ignored else ""))
+
+
+def _print_json(
+    signature: "Signature",
+    result: "Result",
+    destinations: Sequence["Destination"],
+    mismatches: Sequence["Mismatch"] | None,
+) -> None:
+    outputs = [
+        {
+            "name": argument.name,
+            "dtype": output.dtype.name,
+            "shape": output.shape,
+            "values": output.tolist() if destination.printed else None,
+            "file": str(destination.path) if destination.path else None,
+        }
+        for argument, output, destination in zip(signature.outputs, result.outputs, destinations, strict=True)
+    ]
+    printing.print_json(
+        {
+            "function": signature.name,
+            "outputs": outputs,
+            **{name: getattr(result, name) for name in _COUNT_FIELDS},
+            "mismatches": None if mismatches is None else [asdict(mismatch) for mismatch in mismatches],
+        }
+    )
