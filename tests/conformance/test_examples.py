@@ -1,0 +1,61 @@
+"""Each example, on each kind of device."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import audio_tagger
+import mnist
+import numpy as np
+import pytest
+import simple_mul
+
+EXAMPLES = Path(mnist.__file__).parent
+
+
+def test_simple_mul_is_exact(device):
+    (product,) = simple_mul.multiply(device).outputs
+    assert product.dtype == np.float32
+    assert product.tolist() == [i * i / 8 for i in range(1024)]
+
+
+@pytest.mark.slow
+def test_mnist_is_right_on_held_out_digits(device):
+    training, held_out = mnist.load_digits()
+    weights = mnist.train(training)
+    count = 20 if device.info.cycle_source == "emulated" else mnist.HELD_OUT
+    images, labels = held_out.images[:count], held_out.labels[:count]
+    assert not {image.tobytes() for image in images} & {image.tobytes() for image in training.images}
+
+    probabilities = np.concatenate([result.outputs[0] for result in mnist.classify(device, weights, images)])
+
+    np.testing.assert_allclose(probabilities, mnist.forward(weights, images.reshape(-1, 784))[1], atol=1e-4)
+    if count == mnist.HELD_OUT:  # an emulator's few digits are too small a sample
+        assert np.mean(probabilities.argmax(axis=1) == labels) >= 0.9
+
+
+@pytest.mark.slow
+def test_audio_tagger_agrees_with_numpy(device):
+    weights, audio = audio_tagger.seeded_weights(), audio_tagger.seeded_audio()
+    expected = audio_tagger.numpy_scores(weights, audio)
+    assert expected.std() > 0.1  # saturated scores would hide a mistake
+
+    (scores,) = audio_tagger.tag(device, weights, audio).outputs
+
+    np.testing.assert_allclose(scores, expected, rtol=0, atol=audio_tagger.TOLERANCE, strict=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("command", "line"),
+    [
+        (["simple_mul.py"], "1024 of 1024 products are exact"),
+        (["mnist.py", "--digits=20"], "of 20 held-out digits are right"),
+        (["audio_tagger.py"], "527 scores"),
+    ],
+)
+def test_example_runs_as_a_script(command, line, tmp_path):
+    script = [sys.executable, EXAMPLES / command[0], *command[1:], "-d", "local"]
+    output = subprocess.check_output(script, cwd=tmp_path, text=True)
+    assert line in output
+    assert "Cycle source: " in output
