@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -172,6 +173,18 @@ def test_info_shows_a_model_that_does_not_fit():
     assert strict_json(result)["functions"]["simple_mul"]["inputs"][1]["name"] == "b"
     assert "riscv_32" in result.stderr
     assert "iree-compile" in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 feature")
+def test_no_check_target_loads_what_is_otherwise_refused():
+    if "fma4" in boardrun.info().features:
+        pytest.skip("this CPU has the feature")
+    # A multiplication alone uses no FMA4 instruction, so the module does run.
+    run = ("run", SIMPLE_MUL, "--compile-flag=--iree-llvmcpu-target-cpu-features=+fma4")
+    run += ("--input=1024xf32=2", "--input=1024xf32=3", "--expected-output=1024xf32=6")
+    assert "fma4" in cli(*run, status=2).stderr
+    cli(*run, "--no-check-target")
 
 
 def test_only_run_queues_for_a_busy_device():

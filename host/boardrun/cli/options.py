@@ -37,8 +37,7 @@ def _by_scope(context: click.Context, option: click.Parameter, values: tuple[str
         scope, file = value.split("=", 1) if "=" in value else ("", value)
         if scope in files:
             raise click.BadParameter(f"expected one file for the scope {scope!r}, got two")
-        # No shell expands a ~ after "=" here.
-        files[scope] = Path(str(FILE.convert(Path(file).expanduser(), option, context)))
+        files[scope] = Path(str(FILE.convert(file, option, context)))
     return files
 
 
@@ -78,8 +77,8 @@ loading = _together(
     click.option(
         "--no-check-target",
         "check_target",
-        flag_value=False,
-        default=True,
+        is_flag=True,
+        callback=lambda _context, _option, given: not given,
         help="Load a module that is compiled for CPU features which the device lacks.",
     ),
 )
