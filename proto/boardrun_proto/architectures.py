@@ -27,9 +27,7 @@ _X86_64 = _same(
     "bmi": "bmi1",
     "lzcnt": "abm",
     "avxvnni": "avx_vnni",
-    **{
-        f"avx512{name}": f"avx512_{name}" for name in ("vpopcntdq", "vnni", "vbmi2", "bitalg", "bf16", "fp16")
-    },
+    **{f"avx512{name}": f"avx512_{name}" for name in ("vpopcntdq", "vnni", "vbmi2", "bitalg", "bf16", "fp16")},
     **{f"amx-{name}": f"amx_{name}" for name in ("tile", "int8", "bf16")},
 }
 _AARCH64 = _same("i8mm bf16 sve sve2 sve2p1 sme sme2 cssc mops") | {

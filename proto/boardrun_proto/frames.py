@@ -10,6 +10,14 @@ from boardrun_proto.messages import Request, Response
 
 SERVICE = "boardrun.v1.Agent"
 FRAME_BYTES = 1 << 20  # the fastest size for large tensors, and well under gRPC's limit of 4 MiB
+# Each end pings the other, and gives up on it after 10 + 30 s of silence. Pings are answered below
+# Python, so a long call does not count as silence.
+KEEPALIVE_OPTIONS = (
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 30_000),
+    ("grpc.http2.ping_timeout_ms", 30_000),
+    ("grpc.http2.max_pings_without_data", 0),
+)
 
 _LIST_TAG, _DATA_TAG = 1 << 3 | 2, 2 << 3 | 2  # fields 1 and 2, length-delimited
 _MAX_VARINT_BYTES = 5  # enough for the length of any message

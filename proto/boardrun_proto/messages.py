@@ -10,9 +10,5 @@ from google.protobuf import descriptor_pb2, descriptor_pool
 from google.protobuf.internal import builder
 
 _pool = descriptor_pool.DescriptorPool()
-for _file in descriptor_pb2.FileDescriptorSet.FromString(
-    Path(__file__).with_suffix(".binpb").read_bytes()
-).file:
-    builder.BuildTopDescriptorsAndMessages(
-        _pool.AddSerializedFile(_file.SerializeToString()), __name__, globals()
-    )
+for _file in descriptor_pb2.FileDescriptorSet.FromString(Path(__file__).with_suffix(".binpb").read_bytes()).file:
+    builder.BuildTopDescriptorsAndMessages(_pool.AddSerializedFile(_file.SerializeToString()), __name__, globals())

@@ -185,6 +185,4 @@ def from_json(name: str, function: dict[str, Any]) -> Signature:
             Quantization(**quantization) if quantization else None,
         )
 
-    return Signature(
-        name, tuple(map(argument, function["inputs"])), tuple(map(argument, function["outputs"]))
-    )
+    return Signature(name, tuple(map(argument, function["inputs"])), tuple(map(argument, function["outputs"])))

@@ -48,9 +48,7 @@ def encode_signature(signature: Signature) -> pb.Signature:
 
 
 def decode_signature(name: str, message: pb.Signature) -> Signature:
-    return Signature(
-        name, tuple(map(_decode_argument, message.inputs)), tuple(map(_decode_argument, message.outputs))
-    )
+    return Signature(name, tuple(map(_decode_argument, message.inputs)), tuple(map(_decode_argument, message.outputs)))
 
 
 def _encode_argument(argument: Argument) -> pb.Argument:
@@ -67,9 +65,7 @@ def _encode_argument(argument: Argument) -> pb.Argument:
 
 
 def _decode_argument(message: pb.Argument) -> Argument:
-    shape = tuple(
-        size.size if size.HasField("size") else size.name or None for size in message.shape.dimensions
-    )
+    shape = tuple(size.size if size.HasField("size") else size.name or None for size in message.shape.dimensions)
     quantization = Quantization(message.quantization.scale, message.quantization.zero_point)
     return Argument(
         message.name,

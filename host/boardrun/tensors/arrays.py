@@ -9,6 +9,7 @@ import numpy.typing as npt
 
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
+from boardrun_proto.errors import InputError
 
 Array = npt.NDArray[Any]
 
@@ -19,7 +20,8 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
         return np.dtype(name)
     import ml_dtypes  # slow to import, and seldom needed
 
-    return np.dtype(getattr(ml_dtypes, name))
+    scalar_type: type[np.generic] = getattr(ml_dtypes, name)
+    return np.dtype(scalar_type)
 
 
 @functools.cache
@@ -34,7 +36,7 @@ def type_of(array: Array) -> TensorType:
 def to_bytes(array: Array) -> memoryview:
     """The array's raw bytes. They share its memory where its layout is already right."""
     name = _dtype_name(array.dtype)
-    raw = np.ascontiguousarray(array, numpy_dtype(name)).reshape(-1).view(np.uint8)
+    raw: Array = np.ascontiguousarray(array, numpy_dtype(name)).reshape(-1).view(np.uint8)
     if name == "bool":
         raw = (raw != 0).view(np.uint8)  # NumPy reads any bit as true, IREE only the lowest
     elif dtypes.BY_NAME[name].bits == 4:
@@ -46,9 +48,23 @@ def to_bytes(array: Array) -> memoryview:
 
 def from_bytes(raw: bytes | bytearray | memoryview | Array, type_: TensorType) -> Array:
     """The array in exactly `type_.byte_size` bytes. It shares their memory, unless it is bool or 4-bit."""
-    flat = np.frombuffer(raw, np.uint8)
+    flat: Array = np.frombuffer(raw, np.uint8)
     if type_.dtype == "bool":
         flat = flat & 1
     elif dtypes.BY_NAME[type_.dtype].bits == 4:
         flat = np.stack([flat & 0x0F, flat >> 4], axis=1).reshape(-1)[: math.prod(type_.shape)]
     return flat.view(numpy_dtype(type_.dtype)).reshape(type_.shape)
+
+
+def as_array(value: Any) -> Array:
+    """Anything with `__array__` or `__dlpack__`, in its own dtype."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise InputError("expected a plain array, got a masked one; call .filled() on it")
+    try:
+        if hasattr(value, "__array__"):
+            return np.asarray(value)
+        if hasattr(value, "__dlpack__"):
+            return np.from_dlpack(value)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        raise InputError(f"cannot read the {type(value).__name__} as an array: {error}") from error
+    raise InputError(f"expected an array (with __array__ or __dlpack__), got {type(value).__name__}")

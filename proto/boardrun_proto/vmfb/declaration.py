@@ -14,9 +14,7 @@ def build_signature(name: str, argument_codes: str, result_codes: str, declarati
     """Torch and ONNX modules have no declaration: only the number and kind of their values is known."""
     match = _DECLARATION.fullmatch(declaration)
     inputs, outputs = match.groups("") if match else ("", "")
-    return Signature(
-        name, _arguments("input", argument_codes, inputs), _arguments("output", result_codes, outputs)
-    )
+    return Signature(name, _arguments("input", argument_codes, inputs), _arguments("output", result_codes, outputs))
 
 
 def _arguments(role: str, codes: str, listing: str) -> tuple[Argument, ...]:

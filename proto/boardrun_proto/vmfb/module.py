@@ -59,9 +59,7 @@ class Module:
         for wanted, description in descriptions.items():
             name = wanted if wanted in functions else wanted.removeprefix(f"{self.name}.")
             if name not in functions:
-                raise ModelError(
-                    f"the signature describes {wanted!r}, but the module has {', '.join(functions)}"
-                )
+                raise ModelError(f"the signature describes {wanted!r}, but the module has {', '.join(functions)}")
             refined = signatures.refine(functions[name].signature, description)
             functions[name] = replace(functions[name], signature=refined)
         return replace(self, functions=functions)
@@ -100,9 +98,7 @@ def _read_flatbuffer(file: BinaryIO, verify: bool) -> bytes:
 def _parse(flatbuffer: bytes) -> Module:
     root = Table.root(flatbuffer)
     definitions = root.tables(_ModuleField.SIGNATURES)
-    exports = {
-        export.string(0): definitions[export.uint32(1)] for export in root.tables(_ModuleField.EXPORTS)
-    }
+    exports = {export.string(0): definitions[export.uint32(1)] for export in root.tables(_ModuleField.EXPORTS)}
     hidden = {"__init", "__deinit", *(f"{name}$async" for name in exports)}
     return Module(
         root.string(_ModuleField.NAME),
@@ -118,13 +114,9 @@ def _function(name: str, definition: Table) -> Function:
     is_async = reflection.get("iree.abi.model") == "coarse-fences" or name.endswith("$async")
     if is_async:
         argument_codes = argument_codes[:-2]
-    signature = build_signature(
-        name, argument_codes, result_codes, reflection.get("iree.abi.declaration", "")
-    )
+    signature = build_signature(name, argument_codes, result_codes, reflection.get("iree.abi.declaration", ""))
     if SIGNATURE_STAMP in reflection:
-        signature = signatures.refine(
-            signature, signatures.from_json(name, json.loads(reflection[SIGNATURE_STAMP]))
-        )
+        signature = signatures.refine(signature, signatures.from_json(name, json.loads(reflection[SIGNATURE_STAMP])))
     return Function(signature, argument_codes, result_codes, is_async, reflection)
 
 

@@ -1,0 +1,3 @@
+from boardrun_agent.main import main
+
+main()

@@ -1,0 +1,25 @@
+"""Counts, and what they are counts of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Label:
+    source: str  # "pmu", "emulated", "estimated" or "unavailable"
+    scope: str  # "call", "kernels" or "process"
+    note: str = ""  # the reason for a lesser source, and its remedy
+
+
+@dataclass(frozen=True)
+class Counts:
+    cycles: int | None
+    instructions: int | None
+    usecs: float
+    label: Label
+
+
+class Counter(Protocol):
+    def count(self, work: Callable[[], object]) -> Counts:
+        """Calls `work`, and returns what it cost."""

@@ -1,0 +1,97 @@
+"""A binding of perf_event_open(2), for counting alone."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+_SYSCALL = {"x86_64": 298, "aarch64": 241, "riscv64": 241}
+_FLAG_FD_CLOEXEC = 1 << 3
+_FORMAT_TIME_ENABLED, _FORMAT_TIME_RUNNING = 1 << 0, 1 << 1
+_INHERIT, _EXCLUDE_KERNEL, _EXCLUDE_HYPERVISOR = 1 << 1, 1 << 5, 1 << 6
+_TYPE_HARDWARE = 0
+PMUS = Path("/sys/bus/event_source/devices")
+
+# Each event's generic number, and its names in the sysfs folder of an Arm or an Intel PMU.
+_EVENTS = {"cycles": (0, ("cpu_cycles", "cpu-cycles")), "instructions": (1, ("inst_retired", "instructions"))}
+
+
+class _Attributes(ctypes.Structure):
+    """struct perf_event_attr in its first published size, which every kernel accepts."""
+
+    _fields_ = (
+        ("type", ctypes.c_uint32),
+        ("size", ctypes.c_uint32),
+        ("config", ctypes.c_uint64),
+        ("sample_period", ctypes.c_uint64),
+        ("sample_type", ctypes.c_uint64),
+        ("read_format", ctypes.c_uint64),
+        ("flags", ctypes.c_uint64),
+        ("wakeup_events", ctypes.c_uint32),
+        ("bp_type", ctypes.c_uint32),
+        ("config1", ctypes.c_uint64),
+    )
+
+
+class Reading(ctypes.Structure):
+    _fields_ = (("value", ctypes.c_uint64), ("enabled_ns", ctypes.c_uint64), ("running_ns", ctypes.c_uint64))
+
+
+READING_BYTES = ctypes.sizeof(Reading)
+
+
+@dataclass(frozen=True)
+class Event:
+    type: int
+    config: int
+
+
+def find_events(name: str) -> list[Event]:
+    """One event for each cluster of cores, or none if a cluster lacks it.
+
+    Where cores differ, the generic event binds to one cluster and reads 0 on the others. An event that
+    a PMU lacks opens too, and reads 0, so it is looked up first.
+    """
+    generic, sysfs_names = _EVENTS[name]
+    clusters = sorted(path.parent for path in PMUS.glob("*/cpus"))
+    if len(clusters) < 2:
+        return [Event(_TYPE_HARDWARE, generic)]
+    events = []
+    for cluster in clusters:
+        files = [file for alias in sysfs_names if (file := cluster / "events" / alias).exists()]
+        if not files:
+            return []
+        config = int(files[0].read_text().strip().removeprefix("event="), 16)
+        events.append(Event(int((cluster / "type").read_text()), config))
+    return events
+
+
+def open_event(event: Event, *, user_only: bool = True) -> int:
+    """Counts this thread and the threads that it starts later. The caller owns the descriptor."""
+    attributes = _Attributes(
+        type=event.type,
+        size=ctypes.sizeof(_Attributes),
+        config=event.config,
+        read_format=_FORMAT_TIME_ENABLED | _FORMAT_TIME_RUNNING,
+        flags=_INHERIT | (_EXCLUDE_KERNEL | _EXCLUDE_HYPERVISOR if user_only else 0),
+    )
+    this_thread, any_cpu, no_group = 0, -1, -1
+    descriptor: int = ctypes.CDLL(None, use_errno=True).syscall(
+        ctypes.c_long(_SYSCALL[platform.machine()]),
+        ctypes.byref(attributes),
+        *map(ctypes.c_long, (this_thread, any_cpu, no_group, _FLAG_FD_CLOEXEC)),
+    )
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
+def difference(before: Sequence[bytes], after: Sequence[bytes]) -> tuple[int, float]:
+    """One event's count over all clusters between two reads, and the share of the time that it ran."""
+    spans = [(Reading.from_buffer_copy(a), Reading.from_buffer_copy(b)) for a, b in zip(before, after, strict=True)]
+    # Each cluster's event is enabled all the time, and runs while a thread is on that cluster.
+    enabled = min(end.enabled_ns - start.enabled_ns for start, end in spans)
+    running = sum(end.running_ns - start.running_ns for start, end in spans)
+    return sum(end.value - start.value for start, end in spans), running / enabled if enabled else 0.0

@@ -1,0 +1,54 @@
+"""What runs a module. An engine is one module here with the functions of `Engine`, and one line in ENGINES.
+
+Engines are imported only in worker processes.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from boardrun_agent.counters import Counts, Label
+from boardrun_agent.cpu import Cpu
+from boardrun_proto import vmfb
+from boardrun_proto.dtypes import TensorType
+
+ENGINES = {"native": "boardrun_agent.engines.native"}
+
+
+@dataclass(frozen=True)
+class Facts:
+    cpu: Cpu
+    versions: dict[str, str]
+    label: Label
+
+
+@dataclass(frozen=True)
+class LoadRequest:
+    path: Path
+    module: vmfb.Module
+    parameters: Mapping[str, Path]
+    threads: int
+
+
+@dataclass(frozen=True)
+class Value:
+    type: TensorType
+    data: memoryview
+
+
+class Program(Protocol):
+    """One loaded module with its globals. It lives as long as its worker."""
+
+    def call(self, function: vmfb.Function, inputs: Sequence[Value]) -> tuple[list[Value], Counts]:
+        """Inputs are aligned to 64 bytes, and may be written to. Outputs may be views of them."""
+
+    def holds_inputs(self) -> bool:
+        """Whether a live output or a global still refers to the last call's inputs."""
+
+
+class Engine(Protocol):
+    def describe(self) -> Facts:
+        """Called once, in the process that workers are forked from. It must start no thread."""
+
+    def load(self, request: LoadRequest) -> Program: ...

@@ -1,0 +1,128 @@
+"""A module in IREE's VM: passing values to it, and explaining its failures."""
+
+import mmap
+import re
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import iree.runtime as rt
+import numpy as np
+
+from boardrun_agent.counters import Counter, Counts
+from boardrun_agent.engines import LoadRequest, Value
+from boardrun_proto import dtypes, vmfb
+from boardrun_proto.dtypes import TensorType
+from boardrun_proto.errors import Error, InputError, ModelError, UnfitModuleError
+from boardrun_proto.signature import Argument
+
+_BYTE = np.dtype(np.uint8)
+_VM_FLOATS = {"f": "<f4", "F": "<f8"}
+_PARAMETER_FORMATS = {b"IRPA": "irpa", b"GGUF": "gguf"}  # safetensors has no magic number
+# The exception's class does not tell the cause. Its text is "CONTEXT: FILE:LINE: STATUS; DETAIL; ...".
+_STATUS = re.compile(r"\b([A-Z][A-Z_]{5,})(?:; (.*?))?(?:; while invoking|; *\n|\n|$)")
+
+
+class VmProgram:
+    """Holds `image` and the device for good: mapped outputs and weights point into them."""
+
+    def __init__(self, request: LoadRequest, image: mmap.mmap, driver: str, counter: Counter) -> None:
+        self._image, self._counter = image, counter
+        self._lent: list[weakref.ref[Any]] = []
+        self._last_types: list[TensorType] = []
+        instance = rt.VmInstance()
+        self._device = rt.get_driver(driver).create_default_device(allocators=["caching"])
+        with _explained("IREE refuses the module", UnfitModuleError):
+            module = rt.VmModule.wrap_buffer(instance, image)
+        modules = [rt.create_hal_module(instance, self._device)]
+        if "io_parameters" in request.module.dependencies:
+            modules.append(_parameters_module(instance, request.parameters))
+        elif request.parameters:
+            raise ModelError("parameter files were given, but the module takes none: its weights are built in")
+        with _explained("IREE cannot start the module", ModelError, INCOMPATIBLE=UnfitModuleError):
+            self._context = rt.VmContext(instance, [*modules, module])
+        self._exports = {name: module.lookup_function(name) for name in request.module.functions}
+
+    def call(self, function: vmfb.Function, inputs: Sequence[Value]) -> tuple[list[Value], Counts]:
+        name = function.signature.name
+        types = [value.type for value in inputs]
+        if types != self._last_types:
+            self._device.allocator.trim()  # it caches buffers by size, so changing shapes would pile up
+            self._last_types = types
+        self._lent = []
+        with _explained(f"{name} failed", ModelError, INVALID_ARGUMENT=InputError, OUT_OF_RANGE=InputError):
+            arguments, results = (
+                rt.VmVariantList(len(inputs) + 2),
+                rt.VmVariantList(len(function.result_codes)),
+            )
+            for code, value in zip(function.argument_codes, inputs, strict=True):
+                self._push(arguments, code, value)
+            invoke, export = self._context.invoke, self._exports[name]
+            if function.is_async:
+                done = rt.HalFence.create_at(self._device.create_semaphore(0), 1)
+                arguments.push_ref(rt.HalFence(0))
+                arguments.push_ref(done)
+                counts = self._counter.count(lambda: (invoke(export, arguments, results), done.wait()))
+            else:
+                counts = self._counter.count(lambda: invoke(export, arguments, results))
+            declared = zip(function.result_codes, function.signature.outputs, strict=True)
+            return [_take(results, index, *pair) for index, pair in enumerate(declared)], counts
+
+    def holds_inputs(self) -> bool:
+        return any(array() is not None for array in self._lent)
+
+    def _push(self, arguments: Any, code: str, value: Value) -> None:
+        dtype = dtypes.BY_NAME[value.type.dtype]
+        if code in _VM_FLOATS:
+            arguments.push_float(np.frombuffer(value.data, _VM_FLOATS[code]).item())
+        elif code != "r":
+            # The VM's registers are signed. A narrower value, a 16-bit float too, is its extended bits.
+            signed = dtype.name.startswith("int") or dtype.bits >= 32
+            arguments.push_int(int.from_bytes(value.data, "little", signed=signed))
+        else:
+            # Through DLPack, IREE holds the array for exactly as long as it uses the memory.
+            array = np.frombuffer(value.data, _BYTE)
+            self._lent.append(weakref.ref(array))
+            buffer = self._device.from_dlpack_capsule(array.__dlpack__()).get_buffer()
+            arguments.push_ref(rt.HalBufferView(buffer, value.type.shape, dtype.iree_code))
+
+
+def _take(results: Any, index: int, code: str, declared: Argument) -> Value:
+    if code != "r":
+        type_, number = TensorType(str(declared.dtype), ()), results.get_variant(index)
+        raw = np.array(number, _VM_FLOATS.get(code, "<i8")).tobytes()
+        return Value(type_, memoryview(raw)[: type_.byte_size])
+    view = results.get_as_ref(index).deref(rt.HalBufferView, True)
+    if view is None or view.element_type not in dtypes.BY_IREE_CODE:
+        raise ModelError(f'output {index} ("{declared.name}") is not a tensor of a dtype that can cross to the host')
+    type_ = TensorType(dtypes.BY_IREE_CODE[view.element_type].name, tuple(view.shape))
+    if not type_.byte_size:
+        return Value(type_, memoryview(b""))
+    return Value(type_, view.map().asarray([type_.byte_size], _BYTE).data)
+
+
+def _parameters_module(instance: Any, files: Mapping[str, Path]) -> Any:
+    if not files:
+        raise ModelError("the module reads its weights from parameter files; give parameters={SCOPE: FILE}")
+    providers = []
+    for scope, path in files.items():
+        with path.open("rb") as file:
+            format_ = _PARAMETER_FORMATS.get(file.read(4), "safetensors")
+        index = rt.ParameterIndex()
+        with _explained(f"the parameters for scope {scope!r} are no .irpa, .safetensors or .gguf file", ModelError):
+            index.load(str(path), format=format_)
+        providers.append(index.create_provider(scope=scope))
+    return rt.create_io_parameters_module(instance, *providers)
+
+
+@contextmanager
+def _explained(doing: str, default: type[Error], **by_status: type[Error]) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RuntimeError, IndexError, MemoryError) as error:
+        match = _STATUS.search(str(error))
+        status, detail = (match[1], match[2] or match[1]) if match else ("", str(error))
+        kind = UnfitModuleError if "version mismatch" in detail else by_status.get(status, default)
+        raise kind(f"{doing}: {detail[:600]}") from None

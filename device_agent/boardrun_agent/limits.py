@@ -1,0 +1,6 @@
+"""What one agent accepts. Each limit is announced in DeviceInfo.limits."""
+
+MAX_WAITING = 64
+MAX_MODELS = 64  # each is a process
+MAX_ALLOCATIONS = 16384  # each is a mapping, and Linux allows a process 65530
+MAX_THREADS = 64  # IREE's task executor has no more workers

@@ -1,0 +1,104 @@
+"""The `boardrun-agent` command."""
+
+import argparse
+import contextlib
+import ctypes
+import logging
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from boardrun_agent import trust
+from boardrun_agent.engines import ENGINES
+from boardrun_agent.store import Store
+from boardrun_agent.turns import Queue
+from boardrun_agent.workers.pool import WorkerPool
+from boardrun_proto import __version__
+from boardrun_proto.errors import Error, InputError
+from boardrun_proto.tokens import check_token
+
+log = logging.getLogger(__name__)
+
+
+def _parse_arguments() -> argparse.Namespace:
+    config = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "boardrun")
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "boardrun")
+    parser = argparse.ArgumentParser(
+        prog="boardrun-agent",
+        description="Run IREE modules on this machine for boardrun clients.",
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+
+    def path(text: str) -> Path:
+        return Path(text).expanduser().absolute()
+
+    add = parser.add_argument
+    add("--version", action="version", version=f"boardrun-agent {__version__}")
+    add("--listen", metavar="HOST:PORT", default="127.0.0.1:50905", help="beyond loopback, TLS is required")
+    add("--token-file", metavar="F", type=path, default=str(config / "token"), help="created if missing")
+    add("--store", metavar="DIR", type=path, default=str(cache / "store"), help="for modules and parameters")
+    add("--store-limit", metavar="MIB", type=int, default=8192, help="the most that the store may hold")
+    add("--engine", choices=ENGINES, default="native", help="what runs the modules")
+    add("--tls-cert", metavar="F", type=path, help="a PEM certificate chain")
+    add("--tls-key", metavar="F", type=path, help="its PEM private key")
+    # For an agent that a host starts: the token is a line on standard input, whose end stops the agent.
+    add("--attached", action="store_true", help=argparse.SUPPRESS)
+    return parser.parse_args()
+
+
+def _keep_freed_memory() -> None:
+    """Stops glibc from returning each 1 MiB frame to the kernel, which halves the time of large calls."""
+    trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(mmap_threshold, 8 << 20)
+        mallopt(trim_threshold, 32 << 20)
+        mallopt(arena_max, 2)
+
+
+def _stop_at_end_of_input() -> None:
+    with contextlib.suppress(OSError):
+        while os.read(0, 4096):
+            pass
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    # A wakeup pipe, because the kernel may hand a signal to any of gRPC's threads.
+    stop_reader, stop_writer = os.pipe2(os.O_CLOEXEC)
+    os.set_blocking(stop_writer, False)
+    signal.set_wakeup_fd(stop_writer)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+
+    listener = trust.plan_listener(arguments.listen, arguments.tls_cert, arguments.tls_key)
+    if arguments.attached:
+        token = check_token(sys.stdin.buffer.readline(), "standard input")
+        threading.Thread(target=_stop_at_end_of_input, daemon=True).start()
+    else:
+        token = trust.read_or_create_token(arguments.token_file)
+    if arguments.store_limit <= 0:
+        raise InputError(f"--store-limit must be positive, got {arguments.store_limit}")
+    store = Store(arguments.store, arguments.store_limit << 20)
+    _keep_freed_memory()
+
+    with WorkerPool(arguments.engine) as workers:
+        # Imported now, so that gRPC loads while the first worker does.
+        from boardrun_agent.server import serving
+        from boardrun_agent.service import Service
+
+        with serving(Service(workers, store, Queue()), listener, token) as address:
+            log.info("boardrun %s, %s engine, store %s", __version__, arguments.engine, arguments.store)
+            print(f"listening on {address}", flush=True)
+            log.info("stopping on %s", signal.Signals(os.read(stop_reader, 1)[0]).name)
+
+
+def main() -> None:
+    arguments = _parse_arguments()
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        _run(arguments)
+    except (Error, OSError) as error:
+        print(f"boardrun-agent: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 3)

@@ -1,0 +1,34 @@
+"""The device's memory. Linux overcommits, so room is checked first: running out later kills a process."""
+
+import mmap
+import re
+from pathlib import Path
+
+from boardrun_proto.errors import InputError
+from boardrun_proto.units import format_bytes
+
+ALIGNMENT = 4096  # every allocation is a mapping of its own
+_HEADROOM = 32 << 20  # for frames in flight, and the agent itself
+
+
+def _meminfo(key: str) -> int:
+    return int(re.findall(rf"{key}: +(\d+) kB", Path("/proc/meminfo").read_text())[0]) << 10
+
+
+def total_bytes() -> int:
+    return _meminfo("MemTotal")
+
+
+def check_room(size: int) -> None:
+    free = max(_meminfo("MemAvailable") - _HEADROOM, 0)
+    if size > free:
+        raise InputError(f"the device has {format_bytes(free)} of memory free, but {format_bytes(size)} are needed")
+
+
+def allocate(size: int) -> memoryview:
+    """Zeroed memory, which is freed with the last view of it."""
+    check_room(size)
+    try:
+        return memoryview(mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE | mmap.MAP_POPULATE))[:size]
+    except OSError as error:
+        raise InputError(f"the device cannot allocate {format_bytes(size)}: {error.strerror}") from None

@@ -1,0 +1,148 @@
+"""A loaded model: its worker, the memory shared with it, its set inputs and its latest outputs."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from boardrun_agent.counters import Counts
+from boardrun_agent.engines import LoadRequest
+from boardrun_agent.workers.arena import Arena, Slot, lay_out
+from boardrun_agent.workers.pool import Worker, WorkerLostError, WorkerPool
+from boardrun_agent.workers.serve import Call, Called
+from boardrun_proto import dtypes
+from boardrun_proto import signature as signatures
+from boardrun_proto.dtypes import TensorType
+from boardrun_proto.errors import CrashError, DeadlineError, InputError, ModelError
+from boardrun_proto.signature import Signature
+
+_LOST = (
+    "This module's globals were lost, and the next call starts it afresh; other models and device tensors are untouched"
+)
+# An arena this large is given up when a call needs less than a quarter of it.
+_ARENA_WORTH_SHRINKING = 32 << 20
+
+
+@dataclass(frozen=True)
+class Feed:
+    """An input, and a function that writes its bytes to where the module will read, and may change, them."""
+
+    type: TensorType
+    fill: Callable[[memoryview], None]
+
+
+class Model:
+    """Owns `pins`, which keep its files in the store for a restart after a crash."""
+
+    def __init__(self, workers: WorkerPool, load: LoadRequest, pins: ExitStack) -> None:
+        self._workers, self._load, self._pins = workers, load, pins
+        self._worker: Worker | None = None
+        self._arena = Arena.create()
+        self._arena_is_spent = False  # the module kept an input, so no later call may write there
+        self._outputs: Sequence[Slot] | None = None
+        self._interrupted = False
+        # By function and index: the bytes, or the number of the memory that holds them.
+        self.set_inputs: dict[tuple[str, int], tuple[TensorType, int | memoryview]] = {}
+
+    def signature(self, function: str) -> Signature:
+        module = self._load.module
+        return module.functions[signatures.choose_function(module.functions, module.name, function)].signature
+
+    def inputs_set_for(self, signature: Signature) -> list[tuple[TensorType, int | memoryview]]:
+        for index in range(len(signature.inputs)):
+            if (signature.name, index) not in self.set_inputs:
+                raise InputError(f"{signatures.describe_input(signature, index)} is not set")
+        return [self.set_inputs[signature.name, index] for index in range(len(signature.inputs))]
+
+    def reset(self) -> None:
+        """Loads the module into a new worker."""
+        self._stop_worker()
+        self._worker = self._workers.start_worker()
+        try:
+            if self._interrupted:
+                self._worker.kill()
+            self._worker.request(self._load)
+        except WorkerLostError as lost:
+            raise CrashError(f"the module crashed while it was being loaded: {lost}") from None
+        except BaseException:
+            self._stop_worker()
+            raise
+
+    def run(
+        self, signature: Signature, feeds: Sequence[Feed], timeout: float | None
+    ) -> tuple[list[TensorType], Counts]:
+        if timeout is not None and not 0 < timeout < math.inf:
+            raise InputError(f"timeout: expected a positive number of seconds, got {timeout}")
+        signatures.check_callable(signature)
+        signatures.check_inputs(signature, [feed.type for feed in feeds])
+        slots = self._stage(feeds)
+        called: Called = self._request(signature.name, Call(signature.name, slots), timeout)
+        self._arena_is_spent = called.inputs_kept
+        self._outputs = [
+            Slot(_as_declared(signature, index, slot.type), slot.offset) for index, slot in enumerate(called.outputs)
+        ]
+        return [slot.type for slot in self._outputs], called.counts
+
+    def output(self, index: int) -> tuple[TensorType, memoryview]:
+        """The view is valid until the next run."""
+        if self._outputs is None:
+            raise InputError("there are no outputs: the model has not run, or its last run failed")
+        if index >= len(self._outputs):
+            raise InputError(f"expected an output index below {len(self._outputs)}, got {index}")
+        return self._outputs[index].type, self._arena.view(self._outputs[index])
+
+    def forget_outputs(self) -> None:
+        self._outputs = None
+
+    def interrupt(self) -> None:
+        """Kills the worker, and any later one. Any thread may call it."""
+        self._interrupted = True
+        if worker := self._worker:
+            worker.kill()
+
+    def close(self) -> None:
+        self._stop_worker()
+        self._arena.close()
+        self._pins.close()
+
+    def _stage(self, feeds: Sequence[Feed]) -> list[Slot]:
+        slots, size = lay_out([feed.type for feed in feeds])
+        if self._arena_is_spent or self._arena.is_oversized(_ARENA_WORTH_SHRINKING):
+            self._arena.close()
+            self._arena, self._arena_is_spent = Arena.create(), False
+        self._arena.begin_call(size)
+        for feed, slot in zip(feeds, slots, strict=True):
+            feed.fill(self._arena.view(slot))
+        return slots
+
+    def _request(self, function: str, request: object, timeout: float | None) -> Any:
+        if self._worker is None or self._worker.is_lost:
+            self.reset()
+        assert self._worker
+        try:
+            return self._worker.request(request, self._arena, timeout)
+        except TimeoutError:
+            raise DeadlineError(f"{function} did not finish within {timeout:g} s, and was stopped. {_LOST}") from None
+        except WorkerLostError as lost:
+            raise CrashError(f"{function} crashed: {lost}. {_LOST}") from None
+        except (InputError, ModelError):
+            self._arena_is_spent = True  # a failed call does not say what it kept
+            raise
+
+    def _stop_worker(self) -> None:
+        if self._worker:
+            self._worker.close()
+            self._worker = None
+
+
+def _as_declared(signature: Signature, index: int, found: TensorType) -> TensorType:
+    """Gives an output the signedness that IREE dropped, and refuses one that contradicts the signature."""
+    declared = signature.outputs[index]
+    dtype = declared.dtype or found.dtype
+    if not dtypes.same_storage(dtype, found.dtype) or not declared.admits_shape(found.shape):
+        raise ModelError(
+            f'output {index} ("{declared.name}") of {signature.name}: '
+            f"the signature says {declared}, but the module returned {found}"
+        )
+    return found if dtype == found.dtype else TensorType(dtype, found.shape)

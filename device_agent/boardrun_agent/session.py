@@ -1,0 +1,197 @@
+"""The operations of one session, and everything that the session holds."""
+
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+from boardrun_agent import limits, memory
+from boardrun_agent.batches import Answer, Inbox
+from boardrun_agent.engines import LoadRequest
+from boardrun_agent.model import Feed, Model
+from boardrun_agent.store import Store
+from boardrun_agent.workers.pool import WorkerPool
+from boardrun_proto import messages as pb
+from boardrun_proto import signature as signatures
+from boardrun_proto import vmfb, wire
+from boardrun_proto.dtypes import TensorType
+from boardrun_proto.errors import InputError, ModelError
+from boardrun_proto.vmfb.fit import check_fit
+
+log = logging.getLogger(__name__)
+Held = TypeVar("Held")
+
+
+class Session:
+    """One thread performs the operations. Only `interrupt` may be called from another."""
+
+    def __init__(self, workers: WorkerPool, store: Store, inbox: Inbox) -> None:
+        self._workers, self._store, self._inbox = workers, store, inbox
+        self._models: dict[int, Model] = {}
+        self._memory: dict[int, memoryview] = {}
+        self._awaiting_load = ExitStack()  # pins the files that the next LoadModel is likely to name
+        self._interrupted = False
+
+    def perform(self, kind: str, operation: pb.Operation) -> Answer:
+        if self._interrupted:
+            raise InputError("the session has ended")
+        method: Callable[[Any], Answer | None] = getattr(self, f"_{kind}")
+        return method(getattr(operation, kind)) or (pb.Result(), None)
+
+    def interrupt(self) -> None:
+        """Stops whatever is running, because the client is gone."""
+        self._interrupted = True
+        for model in list(self._models.values()):
+            model.interrupt()
+
+    def close(self) -> None:
+        while self._models:
+            self._models.popitem()[1].close()
+        self._memory.clear()
+        self._awaiting_load.close()
+
+    def _open(self, _: pb.Open) -> None:
+        raise InputError("the session is open already")
+
+    def _find_files(self, request: pb.FindFiles) -> Answer:
+        missing = {}
+        for file in request.files:
+            if self._store.pin(file.sha256, file.size, self._awaiting_load) is None:
+                missing[file.sha256] = file
+        self._store.check_room(sum(file.size for file in missing.values()))
+        return pb.Result(missing_files=pb.MissingFiles(files=missing.values())), None
+
+    def _put_file(self, request: pb.PutFile) -> None:
+        file = request.file
+        self._store.put(file.sha256, file.size, self._inbox.read(file.size), self._awaiting_load)
+        log.info("stored %s (%d bytes)", file.sha256[:12], file.size)
+
+    def _load_model(self, request: pb.LoadModel) -> Answer:
+        with self._awaiting_load, ExitStack() as pins:
+            _check_new("model", request.model, self._models)
+            if len(self._models) >= limits.MAX_MODELS:
+                raise ModelError(f"a session may hold {limits.MAX_MODELS} models; close one first")
+            if request.threads > limits.MAX_THREADS:
+                raise InputError(f"expected at most {limits.MAX_THREADS} threads, got {request.threads}")
+            path = self._store.require(request.module.sha256, request.module.size, pins)
+            parameters = {
+                scope: self._store.require(file.sha256, file.size, pins) for scope, file in request.parameters.items()
+            }
+            with path.open("rb") as stream:
+                module = vmfb.read_module(stream)
+            module = module.described_by({n: wire.decode_signature(n, s) for n, s in request.signatures.items()})
+            cpu = self._workers.facts.cpu
+            warnings = check_fit(module, cpu.arch, cpu.features, check_features=not request.skip_target_check)
+            load = LoadRequest(path, module, parameters, max(request.threads, 1))
+            model = self._models[request.model] = Model(self._workers, load, pins.pop_all())
+        try:
+            if self._interrupted:
+                model.interrupt()
+            model.reset()
+        except BaseException:
+            self._models.pop(request.model).close()
+            raise
+        log.info("loaded %s", request.module.sha256[:12])
+        functions = {name: wire.encode_signature(f.signature) for name, f in module.functions.items()}
+        return pb.Result(loaded_model=pb.LoadedModel(name=module.name, functions=functions, warnings=warnings)), None
+
+    def _unload_model(self, request: pb.UnloadModel) -> None:
+        if model := self._models.pop(request.model, None):
+            model.close()
+
+    def _reset_model(self, request: pb.ResetModel) -> None:
+        self._model(request.model).reset()
+
+    def _set_input(self, request: pb.SetInput) -> None:
+        model = self._model(request.model)
+        signature = model.signature(request.function)
+        type_ = wire.decode_tensor(request.input.tensor)
+        signatures.check_input(signature, request.index, type_, {})
+        source: int | memoryview = request.input.memory
+        if request.input.memory:
+            self._span(request.input.memory, 0, type_.byte_size)
+        else:
+            source = memory.allocate(type_.byte_size)
+            self._inbox.read_into(source)
+        model.set_inputs[signature.name, request.index] = (type_, source)
+
+    def _run(self, request: pb.Run) -> Answer:
+        model = self._model(request.model)
+        model.forget_outputs()
+        signature = model.signature(request.function)
+        inputs: Iterable[tuple[TensorType, int | memoryview]]
+        if request.inputs:
+            inputs = [(wire.decode_tensor(given.tensor), given.memory) for given in request.inputs]
+        else:
+            inputs = model.inputs_set_for(signature)
+        timeout = request.timeout_seconds if request.HasField("timeout_seconds") else None
+        outputs, counts = model.run(signature, [self._feed(*given) for given in inputs], timeout)
+        result = pb.Result()
+        for output in outputs:
+            result.run.outputs.add(dtype=output.dtype, shape=output.shape)
+        result.run.counts.CopyFrom(
+            pb.Counts(
+                cycles=counts.cycles,
+                instructions=counts.instructions,
+                usecs=counts.usecs,
+                cycle_source=counts.label.source,
+                cycle_scope=counts.label.scope,
+                cycle_note=counts.label.note,
+            )
+        )
+        return result, None
+
+    def _feed(self, type_: TensorType, source: int | memoryview) -> Feed:
+        """`source` is bytes that the agent holds, the number of some memory, or 0 for the stream."""
+        if isinstance(source, int) and source == 0:
+            return Feed(type_, self._inbox.read_into)
+        held = self._span(source, 0, type_.byte_size) if isinstance(source, int) else source
+        return Feed(type_, lambda destination: destination.__setitem__(slice(None), held))
+
+    def _get_output(self, request: pb.GetOutput) -> Answer:
+        type_, data = self._model(request.model).output(request.index)
+        return pb.Result(output=wire.encode_tensor(type_)), data
+
+    def _keep_output(self, request: pb.KeepOutput) -> Answer:
+        type_, data = self._model(request.model).output(request.index)
+        self._allocate(request.memory, len(data))[:] = data
+        return pb.Result(output=wire.encode_tensor(type_)), None
+
+    def _alloc_mem(self, request: pb.AllocMem) -> None:
+        if request.align & request.align - 1 or request.align > memory.ALIGNMENT:
+            raise InputError(f"align: expected a power of two up to {memory.ALIGNMENT}, got {request.align}")
+        self._allocate(request.memory, request.size)
+
+    def _free_mem(self, request: pb.FreeMem) -> None:
+        self._memory.pop(request.memory, None)
+
+    def _write_mem(self, request: pb.WriteMem) -> None:
+        self._inbox.read_into(self._span(request.memory, request.offset, request.size))
+
+    def _read_mem(self, request: pb.ReadMem) -> Answer:
+        return pb.Result(), self._span(request.memory, request.offset, request.size)
+
+    def _allocate(self, number: int, size: int) -> memoryview:
+        _check_new("memory", number, self._memory)
+        if len(self._memory) >= limits.MAX_ALLOCATIONS:
+            raise InputError(f"a session may hold {limits.MAX_ALLOCATIONS} device tensors; free some first")
+        self._memory[number] = memory.allocate(size)
+        return self._memory[number]
+
+    def _span(self, number: int, offset: int, size: int) -> memoryview:
+        if number not in self._memory:
+            raise InputError(f"device memory {number} was freed, or never allocated")
+        whole = self._memory[number]
+        if offset + size > len(whole):
+            raise InputError(f"expected device memory of at least {offset + size} bytes, got {len(whole)}")
+        return whole[offset : offset + size]
+
+    def _model(self, number: int) -> Model:
+        if number not in self._models:
+            raise InputError(f"model {number} was unloaded, or never loaded")
+        return self._models[number]
+
+
+def _check_new(what: str, number: int, held: dict[int, Held]) -> None:
+    if number == 0 or number in held:
+        raise InputError(f"expected an unused {what} number other than 0, got {number}")

@@ -1,0 +1,162 @@
+"""The agent's handles on the template process and on its workers."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+from functools import cached_property
+from multiprocessing import Pipe, reduction
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from boardrun_agent.engines import Facts
+from boardrun_agent.workers.arena import Arena
+from boardrun_agent.workers.serve import NEW_ARENA
+from boardrun_agent.workers.template import FORK
+from boardrun_proto.errors import ConnectError, Error
+
+_HINTS = {
+    signal.SIGSEGV: "a bad memory access; check that indices are in range and that dynamic sizes agree",
+    signal.SIGILL: "an instruction that this CPU lacks; compile for this device",
+    signal.SIGKILL: "killed, perhaps for lack of memory",
+}
+_LONGEST_POLL = 2_000_000  # seconds; poll(2) takes milliseconds as an int
+
+
+class WorkerLostError(Exception):
+    """The worker died. The message says how."""
+
+
+class _Template:
+    """Owns the template process. It exits by itself when the agent does."""
+
+    def __init__(self, engine: str) -> None:
+        self._lock = threading.Lock()
+        self._connection, theirs = Pipe()
+        # BLAS threads would not survive the fork, and nothing here uses them.
+        search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": search_path}
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "boardrun_agent.workers.template", str(theirs.fileno()), engine],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=sys.stderr,
+                env=environment,
+                cwd="/",
+                start_new_session=True,
+            )
+
+    @cached_property
+    def facts(self) -> Facts:
+        """Waits until the engine has been imported."""
+        try:
+            reply: Facts | Error = self._connection.recv()
+        except (EOFError, OSError):
+            raise ConnectError(f"the engine did not start: {_describe_exit(self.process.wait())}") from None
+        if isinstance(reply, Error):
+            raise reply
+        return reply
+
+    def fork(self, theirs: Connection) -> int:
+        _ = self.facts
+        with self._lock:
+            self._connection.send(FORK)
+            reduction.send_handle(self._connection, theirs.fileno(), 0)
+            return int(self._connection.recv())
+
+    def reap(self, pid: int) -> int | None:
+        """Kills a worker and returns its exit code. Until then, its pid cannot be reused."""
+        with self._lock, contextlib.suppress(EOFError, OSError):
+            self._connection.send(pid)
+            return int(self._connection.recv())
+        return None
+
+    def close(self) -> None:
+        self._connection.close()
+        self.process.kill()
+        self.process.wait()
+
+
+class Worker:
+    """Owns one worker process. One thread makes requests, and any may call `kill`."""
+
+    def __init__(self, template: _Template) -> None:
+        self._template = template
+        self._connection, theirs = Pipe()
+        with theirs:
+            self._pid = template.fork(theirs)
+        self._shared: Arena | None = None
+        self._reaping = threading.Lock()
+        self.is_lost = False
+
+    def request(self, request: object, arena: Arena | None = None, timeout: float | None = None) -> Any:
+        """Returns the reply, or raises the worker's Error. TimeoutError and WorkerLostError end the worker."""
+        try:
+            if arena and arena is not self._shared:
+                self._connection.send(NEW_ARENA)
+                reduction.send_handle(self._connection, arena.descriptor, 0)
+                self._shared = arena
+            self._connection.send(request)
+            overdue = timeout is not None and not self._connection.poll(min(timeout, _LONGEST_POLL))
+            reply = None if overdue else self._connection.recv()
+        except (EOFError, OSError):
+            raise WorkerLostError(_describe_exit(self.close())) from None
+        if overdue:
+            self.close()
+            raise TimeoutError
+        if isinstance(reply, Error):
+            raise reply
+        return reply
+
+    def kill(self) -> None:
+        with self._reaping, contextlib.suppress(ProcessLookupError):
+            if not self.is_lost:
+                os.kill(self._pid, signal.SIGKILL)
+
+    def close(self) -> int | None:
+        with self._reaping:
+            if self.is_lost:
+                return None
+            self.is_lost = True
+        exit_code = self._template.reap(self._pid)
+        self._connection.close()
+        return exit_code
+
+
+class WorkerPool:
+    """Starts workers for the session that holds the device."""
+
+    def __init__(self, engine: str) -> None:
+        self.engine = engine
+        self._template = _Template(engine)
+
+    def __enter__(self) -> "WorkerPool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._template.close()
+
+    @property
+    def facts(self) -> Facts:
+        return self._template.facts
+
+    def start_worker(self) -> Worker:
+        try:
+            return Worker(self._template)
+        except (EOFError, OSError):  # someone killed the template
+            self._template.close()
+            self._template = _Template(self.engine)
+            return Worker(self._template)
+
+
+def _describe_exit(code: int | None) -> str:
+    if code is None:
+        return "its process is gone"
+    if code >= 0:
+        return f"exit status {code}; the agent's log may say why"
+    number = signal.Signals(-code)
+    return f"{number.name} ({_HINTS.get(number) or signal.strsignal(number)})"

@@ -1,0 +1,55 @@
+"""The one string that names a device."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from urllib.parse import unquote, urlsplit
+
+from boardrun_proto.errors import InputError
+
+
+@dataclass(frozen=True)
+class Address:
+    """`SCHEME:TARGET?OPTIONS`, where the target of `ssh://pi@rpi5` is `pi@rpi5`."""
+
+    text: str
+    scheme: str
+    target: str
+    options: Mapping[str, str]
+
+    def __str__(self) -> str:
+        return self.text
+
+    def check_options(self, known: Collection[str]) -> None:
+        for name in self.options:
+            if name not in known:
+                raise InputError(f"{self}: unknown option {name!r}; {self.scheme} takes {', '.join(known) or 'none'}")
+
+    def user_host_port(self) -> tuple[str | None, str, int | None]:
+        try:
+            url = urlsplit(f"//{self.target}")
+            if not url.hostname or url.path or url.fragment:
+                raise ValueError("no host, or more than a host")
+            host = url.netloc.rpartition("@")[2]  # url.hostname would fold an alias to lower case
+            host = host[1 : host.index("]")] if host.startswith("[") else host.partition(":")[0]
+            return url.username and unquote(url.username), host, url.port
+        except ValueError as error:
+            raise InputError(f"{self}: expected HOST:PORT, with an IPv6 host in brackets ({error})") from None
+
+
+def parse_address(text: str | None) -> Address:
+    text = (text or os.environ.get("BOARDRUN_DEVICE") or "local").strip()
+    name, _, query = text.partition("?")
+    scheme, _, target = name.partition(":")
+    target = target.removeprefix("//").removesuffix("/")
+    # Not parse_qs, which would read a "+" in a path as a space.
+    pairs = [pair.partition("=") for pair in query.split("&") if pair]
+    options = {unquote(key): unquote(value) for key, _, value in pairs}
+    # Addresses are shown, logged and saved, so these errors do not quote one.
+    if "token" in options:
+        raise InputError("a token does not belong in an address; pass token=, or set BOARDRUN_TOKEN")
+    if ":" in target.rpartition("@")[0]:
+        raise InputError("a password does not belong in an address; use a key, or type it at the prompt")
+    if len(options) != len(pairs):
+        raise InputError(f"{text}: an option is given twice")
+    return Address(text, scheme.lower(), target, options)

@@ -1,0 +1,62 @@
+"""A gRPC channel to an agent, and what its failures mean to a user."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import grpc
+
+from boardrun.links import Endpoint
+from boardrun_proto import frames
+from boardrun_proto import messages as pb
+from boardrun_proto.errors import ConnectError
+
+_CONNECT_SECONDS = 20
+_OPTIONS = (
+    *frames.KEEPALIVE_OPTIONS,
+    ("grpc.enable_http_proxy", 0),  # $http_proxy is for the internet, and boards are not there
+    ("grpc.use_local_subchannel_pool", 1),  # or a reconnection would inherit an earlier failure's back-off
+    ("grpc.enable_retries", 0),
+    ("grpc.min_reconnect_backoff_ms", _CONNECT_SECONDS * 1000),  # despite its name, the limit on connecting
+)
+
+
+class Channel:
+    """Owns the connection. Closing it cancels its calls."""
+
+    def __init__(self, name: str, endpoint: Endpoint) -> None:
+        self.name = name
+        self._tls = endpoint.tls
+        self._metadata = (("authorization", f"Bearer {endpoint.token}"),)
+        if endpoint.tls:
+            credentials = grpc.ssl_channel_credentials(endpoint.root_certificates)
+            self._channel = grpc.secure_channel(endpoint.target, credentials, _OPTIONS)
+        else:
+            self._channel = grpc.insecure_channel(endpoint.target, _OPTIONS)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def info(self) -> pb.DeviceInfo:
+        call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(f"/{frames.SERVICE}/Info")
+        try:
+            return pb.DeviceInfo.FromString(call(b"", timeout=_CONNECT_SECONDS + 10, metadata=self._metadata))
+        except grpc.RpcError as error:
+            raise self.explain(error, connected=False) from None
+
+    def open_session(self, requests: Iterator[bytes]) -> Any:
+        """Returns gRPC's iterator of serialized responses, which also has `cancel`."""
+        call: grpc.StreamStreamMultiCallable[bytes, bytes] = self._channel.stream_stream(f"/{frames.SERVICE}/Session")
+        return call(requests, metadata=self._metadata)
+
+    def explain(self, error: grpc.RpcError, *, connected: bool) -> ConnectError:
+        code, details = error.code(), error.details()
+        if code == grpc.StatusCode.UNAUTHENTICATED:
+            return ConnectError(f"{self.name} refused the token; use the one in the agent's token file")
+        if code == grpc.StatusCode.UNIMPLEMENTED:
+            return ConnectError(f"{self.name} does not serve {frames.SERVICE}; is it a boardrun agent?")
+        if connected:
+            return ConnectError(
+                f"lost the connection to {self.name} ({details}); its models and tensors are gone, so connect again"
+            )
+        check = "with this certificate (ca=), issued for this host" if self._tls else "without TLS (else use grpcs://)"
+        return ConnectError(f"cannot reach {self.name} ({details}); is an agent listening there, {check}?")

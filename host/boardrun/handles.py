@@ -1,0 +1,68 @@
+"""The numbers that name a session's models and memory, and the freeing of those that were dropped."""
+
+import itertools
+import weakref
+from collections import deque
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from boardrun.stream import Batch, Stream
+from boardrun_proto import messages as pb
+from boardrun_proto.errors import ConnectError, InputError
+from boardrun_proto.units import format_bytes
+
+
+class Handles:
+    """A Stream that also frees, on the device, whatever Python has collected."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._numbers = itertools.count(1)
+        self._garbage: deque[pb.Operation] = deque()
+        self._max_tensor_bytes = stream.info.limits.max_tensor_bytes
+
+    def new_memory(self) -> "Handle":
+        number = next(self._numbers)
+        return Handle(self, number, pb.Operation(free_mem=pb.FreeMem(memory=number)))
+
+    def new_model(self) -> "Handle":
+        number = next(self._numbers)
+        return Handle(self, number, pb.Operation(unload_model=pb.UnloadModel(model=number)))
+
+    def submit(
+        self,
+        operations: Sequence[pb.Operation],
+        payloads: Iterable[bytes | memoryview] = (),
+        *,
+        copy: bool = False,
+    ) -> Batch:
+        # A finalizer may run inside any lock, so it only leaves a note for the next batch to send.
+        while self._garbage:
+            try:
+                self._stream.submit([self._garbage.popleft()])
+            except IndexError:  # another thread took it
+                break
+        return self._stream.submit(operations, payloads, copy=copy)
+
+    def check_size(self, what: str, size: int) -> None:
+        """Refuses, before any data is sent, what the announced limit rules out."""
+        if size > self._max_tensor_bytes:
+            limit = format_bytes(self._max_tensor_bytes)
+            raise InputError(f"{what}: expected at most the device's memory of {limit}, got {format_bytes(size)}")
+
+
+class Handle:
+    """Owns one model or allocation, until it is released or collected."""
+
+    def __init__(self, owner: Handles, number: int, release: pb.Operation) -> None:
+        self.owner, self.number, self._release = owner, number, release
+        self._finalizer = weakref.finalize(self, owner._garbage.append, release)
+
+    @property
+    def is_live(self) -> bool:
+        return self._finalizer.alive
+
+    def release(self) -> None:
+        if self._finalizer.detach():
+            with suppress(ConnectError):  # the end of the session has freed it
+                self.owner.submit([self._release]).wait()

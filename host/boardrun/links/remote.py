@@ -1,0 +1,45 @@
+"""`grpc://` and `grpcs://`: an agent that is already running."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from boardrun.address import Address
+from boardrun.links import Credentials, Endpoint
+from boardrun_proto.errors import ConnectError, InputError
+from boardrun_proto.tokens import check_token
+
+
+@contextmanager
+def reach(address: Address, credentials: Credentials) -> Iterator[Endpoint]:
+    tls = address.scheme == "grpcs"
+    address.check_options(["token_file", "ca"] if tls else ["token_file"])
+    user, host, port = address.user_host_port()
+    if user or not port:
+        raise InputError(f"{address}: expected {address.scheme}://HOST:PORT")
+    if credentials.ca and not tls:
+        raise InputError(f"{address}: a certificate was given, but grpc:// has no TLS; use grpcs://")
+    ca = tls and (credentials.ca or address.options.get("ca") or os.environ.get("BOARDRUN_CA"))
+    certificates = _read(ca, "certificate") if ca else None
+    if ca and b"BEGIN CERTIFICATE" not in (certificates or b""):
+        raise InputError(f"{ca}: expected a PEM certificate")
+    target = f"dns:///[{host}]:{port}" if ":" in host else f"dns:///{host}:{port}"
+    yield Endpoint(target, _token(address, credentials), tls, certificates)
+
+
+def _token(address: Address, credentials: Credentials) -> str:
+    if credentials.token:
+        return check_token(credentials.token.encode(), "token=")
+    if file := address.options.get("token_file"):
+        return check_token(_read(file, "token"), file)
+    if token := os.environ.get("BOARDRUN_TOKEN"):
+        return check_token(os.fsencode(token), "BOARDRUN_TOKEN")
+    raise ConnectError(f"{address} needs a token: pass token=, or set BOARDRUN_TOKEN, from the agent's token file")
+
+
+def _read(file: str | os.PathLike[str], what: str) -> bytes:
+    try:
+        return Path(file).expanduser().read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read the {what} {file}: {error.strerror}") from None

@@ -1,0 +1,158 @@
+"""A module that is loaded on a device."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from boardrun.handles import Handle
+from boardrun.inputs import bind
+from boardrun.memory import DeviceTensor
+from boardrun.result import Result, decode_result
+from boardrun.stream import Batch
+from boardrun.tensors import arrays
+from boardrun_proto import messages as pb
+from boardrun_proto import wire
+from boardrun_proto.errors import InputError, ModelError
+from boardrun_proto.signature import Signature, choose_function
+
+# What run_many keeps in flight: enough calls to hide a slow link, in bounded memory.
+_WINDOW_CALLS = 32
+_WINDOW_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class _Call:
+    """A run that has been sent."""
+
+    batch: Batch
+    run_index: int
+    kept: Sequence[Handle] | None
+    input_bytes: int
+
+    def result(self) -> Result:
+        run = self.batch.wait().results[self.run_index].run
+        types = map(wire.decode_tensor, run.outputs)
+        if self.kept is not None:
+            return decode_result(list(map(DeviceTensor, self.kept, types)), run.counts)
+        return decode_result(list(map(arrays.from_bytes, self.batch.data[self.run_index + 1 :], types)), run.counts)
+
+
+class Model:
+    """A loaded module with its globals, from `Device.load`. Owns a process on the device until closed."""
+
+    def __init__(self, handle: Handle, loaded: pb.LoadedModel) -> None:
+        self._handle, self._name = handle, loaded.name
+        self.functions: Mapping[str, Signature] = {
+            name: wire.decode_signature(name, loaded.functions[name]) for name in sorted(loaded.functions)
+        }
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Model({'; '.join(map(str, self.functions.values()))})"
+
+    def signature(self, function: str | None = None) -> Signature:
+        """The signature of "main" or "module.main"; by default, of the only function or of `main`."""
+        return self.functions[choose_function(self.functions, self._name, function)]
+
+    def run(
+        self,
+        *inputs: Any,
+        function: str | None = None,
+        timeout: float | None = None,
+        keep_outputs: bool = False,
+    ) -> Result:
+        """Calls a function, in one round trip.
+
+        Inputs are given in order, or as one dict by name. Each is a DeviceTensor, an array of exactly
+        the declared dtype, or a Python number. `timeout` limits the call itself, in seconds.
+        `keep_outputs` leaves the outputs on the device, as DeviceTensors.
+        """
+        signature = self.signature(function)
+        messages, payloads = bind(signature, inputs, self._handle.owner)
+        return self._send(signature, messages, payloads, timeout, keep_outputs).result()
+
+    def run_many(
+        self,
+        inputs: Iterable[Any],
+        *,
+        function: str | None = None,
+        timeout: float | None = None,
+        keep_outputs: bool = False,
+    ) -> Iterator[Result]:
+        """Yields the result of `run` for each tuple or dict of inputs, in order, without waiting between them.
+
+        It reads ahead, and copies each input as it does. An error comes after the results before it, and
+        calls that were already sent still run.
+        """
+        signature = self.signature(function)
+        window: deque[_Call] = deque()
+        output_bytes = _WINDOW_BYTES  # until the first result shows their size
+        remaining = iter(inputs)
+        failure = None
+        while True:
+            try:
+                item = next(remaining)
+                messages, payloads = bind(
+                    signature, item if isinstance(item, tuple | list) else (item,), self._handle.owner
+                )
+                window.append(self._send(signature, messages, payloads, timeout, keep_outputs, copy=True))
+            except StopIteration:
+                break
+            except Exception as error:
+                failure = error
+                break
+            # Two calls are always allowed, so that one is sent while the other runs.
+            while len(window) >= _WINDOW_CALLS or (
+                len(window) > 1 and sum(call.input_bytes + output_bytes for call in window) > _WINDOW_BYTES
+            ):
+                output_bytes = sum(data.size for data in window[0].batch.wait().data)
+                yield window.popleft().result()
+        while window:
+            yield window.popleft().result()
+        if failure:
+            raise failure
+
+    def reset(self) -> None:
+        """Returns the module's globals to their first values."""
+        self._handle.owner.submit([pb.Operation(reset_model=pb.ResetModel(model=self._number()))]).wait()
+
+    def close(self) -> None:
+        """Unloads the model. Closing it again does nothing."""
+        self._handle.release()
+
+    def _number(self) -> int:
+        if not self._handle.is_live:
+            raise ModelError("the model is closed; load it again")
+        return self._handle.number
+
+    def _send(
+        self,
+        signature: Signature,
+        messages: Sequence[pb.Input],
+        payloads: Sequence[memoryview],
+        timeout: float | None,
+        keep_outputs: bool,
+        *,
+        first: Sequence[pb.Operation] = (),
+        copy: bool = False,
+    ) -> _Call:
+        """Sends one batch: the operations `first`, a run, and the fetching or keeping of its outputs."""
+        if timeout is not None and not isinstance(timeout, int | float):
+            raise InputError(f"timeout: expected a number of seconds, got {timeout!r}")
+        model, handles = self._number(), self._handle.owner
+        run = pb.Run(model=model, function=signature.name, inputs=messages, timeout_seconds=timeout)
+        operations = [*first, pb.Operation(run=run)]
+        kept = [handles.new_memory() for _ in signature.outputs] if keep_outputs else None
+        for index in range(len(signature.outputs)):
+            if kept:
+                keep = pb.KeepOutput(model=model, index=index, memory=kept[index].number)
+                operations.append(pb.Operation(keep_output=keep))
+            else:
+                operations.append(pb.Operation(get_output=pb.GetOutput(model=model, index=index)))
+        return _Call(handles.submit(operations, payloads, copy=copy), len(first), kept, sum(map(len, payloads)))

@@ -1,0 +1,36 @@
+"""What a call returns."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from boardrun_proto import messages as pb
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """The outputs of one call, and what it cost on the device."""
+
+    outputs: list[Any] = field(repr=False)
+    """Arrays that the caller owns, or DeviceTensors after `keep_outputs=True`."""
+    cycles: int | None
+    instructions: int | None
+    usecs: float
+    """Wall time on the device."""
+    cycle_source: str
+    """"pmu", "emulated", "estimated" or "unavailable". Counts of different sources do not compare."""
+    cycle_scope: str
+    """"call", "kernels" or "process". Counts of different scopes do not compare."""
+    cycle_note: str = field(repr=False)
+    """Why the count is not from hardware counters, and the remedy."""
+
+
+def decode_result(outputs: list[Any], counts: pb.Counts) -> Result:
+    return Result(
+        outputs,
+        counts.cycles if counts.HasField("cycles") else None,
+        counts.instructions if counts.HasField("instructions") else None,
+        counts.usecs,
+        counts.cycle_source,
+        counts.cycle_scope,
+        counts.cycle_note,
+    )

@@ -1,0 +1,169 @@
+"""The host's side of a session: batches out, answers in, any number in flight."""
+
+import getpass
+import logging
+import os
+import queue
+import socket
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+
+import grpc
+import numpy as np
+
+from boardrun.channel import Channel
+from boardrun.tensors.arrays import Array
+from boardrun_proto import frames, wire
+from boardrun_proto import messages as pb
+from boardrun_proto.errors import ConnectError, Error, UnimplementedError
+
+log = logging.getLogger("boardrun")
+
+
+class Batch:
+    """The answers to one batch. The reader thread fills it in, and one other thread waits for it."""
+
+    def __init__(self, size: int) -> None:
+        self.results: list[pb.Result] = []
+        self.data: list[Array] = []  # bytes, one array for each result
+        self.error: Error | None = None
+        self._size = size
+        self._unfilled: deque[memoryview] = deque()
+        self._pending = threading.Lock()  # cheaper than an Event, and interruptible
+        self._pending.acquire()
+
+    def wait(self) -> "Batch":
+        """Raises the batch's error, if it has one."""
+        with self._pending:
+            if self.error:
+                raise self.error
+            return self
+
+    def _receive(self, results: Iterable[pb.Result], data: memoryview) -> bool:
+        """Takes one frame, and says whether it was the last."""
+        for result in results:
+            if result.HasField("error"):
+                self.error = wire.decode_error(result.error)
+                break
+            self.results.append(result)
+            self.data.append(np.empty(result.data_size, np.uint8))
+            if result.data_size:
+                self._unfilled.append(self.data[-1].data)
+        while data:
+            target = self._unfilled.popleft()
+            size = min(len(target), len(data))
+            target[:size], data = data[:size], data[size:]
+            if size < len(target):
+                self._unfilled.appendleft(target[size:])
+        return not self._unfilled and (self.error is not None or len(self.results) >= self._size)
+
+
+class Stream:
+    """One open session. Any thread may submit.
+
+    A thread of its own reads the answers. So a caller that stops waiting, at Ctrl-C or by abandoning
+    an iterator, can never leave an answer for the next caller to mistake for its own.
+    """
+
+    def __init__(self, channel: Channel, wait: float | None) -> None:
+        self._channel = channel
+        self._lock = threading.Lock()
+        self._outgoing: queue.SimpleQueue[tuple[Batch, Iterable[bytes]] | None] = queue.SimpleQueue()
+        self._in_flight: deque[Batch] = deque()
+        self._failure: Error | None = None
+        self._is_open = False
+        self._known = {"open"}
+        self._call = channel.open_session(self._requests())
+        self._reader = threading.Thread(target=self._read, name="boardrun-reader", daemon=True)
+        try:
+            opening = self.submit([pb.Operation(open=pb.Open(client=_client_name(), wait_seconds=wait))])
+            self._reader.start()
+            self.info: pb.DeviceInfo = opening.wait().results[0].opened
+        except BaseException:
+            self.close()
+            raise
+        self._is_open = True
+        self._known = {kind for kind, name in wire.OPERATION_NAMES.items() if name in self.info.operations}
+
+    def submit(
+        self,
+        operations: Sequence[pb.Operation],
+        payloads: Iterable[bytes | memoryview] = (),
+        *,
+        copy: bool = False,
+    ) -> Batch:
+        """Sends a batch without waiting. The payloads are read later, by another thread, unless `copy`."""
+        for operation in operations:
+            if (kind := str(operation.WhichOneof("kind"))) not in self._known:
+                raise UnimplementedError(
+                    f"the agent at {self._channel.name} (boardrun {self.info.versions.get('boardrun')}) "
+                    f"lacks the operation {wire.OPERATION_NAMES[kind]}; upgrade the agent"
+                )
+        encoded = frames.encode(pb.Request(operations=operations), payloads)
+        batch = Batch(len(operations))
+        entry = (batch, list(encoded) if copy else encoded)
+        with self._lock:
+            if self._failure:
+                raise type(self._failure)(*self._failure.args)
+            self._in_flight.append(batch)
+            self._outgoing.put(entry)
+        return batch
+
+    def close(self) -> None:
+        """Ends the session. If it is idle, this waits until the device is free for the next one."""
+        with self._lock:
+            is_idle = self._is_open and not self._in_flight and not self._failure
+            self._failure = ConnectError(f"the connection to {self._channel.name} is closed; connect again")
+        self._outgoing.put(None)
+        if is_idle:
+            self._reader.join(5)
+        self._call.cancel()
+
+    def _requests(self) -> Iterator[bytes]:
+        while entry := self._outgoing.get():
+            batch, encoded = entry
+            for frame in encoded:
+                yield frame
+                if batch.error:
+                    break  # refused, so the rest of its data is not wanted
+            del entry, batch, encoded
+
+    def _read(self) -> None:
+        failure: Error = ConnectError(f"{self._channel.name} ended the session; connect again")
+        try:
+            for frame in self._call:
+                response, data = frames.decode(pb.Response, frame)
+                if response.HasField("queued"):
+                    self._report_queue(response.queued)
+                elif self._in_flight[0]._receive(response.results, data):
+                    self._in_flight.popleft()._pending.release()
+        except grpc.RpcError as error:
+            failure = self._channel.explain(error, connected=self._is_open)
+        except Exception as error:
+            failure = ConnectError(f"cannot follow the answers of {self._channel.name} ({error!r}); connect again")
+            self._call.cancel()
+        with self._lock:
+            self._failure = self._failure or failure
+            while self._in_flight:
+                self._in_flight[0].error = type(self._failure)(*self._failure.args)
+                self._in_flight.popleft()._pending.release()
+        self._outgoing.put(None)
+
+    def _report_queue(self, ahead: pb.Occupancy) -> None:
+        others = f", and {ahead.waiting} more ahead of you" if ahead.waiting else ""
+        log.warning(
+            "waiting for %s: held by %s for %.0f s%s",
+            self._channel.name,
+            ahead.holder,
+            ahead.held_seconds,
+            others,
+        )
+
+
+def _client_name() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        user = "unknown"
+    return f"{user}@{socket.gethostname()} (pid {os.getpid()})"

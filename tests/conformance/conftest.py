@@ -1,0 +1,16 @@
+"""Every test here runs on every kind of device. Models and tensors are freed as a test drops them."""
+
+import pytest
+
+import boardrun
+
+
+@pytest.fixture(scope="session", params=["local"])
+def address(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def device(address):
+    with boardrun.connect(address) as device:
+        yield device
