@@ -3,6 +3,7 @@
 import pytest
 
 import boardrun
+from support.modules import BASICS
 
 
 @pytest.fixture(scope="session", params=["local"])
@@ -14,3 +15,9 @@ def address(request):
 def device(address):
     with boardrun.connect(address) as device:
         yield device
+
+
+@pytest.fixture
+def basics(device):
+    with device.load(BASICS) as model:
+        yield model

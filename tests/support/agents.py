@@ -24,16 +24,16 @@ class Agent:
         return f"grpc://{self.target}"
 
     @property
+    def port(self):
+        return int(self.target.rpartition(":")[2])
+
+    @property
     def token(self):
         return (self.folder / "token").read_text().strip()
 
     @property
     def log(self):
         return (self.folder / "log").read_text()
-
-    @property
-    def stored(self):
-        return sorted(path.name for path in (self.folder / "store").iterdir())
 
     def connect(self, **options):
         return boardrun.connect(self.address, token=self.token, **options)

@@ -1,0 +1,98 @@
+"""One multiplication through the whole product, beside raw TCP: time, memory and round trips."""
+
+import tempfile
+import threading
+import time
+import warnings
+from pathlib import Path
+
+import psutil
+from harness import SIZES, median_ms, multiplier, operands, print_table
+from raw_tcp import raw_client, raw_server
+
+import boardrun
+from support.agents import running_agent
+from support.modules import BASICS
+from support.relay import Relay
+
+DELAY = 0.020
+
+
+def loopback(agent, raw_port):
+    with agent.connect() as device:
+        model = device.load(BASICS)
+        for size, calls in (("4 KiB", 400), ("602 KB", 100), ("64 MiB", 3)):
+            with raw_client(raw_port, SIZES[size]) as raw:
+                ms = median_ms({"ours": multiplier(model), "raw": raw}, *operands(size), calls)
+            yield f"{size}, loopback (ms)", ms["ours"], "raw TCP", ms["raw"], ms["ours"] / ms["raw"]
+
+
+def memory(agent):
+    """The peak of the summed PSS of the agent and its children, sampled while calls run."""
+    a, b = operands("64 MiB")
+    with agent.connect() as device:
+        multiply = multiplier(device.load(BASICS))
+        multiply(a[:4], b[:4])
+        family = [process := psutil.Process(agent.process.pid), *process.children(recursive=True)]
+
+        def pss():
+            return sum(member.memory_full_info().pss for member in family)
+
+        peak = idle = pss()
+        calls = threading.Thread(target=lambda: [multiply(a, b).size for _ in range(10)])
+        calls.start()
+        while calls.is_alive():
+            peak = max(peak, pss())
+    growth, payload = (peak - idle) / 2**20, 3 * a.nbytes / 2**20
+    yield "64 MiB, growth of device memory (MiB)", growth, "payload", payload, growth / payload
+
+
+def delayed(agent, raw_port):
+    a, b = operands("4 KiB")
+    with (
+        Relay(agent.port, DELAY) as relay,
+        Relay(raw_port, DELAY) as raw_relay,
+        raw_client(raw_relay.port, a.size) as raw,
+    ):
+        address = f"grpc://127.0.0.1:{relay.port}"
+        with boardrun.connect(address, token=agent.token) as device:
+            model = device.load(BASICS)
+            ms = median_ms({"ours": multiplier(model), "raw": raw}, a, b, 10)
+            start = time.perf_counter()
+            count = sum(1 for _ in model.run_many([(a, b)] * 1000, function="mul"))
+            rate, loop_rate = count / (time.perf_counter() - start), 1e3 / ms["ours"]
+        yield "4 KiB, 20 ms delay, `run` (ms)", ms["ours"], "raw TCP", ms["raw"], ms["ours"] / ms["raw"]
+        yield "4 KiB, 20 ms delay, `run_many` (calls/s)", rate, "a loop of `run`", loop_rate, rate / loop_rate
+
+        with boardrun.ExecutionSession(address, token=agent.token) as session, warnings.catch_warnings(action="ignore"):
+            session.load_model(BASICS, function="mul")
+
+            def multiply(a, b):
+                session.set_input(0, a)
+                session.set_input(1, b)
+                session.run()
+                return session.get_output(0)
+
+            ms = median_ms({"ours": multiply, "raw": raw}, a, b, 10)
+        case = "4 KiB, 20 ms delay, `set_input` twice, `run`, `get_output` (ms)"
+        yield case, ms["ours"], "raw TCP", ms["raw"], ms["ours"] / ms["raw"]
+
+
+def loading(agent):
+    def bytes_sent():
+        with (
+            Relay(agent.port) as relay,
+            boardrun.connect(f"grpc://127.0.0.1:{relay.port}", token=agent.token) as device,
+        ):
+            before = relay.sent
+            device.load(BASICS)
+            return relay.sent - before
+
+    first, again = bytes_sent(), bytes_sent()
+    yield "Loading a stored module (bytes sent)", again, "its first load", first, again / first
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, running_agent(Path(folder)) as agent, raw_server() as raw_port:
+        rows = [*loading(agent), *memory(agent), *loopback(agent, raw_port), *delayed(agent, raw_port)]
+    print_table(["Case", "boardrun", "Beside", "Its figure", "Ratio"], rows)

@@ -1,0 +1,102 @@
+"""Globals, device tensors and pipelined calls."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import boardrun
+from support.modules import BASICS, FOUR, spin
+
+
+def tick(model):
+    return model.run(function="tick").outputs[0]
+
+
+@pytest.mark.core
+def test_globals_persist_for_each_model_until_reset(device, basics):
+    other = device.load(BASICS)
+    assert [tick(basics), tick(basics), tick(other)] == [1, 2, 1]
+    basics.reset()
+    assert [tick(basics), tick(other)] == [1, 2]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_global_keeps_an_input_after_later_calls(device, threads):
+    model = device.load(BASICS, threads=threads)
+    model.run(FOUR, function="remember")
+    for _ in range(2):
+        model.run(FOUR + 7, FOUR, function="mul")
+        assert_array_equal(model.run(function="recall").outputs[0], FOUR)
+
+
+@pytest.mark.core
+def test_a_module_that_writes_to_its_input_repeats_its_answer(device, basics):
+    a = np.arange(16, dtype=np.float32).reshape(4, 4)
+    for c in (a.copy(), device.put(a)):
+        for _ in range(3):
+            assert_array_equal(basics.run(a, a, c, function="accumulate").outputs[0], a @ a + a)
+        assert_array_equal(c if isinstance(c, np.ndarray) else c.numpy(), a)
+
+
+def test_kept_outputs_feed_later_calls_and_outlive_their_inputs(device, basics):
+    data = np.arange(5, dtype=np.int8)
+    with device.put(data) as given:
+        kept, _ = basics.run(data, given, function="swap", keep_outputs=True).outputs
+    assert isinstance(kept, boardrun.DeviceTensor)
+    assert (kept.shape, kept.dtype) == ((5,), np.int8)
+    assert_array_equal(basics.run(kept, data * 0, function="swap").outputs[1], data)
+    basics.close()
+    assert_array_equal(kept.numpy(), data)
+
+
+def test_freed_and_closed_things_say_so(device, basics):
+    tensor = device.put(FOUR)
+    tensor.free()
+    tensor.free()
+    with pytest.raises(boardrun.InputError, match=r'input 1 \("b"\).*was freed'):
+        basics.run(FOUR, tensor, function="mul")
+    basics.close()
+    with pytest.raises(boardrun.ModelError, match="closed"):
+        tick(basics)
+
+
+@pytest.mark.core
+def test_run_many_keeps_order_when_the_caller_reuses_a_buffer(basics):
+    def inputs():
+        buffer = np.empty(4, np.float32)
+        for step in range(70):
+            buffer[:] = step
+            yield buffer, FOUR
+
+    results = list(basics.run_many(inputs(), function="mul"))
+    assert_array_equal([result.outputs[0] for result in results], np.outer(range(70), FOUR))
+
+
+def test_run_many_reads_ahead_a_bounded_way_and_can_be_abandoned(basics):
+    taken = itertools.count()
+    results = basics.run_many(((FOUR * step, FOUR) for step in taken), function="mul")
+    assert_array_equal([next(results).outputs[0] for _ in range(3)][2], 2 * FOUR * FOUR)
+    assert next(taken) < 50
+    assert tick(basics) == 1
+    results.close()
+    assert tick(basics) == 2
+
+
+def test_run_many_yields_what_came_before_an_error(basics):
+    results = basics.run_many([(FOUR, FOUR)] * 3 + [(FOUR,)], function="mul")
+    assert len(list(itertools.islice(results, 3))) == 3
+    with pytest.raises(boardrun.InputError, match="expected 2 inputs"):
+        next(results)
+
+
+@pytest.mark.core
+def test_a_count_says_what_it_is(device, basics):
+    small, large = (min(spin(basics, turns).cycles for _ in range(3)) for turns in (100, 2000))
+    assert large > 20 * small > 0
+    result = spin(basics, 100)
+    assert (result.cycle_source, result.cycle_scope) == (device.info.cycle_source, device.info.cycle_scope)
+    assert result.cycle_source == "pmu" or result.cycle_note
+    assert isinstance(result.usecs, float)
+    assert result.usecs > 0

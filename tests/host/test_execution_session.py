@@ -1,0 +1,96 @@
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import boardrun
+from support.modules import BASICS, FOUR, SQUARE
+
+pytestmark = pytest.mark.filterwarnings("ignore:pcycles is an estimate")
+
+
+@pytest.fixture
+def session(agent):
+    with boardrun.ExecutionSession(agent.address, token=agent.token) as session:
+        yield session
+
+
+def test_inputs_are_copied_and_stay_set(session):
+    session.load_model(BASICS, function="accumulate")
+    a = np.arange(16, dtype=np.float32).reshape(4, 4)
+    given = a.copy()
+    for index in range(3):
+        session.set_input(index, given)
+    given[:] = 0
+    for _ in range(3):
+        assert session.run() == (session.result.cycles, session.result.usecs)
+        assert_array_equal(session.get_output(0), a @ a + a)
+        session.get_output(0)[:] = 0
+    session.set_input(2, given)
+    session.run()
+    assert_array_equal(session.get_output(0), a @ a)
+    assert session.get_num_outputs() == 1
+
+
+def test_device_memory_is_read_at_each_run(session):
+    session.load_model(SQUARE)
+    memory = session.alloc_mem(4096, align=64)
+    assert memory.read() == bytes(4096)
+    session.set_input(0, memory, shape=(4,), dtype="float32")
+    for values in (FOUR, FOUR + 1):
+        memory.write(values)
+        session.run()
+        assert_array_equal(session.get_output(0), values * values)
+    memory.write(b"abc", offset=4093)
+    assert memory.read(offset=4094) == b"bc"
+    session.free_mem(memory)
+    with pytest.raises(boardrun.InputError, match=r"input 0 .* was freed"):
+        session.run()
+
+
+def test_set_inputs_survive_a_crash(session):
+    session.load_model(BASICS, function="gather")
+    session.set_input(0, FOUR)
+    session.set_input(1, np.array([0], np.int32))
+    session.run()
+    session.set_input(1, np.array([2**29], np.int32))
+    with pytest.raises(boardrun.CrashError):
+        session.run()
+    with pytest.raises(boardrun.InputError, match="no outputs"):
+        session.get_output(0)
+    session.set_input(1, np.array([0], np.int32))
+    session.run()
+    assert session.get_output(0) == FOUR[0]
+
+
+def test_mistakes(session):
+    with pytest.raises(boardrun.ModelError, match="load_model first"):
+        session.run()
+    session.load_model(SQUARE)
+    memory = session.alloc_mem(8)
+    for mistake, message in [
+        (session.run, r'input 0 \("input0"\) of main is not set'),
+        (lambda: session.set_input(1, FOUR), "no single input 1"),
+        (lambda: session.set_input(0, FOUR[:3]), r"expected float32\[4\], got float32\[3\]"),
+        (lambda: session.set_input(0, memory), "needs shape= and dtype="),
+        (lambda: session.set_input(0, memory, shape=[4], dtype=np.float32), "needs 16 bytes, but the memory has 8"),
+        (lambda: memory.write(FOUR), "within 8 bytes, got 16"),
+        (lambda: session.alloc_mem(8, align=48), "power of two"),
+        (lambda: session.alloc_mem(-1), "a size from 0"),
+        (lambda: session.alloc_mem(1 << 50), "the device's memory"),
+    ]:
+        with pytest.raises(boardrun.InputError, match=message):
+            mistake()
+    session.unload_model()
+    with pytest.raises(boardrun.ModelError, match="load_model first"):
+        session.get_num_outputs()
+
+
+def test_an_estimate_warns_once(session):
+    session.load_model(SQUARE)
+    session.set_input("input0", FOUR)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        session.run()
+        session.run()
+    assert len(caught) == (session.result.cycle_source == "estimated")
