@@ -82,9 +82,8 @@ def _parse(path: Path) -> object:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise ValueError(f"expected at most {format_bytes(MAX_BYTES)}, got a larger file")
-    syntax = "TOML" if path.suffix.lower() == ".toml" else "JSON"
     try:
-        if syntax == "TOML":
+        if path.suffix.lower() == ".toml":
             tree = tomllib.loads(content.decode("utf-8-sig"))
         else:
             tree = json.loads(content, object_pairs_hook=_Pairs)
@@ -92,8 +91,16 @@ def _parse(path: Path) -> object:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise ValueError(f"line {line} is not UTF-8 text; save the file as UTF-8") from None
-    except (json.JSONDecodeError, tomllib.TOMLDecodeError) as error:
-        raise ValueError(f"not valid {syntax}: {error if content.strip() else 'the file is empty'}") from None
+    except json.JSONDecodeError as error:
+        if not error.doc.strip():
+            raise ValueError("expected JSON, but the file is empty") from None
+        near = " ".join(error.doc[max(error.pos - 20, 0) : error.pos + 20].split())
+        raise ValueError(
+            f"not valid JSON (which has no comments or trailing commas): {error.msg} "
+            f"at line {error.lineno}, column {error.colno}, near {near!r}"
+        ) from None
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"not valid TOML: {error}") from None
     except RecursionError:
         raise ValueError(f"expected at most {MAX_DEPTH} levels of nesting, got more") from None
 
@@ -114,6 +121,9 @@ def _checked(node: object, location: tuple[str | int, ...]) -> object:
         return fields
     if isinstance(node, list):
         return [_checked(value, (*location, index)) for index, value in enumerate(node)]
+    # Many writers put 96.0 for 96. A whole number serves where a float is expected, too.
+    if isinstance(node, float) and node.is_integer() and abs(node) < 2**53:
+        return int(node)
     return node
 
 

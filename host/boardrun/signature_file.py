@@ -12,9 +12,7 @@ from boardrun_proto.signature import Dimension, Signature
 
 _MAX_DIMENSION = 2**40
 _PLACEHOLDERS = {"", "?", "*", "-1", "none", "null", "unk", "unknown", "dynamic"}
-_DTYPE_SPELLINGS = {
-    spelling.lower(): dtype.name for spelling, dtype in (dtypes.BY_MLIR | dtypes.BY_NAME).items()
-}
+_DTYPE_SPELLINGS = {spelling.lower(): dtype.name for spelling, dtype in (dtypes.BY_MLIR | dtypes.BY_NAME).items()}
 
 
 def dimension_name(text: str) -> str | None:
@@ -29,9 +27,7 @@ def _dimension(value: Any) -> Dimension:
         if value.strip().isdecimal():
             raise ValueError(f"expected a size without quotes, or a name, got {quote(value)}")
         return dimension_name(value.strip())
-    raise ValueError(
-        f"expected a whole number from 0 to 2^40, a name, or null for any size, got {quote(value)}"
-    )
+    raise ValueError(f"expected a whole number from 0 to 2^40, a name, or null for any size, got {quote(value)}")
 
 
 def _dtype(spelling: str) -> str:

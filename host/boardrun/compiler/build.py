@@ -108,7 +108,5 @@ def _compile(source: Path, flags: Sequence[str], scratch: Path) -> Path:
     if not compiled.exists():
         raise ModelError(f"the compiler made no module of {source}; check the compile flags")
     with compiled.open("rb") as file:
-        # This also holds each stamp against what the compiler itself declares.
-        if not vmfb.read_module(file).functions:
-            raise ModelError(f"expected a model, but {source} has no public function")
+        vmfb.read_module(file)  # holds each stamp against what the compiler itself declares
     return compiled

@@ -48,9 +48,7 @@ def read(source: Path) -> Imported:
 
 
 def _load_data_files(model: onnx.ModelProto, source: Path) -> dict[str, str]:
-    names = {
-        entry.value for tensor in _tensors(model) for entry in tensor.external_data if entry.key == "location"
-    }
+    names = {entry.value for tensor in _tensors(model) for entry in tensor.external_data if entry.key == "location"}
     paths = {name: source.parent / name for name in sorted(names)}
     for name, path in paths.items():
         if Path(name).is_absolute() or ".." in Path(name).parts:

@@ -24,9 +24,7 @@ def describe(value: onnx.ValueInfoProto) -> Argument:
         found = onnx.TensorProto.DataType.Name(tensor.elem_type)
         raise ModelError(f'"{value.name}" has elements of type {found}, which IREE cannot pass')
     if not tensor.HasField("shape"):
-        raise ModelError(
-            f'"{value.name}" has no known rank, which IREE needs; export the model with its shape'
-        )
+        raise ModelError(f'"{value.name}" has no known rank, which IREE needs; export the model with its shape')
     return Argument(value.name, tuple(map(_dimension, tensor.shape.dim)), dtype)
 
 
@@ -36,27 +34,27 @@ def drop_doubtful_sizes(model: onnx.ModelProto) -> None:
     for size in _sizes(*graph.input, *graph.output, *graph.value_info):
         if size.dim_value < 0 or (size.HasField("dim_param") and not dimension_name(size.dim_param)):
             size.Clear()
-    dynamic = not all(size.HasField("dim_value") for size in _sizes(*graph.input))
+    given = {value.name: value.type for value in graph.input} | {
+        tensor.name: onnx.helper.make_tensor_type_proto(tensor.data_type, tensor.dims) for tensor in graph.initializer
+    }
+    for output in graph.output:
+        if output.name in given:
+            output.type.CopyFrom(given[output.name])
+    if _takes_axes_as_input(graph):
+        return
     derived, input_names = _derive_shapes(model)
 
     def pairs(value: onnx.ValueInfoProto) -> Iterator[tuple[Any, Any]]:
         return zip(_sizes(value), _sizes(derived.get(value.name, onnx.ValueInfoProto())), strict=False)
 
-    if any(
-        _contradicts(*pair, input_names)
-        for value in (*graph.value_info, *graph.output)
-        for pair in pairs(value)
-    ):
+    if any(_contradicts(*pair, input_names) for value in (*graph.value_info, *graph.output) for pair in pairs(value)):
         del graph.value_info[:]
-    for output in graph.output:
+    for output in _computed_outputs(graph):
         found = derived[output.name].type.tensor_type
         if found.HasField("shape") and len(found.shape.dim) != len(list(_sizes(output))):
             output.type.tensor_type.ClearField("shape")
-        for size, derived_size in pairs(output):
-            if _contradicts(size, derived_size, input_names):
-                size.Clear()
         # Inference puts back the sizes that it can prove.
-        for size in _sizes(output) if dynamic else ():
+        for size in _sizes(output):
             size.ClearField("dim_value")
 
 
@@ -65,13 +63,28 @@ def _derive_shapes(model: onnx.ModelProto) -> tuple[dict[str, onnx.ValueInfoProt
     bare = onnx.ModelProto()
     bare.CopyFrom(model)
     del bare.graph.value_info[:]
-    for output in bare.graph.output:
+    for output in _computed_outputs(bare.graph):
         output.type.tensor_type.ClearField("shape")
     dynamic = [size for size in _sizes(*bare.graph.input) if not size.HasField("dim_value")]
     for index, size in enumerate(dynamic):
         size.dim_param = size.dim_param or f"input dimension {index}"
     graph = onnx.shape_inference.infer_shapes(bare, data_prop=True).graph
     return {value.name: value for value in (*graph.value_info, *graph.output)}, {s.dim_param for s in dynamic}
+
+
+def _takes_axes_as_input(graph: onnx.GraphProto) -> bool:
+    """Nothing can be inferred past such an operator, and IREE works out its axes from the declared sizes."""
+    inputs = {value.name for value in graph.input}
+    return any(
+        node.op_type.startswith(("Reduce", "Squeeze", "Unsqueeze")) and inputs.intersection(node.input[1:])
+        for node in graph.node
+    )
+
+
+def _computed_outputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """Without inputs and initializers that are passed through, whose shapes inference would not restore."""
+    computed = {name for node in graph.node for name in node.output}
+    return [output for output in graph.output if output.name in computed]
 
 
 def _contradicts(declared: Any, derived: Any, input_names: Collection[str]) -> bool:

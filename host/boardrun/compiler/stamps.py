@@ -28,18 +28,18 @@ def stamp(imported: Imported, described: Mapping[str, Signature]) -> None:
     module = imported.module.operation
     with module.context:
         functions = _public_functions(module)
+        if not functions:
+            raise ModelError("expected a model, but it has no public function (func.func or util.func)")
         signatures = _own_signatures(functions) | dict(imported.signatures)
         prefix = (module.attributes["sym_name"].value if "sym_name" in module.attributes else "module") + "."
         for wanted, description in described.items():
             name = wanted if wanted in functions else wanted.removeprefix(prefix)
             if name not in functions:
-                raise ModelError(
-                    f"the signature describes {wanted!r}, but the module has {', '.join(functions)}"
-                )
+                raise ModelError(f"the signature describes {wanted!r}, but the module has {', '.join(functions)}")
             signatures[name] = refine(signatures[name], description) if name in signatures else description
         for name, signature in signatures.items():
             _reflect(functions[name], SIGNATURE_STAMP, to_json(signature))
-        if functions and (parameters := _parameters(module)):
+        if parameters := _parameters(module):
             _reflect(next(iter(functions.values())), PARAMETERS_STAMP, parameters)
 
 
@@ -49,10 +49,7 @@ def _public_functions(module: Any) -> dict[str, Any]:
         function.attributes["sym_name"].value: function
         for function in operations
         if function.name in ("func.func", "util.func")
-        and (
-            "sym_visibility" not in function.attributes
-            or function.attributes["sym_visibility"].value == "public"
-        )
+        and ("sym_visibility" not in function.attributes or function.attributes["sym_visibility"].value == "public")
     }
 
 
@@ -64,9 +61,7 @@ def _own_signatures(functions: Mapping[str, Any]) -> dict[str, Signature]:
         if earlier := _reflection(function).get(SIGNATURE_STAMP):
             signatures[name] = from_json(name, json.loads(earlier.value))
         elif "!torch." in str(type_):
-            signatures[name] = Signature(
-                name, _torch_arguments(type_.inputs), _torch_arguments(type_.results)
-            )
+            signatures[name] = Signature(name, _torch_arguments(type_.inputs), _torch_arguments(type_.results))
     return signatures
 
 

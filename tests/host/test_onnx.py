@@ -1,0 +1,113 @@
+"""ONNX models through a real agent, against ONNX Runtime or NumPy."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from boardrun import InputError, ModelError
+from boardrun.compiler.build import compile_model
+from boardrun_proto.signature import Argument, Signature
+
+pytestmark = pytest.mark.slow
+value, node = helper.make_tensor_value_info, helper.make_node
+F32 = TensorProto.FLOAT
+
+
+def make_model(nodes, inputs, outputs, constants=None, *, name="net", opset=17, ir_version=8):
+    initializers = [numpy_helper.from_array(array, key) for key, array in (constants or {}).items()]
+    graph = helper.make_graph(nodes, name, inputs, outputs, initializers)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=ir_version)
+
+
+def save(model, folder, **options):
+    onnx.save(model, folder / "net.onnx", **options)
+    return folder / "net.onnx"
+
+
+def check_against_onnxruntime(model, path, inputs):
+    (expected,) = onnxruntime.InferenceSession(path).run(None, inputs)
+    np.testing.assert_array_equal(model.run(inputs).outputs[0], expected, strict=True)
+
+
+def test_the_vmfb_alone_knows_names_signedness_and_links(local_device, tmp_path):
+    a, b, total = 'a"}, %x: \\', "größe\n", "输出"
+    u8 = TensorProto.UINT8
+    inputs = [value(a, u8, ["batch", "?"]), value(b, u8, ["batch", "None"])]
+    nodes = [node("Concat", [a, b], [total], axis=1)]
+    path = save(make_model(nodes, inputs, [value(total, u8, ["batch", -1])], name=""), tmp_path)
+    renamed = {"main": Signature("main", (Argument(""), Argument("")), (Argument("joined"),))}
+    model = local_device.load(compile_model(path, local_device.info.compile_flags, (), renamed).read_bytes())
+    assert model.functions["main"] == Signature(
+        "main",
+        (Argument(a, ("batch", None), "uint8"), Argument(b, ("batch", None), "uint8")),
+        (Argument("joined", ("batch", None), "uint8"),),
+    )
+    check_against_onnxruntime(model, path, {a: np.full((2, 3), 200, "u1"), b: np.full((2, 1), 7, "u1")})
+    with pytest.raises(InputError, match="with batch = 2"):
+        model.run(np.zeros((2, 3), "u1"), np.zeros((3, 3), "u1"))
+
+
+def test_an_old_model_with_an_initializer_among_its_inputs_stays_f64(local_device, tmp_path):
+    f64 = TensorProto.DOUBLE
+    nodes = [node("Add", ["x", "tiny"], ["sum"]), node("Unsqueeze", ["sum"], ["y"], axes=[0])]
+    inputs, outputs = [value("tiny", f64, [2]), value("x", f64, [2])], [value("y", f64, [1, 2])]
+    constants = {"tiny": np.array([1e-12, 2e-12])}
+    path = save(make_model(nodes, inputs, outputs, constants, opset=7, ir_version=3), tmp_path)
+    model = local_device.load(path)
+    assert str(model.functions["net"]) == "net(x: float64[2]) -> (y: float64[1, 2])"
+    check_against_onnxruntime(model, path, {"x": np.ones(2)})
+
+
+def test_sizes_left_over_from_a_fixed_batch_are_not_believed(local_device, tmp_path):
+    nodes = [node("Neg", ["x"], ["negated"]), node("Relu", ["negated"], ["y"])]
+    source = make_model(nodes, [value("x", F32, [None, 2])], [value("y", F32, [1, 2])])
+    source.graph.value_info.append(value("negated", F32, [1, 2]))
+    path = save(source, tmp_path)
+    check_against_onnxruntime(local_device.load(path), path, {"x": -np.arange(6, dtype="f4").reshape(3, 2)})
+
+
+def test_a_size_that_depends_on_the_data_stays_dynamic(local_device, tmp_path):
+    x = value("x", F32, [3])
+    source = make_model([node("NonZero", ["x"], ["y"])], [x], [value("y", TensorProto.INT64, [1, 2]), x])
+    indices, passed_through = local_device.load(save(source, tmp_path)).run(np.ones(3, "f4")).outputs
+    assert (indices.tolist(), passed_through.tolist()) == ([[0, 1, 2]], [1, 1, 1])
+
+
+def test_axes_given_as_an_input_keep_the_declared_sizes(local_device, tmp_path):
+    inputs = [value("x", F32, [3, 2]), value("axes", TensorProto.INT64, [1])]
+    path = save(make_model([node("ReduceSum", ["x", "axes"], ["y"])], inputs, [value("y", F32, [3, 1])]), tmp_path)
+    check_against_onnxruntime(local_device.load(path), path, {"x": np.ones((3, 2), "f4"), "axes": np.array([1])})
+
+
+def test_external_data_is_part_of_the_cache_key(local_device, tmp_path, monkeypatch):
+    weights = np.arange(4, dtype="f4")
+    nodes = [node("Mul", ["x", "w"], ["y"])]
+    source = make_model(nodes, [value("x", F32, [4])], [value("y", F32, [4])], {"w": weights})
+    path = save(source, tmp_path, save_as_external_data=True, location="weights.bin", size_threshold=0)
+    for factor in (1, 2):
+        (weights * factor).tofile(tmp_path / "weights.bin")
+        (output,) = local_device.load(path).run(np.ones(4, "f4")).outputs
+        np.testing.assert_array_equal(output, weights * factor)
+    flags = local_device.info.compile_flags
+    with monkeypatch.context() as patch:
+        patch.delattr("subprocess.run")  # a hit runs nothing
+        assert compile_model(path, flags).exists()
+    (tmp_path / "weights.bin").unlink()
+    with pytest.raises(ModelError, match=r"weights\.bin is missing"):
+        local_device.load(path)
+
+
+def test_an_unknown_operator_is_named_without_the_weights(local_device, tmp_path):
+    nodes = [node("Frobnicate", ["x", "w"], ["y"])]
+    source = make_model(nodes, [value("x", F32, [4])], [value("y", F32, [4])], {"w": np.ones(10**5, "f4")})
+    with pytest.raises(ModelError, match="Frobnicate") as caught:
+        local_device.load(save(source, tmp_path))
+    assert len(str(caught.value)) < 2000
+
+
+def test_a_git_lfs_pointer_is_not_a_model(local_device, tmp_path):
+    (tmp_path / "net.onnx").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(ModelError, match="expected an ONNX model"):
+        local_device.load(tmp_path / "net.onnx")

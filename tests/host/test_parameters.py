@@ -1,0 +1,63 @@
+import iree.runtime
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from boardrun import ModelError
+from boardrun.compiler.build import compile_model
+from boardrun.compiler.flags import compile_flags
+from boardrun.parameters import check_parameters
+from boardrun_proto import vmfb
+
+KEY = "layer.poids é"
+SOURCE = f"""
+util.global private @w = #flow.parameter.named<"model"::"{KEY}"> : tensor<2x4xf32>
+func.func @main(%x: tensor<2x4xf32>) -> tensor<2x4xf32> {{
+  %w = util.global.load @w : tensor<2x4xf32>
+  %y = arith.mulf %x, %w : tensor<2x4xf32>
+  return %y : tensor<2x4xf32>
+}}
+"""
+
+
+@pytest.fixture(scope="module")
+def module(tmp_path_factory):
+    source = tmp_path_factory.mktemp("parameters") / "scale.mlir"
+    source.write_text(SOURCE, encoding="utf-8")
+    with compile_model(source, compile_flags("x86_64", [], 0)).open("rb") as file:
+        return vmfb.read_module(file)
+
+
+def save(path, array):
+    if path.suffix == ".safetensors":
+        save_file({KEY: array, "unused": np.zeros(1)}, path, metadata={"format": "np"})
+    else:
+        index = iree.runtime.ParameterIndex()
+        index.add_buffer(KEY, array)
+        index.create_archive_file(str(path))
+    return {"model": path}
+
+
+@pytest.mark.parametrize(
+    ("name", "wrong", "found"),
+    [
+        ("w.safetensors", np.zeros((2, 4), "i4"), r"int32\[2, 4\]"),
+        ("w.safetensors", np.zeros((3, 4), "f4"), r"float32\[3, 4\]"),
+        ("w.safetensors", np.zeros((4, 2), "f4"), r"float32\[4, 2\]"),
+        ("w.irpa", np.zeros((2, 4), "f8"), "64 bytes"),
+    ],
+)
+def test_only_an_entry_of_the_expected_type_passes(module, tmp_path, name, wrong, found):
+    for shape in ((2, 4), (8,)):
+        check_parameters(module, save(tmp_path / f"{len(shape)}{name}", np.zeros(shape, "f4")))
+    with pytest.raises(ModelError, match=rf"{KEY}.* expects float32\[2, 4\] \(32 bytes\), but .* has {found}"):
+        check_parameters(module, save(tmp_path / name, wrong))
+
+
+@pytest.mark.parametrize("name", ["w.safetensors", "w.irpa"])
+@pytest.mark.parametrize("length", [0, 20])
+def test_a_truncated_file_is_named(module, tmp_path, name, length):
+    files = save(tmp_path / name, np.zeros((2, 4), "f4"))
+    files["model"].write_bytes(files["model"].read_bytes()[:length])
+    with pytest.raises(ModelError, match=f"{name} is damaged"):
+        check_parameters(module, files)
