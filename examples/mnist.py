@@ -101,9 +101,7 @@ def main() -> None:
         parser.error(f"--digits: expected 1 to {HELD_OUT}, got {arguments.digits}")
 
     training, held_out = load_digits()
-    print(
-        f"Training on {len(training.labels):,} digits of MNIST (by LeCun, Cortes and Burges)...", flush=True
-    )
+    print(f"Training on {len(training.labels):,} digits of MNIST (by LeCun, Cortes and Burges)...", flush=True)
     weights = train(training)
     images, labels = held_out.images[: arguments.digits], held_out.labels[: arguments.digits]
     with common.connect(arguments.device) as device:

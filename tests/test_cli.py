@@ -154,9 +154,7 @@ def test_compile_keeps_the_signature_in_the_module():
     unsigned = [{"name": "pixels", "shape": [2], "dtype": "uint8"}]
     Path("s.json").write_text(json.dumps({"functions": {"bytes": {"inputs": unsigned, "outputs": unsigned}}}))
     cli("compile", "model.mlir", "--signature=s.json", "-o", "m.vmfb")
-    assert (
-        "pixels: 2xui8=200 144\n" in cli("run", "m.vmfb", "--function=bytes", "--input=2xi8=100 200").stdout
-    )
+    assert "pixels: 2xui8=200 144\n" in cli("run", "m.vmfb", "--function=bytes", "--input=2xi8=100 200").stdout
     cli("compile", "model.mlir", "-o", "model.mlir", status=2)
     assert Path("model.mlir").read_text() == SOURCE
 
@@ -165,9 +163,7 @@ def test_compile_keeps_the_signature_in_the_module():
 def test_info_shows_a_model_that_does_not_fit():
     target = ["--iree-llvmcpu-target-triple=riscv32-unknown-elf", "--iree-llvmcpu-target-cpu=generic-rv32"]
     target += ["--iree-llvmcpu-target-cpu-features=+m,+f", "--iree-llvmcpu-target-abi=ilp32"]
-    compiler.compile_file(
-        str(SIMPLE_MUL), target_backends=["llvm-cpu"], extra_args=target, output_file="rv.vmfb"
-    )
+    compiler.compile_file(str(SIMPLE_MUL), target_backends=["llvm-cpu"], extra_args=target, output_file="rv.vmfb")
     result = cli("info", "rv.vmfb", "--json", status=2)
     assert strict_json(result)["fits"] is False
     assert strict_json(result)["functions"]["simple_mul"]["inputs"][1]["name"] == "b"

@@ -53,8 +53,11 @@ class Inbox:
                 yield piece
 
     def read_into(self, destination: memoryview) -> None:
-        at = 0
-        for piece in self.read(len(destination)):
+        size, at = len(destination), 0
+        if size <= len(self._data) and not self._batch:
+            destination[:], self._data = self._data[:size], self._data[size:]
+            return
+        for piece in self.read(size):
             destination[at : at + len(piece)] = piece
             at += len(piece)
 
@@ -99,7 +102,7 @@ def answer_batches(inbox: Inbox, perform: Callable[[str, pb.Operation], Answer])
             if len(response.results) == _MAX_RESULTS_IN_FRAME or (
                 payloads and operation.WhichOneof("kind") not in _READS
             ):
-                yield from frames.encode(response, payloads)
+                yield from frames.encode(response.SerializeToString(), payloads)
                 response, payloads = pb.Response(), []
             try:
                 result, data = perform(check_known(operation), operation)
@@ -114,5 +117,5 @@ def answer_batches(inbox: Inbox, perform: Callable[[str, pb.Operation], Answer])
             response.results.append(result)
         if not failed:
             inbox.expect_no_data()
-        yield from frames.encode(response, payloads)
+        yield from frames.encode(response.SerializeToString(), payloads)
         data, payloads = None, []  # or an idle session would keep freed memory alive

@@ -1,10 +1,9 @@
 """A loaded model: its worker, the memory shared with it, its set inputs and its latest outputs."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from boardrun_agent.counters import Counts
 from boardrun_agent.engines import LoadRequest
@@ -24,12 +23,13 @@ _LOST = (
 _ARENA_WORTH_SHRINKING = 32 << 20
 
 
-@dataclass(frozen=True)
-class Feed:
-    """An input, and a function that writes its bytes to where the module will read, and may change, them."""
+class _Plan(NamedTuple):
+    """Inputs of these types have been checked against the signature, and have their places in the arena."""
 
-    type: TensorType
-    fill: Callable[[memoryview], None]
+    signature: Signature
+    types: Sequence[TensorType]
+    call: Call
+    size: int
 
 
 class Model:
@@ -40,6 +40,7 @@ class Model:
         self._worker: Worker | None = None
         self._arena = Arena.create()
         self._arena_is_spent = False  # the module kept an input, so no later call may write there
+        self._plan: _Plan | None = None
         self._outputs: Sequence[Slot] | None = None
         self._interrupted = False
         # By function and index: the bytes, or the number of the memory that holds them.
@@ -69,20 +70,28 @@ class Model:
             self._stop_worker()
             raise
 
-    def run(
-        self, signature: Signature, feeds: Sequence[Feed], timeout: float | None
-    ) -> tuple[list[TensorType], Counts]:
-        if timeout is not None and not 0 < timeout < math.inf:
-            raise InputError(f"timeout: expected a positive number of seconds, got {timeout}")
-        signatures.check_callable(signature)
-        signatures.check_inputs(signature, [feed.type for feed in feeds])
-        slots = self._stage(feeds)
-        called: Called = self._request(signature.name, Call(signature.name, slots), timeout)
-        self._arena_is_spent = called.inputs_kept
-        self._outputs = [
-            Slot(_as_declared(signature, index, slot.type), slot.offset) for index, slot in enumerate(called.outputs)
-        ]
-        return [slot.type for slot in self._outputs], called.counts
+    def stage(self, signature: Signature, types: Sequence[TensorType]) -> list[memoryview]:
+        """Checks the next call's inputs. Returns where to write them, and where the module may change them."""
+        plan = self._plan
+        if plan is None or plan.signature is not signature or plan.types != types:
+            signatures.check_callable(signature)
+            signatures.check_inputs(signature, types)
+            slots, size = lay_out(types)
+            plan = self._plan = _Plan(signature, types, Call(signature.name, slots), size)
+        if self._arena_is_spent or self._arena.is_oversized(_ARENA_WORTH_SHRINKING):
+            self._arena.close()
+            self._arena, self._arena_is_spent = Arena.create(), False
+        self._arena.begin_call(plan.size)
+        return [self._arena.view(slot) for slot in plan.call.inputs]
+
+    def run(self, timeout: float | None) -> tuple[list[TensorType], Counts]:
+        """Makes the call that was staged."""
+        assert self._plan
+        called: Called = self._request(self._plan.call, timeout)
+        slots, counts, self._arena_is_spent = called
+        types = [_as_declared(self._plan.signature, index, slot.type) for index, slot in enumerate(slots)]
+        self._outputs = [Slot(type_, slot.offset) for type_, slot in zip(types, slots, strict=True)]
+        return types, counts
 
     def output(self, index: int) -> tuple[TensorType, memoryview]:
         """The view is valid until the next run."""
@@ -106,22 +115,15 @@ class Model:
         self._arena.close()
         self._pins.close()
 
-    def _stage(self, feeds: Sequence[Feed]) -> list[Slot]:
-        slots, size = lay_out([feed.type for feed in feeds])
-        if self._arena_is_spent or self._arena.is_oversized(_ARENA_WORTH_SHRINKING):
-            self._arena.close()
-            self._arena, self._arena_is_spent = Arena.create(), False
-        self._arena.begin_call(size)
-        for feed, slot in zip(feeds, slots, strict=True):
-            feed.fill(self._arena.view(slot))
-        return slots
-
-    def _request(self, function: str, request: object, timeout: float | None) -> Any:
+    def _request(self, call: Call, timeout: float | None) -> Any:
+        if timeout is not None and not 0 < timeout < math.inf:
+            raise InputError(f"timeout: expected a positive number of seconds, got {timeout}")
+        function = call.function
         if self._worker is None or self._worker.is_lost:
             self.reset()
         assert self._worker
         try:
-            return self._worker.request(request, self._arena, timeout)
+            return self._worker.request(call, self._arena, timeout)
         except TimeoutError:
             raise DeadlineError(f"{function} did not finish within {timeout:g} s, and was stopped. {_LOST}") from None
         except WorkerLostError as lost:
@@ -140,7 +142,7 @@ def _as_declared(signature: Signature, index: int, found: TensorType) -> TensorT
     """Gives an output the signedness that IREE dropped, and refuses one that contradicts the signature."""
     declared = signature.outputs[index]
     dtype = declared.dtype or found.dtype
-    if not dtypes.same_storage(dtype, found.dtype) or not declared.admits_shape(found.shape):
+    if (dtype != found.dtype and not dtypes.same_storage(dtype, found.dtype)) or not declared.admits_shape(found.shape):
         raise ModelError(
             f'output {index} ("{declared.name}") of {signature.name}: '
             f"the signature says {declared}, but the module returned {found}"

@@ -1,14 +1,15 @@
 """The operations of one session, and everything that the session holds."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
 from boardrun_agent import limits, memory
 from boardrun_agent.batches import Answer, Inbox
+from boardrun_agent.counters import Counts
 from boardrun_agent.engines import LoadRequest
-from boardrun_agent.model import Feed, Model
+from boardrun_agent.model import Model
 from boardrun_agent.store import Store
 from boardrun_agent.workers.pool import WorkerPool
 from boardrun_proto import messages as pb
@@ -116,37 +117,31 @@ class Session:
         model.set_inputs[signature.name, request.index] = (type_, source)
 
     def _run(self, request: pb.Run) -> Answer:
-        model = self._model(request.model)
-        model.forget_outputs()
-        signature = model.signature(request.function)
-        inputs: Iterable[tuple[TensorType, int | memoryview]]
-        if request.inputs:
-            inputs = [(wire.decode_tensor(given.tensor), given.memory) for given in request.inputs]
-        else:
-            inputs = model.inputs_set_for(signature)
-        timeout = request.timeout_seconds if request.HasField("timeout_seconds") else None
-        outputs, counts = model.run(signature, [self._feed(*given) for given in inputs], timeout)
+        model = self._stage(request)
+        outputs, counts = model.run(request.timeout_seconds if request.HasField("timeout_seconds") else None)
         result = pb.Result()
         for output in outputs:
             result.run.outputs.add(dtype=output.dtype, shape=output.shape)
-        result.run.counts.CopyFrom(
-            pb.Counts(
-                cycles=counts.cycles,
-                instructions=counts.instructions,
-                usecs=counts.usecs,
-                cycle_source=counts.label.source,
-                cycle_scope=counts.label.scope,
-                cycle_note=counts.label.note,
-            )
-        )
+        _write_counts(result.run.counts, counts)
         return result, None
 
-    def _feed(self, type_: TensorType, source: int | memoryview) -> Feed:
-        """`source` is bytes that the agent holds, the number of some memory, or 0 for the stream."""
-        if isinstance(source, int) and source == 0:
-            return Feed(type_, self._inbox.read_into)
-        held = self._span(source, 0, type_.byte_size) if isinstance(source, int) else source
-        return Feed(type_, lambda destination: destination.__setitem__(slice(None), held))
+    def _stage(self, request: pb.Run) -> Model:
+        """Puts the call's inputs where its worker will find them."""
+        model = self._model(request.model)
+        model.forget_outputs()
+        signature = model.signature(request.function)
+        # A source is bytes that the agent holds, the number of some memory, or 0 for the stream.
+        inputs: Sequence[tuple[TensorType, int | memoryview]] = [
+            (wire.decode_tensor(given.tensor), given.memory) for given in request.inputs
+        ] or model.inputs_set_for(signature)
+        for (type_, source), place in zip(inputs, model.stage(signature, [type_ for type_, _ in inputs]), strict=True):
+            if isinstance(source, memoryview):
+                place[:] = source
+            elif source:
+                place[:] = self._span(source, 0, type_.byte_size)
+            else:
+                self._inbox.read_into(place)
+        return model
 
     def _get_output(self, request: pb.GetOutput) -> Answer:
         type_, data = self._model(request.model).output(request.index)
@@ -195,3 +190,12 @@ class Session:
 def _check_new(what: str, number: int, held: dict[int, Held]) -> None:
     if number == 0 or number in held:
         raise InputError(f"expected an unused {what} number other than 0, got {number}")
+
+
+def _write_counts(message: pb.Counts, counts: Counts) -> None:
+    message.cycle_source, message.cycle_scope, message.cycle_note = counts.label
+    message.usecs = counts.usecs
+    if counts.cycles is not None:
+        message.cycles = counts.cycles
+    if counts.instructions is not None:
+        message.instructions = counts.instructions

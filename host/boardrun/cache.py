@@ -15,7 +15,5 @@ def cache_folder(name: str) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(
-            f"cannot create {folder}: {error.strerror}; set BOARDRUN_CACHE to a writable folder"
-        ) from None
+        raise InputError(f"cannot create {folder}: {error.strerror}; set BOARDRUN_CACHE to a writable folder") from None
     return folder

@@ -76,7 +76,7 @@ class Device:
         allocate = pb.AllocMem(memory=handle.number, size=type_.byte_size)
         write = pb.WriteMem(memory=handle.number, size=type_.byte_size)
         operations = [pb.Operation(alloc_mem=allocate), pb.Operation(write_mem=write)]
-        self._handles.submit(operations, [arrays.to_bytes(array)]).wait()
+        self._handles.stream.submit(operations, [arrays.to_bytes(array)]).wait()
         return DeviceTensor(handle, type_)
 
     def _allocate(self, size: int, align: int) -> DeviceMemory:
@@ -84,5 +84,7 @@ class Device:
             raise InputError(f"expected a size from 0 and an alignment from 1, got {size!r} and {align!r}")
         self._handles.check_size("the allocation", size)
         handle = self._handles.new_memory()
-        self._handles.submit([pb.Operation(alloc_mem=pb.AllocMem(memory=handle.number, size=size, align=align))]).wait()
+        self._handles.stream.submit(
+            [pb.Operation(alloc_mem=pb.AllocMem(memory=handle.number, size=size, align=align))]
+        ).wait()
         return DeviceMemory(handle, int(size))

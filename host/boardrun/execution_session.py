@@ -7,7 +7,7 @@ from typing import Any, Self
 from boardrun import inputs
 from boardrun.connecting import connect
 from boardrun.memory import DeviceMemory, DeviceTensor
-from boardrun.model import Model
+from boardrun.model import Call, Model
 from boardrun.model_file import PathLike
 from boardrun.result import Result
 from boardrun.tensors import arrays
@@ -92,13 +92,14 @@ class ExecutionSession:
                 f"{signatures.describe_input(signature, index)}: device memory, and only that, needs shape= and dtype="
             )
         converted = inputs.convert(signature, index, value, self._device._handles)
-        type_ = inputs.type_of(converted)
+        description = inputs.describe(converted)
+        type_ = description.type
         signatures.check_input(signature, index, type_, {})
         self._device._handles.check_size(signatures.describe_input(signature, index), type_.byte_size)
         if isinstance(converted, DeviceTensor):
-            self._unsent[index], self._on_device[index] = (inputs.encode(converted, type_), b""), converted
+            self._unsent[index], self._on_device[index] = (description.encode(), b""), converted
         else:
-            self._unsent[index] = inputs.encode(converted, type_), bytes(arrays.to_bytes(converted))
+            self._unsent[index] = description.encode(), bytes(arrays.to_bytes(converted))
             self._on_device.pop(index, None)
 
     def run(self, *, timeout: float | None = None) -> tuple[int | None, float]:
@@ -113,8 +114,9 @@ class ExecutionSession:
             )
             for index, (message, _) in self._unsent.items()
         ]
-        payloads = [memoryview(data) for _, data in self._unsent.values()]
-        result = self.result = model._send(signature, [], payloads, timeout, keep_outputs=False, first=sets).result()
+        operations = [*sets, *model._operations(signature, [], timeout, kept=None)]
+        batch = self._device._handles.stream.submit(operations, [data for _, data in self._unsent.values()])
+        result = self.result = Call(batch, len(sets)).result()
         self._unsent = {}
         if result.cycle_source == "estimated" and not self._has_warned:
             self._has_warned = True

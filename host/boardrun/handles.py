@@ -2,23 +2,20 @@
 
 import itertools
 import weakref
-from collections import deque
-from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from boardrun.stream import Batch, Stream
+from boardrun.stream import Stream
 from boardrun_proto import messages as pb
 from boardrun_proto.errors import ConnectError, InputError
 from boardrun_proto.units import format_bytes
 
 
 class Handles:
-    """A Stream that also frees, on the device, whatever Python has collected."""
+    """Shared by a Device and all its models and tensors, so the connection lasts while any is in use."""
 
     def __init__(self, stream: Stream) -> None:
-        self._stream = stream
+        self.stream = stream
         self._numbers = itertools.count(1)
-        self._garbage: deque[pb.Operation] = deque()
         self._max_tensor_bytes = stream.info.limits.max_tensor_bytes
 
     def new_memory(self) -> "Handle":
@@ -28,21 +25,6 @@ class Handles:
     def new_model(self) -> "Handle":
         number = next(self._numbers)
         return Handle(self, number, pb.Operation(unload_model=pb.UnloadModel(model=number)))
-
-    def submit(
-        self,
-        operations: Sequence[pb.Operation],
-        payloads: Iterable[bytes | memoryview] = (),
-        *,
-        copy: bool = False,
-    ) -> Batch:
-        # A finalizer may run inside any lock, so it only leaves a note for the next batch to send.
-        while self._garbage:
-            try:
-                self._stream.submit([self._garbage.popleft()])
-            except IndexError:  # another thread took it
-                break
-        return self._stream.submit(operations, payloads, copy=copy)
 
     def check_size(self, what: str, size: int) -> None:
         """Refuses, before any data is sent, what the announced limit rules out."""
@@ -56,7 +38,7 @@ class Handle:
 
     def __init__(self, owner: Handles, number: int, release: pb.Operation) -> None:
         self.owner, self.number, self._release = owner, number, release
-        self._finalizer = weakref.finalize(self, owner._garbage.append, release)
+        self._finalizer = weakref.finalize(self, owner.stream.garbage.append, release)
 
     @property
     def is_live(self) -> bool:
@@ -65,4 +47,4 @@ class Handle:
     def release(self) -> None:
         if self._finalizer.detach():
             with suppress(ConnectError):  # the end of the session has freed it
-                self.owner.submit([self._release]).wait()
+                self.owner.stream.submit([self._release]).wait()

@@ -3,7 +3,7 @@
 import reprlib
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,18 +21,20 @@ from boardrun_proto.signature import Argument, Signature
 Input = Array | DeviceTensor
 
 
-def bind(signature: Signature, given: Sequence[Any], handles: Handles) -> tuple[list[pb.Input], list[memoryview]]:
-    """Checks a call's inputs, given in order or as one dict. Returns their messages and their data."""
-    signatures.check_callable(signature)
+class Description(NamedTuple):
+    type: TensorType
+    memory: int  # 0 for an array
+
+    def encode(self) -> pb.Input:
+        return pb.Input(tensor=wire.encode_tensor(self.type), memory=self.memory)
+
+
+def bind(signature: Signature, given: Sequence[Any], handles: Handles) -> list[Input]:
+    """A call's inputs, which are given in order or as one dict."""
     if len(given) == 1 and isinstance(given[0], Mapping):
         given = _in_order(signature, given[0])
     signatures.check_input_count(signature, len(given))
-    inputs = [convert(signature, index, value, handles) for index, value in enumerate(given)]
-    types = [type_of(value) for value in inputs]
-    signatures.check_inputs(signature, types)
-    handles.check_size(f"the inputs of {signature.name}", sum(type_.byte_size for type_ in types))
-    messages = [encode(value, type_) for value, type_ in zip(inputs, types, strict=True)]
-    return messages, [arrays.to_bytes(value) for value in inputs if isinstance(value, np.ndarray)]
+    return [convert(signature, index, value, handles) for index, value in enumerate(given)]
 
 
 def convert(signature: Signature, index: int, value: Any, handles: Handles) -> Input:
@@ -41,22 +43,20 @@ def convert(signature: Signature, index: int, value: Any, handles: Handles) -> I
         if isinstance(value, DeviceTensor):
             value._number(handles)
             return value
-        if isinstance(value, int | float | complex | list | tuple):
+        if isinstance(value, (int, float, complex, list, tuple)):
+            signatures.check_callable(signature)
             return _from_python(value, signature.inputs[index])
-        array = arrays.as_array(value)
+        array = value if type(value) is np.ndarray else arrays.as_array(value)
         arrays.type_of(array)
         return array
     except InputError as error:
         raise InputError(f"{signatures.describe_input(signature, index)}: {error}") from error.__cause__
 
 
-def type_of(value: Input) -> TensorType:
-    return value._type if isinstance(value, DeviceTensor) else arrays.type_of(value)
-
-
-def encode(value: Input, type_: TensorType) -> pb.Input:
-    memory = value._handle.number if isinstance(value, DeviceTensor) else 0
-    return pb.Input(tensor=wire.encode_tensor(type_), memory=memory)
+def describe(value: Input) -> Description:
+    if isinstance(value, DeviceTensor):
+        return Description(value._type, value._handle.number)
+    return Description(arrays.type_of(value), 0)
 
 
 def index_of(signature: Signature, key: int | str) -> int:

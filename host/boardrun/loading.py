@@ -42,7 +42,7 @@ def load_model(
             skip_target_check=not check_target,
         )
         # One round trip, if the device has the files already.
-        batch = handles.submit([find, pb.Operation(load_model=load)])
+        batch = handles.stream.submit([find, pb.Operation(load_model=load)])
         try:
             batch.wait()
         except ModelError:
@@ -55,7 +55,9 @@ def load_model(
             total = sum(wanted.size for wanted in missing)
             with progress.step(f"sending {Path(file.name).name} ({format_bytes(total)})", total) as advance:
                 puts = [pb.Operation(put_file=pb.PutFile(file=wanted)) for wanted in missing]
-                batch = handles.submit([find, *puts, pb.Operation(load_model=load)], _pieces(sources, advance)).wait()
+                batch = handles.stream.submit(
+                    [find, *puts, pb.Operation(load_model=load)], _pieces(sources, advance)
+                ).wait()
     loaded = batch.results[-1].loaded_model
     for warning in loaded.warnings:
         log.warning("%s: %s", file.name, warning)

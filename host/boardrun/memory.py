@@ -39,7 +39,7 @@ class _Allocation:
 
     def _read(self, offset: int, size: int) -> Array:
         read = pb.ReadMem(memory=self._number(), offset=offset, size=size)
-        return self._handle.owner.submit([pb.Operation(read_mem=read)]).wait().data[0]
+        return self._handle.owner.stream.submit([pb.Operation(read_mem=read)]).wait().data[0]
 
 
 class DeviceTensor(_Allocation):
@@ -79,7 +79,7 @@ class DeviceMemory(_Allocation):
         )
         self._check_span(offset, len(raw))
         write = pb.WriteMem(memory=self._number(), offset=offset, size=len(raw))
-        self._handle.owner.submit([pb.Operation(write_mem=write)], [raw]).wait()
+        self._handle.owner.stream.submit([pb.Operation(write_mem=write)], [raw]).wait()
 
     def read(self, size: int | None = None, offset: int = 0) -> bytes:
         """Reads `size` bytes, or all that follow `offset`."""

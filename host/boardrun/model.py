@@ -2,33 +2,31 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from boardrun.handles import Handle
-from boardrun.inputs import bind
+from boardrun.inputs import Description, bind, describe
 from boardrun.memory import DeviceTensor
 from boardrun.result import Result, decode_result
-from boardrun.stream import Batch
+from boardrun.stream import Batch, Prepared
 from boardrun.tensors import arrays
 from boardrun_proto import messages as pb
 from boardrun_proto import wire
 from boardrun_proto.errors import InputError, ModelError
-from boardrun_proto.signature import Signature, choose_function
+from boardrun_proto.signature import Signature, check_callable, check_inputs, choose_function
 
 # What run_many keeps in flight: enough calls to hide a slow link, in bounded memory.
 _WINDOW_CALLS = 32
 _WINDOW_BYTES = 32 << 20
 
 
-@dataclass(frozen=True)
-class _Call:
+class Call(NamedTuple):
     """A run that has been sent."""
 
     batch: Batch
     run_index: int
-    kept: Sequence[Handle] | None
-    input_bytes: int
+    kept: Sequence[Handle] | None = None
+    input_bytes: int = 0
 
     def result(self) -> Result:
         run = self.batch.wait().results[self.run_index].run
@@ -43,6 +41,7 @@ class Model:
 
     def __init__(self, handle: Handle, loaded: pb.LoadedModel) -> None:
         self._handle, self._name = handle, loaded.name
+        self._last: tuple[object, Prepared | None] = None, None
         self.functions: Mapping[str, Signature] = {
             name: wire.decode_signature(name, loaded.functions[name]) for name in sorted(loaded.functions)
         }
@@ -73,9 +72,7 @@ class Model:
         the declared dtype, or a Python number. `timeout` limits the call itself, in seconds.
         `keep_outputs` leaves the outputs on the device, as DeviceTensors.
         """
-        signature = self.signature(function)
-        messages, payloads = bind(signature, inputs, self._handle.owner)
-        return self._send(signature, messages, payloads, timeout, keep_outputs).result()
+        return self._send(self.signature(function), inputs, timeout, keep_outputs).result()
 
     def run_many(
         self,
@@ -91,17 +88,15 @@ class Model:
         calls that were already sent still run.
         """
         signature = self.signature(function)
-        window: deque[_Call] = deque()
+        window: deque[Call] = deque()
         output_bytes = _WINDOW_BYTES  # until the first result shows their size
         remaining = iter(inputs)
         failure = None
         while True:
             try:
                 item = next(remaining)
-                messages, payloads = bind(
-                    signature, item if isinstance(item, tuple | list) else (item,), self._handle.owner
-                )
-                window.append(self._send(signature, messages, payloads, timeout, keep_outputs, copy=True))
+                given = item if isinstance(item, tuple | list) else (item,)
+                window.append(self._send(signature, given, timeout, keep_outputs, copy=True))
             except StopIteration:
                 break
             except Exception as error:
@@ -120,7 +115,7 @@ class Model:
 
     def reset(self) -> None:
         """Returns the module's globals to their first values."""
-        self._handle.owner.submit([pb.Operation(reset_model=pb.ResetModel(model=self._number()))]).wait()
+        self._handle.owner.stream.submit([pb.Operation(reset_model=pb.ResetModel(model=self._number()))]).wait()
 
     def close(self) -> None:
         """Unloads the model. Closing it again does nothing."""
@@ -132,27 +127,41 @@ class Model:
         return self._handle.number
 
     def _send(
-        self,
-        signature: Signature,
-        messages: Sequence[pb.Input],
-        payloads: Sequence[memoryview],
-        timeout: float | None,
-        keep_outputs: bool,
-        *,
-        first: Sequence[pb.Operation] = (),
-        copy: bool = False,
-    ) -> _Call:
-        """Sends one batch: the operations `first`, a run, and the fetching or keeping of its outputs."""
+        self, signature: Signature, given: Sequence[Any], timeout: float | None, keep_outputs: bool, copy: bool = False
+    ) -> Call:
+        handles = self._handle.owner
+        inputs = bind(signature, given, handles)
+        descriptions = [describe(value) for value in inputs]
+        kept = [handles.new_memory() for _ in signature.outputs] if keep_outputs else None
+        # A call like the last one needs neither its checks nor its messages again.
+        key, (last_key, prepared) = (self._number(), signature.name, descriptions, timeout, kept), self._last
+        if key != last_key or prepared is None:
+            self._check(signature, descriptions)
+            prepared = handles.stream.prepare(self._operations(signature, descriptions, timeout, kept))
+            if kept is None:
+                self._last = key, prepared
+        payloads = [arrays.to_bytes(value) for value in inputs if not isinstance(value, DeviceTensor)]
+        return Call(handles.stream.submit(prepared, payloads, copy=copy), 0, kept, sum(map(len, payloads)))
+
+    def _check(self, signature: Signature, inputs: Sequence[Description]) -> None:
+        check_callable(signature)
+        check_inputs(signature, [given.type for given in inputs])
+        self._handle.owner.check_size(f"the inputs of {signature.name}", sum(given.type.byte_size for given in inputs))
+
+    def _operations(
+        self, signature: Signature, inputs: Sequence[Description], timeout: float | None, kept: Sequence[Handle] | None
+    ) -> list[pb.Operation]:
+        """A run, and the fetching or keeping of its outputs."""
         if timeout is not None and not isinstance(timeout, int | float):
             raise InputError(f"timeout: expected a number of seconds, got {timeout!r}")
-        model, handles = self._number(), self._handle.owner
-        run = pb.Run(model=model, function=signature.name, inputs=messages, timeout_seconds=timeout)
-        operations = [*first, pb.Operation(run=run)]
-        kept = [handles.new_memory() for _ in signature.outputs] if keep_outputs else None
+        model, messages = self._number(), [given.encode() for given in inputs]
+        operations = [
+            pb.Operation(run=pb.Run(model=model, function=signature.name, inputs=messages, timeout_seconds=timeout))
+        ]
         for index in range(len(signature.outputs)):
             if kept:
                 keep = pb.KeepOutput(model=model, index=index, memory=kept[index].number)
                 operations.append(pb.Operation(keep_output=keep))
             else:
                 operations.append(pb.Operation(get_output=pb.GetOutput(model=model, index=index)))
-        return _Call(handles.submit(operations, payloads, copy=copy), len(first), kept, sum(map(len, payloads)))
+        return operations

@@ -8,6 +8,8 @@ import socket
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
 import grpc
 import numpy as np
@@ -19,6 +21,14 @@ from boardrun_proto import messages as pb
 from boardrun_proto.errors import ConnectError, Error, UnimplementedError
 
 log = logging.getLogger("boardrun")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A batch's operations, serialized once to be sent any number of times."""
+
+    header: bytes
+    size: int
 
 
 class Batch:
@@ -74,6 +84,8 @@ class Stream:
         self._failure: Error | None = None
         self._is_open = False
         self._known = {"open"}
+        # Operations to send ahead of the next batch. A finalizer may run inside any lock, so it only adds one.
+        self.garbage: deque[pb.Operation] = deque()
         self._call = channel.open_session(self._requests())
         self._reader = threading.Thread(target=self._read, name="boardrun-reader", daemon=True)
         try:
@@ -86,22 +98,33 @@ class Stream:
         self._is_open = True
         self._known = {kind for kind, name in wire.OPERATION_NAMES.items() if name in self.info.operations}
 
-    def submit(
-        self,
-        operations: Sequence[pb.Operation],
-        payloads: Iterable[bytes | memoryview] = (),
-        *,
-        copy: bool = False,
-    ) -> Batch:
-        """Sends a batch without waiting. The payloads are read later, by another thread, unless `copy`."""
+    def prepare(self, operations: Sequence[pb.Operation]) -> Prepared:
         for operation in operations:
             if (kind := str(operation.WhichOneof("kind"))) not in self._known:
                 raise UnimplementedError(
                     f"the agent at {self._channel.name} (boardrun {self.info.versions.get('boardrun')}) "
                     f"lacks the operation {wire.OPERATION_NAMES[kind]}; upgrade the agent"
                 )
-        encoded = frames.encode(pb.Request(operations=operations), payloads)
-        batch = Batch(len(operations))
+        return Prepared(pb.Request(operations=operations).SerializeToString(), len(operations))
+
+    def submit(
+        self,
+        operations: Sequence[pb.Operation] | Prepared,
+        payloads: Iterable[bytes | memoryview] = (),
+        *,
+        copy: bool = False,
+    ) -> Batch:
+        """Sends a batch without waiting. The payloads are read later, by another thread, unless `copy`."""
+        while self.garbage:
+            with suppress(IndexError):  # another thread took it
+                self._enqueue(self.prepare([self.garbage.popleft()]), (), copy=False)
+        return self._enqueue(
+            operations if isinstance(operations, Prepared) else self.prepare(operations), payloads, copy
+        )
+
+    def _enqueue(self, prepared: Prepared, payloads: Iterable[bytes | memoryview], copy: bool) -> Batch:
+        encoded = frames.encode(prepared.header, payloads)
+        batch = Batch(prepared.size)
         entry = (batch, list(encoded) if copy else encoded)
         with self._lock:
             if self._failure:

@@ -1,5 +1,6 @@
 """The element types that cross the wire, under their NumPy, MLIR and IREE names."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -80,9 +81,18 @@ class TensorType:
         if min(self.shape, default=0) < 0 or math.prod(filter(None, self.shape)) >= 2**58:
             raise InputError(f"{self} has a negative or enormous dimension")
 
-    @property
+    @functools.cached_property
     def byte_size(self) -> int:
         return BY_NAME[self.dtype].byte_size(self.shape)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return tensor_type, (self.dtype, self.shape)
+
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@functools.lru_cache(maxsize=1024)
+def tensor_type(dtype: str, shape: tuple[int, ...]) -> TensorType:
+    """For the path of every call: the same few types recur, and are then checked once and compared by identity."""
+    return TensorType(dtype, shape)

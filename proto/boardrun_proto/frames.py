@@ -25,9 +25,9 @@ _MAX_VARINT_BYTES = 5  # enough for the length of any message
 Frame = TypeVar("Frame", Request, Response)
 
 
-def encode(header: Request | Response, payloads: Iterable[bytes | memoryview] = ()) -> Iterator[bytes]:
-    """Yields serialized frames: `header` with the start of the data, then the rest of the data."""
-    prefix = header.SerializeToString()
+def encode(header: bytes, payloads: Iterable[bytes | memoryview] = ()) -> Iterator[bytes]:
+    """Yields frames: the serialized message `header` with the start of the data, then the rest of the data."""
+    prefix = header
     pieces: list[memoryview] = []
     room = FRAME_BYTES
     for payload in payloads:

@@ -136,11 +136,11 @@ def refine(declared: Signature, described: Signature) -> Signature:
             for index, pair in enumerate(zip(ours, theirs, strict=True))
         )
 
-    return Signature(
-        declared.name,
+    inputs, outputs = (
         merged("input", declared.inputs, described.inputs),
         merged("output", declared.outputs, described.outputs),
     )
+    return Signature(declared.name, inputs, outputs)
 
 
 def _refine_argument(what: str, ours: Argument, theirs: Argument) -> Argument:

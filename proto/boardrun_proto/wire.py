@@ -2,7 +2,7 @@
 
 from boardrun_proto import errors
 from boardrun_proto import messages as pb
-from boardrun_proto.dtypes import TensorType
+from boardrun_proto.dtypes import TensorType, tensor_type
 from boardrun_proto.signature import TENSOR, Argument, Dimension, Quantization, Signature
 
 # Each field of Operation, and the name of its message.
@@ -38,7 +38,7 @@ def encode_tensor(type_: TensorType) -> pb.Tensor:
 
 
 def decode_tensor(message: pb.Tensor) -> TensorType:
-    return TensorType(message.dtype, tuple(message.shape))
+    return tensor_type(message.dtype, tuple(message.shape))
 
 
 def encode_signature(signature: Signature) -> pb.Signature:

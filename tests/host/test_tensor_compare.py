@@ -76,9 +76,7 @@ def test_booleans_ignore_the_tolerance():
 def test_shape_dtype_and_count_must_agree():
     one = np.ones(2, np.float32)
     expected = [np.ones((1, 2), np.float32), np.ones(2), None, one[:0]]
-    assert [
-        (each.output, each.message) for each in compare_outputs([one] * 3 + [one[:0]], expected, Tolerance())
-    ] == [
+    assert [(each.output, each.message) for each in compare_outputs([one] * 3 + [one[:0]], expected, Tolerance())] == [
         (0, "expected float32[1, 2], got float32[2]"),
         (1, "expected float64[2], got float32[2]"),
     ]

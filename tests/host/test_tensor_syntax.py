@@ -33,9 +33,7 @@ def write(specs, outputs):
 
 
 def assert_same(actual, expected):
-    assert [(a.dtype, a.shape, a.tobytes()) for a in actual] == [
-        (e.dtype, e.shape, e.tobytes()) for e in expected
-    ]
+    assert [(a.dtype, a.shape, a.tobytes()) for a in actual] == [(e.dtype, e.shape, e.tobytes()) for e in expected]
 
 
 @pytest.fixture(autouse=True)
@@ -119,9 +117,7 @@ def test_values_that_iree_run_module_takes_only_as_hexadecimal():
 
 def test_signless_integers_take_the_declared_signedness():
     unsigned = (Argument("x", (1,), "uint8"),) * 3
-    expected = read_expected_outputs(
-        ["1xi8=200", "1xsi8=1", "(ignored)"], Signature("f", (), unsigned), LIMIT
-    )
+    expected = read_expected_outputs(["1xi8=200", "1xsi8=1", "(ignored)"], Signature("f", (), unsigned), LIMIT)
     assert_same(expected[:2], [np.uint8([200]), np.int8([1])])
     assert expected[2] is None
     assert_same(read("1xi8=200", "1xi16=1", arguments=unsigned), [np.uint8([200]), np.int16([1])])
@@ -195,9 +191,7 @@ def test_bad_npy_files():
     np.save("pickle.npy", np.array([{}]), allow_pickle=True)
     np.save("text.npy", np.array(["1"]))
     with Path("huge.npy").open("wb") as file:
-        np.lib.format.write_array_header_1_0(
-            file, {"descr": "<f4", "fortran_order": False, "shape": (10**12,)}
-        )
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (10**12,)})
     for name, message in {"pickle": "never loaded", "text": "unsupported dtype", "huge": "at most"}.items():
         with pytest.raises(InputError, match=message):
             read(f"@{name}.npy")

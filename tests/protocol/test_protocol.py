@@ -53,7 +53,7 @@ def test_a_newer_client_is_told_what_the_agent_lacks(session):
 
 def test_the_host_names_what_an_older_agent_lacks(agent):
     with agent.connect() as device:
-        device._handles._stream._known.remove("write_mem")
+        device._handles.stream._known.remove("write_mem")
         with pytest.raises(boardrun.ConnectError, match=r"\(boardrun 0\.\d.*lacks the operation WriteMem"):
             device.put(FOUR)
 
@@ -97,7 +97,7 @@ def test_a_breach_of_the_framing_ends_the_stream(agent, opened, frame):
 @given(st.lists(st.sampled_from([0, 1, 127, 128, 20000, frames.FRAME_BYTES - 1, frames.FRAME_BYTES]), max_size=4))
 def test_frames_are_ordinary_protobuf(sizes):
     payloads = [bytes([index + 1]) * size for index, size in enumerate(sizes)]
-    encoded = list(frames.encode(pb.Request(operations=[GET_OUTPUT]), payloads))
+    encoded = list(frames.encode(pb.Request(operations=[GET_OUTPUT]).SerializeToString(), payloads))
     parsed = [pb.Request.FromString(frame) for frame in encoded]
     assert [list(request.operations) for request in parsed] == [[GET_OUTPUT]] + [[]] * (len(parsed) - 1)
     assert b"".join(request.data for request in parsed) == b"".join(payloads)

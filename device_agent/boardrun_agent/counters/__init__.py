@@ -1,19 +1,16 @@
 """Counts, and what they are counts of."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 
-@dataclass(frozen=True)
-class Label:
+class Label(NamedTuple):
     source: str  # "pmu", "emulated", "estimated" or "unavailable"
     scope: str  # "call", "kernels" or "process"
     note: str = ""  # the reason for a lesser source, and its remedy
 
 
-@dataclass(frozen=True)
-class Counts:
+class Counts(NamedTuple):
     cycles: int | None
     instructions: int | None
     usecs: float

@@ -6,7 +6,7 @@ Engines are imported only in worker processes.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from boardrun_agent.counters import Counts, Label
 from boardrun_agent.cpu import Cpu
@@ -31,8 +31,7 @@ class LoadRequest:
     threads: int
 
 
-@dataclass(frozen=True)
-class Value:
+class Value(NamedTuple):
     type: TensorType
     data: memoryview
 

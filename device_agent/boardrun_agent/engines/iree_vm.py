@@ -21,6 +21,7 @@ from boardrun_proto.signature import Argument
 _BYTE = np.dtype(np.uint8)
 _VM_FLOATS = {"f": "<f4", "F": "<f8"}
 _PARAMETER_FORMATS = {b"IRPA": "irpa", b"GGUF": "gguf"}  # safetensors has no magic number
+_IREE_ERRORS = (ValueError, RuntimeError, IndexError, MemoryError)
 # The exception's class does not tell the cause. Its text is "CONTEXT: FILE:LINE: STATUS; DETAIL; ...".
 _STATUS = re.compile(r"\b([A-Z][A-Z_]{5,})(?:; (.*?))?(?:; while invoking|; *\n|\n|$)")
 
@@ -52,7 +53,7 @@ class VmProgram:
             self._device.allocator.trim()  # it caches buffers by size, so changing shapes would pile up
             self._last_types = types
         self._lent = []
-        with _explained(f"{name} failed", ModelError, INVALID_ARGUMENT=InputError, OUT_OF_RANGE=InputError):
+        try:
             arguments, results = (
                 rt.VmVariantList(len(inputs) + 2),
                 rt.VmVariantList(len(function.result_codes)),
@@ -69,6 +70,8 @@ class VmProgram:
                 counts = self._counter.count(lambda: invoke(export, arguments, results))
             declared = zip(function.result_codes, function.signature.outputs, strict=True)
             return [_take(results, index, *pair) for index, pair in enumerate(declared)], counts
+        except _IREE_ERRORS as error:
+            raise _explain(error, f"{name} failed", ModelError, INVALID_ARGUMENT=InputError) from None
 
     def holds_inputs(self) -> bool:
         return any(array() is not None for array in self._lent)
@@ -97,7 +100,7 @@ def _take(results: Any, index: int, code: str, declared: Argument) -> Value:
     view = results.get_as_ref(index).deref(rt.HalBufferView, True)
     if view is None or view.element_type not in dtypes.BY_IREE_CODE:
         raise ModelError(f'output {index} ("{declared.name}") is not a tensor of a dtype that can cross to the host')
-    type_ = TensorType(dtypes.BY_IREE_CODE[view.element_type].name, tuple(view.shape))
+    type_ = dtypes.tensor_type(dtypes.BY_IREE_CODE[view.element_type].name, tuple(view.shape))
     if not type_.byte_size:
         return Value(type_, memoryview(b""))
     return Value(type_, view.map().asarray([type_.byte_size], _BYTE).data)
@@ -117,12 +120,16 @@ def _parameters_module(instance: Any, files: Mapping[str, Path]) -> Any:
     return rt.create_io_parameters_module(instance, *providers)
 
 
+def _explain(error: Exception, doing: str, default: type[Error], **by_status: type[Error]) -> Error:
+    match = _STATUS.search(str(error))
+    status, detail = (match[1], match[2] or match[1]) if match else ("", str(error))
+    kind = UnfitModuleError if "version mismatch" in detail else by_status.get(status, default)
+    return kind(f"{doing}: {detail[:600]}")
+
+
 @contextmanager
 def _explained(doing: str, default: type[Error], **by_status: type[Error]) -> Iterator[None]:
     try:
         yield
-    except (ValueError, RuntimeError, IndexError, MemoryError) as error:
-        match = _STATUS.search(str(error))
-        status, detail = (match[1], match[2] or match[1]) if match else ("", str(error))
-        kind = UnfitModuleError if "version mismatch" in detail else by_status.get(status, default)
-        raise kind(f"{doing}: {detail[:600]}") from None
+    except _IREE_ERRORS as error:
+        raise _explain(error, doing, default, **by_status) from None

@@ -3,7 +3,7 @@
 import mmap
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from boardrun_agent import memory
 from boardrun_proto.dtypes import TensorType
@@ -13,8 +13,7 @@ from boardrun_proto.units import format_bytes
 _ALIGNMENT = 64  # IREE's kernels assume it, and crash without it
 
 
-@dataclass(frozen=True)
-class Slot:
+class Slot(NamedTuple):
     type: TensorType
     offset: int
 

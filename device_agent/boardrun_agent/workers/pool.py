@@ -2,20 +2,19 @@
 
 import contextlib
 import os
+import select
 import signal
 import subprocess
 import sys
 import threading
 from functools import cached_property
-from multiprocessing import Pipe, reduction
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from boardrun_agent.engines import Facts
 from boardrun_agent.workers.arena import Arena
-from boardrun_agent.workers.serve import NEW_ARENA
-from boardrun_agent.workers.template import FORK
+from boardrun_agent.workers.link import Link
+from boardrun_agent.workers.serve import SAME_CALL
 from boardrun_proto.errors import ConnectError, Error
 
 _HINTS = {
@@ -23,7 +22,6 @@ _HINTS = {
     signal.SIGILL: "an instruction that this CPU lacks; compile for this device",
     signal.SIGKILL: "killed, perhaps for lack of memory",
 }
-_LONGEST_POLL = 2_000_000  # seconds; poll(2) takes milliseconds as an int
 
 
 class WorkerLostError(Exception):
@@ -35,14 +33,14 @@ class _Template:
 
     def __init__(self, engine: str) -> None:
         self._lock = threading.Lock()
-        self._connection, theirs = Pipe()
+        self._link, theirs = Link.pair()
         # BLAS threads would not survive the fork, and nothing here uses them.
         search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": search_path}
-        with theirs:
+        with contextlib.closing(theirs):
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "boardrun_agent.workers.template", str(theirs.fileno()), engine],
-                pass_fds=[theirs.fileno()],
+                [sys.executable, "-m", "boardrun_agent.workers.template", str(theirs.socket.fileno()), engine],
+                pass_fds=[theirs.socket.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=sys.stderr,
                 env=environment,
@@ -54,29 +52,28 @@ class _Template:
     def facts(self) -> Facts:
         """Waits until the engine has been imported."""
         try:
-            reply: Facts | Error = self._connection.recv()
+            reply: Facts | Error = self._link.receive()[0]
         except (EOFError, OSError):
             raise ConnectError(f"the engine did not start: {_describe_exit(self.process.wait())}") from None
         if isinstance(reply, Error):
             raise reply
         return reply
 
-    def fork(self, theirs: Connection) -> int:
+    def fork(self, theirs: Link) -> int:
         _ = self.facts
         with self._lock:
-            self._connection.send(FORK)
-            reduction.send_handle(self._connection, theirs.fileno(), 0)
-            return int(self._connection.recv())
+            self._link.send(None, theirs.socket.fileno())
+            return int(self._link.receive()[0])
 
     def reap(self, pid: int) -> int | None:
         """Kills a worker and returns its exit code. Until then, its pid cannot be reused."""
         with self._lock, contextlib.suppress(EOFError, OSError):
-            self._connection.send(pid)
-            return int(self._connection.recv())
+            self._link.send(pid)
+            return int(self._link.receive()[0])
         return None
 
     def close(self) -> None:
-        self._connection.close()
+        self._link.close()
         self.process.kill()
         self.process.wait()
 
@@ -86,23 +83,22 @@ class Worker:
 
     def __init__(self, template: _Template) -> None:
         self._template = template
-        self._connection, theirs = Pipe()
-        with theirs:
+        self._link, theirs = Link.pair()
+        with contextlib.closing(theirs):
             self._pid = template.fork(theirs)
         self._shared: Arena | None = None
+        self._previous: object = None
         self._reaping = threading.Lock()
         self.is_lost = False
 
     def request(self, request: object, arena: Arena | None = None, timeout: float | None = None) -> Any:
         """Returns the reply, or raises the worker's Error. TimeoutError and WorkerLostError end the worker."""
         try:
-            if arena and arena is not self._shared:
-                self._connection.send(NEW_ARENA)
-                reduction.send_handle(self._connection, arena.descriptor, 0)
-                self._shared = arena
-            self._connection.send(request)
-            overdue = timeout is not None and not self._connection.poll(min(timeout, _LONGEST_POLL))
-            reply = None if overdue else self._connection.recv()
+            descriptor = arena.descriptor if arena and arena is not self._shared else None
+            self._link.send(SAME_CALL if request is self._previous else request, descriptor)
+            self._shared, self._previous = arena, request
+            overdue = timeout is not None and not self._link.wait(select.POLLIN, timeout)
+            reply = None if overdue else self._link.receive()[0]
         except (EOFError, OSError):
             raise WorkerLostError(_describe_exit(self.close())) from None
         if overdue:
@@ -123,7 +119,7 @@ class Worker:
                 return None
             self.is_lost = True
         exit_code = self._template.reap(self._pid)
-        self._connection.close()
+        self._link.close()
         return exit_code
 
 

@@ -1,4 +1,7 @@
-"""A worker: loads one module, then calls it for as long as the agent asks."""
+"""A worker: loads one module, then calls it for as long as the agent asks.
+
+The first request is a LoadRequest. Each later one is a Call, or SAME_CALL, and may bring a new arena.
+"""
 
 import contextlib
 import os
@@ -6,17 +9,16 @@ import select
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from multiprocessing import reduction
-from multiprocessing.connection import Connection
 from pathlib import Path
 
 from boardrun_agent.counters import Counts
 from boardrun_agent.engines import Engine, LoadRequest, Program, Value
 from boardrun_agent.workers.arena import Arena, Slot, lay_out
+from boardrun_agent.workers.link import Link
 from boardrun_proto import vmfb
 from boardrun_proto.errors import Error
 
-NEW_ARENA = "arena"  # followed by its descriptor
+SAME_CALL = None
 
 
 @dataclass(frozen=True)
@@ -25,35 +27,33 @@ class Call:
     inputs: Sequence[Slot]
 
 
-@dataclass(frozen=True)
-class Called:
-    outputs: Sequence[Slot]
-    counts: Counts
-    inputs_kept: bool  # a global now refers to the arena
+# The outputs, the counts, and whether a global now refers to the arena.
+Called = tuple[Sequence[Slot], Counts, bool]
 
 
-def serve(agent: Connection, engine: Engine) -> None:
+def serve(agent: Link, engine: Engine) -> None:
     """Never returns without an exception: the agent kills a worker that it no longer needs."""
     threading.Thread(target=_exit_with, args=[agent], daemon=True).start()
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")  # when memory runs out, die before the agent
-    load: LoadRequest = agent.recv()
+    load: LoadRequest = agent.receive()[0]
     try:
         program = engine.load(load)
     except Error as error:
         agent.send(error)
-        agent.recv()
+        agent.receive()
         return
     agent.send(None)
     arena = Arena.create()
     while True:
-        request = agent.recv()
-        if request == NEW_ARENA:
+        request, descriptor = agent.receive()
+        if descriptor is not None:
             arena.close()
-            arena = Arena(reduction.recv_handle(agent))
-            continue
+            arena = Arena(descriptor)
+        if request is not SAME_CALL:
+            call: Call = request
         try:
-            agent.send(_call(program, load.module.functions[request.function], request.inputs, arena))
+            agent.send(_call(program, load.module.functions[call.function], call.inputs, arena))
         except Error as error:
             agent.send(error)
 
@@ -61,17 +61,15 @@ def serve(agent: Connection, engine: Engine) -> None:
 def _call(program: Program, function: vmfb.Function, inputs: Sequence[Slot], arena: Arena) -> Called:
     outputs, counts = program.call(function, [Value(slot.type, arena.view(slot)) for slot in inputs])
     # The outputs take the place of the inputs, unless something still points there.
-    start = lay_out([slot.type for slot in inputs])[1] if program.holds_inputs() else 0
-    slots, end = lay_out([output.type for output in outputs], start)
+    held = program.holds_inputs()
+    slots, end = lay_out([output.type for output in outputs], lay_out([s.type for s in inputs])[1] if held else 0)
     arena.reserve(end)
     for slot in reversed(slots):
         arena.view(slot)[:] = outputs.pop().data
-    return Called(slots, counts, program.holds_inputs())
+    return slots, counts, held and program.holds_inputs()
 
 
-def _exit_with(agent: Connection) -> None:
+def _exit_with(agent: Link) -> None:
     """Ends the worker when the agent dies, even in the middle of a call."""
-    hangup = select.poll()
-    hangup.register(agent.fileno(), select.POLLRDHUP)
-    hangup.poll()
+    agent.wait(select.POLLRDHUP)
     os._exit(1)

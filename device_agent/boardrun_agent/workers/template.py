@@ -1,4 +1,7 @@
-"""The process that imports the engine once, and then forks and reaps workers at the agent's word."""
+"""The process that imports the engine once, and then forks and reaps workers at the agent's word.
+
+A request is a descriptor, for a new worker to serve, or the pid of a worker to reap.
+"""
 
 import contextlib
 import gc
@@ -8,25 +11,22 @@ import resource
 import signal
 import sys
 import traceback
-from multiprocessing import reduction
-from multiprocessing.connection import Connection
 from typing import cast
 
 from boardrun_agent.engines import ENGINES, Engine
+from boardrun_agent.workers.link import Link
 from boardrun_agent.workers.serve import serve
 from boardrun_proto.errors import ConnectError, Error
 
-FORK = "fork"  # any other request is the pid of a worker to reap
 
-
-def _fork(agent: Connection, engine: Engine) -> int:
-    with Connection(reduction.recv_handle(agent)) as link:
+def _fork(agent: Link, engine: Engine, descriptor: int) -> int:
+    with contextlib.closing(Link(descriptor)) as link:
         if pid := os.fork():
             return pid
         try:
             agent.close()
             serve(link, engine)
-        except EOFError:
+        except (EOFError, ConnectionError):
             pass
         except BaseException:
             traceback.print_exc()
@@ -39,7 +39,7 @@ def _reap(pid: int) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-def main(agent: Connection, engine_name: str) -> None:
+def main(agent: Link, engine_name: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are ordinary, and a board's disk is small
     try:
         engine = cast(Engine, importlib.import_module(ENGINES[engine_name]))
@@ -49,10 +49,10 @@ def main(agent: Connection, engine_name: str) -> None:
         return
     gc.freeze()  # or each worker's first collection would copy every page
     while True:
-        request = agent.recv()
-        agent.send(_fork(agent, engine) if request == FORK else _reap(request))
+        pid, descriptor = agent.receive()
+        agent.send(_reap(pid) if descriptor is None else _fork(agent, engine, descriptor))
 
 
 if __name__ == "__main__":
     with contextlib.suppress(EOFError, ConnectionError):
-        main(Connection(int(sys.argv[1])), sys.argv[2])
+        main(Link(int(sys.argv[1])), sys.argv[2])

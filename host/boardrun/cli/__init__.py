@@ -17,8 +17,7 @@ from boardrun_proto import __version__
     cls=ReportingGroup,
     commands=[compile_command, info_command, run_command],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="Exit status: 0 success, 1 wrong output, 2 bad usage, input or model, "
-    "3 device or connection failure.",
+    epilog="Exit status: 0 success, 1 wrong output, 2 bad usage, input or model, 3 device or connection failure.",
 )
 @click.version_option(__version__, prog_name="boardrun", message="%(prog)s %(version)s")
 @click.pass_context

@@ -40,9 +40,7 @@ def compile_command(
     from boardrun.compiler.build import is_source
 
     if not is_source(model_path):
-        raise click.UsageError(
-            f"expected a model to compile, such as a .mlir or .onnx file, got {model_path}"
-        )
+        raise click.UsageError(f"expected a model to compile, such as a .mlir or .onnx file, got {model_path}")
     check_writable(output)
     if output.exists() and output.samefile(model_path):
         raise click.UsageError(f"-o {output} would overwrite the model")

@@ -63,8 +63,7 @@ def info_command(
 def _device_rows(info: "DeviceInfo") -> list[tuple[str, str]]:
     state = f"held by {info.holder} for {info.held_seconds:.0f} s" if info.holder else "free"
     limits = (
-        f"{name} {format_bytes(value) if name.endswith('_bytes') else value}"
-        for name, value in info.limits.items()
+        f"{name} {format_bytes(value) if name.endswith('_bytes') else value}" for name, value in info.limits.items()
     )
     return [
         ("arch", info.arch),

@@ -19,9 +19,7 @@ _TARGETS = {
 
 def compile_flags(arch: str, features: Sequence[str], vector_bits: int) -> tuple[str, ...]:
     if arch not in _TARGETS:
-        raise ConnectError(
-            f"the device is {arch}, but this boardrun knows only {', '.join(_TARGETS)}; upgrade it"
-        )
+        raise ConnectError(f"the device is {arch}, but this boardrun knows only {', '.join(_TARGETS)}; upgrade it")
     target = _TARGETS[arch] | {"cpu-features": ",".join(f"+{name}" for name in features)}
     return (*_COMMON, *(f"--iree-llvmcpu-target-{key}={value}" for key, value in target.items() if value))
 

@@ -12,6 +12,7 @@ from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
 
 Array = npt.NDArray[Any]
+_PLAIN = frozenset(map(np.dtype, ("<f4", "<f8", "i1", "u1", "<i4", "<i8")))
 
 
 @functools.cache
@@ -30,11 +31,13 @@ def _dtype_name(dtype: np.dtype[Any]) -> str:
 
 
 def type_of(array: Array) -> TensorType:
-    return TensorType(_dtype_name(array.dtype), array.shape)
+    return dtypes.tensor_type(_dtype_name(array.dtype), array.shape)
 
 
 def to_bytes(array: Array) -> memoryview:
     """The array's raw bytes. They share its memory where its layout is already right."""
+    if array.dtype in _PLAIN and array.flags.c_contiguous and array.size:
+        return array.data.cast("B")
     name = _dtype_name(array.dtype)
     raw: Array = np.ascontiguousarray(array, numpy_dtype(name)).reshape(-1).view(np.uint8)
     if name == "bool":

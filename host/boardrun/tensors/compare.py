@@ -56,14 +56,10 @@ class Mismatch:
     worst_index: tuple[int, ...] | None = None
 
 
-def compare_outputs(
-    outputs: Sequence[Array], expected: Sequence[Array | None], tolerance: Tolerance
-) -> list[Mismatch]:
+def compare_outputs(outputs: Sequence[Array], expected: Sequence[Array | None], tolerance: Tolerance) -> list[Mismatch]:
     """Returns no mismatch if all is well. An expected None matches anything."""
     if len(outputs) != len(expected):
-        return [
-            Mismatch(None, f"expected {len(expected)} output{'s' * (len(expected) != 1)}, got {len(outputs)}")
-        ]
+        return [Mismatch(None, f"expected {len(expected)} output{'s' * (len(expected) != 1)}, got {len(outputs)}")]
     mismatches = (
         _compare(index, actual, wanted, tolerance)
         for index, (actual, wanted) in enumerate(zip(outputs, expected, strict=True))
@@ -103,9 +99,7 @@ def _integer_errors(actual: Array, expected: Array, atol: float, rtol: float) ->
     wide = np.uint64 if actual.dtype.name == "uint64" else np.int64
     actual, expected = actual.astype(wide), expected.astype(wide)
     # Exact for any two 64-bit integers, which neither int64 nor float64 would be.
-    errors: Array = np.maximum(actual, expected).view(np.uint64) - np.minimum(actual, expected).view(
-        np.uint64
-    )
+    errors: Array = np.maximum(actual, expected).view(np.uint64) - np.minimum(actual, expected).view(np.uint64)
     errors[errors <= atol + rtol * np.abs(expected.astype(np.float64))] = 0
     return errors
 

@@ -75,9 +75,7 @@ def _read_npy(file: BinaryIO, stated: TensorType | None, admit: Admit) -> Array:
     found = TensorType(stored.name, shape)
     admit(found)
     data = _read_data(file, stored.itemsize * math.prod(shape), found).view(stored)
-    array = data.reshape(shape, order="F" if fortran_order else "C").astype(
-        numpy_dtype(found.dtype), copy=False
-    )
+    array = data.reshape(shape, order="F" if fortran_order else "C").astype(numpy_dtype(found.dtype), copy=False)
     if stated is None:
         return array
     if stated != found:
@@ -117,7 +115,5 @@ _UNSUPPORTED_SUFFIXES = (".npz", ".safetensors")
 def format_of(path: Path) -> Format:
     suffix = path.suffix.lower()
     if suffix in _UNSUPPORTED_SUFFIXES:
-        raise InputError(
-            f"expected a {', '.join(_BY_SUFFIX)} or raw file, got {path}: {suffix} is not supported"
-        )
+        raise InputError(f"expected a {', '.join(_BY_SUFFIX)} or raw file, got {path}: {suffix} is not supported")
     return _BY_SUFFIX.get(suffix, RAW)

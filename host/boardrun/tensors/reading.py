@@ -89,9 +89,7 @@ class _Reader:
             while formats.bytes_left(opened.file):
                 self._read_next(opened, None)
         elif not equals and Path(spec).suffix.lower() in (".npy", ".bin"):
-            raise InputError(
-                f"expected a tensor, got {text.quoted(spec)}; a file's name takes an @ before it"
-            )
+            raise InputError(f"expected a tensor, got {text.quoted(spec)}; a file's name takes an @ before it")
         elif equals or ("x" in spec and not (argument and argument.kind == SCALAR)):
             type_ = text.parse_type(type_text, argument.dtype if argument else None)
             if contents.startswith(("@", "+")):
@@ -152,4 +150,4 @@ def named_path(spec: str) -> Path:
     if not spec[1:]:
         raise InputError(f"expected a file's name after {spec}, got nothing")
     # No shell expands a ~ in this place. Path.expanduser would raise for an unknown user.
-    return Path(os.path.expanduser(spec[1:]))  # noqa: PTH111
+    return Path(os.path.expanduser(spec[1:]))

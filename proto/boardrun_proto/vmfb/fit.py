@@ -22,6 +22,7 @@ def check_fit(module: Module, arch: str, features: Collection[str], *, check_fea
         if missing:
             raise UnfitModuleError(
                 f"the module is compiled for CPU features that this {arch} device lacks: {', '.join(missing)} "
-                f"(it has {', '.join(features) or 'no optional ones'}); check_target=False loads it anyway"
+                f"(it has {', '.join(features) or 'no optional ones'}); "
+                "check_target=False or --no-check-target loads it anyway"
             )
     return []

@@ -1,0 +1,49 @@
+"""Messages between two of the agent's processes. Each side sends one, then waits for the other's."""
+
+import pickle
+import select
+import socket
+from typing import Any
+
+_LENGTH_BYTES = 4
+_LONGEST_POLL = 2_000_000  # seconds; poll(2) takes milliseconds as an int
+
+
+class Link:
+    """Owns one end of a socket pair. A message and its descriptor cost one system call each way."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptor)
+        self.socket.setblocking(True)
+
+    @classmethod
+    def pair(cls) -> tuple["Link", "Link"]:
+        first, second = socket.socketpair()
+        return cls(first.detach()), cls(second.detach())
+
+    def send(self, message: object, descriptor: int | None = None) -> None:
+        body = pickle.dumps(message)
+        data = len(body).to_bytes(_LENGTH_BYTES, "little") + body
+        if descriptor is not None:
+            data = data[socket.send_fds(self.socket, [data], [descriptor]) :]
+        if data:
+            self.socket.sendall(data)
+
+    def receive(self) -> tuple[Any, int | None]:
+        """Returns a message, and the descriptor that came with it, which the caller then owns."""
+        data, descriptors, _, _ = socket.recv_fds(self.socket, 4096, 1)
+        size = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
+        while len(data) < size:
+            if not (more := self.socket.recv(size - len(data))):
+                raise EOFError
+            data += more
+        return pickle.loads(data[_LENGTH_BYTES:]), descriptors[0] if descriptors else None
+
+    def wait(self, events: int, seconds: float | None = None) -> bool:
+        """Says whether one of poll(2)'s `events` came in time."""
+        poll = select.poll()
+        poll.register(self.socket, events)
+        return bool(poll.poll(None if seconds is None else 1e3 * min(seconds, _LONGEST_POLL)))
+
+    def close(self) -> None:
+        self.socket.close()
