@@ -5,15 +5,17 @@ import contextlib
 import ctypes
 import logging
 import os
+import select
 import signal
 import sys
 import threading
 from pathlib import Path
 
 from boardrun_agent import trust
+from boardrun_agent.board_queue import BoardQueue
 from boardrun_agent.engines import ENGINES
 from boardrun_agent.store import Store
-from boardrun_agent.turns import Queue
+from boardrun_agent.turns import AgentQueue
 from boardrun_agent.workers.pool import WorkerPool
 from boardrun_proto import __version__
 from boardrun_proto.errors import Error, InputError
@@ -43,8 +45,10 @@ def _parse_arguments() -> argparse.Namespace:
     add("--engine", choices=ENGINES, default="native", help="what runs the modules")
     add("--tls-cert", metavar="F", type=path, help="a PEM certificate chain")
     add("--tls-key", metavar="F", type=path, help="its PEM private key")
-    # For an agent that a host starts: the token is a line on standard input, whose end stops the agent.
-    add("--attached", action="store_true", help=argparse.SUPPRESS)
+    add("--board-queue", action="store_true", help="share one queue with the other agents on this machine")
+    # For an agent that a host starts. The token is a line on standard input. The end of that input stops
+    # the agent, and so do this many seconds without any, unless it is 0.
+    add("--attached", type=float, help=argparse.SUPPRESS)
     return parser.parse_args()
 
 
@@ -57,9 +61,9 @@ def _keep_freed_memory() -> None:
         mallopt(arena_max, 2)
 
 
-def _stop_at_end_of_input() -> None:
+def _stop_at_end_of_input(silence_seconds: float | None) -> None:
     with contextlib.suppress(OSError):
-        while os.read(0, 4096):
+        while select.select([0], [], [], silence_seconds)[0] and os.read(0, 4096):
             pass
     os.kill(os.getpid(), signal.SIGTERM)
 
@@ -73,9 +77,9 @@ def _run(arguments: argparse.Namespace) -> None:
         signal.signal(number, lambda *_: None)
 
     listener = trust.plan_listener(arguments.listen, arguments.tls_cert, arguments.tls_key)
-    if arguments.attached:
+    if arguments.attached is not None:
         token = check_token(sys.stdin.buffer.readline(), "standard input")
-        threading.Thread(target=_stop_at_end_of_input, daemon=True).start()
+        threading.Thread(target=_stop_at_end_of_input, args=[arguments.attached or None], daemon=True).start()
     else:
         token = trust.read_or_create_token(arguments.token_file)
     if arguments.store_limit <= 0:
@@ -88,7 +92,8 @@ def _run(arguments: argparse.Namespace) -> None:
         from boardrun_agent.server import serving
         from boardrun_agent.service import Service
 
-        with serving(Service(workers, store, Queue()), listener, token) as address:
+        queue = BoardQueue() if arguments.board_queue else AgentQueue()
+        with serving(Service(workers, store, queue), listener, token) as address:
             log.info("boardrun %s, %s engine, store %s", __version__, arguments.engine, arguments.store)
             print(f"listening on {address}", flush=True)
             log.info("stopping on %s", signal.Signals(os.read(stop_reader, 1)[0]).name)

@@ -97,13 +97,9 @@ class Service:
     def _await_turn(self, ticket: Ticket, wait: float, context: grpc.ServicerContext) -> Generator[bytes, None, bool]:
         """Yields news of the queue. Returns whether the client is still there."""
         deadline = time.monotonic() + wait
-        context.add_callback(ticket.stirred.set)
+        context.add_callback(ticket.stir)
         told = None
-        while True:
-            ticket.stirred.clear()
-            ahead = self._queue.occupancy(ahead_of=ticket)
-            if not ahead.holder or not context.is_active():
-                return context.is_active()
+        while context.is_active() and (ahead := ticket.ahead()):
             left = deadline - time.monotonic()
             if not left > 0:
                 raise BusyError(
@@ -113,7 +109,8 @@ class Service:
             if ahead != told:
                 yield pb.Response(queued=pb.Occupancy(**vars(ahead))).SerializeToString()
                 told = ahead
-            ticket.stirred.wait(min(left, 3600))
+            ticket.wait(left)
+        return context.is_active()
 
 
 def _refusal(error: Error) -> bytes:

@@ -3,8 +3,9 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from typing import Protocol
 
 
 @dataclass(frozen=True)
@@ -14,25 +15,35 @@ class Occupancy:
     waiting: int = 0
 
 
-@dataclass(eq=False)
-class Ticket:
-    client: str
-    # Set when the ticket's place may have changed, or its owner has to stop waiting.
-    stirred: threading.Event = field(default_factory=threading.Event)
+class Ticket(Protocol):
+    def ahead(self) -> Occupancy | None:
+        """Takes the device and returns None if it is this ticket's turn. Otherwise, says who is ahead."""
+
+    def wait(self, seconds: float) -> None:
+        """Returns when the turn may have come, or sooner."""
+
+    def stir(self) -> None:
+        """Ends a `wait`, from another thread."""
 
 
-class Queue:
-    """The sessions of one agent. Any thread may call any method."""
+class Queue(Protocol):
+    def join(self, client: str) -> AbstractContextManager[Ticket]:
+        """Keeps a place in the queue, and in time the device, until the block ends."""
+
+    def occupancy(self) -> Occupancy: ...
+
+
+class AgentQueue:
+    """The sessions of one agent."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._tickets: list[Ticket] = []
+        self._tickets: list[_AgentTicket] = []
         self._held_since = 0.0
 
     @contextmanager
     def join(self, client: str) -> Iterator[Ticket]:
-        """Keeps a place in the queue, and in time the device, until the block ends."""
-        ticket = Ticket(client)
+        ticket = _AgentTicket(self, client)
         with self._lock:
             if not self._tickets:
                 self._held_since = time.monotonic()
@@ -45,12 +56,27 @@ class Queue:
                     self._held_since = time.monotonic()
                 self._tickets.remove(ticket)
                 for other in self._tickets:
-                    other.stirred.set()
+                    other.stir()
 
-    def occupancy(self, ahead_of: Ticket | None = None) -> Occupancy:
-        """Who holds the device and how many wait: all of them, or those ahead of a ticket."""
+    def occupancy(self, ahead_of: "_AgentTicket | None" = None) -> Occupancy:
         with self._lock:
             ahead = self._tickets[: self._tickets.index(ahead_of)] if ahead_of else self._tickets
             if not ahead:
                 return Occupancy()
             return Occupancy(ahead[0].client, time.monotonic() - self._held_since, len(ahead) - 1)
+
+
+class _AgentTicket:
+    def __init__(self, queue: AgentQueue, client: str) -> None:
+        self._queue, self.client = queue, client
+        self._stirred = threading.Semaphore(0)
+
+    def ahead(self) -> Occupancy | None:
+        found = self._queue.occupancy(ahead_of=self)
+        return found if found.holder else None
+
+    def wait(self, seconds: float) -> None:
+        self._stirred.acquire(timeout=min(seconds, 3600))
+
+    def stir(self) -> None:
+        self._stirred.release()

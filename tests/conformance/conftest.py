@@ -1,18 +1,38 @@
 """Every test here runs on every kind of device. Models and tensors are freed as a test drops them."""
 
 import pytest
+from support.ssh_servers import openssh_server
 
 import boardrun
 from support.modules import BASICS
 
+# Each device's address or the fixture that has one, and its marks for `core` tests and for the rest.
+DEVICES = {
+    "local": ("local", None, None),
+    "ssh": ("ssh_board", "slow", "slow"),
+    "arm64-board": ("bare_arm64_board", "slow", "long"),
+}
 
-@pytest.fixture(scope="session", params=["local"])
-def address(request):
-    return request.param
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if name := getattr(item, "callspec", None) and item.callspec.params.get("device"):
+            _, core, rest = DEVICES[name]
+            if mark := core if item.get_closest_marker("core") else rest:
+                item.add_marker(mark)
 
 
 @pytest.fixture(scope="session")
-def device(address):
+def ssh_board(tmp_path_factory):
+    with openssh_server(tmp_path_factory.mktemp("sshd")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session", params=DEVICES)
+def device(request):
+    source = DEVICES[request.param][0]
+    address = request.getfixturevalue(source).address if source.endswith("_board") else source
     with boardrun.connect(address) as device:
         yield device
 

@@ -13,6 +13,7 @@ import simple_mul
 EXAMPLES = Path(mnist.__file__).parent
 
 
+@pytest.mark.core
 def test_simple_mul_is_exact(device):
     (product,) = simple_mul.multiply(device).outputs
     assert product.dtype == np.float32
@@ -20,6 +21,7 @@ def test_simple_mul_is_exact(device):
 
 
 @pytest.mark.slow
+@pytest.mark.core
 def test_mnist_is_right_on_held_out_digits(device):
     training, held_out = mnist.load_digits()
     weights = mnist.train(training)

@@ -37,9 +37,10 @@ class _Template:
         # BLAS threads would not survive the fork, and nothing here uses them.
         search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": search_path}
+        python = [sys.executable, "-S"] if sys.flags.no_site else [sys.executable]
         with contextlib.closing(theirs):
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "boardrun_agent.workers.template", str(theirs.socket.fileno()), engine],
+                [*python, "-m", "boardrun_agent.workers.template", str(theirs.socket.fileno()), engine],
                 pass_fds=[theirs.socket.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=sys.stderr,

@@ -5,6 +5,7 @@ import logging
 import click
 
 from boardrun.cli.compile import compile_command
+from boardrun.cli.deploy import deploy_command
 from boardrun.cli.exits import ReportingGroup
 from boardrun.cli.info import info_command
 from boardrun.cli.printing import NoticeHandler
@@ -15,7 +16,7 @@ from boardrun_proto import __version__
 @click.group(
     "boardrun",
     cls=ReportingGroup,
-    commands=[compile_command, info_command, run_command],
+    commands=[compile_command, deploy_command, info_command, run_command],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 success, 1 wrong output, 2 bad usage, input or model, 3 device or connection failure.",
 )

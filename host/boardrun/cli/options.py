@@ -47,7 +47,7 @@ device = _together(
         "--device",
         "address",
         metavar="DEVICE",
-        help="local, grpc://HOST:PORT or grpcs://HOST:PORT, whose token is read from $BOARDRUN_TOKEN. "
+        help="local, ssh://USER@HOST, qemu:MACHINE, or grpc[s]://HOST:PORT, whose token is read from $BOARDRUN_TOKEN. "
         "Default: $BOARDRUN_DEVICE, else local.",
     ),
     click.option("--ca", type=FILE, help="The certificate to trust for grpcs://. Default: $BOARDRUN_CA."),

@@ -12,6 +12,8 @@ _SCHEMES = {
     "local": ("boardrun.links.local", "local"),
     "grpc": ("boardrun.links.remote", "grpc://HOST:PORT"),
     "grpcs": ("boardrun.links.remote", "grpcs://HOST:PORT"),
+    "ssh": ("boardrun.links.ssh", "ssh://[USER@]HOST[:PORT]"),
+    "qemu": ("boardrun.links.qemu", "qemu:MACHINE"),
 }
 
 

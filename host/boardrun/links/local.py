@@ -27,7 +27,7 @@ def private_agent(arguments: Sequence[str] = ()) -> Iterator[Endpoint]:
     if sys.platform != "linux":
         raise ConnectError(f"an agent needs Linux, and this is {sys.platform}; use ssh:// or grpc://")
     token = secrets.token_urlsafe(32)
-    command = [sys.executable, "-P", "-m", "boardrun_agent", "--attached", "--listen=127.0.0.1:0"]
+    command = [sys.executable, "-P", "-m", "boardrun_agent", "--attached=0", "--listen=127.0.0.1:0"]
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(

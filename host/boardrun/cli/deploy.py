@@ -1,0 +1,31 @@
+"""`boardrun deploy`"""
+
+import click
+
+from boardrun.cli import printing
+
+
+@click.command("deploy")
+@click.argument("address", metavar="DEVICE")
+@click.option("--service", is_flag=True, help="Leave an agent running under systemd, with TLS.")
+@click.option("--listen", metavar="HOST:PORT", help="Where the service listens. Default: [::]:50905, every address.")
+@click.option("--remove", is_flag=True, help="Take away the agent, its service and its stored modules.")
+def deploy_command(address: str, service: bool, listen: str | None, remove: bool) -> None:
+    """Install the agent on an ssh:// board, or remove it.
+
+    Connecting installs it too. This does it ahead of time.
+    """
+    from boardrun.deployment import deploying
+
+    if (service and remove) or (listen and not service):
+        raise click.UsageError("give --service, with or without --listen, or give --remove")
+    if remove:
+        deploying.remove(address)
+        click.echo(f"nothing of boardrun is left on {address}")
+    elif service:
+        running = deploying.deploy_service(address, listen or "[::]:50905")
+        files = [("token", str(running.token_file)), ("certificate", str(running.ca))]
+        printing.print_rows([("address", running.address), *files, ("all in one", running.full_address)])
+    else:
+        installation = deploying.deploy(address)
+        click.echo(f"the agent is installed in {installation.folder}/{installation.bundle}")

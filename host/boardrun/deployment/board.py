@@ -1,0 +1,60 @@
+"""What a board has, and running the scripts of `on_board` there."""
+
+import json
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib import resources
+
+from boardrun.ssh import Login
+
+_DEFAULT_FOLDER = "~/.boardrun"
+OLDEST_PYTHON = (3, 10)
+# The first that is new enough wins. Otherwise the probe runs on python3, to report its version.
+_FIND_PYTHON = f"""
+uname -m
+for name in python3 python3.14 python3.13 python3.12 python3.11 python3.10 python; do
+  if "$name" -I -S -c 'import sys; sys.exit(sys.version_info < {OLDEST_PYTHON})' 2>/dev/null; then break; fi
+  name=python3
+done
+command -v "$name" >/dev/null || exit 0
+"""
+
+
+@dataclass(frozen=True)
+class Python:
+    executable: str
+    version: tuple[int, int]
+    word_bits: int
+    glibc: tuple[int, ...] | None
+
+
+@dataclass(frozen=True)
+class Board:
+    machine: str  # the kernel's, as `uname -m` prints it
+    python: Python | None
+    # These three are known only where there is a Python.
+    folder: str = ""
+    free_bytes: int = 0
+    installed: frozenset[str] = frozenset()
+
+
+def script_text(name: str) -> str:
+    return resources.files("boardrun.deployment.on_board").joinpath(f"{name}.py").read_text()
+
+
+def probe(login: Login, folder: str | None) -> Board:
+    script = _FIND_PYTHON + '"$name" ' + shlex.join(["-I", "-S", "-c", script_text("probe"), folder or _DEFAULT_FOLDER])
+    machine, _, report = login.run(script, "probing the board").strip().partition("\n")
+    if not report:
+        return Board(machine, None)
+    facts = json.loads(report)
+    libc, libc_version = facts["libc"]
+    glibc = tuple(map(int, libc_version.split(".")[:2])) if libc == "glibc" else None
+    python = Python(facts["executable"], tuple(facts["version"]), facts["word_bits"], glibc)
+    return Board(machine, python, facts["folder"], facts["free_bytes"], frozenset(facts["installed"]))
+
+
+def run_script(login: Login, python: Python, name: str, step: str, *arguments: str, data: Iterable[bytes] = ()) -> str:
+    command = shlex.join(["exec", python.executable, "-I", "-S", "-c", script_text(name), *arguments])
+    return login.run(command, step, data=data, timeout=600)

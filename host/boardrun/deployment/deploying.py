@@ -1,0 +1,60 @@
+"""What `boardrun deploy` does."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from boardrun import progress, ssh
+from boardrun.address import Address, parse_address
+from boardrun.connecting import info
+from boardrun.deployment.board import Board, probe, run_script
+from boardrun.deployment.installing import Installation, install
+from boardrun.deployment.service import Service, install_service, remove_service
+from boardrun.links.ssh import OPTIONS
+from boardrun_proto.errors import ConnectError, InputError
+
+_START_SECONDS = 90
+
+
+@contextmanager
+def _on_board(text: str) -> Iterator[tuple[Address, ssh.Login, Board]]:
+    address = parse_address(text)
+    if address.scheme != "ssh":
+        raise InputError(f"deploy: expected an ssh:// address, got {address}")
+    address.check_options(OPTIONS)
+    with ssh.log_in(address) as login:
+        yield address, login, probe(login, address.options.get("dir"))
+
+
+def deploy(text: str) -> Installation:
+    with _on_board(text) as (address, login, board):
+        return install(login, board, address.options.get("wheels"))
+
+
+def deploy_service(text: str, listen: str) -> Service:
+    """Returns once the service has answered this host."""
+    host, _, port = listen.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 65536):
+        raise InputError(f"--listen: expected HOST:PORT with a fixed port, got {listen!r}")
+    with _on_board(text) as (address, login, board):
+        service = install_service(login, install(login, board, address.options.get("wheels")), listen)
+    deadline = time.monotonic() + _START_SECONDS
+    with progress.step(f"waiting for {service.address}"):
+        while True:
+            try:
+                info(service.full_address)
+                return service
+            except ConnectError as error:
+                if time.monotonic() > deadline:
+                    raise ConnectError(
+                        f"the service is installed as {service.full_address}, but does not answer: {error} "
+                        "Check the board's firewall, and its `journalctl -t boardrun-agent`"
+                    ) from None
+                time.sleep(0.5)
+
+
+def remove(text: str) -> None:
+    with _on_board(text) as (_, login, board):
+        if board.python and board.installed:
+            remove_service(login, board.python, board.folder)
+            run_script(login, board.python, "remove", "removing the agent", board.folder)

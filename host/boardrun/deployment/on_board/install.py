@@ -1,0 +1,94 @@
+"""Unpacks a bundle from standard input, tries it, and only then gives it its name.
+
+Each folder in use is held by a shared flock, which ends with its holder. So whatever an earlier attempt
+left behind can be told from the work of another one that is under way.
+"""
+
+import contextlib
+import fcntl
+import gzip
+import os
+import re
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tarfile
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+_SILENCE_SECONDS = 45
+_BUNDLES_KEPT = 2  # besides the new one, so that hosts with different releases do not undo each other's work
+
+
+class _Upload:
+    """Standard input, which a link that was cut in silence would never close."""
+
+    def read(self, size: int) -> bytes:
+        if not select.select([0], [], [], _SILENCE_SECONDS)[0]:
+            raise TimeoutError("the upload stalled")
+        return os.read(0, size)
+
+    def seek(self, offset: int) -> int:
+        raise OSError("not seekable")
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, operation: int) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, operation)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _sweep(home: Path) -> None:
+    bundles = [path for path in home.iterdir() if re.fullmatch(r"agent-[0-9a-f]{16}", path.name)]
+    bundles.sort(key=lambda path: path.stat().st_mtime, reverse=True)
+    for path in [*home.glob("agent-partial-*"), *bundles[_BUNDLES_KEPT:]]:
+        with contextlib.suppress(OSError), _locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            shutil.rmtree(path.rename(home / "agent-partial-old"))  # never half a bundle under its name
+
+
+def _unpack(destination: Path) -> None:
+    with gzip.GzipFile(fileobj=_Upload(), mode="rb") as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
+        for member in archive:
+            path = destination / member.name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                shutil.copyfileobj(archive.extractfile(member), file, 1 << 20)  # type: ignore[misc]
+            path.chmod(member.mode)
+        while stream.read(1 << 16):  # its checksum comes last
+            pass
+
+
+def install(home: Path, name: str) -> None:
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with contextlib.ExitStack() as held:
+        with _locked(home, fcntl.LOCK_EX):
+            _sweep(home)
+            partial = Path(tempfile.mkdtemp(prefix="agent-partial-", dir=home))
+            held.enter_context(_locked(partial, fcntl.LOCK_SH))
+        held.callback(shutil.rmtree, partial, ignore_errors=True)
+        _unpack(partial)
+        # This also compiles the modules that the agent imports.
+        trial = subprocess.run([sys.executable, "-I", "-S", partial, "--try"], capture_output=True, text=True)
+        if trial.returncode:
+            cause = (trial.stderr.strip().splitlines() or [f"status {trial.returncode}"])[-1]
+            sys.exit(f"the agent does not run here: {cause}")
+        os.sync()  # boards lose power, and the name promises a whole bundle
+        with _locked(home, fcntl.LOCK_EX):
+            if not (home / name).exists():
+                partial.rename(home / name)
+
+
+if __name__ == "__main__":
+    os.nice(10)  # someone may be measuring
+    signal.signal(signal.SIGHUP, lambda *_: sys.exit("hung up"))
+    try:
+        install(Path(sys.argv[1]), sys.argv[2])
+    except (OSError, EOFError, tarfile.TarError) as error:
+        sys.exit(f"cannot unpack into {sys.argv[1]}: {error}")
