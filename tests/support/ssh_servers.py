@@ -5,21 +5,28 @@ nss_wrapper gives each its own account list, in which USER has the uid of whoeve
 
 import getpass
 import os
+import pty
 import secrets
+import select
 import shlex
 import socket
 import subprocess
-from contextlib import contextmanager
+import sys
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
 import pytest
 
-from support import require_program, wait_until
+from boardrun import ssh
+from boardrun.address import parse_address
+from support import REPOSITORY, require_program, wait_until
 
 USER, PASSWORD = "board", "open sesame"
-_PASSWORD_HASH = "$6$board$C9BxpZm5I1zpuMLWipeqFTAOlEGfEN333GGujJujpyWtvoYwpy23RoIjUDEN0mStoJ1icx8jUBBCYEDNjdRP/."  # openssl passwd -6
+_PASSWORD_HASH = (  # openssl passwd -6
+    "$6$board$C9BxpZm5I1zpuMLWipeqFTAOlEGfEN333GGujJujpyWtvoYwpy23RoIjUDEN0mStoJ1icx8jUBBCYEDNjdRP/."
+)
 HOST_KEY_ALIAS = "test-board"
 
 
@@ -107,6 +114,40 @@ def dropbear_server(folder, *, login_script="", options=(), host="127.0.0.1", pa
     command += ["-c", _session_command(server), *options, *(["-B"] if passwordless else [])]
     with _serving(server, command, "" if passwordless else _PASSWORD_HASH):
         yield server
+
+
+def home_on(address):
+    """Logs in, and says where that led."""
+    with ssh.log_in(parse_address(address)) as login:
+        return Path(login.run('printf %s "$HOME"', "testing"))
+
+
+def log_in_on_terminal(address, *dialogue):
+    """All that a terminal shows of `home_on`, when each (prompt, answer) is typed in turn."""
+    program = "import os, sys; os.login_tty(0); from support.ssh_servers import home_on; print(home_on(sys.argv[1]))"
+    keyboard, terminal = pty.openpty()
+    command, screen, answered, pending = [sys.executable, "-c", program, address], b"", 0, list(dialogue)
+    with subprocess.Popen(command, stdin=terminal, cwd=REPOSITORY / "tests") as process:
+        os.close(terminal)
+        with suppress(OSError), open(keyboard, "r+b", buffering=0) as file:  # the end of a terminal is EIO
+            while select.select([file], [], [], 60)[0] and (shown := file.read(4096)):
+                screen += shown
+                if pending and pending[0][0].encode() in screen[answered:]:
+                    file.write(f"{pending.pop(0)[1]}\n".encode())
+                    answered = len(screen)
+        process.kill()
+    assert not pending, screen
+    return screen.decode()
+
+
+@pytest.fixture(autouse=True)
+def ssh_folder(tmp_path_factory, monkeypatch):
+    """An empty ~/.ssh, and no ssh-agent, for the tests of a module that imports this."""
+    folder = tmp_path_factory.mktemp("user") / "my home" / ".ssh"
+    folder.mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(folder.parent))
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+    return folder
 
 
 def _prepare(folder, host, login_script, host_key_types):

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, cast
 from weakref import WeakKeyDictionary
@@ -24,8 +25,7 @@ _FASTEST_CIPHER = "aes128-gcm@openssh.com"
 
 # paramiko logs a traceback for every failure that it also raises.
 _paramiko_log = logging.getLogger("paramiko.boardrun")
-_paramiko_log.addHandler(logging.NullHandler())
-_paramiko_log.propagate = False
+_paramiko_log.setLevel(logging.CRITICAL)
 
 Stream = socket.socket | paramiko.Channel
 
@@ -104,7 +104,7 @@ class Connection:
         options = transport.get_security_options()
         options.ciphers = sorted(options.ciphers, key=lambda name: name != _FASTEST_CIPHER)
         options.key_types = known.known_first(options.key_types)
-        transport.banner_timeout = seconds
+        transport.banner_timeout, deadline = seconds, time.monotonic() + seconds
         transport.handshake_timeout = transport.auth_timeout = ANSWER_SECONDS
         try:
             transport.start_client(timeout=seconds + _SILENCE_SECONDS)
@@ -112,7 +112,7 @@ class Connection:
         except paramiko.ssh_exception.IncompatiblePeer as error:
             raise self.settings.failure("connecting", f"{error}; update the board's SSH server") from None
         except LINK_ERRORS as error:
-            if not self._wire.heard:
+            if not self._wire.heard and time.monotonic() >= deadline:
                 cause = f"no answer within {seconds} s"
             elif transport.remote_version:
                 cause = f"the key exchange broke off ({str(error) or 'the server hung up'})"
