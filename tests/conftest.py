@@ -6,6 +6,8 @@ from hypothesis import settings
 import boardrun
 from support.agents import running_agent
 
+pytest_plugins = ["support.boards"]
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 

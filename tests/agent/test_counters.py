@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from boardrun_agent.counters import meter, perf_event
+from boardrun_agent.counters import doctor, emulation, meter, perf_event
 
 TASK_CLOCK = perf_event.Event(type=1, config=1)
 
@@ -46,14 +46,56 @@ def test_each_cluster_gets_its_own_event(tmp_path, monkeypatch):
     assert perf_event.find_events("instructions") == []
 
 
-@pytest.mark.parametrize(("hertz", "source"), [(1e9, "estimated"), (None, "unavailable")])
-def test_without_a_counter(monkeypatch, hertz, source):
-    def forbidden(*_, **__):
+@pytest.fixture
+def forbidden(monkeypatch, tmp_path):
+    """A machine with a PMU that Debian's default setting forbids. Its files are in the folder."""
+
+    def refuse(*_, **__):
         raise OSError(errno.EACCES, "Permission denied")
 
-    monkeypatch.setattr(perf_event, "open_event", forbidden)
+    (tmp_path / "cpu").mkdir()
+    (tmp_path / "paranoid").write_text("3\n")
+    monkeypatch.setattr(perf_event, "open_event", refuse)
+    monkeypatch.setattr(perf_event, "PMUS", tmp_path)
+    monkeypatch.setattr(emulation, "SYSFS", tmp_path)
+    monkeypatch.setattr(doctor, "PARANOID", tmp_path / "paranoid")
+    return tmp_path
+
+
+@pytest.mark.parametrize(("hertz", "source"), [(1e9, "estimated"), (None, "unavailable")])
+def test_without_a_counter(forbidden, monkeypatch, hertz, source):
     monkeypatch.setattr(meter, "clock_hertz", lambda: hertz)
     counts = meter.Meter().count(burn)
     assert (counts.label.source, counts.instructions) == (source, None)
-    assert "sysctl kernel.perf_event_paranoid" in counts.label.note
+    assert counts.label.note.endswith("sudo sysctl -w kernel.perf_event_paranoid=2")
     assert counts.cycles >= 50e6 if hertz else counts.cycles is None
+
+
+@pytest.mark.parametrize(("isa", "level"), [("rv64imafdc_sscofpmf", 2), ("rv64imafdc", 1)])
+def test_riscv_needs_a_lower_level_without_sscofpmf(forbidden, monkeypatch, isa, level):
+    monkeypatch.setattr("platform.machine", lambda: "riscv64")
+    monkeypatch.setattr(doctor, "cpuinfo", lambda key: [isa])
+    assert meter.Meter().label.note.endswith(f"perf_event_paranoid={level}")
+
+
+def test_no_command_is_given_that_would_not_help(forbidden):
+    (forbidden / "paranoid").write_text("2\n")
+    assert "container" in meter.Meter().label.note
+    (forbidden / "cpu").rmdir()
+    assert "no cycle counter" in meter.Meter().label.note
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "source"),
+    [
+        ("firmware/devicetree/base/fw-cfg@9020000/compatible", "qemu,fw-cfg-mmio\0", "unavailable"),
+        ("class/dmi/id/sys_vendor", "QEMU\n", "unavailable"),
+        ("firmware/devicetree/base/model", "linux,dummy-virt\0", "estimated"),
+    ],
+)
+def test_nothing_is_estimated_on_qemu(forbidden, monkeypatch, file, text, source):
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    monkeypatch.setattr(meter, "clock_hertz", lambda: 1e9)
+    (forbidden / file).parent.mkdir(parents=True)
+    (forbidden / file).write_text(text)
+    assert meter.Meter().label.source == source

@@ -5,26 +5,40 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from typing import ClassVar
 
-from boardrun_agent.counters import Counts, Label, perf_event
+from boardrun_agent.counters import Counts, Label, doctor, emulation, perf_event
 from boardrun_agent.counters.clock import clock_hertz
 
 # Clusters are read one after another, so their times differ a little even when nothing was missed.
 _WHOLE = 0.999
+# Calling a known loop adds a few thousand instructions, and an interrupt may add more to one trial.
+_TOLERANCE, _TRIALS = 0.02, 5
+
+
+class _UndecidedError(Exception):
+    """The known loops could not be counted this time."""
 
 
 class Meter:
     """Counts this thread and those that it starts later. Owns the counters' descriptors."""
+
+    _qemu_fault: ClassVar[str | None] = None  # found by the first Meter, and inherited by forked workers
 
     def __init__(self) -> None:
         self._descriptors = ExitStack()
         self._cycles: list[int] = []
         self._instructions: list[int] = []
         self._hertz: float | None = None
+        self._user_only = True
         try:
-            self.label = self._open_counters()
+            self._open_counters()
         except OSError as error:
-            self.label = self._without_counters(error)
+            self.label = self._without_counters(doctor.explain(error, user_only=self._user_only))
+            return
+        self.label = Label("pmu", "call", "" if self._user_only else "this PMU counts the kernel's cycles too")
+        if emulation.is_qemu():
+            self.label = self._on_qemu()
 
     def __enter__(self) -> "Meter":
         return self
@@ -35,40 +49,64 @@ class Meter:
     def count(self, work: Callable[[], object]) -> Counts:
         return self._read_counters(work) if self._cycles else self._estimate(work)
 
-    def _open_counters(self) -> Label:
-        user_only = True
+    def _open_counters(self) -> None:
         try:
-            self._cycles = self._open("cycles", user_only)
+            self._cycles = self._open("cycles")
         except OSError as error:
             # A RISC-V PMU without Sscofpmf cannot tell the kernel's cycles from ours.
             if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
                 raise
-            user_only = False
-            self._cycles = self._open("cycles", user_only)
+            self._user_only = False
+            self._cycles = self._open("cycles")
         with suppress(OSError):
-            self._instructions = self._open("instructions", user_only)
-        return Label("pmu", "call", "" if user_only else "this PMU counts the kernel's cycles too")
+            self._instructions = self._open("instructions")
 
-    def _open(self, name: str, user_only: bool) -> list[int]:
+    def _open(self, name: str) -> list[int]:
         descriptors = []
         for event in perf_event.find_events(name):
-            descriptors.append(perf_event.open_event(event, user_only=user_only))
+            descriptors.append(perf_event.open_event(event, user_only=self._user_only))
             self._descriptors.callback(os.close, descriptors[-1])
         if not descriptors:
             raise OSError(errno.ENOENT, f"a cluster of cores cannot count {name}")
         return descriptors
 
-    def _without_counters(self, error: OSError) -> Label:
-        if error.errno in (errno.EACCES, errno.EPERM):
-            reason = "this user may not read the counters; on the device, run: sudo sysctl kernel.perf_event_paranoid=1"
-        elif error.errno == errno.ENOENT:
-            reason = "the kernel has no cycle counter (PMU); use a board, or a virtual machine, that exposes one"
-        else:
-            reason = f"perf_event_open failed ({error.strerror}); use a kernel with CONFIG_PERF_EVENTS"
-        self._hertz = clock_hertz()
+    def _without_counters(self, reason: str) -> Label:
+        self._hertz = None if emulation.is_qemu() else clock_hertz()
         if self._hertz is None:
             return Label("unavailable", "call", reason)
         return Label("estimated", "call", f"CPU time at {self._hertz / 1e9:.2f} GHz, because {reason}")
+
+    def _on_qemu(self) -> Label:
+        if Meter._qemu_fault is None:
+            try:
+                Meter._qemu_fault = self._try_known_loops()
+            except _UndecidedError as reason:
+                self._cycles = []
+                return Label("unavailable", "call", str(reason))
+        if Meter._qemu_fault:
+            self._cycles = []
+            return Label("unavailable", "call", Meter._qemu_fault)
+        several = "what other CPUs execute meanwhile is counted too; start QEMU with -smp 1"
+        notes = [self.label.note, several if (os.cpu_count() or 1) > 1 else ""]
+        return Label("emulated", "call", "; ".join(filter(None, notes)))
+
+    def _try_known_loops(self) -> str:
+        """What is wrong with the cycle counter, or "" if it counts one for each instruction."""
+        expected = emulation.LOOP_INSTRUCTIONS
+        try:
+            for loop in emulation.known_loops():
+                trials = [self._read_counters(loop) for _ in range(_TRIALS)]
+                cycles = min((trial.cycles for trial in trials if trial.cycles), default=None)
+                if cycles is None:
+                    raise _UndecidedError(trials[-1].label.note)
+                if abs(cycles - expected) > _TOLERANCE * expected:
+                    return (
+                        f"this QEMU machine counted {cycles} cycles for {expected} instructions, as it does without "
+                        "-icount or under KVM; start QEMU with -accel tcg -icount shift=0 -smp 1"
+                    )
+        except OSError as error:
+            raise _UndecidedError(f"cannot check QEMU's counter ({error.strerror}); allow executable memory") from None
+        return ""
 
     def _read_counters(self, work: Callable[[], object]) -> Counts:
         # Raw bytes now, and arithmetic later: whatever happens between two reads is counted.

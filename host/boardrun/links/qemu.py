@@ -1,0 +1,41 @@
+"""`qemu:`: a private emulated machine, which lives as long as its connection."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+
+from boardrun.address import Address, parse_address
+from boardrun.links import Credentials, Endpoint, ssh
+from boardrun.qemu.machines import AARCH64, LinuxMachine
+from boardrun_proto.errors import ConnectError, InputError
+
+
+@contextmanager
+def _linux_board(machine: LinuxMachine, address: Address) -> Iterator[Endpoint]:
+    from boardrun.qemu import images, linux_board  # they import only on Unix
+
+    address.check_options(["cpu"])
+    cpu = address.options.get("cpu", machine.default_cpu)
+    linux_board.check_cpu(machine, cpu)
+    with ExitStack() as owned:
+        board = owned.enter_context(linux_board.booted(images.system(machine), cpu, images.home_disk(machine)))
+        try:
+            endpoint = owned.enter_context(ssh.reach(parse_address(board.address()), Credentials()))
+        except ConnectError as error:
+            raise board.qemu.failure(f"{address}: {error}") from None
+        yield endpoint
+
+
+_MACHINES: dict[str, Callable[[Address], AbstractContextManager[Endpoint]]] = {
+    "linux-aarch64": partial(_linux_board, AARCH64),
+}
+
+
+def reach(address: Address, credentials: Credentials) -> AbstractContextManager[Endpoint]:
+    if address.target not in _MACHINES:
+        names = ", ".join(f"qemu:{name}" for name in _MACHINES)
+        raise InputError(f"unknown emulator {address.text!r}; expected one of {names}")
+    if sys.platform != "linux":
+        raise ConnectError(f"{address} needs a Linux host, and this is {sys.platform}")
+    return _MACHINES[address.target](address)

@@ -1,0 +1,1 @@
+"""Emulated machines: their images, and the QEMU processes that run them."""

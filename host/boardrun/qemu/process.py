@@ -1,0 +1,93 @@
+"""A QEMU process that cannot outlive the program that started it."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from boardrun_proto.errors import ConnectError
+
+# Standard input ends when this process does, even by SIGKILL. The parent-death signal would not do:
+# it comes as soon as the thread that connected has ended.
+# The monitor's socket arrives as standard error, since a shell can name only the lowest descriptors.
+_WATCHED = 'exec 3<&2 4<&0 2>&1 </dev/null; (read -r _ <&4; kill -KILL 0) 3<&- & exec "$@" 4<&-'
+_MONITOR_SECONDS = 60
+
+
+def option_value(path: Path) -> str:
+    """A path, as the value of a key in one of QEMU's options."""
+    return str(path).replace(",", ",,")
+
+
+class Qemu:
+    """A running emulator, which `running` owns. One thread uses it at a time."""
+
+    def __init__(self, process: subprocess.Popen[bytes], output: IO[bytes], monitor: socket.socket) -> None:
+        self._process, self._output, self._monitor = process, output, monitor
+
+    def console(self) -> str:
+        """What the guest's serial port and QEMU itself have printed."""
+        descriptor = self._output.fileno()
+        return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
+
+    def failure(self, what: str) -> ConnectError:
+        tail = "\n".join(f"  {line}" for line in self.console().splitlines()[-25:])
+        return ConnectError(f"{what}\nThe emulator's last output:\n{tail or '  (none)'}")
+
+    def wait_for(self, words: str, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while words not in self.console():
+            if self._process.poll() is not None:
+                raise self.failure("the emulator stopped while it booted")
+            if time.monotonic() > deadline:
+                raise self.failure(f"the emulator did not boot within {seconds:g} s")
+            time.sleep(0.05)
+
+    def ask(self, command: str) -> str:
+        """Runs a command of QEMU's monitor."""
+        requests = [
+            {"execute": "qmp_capabilities"},  # refused after the first time, which does no harm
+            {"execute": "human-monitor-command", "arguments": {"command-line": command}, "id": "answer"},
+        ]
+        with contextlib.suppress(OSError), self._monitor.makefile("rb") as replies:
+            self._monitor.sendall("".join(map(json.dumps, requests)).encode())
+            for reply in map(json.loads, replies):
+                if reply.get("id") == "answer":
+                    return str(reply["return"])
+        raise self.failure("the emulator does not answer")
+
+
+@contextmanager
+def running(program: str, arguments: Sequence[str]) -> Iterator[Qemu]:
+    """Starts QEMU with no devices but a serial console and those in `arguments`."""
+    ours, theirs = socket.socketpair()
+    ours.settimeout(_MONITOR_SECONDS)
+    command = [program, "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", *arguments]
+    command += ["-chardev", "file,id=console,path=/dev/stdout,append=on", "-serial", "chardev:console"]
+    command += ["-chardev", "socket,id=monitor,fd=3", "-mon", "chardev=monitor,mode=control"]
+    with (
+        ours,
+        theirs,
+        tempfile.TemporaryFile("a+b") as output,
+        subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHED, "sh", *command],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=theirs.fileno(),
+            start_new_session=True,  # a group of its own, which is also spared Ctrl-C
+        ) as process,
+    ):
+        try:
+            theirs.close()
+            yield Qemu(process, output, ours)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)

@@ -1,0 +1,29 @@
+"""The host's programs that emulation needs."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from boardrun_proto.errors import ConnectError
+
+
+def locate(name: str) -> str | None:
+    # An ordinary user's PATH lacks sbin, where mke2fs is.
+    return shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"]))
+
+
+def require(packages: Mapping[str, str]) -> None:
+    """Takes each program's Debian package, and names all that are missing at once."""
+    if missing := [name for name in packages if not locate(name)]:
+        install = " ".join(dict.fromkeys(packages[name] for name in missing))
+        raise ConnectError(f"the emulator needs {', '.join(missing)}; on Debian, run: sudo apt install {install}")
+
+
+def run(step: str, *command: str, folder: Path, remedy: str = "") -> None:
+    done = subprocess.run(
+        command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+    )
+    if done.returncode:
+        raise ConnectError(f"{step}: {command[0]} failed:\n{(done.stdout + done.stderr).strip()[-1500:]}\n{remedy}")
