@@ -8,8 +8,8 @@ from boardrun.address import parse_address
 from boardrun.channel import Channel
 from boardrun.device import Device
 from boardrun.device_info import DeviceInfo, decode_info
+from boardrun.inputs import seconds
 from boardrun.stream import Stream
-from boardrun_proto.errors import InputError
 
 
 def connect(
@@ -25,8 +25,7 @@ def connect(
     queue for a busy device; None waits, and logs who holds it. `token` and `ca` (a certificate file)
     are for `grpc://` and `grpcs://`, and default to `$BOARDRUN_TOKEN` and `$BOARDRUN_CA`.
     """
-    if wait is not None and not wait >= 0:
-        raise InputError(f"wait: expected None or a number of seconds from 0, got {wait}")
+    wait = seconds("wait", wait)
     with ExitStack() as owned:
         channel = _open_channel(owned, address, token, ca)
         stream = owned.enter_context(closing(Stream(channel, wait)))

@@ -75,6 +75,8 @@ class ExecutionSession:
         return self._device._allocate(size, align)
 
     def free_mem(self, memory: DeviceMemory) -> None:
+        if not isinstance(memory, DeviceMemory):
+            raise InputError(f"expected memory from alloc_mem, got {type(memory).__name__}")
         memory._number(self._device._handles)
         memory.free()
 
@@ -131,8 +133,8 @@ class ExecutionSession:
         count = self.get_num_outputs()
         if self.result is None:
             raise InputError("there are no outputs: the model has not run, or its last run failed")
-        if not 0 <= index < count:
-            raise InputError(f"expected an output index below {count}, got {index}")
+        if index not in range(count):
+            raise InputError(f"expected an output index below {count}, got {index!r}")
         output: Array = self.result.outputs[index].copy()
         return output
 

@@ -19,6 +19,7 @@ from boardrun_proto.errors import InputError
 from boardrun_proto.signature import Argument, Signature
 
 Input = Array | DeviceTensor
+_LONGEST_SECONDS = 10**9
 
 
 class Description(NamedTuple):
@@ -43,7 +44,7 @@ def convert(signature: Signature, index: int, value: Any, handles: Handles) -> I
         if isinstance(value, DeviceTensor):
             value._number(handles)
             return value
-        if isinstance(value, (int, float, complex, list, tuple)):
+        if isinstance(value, (int, float, complex, list, tuple)) and not isinstance(value, np.generic):
             signatures.check_callable(signature)
             return _from_python(value, signature.inputs[index])
         array = value if type(value) is np.ndarray else arrays.as_array(value)
@@ -108,8 +109,17 @@ def _check_numbers(value: Any, kinds: tuple[type, ...], expected: Argument, dept
     if isinstance(value, list | tuple) and depth < dtypes.MAX_RANK:
         for item in value:
             _check_numbers(item, kinds, expected, depth + 1)
-    elif not isinstance(value, kinds):
+    elif not isinstance(value, kinds) or isinstance(value, np.generic):  # np.float64 is a float, with a dtype
         hint = (
             "; pass each input as its own argument, and as one array" if hasattr(value, "__array__") and depth else ""
         )
         raise InputError(f"expected {expected}, got the {type(value).__name__} {reprlib.repr(value)}{hint}")
+
+
+def seconds(name: str, value: object) -> float | None:
+    """Checks an optional duration."""
+    if value is not None and not (
+        isinstance(value, (int, float, np.integer, np.floating)) and 0 <= value <= _LONGEST_SECONDS
+    ):
+        raise InputError(f"{name}: expected None or 0 to {_LONGEST_SECONDS} seconds, got {reprlib.repr(value)}")
+    return None if value is None else float(value)

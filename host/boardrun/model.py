@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from boardrun.handles import Handle
-from boardrun.inputs import Description, bind, describe
+from boardrun.inputs import Description, bind, describe, seconds
 from boardrun.memory import DeviceTensor
 from boardrun.result import Result, decode_result
 from boardrun.stream import Batch, Prepared
 from boardrun.tensors import arrays
 from boardrun_proto import messages as pb
 from boardrun_proto import wire
-from boardrun_proto.errors import InputError, ModelError
+from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Signature, check_callable, check_inputs, choose_function
 
 # What run_many keeps in flight: enough calls to hide a slow link, in bounded memory.
@@ -152,8 +152,7 @@ class Model:
         self, signature: Signature, inputs: Sequence[Description], timeout: float | None, kept: Sequence[Handle] | None
     ) -> list[pb.Operation]:
         """A run, and the fetching or keeping of its outputs."""
-        if timeout is not None and not isinstance(timeout, int | float):
-            raise InputError(f"timeout: expected a number of seconds, got {timeout!r}")
+        timeout = seconds("timeout", timeout)
         model, messages = self._number(), [given.encode() for given in inputs]
         operations = [
             pb.Operation(run=pb.Run(model=model, function=signature.name, inputs=messages, timeout_seconds=timeout))

@@ -50,6 +50,8 @@ def prepare(
     """Compiles a source file, or finds it in the cache, and reads the module's header."""
     if not isinstance(model, str | os.PathLike | bytes | bytearray | memoryview):
         raise InputError(f"expected a model's path or a module's bytes, got {type(model).__name__}")
+    if not isinstance(signature, str | os.PathLike | None):
+        raise InputError(f"signature: expected the path of a JSON file, got {type(signature).__name__}")
     if isinstance(compile_flags, str):
         raise InputError(f"compile_flags: expected a list of flags, got the string {compile_flags!r}")
     content = Path(model) if isinstance(model, str | os.PathLike) else bytes(model)

@@ -31,6 +31,8 @@ def test_wrong_inputs(basics):
         ("mul", [endless, endless], r"the device's memory of .* got 8.0 TiB"),
         ("sum_and_difference", [MATRIX, MATRIX.T], r"expected float32\[2, 3\], got float32\[3, 2\]"),
         ("swap", [FOUR, FOUR], r"expected int8\[\?\], got float32\[4\]"),
+        ("square_rank0", [np.float64(1)], r"expected float32\[\], got float64\[\]"),
+        ("mul", [FOUR, list(FOUR.astype(float))], r"got the float64"),
         ("scalars", [1.0, 1, 1, 1], r"input 0 .*expected int32 scalar, got the float 1.0"),
         ("scalars", [2**32 + 5, 1, 1, 1], r"input 0 .*out of its range"),
         ("scalars", [1, 1e300, 1, 1], r"input 1 .*out of its range"),
