@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnx.parser
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
@@ -111,3 +112,63 @@ def test_a_git_lfs_pointer_is_not_a_model(local_device, tmp_path):
     (tmp_path / "net.onnx").write_text("version https://git-lfs.github.com/spec/v1\n")
     with pytest.raises(ModelError, match="expected an ONNX model"):
         local_device.load(tmp_path / "net.onnx")
+
+
+def load_text(device, folder, graph):
+    path = save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> net {graph}'), folder)
+    return device.load(path), path
+
+
+def counting(*shape):
+    return np.arange(1, np.prod(shape) + 1, dtype="f4").reshape(shape)
+
+
+def test_dynamic_sizes_broadcast_or_are_refused(local_device, tmp_path):
+    graph = "(float[N] x, float[M] z) => (float[N] y) <float[N] t> {t = Neg(z) y = Add(x, t)}"
+    model, path = load_text(local_device, tmp_path, graph)
+    for n, m in (4000, 3), (2, 3):
+        with pytest.raises((InputError, ModelError), match="cannot broadcast the operands of Add 'y'"):
+            model.run(counting(n), counting(m))
+    for n, m in (4, 1), (1, 4), (4, 4), (1, 1), (0, 1):
+        check_against_onnxruntime(model, path, {"x": counting(n), "z": counting(m)})
+
+
+@pytest.mark.parametrize(
+    ("graph", "x", "z"),
+    [
+        ("(float[A,3] x, float[B,3] z) => (float[A,3] y) {y = Mul(x, z)}", (2, 3), (1, 3)),
+        ("(float[?] x, float[2,4] z) => (float[2,4] y) {c = Less(x, z) y = Where(c, x, z)}", (1,), (2, 4)),
+        ("(float[A,2,3] x, float[B,3,2] z) => (float[A,2,2] y) {y = MatMul(x, z)}", (1, 2, 3), (4, 3, 2)),
+        ("(float[A] x, float[B,C] z) => (float[B,C] y) {s = Shape(z) y = Expand(x, s)}", (1,), (2, 4)),
+    ],
+    ids=["Mul", "Where", "MatMul", "Expand"],
+)
+def test_a_dynamic_size_of_one_is_stretched(local_device, tmp_path, graph, x, z):
+    check_against_onnxruntime(*load_text(local_device, tmp_path, graph), {"x": counting(*x), "z": counting(*z)})
+
+
+def test_a_size_that_was_broadcast_before_meets_its_parts_again(local_device, tmp_path):
+    graph = """(float[A] x, float[B] z, float[C] w) => (float[A] y)
+        {xz = Add(x, z) again = Mul(xz, x) xw = Add(x, w) y = Sub(again, xw)}"""
+    model, path = load_text(local_device, tmp_path, graph)
+    for sizes in (4, 1, 1), (1, 4, 1), (1, 1, 4):
+        check_against_onnxruntime(model, path, dict(zip("xzw", map(counting, sizes), strict=True)))
+
+
+def test_uint8_division_is_unsigned(local_device, tmp_path):
+    graph = """(uint8[3] x, uint8[3] z) => (uint8[9] y)
+        {q = Div(x, z) r = Mod(x, z) f = Mod<fmod=1>(x, z) y = Concat<axis=0>(q, r, f)}"""
+    inputs = {"x": np.array([200, 3, 255], "u1"), "z": np.array([3, 200, 2], "u1")}
+    check_against_onnxruntime(*load_text(local_device, tmp_path, graph), inputs)
+
+
+@pytest.mark.parametrize(("operator", "dtype"), [("Div", "uint16"), ("Mod", "uint32"), ("Div", "uint64")])
+def test_wider_unsigned_division_is_refused(local_device, tmp_path, operator, dtype):
+    with pytest.raises(ModelError, match=f'"y" is a {operator} of {dtype}'):
+        load_text(local_device, tmp_path, f"({dtype}[3] x) => ({dtype}[3] y) {{y = {operator}(x, x)}}")
+
+
+def test_a_stale_size_of_an_intermediate_is_not_believed(local_device, tmp_path):
+    graph = """(float[N] x) => (float[N] y) <int64[1,1] found, float[1,1] cast>
+        {found = NonZero(x) cast = Cast<to=1>(found) total = ReduceSum<keepdims=0>(cast) y = Mul(x, total)}"""
+    check_against_onnxruntime(*load_text(local_device, tmp_path, graph), {"x": np.ones(4, "f4")})

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,10 @@ from iree.compiler.extras import onnx_importer
 
 from boardrun.compiler.formats import Imported
 from boardrun.compiler.module_cache import file_digest
-from boardrun.compiler.onnx_shapes import describe, drop_doubtful_sizes
+from boardrun.compiler.onnx_broadcast import StretchMarker, fill_stretches
+from boardrun.compiler.onnx_graphs import rewrite
+from boardrun.compiler.onnx_shapes import describe, describe_output, drop_doubtful_sizes
+from boardrun.compiler.onnx_unsigned import widen_division
 from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Signature
 from boardrun_proto.units import format_bytes
@@ -35,14 +39,19 @@ def read(source: Path) -> Imported:
         raise ModelError("expected an ONNX model, got a file without a graph that has outputs")
     data_digests = _load_data_files(model, source)
     _tidy(model)
+    declared = [deepcopy(output) for output in model.graph.output]
     drop_doubtful_sizes(model)
     model = onnx.shape_inference.infer_shapes(_upgrade(model), data_prop=True)
 
     graph = model.graph
-    signature = Signature(graph.name, tuple(map(describe, graph.input)), tuple(map(describe, graph.output)))
+    outputs = tuple(map(describe_output, graph.output, declared))
+    signature = Signature(graph.name, tuple(map(describe, graph.input)), outputs)
+    rewrite(graph, widen_division)
+    rewrite(graph, StretchMarker().mark)
     info = onnx_importer.ModelInfo(model)
     module = info.create_module(context=ir.Context())
     onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
+    fill_stretches(module)
     module.operation.verify()
     return Imported(module, {graph.name: signature}, data_digests)
 

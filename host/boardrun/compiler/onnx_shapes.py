@@ -4,11 +4,13 @@ Declared shapes are often stale: an input's batch size was made dynamic, and the
 ONNX Runtime only warns of that, but IREE would build the size into the code and return a wrong tensor.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import onnx
 
+from boardrun.compiler.onnx_graphs import graphs
 from boardrun.signature_file import dimension_name
 from boardrun_proto import dtypes
 from boardrun_proto.errors import ModelError
@@ -29,70 +31,66 @@ def describe(value: onnx.ValueInfoProto) -> Argument:
 
 
 def drop_doubtful_sizes(model: onnx.ModelProto) -> None:
-    """Removes placeholders, and the declared sizes that do not follow from the inputs."""
+    """Leaves the sizes of the inputs, from which inference puts back those that it can prove.
+
+    Afterwards two sizes have the same name only if they are certain to be equal.
+    """
     graph = model.graph
-    for size in _sizes(*graph.input, *graph.output, *graph.value_info):
-        if size.dim_value < 0 or (size.HasField("dim_param") and not dimension_name(size.dim_param)):
-            size.Clear()
+    for index, size in enumerate(_sizes(*graph.input)):
+        if not isinstance(_dimension(size), int):
+            size.dim_param = str(_dimension(size) or f"{_INVENTED_PREFIX}input{index}")
     given = {value.name: value.type for value in graph.input} | {
         tensor.name: onnx.helper.make_tensor_type_proto(tensor.data_type, tensor.dims) for tensor in graph.initializer
     }
-    for output in graph.output:
-        if output.name in given:
-            output.type.CopyFrom(given[output.name])
-    if _takes_axes_as_input(graph):
-        return
-    derived, input_names = _derive_shapes(model)
-
-    def pairs(value: onnx.ValueInfoProto) -> Iterator[tuple[Any, Any]]:
-        return zip(_sizes(value), _sizes(derived.get(value.name, onnx.ValueInfoProto())), strict=False)
-
-    if any(_contradicts(*pair, input_names) for value in (*graph.value_info, *graph.output) for pair in pairs(value)):
-        del graph.value_info[:]
-    for output in _computed_outputs(graph):
-        found = derived[output.name].type.tensor_type
-        if found.HasField("shape") and len(found.shape.dim) != len(list(_sizes(output))):
-            output.type.tensor_type.ClearField("shape")
-        # Inference puts back the sizes that it can prove.
-        for size in _sizes(output):
-            size.ClearField("dim_value")
+    for value in (*graph.value_info, *graph.output):
+        if value.name in given:
+            value.type.CopyFrom(given[value.name])
+    needed, ranks = _past_axes_from_inputs(graph), _derive_ranks(model)
+    for value in _computed_values(graph):
+        if ranks.get(value.name) not in (None, len(list(_sizes(value)))):
+            value.type.tensor_type.ClearField("shape")
+        for size in _sizes(value):
+            if value.name not in needed or not isinstance(_dimension(size), int):
+                size.Clear()
 
 
-def _derive_shapes(model: onnx.ModelProto) -> tuple[dict[str, onnx.ValueInfoProto], set[str]]:
-    """Each value's shape from the inputs alone, and the names of the inputs' dynamic dimensions."""
+def describe_output(value: onnx.ValueInfoProto, declared: onnx.ValueInfoProto) -> Argument:
+    """With the names that the model's author gave to its dynamic sizes."""
+    found, names = describe(value), [_dimension(size) for size in _sizes(declared)]
+    if found.shape is None or len(names) != len(found.shape):
+        return found
+    pairs = zip(found.shape, names, strict=True)
+    return replace(found, shape=tuple(name if size is None and isinstance(name, str) else size for size, name in pairs))
+
+
+def _derive_ranks(model: onnx.ModelProto) -> dict[str, int]:
+    """Those that follow from the inputs alone."""
     bare = onnx.ModelProto()
     bare.CopyFrom(model)
-    del bare.graph.value_info[:]
-    for output in _computed_outputs(bare.graph):
-        output.type.tensor_type.ClearField("shape")
-    dynamic = [size for size in _sizes(*bare.graph.input) if not size.HasField("dim_value")]
-    for index, size in enumerate(dynamic):
-        size.dim_param = size.dim_param or f"input dimension {index}"
-    graph = onnx.shape_inference.infer_shapes(bare, data_prop=True).graph
-    return {value.name: value for value in (*graph.value_info, *graph.output)}, {s.dim_param for s in dynamic}
+    for value in _computed_values(bare.graph):
+        value.type.tensor_type.ClearField("shape")
+    derived = _computed_values(onnx.shape_inference.infer_shapes(bare, data_prop=True).graph)
+    return {value.name: len(list(_sizes(value))) for value in derived if value.type.tensor_type.HasField("shape")}
 
 
-def _takes_axes_as_input(graph: onnx.GraphProto) -> bool:
+def _past_axes_from_inputs(graph: onnx.GraphProto) -> set[str]:
     """Nothing can be inferred past such an operator, and IREE works out its axes from the declared sizes."""
     inputs = {value.name for value in graph.input}
-    return any(
-        node.op_type.startswith(("Reduce", "Squeeze", "Unsqueeze")) and inputs.intersection(node.input[1:])
-        for node in graph.node
-    )
+    past: set[str] = set()
+    for node in graph.node:
+        takes_axes = node.op_type.startswith(("Reduce", "Squeeze", "Unsqueeze")) and inputs.intersection(node.input[1:])
+        if takes_axes or past.intersection(node.input):
+            past.update(filter(None, node.output))
+    return past
 
 
-def _computed_outputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+def _computed_values(outermost: onnx.GraphProto) -> Iterator[onnx.ValueInfoProto]:
     """Without inputs and initializers that are passed through, whose shapes inference would not restore."""
-    computed = {name for node in graph.node for name in node.output}
-    return [output for output in graph.output if output.name in computed]
-
-
-def _contradicts(declared: Any, derived: Any, input_names: Collection[str]) -> bool:
-    if not declared.HasField("dim_value"):
-        return False
-    if derived.HasField("dim_value"):
-        return bool(declared.dim_value != derived.dim_value)
-    return derived.dim_param in input_names
+    for graph in graphs(outermost):
+        computed = {name for node in graph.node for name in node.output}
+        for value in (*graph.value_info, *graph.output):
+            if value.name in computed and value.type.HasField("tensor_type"):
+                yield value
 
 
 def _sizes(*values: onnx.ValueInfoProto) -> Iterator[Any]:
@@ -102,5 +100,6 @@ def _sizes(*values: onnx.ValueInfoProto) -> Iterator[Any]:
 
 def _dimension(size: Any) -> Dimension:
     if size.HasField("dim_value"):
-        return int(size.dim_value)
-    return None if size.dim_param.startswith(_INVENTED_PREFIX) else size.dim_param or None
+        return int(size.dim_value) if size.dim_value >= 0 else None
+    named = dimension_name(size.dim_param) and not size.dim_param.startswith(_INVENTED_PREFIX)
+    return str(size.dim_param) if named else None
