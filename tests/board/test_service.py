@@ -27,6 +27,7 @@ SYSTEMD_FILES = {
         "[Service]\nExecStart=/usr/sbin/sshd -D -e\nRuntimeDirectory=sshd\nStandardError=append:/dev/console\n"
     ),
     "etc/ssh/sshd_config": FILES["etc/ssh/sshd_config"] + "UsePAM yes\n",
+    "etc/pam.d/other": PAM,
     "etc/pam.d/sshd": PAM + "session optional pam_systemd.so\n",
     "etc/pam.d/systemd-user": PAM + "session optional pam_systemd.so\n",
 }
@@ -38,6 +39,7 @@ def board():
     # Without -icount it boots sooner, and nothing is counted here.
     with arm64_board(packages=packages, files=SYSTEMD_FILES, options=["-smp", "1"]) as board:
         yield board
+        print(board.emulated.qemu.console())
 
 
 def forward_a_port(board):

@@ -1,10 +1,10 @@
 """Every test here runs on every kind of device. Models and tensors are freed as a test drops them."""
 
 import pytest
-from support.ssh_servers import openssh_server
 
 import boardrun
 from support.modules import BASICS
+from support.ssh_servers import openssh_server
 
 # Each device's address or the fixture that has one, and its marks for `core` tests and for the rest.
 DEVICES = {

@@ -12,7 +12,6 @@ from urllib.parse import quote
 import psutil
 import pytest
 from click.testing import CliRunner
-from support.ssh_servers import dropbear_server, openssh_server
 
 import boardrun
 from boardrun.cli import main
@@ -22,6 +21,7 @@ from boardrun.deployment.installing import why_no_wheels
 from support import REPOSITORY, require_program, wait_until
 from support.modules import BASICS, FOUR, SQUARE, spin
 from support.relay import Relay
+from support.ssh_servers import dropbear_server, openssh_server
 
 pytestmark = pytest.mark.slow
 

@@ -1,7 +1,6 @@
 """Reaching a server, and the user's SSH configuration."""
 
 import logging
-import os
 import shutil
 import socket
 import subprocess
@@ -55,7 +54,7 @@ def test_paths_with_spaces_and_tokens(server, ssh_folder):
 )
 def test_two_jump_hosts(server, ssh_folder, tmp_path, jumps):
     with (
-        openssh_server(tmp_path / "1") as first,
+        openssh_server(tmp_path / "1", options=["MaxSessions 0"]) as first,
         dropbear_server(tmp_path / "2") as second,
         Relay(first.port) as to_first,
         Relay(second.port) as to_second,
@@ -164,4 +163,4 @@ def test_no_common_cipher(tmp_path):
 
 def test_paramiko_is_imported_only_for_ssh():
     check = "import sys, boardrun, boardrun.cli; sys.exit('paramiko' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", check], env=os.environ).returncode == 0
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import IO
 
 from boardrun.address import Address
-from boardrun.ssh.connection import Connection, connect_over, in_background
+from boardrun.ssh.connection import ANSWER_SECONDS, LINK_ERRORS, Connection, connect_over, in_background
 from boardrun.ssh.settings import Settings, resolve
 from boardrun.ssh.tunnel import open_channel
 from boardrun_proto.errors import InputError
@@ -30,8 +30,16 @@ def connect(settings: Settings) -> Iterator[Connection]:
             connection = stack.enter_context(connect_over(_dial(first), first))
         for hop in others:
             channel = open_channel(connection, hop.host, hop.port, f"jumping to {hop.host}")
+            _stop_delaying(connection)
             connection = stack.enter_context(connect_over(channel, hop))
         yield connection
+
+
+def _stop_delaying(jump: Connection) -> None:
+    """sshd sets TCP_NODELAY only once it has run a command. Without it, a call can stall for 40 ms."""
+    if "OpenSSH" in jump.transport.remote_version:
+        with suppress(*LINK_ERRORS), jump.transport.open_session(timeout=ANSWER_SECONDS) as session:
+            session.exec_command("exit")  # a jump host may well refuse
 
 
 def _route(target: Settings) -> list[Settings]:
