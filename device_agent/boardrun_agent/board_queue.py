@@ -11,97 +11,132 @@ accepts, and sleeps until that socket closes. So waiting costs the holder nothin
 """
 
 import errno
-import os
 import select
 import socket
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import Protocol
 
 from boardrun_agent.turns import Occupancy
 
 _CLIENT_BYTES = 52  # a socket's name has at most 107
 _RECHECK_SECONDS = 5.0  # for news of the queue, and in case a connection could not be made
+SOCKET_TABLE = "/proc/net/unix"
 
 
-def _socket() -> socket.socket:
-    return socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+class Sockets(Protocol):
+    """The abstract sockets of the board, which need not be the machine that the agent runs on."""
+
+    def now_ns(self) -> int: ...
+
+    def table(self) -> str:
+        """The text of SOCKET_TABLE."""
+
+    def listen(self, name: str) -> bool:
+        """Takes a name until `close`, unless it is taken."""
+
+    def watch(self, name: str, seconds: float) -> None:
+        """Returns when that socket closes, or sooner."""
+
+    def stir(self) -> None:
+        """Ends a `watch`, from another thread."""
+
+    def close(self) -> None: ...
 
 
-class BoardQueue:
+class LocalSockets:
     def __init__(self) -> None:
-        self._prefix = f"{os.environ.get('BOARDRUN_QUEUE', 'boardrun')[:24]}/"
+        self._owned = ExitStack()
+        self._stirred, self._stirrer = map(self._owned.enter_context, socket.socketpair())
 
-    @contextmanager
-    def join(self, client: str) -> Iterator["_BoardTicket"]:
-        with ExitStack() as sockets:
-            yield _BoardTicket(self, client.encode()[:_CLIENT_BYTES].decode(errors="ignore"), sockets)
+    def now_ns(self) -> int:
+        return time.monotonic_ns()
 
-    def occupancy(self) -> Occupancy:
-        return _summarize(self.names())
+    def table(self) -> str:
+        return Path(SOCKET_TABLE).read_text(errors="replace")
 
-    def names(self) -> list[str]:
-        rows = (line.split(" ", 6) for line in Path("/proc/net/unix").read_text(errors="replace").split("\n"))
-        paths = (row[6].lstrip().partition(" ")[2] for row in rows if len(row) == 7)  # after the inode
-        return sorted({path.removeprefix(f"@{self._prefix}") for path in paths if path.startswith(f"@{self._prefix}")})
+    def listen(self, name: str) -> bool:
+        listener = socket.socket(socket.AF_UNIX)
+        try:
+            listener.bind(f"\0{name}".encode())
+        except OSError as error:
+            listener.close()
+            if error.errno != errno.EADDRINUSE:
+                raise
+            return False
+        self._owned.enter_context(listener).listen(socket.SOMAXCONN)
+        return True
 
-    def address(self, name: str) -> bytes:
-        return f"\0{self._prefix}{name}".encode()
-
-
-class _BoardTicket:
-    def __init__(self, queue: BoardQueue, client: str, sockets: ExitStack) -> None:
-        self._queue, self._client, self._sockets = queue, client, sockets
-        self._stirred, self._stirrer = map(sockets.enter_context, socket.socketpair())
-        self._place = self._announce("wait")
-        self._blocker = "lock"
-
-    def ahead(self) -> Occupancy | None:
-        names = [name for name in self._queue.names() if name < self._place]
-        self._blocker = max((name for name in names if name.startswith("wait/")), default="lock")
-        if self._blocker == "lock":
-            try:
-                self._listen("lock")
-            except OSError as error:
-                if error.errno != errno.EADDRINUSE:
-                    raise
-            else:
-                self._announce("held")
-                return None
-        found = _summarize(names)
-        return found if found.holder else Occupancy("another program")
-
-    def wait(self, seconds: float) -> None:
-        with _socket() as watcher:
-            outcome = watcher.connect_ex(self._queue.address(self._blocker))
+    def watch(self, name: str, seconds: float) -> None:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as watcher:
+            outcome = watcher.connect_ex(f"\0{name}".encode())
             poll = select.poll()
             poll.register(self._stirred, select.POLLIN)
             if outcome == 0:
                 poll.register(watcher, select.POLLIN)
-            poll.poll(1e3 * min(seconds, 0.02 if outcome == errno.ECONNREFUSED else _RECHECK_SECONDS))
+            poll.poll(1e3 * (min(seconds, 0.02) if outcome == errno.ECONNREFUSED else seconds))
 
     def stir(self) -> None:
         with suppress(OSError):  # the ticket has been given up already
             self._stirrer.send(b"!")
 
+    def close(self) -> None:
+        self._owned.close()
+
+
+class BoardQueue:
+    def __init__(self, open_sockets: Callable[[], Sockets], name: str) -> None:
+        self._open_sockets, self._prefix = open_sockets, f"{name[:24] or 'boardrun'}/"
+
+    @contextmanager
+    def join(self, client: str) -> Iterator["_BoardTicket"]:
+        with closing(self._open_sockets()) as sockets:
+            yield _BoardTicket(sockets, self._prefix, client.encode()[:_CLIENT_BYTES].decode(errors="ignore"))
+
+    def occupancy(self) -> Occupancy:
+        with closing(self._open_sockets()) as sockets:
+            return _summarize(_names(sockets, self._prefix), sockets.now_ns())
+
+
+class _BoardTicket:
+    def __init__(self, sockets: Sockets, prefix: str, client: str) -> None:
+        self._sockets, self._prefix, self._client = sockets, prefix, client
+        self._place = self._announce("wait")
+        self._blocker = "lock"
+
+    def ahead(self) -> Occupancy | None:
+        names = [name for name in _names(self._sockets, self._prefix) if name < self._place]
+        self._blocker = max((name for name in names if name.startswith("wait/")), default="lock")
+        if self._blocker == "lock" and self._sockets.listen(f"{self._prefix}lock"):
+            self._announce("held")
+            return None
+        found = _summarize(names, self._sockets.now_ns())
+        return found if found.holder else Occupancy("another program")
+
+    def wait(self, seconds: float) -> None:
+        self._sockets.watch(self._prefix + self._blocker, min(seconds, _RECHECK_SECONDS))
+
+    def stir(self) -> None:
+        self._sockets.stir()
+
     def _announce(self, role: str) -> str:
-        name = f"{role}/{time.monotonic_ns():020}/{self._client}"
-        self._listen(name)
+        name = f"{role}/{self._sockets.now_ns():020}/{self._client}"
+        self._sockets.listen(self._prefix + name)
         return name
 
-    def _listen(self, name: str) -> None:
-        with ExitStack() as attempt:
-            listener = attempt.enter_context(_socket())
-            listener.bind(self._queue.address(name))
-            listener.listen(socket.SOMAXCONN)
-            self._sockets.push(attempt.pop_all())
+
+def _names(sockets: Sockets, prefix: str) -> list[str]:
+    rows = (line.split(" ", 6) for line in sockets.table().split("\n"))
+    paths = (row[6].lstrip().partition(" ")[2] for row in rows if len(row) == 7)  # after the inode
+    return sorted({path.removeprefix(f"@{prefix}") for path in paths if path.startswith(f"@{prefix}")})
 
 
-def _summarize(names: list[str]) -> Occupancy:
+def _summarize(names: list[str], now_ns: int) -> Occupancy:
     entries = [parts for name in names if len(parts := name.split("/", 2)) == 3 and parts[1].isdecimal()]
     if not entries:
         return Occupancy()
     _, since, client = entries[0]  # "held" sorts first; in a handover, the first waiter stands in
     places = sum(role == "wait" for role, _, _ in entries)
-    return Occupancy(client, (time.monotonic_ns() - int(since)) / 1e9, max(places - 1, 0))
+    return Occupancy(client, (now_ns - int(since)) / 1e9, max(places - 1, 0))

@@ -9,15 +9,18 @@ import select
 import signal
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 from boardrun_agent import trust
-from boardrun_agent.board_queue import BoardQueue
-from boardrun_agent.engines import ENGINES
+from boardrun_agent.board_queue import BoardQueue, LocalSockets
+from boardrun_agent.engines import ENGINES, Settings
+from boardrun_agent.offload.board_sockets import MonitorSockets
 from boardrun_agent.store import Store
-from boardrun_agent.turns import AgentQueue
+from boardrun_agent.turns import AgentQueue, Queue
 from boardrun_agent.workers.pool import WorkerPool
 from boardrun_proto import __version__
+from boardrun_proto.core import Core
 from boardrun_proto.errors import Error, InputError
 from boardrun_proto.tokens import check_token
 
@@ -49,6 +52,7 @@ def _parse_arguments() -> argparse.Namespace:
     # For an agent that a host starts. The token is a line on standard input. The end of that input stops
     # the agent, and so do this many seconds without any, unless it is 0.
     add("--attached", type=float, help=argparse.SUPPRESS)
+    add("--core", type=path, help=argparse.SUPPRESS)  # for the offload engine, which only a host starts
     return parser.parse_args()
 
 
@@ -66,6 +70,15 @@ def _stop_at_end_of_input(silence_seconds: float | None) -> None:
         while select.select([0], [], [], silence_seconds)[0] and os.read(0, 4096):
             pass
     os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _choose_queue(arguments: argparse.Namespace) -> Queue:
+    if not arguments.board_queue:
+        return AgentQueue()
+    if not arguments.core:
+        return BoardQueue(LocalSockets, os.environ.get("BOARDRUN_QUEUE", ""))
+    core = Core.read(arguments.core)
+    return BoardQueue(partial(MonitorSockets, arguments.core, core), core.queue)
 
 
 def _run(arguments: argparse.Namespace) -> None:
@@ -87,12 +100,12 @@ def _run(arguments: argparse.Namespace) -> None:
     store = Store(arguments.store, arguments.store_limit << 20)
     _keep_freed_memory()
 
-    with WorkerPool(arguments.engine) as workers:
+    with WorkerPool(Settings(arguments.engine, arguments.core)) as workers:
         # Imported now, so that gRPC loads while the first worker does.
         from boardrun_agent.server import serving
         from boardrun_agent.service import Service
 
-        queue = BoardQueue() if arguments.board_queue else AgentQueue()
+        queue = _choose_queue(arguments)
         with serving(Service(workers, store, queue), listener, token) as address:
             log.info("boardrun %s, %s engine, store %s", __version__, arguments.engine, arguments.store)
             print(f"listening on {address}", flush=True)

@@ -1,7 +1,7 @@
 """The operations of one session, and everything that the session holds."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
@@ -70,10 +70,11 @@ class Session:
     def _load_model(self, request: pb.LoadModel) -> Answer:
         with self._awaiting_load, ExitStack() as pins:
             _check_new("model", request.model, self._models)
-            if len(self._models) >= limits.MAX_MODELS:
-                raise ModelError(f"a session may hold {limits.MAX_MODELS} models; close one first")
-            if request.threads > limits.MAX_THREADS:
-                raise InputError(f"expected at most {limits.MAX_THREADS} threads, got {request.threads}")
+            facts = self._workers.facts
+            if len(self._models) >= facts.max_models:
+                raise ModelError(f"a session may hold {facts.max_models} models; close one first")
+            if request.threads > facts.max_threads:
+                raise InputError(f"expected at most {facts.max_threads} threads, got {request.threads}")
             path = self._store.require(request.module.sha256, request.module.size, pins)
             parameters = {
                 scope: self._store.require(file.sha256, file.size, pins) for scope, file in request.parameters.items()
@@ -81,8 +82,8 @@ class Session:
             with path.open("rb") as stream:
                 module = vmfb.read_module(stream)
             module = module.described_by({n: wire.decode_signature(n, s) for n, s in request.signatures.items()})
-            cpu = self._workers.facts.cpu
-            warnings = check_fit(module, cpu.arch, cpu.features, check_features=not request.skip_target_check)
+            warnings = check_fit(module, facts.cpu, check_features=not request.skip_target_check)
+            _check_parameters(module, parameters)
             load = LoadRequest(path, module, parameters, max(request.threads, 1))
             model = self._models[request.model] = Model(self._workers, load, pins.pop_all())
         try:
@@ -187,6 +188,13 @@ class Session:
         return self._models[number]
 
 
+def _check_parameters(module: vmfb.Module, scopes: Collection[str]) -> None:
+    if "io_parameters" not in module.dependencies and scopes:
+        raise ModelError("parameter files were given, but the module takes none: its weights are built in")
+    if "io_parameters" in module.dependencies and not scopes:
+        raise ModelError("the module reads its weights from parameter files; give parameters={SCOPE: FILE}")
+
+
 def _check_new(what: str, number: int, held: dict[int, Held]) -> None:
     if number == 0 or number in held:
         raise InputError(f"expected an unused {what} number other than 0, got {number}")
@@ -199,3 +207,5 @@ def _write_counts(message: pb.Counts, counts: Counts) -> None:
         message.cycles = counts.cycles
     if counts.instructions is not None:
         message.instructions = counts.instructions
+    for kernel in counts.kernels:
+        message.kernels.add(**kernel._asdict())

@@ -72,7 +72,7 @@ def prepare(
 def check_fits(file: ModelFile, info: DeviceInfo, *, check_target: bool = True) -> list[str]:
     """The agent's own check, made before an upload. Returns its warnings."""
     with with_remedy(file.name, info):
-        return check_fit(file.module, info.arch, info.features, check_features=check_target)
+        return check_fit(file.module, info, check_features=check_target)
 
 
 @contextmanager

@@ -6,6 +6,17 @@ from typing import Any
 from boardrun_proto import messages as pb
 
 
+@dataclass(frozen=True)
+class Kernel:
+    """The sums over all launches of one kernel."""
+
+    name: str
+    launches: int
+    cycles: int | None
+    instructions: int | None
+    usecs: float
+
+
 @dataclass(frozen=True, eq=False)
 class Result:
     """The outputs of one call, and what it cost on the device."""
@@ -22,15 +33,15 @@ class Result:
     """"call", "kernels" or "process". Counts of different scopes do not compare."""
     cycle_note: str = field(repr=False)
     """Why the count is not from hardware counters, and the remedy."""
+    kernels: tuple[Kernel, ...] = field(repr=False)
+    """With the scope "kernels": the parts of the count, in order of first launch. Otherwise empty."""
+
+
+def _cost(counts: pb.Counts | pb.KernelCounts) -> tuple[int | None, int | None, float]:
+    cycles = counts.cycles if counts.HasField("cycles") else None
+    return cycles, counts.instructions if counts.HasField("instructions") else None, counts.usecs
 
 
 def decode_result(outputs: list[Any], counts: pb.Counts) -> Result:
-    return Result(
-        outputs,
-        counts.cycles if counts.HasField("cycles") else None,
-        counts.instructions if counts.HasField("instructions") else None,
-        counts.usecs,
-        counts.cycle_source,
-        counts.cycle_scope,
-        counts.cycle_note,
-    )
+    kernels = tuple(Kernel(kernel.name, kernel.launches, *_cost(kernel)) for kernel in counts.kernels)
+    return Result(outputs, *_cost(counts), counts.cycle_source, counts.cycle_scope, counts.cycle_note, kernels)

@@ -44,7 +44,16 @@ _AARCH64 = _same("i8mm bf16 sve sve2 sve2p1 sme sme2 cssc mops") | {
     "f64mm": "svef64mm",
 }
 
+_ARMV7 = {"neon": "neon", "vfp3": "vfpv3", "vfp4": "vfpv4", "d32": "vfpd32", "hwdiv-arm": "idiva", "fp-armv8": "crc32"}
+_RISCV = _same(
+    "m a f d c v zba zbb zbs zbkb zcb zicond zfa zfh zfhmin zfbfmin "
+    "zve32x zve32f zve64x zve64f zve64d zvbb zvkb zvfh zvfhmin zvfbfmin zvfbfwma"
+)
+
 ARCHITECTURES = {
     "x86_64": Architecture("x86_64", _X86_64),
     "aarch64": Architecture("arm_64", _AARCH64),
+    "armv7": Architecture("arm_32", _ARMV7),
+    "riscv64": Architecture("riscv_64", _RISCV),
+    "riscv32": Architecture("riscv_32", _RISCV),
 }

@@ -244,20 +244,36 @@ class RunResult(_message.Message):
     def __init__(self, outputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ...) -> None: ...
 
 class Counts(_message.Message):
-    __slots__ = ("cycles", "instructions", "usecs", "cycle_source", "cycle_scope", "cycle_note")
+    __slots__ = ("cycles", "instructions", "usecs", "cycle_source", "cycle_scope", "cycle_note", "kernels")
     CYCLES_FIELD_NUMBER: _ClassVar[int]
     INSTRUCTIONS_FIELD_NUMBER: _ClassVar[int]
     USECS_FIELD_NUMBER: _ClassVar[int]
     CYCLE_SOURCE_FIELD_NUMBER: _ClassVar[int]
     CYCLE_SCOPE_FIELD_NUMBER: _ClassVar[int]
     CYCLE_NOTE_FIELD_NUMBER: _ClassVar[int]
+    KERNELS_FIELD_NUMBER: _ClassVar[int]
     cycles: int
     instructions: int
     usecs: float
     cycle_source: str
     cycle_scope: str
     cycle_note: str
-    def __init__(self, cycles: _Optional[int] = ..., instructions: _Optional[int] = ..., usecs: _Optional[float] = ..., cycle_source: _Optional[str] = ..., cycle_scope: _Optional[str] = ..., cycle_note: _Optional[str] = ...) -> None: ...
+    kernels: _containers.RepeatedCompositeFieldContainer[KernelCounts]
+    def __init__(self, cycles: _Optional[int] = ..., instructions: _Optional[int] = ..., usecs: _Optional[float] = ..., cycle_source: _Optional[str] = ..., cycle_scope: _Optional[str] = ..., cycle_note: _Optional[str] = ..., kernels: _Optional[_Iterable[_Union[KernelCounts, _Mapping]]] = ...) -> None: ...
+
+class KernelCounts(_message.Message):
+    __slots__ = ("name", "launches", "cycles", "instructions", "usecs")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    LAUNCHES_FIELD_NUMBER: _ClassVar[int]
+    CYCLES_FIELD_NUMBER: _ClassVar[int]
+    INSTRUCTIONS_FIELD_NUMBER: _ClassVar[int]
+    USECS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    launches: int
+    cycles: int
+    instructions: int
+    usecs: float
+    def __init__(self, name: _Optional[str] = ..., launches: _Optional[int] = ..., cycles: _Optional[int] = ..., instructions: _Optional[int] = ..., usecs: _Optional[float] = ...) -> None: ...
 
 class GetOutput(_message.Message):
     __slots__ = ("model", "index")

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 import boardrun
-from boardrun_agent.board_queue import BoardQueue
+from boardrun_agent.board_queue import BoardQueue, LocalSockets
 from support import require_program, wait_until
 from support.agents import running_agent
 
@@ -47,7 +47,7 @@ def test_two_agents_serve_in_order_and_a_killed_one_holds_nothing(tmp_path_facto
 
 
 def test_a_waiter_that_leaves_lets_nobody_jump_the_holder():
-    queue = BoardQueue()
+    queue = BoardQueue(LocalSockets, os.environ["BOARDRUN_QUEUE"])
     with ExitStack() as holding, ExitStack() as leaving:
         assert holding.enter_context(queue.join("zoë / 1 " + "é" * 80)).ahead() is None
         leaving.enter_context(queue.join("second"))
@@ -64,7 +64,7 @@ def test_a_waiter_that_leaves_lets_nobody_jump_the_holder():
 def test_another_user_is_kept_out():
     claim = "import socket, sys; socket.socket(socket.AF_UNIX).bind(b'\\0' + sys.argv[1].encode())"
     command = [require_program("/usr/bin/python3"), "-c", claim, f"{os.environ['BOARDRUN_QUEUE']}/lock"]
-    with BoardQueue().join("root") as ticket:
+    with BoardQueue(LocalSockets, os.environ["BOARDRUN_QUEUE"]).join("root") as ticket:
         ticket.ahead()
         assert b"Address already in use" in subprocess.run(command, user=65534, cwd="/", capture_output=True).stderr
     subprocess.run(command, user=65534, cwd="/", check=True)

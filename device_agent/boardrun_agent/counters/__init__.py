@@ -10,11 +10,20 @@ class Label(NamedTuple):
     note: str = ""  # the reason for a lesser source, and its remedy
 
 
+class KernelCounts(NamedTuple):
+    name: str
+    launches: int
+    cycles: int | None
+    instructions: int | None
+    usecs: float
+
+
 class Counts(NamedTuple):
     cycles: int | None
     instructions: int | None
     usecs: float
     label: Label
+    kernels: tuple[KernelCounts, ...] = ()
 
 
 class Counter(Protocol):

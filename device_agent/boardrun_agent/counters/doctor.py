@@ -25,6 +25,10 @@ def explain(error: OSError, *, user_only: bool) -> str:
     with contextlib.suppress(OSError):
         if int(PARANOID.read_text()) <= level:
             return "a container or a security policy forbids perf_event_open; give the agent CAP_PERFMON there"
+    return ask_for_level(level)
+
+
+def ask_for_level(level: int) -> str:
     return f"this user may not read the counters; on the device, run: sudo sysctl -w kernel.perf_event_paranoid={level}"
 
 

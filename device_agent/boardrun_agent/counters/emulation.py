@@ -1,14 +1,12 @@
 """Whether this machine is QEMU's, and loops of known length that show whether its counters count instructions."""
 
-import contextlib
-import ctypes
-import mmap
-import os
 import platform
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+
+from boardrun_agent.machine_code import assemble, callable_here
 
 SYSFS = Path("/sys")
 _TURNS, _BODY_LENGTH = 200_000, 4
@@ -54,15 +52,5 @@ def known_loops() -> Iterator[Callable[[], object]]:
     words = _CODE[platform.machine()]
     for body in (words.divide, words.nothing):
         code = [*[body] * _BODY_LENGTH, words.count_down, words.branch_back, words.leave]
-        with _executable(b"".join(word.to_bytes(4, "little") for word in code)) as address:
-            yield partial(ctypes.CFUNCTYPE(None, *[ctypes.c_uint64] * 3)(address), _TURNS, 2**63 - 1, 1)
-
-
-@contextlib.contextmanager
-def _executable(code: bytes) -> Iterator[int]:
-    """Through a file, because the kernel then flushes the instruction cache as it maps the page."""
-    with open(os.memfd_create("known-loop"), "wb", buffering=0) as file:
-        file.write(code)
-        everything = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC  # ctypes addresses only writable buffers
-        with mmap.mmap(file.fileno(), len(code), mmap.MAP_PRIVATE, everything) as page:
-            yield ctypes.addressof(ctypes.c_char.from_buffer(page))
+        with callable_here(assemble(*code), arguments=3) as loop:
+            yield partial(loop, _TURNS, 2**63 - 1, 1)

@@ -1,19 +1,30 @@
-"""What runs a module. An engine is one module here with the functions of `Engine`, and one line in ENGINES.
+"""What runs a module. An engine is one module here with a class like `Engine`, and one line in ENGINES.
 
 Engines are imported only in worker processes.
 """
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from boardrun_agent import limits
 from boardrun_agent.counters import Counts, Label
 from boardrun_agent.cpu import Cpu
 from boardrun_proto import vmfb
 from boardrun_proto.dtypes import TensorType
 
-ENGINES = {"native": "boardrun_agent.engines.native"}
+ENGINES = {
+    "native": "boardrun_agent.engines.native:NativeEngine",
+    "offload": "boardrun_agent.engines.offload:OffloadEngine",
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    engine: str
+    core: Path | None = None  # for `offload`: the folder of a boardrun_proto.core.Core
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,9 @@ class Facts:
     cpu: Cpu
     versions: dict[str, str]
     label: Label
+    max_threads: int = limits.MAX_THREADS
+    max_models: int = limits.MAX_MODELS
+    memory_bytes: int = sys.maxsize  # of the kernels' core, where that is not this machine
 
 
 @dataclass(frozen=True)
@@ -47,7 +61,9 @@ class Program(Protocol):
 
 
 class Engine(Protocol):
-    def describe(self) -> Facts:
-        """Called once, in the process that workers are forked from. It must start no thread."""
+    """Made once from Settings, in the process that workers are forked from. That must start no thread."""
 
-    def load(self, request: LoadRequest) -> Program: ...
+    facts: Facts
+
+    def load(self, request: LoadRequest) -> Program:
+        """Here and in a call, a CrashError says that the worker is of no further use."""

@@ -10,14 +10,16 @@ from typing import Any
 
 import iree.runtime as rt
 import numpy as np
+from iree.runtime import version
 
 from boardrun_agent.counters import Counter, Counts
-from boardrun_agent.engines import LoadRequest, Value
+from boardrun_agent.engines import Value
 from boardrun_proto import dtypes, vmfb
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import Error, InputError, ModelError, UnfitModuleError
 from boardrun_proto.signature import Argument
 
+IREE_VERSION: str = version.VERSION.partition("rc")[0]
 _BYTE = np.dtype(np.uint8)
 _VM_FLOATS = {"f": "<f4", "F": "<f8"}
 _PARAMETER_FORMATS = {b"IRPA": "irpa", b"GGUF": "gguf"}  # safetensors has no magic number
@@ -29,7 +31,10 @@ _STATUS = re.compile(r"\b([A-Z][A-Z_]{5,})(?:; (.*?))?(?:; while invoking|; *\n|
 class VmProgram:
     """Holds `image` and the device for good: mapped outputs and weights point into them."""
 
-    def __init__(self, request: LoadRequest, image: mmap.mmap, driver: str, counter: Counter) -> None:
+    def __init__(
+        self, header: vmfb.Module, image: mmap.mmap, parameters: Mapping[str, Any], driver: str, counter: Counter
+    ) -> None:
+        """`parameters` has the ParameterIndex of each scope."""
         self._image, self._counter = image, counter
         self._lent: list[weakref.ref[Any]] = []
         self._last_types: list[TensorType] = []
@@ -38,13 +43,12 @@ class VmProgram:
         with _explained("IREE refuses the module", UnfitModuleError):
             module = rt.VmModule.wrap_buffer(instance, image)
         modules = [rt.create_hal_module(instance, self._device)]
-        if "io_parameters" in request.module.dependencies:
-            modules.append(_parameters_module(instance, request.parameters))
-        elif request.parameters:
-            raise ModelError("parameter files were given, but the module takes none: its weights are built in")
+        if parameters:
+            providers = (index.create_provider(scope=scope) for scope, index in parameters.items())
+            modules.append(rt.create_io_parameters_module(instance, *providers))
         with _explained("IREE cannot start the module", ModelError, INCOMPATIBLE=UnfitModuleError):
             self._context = rt.VmContext(instance, [*modules, module])
-        self._exports = {name: module.lookup_function(name) for name in request.module.functions}
+        self._exports = {name: module.lookup_function(name) for name in header.functions}
 
     def call(self, function: vmfb.Function, inputs: Sequence[Value]) -> tuple[list[Value], Counts]:
         name = function.signature.name
@@ -106,18 +110,13 @@ def _take(results: Any, index: int, code: str, declared: Argument) -> Value:
     return Value(type_, view.map().asarray([type_.byte_size], _BYTE).data)
 
 
-def _parameters_module(instance: Any, files: Mapping[str, Path]) -> Any:
-    if not files:
-        raise ModelError("the module reads its weights from parameter files; give parameters={SCOPE: FILE}")
-    providers = []
-    for scope, path in files.items():
-        with path.open("rb") as file:
-            format_ = _PARAMETER_FORMATS.get(file.read(4), "safetensors")
-        index = rt.ParameterIndex()
-        with _explained(f"the parameters for scope {scope!r} are no .irpa, .safetensors or .gguf file", ModelError):
-            index.load(str(path), format=format_)
-        providers.append(index.create_provider(scope=scope))
-    return rt.create_io_parameters_module(instance, *providers)
+def read_parameters(scope: str, path: Path) -> Any:
+    with path.open("rb") as file:
+        format_ = _PARAMETER_FORMATS.get(file.read(4), "safetensors")
+    index = rt.ParameterIndex()
+    with _explained(f"the parameters for scope {scope!r} are no .irpa, .safetensors or .gguf file", ModelError):
+        index.load(str(path), format=format_)
+    return index
 
 
 def _explain(error: Exception, doing: str, default: type[Error], **by_status: type[Error]) -> Error:

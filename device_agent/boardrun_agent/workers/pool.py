@@ -11,11 +11,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from boardrun_agent.engines import Facts
+from boardrun_agent.engines import Facts, Settings
 from boardrun_agent.workers.arena import Arena
 from boardrun_agent.workers.link import Link
 from boardrun_agent.workers.serve import SAME_CALL
-from boardrun_proto.errors import ConnectError, Error
+from boardrun_proto.errors import ConnectError, CrashError, Error
 
 _HINTS = {
     signal.SIGSEGV: "a bad memory access; check that indices are in range and that dynamic sizes agree",
@@ -31,16 +31,17 @@ class WorkerLostError(Exception):
 class _Template:
     """Owns the template process. It exits by itself when the agent does."""
 
-    def __init__(self, engine: str) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._lock = threading.Lock()
         self._link, theirs = Link.pair()
+        self._link.send(settings)
         # BLAS threads would not survive the fork, and nothing here uses them.
         search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": search_path}
         python = [sys.executable, "-S"] if sys.flags.no_site else [sys.executable]
         with contextlib.closing(theirs):
             self.process = subprocess.Popen(
-                [*python, "-m", "boardrun_agent.workers.template", str(theirs.socket.fileno()), engine],
+                [*python, "-m", "boardrun_agent.workers.template", str(theirs.socket.fileno())],
                 pass_fds=[theirs.socket.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=sys.stderr,
@@ -105,6 +106,9 @@ class Worker:
         if overdue:
             self.close()
             raise TimeoutError
+        if isinstance(reply, CrashError):
+            self.close()
+            raise WorkerLostError(str(reply))
         if isinstance(reply, Error):
             raise reply
         return reply
@@ -127,9 +131,9 @@ class Worker:
 class WorkerPool:
     """Starts workers for the session that holds the device."""
 
-    def __init__(self, engine: str) -> None:
-        self.engine = engine
-        self._template = _Template(engine)
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._template = _Template(settings)
 
     def __enter__(self) -> "WorkerPool":
         return self
@@ -146,7 +150,7 @@ class WorkerPool:
             return Worker(self._template)
         except (EOFError, OSError):  # someone killed the template
             self._template.close()
-            self._template = _Template(self.engine)
+            self._template = _Template(self.settings)
             return Worker(self._template)
 
 

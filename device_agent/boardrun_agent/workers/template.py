@@ -1,19 +1,19 @@
 """The process that imports the engine once, and then forks and reaps workers at the agent's word.
 
-A request is a descriptor, for a new worker to serve, or the pid of a worker to reap.
+The first request is the Settings. Each later one is a descriptor, for a new worker to serve,
+or the pid of a worker to reap.
 """
 
 import contextlib
 import gc
-import importlib
 import os
+import pkgutil
 import resource
 import signal
 import sys
 import traceback
-from typing import cast
 
-from boardrun_agent.engines import ENGINES, Engine
+from boardrun_agent.engines import ENGINES, Engine, Settings
 from boardrun_agent.workers.link import Link
 from boardrun_agent.workers.serve import serve
 from boardrun_proto.errors import ConnectError, Error
@@ -39,13 +39,14 @@ def _reap(pid: int) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-def main(agent: Link, engine_name: str) -> None:
+def main(agent: Link) -> None:
+    settings: Settings = agent.receive()[0]
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are ordinary, and a board's disk is small
     try:
-        engine = cast(Engine, importlib.import_module(ENGINES[engine_name]))
-        agent.send(engine.describe())
+        engine: Engine = pkgutil.resolve_name(ENGINES[settings.engine])(settings)
+        agent.send(engine.facts)
     except (ImportError, Error) as error:
-        agent.send(ConnectError(f"the {engine_name} engine cannot start: {error}"))
+        agent.send(ConnectError(f"the {settings.engine} engine cannot start: {error}"))
         return
     gc.freeze()  # or each worker's first collection would copy every page
     while True:
@@ -55,4 +56,4 @@ def main(agent: Link, engine_name: str) -> None:
 
 if __name__ == "__main__":
     with contextlib.suppress(EOFError, ConnectionError):
-        main(Link(int(sys.argv[1])), sys.argv[2])
+        main(Link(int(sys.argv[1])))

@@ -14,12 +14,17 @@ _COMMON = (
 _TARGETS = {
     "x86_64": {"triple": "x86_64-linux-gnu", "cpu": "generic"},
     "aarch64": {"triple": "aarch64-linux-gnu", "cpu": "generic"},
+    "armv7": {"triple": "armv7a-unknown-linux-gnueabihf", "cpu": "cortex-a15"},
+    "riscv64": {"triple": "riscv64-unknown-elf", "cpu": "generic-rv64", "abi": "lp64d"},
+    "riscv32": {"triple": "riscv32-unknown-elf", "cpu": "generic-rv32", "abi": "ilp32"},
 }
 
 
 def compile_flags(arch: str, features: Sequence[str], vector_bits: int) -> tuple[str, ...]:
     if arch not in _TARGETS:
         raise ConnectError(f"the device is {arch}, but this boardrun knows only {', '.join(_TARGETS)}; upgrade it")
+    if vector_bits and arch.startswith("riscv"):
+        features = [*features, f"zvl{vector_bits}b"]
     target = _TARGETS[arch] | {"cpu-features": ",".join(f"+{name}" for name in features)}
     return (*_COMMON, *(f"--iree-llvmcpu-target-{key}={value}" for key, value in target.items() if value))
 

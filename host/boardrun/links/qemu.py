@@ -27,8 +27,15 @@ def _linux_board(machine: LinuxMachine, address: Address) -> Iterator[Endpoint]:
         yield endpoint
 
 
+def _bare_core(address: Address) -> AbstractContextManager[Endpoint]:
+    from boardrun.qemu import cores
+
+    return cores.emulated_core(cores.CORES[address.target], address)
+
+
 _MACHINES: dict[str, Callable[[Address], AbstractContextManager[Endpoint]]] = {
     "linux-aarch64": partial(_linux_board, AARCH64),
+    **dict.fromkeys(("riscv64", "riscv32", "armv7", "springbok"), _bare_core),
 }
 
 

@@ -18,8 +18,16 @@ class Table:
         at = self._locate(field)
         return self._integer(at, 4) if at else 0
 
+    def uint64(self, field: int) -> int:
+        at = self._locate(field)
+        return self._integer(at, 8) if at else 0
+
+    def span(self, field: int) -> tuple[int, int]:
+        """The start and length of a vector of bytes."""
+        return self._vector(field, 1)
+
     def string(self, field: int) -> str:
-        start, length = self._vector(field, 1)
+        start, length = self.span(field)
         return self.buffer[start : start + length].decode(errors="replace")
 
     def tables(self, field: int) -> list["Table"]:

@@ -20,6 +20,9 @@ SIGNATURE_STAMP = "boardrun.signature"
 # IREE records targets only in the text of its "device not found" message.
 _TARGET = re.compile(rb'#hal\.executable\.target<"[^"]*", "([^"]*)"(?:, \{([^}]*))?')
 _FEATURES = re.compile(rb'cpu_features = "([^"]*)"')
+_SEGMENT_ALIGNMENT = 64
+_LENGTH_BYTES = 4  # before the FlatBuffer
+_ZIP_HEADER_BYTES = 30  # before a member's name and its extra field, whose lengths are its last four bytes
 
 
 class _ModuleField(IntEnum):
@@ -27,6 +30,13 @@ class _ModuleField(IntEnum):
     DEPENDENCIES = 5
     EXPORTS = 7
     SIGNATURES = 8
+    SEGMENTS = 9
+
+
+class _SegmentField(IntEnum):
+    EMBEDDED = 2
+    OFFSET = 3
+    LENGTH = 4
 
 
 @dataclass(frozen=True)
@@ -68,31 +78,48 @@ class Module:
 def read_module(file: BinaryIO, *, verify: bool = False) -> Module:
     """Reads the header of a .vmfb. `verify` also reads the rest, to test its checksums."""
     try:
-        return _parse(_read_flatbuffer(file, verify))
+        return _parse(_read_flatbuffer(file, verify)[1])
     # zipfile reports damage with most of these.
     except (zipfile.BadZipFile, ValueError, LookupError, TypeError, EOFError, RuntimeError, OSError) as error:
         raise UnfitModuleError(f"expected an IREE module, got a truncated or damaged one ({error})") from None
 
 
-def _read_flatbuffer(file: BinaryIO, verify: bool) -> bytes:
+def read_segments(file: BinaryIO) -> list[tuple[int, int]]:
+    """The start and size of each constant of a module that `read_module` accepts: strings, weights and executables."""
+    start, flatbuffer = _read_flatbuffer(file, verify=False)
+    end = start + int.from_bytes(_read_at(file, start - _LENGTH_BYTES, _LENGTH_BYTES), "little")
+    spans = []
+    for segment in Table.root(flatbuffer).tables(_ModuleField.SEGMENTS):
+        inside, size = segment.span(_SegmentField.EMBEDDED)
+        outside = end + -end % _SEGMENT_ALIGNMENT + segment.uint64(_SegmentField.OFFSET)
+        spans.append((start + inside, size) if inside else (outside, segment.uint64(_SegmentField.LENGTH)))
+    return spans
+
+
+def _read_at(file: BinaryIO, start: int, size: int) -> bytes:
+    file.seek(start)
+    return file.read(size)
+
+
+def _read_flatbuffer(file: BinaryIO, verify: bool) -> tuple[int, bytes]:
+    """Returns where it starts, too."""
     size = file.seek(0, 2)
-    file.seek(0)
-    head = file.read(64)
+    head = _read_at(file, 0, 64)
     if head.startswith(b"PK\3\4") and b"module.fb" in head:
         with zipfile.ZipFile(file) as archive:
             if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
                 raise ValueError("it has been compressed")
             if verify and (damaged := archive.testzip()):
                 raise ValueError(f"wrong checksum of {damaged}")
-            return archive.read("module.fb")[4:]
+            name, extra = (int.from_bytes(head[at : at + 2], "little") for at in (26, 28))
+            return _ZIP_HEADER_BYTES + name + extra + _LENGTH_BYTES, archive.read("module.fb")[_LENGTH_BYTES:]
     if head[8:12] != b"IREE":
         found = f"a file that starts with {head[:16]!r}" if head else "an empty file"
         raise UnfitModuleError(f"expected an IREE module (.vmfb), got {found}")
-    length = int.from_bytes(head[:4], "little")
-    if 4 + length > size:
-        raise ValueError(f"{size} bytes of at least {4 + length}")
-    file.seek(4)
-    return file.read(length)
+    length = int.from_bytes(head[:_LENGTH_BYTES], "little")
+    if _LENGTH_BYTES + length > size:
+        raise ValueError(f"{size} bytes of at least {_LENGTH_BYTES + length}")
+    return _LENGTH_BYTES, _read_at(file, _LENGTH_BYTES, length)
 
 
 def _parse(flatbuffer: bytes) -> Module:

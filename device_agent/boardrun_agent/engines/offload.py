@@ -1,0 +1,60 @@
+"""Runs a module's VM and HAL here, and each of its kernels on a RISC-V or ARMv7 core."""
+
+import contextlib
+import hashlib
+import mmap
+from functools import partial
+
+from boardrun_agent import limits
+from boardrun_agent.cpu import parse_cpu
+from boardrun_agent.engines import Facts, LoadRequest, Program, Settings
+from boardrun_agent.engines.iree_vm import IREE_VERSION, VmProgram, read_parameters
+from boardrun_agent.machine_code import READ_VECTOR_BYTES
+from boardrun_agent.offload.counting import Tally, choose_label
+from boardrun_agent.offload.dispatcher import Dispatcher
+from boardrun_agent.offload.executable import load_executable
+from boardrun_agent.offload.mirror import Mirror
+from boardrun_agent.offload.monitor import Monitor
+from boardrun_agent.offload.weights import align_parameters, make_resident
+from boardrun_proto import vmfb
+from boardrun_proto.core import Core
+from boardrun_proto.errors import InputError
+
+# OpenSSH allows ten sessions on a connection. Each model takes one, and three go to the board's queue and keeper.
+_MAX_MODELS_ON_A_BOARD = 7
+
+
+class OffloadEngine:
+    def __init__(self, settings: Settings) -> None:
+        if settings.core is None:
+            raise InputError("only a host can start it, for a qemu: or ssh:// address")
+        self._folder, self._core = settings.core, Core.read(settings.core)
+        self._mirrors: list[Mirror] = []  # IREE holds pointers into them
+        core = self._core
+        with contextlib.closing(Monitor(self._folder, core)) as monitor:
+            self.facts = Facts(
+                parse_cpu(core.arch, core.cpuinfo, lambda: monitor.call(monitor.place_code(READ_VECTOR_BYTES)).result),
+                {"iree": IREE_VERSION} | ({"kernel": core.kernel} if core.kernel else {}),
+                choose_label(monitor, core),
+                max_threads=1,
+                max_models=limits.MAX_MODELS if core.is_bare else _MAX_MODELS_ON_A_BOARD,
+                memory_bytes=monitor.hello.memory_bytes,
+            )
+
+    def load(self, request: LoadRequest) -> Program:
+        core, monitor = self._core, Monitor(self._folder, self._core)
+        dispatcher = Dispatcher(monitor, partial(Tally, self.facts.label, core, monitor.hello.counting))
+        monitor.check_room(sum(path.stat().st_size for path in (request.path, *request.parameters.values())))
+        with request.path.open("rb") as file:
+            image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            segments = vmfb.read_segments(file)
+        dispatcher.resident.append(make_resident(monitor, core, image, request.path.name))
+        self._mirrors.append(mirror := Mirror(dispatcher))
+        mirror.patch(image, request.module, segments, partial(load_executable, monitor, core.arch))
+        parameters = {}
+        for scope, path in request.parameters.items():
+            parameters[scope], memory = align_parameters(read_parameters(scope, path))
+            name = hashlib.sha256(f"aligned {path.name}".encode()).hexdigest()
+            dispatcher.resident.append(make_resident(monitor, core, memory, name))
+        with dispatcher.failures_raised():  # the module's initializers run kernels too
+            return VmProgram(request.module, image, parameters, "local-sync", dispatcher)

@@ -1,0 +1,86 @@
+"""The smallest ELF library for this machine: one exported function, which jumps to a given address."""
+
+import ctypes
+import platform
+from ctypes import c_char, c_uint8, c_uint16, c_uint32, c_uint64
+
+_SHARED_OBJECT, _LOAD, _DYNAMIC, _READ, _READ_EXECUTE, _GLOBAL_FUNCTION = 3, 1, 2, 4, 5, 0x12
+_HASH, _STRINGS, _SYMBOLS, _STRINGS_SIZE, _SYMBOL_SIZE = 4, 5, 6, 10, 11
+# Each machine's ELF number, and the code before and after the address.
+_MACHINES = {
+    "x86_64": (62, bytes.fromhex("48b8"), bytes.fromhex("ffe0")),  # mov rax, ADDRESS; jmp rax
+    "aarch64": (183, bytes.fromhex("50000058 00021fd6"), b""),  # ldr x16, ADDRESS; br x16
+}
+
+
+class _Header(ctypes.Structure):
+    _fields_ = (
+        *(("identity", c_char * 16), ("type", c_uint16), ("machine", c_uint16), ("version", c_uint32)),
+        *(("entry", c_uint64), ("segments", c_uint64), ("sections", c_uint64), ("flags", c_uint32)),
+        *(("size", c_uint16), ("segment_size", c_uint16), ("segment_count", c_uint16)),
+        *(("section_size", c_uint16), ("section_count", c_uint16), ("section_names", c_uint16)),
+    )
+
+
+class _Segment(ctypes.Structure):
+    _fields_ = (
+        *(("type", c_uint32), ("flags", c_uint32), ("offset", c_uint64), ("address", c_uint64)),
+        *(("physical", c_uint64), ("file_size", c_uint64), ("memory_size", c_uint64), ("alignment", c_uint64)),
+    )
+
+
+class _Symbol(ctypes.Structure):
+    _fields_ = (
+        *(("name", c_uint32), ("info", c_uint8), ("other", c_uint8)),
+        *(("section", c_uint16), ("value", c_uint64), ("size", c_uint64)),
+    )
+
+
+class _Library(ctypes.Structure):
+    _fields_ = (
+        ("header", _Header),
+        ("segments", _Segment * 2),
+        ("dynamic", (c_uint64 * 2) * 6),
+        ("hash", c_uint32 * 6),
+        ("symbols", _Symbol * 2),
+        ("code", c_uint8 * 16),
+        ("strings", c_uint8 * 48),
+        ("null_section", c_uint8 * 64),
+    )
+
+
+def trampoline(symbol: str, target: int) -> bytes:
+    machine, before, after = _MACHINES[platform.machine()]
+    code, strings = before + target.to_bytes(8, "little") + after, f"\0{symbol}\0".encode()
+    size, dynamic = ctypes.sizeof(_Library), _Library.dynamic
+    library = _Library(
+        header=_Header(
+            identity=b"\x7fELF\2\1\1",  # 64 bits, little-endian, version 1
+            type=_SHARED_OBJECT,
+            machine=machine,
+            version=1,
+            segments=_Library.segments.offset,
+            sections=_Library.null_section.offset,
+            size=ctypes.sizeof(_Header),
+            segment_size=ctypes.sizeof(_Segment),
+            segment_count=2,
+            section_size=_Library.null_section.size,
+            section_count=1,
+        ),
+        segments=(
+            _Segment(_LOAD, _READ_EXECUTE, file_size=size, memory_size=size, alignment=4096),
+            _Segment(_DYNAMIC, _READ, dynamic.offset, dynamic.offset, file_size=dynamic.size, memory_size=dynamic.size),
+        ),
+        dynamic=(
+            (_HASH, _Library.hash.offset),
+            (_STRINGS, _Library.strings.offset),
+            (_SYMBOLS, _Library.symbols.offset),
+            (_STRINGS_SIZE, len(strings)),
+            (_SYMBOL_SIZE, ctypes.sizeof(_Symbol)),
+        ),
+        hash=(1, 2, 1),  # one bucket and two symbols; the bucket holds symbol 1
+        symbols=(_Symbol(), _Symbol(1, _GLOBAL_FUNCTION, section=1, value=_Library.code.offset, size=len(code))),
+        code=tuple(code),
+        strings=tuple(strings),
+    )
+    return bytes(library)

@@ -1,0 +1,6 @@
+/* 1 MiB into RAM, which is zero at reset, so .bss needs no clearing. */
+ENTRY(_start)
+SECTIONS {
+  . = 0x40100000;
+  .text : { KEEP(*(.start)) *(.text .text.*) }
+}

@@ -1,0 +1,127 @@
+// The monitor as a Linux process, on its standard input and output: `monitor MEMORY_MIB KEEPER_PID`.
+//
+// A link may be cut in silence, and sshd can take hours to notice. So `monitor` alone is a keeper, which
+// exits when the host's heartbeats stop, and every monitor ends with its keeper.
+#include "linux.h"
+
+#if defined(__riscv)
+__asm__(".globl _start\n_start: mv a0, sp\n j start");
+#else
+__asm__(".arm\n.globl _start\n_start: mov r0, sp\n b start");
+#endif
+
+enum { SILENCE_SECONDS = 45, SET_PARENT_DEATH_SIGNAL = 1 };
+enum { PROTECT_ALL = 7, MAP_PRIVATE_ANONYMOUS_NORESERVE = 0x4022, SA_SIGINFO_ONSTACK = 0x08000004 };
+enum { READ_TIMES = 3, EXCLUDE_KERNEL_AND_HYPERVISOR = 3 << 5 };
+
+struct perf_event_attr { uint32_t type, size; u64 config, period, sample_type, read_format, flags, unused[2]; };
+struct reading { u64 value, enabled, running; };
+struct siginfo { int number, error, code; word address; };
+struct sigaction { void *handler; word flags, rest[3]; };
+struct sigaltstack { void *start; int flags; word size; };
+
+static long counters[2];  // of cycles and of instructions: descriptors, or -errno
+
+long transfer(int is_output, void *data, word size) {
+  return SYSCALL(is_output ? SYS_WRITE : SYS_READ, is_output, data, size);
+}
+
+void quit(void) {
+  for (;;) SYSCALL(SYS_EXIT, 0);
+}
+
+u64 nanoseconds(int clock) {
+  struct timespec now;
+  SYSCALL(SYS_CLOCK_GETTIME, clock, &now);
+  return (u64)now.seconds * 1000000000 + now.nanoseconds;
+}
+
+void read_counts(struct counts *counts) {
+  static struct reading cycles, instructions;
+  if (counters[0] < 0) cycles.value = nanoseconds(CLOCK_THREAD_CPUTIME);
+  else SYSCALL(SYS_READ, counters[0], &cycles, sizeof cycles);
+  if (counters[1] >= 0) SYSCALL(SYS_READ, counters[1], &instructions, sizeof instructions);
+  counts->cycles = cycles.value;
+  counts->instructions = instructions.value;
+  counts->ticks = nanoseconds(CLOCK_MONOTONIC);
+  counts->missed = cycles.enabled - cycles.running + instructions.enabled - instructions.running;
+}
+
+void sync_code(char *start, word size) { SYSCALL(SYS_FLUSH_CODE, start, start + size); }
+
+static long open_counter(u64 event, u64 flags) {
+  static struct perf_event_attr attributes = {.size = sizeof attributes, .read_format = READ_TIMES};
+  attributes.config = event;
+  attributes.flags = flags;
+  return SYSCALL(SYS_PERF_EVENT_OPEN, &attributes, 0, -1, -1);
+}
+
+static void open_counters(struct hello *hello) {
+  u64 flags = EXCLUDE_KERNEL_AND_HYPERVISOR;
+  counters[0] = open_counter(0, flags);
+  if (counters[0] == -EINVAL || counters[0] == -EOPNOTSUPP) {  // this PMU cannot tell the modes apart
+    hello->counting |= COUNTS_KERNEL_TOO;
+    counters[0] = open_counter(0, flags = 0);
+  }
+  counters[1] = counters[0] < 0 ? counters[0] : open_counter(1, flags);
+  hello->counter_error = counters[0] < 0 ? -counters[0] : 0;
+  hello->counting |= counters[1] < 0 ? 0 : COUNTS_INSTRUCTIONS;
+}
+
+static void on_signal(int number, struct siginfo *info) { report_trap(number, info->address); }
+
+static void catch_traps(void) {
+  static char stack[1 << 17];  // the kernel saves the vector registers here too
+  static const struct sigaltstack alternate = {stack, 0, sizeof stack};
+  static const struct sigaction action = {on_signal, SA_SIGINFO_ONSTACK, {0}};
+  static const int signals[] = {SIGILL, SIGTRAP, SIGBUS, SIGFPE, SIGSEGV};
+  SYSCALL(SYS_SIGALTSTACK, &alternate);
+  for (word index = 0; index < sizeof signals / sizeof *signals; index++)
+    SYSCALL(SYS_SIGACTION, signals[index], &action, 0, 8);
+}
+
+static long await_input(short events, long seconds) {
+  struct pollfd input = {0, events, 0};
+  struct timespec limit = {seconds, 0};
+  return SYSCALL(SYS_PPOLL, &input, 1, &limit);
+}
+
+static void keep(void) {
+  for (char beat; await_input(POLLIN, SILENCE_SECONDS) && transfer(0, &beat, 1) > 0;) continue;
+  quit();
+}
+
+// A second process, because the monitor itself may be inside a kernel that never returns.
+static void end_with_stream_or(word keeper) {
+  long monitor = SYSCALL(SYS_GETPID);
+  if (SYSCALL(SYS_CLONE, SIGCHLD)) return;
+  SYSCALL(SYS_PRCTL, SET_PARENT_DEATH_SIGNAL, SIGKILL);
+  while (await_input(POLLRDHUP, 1) <= 0 && SYSCALL(SYS_KILL, keeper, 0) == 0) continue;
+  SYSCALL(SYS_KILL, monitor, SIGKILL);
+  quit();
+}
+
+static word number(const char *digits) {
+  word value = 0;
+  while (*digits) value = value * 10 + (*digits++ - '0');
+  return value;
+}
+
+__attribute__((used)) void start(char **stack) {
+  static struct hello hello = {.tick_hertz = 1000000000};
+  if ((word)stack[0] < 3) keep();
+  end_with_stream_or(number(stack[3]));
+  word size = number(stack[2]), memory;
+  // An address space may have less room than the board has memory. Values from -4095 are errors.
+  for (size <<= 20; (memory = SYSCALL(SYS_MMAP, 0, size, PROTECT_ALL, MAP_PRIVATE_ANONYMOUS_NORESERVE, -1)) > -4096ul;)
+    if ((size >>= 1) < 1 << 20) {
+      static const char message[] = "cannot map memory that is both writable and executable\n";
+      SYSCALL(SYS_WRITE, 2, message, sizeof message - 1);
+      SYSCALL(SYS_EXIT, 1);
+    }
+  hello.memory = memory;
+  hello.memory_bytes = size;
+  open_counters(&hello);
+  catch_traps();
+  serve(&hello);
+}

@@ -1,0 +1,39 @@
+// As much of Linux's interface as the monitor needs, on riscv64 and armv7, without a C library.
+#include "monitor.h"
+
+#if defined(__riscv)
+#define CALL(riscv64, armv7) riscv64
+#else
+#define CALL(riscv64, armv7) armv7
+#endif
+enum {
+  SYS_OPENAT = CALL(56, 322), SYS_CLOSE = CALL(57, 6), SYS_READ = CALL(63, 3), SYS_WRITE = CALL(64, 4),
+  SYS_PPOLL = CALL(73, 336), SYS_UTIMENSAT = CALL(88, 348), SYS_EXIT = CALL(94, 248), SYS_KILL = CALL(129, 37),
+  SYS_CLOCK_GETTIME = CALL(113, 263), SYS_SIGALTSTACK = CALL(132, 186), SYS_SIGACTION = CALL(134, 174),
+  SYS_PRCTL = CALL(167, 172), SYS_GETPID = CALL(172, 20), SYS_SOCKET = CALL(198, 281), SYS_BIND = CALL(200, 282),
+  SYS_LISTEN = CALL(201, 284), SYS_CONNECT = CALL(203, 283), SYS_CLONE = CALL(220, 120), SYS_MMAP = CALL(222, 192),
+  SYS_PERF_EVENT_OPEN = CALL(241, 364), SYS_UNLINKAT = CALL(35, 328), SYS_FLUSH_CODE = CALL(259, 0xF0002),
+};
+enum { EINTR = 4, EINVAL = 22, EOPNOTSUPP = 95 };
+enum { SIGILL = 4, SIGTRAP = 5, SIGBUS = 7, SIGFPE = 8, SIGKILL = 9, SIGSEGV = 11, SIGCHLD = 17 };
+enum { POLLIN = 1, POLLRDHUP = 0x2000, CLOCK_MONOTONIC = 1, CLOCK_THREAD_CPUTIME = 3 };
+
+struct timespec { long seconds, nanoseconds; };
+struct pollfd { int descriptor; short events, happened; };
+
+static inline long system_call(long number, word a, word b, word c, word d, word e, word f) {
+#if defined(__riscv)
+  register long a0 __asm__("a0") = a, a1 __asm__("a1") = b, a2 __asm__("a2") = c, a3 __asm__("a3") = d,
+                a4 __asm__("a4") = e, a5 __asm__("a5") = f, a7 __asm__("a7") = number;
+  __asm__ volatile("ecall" : "+r"(a0) : "r"(a1), "r"(a2), "r"(a3), "r"(a4), "r"(a5), "r"(a7) : "memory");
+#else
+  register long a0 __asm__("r0") = a, a1 __asm__("r1") = b, a2 __asm__("r2") = c, a3 __asm__("r3") = d,
+                a4 __asm__("r4") = e, a5 __asm__("r5") = f, a7 __asm__("r7") = number;
+  __asm__ volatile("svc 0" : "+r"(a0) : "r"(a1), "r"(a2), "r"(a3), "r"(a4), "r"(a5), "r"(a7) : "memory");
+#endif
+  return a0;
+}
+#define PAD(number, a, b, c, d, e, f, ...) system_call(number, (word)(a), (word)(b), (word)(c), (word)(d), (word)(e), (word)(f))
+#define SYSCALL(...) PAD(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
+
+u64 nanoseconds(int clock);

@@ -1,0 +1,63 @@
+// What a monitor does for a Linux board besides running kernels: keeping files, and taking part in its queue.
+#include "linux.h"
+
+enum { CURRENT_FOLDER = -100, CREATE_FOR_WRITING = 01101, UNIX = 1, NONBLOCKING_STREAM = 04001 };
+enum { BACKLOG = 4096 };
+
+static long move_file(const char *name, int is_output, char *data, word size) {
+  long file = SYSCALL(SYS_OPENAT, CURRENT_FOLDER, name, is_output ? CREATE_FOR_WRITING : 0, 0600), moved = 0;
+  if (file < 0) return file;
+  word done = 0;
+  while (done < size && (moved = SYSCALL(is_output ? SYS_WRITE : SYS_READ, file, data + done, size - done)) > 0)
+    done += moved;
+  SYSCALL(SYS_UTIMENSAT, file);  // marks it as recently used
+  SYSCALL(SYS_CLOSE, file);
+  if (moved < 0 && is_output) SYSCALL(SYS_UNLINKAT, CURRENT_FOLDER, name);
+  return moved < 0 ? moved : (long)done;
+}
+
+static uint32_t checksum(const uint8_t *data, word size) {
+  static uint32_t table[256];
+  for (uint32_t byte = 0; byte < 256; byte++) {
+    table[byte] = byte;
+    for (int bit = 0; bit < 8; bit++) table[byte] = table[byte] >> 1 ^ (table[byte] & 1 ? 0xEDB88320 : 0);
+  }
+  uint32_t crc = ~0u;
+  while (size--) crc = crc >> 8 ^ table[(crc ^ *data++) & 0xFF];
+  return ~crc;
+}
+
+// `call` is SYS_BIND or SYS_CONNECT. Returns the socket, or -errno.
+static long abstract_socket(long call, const char *name) {
+  static struct { uint16_t family; char zero, name[107]; } address = {.family = UNIX};
+  word length = 0;
+  for (; name[length] && length < sizeof address.name; length++) address.name[length] = name[length];
+  long socket = SYSCALL(SYS_SOCKET, UNIX, NONBLOCKING_STREAM);
+  long error = socket < 0 ? socket : SYSCALL(call, socket, &address, sizeof address.family + 1 + length);
+  if (error) SYSCALL(SYS_CLOSE, socket);
+  return error ? error : socket;
+}
+
+static long watch(const char *name, word milliseconds) {
+  long socket = abstract_socket(SYS_CONNECT, name);
+  if (socket < 0) return socket;
+  struct pollfd closing = {socket, POLLIN, 0};
+  struct timespec limit = {milliseconds / 1000, milliseconds % 1000 * 1000000};
+  SYSCALL(SYS_PPOLL, &closing, 1, &limit);
+  return SYSCALL(SYS_CLOSE, socket);
+}
+
+int64_t perform(const struct request *request) {
+  const char *name = (void *)(word)request->name;
+  void *address = (void *)(word)request->address;
+  long socket;
+  switch (request->command) {
+    case LOAD_FILE: return move_file(name, 0, address, request->size);
+    case SAVE_FILE: return move_file(name, 1, address, request->size);
+    case CHECKSUM: return checksum(address, request->size);
+    case CLOCK: return nanoseconds(CLOCK_MONOTONIC);
+    case LISTEN: return (socket = abstract_socket(SYS_BIND, name)) < 0 ? socket : SYSCALL(SYS_LISTEN, socket, BACKLOG);
+    case WATCH: return watch(name, request->size);
+    default: return -EINVAL;
+  }
+}

@@ -1,0 +1,62 @@
+// The part of the monitor that is the same everywhere.
+#include "monitor.h"
+
+static struct reply reply;
+
+static void move(int is_output, void *data, word size) {
+  for (long moved; size; data = (char *)data + moved, size -= moved)
+    if ((moved = transfer(is_output, data, size)) <= 0) quit();
+}
+
+static void send_reply(enum reply_kind kind, int64_t value) {
+  reply.kind = kind;
+  reply.value = value;
+  move(1, &reply, sizeof reply);
+}
+
+void report_trap(word cause, word address) {
+  reply.address = address;
+  send_reply(TRAP, cause);
+  quit();
+}
+
+// Whatever happens between the two readings is counted, so the loop is kept bare.
+static word run(const struct launch *launch) {
+  word (*function)(word, word, uint32_t *) = (void *)(word)launch->function;
+  const word first = launch->arguments[0], second = launch->arguments[1];
+  const uint32_t columns = launch->grid[0], rows = launch->grid[1], layers = launch->grid[2];
+  uint32_t *point = (void *)(word)launch->arguments[2];
+  struct counts before, after;
+  word result = 0;
+  read_counts(&before);
+  for (uint32_t z = 0; z < layers; z++)
+    for (uint32_t y = 0; y < rows; y++)
+      for (uint32_t x = 0; x < columns; x++) {
+        point[0] = x, point[1] = y, point[2] = z;
+        if ((result = function(first, second, point))) goto done;
+      }
+done:
+  read_counts(&after);
+  reply.counts.cycles = after.cycles - before.cycles;
+  reply.counts.instructions = after.instructions - before.instructions;
+  reply.counts.ticks = after.ticks - before.ticks;
+  reply.counts.missed = after.missed - before.missed;
+  return result;
+}
+
+void serve(struct hello *hello) {
+  hello->kind = HELLO;
+  hello->word_bytes = sizeof(word);
+  move(1, hello, sizeof *hello);
+  for (struct request request;;) {
+    move(0, &request, sizeof request);
+    void *address = (void *)(word)request.address;
+    switch (request.command) {
+      case WRITE: move(0, address, request.size); break;
+      case SYNC_CODE: sync_code(address, request.size); break;
+      case READ: move(1, address, request.size), send_reply(DONE, 0); break;
+      case RUN: send_reply(DONE, run(address)); break;
+      default: send_reply(DONE, perform(&request));
+    }
+  }
+}
