@@ -24,7 +24,7 @@ class Channel:
     """Owns the connection. Closing it cancels its calls."""
 
     def __init__(self, name: str, endpoint: Endpoint) -> None:
-        self.name = name
+        self.name, self.engine_note = name, endpoint.engine_note
         self._tls = endpoint.tls
         self._metadata = (("authorization", f"Bearer {endpoint.token}"),)
         if endpoint.tls:

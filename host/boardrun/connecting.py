@@ -29,7 +29,7 @@ def connect(
     with ExitStack() as owned:
         channel = _open_channel(owned, address, token, ca)
         stream = owned.enter_context(closing(Stream(channel, wait)))
-        return Device(stream, decode_info(stream.info), owned.pop_all())
+        return Device(stream, decode_info(stream.info, channel.engine_note), owned.pop_all())
 
 
 def info(
@@ -37,7 +37,8 @@ def info(
 ) -> DeviceInfo:
     """The facts of a device, and who holds it. It does not queue."""
     with ExitStack() as owned:
-        return decode_info(_open_channel(owned, address, token, ca).info())
+        channel = _open_channel(owned, address, token, ca)
+        return decode_info(channel.info(), channel.engine_note)
 
 
 def _open_channel(owned: ExitStack, text: str | None, token: str | None, ca: str | os.PathLike[str] | None) -> Channel:

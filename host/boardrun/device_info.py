@@ -17,6 +17,7 @@ class DeviceInfo:
     vector_bits: int
     cores: int
     engine: str
+    engine_note: str
     versions: Mapping[str, str]
     cycle_source: str
     cycle_scope: str
@@ -28,7 +29,7 @@ class DeviceInfo:
     waiting: int
 
 
-def decode_info(message: pb.DeviceInfo) -> DeviceInfo:
+def decode_info(message: pb.DeviceInfo, engine_note: str) -> DeviceInfo:
     occupancy = message.occupancy
     return DeviceInfo(
         arch=message.arch,
@@ -37,6 +38,7 @@ def decode_info(message: pb.DeviceInfo) -> DeviceInfo:
         vector_bits=message.vector_bits,
         cores=message.cores,
         engine=message.engine,
+        engine_note=engine_note,
         versions=dict(sorted(message.versions.items())),
         cycle_source=message.cycle_source,
         cycle_scope=message.cycle_scope,

@@ -3,6 +3,7 @@
 import pytest
 
 import boardrun
+from support import require_core_emulators
 from support.modules import BASICS
 from support.ssh_servers import openssh_server
 
@@ -11,6 +12,7 @@ DEVICES = {
     "local": ("local", None, None),
     "ssh": ("ssh_board", "slow", "slow"),
     "arm64-board": ("bare_arm64_board", "slow", "long"),
+    **{core: (f"qemu:{core}", "slow", "slow") for core in ("riscv64", "riscv32", "armv7", "springbok")},
 }
 
 
@@ -33,6 +35,8 @@ def ssh_board(tmp_path_factory):
 def device(request):
     source = DEVICES[request.param][0]
     address = request.getfixturevalue(source).address if source.endswith("_board") else source
+    if address.startswith("qemu:"):
+        require_core_emulators()
     with boardrun.connect(address) as device:
         yield device
 

@@ -18,6 +18,11 @@ def require_program(name):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
 
 
+def require_core_emulators():
+    for arch in ("riscv64", "riscv32", "arm"):
+        require_program(f"qemu-system-{arch}")
+
+
 def wait_until(condition, seconds=20):
     deadline = time.monotonic() + seconds
     while not (value := condition()):

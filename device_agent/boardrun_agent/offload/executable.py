@@ -33,7 +33,7 @@ class Executable:
 
 def load_executable(monitor: Monitor, arch: str, content: bytes) -> Executable:
     try:
-        base, image, query = _relocate(monitor, arch, ELFFile(io.BytesIO(content)))  # type: ignore[no-untyped-call]
+        base, image, query = _relocate(monitor, arch, ELFFile(io.BytesIO(content)))
         monitor.write(base, bytes(image), is_code=True)
         return _read_library(monitor, base, image, query)
     except (ELFError, ValueError, LookupError, TypeError, StopIteration) as error:

@@ -96,7 +96,7 @@ class Monitor:
             self._socket.close()
             raise
         self._name: int = self.hello.memory
-        self.top = self._name + _NAME_BYTES  # all memory from here on is free
+        self.top: int = self._name + _NAME_BYTES  # all memory from here on is free
 
     def close(self) -> None:
         self._socket.close()

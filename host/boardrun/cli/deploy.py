@@ -27,5 +27,4 @@ def deploy_command(address: str, service: bool, listen: str | None, remove: bool
         files = [("token", str(running.token_file)), ("certificate", str(running.ca))]
         printing.print_rows([("address", running.address), *files, ("all in one", running.full_address)])
     else:
-        installation = deploying.deploy(address)
-        click.echo(f"the agent is installed in {installation.folder}/{installation.bundle}")
+        click.echo(f"installed {deploying.deploy(address)}")

@@ -72,6 +72,7 @@ def _device_rows(info: "DeviceInfo") -> list[tuple[str, str]]:
         ("features", " ".join(info.features)),
         ("vector bits", str(info.vector_bits or "")),
         ("engine", info.engine),
+        ("", info.engine_note),
         ("versions", ", ".join(f"{name} {version}" for name, version in info.versions.items())),
         ("cycles", printing.describe_counting(info.cycle_source, info.cycle_scope)),
         ("", info.cycle_note),

@@ -3,13 +3,13 @@
 import json
 import logging
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
 if TYPE_CHECKING:
-    from boardrun import Result
+    from boardrun.result import Kernel, Result
 
 _SOURCES = {
     "pmu": "hardware counters",
@@ -38,10 +38,14 @@ def describe_counting(source: str, scope: str) -> str:
     return f"{_SOURCES.get(source, source)}; {_SCOPES.get(scope, scope)}"
 
 
+def format_cycles(cycles: float | None, source: str) -> str:
+    return "-" if cycles is None else f"{'~' if source == 'estimated' else ''}{cycles:,.0f}"
+
+
 def count_rows(result: "Result") -> list[tuple[str, str]]:
     cycles = describe_counting(result.cycle_source, result.cycle_scope)
     if result.cycles is not None:
-        cycles = f"{'~' if result.cycle_source == 'estimated' else ''}{result.cycles:,} ({cycles})"
+        cycles = f"{format_cycles(result.cycles, result.cycle_source)} ({cycles})"
     emulated = " (the emulator's time)" if result.cycle_source == "emulated" else ""
     return [
         ("cycles", cycles),
@@ -49,6 +53,27 @@ def count_rows(result: "Result") -> list[tuple[str, str]]:
         ("instructions", "" if result.instructions is None else f"{result.instructions:,}"),
         ("usecs", f"{result.usecs:,.1f}{emulated}"),
     ]
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
+    """The first `left` columns are text, and the rest numbers."""
+    lines = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = zip(line, widths, strict=True)
+        click.echo("  ".join(c.ljust(w) if i < left else c.rjust(w) for i, (c, w) in enumerate(cells)).rstrip())
+
+
+def print_kernels(kernels: Sequence["Kernel"], cycle_source: str) -> None:
+    """The costliest first."""
+    counted = all(kernel.cycles is not None for kernel in kernels)
+    costs = {kernel: (kernel.cycles or 0) if counted else kernel.usecs for kernel in kernels}
+    total = sum(costs.values()) or 1
+    rows = [
+        (k.name, f"{k.launches:,}", f"{costs[k] / total:.1%}", format_cycles(k.cycles, cycle_source), f"{k.usecs:,.1f}")
+        for k in sorted(kernels, key=costs.__getitem__, reverse=True)
+    ]
+    print_table(("kernel", "launches", "share", "cycles", "usecs"), rows)
 
 
 def print_json(fields: Mapping[str, Any]) -> None:

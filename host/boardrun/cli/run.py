@@ -85,6 +85,8 @@ def run_command(
     else:
         _print_outputs(signature, result, destinations, max_values=None if outputs else _PREVIEW_VALUES)
         printing.print_rows(printing.count_rows(result))
+        if result.kernels:
+            printing.print_kernels(result.kernels, result.cycle_source)
         if mismatches is not None:
             _print_verdict(signature, mismatches, checked=sum(array is not None for array in expected))
     if mismatches:
@@ -134,6 +136,7 @@ def _print_json(
             "function": signature.name,
             "outputs": outputs,
             **{name: getattr(result, name) for name in _COUNT_FIELDS},
+            "kernels": list(map(asdict, result.kernels)),
             "mismatches": None if mismatches is None else [asdict(mismatch) for mismatch in mismatches],
         }
     )

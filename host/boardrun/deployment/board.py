@@ -8,7 +8,7 @@ from importlib import resources
 
 from boardrun.ssh import Login
 
-_DEFAULT_FOLDER = "~/.boardrun"
+DEFAULT_FOLDER = "~/.boardrun"
 OLDEST_PYTHON = (3, 10)
 # The first that is new enough wins. Otherwise the probe runs on python3, to report its version.
 _FIND_PYTHON = f"""
@@ -44,7 +44,7 @@ def script_text(name: str) -> str:
 
 
 def probe(login: Login, folder: str | None) -> Board:
-    script = _FIND_PYTHON + '"$name" ' + shlex.join(["-I", "-S", "-c", script_text("probe"), folder or _DEFAULT_FOLDER])
+    script = _FIND_PYTHON + '"$name" ' + shlex.join(["-I", "-S", "-c", script_text("probe"), folder or DEFAULT_FOLDER])
     machine, _, report = login.run(script, "probing the board").strip().partition("\n")
     if not report:
         return Board(machine, None)

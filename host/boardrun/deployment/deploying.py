@@ -8,9 +8,11 @@ from boardrun import progress, ssh
 from boardrun.address import Address, parse_address
 from boardrun.connecting import info
 from boardrun.deployment.board import Board, probe, run_script
-from boardrun.deployment.installing import Installation, install
+from boardrun.deployment.engine_choice import choose_engine
+from boardrun.deployment.installing import install
 from boardrun.deployment.service import Service, install_service, remove_service
 from boardrun.links.ssh import OPTIONS
+from boardrun.offload.ssh_board import install_monitor, remove_monitor
 from boardrun_proto.errors import ConnectError, InputError
 
 _START_SECONDS = 90
@@ -26,9 +28,13 @@ def _on_board(text: str) -> Iterator[tuple[Address, ssh.Login, Board]]:
         yield address, login, probe(login, address.options.get("dir"))
 
 
-def deploy(text: str) -> Installation:
+def deploy(text: str) -> str:
+    """Returns the path of what it installed."""
     with _on_board(text) as (address, login, board):
-        return install(login, board, address.options.get("wheels"))
+        if choose_engine(board, address.options)[0] == "offload":
+            return install_monitor(login, board.machine, address.options.get("dir"))
+        installation = install(login, board, address.options.get("wheels"))
+        return f"{installation.folder}/{installation.bundle}"
 
 
 def deploy_service(text: str, listen: str) -> Service:
@@ -54,7 +60,8 @@ def deploy_service(text: str, listen: str) -> Service:
 
 
 def remove(text: str) -> None:
-    with _on_board(text) as (_, login, board):
+    with _on_board(text) as (address, login, board):
         if board.python and board.installed:
             remove_service(login, board.python, board.folder)
             run_script(login, board.python, "remove", "removing the agent", board.folder)
+        remove_monitor(login, address.options.get("dir"))

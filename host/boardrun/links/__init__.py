@@ -33,6 +33,7 @@ class Endpoint:
     token: str = field(repr=False)
     tls: bool = False
     root_certificates: bytes | None = field(default=None, repr=False)
+    engine_note: str = ""  # why this host chose the agent's engine
 
 
 def reach(address: Address, credentials: Credentials) -> AbstractContextManager[Endpoint]:

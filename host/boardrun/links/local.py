@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
 from boardrun.address import Address
 from boardrun.cache import cache_folder
@@ -14,15 +14,17 @@ from boardrun.links import Credentials, Endpoint
 from boardrun_proto.errors import ConnectError, InputError
 
 
-def reach(address: Address, credentials: Credentials) -> AbstractContextManager[Endpoint]:
+@contextmanager
+def reach(address: Address, credentials: Credentials) -> Iterator[Endpoint]:
     address.check_options([])
     if address.target:
         raise InputError(f"unknown device {address.text!r}; did you mean local?")
-    return private_agent()
+    with private_agent() as (endpoint, _):
+        yield endpoint
 
 
 @contextmanager
-def private_agent(arguments: Sequence[str] = ()) -> Iterator[Endpoint]:
+def private_agent(arguments: Sequence[str] = ()) -> Iterator[tuple[Endpoint, subprocess.Popen[bytes]]]:
     """Owns an agent process, which also ends by itself if this process dies."""
     if sys.platform != "linux":
         raise ConnectError(f"an agent needs Linux, and this is {sys.platform}; use ssh:// or grpc://")
@@ -49,7 +51,7 @@ def private_agent(arguments: Sequence[str] = ()) -> Iterator[Endpoint]:
                 raise ConnectError(
                     f"the local agent did not start: {log.read()[-2000:].decode(errors='replace').strip()}"
                 )
-            yield Endpoint(f"ipv4:{ready.split()[-1].decode()}", token)
+            yield Endpoint(f"ipv4:{ready.split()[-1].decode()}", token), agent
         finally:
             agent.terminate()
             try:

@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -11,8 +12,10 @@ from pathlib import Path
 from boardrun.links import Endpoint
 from boardrun.links.local import private_agent
 from boardrun_proto.core import Core
+from boardrun_proto.errors import ConnectError
 
-# Connects a fresh monitor to a worker's socket until either ends. Returns what a dying monitor said.
+# Connects a fresh monitor to a worker's socket until either ends. Returns what a dying monitor said,
+# or raises ConnectError if the core itself is lost.
 RunMonitor = Callable[[socket.socket], str]
 
 
@@ -20,11 +23,19 @@ RunMonitor = Callable[[socket.socket], str]
 def offloading_agent(core: Core, run_monitor: RunMonitor, arguments: Sequence[str] = ()) -> Iterator[Endpoint]:
     """Owns the agent and every monitor. Each monitor ends with the worker that asked for it."""
     threads: list[threading.Thread] = []
+    agents: list[subprocess.Popen[bytes]] = []  # one, once it has started
 
     def serve_one(worker: socket.socket) -> None:
         with worker, contextlib.suppress(OSError):
-            last_words = run_monitor(worker)
+            try:
+                last_words = run_monitor(worker)
+            except ConnectError as error:
+                last_words = str(error)
+                for agent in agents:  # so that the caller is told of a lost connection, not of a crash
+                    agent.kill()
+                    agent.wait()
             worker.sendall(last_words.encode()[-1000:], socket.MSG_DONTWAIT)
+            worker.shutdown(socket.SHUT_RDWR)  # closing would not wake a thread that reads it
 
     def accept() -> None:
         with contextlib.suppress(OSError):
@@ -40,7 +51,8 @@ def offloading_agent(core: Core, run_monitor: RunMonitor, arguments: Sequence[st
         core.save(Path(folder))
         threading.Thread(target=accept, name="boardrun-monitors", daemon=True).start()
         try:
-            with private_agent(["--engine=offload", f"--core={folder}", *arguments]) as endpoint:
+            with private_agent(["--engine=offload", f"--core={folder}", *arguments]) as (endpoint, agent):
+                agents.append(agent)
                 yield endpoint
         finally:
             listener.shutdown(socket.SHUT_RDWR)

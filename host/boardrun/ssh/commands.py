@@ -15,6 +15,7 @@ from boardrun_proto.errors import ConnectError
 _TAIL_BYTES = 2000
 _PIECE_BYTES = 1 << 15  # the largest packet that servers take
 _EXIT_SECONDS = 5
+_HEARTBEAT_SECONDS = 5
 _POLL_SECONDS = 0.25
 
 
@@ -53,7 +54,7 @@ class Command:
 
     def write(self, data: bytes, timeout: float | None = None) -> None:
         if not self._send(data, timeout):
-            raise self._ending()
+            raise self.ending()
 
     def read_line(self, timeout: float | None) -> str:
         """The next whole line of standard output, without its end."""
@@ -63,7 +64,7 @@ class Command:
                 raise self._stalled(timeout)
             if (end := output.data.find(b"\n")) >= 0:
                 return self._take(end + 1)[:-1].decode(errors="replace")
-        raise self._ending()
+        raise self.ending()
 
     def read(self, max_bytes: int, timeout: float | None) -> bytes:
         """What has come, as soon as there is any. Empty once the command has ended; a lost link is an error."""
@@ -79,7 +80,7 @@ class Command:
         for piece in data:
             if not self._send(piece, timeout):
                 break
-        self._close_input()
+        self.end_input()
         since = time.monotonic()
         with self._changed:
             while not self._changed.wait_for(lambda: self._stdout.ended, _POLL_SECONDS):
@@ -87,8 +88,24 @@ class Command:
         if not self._channel.status_event.wait(timeout):
             raise self._stalled(timeout)
         if self._channel.exit_status != 0 or self._is_cut_off():
-            raise self._ending()
+            raise self.ending()
         return self._stdout.data.decode(errors="replace")
+
+    @contextlib.contextmanager
+    def heartbeat(self) -> Iterator[None]:
+        """Writes empty lines, by which the command can tell a link that was cut in silence. sshd can take hours."""
+
+        def beat() -> None:
+            with contextlib.suppress(ConnectError):
+                while not stop.wait(_HEARTBEAT_SECONDS):
+                    self.write(b"\n")
+
+        stop = threading.Event()
+        in_background(beat)
+        try:
+            yield
+        finally:
+            stop.set()
 
     def _begin(self, script: str) -> None:
         # sh reads a whole group before it runs any, so once the marker is here it will read no more of the input.
@@ -102,17 +119,17 @@ class Command:
                     "and read no input"
                 )
         if not self._stdout.started:
-            raise self._ending()
+            raise self.ending()
 
     def _close(self) -> None:
-        self._close_input()
+        self.end_input()
         try:
             self._channel.status_event.wait(_EXIT_SECONDS)
         finally:
             with contextlib.suppress(*LINK_ERRORS):
                 self._channel.close()
 
-    def _close_input(self) -> None:
+    def end_input(self) -> None:
         with contextlib.suppress(*LINK_ERRORS):
             self._channel.shutdown_write()
 
@@ -163,7 +180,8 @@ class Command:
     def _stalled(self, timeout: float | None) -> ConnectError:
         return self._failure(f"no progress for {timeout:g} s; check whether the board is overloaded")
 
-    def _ending(self) -> ConnectError:
+    def ending(self) -> ConnectError:
+        """Says how the command, or the link, has ended."""
         self._channel.status_event.wait(_EXIT_SECONDS)
         with self._changed:
             self._changed.wait_for(lambda: self._stderr.ended and self._stdout.ended, _EXIT_SECONDS)

@@ -16,6 +16,10 @@ class Login:
         self._connection = connection
         self.name, self.host, self.port = connection.settings.name, connection.settings.host, connection.settings.port
 
+    @property
+    def is_connected(self) -> bool:
+        return self._connection.transport.is_active()
+
     def start(self, script: str, step: str) -> AbstractContextManager[commands.Command]:
         return commands.start(self._connection, script, step)
 

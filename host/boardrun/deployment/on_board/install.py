@@ -59,7 +59,7 @@ def _unpack(destination: Path) -> None:
             path = destination / member.name
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
-                shutil.copyfileobj(archive.extractfile(member), file, 1 << 20)  # type: ignore[misc]
+                shutil.copyfileobj(archive.extractfile(member), file, 1 << 20)  # type: ignore[arg-type]
             path.chmod(member.mode)
         while stream.read(1 << 16):  # its checksum comes last
             pass
