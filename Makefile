@@ -28,6 +28,8 @@ proto: .venv/dev-installed
 
 benchmarks: .venv/dev-installed
 	$(BIN)/python benchmarks/transport.py
+	$(BIN)/python benchmarks/tunnel.py
+	$(BIN)/python benchmarks/offload.py
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

@@ -20,11 +20,16 @@ def test_simple_mul_is_exact(device):
     assert product.tolist() == [i * i / 8 for i in range(1024)]
 
 
+@pytest.fixture(scope="session")
+def trained():
+    training, held_out = mnist.load_digits()
+    return training, held_out, mnist.train(training)
+
+
 @pytest.mark.slow
 @pytest.mark.core
-def test_mnist_is_right_on_held_out_digits(device):
-    training, held_out = mnist.load_digits()
-    weights = mnist.train(training)
+def test_mnist_is_right_on_held_out_digits(device, local_device, trained):
+    training, held_out, weights = trained
     count = 20 if device.info.cycle_source == "emulated" else mnist.HELD_OUT
     images, labels = held_out.images[:count], held_out.labels[:count]
     assert not {image.tobytes() for image in images} & {image.tobytes() for image in training.images}
@@ -32,12 +37,14 @@ def test_mnist_is_right_on_held_out_digits(device):
     probabilities = np.concatenate([result.outputs[0] for result in mnist.classify(device, weights, images)])
 
     np.testing.assert_allclose(probabilities, mnist.forward(weights, images.reshape(-1, 784))[1], atol=1e-4)
+    (on_host,) = mnist.classify(local_device, weights, images[:1])
+    np.testing.assert_allclose(probabilities[:1], on_host.outputs[0], atol=1e-5)
     if count == mnist.HELD_OUT:  # an emulator's few digits are too small a sample
         assert np.mean(probabilities.argmax(axis=1) == labels) >= 0.9
 
 
 @pytest.mark.slow
-def test_audio_tagger_agrees_with_numpy(device):
+def test_audio_tagger_agrees_with_numpy(device, local_device):
     weights, audio = audio_tagger.seeded_weights(), audio_tagger.seeded_audio()
     expected = audio_tagger.numpy_scores(weights, audio)
     assert expected.std() > 0.1  # saturated scores would hide a mistake
@@ -45,6 +52,7 @@ def test_audio_tagger_agrees_with_numpy(device):
     (scores,) = audio_tagger.tag(device, weights, audio).outputs
 
     np.testing.assert_allclose(scores, expected, rtol=0, atol=audio_tagger.TOLERANCE, strict=True)
+    np.testing.assert_allclose(scores, audio_tagger.tag(local_device, weights, audio).outputs[0], atol=1e-5)
 
 
 @pytest.mark.slow

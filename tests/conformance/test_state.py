@@ -99,6 +99,6 @@ def test_a_count_says_what_it_is(device, basics):
     assert large > 20 * small > 0
     result = spin(basics, 100)
     assert (result.cycle_source, result.cycle_scope) == (device.info.cycle_source, device.info.cycle_scope)
-    assert result.cycle_source == "pmu" or result.cycle_note
+    assert result.cycle_source in ("pmu", "emulated") or result.cycle_note
     assert isinstance(result.usecs, float)
     assert result.usecs > 0

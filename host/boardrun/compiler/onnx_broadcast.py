@@ -88,7 +88,7 @@ def _stretch(node: onnx.NodeProto, index: int, other: str, axis: int, scope: Sco
         f"cannot broadcast the operands of {node.op_type} {node.output[0]!a}: "
         f"expected sizes on axis {axis} that are equal or 1; check the shapes of the inputs"
     )
-    static = {"size": size} if isinstance(size, int) else {}
+    static: dict[str, Any] = {"size": size} if isinstance(size, int) else {}
     return make_node(_STRETCH, [operand, other], [node.input[index]], axis=axis, message=message, **static)
 
 
