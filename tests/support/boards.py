@@ -2,17 +2,28 @@
 
 import subprocess
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 
 from boardrun.qemu import images, linux_board
 from boardrun.qemu.guest_files import USER
-from boardrun.qemu.machines import AARCH64
+from boardrun.qemu.machines import AARCH64, RISCV64
 from support import REPOSITORY, require_program
 
 MATMUL = REPOSITORY / "tests" / "board" / "matmul.mlir"
+ARMV7 = replace(
+    RISCV64,
+    arch="armv7l",
+    debian_arch="armhf",
+    kernel_package="linux-image-armmp",
+    qemu="qemu-system-arm",
+    qemu_package="qemu-system-arm",
+    default_cpu="cortex-a15",
+    cpu_pattern="cortex-a(7|15)",
+    kernel_options=AARCH64.kernel_options,
+)
 
 
 @dataclass(frozen=True)
@@ -35,23 +46,39 @@ class Board:
         return done.stdout
 
 
-def require_emulator():
-    for program in (AARCH64.qemu, *images.BUILD_PROGRAMS):
+def require_emulator(machine=AARCH64):
+    for program in (machine.qemu, *images.BUILD_PROGRAMS):
         require_program(program)
 
 
 @contextmanager
-def arm64_board(*, deployed=True, options=linux_board.COUNTING, **additions):
-    require_emulator()
-    home = images.home_disk(AARCH64) if deployed else None
-    with linux_board.booted(images.system(AARCH64, **additions), "cortex-a53", home, options) as board:
+def emulated_board(machine, *, deployed=False, options=linux_board.COUNTING, **additions):
+    require_emulator(machine)
+    home = images.home_disk(machine) if deployed else None
+    with linux_board.booted(images.system(machine, **additions), machine.default_cpu, home, options) as board:
         yield Board(board)
+
+
+def arm64_board(*, deployed=True, **settings):
+    return emulated_board(AARCH64, deployed=deployed, **settings)
+
+
+def armv7_board():
+    """It has no Python."""
+    return emulated_board(ARMV7)
 
 
 @pytest.fixture(scope="session")
 def bare_arm64_board():
     """It boots with no agent, so the first connection is a real deployment."""
     with arm64_board(deployed=False) as board:
+        yield board
+
+
+@pytest.fixture(scope="session")
+def bare_riscv64_board():
+    """It has no Python."""
+    with emulated_board(RISCV64) as board:
         yield board
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from boardrun.address import Address, parse_address
 from boardrun.links import Credentials, Endpoint, ssh
-from boardrun.qemu.machines import AARCH64, LinuxMachine
+from boardrun.qemu.machines import AARCH64, RISCV64, LinuxMachine
 from boardrun_proto.errors import ConnectError, InputError
 
 
@@ -19,7 +19,9 @@ def _linux_board(machine: LinuxMachine, address: Address) -> Iterator[Endpoint]:
     cpu = address.options.get("cpu", machine.default_cpu)
     linux_board.check_cpu(machine, cpu)
     with ExitStack() as owned:
-        board = owned.enter_context(linux_board.booted(images.system(machine), cpu, images.home_disk(machine)))
+        system = images.system(machine)
+        home = images.home_disk(machine) if machine.has_agent else None
+        board = owned.enter_context(linux_board.booted(system, cpu, home))
         try:
             endpoint = owned.enter_context(ssh.reach(parse_address(board.address()), Credentials()))
         except ConnectError as error:
@@ -35,6 +37,7 @@ def _bare_core(address: Address) -> AbstractContextManager[Endpoint]:
 
 _MACHINES: dict[str, Callable[[Address], AbstractContextManager[Endpoint]]] = {
     "linux-aarch64": partial(_linux_board, AARCH64),
+    "linux-riscv64": partial(_linux_board, RISCV64),
     **dict.fromkeys(("riscv64", "riscv32", "armv7", "springbok"), _bare_core),
 }
 

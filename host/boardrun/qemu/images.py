@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,12 +20,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from boardrun import progress
 from boardrun.cache import cache_folder
 from boardrun.deployment.bundle import Bundle
-from boardrun.qemu import guest_files, programs
+from boardrun.qemu import guest_files, initramfs, programs
 from boardrun.qemu.guest_files import USER, USER_ID
 from boardrun.qemu.machines import LinuxMachine
 from boardrun_proto.errors import ConnectError
 
-_LAYOUT = 1  # raise it when a change here makes cached images unusable
+_LAYOUT = 2  # raise it when a change here makes cached images unusable
 _KEPT = 3  # of each kind, so that several releases can share a cache
 _DISK_SIZE = "8G"  # sparse
 _DISK_PROGRAMS = {"fakeroot": "fakeroot", "mke2fs": "e2fsprogs"}
@@ -33,10 +34,11 @@ BUILD_PROGRAMS = {"mmdebstrap": "mmdebstrap", **_DISK_PROGRAMS}
 
 @dataclass(frozen=True)
 class System:
-    """A kernel and a root disk, with the key that logs in and the public key that sshd shows."""
+    """A kernel and a root disk, with the key that logs in and the public key that its server shows."""
 
     machine: LinuxMachine
     kernel: Path
+    initramfs: Path
     disk: Path
     login_key: Path
     host_key: str
@@ -44,16 +46,17 @@ class System:
 
 def system(machine: LinuxMachine, packages: Sequence[str] = (), files: Mapping[str, str] | None = None) -> System:
     """Debian with no agent. `packages` and `files` add to it."""
-    all_packages = ("busybox", "dash", "openssh-server", *machine.packages, *packages)
-    all_files = {**guest_files.FILES, **(files or {})}
-    recipe = repr((_LAYOUT, machine, all_packages, all_files, guest_files.KERNEL_MODULES))
+    all_packages = ("busybox", "dash", machine.ssh_server.package, *machine.packages, *packages)
+    all_files = {**guest_files.FILES, **machine.ssh_server.files, **(files or {})}
+    recipe = repr((_LAYOUT, machine, all_packages, all_files, initramfs.MODULES, initramfs.INIT))
     folder = _cached(
         f"debian-{machine.arch}",
         hashlib.sha256(recipe.encode()).hexdigest()[:16],
         f"building a Debian image for {machine.arch}, once",
         lambda result, scratch: _build_system(machine, all_packages, all_files, result, scratch),
     )
-    return System(machine, folder / "kernel", folder / "disk", folder / "login_key", (folder / "host_key").read_text())
+    host_key = (folder / "host_key").read_text()
+    return System(machine, folder / "kernel", folder / "initramfs", folder / "disk", folder / "login_key", host_key)
 
 
 def home_disk(machine: LinuxMachine) -> Path:
@@ -107,23 +110,29 @@ def _build_system(
 ) -> None:
     programs.require(BUILD_PROGRAMS)
     root, kernel = scratch / "root", scratch / "kernel"
-    _extract(machine, packages, root)
-    _extract(machine, [machine.kernel_package], kernel)
+    with ThreadPoolExecutor() as threads:
+        kernel_extracted = threads.submit(_extract, machine, [machine.kernel_package, "busybox-static"], kernel)
+        _extract(machine, packages, root)
+        kernel_extracted.result()
+    for merged in ("bin", "sbin", "lib"):  # from Debian 13, packages have these only under /usr
+        if not (root / merged).exists():
+            (root / merged).symlink_to(f"usr/{merged}")
     for unused in ("usr/share/doc", "usr/share/man", "usr/share/locale", "var/cache/apt", "var/lib/apt"):
         shutil.rmtree(root / unused, ignore_errors=True)
-    for needed in ("proc", "sys", "dev", "tmp", "root", "modules", "home"):
+    for needed in ("proc", "sys", "dev", "tmp", "root", "home", "etc/ssh"):
         (root / needed).mkdir(parents=True, exist_ok=True)
     shutil.copy(next(kernel.glob("boot/vmlinu*")), result / "kernel")
-    for module in kernel.rglob("*.ko*"):
-        if module.name.partition(".")[0] in guest_files.KERNEL_MODULES:
-            shutil.copy(module, root / "modules")
+    (result / "initramfs").write_bytes(initramfs.build(kernel))
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
         (root / name).chmod(0o755 if text.startswith("#!") else 0o644)
-    (result / "host_key").write_text(_make_key(root / "etc/ssh/host_key"))
-    (root / "etc/ssh/authorized_keys").write_text(_make_key(result / "login_key"))
-    _compile_python(machine, root / "usr/lib" / _python_name(machine))
+    host_key = Ed25519PrivateKey.generate()
+    (result / "host_key").write_text(_save_key(host_key, root / "etc/ssh/host_key"))
+    (root / "etc/ssh/host_key.dropbear").write_bytes(_in_dropbear_format(host_key))
+    (root / "etc/ssh/authorized_keys").write_text(_save_key(Ed25519PrivateKey.generate(), result / "login_key"))
+    for library in root.glob("usr/lib/python3*"):
+        _compile_python(machine, library)
     _make_disk(root, 0, result / "disk")
 
 
@@ -138,11 +147,17 @@ def _extract(machine: LinuxMachine, packages: Sequence[str], destination: Path) 
     )
 
 
-def _make_key(private_file: Path) -> str:
-    key, form = Ed25519PrivateKey.generate(), serialization
+def _save_key(key: Ed25519PrivateKey, private_file: Path) -> str:
+    """Returns the public key."""
+    form = serialization
     private_file.touch(0o600)
     private_file.write_bytes(key.private_bytes(form.Encoding.PEM, form.PrivateFormat.OpenSSH, form.NoEncryption()))
     return key.public_key().public_bytes(form.Encoding.OpenSSH, form.PublicFormat.OpenSSH).decode() + "\n"
+
+
+def _in_dropbear_format(key: Ed25519PrivateKey) -> bytes:
+    strings = (b"ssh-ed25519", key.private_bytes_raw() + key.public_key().public_bytes_raw())
+    return b"".join(len(string).to_bytes(4, "big") + string for string in strings)
 
 
 def _python_name(machine: LinuxMachine) -> str:
@@ -159,7 +174,7 @@ def _compile_python(machine: LinuxMachine, folder: Path) -> None:
 
 def _make_disk(tree: Path, owner: int, disk: Path) -> None:
     # The modes must not depend on the user's umask: sshd refuses folders that others may write to.
-    script = 'chmod -R go-w,a+rX . && chmod -f 600 etc/ssh/host_key; chown -hR "$1:$1" . && shift && exec "$@"'
+    script = 'chmod -R go-w,a+rX . && chmod -f 600 etc/ssh/host_key*; chown -hR "$1:$1" . && shift && exec "$@"'
     mke2fs = [programs.locate("mke2fs") or "mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", "-N", "65536", "-d", "."]
     command = ["fakeroot", "sh", "-c", script, "sh", str(owner), *mke2fs, str(disk), _DISK_SIZE]
     programs.run("making the board's disk", *command, folder=tree)

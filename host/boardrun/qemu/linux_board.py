@@ -20,7 +20,9 @@ from boardrun_proto.errors import InputError
 COUNTING = ("-smp", "1", "-icount", "shift=0")
 _MEMORY = "2G"
 _BOOT_SECONDS = 180
-_KERNEL_OPTIONS = "root=/dev/nvme0n1 rw rootwait init=/init quiet panic=-1 sysctl.kernel.perf_event_paranoid=2"
+# These steps of the boot take seconds under emulation, and serve nothing here.
+_SKIPPED = "jent_mod_init,load_system_certificate_list,trace_eval_init,tracer_init_tracefs"
+_KERNEL_OPTIONS = f"quiet panic=-1 cryptomgr.notests initcall_blacklist={_SKIPPED}"
 
 
 @dataclass(frozen=True)
@@ -50,17 +52,17 @@ def booted(
 ) -> Iterator[LinuxBoard]:
     """Owns the emulator. The guest reaches no network, and what it writes to its disks is thrown away."""
     machine = system.machine
-    arguments = ["-M", "virt", "-cpu", cpu, "-m", _MEMORY, *options]
-    arguments += ["-kernel", str(system.kernel), "-append", f"{_KERNEL_OPTIONS} console={machine.console}"]
-    arguments += _disk("root", system.disk, "nvme,serial=root")
+    arguments = ["-M", "virt", "-cpu", cpu + machine.cpu_options.get(cpu, ""), "-m", _MEMORY, *options]
+    arguments += ["-kernel", str(system.kernel), "-append", f"{_KERNEL_OPTIONS} {machine.kernel_options}"]
+    arguments += ["-initrd", str(system.initramfs), *_disk("root", system.disk, 0)]
     if home_disk:
-        arguments += _disk("home", home_disk, "virtio-blk-device")
+        arguments += _disk("home", home_disk, 1)
     # With port 0 the kernel picks one as QEMU binds it, so nobody can take it in between.
     arguments += ["-netdev", "user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:0-:22"]
     arguments += ["-device", "virtio-net-device,netdev=net"]
     with running(machine.qemu, arguments) as qemu, tempfile.NamedTemporaryFile("w") as known_hosts:
         with progress.step(f"booting an emulated {cpu}"):
-            qemu.wait_for(guest_files.READY, _BOOT_SECONDS)
+            qemu.wait_for(machine.ssh_server.ready, _BOOT_SECONDS)
         forward = re.search(r"HOST_FORWARD\]\s+\d+\s+127\.0\.0\.1\s+(\d+)", qemu.ask("info usernet"))
         if not forward:
             raise qemu.failure("the emulator forwards no SSH port")
@@ -69,6 +71,7 @@ def booted(
         yield LinuxBoard(qemu, int(forward[1]), system.login_key, Path(known_hosts.name))
 
 
-def _disk(name: str, file: Path, device: str) -> list[str]:
+def _disk(name: str, file: Path, slot: int) -> list[str]:
+    """On the ARM machine, which alone has two disks, slot 0 is /dev/vda."""
     drive = f"file={option_value(file)},format=raw,if=none,id={name},snapshot=on"
-    return ["-drive", drive, "-device", f"{device},drive={name}"]
+    return ["-drive", drive, "-device", f"virtio-blk-device,drive={name},bus=virtio-mmio-bus.{slot}"]

@@ -1,6 +1,9 @@
 """All that differs from one emulated Linux board to another."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+
+from boardrun.qemu.guest_files import DROPBEAR, OPENSSH, SshServer
 
 
 @dataclass(frozen=True)
@@ -9,16 +12,16 @@ class LinuxMachine:
     debian_arch: str
     suite: str
     python: tuple[int, int]  # the suite's
-    kernel_package: str  # it must have NVMe and ext4 built in, since there is no initramfs
+    has_agent: bool  # if not, it is reached with `offload`
+    kernel_package: str
     packages: tuple[str, ...]  # what the agent needs
+    ssh_server: SshServer
+    qemu: str
     qemu_package: str
     default_cpu: str
     cpu_pattern: str  # those of the CPUs in `-cpu help` that can boot the kernel
-    console: str
-
-    @property
-    def qemu(self) -> str:
-        return f"qemu-system-{self.arch}"
+    cpu_options: Mapping[str, str]  # added to the names of some
+    kernel_options: str
 
 
 AARCH64 = LinuxMachine(
@@ -26,10 +29,31 @@ AARCH64 = LinuxMachine(
     debian_arch="arm64",
     suite="bookworm",
     python=(3, 11),
+    has_agent=True,
     kernel_package="linux-image-cloud-arm64",
     packages=("python3", "libstdc++6"),
+    ssh_server=OPENSSH,
+    qemu="qemu-system-aarch64",
     qemu_package="qemu-system-arm",
     default_cpu="cortex-a53",
     cpu_pattern=r"cortex-a(35|[5-7]\d+\w*)|neoverse-\w+|a64fx|max",
-    console="ttyAMA0",
+    cpu_options={},
+    kernel_options="console=ttyAMA0 sysctl.kernel.perf_event_paranoid=2",
+)
+RISCV64 = LinuxMachine(
+    arch="riscv64",
+    debian_arch="riscv64",
+    suite="trixie",
+    python=(3, 13),
+    has_agent=False,
+    kernel_package="linux-image-riscv64",
+    packages=(),
+    ssh_server=DROPBEAR,
+    qemu="qemu-system-riscv64",
+    qemu_package="qemu-system-misc",
+    default_cpu="rv64",
+    cpu_pattern=r"rv64|max|sifive-u54",
+    cpu_options={"rv64": ",v=true,vext_spec=v1.0,vlen=128"},
+    # Without Sscofpmf the kernel's cycles cannot be left out, and a user may count those only at level 1.
+    kernel_options="console=ttyS0 sysctl.kernel.perf_event_paranoid=1",
 )
