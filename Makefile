@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadgroup --no-loadscope-reorder
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+# Tests start hundreds of Python processes, which would each compile their imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-quick test-long lint proto benchmarks
 
@@ -8,13 +11,13 @@ demo: .venv/demo-installed
 	$(BIN)/python examples/mnist.py
 
 test: lint
-	$(BIN)/pytest -m "not long"
+	$(PYTEST) -m "not long"
 
 test-quick: .venv/dev-installed
-	$(BIN)/pytest -m "not slow and not long"
+	$(PYTEST) -m "not slow and not long"
 
 test-long: .venv/dev-installed
-	$(BIN)/pytest -m long
+	$(PYTEST) -m long
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check

@@ -12,13 +12,34 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+def _group(item):
+    """Tests that share a boot or a connection run in one of xdist's processes."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    if item.path.name == "test_linux_board.py":
+        return "riscv64-board"
+    if "bare_arm64_board" in item.fixturenames or "bare_riscv64_board" in item.fixturenames:
+        return "arm64-board" if "bare_arm64_board" in item.fixturenames else "riscv64-board"
+    return parameters.get("device", item.path.stem)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(_group(item)))
+    yield
+    # The boards take longest, so they start first.
+    items.sort(key=lambda item: _group(item) if _group(item).endswith("-board") else "~")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_environment(tmp_path_factory):
     """Keeps the user's own devices, tokens and caches out of the tests."""
     with pytest.MonkeyPatch.context() as patch:
         for name in ("BOARDRUN_DEVICE", "BOARDRUN_TOKEN", "BOARDRUN_CA"):
             patch.delenv(name, raising=False)
-        patch.setenv("BOARDRUN_CACHE", os.environ.get("BOARDRUN_TEST_CACHE") or str(tmp_path_factory.mktemp("cache")))
+        shared = tmp_path_factory.getbasetemp().parents[0] if "PYTEST_XDIST_WORKER" in os.environ else None
+        cache = os.environ.get("BOARDRUN_TEST_CACHE") or (shared or tmp_path_factory.getbasetemp()) / "cache"
+        patch.setenv("BOARDRUN_CACHE", str(cache))
         yield
 
 

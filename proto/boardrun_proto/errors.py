@@ -1,8 +1,19 @@
 """The errors that users catch. The agent raises them too, and the wire carries their class as a code."""
 
+from typing import Any
+
 
 class Error(Exception):
     """The base of every error that boardrun raises."""
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # By default, pickle would look for the class in `boardrun`, which a board lacks.
+        name = type(self).__name__
+        return (_revive, (name, self.args)) if globals().get(name) is type(self) else super().__reduce__()
+
+
+def _revive(name: str, arguments: tuple[Any, ...]) -> Any:
+    return globals()[name](*arguments)
 
 
 class InputError(Error):

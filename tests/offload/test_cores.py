@@ -136,7 +136,11 @@ def test_a_count_past_32_bits(core):
 
 @pytest.mark.parametrize(
     ("address", "message"),
-    [("riscv64?vlen=96", "vlen: expected one of"), ("armv7?vlen=128", "unknown option"), ("riscv32?memory=9G", "16M to")],
+    [
+        ("riscv64?vlen=96", "vlen: expected one of"),
+        ("armv7?vlen=128", "unknown option"),
+        ("riscv32?memory=9G", "16M to"),
+    ],
 )
 def test_bad_options(address, message):
     with pytest.raises(boardrun.InputError, match=message):

@@ -32,7 +32,10 @@ def relayed(board, tmp_path):
     config = tmp_path / "config"
     config.write_text(f"HostKeyAlias [127.0.0.1]:{board.emulated.port}\n")
     with Relay(board.emulated.port) as relay:
-        yield relay, board.address.replace(f":{board.emulated.port}?", f":{relay.port}?").replace("/dev/null", str(config))
+        yield (
+            relay,
+            board.address.replace(f":{board.emulated.port}?", f":{relay.port}?").replace("/dev/null", str(config)),
+        )
 
 
 def monitors(board):
