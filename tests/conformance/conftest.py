@@ -12,6 +12,7 @@ DEVICES = {
     "local": ("local", None, None),
     "ssh": ("ssh_board", "slow", "slow"),
     "arm64-board": ("bare_arm64_board", "slow", "long"),
+    "riscv64-board": ("bare_riscv64_board", "slow", "long"),
     **{core: (f"qemu:{core}", "slow", "slow") for core in ("riscv64", "riscv32", "armv7", "springbok")},
 }
 
