@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 import boardrun
 from boardrun.cli import main
-from boardrun.qemu.guest_files import FILES, USER
+from boardrun.qemu.guest_files import OPENSSH, USER
 from support.boards import arm64_board
 from support.modules import FOUR, SQUARE
 
@@ -26,7 +26,7 @@ SYSTEMD_FILES = {
         "[Unit]\nAfter=systemd-logind.service\n"
         "[Service]\nExecStart=/usr/sbin/sshd -D -e\nRuntimeDirectory=sshd\nStandardError=append:/dev/console\n"
     ),
-    "etc/ssh/sshd_config": FILES["etc/ssh/sshd_config"] + "UsePAM yes\n",
+    "etc/ssh/sshd_config": OPENSSH.files["etc/ssh/sshd_config"] + "UsePAM yes\n",
     "etc/pam.d/other": PAM,
     "etc/pam.d/sshd": PAM + "session optional pam_systemd.so\n",
     "etc/pam.d/systemd-user": PAM + "session optional pam_systemd.so\n",
