@@ -11,6 +11,7 @@ from boardrun import progress
 from boardrun.cache import cache_folder
 from boardrun.compiler.formats import FORMATS
 from boardrun.compiler.module_cache import ModuleCache, file_digest, make_key
+from boardrun.compiler.routines import explain_missing, with_routines
 from boardrun.compiler.subprocesses import compiler_path, run_tool
 from boardrun.extras import require_extra
 from boardrun_proto import vmfb
@@ -38,7 +39,7 @@ def compile_model(
     format_ = FORMATS[suffix]
     for module in format_.packages:
         require_extra(format_.extra, module, f"compiling {source.name}")
-    flags = _merge_flags(device_flags, extra_flags)
+    merged = _merge_flags(device_flags, extra_flags)
     described = {name: to_json(signature) for name, signature in (signatures or {}).items()}
     versions = [version(package) for package in format_.packages.values()]
     cache = ModuleCache(cache_folder("modules"))
@@ -46,13 +47,15 @@ def compile_model(
         if not source.is_file() or not source.stat().st_size:
             found = "an empty file" if source.is_file() else "not a file"
             raise ModelError(f"expected a model, but {source} is {found if source.exists() else 'missing'}")
+        linked = with_routines(merged)
+        flags = linked or merged
         digest = file_digest(source)
         key = make_key(_RECIPE_VERSION, suffix, digest, flags, _flag_digests(flags), versions, described)
         if cached := cache.find(make_key(key, _data_digests(source, cache.data_files(key)))):
             return cached
         with progress.step(f"compiling {source.name}"), cache.scratch() as folder:
             scratch = Path(folder)
-            data_digests = _import(source, described, scratch)
+            data_digests = _import(source, described, scratch, has_routines=bool(linked))
             compiled = _compile(source, flags, scratch)
             if (digest, data_digests) != (file_digest(source), _data_digests(source, list(data_digests))):
                 raise ModelError(f"{source} or its data changed while it was being compiled; try again")
@@ -92,11 +95,15 @@ def _digest_if_file(path: Path) -> str | None:
         return None
 
 
-def _import(source: Path, described: Mapping[str, object], scratch: Path) -> dict[str, str | None]:
+def _import(
+    source: Path, described: Mapping[str, object], scratch: Path, *, has_routines: bool
+) -> dict[str, str | None]:
     """Leaves stamped MLIR in `scratch`, and returns the digests of the data files that went into it."""
     (scratch / "signatures.json").write_text(json.dumps(described))
     # -P keeps a user's own onnx.py, in the current folder, from being imported.
     command = [sys.executable, "-P", "-m", "boardrun.compiler.importer", str(source), str(scratch)]
+    if has_routines:
+        command.append("--routines")
     run_tool(command, f"cannot import {source}", scratch)
     return dict(json.loads((scratch / "data-digests.json").read_bytes()))
 
@@ -104,7 +111,12 @@ def _import(source: Path, described: Mapping[str, object], scratch: Path) -> dic
 def _compile(source: Path, flags: Sequence[str], scratch: Path) -> Path:
     compiled = scratch / "module.vmfb"
     command = [str(compiler_path()), str(scratch / "module.mlirbc"), *flags, "-o", str(compiled)]
-    run_tool(command, f"cannot compile {source}", scratch)
+    try:
+        run_tool(command, f"cannot compile {source}", scratch)
+    except ModelError as error:
+        if reason := explain_missing(str(error)):
+            raise ModelError(f"cannot compile {source}: {reason}") from None
+        raise
     if not compiled.exists():
         raise ModelError(f"the compiler made no module of {source}; check the compile flags")
     with compiled.open("rb") as file:

@@ -14,10 +14,12 @@ _COMMON = (
 _TARGETS = {
     "x86_64": {"triple": "x86_64-linux-gnu", "cpu": "generic"},
     "aarch64": {"triple": "aarch64-linux-gnu", "cpu": "generic"},
-    "armv7": {"triple": "armv7a-unknown-linux-gnueabihf", "cpu": "cortex-a15"},
-    "riscv64": {"triple": "riscv64-unknown-elf", "cpu": "generic-rv64", "abi": "lp64d"},
+    "armv7": {"triple": "armv7a-unknown-linux-gnueabihf", "cpu": "generic"},
+    "riscv64": {"triple": "riscv64-unknown-elf", "cpu": "generic-rv64"},
     "riscv32": {"triple": "riscv32-unknown-elf", "cpu": "generic-rv32", "abi": "ilp32"},
 }
+# LLVM turns these on for every ARMv7-A, but they are optional.
+_ASSUMED_OF_ARMV7 = ("neon", "d32")
 
 
 def compile_flags(arch: str, features: Sequence[str], vector_bits: int) -> tuple[str, ...]:
@@ -25,12 +27,19 @@ def compile_flags(arch: str, features: Sequence[str], vector_bits: int) -> tuple
         raise ConnectError(f"the device is {arch}, but this boardrun knows only {', '.join(_TARGETS)}; upgrade it")
     if vector_bits and arch.startswith("riscv"):
         features = [*features, f"zvl{vector_bits}b"]
-    target = _TARGETS[arch] | {"cpu-features": ",".join(f"+{name}" for name in features)}
+    switches = [f"+{name}" for name in features]
+    if arch == "armv7":
+        switches += [f"-{name}" for name in _ASSUMED_OF_ARMV7 if name not in features]
+    target = _TARGETS[arch] | {"cpu-features": ",".join(switches)}
+    if arch == "riscv64":
+        target["abi"] = "lp64d" if "d" in features else "lp64"
     return (*_COMMON, *(f"--iree-llvmcpu-target-{key}={value}" for key, value in target.items() if value))
 
 
 def remedy(flags: Sequence[str], versions: Mapping[str, str]) -> str:
+    is_32_bit = any(flag.partition("triple=")[2].startswith(("armv7", "riscv32")) for flag in flags)
+    caveat = "\nOn this 32-bit core prefer `boardrun compile`, which also links routines that IREE lacks or has wrong."
     return (
         f"Load the .mlir or .onnx file instead, or compile it with IREE {versions.get('iree', '')}:\n"
-        f"  iree-compile MODEL.mlir {shlex.join(flags)} -o MODEL.vmfb"
+        f"  iree-compile MODEL.mlir {shlex.join(flags)} -o MODEL.vmfb{caveat if is_32_bit else ''}"
     )

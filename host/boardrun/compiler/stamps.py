@@ -13,6 +13,7 @@ from boardrun_proto import dtypes
 from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Argument, Signature, from_json, refine, to_json
 from boardrun_proto.vmfb import SIGNATURE_STAMP
+from boardrun_proto.vmfb.fit import ROUTINES_STAMP
 
 _REFLECTION = "iree.reflection"
 _TORCH_TENSOR = re.compile(r"!torch\.vtensor<\[([\d?,]*)\],(.+)>")
@@ -23,7 +24,7 @@ _PARAMETER = re.compile(
 )
 
 
-def stamp(imported: Imported, described: Mapping[str, Signature]) -> None:
+def stamp(imported: Imported, described: Mapping[str, Signature], has_routines: bool = False) -> None:
     """Stamps what the source says of each function, with the user's description over it."""
     module = imported.module.operation
     with module.context:
@@ -41,6 +42,8 @@ def stamp(imported: Imported, described: Mapping[str, Signature]) -> None:
             _reflect(functions[name], SIGNATURE_STAMP, to_json(signature))
         if parameters := _parameters(module):
             _reflect(next(iter(functions.values())), PARAMETERS_STAMP, parameters)
+        if has_routines:
+            _reflect(next(iter(functions.values())), ROUTINES_STAMP, True)
 
 
 def _public_functions(module: Any) -> dict[str, Any]:

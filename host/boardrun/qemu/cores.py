@@ -19,7 +19,7 @@ from boardrun.offload.building import RAM_BYTES_OFFSET, bare_monitor
 from boardrun.offload.serving import offloading_agent
 from boardrun.qemu import programs
 from boardrun_proto.core import Core
-from boardrun_proto.errors import InputError
+from boardrun_proto.errors import ConnectError, InputError
 
 _MEMORY_MIB = range(16, 2049)  # a 32-bit core's RAM ends at 4 GiB
 _VECTOR_BITS = ("128", "256", "512", "1024")  # what QEMU offers
@@ -59,7 +59,10 @@ def emulated_core(core: BareCore, address: Address) -> AbstractContextManager[En
         cpu, features = f"{cpu},v=true,vext_spec=v1.0,vlen={vlen}", f"{features}v"
     is_arm = core.arch == "armv7"
     program, ram_start = ("qemu-system-arm", 0x40000000) if is_arm else (f"qemu-system-{core.arch}", 0x80000000)
-    programs.require({program: "qemu-system-arm" if is_arm else "qemu-system-misc"})
+    # Each program's name is also a package's: qemu-system-misc provides it on Debian 12, qemu-system-riscv on 13.
+    programs.require({program: program})
+    if "Zve32f" in cpu:
+        cpu = _respell(cpu, program)
     monitor = str(bare_monitor(core.arch, ram_start)).replace(",", ",,")
     command = [program, "-M", "virt", "-cpu", cpu, "-m", str(memory), *(() if is_arm else ("-bios", "none"))]
     command += ["-nodefaults", "-no-user-config", "-nic", "none", "-display", "none", "-icount", "shift=0,sleep=off"]
@@ -69,6 +72,17 @@ def emulated_core(core: BareCore, address: Address) -> AbstractContextManager[En
         core.arch, f"processor: 0\nmodel name: {core.name}, emulated\nmvendorid: 0x0\n{features}\n", is_bare=True
     )
     return offloading_agent(description, partial(_run_emulator, command))
+
+
+def _respell(cpu: str, program: str) -> str:
+    """Springbok's options, which are written for QEMU 7.2, as the installed release wants them."""
+    banner = subprocess.run([program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if not (match := re.search(r"version (\d+)\.(\d+)", banner.stdout)):
+        raise ConnectError(f"expected a version from {program}, got {(banner.stdout + banner.stderr).strip()!r:.500}")
+    release = int(match[1]), int(match[2])
+    if release >= (8, 0):
+        cpu += ",Zawrs=false"  # on by default, and needs A
+    return cpu.lower() if release >= (8, 2) else cpu
 
 
 def _memory_mib(address: Address) -> int:

@@ -50,7 +50,7 @@ RISCV64 = LinuxMachine(
     packages=(),
     ssh_server=DROPBEAR,
     qemu="qemu-system-riscv64",
-    qemu_package="qemu-system-misc",
+    qemu_package="qemu-system-riscv64",
     default_cpu="rv64",
     cpu_pattern=r"rv64|max|sifive-u54",
     cpu_options={"rv64": ",v=true,vext_spec=v1.0,vlen=128"},

@@ -7,6 +7,10 @@ from boardrun_proto.architectures import ARCHITECTURES
 from boardrun_proto.errors import UnfitModuleError
 from boardrun_proto.vmfb.module import Module, Target
 
+# In the `iree.reflection` of a function, if boardrun linked its own routines in place of IREE's broken 32-bit ones.
+ROUTINES_STAMP = "boardrun.routines"
+_ARM_CPUS_WITHOUT_FMA = ("", "generic", "cortex-a8", "cortex-a9")
+
 
 class CpuFacts(Protocol):
     @property
@@ -43,7 +47,29 @@ def check_fit(module: Module, cpu: CpuFacts, *, check_features: bool = True) -> 
             f"(it has {', '.join(cpu.features) or 'no optional ones'}); "
             "check_target=False or --no-check-target loads it anyway"
         )
+    stamped = any(ROUTINES_STAMP in function.reflection for function in module.functions.values())
+    if target.format in ("embedded-elf-arm_32", "embedded-elf-riscv_32") and not stamped:
+        return [_doubt_about_routines(target, may_refuse=check_features)]
     return []
+
+
+def _doubt_about_routines(target: Target, *, may_refuse: bool) -> str:
+    """A module keeps no trace of which routines it calls, so this goes by its target alone."""
+    broken = "pow, and exp, log, floor and round of f64,"
+    has_fma = target.cpu not in _ARM_CPUS_WITHOUT_FMA or any(
+        name.startswith(("vfp4", "fp-armv8")) for name in target.features
+    )
+    if target.format.endswith("arm_32") and not has_fma:
+        if may_refuse:
+            raise UnfitModuleError(
+                "the module is compiled for ARMv7 without fused multiply-add (vfp4), where IREE's own routines make "
+                "exp, tanh and softmax hang or give wrong numbers; check_target=False or --no-check-target loads it"
+            )
+        broken = "exp, tanh, softmax and most other functions"
+    return (
+        f"the module has IREE's own 32-bit routines, with which {broken} hang or give wrong numbers; "
+        "if it uses any, load its source or compile it with `boardrun compile`"
+    )
 
 
 def _vector_bits(target: Target) -> int:

@@ -20,6 +20,7 @@ SIGNATURE_STAMP = "boardrun.signature"
 # IREE records targets only in the text of its "device not found" message.
 _TARGET = re.compile(rb'#hal\.executable\.target<"[^"]*", "([^"]*)"(?:, \{([^}]*))?')
 _FEATURES = re.compile(rb'cpu_features = "([^"]*)"')
+_CPU = re.compile(rb'\bcpu = "([^"]*)"')
 _SEGMENT_ALIGNMENT = 64
 _LENGTH_BYTES = 4  # before the FlatBuffer
 _ZIP_HEADER_BYTES = 30  # before a member's name and its extra field, whose lengths are its last four bytes
@@ -54,6 +55,7 @@ class Function:
 class Target:
     format: str  # such as "embedded-elf-arm_64"
     features: frozenset[str]
+    cpu: str = ""
 
 
 @dataclass(frozen=True)
@@ -151,4 +153,5 @@ def _target(format_: bytes, configuration: bytes) -> Target:
     listing = _FEATURES.search(configuration)
     # A feature can be listed twice, as "+pku ... -pku". The last one holds.
     signs = {entry[1:]: entry[:1] for entry in (listing[1].decode().split(",") if listing else ())}
-    return Target(format_.decode(), frozenset(name for name, sign in signs.items() if sign == "+"))
+    features, cpu = frozenset(name for name, sign in signs.items() if sign == "+"), _CPU.search(configuration)
+    return Target(format_.decode(), features, cpu[1].decode() if cpu else "")
