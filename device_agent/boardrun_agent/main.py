@@ -8,7 +8,9 @@ import os
 import select
 import signal
 import sys
+import tempfile
 import threading
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -46,6 +48,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("--store", metavar="DIR", type=path, default=str(cache / "store"), help="for modules and parameters")
     add("--store-limit", metavar="MIB", type=int, default=8192, help="the most that the store may hold")
     add("--engine", choices=ENGINES, default="native", help="what runs the modules")
+    add("--tools", metavar="DIR", type=path, help="where the tools engine finds iree-run-module, if not on PATH")
     add("--tls-cert", metavar="F", type=path, help="a PEM certificate chain")
     add("--tls-key", metavar="F", type=path, help="its PEM private key")
     add("--board-queue", action="store_true", help="share one queue with the other agents on this machine")
@@ -81,6 +84,17 @@ def _choose_queue(arguments: argparse.Namespace) -> Queue:
     return BoardQueue(partial(MonitorSockets, arguments.core, core), core.queue)
 
 
+@contextlib.contextmanager
+def _engine_settings(arguments: argparse.Namespace) -> Iterator[Settings]:
+    if arguments.engine == "tools":
+        with tempfile.TemporaryDirectory(prefix="boardrun-tools-") as scratch:
+            yield Settings("tools", tools=arguments.tools, scratch=Path(scratch))
+    elif arguments.tools:
+        raise InputError(f"--tools needs --engine=tools, got --engine={arguments.engine}")
+    else:
+        yield Settings(arguments.engine, arguments.core)
+
+
 def _run(arguments: argparse.Namespace) -> None:
     # A wakeup pipe, because the kernel may hand a signal to any of gRPC's threads.
     stop_reader, stop_writer = os.pipe2(os.O_CLOEXEC)
@@ -100,7 +114,7 @@ def _run(arguments: argparse.Namespace) -> None:
     store = Store(arguments.store, arguments.store_limit << 20)
     _keep_freed_memory()
 
-    with WorkerPool(Settings(arguments.engine, arguments.core)) as workers:
+    with _engine_settings(arguments) as settings, WorkerPool(settings) as workers:
         # Imported now, so that gRPC loads while the first worker does.
         from boardrun_agent.server import serving
         from boardrun_agent.service import Service

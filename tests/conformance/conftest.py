@@ -1,9 +1,13 @@
 """Every test here runs on every kind of device. Models and tensors are freed as a test drops them."""
 
+from types import SimpleNamespace
+from urllib.parse import quote
+
 import pytest
 
 import boardrun
 from support import require_core_emulators
+from support.agents import WHEEL_TOOLS, running_agent
 from support.modules import BASICS
 from support.ssh_servers import openssh_server
 
@@ -11,6 +15,7 @@ from support.ssh_servers import openssh_server
 DEVICES = {
     "local": ("local", None, None),
     "ssh": ("ssh_board", "slow", "slow"),
+    "tools": ("tools_board", "slow", "slow"),
     "arm64-board": ("bare_arm64_board", "slow", "long"),
     "riscv64-board": ("bare_riscv64_board", "slow", "long"),
     **{core: (f"qemu:{core}", "slow", "slow") for core in ("riscv64", "riscv32", "armv7", "springbok")},
@@ -30,6 +35,18 @@ def pytest_collection_modifyitems(items):
 def ssh_board(tmp_path_factory):
     with openssh_server(tmp_path_factory.mktemp("sshd")) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def tools_board(tmp_path_factory):
+    with running_agent(tmp_path_factory.mktemp("tools"), "--engine=tools", f"--tools={WHEEL_TOOLS}") as agent:
+        yield SimpleNamespace(address=f"{agent.address}?token_file={quote(str(agent.folder / 'token'))}")
+
+
+@pytest.fixture
+def keeps_globals(device):
+    if device.info.engine == "tools":
+        pytest.skip("the engine keeps no globals")
 
 
 @pytest.fixture(scope="session", params=DEVICES)

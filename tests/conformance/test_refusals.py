@@ -123,6 +123,7 @@ def test_another_bytecode_version(device):
     ],
     ids=["crash", "deadline"],
 )
+@pytest.mark.usefixtures("keeps_globals")
 def test_a_lost_call_costs_only_its_own_globals(device, basics, fail, kind, message):
     other, tensor = device.load(BASICS), device.put(FOUR)
     for model in (basics, other):

@@ -15,6 +15,7 @@ def tick(model):
 
 
 @pytest.mark.core
+@pytest.mark.usefixtures("keeps_globals")
 def test_globals_persist_for_each_model_until_reset(device, basics):
     other = device.load(BASICS)
     assert [tick(basics), tick(basics), tick(other)] == [1, 2, 1]
@@ -23,6 +24,7 @@ def test_globals_persist_for_each_model_until_reset(device, basics):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.usefixtures("keeps_globals")
 def test_a_global_keeps_an_input_after_later_calls(device, threads):
     if threads > device.info.limits["max_threads"]:
         pytest.skip("the engine runs kernels on one thread")
@@ -76,6 +78,7 @@ def test_run_many_keeps_order_when_the_caller_reuses_a_buffer(basics):
     assert_array_equal([result.outputs[0] for result in results], np.outer(range(70), FOUR))
 
 
+@pytest.mark.usefixtures("keeps_globals")
 def test_run_many_reads_ahead_a_bounded_way_and_can_be_abandoned(basics):
     taken = itertools.count()
     results = basics.run_many(((FOUR * step, FOUR) for step in taken), function="mul")
@@ -95,7 +98,8 @@ def test_run_many_yields_what_came_before_an_error(basics):
 
 @pytest.mark.core
 def test_a_count_says_what_it_is(device, basics):
-    small, large = (min(spin(basics, turns).cycles for _ in range(3)) for turns in (100, 2000))
+    many = 25000 if device.info.cycle_scope == "process" else 2000  # to outweigh starting a process
+    small, large = (min(spin(basics, turns).cycles for _ in range(3)) for turns in (100, many))
     assert large > 20 * small > 0
     result = spin(basics, 100)
     assert (result.cycle_source, result.cycle_scope) == (device.info.cycle_source, device.info.cycle_scope)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.metadata import distribution
 from pathlib import Path
 
 import psutil
@@ -11,6 +12,7 @@ import psutil
 import boardrun
 
 AGENT_COMMAND = str(Path(sys.executable).with_name("boardrun-agent"))
+WHEEL_TOOLS = Path(distribution("iree-base-runtime").locate_file("iree/_runtime_libs"))
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import resource
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -20,8 +21,14 @@ class _UndecidedError(Exception):
     """The known loops could not be counted this time."""
 
 
+def _children_nanoseconds() -> float:
+    """The CPU time of the child processes that have ended."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return (usage.ru_utime + usage.ru_stime) * 1e9
+
+
 class Meter:
-    """Counts this thread and those that it starts later. Owns the counters' descriptors."""
+    """Counts this thread, and the threads and processes that it starts later. Owns the counters' descriptors."""
 
     _qemu_fault: ClassVar[str | None] = None  # found by the first Meter, and inherited by forked workers
 
@@ -129,8 +136,10 @@ class Meter:
         return Counts(cycles, instructions if instructions and share >= _WHOLE else None, usecs, self.label)
 
     def _estimate(self, work: Callable[[], object]) -> Counts:
+        children_started = _children_nanoseconds()
         cpu_started, started = time.process_time_ns(), time.perf_counter_ns()
         work()
         ended, cpu_ended = time.perf_counter_ns(), time.process_time_ns()
-        cycles = max(round((cpu_ended - cpu_started) * self._hertz / 1e9), 1) if self._hertz else None
+        spent = cpu_ended - cpu_started + _children_nanoseconds() - children_started
+        cycles = max(round(spent * self._hertz / 1e9), 1) if self._hertz else None
         return Counts(cycles, None, (ended - started) / 1e3, self.label)

@@ -17,6 +17,7 @@ from boardrun_proto.dtypes import TensorType
 
 ENGINES = {
     "native": "boardrun_agent.engines.native:NativeEngine",
+    "tools": "boardrun_agent.engines.tools:ToolsEngine",
     "offload": "boardrun_agent.engines.offload:OffloadEngine",
 }
 
@@ -25,6 +26,8 @@ ENGINES = {
 class Settings:
     engine: str
     core: Path | None = None  # for `offload`: the folder of a boardrun_proto.core.Core
+    tools: Path | None = None  # for `tools`: the folder of iree-run-module, unless it is on PATH
+    scratch: Path | None = None  # for `tools`: a folder that the agent removes when it stops
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,11 @@ class LoadRequest:
 class Value(NamedTuple):
     type: TensorType
     data: memoryview
+
+    def register(self) -> int:
+        """A scalar as the VM's signed registers hold it. A narrower value, a 16-bit float too, is its extended bits."""
+        signed = self.type.dtype.startswith("int") or len(self.data) >= 4
+        return int.from_bytes(self.data, "little", signed=signed)
 
 
 class Program(Protocol):

@@ -1,7 +1,6 @@
 """A module in IREE's VM: passing values to it, and explaining its failures."""
 
 import mmap
-import re
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,6 +13,8 @@ from iree.runtime import version
 
 from boardrun_agent.counters import Counter, Counts
 from boardrun_agent.engines import Value
+from boardrun_agent.engines.parameter_files import parameter_format
+from boardrun_agent.engines.statuses import explain
 from boardrun_proto import dtypes, vmfb
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import Error, InputError, ModelError, UnfitModuleError
@@ -22,10 +23,7 @@ from boardrun_proto.signature import Argument
 IREE_VERSION: str = version.VERSION.partition("rc")[0]
 _BYTE = np.dtype(np.uint8)
 _VM_FLOATS = {"f": "<f4", "F": "<f8"}
-_PARAMETER_FORMATS = {b"IRPA": "irpa", b"GGUF": "gguf"}  # safetensors has no magic number
 _IREE_ERRORS = (ValueError, RuntimeError, IndexError, MemoryError)
-# The exception's class does not tell the cause. Its text is "CONTEXT: FILE:LINE: STATUS; DETAIL; ...".
-_STATUS = re.compile(r"\b([A-Z][A-Z_]{5,})(?:; (.*?))?(?:; while invoking|; *\n|\n|$)")
 
 
 class VmProgram:
@@ -75,7 +73,7 @@ class VmProgram:
             declared = zip(function.result_codes, function.signature.outputs, strict=True)
             return [_take(results, index, *pair) for index, pair in enumerate(declared)], counts
         except _IREE_ERRORS as error:
-            raise _explain(error, f"{name} failed", ModelError, INVALID_ARGUMENT=InputError) from None
+            raise explain(str(error), f"{name} failed", ModelError, INVALID_ARGUMENT=InputError) from None
 
     def holds_inputs(self) -> bool:
         return any(array() is not None for array in self._lent)
@@ -85,9 +83,7 @@ class VmProgram:
         if code in _VM_FLOATS:
             arguments.push_float(np.frombuffer(value.data, _VM_FLOATS[code]).item())
         elif code != "r":
-            # The VM's registers are signed. A narrower value, a 16-bit float too, is its extended bits.
-            signed = dtype.name.startswith("int") or dtype.bits >= 32
-            arguments.push_int(int.from_bytes(value.data, "little", signed=signed))
+            arguments.push_int(value.register())
         else:
             # Through DLPack, IREE holds the array for exactly as long as it uses the memory.
             array = np.frombuffer(value.data, _BYTE)
@@ -111,19 +107,10 @@ def _take(results: Any, index: int, code: str, declared: Argument) -> Value:
 
 
 def read_parameters(scope: str, path: Path) -> Any:
-    with path.open("rb") as file:
-        format_ = _PARAMETER_FORMATS.get(file.read(4), "safetensors")
     index = rt.ParameterIndex()
     with _explained(f"the parameters for scope {scope!r} are no .irpa, .safetensors or .gguf file", ModelError):
-        index.load(str(path), format=format_)
+        index.load(str(path), format=parameter_format(path))
     return index
-
-
-def _explain(error: Exception, doing: str, default: type[Error], **by_status: type[Error]) -> Error:
-    match = _STATUS.search(str(error))
-    status, detail = (match[1], match[2] or match[1]) if match else ("", str(error))
-    kind = UnfitModuleError if "version mismatch" in detail else by_status.get(status, default)
-    return kind(f"{doing}: {detail[:600]}")
 
 
 @contextmanager
@@ -131,4 +118,4 @@ def _explained(doing: str, default: type[Error], **by_status: type[Error]) -> It
     try:
         yield
     except _IREE_ERRORS as error:
-        raise _explain(error, doing, default, **by_status) from None
+        raise explain(str(error), doing, default, **by_status) from None

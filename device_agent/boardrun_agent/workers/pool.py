@@ -56,7 +56,7 @@ class _Template:
         try:
             reply: Facts | Error = self._link.receive()[0]
         except (EOFError, OSError):
-            raise ConnectError(f"the engine did not start: {_describe_exit(self.process.wait())}") from None
+            raise ConnectError(f"the engine did not start: {describe_exit(self.process.wait())}") from None
         if isinstance(reply, Error):
             raise reply
         return reply
@@ -102,7 +102,7 @@ class Worker:
             overdue = timeout is not None and not self._link.wait(select.POLLIN, timeout)
             reply = None if overdue else self._link.receive()[0]
         except (EOFError, OSError):
-            raise WorkerLostError(_describe_exit(self.close())) from None
+            raise WorkerLostError(describe_exit(self.close())) from None
         if overdue:
             self.close()
             raise TimeoutError
@@ -154,7 +154,7 @@ class WorkerPool:
             return Worker(self._template)
 
 
-def _describe_exit(code: int | None) -> str:
+def describe_exit(code: int | None) -> str:
     if code is None:
         return "its process is gone"
     if code >= 0:

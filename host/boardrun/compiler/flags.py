@@ -39,7 +39,8 @@ def compile_flags(arch: str, features: Sequence[str], vector_bits: int) -> tuple
 def remedy(flags: Sequence[str], versions: Mapping[str, str]) -> str:
     is_32_bit = any(flag.partition("triple=")[2].startswith(("armv7", "riscv32")) for flag in flags)
     caveat = "\nOn this 32-bit core prefer `boardrun compile`, which also links routines that IREE lacks or has wrong."
+    release = versions.get("iree", "of the device's release")  # iree-run-module does not tell it
     return (
-        f"Load the .mlir or .onnx file instead, or compile it with IREE {versions.get('iree', '')}:\n"
+        f"Load the .mlir or .onnx file instead, or compile it with IREE {release}:\n"
         f"  iree-compile MODEL.mlir {shlex.join(flags)} -o MODEL.vmfb{caveat if is_32_bit else ''}"
     )

@@ -8,11 +8,12 @@ from typing import Any
 from iree.compiler import ir
 
 from boardrun.compiler.formats import Imported
+from boardrun.compiler.state import may_change_state
 from boardrun.parameters import PARAMETERS_STAMP
 from boardrun_proto import dtypes
 from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Argument, Signature, from_json, refine, to_json
-from boardrun_proto.vmfb import SIGNATURE_STAMP
+from boardrun_proto.vmfb import SIGNATURE_STAMP, STATELESS_STAMP
 from boardrun_proto.vmfb.fit import ROUTINES_STAMP
 
 _REFLECTION = "iree.reflection"
@@ -40,6 +41,9 @@ def stamp(imported: Imported, described: Mapping[str, Signature], has_routines: 
             signatures[name] = refine(signatures[name], description) if name in signatures else description
         for name, signature in signatures.items():
             _reflect(functions[name], SIGNATURE_STAMP, to_json(signature))
+        stateful = may_change_state(module)
+        for name, function in functions.items():
+            _reflect(function, STATELESS_STAMP, name not in stateful)
         if parameters := _parameters(module):
             _reflect(next(iter(functions.values())), PARAMETERS_STAMP, parameters)
         if has_routines:

@@ -3,13 +3,15 @@
 import json
 import shlex
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 
 from boardrun.ssh import Login
 
 DEFAULT_FOLDER = "~/.boardrun"
 OLDEST_PYTHON = (3, 10)
+# There are no wheels for these, so the agent uses the libraries that the owner has installed.
+OWN_LIBRARY_MACHINES = ("riscv64",)
 # The first that is new enough wins. Otherwise the probe runs on python3, to report its version.
 _FIND_PYTHON = f"""
 uname -m
@@ -33,10 +35,11 @@ class Python:
 class Board:
     machine: str  # the kernel's, as `uname -m` prints it
     python: Python | None
-    # These three are known only where there is a Python.
+    # The rest is known only where there is a Python.
     folder: str = ""
     free_bytes: int = 0
     installed: frozenset[str] = frozenset()
+    libraries: frozenset[str] = frozenset()  # on OWN_LIBRARY_MACHINES: those of the agent's that are there
 
 
 def script_text(name: str) -> str:
@@ -52,7 +55,29 @@ def probe(login: Login, folder: str | None) -> Board:
     libc, libc_version = facts["libc"]
     glibc = tuple(map(int, libc_version.split(".")[:2])) if libc == "glibc" else None
     python = Python(facts["executable"], tuple(facts["version"]), facts["word_bits"], glibc)
-    return Board(machine, python, facts["folder"], facts["free_bytes"], frozenset(facts["installed"]))
+    board = Board(machine, python, facts["folder"], facts["free_bytes"], frozenset(facts["installed"]))
+    if machine in OWN_LIBRARY_MACHINES and not why_no_python(board):
+        # A broken build of IREE may crash as it is imported. That must not keep the other engines away.
+        command = shlex.join([python.executable, *python_flags(machine), "-c", script_text("libraries")])
+        found = login.run(f"{command} || true", "probing the board's Python", timeout=600)
+        return replace(board, libraries=frozenset(found.split()))
+    return board
+
+
+def python_flags(machine: str) -> tuple[str, ...]:
+    """For the agent. It never heeds $PYTHONPATH, which a service would lack."""
+    return ("-E",) if machine in OWN_LIBRARY_MACHINES else ("-I", "-S")
+
+
+def dotted(version: tuple[int, ...]) -> str:
+    return ".".join(map(str, version))
+
+
+def why_no_python(board: Board) -> str | None:
+    if board.python and board.python.version >= OLDEST_PYTHON:
+        return None
+    found = f"Python {dotted(board.python.version)}" if board.python else "no python3 on its PATH"
+    return f"the agent needs Python {dotted(OLDEST_PYTHON)} or later, and the board has {found}"
 
 
 def run_script(login: Login, python: Python, name: str, step: str, *arguments: str, data: Iterable[bytes] = ()) -> str:

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from boardrun import progress
 from boardrun.cache import cache_folder
-from boardrun.deployment.board import script_text
+from boardrun.deployment.board import OWN_LIBRARY_MACHINES, script_text
 from boardrun_proto.errors import ConnectError, InputError
 
 _PACKAGES = ("boardrun_agent", "boardrun_proto")
@@ -39,6 +39,8 @@ class Bundle:
 
     @property
     def requirements(self) -> list[str]:
+        if self.arch in OWN_LIBRARY_MACHINES:
+            return []
         # The runtime must match the host's compiler. Later ml_dtypes take seconds to import on a board.
         return [f"iree-base-runtime=={version('iree-base-runtime')}", "grpcio>=1.51", "protobuf>=4.21", "ml_dtypes<0.6"]
 
@@ -57,10 +59,11 @@ class Bundle:
         path = cache / f"{self.name}.tar.gz"
         if not path.exists():
             with (
-                progress.step(f"collecting the agent's wheels for {self.arch}"),
+                progress.step(f"packing the agent for {self.arch}"),
                 tempfile.TemporaryDirectory(dir=cache) as scratch,
             ):
-                self._resolve(Path(scratch, "site"))
+                if self.requirements:
+                    self._resolve(Path(scratch, "site"))
                 _pack(Path(scratch, "site"), Path(scratch, "archive"))
                 Path(scratch, "archive").replace(path)
             for old in sorted(cache.glob("*.tar.gz"), key=lambda file: file.stat().st_mtime)[:-_ARCHIVES_KEPT]:

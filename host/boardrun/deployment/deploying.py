@@ -31,9 +31,10 @@ def _on_board(text: str) -> Iterator[tuple[Address, ssh.Login, Board]]:
 def deploy(text: str) -> str:
     """Returns the path of what it installed."""
     with _on_board(text) as (address, login, board):
-        if choose_engine(board, address.options)[0] == "offload":
+        engine, _ = choose_engine(board, address.options)
+        if engine == "offload":
             return install_monitor(login, board.machine, address.options.get("dir"))
-        installation = install(login, board, address.options.get("wheels"))
+        installation = install(login, board, engine, address.options)
         return f"{installation.folder}/{installation.bundle}"
 
 
@@ -43,7 +44,13 @@ def deploy_service(text: str, listen: str) -> Service:
     if not (host and port.isdecimal() and 0 < int(port) < 65536):
         raise InputError(f"--listen: expected HOST:PORT with a fixed port, got {listen!r}")
     with _on_board(text) as (address, login, board):
-        service = install_service(login, install(login, board, address.options.get("wheels")), listen)
+        engine, reason = choose_engine(board, address.options)
+        if engine == "offload":
+            raise InputError(
+                f"--service: expected an agent on the board, but the engine is offload, whose agent runs on the host: "
+                f"{reason}; connect with ssh:// instead"
+            )
+        service = install_service(login, install(login, board, engine, address.options), listen)
     deadline = time.monotonic() + _START_SECONDS
     with progress.step(f"waiting for {service.address}"):
         while True:

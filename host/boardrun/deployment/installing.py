@@ -1,12 +1,20 @@
 """Making sure that a board has the agent."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 from boardrun import progress
-from boardrun.deployment.board import OLDEST_PYTHON, Board, Python, run_script
+from boardrun.deployment.board import (
+    OWN_LIBRARY_MACHINES,
+    Board,
+    Python,
+    dotted,
+    python_flags,
+    run_script,
+    why_no_python,
+)
 from boardrun.deployment.bundle import Bundle, unpacked_bytes
 from boardrun.ssh import Login
 from boardrun_proto.errors import ConnectError
@@ -21,24 +29,22 @@ class Installation:
     python: Python
     folder: str
     bundle: str
+    python_flags: tuple[str, ...]
+    engine_flags: tuple[str, ...]
 
     def agent_command(self, *arguments: str) -> list[str]:
-        options = [f"--store={self.folder}/store", "--board-queue", *arguments]
-        return [self.python.executable, "-I", "-S", f"{self.folder}/{self.bundle}", *options]
+        options = [f"--store={self.folder}/store", "--board-queue", *self.engine_flags, *arguments]
+        return [self.python.executable, *self.python_flags, f"{self.folder}/{self.bundle}", *options]
 
 
 def why_no_wheels(board: Board) -> str | None:
     """Why IREE's published runtime cannot run on a board, if it cannot."""
-
-    def dotted(version: tuple[int, ...]) -> str:
-        return ".".join(map(str, version))
-
     python = board.python
     if board.machine not in _WHEEL_ARCHITECTURES:
         return f"IREE publishes its runtime for {' and '.join(_WHEEL_ARCHITECTURES)}, and the board is {board.machine}"
-    if python is None or python.version < OLDEST_PYTHON:
-        found = f"Python {dotted(python.version)}" if python else "no python3 on its PATH"
-        return f"the agent needs Python {dotted(OLDEST_PYTHON)} or later, and the board has {found}; install one"
+    if reason := why_no_python(board):
+        return f"{reason}; install one"
+    assert python
     if python.word_bits != 64:
         return "the board's kernel is 64-bit but its Python is 32-bit; install a 64-bit system"
     if python.glibc is None or python.glibc < _OLDEST_GLIBC:
@@ -47,11 +53,12 @@ def why_no_wheels(board: Board) -> str | None:
     return None
 
 
-def install(login: Login, board: Board, wheels: str | None) -> Installation:
-    """Sends the bundle, unless the board has it."""
-    if reason := why_no_wheels(board):
+def install(login: Login, board: Board, engine: str, options: Mapping[str, str]) -> Installation:
+    """Sends the bundle, unless the board has it. `engine` is one that `choose_engine` allows."""
+    if board.machine not in OWN_LIBRARY_MACHINES and (reason := why_no_wheels(board)):
         raise ConnectError(f"{login.name}: probing the board: {reason}")
     assert board.python
+    wheels, flags = options.get("wheels"), python_flags(board.machine)
     bundle = Bundle(board.machine, board.python.version, Path(wheels).expanduser().absolute() if wheels else None)
     name = bundle.name
     if name not in board.installed:
@@ -66,8 +73,9 @@ def install(login: Login, board: Board, wheels: str | None) -> Installation:
         size = archive.stat().st_size
         with archive.open("rb") as file, progress.step(f"installing the agent on {login.name}", size) as advance:
             step = "installing the agent (?dir= names another folder)"
-            run_script(login, board.python, "install", step, board.folder, name, data=_pieces(file, advance))
-    return Installation(board.python, board.folder, name)
+            run_script(login, board.python, "install", step, board.folder, name, *flags, data=_pieces(file, advance))
+    tools = [f"--tools={options['tools']}"] if engine == "tools" and "tools" in options else []
+    return Installation(board.python, board.folder, name, flags, (f"--engine={engine}", *tools))
 
 
 def _pieces(file: BinaryIO, advance: Callable[[int], None]) -> Iterator[bytes]:

@@ -14,7 +14,7 @@ from boardrun.deployment.installing import Installation, install
 from boardrun.links import Credentials, Endpoint
 from boardrun.offload.ssh_board import offloaded_board
 
-OPTIONS = (*ssh.OPTIONS, "dir", "engine", "wheels")
+OPTIONS = (*ssh.OPTIONS, "dir", "engine", "tools", "wheels")
 _START_SECONDS = 180  # an emulated board on a busy host needs tens of seconds
 _SILENCE_SECONDS = 45  # without a heartbeat, after which the agent stops
 
@@ -29,14 +29,14 @@ def reach(address: Address, credentials: Credentials) -> Iterator[Endpoint]:
         if engine == "offload":
             agent = offloaded_board(login, board.machine, options.get("dir"))
         else:
-            agent = _tunnelled_agent(login, install(login, board, options.get("wheels")), engine)
+            agent = _tunnelled_agent(login, install(login, board, engine, options))
         with agent as endpoint:
             yield replace(endpoint, engine_note=reason)
 
 
 @contextmanager
-def _tunnelled_agent(login: ssh.Login, installation: Installation, engine: str) -> Iterator[Endpoint]:
-    arguments = [f"--attached={_SILENCE_SECONDS}", "--listen=127.0.0.1:0", f"--engine={engine}"]
+def _tunnelled_agent(login: ssh.Login, installation: Installation) -> Iterator[Endpoint]:
+    arguments = [f"--attached={_SILENCE_SECONDS}", "--listen=127.0.0.1:0"]
     token = secrets.token_urlsafe(32)
     with login.start(shlex.join(["exec", *installation.agent_command(*arguments)]), "starting the agent") as agent:
         agent.write(f"{token}\n".encode())

@@ -16,6 +16,8 @@ from boardrun_proto.vmfb.flatbuffer import Table
 
 # The key, in a function's `iree.reflection`, of its signature as JSON.
 SIGNATURE_STAMP = "boardrun.signature"
+# Likewise: "true" if a call leaves every global as it was, and "false" if it may not.
+STATELESS_STAMP = "boardrun.stateless"
 
 # IREE records targets only in the text of its "device not found" message.
 _TARGET = re.compile(rb'#hal\.executable\.target<"[^"]*", "([^"]*)"(?:, \{([^}]*))?')

@@ -65,7 +65,7 @@ def _unpack(destination: Path) -> None:
             pass
 
 
-def install(home: Path, name: str) -> None:
+def install(home: Path, name: str, python_flags: list[str]) -> None:
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     with contextlib.ExitStack() as held:
         with _locked(home, fcntl.LOCK_EX):
@@ -75,7 +75,7 @@ def install(home: Path, name: str) -> None:
         held.callback(shutil.rmtree, partial, ignore_errors=True)
         _unpack(partial)
         # This also compiles the modules that the agent imports.
-        trial = subprocess.run([sys.executable, "-I", "-S", partial, "--try"], capture_output=True, text=True)
+        trial = subprocess.run([sys.executable, *python_flags, partial, "--try"], capture_output=True, text=True)
         if trial.returncode:
             cause = (trial.stderr.strip().splitlines() or [f"status {trial.returncode}"])[-1]
             sys.exit(f"the agent does not run here: {cause}")
@@ -89,6 +89,6 @@ if __name__ == "__main__":
     os.nice(10)  # someone may be measuring
     signal.signal(signal.SIGHUP, lambda *_: sys.exit("hung up"))
     try:
-        install(Path(sys.argv[1]), sys.argv[2])
+        install(Path(sys.argv[1]), sys.argv[2], sys.argv[3:])
     except (OSError, EOFError, tarfile.TarError) as error:
         sys.exit(f"cannot unpack into {sys.argv[1]}: {error}")

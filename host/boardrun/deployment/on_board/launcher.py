@@ -1,4 +1,4 @@
-"""A bundle's __main__.py: `python -I -S BUNDLE ARGUMENTS` runs the agent on the bundle's packages alone."""
+"""A bundle's __main__.py: `python BUNDLE ARGUMENTS` runs the agent."""
 
 import fcntl
 import importlib
@@ -9,7 +9,8 @@ if __name__ == "__main__":
     # Held until exit, so that no installer or `deploy --remove` takes the bundle away.
     fcntl.flock(os.open(os.path.dirname(__file__), os.O_RDONLY), fcntl.LOCK_SH)
     if sys.argv[1:] == ["--try"]:
-        for module in ("main", "server", "board_queue", "workers.template", "engines.native"):
+        engine = "native" if os.path.isdir(os.path.join(os.path.dirname(__file__), "iree")) else "tools"
+        for module in ("main", "server", "board_queue", "workers.template", f"engines.{engine}"):
             importlib.import_module(f"boardrun_agent.{module}")
     else:
         importlib.import_module("boardrun_agent.main").main()

@@ -1,0 +1,10 @@
+"""IREE must be told a parameter file's format, and the store keeps no names."""
+
+from pathlib import Path
+
+_BY_MAGIC = {b"IRPA": "irpa", b"GGUF": "gguf"}  # safetensors has no magic number
+
+
+def parameter_format(path: Path) -> str:
+    with path.open("rb") as file:
+        return _BY_MAGIC.get(file.read(4), "safetensors")

@@ -1,0 +1,60 @@
+"""Which functions can leave something behind for a later call.
+
+Compiled code no longer tells: a global tensor can be updated in place, with no store.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from iree.compiler import ir
+
+_LOADS = ("util.global.load", "ml_program.global_load", "ml_program.global_load_const")
+_PLAIN_VALUE = re.compile(r"tensor<|index$|[su]?i\d|b?f\d")  # unlike a list or a buffer, it cannot be changed
+# Lowering gives these a global seed.
+_RANDOM = re.compile(r"rand|bernoulli|uniform|normal(?!iz)|multinomial|dropout|rrelu|exponential|poisson|seed", re.I)
+
+
+def may_change_state(module: Any) -> set[str]:
+    """The names of the functions that may write a global, themselves or through their callees."""
+    bodies = {
+        symbol.attributes["sym_name"].value: list(_nested(symbol))
+        for symbol in module.regions[0].blocks[0]
+        if "sym_name" in symbol.attributes
+    }
+    found = {name for name, body in bodies.items() if any(map(_may_write, body))}
+    if found:
+        references = {name: set(_references(body)) for name, body in bodies.items()}
+        while callers := {name for name in bodies.keys() - found if references[name] & found}:
+            found |= callers
+    return found
+
+
+def _nested(parent: Any) -> Iterator[Any]:
+    for region in parent.regions:
+        for block in region:
+            for view in block:
+                yield view.operation
+                yield from _nested(view)
+
+
+def _may_write(operation: Any) -> bool:
+    name = operation.name
+    if name in _LOADS:
+        return not _PLAIN_VALUE.match(str(operation.results[0].type))
+    if name == "torch.operator":
+        operator = operation.attributes["name"].value
+        is_inference = operator == "onnx.Dropout" and len(operation.operands) < 3  # the third is training_mode
+        return not is_inference and bool(_RANDOM.search(operator))
+    return "global" in name or (name.startswith("torch") and bool(_RANDOM.search(name)))
+
+
+def _references(body: list[Any]) -> Iterator[str]:
+    for operation in body:
+        for name in operation.attributes:
+            attribute = operation.attributes[name]
+            for item in attribute if isinstance(attribute, ir.ArrayAttr) else [attribute]:
+                if isinstance(item, ir.FlatSymbolRefAttr):
+                    yield item.value
+                elif isinstance(item, ir.SymbolRefAttr):
+                    yield item.value[0]
