@@ -11,6 +11,11 @@ import boardrun
 from support.weighty import bytes_of_a_call, weighty_model
 
 CORE = "qemu:riscv64"
+KINDS = {
+    "built-in weights": {},
+    "parameters": {"as_parameters": True},
+    "weights derived at load": {"as_parameters": True, "derived": True},
+}
 
 
 def connect_ms(address):
@@ -21,10 +26,10 @@ def connect_ms(address):
 
 def rows(folder):
     with boardrun.connect(CORE) as device:  # which also builds the monitor
-        for kind, as_parameters in (("built-in weights", False), ("parameters", True)):
+        for kind, settings in KINDS.items():
             moved = []
             for count in (16 << 10, 16):
-                options, table = weighty_model(folder, count, as_parameters=as_parameters)
+                options, table = weighty_model(folder, count, **settings)
                 with device.load(**options) as model:
                     moved.append(bytes_of_a_call(model, table))
             yield f"Bytes moved by a call, 16 MiB of {kind}", moved[0], "16 KiB of them", moved[1], moved[0] / moved[1]

@@ -1,16 +1,16 @@
 """What a host tells its own `offload` agent about the core that runs the kernels."""
 
 import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import ClassVar
 
 
 @dataclass(frozen=True)
 class Core:
     """Saved in a private folder, beside a Unix socket on which each connection yields a fresh monitor."""
-
-    SOCKET: ClassVar[str] = "monitor"
 
     arch: str
     cpuinfo: str  # in the form of /proc/cpuinfo
@@ -21,6 +21,16 @@ class Core:
     clock_hertz: float | None = None
     store: str = ""  # a folder for weights
     queue: str = ""  # its $BOARDRUN_QUEUE
+
+    @staticmethod
+    @contextmanager
+    def socket_path(folder: Path) -> Iterator[str]:
+        """The folder's own path may be too long for a socket's address."""
+        descriptor = os.open(folder, os.O_PATH)
+        try:
+            yield f"/proc/self/fd/{descriptor}/monitor"
+        finally:
+            os.close(descriptor)
 
     def save(self, folder: Path) -> None:
         (folder / "core.json").write_text(json.dumps(asdict(self)))

@@ -4,9 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from numpy.testing import assert_array_equal
 
 import boardrun
+from support import MODELS
 from support.modules import BASICS, FOUR, spin
 
 
@@ -42,6 +44,27 @@ def test_a_module_that_writes_to_its_input_repeats_its_answer(device, basics):
         for _ in range(3):
             assert_array_equal(basics.run(a, a, c, function="accumulate").outputs[0], a @ a + a)
         assert_array_equal(c if isinstance(c, np.ndarray) else c.numpy(), a)
+
+
+def test_a_global_that_starts_as_a_parameter(device, tmp_path):
+    first = np.arange(2048, dtype=np.float32)
+    safetensors.numpy.save_file({"state": first}, tmp_path / "state.safetensors")
+    model = device.load(MODELS / "stateful_parameter.mlir", parameters={"model": tmp_path / "state.safetensors"})
+    state = first.copy()
+    for step in range(1, 3):
+        for function, place in (("write_by_kernel", slice(0, 8, 2)), ("write_by_copy", slice(8, 12))):
+            model.run(-step * FOUR, function=function)
+            state[place] = -step * FOUR
+            assert_array_equal(model.run(function="read").outputs, [state, 2 * state])
+    model.reset()
+    assert_array_equal(model.run(function="read").outputs[0], first)
+
+
+def test_an_input_that_stays_the_same_and_then_changes(basics):
+    steady = np.arange(4096, dtype=np.float32)
+    for step in range(6):
+        steady[-1] += step > 3
+        assert_array_equal(basics.run(steady, steady + step, function="mul").outputs[0], steady * (steady + step))
 
 
 def test_kept_outputs_feed_later_calls_and_outlive_their_inputs(device, basics):

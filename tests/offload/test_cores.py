@@ -106,9 +106,9 @@ def test_too_little_memory_says_how_much_is_needed(scalar, tmp_path):
     np.testing.assert_array_equal(model.run(FOUR, FOUR, function="mul").outputs[0], FOUR * FOUR)
 
 
-@pytest.mark.parametrize("as_parameters", [False, True])
-def test_weights_stay_on_the_core(scalar, tmp_path, as_parameters):
-    options, table = weighty_model(tmp_path, 1024, as_parameters=as_parameters)
+@pytest.mark.parametrize("kind", [{}, {"as_parameters": True}, {"as_parameters": True, "derived": True}], ids=str)
+def test_weights_stay_on_the_core(scalar, tmp_path, kind):
+    options, table = weighty_model(tmp_path, 1024, **kind)
     assert bytes_of_a_call(scalar.load(**options), table) < table.nbytes / 50
 
 

@@ -7,7 +7,7 @@ import safetensors.numpy
 COLUMNS = 256
 
 
-def weighty_model(folder, rows, *, as_parameters=False):
+def weighty_model(folder, rows, *, as_parameters=False, derived=False):
     """Returns the options of Device.load, and the table from which the model's one input picks a row."""
     table = np.random.default_rng(rows).random((rows, COLUMNS), np.float32)
     source, kind = folder / f"weighty{rows}.mlir", f"tensor<{rows}x{COLUMNS}xf32>"
@@ -18,12 +18,14 @@ def weighty_model(folder, rows, *, as_parameters=False):
         safetensors.numpy.save_file({"odd": np.zeros(3, np.int8), "table": table}, options["parameters"]["model"])
     else:
         value = f'dense<"0x{table.tobytes().hex()}">'
+    used = "%table" if derived else "%given"
     source.write_text(f"""
     util.global private @table = {value} : {kind}
     func.func @main(%row: i32) -> tensor<{COLUMNS}xf32> {{
-      %table = util.global.load @table : {kind}
+      %given = util.global.load @table : {kind}
+      %table = math.absf %given : {kind}
       %at = arith.index_cast %row : i32 to index
-      %0 = tensor.extract_slice %table[%at, 0] [1, {COLUMNS}] [1, 1] : {kind} to tensor<{COLUMNS}xf32>
+      %0 = tensor.extract_slice {used}[%at, 0] [1, {COLUMNS}] [1, 1] : {kind} to tensor<{COLUMNS}xf32>
       %1 = arith.addf %0, %0 : tensor<{COLUMNS}xf32>
       return %1 : tensor<{COLUMNS}xf32>
     }}""")
@@ -38,6 +40,7 @@ def newest_emulator():
 def bytes_of_a_call(model, table):
     """What the newest model's emulator reads and writes for one checked call."""
     emulator = newest_emulator()
+    model.run(0), model.run(0)  # derived weights stay from their second use
     before = emulator.io_counters()
     np.testing.assert_array_equal(model.run(len(table) - 1).outputs[0], 2 * table[-1])
     after = emulator.io_counters()

@@ -15,6 +15,7 @@ from boardrun_agent.offload.dispatcher import Dispatcher
 from boardrun_agent.offload.executable import load_executable
 from boardrun_agent.offload.mirror import Mirror
 from boardrun_agent.offload.monitor import Monitor
+from boardrun_agent.offload.placing import Placer
 from boardrun_agent.offload.weights import align_parameters, make_resident
 from boardrun_proto import vmfb
 from boardrun_proto.core import Core
@@ -43,18 +44,18 @@ class OffloadEngine:
 
     def load(self, request: LoadRequest) -> Program:
         core, monitor = self._core, Monitor(self._folder, self._core)
-        dispatcher = Dispatcher(monitor, partial(Tally, self.facts.label, core, monitor.hello.counting))
         monitor.check_room(sum(path.stat().st_size for path in (request.path, *request.parameters.values())))
         with request.path.open("rb") as file:
             image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
             segments = vmfb.read_segments(file)
-        dispatcher.resident.append(make_resident(monitor, core, image, request.path.name))
+        placer = Placer(monitor, make_resident(monitor, core, image, request.path.name))
+        dispatcher = Dispatcher(monitor, placer, partial(Tally, self.facts.label, core, monitor.hello.counting))
         self._mirrors.append(mirror := Mirror(dispatcher))
         mirror.patch(image, request.module, segments, partial(load_executable, monitor, core.arch))
         parameters = {}
         for scope, path in request.parameters.items():
             parameters[scope], memory = align_parameters(read_parameters(scope, path))
             name = hashlib.sha256(f"aligned {path.name}".encode()).hexdigest()
-            dispatcher.resident.append(make_resident(monitor, core, memory, name))
+            placer.add_parameters(make_resident(monitor, core, memory, name))
         with dispatcher.failures_raised():  # the module's initializers run kernels too
             return VmProgram(request.module, image, parameters, "local-sync", dispatcher)

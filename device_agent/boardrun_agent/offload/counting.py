@@ -54,6 +54,8 @@ class Tally:
         if label.source != "unavailable" and not all(ran.is_whole and ran.cycles for ran in everything):
             remedy = "stop other users of the counters; on a board with two kinds of core, take one kind offline"
             label = Label("unavailable", _SCOPE, f"the cycle counter missed part of the call; {remedy}")
+        if not everything:
+            label = label._replace(note="no kernel ran, and IREE's own copies and fills are not counted")
         kernels = [KernelCounts(name, len(runs), *self._sum(runs, label)) for name, runs in self._launches.items()]
         return Counts(*self._sum(everything, label), label, tuple(kernels))
 

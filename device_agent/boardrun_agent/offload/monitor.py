@@ -15,7 +15,7 @@ from boardrun_proto.units import format_bytes
 _u64, _i64 = ctypes.c_uint64, ctypes.c_int64
 _HELLO, _DONE, _TRAP = 0xB0A2D001, 0xB0A2D002, 0xB0A2D003
 ALIGNMENT = 64  # IREE's kernels assume it
-_NAME_BYTES = 4096
+_SCRATCH_BYTES = 4096  # for a name, or a fingerprint of each of a dispatch's 255 bindings at most
 
 # By a bare core's number for each: what it is, and the signal that Linux would send.
 _RISCV_TRAPS = {
@@ -33,7 +33,8 @@ _LINUX_TRAPS = {int(number): (text, number) for text, number in (*_RISCV_TRAPS.v
 
 
 class Command(IntEnum):
-    WRITE, SYNC_CODE, READ, RUN, LOAD_FILE, SAVE_FILE, CHECKSUM, CLOCK, LISTEN, WATCH = range(10)
+    WRITE, SYNC_CODE, READ, RUN, FINGERPRINT, READ_IF_CHANGED = range(6)
+    LOAD_FILE, SAVE_FILE, CHECKSUM, CLOCK, LISTEN, WATCH = range(6, 12)
 
 
 class Counting(IntFlag):
@@ -70,6 +71,18 @@ class Ran(NamedTuple):
     is_whole: bool  # the counters ran all the time
 
 
+class Fetch(NamedTuple):
+    address: int
+    size: int
+    only_if_changed: bool
+    fingerprint: int | None  # of the bytes before the run, if it is known
+
+
+class Fetched(NamedTuple):
+    fingerprint: int
+    data: bytearray | None
+
+
 Message = TypeVar("Message", Hello, _Reply)
 
 
@@ -87,16 +100,18 @@ class Monitor:
 
     def __init__(self, folder: Path, core: Core) -> None:
         self._traps = _LINUX_TRAPS if not core.is_bare else _ARM_TRAPS if core.arch == "armv7" else _RISCV_TRAPS
+        self._is_bare = core.is_bare
         self._socket = socket.socket(socket.AF_UNIX)
         self._unsent: list[bytes | memoryview] = []
         try:
-            self._socket.connect(str(folder / Core.SOCKET))
+            with Core.socket_path(folder) as path:
+                self._socket.connect(path)
             self.hello = self._receive(Hello)
         except BaseException:
             self._socket.close()
             raise
-        self._name: int = self.hello.memory
-        self.top: int = self._name + _NAME_BYTES  # all memory from here on is free
+        self._scratch: int = self.hello.memory
+        self.top: int = self._scratch + _SCRATCH_BYTES  # all memory from here on is free
 
     def close(self) -> None:
         self._socket.close()
@@ -105,14 +120,15 @@ class Monitor:
         """Makes a waiting method raise CrashError. Any thread may call it."""
         self._socket.shutdown(socket.SHUT_RDWR)
 
+    @property
+    def free_bytes(self) -> int:
+        return int(self.hello.memory + self.hello.memory_bytes - self.top)
+
     def check_room(self, size: int) -> None:
-        needed = self.top + size - self.hello.memory
-        if needed > self.hello.memory_bytes:
-            has = format_bytes(self.hello.memory_bytes)
-            raise ModelError(
-                f"the model needs at least {format_bytes(needed)} of the core's memory, which has {has} free; "
-                "an emulated core takes ?memory=2G at most"
-            )
+        if size > self.free_bytes:
+            needed, has = format_bytes(self.top + size - self.hello.memory), format_bytes(self.hello.memory_bytes)
+            remedy = "raise ?memory=, up to 2G" if self._is_bare else "stop other programs on the board"
+            raise ModelError(f"the model needs at least {needed} of the core's memory, which has {has} free; {remedy}")
 
     def allocate(self, size: int, alignment: int = ALIGNMENT) -> int:
         """The memory stays taken for the life of the monitor."""
@@ -138,15 +154,29 @@ class Monitor:
         self._send(_Request(Command.READ, address, size))
         return self._receive_data(size)
 
-    def run(self, launch: int, read_back: tuple[int, int] = (0, 0)) -> tuple[Ran, bytearray]:
-        """Runs the Launch at an address. Also returns the memory at `read_back`, an address and a size."""
-        self._send(_Request(Command.RUN, launch), _Request(Command.READ, *read_back))
+    def run(self, launch: int, fetches: Sequence[Fetch] = ()) -> tuple[Ran, list[Fetched]]:
+        """Runs the Launch at an address, and then fetches memory."""
+        before, after = [], []
+        for index, (address, size, only_if_changed, fingerprint) in enumerate(fetches):
+            slot = self._scratch + 8 * index
+            after.append(_Request(Command.READ_IF_CHANGED if only_if_changed else Command.READ, address, size, slot))
+            if only_if_changed and fingerprint is None:
+                before.append(_Request(Command.FINGERPRINT, address, size, slot))
+            elif fingerprint is not None:
+                self.write(slot, bytes(_u64(fingerprint)))
+        self._send(*before, _Request(Command.RUN, launch), *after)
         reply = self._receive(_Reply)
         nanoseconds = reply.ticks * 1e9 / self.hello.tick_hertz
         cycles, instructions = reply.cycles, reply.instructions
         if self.hello.counting & Counting.COUNTERS_ARE_32_BITS:
             cycles, instructions = unwrap(cycles, nanoseconds), unwrap(instructions, nanoseconds)
-        return Ran(reply.value, cycles, instructions, nanoseconds, not reply.missed), self._receive_data(read_back[1])
+        return Ran(reply.value, cycles, instructions, nanoseconds, not reply.missed), list(map(self._fetched, fetches))
+
+    def _fetched(self, fetch: Fetch) -> Fetched:
+        if not fetch.only_if_changed:
+            return Fetched(0, self._receive_data(fetch.size))
+        reply = self._receive(_Reply)
+        return Fetched(reply.address, self._receive_data(fetch.size) if reply.value else None)
 
     def call(self, function: int, arguments: Sequence[int] = (0, 0)) -> Ran:
         """Calls a function of two arguments once."""
@@ -157,8 +187,8 @@ class Monitor:
 
     def perform(self, command: Command, name: str = "", address: int = 0, size: int = 0) -> int:
         """One of the commands for Linux. Returns its value, or minus an errno."""
-        self.write(self._name, name.encode()[: _NAME_BYTES - 1] + b"\0")
-        self._send(_Request(command, address, size, self._name))
+        self.write(self._scratch, name.encode()[: _SCRATCH_BYTES - 1] + b"\0")
+        self._send(_Request(command, address, size, self._scratch))
         return int(self._receive(_Reply).value)
 
     def _send(self, *requests: _Request) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 
 import iree.runtime as rt
 
-from boardrun_agent.offload.dispatcher import Span
 from boardrun_agent.offload.monitor import ALIGNMENT, Command, Monitor
+from boardrun_agent.offload.placing import Span
 from boardrun_proto.core import Core
 
 

@@ -19,7 +19,7 @@ _SOURCES = Path(__file__).with_name("monitor")
 _RISCV = ("-mcmodel=medany",)
 _TARGETS = {
     "riscv64": ("-target", "riscv64-freestanding-none", "-mcpu=generic_rv64+m+zicsr+zifencei", *_RISCV),
-    "riscv32": ("-target", "riscv32-freestanding-none", "-mcpu=generic_rv32+zicsr+zifencei", *_RISCV),
+    "riscv32": ("-target", "riscv32-freestanding-none", "-mcpu=generic_rv32+m+zicsr+zifencei", *_RISCV),
     "armv7": ("-target", "arm-freestanding-eabi", "-mcpu=generic+v7a+strict_align"),
 }
 _FLAGS = (

@@ -46,7 +46,8 @@ def offloading_agent(core: Core, run_monitor: RunMonitor, arguments: Sequence[st
 
     # Only this user can enter the folder: whoever reaches a monitor can run code on it.
     with tempfile.TemporaryDirectory(prefix="boardrun-") as folder, socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(str(Path(folder, Core.SOCKET)))
+        with Core.socket_path(Path(folder)) as path:
+            listener.bind(path)
         listener.listen()
         core.save(Path(folder))
         threading.Thread(target=accept, name="boardrun-monitors", daemon=True).start()

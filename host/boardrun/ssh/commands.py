@@ -204,11 +204,20 @@ class Command:
         return self._connection.settings.failure(self._step, cause)
 
 
+def _open_session(connection: Connection) -> paramiko.Channel:
+    """sshd counts a session that has just been closed against MaxSessions for a moment longer."""
+    for pause in (0.05, 0.2, 1):
+        with contextlib.suppress(paramiko.ChannelException):
+            return connection.transport.open_session(timeout=ANSWER_SECONDS)
+        time.sleep(pause)
+    return connection.transport.open_session(timeout=ANSWER_SECONDS)
+
+
 @contextlib.contextmanager
 def start(connection: Connection, script: str, step: str) -> Iterator[Command]:
     """Owns the channel. Leaving ends the command's input, and gives it a moment to exit."""
     try:
-        channel = connection.transport.open_session(timeout=ANSWER_SECONDS)
+        channel = _open_session(connection)
         channel.exec_command("exec sh")  # which every login shell, csh and fish too, reads alike
     except LINK_ERRORS as error:
         connection.transport.join(_POLL_SECONDS)  # a dying transport closes its channels before it says so

@@ -44,6 +44,17 @@ done:
   return result;
 }
 
+// Each step can be undone, so a change to one word always shows.
+static u64 fingerprint(const uint8_t *data, word size) {
+  const uint8_t *const end = data + size;
+  u64 hash = 0x243F6A8885A308D3;
+#define MIX(value) (hash = (hash ^ (value)) * 0x9E3779B97F4A7C15, hash ^= hash >> 32)
+  for (; data < end && (word)data % 8; data++) MIX(*data);
+  for (; end - data >= 8; data += 8) MIX(*(const u64 *)data);
+  for (; data < end; data++) MIX(*data);
+  return hash;
+}
+
 void serve(struct hello *hello) {
   hello->kind = HELLO;
   hello->word_bytes = sizeof(word);
@@ -51,9 +62,16 @@ void serve(struct hello *hello) {
   for (struct request request;;) {
     move(0, &request, sizeof request);
     void *address = (void *)(word)request.address;
+    u64 *slot = (void *)(word)request.name;
     switch (request.command) {
       case WRITE: move(0, address, request.size); break;
       case SYNC_CODE: sync_code(address, request.size); break;
+      case FINGERPRINT: *slot = fingerprint(address, request.size); break;
+      case READ_IF_CHANGED:
+        reply.address = fingerprint(address, request.size);
+        send_reply(DONE, reply.address != *slot);
+        if (reply.address == *slot) break;
+        // fall through
       case READ: move(1, address, request.size), send_reply(DONE, 0); break;
       case RUN: send_reply(DONE, run(address)); break;
       default: send_reply(DONE, perform(&request));

@@ -11,6 +11,9 @@ enum command {
   SYNC_CODE,   // `size` bytes at `address` are code. No reply.
   READ,        // Sends `size` bytes from `address`, then DONE.
   RUN,         // `address` holds a struct launch.
+  FINGERPRINT, // Stores a 64-bit hash of `size` bytes from `address`, at `name`. No reply.
+  // Replies DONE with whether their hash differs from the one at `name`, and the hash as the address. If so, as READ.
+  READ_IF_CHANGED,
   // Only on Linux. Each takes a zero-terminated name at `name`, and replies DONE with a value or -errno.
   LOAD_FILE,   // Reads up to `size` bytes to `address`, and returns how many.
   SAVE_FILE,   // Writes `size` bytes from `address`.
