@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
+import onnx
 import psutil
 import pytest
 from iree.compiler import ir
@@ -52,6 +53,19 @@ def test_a_module_from_iree_compile_runs_once_for_each_reset(device):
         with pytest.raises(boardrun.ModelError, match="cannot tell whether the call of tick changed"):
             basics.run(function="tick")
         basics.reset()
+
+
+def test_onnx_models_repeat_unless_they_draw_random_numbers(device, tmp_path):
+    def load(operator):
+        text = f'<ir_version: 8, opset_import: ["": 17]> main (float[4] x) => (float[4] y) {{ y = {operator}(x) }}'
+        onnx.save(onnx.parser.parse_model(text), tmp_path / f"{operator}.onnx")
+        return device.load(tmp_path / f"{operator}.onnx")
+
+    negate = load("Neg")
+    for x in (FOUR, FOUR + 1):
+        assert_array_equal(negate.run(x).outputs[0], -x)
+    with pytest.raises(boardrun.ModelError, match="random seed"):
+        load("RandomUniformLike").run(FOUR)
 
 
 def test_state_is_found_through_calls_lists_and_seeds():

@@ -9,7 +9,9 @@ from click.testing import CliRunner
 
 import boardrun
 from boardrun.cli import main
+from boardrun.deployment.bundle import Bundle
 from boardrun.qemu.guest_files import OPENSSH, USER
+from boardrun.qemu.machines import AARCH64
 from support.boards import arm64_board
 from support.modules import FOUR, SQUARE
 
@@ -59,6 +61,8 @@ def test_service(board, user, monkeypatch, tmp_path):
     port, address = forward_a_port(board), board.emulated.address(user)
     if user == "root":
         address += "&dir=/opt/it's 100%25 $odd"
+    else:
+        address += f"&engine=tools&tools=~/.boardrun/{Bundle(AARCH64.arch, AARCH64.python).name}/iree/_runtime_libs"
     install = [address, "--service", f"--listen=[::]:{port}"]
     if user != "root":
         refused = deploy(*install)  # there is no polkit here to let a user linger
@@ -69,6 +73,7 @@ def test_service(board, user, monkeypatch, tmp_path):
     service = re.search(r"grpcs://\S+\?\S+", installed.output)[0]
 
     with boardrun.connect(service) as device:
+        assert device.info.engine == ("native" if user == "root" else "tools")
         np.testing.assert_array_equal(device.load(SQUARE).run(FOUR).outputs[0], FOUR**2)
         with pytest.raises(boardrun.BusyError):
             boardrun.connect(board.address, wait=0)
