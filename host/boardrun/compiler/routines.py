@@ -23,8 +23,8 @@ _UNDEFINED = re.compile(r"undefined (?:hidden )?symbol: (\w+)")
 # The first pattern that matches a routine's name says why it was called.
 _REASONS = {
     r"__\w*df\w*|__aeabi_(d\w+|\w+2d)": (
-        "the model computes in f64, as an f32 pow also does inside, and this core has no double-precision unit; "
-        "keep to f32, and write a power as products or with exp and log"
+        "the model computes in f64, as an f16 fma also does inside, and this core has no double-precision unit; "
+        "convert the model to f32"
     ),
     r"__\w*sf\w*|__aeabi_(f\w+|\w+2f)": "the model computes in floating point, and this core has no unit for that",
     r"__\w+": "this core has no instruction for an operation of the model, and IREE has no routine for it",

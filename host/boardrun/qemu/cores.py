@@ -23,6 +23,7 @@ from boardrun_proto.errors import ConnectError, InputError
 
 _MEMORY_MIB = range(16, 2049)  # a 32-bit core's RAM ends at 4 GiB
 _VECTOR_BITS = ("128", "256", "512", "1024")  # what QEMU offers
+_QEMU_7_BUG = " (QEMU 7.2 aborts on a vector conversion from float to integer; QEMU 10 runs it)"
 # The socket arrives as standard output. Standard input ends when this process does, even by SIGKILL.
 _WATCHED = 'exec 3<&0 <&1; (read -r _ <&3; kill -KILL 0) >&- 2>&- & exec "$@" 3<&-'
 
@@ -113,4 +114,5 @@ def _run_emulator(command: Sequence[str], worker: socket.socket) -> str:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(emulator.pid, signal.SIGKILL)
         log.seek(0)
-        return f"the emulator stopped: {log.read().decode(errors='replace').strip() or 'it gave no reason'}"
+        reason = log.read().decode(errors="replace").strip() or "it gave no reason"
+        return f"the emulator stopped: {reason}{_QEMU_7_BUG if 'decode_save_opc' in reason else ''}"

@@ -55,7 +55,7 @@ def check_fit(module: Module, cpu: CpuFacts, *, check_features: bool = True) -> 
 
 def _doubt_about_routines(target: Target, *, may_refuse: bool) -> str:
     """A module keeps no trace of which routines it calls, so this goes by its target alone."""
-    broken = "pow, and exp, log, floor and round of f64,"
+    broken = "exp, log, floor and round of f64"
     has_fma = target.cpu not in _ARM_CPUS_WITHOUT_FMA or any(
         name.startswith(("vfp4", "fp-armv8")) for name in target.features
     )

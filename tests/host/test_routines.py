@@ -1,0 +1,79 @@
+"""Compiling for cores with fewer features than the emulated ones, and modules compiled without our routines."""
+
+import subprocess
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from elftools.elf.elffile import ELFFile
+
+import boardrun
+from boardrun.compiler.build import compile_model
+from boardrun.compiler.flags import compile_flags
+from boardrun.compiler.subprocesses import compiler_path
+from boardrun_proto.errors import UnfitModuleError
+from boardrun_proto.vmfb import read_module
+from boardrun_proto.vmfb.fit import check_fit
+from support import require_core_emulators
+from support.modules import SQUARE
+
+pytestmark = pytest.mark.slow
+
+BASIC_ARM = compile_flags("armv7", ["vfp3"], 0)  # a Cortex-A9 with no NEON
+NEEDS_ROUTINES = """
+func.func @main(%a: tensor<4xf32>, %h: tensor<4xf16>, %n: tensor<4xi32>, %d: tensor<4xi32>)
+    -> (tensor<4xf32>, tensor<4xf16>, tensor<4xi32>, tensor<4xi32>) {
+  %exp = math.exp %a : tensor<4xf32>
+  %sum = arith.addf %h, %h : tensor<4xf16>
+  %quotient = arith.divsi %n, %d : tensor<4xi32>
+  %remainder = arith.remsi %n, %d : tensor<4xi32>
+  return %exp, %sum, %quotient, %remainder : tensor<4xf32>, tensor<4xf16>, tensor<4xi32>, tensor<4xi32>
+}"""
+
+
+def test_armv7_without_optional_features(tmp_path):
+    require_core_emulators()
+    (source := tmp_path / "model.mlir").write_text(NEEDS_ROUTINES)
+    module = compile_model(source, BASIC_ARM, [f"--iree-hal-dump-executable-binaries-to={tmp_path}"])
+    with next(tmp_path.glob("*.so")).open("rb") as file:
+        (vendor,) = ELFFile(file).get_section_by_name(".ARM.attributes").iter_subsections()
+        used = {item.tag: item.value for part in vendor.iter_subsubsections() for item in part.iter_attributes()}
+    assert used["TAG_FP_ARCH"] == 4  # VFPv3-D16
+    assert not {"TAG_ADVANCED_SIMD_ARCH", "TAG_DIV_USE"} & set(used)
+
+    a, n, d = np.float32([-3, -0.5, 1, 7]), np.int32([7, -7, 2**31 - 1, 3]), np.int32([2, 2, -1000, 5])
+    with boardrun.connect("qemu:armv7") as device:
+        exp, doubled, quotient, remainder = device.load(module).run(a, a.astype(np.float16), n, d, timeout=10).outputs
+    np.testing.assert_allclose(exp, np.exp(a), rtol=1e-6)
+    np.testing.assert_array_equal(doubled, 2 * a)
+    np.testing.assert_array_equal([quotient, remainder], [np.trunc(n / d), np.fmod(n, d)])
+
+
+def test_riscv64_without_doubles_compiles_f32():
+    with compile_model(SQUARE, compile_flags("riscv64", ["m", "f"], 0)).open("rb") as file:
+        assert read_module(file).targets[0].features == {"m", "f"}
+    assert "--iree-llvmcpu-target-abi=lp64" in compile_flags("riscv64", ["m", "f"], 0)
+
+
+def test_a_32_bit_module_compiled_elsewhere_is_doubted(tmp_path):
+    def by_hand(flags):
+        subprocess.run([compiler_path(), SQUARE, *flags, "-o", tmp_path / "m.vmfb"], check=True)
+        with (tmp_path / "m.vmfb").open("rb") as file:
+            return read_module(file)
+
+    cpu = SimpleNamespace(arch="armv7", features=("vfp3", "vfp4", "d32", "neon"), vector_bits=0)
+    (warning,) = check_fit(by_hand(compile_flags("armv7", cpu.features, 0)), cpu)
+    assert "exp, log, floor and round of f64" in warning
+    unsafe = by_hand(BASIC_ARM)
+    with pytest.raises(UnfitModuleError, match="without fused multiply-add"):
+        check_fit(unsafe, cpu)
+    assert "softmax" in check_fit(unsafe, cpu, check_features=False)[0]
+
+
+def test_a_missing_maths_function_is_explained(tmp_path):
+    (source := tmp_path / "sine.mlir").write_text(
+        "func.func @main(%a: tensor<2xf64>) -> tensor<2xf64> {"
+        "%0 = math.sin %a : tensor<2xf64> return %0 : tensor<2xf64> }"
+    )
+    with pytest.raises(boardrun.ModelError, match=r"maths library lacks .*\(no routine sin\)"):
+        compile_model(source, compile_flags("x86_64", [], 0))
