@@ -22,13 +22,18 @@ def _group(item):
     return parameters.get("device", item.path.stem)
 
 
+def _order(item):
+    """The boards take longest, so they start first. The conformance suite holds its board, so it has it last."""
+    group = _group(item)
+    return (group, "device" in item.fixturenames) if group.endswith("-board") else ("~", False)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         item.add_marker(pytest.mark.xdist_group(_group(item)))
     yield
-    # The boards take longest, so they start first.
-    items.sort(key=lambda item: _group(item) if _group(item).endswith("-board") else "~")
+    items.sort(key=_order)
 
 
 @pytest.fixture(scope="session", autouse=True)

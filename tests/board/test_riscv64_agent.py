@@ -67,7 +67,7 @@ def test_a_call_of_a_module_that_suits_any_cpu(device):
 def test_on_a_board_as_far_as_the_tool(board):
     with boardrun.connect(f"{board.address}&tools=/opt/failing") as device:
         assert (device.info.vector_bits, device.info.cycle_source, device.info.cycle_scope) == (
-            128,
+            0,
             "emulated",
             "process",
         )

@@ -50,6 +50,18 @@ def test_vectors_take_fewer_instructions_and_counts_repeat(scalar, vector):
     assert counts[0] > 128**3 > counts[1] > 128**3 / 32  # a vector instruction multiplies at most 32 floats
 
 
+def test_vector_conversions_truncate(vector, tmp_path):
+    """QEMU 7.2 needs a detour for them, which must change neither the result nor the rounding of later operations."""
+    (tmp_path / "cast.mlir").write_text("""func.func @main(%x: tensor<64xf32>) -> tensor<64xf32> {
+      %0 = arith.fptosi %x : tensor<64xf32> to tensor<64xi32>
+      %1 = arith.sitofp %0 : tensor<64xi32> to tensor<64xf32>
+      %2 = arith.divf %1, %x : tensor<64xf32>
+      return %2 : tensor<64xf32>
+    }""")
+    x = np.random.default_rng(0).normal(0, 9, 64).astype(np.float32)
+    np.testing.assert_array_equal(vector.load(tmp_path / "cast.mlir").run(x).outputs[0], np.trunc(x) / x)
+
+
 def test_run_shows_each_kernel():
     arguments = ["run", str(BASICS), "-d", "qemu:riscv32", "--function=sum_and_difference", *["--input=2x3xf32=1"] * 2]
     report = json.loads(CliRunner().invoke(main, [*arguments, "--json"]).stdout)

@@ -51,7 +51,7 @@ class OffloadEngine:
         placer = Placer(monitor, make_resident(monitor, core, image, request.path.name))
         dispatcher = Dispatcher(monitor, placer, partial(Tally, self.facts.label, core, monitor.hello.counting))
         self._mirrors.append(mirror := Mirror(dispatcher))
-        mirror.patch(image, request.module, segments, partial(load_executable, monitor, core.arch))
+        mirror.patch(image, request.module, segments, partial(load_executable, monitor, core))
         parameters = {}
         for scope, path in request.parameters.items():
             parameters[scope], memory = align_parameters(read_parameters(scope, path))

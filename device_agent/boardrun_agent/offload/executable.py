@@ -8,8 +8,9 @@ from typing import Any
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
-from boardrun_agent.offload import iree_abi
+from boardrun_agent.offload import iree_abi, qemu7
 from boardrun_agent.offload.monitor import Monitor
+from boardrun_proto.core import Core
 from boardrun_proto.errors import UnfitModuleError
 
 # Each architecture's ELF machine and class, and the number of its R_*_RELATIVE, the only relocation IREE emits.
@@ -31,26 +32,31 @@ class Executable:
     constant_count: int
 
 
-def load_executable(monitor: Monitor, arch: str, content: bytes) -> Executable:
+def load_executable(monitor: Monitor, core: Core, content: bytes) -> Executable:
     try:
-        base, image, query = _relocate(monitor, arch, ELFFile(io.BytesIO(content)))
+        base, image, query = _relocate(monitor, core, ELFFile(io.BytesIO(content)))
         monitor.write(base, bytes(image), is_code=True)
         return _read_library(monitor, base, image, query)
     except (ELFError, ValueError, LookupError, TypeError, StopIteration) as error:
         raise UnfitModuleError(f"the module's executable is damaged ({error!r})") from None
 
 
-def _relocate(monitor: Monitor, arch: str, elf: Any) -> tuple[int, bytearray, int]:
+def _relocate(monitor: Monitor, core: Core, elf: Any) -> tuple[int, bytearray, int]:
     """Returns the image's address on the core, the image, and the address of its query function."""
-    machine, bits, relative = _ELF_KINDS[arch]
+    machine, bits, relative = _ELF_KINDS[core.arch]
     if (elf["e_machine"], elf.elfclass) != (machine, bits):
-        raise UnfitModuleError(f"the module has {elf.elfclass}-bit {elf['e_machine']} code, but the core is {arch}")
+        raise UnfitModuleError(
+            f"the module has {elf.elfclass}-bit {elf['e_machine']} code, but the core is {core.arch}"
+        )
     segments = list(elf.iter_segments("PT_LOAD"))
     size = max(segment["p_vaddr"] + segment["p_memsz"] for segment in segments)
-    base = monitor.allocate(size, max(segment["p_align"] for segment in segments))
+    monitor.check_room(size)
     image = bytearray(size)
     for segment in segments:
         image[segment["p_vaddr"] : segment["p_vaddr"] + segment["p_filesz"]] = segment.data()
+    if core.has_qemu7_fault and (text := elf.get_section_by_name(".text")):
+        qemu7.add_detours(image, range(text["sh_addr"], text["sh_addr"] + text["sh_size"]))
+    base = monitor.allocate(len(image), max(segment["p_align"] for segment in segments))
     dynamic, pointer = next(elf.iter_segments("PT_DYNAMIC")), iree_abi.layouts(bits // 8).pointer
     for table in dynamic.get_relocation_tables().values():
         for relocation in table.iter_relocations():

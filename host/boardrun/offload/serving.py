@@ -1,6 +1,7 @@
 """An agent on this host whose kernels run elsewhere, and the socket from which it gets its monitors."""
 
 import contextlib
+import logging
 import socket
 import subprocess
 import tempfile
@@ -32,6 +33,7 @@ def offloading_agent(core: Core, run_monitor: RunMonitor, arguments: Sequence[st
             except ConnectError as error:
                 last_words = str(error)
                 for agent in agents:  # so that the caller is told of a lost connection, not of a crash
+                    logging.getLogger("boardrun").warning("%s", error)
                     agent.kill()
                     agent.wait()
             worker.sendall(last_words.encode()[-1000:], socket.MSG_DONTWAIT)

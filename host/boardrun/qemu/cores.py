@@ -23,7 +23,6 @@ from boardrun_proto.errors import ConnectError, InputError
 
 _MEMORY_MIB = range(16, 2049)  # a 32-bit core's RAM ends at 4 GiB
 _VECTOR_BITS = ("128", "256", "512", "1024")  # what QEMU offers
-_QEMU_7_BUG = " (QEMU 7.2 aborts on a vector conversion from float to integer; QEMU 10 runs it)"
 # The socket arrives as standard output. Standard input ends when this process does, even by SIGKILL.
 _WATCHED = 'exec 3<&0 <&1; (read -r _ <&3; kill -KILL 0) >&- 2>&- & exec "$@" 3<&-'
 
@@ -62,25 +61,29 @@ def emulated_core(core: BareCore, address: Address) -> AbstractContextManager[En
     program, ram_start = ("qemu-system-arm", 0x40000000) if is_arm else (f"qemu-system-{core.arch}", 0x80000000)
     # Each program's name is also a package's: qemu-system-misc provides it on Debian 12, qemu-system-riscv on 13.
     programs.require({program: program})
-    if "Zve32f" in cpu:
-        cpu = _respell(cpu, program)
+    has_vectors = bool(vlen) or "Zve32f" in cpu
+    release = _release(program) if has_vectors else None
+    if release and "Zve32f" in cpu:
+        cpu = _respell(cpu, release)
     monitor = str(bare_monitor(core.arch, ram_start)).replace(",", ",,")
     command = [program, "-M", "virt", "-cpu", cpu, "-m", str(memory), *(() if is_arm else ("-bios", "none"))]
     command += ["-nodefaults", "-no-user-config", "-nic", "none", "-display", "none", "-icount", "shift=0,sleep=off"]
     command += ["-semihosting-config", "enable=on,target=native", "-device", f"loader,file={monitor},cpu-num=0"]
     command += ["-device", f"loader,addr={ram_start + RAM_BYTES_OFFSET:#x},data={memory << 20},data-len=4"]
-    description = Core(
-        core.arch, f"processor: 0\nmodel name: {core.name}, emulated\nmvendorid: 0x0\n{features}\n", is_bare=True
-    )
+    cpuinfo = f"processor: 0\nmodel name: {core.name}, emulated\nmvendorid: 0x0\n{features}\n"
+    description = Core(core.arch, cpuinfo, is_bare=True, has_qemu7_fault=release is not None and release < (8, 0))
     return offloading_agent(description, partial(_run_emulator, command))
 
 
-def _respell(cpu: str, program: str) -> str:
-    """Springbok's options, which are written for QEMU 7.2, as the installed release wants them."""
+def _release(program: str) -> tuple[int, int]:
     banner = subprocess.run([program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if not (match := re.search(r"version (\d+)\.(\d+)", banner.stdout)):
         raise ConnectError(f"expected a version from {program}, got {(banner.stdout + banner.stderr).strip()!r:.500}")
-    release = int(match[1]), int(match[2])
+    return int(match[1]), int(match[2])
+
+
+def _respell(cpu: str, release: tuple[int, int]) -> str:
+    """Springbok's options, which are written for QEMU 7.2, as a later release wants them."""
     if release >= (8, 0):
         cpu += ",Zawrs=false"  # on by default, and needs A
     return cpu.lower() if release >= (8, 2) else cpu
@@ -115,4 +118,4 @@ def _run_emulator(command: Sequence[str], worker: socket.socket) -> str:
             os.killpg(emulator.pid, signal.SIGKILL)
         log.seek(0)
         reason = log.read().decode(errors="replace").strip() or "it gave no reason"
-        return f"the emulator stopped: {reason}{_QEMU_7_BUG if 'decode_save_opc' in reason else ''}"
+        return f"the emulator stopped: {reason}"

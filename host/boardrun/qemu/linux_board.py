@@ -52,7 +52,7 @@ def booted(
 ) -> Iterator[LinuxBoard]:
     """Owns the emulator. The guest reaches no network, and what it writes to its disks is thrown away."""
     machine = system.machine
-    arguments = ["-M", "virt", "-cpu", cpu + machine.cpu_options.get(cpu, ""), "-m", _MEMORY, *options]
+    arguments = ["-M", "virt", "-cpu", cpu, "-m", _MEMORY, *options]
     arguments += ["-kernel", str(system.kernel), "-append", f"{_KERNEL_OPTIONS} {machine.kernel_options}"]
     arguments += ["-initrd", str(system.initramfs), *_disk("root", system.disk, 0)]
     if home_disk:

@@ -1,6 +1,5 @@
 """All that differs from one emulated Linux board to another."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from boardrun.qemu.guest_files import DROPBEAR, OPENSSH, SshServer
@@ -20,7 +19,6 @@ class LinuxMachine:
     qemu_package: str
     default_cpu: str
     cpu_pattern: str  # those of the CPUs in `-cpu help` that can boot the kernel
-    cpu_options: Mapping[str, str]  # added to the names of some
     kernel_options: str
 
 
@@ -37,7 +35,6 @@ AARCH64 = LinuxMachine(
     qemu_package="qemu-system-arm",
     default_cpu="cortex-a53",
     cpu_pattern=r"cortex-a(35|[5-7]\d+\w*)|neoverse-\w+|a64fx|max",
-    cpu_options={},
     kernel_options="console=ttyAMA0 sysctl.kernel.perf_event_paranoid=2",
 )
 RISCV64 = LinuxMachine(
@@ -53,7 +50,6 @@ RISCV64 = LinuxMachine(
     qemu_package="qemu-system-riscv64",
     default_cpu="rv64",
     cpu_pattern=r"rv64|max|sifive-u54",
-    cpu_options={"rv64": ",v=true,vext_spec=v1.0,vlen=128"},
     # Without Sscofpmf the kernel's cycles cannot be left out, and a user may count those only at level 1.
     kernel_options="console=ttyS0 sysctl.kernel.perf_event_paranoid=1",
 )
