@@ -1,6 +1,7 @@
 """An agent that stays on the board under systemd, and serves over TLS."""
 
 import datetime
+import hashlib
 import ipaddress
 import json
 import secrets
@@ -66,7 +67,7 @@ def install_service(login: Login, installation: Installation, listen: str) -> Se
         "host": login.host,
     }
     in_use = json.loads(_ask(login, installation.python, installation.folder, "installing the service", request))
-    copies = _copies(login)
+    copies = _copies(login, installation.folder)
     copies.mkdir(mode=0o700, parents=True, exist_ok=True)
     for name in ("token", "certificate.pem"):
         (copies / name).touch(0o600)
@@ -77,7 +78,7 @@ def install_service(login: Login, installation: Installation, listen: str) -> Se
 
 def remove_service(login: Login, python: Python, folder: str) -> None:
     _ask(login, python, folder, "removing the service", {"command": None})
-    shutil.rmtree(_copies(login), ignore_errors=True)
+    shutil.rmtree(_copies(login, folder), ignore_errors=True)
 
 
 def _ask(login: Login, python: Python, folder: str, step: str, request: object) -> str:
@@ -85,5 +86,7 @@ def _ask(login: Login, python: Python, folder: str, step: str, request: object) 
     return run_script(login, python, "service", step, f"{folder}/service", data=[f"{json.dumps(request)}\n".encode()])
 
 
-def _copies(login: Login) -> Path:
-    return Path(platformdirs.user_config_dir("boardrun"), "services", quote(f"{login.host}-{login.port}", safe=""))
+def _copies(login: Login, folder: str) -> Path:
+    """Each folder on a board can hold a service."""
+    name = f"{login.host}-{login.port}-{hashlib.sha256(folder.encode()).hexdigest()[:8]}"
+    return Path(platformdirs.user_config_dir("boardrun"), "services", quote(name, safe=""))
