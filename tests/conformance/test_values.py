@@ -74,6 +74,10 @@ def test_unsigned_integers_keep_their_high_bit(device, tmp_path):
     ],
 )
 def test_wide_floats_keep_every_bit(device, tmp_path, element, dtype, operation):
+    if "f64" in element and device.info.arch.startswith("riscv") and "d" not in device.info.features:
+        with pytest.raises(boardrun.ModelError, match="no double-precision unit"):
+            load_text(device, tmp_path, binary_function("main", element, operation))
+        return
     model = load_text(device, tmp_path, binary_function("main", element, operation))
     a, b = np.random.default_rng(0).normal(size=(2, 2, 3)).astype(dtype)
     a = a * (1j if "complex" in element else 1) + a / 3
