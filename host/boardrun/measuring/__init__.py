@@ -1,0 +1,1 @@
+"""Benchmarks and profiles: making them, saving them and comparing them."""

@@ -1,0 +1,119 @@
+"""What a benchmark found. These dataclasses are also the format of saved results, so fields are only added."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The cost of one call, or one statistic of each kind of cost."""
+
+    cycles: int | None
+    instructions: int | None
+    usecs: float
+    events: Mapping[str, int | None] = field(default_factory=dict)
+    """None for an event that was not counted for the whole call."""
+
+
+@dataclass(frozen=True)
+class Readings:
+    """The state of a device at one moment. None where it does not say."""
+
+    governor: str | None = None
+    hertz: float | None = None
+    celsius: float | None = None
+    load: float | None = None
+    """The load average of the last minute."""
+    throttled: bool | None = None
+
+
+@dataclass(frozen=True)
+class Conditions:
+    arch: str
+    cpu: str
+    features: tuple[str, ...]
+    vector_bits: int
+    engine: str
+    emulated: bool
+    versions: Mapping[str, str]
+    module_sha256: str
+    compile_flags: tuple[str, ...] | None
+    """None for a module that was compiled elsewhere."""
+    inputs: tuple[str, ...]
+    """Their types, such as "float32[1, 3]"."""
+    threads: int
+    time: str
+    """In ISO 8601, by the host's clock."""
+    cpus: tuple[int, ...] = ()
+    cold: bool = False
+    cooldown: float = 0.0
+    before: Readings = Readings()
+    after: Readings = Readings()
+    busy_cores: float | None = None
+    """How many cores other programs kept busy meanwhile."""
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """Repeated calls of one function. Counts of different sources or scopes do not compare."""
+
+    function: str
+    samples: tuple[Sample, ...] = field(repr=False)
+    cycle_source: str
+    cycle_scope: str
+    cycle_note: str = field(repr=False)
+    conditions: Conditions = field(repr=False)
+    load_usecs: float | None = None
+    first_call_usecs: float | None = None
+    peak_memory_bytes: int | None = None
+    empty_call: Sample | None = field(default=None, repr=False)
+    """What measuring a call that does nothing gives. It is part of every sample."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def median(self) -> Sample:
+        return self._quantile(0.5)
+
+    @property
+    def p90(self) -> Sample:
+        return self._quantile(0.9)
+
+    @property
+    def p99(self) -> Sample:
+        return self._quantile(0.99)
+
+    @property
+    def spread(self) -> float:
+        """The interquartile range as a share of the median: of the cycles, else of the times."""
+        cycles = [sample.cycles for sample in self.samples if sample.cycles is not None]
+        values = sorted(cycles or [sample.usecs for sample in self.samples])
+        middle = quantile(values, 0.5)
+        return (quantile(values, 0.75) - quantile(values, 0.25)) / middle if middle else 0.0
+
+    @property
+    def instructions_per_cycle(self) -> float | None:
+        """Only from hardware counters: an emulator's is 1 by definition."""
+        ratios = [s.instructions / s.cycles for s in self.samples if s.instructions and s.cycles]
+        return statistics.median(ratios) if ratios and self.cycle_source == "pmu" else None
+
+    def _quantile(self, share: float) -> Sample:
+        def of(counts: Sequence[int | None]) -> int | None:
+            known = sorted(count for count in counts if count is not None)
+            return round(quantile(known, share)) if known else None
+
+        samples = self.samples
+        return Sample(
+            of([sample.cycles for sample in samples]),
+            of([sample.instructions for sample in samples]),
+            quantile(sorted(sample.usecs for sample in samples), share),
+            {name: of([sample.events.get(name) for sample in samples]) for name in samples[0].events},
+        )
+
+
+def quantile(ordered: Sequence[float], share: float) -> float:
+    """Interpolates between the two nearest, as NumPy does."""
+    position = share * (len(ordered) - 1)
+    low, high = ordered[math.floor(position)], ordered[math.ceil(position)]
+    return low + (high - low) * (position % 1)
