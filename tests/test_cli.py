@@ -11,12 +11,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from iree import compiler
 from safetensors.numpy import save_file
 
 import boardrun
-from boardrun.cli import main, printing
+from boardrun.cli import printing
+from support.commands import cli
 
 COMMAND = Path(sys.executable).with_name("boardrun")
 SIMPLE_MUL = Path(__file__).parents[1] / "examples/simple_mul.mlir"
@@ -49,13 +49,6 @@ def _on_the_agent(agent, tmp_path, monkeypatch):
     monkeypatch.setenv("BOARDRUN_DEVICE", agent.address)
     monkeypatch.setenv("BOARDRUN_TOKEN", agent.token)
     Path("model.mlir").write_text(SOURCE)
-
-
-def cli(*arguments, status=0):
-    result = CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    assert "a bug in boardrun" not in result.stderr
-    return result
 
 
 def strict_json(result):

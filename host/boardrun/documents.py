@@ -5,7 +5,7 @@ import json
 import os
 import reprlib
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,7 +21,9 @@ _PROBLEMS_SHOWN = 5
 _EXPECTED = {
     "dict_type": "keys with values",
     "model_type": "keys with values",
+    "dataclass_type": "keys with values",
     "list_type": "a list",
+    "tuple_type": "a list",
     "string_type": "a string",
     "int_type": "a whole number",
     "float_type": "a number",
@@ -50,13 +52,21 @@ class Section(pydantic.BaseModel):
 
 
 SectionT = TypeVar("SectionT", bound=Section)
+T = TypeVar("T")
 
 
 def read_document(path: str | os.PathLike[str], model: type[SectionT], kind: str) -> SectionT:
     """Reads TOML if the name ends in .toml, else JSON. Errors start with `kind`, as in "signature file"."""
+    return read_validated(path, model.model_validate, kind)
+
+
+def read_validated(
+    path: str | os.PathLike[str], validate: Callable[[Any], T], kind: str, max_bytes: int = MAX_BYTES
+) -> T:
+    """As read_document, with any function that refuses the file's content by a ValueError, such as pydantic's."""
     path = Path(path)
     try:
-        return model.model_validate(_parse(path))
+        return validate(_parse(path, max_bytes))
     except OSError as error:
         problem = f"cannot read it: {error.strerror}"
     except pydantic.ValidationError as error:
@@ -69,6 +79,12 @@ def read_document(path: str | os.PathLike[str], model: type[SectionT], kind: str
     raise InputError(f"{kind} {path}: {problem}")
 
 
+def validate_dataclasses(adapter: pydantic.TypeAdapter[T], tree: object) -> T:
+    """Builds plain dataclasses from parsed JSON. No value is converted, and unknown keys are ignored."""
+    # Only from JSON text does strict mode take an object for a dataclass, and a list for a tuple.
+    return adapter.validate_json(json.dumps(tree, ensure_ascii=False).encode(errors="replace"), strict=True)
+
+
 def quote(value: object) -> str:
     """A value from a file, short enough for a message."""
     if isinstance(value, dict | list):
@@ -77,11 +93,11 @@ def quote(value: object) -> str:
     return text if len(text) <= 60 else f"{text[:60]}..."
 
 
-def _parse(path: Path) -> object:
+def _parse(path: Path, max_bytes: int) -> object:
     with path.open("rb") as file:
-        content = file.read(MAX_BYTES + 1)
-    if len(content) > MAX_BYTES:
-        raise ValueError(f"expected at most {format_bytes(MAX_BYTES)}, got a larger file")
+        content = file.read(max_bytes + 1)
+    if len(content) > max_bytes:
+        raise ValueError(f"expected at most {format_bytes(max_bytes)}, got a larger file")
     try:
         if path.suffix.lower() == ".toml":
             tree = tomllib.loads(content.decode("utf-8-sig"))

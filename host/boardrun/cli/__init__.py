@@ -1,9 +1,12 @@
 """The `boardrun` command. Each command imports the library only when it runs, so that --help is quick."""
 
+import io
 import logging
+import sys
 
 import click
 
+from boardrun.cli.compare import compare_command
 from boardrun.cli.compile import compile_command
 from boardrun.cli.deploy import deploy_command
 from boardrun.cli.exits import ReportingGroup
@@ -16,14 +19,17 @@ from boardrun_proto import __version__
 @click.group(
     "boardrun",
     cls=ReportingGroup,
-    commands=[compile_command, deploy_command, info_command, run_command],
+    commands=[compare_command, compile_command, deploy_command, info_command, run_command],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="Exit status: 0 success, 1 wrong output, 2 bad usage, input or model, 3 device or connection failure.",
+    epilog="Exit status: 0 success, 1 wrong output or regression, 2 bad usage, input or model, "
+    "3 device or connection failure.",
 )
 @click.version_option(__version__, prog_name="boardrun", message="%(prog)s %(version)s")
 @click.pass_context
 def main(context: click.Context) -> None:
     """Run IREE modules on boards and emulators, and get the outputs with cycle counts."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold letters that the terminal's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     log, handler = logging.getLogger("boardrun"), NoticeHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)

@@ -26,6 +26,17 @@ def _fail(status: Status, message: object) -> NoReturn:
     sys.exit(status)
 
 
+def explain(error: Exception) -> tuple[Status, str]:
+    if isinstance(error, InputError | ModelError | OSError):
+        return Status.BAD_INPUT, str(error)
+    if isinstance(error, MemoryError):
+        return Status.BAD_INPUT, f"this machine is out of memory. {error}"
+    if isinstance(error, Error):
+        return Status.DEVICE_FAILURE, str(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return Status.DEVICE_FAILURE, f"a bug in boardrun: {error!r} at {Path(frame.filename).name}:{frame.lineno}"
+
+
 class ReportingGroup(click.Group):
     """Click and Python would give most of these status 1, which here means a wrong output."""
 
@@ -40,13 +51,5 @@ class ReportingGroup(click.Group):
             # Python flushes standard output once more as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(Status.CLOSED_PIPE)
-        except (InputError, ModelError, OSError) as error:
-            _fail(Status.BAD_INPUT, error)
-        except MemoryError as error:
-            _fail(Status.BAD_INPUT, f"this machine is out of memory. {error}")
-        except Error as error:
-            _fail(Status.DEVICE_FAILURE, error)
         except Exception as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            place = f"{Path(frame.filename).name}:{frame.lineno}"
-            _fail(Status.DEVICE_FAILURE, f"a bug in boardrun: {error!r} at {place}")
+            _fail(*explain(error))

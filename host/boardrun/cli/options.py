@@ -26,9 +26,9 @@ def _finite(_: click.Context, __: click.Parameter, value: float | None) -> float
     return value
 
 
-def _number(name: str, metavar: str, help_text: str, *, zero_allowed: bool = True) -> Option:
-    number = click.FloatRange(min=0, min_open=not zero_allowed)
-    return click.option(name, type=number, callback=_finite, metavar=metavar, help=help_text)
+def number(name: str, metavar: str, help_text: str, *, zero_allowed: bool = True) -> Option:
+    allowed = click.FloatRange(min=0, min_open=not zero_allowed)
+    return click.option(name, type=allowed, callback=_finite, metavar=metavar, help=help_text)
 
 
 def _by_scope(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, Path]:
@@ -41,18 +41,16 @@ def _by_scope(context: click.Context, option: click.Parameter, values: tuple[str
     return files
 
 
-device = _together(
-    click.option(
-        "-d",
-        "--device",
-        "address",
-        metavar="DEVICE",
-        help="local, ssh://USER@HOST, qemu:MACHINE, or grpc[s]://HOST:PORT, whose token is read from $BOARDRUN_TOKEN. "
-        "Default: $BOARDRUN_DEVICE, else local.",
-    ),
-    click.option("--ca", type=FILE, help="The certificate to trust for grpcs://. Default: $BOARDRUN_CA."),
+_ADDRESSES = (
+    "local, ssh://USER@HOST, qemu:MACHINE, or grpc[s]://HOST:PORT, whose token is read from $BOARDRUN_TOKEN. "
+    "Default: $BOARDRUN_DEVICE, else local."
 )
-wait = _number("--wait", "SECONDS", "The longest time to queue for a busy device. Default: no limit.")
+_ca = click.option("--ca", type=FILE, help="The certificate to trust for grpcs://. Default: $BOARDRUN_CA.")
+device = _together(click.option("-d", "--device", "address", metavar="DEVICE", help=_ADDRESSES), _ca)
+devices = _together(
+    click.option("-d", "--device", "addresses", multiple=True, metavar="DEVICE", help=f"{_ADDRESSES} Repeatable."), _ca
+)
+wait = number("--wait", "SECONDS", "The longest time to queue for a busy device. Default: no limit.")
 
 signature = click.option("--signature", type=FILE, help="A JSON file that describes the inputs and outputs.")
 compile_flags = click.option(
@@ -92,10 +90,10 @@ calling = _together(
         metavar="TENSOR",
         help="One for each input: 3.14, '2x2xi32=1 2 3 4', 4xf32=1, 4xf32=@FILE.bin or @FILE.npy.",
     ),
-    _number("--timeout", "SECONDS", "The longest time that the call may take.", zero_allowed=False),
+    number("--timeout", "SECONDS", "The longest time that the call may take.", zero_allowed=False),
 )
 tolerances = _together(
-    _number("--atol", "X", "Absolute tolerance. Default: 1e-4; 1e-3 for f16, 1e-2 for bf16, 0 for integers."),
-    _number("--rtol", "X", "Relative tolerance. Default: 1e-5; 0 for integers."),
+    number("--atol", "X", "Absolute tolerance. Default: 1e-4; 1e-3 for f16, 1e-2 for bf16, 0 for integers."),
+    number("--rtol", "X", "Relative tolerance. Default: 1e-5; 0 for integers."),
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")

@@ -1,0 +1,136 @@
+"""`boardrun compare`"""
+
+import re
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from boardrun.cli import options, printing
+from boardrun.cli.exits import Status
+from boardrun_proto.errors import InputError
+
+if TYPE_CHECKING:
+    from boardrun.measuring.comparison import Comparison
+    from boardrun.measuring.results_file import Case
+
+_DEFAULT_THRESHOLD = 2.0
+_TEXT_COLUMNS = ("name", "function", "device", "measure", "verdict")
+_HEADER = (*_TEXT_COLUMNS, "old", "new", "change", "95% interval")
+
+
+@click.command("compare")
+@click.argument("old_path", metavar="OLD", type=options.FILE)
+@click.argument("new_path", metavar="NEW", type=options.FILE)
+@options.number(
+    "--threshold", "PERCENT", f"A change up to this size is no regression. Default: {_DEFAULT_THRESHOLD:g}."
+)
+@click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
+@options.as_json
+def compare_command(old_path: Path, new_path: Path, threshold: float | None, markdown: bool, as_json: bool) -> None:
+    """Compare two files of saved results.
+
+    The exit status is 1 if a case became significantly slower, by more than the threshold.
+    """
+    from boardrun.measuring.comparison import compare_cases
+    from boardrun.measuring.results_file import read_results
+
+    if markdown and as_json:
+        raise click.UsageError("expected --markdown or --json, got both")
+    threshold = _DEFAULT_THRESHOLD if threshold is None else threshold
+    old, new = read_results(old_path), read_results(new_path)
+    if not {case.key for case in old} & {case.key for case in new}:
+        raise InputError(
+            "expected a case with the same name, function and device in both files, found none; "
+            f"give the models one file name, and write the device the same way\n"
+            f"  {old_path} has {_list(old)}\n  {new_path} has {_list(new)}"
+        )
+    comparisons = compare_cases(old, new, threshold)
+    if as_json:
+        printing.print_json({"threshold": threshold, "cases": list(map(asdict, comparisons))})
+    else:
+        (_print_markdown if markdown else _print_text)(comparisons, threshold)
+
+    if refused := [case for case in comparisons if case.verdict == "refused"]:
+        reasons = "".join(f"\n  {_title(case)}: {_visible('; '.join(case.notes))}" for case in refused)
+        raise InputError(
+            f"counts of different sources, scopes or CPUs do not compare; measure both on one device{reasons}"
+        )
+    if any(case.verdict == "regression" for case in comparisons):
+        sys.exit(Status.WRONG_OUTPUT)
+
+
+def _print_text(comparisons: Sequence["Comparison"], threshold: float) -> None:
+    printing.print_table(_HEADER, map(_row, comparisons), left=len(_TEXT_COLUMNS))
+    for case in comparisons:
+        if case.notes:
+            click.echo("\n  ".join([f"\n{_title(case)}:", *map(_visible, case.notes)]))
+    click.echo(f"\n{_summary(comparisons, threshold)}")
+
+
+def _print_markdown(comparisons: Sequence["Comparison"], threshold: float) -> None:
+    click.echo(f"{_summary(comparisons, threshold)}\n")
+    rule = ["---" if column in _TEXT_COLUMNS else "--:" for column in _HEADER]
+    for row in (_HEADER, rule, *map(_markdown_row, comparisons)):
+        click.echo(f"| {' | '.join(row)} |")
+    for case in comparisons:
+        if case.notes:
+            click.echo("\n- ".join([f"\nNotes on {_code(_title(case))}:", *map(_code, map(_visible, case.notes))]))
+
+
+def _markdown_row(case: "Comparison") -> list[str]:
+    name, function, device, measure, verdict, *figures = _row(case)
+    texts = [_code(text).replace("|", r"\|") for text in (name, function, device, measure)]
+    verdict = f"**{verdict}**" if verdict in ("regression", "refused") else verdict
+    return [*texts, verdict, *(figure.replace("~", r"\~") for figure in figures)]
+
+
+def _code(text: str) -> str:
+    """In a code span, nothing is markup, HTML, a link or a mention."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padding = " " if "`" in text else ""
+    return f"{fence}{padding}{text}{padding}{fence}" if text else ""
+
+
+def _row(case: "Comparison") -> list[str]:
+    if case.metric == "cycles":
+        measure = f"cycles ({case.cycle_source}, {case.cycle_scope})"
+        medians = [printing.format_cycles(median, str(case.cycle_source)) for median in (case.old, case.new)]
+    else:
+        measure = case.metric or "-"
+        medians = ["-" if median is None else f"{median:,.1f}" for median in (case.old, case.new)]
+    return [
+        *map(_visible, (case.name, case.function, case.device, measure)),
+        case.verdict,
+        *medians,
+        _percent(case.change_percent),
+        " to ".join(map(_percent, case.interval_percent or [None])),
+    ]
+
+
+def _percent(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:+.2f}%" if abs(value) < 1e6 else f"{value:+.1e}%"
+
+
+def _summary(comparisons: Sequence["Comparison"], threshold: float) -> str:
+    counts = Counter(case.verdict for case in comparisons)
+    return f"Threshold {threshold:g}%. Cases: {', '.join(f'{count} {verdict}' for verdict, count in counts.items())}."
+
+
+def _title(case: "Case | Comparison") -> str:
+    return _visible(f"{case.name} ({case.function}) on {case.device}")
+
+
+def _list(cases: Sequence["Case"]) -> str:
+    return ", ".join(map(_title, cases[:3])) + (f" and {len(cases) - 3} more" if cases[3:] else "") or "no cases"
+
+
+def _visible(text: str) -> str:
+    """Text from a file may hold line breaks, and a terminal's control codes."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
