@@ -30,6 +30,7 @@ class Inbox:
         self._requests = requests
         self._batch: Sequence[pb.Operation] = ()  # received, and not started yet
         self._data = memoryview(b"")
+        self.batch_number = -1
 
     def next_batch(self, *, skip_data: bool = False) -> Sequence[pb.Operation] | None:
         """Returns None at the end of the stream. `skip_data` drops the rest of a failed batch's data."""
@@ -39,6 +40,7 @@ class Inbox:
             if not self._receive():
                 return None
         batch, self._batch = self._batch, ()
+        self.batch_number += 1
         return batch
 
     def read(self, size: int) -> Iterator[memoryview]:

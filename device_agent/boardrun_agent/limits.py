@@ -4,3 +4,5 @@ MAX_WAITING = 64
 MAX_MODELS = 64  # each is a process
 MAX_ALLOCATIONS = 16384  # each is a mapping, and Linux allows a process 65530
 MAX_THREADS = 64  # IREE's task executor has no more workers
+MAX_RUNS = 100_000
+MAX_EVENTS = 16

@@ -20,6 +20,8 @@ COUNT_DOWN = {
     "riscv32": _RISCV_COUNT_DOWN,
     "armv7": assemble(0xE2500001, 0x1AFFFFFD, 0xE12FFF1E),
 }
+_RISCV_RETURN_ZERO = assemble(0x00000513, _RISCV_RETURN)
+RETURN_ZERO = {"riscv64": _RISCV_RETURN_ZERO, "riscv32": _RISCV_RETURN_ZERO, "armv7": assemble(0xE3A00000, 0xE12FFF1E)}
 
 
 @contextlib.contextmanager

@@ -8,7 +8,8 @@ import os
 import select
 import signal
 import sys
-import tempfile
+import secrets
+import shutil
 import threading
 from collections.abc import Iterator
 from functools import partial
@@ -86,13 +87,13 @@ def _choose_queue(arguments: argparse.Namespace) -> Queue:
 
 @contextlib.contextmanager
 def _engine_settings(arguments: argparse.Namespace) -> Iterator[Settings]:
-    if arguments.engine == "tools":
-        with tempfile.TemporaryDirectory(prefix="boardrun-tools-") as scratch:
-            yield Settings("tools", tools=arguments.tools, scratch=Path(scratch))
-    elif arguments.tools:
+    if arguments.tools and arguments.engine != "tools":
         raise InputError(f"--tools needs --engine=tools, got --engine={arguments.engine}")
-    else:
-        yield Settings(arguments.engine, arguments.core)
+    scratch = Path(os.environ.get("TMPDIR") or "/tmp", f"boardrun-tools-{secrets.token_hex(8)}")  # made at first use
+    try:
+        yield Settings(arguments.engine, arguments.core, arguments.tools, scratch.absolute())
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _run(arguments: argparse.Namespace) -> None:

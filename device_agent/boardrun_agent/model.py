@@ -1,22 +1,24 @@
 """A loaded model: its worker, the memory shared with it, its set inputs and its latest outputs."""
 
 import math
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
-from boardrun_agent.counters import Counts
+from boardrun_agent.counters import Counts, Trace
 from boardrun_agent.engines import LoadRequest
 from boardrun_agent.workers.arena import Arena, Slot, lay_out
+from boardrun_agent.workers.benchmarking import Measured, Schedule
 from boardrun_agent.workers.pool import Worker, WorkerLostError, WorkerPool
-from boardrun_agent.workers.serve import Call, Called
+from boardrun_agent.workers.serve import BenchmarkCall, Call, Called, TracedCall
 from boardrun_proto import dtypes
 from boardrun_proto import signature as signatures
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import CrashError, DeadlineError, InputError, ModelError
 from boardrun_proto.signature import Signature
 
-_LOST = (
+LOST = (
     "This module's globals were lost, and the next call starts it afresh; other models and device tensors are untouched"
 )
 # An arena this large is given up when a call needs less than a quarter of it.
@@ -43,6 +45,9 @@ class Model:
         self._plan: _Plan | None = None
         self._outputs: Sequence[Slot] | None = None
         self._interrupted = False
+        # Of the present worker.
+        self.load_usecs = 0.0
+        self._first_call_usecs: dict[str, float] = {}
         # By function and index: the bytes, or the number of the memory that holds them.
         self.set_inputs: dict[tuple[str, int], tuple[TensorType, int | memoryview]] = {}
 
@@ -59,11 +64,13 @@ class Model:
     def reset(self) -> None:
         """Loads the module into a new worker."""
         self._stop_worker()
+        started, self._first_call_usecs = time.perf_counter(), {}
         self._worker = self._workers.start_worker()
         try:
             if self._interrupted:
                 self._worker.kill()
             self._worker.request(self._load)
+            self.load_usecs = (time.perf_counter() - started) * 1e6
         except WorkerLostError as lost:
             raise CrashError(f"the module crashed while it was being loaded: {lost}") from None
         except BaseException:
@@ -89,9 +96,23 @@ class Model:
         assert self._plan
         called: Called = self._request(self._plan.call, timeout)
         slots, counts, self._arena_is_spent = called
+        self._first_call_usecs.setdefault(self._plan.call.function, counts.usecs)
         types = [_as_declared(self._plan.signature, index, slot.type) for index, slot in enumerate(slots)]
         self._outputs = [Slot(type_, slot.offset) for type_, slot in zip(types, slots, strict=True)]
         return types, counts
+
+    def benchmark(self, schedule: Schedule) -> tuple[Measured, float]:
+        """Repeats the call that was staged. Also returns the time of that function's first call."""
+        assert self._plan
+        call = self._plan.call
+        measured: Measured = self._request(BenchmarkCall(call.function, call.inputs, schedule), schedule.timeout)
+        return measured, self._first_call_usecs.setdefault(call.function, measured.first_call.usecs)
+
+    def trace(self, timeout: float | None) -> Trace:
+        assert self._plan
+        self._arena_is_spent = True  # it does not say what it kept
+        trace: Trace = self._request(TracedCall(self._plan.call.function, self._plan.call.inputs), timeout)
+        return trace
 
     def output(self, index: int) -> tuple[TensorType, memoryview]:
         """The view is valid until the next run."""
@@ -105,10 +126,14 @@ class Model:
         self._outputs = None
 
     def interrupt(self) -> None:
-        """Kills the worker, and any later one. Any thread may call it."""
+        """Kills the worker, and any later one until `recover`. Any thread may call it."""
         self._interrupted = True
         if worker := self._worker:
             worker.kill()
+
+    def recover(self) -> None:
+        self._stop_worker()
+        self._interrupted, self._outputs = False, None
 
     def close(self) -> None:
         self._stop_worker()
@@ -123,11 +148,11 @@ class Model:
             self.reset()
         assert self._worker
         try:
-            return self._worker.request(call, self._arena, timeout)
+            return self._worker.request(call, self._arena, None if isinstance(call, BenchmarkCall) else timeout)
         except TimeoutError:
-            raise DeadlineError(f"{function} did not finish within {timeout:g} s, and was stopped. {_LOST}") from None
+            raise DeadlineError(f"{function} did not finish within {timeout:g} s, and was stopped. {LOST}") from None
         except WorkerLostError as lost:
-            raise CrashError(f"{function} crashed: {lost}. {_LOST}") from None
+            raise CrashError(f"{function} crashed: {lost}. {LOST}") from None
         except (InputError, ModelError):
             self._arena_is_spent = True  # a failed call does not say what it kept
             raise

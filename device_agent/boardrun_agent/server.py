@@ -44,6 +44,9 @@ class _Router(grpc.GenericRpcHandler):
             f"/{frames.SERVICE}/Info": grpc.unary_unary_rpc_method_handler(
                 lambda *_: service.info().SerializeToString()
             ),
+            f"/{frames.SERVICE}/Cancel": grpc.unary_unary_rpc_method_handler(
+                service.cancel, pb.CancelRequest.FromString
+            ),
             f"/{frames.SERVICE}/Session": grpc.stream_stream_rpc_method_handler(service.session),
         }
 

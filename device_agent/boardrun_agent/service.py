@@ -1,16 +1,19 @@
-"""The two calls of boardrun.v1.Agent: Info, and a Session from its place in the queue to its end."""
+"""The calls of boardrun.v1.Agent: Info, Cancel, and a Session from its place in the queue to its end."""
 
 import logging
 import platform
+import secrets
 import threading
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from weakref import WeakValueDictionary
 
 import grpc
 
 from boardrun_agent import limits, memory
 from boardrun_agent.batches import FramingError, Inbox, answer_batches, check_known
+from boardrun_agent.cancelling import Canceller
 from boardrun_agent.session import Session
 from boardrun_agent.store import Store
 from boardrun_agent.turns import Queue, Ticket
@@ -27,6 +30,7 @@ class Service:
         self._workers, self._store, self._queue = workers, store, queue
         self._facts = workers.facts
         self._places = threading.BoundedSemaphore(limits.MAX_WAITING + 1)
+        self._cancellers: WeakValueDictionary[int, Canceller] = WeakValueDictionary()
 
     def info(self) -> pb.DeviceInfo:
         facts = self._facts
@@ -55,9 +59,17 @@ class Service:
                 max_allocations=limits.MAX_ALLOCATIONS,
                 max_threads=facts.max_threads,
                 max_waiting=limits.MAX_WAITING,
+                max_runs=limits.MAX_RUNS,
+                max_events=limits.MAX_EVENTS,
             ),
+            emulated=facts.emulated,
             occupancy=pb.Occupancy(**vars(self._queue.occupancy())),
         )
+
+    def cancel(self, request: pb.CancelRequest, _: grpc.ServicerContext) -> bytes:
+        if canceller := self._cancellers.get(request.session):
+            canceller.cancel(request.batches)
+        return b""
 
     def session(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         if not self._places.acquire(blocking=False):
@@ -88,8 +100,11 @@ class Service:
             log.info("%s took the device", client)
             try:
                 with closing(Session(self._workers, self._store, inbox)) as session:
-                    context.add_callback(session.interrupt)
-                    yield pb.Response(results=[pb.Result(opened=self.info())]).SerializeToString()
+                    context.add_callback(session.canceller.end)
+                    info = self.info()
+                    info.session = secrets.randbits(63) + 1
+                    self._cancellers[info.session] = session.canceller
+                    yield pb.Response(results=[pb.Result(opened=info)]).SerializeToString()
                     yield from answer_batches(inbox, session.perform)
             finally:
                 log.info("%s left the device", client)

@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Callable, Collection, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any, TypeVar
 
-from boardrun_agent import limits, memory
+from boardrun_agent import limits, measurements, memory
 from boardrun_agent.batches import Answer, Inbox
-from boardrun_agent.counters import Counts
+from boardrun_agent.cancelling import Canceller
 from boardrun_agent.engines import LoadRequest
 from boardrun_agent.model import Model
 from boardrun_agent.store import Store
@@ -24,26 +24,20 @@ Held = TypeVar("Held")
 
 
 class Session:
-    """One thread performs the operations. Only `interrupt` may be called from another."""
+    """One thread performs the operations. Others may use only `canceller`."""
 
     def __init__(self, workers: WorkerPool, store: Store, inbox: Inbox) -> None:
         self._workers, self._store, self._inbox = workers, store, inbox
         self._models: dict[int, Model] = {}
         self._memory: dict[int, memoryview] = {}
         self._awaiting_load = ExitStack()  # pins the files that the next LoadModel is likely to name
-        self._interrupted = False
+        self.canceller = Canceller()
 
     def perform(self, kind: str, operation: pb.Operation) -> Answer:
-        if self._interrupted:
+        if self.canceller.has_ended:
             raise InputError("the session has ended")
         method: Callable[[Any], Answer | None] = getattr(self, f"_{kind}")
         return method(getattr(operation, kind)) or (pb.Result(), None)
-
-    def interrupt(self) -> None:
-        """Stops whatever is running, because the client is gone."""
-        self._interrupted = True
-        for model in list(self._models.values()):
-            model.interrupt()
 
     def close(self) -> None:
         while self._models:
@@ -87,9 +81,8 @@ class Session:
             load = LoadRequest(path, module, parameters, max(request.threads, 1))
             model = self._models[request.model] = Model(self._workers, load, pins.pop_all())
         try:
-            if self._interrupted:
-                model.interrupt()
-            model.reset()
+            with self._cancellable(model):
+                model.reset()
         except BaseException:
             self._models.pop(request.model).close()
             raise
@@ -102,7 +95,8 @@ class Session:
             model.close()
 
     def _reset_model(self, request: pb.ResetModel) -> None:
-        self._model(request.model).reset()
+        with self._cancellable(model := self._model(request.model)):
+            model.reset()
 
     def _set_input(self, request: pb.SetInput) -> None:
         model = self._model(request.model)
@@ -118,13 +112,26 @@ class Session:
         model.set_inputs[signature.name, request.index] = (type_, source)
 
     def _run(self, request: pb.Run) -> Answer:
-        model = self._stage(request)
-        outputs, counts = model.run(request.timeout_seconds if request.HasField("timeout_seconds") else None)
+        with self._cancellable(model := self._stage(request)):
+            outputs, counts = model.run(_timeout(request))
         result = pb.Result()
         for output in outputs:
             result.run.outputs.add(dtype=output.dtype, shape=output.shape)
-        _write_counts(result.run.counts, counts)
+        measurements.write_counts(result.run.counts, counts)
         return result, None
+
+    def _benchmark(self, request: pb.Benchmark) -> Answer:
+        schedule = measurements.decode_schedule(request)
+        with self._cancellable(model := self._stage(request.call)):
+            measured, first_call_usecs = model.benchmark(schedule)
+        return measurements.encode_benchmark(measured, model.load_usecs, first_call_usecs)
+
+    def _profile(self, request: pb.Profile) -> Answer:
+        with self._cancellable(model := self._stage(request.call)):
+            return measurements.encode_profile(model.trace(_timeout(request.call)))
+
+    def _cancellable(self, model: Model) -> AbstractContextManager[None]:
+        return self.canceller.working(self._inbox.batch_number, model)
 
     def _stage(self, request: pb.Run) -> Model:
         """Puts the call's inputs where its worker will find them."""
@@ -200,12 +207,5 @@ def _check_new(what: str, number: int, held: dict[int, Held]) -> None:
         raise InputError(f"expected an unused {what} number other than 0, got {number}")
 
 
-def _write_counts(message: pb.Counts, counts: Counts) -> None:
-    message.cycle_source, message.cycle_scope, message.cycle_note = counts.label
-    message.usecs = counts.usecs
-    if counts.cycles is not None:
-        message.cycles = counts.cycles
-    if counts.instructions is not None:
-        message.instructions = counts.instructions
-    for kernel in counts.kernels:
-        message.kernels.add(**kernel._asdict())
+def _timeout(request: pb.Run) -> float | None:
+    return request.timeout_seconds if request.HasField("timeout_seconds") else None

@@ -1,6 +1,6 @@
 """A gRPC channel to an agent, and what its failures mean to a user."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import grpc
@@ -10,7 +10,7 @@ from boardrun_proto import frames
 from boardrun_proto import messages as pb
 from boardrun_proto.errors import ConnectError
 
-_CONNECT_SECONDS = 20
+_CONNECT_SECONDS, _CANCEL_SECONDS = 20, 3
 _OPTIONS = (
     *frames.KEEPALIVE_OPTIONS,
     ("grpc.enable_http_proxy", 0),  # $http_proxy is for the internet, and boards are not there
@@ -42,6 +42,10 @@ class Channel:
             return pb.DeviceInfo.FromString(call(b"", timeout=_CONNECT_SECONDS + 10, metadata=self._metadata))
         except grpc.RpcError as error:
             raise self.explain(error, connected=False) from None
+
+    def cancel(self, session: int, batches: Sequence[int]) -> None:
+        call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(f"/{frames.SERVICE}/Cancel")
+        call(pb.CancelRequest(session=session, batches=batches).SerializeToString(), _CANCEL_SECONDS, self._metadata)
 
     def open_session(self, requests: Iterator[bytes]) -> Any:
         """Returns gRPC's iterator of serialized responses, which also has `cancel`."""

@@ -18,6 +18,7 @@ class DeviceInfo:
     cores: int
     engine: str
     engine_note: str
+    emulated: bool
     versions: Mapping[str, str]
     cycle_source: str
     cycle_scope: str
@@ -39,6 +40,7 @@ def decode_info(message: pb.DeviceInfo, engine_note: str) -> DeviceInfo:
         cores=message.cores,
         engine=message.engine,
         engine_note=engine_note,
+        emulated=message.emulated,
         versions=dict(sorted(message.versions.items())),
         cycle_source=message.cycle_source,
         cycle_scope=message.cycle_scope,

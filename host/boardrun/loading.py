@@ -10,6 +10,7 @@ from typing import BinaryIO
 from boardrun import progress
 from boardrun.device_info import DeviceInfo
 from boardrun.handles import Handles
+from boardrun.measuring.benchmarking import Origin
 from boardrun.model import Model
 from boardrun.model_file import ModelFile, open_content, with_remedy
 from boardrun_proto import frames, vmfb, wire
@@ -61,7 +62,7 @@ def load_model(
     loaded = batch.results[-1].loaded_model
     for warning in loaded.warnings:
         log.warning("%s: %s", file.name, warning)
-    return Model(handle, loaded)
+    return Model(handle, loaded, Origin(info, files[0].sha256, file.compile_flags, threads))
 
 
 def _describe(name: str, streams: Sequence[BinaryIO], limit: int) -> list[pb.File]:

@@ -1,18 +1,24 @@
 """A module that is loaded on a device."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 from boardrun.handles import Handle
-from boardrun.inputs import Description, bind, describe, seconds
+from boardrun.inputs import Description, Input, bind, describe, seconds
+from boardrun.measuring import benchmarking
+from boardrun.measuring.benchmark import Benchmark
+from boardrun.measuring.benchmarking import Origin
+from boardrun.measuring.profile import Profile, decode_profile
+from boardrun.measuring.seeded import seeded_inputs
 from boardrun.memory import DeviceTensor
 from boardrun.result import Result, decode_result
 from boardrun.stream import Batch, Prepared
 from boardrun.tensors import arrays
 from boardrun_proto import messages as pb
 from boardrun_proto import wire
-from boardrun_proto.errors import ModelError
+from boardrun_proto.errors import InputError, ModelError
 from boardrun_proto.signature import Signature, check_callable, check_inputs, choose_function
 
 # What run_many keeps in flight: enough calls to hide a slow link, in bounded memory.
@@ -39,8 +45,8 @@ class Call(NamedTuple):
 class Model:
     """A loaded module with its globals, from `Device.load`. Owns a process on the device until closed."""
 
-    def __init__(self, handle: Handle, loaded: pb.LoadedModel) -> None:
-        self._handle, self._name = handle, loaded.name
+    def __init__(self, handle: Handle, loaded: pb.LoadedModel, origin: Origin) -> None:
+        self._handle, self._name, self._origin = handle, loaded.name, origin
         self._last: tuple[object, Prepared | None] = None, None
         self.functions: Mapping[str, Signature] = {
             name: wire.decode_signature(name, loaded.functions[name]) for name in sorted(loaded.functions)
@@ -87,31 +93,54 @@ class Model:
         It reads ahead, and copies each input as it does. An error comes after the results before it, and
         calls that were already sent still run.
         """
-        signature = self.signature(function)
         window: deque[Call] = deque()
-        output_bytes = _WINDOW_BYTES  # until the first result shows their size
-        remaining = iter(inputs)
-        failure = None
-        while True:
-            try:
-                item = next(remaining)
-                given = item if isinstance(item, tuple | list) else (item,)
-                window.append(self._send(signature, given, timeout, keep_outputs, copy=True))
-            except StopIteration:
-                break
-            except Exception as error:
-                failure = error
-                break
-            # Two calls are always allowed, so that one is sent while the other runs.
-            while len(window) >= _WINDOW_CALLS or (
-                len(window) > 1 and sum(call.input_bytes + output_bytes for call in window) > _WINDOW_BYTES
-            ):
-                output_bytes = sum(data.size for data in window[0].batch.wait().data)
-                yield window.popleft().result()
-        while window:
-            yield window.popleft().result()
-        if failure:
-            raise failure
+        send = partial(self._send, self.signature(function), timeout=timeout, keep_outputs=keep_outputs, copy=True)
+        try:
+            yield from _pipelined(send, inputs, window)
+        except KeyboardInterrupt:
+            self._handle.owner.stream.cancel([call.batch for call in window])
+            raise
+
+    def benchmark(
+        self,
+        *inputs: Any,
+        function: str | None = None,
+        runs: int | None = None,
+        warmup: int | None = None,
+        max_seconds: float | None = None,
+        cooldown: float = 0,
+        cold: bool = False,
+        cpus: Iterable[int] | None = None,
+        events: Iterable[str] | None = None,
+        dims: Mapping[str, int] | None = None,
+        timeout: float | None = None,
+    ) -> Benchmark:
+        """Repeats a call on the device, with the same inputs each time.
+
+        Without inputs it makes seeded ones, whose dynamic dimensions come from `dims`. Without `runs`, it
+        makes 10, and more until a second has passed. `max_seconds` caps the whole, and `timeout` each call.
+        Before each call, `cooldown` pauses for that many seconds and `cold` empties the data caches.
+        `cpus` pins the work to those cores, and `events` names further perf events to count.
+        """
+        request = benchmarking.encode_options(
+            runs, warmup, max_seconds, cooldown, cold, cpus, events, self._origin.info
+        )
+        call, payloads = self._measured_call(function, inputs, dims, timeout)
+        request.call.CopyFrom(call)
+        batch = self._handle.owner.stream.submit([pb.Operation(benchmark=request)], payloads).wait()
+        return benchmarking.decode_benchmark(request, batch.results[0].benchmark, batch.data[0], self._origin)
+
+    def profile(
+        self,
+        *inputs: Any,
+        function: str | None = None,
+        dims: Mapping[str, int] | None = None,
+        timeout: float | None = None,
+    ) -> Profile:
+        """Finds what each kernel of a call costs. Inputs are as for `benchmark`."""
+        call, payloads = self._measured_call(function, inputs, dims, timeout)
+        batch = self._handle.owner.stream.submit([pb.Operation(profile=pb.Profile(call=call))], payloads).wait()
+        return decode_profile(call.function, batch.results[0].profile, batch.data[0])
 
     def reset(self) -> None:
         """Returns the module's globals to their first values."""
@@ -140,8 +169,19 @@ class Model:
             prepared = handles.stream.prepare(self._operations(signature, descriptions, timeout, kept))
             if kept is None:
                 self._last = key, prepared
-        payloads = [arrays.to_bytes(value) for value in inputs if not isinstance(value, DeviceTensor)]
+        payloads = _payloads(inputs)
         return Call(handles.stream.submit(prepared, payloads, copy=copy), 0, kept, sum(map(len, payloads)))
+
+    def _measured_call(
+        self, function: str | None, given: Sequence[Any], dims: Mapping[str, int] | None, timeout: float | None
+    ) -> tuple[pb.Run, list[memoryview]]:
+        signature, handles = self.signature(function), self._handle.owner
+        if given and dims:
+            raise InputError("dims: expected none, since inputs were given")
+        inputs = bind(signature, given or seeded_inputs(signature, dims or {}, handles), handles)
+        descriptions = [describe(value) for value in inputs]
+        self._check(signature, descriptions)
+        return self._operations(signature, descriptions, timeout, None)[0].run, _payloads(inputs)
 
     def _check(self, signature: Signature, inputs: Sequence[Description]) -> None:
         check_callable(signature)
@@ -164,3 +204,33 @@ class Model:
             else:
                 operations.append(pb.Operation(get_output=pb.GetOutput(model=model, index=index)))
         return operations
+
+
+def _payloads(inputs: Sequence[Input]) -> list[memoryview]:
+    return [arrays.to_bytes(value) for value in inputs if not isinstance(value, DeviceTensor)]
+
+
+def _pipelined(send: Callable[[Sequence[Any]], Call], inputs: Iterable[Any], window: deque[Call]) -> Iterator[Result]:
+    output_bytes = _WINDOW_BYTES  # until the first result shows their size
+    remaining = iter(inputs)
+    failure = None
+    while True:
+        try:
+            item = next(remaining)
+            given = item if isinstance(item, tuple | list) else (item,)
+            window.append(send(given))
+        except StopIteration:
+            break
+        except Exception as error:
+            failure = error
+            break
+        # Two calls are always allowed, so that one is sent while the other runs.
+        while len(window) >= _WINDOW_CALLS or (
+            len(window) > 1 and sum(call.input_bytes + output_bytes for call in window) > _WINDOW_BYTES
+        ):
+            output_bytes = sum(data.size for data in window[0].batch.wait().data)
+            yield window.popleft().result()
+    while window:
+        yield window.popleft().result()
+    if failure:
+        raise failure

@@ -22,6 +22,7 @@ class ModelFile:
     name: str  # as the user gave it
     content: Path | bytes
     module: vmfb.Module  # with the signature file applied
+    compile_flags: tuple[str, ...] | None  # unknown for a module that was compiled elsewhere
 
     @property
     def path(self) -> Path:
@@ -56,17 +57,18 @@ def prepare(
         raise InputError(f"compile_flags: expected a list of flags, got the string {compile_flags!r}")
     content = Path(model) if isinstance(model, str | os.PathLike) else bytes(model)
     name = str(content) if isinstance(content, Path) else "the given bytes"
-    signatures = {}
+    signatures, used_flags = {}, None
     if signature is not None:
         from boardrun.signature_file import read_signature_file  # pydantic is slow to import
 
         signatures = read_signature_file(Path(signature))
     if isinstance(content, Path) and build.is_source(content):
         content = build.compile_model(content, info.compile_flags, compile_flags, signatures or None)
+        used_flags = tuple(build.merge_flags(info.compile_flags, compile_flags))
     elif compile_flags:
         raise InputError(f"{name} is compiled already, so compile flags would have no effect; load its source")
     with with_remedy(name, info), open_content(content) as stream:
-        return ModelFile(name, content, vmfb.read_module(stream).described_by(signatures))
+        return ModelFile(name, content, vmfb.read_module(stream).described_by(signatures), used_flags)
 
 
 def check_fits(file: ModelFile, info: DeviceInfo, *, check_target: bool = True) -> list[str]:

@@ -1,5 +1,6 @@
 """What a call returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,8 @@ class Kernel:
     cycles: int | None
     instructions: int | None
     usecs: float
+    share: float
+    """Of all the kernels' cycles, or of their time where there are none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +37,14 @@ class Result:
     cycle_note: str = field(repr=False)
     """Why the count is not from hardware counters, and the remedy."""
     kernels: tuple[Kernel, ...] = field(repr=False)
-    """With the scope "kernels": the parts of the count, in order of first launch. Otherwise empty."""
+    """With the scope "kernels": the parts of the count, the costliest first. Otherwise empty."""
+
+
+def kernel_rows(sums: Sequence[tuple[str, int, int | None, int | None, float]]) -> tuple[Kernel, ...]:
+    costs = [usecs if cycles is None else cycles for _, _, cycles, _, usecs in sums]
+    total = sum(costs) or 1
+    kernels = (Kernel(*fields, share=cost / total) for fields, cost in zip(sums, costs, strict=True))
+    return tuple(sorted(kernels, key=lambda kernel: -kernel.share))
 
 
 def _cost(counts: pb.Counts | pb.KernelCounts) -> tuple[int | None, int | None, float]:
@@ -43,5 +53,7 @@ def _cost(counts: pb.Counts | pb.KernelCounts) -> tuple[int | None, int | None, 
 
 
 def decode_result(outputs: list[Any], counts: pb.Counts) -> Result:
-    kernels = tuple(Kernel(kernel.name, kernel.launches, *_cost(kernel)) for kernel in counts.kernels)
+    kernels = (
+        kernel_rows([(each.name, each.launches, *_cost(each)) for each in counts.kernels]) if counts.kernels else ()
+    )
     return Result(outputs, *_cost(counts), counts.cycle_source, counts.cycle_scope, counts.cycle_note, kernels)

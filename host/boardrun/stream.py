@@ -18,7 +18,7 @@ from boardrun.channel import Channel
 from boardrun.tensors.arrays import Array
 from boardrun_proto import frames, wire
 from boardrun_proto import messages as pb
-from boardrun_proto.errors import ConnectError, Error, UnimplementedError
+from boardrun_proto.errors import CancelledError, ConnectError, Error, UnimplementedError
 
 log = logging.getLogger("boardrun")
 
@@ -34,7 +34,8 @@ class Prepared:
 class Batch:
     """The answers to one batch. The reader thread fills it in, and one other thread waits for it."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, stream: "Stream", size: int) -> None:
+        self._stream, self.number, self.is_abandoned = stream, 0, False
         self.results: list[pb.Result] = []
         self.data: list[Array] = []  # bytes, one array for each result
         self.error: Error | None = None
@@ -44,11 +45,16 @@ class Batch:
         self._pending.acquire()
 
     def wait(self) -> "Batch":
-        """Raises the batch's error, if it has one."""
-        with self._pending:
-            if self.error:
-                raise self.error
-            return self
+        """Raises the batch's error, if it has one. Ctrl-C stops its work on the device."""
+        try:
+            with self._pending:
+                error = self.error
+        except KeyboardInterrupt:
+            self._stream.cancel([self])
+            raise
+        if error:
+            raise error
+        return self
 
     def _receive(self, results: Iterable[pb.Result], data: memoryview) -> bool:
         """Takes one frame, and says whether it was the last."""
@@ -82,7 +88,7 @@ class Stream:
         self._outgoing: queue.SimpleQueue[tuple[Batch, Iterable[bytes]] | None] = queue.SimpleQueue()
         self._in_flight: deque[Batch] = deque()
         self._failure: Error | None = None
-        self._is_open = False
+        self._is_open, self._submitted = False, 0
         self._known = {"open"}
         # Operations to send ahead of the next batch. A finalizer may run inside any lock, so it only adds one.
         self.garbage: deque[pb.Operation] = deque()
@@ -124,14 +130,22 @@ class Stream:
 
     def _enqueue(self, prepared: Prepared, payloads: Iterable[bytes | memoryview], copy: bool) -> Batch:
         encoded = frames.encode(prepared.header, payloads)
-        batch = Batch(prepared.size)
+        batch = Batch(self, prepared.size)
         entry = (batch, list(encoded) if copy else encoded)
         with self._lock:
             if self._failure:
                 raise type(self._failure)(*self._failure.args)
+            batch.number, self._submitted = self._submitted, self._submitted + 1
             self._in_flight.append(batch)
             self._outgoing.put(entry)
         return batch
+
+    def cancel(self, batches: Sequence[Batch]) -> None:
+        for batch in batches:
+            batch.is_abandoned = True
+        if self._is_open and batches:
+            with suppress(grpc.RpcError, ValueError):  # the connection has ended, and the work with it
+                self._channel.cancel(self.info.session, [batch.number for batch in batches])
 
     def close(self) -> None:
         """Ends the session. If it is idle, this waits until the device is free for the next one."""
@@ -148,8 +162,8 @@ class Stream:
             batch, encoded = entry
             for frame in encoded:
                 yield frame
-                if batch.error:
-                    break  # refused, so the rest of its data is not wanted
+                if batch.error or batch.is_abandoned:
+                    break  # the rest of its data is not wanted
             del entry, batch, encoded
 
     def _read(self) -> None:
@@ -160,7 +174,11 @@ class Stream:
                 if response.HasField("queued"):
                     self._report_queue(response.queued)
                 elif self._in_flight[0]._receive(response.results, data):
-                    self._in_flight.popleft()._pending.release()
+                    batch = self._in_flight.popleft()
+                    if isinstance(batch.error, CancelledError) and str(batch.error):
+                        log.warning("%s", batch.error)
+                    batch._pending.release()
+                    del batch
         except grpc.RpcError as error:
             failure = self._channel.explain(error, connected=self._is_open)
         except Exception as error:

@@ -51,3 +51,7 @@ class UnfitModuleError(ModelError):
 
 class UnimplementedError(ConnectError):
     """The peer is of another release, and lacks an operation."""
+
+
+class CancelledError(Error):
+    """The answer to a batch whose caller has stopped waiting. It has a message if work was under way."""

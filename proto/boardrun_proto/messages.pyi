@@ -8,6 +8,18 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class CancelRequest(_message.Message):
+    __slots__ = ("session", "batches")
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    BATCHES_FIELD_NUMBER: _ClassVar[int]
+    session: int
+    batches: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, session: _Optional[int] = ..., batches: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class CancelResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
 class Request(_message.Message):
     __slots__ = ("operations", "data")
     OPERATIONS_FIELD_NUMBER: _ClassVar[int]
@@ -27,7 +39,7 @@ class Response(_message.Message):
     def __init__(self, results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., data: _Optional[bytes] = ..., queued: _Optional[_Union[Occupancy, _Mapping]] = ...) -> None: ...
 
 class Operation(_message.Message):
-    __slots__ = ("open", "find_files", "put_file", "load_model", "unload_model", "reset_model", "set_input", "run", "get_output", "keep_output", "alloc_mem", "free_mem", "write_mem", "read_mem")
+    __slots__ = ("open", "find_files", "put_file", "load_model", "unload_model", "reset_model", "set_input", "run", "get_output", "keep_output", "alloc_mem", "free_mem", "write_mem", "read_mem", "benchmark", "profile")
     OPEN_FIELD_NUMBER: _ClassVar[int]
     FIND_FILES_FIELD_NUMBER: _ClassVar[int]
     PUT_FILE_FIELD_NUMBER: _ClassVar[int]
@@ -42,6 +54,8 @@ class Operation(_message.Message):
     FREE_MEM_FIELD_NUMBER: _ClassVar[int]
     WRITE_MEM_FIELD_NUMBER: _ClassVar[int]
     READ_MEM_FIELD_NUMBER: _ClassVar[int]
+    BENCHMARK_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
     open: Open
     find_files: FindFiles
     put_file: PutFile
@@ -56,16 +70,20 @@ class Operation(_message.Message):
     free_mem: FreeMem
     write_mem: WriteMem
     read_mem: ReadMem
-    def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., find_files: _Optional[_Union[FindFiles, _Mapping]] = ..., put_file: _Optional[_Union[PutFile, _Mapping]] = ..., load_model: _Optional[_Union[LoadModel, _Mapping]] = ..., unload_model: _Optional[_Union[UnloadModel, _Mapping]] = ..., reset_model: _Optional[_Union[ResetModel, _Mapping]] = ..., set_input: _Optional[_Union[SetInput, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., get_output: _Optional[_Union[GetOutput, _Mapping]] = ..., keep_output: _Optional[_Union[KeepOutput, _Mapping]] = ..., alloc_mem: _Optional[_Union[AllocMem, _Mapping]] = ..., free_mem: _Optional[_Union[FreeMem, _Mapping]] = ..., write_mem: _Optional[_Union[WriteMem, _Mapping]] = ..., read_mem: _Optional[_Union[ReadMem, _Mapping]] = ...) -> None: ...
+    benchmark: Benchmark
+    profile: Profile
+    def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., find_files: _Optional[_Union[FindFiles, _Mapping]] = ..., put_file: _Optional[_Union[PutFile, _Mapping]] = ..., load_model: _Optional[_Union[LoadModel, _Mapping]] = ..., unload_model: _Optional[_Union[UnloadModel, _Mapping]] = ..., reset_model: _Optional[_Union[ResetModel, _Mapping]] = ..., set_input: _Optional[_Union[SetInput, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., get_output: _Optional[_Union[GetOutput, _Mapping]] = ..., keep_output: _Optional[_Union[KeepOutput, _Mapping]] = ..., alloc_mem: _Optional[_Union[AllocMem, _Mapping]] = ..., free_mem: _Optional[_Union[FreeMem, _Mapping]] = ..., write_mem: _Optional[_Union[WriteMem, _Mapping]] = ..., read_mem: _Optional[_Union[ReadMem, _Mapping]] = ..., benchmark: _Optional[_Union[Benchmark, _Mapping]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("error", "opened", "missing_files", "loaded_model", "run", "output", "data_size")
+    __slots__ = ("error", "opened", "missing_files", "loaded_model", "run", "output", "benchmark", "profile", "data_size")
     ERROR_FIELD_NUMBER: _ClassVar[int]
     OPENED_FIELD_NUMBER: _ClassVar[int]
     MISSING_FILES_FIELD_NUMBER: _ClassVar[int]
     LOADED_MODEL_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    BENCHMARK_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
     DATA_SIZE_FIELD_NUMBER: _ClassVar[int]
     error: Error
     opened: DeviceInfo
@@ -73,8 +91,10 @@ class Result(_message.Message):
     loaded_model: LoadedModel
     run: RunResult
     output: Tensor
+    benchmark: BenchmarkResult
+    profile: ProfileResult
     data_size: int
-    def __init__(self, error: _Optional[_Union[Error, _Mapping]] = ..., opened: _Optional[_Union[DeviceInfo, _Mapping]] = ..., missing_files: _Optional[_Union[MissingFiles, _Mapping]] = ..., loaded_model: _Optional[_Union[LoadedModel, _Mapping]] = ..., run: _Optional[_Union[RunResult, _Mapping]] = ..., output: _Optional[_Union[Tensor, _Mapping]] = ..., data_size: _Optional[int] = ...) -> None: ...
+    def __init__(self, error: _Optional[_Union[Error, _Mapping]] = ..., opened: _Optional[_Union[DeviceInfo, _Mapping]] = ..., missing_files: _Optional[_Union[MissingFiles, _Mapping]] = ..., loaded_model: _Optional[_Union[LoadedModel, _Mapping]] = ..., run: _Optional[_Union[RunResult, _Mapping]] = ..., output: _Optional[_Union[Tensor, _Mapping]] = ..., benchmark: _Optional[_Union[BenchmarkResult, _Mapping]] = ..., profile: _Optional[_Union[ProfileResult, _Mapping]] = ..., data_size: _Optional[int] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("code", "message")
@@ -88,6 +108,7 @@ class Error(_message.Message):
         DEADLINE: _ClassVar[Error.Code]
         BUSY: _ClassVar[Error.Code]
         UNIMPLEMENTED: _ClassVar[Error.Code]
+        CANCELLED: _ClassVar[Error.Code]
     FAILED: Error.Code
     BAD_INPUT: Error.Code
     BAD_MODEL: Error.Code
@@ -96,6 +117,7 @@ class Error(_message.Message):
     DEADLINE: Error.Code
     BUSY: Error.Code
     UNIMPLEMENTED: Error.Code
+    CANCELLED: Error.Code
     CODE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     code: Error.Code
@@ -275,6 +297,80 @@ class KernelCounts(_message.Message):
     usecs: float
     def __init__(self, name: _Optional[str] = ..., launches: _Optional[int] = ..., cycles: _Optional[int] = ..., instructions: _Optional[int] = ..., usecs: _Optional[float] = ...) -> None: ...
 
+class Benchmark(_message.Message):
+    __slots__ = ("call", "runs", "warmup", "max_seconds", "cooldown_seconds", "cold", "cpus", "events")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    WARMUP_FIELD_NUMBER: _ClassVar[int]
+    MAX_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    COOLDOWN_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    COLD_FIELD_NUMBER: _ClassVar[int]
+    CPUS_FIELD_NUMBER: _ClassVar[int]
+    EVENTS_FIELD_NUMBER: _ClassVar[int]
+    call: Run
+    runs: int
+    warmup: int
+    max_seconds: float
+    cooldown_seconds: float
+    cold: bool
+    cpus: _containers.RepeatedScalarFieldContainer[int]
+    events: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, call: _Optional[_Union[Run, _Mapping]] = ..., runs: _Optional[int] = ..., warmup: _Optional[int] = ..., max_seconds: _Optional[float] = ..., cooldown_seconds: _Optional[float] = ..., cold: _Optional[bool] = ..., cpus: _Optional[_Iterable[int]] = ..., events: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class BenchmarkResult(_message.Message):
+    __slots__ = ("cycle_source", "cycle_scope", "cycle_note", "load_usecs", "first_call_usecs", "peak_memory_bytes", "before", "after", "busy_cores")
+    CYCLE_SOURCE_FIELD_NUMBER: _ClassVar[int]
+    CYCLE_SCOPE_FIELD_NUMBER: _ClassVar[int]
+    CYCLE_NOTE_FIELD_NUMBER: _ClassVar[int]
+    LOAD_USECS_FIELD_NUMBER: _ClassVar[int]
+    FIRST_CALL_USECS_FIELD_NUMBER: _ClassVar[int]
+    PEAK_MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    BEFORE_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    BUSY_CORES_FIELD_NUMBER: _ClassVar[int]
+    cycle_source: str
+    cycle_scope: str
+    cycle_note: str
+    load_usecs: float
+    first_call_usecs: float
+    peak_memory_bytes: int
+    before: Readings
+    after: Readings
+    busy_cores: float
+    def __init__(self, cycle_source: _Optional[str] = ..., cycle_scope: _Optional[str] = ..., cycle_note: _Optional[str] = ..., load_usecs: _Optional[float] = ..., first_call_usecs: _Optional[float] = ..., peak_memory_bytes: _Optional[int] = ..., before: _Optional[_Union[Readings, _Mapping]] = ..., after: _Optional[_Union[Readings, _Mapping]] = ..., busy_cores: _Optional[float] = ...) -> None: ...
+
+class Readings(_message.Message):
+    __slots__ = ("governor", "hertz", "celsius", "load", "throttled")
+    GOVERNOR_FIELD_NUMBER: _ClassVar[int]
+    HERTZ_FIELD_NUMBER: _ClassVar[int]
+    CELSIUS_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FIELD_NUMBER: _ClassVar[int]
+    THROTTLED_FIELD_NUMBER: _ClassVar[int]
+    governor: str
+    hertz: float
+    celsius: float
+    load: float
+    throttled: bool
+    def __init__(self, governor: _Optional[str] = ..., hertz: _Optional[float] = ..., celsius: _Optional[float] = ..., load: _Optional[float] = ..., throttled: _Optional[bool] = ...) -> None: ...
+
+class Profile(_message.Message):
+    __slots__ = ("call",)
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    call: Run
+    def __init__(self, call: _Optional[_Union[Run, _Mapping]] = ...) -> None: ...
+
+class ProfileResult(_message.Message):
+    __slots__ = ("cycle_source", "cycle_scope", "cycle_note", "kernels")
+    CYCLE_SOURCE_FIELD_NUMBER: _ClassVar[int]
+    CYCLE_SCOPE_FIELD_NUMBER: _ClassVar[int]
+    CYCLE_NOTE_FIELD_NUMBER: _ClassVar[int]
+    KERNELS_FIELD_NUMBER: _ClassVar[int]
+    cycle_source: str
+    cycle_scope: str
+    cycle_note: str
+    kernels: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, cycle_source: _Optional[str] = ..., cycle_scope: _Optional[str] = ..., cycle_note: _Optional[str] = ..., kernels: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class GetOutput(_message.Message):
     __slots__ = ("model", "index")
     MODEL_FIELD_NUMBER: _ClassVar[int]
@@ -378,7 +474,7 @@ class InfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class DeviceInfo(_message.Message):
-    __slots__ = ("arch", "cpu", "features", "vector_bits", "cores", "engine", "versions", "cycle_source", "cycle_scope", "cycle_note", "operations", "limits", "occupancy")
+    __slots__ = ("arch", "cpu", "features", "vector_bits", "cores", "engine", "versions", "cycle_source", "cycle_scope", "cycle_note", "operations", "limits", "occupancy", "emulated", "session")
     class VersionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -399,6 +495,8 @@ class DeviceInfo(_message.Message):
     OPERATIONS_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     OCCUPANCY_FIELD_NUMBER: _ClassVar[int]
+    EMULATED_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
     arch: str
     cpu: str
     features: _containers.RepeatedScalarFieldContainer[str]
@@ -412,10 +510,12 @@ class DeviceInfo(_message.Message):
     operations: _containers.RepeatedScalarFieldContainer[str]
     limits: Limits
     occupancy: Occupancy
-    def __init__(self, arch: _Optional[str] = ..., cpu: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., vector_bits: _Optional[int] = ..., cores: _Optional[int] = ..., engine: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., cycle_source: _Optional[str] = ..., cycle_scope: _Optional[str] = ..., cycle_note: _Optional[str] = ..., operations: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., occupancy: _Optional[_Union[Occupancy, _Mapping]] = ...) -> None: ...
+    emulated: bool
+    session: int
+    def __init__(self, arch: _Optional[str] = ..., cpu: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., vector_bits: _Optional[int] = ..., cores: _Optional[int] = ..., engine: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., cycle_source: _Optional[str] = ..., cycle_scope: _Optional[str] = ..., cycle_note: _Optional[str] = ..., operations: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., occupancy: _Optional[_Union[Occupancy, _Mapping]] = ..., emulated: _Optional[bool] = ..., session: _Optional[int] = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ("max_tensor_bytes", "max_store_bytes", "max_rank", "max_models", "max_allocations", "max_threads", "max_waiting")
+    __slots__ = ("max_tensor_bytes", "max_store_bytes", "max_rank", "max_models", "max_allocations", "max_threads", "max_waiting", "max_runs", "max_events")
     MAX_TENSOR_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_STORE_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_RANK_FIELD_NUMBER: _ClassVar[int]
@@ -423,6 +523,8 @@ class Limits(_message.Message):
     MAX_ALLOCATIONS_FIELD_NUMBER: _ClassVar[int]
     MAX_THREADS_FIELD_NUMBER: _ClassVar[int]
     MAX_WAITING_FIELD_NUMBER: _ClassVar[int]
+    MAX_RUNS_FIELD_NUMBER: _ClassVar[int]
+    MAX_EVENTS_FIELD_NUMBER: _ClassVar[int]
     max_tensor_bytes: int
     max_store_bytes: int
     max_rank: int
@@ -430,7 +532,9 @@ class Limits(_message.Message):
     max_allocations: int
     max_threads: int
     max_waiting: int
-    def __init__(self, max_tensor_bytes: _Optional[int] = ..., max_store_bytes: _Optional[int] = ..., max_rank: _Optional[int] = ..., max_models: _Optional[int] = ..., max_allocations: _Optional[int] = ..., max_threads: _Optional[int] = ..., max_waiting: _Optional[int] = ...) -> None: ...
+    max_runs: int
+    max_events: int
+    def __init__(self, max_tensor_bytes: _Optional[int] = ..., max_store_bytes: _Optional[int] = ..., max_rank: _Optional[int] = ..., max_models: _Optional[int] = ..., max_allocations: _Optional[int] = ..., max_threads: _Optional[int] = ..., max_waiting: _Optional[int] = ..., max_runs: _Optional[int] = ..., max_events: _Optional[int] = ...) -> None: ...
 
 class Occupancy(_message.Message):
     __slots__ = ("holder", "held_seconds", "waiting")

@@ -9,7 +9,9 @@ from click.testing import CliRunner
 import boardrun
 from boardrun.cli import main
 from support import wait_until
-from support.boards import MATMUL, armv7_board, multiply
+from support.boards import MATMUL, armv7_board, emulated_board, multiply
+from boardrun.qemu.machines import RISCV64
+from contextlib import contextmanager
 from support.modules import BASICS, FOUR, crash, spin
 from support.relay import Relay
 from support.weighty import weighty_model
@@ -26,7 +28,7 @@ def board(request):
             yield board
 
 
-@pytest.fixture
+@contextmanager
 def relayed(board, tmp_path):
     """A relay, and the board's address through it."""
     config = tmp_path / "config"
@@ -48,6 +50,11 @@ def test_counts_crashes_and_the_queue(board):
         assert "runtime" in device.info.engine_note
         with device.load(MATMUL) as model:
             counts = [multiply(model, 128).cycles for _ in range(4)][1:]
+            events = ["context-switches"] if device.info.arch == "riscv64" else ["page-faults"]
+            benchmark = model.benchmark(function="matmul128", runs=2, cold=True, events=events)
+        assert benchmark.median.instructions == pytest.approx(counts[0], rel=0.02)
+        assert 0 <= benchmark.median.events[events[0]] < 100
+        assert benchmark.conditions.before.load is not None
         assert 128**3 / 64 < min(counts) <= max(counts) < 1.02 * min(counts)
         with pytest.raises(boardrun.CrashError, match=r"kernel gather_dispatch.*SIGSEGV"):
             crash(device.load(BASICS))
@@ -56,8 +63,7 @@ def test_counts_crashes_and_the_queue(board):
     wait_until(lambda: not monitors(board))
 
 
-def test_weights_cross_the_link_once(board, relayed, tmp_path):
-    relay, address = relayed
+def test_weights_cross_the_link_once(board, tmp_path):
     options, table = weighty_model(tmp_path, 1024, as_parameters=True)
 
     def bytes_sent():
@@ -66,23 +72,31 @@ def test_weights_cross_the_link_once(board, relayed, tmp_path):
             np.testing.assert_array_equal(model.run(5).outputs[0], 2 * table[5])
         return relay.sent - before
 
-    with boardrun.connect(address) as device:
+    with relayed(board, tmp_path) as (relay, address), boardrun.connect(address) as device:
         assert bytes_sent() > table.nbytes > 10 * bytes_sent()
         board.run("for file in .boardrun/weights/*; do printf rot | dd of=$file seek=11 conv=notrunc; done 2>&1")
         assert bytes_sent() > table.nbytes
 
 
-@pytest.mark.parametrize("fault", ["cut", pytest.param("frozen", marks=pytest.mark.long)])
-def test_a_link_lost_inside_a_kernel_frees_the_board(board, relayed, fault):
-    relay, address = relayed
-    with ThreadPoolExecutor() as threads, boardrun.connect(address) as device:
+def lose_the_link_inside_a_kernel(board, folder, fault):
+    with relayed(board, folder) as (relay, address), ThreadPoolExecutor() as threads, boardrun.connect(address) as device:
         model, before = device.load(BASICS), relay.sent
         call = threads.submit(spin, model)
         wait_until(lambda: relay.sent > before + 300)
-        relay.cut() if fault == "cut" else setattr(relay, "frozen", True)
+        fault(relay)
         with pytest.raises(boardrun.ConnectError, match="lost the connection"):
             call.result(90)
-        wait_until(lambda: not monitors(board), 400)  # the guest's clock is slow while it computes
+        wait_until(lambda: not monitors(board), 60)
+
+
+def test_a_cut_link_frees_the_board(board, tmp_path):
+    lose_the_link_inside_a_kernel(board, tmp_path, Relay.cut)
+
+
+@pytest.mark.long
+def test_a_frozen_link_frees_the_board(tmp_path):
+    with emulated_board(RISCV64, options=["-smp", "1"]) as board:  # without -icount, its clock keeps real time
+        lose_the_link_inside_a_kernel(board, tmp_path, lambda relay: setattr(relay, "frozen", True))
 
 
 @pytest.mark.long

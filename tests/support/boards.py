@@ -20,8 +20,8 @@ ARMV7 = replace(
     kernel_package="linux-image-armmp",
     qemu="qemu-system-arm",
     qemu_package="qemu-system-arm",
-    default_cpu="cortex-a15",
-    cpu_pattern="cortex-a(7|15)",
+    default_cpu="max",
+    cpu_pattern="max",  # QEMU describes the PMU of no other 32-bit core
     kernel_options=AARCH64.kernel_options,
 )
 

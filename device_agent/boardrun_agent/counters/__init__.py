@@ -1,6 +1,7 @@
 """Counts, and what they are counts of."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 
@@ -24,8 +25,37 @@ class Counts(NamedTuple):
     usecs: float
     label: Label
     kernels: tuple[KernelCounts, ...] = ()
+    events: tuple[int | None, ...] = ()  # those of Rig.set_up
+
+
+class Launch(NamedTuple):
+    kernel: str
+    start_usecs: float
+    usecs: float
+    cycles: int | None = None
+    instructions: int | None = None
+
+
+class Trace(NamedTuple):
+    label: Label
+    launches: list[Launch]
 
 
 class Counter(Protocol):
     def count(self, work: Callable[[], object]) -> Counts:
         """Calls `work`, and returns what it cost."""
+
+
+class Rig(Protocol):
+    """The machine that runs a program's kernels, as a benchmark needs it."""
+
+    def set_up(self, cpus: Sequence[int], events: Sequence[str], cold: bool) -> AbstractContextManager[None]:
+        """Pins the kernels and counts the events until the block ends, or raises InputError."""
+
+    def evict_caches(self) -> None: ...
+
+    def peak_memory_bytes(self) -> int | None: ...
+
+    def own_cpu_seconds(self) -> float | None: ...
+
+    def read_text(self, path: str) -> str | None: ...

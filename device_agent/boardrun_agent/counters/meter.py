@@ -4,15 +4,14 @@ import errno
 import os
 import resource
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import ClassVar
 
 from boardrun_agent.counters import Counts, Label, doctor, emulation, perf_event
 from boardrun_agent.counters.clock import clock_hertz
+from boardrun_agent.counters.events import EventCounters
 
-# Clusters are read one after another, so their times differ a little even when nothing was missed.
-_WHOLE = 0.999
 # Calling a known loop adds a few thousand instructions, and an interrupt may add more to one trial.
 _TOLERANCE, _TRIALS = 0.02, 5
 
@@ -32,12 +31,14 @@ class Meter:
 
     _qemu_fault: ClassVar[str | None] = None  # found by the first Meter, and inherited by forked workers
 
-    def __init__(self) -> None:
+    def __init__(self, *, has_children: bool = False) -> None:
+        self._children_nanoseconds: Callable[[], float] = _children_nanoseconds if has_children else float
         self._descriptors = ExitStack()
         self._cycles: list[int] = []
         self._instructions: list[int] = []
         self._hertz: float | None = None
         self._user_only = True
+        self._events = EventCounters((), user_only=True)
         try:
             self._open_counters()
         except OSError as error:
@@ -55,6 +56,15 @@ class Meter:
 
     def count(self, work: Callable[[], object]) -> Counts:
         return self._read_counters(work) if self._cycles else self._estimate(work)
+
+    @contextmanager
+    def counting(self, events: Sequence[str]) -> Iterator[None]:
+        earlier = self._events
+        with closing(EventCounters(events, user_only=self._user_only)) as self._events:
+            try:
+                yield
+            finally:
+                self._events = earlier
 
     def _open_counters(self) -> None:
         try:
@@ -119,27 +129,32 @@ class Meter:
         # Raw bytes now, and arithmetic later: whatever happens between two reads is counted.
         read, size, clock = os.read, perf_event.READING_BYTES, time.perf_counter_ns
         descriptors = self._instructions + self._cycles
+        events_before = self._events.read()
         before = [read(descriptor, size) for descriptor in descriptors]
         started = clock()
         work()
         ended = clock()
         after = [read(descriptor, size) for descriptor in descriptors]
+        events = self._events.since(events_before)
         usecs, split = (ended - started) / 1e3, len(self._instructions)
         cycles, share = perf_event.difference(before[split:], after[split:])
-        if share < _WHOLE or not cycles:
+        if share < perf_event.WHOLE or not cycles:
             note = (
                 f"the cycle counter read {cycles} and ran for {share:.1%} of the call; "
                 "stop other users of the counters, such as perf"
             )
-            return Counts(None, None, usecs, Label("unavailable", "call", note))
+            return Counts(None, None, usecs, Label("unavailable", "call", note), (), events)
         instructions, share = perf_event.difference(before[:split], after[:split]) if split else (0, 0.0)
-        return Counts(cycles, instructions if instructions and share >= _WHOLE else None, usecs, self.label)
+        return Counts(
+            cycles, instructions if instructions and share >= perf_event.WHOLE else None, usecs, self.label, (), events
+        )
 
     def _estimate(self, work: Callable[[], object]) -> Counts:
-        children_started = _children_nanoseconds()
+        children_started, events_before = self._children_nanoseconds(), self._events.read()
         cpu_started, started = time.process_time_ns(), time.perf_counter_ns()
         work()
         ended, cpu_ended = time.perf_counter_ns(), time.process_time_ns()
-        spent = cpu_ended - cpu_started + _children_nanoseconds() - children_started
+        events = self._events.since(events_before)
+        spent = cpu_ended - cpu_started + self._children_nanoseconds() - children_started
         cycles = max(round(spent * self._hertz / 1e9), 1) if self._hertz else None
-        return Counts(cycles, None, (ended - started) / 1e3, self.label)
+        return Counts(cycles, None, (ended - started) / 1e3, self.label, (), events)

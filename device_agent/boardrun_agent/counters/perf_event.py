@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,8 @@ _FLAG_FD_CLOEXEC = 1 << 3
 _FORMAT_TIME_ENABLED, _FORMAT_TIME_RUNNING = 1 << 0, 1 << 1
 _INHERIT, _EXCLUDE_KERNEL, _EXCLUDE_HYPERVISOR = 1 << 1, 1 << 5, 1 << 6
 _TYPE_HARDWARE = 0
+# Clusters are read one after another, so their times differ a little even when nothing was missed.
+WHOLE = 0.999
 PMUS = Path("/sys/bus/event_source/devices")
 
 # Each event's generic number, and its names in the sysfs folder of an Arm or an Intel PMU.
@@ -55,21 +58,26 @@ def find_events(name: str) -> list[Event]:
     a PMU lacks opens too, and reads 0, so it is looked up first.
     """
     generic, sysfs_names = _EVENTS[name]
-    clusters = sorted(path.parent for path in PMUS.glob("*/cpus"))
-    if len(clusters) < 2:
-        return [Event(_TYPE_HARDWARE, generic)]
+    return listed_events(sysfs_names) if len(clusters()) > 1 else [Event(_TYPE_HARDWARE, generic)]
+
+
+def clusters() -> list[Path]:
+    return sorted(path.parent for path in PMUS.glob("*/cpus"))
+
+
+def listed_events(aliases: Sequence[str]) -> list[Event]:
+    """An event by its name in each cluster's sysfs folder, or none if a cluster lacks it."""
     events = []
-    for cluster in clusters:
-        files = [file for alias in sysfs_names if (file := cluster / "events" / alias).exists()]
-        if not files:
+    for cluster in clusters():
+        texts = [file.read_text() for file in cluster.glob("events/*") if file.name in aliases]
+        if not (texts and (number := re.fullmatch(r"event=(0x[0-9a-f]+)\s*", texts[0]))):
             return []
-        config = int(files[0].read_text().strip().removeprefix("event="), 16)
-        events.append(Event(int((cluster / "type").read_text()), config))
+        events.append(Event(int((cluster / "type").read_text()), int(number[1], 16)))
     return events
 
 
-def open_event(event: Event, *, user_only: bool = True) -> int:
-    """Counts this thread and the threads that it starts later. The caller owns the descriptor."""
+def open_event(event: Event, *, user_only: bool = True, thread: int = 0) -> int:
+    """Counts a thread, by default this one, and the threads that it starts later. The caller owns the descriptor."""
     attributes = _Attributes(
         type=event.type,
         size=ctypes.sizeof(_Attributes),
@@ -77,11 +85,11 @@ def open_event(event: Event, *, user_only: bool = True) -> int:
         read_format=_FORMAT_TIME_ENABLED | _FORMAT_TIME_RUNNING,
         flags=_INHERIT | (_EXCLUDE_KERNEL | _EXCLUDE_HYPERVISOR if user_only else 0),
     )
-    this_thread, any_cpu, no_group = 0, -1, -1
+    any_cpu, no_group = -1, -1
     descriptor: int = ctypes.CDLL(None, use_errno=True).syscall(
         ctypes.c_long(_SYSCALL[platform.machine()]),
         ctypes.byref(attributes),
-        *map(ctypes.c_long, (this_thread, any_cpu, no_group, _FLAG_FD_CLOEXEC)),
+        *map(ctypes.c_long, (thread, any_cpu, no_group, _FLAG_FD_CLOEXEC)),
     )
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -4,13 +4,13 @@ Engines are imported only in worker processes.
 """
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from boardrun_agent import limits
-from boardrun_agent.counters import Counts, Label
+from boardrun_agent.counters import Counts, Label, Rig, Trace
 from boardrun_agent.cpu import Cpu
 from boardrun_proto import vmfb
 from boardrun_proto.dtypes import TensorType
@@ -27,7 +27,7 @@ class Settings:
     engine: str
     core: Path | None = None  # for `offload`: the folder of a boardrun_proto.core.Core
     tools: Path | None = None  # for `tools`: the folder of iree-run-module, unless it is on PATH
-    scratch: Path | None = None  # for `tools`: a folder that the agent removes when it stops
+    scratch: Path | None = None  # a folder that the agent removes when it stops
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Facts:
     cpu: Cpu
     versions: dict[str, str]
     label: Label
+    emulated: bool
     max_threads: int = limits.MAX_THREADS
     max_models: int = limits.MAX_MODELS
     memory_bytes: int = sys.maxsize  # of the kernels' core, where that is not this machine
@@ -61,11 +62,20 @@ class Value(NamedTuple):
 class Program(Protocol):
     """One loaded module with its globals. It lives as long as its worker."""
 
+    rig: Rig
+
     def call(self, function: vmfb.Function, inputs: Sequence[Value]) -> tuple[list[Value], Counts]:
         """Inputs are aligned to 64 bytes, and may be written to. Outputs may be views of them."""
 
     def holds_inputs(self) -> bool:
         """Whether a live output or a global still refers to the last call's inputs."""
+
+    def repeater(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], Counts]:
+        """For a call that has just been made: makes it again on the same memory, with the least work around it."""
+
+    def count_empty_call(self) -> Counts: ...
+
+    def trace(self, function: vmfb.Function, inputs: Sequence[Value]) -> Trace: ...
 
 
 class Engine(Protocol):

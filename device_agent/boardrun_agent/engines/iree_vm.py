@@ -2,8 +2,9 @@
 
 import mmap
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,34 +47,51 @@ class VmProgram:
             modules.append(rt.create_io_parameters_module(instance, *providers))
         with _explained("IREE cannot start the module", ModelError, INCOMPATIBLE=UnfitModuleError):
             self._context = rt.VmContext(instance, [*modules, module])
+        self._trivial_export = modules[0].lookup_function("devices.count")
         self._exports = {name: module.lookup_function(name) for name in header.functions}
 
     def call(self, function: vmfb.Function, inputs: Sequence[Value]) -> tuple[list[Value], Counts]:
-        name = function.signature.name
         types = [value.type for value in inputs]
         if types != self._last_types:
             self._device.allocator.trim()  # it caches buffers by size, so changing shapes would pile up
             self._last_types = types
         self._lent = []
         try:
-            arguments, results = (
-                rt.VmVariantList(len(inputs) + 2),
-                rt.VmVariantList(len(function.result_codes)),
-            )
-            for code, value in zip(function.argument_codes, inputs, strict=True):
-                self._push(arguments, code, value)
-            invoke, export = self._context.invoke, self._exports[name]
-            if function.is_async:
-                done = rt.HalFence.create_at(self._device.create_semaphore(0), 1)
-                arguments.push_ref(rt.HalFence(0))
-                arguments.push_ref(done)
-                counts = self._counter.count(lambda: (invoke(export, arguments, results), done.wait()))
-            else:
-                counts = self._counter.count(lambda: invoke(export, arguments, results))
+            results = rt.VmVariantList(len(function.result_codes))
+            counts = self._counter.count(self._bind(function, inputs, results))
             declared = zip(function.result_codes, function.signature.outputs, strict=True)
             return [_take(results, index, *pair) for index, pair in enumerate(declared)], counts
         except _IREE_ERRORS as error:
-            raise explain(str(error), f"{name} failed", ModelError, INVALID_ARGUMENT=InputError) from None
+            raise _failure(function, error) from None
+
+    def repeater(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], Counts]:
+        if function.is_async:
+            return lambda: self.call(function, inputs)[1]  # a fence serves only once
+        count, work = self._counter.count, self._bind(function, inputs, rt.VmVariantList(len(function.result_codes)))
+
+        def repeat() -> Counts:
+            try:
+                return count(work)
+            except _IREE_ERRORS as error:
+                raise _failure(function, error) from None
+
+        return repeat
+
+    def _bind(self, function: vmfb.Function, inputs: Sequence[Value], results: Any) -> Callable[[], object]:
+        arguments = rt.VmVariantList(len(inputs) + 2)
+        for code, value in zip(function.argument_codes, inputs, strict=True):
+            self._push(arguments, code, value)
+        invoke = partial(self._context.invoke, self._exports[function.signature.name], arguments, results)
+        if not function.is_async:
+            return invoke
+        done = rt.HalFence.create_at(self._device.create_semaphore(0), 1)
+        arguments.push_ref(rt.HalFence(0))
+        arguments.push_ref(done)
+        return lambda: (invoke(), done.wait())
+
+    def _count_trivial_invocation(self) -> Counts:
+        lists = rt.VmVariantList(0), rt.VmVariantList(1)
+        return self._counter.count(partial(self._context.invoke, self._trivial_export, *lists))
 
     def holds_inputs(self) -> bool:
         return any(array() is not None for array in self._lent)
@@ -90,6 +108,10 @@ class VmProgram:
             self._lent.append(weakref.ref(array))
             buffer = self._device.from_dlpack_capsule(array.__dlpack__()).get_buffer()
             arguments.push_ref(rt.HalBufferView(buffer, value.type.shape, dtype.iree_code))
+
+
+def _failure(function: vmfb.Function, error: Exception) -> Error:
+    return explain(str(error), f"{function.signature.name} failed", ModelError, INVALID_ARGUMENT=InputError)
 
 
 def _take(results: Any, index: int, code: str, declared: Argument) -> Value:

@@ -35,8 +35,7 @@ class MonitorSockets:
 
     @_losses_reported()
     def table(self) -> str:
-        size = self._monitor.perform(Command.LOAD_FILE, SOCKET_TABLE, self._monitor.top, _TABLE_BYTES)
-        return self._monitor.read(self._monitor.top, max(size, 0)).decode(errors="replace")
+        return self._monitor.read_file(SOCKET_TABLE, _TABLE_BYTES) or ""
 
     @_losses_reported()
     def listen(self, name: str) -> bool:

@@ -4,7 +4,7 @@ import errno
 import os
 from collections import defaultdict
 
-from boardrun_agent.counters import Counts, KernelCounts, Label, doctor
+from boardrun_agent.counters import Counts, KernelCounts, Label, Launch, Trace, doctor
 from boardrun_agent.machine_code import COUNT_DOWN
 from boardrun_agent.offload.monitor import Counting, Monitor, Ran
 from boardrun_proto.core import Core
@@ -40,24 +40,42 @@ def _explain(error: int, core: Core) -> str:
 
 
 class Tally:
-    def __init__(self, label: Label, core: Core, counting: int) -> None:
-        self._label, self._hertz = label, core.clock_hertz
-        self._has_instructions = bool(counting & Counting.INSTRUCTIONS)
-        self._launches: dict[str, list[Ran]] = defaultdict(list)
+    def __init__(self, label: Label, core: Core, monitor: Monitor) -> None:
+        self._label, self._hertz, self._event_count = label, core.clock_hertz, monitor.event_count
+        self._has_instructions = bool(monitor.hello.counting & Counting.INSTRUCTIONS)
+        self._launches: list[tuple[str, Ran]] = []
 
     def add(self, kernel: str, ran: Ran) -> None:
-        self._launches[kernel].append(ran)
+        self._launches.append((kernel, ran))
 
     def total(self) -> Counts:
-        everything = [ran for launches in self._launches.values() for ran in launches]
-        label = self._label
-        if label.source != "unavailable" and not all(ran.is_whole and ran.cycles for ran in everything):
-            remedy = "stop other users of the counters; on a board with two kinds of core, take one kind offline"
-            label = Label("unavailable", _SCOPE, f"the cycle counter missed part of the call; {remedy}")
-        if not everything:
-            label = label._replace(note="no kernel ran, and IREE's own copies and fills are not counted")
-        kernels = [KernelCounts(name, len(runs), *self._sum(runs, label)) for name, runs in self._launches.items()]
-        return Counts(*self._sum(everything, label), label, tuple(kernels))
+        label, everything = self._final_label(), [ran for _, ran in self._launches]
+        by_kernel: dict[str, list[Ran]] = defaultdict(list)
+        for name, ran in self._launches:
+            by_kernel[name].append(ran)
+        kernels = tuple(KernelCounts(name, len(runs), *self._sum(runs, label)) for name, runs in by_kernel.items())
+        is_whole = all(ran.is_whole for ran in everything)
+        events = (sum(ran.events[at] for ran in everything) if is_whole else None for at in range(self._event_count))
+        return Counts(*self._sum(everything, label), label, kernels, tuple(events))
+
+    def trace(self) -> Trace:
+        """The launches follow each other with no gap, since what lies between them is the link's time."""
+        label, start, launches = self._final_label(), 0.0, []
+        for name, ran in self._launches:
+            cycles, instructions, usecs = self._sum([ran], label)
+            launches.append(Launch(name, start, usecs, cycles, instructions))
+            start += usecs
+        return Trace(label, launches)
+
+    def _final_label(self) -> Label:
+        if self._label.source == "unavailable":
+            return self._label
+        if not self._launches:
+            return self._label._replace(note="no kernel ran, and IREE's own copies and fills are not counted")
+        if all(ran.is_whole and ran.cycles for _, ran in self._launches):
+            return self._label
+        remedy = "stop other users of the counters; on a board with two kinds of core, take one kind offline"
+        return Label("unavailable", _SCOPE, f"the counters missed part of the call; {remedy}")
 
     def _sum(self, launches: list[Ran], label: Label) -> tuple[int | None, int | None, float]:
         usecs = sum(ran.nanoseconds for ran in launches) / 1e3

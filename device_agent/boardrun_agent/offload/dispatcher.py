@@ -22,15 +22,18 @@ class Dispatcher:
     def __init__(self, monitor: Monitor, placer: Placer, new_tally: Callable[[], Tally]) -> None:
         self._monitor, self._placer, self._new_tally = monitor, placer, new_tally
         self._layouts = iree_abi.layouts(monitor.hello.word_bytes)
-        self._tally = new_tally()
+        self.tally = new_tally()
         # An exception cannot cross IREE's C frames, so it waits here.
         self.failure: BaseException | None = None
 
     def count(self, work: Callable[[], object]) -> Counts:
-        self._tally = self._new_tally()
+        self.tally = self._new_tally()
         with self.failures_raised():
             work()
-        return self._tally.total()
+        return self.tally.total()
+
+    def count_launch(self, kernel: int) -> Counts:
+        return self.count(lambda: self.tally.add("", self._monitor.call(kernel)))
 
     @contextmanager
     def failures_raised(self) -> Iterator[None]:
@@ -85,5 +88,5 @@ class Dispatcher:
         monitor.write(block_address, bytes(block))
         ran, fetched = monitor.run(launch, self._placer.send(placement))
         self._placer.receive(placement, fetched)
-        self._tally.add(export.name, ran)
+        self.tally.add(export.name, ran)
         return ctypes.c_int(ran.result).value

@@ -34,7 +34,7 @@ _LINUX_TRAPS = {int(number): (text, number) for text, number in (*_RISCV_TRAPS.v
 
 class Command(IntEnum):
     WRITE, SYNC_CODE, READ, RUN, FINGERPRINT, READ_IF_CHANGED = range(6)
-    LOAD_FILE, SAVE_FILE, CHECKSUM, CLOCK, LISTEN, WATCH = range(6, 12)
+    LOAD_FILE, SAVE_FILE, CHECKSUM, CLOCK, LISTEN, WATCH, PIN, COUNT, FORGET_SET_UP, SWEEP = range(6, 16)
 
 
 class Counting(IntFlag):
@@ -49,6 +49,7 @@ class _Reply(ctypes.Structure):
     _fields_ = (
         *(("kind", _u64), ("value", _i64), ("address", _u64)),
         *(("cycles", _u64), ("instructions", _u64), ("ticks", _u64), ("missed", _u64)),
+        ("events", _u64 * 4),
     )
 
 
@@ -69,6 +70,7 @@ class Ran(NamedTuple):
     instructions: int
     nanoseconds: float
     is_whole: bool  # the counters ran all the time
+    events: tuple[int, ...]
 
 
 class Fetch(NamedTuple):
@@ -112,6 +114,7 @@ class Monitor:
             raise
         self._scratch: int = self.hello.memory
         self.top: int = self._scratch + _SCRATCH_BYTES  # all memory from here on is free
+        self.peak_bytes = self.event_count = 0
 
     def close(self) -> None:
         self._socket.close()
@@ -129,6 +132,7 @@ class Monitor:
             needed, has = format_bytes(self.top + size - self.hello.memory), format_bytes(self.hello.memory_bytes)
             remedy = "raise ?memory=, up to 2G" if self._is_bare else "stop other programs on the board"
             raise ModelError(f"the model needs at least {needed} of the core's memory, which has {has} free; {remedy}")
+        self.peak_bytes = max(self.peak_bytes, self.top + size - self.hello.memory)
 
     def allocate(self, size: int, alignment: int = ALIGNMENT) -> int:
         """The memory stays taken for the life of the monitor."""
@@ -140,7 +144,7 @@ class Monitor:
     def write(self, address: int, data: bytes | memoryview, *, is_code: bool = False) -> None:
         self._unsent += [bytes(_Request(Command.WRITE, address, len(data))), data]
         if is_code:
-            self._unsent.append(bytes(_Request(Command.SYNC_CODE, address, len(data))))
+            self.post(Command.SYNC_CODE, address, len(data))
 
     def place_code(self, code: bytes) -> int:
         address = self.allocate(len(code))
@@ -150,9 +154,16 @@ class Monitor:
     def flush(self) -> None:
         self._send()
 
-    def read(self, address: int, size: int) -> bytearray:
-        self._send(_Request(Command.READ, address, size))
-        return self._receive_data(size)
+    def post(self, command: Command, address: int = 0, size: int = 0) -> None:
+        """A command that has no reply."""
+        self._unsent.append(bytes(_Request(command, address, size)))
+
+    def read_file(self, path: str, most_bytes: int) -> str | None:
+        size = self.perform(Command.LOAD_FILE, path, self.top, min(most_bytes, self.free_bytes))
+        if size < 0:
+            return None
+        self._send(_Request(Command.READ, self.top, size))
+        return self._receive_data(size).decode(errors="replace")
 
     def run(self, launch: int, fetches: Sequence[Fetch] = ()) -> tuple[Ran, list[Fetched]]:
         """Runs the Launch at an address, and then fetches memory."""
@@ -170,7 +181,8 @@ class Monitor:
         cycles, instructions = reply.cycles, reply.instructions
         if self.hello.counting & Counting.COUNTERS_ARE_32_BITS:
             cycles, instructions = unwrap(cycles, nanoseconds), unwrap(instructions, nanoseconds)
-        return Ran(reply.value, cycles, instructions, nanoseconds, not reply.missed), list(map(self._fetched, fetches))
+        ran = Ran(reply.value, cycles, instructions, nanoseconds, not reply.missed, tuple(reply.events))
+        return ran, list(map(self._fetched, fetches))
 
     def _fetched(self, fetch: Fetch) -> Fetched:
         if not fetch.only_if_changed:

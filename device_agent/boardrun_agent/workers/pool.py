@@ -102,7 +102,9 @@ class Worker:
             overdue = timeout is not None and not self._link.wait(select.POLLIN, timeout)
             reply = None if overdue else self._link.receive()[0]
         except (EOFError, OSError):
-            raise WorkerLostError(describe_exit(self.close())) from None
+            if (exit_code := self.close()) == -signal.SIGALRM:  # a benchmark times each of its calls itself
+                raise TimeoutError from None
+            raise WorkerLostError(describe_exit(exit_code)) from None
         if overdue:
             self.close()
             raise TimeoutError

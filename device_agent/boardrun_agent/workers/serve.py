@@ -11,9 +11,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from boardrun_agent.counters import Counts
+from boardrun_agent.counters import Counts, Trace
 from boardrun_agent.engines import Engine, LoadRequest, Program, Value
 from boardrun_agent.workers.arena import Arena, Slot, lay_out
+from boardrun_agent.workers.benchmarking import Measured, Schedule, measure
 from boardrun_agent.workers.link import Link
 from boardrun_proto import vmfb
 from boardrun_proto.errors import Error
@@ -25,6 +26,16 @@ SAME_CALL = None
 class Call:
     function: str
     inputs: Sequence[Slot]
+
+
+@dataclass(frozen=True)
+class BenchmarkCall(Call):
+    schedule: Schedule
+
+
+@dataclass(frozen=True)
+class TracedCall(Call):
+    pass
 
 
 # The outputs, the counts, and whether a global now refers to the arena.
@@ -53,13 +64,19 @@ def serve(agent: Link, engine: Engine) -> None:
         if request is not SAME_CALL:
             call: Call = request
         try:
-            agent.send(_call(program, load.module.functions[call.function], call.inputs, arena))
+            agent.send(_answer(program, load.module.functions[call.function], call, arena))
         except Error as error:
             agent.send(error)
 
 
-def _call(program: Program, function: vmfb.Function, inputs: Sequence[Slot], arena: Arena) -> Called:
-    outputs, counts = program.call(function, [Value(slot.type, arena.view(slot)) for slot in inputs])
+def _answer(program: Program, function: vmfb.Function, call: Call, arena: Arena) -> Called | Measured | Trace:
+    inputs = call.inputs
+    values = [Value(slot.type, arena.view(slot)) for slot in inputs]
+    if isinstance(call, BenchmarkCall):
+        return measure(program, function, values, call.schedule)
+    if isinstance(call, TracedCall):
+        return program.trace(function, values)
+    outputs, counts = program.call(function, values)
     # The outputs take the place of the inputs, unless something still points there.
     held = program.holds_inputs()
     slots, end = lay_out([output.type for output in outputs], lay_out([s.type for s in inputs])[1] if held else 0)

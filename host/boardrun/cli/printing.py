@@ -65,13 +65,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int 
 
 
 def print_kernels(kernels: Sequence["Kernel"], cycle_source: str) -> None:
-    """The costliest first."""
-    counted = all(kernel.cycles is not None for kernel in kernels)
-    costs = {kernel: (kernel.cycles or 0) if counted else kernel.usecs for kernel in kernels}
-    total = sum(costs.values()) or 1
     rows = [
-        (k.name, f"{k.launches:,}", f"{costs[k] / total:.1%}", format_cycles(k.cycles, cycle_source), f"{k.usecs:,.1f}")
-        for k in sorted(kernels, key=costs.__getitem__, reverse=True)
+        (k.name, f"{k.launches:,}", f"{k.share:.1%}", format_cycles(k.cycles, cycle_source), f"{k.usecs:,.1f}")
+        for k in kernels
     ]
     print_table(("kernel", "launches", "share", "cycles", "usecs"), rows)
 

@@ -39,7 +39,7 @@ def compile_model(
     format_ = FORMATS[suffix]
     for module in format_.packages:
         require_extra(format_.extra, module, f"compiling {source.name}")
-    merged = _merge_flags(device_flags, extra_flags)
+    merged = merge_flags(device_flags, extra_flags)
     described = {name: to_json(signature) for name, signature in (signatures or {}).items()}
     versions = [version(package) for package in format_.packages.values()]
     cache = ModuleCache(cache_folder("modules"))
@@ -66,7 +66,7 @@ def compile_model(
         raise ModelError(f"cannot compile {source}: {error}") from None
 
 
-def _merge_flags(device_flags: Sequence[str], extra_flags: Sequence[str]) -> list[str]:
+def merge_flags(device_flags: Sequence[str], extra_flags: Sequence[str]) -> list[str]:
     def name(flag: str) -> str:
         return flag.partition("=")[0].lstrip("-")
 

@@ -87,7 +87,7 @@ class Benchmark:
     @property
     def spread(self) -> float:
         """The interquartile range as a share of the median: of the cycles, else of the times."""
-        cycles = [sample.cycles for sample in self.samples if sample.cycles is not None]
+        cycles: list[float] = [sample.cycles for sample in self.samples if sample.cycles is not None]
         values = sorted(cycles or [sample.usecs for sample in self.samples])
         middle = quantile(values, 0.5)
         return (quantile(values, 0.75) - quantile(values, 0.25)) / middle if middle else 0.0

@@ -37,7 +37,7 @@ RAM_BYTES_OFFSET = 0x1F0000  # from the start of RAM, as in bare.h
 
 
 def linux_monitor(arch: str) -> Path:
-    files = [str(_SOURCES / name) for name in ("monitor.c", "linux.c", "linux_commands.c")]
+    files = [str(_SOURCES / name) for name in ("monitor.c", "linux.c", "linux_commands.c", "linux_counters.c")]
     return build(f"monitor-linux-{arch}", _SOURCES, [*_TARGETS[arch], *_FLAGS, _OMIT_FRAME_POINTER, *files])
 
 

@@ -17,6 +17,11 @@ void quit(void) {
   for (;;) semihost(SYS_EXIT_EXTENDED, (word[]){APPLICATION_EXIT, 0});
 }
 
+u64 read_events(u64 *values) {
+  (void)values;
+  return 0;
+}
+
 int64_t perform(const struct request *request) {
   (void)request;
   return -38;  // ENOSYS

@@ -54,7 +54,8 @@ __asm__(
 
 enum { NORMAL_MEMORY_SECTION = 0xC0E, INSTRUCTIONS_RETIRED = 8 };
 
-void read_counts(struct counts *counts) {
+void read_counts(struct counts *counts, int is_end) {
+  (void)is_end;
   u64 ticks;
   counts->cycles = READ_CP15(PMCCNTR);
   counts->instructions = READ_CP15(PMXEVCNTR);

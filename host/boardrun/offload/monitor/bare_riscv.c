@@ -27,7 +27,8 @@ enum { FPU_AND_VECTORS_ON = 0x6600, ILLEGAL_INSTRUCTION = 2, BREAKPOINT = 3 };
 enum { PMP_RWX = 7, PMP_UP_TO = 1 << 3, PMP_POWER_OF_TWO = 3 << 3, PMP_LOCKED = 1 << 7 };
 
 // The low word alone on RV32: reading both would take a varying number of instructions near a carry.
-void read_counts(struct counts *counts) {
+void read_counts(struct counts *counts, int is_end) {
+  (void)is_end;
   word detours;  // the instructions that boardrun_agent/offload/qemu7.py added
   __asm__ volatile("mv %0, gp" : "=r"(detours) :: "memory");
   counts->cycles = READ_CSR("mcycle") - detours;

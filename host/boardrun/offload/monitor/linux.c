@@ -12,15 +12,10 @@ __asm__(".arm\n.globl _start\n_start: mov r0, sp\n b start");
 
 enum { SILENCE_SECONDS = 45, SET_PARENT_DEATH_SIGNAL = 1 };
 enum { PROTECT_ALL = 7, MAP_PRIVATE_ANONYMOUS_NORESERVE = 0x4022, SA_SIGINFO_ONSTACK = 0x08000004 };
-enum { READ_TIMES = 3, EXCLUDE_KERNEL_AND_HYPERVISOR = 3 << 5 };
 
-struct perf_event_attr { uint32_t type, size; u64 config, period, sample_type, read_format, flags, unused[2]; };
-struct reading { u64 value, enabled, running; };
 struct siginfo { int number, error, code; word address; };
 struct sigaction { void *handler; word flags, rest[3]; };
 struct sigaltstack { void *start; int flags; word size; };
-
-static long counters[2];  // of cycles and of instructions: descriptors, or -errno
 
 long transfer(int is_output, void *data, word size) {
   return SYSCALL(is_output ? SYS_WRITE : SYS_READ, is_output, data, size);
@@ -36,37 +31,7 @@ u64 nanoseconds(int clock) {
   return (u64)now.seconds * 1000000000 + now.nanoseconds;
 }
 
-void read_counts(struct counts *counts) {
-  static struct reading cycles, instructions;
-  if (counters[0] < 0) cycles.value = nanoseconds(CLOCK_THREAD_CPUTIME);
-  else SYSCALL(SYS_READ, counters[0], &cycles, sizeof cycles);
-  if (counters[1] >= 0) SYSCALL(SYS_READ, counters[1], &instructions, sizeof instructions);
-  counts->cycles = cycles.value;
-  counts->instructions = instructions.value;
-  counts->ticks = nanoseconds(CLOCK_MONOTONIC);
-  counts->missed = cycles.enabled - cycles.running + instructions.enabled - instructions.running;
-}
-
 void sync_code(char *start, word size) { SYSCALL(SYS_FLUSH_CODE, start, start + size); }
-
-static long open_counter(u64 event, u64 flags) {
-  static struct perf_event_attr attributes = {.size = sizeof attributes, .read_format = READ_TIMES};
-  attributes.config = event;
-  attributes.flags = flags;
-  return SYSCALL(SYS_PERF_EVENT_OPEN, &attributes, 0, -1, -1);
-}
-
-static void open_counters(struct hello *hello) {
-  u64 flags = EXCLUDE_KERNEL_AND_HYPERVISOR;
-  counters[0] = open_counter(0, flags);
-  if (counters[0] == -EINVAL || counters[0] == -EOPNOTSUPP) {  // this PMU cannot tell the modes apart
-    hello->counting |= COUNTS_KERNEL_TOO;
-    counters[0] = open_counter(0, flags = 0);
-  }
-  counters[1] = counters[0] < 0 ? counters[0] : open_counter(1, flags);
-  hello->counter_error = counters[0] < 0 ? -counters[0] : 0;
-  hello->counting |= counters[1] < 0 ? 0 : COUNTS_INSTRUCTIONS;
-}
 
 static void on_signal(int number, struct siginfo *info) { report_trap(number, info->address); }
 

@@ -12,6 +12,7 @@ enum {
   SYS_CLOCK_GETTIME = CALL(113, 263), SYS_SIGALTSTACK = CALL(132, 186), SYS_SIGACTION = CALL(134, 174),
   SYS_PRCTL = CALL(167, 172), SYS_GETPID = CALL(172, 20), SYS_SOCKET = CALL(198, 281), SYS_BIND = CALL(200, 282),
   SYS_LISTEN = CALL(201, 284), SYS_CONNECT = CALL(203, 283), SYS_CLONE = CALL(220, 120), SYS_MMAP = CALL(222, 192),
+  SYS_SET_AFFINITY = CALL(122, 241), SYS_GET_AFFINITY = CALL(123, 242),
   SYS_PERF_EVENT_OPEN = CALL(241, 364), SYS_UNLINKAT = CALL(35, 328), SYS_FLUSH_CODE = CALL(259, 0xF0002),
 };
 enum { EINTR = 4, EINVAL = 22, EOPNOTSUPP = 95 };
@@ -37,3 +38,6 @@ static inline long system_call(long number, word a, word b, word c, word d, word
 #define SYSCALL(...) PAD(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
 
 u64 nanoseconds(int clock);
+void open_counters(struct hello *hello);
+long add_event(word type, u64 config, int is_user_only);
+void forget_events(void);

@@ -1,4 +1,4 @@
-// What a monitor does for a Linux board besides running kernels: keeping files, and taking part in its queue.
+// What a monitor does for a Linux board besides running kernels: files, its queue, and a benchmark's set-up.
 #include "linux.h"
 
 enum { CURRENT_FOLDER = -100, CREATE_FOR_WRITING = 01101, UNIX = 1, NONBLOCKING_STREAM = 04001 };
@@ -47,6 +47,29 @@ static long watch(const char *name, word milliseconds) {
   return SYSCALL(SYS_CLOSE, socket);
 }
 
+static word usual_cores[1024 / 8 / sizeof(word)];
+static int is_pinned;
+
+static int64_t pin(word cores) {
+  static word got[sizeof usual_cores / sizeof(word)];
+  if (!is_pinned) SYSCALL(SYS_GET_AFFINITY, 0, sizeof usual_cores, usual_cores);
+  is_pinned = 1;
+  SYSCALL(SYS_SET_AFFINITY, 0, sizeof cores, &cores);
+  SYSCALL(SYS_GET_AFFINITY, 0, sizeof got, got);
+  return got[0];
+}
+
+static long forget_set_up(void) {
+  if (is_pinned) SYSCALL(SYS_SET_AFFINITY, 0, sizeof usual_cores, usual_cores);
+  forget_events();
+  return is_pinned = 0;
+}
+
+static long sweep(volatile char *data, word size) {
+  for (word at = 0; at < size; at += 32) data[at]++;
+  return 0;
+}
+
 int64_t perform(const struct request *request) {
   const char *name = (void *)(word)request->name;
   void *address = (void *)(word)request->address;
@@ -58,6 +81,10 @@ int64_t perform(const struct request *request) {
     case CLOCK: return nanoseconds(CLOCK_MONOTONIC);
     case LISTEN: return (socket = abstract_socket(SYS_BIND, name)) < 0 ? socket : SYSCALL(SYS_LISTEN, socket, BACKLOG);
     case WATCH: return watch(name, request->size);
+    case PIN: return pin(request->address);
+    case COUNT: return add_event(request->address >> 1, request->size, request->address & 1);
+    case FORGET_SET_UP: return forget_set_up();
+    case SWEEP: return sweep(address, request->size);
     default: return -EINVAL;
   }
 }

@@ -28,7 +28,9 @@ static word run(const struct launch *launch) {
   uint32_t *point = (void *)(word)launch->arguments[2];
   struct counts before, after;
   word result = 0;
-  read_counts(&before);
+  for (int event = 0; event < MOST_EVENTS; event++) reply.events[event] = 0;
+  const u64 events_missed = read_events(reply.events);
+  read_counts(&before, 0);
   for (uint32_t z = 0; z < layers; z++)
     for (uint32_t y = 0; y < rows; y++)
       for (uint32_t x = 0; x < columns; x++) {
@@ -36,11 +38,11 @@ static word run(const struct launch *launch) {
         if ((result = function(first, second, point))) goto done;
       }
 done:
-  read_counts(&after);
+  read_counts(&after, 1);
+  reply.counts.missed = after.missed - before.missed + read_events(reply.events) - events_missed;
   reply.counts.cycles = after.cycles - before.cycles;
   reply.counts.instructions = after.instructions - before.instructions;
   reply.counts.ticks = after.ticks - before.ticks;
-  reply.counts.missed = after.missed - before.missed;
   return result;
 }
 
@@ -74,6 +76,8 @@ void serve(struct hello *hello) {
         // fall through
       case READ: move(1, address, request.size), send_reply(DONE, 0); break;
       case RUN: send_reply(DONE, run(address)); break;
+      case FORGET_SET_UP:
+      case SWEEP: perform(&request); break;
       default: send_reply(DONE, perform(&request));
     }
   }

@@ -21,6 +21,11 @@ enum command {
   CLOCK,       // Returns the monotonic time in nanoseconds.
   LISTEN,      // Takes the name of an abstract socket, until the monitor exits.
   WATCH,       // Sleeps until that socket closes, or for `size` milliseconds.
+  PIN,         // Runs on the cores whose bits are set in `address`. Returns those that it got.
+  COUNT,       // Adds the perf event of type `address` / 2 and config `size`. Bit 0 of `address` leaves out the kernel.
+  // Neither of these has a reply.
+  FORGET_SET_UP,  // Undoes PIN and COUNT.
+  SWEEP,          // Pushes everything else out of the caches, with `size` bytes at `address`.
 };
 
 // Unlikely values, so that the text which the host adds when a monitor dies is never taken for a reply.
@@ -30,12 +35,14 @@ struct request { u64 command, address, size, name; };
 
 // `missed` is the time for which a counter did not run. Without counters, `cycles` is CPU time in nanoseconds.
 struct counts { u64 cycles, instructions, ticks, missed; };
+enum { MOST_EVENTS = 4 };
 
 struct reply {
   u64 kind;
   int64_t value;  // DONE: a result. TRAP: the cause, as the platform numbers it.
   u64 address;    // TRAP: the bad address, or that of the bad instruction.
   struct counts counts;
+  u64 events[MOST_EVENTS];
 };
 
 enum counting { COUNTS_INSTRUCTIONS = 1, COUNTS_KERNEL_TOO = 2, COUNTERS_ARE_32_BITS = 4 };
@@ -53,7 +60,9 @@ struct launch { u64 function, arguments[3], grid[3]; };
 // What each platform provides.
 long transfer(int is_output, void *data, word size);  // the bytes moved, or at most 0 at the end
 __attribute__((noreturn)) void quit(void);
-void read_counts(struct counts *counts);
+void read_counts(struct counts *counts, int is_end);
+// Turns each value into the event's count less that value. Returns the time that the events missed.
+u64 read_events(u64 *values);
 void sync_code(char *start, word size);
 int64_t perform(const struct request *request);  // the commands for Linux alone
 

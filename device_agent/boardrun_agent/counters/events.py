@@ -1,0 +1,93 @@
+"""Further perf events, by the names that `perf list` gives them."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from boardrun_agent.counters import doctor, perf_event
+from boardrun_agent.counters.perf_event import Event
+from boardrun_proto.errors import InputError
+
+_HARDWARE, _SOFTWARE, _CACHE = 0, 1, 3
+_CACHES = {"L1-dcache": 0, "L1-icache": 1, "LLC": 2, "dTLB": 3, "iTLB": 4}
+_MISS = 1 << 16
+GENERIC = {
+    "cache-references": Event(_HARDWARE, 2),
+    "cache-misses": Event(_HARDWARE, 3),
+    "branches": Event(_HARDWARE, 4),
+    "branch-misses": Event(_HARDWARE, 5),
+    "stalled-cycles-frontend": Event(_HARDWARE, 7),
+    "stalled-cycles-backend": Event(_HARDWARE, 8),
+    "page-faults": Event(_SOFTWARE, 2),
+    "context-switches": Event(_SOFTWARE, 3),
+    "cpu-migrations": Event(_SOFTWARE, 4),
+    **{f"{name}-loads": Event(_CACHE, number) for name, number in _CACHES.items()},
+    **{f"{name}-load-misses": Event(_CACHE, number | _MISS) for name, number in _CACHES.items()},
+}
+# They happen in the kernel, so they would read 0 if it were left out.
+IN_KERNEL = ("context-switches", "cpu-migrations")
+# Where cores differ, a generic event would count on one kind alone.
+_ON_ARM = {
+    "cache-references": "l1d_cache",
+    "cache-misses": "l1d_cache_refill",
+    "branch-misses": "br_mis_pred",
+    "stalled-cycles-frontend": "stall_frontend",
+    "stalled-cycles-backend": "stall_backend",
+}
+
+
+def unknown_event(name: str, others: str = "") -> InputError:
+    return InputError(f"events: expected one of {', '.join(GENERIC)}{others}, got {name[:80]!r}")
+
+
+def uncountable(name: str, error: OSError, *, user_only: bool) -> InputError:
+    is_lacking = isinstance(error, FileNotFoundError)
+    reason = "this device has no counter for it" if is_lacking else doctor.explain(error, user_only=user_only)
+    return InputError(f"events: cannot count {name}: {reason}")
+
+
+class EventCounters:
+    """Counts events in every thread of this process, and in what they start. Owns the descriptors."""
+
+    def __init__(self, names: Sequence[str], *, user_only: bool) -> None:
+        self._descriptors: list[int] = []
+        self._parts: list[list[slice]] = []  # of the descriptors: for each event, for each thread, its clusters
+        threads = list(map(int, os.listdir("/proc/self/task")))
+        with ExitStack() as opened:
+            for name in names:
+                events, leaves_kernel_out = _find(name), user_only and name not in IN_KERNEL
+                self._parts.append([])
+                for thread in threads:
+                    self._parts[-1].append(slice(len(self._descriptors), len(self._descriptors) + len(events)))
+                    for event in events:
+                        try:
+                            descriptor = perf_event.open_event(event, user_only=leaves_kernel_out, thread=thread)
+                        except OSError as error:
+                            raise uncountable(name, error, user_only=leaves_kernel_out) from None
+                        opened.callback(os.close, descriptor)
+                        self._descriptors.append(descriptor)
+            self.close = opened.pop_all().close
+
+    def read(self) -> list[bytes]:
+        return [os.read(descriptor, perf_event.READING_BYTES) for descriptor in self._descriptors]
+
+    def since(self, before: Sequence[bytes]) -> tuple[int | None, ...]:
+        """None for an event that was not counted all the time."""
+        if not before:
+            return ()
+        after = self.read()
+
+        def total(parts: Sequence[slice]) -> int | None:
+            ran = [part for part in parts if before[part] != after[part]]  # a sleeping thread's clock stands still
+            counts = [perf_event.difference(before[part], after[part]) for part in ran]
+            return sum(count for count, _ in counts) if all(s >= perf_event.WHOLE for _, s in counts) else None
+
+        return tuple(map(total, self._parts))
+
+
+def _find(name: str) -> list[Event]:
+    if name in GENERIC and (len(perf_event.clusters()) < 2 or name not in _ON_ARM):
+        return [GENERIC[name]]
+    if not (events := perf_event.listed_events([_ON_ARM.get(name, name)])):
+        raise unknown_event(name, f", or a name in {perf_event.PMUS}/*/events that every core has")
+    return events

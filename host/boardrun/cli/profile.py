@@ -1,0 +1,63 @@
+"""`boardrun profile`"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+import boardrun
+from boardrun.cli import options, printing
+
+
+@click.command("profile")
+@click.argument("model_path", metavar="MODEL", type=options.FILE)
+@options.device
+@options.calling
+@options.dims
+@click.option("--trace", type=click.Path(dir_okay=False, path_type=Path), help="Write a trace that Perfetto opens.")
+@options.loading
+@options.wait
+@options.as_json
+def profile_command(
+    model_path: Path,
+    address: str | None,
+    ca: Path | None,
+    function: str | None,
+    inputs: Sequence[str],
+    timeout: float | None,
+    dims: Mapping[str, int],
+    trace: Path | None,
+    wait: float | None,
+    as_json: bool,
+    **loading: Any,
+) -> None:
+    """Show what each kernel of a model costs.
+
+    Without --input, it makes seeded inputs.
+    """
+    from boardrun.measuring import traces
+    from boardrun.tensors import reading
+
+    if trace:
+        traces.check_can_write(trace)
+    with boardrun.connect(address, wait=wait, ca=ca) as device:
+        model = device.load(model_path, **loading)
+        signature = model.signature(function)
+        arrays = reading.read_inputs(inputs, signature, device.info.limits["max_tensor_bytes"])
+        profile = model.profile(*arrays, function=signature.name, dims=dims, timeout=timeout)
+    if trace:
+        profile.save_trace(trace)
+    if as_json:
+        labels = {name: getattr(profile, name) for name in ("function", "cycle_source", "cycle_scope", "cycle_note")}
+        printing.print_json(labels | {"kernels": list(map(asdict, profile.kernels))})
+        return
+    printing.print_kernels(profile.kernels, profile.cycle_source)
+    printing.print_rows(
+        [
+            ("cycles", printing.describe_counting(profile.cycle_source, profile.cycle_scope)),
+            ("", profile.cycle_note),
+            ("usecs", "the emulator's time" if device.info.emulated else ""),
+        ]
+    )
