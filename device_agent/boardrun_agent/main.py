@@ -5,11 +5,11 @@ import contextlib
 import ctypes
 import logging
 import os
+import secrets
 import select
+import shutil
 import signal
 import sys
-import secrets
-import shutil
 import threading
 from collections.abc import Iterator
 from functools import partial

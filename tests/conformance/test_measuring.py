@@ -52,7 +52,9 @@ def test_each_run_gets_the_inputs_as_given(device, tmp_path):
 @pytest.mark.core
 def test_a_profile_names_each_kernel(device, basics):
     profile = basics.profile(function="sum_and_difference")
-    assert [(kernel.name[:27], kernel.launches) for kernel in profile.kernels] == [("sum_and_difference_dispatch", 1)] * 2
+    assert [(kernel.name[:27], kernel.launches) for kernel in profile.kernels] == [
+        ("sum_and_difference_dispatch", 1)
+    ] * 2
     assert sum(kernel.share for kernel in profile.kernels) == pytest.approx(1)
     assert all((kernel.cycles is not None) == (device.info.engine == "offload") for kernel in profile.kernels)
 

@@ -1,6 +1,7 @@
 """The offload engine over ssh://, on emulated Linux boards that have no Python."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -8,10 +9,9 @@ from click.testing import CliRunner
 
 import boardrun
 from boardrun.cli import main
+from boardrun.qemu.machines import RISCV64
 from support import wait_until
 from support.boards import MATMUL, armv7_board, emulated_board, multiply
-from boardrun.qemu.machines import RISCV64
-from contextlib import contextmanager
 from support.modules import BASICS, FOUR, crash, spin
 from support.relay import Relay
 from support.weighty import weighty_model
@@ -79,7 +79,11 @@ def test_weights_cross_the_link_once(board, tmp_path):
 
 
 def lose_the_link_inside_a_kernel(board, folder, fault):
-    with relayed(board, folder) as (relay, address), ThreadPoolExecutor() as threads, boardrun.connect(address) as device:
+    with (
+        relayed(board, folder) as (relay, address),
+        ThreadPoolExecutor() as threads,
+        boardrun.connect(address) as device,
+    ):
         model, before = device.load(BASICS), relay.sent
         call = threads.submit(spin, model)
         wait_until(lambda: relay.sent > before + 300)

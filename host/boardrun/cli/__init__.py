@@ -12,6 +12,7 @@ from boardrun.cli.deploy import deploy_command
 from boardrun.cli.exits import ReportingGroup
 from boardrun.cli.info import info_command
 from boardrun.cli.printing import NoticeHandler
+from boardrun.cli.profile import profile_command
 from boardrun.cli.run import run_command
 from boardrun_proto import __version__
 
@@ -19,7 +20,7 @@ from boardrun_proto import __version__
 @click.group(
     "boardrun",
     cls=ReportingGroup,
-    commands=[compare_command, compile_command, deploy_command, info_command, run_command],
+    commands=[compare_command, compile_command, deploy_command, info_command, profile_command, run_command],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 success, 1 wrong output or regression, 2 bad usage, input or model, "
     "3 device or connection failure.",

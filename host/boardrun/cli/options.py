@@ -1,7 +1,8 @@
 """Options that several commands share. Each is named after its keyword in the Python API."""
 
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import click
@@ -46,6 +47,21 @@ _ADDRESSES = (
     "Default: $BOARDRUN_DEVICE, else local."
 )
 _ca = click.option("--ca", type=FILE, help="The certificate to trust for grpcs://. Default: $BOARDRUN_CA.")
+
+
+def _dims(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict[str, int] | None:
+    sizes: dict[str, int] = {}
+    for value in values:
+        if not (match := re.fullmatch(r"(.+)=([0-9]{1,18})", value)):
+            raise click.BadParameter(f"expected NAME=SIZE, such as batch=1, got {value!r}")
+        if "=" in match[1]:
+            raise click.BadParameter(f"expected one NAME=SIZE, got {value!r}; give --dims once for each")
+        if match[1] in sizes:
+            raise click.BadParameter(f"expected one size for {match[1]!r}, got two")
+        sizes[match[1]] = int(match[2])
+    return sizes or None
+
+
 device = _together(click.option("-d", "--device", "address", metavar="DEVICE", help=_ADDRESSES), _ca)
 devices = _together(
     click.option("-d", "--device", "addresses", multiple=True, metavar="DEVICE", help=f"{_ADDRESSES} Repeatable."), _ca
@@ -91,6 +107,13 @@ calling = _together(
         help="One for each input: 3.14, '2x2xi32=1 2 3 4', 4xf32=1, 4xf32=@FILE.bin or @FILE.npy.",
     ),
     number("--timeout", "SECONDS", "The longest time that the call may take.", zero_allowed=False),
+)
+dims = click.option(
+    "--dims",
+    multiple=True,
+    callback=_dims,
+    metavar="NAME=SIZE",
+    help="A dynamic dimension of the inputs that are made up. Repeatable.",
 )
 tolerances = _together(
     number("--atol", "X", "Absolute tolerance. Default: 1e-4; 1e-3 for f16, 1e-2 for bf16, 0 for integers."),

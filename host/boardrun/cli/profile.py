@@ -27,7 +27,7 @@ def profile_command(
     function: str | None,
     inputs: Sequence[str],
     timeout: float | None,
-    dims: Mapping[str, int],
+    dims: Mapping[str, int] | None,
     trace: Path | None,
     wait: float | None,
     as_json: bool,
