@@ -141,3 +141,7 @@ def test_names_stay_text_in_markdown(compare, name):
 def test_names_are_safe_on_any_terminal(compare):
     cases = [steady(1000, name="模\n\x1b[2J")]
     assert r"\u6a21\n\x1b[2J" in compare(cases, cases, charset="latin-1").stdout
+
+
+def test_both_spellings_of_an_accent_are_one_name():
+    assert one(steady(1000, name="n\u00e9"), steady(2000, name="ne\u0301")).verdict == "regression"

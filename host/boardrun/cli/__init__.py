@@ -6,6 +6,7 @@ import sys
 
 import click
 
+from boardrun.cli.bench import bench_command
 from boardrun.cli.compare import compare_command
 from boardrun.cli.compile import compile_command
 from boardrun.cli.deploy import deploy_command
@@ -20,7 +21,15 @@ from boardrun_proto import __version__
 @click.group(
     "boardrun",
     cls=ReportingGroup,
-    commands=[compare_command, compile_command, deploy_command, info_command, profile_command, run_command],
+    commands=[
+        bench_command,
+        compare_command,
+        compile_command,
+        deploy_command,
+        info_command,
+        profile_command,
+        run_command,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 success, 1 wrong output or regression, 2 bad usage, input or model, "
     "3 device or connection failure.",

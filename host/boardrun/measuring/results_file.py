@@ -1,6 +1,7 @@
 """Saved results. Within one format_version fields are only added, so the reader ignores those that it does not know."""
 
 import json
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -35,7 +36,8 @@ class Case:
     @property
     def key(self) -> tuple[str, str, str]:
         """What is unique in a file, and matches a case to its like in another."""
-        return self.name, self.function, self.device
+        # macOS may spell the same file name with separate accents.
+        return unicodedata.normalize("NFC", self.name), self.function, self.device
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,128 @@
+"""`boardrun bench`"""
+
+import re
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+import boardrun
+from boardrun.cli import bench_report, options, printing
+from boardrun.cli.concurrently import on_each_device
+from boardrun.cli.exits import explain
+
+_BENCHMARK_KEYWORDS = ("runs", "warmup", "max_seconds", "cooldown", "cold", "cpus", "events", "dims", "timeout")
+
+
+def _items(values: Sequence[str]) -> list[str]:
+    return [item.strip() for value in values for item in value.split(",")]
+
+
+def _cpus(_: click.Context, __: click.Parameter, values: Sequence[str]) -> list[int] | None:
+    cpus: set[int] = set()
+    for item in _items(values):
+        match = re.fullmatch(r"([0-9]{1,4})(?:-([0-9]{1,4}))?", item)
+        if not match or not (span := range(int(match[1]), int(match[2] or match[1]) + 1)):
+            raise click.BadParameter(f"expected numbers of cores and rising ranges, such as 0,2-3, got {item!r}")
+        cpus.update(span)
+    return sorted(cpus) or None
+
+
+@click.command("bench")
+@click.argument("model_path", metavar="MODEL", type=options.FILE)
+@options.devices
+@options.calling
+@click.option(
+    "--runs", type=click.IntRange(min=1), metavar="N", help="Default: 10, and more until a second has passed."
+)
+@click.option("--warmup", type=click.IntRange(min=0), metavar="N", help="Calls to make before measuring.")
+@options.number("--max-seconds", "SECONDS", "Start no further call after this time.", zero_allowed=False)
+@options.number("--cooldown", "SECONDS", "A pause between calls.")
+@click.option("--cold", is_flag=True, help="Empty the data caches before each call.")
+@click.option("--cpus", multiple=True, callback=_cpus, metavar="LIST", help="The cores to run on, such as 0,2-3.")
+@click.option(
+    "--events",
+    multiple=True,
+    callback=lambda _context, _option, values: _items(values) or None,
+    metavar="LIST",
+    help="Further perf events to count, such as cache-misses,branch-misses.",
+)
+@options.dims
+@options.loading
+@options.wait
+@click.option("--save", type=click.Path(path_type=Path), metavar="FILE", help="Write the results, for compare.")
+@options.as_json
+def bench_command(
+    model_path: Path,
+    addresses: Sequence[str],
+    ca: Path | None,
+    function: str | None,
+    inputs: Sequence[str],
+    wait: float | None,
+    save: Path | None,
+    as_json: bool,
+    **loading: Any,
+) -> None:
+    """Measure repeated calls of a model, on one device or on several at the same time.
+
+    MODEL is a .vmfb, .mlir or .onnx file. Without --input, seeded inputs are made from its signature.
+    """
+    from boardrun.measuring.results_file import Case, results_to_json, write_results
+    from boardrun.output_files import check_writable
+    from boardrun.tensors.reading import read_inputs
+
+    keywords = {name: value for name in _BENCHMARK_KEYWORDS if (value := loading.pop(name)) is not None}
+    name, addresses = click.format_filename(model_path.name), _distinct(addresses)
+    if save:
+        check_writable(save)
+        if save.exists() and save.samefile(model_path):
+            raise click.UsageError(f"--save would overwrite the model {name}; name another file")
+
+    def measure(address: str, device: "boardrun.Device") -> Case:
+        started = time.monotonic()
+        model = device.load(model_path, **loading)
+        signature = model.signature(function)
+        arrays = read_inputs(inputs, signature, device.info.limits["max_tensor_bytes"])
+        benchmark = model.benchmark(*arrays, function=signature.name, **keywords)
+        return Case(name, signature.name, address, benchmark, seconds=time.monotonic() - started)
+
+    outcomes = on_each_device(addresses, lambda address: boardrun.connect(address, wait=wait, ca=ca), measure)
+    measured = [case for case in outcomes.values() if isinstance(case, Case)]
+    failures = {address: explain(error) for address, error in outcomes.items() if isinstance(error, Exception)}
+    try:
+        # With nothing measured, an earlier file is worth more than a list of errors.
+        if measured:
+            cases = [
+                outcome
+                if isinstance(outcome, Case)
+                else Case(name, measured[0].function, address, None, "error", failures[address][1])
+                for address, outcome in outcomes.items()
+            ]
+            try:
+                if save:
+                    write_results(save, cases)
+            finally:  # a full disk must not lose the printed results, nor a closed pipe the saved ones
+                if as_json:
+                    printing.print_json(results_to_json(cases))
+                else:
+                    bench_report.print_report(cases)
+    finally:
+        for address, (_, message) in failures.items():
+            click.echo(f"error: {address}: {message}" if len(addresses) > 1 else f"error: {message}", err=True)
+    if failures:
+        sys.exit(max(status for status, _ in failures.values()))
+
+
+def _distinct(texts: Sequence[str]) -> list[str]:
+    """Parsing also refuses an address that holds a secret, before it can be shown or saved."""
+    from boardrun.address import parse_address
+
+    addresses = [parse_address(text) for text in texts or [""]]
+    places = [(address.scheme, address.target, address.options) for address in addresses]
+    for address, place in zip(addresses, places, strict=True):
+        if places.count(place) > 1:
+            raise click.UsageError(f"expected each device once, got {address} twice")
+    return [address.text for address in addresses]

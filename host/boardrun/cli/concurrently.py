@@ -1,0 +1,69 @@
+"""One job on several devices at the same time."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from boardrun import Device
+
+T = TypeVar("T")
+# After Ctrl-C, for threads to clean up. One that is still connecting or compiling cannot be woken.
+_GRACE_SECONDS = 1.0
+
+
+def on_each_device(
+    addresses: Sequence[str], connect: Callable[[str], "Device"], job: Callable[[str, "Device"], T]
+) -> dict[str, T | Exception]:
+    """What the job returned or raised, by address. Ctrl-C closes every device, which ends its work."""
+    outcomes: dict[str, T | Exception] = {}
+    devices: list[Device] = []
+    stopping = threading.Event()
+
+    def work(address: str) -> None:
+        try:
+            with connect(address) as device:
+                devices.append(device)
+                if not stopping.is_set():
+                    outcomes[address] = job(address, device)
+        except Exception as error:
+            outcomes[address] = error
+
+    # This thread takes the first device, so that a lone one is interrupted wherever it is.
+    first, *others = addresses
+    threads = [threading.Thread(target=work, args=(address,), daemon=True) for address in others]
+    owners = {threading.current_thread(): first, **dict(zip(threads, others, strict=True))} if others else {}
+    with _naming_notices(owners):
+        try:
+            for thread in threads:
+                thread.start()
+            work(first)
+            for thread in threads:
+                thread.join()
+        except KeyboardInterrupt:
+            stopping.set()
+            for device in devices:
+                device.close()
+            deadline = time.monotonic() + _GRACE_SECONDS
+            for thread in filter(threading.Thread.is_alive, threads):
+                thread.join(max(0, deadline - time.monotonic()))
+            raise
+    return {address: outcomes[address] for address in addresses}
+
+
+@contextmanager
+def _naming_notices(addresses: dict[threading.Thread, str]) -> Iterator[None]:
+    def add_address(record: logging.LogRecord) -> bool:
+        if address := addresses.get(threading.current_thread()):
+            record.msg, record.args = "%s: %s", (address, record.getMessage())
+        return True
+
+    log = logging.getLogger("boardrun")
+    log.addFilter(add_address)
+    try:
+        yield
+    finally:
+        log.removeFilter(add_address)

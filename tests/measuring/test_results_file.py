@@ -1,0 +1,82 @@
+"""The format of saved results."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from boardrun import InputError
+from boardrun.measuring.benchmark import Readings
+from boardrun.measuring.results_file import (
+    Case,
+    case_from_json,
+    case_to_json,
+    read_results,
+    results_to_json,
+    write_results,
+)
+from support import REPOSITORY
+from support.results import made_case
+
+VERSION_1 = REPOSITORY / "tests/fixtures/results-v1.json"
+
+
+def contains(whole, part):
+    if isinstance(part, dict):
+        return all(key in whole and contains(whole[key], value) for key, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(contains, whole, part))
+    return whole == (pytest.approx(part, rel=1e-12) if isinstance(part, float) else part)
+
+
+def test_version_1_always_opens_whole():
+    """Never write this fixture again: users have files like it."""
+    cases = read_results(VERSION_1)
+    assert [case.status for case in cases] == ["passed", "passed", "error"]
+    assert contains(results_to_json(cases)["cases"], json.loads(VERSION_1.read_text())["cases"])
+
+
+def test_cases_come_back_as_they_were(tmp_path):
+    cases = (
+        made_case([2**60 + 1, 5], name="模型", before=Readings(celsius=-12.5), compile_flags=None),
+        Case("b", "main", "tag:arm64", None, "error", "no route", "rpi5", "f00d", 1.5),
+    )
+    write_results(tmp_path / "r.json", cases)
+    assert read_results(tmp_path / "r.json") == cases
+    assert tuple(case_from_json(case_to_json(case)) for case in cases) == cases
+
+
+def test_statistics_are_written_but_never_read():
+    cycles = [100, 400, 200, 1100, 300]
+    fields = case_to_json(made_case(cycles))
+    written = [fields["benchmark"][name]["cycles"] for name in ("median", "p90", "p99")]
+    assert written == pytest.approx(np.percentile(cycles, [50, 90, 99]))
+    fields["benchmark"] |= {"median": {"cycles": 1}, "a_later_field": [1]}
+    assert case_from_json(fields).benchmark.median.cycles == 300
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"format_version": 1', '"format_version": 2', "expected format_version 1, got 2; upgrade boardrun"),
+        ('"format_version": 1', '"format_version": true', "expected format_version 1, got true"),
+        ('"format_version": 1,', "", 'expected the key "format_version"'),
+        ('"samples": [', '"samples": [], "ignored": [', "cases[0].benchmark.samples: expected at least one"),
+        ('"cycles": 77', '"cycles": -77', "samples[0].cycles: expected a number from 0"),
+        ('"cycles": 77', '"cycles": 1' + "0" * 400, "samples[0].cycles: expected a number from 0"),
+        ('"cycles": 77', '"cycles": "77"', 'samples[0].cycles: expected a whole number, got "77"'),
+        ('"usecs": 10.0', '"usecs": NaN', "samples[0].usecs: expected a number from 0"),
+        ('"usecs": 10.0', '"usecs": 1e999', "samples[0].usecs: expected a number from 0"),
+        ('"cpu": "cortex-a76",', "", 'conditions: expected the key "cpu"'),
+        ('"passed"', '"fine"', "cases[0].status: expected 'passed'"),
+        ('"second"', '"net.onnx"', "cases[1] has the name, function and device of cases[0]"),
+    ],
+)
+def test_bad_files_are_refused(tmp_path, old, new, message):
+    path, case = tmp_path / "r.json", made_case([77])
+    write_results(path, [case, replace(case, name="second")])
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(InputError) as caught:
+        read_results(path)
+    assert message in str(caught.value) and str(path) in str(caught.value)
