@@ -33,6 +33,7 @@ benchmarks: .venv/dev-installed
 	$(BIN)/python benchmarks/transport.py
 	$(BIN)/python benchmarks/tunnel.py
 	$(BIN)/python benchmarks/offload.py
+	$(BIN)/python benchmarks/agreement.py
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
