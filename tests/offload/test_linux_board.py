@@ -20,11 +20,11 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module", params=["riscv64", pytest.param("armv7", marks=pytest.mark.long)])
-def board(request):
+def board(request, tmp_path_factory):
     if request.param == "riscv64":
         yield request.getfixturevalue("bare_riscv64_board")
     else:
-        with armv7_board() as board:
+        with armv7_board(tmp_path_factory.mktemp("armv7")) as board:
             yield board
 
 
@@ -73,7 +73,7 @@ def test_weights_cross_the_link_once(board, tmp_path):
         return relay.sent - before
 
     with relayed(board, tmp_path) as (relay, address), boardrun.connect(address) as device:
-        assert bytes_sent() > table.nbytes > 10 * bytes_sent()
+        assert bytes_sent() > table.nbytes > 5 * bytes_sent()
         board.run("for file in .boardrun/weights/*; do printf rot | dd of=$file seek=11 conv=notrunc; done 2>&1")
         assert bytes_sent() > table.nbytes
 

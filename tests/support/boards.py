@@ -20,8 +20,8 @@ ARMV7 = replace(
     kernel_package="linux-image-armmp",
     qemu="qemu-system-arm",
     qemu_package="qemu-system-arm",
-    default_cpu="max",
-    cpu_pattern="max",  # QEMU describes the PMU of no other 32-bit core
+    default_cpu="cortex-a15",
+    cpu_pattern="cortex-a15",
     kernel_options=AARCH64.kernel_options,
 )
 
@@ -63,9 +63,14 @@ def arm64_board(*, deployed=True, **settings):
     return emulated_board(AARCH64, deployed=deployed, **settings)
 
 
-def armv7_board():
-    """It has no Python."""
-    return emulated_board(ARMV7)
+def armv7_board(folder):
+    """It has no Python. QEMU emulates its PMU, but leaves that out of the device tree."""
+    tree, put = folder / "tree.dtb", require_program("fdtput")
+    machine = ["-M", f"virt,dumpdtb={tree}", "-cpu", ARMV7.default_cpu, "-m", "2G", "-nodefaults", "-display", "none"]
+    subprocess.run([require_program(ARMV7.qemu), *machine], check=True)
+    subprocess.run([put, "-p", "-ts", tree, "/pmu", "compatible", "arm,cortex-a15-pmu"], check=True)
+    subprocess.run([put, "-tx", tree, "/pmu", "interrupts", "1", "7", "104"], check=True)
+    return emulated_board(ARMV7, options=[*linux_board.COUNTING, "-dtb", str(tree)])
 
 
 @pytest.fixture(scope="session")

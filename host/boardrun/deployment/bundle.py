@@ -18,12 +18,14 @@ from pathlib import Path
 from boardrun import progress
 from boardrun.cache import cache_folder
 from boardrun.deployment.board import OWN_LIBRARY_MACHINES, script_text
+from boardrun.deployment.bytecode import compile_python
 from boardrun_proto.errors import ConnectError, InputError
 
 _PACKAGES = ("boardrun_agent", "boardrun_proto")
 # Half of the wheels' bytes, and of no use to the agent.
 _LEFT_OUT = re.compile(
     r"(^|/)(tests|__pycache__|include|bin|_runtime_libs_tracy|f2py)/|\.(pyi|a|lock)$"
+    r"|^numpy/(random|fft|ma|polynomial|testing|distutils|typing|_pyinstaller)/"
     r"|_runtime_libs/iree-(?!run-module|benchmark-module|profile)"
 )
 _ARCHIVES_KEPT = 6
@@ -42,7 +44,13 @@ class Bundle:
         if self.arch in OWN_LIBRARY_MACHINES:
             return []
         # The runtime must match the host's compiler. Later ml_dtypes take seconds to import on a board.
-        return [f"iree-base-runtime=={version('iree-base-runtime')}", "grpcio>=1.51", "protobuf>=4.21", "ml_dtypes<0.6"]
+        return [
+            f"iree-base-runtime=={version('iree-base-runtime')}",
+            "grpcio>=1.51",
+            "protobuf>=4.21",
+            "ml_dtypes<0.6",
+            "numpy>=2",
+        ]
 
     @property
     def name(self) -> str:
@@ -64,7 +72,7 @@ class Bundle:
             ):
                 if self.requirements:
                     self._resolve(Path(scratch, "site"))
-                _pack(Path(scratch, "site"), Path(scratch, "archive"))
+                _pack(Path(scratch, "site"), self.python, Path(scratch, "archive"))
                 Path(scratch, "archive").replace(path)
             for old in sorted(cache.glob("*.tar.gz"), key=lambda file: file.stat().st_mtime)[:-_ARCHIVES_KEPT]:
                 old.unlink(missing_ok=True)
@@ -129,16 +137,19 @@ def _own_files() -> Iterator[tuple[str, bytes]]:
                 yield f"{package}/{path.relative_to(folder).as_posix()}", path.read_bytes()
 
 
-def _pack(site: Path, destination: Path) -> None:
-    def add(name: str, content: bytes) -> None:
-        member = tarfile.TarInfo(name)
-        member.size, member.mode = len(content), 0o755 if content.startswith(b"\x7fELF") else 0o644
-        archive.addfile(member, io.BytesIO(content))
-
-    with gzip.open(destination, "wb", compresslevel=1) as stream, tarfile.open(fileobj=stream, mode="w") as archive:
-        for name, content in _own_files():
-            add(name, content)
-        for path in sorted(site.rglob("*")):
-            name = path.relative_to(site).as_posix()
-            if path.is_file() and not _LEFT_OUT.search(name):
-                add(name, path.read_bytes())
+def _pack(site: Path, python: tuple[int, int], destination: Path) -> None:
+    for path in list(site.rglob("*")):
+        if path.is_file() and _LEFT_OUT.search(path.relative_to(site).as_posix()):
+            path.unlink()
+    for name, content in _own_files():
+        (site / name).parent.mkdir(parents=True, exist_ok=True)
+        (site / name).write_bytes(content)
+    compile_python(python, site)
+    with (
+        gzip.open(destination, "wb", compresslevel=1) as stream,
+        tarfile.open(fileobj=stream, mode="w", format=tarfile.USTAR_FORMAT) as archive,
+    ):
+        for path in filter(Path.is_file, sorted(site.rglob("*"))):
+            content, member = path.read_bytes(), tarfile.TarInfo(path.relative_to(site).as_posix())
+            member.size, member.mode = len(content), 0o755 if content.startswith(b"\x7fELF") else 0o644
+            archive.addfile(member, io.BytesIO(content))

@@ -6,8 +6,6 @@ Debian is on one disk and the deployed agent on another, so that a new agent dow
 import fcntl
 import hashlib
 import shutil
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +18,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from boardrun import progress
 from boardrun.cache import cache_folder
 from boardrun.deployment.bundle import Bundle
+from boardrun.deployment.bytecode import compile_python
 from boardrun.qemu import guest_files, initramfs, programs
 from boardrun.qemu.guest_files import USER, USER_ID
 from boardrun.qemu.machines import LinuxMachine
@@ -69,7 +68,6 @@ def home_disk(machine: LinuxMachine) -> Path:
         agent = scratch / "home" / USER / ".boardrun" / name
         agent.mkdir(parents=True)
         programs.run("unpacking the agent", "tar", "-xzf", str(bundle.archive()), folder=agent)
-        _compile_python(machine, agent)
         _make_disk(scratch / "home", USER_ID, result / "disk")
 
     return _cached(f"home-{machine.arch}", f"{_LAYOUT}-{name}", "putting the agent in the image", build) / "disk"
@@ -132,7 +130,7 @@ def _build_system(
     (root / "etc/ssh/host_key.dropbear").write_bytes(_in_dropbear_format(host_key))
     (root / "etc/ssh/authorized_keys").write_text(_save_key(Ed25519PrivateKey.generate(), result / "login_key"))
     for library in root.glob("usr/lib/python3*"):
-        _compile_python(machine, library)
+        compile_python(machine.python, library)
     _make_disk(root, 0, result / "disk")
 
 
@@ -162,14 +160,6 @@ def _in_dropbear_format(key: Ed25519PrivateKey) -> bytes:
 
 def _python_name(machine: LinuxMachine) -> str:
     return f"python{machine.python[0]}.{machine.python[1]}"
-
-
-def _compile_python(machine: LinuxMachine, folder: Path) -> None:
-    """Bytecode belongs to one version of Python. If the host lacks that one, the guest compiles at each boot."""
-    python = sys.executable if sys.version_info[:2] == machine.python else programs.locate(_python_name(machine))
-    if python:
-        command = [python, "-I", "-m", "compileall", "-qq", "-j0", "--invalidation-mode=unchecked-hash", "."]
-        subprocess.run(command, cwd=folder, capture_output=True, check=False)
 
 
 def _make_disk(tree: Path, owner: int, disk: Path) -> None:

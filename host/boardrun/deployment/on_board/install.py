@@ -6,7 +6,7 @@ left behind can be told from the work of another one that is under way.
 
 import contextlib
 import fcntl
-import gzip
+import io
 import os
 import re
 import select
@@ -16,23 +16,37 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 _SILENCE_SECONDS = 45
 _BUNDLES_KEPT = 2  # besides the new one, so that hosts with different releases do not undo each other's work
 
 
-class _Upload:
-    """Standard input, which a link that was cut in silence would never close."""
+class _Upload(io.RawIOBase):
+    """Standard input, decompressed. Python's gzip reads in small pieces, which takes a board several times as long."""
 
-    def read(self, size: int) -> bytes:
-        if not select.select([0], [], [], _SILENCE_SECONDS)[0]:
+    def __init__(self) -> None:
+        self._gzip = zlib.decompressobj(wbits=31)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._gzip.eof:  # which comes only after the right checksum
+            if data := self._gzip.decompress(self._gzip.unconsumed_tail or self._receive(), len(buffer)):
+                buffer[: len(data)] = data
+                return len(data)
+        return 0
+
+    def _receive(self) -> bytes:
+        if not select.select([0], [], [], _SILENCE_SECONDS)[0]:  # a link that was cut in silence never closes
             raise TimeoutError("the upload stalled")
-        return os.read(0, size)
-
-    def seek(self, offset: int) -> int:
-        raise OSError("not seekable")
+        if not (data := os.read(0, 1 << 16)):
+            raise EOFError("the upload was cut short")
+        return data
 
 
 @contextlib.contextmanager
@@ -54,15 +68,16 @@ def _sweep(home: Path) -> None:
 
 
 def _unpack(destination: Path) -> None:
-    with gzip.GzipFile(fileobj=_Upload(), mode="rb") as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
-        for member in archive:
-            path = destination / member.name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("wb") as file:
-                shutil.copyfileobj(archive.extractfile(member), file, 1 << 20)  # type: ignore[arg-type]
-            path.chmod(member.mode)
-        while stream.read(1 << 16):  # its checksum comes last
-            pass
+    stream = io.BufferedReader(_Upload(), 1 << 20)
+    while any(header := stream.read(tarfile.BLOCKSIZE)):
+        member = tarfile.TarInfo.frombuf(header, "utf-8", "strict")
+        path = destination / member.name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT, member.mode), "wb", buffering=1 << 16) as file:
+            for start in range(0, member.size, 1 << 20):
+                file.write(stream.read(min(1 << 20, member.size - start)))
+        stream.read(-member.size % tarfile.BLOCKSIZE)
+    stream.read()
 
 
 def install(home: Path, name: str, python_flags: list[str]) -> None:
@@ -74,7 +89,7 @@ def install(home: Path, name: str, python_flags: list[str]) -> None:
             held.enter_context(_locked(partial, fcntl.LOCK_SH))
         held.callback(shutil.rmtree, partial, ignore_errors=True)
         _unpack(partial)
-        # This also compiles the modules that the agent imports.
+        # This also compiles what the agent imports, unless the host could.
         trial = subprocess.run([sys.executable, *python_flags, partial, "--try"], capture_output=True, text=True)
         if trial.returncode:
             cause = (trial.stderr.strip().splitlines() or [f"status {trial.returncode}"])[-1]
@@ -90,5 +105,5 @@ if __name__ == "__main__":
     signal.signal(signal.SIGHUP, lambda *_: sys.exit("hung up"))
     try:
         install(Path(sys.argv[1]), sys.argv[2], sys.argv[3:])
-    except (OSError, EOFError, tarfile.TarError) as error:
+    except (OSError, EOFError, zlib.error, tarfile.TarError) as error:
         sys.exit(f"cannot unpack into {sys.argv[1]}: {error}")
