@@ -10,7 +10,7 @@ from boardrun.documents import Section, quote, read_document
 from boardrun_proto import dtypes, signature
 from boardrun_proto.signature import Dimension, Signature
 
-_MAX_DIMENSION = 2**40
+MAX_DIMENSION = 2**40
 _PLACEHOLDERS = {"", "?", "*", "-1", "none", "null", "unk", "unknown", "dynamic"}
 _DTYPE_SPELLINGS = {spelling.lower(): dtype.name for spelling, dtype in (dtypes.BY_MLIR | dtypes.BY_NAME).items()}
 
@@ -21,7 +21,7 @@ def dimension_name(text: str) -> str | None:
 
 
 def _dimension(value: Any) -> Dimension:
-    if value is None or (type(value) is int and 0 <= value <= _MAX_DIMENSION):
+    if value is None or (type(value) is int and 0 <= value <= MAX_DIMENSION):
         return value
     if isinstance(value, str):
         if value.strip().isdecimal():
@@ -30,7 +30,7 @@ def _dimension(value: Any) -> Dimension:
     raise ValueError(f"expected a whole number from 0 to 2^40, a name, or null for any size, got {quote(value)}")
 
 
-def _dtype(spelling: str) -> str:
+def dtype_name(spelling: str) -> str:
     if name := _DTYPE_SPELLINGS.get(spelling.strip().lower()):
         return name
     raise ValueError(f"expected one of {', '.join(dtypes.BY_NAME)}, got {quote(spelling)}")
@@ -49,7 +49,7 @@ class _Quantization(Section):
 class _Argument(Section):
     name: str | None = None
     shape: _Shape | None = None
-    dtype: Annotated[str, pydantic.AfterValidator(_dtype)] | None = None
+    dtype: Annotated[str, pydantic.AfterValidator(dtype_name)] | None = None
     quantization: _Quantization | None = None
 
 

@@ -25,11 +25,11 @@ class NoticeHandler(logging.Handler):
         click.echo(prefix + record.getMessage(), err=True)
 
 
-def print_rows(rows: Iterable[tuple[str, str]]) -> None:
+def print_rows(rows: Iterable[tuple[str, str]], *, to_stderr: bool = False) -> None:
     """Prints labels and values in two columns, leaving out the empty values."""
     for label, value in rows:
         if value:
-            click.echo(f"{label:<13} {value}")
+            click.echo(f"{label:<13} {value}", err=to_stderr)
 
 
 def describe_counting(source: str, scope: str) -> str:

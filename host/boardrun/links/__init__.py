@@ -38,6 +38,8 @@ class Endpoint:
 
 def reach(address: Address, credentials: Credentials) -> AbstractContextManager[Endpoint]:
     """The context owns whatever had to be started: an agent, a tunnel or an emulator."""
+    if address.scheme in ("local-sync", "local-task"):
+        raise InputError(f"{address} is a driver of IREE; use the device local, and --threads for several threads")
     if address.scheme not in _SCHEMES:
         forms = ", ".join(form for _, form in _SCHEMES.values())
         raise InputError(f"unknown device {address.text!r}; expected one of {forms}")

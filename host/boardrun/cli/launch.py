@@ -1,0 +1,23 @@
+"""`boardrun launch`"""
+
+from pathlib import Path
+
+import click
+
+from boardrun.cli import options, printing
+
+
+@click.command("launch")
+@click.option("--in_config", "--in-config", required=True, type=options.FILE, help="Names the model and its inputs.")
+@click.option("--out_config", "--out-config", required=True, type=click.Path(path_type=Path), help="Gets the result.")
+@options.device
+@options.wait
+def launch_command(in_config: Path, out_config: Path, address: str | None, ca: Path | None, wait: float | None) -> None:
+    """Run a configuration of TVM's Hexagon launcher.
+
+    The outputs go to output0.dat, output1.dat and so on, in the working folder.
+    """
+    from boardrun.launcher import launch
+
+    result = launch(in_config, out_config, address, wait=wait, ca=ca)
+    printing.print_rows(printing.count_rows(result), to_stderr=True)
