@@ -43,7 +43,7 @@ def decode_schedule(request: pb.Benchmark) -> Schedule:
     return Schedule(runs, warmup, max_seconds, request.cooldown_seconds, request.cold, cpus, events, timeout)
 
 
-def encode_benchmark(measured: Measured, load_usecs: float, first_call_usecs: float) -> Answer:
+def encode_benchmark(measured: Measured, load_usecs: float, first_call_usecs: float | None) -> Answer:
     # A sample that could not be counted whole has a label of its own, and no cycles.
     counted = next((sample for sample in measured.samples if sample.cycles is not None), measured.samples[0])
     source, scope, note = counted.label
@@ -57,6 +57,7 @@ def encode_benchmark(measured: Measured, load_usecs: float, first_call_usecs: fl
         before=pb.Readings(**measured.before._asdict()),
         after=pb.Readings(**measured.after._asdict()),
         busy_cores=measured.busy_cores,
+        warmup_calls=measured.warm_up_calls,
     )
     rows = (
         (call.cycles, call.instructions, call.usecs, *call.events) for call in (measured.empty_call, *measured.samples)

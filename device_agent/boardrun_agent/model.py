@@ -47,7 +47,7 @@ class Model:
         self._interrupted = False
         # Of the present worker.
         self.load_usecs = 0.0
-        self._first_call_usecs: dict[str, float] = {}
+        self._first_calls: dict[str, tuple[Call, float]] = {}
         # By function and index: the bytes, or the number of the memory that holds them.
         self.set_inputs: dict[tuple[str, int], tuple[TensorType, int | memoryview]] = {}
 
@@ -64,7 +64,7 @@ class Model:
     def reset(self) -> None:
         """Loads the module into a new worker."""
         self._stop_worker()
-        started, self._first_call_usecs = time.perf_counter(), {}
+        started, self._first_calls = time.perf_counter(), {}
         self._worker = self._workers.start_worker()
         try:
             if self._interrupted:
@@ -96,17 +96,18 @@ class Model:
         assert self._plan
         called: Called = self._request(self._plan.call, timeout)
         slots, counts, self._arena_is_spent = called
-        self._first_call_usecs.setdefault(self._plan.call.function, counts.usecs)
+        self._first_calls.setdefault(self._plan.call.function, (self._plan.call, counts.usecs))
         types = [_as_declared(self._plan.signature, index, slot.type) for index, slot in enumerate(slots)]
         self._outputs = [Slot(type_, slot.offset) for type_, slot in zip(types, slots, strict=True)]
         return types, counts
 
-    def benchmark(self, schedule: Schedule) -> tuple[Measured, float]:
-        """Repeats the call that was staged. Also returns the time of that function's first call."""
+    def benchmark(self, schedule: Schedule) -> tuple[Measured, float | None]:
+        """Repeats the call that was staged. Also returns the time of that function's first call, if it was alike."""
         assert self._plan
         call = self._plan.call
         measured: Measured = self._request(BenchmarkCall(call.function, call.inputs, schedule), schedule.timeout)
-        return measured, self._first_call_usecs.setdefault(call.function, measured.first_call.usecs)
+        first, usecs = self._first_calls.setdefault(call.function, (call, measured.first_call.usecs))
+        return measured, usecs if first == call else None
 
     def trace(self, timeout: float | None) -> Trace:
         assert self._plan

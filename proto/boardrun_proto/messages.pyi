@@ -318,7 +318,7 @@ class Benchmark(_message.Message):
     def __init__(self, call: _Optional[_Union[Run, _Mapping]] = ..., runs: _Optional[int] = ..., warmup: _Optional[int] = ..., max_seconds: _Optional[float] = ..., cooldown_seconds: _Optional[float] = ..., cold: _Optional[bool] = ..., cpus: _Optional[_Iterable[int]] = ..., events: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class BenchmarkResult(_message.Message):
-    __slots__ = ("cycle_source", "cycle_scope", "cycle_note", "load_usecs", "first_call_usecs", "peak_memory_bytes", "before", "after", "busy_cores")
+    __slots__ = ("cycle_source", "cycle_scope", "cycle_note", "load_usecs", "first_call_usecs", "peak_memory_bytes", "before", "after", "busy_cores", "warmup_calls")
     CYCLE_SOURCE_FIELD_NUMBER: _ClassVar[int]
     CYCLE_SCOPE_FIELD_NUMBER: _ClassVar[int]
     CYCLE_NOTE_FIELD_NUMBER: _ClassVar[int]
@@ -328,6 +328,7 @@ class BenchmarkResult(_message.Message):
     BEFORE_FIELD_NUMBER: _ClassVar[int]
     AFTER_FIELD_NUMBER: _ClassVar[int]
     BUSY_CORES_FIELD_NUMBER: _ClassVar[int]
+    WARMUP_CALLS_FIELD_NUMBER: _ClassVar[int]
     cycle_source: str
     cycle_scope: str
     cycle_note: str
@@ -337,7 +338,8 @@ class BenchmarkResult(_message.Message):
     before: Readings
     after: Readings
     busy_cores: float
-    def __init__(self, cycle_source: _Optional[str] = ..., cycle_scope: _Optional[str] = ..., cycle_note: _Optional[str] = ..., load_usecs: _Optional[float] = ..., first_call_usecs: _Optional[float] = ..., peak_memory_bytes: _Optional[int] = ..., before: _Optional[_Union[Readings, _Mapping]] = ..., after: _Optional[_Union[Readings, _Mapping]] = ..., busy_cores: _Optional[float] = ...) -> None: ...
+    warmup_calls: int
+    def __init__(self, cycle_source: _Optional[str] = ..., cycle_scope: _Optional[str] = ..., cycle_note: _Optional[str] = ..., load_usecs: _Optional[float] = ..., first_call_usecs: _Optional[float] = ..., peak_memory_bytes: _Optional[int] = ..., before: _Optional[_Union[Readings, _Mapping]] = ..., after: _Optional[_Union[Readings, _Mapping]] = ..., busy_cores: _Optional[float] = ..., warmup_calls: _Optional[int] = ...) -> None: ...
 
 class Readings(_message.Message):
     __slots__ = ("governor", "hertz", "celsius", "load", "throttled")

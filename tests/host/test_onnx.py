@@ -172,3 +172,10 @@ def test_a_stale_size_of_an_intermediate_is_not_believed(local_device, tmp_path)
     graph = """(float[N] x) => (float[N] y) <int64[1,1] found, float[1,1] cast>
         {found = NonZero(x) cast = Cast<to=1>(found) total = ReduceSum<keepdims=0>(cast) y = Mul(x, total)}"""
     check_against_onnxruntime(*load_text(local_device, tmp_path, graph), {"x": np.ones(4, "f4")})
+
+
+def test_powers_of_negative_numbers_and_zero(local_device, tmp_path):
+    graph = """(float[7] x, float[7] z) => (float[21] y) <float four = {4}, float three = {3}>
+        {a = Pow(x, z) b = Pow(x, four) c = Pow(x, three) y = Concat<axis=0>(a, b, c)}"""
+    inputs = {"x": np.array([-2, -1.5, 0, 0, 2, -2, -2], "f4"), "z": np.array([3, 2, 0, 2, 0.5, 0.5, -1], "f4")}
+    check_against_onnxruntime(*load_text(local_device, tmp_path, graph), inputs)

@@ -62,6 +62,8 @@ def test_it_sizes_itself_and_keeps_to_its_time(basics):
     capped = basics.benchmark(function="tick", runs=1000, warmup=1, cooldown=0.02, max_seconds=0.1)
     assert 1 <= len(capped.samples) <= 5
     assert "of 1000 runs; raise max_seconds" in capped.warnings[0]
+    barely_warm = basics.benchmark(function="tick", runs=1, warmup=1000, cooldown=0.02, max_seconds=0.1)
+    assert "of 1000 warm-up calls" in barely_warm.warnings[-1]
 
 
 def test_a_kept_input_is_not_written_over(basics):

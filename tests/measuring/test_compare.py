@@ -122,9 +122,9 @@ def test_changed_conditions_are_pointed_out():
 
 def test_cases_that_are_lone_or_failed(compare):
     failed = replace(steady(5000), status="failed", message="wrong output")
-    printed = compare([steady(1000), steady(9, name="gone")], [failed, steady(9, name="fresh")]).stdout
+    printed = compare([steady(1000), steady(9, name="gone")], [failed, steady(9, name="fresh")], status=1).stdout
     assert "the new case failed: wrong output" in printed and "5,000" not in printed
-    assert "1 no verdict, 1 removed, 1 added" in printed
+    assert "1 broken, 1 removed, 1 added" in printed
     assert "has fresh (main) on ssh://pi@rpi5" in compare([steady(9)], [steady(9, name="fresh")], status=2).stderr
 
 

@@ -31,7 +31,8 @@ class Meter:
 
     _qemu_fault: ClassVar[str | None] = None  # found by the first Meter, and inherited by forked workers
 
-    def __init__(self, *, has_children: bool = False) -> None:
+    def __init__(self, *, has_children: bool = False, is_one_thread: bool = False) -> None:
+        self._is_one_thread = is_one_thread
         self._children_nanoseconds: Callable[[], float] = _children_nanoseconds if has_children else float
         self._descriptors = ExitStack()
         self._cycles: list[int] = []
@@ -156,5 +157,7 @@ class Meter:
         ended, cpu_ended = time.perf_counter_ns(), time.process_time_ns()
         events = self._events.since(events_before)
         spent = cpu_ended - cpu_started + self._children_nanoseconds() - children_started
+        if self._is_one_thread:  # the CPU clock is slow to read, and is read outside the other
+            spent = min(spent, ended - started)
         cycles = max(round(spent * self._hertz / 1e9), 1) if self._hertz else None
         return Counts(cycles, None, (ended - started) / 1e3, self.label, (), events)

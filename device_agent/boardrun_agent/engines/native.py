@@ -32,7 +32,8 @@ class NativeEngine:
 class _NativeProgram(VmProgram):
     def __init__(self, request: LoadRequest, scratch: Path) -> None:
         self._request, self._scratch = request, scratch
-        meter = Meter()  # before the driver starts its threads, so that they inherit the counters
+        # Before the driver starts its threads, so that they inherit the counters.
+        meter = Meter(is_one_thread=request.threads == 1)
         self.rig: Rig = LocalRig(meter)
         if request.threads > 1:
             rt.flags.parse_flags(f"--task_topology_group_count={request.threads}")

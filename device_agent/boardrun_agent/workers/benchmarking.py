@@ -1,6 +1,8 @@
 """The loop of a benchmark. It runs in the worker, so that little comes between two calls."""
 
 import contextlib
+import itertools
+import math
 import mmap
 import signal
 import time
@@ -36,6 +38,7 @@ class Schedule:
 @dataclass(frozen=True)
 class Measured:
     samples: list[Counts]
+    warm_up_calls: int
     first_call: Counts
     empty_call: Counts
     peak_memory_bytes: int | None
@@ -51,12 +54,13 @@ def measure(program: Program, function: vmfb.Function, inputs: Sequence[Value], 
         started = clock()
         first_call = next(calls)
         repeats_exactly = first_call.label.source == "emulated"
-        deadline = started + (schedule.max_seconds or (_USUAL_MAX_SECONDS if schedule.runs is None else float("inf")))
+        cap = schedule.max_seconds or (_USUAL_MAX_SECONDS if schedule.runs is None else math.inf)
+        deadline, warm = (started + share * cap - schedule.cooldown for share in (1, 0.5))
         if schedule.warmup is None:
-            warm = min(started + _WARM_UP_SECONDS, deadline)
-            _take(calls, 0 if repeats_exactly else _MOST_WARM_UP_CALLS, lambda _: clock() >= warm)
+            warm, most = min(warm, started + _WARM_UP_SECONDS), 0 if repeats_exactly else _MOST_WARM_UP_CALLS
         else:
-            _take(calls, schedule.warmup - 1, lambda _: clock() >= deadline)
+            most = schedule.warmup - 1
+        warm_up_calls = len(_take(calls, most, lambda _: clock() >= warm)) + (schedule.warmup != 0)
 
         before, others_before, started = take_readings(rig.read_text, schedule.cpus), _others_seconds(program), clock()
 
@@ -72,7 +76,7 @@ def measure(program: Program, function: vmfb.Function, inputs: Sequence[Value], 
     busy_cores = None
     if others_before is not None and others_after is not None and elapsed >= _SHORTEST_VIEW_OF_OTHERS:
         busy_cores = max(others_after - others_before, 0) / elapsed
-    return Measured(samples, first_call, empty_calls[_EMPTY_CALLS // 2], peak, before, after, busy_cores)
+    return Measured(samples, warm_up_calls, first_call, empty_calls[_EMPTY_CALLS // 2], peak, before, after, busy_cores)
 
 
 def _take(calls: Iterator[Counts], most: int, is_enough: Callable[[int], bool]) -> list[Counts]:
@@ -85,10 +89,11 @@ def _take(calls: Iterator[Counts], most: int, is_enough: Callable[[int], bool]) 
 
 def _calls(program: Program, function: vmfb.Function, inputs: Sequence[Value], schedule: Schedule) -> Iterator[Counts]:
     """Each call gets the inputs as they were given, since a module may write to them."""
+    pauses = itertools.chain([0], itertools.repeat(schedule.cooldown))
 
     @contextlib.contextmanager
     def prepared() -> Iterator[None]:
-        time.sleep(schedule.cooldown)
+        time.sleep(next(pauses))
         if schedule.cold:
             program.rig.evict_caches()
         signal.setitimer(signal.ITIMER_REAL, schedule.timeout or 0)

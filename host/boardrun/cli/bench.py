@@ -78,8 +78,7 @@ def bench_command(
     name, addresses = click.format_filename(model_path.name), _distinct(addresses)
     if save:
         check_writable(save)
-        if save.exists() and save.samefile(model_path):
-            raise click.UsageError(f"--save would overwrite the model {name}; name another file")
+        options.check_is_not_model("--save", save, model_path)
 
     def measure(address: str, device: "boardrun.Device") -> Case:
         started = time.monotonic()

@@ -60,7 +60,7 @@ def compare_command(old_path: Path, new_path: Path, threshold: float | None, mar
         raise InputError(
             f"counts of different sources, scopes or CPUs do not compare; measure both on one device{reasons}"
         )
-    if any(case.verdict == "regression" for case in comparisons):
+    if any(case.verdict in ("regression", "broken") for case in comparisons):
         sys.exit(Status.WRONG_OUTPUT)
 
 
@@ -85,7 +85,7 @@ def _print_markdown(comparisons: Sequence["Comparison"], threshold: float) -> No
 def _markdown_row(case: "Comparison") -> list[str]:
     name, function, device, measure, verdict, *figures = _row(case)
     texts = [_code(text).replace("|", r"\|") for text in (name, function, device, measure)]
-    verdict = f"**{verdict}**" if verdict in ("regression", "refused") else verdict
+    verdict = f"**{verdict}**" if verdict in ("regression", "broken", "refused") else verdict
     return [*texts, verdict, *(figure.replace("~", r"\~") for figure in figures)]
 
 

@@ -42,8 +42,7 @@ def compile_command(
     if not is_source(model_path):
         raise click.UsageError(f"expected a model to compile, such as a .mlir or .onnx file, got {model_path}")
     check_writable(output)
-    if output.exists() and output.samefile(model_path):
-        raise click.UsageError(f"-o {output} would overwrite the model")
+    options.check_is_not_model("-o", output, model_path)
     info = boardrun.info(address, ca=ca)
     file = model_file.prepare(model_path, info, signature=signature, compile_flags=compile_flags)
     for warning in model_file.check_fits(file, info):

@@ -42,6 +42,7 @@ def profile_command(
 
     if trace:
         traces.check_can_write(trace)
+        options.check_is_not_model("--trace", trace, model_path)
     with boardrun.connect(address, wait=wait, ca=ca) as device:
         model = device.load(model_path, **loading)
         signature = model.signature(function)

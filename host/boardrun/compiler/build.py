@@ -19,7 +19,7 @@ from boardrun_proto.errors import InputError, ModelError
 from boardrun_proto.signature import Signature, to_json
 
 # Raise this with any change to what the same source and flags compile to.
-_RECIPE_VERSION = 4
+_RECIPE_VERSION = 5
 
 
 def is_source(path: Path) -> bool:

@@ -17,6 +17,7 @@ from boardrun.compiler.formats import Imported
 from boardrun.compiler.module_cache import file_digest
 from boardrun.compiler.onnx_broadcast import StretchMarker, fill_stretches
 from boardrun.compiler.onnx_graphs import rewrite
+from boardrun.compiler.onnx_powers import PowerMender
 from boardrun.compiler.onnx_shapes import describe, describe_output, drop_doubtful_sizes
 from boardrun.compiler.onnx_unsigned import widen_division
 from boardrun_proto.errors import ModelError
@@ -47,6 +48,7 @@ def read(source: Path) -> Imported:
     outputs = tuple(map(describe_output, graph.output, declared))
     signature = Signature(graph.name, tuple(map(describe, graph.input)), outputs)
     rewrite(graph, widen_division)
+    rewrite(graph, PowerMender(graph).mend)
     rewrite(graph, StretchMarker().mark)
     info = onnx_importer.ModelInfo(model)
     module = info.create_module(context=ir.Context())

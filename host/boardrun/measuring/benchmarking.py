@@ -108,11 +108,13 @@ def decode_benchmark(request: pb.Benchmark, result: pb.BenchmarkResult, table: A
             conditions,
         ),
         load_usecs=result.load_usecs,
-        first_call_usecs=result.first_call_usecs,
+        first_call_usecs=result.first_call_usecs if result.HasField("first_call_usecs") else None,
         peak_memory_bytes=result.peak_memory_bytes if result.HasField("peak_memory_bytes") else None,
         empty_call=empty_call,
     )
     doubts = tuple(find_doubts(benchmark, origin.info.cores, request.runs))
+    if result.warmup_calls < request.warmup:
+        doubts += (f"time ran out after {result.warmup_calls} of {request.warmup} warm-up calls; raise max_seconds",)
     for doubt in doubts:
         log.warning("%s", doubt)
     return replace(benchmark, warnings=doubts)

@@ -10,7 +10,15 @@ from boardrun.measuring.intervals import median_ratio, ratio_interval
 from boardrun.measuring.results_file import Case
 
 Verdict = Literal[
-    "regression", "improvement", "within threshold", "no clear change", "no verdict", "refused", "removed", "added"
+    "broken",
+    "regression",
+    "improvement",
+    "within threshold",
+    "no clear change",
+    "no verdict",
+    "refused",
+    "removed",
+    "added",
 ]
 # A governor's choice of clock wavers by about this share.
 _CLOCK_TOLERANCE = 0.02
@@ -62,7 +70,8 @@ def _failure(side: str, case: Case) -> tuple[str, ...]:
 def _compare(old: Case, new: Case, threshold: float) -> Comparison:
     failures = _failure("old", old) + _failure("new", new)
     if failures or not (old.benchmark and new.benchmark):
-        return Comparison(*old.key, "no verdict", notes=failures)
+        is_broken = old.status == "passed" != new.status
+        return Comparison(*old.key, "broken" if is_broken else "no verdict", notes=failures)
     if obstacles := _differences(_must_agree(old.benchmark), _must_agree(new.benchmark)):
         return Comparison(*old.key, "refused", notes=obstacles)
     changed = _differences(_may_differ(old.benchmark, old.ran_on), _may_differ(new.benchmark, new.ran_on))
