@@ -6,27 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from boardrun.tensors import safetensors
 from boardrun_proto import dtypes, vmfb
 from boardrun_proto.dtypes import TensorType
-from boardrun_proto.errors import ModelError
+from boardrun_proto.errors import InputError, ModelError
 
 # The key, in one function's `iree.reflection`, of a JSON list of [scope, key, dtype, shape].
 PARAMETERS_STAMP = "boardrun.parameters"
-
-_MAX_HEADER_BYTES = 100_000_000  # the safetensors format's own limit
-_SAFETENSORS_DTYPES = {
-    "BOOL": "bool",
-    "BF16": "bfloat16",
-    "C64": "complex64",
-    "F8_E4M3": "float8_e4m3fn",
-    "F8_E5M2": "float8_e5m2",
-    "F8_E4M3FNUZ": "float8_e4m3fnuz",
-    "F8_E5M2FNUZ": "float8_e5m2fnuz",
-    "F8_E8M0": "float8_e8m0fnu",
-    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-}
 
 
 @dataclass(frozen=True)
@@ -44,7 +30,7 @@ class _Entry:
         if self.byte_size != expected.byte_size:
             return False
         # A dtype that the format lacks, such as int4, can only be stored as raw bytes.
-        if self.dtype is None or expected.dtype not in _SAFETENSORS_DTYPES.values():
+        if self.dtype is None or expected.dtype not in safetensors.DTYPES.values():
             return True
         ours, theirs = ([size for size in shape if size != 1] for shape in (self.shape, expected.shape))
         # A flattened tensor has its elements in the same order; a transposed one has not.
@@ -76,6 +62,8 @@ def check_parameters(module: vmfb.Module, files: Mapping[str, Path]) -> None:
 def _read_entries(path: Path) -> dict[str, _Entry]:
     try:
         return _read_safetensors(path) if path.suffix.lower() == ".safetensors" else _read_with_iree(path)
+    except InputError as error:
+        raise ModelError(f"parameter file: {error}") from None
     except OSError as error:
         raise ModelError(f"cannot read the parameter file {path}: {error.strerror}") from None
     except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
@@ -86,19 +74,9 @@ def _read_entries(path: Path) -> dict[str, _Entry]:
 
 
 def _read_safetensors(path: Path) -> dict[str, _Entry]:
-    with path.open("rb") as file:
-        length = int.from_bytes(file.read(8), "little")
-        if length > _MAX_HEADER_BYTES:
-            raise ValueError(f"its header claims {length} bytes")
-        header = json.loads(file.read(length))
     return {
-        key: _Entry(
-            fields["data_offsets"][1] - fields["data_offsets"][0],
-            _SAFETENSORS_DTYPES.get(fields["dtype"], fields["dtype"]),
-            tuple(fields["shape"]),
-        )
-        for key, fields in header.items()
-        if key != "__metadata__"
+        key: _Entry(entry.byte_size, safetensors.DTYPES.get(entry.code, entry.code), entry.shape)
+        for key, entry in safetensors.read_header(path).entries.items()
     }
 
 

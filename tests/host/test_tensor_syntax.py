@@ -18,6 +18,7 @@ from boardrun.tensors.text import format_tensor
 from boardrun.tensors.writing import parse_destinations, write_outputs
 from boardrun_proto import dtypes
 from boardrun_proto.signature import SCALAR, Argument, Signature
+from support.tensors import assert_same
 
 LIMIT = 1 << 30
 MATRIX = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -30,10 +31,6 @@ def read(*specs, arguments=UNTYPED):
 
 def write(specs, outputs):
     write_outputs(parse_destinations(specs, Signature("f", (), UNTYPED[: len(outputs)])), outputs)
-
-
-def assert_same(actual, expected):
-    assert [(a.dtype, a.shape, a.tobytes()) for a in actual] == [(e.dtype, e.shape, e.tobytes()) for e in expected]
 
 
 @pytest.fixture(autouse=True)
@@ -120,7 +117,9 @@ def test_signless_integers_take_the_declared_signedness():
     expected = read_expected_outputs(["1xi8=200", "1xsi8=1", "(ignored)"], Signature("f", (), unsigned), LIMIT)
     assert_same(expected[:2], [np.uint8([200]), np.int8([1])])
     assert expected[2] is None
-    assert_same(read("1xi8=200", "1xi16=1", arguments=unsigned), [np.uint8([200]), np.int16([1])])
+    assert_same(read("1xi8=200", arguments=unsigned), [np.uint8([200])])
+    with pytest.raises(InputError, match=r"expected uint8\[1\], got int16\[1\]"):
+        read("1xi16=1", arguments=unsigned)
 
 
 def test_bare_numbers_take_the_type_of_their_scalar():
@@ -156,7 +155,6 @@ def test_bare_numbers_take_the_type_of_their_scalar():
         ("7xf32=@m.bin", r"expected 28 bytes for float32\[7\], but m.bin has 24"),
         ("3x2xf32=@m.npy", r"expected float32\[3, 2\] as written, but m.npy holds float32\[2, 3\]"),
         ("@m.bin", "give the type too"),
-        ("@m.npz", "not supported"),
         ("@absent.npy", "cannot read absent.npy: No such file"),
         ("f32=@.", "regular file"),
         ("@", "a file's name"),
@@ -222,9 +220,11 @@ def test_a_pipe_is_written_in_place():
 @pytest.mark.parametrize(
     ("second", "dtype", "message"),
     [
-        ("@y.npy", ml_dtypes.bfloat16, "cannot record bfloat16; write raw bytes with @y.bin"),
-        ("@y.npy", ml_dtypes.float8_e5m2, "cannot record float8_e5m2"),
-        ("@y.npy", ml_dtypes.int4, "cannot record int4"),
+        ("@y.safetensors", ml_dtypes.int4, "cannot record int4"),
+        ("@y.safetensors", np.complex128, "cannot record complex128"),
+        ("@y.safetensors:__metadata__", np.int8, "reserves the name"),
+        ("@y.npy:name", np.int8, "expected :NAME only after"),
+        ("@y.npz:", np.int8, "expected an entry's name"),
         ("@./m.bin", np.int8, "would be lost"),
         ("@absent/y.bin", np.int8, "not a writable folder"),
         ("y.bin", np.int8, "expected @FILE"),

@@ -61,6 +61,7 @@ def bench_command(
     ca: Path | None,
     function: str | None,
     inputs: Sequence[str],
+    cast: bool,
     wait: float | None,
     save: Path | None,
     as_json: bool,
@@ -84,7 +85,7 @@ def bench_command(
         started = time.monotonic()
         model = device.load(model_path, **loading)
         signature = model.signature(function)
-        arrays = read_inputs(inputs, signature, device.info.limits["max_tensor_bytes"])
+        arrays = read_inputs(inputs, signature, device.info.limits["max_tensor_bytes"], cast=cast)
         benchmark = model.benchmark(*arrays, function=signature.name, **keywords)
         return Case(name, signature.name, address, benchmark, seconds=time.monotonic() - started)
 

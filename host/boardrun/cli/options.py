@@ -111,8 +111,10 @@ calling = _together(
         "inputs",
         multiple=True,
         metavar="TENSOR",
-        help="One for each input: 3.14, '2x2xi32=1 2 3 4', 4xf32=1, 4xf32=@FILE.bin or @FILE.npy.",
+        help="One for each input: 3.14, '2x2xi32=1 2 3 4', 4xf32=1, 4xf32=@FILE.bin, @FILE.npy, "
+        "@FILE.npz:NAME or @FILE.safetensors:NAME. '*FILE.npz' gives them all, by name.",
     ),
+    click.option("--cast", is_flag=True, help="Convert tensors to the model's element types, if that only rounds."),
     number("--timeout", "SECONDS", "The longest time that the call may take.", zero_allowed=False),
 )
 dims = click.option(

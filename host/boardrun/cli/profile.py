@@ -26,6 +26,7 @@ def profile_command(
     ca: Path | None,
     function: str | None,
     inputs: Sequence[str],
+    cast: bool,
     timeout: float | None,
     dims: Mapping[str, int] | None,
     trace: Path | None,
@@ -46,7 +47,7 @@ def profile_command(
     with boardrun.connect(address, wait=wait, ca=ca) as device:
         model = device.load(model_path, **loading)
         signature = model.signature(function)
-        arrays = reading.read_inputs(inputs, signature, device.info.limits["max_tensor_bytes"])
+        arrays = reading.read_inputs(inputs, signature, device.info.limits["max_tensor_bytes"], cast=cast)
         profile = model.profile(*arrays, function=signature.name, dims=dims, timeout=timeout)
     if trace:
         profile.save_trace(trace)

@@ -31,7 +31,8 @@ _COUNT_FIELDS = ("cycles", "instructions", "usecs", "cycle_source", "cycle_scope
     "outputs",
     multiple=True,
     metavar="WHERE",
-    help="One for each output: @FILE writes it, +FILE appends it, - prints it, and nothing drops it.",
+    help="One for each output: @FILE writes it, +FILE appends it, - prints it, and nothing drops it. "
+    "A .npz or .safetensors file takes several, each under its own name or as @FILE:NAME.",
 )
 @click.option(
     "--expected-output",
@@ -51,6 +52,7 @@ def run_command(
     ca: Path | None,
     function: str | None,
     inputs: Sequence[str],
+    cast: bool,
     timeout: float | None,
     outputs: Sequence[str],
     expected_outputs: Sequence[str],
@@ -72,8 +74,8 @@ def run_command(
     with boardrun.connect(address, wait=wait, ca=ca) as device:
         model = device.load(model_path, **loading)
         signature, max_bytes = model.signature(function), device.info.limits["max_tensor_bytes"]
-        arrays = reading.read_inputs(inputs, signature, max_bytes)
-        expected = reading.read_expected_outputs(expected_outputs, signature, max_bytes)
+        arrays = reading.read_inputs(inputs, signature, max_bytes, cast=cast)
+        expected = reading.read_expected_outputs(expected_outputs, signature, max_bytes, cast=cast)
         unasked = [writing.Destination(printed=not expected_outputs)] * len(signature.outputs)
         destinations = writing.parse_destinations(outputs, signature) if outputs else unasked
         result = model.run(*arrays, function=signature.name, timeout=timeout)

@@ -71,3 +71,17 @@ def as_array(value: Any) -> Array:
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise InputError(f"cannot read the {type(value).__name__} as an array: {error}") from error
     raise InputError(f"expected an array (with __array__ or __dlpack__), got {type(value).__name__}")
+
+
+def integer_range(dtype: str) -> tuple[int, int]:
+    """The lowest and highest value of an integer type or bool."""
+    bits = 1 if dtype == "bool" else dtypes.BY_NAME[dtype].bits
+    lowest = -(1 << bits - 1) if dtype.startswith("int") else 0
+    return lowest, lowest + (1 << bits) - 1
+
+
+def overflowed(exact: Array, rounded: Array) -> Array:
+    """Where rounding made or unmade an infinity or a NaN."""
+    stored = rounded.astype(np.complex128 if rounded.dtype.kind == "c" else np.float64)
+    lost: Array = (np.isfinite(exact) != np.isfinite(stored)) | (np.isnan(exact) != np.isnan(stored))
+    return lost

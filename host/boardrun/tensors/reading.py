@@ -8,19 +8,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from boardrun.tensors import formats, text
+from boardrun.tensors import archives, formats, text
 from boardrun.tensors.arrays import Array
+from boardrun.tensors.casting import cast_array
+from boardrun.tensors.references import Reference, parse_reference
+from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
 from boardrun_proto.signature import SCALAR, Argument, Signature
 from boardrun_proto.units import format_bytes
 
 IGNORED = "(ignored)"
+_INPUT, _EXPECTED_OUTPUT = "input", "expected output"
+_FILE_SUFFIXES = (".npy", *formats.RAW_SUFFIXES, *archives.ARCHIVES)
 
 
-def read_inputs(specs: Sequence[str], signature: Signature, max_bytes: int) -> list[Array]:
-    """The arrays that `specs` name. `model.run` checks that they fit the signature."""
-    reader = _Reader("input", signature.name, signature.inputs, max_bytes)
+def read_inputs(
+    specs: Sequence[str], signature: Signature, max_bytes: int, *, cast: bool = False, folder: Path = Path()
+) -> list[Array]:
+    """The arrays that `specs` name, with relative names taken from `folder`. `model.run` checks that they fit."""
+    reader = _Reader(_INPUT, signature, max_bytes, cast, folder)
     arrays = reader.read(specs)
     for index, array in enumerate(arrays):
         if array is None:
@@ -28,9 +35,28 @@ def read_inputs(specs: Sequence[str], signature: Signature, max_bytes: int) -> l
     return [array for array in arrays if array is not None]
 
 
-def read_expected_outputs(specs: Sequence[str], signature: Signature, max_bytes: int) -> list[Array | None]:
-    """The arrays that `specs` name, with None for each `(ignored)`."""
-    return _Reader("expected output", signature.name, signature.outputs, max_bytes).read(specs)
+def read_expected_outputs(
+    specs: Sequence[str], signature: Signature, max_bytes: int, *, cast: bool = False, folder: Path = Path()
+) -> list[Array | None]:
+    """As `read_inputs`, with None for each `(ignored)`."""
+    return _Reader(_EXPECTED_OUTPUT, signature, max_bytes, cast, folder).read(specs)
+
+
+def named_files(specs: Sequence[str], *, folder: Path = Path()) -> list[Path]:
+    """The files that reading `specs` would open, each once. They need not exist."""
+    references = (_split(spec, folder)[2] for spec in specs)
+    return list(dict.fromkeys(reference.path for reference in references if reference))
+
+
+def _split(spec: str, folder: Path) -> tuple[str | None, str, Reference | None]:
+    """What is before `=` (None without one), the rest, and the file that the rest refers to."""
+    spec = spec.strip().strip('"')
+    if spec.startswith(("@", "+", "*")):
+        return None, spec, parse_reference(spec, folder)
+    type_text, equals, contents = (part.strip() for part in spec.partition("="))
+    if not equals:
+        return None, spec, None
+    return type_text, contents, parse_reference(contents, folder) if contents.startswith(("@", "+")) else None
 
 
 @dataclass
@@ -46,8 +72,10 @@ class _OpenFile:
 class _Reader:
     """Reads one list of values, in which a file keeps its position from one value to the next."""
 
-    def __init__(self, role: str, function: str, arguments: Sequence[Argument], max_bytes: int) -> None:
-        self._role, self._function, self._arguments, self._max_bytes = role, function, arguments, max_bytes
+    def __init__(self, role: str, signature: Signature, max_bytes: int, cast: bool, folder: Path) -> None:
+        self._role, self._function, self._max_bytes = role, signature.name, max_bytes
+        self._arguments = signature.inputs if role == _INPUT else signature.outputs
+        self._cast, self._folder = cast, folder
         self._arrays: list[Array | None] = []
         self._total_bytes = 0
         self._files: dict[Path, _OpenFile] = {}
@@ -61,10 +89,16 @@ class _Reader:
         with self._closing:
             for spec in specs:
                 with self._naming_errors():
-                    self._read_spec(spec.strip().strip('"'))
+                    self._read_spec(spec)
             for opened in self._files.values():
                 self._check_used_up(opened)
         return self._arrays
+
+    @property
+    def _argument(self) -> Argument | None:
+        """The one that is read next."""
+        index = len(self._arrays)
+        return self._arguments[index] if index < len(self._arguments) else None
 
     @contextmanager
     def _naming_errors(self) -> Iterator[None]:
@@ -77,63 +111,81 @@ class _Reader:
             raise InputError(f"{self.describe(len(self._arrays))}: {problem}") from None
 
     def _read_spec(self, spec: str) -> None:
-        index = len(self._arrays)
-        argument = self._arguments[index] if index < len(self._arguments) else None
-        type_text, equals, contents = (part.strip() for part in spec.partition("="))
-        if spec == IGNORED:
+        argument = self._argument
+        declared = argument.dtype if argument else None
+        type_text, contents, reference = _split(spec, self._folder)
+        if reference:
+            self._read_file(reference, None if type_text is None else text.parse_type(type_text, declared))
+        elif type_text is not None:
+            self._read_text(text.parse_type(type_text, declared), contents)
+        elif contents == IGNORED:
             self._arrays.append(None)
-        elif spec.startswith(("@", "+")):
-            self._read_next(self._open(spec), None)
-        elif spec.startswith("*"):
-            opened = self._open(spec)
-            while formats.bytes_left(opened.file):
-                self._read_next(opened, None)
-        elif not equals and Path(spec).suffix.lower() in (".npy", ".bin"):
-            raise InputError(f"expected a tensor, got {text.quoted(spec)}; a file's name takes an @ before it")
-        elif equals or ("x" in spec and not (argument and argument.kind == SCALAR)):
-            type_ = text.parse_type(type_text, argument.dtype if argument else None)
-            if contents.startswith(("@", "+")):
-                self._read_next(self._open(contents), type_)
-            else:
-                self._admit(type_)
-                self._arrays.append(text.parse_values(contents, type_))
+        elif any(suffix in contents.lower() for suffix in _FILE_SUFFIXES):
+            raise InputError(f"expected a tensor, got {text.quoted(contents)}; a file's name takes an @ before it")
+        elif "x" in contents and not (argument and argument.kind == SCALAR):
+            self._read_text(text.parse_type(contents, declared), "")
         else:
-            self._arrays.append(self._bare_number(spec, argument))
+            self._read_bare_number(contents)
 
-    def _bare_number(self, spec: str, argument: Argument | None) -> Array:
-        if argument is None:
-            count = len(self._arguments)
-            raise InputError(f"expected {count} {self._role}{'s' * (count != 1)}, got more")
+    def _read_text(self, type_: TensorType, values: str) -> None:
+        self._count(type_)
+        if self._role == _INPUT:  # an expected output that is written with another type is a mismatch
+            self._check_dtype(type_, "")
+        self._add(text.parse_values(values, type_))
+
+    def _read_bare_number(self, spec: str) -> None:
+        if (argument := self._argument) is None:
+            raise self._too_many()
         if not (spec.strip("[], ") and argument.dtype and argument.shape == ()):
             form = "a number" if argument.kind == SCALAR else "a type and values (2xf32=1,2) or @FILE.npy"
             raise InputError(f"expected {argument}, written as {form}, got {text.quoted(spec)}")
-        return text.parse_values(spec, TensorType(argument.dtype, ()))
+        self._add(text.parse_values(spec, TensorType(argument.dtype, ())))
 
-    def _admit(self, type_: TensorType) -> None:
-        self._total_bytes += type_.byte_size
-        if self._total_bytes > self._max_bytes:
-            raise InputError(
-                f"expected {self._role}s of at most {format_bytes(self._max_bytes)} in all, which is the "
-                f"device's limit, got {format_bytes(self._total_bytes)} with {type_}"
-            )
+    def _too_many(self) -> InputError:
+        count = len(self._arguments)
+        return InputError(f"expected {count} {self._role}{'s' * (count != 1)}, got more")
 
-    def _open(self, spec: str) -> _OpenFile:
-        path = named_path(spec)
+    def _read_file(self, reference: Reference, stated: TensorType | None) -> None:
+        path = reference.path
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise InputError(f"expected a regular file, but {path} is a folder, pipe or device")
+        if archive := archives.archive_of(path):
+            for name in self._choose_entries(reference, archive.names(path)):
+                self._add(archive.read(path, name, stated, lambda found: self._admit(found, path)))
+            return
+        opened = self._open(path)
+        if reference.sigil == "@":
+            opened.file.seek(0)
+        if reference.sigil != "*":
+            self._read_next(opened, path, stated)
+        while reference.sigil == "*" and formats.bytes_left(opened.file):
+            if self._argument is None and not opened.format.has_header:
+                break  # _check_used_up gives the sizes
+            self._read_next(opened, path, None)
+
+    def _choose_entries(self, reference: Reference, entries: Sequence[str]) -> list[str]:
+        path, wanted = reference.path, [argument.name for argument in self._arguments[len(self._arrays) :]]
+        if reference.sigil == "@":
+            return [archives.choose_entry(path, entries, reference.entry, wanted[0] if wanted else None)]
+        if reference.sigil == "+" or reference.entry:
+            raise InputError(f"expected @{path}:NAME for one entry, or *{path} for all; an archive has no next one")
+        if not wanted:
+            raise self._too_many()
+        return archives.choose_entries(path, entries, wanted)
+
+    def _open(self, path: Path) -> _OpenFile:
         key = Path(os.path.realpath(path))
         if key not in self._files:
-            format_ = formats.format_of(path)
-            if not stat.S_ISREG(path.stat().st_mode):
-                raise InputError(f"expected a regular file, but {path} is a folder, pipe or device")
-            self._files[key] = _OpenFile(self._closing.enter_context(path.open("rb")), format_)
-        if spec.startswith("@"):
-            self._files[key].file.seek(0)
+            self._files[key] = _OpenFile(self._closing.enter_context(path.open("rb")), formats.format_of(path))
         return self._files[key]
 
-    def _read_next(self, opened: _OpenFile, stated: TensorType | None) -> None:
-        array = opened.format.read(opened.file, stated, self._admit)
-        if opened.file.tell() > opened.end:
-            opened.end, opened.last_index, opened.last_type = opened.file.tell(), len(self._arrays), stated
-        self._arrays.append(array)
+    def _read_next(self, opened: _OpenFile, path: Path, stated: TensorType | None) -> None:
+        if stated is None and path.suffix.lower() in formats.RAW_SUFFIXES:
+            stated = _static_type(self._argument)
+        array = opened.format.read(opened.file, stated, lambda found: self._admit(found, path))
+        if (end := opened.file.tell()) > opened.end:
+            opened.end, opened.last_index, opened.last_type = end, len(self._arrays), stated
+        self._add(array)
 
     def _check_used_up(self, opened: _OpenFile) -> None:
         size = opened.file.seek(0, os.SEEK_END)
@@ -144,10 +196,42 @@ class _Reader:
                 f"{opened.last_type}{earlier}, but {opened.file.name} has {size}"
             )
 
+    def _admit(self, found: TensorType, path: Path) -> None:
+        """Refuses a file's tensor by its header, before it takes any memory."""
+        self._count(found)
+        argument = self._argument
+        if self._role == _INPUT and argument and not argument.admits_shape(found.shape):
+            raise InputError(f"expected {argument}, got {found} in {path}")
+        self._check_dtype(found, f" in {path}")
 
-def named_path(spec: str) -> Path:
-    """The file in `@FILE`, `+FILE` or `*FILE`."""
-    if not spec[1:]:
-        raise InputError(f"expected a file's name after {spec}, got nothing")
-    # No shell expands a ~ in this place. Path.expanduser would raise for an unknown user.
-    return Path(os.path.expanduser(spec[1:]))
+    def _count(self, found: TensorType) -> None:
+        largest = max(found, TensorType(self._final_dtype(found.dtype), found.shape), key=lambda each: each.byte_size)
+        self._total_bytes += largest.byte_size
+        if self._total_bytes > self._max_bytes:
+            raise InputError(
+                f"expected {self._role}s of at most {format_bytes(self._max_bytes)} in all, which is the "
+                f"device's limit, got {format_bytes(self._total_bytes)} with {largest}"
+            )
+
+    def _check_dtype(self, found: TensorType, place: str) -> None:
+        argument = self._argument
+        if argument and argument.dtype and argument.dtype != self._final_dtype(found.dtype):
+            remedy = "--cast converts it"
+            if dtypes.same_storage(argument.dtype, found.dtype):
+                remedy += f", or declare it {found.dtype} in a signature file"
+            raise InputError(f"expected {argument}, got {found}{place}; {remedy}")
+
+    def _final_dtype(self, found: str) -> str:
+        argument = self._argument
+        return argument.dtype if self._cast and argument and argument.dtype else found
+
+    def _add(self, array: Array) -> None:
+        self._arrays.append(cast_array(array, self._final_dtype(array.dtype.name)))
+
+
+def _static_type(argument: Argument | None) -> TensorType | None:
+    """The argument's type, if the signature leaves nothing of it open."""
+    if argument is None or argument.dtype is None or argument.shape is None:
+        return None
+    sizes = tuple(size for size in argument.shape if isinstance(size, int))
+    return TensorType(argument.dtype, sizes) if len(sizes) == len(argument.shape) else None

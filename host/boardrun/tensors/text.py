@@ -3,11 +3,12 @@
 import cmath
 import math
 import re
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
-from boardrun.tensors.arrays import Array, numpy_dtype, type_of
+from boardrun.tensors.arrays import Array, integer_range, numpy_dtype, overflowed, type_of
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
@@ -15,6 +16,8 @@ from boardrun_proto.errors import InputError
 _TYPE = re.compile(r"((?:[0-9]{1,30}x)*)(.*)", re.DOTALL)
 _VALUE = re.compile(r"[^\s,\[\]]+")
 _ROW = re.compile(r"\[([^\[\]]*)\]")
+# Python reads these as part of a number; iree-run-module stops at them, and would get another value.
+_PYTHON_ONLY = re.compile(r"_|^[+-]?0[bBoO]|[^\x00-\x7f]")
 # iree-run-module writes i1 as a hexadecimal byte.
 _BOOLEANS = {"0": False, "00": False, "false": False, "1": True, "01": True, "true": True}
 
@@ -56,16 +59,31 @@ def parse_values(text: str, type_: TensorType) -> Array:
 def _convert(words: list[str], dtype: str) -> Array:
     if dtype == "bool":
         return np.array([_boolean(word) for word in words])
+    if odd := next(filter(_PYTHON_ONLY.search, words), None):
+        raise InputError(f"expected a plain decimal or hexadecimal number for {dtype}, got {quoted(odd)}")
     if dtypes.BY_NAME[dtype].is_integer:
         return np.array([_integer(word, dtype) for word in words], numpy_dtype(dtype))
     exact = np.array([_real_or_complex(word, dtype) for word in words])
     with np.errstate(all="ignore"):
-        rounded = exact.astype(numpy_dtype(dtype))
-    stored = rounded.astype(exact.dtype)
-    lost = (np.isfinite(exact) != np.isfinite(stored)) | (np.isnan(exact) != np.isnan(stored))
+        # Like iree-run-module, reach the narrower types by way of float32.
+        wide = exact if dtype.startswith(("float64", "complex")) else _nearest_float32(words, exact)
+        rounded = wide.astype(numpy_dtype(dtype))
+        lost = overflowed(exact, rounded)
     if lost.any():
         raise InputError(f"expected a value in the range of {dtype}, got {quoted(words[lost.argmax()])}")
     return rounded
+
+
+def _nearest_float32(words: list[str], doubles: Array) -> Array:
+    """Where a double is half-way between two floats, the digits that it lost decide."""
+    nearest = doubles.astype(np.float32)
+    below, above = (np.nextafter(doubles, side).astype(np.float32) for side in (-np.inf, np.inf))
+    for index in np.flatnonzero(below.astype(np.float64) + above == 2 * doubles):
+        if below[index] < above[index] and "x" not in words[index].lower():
+            written, half_way = Decimal(words[index]), Decimal(doubles[index])
+            if written != half_way:
+                nearest[index] = (above if written > half_way else below)[index]
+    return nearest
 
 
 def _boolean(word: str) -> bool:
@@ -75,9 +93,7 @@ def _boolean(word: str) -> bool:
 
 
 def _integer(word: str, dtype: str) -> int:
-    bits = dtypes.BY_NAME[dtype].bits
-    lowest = 0 if dtype.startswith("uint") else -(1 << bits - 1)
-    highest = lowest + (1 << bits) - 1
+    lowest, highest = integer_range(dtype)
     problem = f"expected an integer from {lowest} to {highest} for {dtype}, got {quoted(word)}"
     try:
         value = int(word, 0)

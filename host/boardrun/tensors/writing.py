@@ -1,17 +1,18 @@
 """Sends outputs where the values of iree-run-module's --output say."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from boardrun.output_files import OutputFiles, check_writable
+from boardrun.tensors.archives import ARCHIVES, Archive, archive_of
 from boardrun.tensors.arrays import Array, type_of
 from boardrun.tensors.formats import format_of
-from boardrun.tensors.reading import named_path
+from boardrun.tensors.references import parse_reference
 from boardrun.tensors.text import quoted
 from boardrun_proto.errors import InputError
-from boardrun_proto.signature import Signature
+from boardrun_proto.signature import Argument, Signature
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Destination:
     printed: bool = False
     path: Path | None = None
     append: bool = False
+    entry: str | None = None  # its name, if the file is an archive
 
 
 def parse_destinations(specs: Sequence[str], signature: Signature) -> list[Destination]:
@@ -31,42 +33,72 @@ def parse_destinations(specs: Sequence[str], signature: Signature) -> list[Desti
             f"got {len(specs)}; an empty --output= drops one"
         )
     destinations: list[Destination] = []
-    written: set[str] = set()
     for index, (spec, argument) in enumerate(zip(specs, signature.outputs, strict=True)):
         try:
-            destinations.append(_parse(spec.strip(), argument.dtype, written))
+            destinations.append(_parse(spec.strip(), argument, destinations))
         except InputError as error:
             raise InputError(f'output {index} ("{argument.name}") of {signature.name}: {error}') from None
     return destinations
 
 
-def _parse(spec: str, dtype: str | None, written: set[str]) -> Destination:
+def _parse(spec: str, argument: Argument, earlier: Sequence[Destination]) -> Destination:
     if spec in ("", "-"):
         return Destination(printed=spec == "-")
     if not spec.startswith(("@", "+")):
         raise InputError(f"expected @FILE, +FILE, - or nothing, got {quoted(spec)}")
-    path, append = named_path(spec), spec.startswith("+")
-    _check_format(path, dtype)
+    reference = parse_reference(spec)
+    path, append = reference.path, reference.sigil == "+"
     check_writable(path)
-    if os.path.realpath(path) in written and not append:
-        raise InputError(f"an earlier output goes to {path} too, and would be lost; append with +{path}")
-    written.add(os.path.realpath(path))
-    return Destination(path=path, append=append)
+    sharing = [each for each in earlier if each.path and os.path.realpath(each.path) == os.path.realpath(path)]
+    if any(each.path and archive_of(each.path) is not archive_of(path) for each in sharing):
+        raise InputError(f"an earlier output goes to {path} too, through a link and in another format")
+    if not (archive := archive_of(path)):
+        if sharing and not append:
+            raise InputError(f"an earlier output goes to {path} too, and would be lost; append with +{path}")
+        return Destination(path=path, append=append)
+    if sharing and sharing[0].append and not append:
+        raise InputError(f"an earlier output keeps the entries of {path}, which @ would drop; add with +{path}")
+    entry = reference.entry or argument.name
+    if entry.encode(errors="replace").decode() != entry:
+        raise InputError(f"expected an entry's name in UTF-8, got {quoted(entry)}")
+    archive.check_entry(entry, argument.dtype)
+    if entry in (each.entry for each in sharing):
+        raise InputError(f"an earlier output goes to {path}:{entry} too; give this one another name, as in {path}:NAME")
+    _kept(archive, path, [entry], (sharing[0].append if sharing else append))
+    return Destination(path=path, append=append, entry=entry)
 
 
-def _check_format(path: Path, dtype: str | None) -> None:
-    format_ = format_of(path)
-    if dtype and not format_.holds(dtype):
+def _kept(archive: Archive, path: Path, new_names: Collection[str], append: bool) -> Path | None:
+    """The archive whose entries stay, if there is one. Raises InputError if one of them would be replaced."""
+    try:
+        if not (append and path.is_file() and path.stat().st_size):
+            return None
+        taken = [name for name in archive.names(path) if name in new_names]
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if taken:
         raise InputError(
-            f"a {path.suffix} file cannot record {dtype}; write raw bytes with @{path.with_suffix('.bin')}"
+            f"{path} already has an entry named {quoted(taken[0])}; "
+            f"give another name with +{path}:NAME, or replace the file with @{path}"
         )
+    return path
 
 
 def write_outputs(destinations: Sequence[Destination], outputs: Sequence[Array]) -> None:
     """Writes every file among `destinations`, or leaves them all as they were."""
+    # By real path: the name and sigil of the archive's first output, and all its new entries.
+    archives: dict[str, tuple[Path, bool, dict[str, Array]]] = {}
     with OutputFiles() as files:
         for destination, output in zip(destinations, outputs, strict=True):
-            if destination.path:
-                _check_format(destination.path, type_of(output).dtype)
-                with files.open(destination.path, append=destination.append) as file:
-                    format_of(destination.path).write(file, output)
+            if (path := destination.path) and destination.entry is not None:
+                _, _, entries = archives.setdefault(os.path.realpath(path), (path, destination.append, {}))
+                entries[destination.entry] = output
+            elif path:
+                with files.open(path, append=destination.append) as file:
+                    format_of(path).write(file, output)
+        for path, append, entries in archives.values():
+            archive = ARCHIVES[path.suffix.lower()]
+            for name, output in entries.items():
+                archive.check_entry(name, type_of(output).dtype)
+            with files.open(path) as file:
+                archive.write(file, entries, _kept(archive, path, entries, append))

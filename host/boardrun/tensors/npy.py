@@ -1,0 +1,127 @@
+"""NumPy's .npy format, with the types of ml_dtypes. Not np.load, which allocates whatever a header claims."""
+
+import io
+import math
+import re
+import tokenize
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as numpy_format
+
+from boardrun.tensors.arrays import Array, numpy_dtype, to_bytes
+from boardrun_proto import dtypes
+from boardrun_proto.dtypes import TensorType
+from boardrun_proto.errors import InputError
+
+MAGIC = b"\x93NUMPY"
+_LENGTH_BYTES = {(1, 0): 2, (2, 0): 4, (3, 0): 4}
+_MAX_HEADER_BYTES = 10_000  # NumPy's own limit
+# A compressed entry is unpacked this much at a time.
+_CHUNK = 1 << 20
+
+# Takes a tensor's type before its data is read, and raises InputError to refuse it.
+Admit = Callable[[TensorType], None]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file or an archive's entry, open for reading. `name` is for messages."""
+
+    file: IO[bytes]
+    size: int
+    name: str
+
+    @property
+    def bytes_left(self) -> int:
+        return self.size - self.file.tell()
+
+    def read_data(self, size: int, type_: TensorType) -> Array:
+        if self.bytes_left < size:
+            start = f" after byte {self.file.tell()}" if self.file.tell() else ""
+            raise InputError(f"expected {size} bytes for {type_}, but {self.name} has {self.bytes_left}{start}")
+        data = np.empty(size, np.uint8)  # takes memory only as it is filled
+        for at in range(0, size, _CHUNK):
+            wanted = min(_CHUNK, size - at)
+            if len(chunk := self.file.read(wanted)) < wanted:
+                raise InputError(f"expected {size} bytes for {type_}, but {self.name} ends after {at + len(chunk)}")
+            data[at : at + wanted] = np.frombuffer(chunk, np.uint8)
+        return data
+
+
+def read(source: Source, stated: TensorType | None, admit: Admit) -> Array:
+    """The next array. `stated` is the type that the user wrote before `=`, if any."""
+    if not source.bytes_left:
+        raise InputError(f"expected an array, but {source.name} {'has no more' if source.size else 'is empty'}")
+    try:
+        header = _read_header(source.file)
+        shape, fortran_order, stored = _parse_header(header)
+    except (ValueError, TypeError, SyntaxError, RecursionError, IndexError, tokenize.TokenError) as error:
+        reason = str(error).partition("\n")[0][:200]
+        raise InputError(f"expected a NumPy array in {source.name}, got something else ({reason})") from None
+    if stored.hasobject:
+        raise InputError(f"expected numbers in {source.name}, got pickled objects, which are never loaded")
+    if stored.type is np.void and stored.names is None and stored.subdtype is None:
+        stored = numpy_dtype(_unnamed_dtype(source.name, stored.itemsize, stated))
+    if stored.name not in dtypes.BY_NAME:
+        raise InputError(f"expected numbers in {source.name}, got the unsupported dtype {str(stored)[:80]}")
+    found = TensorType(stored.name, tuple(map(int, shape)))
+    check_stated(stated, found, source.name)
+    admit(found)
+    data = source.read_data(stored.itemsize * math.prod(shape), found)
+    if b"'>V2'" in header:  # a big-endian bfloat16, whose byte order NumPy writes but does not read
+        data.view(np.uint16).byteswap(inplace=True)
+    array = data.view(stored).reshape(found.shape, order="F" if fortran_order else "C")
+    return array.astype(numpy_dtype(found.dtype), copy=False)
+
+
+def check_stated(stated: TensorType | None, found: TensorType, name: str) -> None:
+    if stated not in (None, found):
+        raise InputError(f"expected {stated} as written, but {name} holds {found}")
+
+
+def _read_header(file: IO[bytes]) -> bytes:
+    version = numpy_format.read_magic(file)
+    if version not in _LENGTH_BYTES:
+        raise ValueError(f"its version is {version[0]}.{version[1]}, not 1.0, 2.0 or 3.0")
+    length = int.from_bytes(file.read(_LENGTH_BYTES[version]), "little")
+    if length > _MAX_HEADER_BYTES:
+        raise ValueError(f"its header claims {length} bytes")
+    if len(header := file.read(length)) < length:
+        raise ValueError("it ends within its header")
+    return header
+
+
+def _parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    # NumPy saves float8_e5m2, and no other type, under a code that it cannot read.
+    header = header.replace(b"'<f1'", b"'float8_e5m2'")
+    if re.search(rb"float8|bfloat16|int4", header):
+        numpy_dtype("bfloat16")  # imports ml_dtypes, which teaches NumPy these names
+    return numpy_format.read_array_header_2_0(io.BytesIO(len(header).to_bytes(4, "little") + header))
+
+
+def _unnamed_dtype(name: str, itemsize: int, stated: TensorType | None) -> str:
+    """NumPy saves the types of ml_dtypes as bare bytes. Only one of them has two."""
+    if itemsize == 2:
+        return "bfloat16"
+    if itemsize == 1 and stated and _goes_by_name(stated.dtype):
+        return stated.dtype
+    raise InputError(
+        f"{name} does not record the type of its {itemsize}-byte elements; "
+        "for 8-bit floats and 4-bit integers, give it as in 2x3xf8E4M3FN=@FILE"
+    )
+
+
+def _goes_by_name(dtype: str) -> bool:
+    return dtype.startswith("float8") or dtypes.BY_NAME[dtype].bits == 4
+
+
+def write(file: IO[bytes], array: Array) -> None:
+    """Not np.save, which needs a seekable file, keeps a Fortran order that iree-run-module refuses, and loses types."""
+    dtype = array.dtype.name
+    # np.load knows the names once ml_dtypes is imported. bfloat16 stays <V2, which iree-run-module accepts.
+    descr = dtype if _goes_by_name(dtype) else "<V2" if dtype == "bfloat16" else numpy_dtype(dtype).str
+    numpy_format.write_array_header_1_0(file, {"descr": descr, "fortran_order": False, "shape": array.shape})
+    file.write(array.tobytes() if dtypes.BY_NAME[dtype].bits == 4 else to_bytes(array))  # NumPy packs nothing

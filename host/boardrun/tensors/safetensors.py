@@ -1,0 +1,137 @@
+"""The .safetensors format: a length, a JSON header, then the data. Its own library gives NumPy no 8-bit floats."""
+
+import json
+import math
+import mmap
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+from boardrun.tensors.arrays import Array, from_bytes, to_bytes
+from boardrun.tensors.npy import Admit, Source, check_stated
+from boardrun_proto import dtypes
+from boardrun_proto.dtypes import TensorType
+from boardrun_proto.errors import InputError
+
+DTYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+_CODES = {dtype: code for code, dtype in DTYPES.items()}
+_METADATA = "__metadata__"
+_LENGTH_BYTES = 8
+_MAX_HEADER_BYTES = 100_000_000  # the format's own limit
+
+
+@dataclass(frozen=True)
+class Entry:
+    code: str  # a key of DTYPES, unless IREE lacks the type
+    shape: tuple[int, ...]
+    byte_size: int
+    start: int = 0  # from the beginning of the file
+
+
+@dataclass(frozen=True)
+class Header:
+    entries: dict[str, Entry] = field(default_factory=dict)
+    metadata: object = None
+
+
+def read_header(path: Path) -> Header:
+    """Raises InputError unless every entry lies in the file, apart from the others, and has the size of its type."""
+    size = path.stat().st_size
+    try:
+        with path.open("rb") as file:
+            length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+            if length > min(_MAX_HEADER_BYTES, size - _LENGTH_BYTES):
+                raise ValueError(f"its header claims {length} bytes, of {size} in all")
+            fields = json.loads(file.read(length), object_pairs_hook=_without_repeats)
+        if not isinstance(fields, dict):
+            raise ValueError("its header is not a JSON object")
+        metadata, end = fields.pop(_METADATA, None), _LENGTH_BYTES + length
+        entries = {name: _entry(name, each, data_start=end) for name, each in fields.items()}
+        for name, entry in sorted(entries.items(), key=lambda item: (item[1].start, item[1].byte_size)):
+            if entry.start < end or entry.start + entry.byte_size > size:
+                raise ValueError(f"{name[:60]!r} overlaps another entry or runs past the end of the file")
+            end = entry.start + entry.byte_size
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"expected safetensors, but {path} is damaged or of another kind: {error}") from None
+    return Header(entries, metadata)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise ValueError("its header repeats a name")
+    return fields
+
+
+def _entry(name: str, fields: object, data_start: int) -> Entry:
+    match fields:
+        case {"dtype": str(code), "shape": [*shape], "data_offsets": [begin, end]} if (
+            all(type(number) is int and 0 <= number < 2**64 for number in (*shape, begin, end))
+            and begin <= end
+            and len(shape) <= 2 * dtypes.MAX_RANK
+        ):
+            if code in DTYPES and dtypes.BY_NAME[DTYPES[code]].byte_size(shape) != end - begin:
+                raise ValueError(f"{name[:60]!r} has {end - begin} bytes for {DTYPES[code]}{shape}")
+            return Entry(code, tuple(shape), end - begin, data_start + begin)
+    raise ValueError(f"{name[:60]!r} lacks a valid dtype, shape or data_offsets")
+
+
+def names(path: Path) -> list[str]:
+    return list(read_header(path).entries)
+
+
+def read(path: Path, name: str, stated: TensorType | None, admit: Admit) -> Array:
+    entry, label = read_header(path).entries[name], f"{path}:{name}"
+    if entry.code not in DTYPES:
+        raise InputError(f"expected one of {', '.join(DTYPES)} in {label}, got {entry.code[:40]!r}")
+    found = TensorType(DTYPES[entry.code], entry.shape)
+    check_stated(stated, found, label)
+    admit(found)
+    with path.open("rb") as file:
+        file.seek(entry.start)
+        return from_bytes(Source(file, entry.start + entry.byte_size, label).read_data(entry.byte_size, found), found)
+
+
+def check_entry(name: str, dtype: str | None) -> None:
+    if name == _METADATA:
+        raise InputError(f"safetensors reserves the name {name}; give another, as in @FILE.safetensors:NAME")
+    if dtype and dtype not in _CODES:
+        raise InputError(f"a .safetensors file cannot record {dtype}; write a .npz, .npy or .bin file")
+
+
+def write(file: IO[bytes], arrays: Mapping[str, Array], kept: Path | None) -> None:
+    earlier = read_header(kept) if kept else Header()
+    entries = earlier.entries | {
+        name: Entry(_CODES[array.dtype.name], array.shape, array.nbytes) for name, array in arrays.items()
+    }
+    # The widest elements first, so that each entry is aligned: the format allows no padding between them.
+    ordered = sorted(entries.items(), key=lambda item: -(item[1].byte_size // max(1, math.prod(item[1].shape))))
+    fields: dict[str, object] = {} if earlier.metadata is None else {_METADATA: earlier.metadata}
+    at = 0
+    for name, entry in ordered:
+        fields[name] = {"dtype": entry.code, "shape": entry.shape, "data_offsets": [at, at + entry.byte_size]}
+        at += entry.byte_size
+    header = json.dumps(fields, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    file.write(len(header).to_bytes(_LENGTH_BYTES, "little") + header)
+    with ExitStack() as closing:
+        old = memoryview(b"")
+        if kept:
+            mapped = mmap.mmap(closing.enter_context(kept.open("rb")).fileno(), 0, access=mmap.ACCESS_READ)
+            old = closing.enter_context(memoryview(closing.enter_context(mapped)))
+        for name, entry in ordered:
+            with to_bytes(arrays[name]) if name in arrays else old[entry.start :][: entry.byte_size] as data:
+                file.write(data)
