@@ -34,6 +34,7 @@ benchmarks: .venv/dev-installed
 	$(BIN)/python benchmarks/tunnel.py
 	$(BIN)/python benchmarks/offload.py
 	$(BIN)/python benchmarks/agreement.py
+	$(BIN)/python benchmarks/suite_scale.py
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

@@ -20,6 +20,11 @@ class Address:
     def __str__(self) -> str:
         return self.text
 
+    @property
+    def is_name(self) -> bool:
+        """Whether it stands for an entry of the inventory."""
+        return not {":", "?"} & set(self.text) and self.scheme not in ("local", "local-sync", "local-task")
+
     def check_options(self, known: Collection[str]) -> None:
         for name in self.options:
             if name not in known:

@@ -11,8 +11,8 @@ _terminal = threading.Lock()  # held by the one step that may draw
 
 
 @contextmanager
-def step(description: str, total_bytes: int | None = None) -> Iterator[Callable[[int], None]]:
-    """Yields a function, callable from any thread, that takes the number of further bytes done."""
+def step(description: str, total_bytes: int | None = None, *, count: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Yields a function, callable from any thread, that takes the number of further bytes, or of `count`'s items, done."""
     if not (sys.stderr and sys.stderr.isatty() and _terminal.acquire(blocking=False)):
         log.info("%s", description)
         yield lambda _: None
@@ -24,11 +24,12 @@ def step(description: str, total_bytes: int | None = None) -> Iterator[Callable[
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
             *([progress.DownloadColumn(), progress.TransferSpeedColumn()] if total_bytes else []),
+            *([progress.MofNCompleteColumn()] if count else []),
             progress.TimeElapsedColumn(),
         ]
         screen = console.Console(stderr=True)
         with progress.Progress(*columns, console=screen, transient=True, redirect_stdout=False) as bar:
-            task = bar.add_task(description, total=total_bytes)
-            yield lambda count: bar.advance(task, count)
+            task = bar.add_task(description, total=total_bytes or count)
+            yield lambda done: bar.advance(task, done)
     finally:
         _terminal.release()

@@ -63,8 +63,9 @@ def test_a_waiter_that_leaves_lets_nobody_jump_the_holder():
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can be two users")
 def test_another_user_is_kept_out():
     claim = "import socket, sys; socket.socket(socket.AF_UNIX).bind(b'\\0' + sys.argv[1].encode())"
-    command = [require_program("/usr/bin/python3"), "-c", claim, f"{os.environ['BOARDRUN_QUEUE']}/lock"]
+    nobody = [require_program("setpriv"), "--reuid=65534"]  # subprocess's user= would fork, which gRPC cannot bear
+    command = [*nobody, require_program("/usr/bin/python3"), "-c", claim, f"{os.environ['BOARDRUN_QUEUE']}/lock"]
     with BoardQueue(LocalSockets, os.environ["BOARDRUN_QUEUE"]).join("root") as ticket:
         ticket.ahead()
-        assert b"Address already in use" in subprocess.run(command, user=65534, cwd="/", capture_output=True).stderr
-    subprocess.run(command, user=65534, cwd="/", check=True)
+        assert b"Address already in use" in subprocess.run(command, cwd="/", capture_output=True).stderr
+    subprocess.run(command, cwd="/", check=True)

@@ -56,7 +56,7 @@ def compare_command(old_path: Path, new_path: Path, threshold: float | None, mar
         (_print_markdown if markdown else _print_text)(comparisons, threshold)
 
     if refused := [case for case in comparisons if case.verdict == "refused"]:
-        reasons = "".join(f"\n  {_title(case)}: {_visible('; '.join(case.notes))}" for case in refused)
+        reasons = "".join(f"\n  {_title(case)}: {printing.visible('; '.join(case.notes))}" for case in refused)
         raise InputError(
             f"counts of different sources, scopes or CPUs do not compare; measure both on one device{reasons}"
         )
@@ -68,7 +68,7 @@ def _print_text(comparisons: Sequence["Comparison"], threshold: float) -> None:
     printing.print_table(_HEADER, map(_row, comparisons), left=len(_TEXT_COLUMNS))
     for case in comparisons:
         if case.notes:
-            click.echo("\n  ".join([f"\n{_title(case)}:", *map(_visible, case.notes)]))
+            click.echo("\n  ".join([f"\n{_title(case)}:", *map(printing.visible, case.notes)]))
     click.echo(f"\n{_summary(comparisons, threshold)}")
 
 
@@ -79,7 +79,7 @@ def _print_markdown(comparisons: Sequence["Comparison"], threshold: float) -> No
         click.echo(f"| {' | '.join(row)} |")
     for case in comparisons:
         if case.notes:
-            click.echo("\n- ".join([f"\nNotes on {_code(_title(case))}:", *map(_code, map(_visible, case.notes))]))
+            click.echo("\n- ".join([f"\nNotes on {_code(_title(case))}:", *map(_code, map(printing.visible, case.notes))]))
 
 
 def _markdown_row(case: "Comparison") -> list[str]:
@@ -104,7 +104,7 @@ def _row(case: "Comparison") -> list[str]:
         measure = case.metric or "-"
         medians = ["-" if median is None else f"{median:,.1f}" for median in (case.old, case.new)]
     return [
-        *map(_visible, (case.name, case.function, case.device, measure)),
+        *map(printing.visible, (case.name, case.function, case.device, measure)),
         case.verdict,
         *medians,
         _percent(case.change_percent),
@@ -124,13 +124,10 @@ def _summary(comparisons: Sequence["Comparison"], threshold: float) -> str:
 
 
 def _title(case: "Case | Comparison") -> str:
-    return _visible(f"{case.name} ({case.function}) on {case.device}")
+    return printing.visible(f"{case.name} ({case.function}) on {case.device}")
 
 
 def _list(cases: Sequence["Case"]) -> str:
     return ", ".join(map(_title, cases[:3])) + (f" and {len(cases) - 3} more" if cases[3:] else "") or "no cases"
 
 
-def _visible(text: str) -> str:
-    """Text from a file may hold line breaks, and a terminal's control codes."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -25,6 +25,11 @@ class NoticeHandler(logging.Handler):
         click.echo(prefix + record.getMessage(), err=True)
 
 
+def visible(text: str) -> str:
+    """Text from a file may hold line breaks, and a terminal's control codes."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
 def print_rows(rows: Iterable[tuple[str, str]], *, to_stderr: bool = False) -> None:
     """Prints labels and values in two columns, leaving out the empty values."""
     for label, value in rows:

@@ -1,7 +1,9 @@
 """From a model's source file to a cached .vmfb. Only subprocesses import ONNX and the compiler."""
 
 import json
+import os
 import re
+import threading
 import sys
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
@@ -20,6 +22,8 @@ from boardrun_proto.signature import Signature, to_json
 
 # Raise this with any change to what the same source and flags compile to.
 _RECIPE_VERSION = 5
+_turns: dict[str, threading.Lock] = {}
+_compilers = threading.Semaphore(os.cpu_count() or 1)
 
 
 def is_source(path: Path) -> bool:
@@ -51,17 +55,18 @@ def compile_model(
         flags = linked or merged
         digest = file_digest(source)
         key = make_key(_RECIPE_VERSION, suffix, digest, flags, _flag_digests(flags), versions, described)
-        if cached := cache.find(make_key(key, _data_digests(source, cache.data_files(key)))):
-            return cached
-        with progress.step(f"compiling {source.name}"), cache.scratch() as folder:
-            scratch = Path(folder)
-            data_digests = _import(source, described, scratch, has_routines=bool(linked))
-            compiled = _compile(source, flags, scratch)
-            if (digest, data_digests) != (file_digest(source), _data_digests(source, list(data_digests))):
-                raise ModelError(f"{source} or its data changed while it was being compiled; try again")
-            if data_digests:
-                cache.add_data_files(key, list(data_digests), scratch)
-            return cache.add(make_key(key, data_digests), compiled)
+        with _turns.setdefault(key, threading.Lock()):  # so that threads which want one module compile it once
+            if cached := cache.find(make_key(key, _data_digests(source, cache.data_files(key)))):
+                return cached
+            with _compilers, progress.step(f"compiling {source.name}"), cache.scratch() as folder:
+                scratch = Path(folder)
+                data_digests = _import(source, described, scratch, has_routines=bool(linked))
+                compiled = _compile(source, flags, scratch)
+                if (digest, data_digests) != (file_digest(source), _data_digests(source, list(data_digests))):
+                    raise ModelError(f"{source} or its data changed while it was being compiled; try again")
+                if data_digests:
+                    cache.add_data_files(key, list(data_digests), scratch)
+                return cache.add(make_key(key, data_digests), compiled)
     except OSError as error:
         raise ModelError(f"cannot compile {source}: {error}") from None
 

@@ -10,12 +10,12 @@ from contextlib import contextmanager
 
 from boardrun.address import Address
 from boardrun.cache import cache_folder
-from boardrun.links import Credentials, Endpoint
+from boardrun.links import Caller, Endpoint
 from boardrun_proto.errors import ConnectError, InputError
 
 
 @contextmanager
-def reach(address: Address, credentials: Credentials) -> Iterator[Endpoint]:
+def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
     address.check_options([])
     if address.target:
         raise InputError(f"unknown device {address.text!r}; did you mean local?")

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 
 from boardrun.address import Address, parse_address
-from boardrun.links import Credentials, Endpoint, ssh
+from boardrun.links import Caller, Endpoint, ssh
 from boardrun.qemu.machines import AARCH64, RISCV64, LinuxMachine
 from boardrun_proto.errors import ConnectError, InputError
 
@@ -23,7 +23,7 @@ def _linux_board(machine: LinuxMachine, address: Address) -> Iterator[Endpoint]:
         home = images.home_disk(machine) if machine.has_agent else None
         board = owned.enter_context(linux_board.booted(system, cpu, home))
         try:
-            endpoint = owned.enter_context(ssh.reach(parse_address(board.address()), Credentials()))
+            endpoint = owned.enter_context(ssh.reach(parse_address(board.address()), Caller()))
         except ConnectError as error:
             raise board.qemu.failure(f"{address}: {error}") from None
         yield endpoint
@@ -42,7 +42,7 @@ _MACHINES: dict[str, Callable[[Address], AbstractContextManager[Endpoint]]] = {
 }
 
 
-def reach(address: Address, credentials: Credentials) -> AbstractContextManager[Endpoint]:
+def reach(address: Address, caller: Caller) -> AbstractContextManager[Endpoint]:
     if address.target not in _MACHINES:
         names = ", ".join(f"qemu:{name}" for name in _MACHINES)
         raise InputError(f"unknown emulator {address.text!r}; expected one of {names}")

@@ -6,31 +6,31 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from boardrun.address import Address
-from boardrun.links import Credentials, Endpoint
+from boardrun.links import Caller, Endpoint
 from boardrun_proto.errors import ConnectError, InputError
 from boardrun_proto.tokens import check_token
 
 
 @contextmanager
-def reach(address: Address, credentials: Credentials) -> Iterator[Endpoint]:
+def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
     tls = address.scheme == "grpcs"
     address.check_options(["token_file", "ca"] if tls else ["token_file"])
     user, host, port = address.user_host_port()
     if user or not port:
         raise InputError(f"{address}: expected {address.scheme}://HOST:PORT")
-    if credentials.ca and not tls:
+    if caller.ca and not tls:
         raise InputError(f"{address}: a certificate was given, but grpc:// has no TLS; use grpcs://")
-    ca = tls and (credentials.ca or address.options.get("ca") or os.environ.get("BOARDRUN_CA"))
+    ca = tls and (caller.ca or address.options.get("ca") or os.environ.get("BOARDRUN_CA"))
     certificates = _read(ca, "certificate") if ca else None
     if ca and b"BEGIN CERTIFICATE" not in (certificates or b""):
         raise InputError(f"{ca}: expected a PEM certificate")
     target = f"dns:///[{host}]:{port}" if ":" in host else f"dns:///{host}:{port}"
-    yield Endpoint(target, _token(address, credentials), tls, certificates)
+    yield Endpoint(target, _token(address, caller), tls, certificates)
 
 
-def _token(address: Address, credentials: Credentials) -> str:
-    if credentials.token:
-        return check_token(credentials.token.encode(), "token=")
+def _token(address: Address, caller: Caller) -> str:
+    if caller.token:
+        return check_token(caller.token.encode(), "token=")
     if file := address.options.get("token_file"):
         return check_token(_read(file, "token"), file)
     if token := os.environ.get("BOARDRUN_TOKEN"):

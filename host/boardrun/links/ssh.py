@@ -11,7 +11,7 @@ from boardrun.address import Address
 from boardrun.deployment.board import probe
 from boardrun.deployment.engine_choice import choose_engine
 from boardrun.deployment.installing import Installation, install
-from boardrun.links import Credentials, Endpoint
+from boardrun.links import Caller, Endpoint
 from boardrun.offload.ssh_board import offloaded_board
 
 OPTIONS = (*ssh.OPTIONS, "dir", "engine", "tools", "wheels")
@@ -20,7 +20,7 @@ _SILENCE_SECONDS = 45  # without a heartbeat, after which the agent stops
 
 
 @contextmanager
-def reach(address: Address, credentials: Credentials) -> Iterator[Endpoint]:
+def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
     address.check_options(OPTIONS)
     options = address.options
     with ssh.log_in(address) as login:

@@ -1,0 +1,1 @@
+"""Many boards and many cases: the inventory, suites and their reports."""

@@ -1,0 +1,45 @@
+"""A finished suite, as its reports show it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from boardrun.measuring.comparison import Comparison
+from boardrun.measuring.results_file import Case
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One case on one device."""
+
+    case: Case
+    change: Comparison | None
+    """From the baseline, if there is one."""
+
+    @property
+    def status(self) -> Literal["passed", "failed", "error"]:
+        """A case with the right outputs still fails if it has become slower, or cannot be held against the baseline."""
+        verdict = self.change.verdict if self.change and self.case.status == "passed" else None
+        return "failed" if verdict == "regression" else "error" if verdict == "refused" else self.case.status
+
+    @property
+    def message(self) -> str:
+        change = self.change
+        if change is None or self.status == self.case.status:
+            return self.case.message
+        if change.verdict == "refused":
+            return f"it cannot be compared with the baseline: {'; '.join(change.notes)}"
+        summary = f"{change.metric} rose by {change.change_percent:.1f}%, from {change.old:,.0f} to {change.new:,.0f}"
+        return "\n".join([summary, *change.notes])
+
+
+@dataclass(frozen=True)
+class SuiteOutcome:
+    name: str
+    devices: Sequence[str]
+    cells: Sequence[Cell]
+    """By case, and then by device, in the order of the suite's file."""
+    threshold: float | None
+    """In percent, if there is a baseline."""
+    finished: str
+    """In ISO 8601."""

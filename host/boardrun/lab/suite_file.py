@@ -1,0 +1,158 @@
+"""A suite: which cases to run on which devices."""
+
+import functools
+import hashlib
+import json
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Annotated, Any
+
+import pydantic
+
+from boardrun.address import parse_address
+from boardrun.compiler.module_cache import file_digest
+from boardrun.documents import Section, quote, read_document
+from boardrun.lab.inventory import Entry, anchored, read_inventory
+from boardrun.tensors.reading import named_files
+from boardrun_proto.errors import InputError
+
+_MAX_CASES, _MAX_DEVICES = 100_000, 1000
+_ONNX_DATA_FILE = re.compile(rb"\x0a\x08location\x12([\x01-\x7f])")  # then as many bytes as that one says
+_Text = Annotated[str, pydantic.Field(min_length=1)]
+_Positive = Annotated[float, pydantic.Field(gt=0)]
+_NotNegative = Annotated[float, pydantic.Field(ge=0)]
+
+
+class _BenchmarkOptions(Section):
+    runs: pydantic.PositiveInt | None = None
+    warmup: pydantic.NonNegativeInt | None = None
+    max_seconds: _Positive | None = None
+    cooldown: _NotNegative = 0
+    cold: bool = False
+    cpus: list[pydantic.NonNegativeInt] | None = None
+    events: list[str] | None = None
+
+
+def _switch(value: object) -> object:
+    return ({} if value else None) if isinstance(value, bool) else value
+
+
+class CaseSpec(Section):
+    name: _Text
+    model: _Text
+    inputs: list[str] | None = None
+    expected_outputs: list[str] | None = None
+    dims: dict[str, pydantic.NonNegativeInt] = {}
+    cast: bool = False
+    atol: _NotNegative | None = None
+    rtol: _NotNegative | None = None
+    function: str | None = None
+    timeout: _Positive | None = None
+    signature: _Text | None = None
+    parameters: dict[str, _Text] = {}
+    threads: pydantic.PositiveInt = 1
+    compile_flags: list[str] = []
+    check_target: bool = True
+    benchmark: Annotated[_BenchmarkOptions | None, pydantic.BeforeValidator(_switch)] = None
+
+
+def _each_once(names: Sequence[str], what: str) -> None:
+    for name, count in Counter(unicodedata.normalize("NFC", name.strip()) for name in names).items():
+        if count > 1:
+            raise ValueError(f"expected each {what} once, got {quote(name)} {count} times")
+
+
+class _SuiteFile(Section):
+    devices: list[_Text] = pydantic.Field(min_length=1, max_length=_MAX_DEVICES)
+    cases: list[CaseSpec] = pydantic.Field(min_length=1, max_length=_MAX_CASES)
+    reference: _Text | None = None
+    baseline: _Text | None = None
+    threshold: _NotNegative = 2
+
+    @pydantic.model_validator(mode="after")
+    def _refuse_repeats(self) -> "_SuiteFile":
+        _each_once(self.devices, "device")
+        _each_once([case.name for case in self.cases], "case's name")
+        return self
+
+
+@dataclass(frozen=True)
+class Suite:
+    path: Path
+    cases: Sequence[CaseSpec]
+    devices: Sequence[str]
+    reference: str | None
+    baseline: Path | None
+    threshold: float
+    boards: Mapping[str, Sequence[Entry]]
+    """For each of the devices and the reference, the boards that can stand for it."""
+    case_digests: Mapping[str, str]
+
+    def locate(self, name: str) -> Path:
+        return self.path.parent / os.path.expanduser(name)
+
+    def fingerprint(self, case: CaseSpec, device: str) -> str:
+        """It changes with anything that the result depends on, apart from the board itself."""
+        # A tag's boards may come and go, but a name that points elsewhere is another device.
+        targets = [
+            name if name.startswith("tag:") else self.boards[name][0].address.text
+            for name in (device, *([self.reference] if self.reference and case.expected_outputs is None else []))
+        ]
+        return _digest(self.case_digests[case.name], targets)
+
+
+def read_suite(path: Path) -> Suite:
+    """Checks every device's name and every file before anything runs."""
+    file = read_document(path, _SuiteFile, "suite")
+    inventory, digest_of = functools.cache(read_inventory), functools.cache(_digests_with_data)
+    boards = {}
+    for name in (*file.devices, *filter(None, [file.reference])):
+        address = parse_address(name)
+        if address.is_name or address.scheme == "tag":
+            boards[name] = inventory(f"suite {path}: devices").select(address)
+        else:
+            boards[name] = [Entry(address.text, anchored(address, path.parent))]
+    digests: dict[str, str] = {}
+    baseline = path.parent / os.path.expanduser(file.baseline) if file.baseline else None
+    suite = Suite(path, file.cases, file.devices, file.reference, baseline, file.threshold, boards, digests)
+    versions = [found.version for name in ("boardrun", "iree-base-compiler") for found in distributions(name=name)]
+    for index, case in enumerate(file.cases):
+        try:
+            digests[case.name] = _digest(versions, case.model_dump(), _file_digests(suite, case, digest_of))
+        except InputError as error:
+            raise InputError(f"suite {path}: cases[{index}].{error}") from None
+    return suite
+
+
+def _file_digests(suite: Suite, case: CaseSpec, digest_of: Callable[[Path], list[str]]) -> list[list[str]]:
+    files = {
+        "model": [suite.locate(case.model)],
+        "signature": [suite.locate(case.signature)] if case.signature else [],
+        "parameters": list(map(suite.locate, case.parameters.values())),
+        "inputs": named_files(case.inputs or [], folder=suite.path.parent),
+        "expected_outputs": named_files(case.expected_outputs or [], folder=suite.path.parent),
+    }
+    for key, paths in files.items():
+        for path in paths:
+            if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+                raise InputError(f"{key}: expected a readable file, but there is none at {path}")
+    in_flags = [Path(word) for flag in case.compile_flags for word in re.split("[=,]", flag) if os.path.isfile(word)]
+    return [digest_of(path) for paths in (*files.values(), in_flags) for path in paths]
+
+
+def _digests_with_data(path: Path) -> list[str]:
+    """Those of a file, and of the files in which an ONNX model keeps its weights."""
+    content = path.read_bytes() if path.suffix.lower() == ".onnx" else b""
+    names = {content[match.end() : match.end() + match[1][0]] for match in _ONNX_DATA_FILE.finditer(content)}
+    data_files = filter(os.path.isfile, (path.parent / os.fsdecode(name) for name in sorted(names)))
+    return [file_digest(each) for each in (path, *data_files)]
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]

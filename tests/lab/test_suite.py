@@ -1,0 +1,166 @@
+"""`boardrun suite`"""
+
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from support import require_core_emulators, wait_until
+from support.commands import cli
+from support.modules import BASICS, FOUR, SQUARE
+from support.shelf import read_cases, shelf, write_suite
+
+pytestmark = pytest.mark.slow
+OUT, SUITE = Path("out"), Path("suite.toml")
+
+
+def square(name, **fields):
+    return {"name": name, "model": SQUARE, "inputs": ["4xf32=3"], "expected_outputs": ["4xf32=9"]} | fields
+
+
+def spinning(name, turns, **fields):
+    return {"name": name, "model": BASICS, "function": "spin", "inputs": [f"1xi32={turns}"]} | fields
+
+
+def run(*arguments, suite=SUITE, status=0):
+    return cli("suite", suite, "--out", OUT, *arguments, status=status)
+
+
+def test_cases_times_devices(boards):
+    Path("données").mkdir()
+    np.savez("données/io.npz", x=FOUR, y=FOUR**2)
+    shutil.copy(SQUARE, "données/a model.mlir")
+    cases = [
+        square("<b>files</b>", model="a model.mlir", inputs=["@io.npz:x"], expected_outputs=["@io.npz:y"]),
+        square("wrong", expected_outputs=["4xf32=8"]),
+        square("close enough", expected_outputs=["4xf32=8"], atol=1.5, benchmark=True),
+        {"name": "crash", "model": BASICS, "function": "gather", "inputs": ["4xf32=1", "1xi32=536883257"]},
+        spinning("endless", 2**30, timeout=0.2),
+        square("bad input", inputs=["3xf32=1"]),
+        {"name": "made-up inputs", "model": SQUARE},
+    ]
+    suite = write_suite(Path("données/suite.toml"), cases, devices=["board0", "tag:shelf"])
+    suite.write_text(suite.read_text(), encoding="utf-8-sig", newline="\r\n")
+    printed = run(suite=suite, status=1)
+
+    found = read_cases(OUT)
+    assert [(case["name"], case["device"]) for case in found] == [
+        (case["name"], device) for case in cases for device in ("board0", "tag:shelf")
+    ]
+    statuses = ["passed", "failed", "passed", "failed", "failed", "error", "passed"]
+    assert [case["status"] for case in found[::2]] == [case["status"] for case in found[1::2]] == statuses
+    for case, words in zip(found[2::2], ["expected 8, got 9", "", "SIGSEGV", "0.2 s", "float32[3]", "no output was"], strict=True):
+        assert words in case["message"]
+    assert (len(found[0]["benchmark"]["samples"]), len(found[4]["benchmark"]["samples"]) >= 10) == (1, True)
+    assert "6 passed, 6 failed, 2 ended in an error" in printed.stdout
+    assert "[14/14]" in printed.stderr
+    assert len(ElementTree.parse(OUT / "junit.xml").findall(".//testcase")) == 14
+    assert sum(board.log.count("SIGSEGV") for board in boards) == 2  # a crash is not retried
+    cli("compare", OUT / "results.json", OUT / "results.json")
+
+
+def test_a_reference_and_a_baseline_on_an_emulated_core(boards):
+    require_core_emulators()
+    settings = {"devices": ["qemu:riscv64"], "reference": "board0"}
+    write_suite(SUITE, [spinning("spin", 100), {"name": "square", "model": SQUARE}], **settings)
+    run()
+    assert [case["message"] for case in read_cases(OUT)] == ["", ""]
+    write_suite(SUITE, [spinning("spin", 102)], baseline="out/results.json", **settings)
+    assert "cycles rose by 4.0%" in run(status=1).stderr
+
+
+def test_a_reference_finds_a_wrong_output(boards):
+    """An index has 32 bits on a 32-bit core."""
+    Path("word.mlir").write_text("""func.func @main(%x: tensor<1xi64>) -> tensor<1xi64> {
+      %0 = arith.index_cast %x : tensor<1xi64> to tensor<1xindex>
+      %1 = util.optimization_barrier %0 : tensor<1xindex>
+      %2 = arith.index_cast %1 : tensor<1xindex> to tensor<1xi64>
+      return %2 : tensor<1xi64>
+    }""")
+    require_core_emulators()
+    case = {"name": "word", "model": "word.mlir", "inputs": [f"1xi64={2**32 + 5}"]}
+    write_suite(SUITE, [case], devices=["board0", "qemu:riscv32"], reference="board0")
+    assert f"expected {2**32 + 5}, got 5" in run(status=1).stderr
+    assert [case["status"] for case in read_cases(OUT)] == ["passed", "failed"]
+
+
+def test_a_model_is_compiled_once_for_boards_of_one_kind(boards, tmp_path, monkeypatch):
+    monkeypatch.setenv("BOARDRUN_CACHE", str(tmp_path))
+    write_suite(SUITE, [square("a"), square("b")], devices=["board0", "board1"])
+    compilers, real = [], subprocess.run
+    monkeypatch.setattr(subprocess, "run", lambda command, **k: compilers.append(command[0]) or real(command, **k))
+    run()
+    assert sum(program.endswith("iree-compile") for program in compilers) == 1
+
+
+def test_a_board_that_dies_costs_only_its_own_cases(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_suite(SUITE, [spinning(f"case{n}", 5000) for n in range(8)], devices=["tag:shelf", "board0"])
+    with shelf(tmp_path, 2) as (doomed, _), ThreadPoolExecutor() as threads:
+        running = threads.submit(run, status=3)
+        wait_until(lambda: doomed.log.count("loaded") >= 2, 60)
+        doomed.process.kill()
+        assert "giving up on board0" in running.result().stderr
+    shared, own = read_cases(OUT)[::2], read_cases(OUT)[1::2]
+    assert [(case["status"], case["ran_on"]) for case in shared] == [("passed", "board1")] * 8
+    assert (own[0]["status"], own[-1]["status"]) == ("passed", "error")
+    assert "no board is left" in own[-1]["message"]
+
+
+def test_a_busy_board_holds_no_case_back(boards):
+    write_suite(SUITE, [square(f"case{n}") for n in range(3)], devices=["tag:shelf"])
+    with boards[0].connect():
+        run()
+        assert {case["ran_on"] for case in read_cases(OUT)} == {"board1"}
+        wait_until(lambda: boards[0].info().waiting == 0)
+        write_suite(SUITE, [square("only")], devices=["board0"])
+        assert "held by" in run("--wait=0.1", status=3).stderr
+
+
+def test_resume_after_a_kill_runs_what_is_missing_or_changed(boards):
+    def loads():
+        return boards[0].log.count("loaded")
+
+    np.save("x.npy", FOUR)
+    cases = [square("kept"), square("failed", expected_outputs=["4xf32=0"]), square("changed", inputs=["@x.npy"])]
+    write_suite(SUITE, [*cases, spinning("cut short", 2**30)], devices=["board0"])
+    command = [Path(sys.executable).with_name("boardrun"), "suite", SUITE, "--out", OUT]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert [process.stderr.readline()[:5] for _ in range(5)][-2] == "[3/4]"
+        assert "another suite is writing" in run(status=2).stderr
+        process.kill()
+    with (OUT / "finished.jsonl").open("a") as journal:
+        journal.write('{"format_version": 1, "case": {"na')
+    wait_until(lambda: not boards[0].info().holder)
+
+    np.save("x.npy", np.full(4, 3, np.float32))
+    write_suite(SUITE, [*cases, spinning("cut short", 2)], devices=["board0"])
+    before = loads()
+    run("--resume", status=1)
+    assert loads() - before == 2
+    assert [case["status"] for case in read_cases(OUT)] == ["passed", "failed", "passed", "passed"]
+    assert len([json.loads(line) for line in (OUT / "finished.jsonl").read_text().splitlines()]) == 4
+
+
+@pytest.mark.parametrize(
+    ("cases", "settings", "message"),
+    [
+        ([square("a"), square("a")], {}, 'each case\'s name once, got "a" 2 times'),
+        ([square("a", model="absent.onnx")], {}, "cases[0].model: expected a readable file"),
+        ([square("a", inputs=["@absent.npy"])], {}, "cases[0].inputs: expected a readable file"),
+        ([square("a", expected_output=[])], {}, 'did you mean "expected_outputs"'),
+        ([square("a", atol=-1)], {}, "cases[0].atol: expected greater than or equal to 0"),
+        ([square("a")], {"devices": ["board7"]}, "has board0, board1"),
+        ([square("a")], {"baseline": "absent.json"}, "absent.json: cannot read it"),
+    ],
+)
+def test_mistakes_are_found_before_anything_runs(boards, cases, settings, message):
+    write_suite(SUITE, cases, **{"devices": ["board0"]} | settings)
+    assert message in run(status=2).stderr
+    assert not OUT.exists()
