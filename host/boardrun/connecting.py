@@ -1,8 +1,8 @@
 """From an address to a Device."""
 
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
@@ -110,8 +110,13 @@ def _queue_for_all(wanted: Address, busy: Sequence[Address], caller: Caller) -> 
         for future, attempt in futures.items():
             if future is not winner:
                 attempt.abandon()
-                future.add_done_callback(lambda done: done.exception() or done.result().close())
+                future.add_done_callback(_give_back)
         threads.shutdown(wait=False)
+
+
+def _give_back(taken: Future[Device]) -> None:
+    if not taken.exception():
+        taken.result().close()
 
 
 def _all_failed(wanted: Address, failures: Sequence[Error]) -> Error:

@@ -11,8 +11,10 @@ _terminal = threading.Lock()  # held by the one step that may draw
 
 
 @contextmanager
-def step(description: str, total_bytes: int | None = None, *, count: int | None = None) -> Iterator[Callable[[int], None]]:
-    """Yields a function, callable from any thread, that takes the number of further bytes, or of `count`'s items, done."""
+def step(
+    description: str, total_bytes: int | None = None, *, count: int | None = None
+) -> Iterator[Callable[[int], None]]:
+    """Yields a function, callable from any thread, that takes how many more bytes or counted items are done."""
     if not (sys.stderr and sys.stderr.isatty() and _terminal.acquire(blocking=False)):
         log.info("%s", description)
         yield lambda _: None

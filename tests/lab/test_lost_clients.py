@@ -60,6 +60,9 @@ def run_silently(folder):
 def test_a_frozen_or_cut_off_client_is_dropped_and_a_silent_call_is_not(tmp_path_factory):
     folders = [tmp_path_factory.mktemp("agent") for _ in range(3)]
     with ThreadPoolExecutor() as threads:
-        frozen, cut_off = threads.submit(lose_a_client, folders[0], True), threads.submit(lose_a_client, folders[1], False)
+        frozen, cut_off = (
+            threads.submit(lose_a_client, folders[0], True),
+            threads.submit(lose_a_client, folders[1], False),
+        )
         run_silently(folders[2])
         frozen.result(), cut_off.result()

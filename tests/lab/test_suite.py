@@ -38,7 +38,7 @@ def test_cases_times_devices(boards):
     shutil.copy(SQUARE, "données/a model.mlir")
     cases = [
         square("<b>files</b>", model="a model.mlir", inputs=["@io.npz:x"], expected_outputs=["@io.npz:y"]),
-        square("wrong", expected_outputs=["4xf32=8"]),
+        square("wrong\x01", expected_outputs=["4xf32=8"]),
         square("close enough", expected_outputs=["4xf32=8"], atol=1.5, benchmark=True),
         {"name": "crash", "model": BASICS, "function": "gather", "inputs": ["4xf32=1", "1xi32=536883257"]},
         spinning("endless", 2**30, timeout=0.2),
@@ -55,7 +55,9 @@ def test_cases_times_devices(boards):
     ]
     statuses = ["passed", "failed", "passed", "failed", "failed", "error", "passed"]
     assert [case["status"] for case in found[::2]] == [case["status"] for case in found[1::2]] == statuses
-    for case, words in zip(found[2::2], ["expected 8, got 9", "", "SIGSEGV", "0.2 s", "float32[3]", "no output was"], strict=True):
+    for case, words in zip(
+        found[2::2], ["expected 8, got 9", "", "SIGSEGV", "0.2 s", "float32[3]", "no output was"], strict=True
+    ):
         assert words in case["message"]
     assert (len(found[0]["benchmark"]["samples"]), len(found[4]["benchmark"]["samples"]) >= 10) == (1, True)
     assert "6 passed, 6 failed, 2 ended in an error" in printed.stdout
@@ -76,17 +78,14 @@ def test_a_reference_and_a_baseline_on_an_emulated_core(boards):
 
 
 def test_a_reference_finds_a_wrong_output(boards):
-    """An index has 32 bits on a 32-bit core."""
-    Path("word.mlir").write_text("""func.func @main(%x: tensor<1xi64>) -> tensor<1xi64> {
-      %0 = arith.index_cast %x : tensor<1xi64> to tensor<1xindex>
-      %1 = util.optimization_barrier %0 : tensor<1xindex>
-      %2 = arith.index_cast %1 : tensor<1xindex> to tensor<1xi64>
-      return %2 : tensor<1xi64>
-    }""")
+    """With no f16 instructions, IREE makes zero of the smallest f16 results."""
     require_core_emulators()
-    case = {"name": "word", "model": "word.mlir", "inputs": [f"1xi64={2**32 + 5}"]}
-    write_suite(SUITE, [case], devices=["board0", "qemu:riscv32"], reference="board0")
-    assert f"expected {2**32 + 5}, got 5" in run(status=1).stderr
+    if not {"f16c", "fp-armv8"} & set(boards[0].info().features):
+        pytest.skip("this machine has no f16 instructions either")
+    Path("half.mlir").write_text(SQUARE.read_text().replace("f32", "f16"))
+    case = {"name": "tiny", "model": "half.mlir", "inputs": ["4xf16=0.005"], "atol": 0}
+    write_suite(SUITE, [case], devices=["board0", "qemu:riscv64"], reference="board0")
+    assert "expected 2.5e-05, got 0" in run(status=1).stderr
     assert [case["status"] for case in read_cases(OUT)] == ["passed", "failed"]
 
 

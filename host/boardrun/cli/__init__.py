@@ -11,13 +11,13 @@ from boardrun.cli.compare import compare_command
 from boardrun.cli.compile import compile_command
 from boardrun.cli.deploy import deploy_command
 from boardrun.cli.devices import devices_command
-from boardrun.cli.suite import suite_command
 from boardrun.cli.exits import ReportingGroup
 from boardrun.cli.info import info_command
 from boardrun.cli.launch import launch_command
 from boardrun.cli.printing import NoticeHandler
 from boardrun.cli.profile import profile_command
 from boardrun.cli.run import run_command
+from boardrun.cli.suite import suite_command
 from boardrun_proto import __version__
 
 
@@ -29,10 +29,12 @@ from boardrun_proto import __version__
         compare_command,
         compile_command,
         deploy_command,
-        devices_command, info_command,
+        devices_command,
+        info_command,
         launch_command,
         profile_command,
-        run_command, suite_command,
+        run_command,
+        suite_command,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 success, 1 wrong output or regression, 2 bad usage, input or model, "

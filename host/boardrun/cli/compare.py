@@ -79,7 +79,9 @@ def _print_markdown(comparisons: Sequence["Comparison"], threshold: float) -> No
         click.echo(f"| {' | '.join(row)} |")
     for case in comparisons:
         if case.notes:
-            click.echo("\n- ".join([f"\nNotes on {_code(_title(case))}:", *map(_code, map(printing.visible, case.notes))]))
+            click.echo(
+                "\n- ".join([f"\nNotes on {_code(_title(case))}:", *map(_code, map(printing.visible, case.notes))])
+            )
 
 
 def _markdown_row(case: "Comparison") -> list[str]:
@@ -129,5 +131,3 @@ def _title(case: "Case | Comparison") -> str:
 
 def _list(cases: Sequence["Case"]) -> str:
     return ", ".join(map(_title, cases[:3])) + (f" and {len(cases) - 3} more" if cases[3:] else "") or "no cases"
-
-

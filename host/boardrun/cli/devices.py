@@ -29,7 +29,9 @@ def devices_command(as_json: bool) -> None:
         printing.print_json({"file": str(inventory.path), "devices": devices})
     else:
         header = ("name", "tags", "cpu", "state")
-        printing.print_table(header, [list(map(printing.visible, _row(device))) for device in devices], left=len(header))
+        printing.print_table(
+            header, [list(map(printing.visible, _row(device))) for device in devices], left=len(header)
+        )
 
 
 def _survey(entry: "Entry") -> dict[str, Any]:

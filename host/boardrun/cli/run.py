@@ -107,10 +107,10 @@ def _print_outputs(
 
 
 def _print_verdict(signature: "Signature", mismatches: Sequence["Mismatch"], checked: int) -> None:
+    from boardrun.tensors.compare import describe_mismatch
+
     for mismatch in mismatches:
-        index = mismatch.output
-        output = "" if index is None else f'output {index} ("{signature.outputs[index].name}") of '
-        click.echo(f"MISMATCH in {output}{signature.name}: {mismatch.message}")
+        click.echo(f"MISMATCH in {describe_mismatch(mismatch, signature)}")
     if not mismatches:
         ignored = len(signature.outputs) - checked
         verdict = "1 output matches" if checked == 1 else f"{checked} outputs match"

@@ -36,7 +36,9 @@ def suite_command(suite_path: Path, out: Path, resume: bool, wait: float | None)
     def listen(cell: "Cell", error: Exception | None) -> None:
         tally[cell.status] += 1
         if cell.status != "passed":
-            statuses.add(Status.WRONG_OUTPUT if cell.status == "failed" else explain(error)[0] if error else Status.BAD_INPUT)
+            statuses.add(
+                Status.WRONG_OUTPUT if cell.status == "failed" else explain(error)[0] if error else Status.BAD_INPUT
+            )
         if cell.status != "passed" or not sys.stderr.isatty():
             click.echo(f"[{tally.total()}/{total}] {_describe(cell)}", err=True)
         advance(1)
@@ -44,7 +46,8 @@ def suite_command(suite_path: Path, out: Path, resume: bool, wait: float | None)
     logging.getLogger("boardrun").setLevel(logging.WARNING)  # not a line for each upload
     with progress.step(suite_path.name, count=total) as advance:
         run_suite(suite, out, Caller(wait=wait), listen, resume=resume)
-    click.echo(f"{tally['passed']} passed, {tally['failed']} failed, {tally['error']} ended in an error; see {out / 'report.html'}")
+    summary = f"{tally['passed']} passed, {tally['failed']} failed, {tally['error']} ended in an error"
+    click.echo(f"{summary}; see {out / 'report.html'}")
     if statuses:
         sys.exit(min(statuses))
 
@@ -54,5 +57,6 @@ def _describe(cell: "Cell") -> str:
     where = case.device if case.ran_on in ("", case.device) else f"{case.device} ({case.ran_on})"
     line = f"{cell.status if cell.status == 'passed' else cell.status.upper()} {case.name} on {where}"
     if cell.status == "passed" and benchmark and benchmark.median.cycles is not None:
-        line += f", {printing.format_cycles(benchmark.median.cycles, benchmark.cycle_source)} cycles ({benchmark.cycle_source})"
+        cycles = printing.format_cycles(benchmark.median.cycles, benchmark.cycle_source)
+        line += f", {cycles} cycles ({benchmark.cycle_source})"
     return "\n    ".join(map(printing.visible, [line, *cell.message.splitlines()]))

@@ -3,8 +3,8 @@
 import json
 import os
 import re
-import threading
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path

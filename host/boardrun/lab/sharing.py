@@ -95,7 +95,9 @@ class Sharing(Generic[Job, Outcome]):
 
     def _take_job(self, pools: Sequence[_Pool[Job]]) -> tuple[_Pool[Job], Job] | None:
         with self._changed:
-            return next(((pool, pool.waiting.popleft()) for pool in pools if pool.waiting and not self._has_ended), None)
+            return next(
+                ((pool, pool.waiting.popleft()) for pool in pools if pool.waiting and not self._has_ended), None
+            )
 
     def _perform(self, pool: _Pool[Job], job: Job, entry: Entry, device: Device) -> ConnectError | None:
         try:

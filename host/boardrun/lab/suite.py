@@ -11,7 +11,7 @@ from pathlib import Path
 import filelock
 
 from boardrun.device import Device
-from boardrun.lab import cases, html_report, junit
+from boardrun.lab import cases, junit
 from boardrun.lab.inventory import Entry
 from boardrun.lab.journal import journal, read_journal
 from boardrun.lab.outcome import Cell, SuiteOutcome
@@ -30,7 +30,9 @@ Listener = Callable[[Cell, Exception | None], None]
 
 def run_suite(suite: Suite, out: Path, caller: Caller, listen: Listener, *, resume: bool) -> SuiteOutcome:
     baseline = {case.key: case for case in read_results(suite.baseline)} if suite.baseline else None
-    jobs = {(at, device): suite.fingerprint(spec, device) for at, spec in enumerate(suite.cases) for device in suite.devices}
+    jobs = {
+        (at, device): suite.fingerprint(spec, device) for at, spec in enumerate(suite.cases) for device in suite.devices
+    }
     cells: dict[Job, Cell] = {}
 
     def finish(job: Job, case: Case, error: Exception | None = None) -> None:
@@ -59,7 +61,6 @@ def run_suite(suite: Suite, out: Path, caller: Caller, listen: Listener, *, resu
         outcome = SuiteOutcome(suite.path.stem, suite.devices, [cells[job] for job in jobs], threshold, now)
         write_results(out / _RESULTS, _with_functions([cell.case for cell in outcome.cells], baseline or {}))
         junit.write_junit(out / _JUNIT, outcome)
-        html_report.write_report(out / _REPORT, outcome)
     return outcome
 
 
@@ -78,9 +79,7 @@ def _claimed(out: Path, baseline: Path | None) -> Iterator[None]:
         yield
 
 
-def _outcomes(
-    suite: Suite, jobs: Sequence[Job], caller: Caller
-) -> Generator[tuple[Job, Case | Exception], None, None]:
+def _outcomes(suite: Suite, jobs: Sequence[Job], caller: Caller) -> Generator[tuple[Job, Case | Exception], None, None]:
     unchecked = sorted({at for at, _ in jobs if suite.cases[at].expected_outputs is None}) if suite.reference else []
     # The reference's outputs wait on disk, in a folder that only this process writes.
     with tempfile.TemporaryDirectory(prefix="boardrun-reference-") as folder:
@@ -95,7 +94,9 @@ def _outcomes(
 
         failures: dict[int, Exception] = {}
         if suite.reference:
-            with closing(Sharing({suite.reference: unchecked}, suite.boards, record_reference, caller).outcomes()) as done:
+            with closing(
+                Sharing({suite.reference: unchecked}, suite.boards, record_reference, caller).outcomes()
+            ) as done:
                 for at, error in done:
                     if error:
                         kind = type(error) if isinstance(error, Error) else Error
@@ -108,7 +109,9 @@ def _outcomes(
         yield from Sharing(by_device, suite.boards, run, caller).outcomes()
 
 
-def _judge(case: Case, baseline: Mapping[tuple[str, str, str], Case] | None, threshold: float, is_benchmark: bool) -> Cell:
+def _judge(
+    case: Case, baseline: Mapping[tuple[str, str, str], Case] | None, threshold: float, is_benchmark: bool
+) -> Cell:
     if baseline is None:
         return Cell(case, None)
     (change,) = compare_cases([baseline[case.key]] if case.key in baseline else [], [case], threshold)

@@ -9,6 +9,7 @@ from boardrun.tensors.arrays import Array, type_of
 from boardrun.tensors.text import format_value
 from boardrun_proto import dtypes
 from boardrun_proto.errors import InputError
+from boardrun_proto.signature import Signature
 
 # iree-run-module's defaults. A complex type takes those of its parts; any other compares exactly.
 _DEFAULT_ATOL = {
@@ -54,6 +55,12 @@ class Mismatch:
     message: str
     differing: int | None = None
     worst_index: tuple[int, ...] | None = None
+
+
+def describe_mismatch(mismatch: Mismatch, signature: Signature) -> str:
+    index = mismatch.output
+    output = "" if index is None else f'output {index} ("{signature.outputs[index].name}") of '
+    return f"{output}{signature.name}: {mismatch.message}"
 
 
 def compare_outputs(outputs: Sequence[Array], expected: Sequence[Array | None], tolerance: Tolerance) -> list[Mismatch]:
