@@ -85,7 +85,7 @@ def test_a_reference_finds_a_wrong_output(boards):
     Path("half.mlir").write_text(SQUARE.read_text().replace("f32", "f16"))
     case = {"name": "tiny", "model": "half.mlir", "inputs": ["4xf16=0.005"], "atol": 0}
     write_suite(SUITE, [case], devices=["board0", "qemu:riscv64"], reference="board0")
-    assert "expected 2.5e-05, got 0" in run(status=1).stderr
+    assert "expected 2.503e-05, got 0" in run(status=1).stderr
     assert [case["status"] for case in read_cases(OUT)] == ["passed", "failed"]
 
 
