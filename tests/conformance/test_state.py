@@ -46,6 +46,7 @@ def test_a_module_that_writes_to_its_input_repeats_its_answer(device, basics):
         assert_array_equal(c if isinstance(c, np.ndarray) else c.numpy(), a)
 
 
+@pytest.mark.usefixtures("keeps_globals")
 def test_a_global_that_starts_as_a_parameter(device, tmp_path):
     first = np.arange(2048, dtype=np.float32)
     safetensors.numpy.save_file({"state": first}, tmp_path / "state.safetensors")

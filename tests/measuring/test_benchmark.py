@@ -153,11 +153,10 @@ def test_ctrl_c_stops_the_device_and_leaves_it_usable(agent, device, basics, wor
         family.extend([worker, *worker.children()])
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    family, earlier = [], signal.signal(signal.SIGINT, signal.default_int_handler)
+    family = []
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
         work(basics)
-    signal.signal(signal.SIGINT, earlier)
     np.testing.assert_array_equal(basics.run(tensor, tensor, function="mul").outputs[0], FOUR * FOUR)
     assert caplog.text.count("globals were lost") == 1
     wait_until(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in family))
