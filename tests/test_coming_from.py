@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import REPOSITORY
+from support import REPOSITORY, tflite_models
 
 pytestmark = pytest.mark.slow
 A, B = np.random.default_rng(0).random((2, 1024), np.float32)
@@ -44,6 +44,16 @@ def test_the_hexagon_launcher():
     assert shell(command).returncode == 0
     (output,) = json.loads(Path("output.json").read_text())["outputs"]
     np.testing.assert_array_equal(np.fromfile(output["file"], output["dtype"]), A * B)
+
+
+def test_tflite():
+    Path("net.tflite").write_bytes(tflite_models.classifier())
+    np.save("image.npy", A[:192].reshape(1, 8, 8, 3))
+    before, after = {}, {}
+    for script, variables in zip(blocks("TFLite", "python"), (before, after), strict=True):
+        exec(script, variables)
+    after["interpreter"].close()
+    np.testing.assert_allclose(after["scores"], before["scores"], atol=1e-5)
 
 
 def test_iree_run_module():

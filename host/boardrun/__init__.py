@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from boardrun.connecting import connect, info
     from boardrun.device import Device
     from boardrun.execution_session import ExecutionSession
+    from boardrun.interpreter import Interpreter
     from boardrun.memory import DeviceTensor
     from boardrun.model import Model
     from boardrun.result import Result
@@ -33,6 +34,7 @@ __all__ = [
     "Error",
     "ExecutionSession",
     "InputError",
+    "Interpreter",
     "Model",
     "ModelError",
     "Result",
@@ -46,6 +48,7 @@ _HOMES = {
     "Device": "boardrun.device",
     "DeviceTensor": "boardrun.memory",
     "ExecutionSession": "boardrun.execution_session",
+    "Interpreter": "boardrun.interpreter",
     "Model": "boardrun.model",
     "Result": "boardrun.result",
     "Signature": "boardrun_proto.signature",

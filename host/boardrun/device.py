@@ -51,7 +51,7 @@ class Device:
         compile_flags: Sequence[str] | None = None,
         check_target: bool = True,
     ) -> Model:
-        """Loads a .vmfb or its bytes, or compiles a .mlir or .onnx file for this device and loads that.
+        """Loads a .vmfb or its bytes, or compiles a .mlir, .onnx or .tflite file for this device and loads that.
 
         `signature` is a signature file, and `parameters` maps each scope to its file. `compile_flags` add
         to the device's own. `check_target=False` loads a module that names CPU features the device lacks.

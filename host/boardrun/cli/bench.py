@@ -69,7 +69,7 @@ def bench_command(
 ) -> None:
     """Measure repeated calls of a model, on one device or on several at the same time.
 
-    MODEL is a .vmfb, .mlir or .onnx file. Without --input, seeded inputs are made from its signature.
+    MODEL is a .vmfb, .mlir, .onnx or .tflite file. Without --input, seeded inputs are made from its signature.
     """
     from boardrun.measuring.results_file import Case, results_to_json, write_results
     from boardrun.output_files import check_writable

@@ -32,7 +32,7 @@ def compile_command(
     signature: Path | None,
     compile_flags: Sequence[str],
 ) -> None:
-    """Compile a .mlir or .onnx file for a device.
+    """Compile a .mlir, .onnx or .tflite file for a device.
 
     Compiles on this machine, and never waits for a busy device.
     """
@@ -40,7 +40,7 @@ def compile_command(
     from boardrun.compiler.build import is_source
 
     if not is_source(model_path):
-        raise click.UsageError(f"expected a model to compile, such as a .mlir or .onnx file, got {model_path}")
+        raise click.UsageError(f"expected a model to compile, such as a .mlir, .onnx or .tflite file, got {model_path}")
     check_writable(output)
     options.check_is_not_model("-o", output, model_path)
     info = boardrun.info(address, ca=ca)

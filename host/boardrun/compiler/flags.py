@@ -41,6 +41,6 @@ def remedy(flags: Sequence[str], versions: Mapping[str, str]) -> str:
     caveat = "\nOn this 32-bit core prefer `boardrun compile`, which also links routines that IREE lacks or has wrong."
     release = versions.get("iree", "of the device's release")  # iree-run-module does not tell it
     return (
-        f"Load the .mlir or .onnx file instead, or compile it with IREE {release}:\n"
+        f"Load the .mlir, .onnx or .tflite file instead, or compile it with IREE {release}:\n"
         f"  iree-compile MODEL.mlir {shlex.join(flags)} -o MODEL.vmfb{caveat if is_32_bit else ''}"
     )

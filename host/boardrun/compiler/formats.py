@@ -29,4 +29,9 @@ FORMATS = {
     ".mlir": _MLIR,
     ".mlirbc": _MLIR,
     ".onnx": Format("boardrun.compiler.onnx_reader", "onnx", _COMPILER | {"onnx": "onnx"}),
+    ".tflite": Format(
+        "boardrun.compiler.tflite_reader",
+        "tflite",
+        _COMPILER | {"tosa_converter_for_tflite": "tosa-converter-for-tflite"},
+    ),
 }

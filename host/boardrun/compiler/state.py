@@ -18,7 +18,7 @@ _RANDOM = re.compile(r"rand|bernoulli|uniform|normal(?!iz)|multinomial|dropout|r
 def may_change_state(module: Any) -> set[str]:
     """The names of the functions that may write a global, themselves or through their callees."""
     bodies = {
-        symbol.attributes["sym_name"].value: list(_nested(symbol))
+        symbol.attributes["sym_name"].value: list(nested(symbol))
         for symbol in module.regions[0].blocks[0]
         if "sym_name" in symbol.attributes
     }
@@ -30,12 +30,12 @@ def may_change_state(module: Any) -> set[str]:
     return found
 
 
-def _nested(parent: Any) -> Iterator[Any]:
+def nested(parent: Any) -> Iterator[Any]:
     for region in parent.regions:
         for block in region:
             for view in block:
                 yield view.operation
-                yield from _nested(view)
+                yield from nested(view)
 
 
 def _may_write(operation: Any) -> bool:

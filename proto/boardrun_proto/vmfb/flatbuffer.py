@@ -14,6 +14,10 @@ class Table:
     def root(cls, buffer: bytes) -> "Table":
         return cls(buffer, cls(buffer, 0)._follow(0))
 
+    def uint8(self, field: int) -> int:
+        at = self._locate(field)
+        return self._integer(at, 1) if at else 0
+
     def uint32(self, field: int) -> int:
         at = self._locate(field)
         return self._integer(at, 4) if at else 0
@@ -29,6 +33,15 @@ class Table:
     def string(self, field: int) -> str:
         start, length = self.span(field)
         return self.buffer[start : start + length].decode(errors="replace")
+
+    def packed(self, field: int, item_size: int) -> bytes:
+        """The bytes of a vector of numbers."""
+        start, length = self._vector(field, item_size)
+        return self.buffer[start : start + length * item_size]
+
+    def table(self, field: int) -> "Table | None":
+        at = self._locate(field)
+        return Table(self.buffer, self._follow(at)) if at else None
 
     def tables(self, field: int) -> list["Table"]:
         start, length = self._vector(field, 4)

@@ -1,0 +1,135 @@
+"""TFLite files as models."""
+
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from ai_edge_litert.interpreter import Interpreter as LiteRT
+from hypothesis import given
+from hypothesis import strategies as st
+
+from boardrun import Error, ModelError
+from boardrun.compiler.build import compile_model
+from boardrun.compiler.tflite_file import check_supported, read_tflite
+from boardrun_proto.signature import Argument, Quantization
+from support import tflite_models as models
+
+TWO = models.two_signatures()
+
+
+@pytest.fixture
+def load(local_device, tmp_path):
+    def through_a_vmfb(content):
+        (tmp_path / "net.tflite").write_bytes(content)
+        return local_device.load(compile_model(tmp_path / "net.tflite", local_device.info.compile_flags).read_bytes())
+
+    return through_a_vmfb
+
+
+@pytest.mark.slow
+def test_the_vmfb_alone_knows_names_signedness_and_quantization(load):
+    signature = load(models.classifier("uint8")).signature()
+    assert signature.inputs == (Argument("pixels", (1, 8, 8, 3), "uint8", Quantization(1 / 128, 125)),)
+    assert signature.outputs == (Argument("levels", (1, 5), "uint8", Quantization(1 / 256, 0)),)
+
+
+@pytest.mark.slow
+def test_each_signature_is_a_function_in_the_order_of_its_subgraph(load):
+    model = load(TWO)
+    assert list(map(str, model.functions.values())) == [
+        "main(in_b:0: float32[?, 3], in_a:0: float32[?, 3]) -> (call:1: float32[?, 3], call:0: float32[?, 3])",
+        "negate(negate_x:0: int32[2]) -> (other:0: int32[2])",
+    ]
+    a, b = np.float32([[1, 2, 3], [4, 5, 6]]), np.float32([[7, 8, 10]])
+    np.testing.assert_array_equal(model.run(b, a).outputs, [a * b, a - b])
+
+
+@pytest.mark.long
+def test_a_per_axis_input_claims_no_single_scale(load):
+    model = load(models.one_operator("DEQUANTIZE", [("x", [2], "int8", [0.5, 0.25])], ("y", [2])))
+    assert model.signature().inputs[0].quantization is None
+    assert model.run(np.int8([10, -4])).outputs[0].tolist() == [5, -1]
+
+
+@pytest.mark.slow
+def test_an_operator_without_a_conversion_is_named(load):
+    with pytest.raises(ModelError, match=r"does not support .*: CUMSUM;"):
+        load(models.one_operator("CUMSUM", [("x", [2]), ("axis", [], "int32")], ("y", [2]), "Cumsum"))
+
+
+@pytest.mark.long
+def test_the_importer_refuses_a_variable_that_the_converter_would_make_zero(load):
+    writer = models.Writer()
+    x, state, y = writer.tensor("x", [2]), writer.tensor("state", [2], variable=True), writer.tensor("y", [2])
+    writer.operator("ADD", [x, state], [y], "Add")
+    with pytest.raises(ModelError, match='"state" is a variable'):
+        load(writer.end_graph([x], [y]).content())
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (models.accumulator(), '"handle" is a variable'),
+        (models.one_operator("GATHER", [("words", [2], "string"), ("i", [1], "int32")], ("y", [1], "string")), "words"),
+        (models.one_operator("CAST", [("x", [2])], ("y", [2], "uint8")), '"y" is a CAST to uint8'),
+    ],
+    ids=["resource", "string", "cast"],
+)
+def test_what_cannot_be_converted_is_refused_by_name(content, message):
+    LiteRT(model_content=content)
+    with pytest.raises(ModelError, match=message):
+        check_supported(read_tflite(content))
+
+
+@given(st.integers(0, len(TWO) - 1), st.binary(min_size=1, max_size=4), st.booleans())
+def test_damage_raises_nothing_but_a_model_error(at, noise, is_cut):
+    with suppress(ModelError):
+        read_tflite(TWO[:at] + noise + (b"" if is_cut else TWO[at + len(noise) :]))
+
+
+def litert_outputs(content, *inputs):
+    reference = LiteRT(model_content=content)
+    indices = [each["index"] for each in reference.get_input_details()]
+    for index, value in zip(indices, inputs, strict=True):
+        reference.resize_tensor_input(index, value.shape)
+    reference.allocate_tensors()
+    for index, value in zip(indices, inputs, strict=True):
+        reference.set_tensor(index, value)
+    reference.invoke()
+    return [reference.get_tensor(each["index"]) for each in reference.get_output_details()]
+
+
+@pytest.mark.slow
+def test_what_the_converter_gets_wrong_is_repaired(load):
+    """QUANTIZE saturates, CAST truncates and wraps, ROUND goes to even, and a quantized softmax takes a batch."""
+    writer = models.Writer()
+    x = writer.tensor("x", [-1, 4])
+    kinds = [("int8", 0.03, -3), ("int8", 0.03, 0), ("uint8", 0.03, 140), ("int16", 1e-4, 0)]
+    outputs = [writer.tensor(f"q{number}", [-1, 4], *kind) for number, kind in enumerate(kinds)]
+    for output in outputs:
+        writer.operator("QUANTIZE", [x], [output])
+    whole, wrapped = writer.tensor("whole", [-1, 4], "int32"), writer.tensor("wrapped", [-1, 4], "int8")
+    writer.operator("CAST", [x], [whole])
+    writer.operator("CAST", [whole], [wrapped])
+    rounded = writer.tensor("rounded", [-1, 4])
+    writer.operator("ROUND", [x], [rounded])
+    scores = writer.tensor("scores", [-1, 4], "int8", 1 / 256, -128)
+    writer.operator("SOFTMAX", outputs[:1], [scores], "Softmax", beta=1.0)
+    content = writer.end_graph([x], [*outputs, wrapped, rounded, scores]).content()
+    values = np.float32([[0.1, -0.7, 1.3, 2.5], [4, -4.5, 300, -200], [3, 3.5, -9, 1000]])
+    found, expected = load(content).run(values).outputs, litert_outputs(content, values)
+    np.testing.assert_equal(found[:3] + found[4:6], expected[:3] + expected[4:6])
+    for index in (3, 6):
+        np.testing.assert_allclose(found[index].astype(int), expected[index], rtol=0, atol=1)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("shape", [[2, 3], [-1, 2]])
+def test_a_reshape_of_too_many_rows_fails_the_run(load, shape):
+    writer = models.Writer()
+    x, y = writer.tensor("x", [-1, 3]), writer.tensor("y", shape)
+    writer.operator("RESHAPE", [x, writer.tensor("size", [2], "int32", data=shape)], [y])
+    model, rows = load(writer.end_graph([x], [y]).content()), np.arange(9, dtype=np.float32).reshape(3, 3)
+    np.testing.assert_array_equal(model.run(rows[:2]).outputs[0], rows[:2].reshape(shape))
+    with pytest.raises(Error, match=r"do not fit|dimension 0 mismatch"):
+        model.run(rows)
