@@ -10,4 +10,5 @@ def require_extra(extra: str, module: str, purpose: str) -> None:
     if find_spec(module) is None:
         raise ModelError(
             f"{purpose} needs boardrun's `{extra}` extra; in boardrun's source folder, run: pip install '.[{extra}]'"
+            + (" (with Python before 3.14)" if extra == "tflite" else "")
         )

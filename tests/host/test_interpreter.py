@@ -32,7 +32,7 @@ def details(interpreter):
     return typed([interpreter.get_input_details(), interpreter.get_output_details()])
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("int8", marks=pytest.mark.long), "uint8"])
 def test_a_classifier_has_the_same_details_and_outputs(dtype):
     def script(interpreter):
         random, before = np.random.default_rng(1), details(interpreter)
@@ -145,6 +145,7 @@ def test_bad_arguments_are_value_errors(arguments):
     assert isinstance(caught.value, boardrun.Error)
 
 
+@pytest.mark.long
 def test_a_custom_operator_fails_at_allocation():
     def script(interpreter):
         with pytest.raises(RuntimeError, match="Sharpen"):

@@ -101,26 +101,32 @@ def litert_outputs(content, *inputs):
 
 @pytest.mark.slow
 def test_what_the_converter_gets_wrong_is_repaired(load):
-    """QUANTIZE saturates, CAST truncates and wraps, ROUND goes to even, and a quantized softmax takes a batch."""
+    """QUANTIZE saturates, CAST truncates and wraps, and ROUND goes to even."""
     writer = models.Writer()
-    x = writer.tensor("x", [-1, 4])
+    x = writer.tensor("x", [3, 4])
     kinds = [("int8", 0.03, -3), ("int8", 0.03, 0), ("uint8", 0.03, 140), ("int16", 1e-4, 0)]
-    outputs = [writer.tensor(f"q{number}", [-1, 4], *kind) for number, kind in enumerate(kinds)]
+    outputs = [writer.tensor(f"q{number}", [3, 4], *kind) for number, kind in enumerate(kinds)]
     for output in outputs:
         writer.operator("QUANTIZE", [x], [output])
-    whole, wrapped = writer.tensor("whole", [-1, 4], "int32"), writer.tensor("wrapped", [-1, 4], "int8")
+    whole, wrapped = writer.tensor("whole", [3, 4], "int32"), writer.tensor("wrapped", [3, 4], "int8")
     writer.operator("CAST", [x], [whole])
     writer.operator("CAST", [whole], [wrapped])
-    rounded = writer.tensor("rounded", [-1, 4])
+    rounded = writer.tensor("rounded", [3, 4])
     writer.operator("ROUND", [x], [rounded])
-    scores = writer.tensor("scores", [-1, 4], "int8", 1 / 256, -128)
-    writer.operator("SOFTMAX", outputs[:1], [scores], "Softmax", beta=1.0)
-    content = writer.end_graph([x], [*outputs, wrapped, rounded, scores]).content()
+    content = writer.end_graph([x], [*outputs, wrapped, rounded]).content()
     values = np.float32([[0.1, -0.7, 1.3, 2.5], [4, -4.5, 300, -200], [3, 3.5, -9, 1000]])
     found, expected = load(content).run(values).outputs, litert_outputs(content, values)
     np.testing.assert_equal(found[:3] + found[4:6], expected[:3] + expected[4:6])
-    for index in (3, 6):
-        np.testing.assert_allclose(found[index].astype(int), expected[index], rtol=0, atol=1)
+    np.testing.assert_allclose(found[3].astype(int), expected[3], rtol=0, atol=1)
+
+
+@pytest.mark.long
+def test_a_quantized_softmax_takes_a_batch(load):
+    logits, scores = ("logits", [-1, 10], "int8", 0.05, 0), ("scores", [-1, 10], "int8", 1 / 256, -128)
+    content = models.one_operator("SOFTMAX", [logits], scores, "Softmax", beta=1.0)
+    values = np.random.default_rng(0).integers(-128, 128, (3, 10), np.int8)
+    (found,), (expected,) = load(content).run(values).outputs, litert_outputs(content, values)
+    np.testing.assert_allclose(found.astype(int), expected, rtol=0, atol=1)
 
 
 @pytest.mark.long
