@@ -16,6 +16,7 @@ _SCHEMES = {
     "grpcs": ("boardrun.links.remote", "grpcs://HOST:PORT"),
     "ssh": ("boardrun.links.ssh", "ssh://[USER@]HOST[:PORT]"),
     "qemu": ("boardrun.links.qemu", "qemu:MACHINE"),
+    "labgrid": ("boardrun.links.labgrid", "labgrid:KEY=VALUE"),
 }
 FORMS = ", ".join(form for _, form in _SCHEMES.values())
 

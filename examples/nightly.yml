@@ -1,0 +1,64 @@
+# Copy to .github/workflows/. The repository holds boardrun.toml and nightly.toml, with
+#   baseline = "baseline/results.json"
+# Set the repository variable BOARDRUN_SOURCE to file:///PATH or git+https://HOST/PATH@COMMIT.
+name: nightly
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+    inputs:
+      new_baseline:
+        description: Accept this run's counts without comparing them
+        type: boolean
+        default: false
+
+permissions:
+  contents: read
+  actions: read # for the artifact of an earlier run
+
+concurrency: nightly
+
+jobs:
+  suite:
+    runs-on: [self-hosted, linux] # reaches the boards, and has python3 and gh
+    timeout-minutes: 180
+    env:
+      LG_COORDINATOR: ${{ vars.LG_COORDINATOR }} # only for labgrid: addresses
+    steps:
+      - uses: actions/checkout@v5
+
+      - name: Install boardrun
+        env:
+          SOURCE: ${{ vars.BOARDRUN_SOURCE }}
+        run: |
+          python3 -m venv "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/pip" install "boardrun[all] @ ${SOURCE:?set the variable BOARDRUN_SOURCE}"
+          echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
+
+      - name: Fetch the results of the last good run
+        if: ${{ !inputs.new_baseline }}
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          run=$(gh run list --workflow "$GITHUB_WORKFLOW" --branch "$GITHUB_REF_NAME" --status success \
+            --limit 1 --json databaseId --jq '.[].databaseId')
+          if [ -n "$run" ]; then gh run download "$run" --name results --dir baseline; fi
+
+      - name: Run the suite
+        run: |
+          if [ ! -f baseline/results.json ]; then
+            echo "::notice::There is no baseline, so only outputs are checked."
+            sed -i '/^baseline *=/d' nightly.toml
+          fi
+          boardrun suite nightly.toml --out results --wait 3600
+
+      - name: Summarize the changes
+        if: ${{ !cancelled() && hashFiles('baseline/results.json') && hashFiles('results/results.json') }}
+        continue-on-error: true # the suite has given the verdict
+        run: boardrun compare baseline/results.json results/results.json --markdown >> "$GITHUB_STEP_SUMMARY"
+
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: results
+          path: results

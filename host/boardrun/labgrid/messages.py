@@ -1,0 +1,22 @@
+"""What the host and its keeper tell each other, one line of JSON each."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Request:
+    coordinator: str
+    tags: dict[str, str]
+    wait: float | None
+    is_only_asking: bool
+    silence_seconds: float  # without a heartbeat, after which the keeper lets go
+
+
+@dataclass(frozen=True)
+class Place:
+    name: str
+    address: str  # its tag `boardrun`
+    holder: str  # who has acquired or reserved it
+
+
+HEARTBEAT, LET_GO = b".", b"!"
