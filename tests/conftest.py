@@ -7,7 +7,7 @@ from hypothesis import settings
 import boardrun
 from support.agents import running_agent
 
-pytest_plugins = ["support.boards"]
+pytest_plugins = ["pytester", "support.boards"]
 
 # A background job starts with Ctrl-C ignored, which the programs under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)

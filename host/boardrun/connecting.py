@@ -68,6 +68,11 @@ def take(address: Address, caller: Caller) -> Device:
         return Device(stream, decode_info(stream.info, channel.engine_note), owned.pop_all())
 
 
+def is_private(address: str) -> bool:
+    """Whether `connect` starts a device of its own, for which nobody else can be waiting."""
+    return all(candidate.scheme in ("local", "qemu") for candidate in _candidates(parse_address(address)))
+
+
 def _candidates(wanted: Address) -> list[Address]:
     if not wanted.is_name and wanted.scheme != "tag":
         return [wanted]

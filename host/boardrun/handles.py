@@ -2,7 +2,9 @@
 
 import itertools
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from boardrun.stream import Stream
 from boardrun_proto import messages as pb
@@ -15,6 +17,9 @@ class Handles:
 
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
+        self.issued: weakref.WeakSet[Handle] = weakref.WeakSet()
+        # Is given the model, the function, and each Result or Benchmark.
+        self.observer: Callable[[Any, str, Any], None] | None = None
         self._numbers = itertools.count(1)
         self._max_tensor_bytes = stream.info.limits.max_tensor_bytes
 
@@ -39,6 +44,7 @@ class Handle:
     def __init__(self, owner: Handles, number: int, release: pb.Operation) -> None:
         self.owner, self.number, self._release = owner, number, release
         self._finalizer = weakref.finalize(self, owner.stream.garbage.append, release)
+        owner.issued.add(self)
 
     @property
     def is_live(self) -> bool:

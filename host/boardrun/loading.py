@@ -62,7 +62,7 @@ def load_model(
     loaded = batch.results[-1].loaded_model
     for warning in loaded.warnings:
         log.warning("%s: %s", file.name, warning)
-    return Model(handle, loaded, Origin(info, files[0].sha256, file.compile_flags, threads))
+    return Model(handle, loaded, Origin(info, files[0].sha256, file.compile_flags, threads), Path(file.name).name)
 
 
 def _describe(name: str, streams: Sequence[BinaryIO], limit: int) -> list[pb.File]:

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 from boardrun.handles import Handle
 from boardrun.inputs import Description, Input, bind, describe, seconds
@@ -25,6 +25,8 @@ from boardrun_proto.signature import Signature, check_callable, check_inputs, ch
 _WINDOW_CALLS = 32
 _WINDOW_BYTES = 32 << 20
 
+_Measured = TypeVar("_Measured", Result, Benchmark)
+
 
 class Call(NamedTuple):
     """A run that has been sent."""
@@ -45,8 +47,8 @@ class Call(NamedTuple):
 class Model:
     """A loaded module with its globals, from `Device.load`. Owns a process on the device until closed."""
 
-    def __init__(self, handle: Handle, loaded: pb.LoadedModel, origin: Origin) -> None:
-        self._handle, self._name, self._origin = handle, loaded.name, origin
+    def __init__(self, handle: Handle, loaded: pb.LoadedModel, origin: Origin, file_name: str) -> None:
+        self._handle, self._name, self._origin, self._file_name = handle, loaded.name, origin, file_name
         self._last: tuple[object, Prepared | None] = None, None
         self.functions: Mapping[str, Signature] = {
             name: wire.decode_signature(name, loaded.functions[name]) for name in sorted(loaded.functions)
@@ -78,7 +80,8 @@ class Model:
         the declared dtype, or a Python number. `timeout` limits the call itself, in seconds.
         `keep_outputs` leaves the outputs on the device, as DeviceTensors.
         """
-        return self._send(self.signature(function), inputs, timeout, keep_outputs).result()
+        signature = self.signature(function)
+        return self._observed(signature.name, self._send(signature, inputs, timeout, keep_outputs).result())
 
     def run_many(
         self,
@@ -94,9 +97,10 @@ class Model:
         calls that were already sent still run.
         """
         window: deque[Call] = deque()
-        send = partial(self._send, self.signature(function), timeout=timeout, keep_outputs=keep_outputs, copy=True)
+        signature = self.signature(function)
+        send = partial(self._send, signature, timeout=timeout, keep_outputs=keep_outputs, copy=True)
         try:
-            yield from _pipelined(send, inputs, window)
+            yield from map(partial(self._observed, signature.name), _pipelined(send, inputs, window))
         except KeyboardInterrupt:
             self._handle.owner.stream.cancel([call.batch for call in window])
             raise
@@ -128,7 +132,8 @@ class Model:
         call, payloads = self._measured_call(function, inputs, dims, timeout)
         request.call.CopyFrom(call)
         batch = self._handle.owner.stream.submit([pb.Operation(benchmark=request)], payloads).wait()
-        return benchmarking.decode_benchmark(request, batch.results[0].benchmark, batch.data[0], self._origin)
+        benchmark = benchmarking.decode_benchmark(request, batch.results[0].benchmark, batch.data[0], self._origin)
+        return self._observed(call.function, benchmark)
 
     def profile(
         self,
@@ -149,6 +154,11 @@ class Model:
     def close(self) -> None:
         """Unloads the model. Closing it again does nothing."""
         self._handle.release()
+
+    def _observed(self, function: str, measured: _Measured) -> _Measured:
+        if observer := self._handle.owner.observer:
+            observer(self, function, measured)
+        return measured
 
     def _number(self) -> int:
         if not self._handle.is_live:

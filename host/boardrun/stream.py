@@ -104,6 +104,11 @@ class Stream:
         self._is_open = True
         self._known = {kind for kind, name in wire.OPERATION_NAMES.items() if name in self.info.operations}
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether it is open, with no answer outstanding."""
+        return self._is_open and not self._in_flight and not self._failure
+
     def prepare(self, operations: Sequence[pb.Operation]) -> Prepared:
         for operation in operations:
             if (kind := str(operation.WhichOneof("kind"))) not in self._known:
@@ -150,7 +155,7 @@ class Stream:
     def close(self) -> None:
         """Ends the session. If it is idle, this waits until the device is free for the next one."""
         with self._lock:
-            is_idle = self._is_open and not self._in_flight and not self._failure
+            is_idle = self.is_idle
             self._failure = ConnectError(f"the connection to {self._channel.name} is closed; connect again")
         self._outgoing.put(None)
         if is_idle:

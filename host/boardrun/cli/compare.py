@@ -12,6 +12,7 @@ import click
 
 from boardrun.cli import options, printing
 from boardrun.cli.exits import Status
+from boardrun.wording import format_percent
 from boardrun_proto.errors import InputError
 
 if TYPE_CHECKING:
@@ -109,15 +110,9 @@ def _row(case: "Comparison") -> list[str]:
         *map(printing.visible, (case.name, case.function, case.device, measure)),
         case.verdict,
         *medians,
-        _percent(case.change_percent),
-        " to ".join(map(_percent, case.interval_percent or [None])),
+        format_percent(case.change_percent),
+        " to ".join(map(format_percent, case.interval_percent or [None])),
     ]
-
-
-def _percent(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:+.2f}%" if abs(value) < 1e6 else f"{value:+.1e}%"
 
 
 def _summary(comparisons: Sequence["Comparison"], threshold: float) -> str:

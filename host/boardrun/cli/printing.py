@@ -8,15 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from boardrun.wording import describe_counting as describe_counting
+from boardrun.wording import format_cycles as format_cycles
+from boardrun.wording import visible as visible
+
 if TYPE_CHECKING:
     from boardrun.result import Kernel, Result
-
-_SOURCES = {
-    "pmu": "hardware counters",
-    "emulated": "emulated: one for each instruction, which does not predict hardware",
-    "estimated": "estimated from CPU time",
-}
-_SCOPES = {"call": "the call alone", "kernels": "kernels only", "process": "the whole process"}
 
 
 class NoticeHandler(logging.Handler):
@@ -25,26 +22,11 @@ class NoticeHandler(logging.Handler):
         click.echo(prefix + record.getMessage(), err=True)
 
 
-def visible(text: str) -> str:
-    """Text from a file may hold line breaks, and a terminal's control codes."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
 def print_rows(rows: Iterable[tuple[str, str]], *, to_stderr: bool = False) -> None:
     """Prints labels and values in two columns, leaving out the empty values."""
     for label, value in rows:
         if value:
             click.echo(f"{label:<13} {value}", err=to_stderr)
-
-
-def describe_counting(source: str, scope: str) -> str:
-    if source == "unavailable":
-        return source
-    return f"{_SOURCES.get(source, source)}; {_SCOPES.get(scope, scope)}"
-
-
-def format_cycles(cycles: float | None, source: str) -> str:
-    return "-" if cycles is None else f"{'~' if source == 'estimated' else ''}{cycles:,.0f}"
 
 
 def count_rows(result: "Result") -> list[tuple[str, str]]:

@@ -11,7 +11,7 @@ from pathlib import Path
 import filelock
 
 from boardrun.device import Device
-from boardrun.lab import cases, junit
+from boardrun.lab import cases, html_report, junit
 from boardrun.lab.inventory import Entry
 from boardrun.lab.journal import journal, read_journal
 from boardrun.lab.outcome import Cell, SuiteOutcome
@@ -61,6 +61,7 @@ def run_suite(suite: Suite, out: Path, caller: Caller, listen: Listener, *, resu
         outcome = SuiteOutcome(suite.path.stem, suite.devices, [cells[job] for job in jobs], threshold, now)
         write_results(out / _RESULTS, _with_functions([cell.case for cell in outcome.cells], baseline or {}))
         junit.write_junit(out / _JUNIT, outcome)
+        html_report.write_report(out / _REPORT, outcome)
     return outcome
 
 

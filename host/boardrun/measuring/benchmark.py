@@ -74,15 +74,15 @@ class Benchmark:
 
     @property
     def median(self) -> Sample:
-        return self._quantile(0.5)
+        return sample_quantile(self.samples, 0.5)
 
     @property
     def p90(self) -> Sample:
-        return self._quantile(0.9)
+        return sample_quantile(self.samples, 0.9)
 
     @property
     def p99(self) -> Sample:
-        return self._quantile(0.99)
+        return sample_quantile(self.samples, 0.99)
 
     @property
     def spread(self) -> float:
@@ -98,18 +98,18 @@ class Benchmark:
         ratios = [s.instructions / s.cycles for s in self.samples if s.instructions and s.cycles]
         return statistics.median(ratios) if ratios and self.cycle_source == "pmu" else None
 
-    def _quantile(self, share: float) -> Sample:
-        def of(counts: Sequence[int | None]) -> int | None:
-            known = sorted(count for count in counts if count is not None)
-            return round(quantile(known, share)) if known else None
 
-        samples = self.samples
-        return Sample(
-            of([sample.cycles for sample in samples]),
-            of([sample.instructions for sample in samples]),
-            quantile(sorted(sample.usecs for sample in samples), share),
-            {name: of([sample.events.get(name) for sample in samples]) for name in samples[0].events},
-        )
+def sample_quantile(samples: Sequence[Sample], share: float) -> Sample:
+    def of(counts: Sequence[int | None]) -> int | None:
+        known = sorted(count for count in counts if count is not None)
+        return round(quantile(known, share)) if known else None
+
+    return Sample(
+        of([sample.cycles for sample in samples]),
+        of([sample.instructions for sample in samples]),
+        quantile(sorted(sample.usecs for sample in samples), share),
+        {name: of([sample.events.get(name) for sample in samples]) for name in samples[0].events},
+    )
 
 
 def quantile(ordered: Sequence[float], share: float) -> float:

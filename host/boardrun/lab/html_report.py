@@ -1,0 +1,165 @@
+"""A suite as one HTML page, which needs no script and no other file."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from boardrun import wording
+from boardrun.lab.outcome import Cell, SuiteOutcome
+from boardrun.measuring.benchmark import Benchmark, Sample
+from boardrun.output_files import OutputFiles
+
+# A browser lays out only the tables that are on the screen, so a long chart is several.
+_TABLE_ROWS = 64
+
+
+@dataclass(frozen=True)
+class _Entry:
+    number: int
+    """Links are made of this, and never of a name."""
+    cell: Cell
+    median: Sample | None
+
+    @property
+    def cycles(self) -> int | None:
+        return self.median.cycles if self.median else None
+
+    @property
+    def old_cycles(self) -> float | None:
+        change = self.cell.change
+        return change.old if change and change.metric == "cycles" else None
+
+    @property
+    def remarks(self) -> list[str]:
+        case = self.cell.case
+        warnings = case.benchmark.warnings if case.benchmark else ()
+        return [*([case.message] if case.message and case.status == "passed" else []), *warnings]
+
+
+@dataclass(frozen=True)
+class _Bar:
+    entry: _Entry
+    full_scale: float
+    starts_case: bool
+
+
+@dataclass(frozen=True)
+class _Chart:
+    """The counts of one source and scope. No scale reaches beyond it."""
+
+    source: str
+    scope: str
+    notes: Sequence[str]
+    has_scale_per_case: bool
+    tables: Sequence[Sequence[_Bar]]
+
+
+def write_report(path: Path, outcome: SuiteOutcome) -> None:
+    entries = [
+        _Entry(number, cell, cell.case.benchmark.median if cell.case.benchmark else None)
+        for number, cell in enumerate(outcome.cells)
+    ]
+    rows = [{entry.cell.case.device: entry for entry in case} for case in _by_case(entries)]
+    page = _template().generate(
+        outcome=outcome,
+        totals=Counter(cell.status for cell in outcome.cells),
+        passes=Counter(cell.case.device for cell in outcome.cells if cell.status == "passed"),
+        verdicts=Counter(cell.change.verdict for cell in outcome.cells if cell.change),
+        rows=sorted(rows, key=lambda row: all(entry.cell.status == "passed" for entry in row.values())),
+        failures=[entry for entry in entries if entry.cell.status != "passed"],
+        charts=list(_charts(entries)),
+        boards=_boards(outcome),
+    )
+    with OutputFiles() as files, files.open(path) as file:
+        file.writelines(piece.encode() for piece in page)
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("boardrun.lab"),
+        autoescape=True,
+        finalize=_visible,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        cycles=wording.format_cycles, percent=wording.format_percent, counting=wording.describe_counting
+    )
+    return environment.get_template("report.html.jinja")
+
+
+def _visible(value: object) -> object:
+    """Escaping leaves control characters, which a browser hides or obeys, and surrogates, which UTF-8 cannot hold."""
+    is_odd_text = isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable()
+    return wording.visible(str(value)) if is_odd_text else value
+
+
+def _by_case(entries: Sequence[_Entry]) -> list[list[_Entry]]:
+    cases: dict[str, list[_Entry]] = {}
+    for entry in entries:
+        cases.setdefault(entry.cell.case.name, []).append(entry)
+    return list(cases.values())
+
+
+def _charts(entries: Sequence[_Entry]) -> Iterator[_Chart]:
+    kinds: dict[tuple[str, str], list[_Entry]] = {}
+    for entry in entries:
+        if benchmark := entry.cell.case.benchmark:
+            kinds.setdefault((benchmark.cycle_source, benchmark.cycle_scope), []).append(entry)
+    # Hardware counters first, and what has no counts last.
+    order = {"pmu": 0, "emulated": 1, "unavailable": 3}
+    for (source, scope), members in sorted(kinds.items(), key=lambda kind: order.get(kind[0][0], 2)):
+        cases = _by_case(members)
+        has_scale_per_case, largest = len(cases) < len(members), _largest(members)
+        tables: list[list[_Bar]] = []
+        for case in cases:
+            if not tables or len(tables[-1]) >= _TABLE_ROWS:
+                tables.append([])
+            full_scale = _largest(case) if has_scale_per_case else largest
+            tables[-1] += (_Bar(entry, full_scale, entry is case[0]) for entry in case)
+        notes = dict.fromkeys(each.cycle_note for entry in members if (each := entry.cell.case.benchmark))
+        yield _Chart(source, scope, list(filter(None, notes)), has_scale_per_case, tables)
+
+
+def _largest(entries: Sequence[_Entry]) -> float:
+    return max(max(entry.cycles or 0, entry.old_cycles or 0) for entry in entries) or 1
+
+
+def _boards(outcome: SuiteOutcome) -> dict[str, dict[str, dict[str, str]]]:
+    """For each device, the conditions of each board that answered for it."""
+    found: dict[str, dict[str, list[Benchmark]]] = {device: {} for device in outcome.devices}
+    for case in (cell.case for cell in outcome.cells):
+        if case.benchmark:
+            found[case.device].setdefault(case.ran_on, []).append(case.benchmark)
+    return {device: {name: _conditions(runs) for name, runs in boards.items()} for device, boards in found.items()}
+
+
+def _conditions(runs: Sequence[Benchmark]) -> dict[str, str]:
+    """Every value that was seen, because a board may change in the course of a suite, or before it is resumed."""
+    seen = [run.conditions for run in runs]
+    readings = [reading for each in seen for reading in (each.before, each.after)]
+    texts = {
+        "Processor": [f"{each.arch} {each.cpu}" for each in seen],
+        "Emulated": ["yes" for each in seen if each.emulated],
+        "Vectors": [f"{each.vector_bits} bits" for each in seen if each.vector_bits],
+        "Engine": [each.engine for each in seen],
+        "Cycles": [f"{run.cycle_source}, {run.cycle_scope}" for run in runs],
+        "Governor": [each.governor for each in readings if each.governor],
+        "Clock": _span([each.hertz / 1e6 for each in readings if each.hertz], ",.0f", " MHz"),
+        "Temperature": _span([each.celsius for each in readings if each.celsius is not None], ".0f", " °C"),
+        "Throttled": ["yes" for each in readings if each.throttled],
+        "Load average": _span([each.load for each in readings if each.load is not None], ".1f"),
+        "Other programs": _span([each.busy_cores for each in seen if each.busy_cores is not None], ".1f", " cores"),
+        "Versions": [", ".join(map(" ".join, each.versions.items())) for each in seen],
+        "Features": [" ".join(each.features) for each in seen],
+    }
+    return {label: text for label, values in texts.items() if (text := "; ".join(dict.fromkeys(values)))}
+
+
+def _span(values: Sequence[float], form: str, unit: str = "") -> list[str]:
+    return [" to ".join(dict.fromkeys(format(end(values), form) for end in (min, max))) + unit] if values else []

@@ -1,0 +1,114 @@
+"""The `boardrun_device` fixture. pytest imports this in every project, so the heavy imports wait for a test."""
+
+from __future__ import annotations  # pytest may be older than the types that are named here
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, chdir
+from typing import TYPE_CHECKING
+
+import pytest
+
+from boardrun.address import parse_address
+from boardrun.wording import format_cycles, visible
+from boardrun_proto.errors import Error, InputError
+
+if TYPE_CHECKING:
+    from boardrun.device import Device
+    from boardrun.lab.lending import Lender
+
+_FIXTURE, _PREFIX = "boardrun_device", "boardrun."
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("boardrun").addoption(
+        "--boardrun-device",
+        action="append",
+        metavar="DEVICE",
+        help="An address, a name or tag:TAG for the boardrun_device fixture. Repeat it to run each test on each. "
+        "Default: $BOARDRUN_DEVICE, else local.",
+    )
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    marks = metafunc.definition.iter_markers("parametrize")
+    chosen = (mark.args[0] if mark.args else mark.kwargs["argnames"] for mark in marks)
+    is_chosen = any(_FIXTURE in (n.replace(",", " ").split() if isinstance(n, str) else n) for n in chosen)
+    if _FIXTURE in metafunc.fixturenames and not is_chosen:
+        metafunc.parametrize(_FIXTURE, _addresses(metafunc.config), indirect=True)
+
+
+def _addresses(config: pytest.Config) -> list[str]:
+    given = config.getoption("boardrun_device") or [None]
+    try:
+        if "" in given:  # as from a variable that is not set
+            raise InputError("--boardrun-device: expected a device, got nothing")
+        return list(dict.fromkeys(parse_address(text).text for text in given))
+    except InputError as error:
+        raise _failure(error) from None
+
+
+def _failure(reason: object) -> BaseException:
+    """Without a traceback, which would show arguments such as a token."""
+    return pytest.fail.Exception(f"boardrun: {reason}", pytrace=False)
+
+
+@pytest.fixture(scope="session")
+def _boardrun_lender() -> Iterator[Lender]:
+    from boardrun.lab.lending import Lender
+
+    with Lender() as lender:
+        yield lender
+
+
+@pytest.fixture
+def boardrun_device(request: pytest.FixtureRequest, _boardrun_lender: Lender) -> Iterator[Device]:
+    """A connected boardrun.Device, for each --boardrun-device in turn. What a test leaves on it is freed."""
+    from boardrun.lab.tally import Tally
+
+    address, *others = [request.param] if hasattr(request, "param") else _addresses(request.config)
+    if others:
+        raise _failure(f"with several devices, {_FIXTURE} must be an argument of the test or of one of its fixtures")
+    tally, properties = Tally(), request.node.user_properties
+    properties.append((f"{_PREFIX}device", address))
+    with ExitStack() as stack:
+        try:
+            # Another fixture may have left the folder in which boardrun.toml is found.
+            with chdir(request.config.invocation_params.dir):
+                device = stack.enter_context(_boardrun_lender.lend(address))
+        except Error as error:
+            raise _failure(error) from None
+        device._handles.observer = tally.add
+        yield device
+        device._handles.observer = None
+        for number, row in enumerate(tally.rows(), 1):
+            properties.extend((f"{_PREFIX}{number}.{name}", value) for name, value in row.items())
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    """Reads the reports' properties, which are also what comes back from xdist's workers."""
+    reports = [each for group in terminalreporter.stats.values() for each in group if hasattr(each, "user_properties")]
+    counted = {each.nodeid: rows for each in reports if (rows := _rows(each.user_properties))}
+    if counted:
+        terminalreporter.section("boardrun counts")
+    for test, rows in sorted(counted.items()):
+        terminalreporter.line(visible(test))
+        for row in rows:
+            terminalreporter.line(f"  {visible(_describe(row))}")
+
+
+def _rows(properties: Iterable[tuple[str, object]]) -> list[dict[str, str]]:
+    rows: dict[str, dict[str, str]] = {}
+    for name, value in properties:
+        number, _, field = str(name).removeprefix(_PREFIX).partition(".")
+        if str(name).startswith(_PREFIX) and number.isdigit():
+            rows.setdefault(number, {})[field] = str(value)
+    return list(rows.values())
+
+
+def _describe(row: dict[str, str]) -> str:
+    source, calls = row["cycle_source"], int(row["calls"])
+    cycles = f"{format_cycles(int(row['cycles']), source)} cycles" if "cycles" in row else "no cycle count"
+    sample = "one call" if calls == 1 else f"median of {calls:,} calls"
+    origin = f"benchmark, {sample}" if row["kind"] == "benchmark" else sample
+    warnings = f"; warning: {row['warnings']}" if "warnings" in row else ""
+    return f"{row['model']} {row['function']}: {cycles} ({source}, {row['cycle_scope']}), {origin}{warnings}"

@@ -1,0 +1,29 @@
+"""How counts and names are written, in a terminal and on a page alike."""
+
+_SOURCES = {
+    "pmu": "hardware counters",
+    "emulated": "emulated: one for each instruction, which does not predict hardware",
+    "estimated": "estimated from CPU time",
+}
+_SCOPES = {"call": "the call alone", "kernels": "kernels only", "process": "the whole process"}
+
+
+def visible(text: str) -> str:
+    """Text from a file may hold line breaks, and a terminal's control codes."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def describe_counting(source: str, scope: str) -> str:
+    if source == "unavailable":
+        return source
+    return f"{_SOURCES.get(source, source)}; {_SCOPES.get(scope, scope)}"
+
+
+def format_cycles(cycles: float | None, source: str) -> str:
+    return "-" if cycles is None else f"{'~' if source == 'estimated' else ''}{cycles:,.0f}"
+
+
+def format_percent(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:+.2f}%" if abs(value) < 1e6 else f"{value:+.1e}%"

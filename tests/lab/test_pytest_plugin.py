@@ -1,0 +1,161 @@
+"""The pytest plugin, in real runs of pytest."""
+
+from xml.etree import ElementTree
+
+import pytest
+
+from support import require_core_emulators
+from support.modules import BASICS, SQUARE
+
+pytestmark = pytest.mark.slow
+HEADER = f"""
+import json, os, pathlib, signal, numpy as np, psutil, pytest, boardrun
+BASICS, SQUARE, FOUR = {str(BASICS)!r}, {str(SQUARE)!r}, np.ones(4, np.float32)
+"""
+
+
+@pytest.fixture
+def run(pytester, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # the others are slow to import
+
+    def run(source, *arguments):
+        pytester.makepyfile(test_it=HEADER + source)
+        return pytester.runpytest_subprocess("-p", "boardrun", "--junit-xml=junit.xml", *arguments, timeout=120)
+
+    return run
+
+
+def properties(pytester):
+    tests = ElementTree.parse(pytester.path / "junit.xml").iter("testcase")
+    return {test.get("name"): {p.get("name"): p.get("value") for p in test.iter("property")} for test in tests}
+
+
+def test_other_projects_get_the_plugin_and_no_heavy_import(pytester):
+    pytester.makepyfile("""
+        import sys
+        def test_it():
+            assert "boardrun.pytest_plugin" in sys.modules
+            assert not {"numpy", "grpc", "google.protobuf", "pydantic", "click", "rich", "iree"} & set(sys.modules)
+    """)
+    result = pytester.runpytest_subprocess("-p", "no:hypothesispytest")
+    result.assert_outcomes(passed=1)
+    result.stdout.no_fnmatch_line("*boardrun counts*")
+
+
+COUNTING = """
+def test_calls(boardrun_device):
+    model = boardrun_device.load(SQUARE)
+    cycles = [result.cycles for result in [model.run(FOUR), *model.run_many([FOUR, FOUR])]]
+    median = model.benchmark(FOUR, runs=5).median.cycles
+    pathlib.Path(boardrun_device.info.engine).write_text(f"{sorted(cycles, key=lambda c: c or 0)[1]} {median}")
+    assert boardrun_device.info.engine == "native"
+"""
+
+
+def test_counts_of_each_device_even_in_a_failed_test(run, pytester):
+    require_core_emulators()
+    result = run(COUNTING, *(f"--boardrun-device={each}" for each in ("local", "qemu:riscv64", "local")))
+    result.assert_outcomes(passed=1, failed=1)
+    found = properties(pytester)
+    for device, engine, scope in (("local", "native", "call"), ("qemu:riscv64", "offload", "kernels")):
+        test, medians = found[f"test_calls[{device}]"], (pytester.path / engine).read_text().split()
+        assert test["boardrun.device"] == device
+        rows = [[test.get(f"boardrun.{n}.{key}", "None") for key in ("kind", "calls", "cycles")] for n in (1, 2)]
+        assert rows == [["run", "3", medians[0]], ["benchmark", "5", medians[1]]]
+        assert test["boardrun.1.cycle_scope"] == scope
+    line = f"  square.mlir *: {int(medians[0]):,} cycles (emulated, kernels), median of 3 calls"
+    result.stdout.fnmatch_lines(["*boardrun counts*", "*qemu:riscv64?", line, "*benchmark, median of 5 calls*"])
+
+
+LIFETIME = """
+from boardrun.compiler.build import compile_model
+kept, agents = [], []
+
+@pytest.fixture
+def agent(boardrun_device):
+    (process,) = [child for child in psutil.Process().children() if "boardrun_agent" in child.cmdline()]
+    agents.append(process.pid)
+    return process
+
+@pytest.mark.parametrize("turn", range(2))
+def test_models_do_not_pile_up(boardrun_device, agent, turn):
+    for model, tensor in kept:
+        pytest.raises(boardrun.ModelError, model.run, FOUR)
+        pytest.raises(boardrun.InputError, tensor.numpy)
+    most = boardrun_device.info.limits["max_models"]
+    module = compile_model(pathlib.Path(SQUARE), boardrun_device.info.compile_flags, ())
+    kept.extend((boardrun_device.load(module), boardrun_device.put(FOUR)) for _ in range(most // 2 + 1))
+    assert len(set(agents)) == 1
+
+def test_loses_the_agent(agent):
+    agent.kill()
+
+def test_leaves_a_call_running(boardrun_device):
+    model = boardrun_device.load(BASICS)
+    signal.signal(signal.SIGALRM, lambda *_: pytest.xfail("as pytest-timeout does"))
+    signal.setitimer(signal.ITIMER_REAL, 0.3)
+    list(model.run_many([np.array([2**30], np.int32)] * 2, function="spin"))
+
+def test_closes_the_device(boardrun_device):
+    with boardrun_device:
+        boardrun_device.load(SQUARE).run(FOUR)
+
+def test_still_works(request):
+    request.getfixturevalue("boardrun_device").load(SQUARE).run(FOUR)
+"""
+
+
+def test_a_private_device_is_kept_emptied_and_replaced(run):
+    run(LIFETIME).assert_outcomes(passed=5, xfailed=1)
+
+
+SHARING = """
+@pytest.fixture(autouse=True)
+def elsewhere(monkeypatch):
+    monkeypatch.chdir("/")
+
+@pytest.mark.parametrize("turn", range(4))
+def test_turn(boardrun_device, turn, record_property):
+    record_property("worker", os.environ["PYTEST_XDIST_WORKER"])
+    boardrun_device.load(SQUARE).run(FOUR)
+"""
+
+
+def test_workers_share_exclusive_agents(boards, run, pytester):
+    (pytester.path / "boardrun.toml").write_text(
+        "".join(
+            f'[devices.b{n}]\ntags = ["t"]\naddress = "{each.address}?token_file={each.folder / "token"}"\n'
+            for n, each in enumerate(boards)
+        )
+    )
+    result = run(SHARING, "-p", "xdist", "-n2", *(f"--boardrun-device={each}" for each in ("b0", "b1", "tag:t")))
+    result.assert_outcomes(passed=12)
+    found = properties(pytester).values()
+    assert {test["worker"] for test in found} == {"gw0", "gw1"}
+    assert [test["boardrun.1.calls"] for test in found] == ["1"] * 12
+    assert sum(line.endswith("one call") for line in result.outlines) == 12
+    assert not any(board.info().holder for board in boards)
+
+
+def test_the_default_device_and_a_test_s_own(run, monkeypatch):
+    monkeypatch.setenv("BOARDRUN_DEVICE", "nowhere")
+    source = """
+def test_default(boardrun_device): pass
+
+@pytest.mark.parametrize("boardrun_device", ["local"], indirect=True)
+def test_own(boardrun_device): pass
+"""
+    result = run(source)
+    result.assert_outcomes(passed=1, errors=1)
+    result.stdout.fnmatch_lines(["boardrun: unknown device 'nowhere'*"])
+
+
+@pytest.mark.parametrize(
+    ("device", "words"),
+    [pytest.param("", "got nothing", marks=pytest.mark.long), ("local?token=hush", "does not belong")],
+)
+def test_a_bad_address_is_refused_and_not_shown(run, device, words):
+    result = run("def test_it(boardrun_device): pass", f"--boardrun-device={device}")
+    result.assert_outcomes(errors=1)
+    assert words in str(result.stdout)
+    assert "hush" not in str(result.stdout)
