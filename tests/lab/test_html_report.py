@@ -78,7 +78,6 @@ def test_each_board_of_a_tag_has_its_conditions_and_failing_cases_come_first(pag
     assert boards == [("tag:arm on rpi5", "aarch64 cortex-a76"), ("tag:arm on rpi3", "aarch64 cortex-a53")]
 
 
-@pytest.mark.slow
 def test_names_and_messages_stay_text(page):
     def with_text(text):
         labels = {"name": text, "source": text, "scope": text, "cpu": text, "versions": {text: text}}

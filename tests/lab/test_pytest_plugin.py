@@ -30,14 +30,15 @@ def properties(pytester):
     return {test.get("name"): {p.get("name"): p.get("value") for p in test.iter("property")} for test in tests}
 
 
-def test_other_projects_get_the_plugin_and_no_heavy_import(pytester):
+def test_other_projects_get_the_plugin_and_no_heavy_import(pytester, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # labgrid's plugin imports gRPC
     pytester.makepyfile("""
         import sys
         def test_it():
             assert "boardrun.pytest_plugin" in sys.modules
             assert not {"numpy", "grpc", "google.protobuf", "pydantic", "click", "rich", "iree"} & set(sys.modules)
     """)
-    result = pytester.runpytest_subprocess("-p", "no:hypothesispytest")
+    result = pytester.runpytest_subprocess("-p", "boardrun")  # the name of the entry point
     result.assert_outcomes(passed=1)
     result.stdout.no_fnmatch_line("*boardrun counts*")
 

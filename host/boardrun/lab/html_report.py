@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -78,6 +79,7 @@ def write_report(path: Path, outcome: SuiteOutcome) -> None:
         file.writelines(piece.encode() for piece in page)
 
 
+@cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("boardrun.lab"),
