@@ -30,11 +30,10 @@ proto: .venv/dev-installed
 	$(BIN)/python tools/generate_proto.py
 
 benchmarks: .venv/dev-installed
-	$(BIN)/python benchmarks/transport.py
-	$(BIN)/python benchmarks/tunnel.py
-	$(BIN)/python benchmarks/offload.py
-	$(BIN)/python benchmarks/agreement.py
-	$(BIN)/python benchmarks/suite_scale.py
+	$(INSTALL) --group benchmarks
+	for name in peers transport tunnel startup offload agreement suite_scale; do \
+	  $(BIN)/python benchmarks/$$name.py || exit; \
+	done
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

@@ -18,24 +18,27 @@ STALL_MS = 40.0
 CONNECTIONS = 7
 
 
-def ssh_command(server, *options):
+def ssh_command(server, *options, port=None):
     files = ["-F", server.config, "-i", server.key, f"-oUserKnownHostsFile={server.known_hosts}"]
-    return ["ssh", *files, "-oIdentitiesOnly=yes", "-p", str(server.port), *options, f"{USER}@{server.host}"]
+    return ["ssh", *files, "-oIdentitiesOnly=yes", "-p", str(port or server.port), *options, f"{USER}@{server.host}"]
 
 
 @contextmanager
-def through_openssh(server, agent):
+def forwarded(server, remote_port):
     """`ssh -L` at its best: with boardrun's cipher, and a session open, without which it stalls."""
     port = free_port()
-    command = ssh_command(server, "-c", "aes128-gcm@openssh.com", "-L", f"127.0.0.1:{port}:127.0.0.1:{agent.port}")
+    command = ssh_command(server, "-c", "aes128-gcm@openssh.com", "-L", f"127.0.0.1:{port}:127.0.0.1:{remote_port}")
     with subprocess.Popen([*command, "echo; cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
-        with boardrun.connect(f"grpc://127.0.0.1:{port}", token=agent.token) as device:
-            yield device
+        yield port
 
 
 def calls(server, agent):
-    with boardrun.connect(server.address) as ours, through_openssh(server, agent) as theirs:
+    with (
+        boardrun.connect(server.address) as ours,
+        forwarded(server, agent.port) as port,
+        boardrun.connect(f"grpc://127.0.0.1:{port}", token=agent.token) as theirs,
+    ):
         contenders = {"ours": multiplier(ours.load(BASICS)), "ssh": multiplier(theirs.load(BASICS))}
         times = time_calls(contenders, *operands("40 KiB"), 200)
         stalls = {name: sum(ms >= STALL_MS for ms in samples) for name, samples in times.items()}

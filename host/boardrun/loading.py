@@ -1,6 +1,7 @@
 """Loading a module: sending the files that the device lacks, and no others."""
 
 import hashlib
+import io
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -9,6 +10,7 @@ from typing import BinaryIO
 
 from boardrun import progress
 from boardrun.device_info import DeviceInfo
+from boardrun.digests import open_file_digest
 from boardrun.handles import Handles
 from boardrun.measuring.benchmarking import Origin
 from boardrun.model import Model
@@ -72,12 +74,11 @@ def _describe(name: str, streams: Sequence[BinaryIO], limit: int) -> list[pb.Fil
             f"{name} needs {format_bytes(sum(sizes))}, but the device's store holds {format_bytes(limit)}; "
             "raise the agent's --store-limit"
         )
-    files = []
-    for stream, size in zip(streams, sizes, strict=True):
-        stream.seek(0)
-        digest = hashlib.file_digest(stream, "sha256")  # type: ignore[call-overload]
-        files.append(pb.File(sha256=digest.hexdigest(), size=size))
-    return files
+    digests = (
+        hashlib.sha256(stream.getvalue()).hexdigest() if isinstance(stream, io.BytesIO) else open_file_digest(stream)
+        for stream in streams
+    )
+    return [pb.File(sha256=digest, size=size) for digest, size in zip(digests, sizes, strict=True)]
 
 
 def _pieces(sources: Sequence[tuple[BinaryIO, int]], advance: Callable[[int], None]) -> Iterator[bytes]:

@@ -92,7 +92,7 @@ class Stream:
         self._known = {"open"}
         # Operations to send ahead of the next batch. A finalizer may run inside any lock, so it only adds one.
         self.garbage: deque[pb.Operation] = deque()
-        self._call = channel.open_session(self._requests())
+        self._call = channel.open_session(self._requests(), self._deliver)
         self._reader = threading.Thread(target=self._read, name="boardrun-reader", daemon=True)
         try:
             opening = self.submit([pb.Operation(open=pb.Open(client=_client_name(), wait_seconds=wait))])
@@ -171,19 +171,27 @@ class Stream:
                     break  # the rest of its data is not wanted
             del entry, batch, encoded
 
+    def _deliver(self, frame: bytes) -> Exception | bool:
+        """gRPC calls this as the deserializer, in its own thread, which spares each answer a hand-over."""
+        try:
+            response, data = frames.decode(pb.Response, frame)
+            if response.HasField("queued"):
+                self._report_queue(response.queued)
+            elif self._in_flight[0]._receive(response.results, data):
+                batch = self._in_flight.popleft()
+                if isinstance(batch.error, CancelledError) and str(batch.error):
+                    log.warning("%s", batch.error)
+                batch._pending.release()
+        except Exception as error:
+            return error
+        return False
+
     def _read(self) -> None:
         failure: Error = ConnectError(f"{self._channel.name} ended the session; connect again")
         try:
-            for frame in self._call:
-                response, data = frames.decode(pb.Response, frame)
-                if response.HasField("queued"):
-                    self._report_queue(response.queued)
-                elif self._in_flight[0]._receive(response.results, data):
-                    batch = self._in_flight.popleft()
-                    if isinstance(batch.error, CancelledError) and str(batch.error):
-                        log.warning("%s", batch.error)
-                    batch._pending.release()
-                    del batch
+            for trouble in self._call:
+                if trouble:
+                    raise trouble
         except grpc.RpcError as error:
             failure = self._channel.explain(error, connected=self._is_open)
         except Exception as error:

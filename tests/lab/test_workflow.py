@@ -1,12 +1,10 @@
-import shutil
 import subprocess
 
 import pytest
 
-from support import REPOSITORY
+from support import REPOSITORY, require_program
 
 
-# Debian has no package of it, so CI does not demand it.
-@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
+@pytest.mark.long  # Debian has no package of it
 def test_the_nightly_workflow_passes_actionlint():
-    subprocess.run(["actionlint", REPOSITORY / "examples" / "nightly.yml"], check=True)
+    subprocess.run([require_program("actionlint"), REPOSITORY / "examples" / "nightly.yml"], check=True)

@@ -9,7 +9,6 @@ import click
 
 import boardrun
 from boardrun.cli import options
-from boardrun.output_files import OutputFiles, check_writable
 
 
 @click.command("compile")
@@ -38,6 +37,7 @@ def compile_command(
     """
     from boardrun import model_file
     from boardrun.compiler.build import is_source
+    from boardrun.output_files import OutputFiles, check_writable
 
     if not is_source(model_path):
         raise click.UsageError(f"expected a model to compile, such as a .mlir, .onnx or .tflite file, got {model_path}")

@@ -11,17 +11,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from boardrun.digests import file_digest
+
 MAX_BYTES = 4 << 30
 # Whoever was just given an entry's path may not have opened it yet.
 _IN_USE_SECONDS = 600
 # No compilation takes this long, so an older scratch folder was left by a killed process.
 _ABANDONED_SECONDS = 24 * 3600
 _SCRATCH_PREFIX = "scratch-"
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def make_key(*parts: object) -> str:
@@ -89,4 +86,5 @@ class ModuleCache:
 
 def _mark_used(path: Path) -> None:
     with suppress(OSError):  # a read-only cache still serves
-        os.utime(path)
+        if time.time() - path.stat().st_mtime > _IN_USE_SECONDS / 2:  # touching it makes its digest be forgotten
+            os.utime(path)

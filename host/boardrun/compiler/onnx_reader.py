@@ -14,12 +14,12 @@ from iree.compiler import ir
 from iree.compiler.extras import onnx_importer
 
 from boardrun.compiler.formats import Imported
-from boardrun.compiler.module_cache import file_digest
 from boardrun.compiler.onnx_broadcast import StretchMarker, fill_stretches
 from boardrun.compiler.onnx_graphs import rewrite
 from boardrun.compiler.onnx_powers import PowerMender
 from boardrun.compiler.onnx_shapes import describe, describe_output, drop_doubtful_sizes
 from boardrun.compiler.onnx_unsigned import widen_division
+from boardrun.digests import file_digest
 from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Signature
 from boardrun_proto.units import format_bytes

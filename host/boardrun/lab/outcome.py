@@ -6,6 +6,7 @@ from typing import Literal
 
 from boardrun.measuring.comparison import Comparison
 from boardrun.measuring.results_file import Case
+from boardrun.wording import format_cycles
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ class Cell:
             return self.case.message
         if change.verdict == "refused":
             return f"it cannot be compared with the baseline: {'; '.join(change.notes)}"
-        summary = f"{change.metric} rose by {change.change_percent:.1f}%, from {change.old:,.0f} to {change.new:,.0f}"
+        source = str(change.cycle_source) if change.metric == "cycles" else "wall time"
+        old, new = (format_cycles(figure, source) for figure in (change.old, change.new))
+        summary = f"{change.metric} rose by {change.change_percent:.1f}%, from {old} to {new} ({source})"
         return "\n".join([summary, *change.notes])
 
 

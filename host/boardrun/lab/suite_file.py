@@ -16,7 +16,7 @@ from typing import Annotated, Any
 import pydantic
 
 from boardrun.address import parse_address
-from boardrun.compiler.module_cache import file_digest
+from boardrun.digests import file_digest
 from boardrun.documents import Section, quote, read_document
 from boardrun.lab.inventory import Entry, anchored, read_inventory
 from boardrun.tensors.reading import named_files

@@ -1,0 +1,29 @@
+"""The SHA-256 of a file. Models are large, so it is remembered for as long as the file is seen to be the same."""
+
+import hashlib
+import os
+import time
+from pathlib import Path
+from typing import BinaryIO
+
+_SETTLED_SECONDS = 2.5  # the coarsest file systems' clocks tick every 2 s, so a younger file can change unseen
+_WORTH_REMEMBERING_BYTES = 1 << 20
+_known: dict[tuple[int, ...], str] = {}
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return open_file_digest(file)
+
+
+def open_file_digest(file: BinaryIO) -> str:
+    status = os.fstat(file.fileno())
+    identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    if identity in _known:
+        return _known[identity]
+    is_settled = time.time() - max(status.st_mtime, status.st_ctime) > _SETTLED_SECONDS
+    file.seek(0)
+    digest: str = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+    if is_settled and status.st_size >= _WORTH_REMEMBERING_BYTES:
+        _known[identity] = digest
+    return digest
