@@ -3,8 +3,9 @@
 import contextlib
 import ctypes
 import mmap
-import os
 from collections.abc import Callable, Iterator
+
+from boardrun_agent import memory
 
 
 def assemble(*words: int) -> bytes:
@@ -27,7 +28,7 @@ RETURN_ZERO = {"riscv64": _RISCV_RETURN_ZERO, "riscv32": _RISCV_RETURN_ZERO, "ar
 @contextlib.contextmanager
 def callable_here(code: bytes, arguments: int = 0) -> Iterator[Callable[..., int]]:
     """Through a file, because the kernel then flushes the instruction cache as it maps the page."""
-    with open(os.memfd_create("machine-code"), "wb", buffering=0) as file:
+    with open(memory.new_file("machine-code"), "wb", buffering=0) as file:
         file.write(code)
         everything = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC  # ctypes addresses only writable buffers
         with mmap.mmap(file.fileno(), len(code), mmap.MAP_PRIVATE, everything) as page:

@@ -1,6 +1,8 @@
 """The device's memory. Linux overcommits, so room is checked first: running out later kills a process."""
 
+import ctypes
 import mmap
+import os
 import re
 from pathlib import Path
 
@@ -8,6 +10,7 @@ from boardrun_proto.errors import InputError
 from boardrun_proto.units import format_bytes
 
 ALIGNMENT = 4096  # every allocation is a mapping of its own
+_CLOSE_ON_EXEC = 1
 _HEADROOM = 32 << 20  # for frames in flight, and the agent itself
 
 
@@ -23,6 +26,14 @@ def check_room(size: int) -> None:
     free = max(_meminfo("MemAvailable") - _HEADROOM, 0)
     if size > free:
         raise InputError(f"the device has {format_bytes(free)} of memory free, but {format_bytes(size)} are needed")
+
+
+def new_file(name: str) -> int:
+    """A descriptor of an empty file in memory. Portable builds of Python, such as conda's, lack os.memfd_create."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def allocate(size: int) -> memoryview:

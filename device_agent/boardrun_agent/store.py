@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from boardrun_proto.errors import InputError, ModelError
+from boardrun_proto.errors import InputError, ModelError, StoreError
 from boardrun_proto.units import format_bytes
 
 log = logging.getLogger(__name__)
@@ -168,4 +168,4 @@ def _failures_reported() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise ModelError(f"the device's store cannot be used: {error}") from None
+        raise StoreError(f"the device's store cannot be used: {error}") from None

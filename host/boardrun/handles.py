@@ -2,7 +2,7 @@
 
 import itertools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -19,7 +19,7 @@ class Handles:
         self.stream = stream
         self.issued: weakref.WeakSet[Handle] = weakref.WeakSet()
         # Is given the model, the function, and each Result or Benchmark.
-        self.observer: Callable[[Any, str, Any], None] | None = None
+        self.observer: Callable[[Any, str, Sequence[str], Any], None] | None = None
         self._numbers = itertools.count(1)
         self._max_tensor_bytes = stream.info.limits.max_tensor_bytes
 

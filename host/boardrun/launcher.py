@@ -65,8 +65,9 @@ def launch(in_config: Path, out_config: Path, address: str | None, **connecting:
     types = [_checked_type(f"{_KIND} {in_config}: inputs[{at}]", tensor) for at, tensor in enumerate(config.inputs)]
     for path in (out_config, _output_file(0)):
         check_writable(path)
-    if out_config.exists() and out_config.samefile(in_config):
-        raise InputError(f"--out_config {out_config} would overwrite --in_config")
+    for given in filter(None, (in_config, config.model, config.signature, *(each.file for each in config.inputs))):
+        if out_config.exists() and out_config.samefile(given):
+            raise InputError(f"--out_config would overwrite {given}, which this run reads; name another file")
 
     with ExecutionSession(address, **connecting) as session, warnings.catch_warnings(action="ignore"):
         session.load_model(config.model, config.signature or None)

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 from boardrun.handles import Handle
 from boardrun.inputs import Description, Input, bind, describe, seconds
@@ -25,8 +25,6 @@ from boardrun_proto.signature import Signature, check_callable, check_inputs, ch
 _WINDOW_CALLS = 32
 _WINDOW_BYTES = 32 << 20
 
-_Measured = TypeVar("_Measured", Result, Benchmark)
-
 
 class Call(NamedTuple):
     """A run that has been sent."""
@@ -35,6 +33,7 @@ class Call(NamedTuple):
     run_index: int
     kept: Sequence[Handle] | None = None
     input_bytes: int = 0
+    inputs: Sequence[Description] = ()
 
     def result(self) -> Result:
         run = self.batch.wait().results[self.run_index].run
@@ -81,7 +80,7 @@ class Model:
         `keep_outputs` leaves the outputs on the device, as DeviceTensors.
         """
         signature = self.signature(function)
-        return self._observed(signature.name, self._send(signature, inputs, timeout, keep_outputs).result())
+        return self._finish(signature.name, self._send(signature, inputs, timeout, keep_outputs))
 
     def run_many(
         self,
@@ -100,7 +99,7 @@ class Model:
         signature = self.signature(function)
         send = partial(self._send, signature, timeout=timeout, keep_outputs=keep_outputs, copy=True)
         try:
-            yield from map(partial(self._observed, signature.name), _pipelined(send, inputs, window))
+            yield from map(partial(self._finish, signature.name), _pipelined(send, inputs, window))
         except KeyboardInterrupt:
             self._handle.owner.stream.cancel([call.batch for call in window])
             raise
@@ -133,7 +132,9 @@ class Model:
         request.call.CopyFrom(call)
         batch = self._handle.owner.stream.submit([pb.Operation(benchmark=request)], payloads).wait()
         benchmark = benchmarking.decode_benchmark(request, batch.results[0].benchmark, batch.data[0], self._origin)
-        return self._observed(call.function, benchmark)
+        if observer := self._handle.owner.observer:
+            observer(self, call.function, benchmark.conditions.inputs, benchmark)
+        return benchmark
 
     def profile(
         self,
@@ -155,10 +156,11 @@ class Model:
         """Unloads the model. Closing it again does nothing."""
         self._handle.release()
 
-    def _observed(self, function: str, measured: _Measured) -> _Measured:
+    def _finish(self, function: str, call: Call) -> Result:
+        result = call.result()
         if observer := self._handle.owner.observer:
-            observer(self, function, measured)
-        return measured
+            observer(self, function, [str(given.type) for given in call.inputs], result)
+        return result
 
     def _number(self) -> int:
         if not self._handle.is_live:
@@ -180,7 +182,9 @@ class Model:
             if kept is None:
                 self._last = key, prepared
         payloads = _payloads(inputs)
-        return Call(handles.stream.submit(prepared, payloads, copy=copy), 0, kept, sum(map(len, payloads)))
+        return Call(
+            handles.stream.submit(prepared, payloads, copy=copy), 0, kept, sum(map(len, payloads)), descriptions
+        )
 
     def _measured_call(
         self, function: str | None, given: Sequence[Any], dims: Mapping[str, int] | None, timeout: float | None
@@ -220,7 +224,7 @@ def _payloads(inputs: Sequence[Input]) -> list[memoryview]:
     return [arrays.to_bytes(value) for value in inputs if not isinstance(value, DeviceTensor)]
 
 
-def _pipelined(send: Callable[[Sequence[Any]], Call], inputs: Iterable[Any], window: deque[Call]) -> Iterator[Result]:
+def _pipelined(send: Callable[[Sequence[Any]], Call], inputs: Iterable[Any], window: deque[Call]) -> Iterator[Call]:
     output_bytes = _WINDOW_BYTES  # until the first result shows their size
     remaining = iter(inputs)
     failure = None
@@ -239,8 +243,10 @@ def _pipelined(send: Callable[[Sequence[Any]], Call], inputs: Iterable[Any], win
             len(window) > 1 and sum(call.input_bytes + output_bytes for call in window) > _WINDOW_BYTES
         ):
             output_bytes = sum(data.size for data in window[0].batch.wait().data)
-            yield window.popleft().result()
+            yield window[0]
+            window.popleft()
     while window:
-        yield window.popleft().result()
+        yield window[0]
+        window.popleft()
     if failure:
         raise failure

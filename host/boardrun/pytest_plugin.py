@@ -111,4 +111,5 @@ def _describe(row: dict[str, str]) -> str:
     sample = "one call" if calls == 1 else f"median of {calls:,} calls"
     origin = f"benchmark, {sample}" if row["kind"] == "benchmark" else sample
     warnings = f"; warning: {row['warnings']}" if "warnings" in row else ""
-    return f"{row['model']} {row['function']}: {cycles} ({source}, {row['cycle_scope']}), {origin}{warnings}"
+    call = f"{row['model']} {row['function']}({row.get('inputs', '')})"
+    return f"{call}: {cycles} ({source}, {row['cycle_scope']}), {origin}{warnings}"

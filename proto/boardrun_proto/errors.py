@@ -55,3 +55,7 @@ class UnimplementedError(ConnectError):
 
 class CancelledError(Error):
     """The answer to a batch whose caller has stopped waiting. It has a message if work was under way."""
+
+
+class StoreError(ModelError):
+    """A ModelError that is the fault of the device's disk, so another board may do."""

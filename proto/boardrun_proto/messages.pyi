@@ -109,6 +109,7 @@ class Error(_message.Message):
         BUSY: _ClassVar[Error.Code]
         UNIMPLEMENTED: _ClassVar[Error.Code]
         CANCELLED: _ClassVar[Error.Code]
+        STORE_FAILED: _ClassVar[Error.Code]
     FAILED: Error.Code
     BAD_INPUT: Error.Code
     BAD_MODEL: Error.Code
@@ -118,6 +119,7 @@ class Error(_message.Message):
     BUSY: Error.Code
     UNIMPLEMENTED: Error.Code
     CANCELLED: Error.Code
+    STORE_FAILED: Error.Code
     CODE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     code: Error.Code

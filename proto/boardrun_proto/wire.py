@@ -14,6 +14,7 @@ OPERATION_NAMES = {
 _ERRORS: dict[pb.Error.Code, type[errors.Error]] = {
     pb.Error.BAD_INPUT: errors.InputError,
     pb.Error.UNFIT_MODULE: errors.UnfitModuleError,
+    pb.Error.STORE_FAILED: errors.StoreError,
     pb.Error.BAD_MODEL: errors.ModelError,
     pb.Error.CRASHED: errors.CrashError,
     pb.Error.DEADLINE: errors.DeadlineError,

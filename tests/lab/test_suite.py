@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from boardrun.lab.suite_file import read_suite
 from support import require_core_emulators, wait_until
 from support.commands import cli
 from support.modules import BASICS, FOUR, SQUARE
@@ -73,8 +74,12 @@ def test_a_reference_and_a_baseline_on_an_emulated_core(boards):
     write_suite(SUITE, [spinning("spin", 100), {"name": "square", "model": SQUARE}], **settings)
     run()
     assert [case["message"] for case in read_cases(OUT)] == ["", ""]
-    write_suite(SUITE, [spinning("spin", 102)], baseline="out/results.json", **settings)
-    assert "cycles rose by 4.0%" in run(status=1).stderr
+    shutil.copy(OUT / "results.json", "baseline.json")
+    write_suite(SUITE, [spinning("spin", 102), spinning("new", 1)], baseline="baseline.json", **settings)
+    for arguments in ([], ["--resume"]):
+        printed = run(*arguments, status=1)
+        assert "cycles rose by 4.0%" in printed.stderr
+        assert "1 could not be judged against the baseline" in printed.stdout
 
 
 def test_a_reference_finds_a_wrong_output(boards):
@@ -110,6 +115,25 @@ def test_a_board_that_dies_costs_only_its_own_cases(tmp_path, monkeypatch):
     assert [(case["status"], case["ran_on"]) for case in shared] == [("passed", "board1")] * 8
     assert (own[0]["status"], own[-1]["status"]) == ("passed", "error")
     assert "no board is left" in own[-1]["message"]
+
+
+def test_a_board_with_a_bad_disk_costs_no_case(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_suite(SUITE, [square(f"case{n}") for n in range(12)], devices=["tag:shelf"])
+    with shelf(tmp_path, 2) as (sick, _):
+        (sick.folder / "store").rmdir()
+        (sick.folder / "store").touch()
+        run()
+    assert {case["ran_on"] for case in read_cases(OUT)} == {"board1"}
+
+
+def test_resume_notices_a_board_that_moved_and_a_file_that_changed_meanwhile(boards):
+    np.save("x.npy", FOUR)
+    suite = read_suite(write_suite(SUITE, [square("a", inputs=["@x.npy"])], devices=["tag:shelf"]))
+    first, second = (suite.fingerprint(suite.cases[0], board) for board in suite.boards["tag:shelf"])
+    np.save("x.npy", FOUR[:3])
+    assert "" != first != second
+    assert suite.fingerprint(suite.cases[0], suite.boards["tag:shelf"][0]) == ""
 
 
 def test_a_busy_board_holds_no_case_back(boards):
@@ -157,6 +181,7 @@ def test_resume_after_a_kill_runs_what_is_missing_or_changed(boards):
         ([square("a", atol=-1)], {}, "cases[0].atol: expected greater than or equal to 0"),
         ([square("a")], {"devices": ["board7"]}, "has board0, board1"),
         ([square("a")], {"baseline": "absent.json"}, "absent.json: cannot read it"),
+        ([square("a")], {"baseline": "out/results.json"}, "this run would overwrite"),
     ],
 )
 def test_mistakes_are_found_before_anything_runs(boards, cases, settings, message):

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from pathlib import Path
 
+from boardrun_agent import memory
 from boardrun_agent.engines import Value
 from boardrun_proto import dtypes, vmfb
 from boardrun_proto.dtypes import TensorType
@@ -38,7 +39,7 @@ class Files:
         return self._name(os.open(path, os.O_RDONLY), suffix)
 
     def new(self, suffix: str) -> Path:
-        return self._name(os.memfd_create("boardrun-value"), suffix)
+        return self._name(memory.new_file("boardrun-value"), suffix)
 
     def close(self) -> None:
         while self.descriptors:

@@ -37,7 +37,7 @@ class Arena:
 
     @classmethod
     def create(cls) -> "Arena":
-        return cls(os.memfd_create("boardrun-arena"))
+        return cls(memory.new_file("boardrun-arena"))
 
     def begin_call(self, size: int) -> None:
         self._used = 0

@@ -2,7 +2,9 @@
 
 import io
 import logging
+import signal
 import sys
+import threading
 
 import click
 
@@ -46,6 +48,9 @@ def main(context: click.Context) -> None:
     """Run IREE modules on boards and emulators, and get the outputs with cycle counts."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold letters that the terminal's encoding lacks
         sys.stdout.reconfigure(errors="backslashreplace")
+    if threading.current_thread() is threading.main_thread():  # so that a cancelled job cleans up, as after Ctrl-C
+        earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        context.call_on_close(lambda: signal.signal(signal.SIGTERM, earlier))
     log, handler = logging.getLogger("boardrun"), NoticeHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)

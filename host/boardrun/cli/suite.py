@@ -45,8 +45,10 @@ def suite_command(suite_path: Path, out: Path, resume: bool, wait: float | None)
 
     logging.getLogger("boardrun").setLevel(logging.WARNING)  # not a line for each upload
     with progress.step(suite_path.name, count=total) as advance:
-        run_suite(suite, out, Caller(wait=wait), listen, resume=resume)
+        outcome = run_suite(suite, out, Caller(wait=wait), listen, resume=resume)
     summary = f"{tally['passed']} passed, {tally['failed']} failed, {tally['error']} ended in an error"
+    if unjudged := sum(cell.lacks_verdict for cell in outcome.cells):
+        summary += f"; {unjudged} could not be judged against the baseline"
     click.echo(f"{summary}; see {out / 'report.html'}")
     if statuses:
         sys.exit(min(statuses))

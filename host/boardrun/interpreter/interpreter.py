@@ -27,10 +27,13 @@ class Interpreter:
         self,
         model_path: PathLike | None = None,
         model_content: bytes | None = None,
-        *,
+        experimental_delegates: object = None,
         num_threads: int | None = None,
+        *,
         device: str | None = None,
     ) -> None:
+        if experimental_delegates:
+            raise InputValueError("experimental_delegates: expected none, since IREE compiles the whole model")
         if bool(model_path) == bool(model_content):
             raise InputValueError("expected one of model_path and model_content")
         if not (num_threads is None or (isinstance(num_threads, int) and num_threads >= 1)):

@@ -53,6 +53,13 @@ class Entry:
     address: Address
     tags: tuple[str, ...] = ()
 
+    @property
+    def identity(self) -> str:
+        """The same for two entries of one board. Options make another emulator, but only another way to a board."""
+        address = self.address
+        is_reached = address.scheme in ("ssh", "grpc", "grpcs") and not {"engine", "tools"} & address.options.keys()
+        return f"{address.scheme}://{address.target}" if is_reached else address.text
+
 
 @dataclass(frozen=True)
 class Inventory:

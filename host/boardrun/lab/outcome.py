@@ -24,8 +24,16 @@ class Cell:
         return "failed" if verdict == "regression" else "error" if verdict == "refused" else self.case.status
 
     @property
+    def lacks_verdict(self) -> bool:
+        return self.case.status == "passed" and bool(self.change and self.change.verdict in ("added", "no verdict"))
+
+    @property
     def message(self) -> str:
         change = self.change
+        if self.lacks_verdict:
+            assert change
+            reason = "; ".join(change.notes) if change.verdict == "no verdict" else "it has no such case"
+            return "\n".join(filter(None, [self.case.message, f"not judged against the baseline: {reason}"]))
         if change is None or self.status == self.case.status:
             return self.case.message
         if change.verdict == "refused":

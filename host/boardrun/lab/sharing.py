@@ -13,7 +13,7 @@ from boardrun.connecting import take
 from boardrun.device import Device
 from boardrun.lab.inventory import Entry
 from boardrun.links import Attempt, Caller
-from boardrun_proto.errors import ConnectError, Error
+from boardrun_proto.errors import ConnectError, Error, StoreError
 
 log = logging.getLogger("boardrun")
 Job = TypeVar("Job", bound=Hashable)
@@ -21,6 +21,7 @@ Outcome = TypeVar("Outcome")
 # A job that brings boards down must not take the whole shelf with it, nor a bad link stall the suite.
 _MOST_LOSSES_OF_A_JOB, _MOST_LOSSES_IN_A_ROW = 3, 2
 _CLEAN_UP_SECONDS = 15
+BOARD_FAULTS = ConnectError, StoreError
 
 
 @dataclass
@@ -33,7 +34,7 @@ class _Pool(Generic[Job]):
 
 
 class Sharing(Generic[Job, Outcome]):
-    """`work` raises ConnectError if its board is lost. The job then goes to the next board that is free."""
+    """`work` raises one of BOARD_FAULTS if its board is lost. The job then goes to the next board that is free."""
 
     def __init__(
         self,
@@ -51,7 +52,7 @@ class Sharing(Generic[Job, Outcome]):
         self._boards: dict[str, tuple[Entry, list[_Pool[Job]]]] = {}
         for device, own_jobs in jobs.items():
             pool = _Pool(deque(own_jobs))
-            for address, entry in {entry.address.text: entry for entry in boards[device]}.items():
+            for address, entry in {entry.identity: entry for entry in boards[device]}.items():
                 self._boards.setdefault(address, (entry, []))[1].append(pool)
                 pool.boards += 1
 
@@ -99,10 +100,10 @@ class Sharing(Generic[Job, Outcome]):
                 ((pool, pool.waiting.popleft()) for pool in pools if pool.waiting and not self._has_ended), None
             )
 
-    def _perform(self, pool: _Pool[Job], job: Job, entry: Entry, device: Device) -> ConnectError | None:
+    def _perform(self, pool: _Pool[Job], job: Job, entry: Entry, device: Device) -> Error | None:
         try:
             self._finished.put((job, self._work(job, entry, device)))
-        except ConnectError as error:
+        except BOARD_FAULTS as error:
             with self._changed:
                 self._losses[job] += 1
                 if self._losses[job] < _MOST_LOSSES_OF_A_JOB:

@@ -15,8 +15,8 @@ from boardrun.lab import cases, html_report, junit
 from boardrun.lab.inventory import Entry
 from boardrun.lab.journal import journal, read_journal
 from boardrun.lab.outcome import Cell, SuiteOutcome
-from boardrun.lab.sharing import Sharing
-from boardrun.lab.suite_file import Suite
+from boardrun.lab.sharing import BOARD_FAULTS, Sharing
+from boardrun.lab.suite_file import CaseSpec, Suite
 from boardrun.links import Caller
 from boardrun.measuring.comparison import compare_cases
 from boardrun.measuring.results_file import Case, read_results, write_results
@@ -24,37 +24,35 @@ from boardrun_proto.errors import Error, InputError
 
 _JOURNAL, _RESULTS, _JUNIT, _REPORT = "finished.jsonl", "results.json", "junit.xml", "report.html"
 Job = tuple[int, str]  # the index of a case, and a device
+_Ran = tuple[Case, Exception | None]  # on a board, with the exception behind an error
 # Gets each cell once: those kept from before, and then the others, with the exception behind an error.
 Listener = Callable[[Cell, Exception | None], None]
 
 
 def run_suite(suite: Suite, out: Path, caller: Caller, listen: Listener, *, resume: bool) -> SuiteOutcome:
-    baseline = {case.key: case for case in read_results(suite.baseline)} if suite.baseline else None
-    jobs = {
-        (at, device): suite.fingerprint(spec, device) for at, spec in enumerate(suite.cases) for device in suite.devices
-    }
+    baseline = _read_baseline(suite, out)
+    jobs = [(at, device) for at in range(len(suite.cases)) for device in suite.devices]
     cells: dict[Job, Cell] = {}
 
     def finish(job: Job, case: Case, error: Exception | None = None) -> None:
         cells[job] = _judge(case, baseline, suite.threshold, suite.cases[job[0]].benchmark is not None)
         listen(cells[job], error)
 
-    with _claimed(out, suite.baseline):
-        earlier = {(case.fingerprint, case.device): case for case in read_journal(out / _JOURNAL)} if resume else {}
-        for job, fingerprint in jobs.items():
-            if (case := earlier.get((fingerprint, job[1]))) and case.status != "error":
-                finish(job, case)
+    with _claimed(out):
+        earlier = {(case.name, case.device): case for case in read_journal(out / _JOURNAL)} if resume else {}
+        for at, device in jobs:
+            if (case := earlier.get((suite.cases[at].name, device))) and _still_holds(case, suite, suite.cases[at]):
+                finish((at, device), case)
         missing = [job for job in jobs if job not in cells]
         with (
             journal(out / _JOURNAL, (cell.case for cell in cells.values())) as record,
             closing(_outcomes(suite, missing, caller)) as outcomes,
         ):
             for job, found in outcomes:
-                spec, error = suite.cases[job[0]], found if isinstance(found, Exception) else None
                 if isinstance(found, Exception):
-                    message = str(found) if isinstance(found, Error | OSError) else repr(found)
-                    found = Case(spec.name, spec.function or "", "", None, "error", message)
-                record(case := replace(found, device=job[1], fingerprint=jobs[job]))
+                    found = _error_case(suite.cases[job[0]], found), found
+                case, error = found
+                record(case := replace(case, device=job[1]))
                 finish(job, case, error)
         now = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
         threshold = None if baseline is None else suite.threshold
@@ -65,8 +63,30 @@ def run_suite(suite: Suite, out: Path, caller: Caller, listen: Listener, *, resu
     return outcome
 
 
+def _read_baseline(suite: Suite, out: Path) -> dict[tuple[str, str, str], Case] | None:
+    if suite.baseline is None:
+        return None
+    if suite.baseline.resolve() == (out / _RESULTS).resolve():
+        raise InputError(f"suite {suite.path}: baseline: this run would overwrite {suite.baseline}; copy it elsewhere")
+    results, names = read_results(suite.baseline), {spec.name for spec in suite.cases}
+    if not any(case.name in names and case.device in suite.devices for case in results):
+        raise InputError(f"suite {suite.path}: baseline: {suite.baseline} has none of these cases on these devices")
+    return {case.key: case for case in results}
+
+
+def _still_holds(case: Case, suite: Suite, spec: CaseSpec) -> bool:
+    boards = (board for board in suite.boards[case.device] if board.name == case.ran_on)
+    is_result = case.status != "error" and bool(case.fingerprint)
+    return is_result and any(case.fingerprint == suite.fingerprint(spec, board) for board in boards)
+
+
+def _error_case(spec: CaseSpec, error: Exception) -> Case:
+    message = str(error) if isinstance(error, Error | OSError) else repr(error)
+    return Case(spec.name, spec.function or "", "", None, "error", message)
+
+
 @contextmanager
-def _claimed(out: Path, baseline: Path | None) -> Iterator[None]:
+def _claimed(out: Path) -> Iterator[None]:
     """Removes an earlier run's reports, which a run that is cut short would leave to be taken for its own."""
     out.mkdir(parents=True, exist_ok=True)
     try:
@@ -75,23 +95,34 @@ def _claimed(out: Path, baseline: Path | None) -> Iterator[None]:
         raise InputError(f"another suite is writing to {out}; name another folder with --out") from None
     with lock:
         for path in (out / _RESULTS, out / _JUNIT, out / _REPORT):
-            if path.exists() and not (baseline and path.samefile(baseline)):
-                path.unlink()
+            path.unlink(missing_ok=True)
         yield
 
 
-def _outcomes(suite: Suite, jobs: Sequence[Job], caller: Caller) -> Generator[tuple[Job, Case | Exception], None, None]:
+def _outcomes(suite: Suite, jobs: Sequence[Job], caller: Caller) -> Generator[tuple[Job, _Ran | Exception], None, None]:
     unchecked = sorted({at for at, _ in jobs if suite.cases[at].expected_outputs is None}) if suite.reference else []
     # The reference's outputs wait on disk, in a folder that only this process writes.
     with tempfile.TemporaryDirectory(prefix="boardrun-reference-") as folder:
+        made_by: dict[int, str] = {}
 
-        def record_reference(at: int, _: Entry, device: Device) -> None:
+        def record_reference(at: int, board: Entry, device: Device) -> None:
             Path(folder, str(at)).write_bytes(pickle.dumps(cases.reference_outputs(suite, suite.cases[at], device)))
+            made_by[at] = board.identity
 
-        def run(job: Job, board: Entry, device: Device) -> Case:
-            file = Path(folder, str(job[0]))
-            reference = pickle.loads(file.read_bytes()) if file.exists() else None
-            return replace(cases.run_case(suite, suite.cases[job[0]], device, reference), ran_on=board.name)
+        def run(job: Job, board: Entry, device: Device) -> _Ran:
+            at, spec = job[0], suite.cases[job[0]]
+            reference = pickle.loads(Path(folder, str(at)).read_bytes()) if at in made_by else None
+            try:
+                case = cases.run_case(suite, spec, device, reference)
+            except BOARD_FAULTS:
+                raise
+            except Exception as error:
+                return replace(_error_case(spec, error), ran_on=board.name), error
+            if case.status == "passed" and made_by.get(at) == board.identity:
+                case = replace(case, message="this is the reference, so it was compared only with itself")
+            # A board may stand here under the name that another device of the suite gives it.
+            entry = next(entry for entry in suite.boards[job[1]] if entry.identity == board.identity)
+            return replace(case, ran_on=entry.name, fingerprint=suite.fingerprint(spec, entry)), None
 
         failures: dict[int, Exception] = {}
         if suite.reference:

@@ -7,7 +7,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
@@ -92,25 +92,26 @@ class Suite:
     threshold: float
     boards: Mapping[str, Sequence[Entry]]
     """For each of the devices and the reference, the boards that can stand for it."""
-    case_digests: Mapping[str, str]
+    case_files: Mapping[str, tuple[str, Mapping[Path, object]]]
+    """For each case, a digest of its settings and files, and the state in which each file was."""
 
     def locate(self, name: str) -> Path:
         return self.path.parent / os.path.expanduser(name)
 
-    def fingerprint(self, case: CaseSpec, device: str) -> str:
-        """It changes with anything that the result depends on, apart from the board itself."""
-        # A tag's boards may come and go, but a name that points elsewhere is another device.
-        targets = [
-            name if name.startswith("tag:") else self.boards[name][0].address.text
-            for name in (device, *([self.reference] if self.reference and case.expected_outputs is None else []))
-        ]
-        return _digest(self.case_digests[case.name], targets)
+    def fingerprint(self, case: CaseSpec, board: Entry) -> str:
+        """It changes with anything that the result depends on. It is empty if a file has changed since it was read."""
+        digest, stamps = self.case_files[case.name]
+        if any(_stamp(path) != stamp for path, stamp in stamps.items()):
+            return ""
+        references = self.boards[self.reference] if self.reference and case.expected_outputs is None else []
+        return _digest(digest, [entry.address.text for entry in (board, *references)])
 
 
 def read_suite(path: Path) -> Suite:
     """Checks every device's name and every file before anything runs."""
     file = read_document(path, _SuiteFile, "suite")
-    inventory, digest_of = functools.cache(read_inventory), functools.cache(_digests_with_data)
+    inventory, with_data = functools.cache(read_inventory), functools.cache(_with_data)
+    stamp_of, digest_of = functools.cache(_stamp), functools.cache(file_digest)
     boards = {}
     for name in (*file.devices, *filter(None, [file.reference])):
         address = parse_address(name)
@@ -118,19 +119,21 @@ def read_suite(path: Path) -> Suite:
             boards[name] = inventory(f"suite {path}: devices").select(address)
         else:
             boards[name] = [Entry(address.text, anchored(address, path.parent))]
-    digests: dict[str, str] = {}
+    digests: dict[str, tuple[str, dict[Path, object]]] = {}
     baseline = path.parent / os.path.expanduser(file.baseline) if file.baseline else None
     suite = Suite(path, file.cases, file.devices, file.reference, baseline, file.threshold, boards, digests)
     versions = [found.version for name in ("boardrun", "iree-base-compiler") for found in distributions(name=name)]
     for index, case in enumerate(file.cases):
         try:
-            digests[case.name] = _digest(versions, case.model_dump(), _file_digests(suite, case, digest_of))
+            files = [each for named in _files(suite, case) for each in with_data(named)]
+            stamps = {each: stamp_of(each) for each in files}
+            digests[case.name] = _digest(versions, case.model_dump(), list(map(digest_of, files))), stamps
         except InputError as error:
             raise InputError(f"suite {path}: cases[{index}].{error}") from None
     return suite
 
 
-def _file_digests(suite: Suite, case: CaseSpec, digest_of: Callable[[Path], list[str]]) -> list[list[str]]:
+def _files(suite: Suite, case: CaseSpec) -> list[Path]:
     files = {
         "model": [suite.locate(case.model)],
         "signature": [suite.locate(case.signature)] if case.signature else [],
@@ -143,15 +146,19 @@ def _file_digests(suite: Suite, case: CaseSpec, digest_of: Callable[[Path], list
             if not (os.path.isfile(path) and os.access(path, os.R_OK)):
                 raise InputError(f"{key}: expected a readable file, but there is none at {path}")
     in_flags = [Path(word) for flag in case.compile_flags for word in re.split("[=,]", flag) if os.path.isfile(word)]
-    return [digest_of(path) for paths in (*files.values(), in_flags) for path in paths]
+    return [path for paths in (*files.values(), in_flags) for path in paths]
 
 
-def _digests_with_data(path: Path) -> list[str]:
-    """Those of a file, and of the files in which an ONNX model keeps its weights."""
+def _stamp(path: Path) -> object:
+    return ((status := path.stat()).st_size, status.st_mtime_ns) if path.exists() else None
+
+
+def _with_data(path: Path) -> list[Path]:
+    """A file, and the files in which an ONNX model keeps its weights."""
     content = path.read_bytes() if path.suffix.lower() == ".onnx" else b""
     names = {content[match.end() : match.end() + match[1][0]] for match in _ONNX_DATA_FILE.finditer(content)}
     data_files = filter(os.path.isfile, (path.parent / os.fsdecode(name) for name in sorted(names)))
-    return [file_digest(each) for each in (path, *data_files)]
+    return [path, *data_files]
 
 
 def _digest(*parts: Any) -> str:

@@ -1,6 +1,6 @@
 """The counts of the calls that one test makes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from boardrun.measuring.benchmark import Benchmark, Sample, sample_quantile
@@ -20,10 +20,11 @@ class Tally:
     def __init__(self) -> None:
         self._series: dict[object, _Series] = {}
 
-    def add(self, model: Model, function: str, measured: Result | Benchmark) -> None:
+    def add(self, model: Model, function: str, inputs: Sequence[str], measured: Result | Benchmark) -> None:
         labels = {
             "model": model._file_name,
             "function": function,
+            "inputs": ", ".join(inputs),
             "cycle_source": measured.cycle_source,
             "cycle_scope": measured.cycle_scope,
         }

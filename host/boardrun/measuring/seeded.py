@@ -19,7 +19,9 @@ def seeded_inputs(signature: Signature, dims: Mapping[str, int], handles: Handle
     random = np.random.default_rng(0)
     arrays = []
     for argument, type_ in zip(signature.inputs, types, strict=True):
-        if dtypes.BY_NAME[type_.dtype].is_integer or type_.dtype == "bool":
+        if type_.dtype == "uint8" or (argument.quantization and type_.dtype == "int8"):  # pixels, or quantized values
+            values: Array = random.integers(0, 256, type_.shape, np.uint8)
+        elif dtypes.BY_NAME[type_.dtype].is_integer or type_.dtype == "bool":
             # An integer may be an index, a mask or a count. 0 and 1 suit the first two, and 1 the last.
             values = random.integers(1 if argument.kind == SCALAR else 0, 2, type_.shape, np.int8)
         else:

@@ -21,6 +21,7 @@ from boardrun.qemu import programs
 from boardrun_proto.core import Core
 from boardrun_proto.errors import ConnectError, InputError
 
+_WATCH_MILLISECONDS = 200
 _MEMORY_MIB = range(16, 2049)  # a 32-bit core's RAM ends at 4 GiB
 _VECTOR_BITS = ("128", "256", "512", "1024")  # what QEMU offers
 # The socket arrives as standard output. Standard input ends when this process does, even by SIGKILL.
@@ -108,12 +109,11 @@ def _run_emulator(command: Sequence[str], worker: socket.socket) -> str:
             stderr=log,
             start_new_session=True,
         ) as emulator,
-        open(os.pidfd_open(emulator.pid), "rb", buffering=0) as exited,
     ):
-        either = select.poll()
-        either.register(exited, select.POLLIN)
-        either.register(worker, select.POLLRDHUP)
-        either.poll()
+        hang_up = select.poll()
+        hang_up.register(worker, select.POLLRDHUP)
+        while not hang_up.poll(_WATCH_MILLISECONDS) and emulator.poll() is None:
+            pass
         with contextlib.suppress(ProcessLookupError):
             os.killpg(emulator.pid, signal.SIGKILL)
         log.seek(0)
