@@ -17,12 +17,12 @@ settings.load_profile("seeded")
 
 def _group(item):
     """Tests that share a boot or a connection run in one of xdist's processes."""
-    parameters = item.callspec.params if hasattr(item, "callspec") else {}
     if item.path.name == "test_linux_board.py":
         return "riscv64-board"
     if "bare_arm64_board" in item.fixturenames or "bare_riscv64_board" in item.fixturenames:
         return "arm64-board" if "bare_arm64_board" in item.fixturenames else "riscv64-board"
-    return parameters.get("device", item.path.stem)
+    is_on_each_device = item.path.parent.name == "conformance" and "device" in item.fixturenames
+    return item.callspec.params["device"] if is_on_each_device else item.path.stem
 
 
 def _order(item):

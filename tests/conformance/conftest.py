@@ -25,8 +25,8 @@ DEVICES = {
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if name := getattr(item, "callspec", None) and item.callspec.params.get("device"):
-            _, core, rest = DEVICES[name]
+        if item.path.parent.name == "conformance" and "device" in item.fixturenames:
+            _, core, rest = DEVICES[item.callspec.params["device"]]
             if mark := core if item.get_closest_marker("core") else rest:
                 item.add_marker(mark)
 
