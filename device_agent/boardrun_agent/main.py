@@ -5,19 +5,19 @@ import contextlib
 import ctypes
 import logging
 import os
+import resource
 import secrets
 import select
-import shutil
 import signal
 import sys
 import threading
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from boardrun_agent import trust
 from boardrun_agent.board_queue import BoardQueue, LocalSockets
 from boardrun_agent.engines import ENGINES, Settings
+from boardrun_agent.leftovers import Leftovers
 from boardrun_agent.offload.board_sockets import MonitorSockets
 from boardrun_agent.store import Store
 from boardrun_agent.turns import AgentQueue, Queue
@@ -69,6 +69,12 @@ def _keep_freed_memory() -> None:
         mallopt(arena_max, 2)
 
 
+def _raise_descriptor_limit() -> None:
+    """A burst of connections could use up the usual 1024 before the strangers among them are dropped."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 16384)), hard))
+
+
 def _stop_at_end_of_input(silence_seconds: float | None) -> None:
     with contextlib.suppress(OSError):
         while select.select([0], [], [], silence_seconds)[0] and os.read(0, 4096):
@@ -85,18 +91,7 @@ def _choose_queue(arguments: argparse.Namespace) -> Queue:
     return BoardQueue(partial(MonitorSockets, arguments.core, core), core.queue)
 
 
-@contextlib.contextmanager
-def _engine_settings(arguments: argparse.Namespace) -> Iterator[Settings]:
-    if arguments.tools and arguments.engine != "tools":
-        raise InputError(f"--tools needs --engine=tools, got --engine={arguments.engine}")
-    scratch = Path(os.environ.get("TMPDIR") or "/tmp", f"boardrun-tools-{secrets.token_hex(8)}")  # made at first use
-    try:
-        yield Settings(arguments.engine, arguments.core, arguments.tools, scratch.absolute())
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _run(arguments: argparse.Namespace) -> None:
+def _run(arguments: argparse.Namespace, leftovers: Leftovers) -> None:
     # A wakeup pipe, because the kernel may hand a signal to any of gRPC's threads.
     stop_reader, stop_writer = os.pipe2(os.O_CLOEXEC)
     os.set_blocking(stop_writer, False)
@@ -112,10 +107,14 @@ def _run(arguments: argparse.Namespace) -> None:
         token = trust.read_or_create_token(arguments.token_file)
     if arguments.store_limit <= 0:
         raise InputError(f"--store-limit must be positive, got {arguments.store_limit}")
+    if arguments.tools and arguments.engine != "tools":
+        raise InputError(f"--tools needs --engine=tools, got --engine={arguments.engine}")
     store = Store(arguments.store, arguments.store_limit << 20)
     _keep_freed_memory()
+    _raise_descriptor_limit()
 
-    with _engine_settings(arguments) as settings, WorkerPool(settings) as workers:
+    settings = Settings(arguments.engine, arguments.core, arguments.tools, leftovers.scratch)
+    with WorkerPool(settings, leftovers) as workers:
         # Imported now, so that gRPC loads while the first worker does.
         from boardrun_agent.server import serving
         from boardrun_agent.service import Service
@@ -130,8 +129,12 @@ def _run(arguments: argparse.Namespace) -> None:
 def main() -> None:
     arguments = _parse_arguments()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    scratch = Path(os.environ.get("TMPDIR") or "/tmp", f"boardrun-tools-{secrets.token_hex(8)}")  # made at first use
+    leftovers = Leftovers(arguments.store, scratch.absolute(), arguments.core)
     try:
-        _run(arguments)
+        _run(arguments, leftovers)
     except (Error, OSError) as error:
         print(f"boardrun-agent: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 3)
+    finally:
+        leftovers.remove()

@@ -12,7 +12,7 @@ import secrets
 import shutil
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -47,7 +47,8 @@ class Store:
                 fcntl.flock(file, fcntl.LOCK_SH)
             if not self._is_intact(digest, file):
                 log.warning("removing the damaged %s", path)
-                path.unlink(missing_ok=True)
+                with self._exclusively():
+                    path.unlink(missing_ok=True)
                 return None
             status = os.fstat(file.fileno())
             if status.st_size != size:
@@ -90,7 +91,8 @@ class Store:
                 with self._exclusively():
                     partial.replace(path)
             finally:
-                partial.unlink(missing_ok=True)
+                with self._exclusively():
+                    partial.unlink(missing_ok=True)
             self._verified[digest] = _identity(file)
             pins.push(attempt.pop_all())
 
@@ -114,8 +116,8 @@ class Store:
         with self._exclusively():
             used, unpinned = 0, []
             for path in self._folder.iterdir():
-                if _PARTIAL.fullmatch(path.name) and not _is_pinned(path):
-                    path.unlink()  # its writer died
+                if _is_abandoned(path):
+                    path.unlink()
                 elif _PARTIAL.fullmatch(path.name) or _DIGEST.fullmatch(path.name):
                     status = path.stat()
                     used += status.st_size
@@ -138,15 +140,32 @@ class Store:
                 self._verified.pop(path.name, None)
                 room += freed
 
-    @contextmanager
-    def _exclusively(self) -> Iterator[None]:
+    def _exclusively(self) -> AbstractContextManager[None]:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder = os.open(self._folder, os.O_RDONLY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(folder)
+        return _locked(self._folder)
+
+
+def remove_abandoned_uploads(folder: Path) -> None:
+    with _locked(folder):
+        for path in folder.iterdir():
+            if _is_abandoned(path):
+                path.unlink()
+
+
+def _is_abandoned(path: Path) -> bool:
+    """Whether it is an upload whose writer died."""
+    return bool(_PARTIAL.fullmatch(path.name)) and not _is_pinned(path)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Whoever adds or removes a name holds this, so a listing stays true while it does."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _identity(file: BinaryIO) -> tuple[int, int, int]:

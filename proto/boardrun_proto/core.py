@@ -36,6 +36,12 @@ class Core:
     def save(self, folder: Path) -> None:
         (folder / "core.json").write_text(json.dumps(asdict(self)))
 
+    @staticmethod
+    def remove(folder: Path) -> None:
+        for name in ("core.json", "monitor"):
+            (folder / name).unlink(missing_ok=True)
+        folder.rmdir()
+
     @classmethod
     def read(cls, folder: Path) -> "Core":
         return cls(**json.loads((folder / "core.json").read_bytes()))

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from boardrun_agent.engines import Facts, Settings
+from boardrun_agent.leftovers import Leftovers
 from boardrun_agent.workers.arena import Arena
 from boardrun_agent.workers.link import Link
 from boardrun_agent.workers.serve import SAME_CALL
@@ -31,10 +32,10 @@ class WorkerLostError(Exception):
 class _Template:
     """Owns the template process. It exits by itself when the agent does."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, leftovers: Leftovers) -> None:
         self._lock = threading.Lock()
         self._link, theirs = Link.pair()
-        self._link.send(settings)
+        self._link.send((settings, leftovers, os.getpid()))
         # BLAS threads would not survive the fork, and nothing here uses them.
         search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": search_path}
@@ -133,9 +134,9 @@ class Worker:
 class WorkerPool:
     """Starts workers for the session that holds the device."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self._template = _Template(settings)
+    def __init__(self, settings: Settings, leftovers: Leftovers) -> None:
+        self.settings, self._leftovers = settings, leftovers
+        self._template = _Template(settings, leftovers)
 
     def __enter__(self) -> "WorkerPool":
         return self
@@ -152,7 +153,7 @@ class WorkerPool:
             return Worker(self._template)
         except (EOFError, OSError):  # someone killed the template
             self._template.close()
-            self._template = _Template(self.settings)
+            self._template = _Template(self.settings, self._leftovers)
             return Worker(self._template)
 
 

@@ -1,7 +1,7 @@
 """The process that imports the engine once, and then forks and reaps workers at the agent's word.
 
-The first request is the Settings. Each later one is a descriptor, for a new worker to serve,
-or the pid of a worker to reap.
+The first request is the Settings, the Leftovers and the agent's pid. Each later one is a descriptor, for a new
+worker to serve, or the pid of a worker to reap. If the agent is killed, this process clears up after it.
 """
 
 import contextlib
@@ -11,6 +11,7 @@ import pkgutil
 import resource
 import signal
 import sys
+import time
 import traceback
 
 from boardrun_agent.engines import ENGINES, Engine, Settings
@@ -39,8 +40,7 @@ def _reap(pid: int) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-def main(agent: Link) -> None:
-    settings: Settings = agent.receive()[0]
+def _serve(agent: Link, settings: Settings, workers: set[int]) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are ordinary, and a board's disk is small
     try:
         engine: Engine = pkgutil.resolve_name(ENGINES[settings.engine])(settings)
@@ -51,9 +51,26 @@ def main(agent: Link) -> None:
     gc.freeze()  # or each worker's first collection would copy every page
     while True:
         pid, descriptor = agent.receive()
-        agent.send(_reap(pid) if descriptor is None else _fork(agent, engine, descriptor))
+        if descriptor is None:
+            workers.remove(pid)
+            agent.send(_reap(pid))
+        else:
+            workers.add(pid := _fork(agent, engine, descriptor))
+            agent.send(pid)
+
+
+def main(agent: Link) -> None:
+    settings, leftovers, agent_pid = agent.receive()[0]
+    workers: set[int] = set()
+    with contextlib.suppress(EOFError, ConnectionError):
+        _serve(agent, settings, workers)
+    # An agent that lives kills this process. A dying one closes the link before it lets go of its files.
+    while os.getppid() == agent_pid:
+        time.sleep(0.01)
+    for pid in workers:
+        _reap(pid)
+    leftovers.remove()
 
 
 if __name__ == "__main__":
-    with contextlib.suppress(EOFError, ConnectionError):
-        main(Link(int(sys.argv[1])))
+    main(Link(int(sys.argv[1])))
