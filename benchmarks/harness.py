@@ -1,15 +1,31 @@
 """What the benchmarks share. Agents, servers and the relay are those of the tests."""
 
 import statistics
+import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+TESTS = Path(__file__).parent.parent / "tests"
+sys.path.insert(0, str(TESTS))
 
 SIZES = {"4 KiB": 1024, "40 KiB": 10240, "602 KB": 224 * 224 * 3, "64 MiB": 16 << 20}
+
+
+_RELAY = """import sys; from support.relay import Relay
+print(Relay(int(sys.argv[1]), float(sys.argv[2])).port, flush=True); sys.stdin.read()"""
+
+
+@contextmanager
+def delayed(port, seconds):
+    """Yields a port that leads to `port` with that much added to each round trip. It shares no interpreter lock."""
+    with subprocess.Popen(
+        [sys.executable, "-c", _RELAY, str(port), str(seconds)], cwd=TESTS, stdin=-1, stdout=-1
+    ) as relay:
+        yield int(relay.stdout.readline())
 
 
 def operands(size):

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
-from harness import SIZES, multiplier, operands, print_table
+from harness import SIZES, delayed, multiplier, operands, print_table
 from raw_tcp import raw_client, raw_server
 from tunnel import forwarded, ssh_command
 from tvm_rpc import build_library, tvm_multiplier, tvm_server
@@ -18,7 +18,6 @@ from tvm_rpc import build_library, tvm_multiplier, tvm_server
 import boardrun
 from support.agents import WHEEL_TOOLS, running_agent
 from support.modules import BASICS, compiled
-from support.relay import Relay
 from support.ssh_servers import openssh_server
 
 LINKS = {"loopback": 0, "SSH": 0, "2 ms": 0.002, "20 ms": 0.020}
@@ -65,18 +64,18 @@ def measure(link, size, servers, folder):
     agent, tvm_port, raw_port, sshd = servers
     with ExitStack() as stack:
 
-        def delayed(port):
-            return stack.enter_context(Relay(port, LINKS[link])).port if LINKS[link] else port
+        def relayed(port):
+            return stack.enter_context(delayed(port, LINKS[link])) if LINKS[link] else port
 
         def reach(port):
-            return stack.enter_context(forwarded(sshd, port)) if link == "SSH" else delayed(port)
+            return stack.enter_context(forwarded(sshd, port)) if link == "SSH" else relayed(port)
 
         address = sshd.address if link == "SSH" else f"grpc://127.0.0.1:{reach(agent.port)}"
         device = stack.enter_context(boardrun.connect(address, token=agent.token))
         contenders = {
             "boardrun": multiplier(device.load(BASICS)),
             "TVM RPC": tvm_multiplier(reach(tvm_port), folder / "mul.so", SIZES[size]),
-            "scp + ssh": stack.enter_context(by_hand(sshd, delayed(sshd.port), folder / "mul.vmfb", folder)),
+            "scp + ssh": stack.enter_context(by_hand(sshd, relayed(sshd.port), folder / "mul.vmfb", folder)),
             "raw TCP": stack.enter_context(raw_client(reach(raw_port), SIZES[size])),
         }
         stack.callback(contenders.clear)  # ends TVM's session while its link is still there

@@ -1,4 +1,4 @@
-"""One multiplication through the whole product, beside raw TCP: time, memory and round trips."""
+"""What a call costs besides its time: memory on the device, round trips and bytes."""
 
 import tempfile
 import threading
@@ -7,7 +7,7 @@ import warnings
 from pathlib import Path
 
 import psutil
-from harness import SIZES, median_ms, multiplier, operands, print_table
+from harness import delayed, median_ms, multiplier, operands, print_table
 from raw_tcp import raw_client, raw_server
 
 import boardrun
@@ -16,15 +16,6 @@ from support.modules import BASICS
 from support.relay import Relay
 
 DELAY = 0.020
-
-
-def loopback(agent, raw_port):
-    with agent.connect() as device:
-        model = device.load(BASICS)
-        for size, calls in (("4 KiB", 400), ("602 KB", 100), ("64 MiB", 3)):
-            with raw_client(raw_port, SIZES[size]) as raw:
-                ms = median_ms({"ours": multiplier(model), "raw": raw}, *operands(size), calls)
-            yield f"{size}, loopback (ms)", ms["ours"], "raw TCP", ms["raw"], ms["ours"] / ms["raw"]
 
 
 def memory(agent):
@@ -47,21 +38,16 @@ def memory(agent):
     yield "64 MiB, growth of device memory (MiB)", growth, "payload", payload, growth / payload
 
 
-def delayed(agent, raw_port):
+def round_trips(agent, raw_port):
     a, b = operands("4 KiB")
-    with (
-        Relay(agent.port, DELAY) as relay,
-        Relay(raw_port, DELAY) as raw_relay,
-        raw_client(raw_relay.port, a.size) as raw,
-    ):
-        address = f"grpc://127.0.0.1:{relay.port}"
+    with delayed(agent.port, DELAY) as port, delayed(raw_port, DELAY) as far, raw_client(far, a.size) as raw:
+        address = f"grpc://127.0.0.1:{port}"
         with boardrun.connect(address, token=agent.token) as device:
             model = device.load(BASICS)
-            ms = median_ms({"ours": multiplier(model), "raw": raw}, a, b, 10)
+            ms = median_ms({"ours": multiplier(model)}, a, b, 10)
             start = time.perf_counter()
             count = sum(1 for _ in model.run_many([(a, b)] * 1000, function="mul"))
             rate, loop_rate = count / (time.perf_counter() - start), 1e3 / ms["ours"]
-        yield "4 KiB, 20 ms delay, `run` (ms)", ms["ours"], "raw TCP", ms["raw"], ms["ours"] / ms["raw"]
         yield "4 KiB, 20 ms delay, `run_many` (calls/s)", rate, "a loop of `run`", loop_rate, rate / loop_rate
 
         with boardrun.ExecutionSession(address, token=agent.token) as session, warnings.catch_warnings(action="ignore"):
@@ -94,5 +80,5 @@ def loading(agent):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, running_agent(Path(folder)) as agent, raw_server() as raw_port:
-        rows = [*loading(agent), *memory(agent), *loopback(agent, raw_port), *delayed(agent, raw_port)]
+        rows = [*loading(agent), *memory(agent), *round_trips(agent, raw_port)]
     print_table(["Case", "boardrun", "Beside", "Its figure", "Ratio"], rows)

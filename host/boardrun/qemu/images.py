@@ -158,10 +158,6 @@ def _in_dropbear_format(key: Ed25519PrivateKey) -> bytes:
     return b"".join(len(string).to_bytes(4, "big") + string for string in strings)
 
 
-def _python_name(machine: LinuxMachine) -> str:
-    return f"python{machine.python[0]}.{machine.python[1]}"
-
-
 def _make_disk(tree: Path, owner: int, disk: Path) -> None:
     # The modes must not depend on the user's umask: sshd refuses folders that others may write to.
     script = 'chmod -R go-w,a+rX . && chmod -f 600 etc/ssh/host_key*; chown -hR "$1:$1" . && shift && exec "$@"'
