@@ -38,19 +38,18 @@ class Canceller:
             if self._is_cancelled():
                 raise CancelledError("")
             self._model = model
-        failure = None
         try:
-            yield
-        except Error as error:
-            failure = error
-        finally:
-            with self._lock:
-                self._model, is_cancelled = None, self._is_cancelled()
+            try:
+                yield
+            finally:
+                with self._lock:
+                    self._model, is_cancelled = None, self._is_cancelled()
+        except Error:
+            if not is_cancelled:
+                raise
         if is_cancelled:
             model.recover()
             raise CancelledError(f"the work on the device was stopped. {LOST}")
-        if failure:
-            raise failure
 
     def _is_cancelled(self) -> bool:
         return self.has_ended or self._batch in self._cancelled

@@ -81,8 +81,8 @@ class Service:
             yield _refusal(error)
         except FramingError as error:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
-        except grpc.RpcError:
-            pass  # the client is gone
+        except grpc.RpcError as error:  # the client is gone
+            error.__traceback__ = None  # gRPC keeps the error in a cycle, and these frames have views of tensors
         finally:
             self._places.release()
 
