@@ -1,4 +1,4 @@
-"""Compiled modules on the host's disk. Every write is one rename, so threads and processes need no lock."""
+"""Compiled modules on the host's disk. Every write is one rename, so threads and processes never wait."""
 
 import hashlib
 import json
@@ -6,18 +6,20 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import filelock
 
 from boardrun.digests import file_digest
 
 MAX_BYTES = 4 << 30
 # Whoever was just given an entry's path may not have opened it yet.
 _IN_USE_SECONDS = 600
-# No compilation takes this long, so an older scratch folder was left by a killed process.
-_ABANDONED_SECONDS = 24 * 3600
+# A scratch folder that is older and not locked was left by a killed process. A new one may not be locked yet.
+_LOCKING_SECONDS = 60
 _SCRATCH_PREFIX = "scratch-"
 
 
@@ -60,8 +62,13 @@ class ModuleCache:
         draft.write_text(json.dumps(names))
         draft.replace(self.folder / f"{key}.json")
 
-    def scratch(self) -> tempfile.TemporaryDirectory[str]:
-        return tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=self.folder)
+    @contextmanager
+    def scratch(self) -> Iterator[str]:
+        with (
+            tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=self.folder, ignore_cleanup_errors=True) as folder,
+            _lock(Path(folder)),
+        ):
+            yield folder
 
     def _path(self, key: str, module: Path) -> Path:
         return self.folder / f"{key}-{file_digest(module)[:16]}.vmfb"
@@ -74,7 +81,9 @@ class ModuleCache:
                 status = path.stat()
                 if not path.name.startswith(_SCRATCH_PREFIX):
                     entries.append((now - status.st_mtime, status.st_size, path))
-                elif now - status.st_mtime > _ABANDONED_SECONDS:
+                elif now - status.st_mtime > _LOCKING_SECONDS:
+                    with _lock(path):  # its Timeout is an OSError
+                        pass
                     shutil.rmtree(path)
         total = 0
         for age, size, path in sorted(entries):
@@ -82,6 +91,10 @@ class ModuleCache:
             if total > MAX_BYTES and age > _IN_USE_SECONDS:
                 with suppress(OSError):
                     path.unlink()
+
+
+def _lock(scratch: Path) -> filelock.BaseFileLock:
+    return filelock.FileLock(scratch / "lock", timeout=0)
 
 
 def _mark_used(path: Path) -> None:
