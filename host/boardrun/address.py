@@ -1,6 +1,7 @@
 """The one string that names a device."""
 
 import os
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
@@ -51,10 +52,12 @@ def parse_address(text: str | None) -> Address:
     pairs = [pair.partition("=") for pair in query.split("&") if pair]
     options = {unquote(key): unquote(value) for key, _, value in pairs}
     # Addresses are shown, logged and saved, so these errors do not quote one.
-    if "token" in options:
+    if re.search(r"[?&]token(=|&|$)", unquote(text), re.IGNORECASE):
         raise InputError("a token does not belong in an address; pass token=, or set BOARDRUN_TOKEN")
-    if ":" in target.rpartition("@")[0]:
+    if ":" in target.rpartition("@")[0] or re.search(r"^\w+://[^:@?\[]*:[^@?]*\?[^=@]*@", text):
         raise InputError("a password does not belong in an address; use a key, or type it at the prompt")
+    if re.search(r"[\0-\x1f]|%00", text):  # urlsplit would drop some of these silently
+        raise InputError(f"expected an address without control characters, got {text!r}")
     if len(options) != len(pairs):
         raise InputError(f"{text}: an option is given twice")
     return Address(text, scheme.lower(), target, options)

@@ -95,7 +95,9 @@ def quote(value: object) -> str:
 
 def _parse(path: Path, max_bytes: int) -> object:
     with path.open("rb") as file:
-        content = file.read(max_bytes + 1)
+        content = bytearray()  # one read of max_bytes would allocate them all
+        while len(content) <= max_bytes and (piece := file.read(1 << 20)):
+            content += piece
     if len(content) > max_bytes:
         raise ValueError(f"expected at most {format_bytes(max_bytes)}, got a larger file")
     try:

@@ -20,13 +20,23 @@ def dimension_name(text: str) -> str | None:
     return None if text.strip().lower() in _PLACEHOLDERS else text
 
 
+def _unicode(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which cannot be sent to a device."""
+    if text.encode(errors="replace").decode() != text:
+        raise ValueError(f"expected Unicode text, got {text[:60]!a}")
+    return text
+
+
+_Text = Annotated[str, pydantic.AfterValidator(_unicode)]
+
+
 def _dimension(value: Any) -> Dimension:
     if value is None or (type(value) is int and 0 <= value <= MAX_DIMENSION):
         return value
     if isinstance(value, str):
         if value.strip().isdecimal():
             raise ValueError(f"expected a size without quotes, or a name, got {quote(value)}")
-        return dimension_name(value.strip())
+        return dimension_name(_unicode(value.strip()))
     raise ValueError(f"expected a whole number from 0 to 2^40, a name, or null for any size, got {quote(value)}")
 
 
@@ -43,11 +53,11 @@ _Shape = Annotated[
 
 class _Quantization(Section):
     scale: float = pydantic.Field(gt=0)
-    zero_point: int = pydantic.Field(ge=-(2**63), lt=2**64)
+    zero_point: int = pydantic.Field(ge=-(2**63), lt=2**63)
 
 
 class _Argument(Section):
-    name: str | None = None
+    name: _Text | None = None
     shape: _Shape | None = None
     dtype: Annotated[str, pydantic.AfterValidator(dtype_name)] | None = None
     quantization: _Quantization | None = None
@@ -67,7 +77,7 @@ class _Function(Section):
 
 
 class _SignatureFile(Section):
-    functions: dict[str, _Function] = pydantic.Field(min_length=1)
+    functions: dict[_Text, _Function] = pydantic.Field(min_length=1)
 
 
 def read_signature_file(path: str | os.PathLike[str]) -> dict[str, Signature]:

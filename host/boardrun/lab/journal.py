@@ -17,7 +17,7 @@ def read_journal(path: Path) -> Iterator[Case]:
                 record = json.loads(line)
                 if record["format_version"] == FORMAT_VERSION:
                     yield case_from_json(record["case"])
-            except (ValueError, LookupError, TypeError):
+            except (ValueError, LookupError, TypeError, RecursionError):
                 continue
 
 

@@ -2,8 +2,8 @@
 
 import base64
 import contextlib
+import fnmatch
 import hmac
-import re
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
@@ -109,12 +109,12 @@ class KnownKeys:
 
     def _read(self, path: Path) -> Iterator[_Entry]:
         try:
-            text = path.read_text("utf-8-sig", "replace")
+            text = path.read_bytes().decode("utf-8-sig", "replace")
         except (FileNotFoundError, NotADirectoryError):
             return
         except OSError as error:
             raise self._settings.failure(_STEP, f"cannot read {path}: {error.strerror}; make it readable") from None
-        for number, line in enumerate(text.splitlines(), 1):
+        for number, line in enumerate(text.split("\n"), 1):  # splitlines would end a comment at a form feed too
             if (fields := line.split()) and not fields[0].startswith("#"):
                 marker = fields.pop(0) if fields[0].startswith("@") else ""
                 with contextlib.suppress(ValueError):  # OpenSSH skips a damaged line too
@@ -123,7 +123,7 @@ class KnownKeys:
 
 
 def _matches(pattern: str, name: str) -> bool:
-    """Not fnmatch, to which `[host]:2222` holds a set of characters."""
+    """To fnmatch, `[host]:2222` would hold a set of characters."""
     if "*" not in pattern and "?" not in pattern:
         return pattern == name
-    return bool(re.fullmatch(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", "."), name))
+    return fnmatch.fnmatchcase(name, pattern.replace("[", "[[]"))

@@ -6,15 +6,24 @@ from boardrun_proto import dtypes
 from boardrun_proto.signature import SCALAR, TENSOR, Argument, Signature
 
 _SCALAR_DTYPES = {"i": "int32", "I": "int64", "f": "float32", "F": "float64"}
-_DECLARATION = re.compile(r"a?sync func @.*?\((%.*)?\) -> \((%.*)?\)", re.DOTALL)
+_INPUTS, _OUTPUTS = re.compile(r"\((?=%|\Z)"), re.compile(r"\) -> \((?=%|\)\Z)")
 _TENSOR = re.compile(r"tensor<((?:(?:\d{1,18}|\?)x)*)(complex<\w+>|\w+)")
 
 
 def build_signature(name: str, argument_codes: str, result_codes: str, declaration: str) -> Signature:
     """Torch and ONNX modules have no declaration: only the number and kind of their values is known."""
-    match = _DECLARATION.fullmatch(declaration)
-    inputs, outputs = match.groups("") if match else ("", "")
+    inputs, outputs = _listings(declaration)
     return Signature(name, _arguments("input", argument_codes, inputs), _arguments("output", result_codes, outputs))
+
+
+def _listings(declaration: str) -> tuple[str, str]:
+    """Of `sync func @NAME(INPUTS) -> (OUTPUTS)`. One pattern for the whole would backtrack for hours on some text."""
+    arrows = list(_OUTPUTS.finditer(declaration))
+    if arrows and declaration.startswith(("sync func @", "async func @")) and declaration.endswith(")"):
+        head, outputs = declaration[: arrows[-1].start()], declaration[arrows[-1].end() : -1]
+        if opening := _INPUTS.search(head):
+            return head[opening.end() :], outputs
+    return "", ""
 
 
 def _arguments(role: str, codes: str, listing: str) -> tuple[Argument, ...]:

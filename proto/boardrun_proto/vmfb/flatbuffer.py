@@ -2,6 +2,20 @@
 
 from dataclasses import dataclass
 
+_TABLE_BYTES = 32  # about the least that a table, its place in a vector and its content take
+
+
+@dataclass
+class _Allowance:
+    """Tables may share their content, so a small file could otherwise be read as an enormous one."""
+
+    bytes_left: int
+
+    def spend(self, size: int) -> None:
+        self.bytes_left -= size
+        if self.bytes_left < 0:
+            raise ValueError("its tables repeat the same content over and over")
+
 
 @dataclass(frozen=True)
 class Table:
@@ -9,10 +23,11 @@ class Table:
 
     buffer: bytes
     position: int
+    _allowance: _Allowance
 
     @classmethod
     def root(cls, buffer: bytes) -> "Table":
-        return cls(buffer, cls(buffer, 0)._follow(0))
+        return cls(buffer, 0, _Allowance(16 * len(buffer) + (1 << 20)))._table_at(0)
 
     def uint8(self, field: int) -> int:
         at = self._locate(field)
@@ -41,11 +56,15 @@ class Table:
 
     def table(self, field: int) -> "Table | None":
         at = self._locate(field)
-        return Table(self.buffer, self._follow(at)) if at else None
+        return self._table_at(at) if at else None
 
     def tables(self, field: int) -> list["Table"]:
         start, length = self._vector(field, 4)
-        return [Table(self.buffer, self._follow(at)) for at in range(start, start + 4 * length, 4)]
+        return [self._table_at(at) for at in range(start, start + 4 * length, 4)]
+
+    def _table_at(self, at: int) -> "Table":
+        self._allowance.spend(_TABLE_BYTES)
+        return Table(self.buffer, self._follow(at), self._allowance)
 
     def _vector(self, field: int, item_size: int) -> tuple[int, int]:
         at = self._locate(field)
@@ -55,6 +74,7 @@ class Table:
         length = self._integer(header, 4)
         if header + 4 + length * item_size > len(self.buffer):
             raise ValueError("a vector runs past the end")
+        self._allowance.spend(length * item_size)
         return header + 4, length
 
     def _locate(self, field: int) -> int:

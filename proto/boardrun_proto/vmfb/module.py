@@ -9,7 +9,8 @@ from enum import IntEnum
 from typing import BinaryIO
 
 from boardrun_proto import signature as signatures
-from boardrun_proto.errors import ModelError, UnfitModuleError
+from boardrun_proto import wire
+from boardrun_proto.errors import InputError, ModelError, UnfitModuleError
 from boardrun_proto.signature import Signature
 from boardrun_proto.vmfb.declaration import build_signature
 from boardrun_proto.vmfb.flatbuffer import Table
@@ -82,7 +83,11 @@ class Module:
 def read_module(file: BinaryIO, *, verify: bool = False) -> Module:
     """Reads the header of a .vmfb. `verify` also reads the rest, to test its checksums."""
     try:
-        return _parse(_read_flatbuffer(file, verify)[1])
+        start, flatbuffer = _read_flatbuffer(file, verify)
+        size = file.seek(0, 2)
+        if any(at + length > size for at, length in _segments(file, start, flatbuffer)):
+            raise ValueError("a constant runs past the end")
+        return _parse(flatbuffer)
     # zipfile reports damage with most of these.
     except (zipfile.BadZipFile, ValueError, LookupError, TypeError, EOFError, RuntimeError, OSError) as error:
         raise UnfitModuleError(f"expected an IREE module, got a truncated or damaged one ({error})") from None
@@ -90,7 +95,10 @@ def read_module(file: BinaryIO, *, verify: bool = False) -> Module:
 
 def read_segments(file: BinaryIO) -> list[tuple[int, int]]:
     """The start and size of each constant of a module that `read_module` accepts: strings, weights and executables."""
-    start, flatbuffer = _read_flatbuffer(file, verify=False)
+    return _segments(file, *_read_flatbuffer(file, verify=False))
+
+
+def _segments(file: BinaryIO, start: int, flatbuffer: bytes) -> list[tuple[int, int]]:
     end = start + int.from_bytes(_read_at(file, start - _LENGTH_BYTES, _LENGTH_BYTES), "little")
     spans = []
     for segment in Table.root(flatbuffer).tables(_ModuleField.SEGMENTS):
@@ -113,6 +121,8 @@ def _read_flatbuffer(file: BinaryIO, verify: bool) -> tuple[int, bytes]:
         with zipfile.ZipFile(file) as archive:
             if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
                 raise ValueError("it has been compressed")
+            if any(member.header_offset + member.compress_size > size for member in archive.infolist()):
+                raise ValueError("a part of it runs past the end")
             if verify and (damaged := archive.testzip()):
                 raise ValueError(f"wrong checksum of {damaged}")
             name, extra = (int.from_bytes(head[at : at + 2], "little") for at in (26, 28))
@@ -147,8 +157,17 @@ def _function(name: str, definition: Table) -> Function:
         argument_codes = argument_codes[:-2]
     signature = build_signature(name, argument_codes, result_codes, reflection.get("iree.abi.declaration", ""))
     if SIGNATURE_STAMP in reflection:
-        signature = signatures.refine(signature, signatures.from_json(name, json.loads(reflection[SIGNATURE_STAMP])))
+        signature = _stamped(signature, reflection[SIGNATURE_STAMP])
     return Function(signature, argument_codes, result_codes, is_async, reflection)
+
+
+def _stamped(declared: Signature, stamp: str) -> Signature:
+    try:
+        described = signatures.from_json(declared.name, json.loads(stamp))
+        wire.encode_signature(described)  # which checks the type and range of every value
+        return signatures.refine(declared, described)
+    except (AttributeError, OverflowError, InputError) as error:
+        raise ValueError(f"the signature of {declared.name}: {error}") from None
 
 
 def _target(format_: bytes, configuration: bytes) -> Target:
