@@ -2,9 +2,11 @@
 
 import contextlib
 import logging
+import math
 import socket
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, cast
 from weakref import WeakKeyDictionary
@@ -74,9 +76,35 @@ def fatal_signal(channel: paramiko.Channel) -> str | None:
 
 
 class _Transport(paramiko.Transport):
-    """paramiko drops the message that says which signal ended a command."""
+    """paramiko drops the message that says which signal ended a command, and can deadlock as it changes keys."""
 
     _channel_handler_table: ClassVar[dict[int, Any]] = {**_HANDLERS, MSG_CHANNEL_REQUEST: _note_signal}
+
+    def __init__(self, wire: _Wire) -> None:
+        super().__init__(
+            cast(socket.socket, wire), default_window_size=_WINDOW_BYTES, default_max_packet_size=_PACKET_BYTES
+        )
+        # On a slow link a key exchange waits behind the data, and paramiko would drop a message after 30 s of it.
+        self.clear_to_send_timeout = math.inf
+        self._unsent: deque[paramiko.Message] = deque()  # in order: sshd hangs up at one for a closed channel
+        self._sending = threading.Lock()
+
+    def _send_user_message(self, message: paramiko.Message) -> None:
+        """Waits for the end of a key exchange. So the thread that conducts it must leave its replies to another."""
+        self._unsent.append(message)
+        if threading.current_thread() is self and not self.clear_to_send.is_set():
+            in_background(self._send_later)
+        else:
+            self._send_unsent()
+
+    def _send_unsent(self) -> None:
+        with self._sending:
+            while self._unsent:
+                cast(Any, super())._send_user_message(self._unsent.popleft())
+
+    def _send_later(self) -> None:
+        with contextlib.suppress(*LINK_ERRORS):
+            self._send_unsent()
 
 
 class Connection:
@@ -84,9 +112,7 @@ class Connection:
 
     def __init__(self, settings: Settings, stream: Stream) -> None:
         self.settings, self._wire = settings, _Wire(stream)
-        self.transport = _Transport(
-            cast(socket.socket, self._wire), default_window_size=_WINDOW_BYTES, default_max_packet_size=_PACKET_BYTES
-        )
+        self.transport = _Transport(self._wire)
         self.transport.set_log_channel(_paramiko_log.name)
         self._closed = threading.Event()
         self._loss = "the connection was lost"
