@@ -1,9 +1,11 @@
 """The binding runs on the kernel's software clock here, since a build machine may have no PMU."""
 
+import ctypes
 import errno
 import os
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -99,3 +101,14 @@ def test_nothing_is_estimated_on_qemu(forbidden, monkeypatch, file, text, source
     (forbidden / file).parent.mkdir(parents=True)
     (forbidden / file).write_text(text)
     assert meter.Meter().label.source == source
+
+
+@pytest.mark.parametrize(
+    ("machine", "pointer", "number"),  # the numbers are those of Linux's unistd.h and unistd-eabi.h
+    [("aarch64", ctypes.c_uint64, 241), ("aarch64", ctypes.c_uint32, 364), ("armv7l", ctypes.c_uint32, 364)],
+)
+def test_the_system_call_is_that_of_the_program_not_the_kernel(monkeypatch, machine, pointer, number):
+    monkeypatch.setattr("platform.machine", lambda: machine)
+    monkeypatch.setattr(ctypes, "c_void_p", pointer)
+    monkeypatch.setattr(ctypes, "CDLL", lambda *_, **__: SimpleNamespace(syscall=lambda called, *_: called.value))
+    assert perf_event.open_event(TASK_CLOCK) == number

@@ -10,6 +10,11 @@ from boardrun_agent.cpu import cpuinfo
 
 PARANOID = Path("/proc/sys/kernel/perf_event_paranoid")
 _NO_PMU = "the kernel has no cycle counter (PMU); use a board, or a virtual machine, that exposes one"
+_REMEDIES = {
+    errno.ENOSYS: "use a kernel with CONFIG_PERF_EVENTS",
+    errno.EMFILE: "count fewer events or threads, or raise the agent's limit of open files (ulimit -n)",
+    errno.EBUSY: "stop the program that has the counters to itself",
+}
 
 
 def explain(error: OSError, *, user_only: bool) -> str:
@@ -17,7 +22,8 @@ def explain(error: OSError, *, user_only: bool) -> str:
     if error.errno == errno.ENOENT:
         return _NO_PMU
     if error.errno not in (errno.EACCES, errno.EPERM):
-        return f"perf_event_open failed ({error.strerror}); use a kernel with CONFIG_PERF_EVENTS"
+        remedy = _REMEDIES.get(error.errno or 0, "this CPU or its driver does not support the event")
+        return f"perf_event_open failed ({error.strerror}); {remedy}"
     # Permission is checked first, so it hides these two causes, which the sysctl would not cure.
     if perf_event.PMUS.is_dir() and not ((perf_event.PMUS / "cpu").exists() or any(perf_event.PMUS.glob("*/cpus"))):
         return _NO_PMU

@@ -1,6 +1,7 @@
 """A binding of perf_event_open(2), for counting alone."""
 
 import ctypes
+import errno
 import os
 import platform
 import re
@@ -8,7 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-_SYSCALL = {"x86_64": 298, "aarch64": 241, "riscv64": 241}
+# By the kernel's architecture and this program's pointer size: Raspberry Pi OS runs 32-bit programs on aarch64.
+_SYSCALL = {("x86_64", 8): 298, ("aarch64", 8): 241, ("riscv64", 8): 241} | {
+    (machine, 4): 364 for machine in ("armv7l", "armv8l", "aarch64")
+}
 _FLAG_FD_CLOEXEC = 1 << 3
 _FORMAT_TIME_ENABLED, _FORMAT_TIME_RUNNING = 1 << 0, 1 << 1
 _INHERIT, _EXCLUDE_KERNEL, _EXCLUDE_HYPERVISOR = 1 << 1, 1 << 5, 1 << 6
@@ -78,6 +82,8 @@ def listed_events(aliases: Sequence[str]) -> list[Event]:
 
 def open_event(event: Event, *, user_only: bool = True, thread: int = 0) -> int:
     """Counts a thread, by default this one, and the threads that it starts later. The caller owns the descriptor."""
+    if not (number := _SYSCALL.get((platform.machine(), ctypes.sizeof(ctypes.c_void_p)))):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
     attributes = _Attributes(
         type=event.type,
         size=ctypes.sizeof(_Attributes),
@@ -87,7 +93,7 @@ def open_event(event: Event, *, user_only: bool = True, thread: int = 0) -> int:
     )
     any_cpu, no_group = -1, -1
     descriptor: int = ctypes.CDLL(None, use_errno=True).syscall(
-        ctypes.c_long(_SYSCALL[platform.machine()]),
+        ctypes.c_long(number),
         ctypes.byref(attributes),
         *map(ctypes.c_long, (thread, any_cpu, no_group, _FLAG_FD_CLOEXEC)),
     )
