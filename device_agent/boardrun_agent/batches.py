@@ -71,10 +71,14 @@ class Inbox:
         frame = next(self._requests, None)
         if frame is None:
             return False
+        if frames.has_too_many_operations(frame):
+            raise FramingError(f"expected at most {frames.MAX_OPERATIONS_BYTES} bytes of operations in one Request")
         try:
             request, self._data = frames.decode(pb.Request, frame)
         except (DecodeError, UnicodeDecodeError) as error:
             raise FramingError(f"expected a boardrun.v1.Request: {error}") from None
+        if len(UnknownFieldSet(request)):
+            raise FramingError(f"this agent (boardrun {__version__}) lacks a field of Request. Upgrade the agent")
         self._batch = request.operations
         return True
 

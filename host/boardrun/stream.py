@@ -18,9 +18,10 @@ from boardrun.channel import Channel
 from boardrun.tensors.arrays import Array
 from boardrun_proto import frames, wire
 from boardrun_proto import messages as pb
-from boardrun_proto.errors import CancelledError, ConnectError, Error, UnimplementedError
+from boardrun_proto.errors import CancelledError, ConnectError, Error, InputError, UnimplementedError
 
 log = logging.getLogger("boardrun")
+_DATA_HEADER_BYTES = 4  # the tag and length of a frame's data
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,13 @@ class Stream:
                     f"the agent at {self._channel.name} (boardrun {self.info.versions.get('boardrun')}) "
                     f"lacks the operation {wire.OPERATION_NAMES[kind]}; upgrade the agent"
                 )
-        return Prepared(pb.Request(operations=operations).SerializeToString(), len(operations))
+        header = pb.Request(operations=operations).SerializeToString()
+        if len(header) > frames.MAX_OPERATIONS_BYTES - _DATA_HEADER_BYTES:
+            raise InputError(
+                f"expected at most {frames.MAX_OPERATIONS_BYTES} bytes to describe a call or a model, got "
+                f"{len(header)}; use fewer inputs and outputs, or shorter names"
+            )
+        return Prepared(header, len(operations))
 
     def submit(
         self,

@@ -10,6 +10,8 @@ from boardrun_proto.messages import Request, Response
 
 SERVICE = "boardrun.v1.Agent"
 FRAME_BYTES = 1 << 20  # the fastest size for large tensors, and well under gRPC's limit of 4 MiB
+# Of a Request, besides its data. Parsed, two bytes can become an object of hundreds.
+MAX_OPERATIONS_BYTES = 256 << 10
 # Each end pings the other, and gives up on it after 10 + 30 s of silence. Pings are answered below
 # Python, so a long call does not count as silence.
 KEEPALIVE_OPTIONS = (
@@ -50,6 +52,19 @@ def decode(kind: type[Frame], frame: bytes) -> tuple[Frame, memoryview]:
         at = end
     message = kind.FromString(frame)
     return message, memoryview(message.data)
+
+
+def has_too_many_operations(frame: bytes) -> bool:
+    """Whether over MAX_OPERATIONS_BYTES of a Request are something other than data. It parses none of them."""
+    at = data_bytes = 0
+    while len(frame) - data_bytes > MAX_OPERATIONS_BYTES:
+        if at >= len(frame) or at - data_bytes > MAX_OPERATIONS_BYTES or frame[at] not in (_LIST_TAG, _DATA_TAG):
+            return True
+        start, end = _field_span(frame, at + 1)
+        if frame[at] == _DATA_TAG:
+            data_bytes += end - start
+        at = end
+    return False
 
 
 def _data_header(length: int) -> bytes:
