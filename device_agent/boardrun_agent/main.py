@@ -70,7 +70,10 @@ def _keep_freed_memory() -> None:
 
 
 def _raise_descriptor_limit() -> None:
-    """A burst of connections could use up the usual 1024 before the strangers among them are dropped."""
+    """A burst of connections could use up the usual 1024 before the strangers among them are dropped.
+
+    gRPC 1.51 never accepts another once it has run out.
+    """
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 16384)), hard))
 

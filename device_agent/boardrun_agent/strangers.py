@@ -70,7 +70,8 @@ class Connections:
         self._admitted -= admitted - present.keys()
         # A newcomer has until the next sweep to show the token.
         known = [peer for peer in self._strangers if peer in present and peer not in self._admitted]
-        self._strangers = known + list(present.keys() - self._admitted - set(known))
+        # Each connection gets the lowest free descriptor, so that is about the order in which they came.
+        self._strangers = known + sorted(present.keys() - self._admitted - set(known), key=present.__getitem__)
         for peer in _first_to_go(self._strangers, known, self._room):
             with suppress(OSError), _borrowed(present[peer], spare, blank) as connection:
                 if _peer_of(connection, port) == peer and peer not in self._admitted:
