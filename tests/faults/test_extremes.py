@@ -48,11 +48,11 @@ def test_two_tensors_that_end_around_the_ends_of_frames(device, basics):
 
 @pytest.mark.long
 @pytest.mark.skipif(psutil.virtual_memory().available < 12 << 30, reason="needs 12 GiB of memory")
-def test_a_tensor_over_2_gib(device, basics):
+def test_a_tensor_over_2_gib(basics):
     large = np.resize(NOISE[:1_000_003], 2**31 + 1)  # a prime period, so that no frame is like another
-    assert_swaps(basics, large, NOISE[:3])
-    with device.put(large) as tensor:
-        assert np.array_equal(tensor.numpy(), large)
+    returned = basics.run(large, NOISE[:3], function="swap").outputs[1]
+    assert returned.shape == large.shape
+    assert all(map(np.array_equal, np.array_split(returned, 200), np.array_split(large, 200)))
 
 
 @pytest.mark.slow

@@ -199,6 +199,12 @@ class Machine(RuleBasedStateMachine):
         self.expected.is_cancelled = False
         self.look()
 
+    @rule(kind=st.sampled_from(["run", "benchmark", "run", "profile", "run", "run"]), call=CALLS)
+    def call(self, kind, call):
+        """Left to chance, nearly every call would be refused."""
+        self.send([("load_model", 1)] * (1 not in self.expected.models) + [(kind, 1, call)])
+        self.look()
+
     def look(self):
         for number, content in self.expected.memory.items():
             self.send([("read_mem", number, 0, len(content))])

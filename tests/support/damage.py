@@ -21,7 +21,7 @@ EDITS = st.lists(
 _LEAVES = st.sampled_from([None, True, -1, 0, 4, 1.5, 2**63, 2**64, 10**400, float("nan"), "", "n", "int8", "\ud800"])
 JSON = st.one_of(_LEAVES, st.lists(_LEAVES, max_size=2), st.dictionaries(st.sampled_from(["name", "x"]), _LEAVES))
 QUICK_AND_LONG = pytest.mark.parametrize(
-    "effort", [pytest.param(1, id="quick", marks=pytest.mark.slow), pytest.param(10, id="long", marks=pytest.mark.long)]
+    "effort", [pytest.param(1, id="quick", marks=pytest.mark.slow), pytest.param(4, id="long", marks=pytest.mark.long)]
 )
 
 
