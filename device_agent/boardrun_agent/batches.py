@@ -31,6 +31,8 @@ class Inbox:
         self._batch: Sequence[pb.Operation] = ()  # received, and not started yet
         self._data = memoryview(b"")
         self.batch_number = -1
+        # Most batches are like the last: its frame's length, all that came before its data, and its operations.
+        self._last: tuple[int, bytes, Sequence[pb.Operation]] = (-1, b"", ())
 
     def next_batch(self, *, skip_data: bool = False) -> Sequence[pb.Operation] | None:
         """Returns None at the end of the stream. `skip_data` drops the rest of a failed batch's data."""
@@ -71,6 +73,10 @@ class Inbox:
         frame = next(self._requests, None)
         if frame is None:
             return False
+        length, head, operations = self._last
+        if len(frame) == length and frame.startswith(head):
+            self._batch, self._data = operations, memoryview(frame)[len(head) :]
+            return True
         if frames.has_too_many_operations(frame):
             raise FramingError(f"expected at most {frames.MAX_OPERATIONS_BYTES} bytes of operations in one Request")
         try:
@@ -79,7 +85,9 @@ class Inbox:
             raise FramingError(f"expected a boardrun.v1.Request: {error}") from None
         if len(UnknownFieldSet(request)):
             raise FramingError(f"this agent (boardrun {__version__}) lacks a field of Request. Upgrade the agent")
-        self._batch = request.operations
+        self._batch = tuple(request.operations)
+        if self._batch and self._data.obj is frame:  # then the data is the frame's end
+            self._last = len(frame), frame[: len(frame) - len(self._data)], self._batch
         return True
 
 
@@ -91,27 +99,29 @@ def check_known(operation: pb.Operation) -> str:
         number = next((field.field_number for field in UnknownFieldSet(operation)), 0)  # type: ignore[attr-defined]
         known = ", ".join(wire.OPERATION_NAMES.values())
         raise UnimplementedError(f"{agent} lacks operation number {number}; it knows {known}. Upgrade the agent")
-    size = operation.ByteSize()
-    operation.DiscardUnknownFields()
-    if operation.ByteSize() != size:
+    understood = pb.Operation.FromString(operation.SerializeToString())
+    understood.DiscardUnknownFields()
+    if understood.ByteSize() != operation.ByteSize():
         raise UnimplementedError(f"{agent} lacks an option of {wire.OPERATION_NAMES[kind]}. Upgrade the agent")
     return kind
 
 
 def answer_batches(inbox: Inbox, perform: Callable[[str, pb.Operation], Answer]) -> Iterator[bytes]:
     """Performs every batch of the stream, and yields the frames of their answers."""
-    failed = False
+    failed, previous, kinds = False, None, list[str]()
     while (batch := inbox.next_batch(skip_data=failed)) is not None:
-        failed = False
+        failed, previous, kinds = False, batch, kinds if batch is previous else []
         response, payloads = pb.Response(), list[memoryview]()
-        for operation in batch:
+        for index, operation in enumerate(batch):
             if len(response.results) == _MAX_RESULTS_IN_FRAME or (
                 payloads and operation.WhichOneof("kind") not in _READS
             ):
                 yield from frames.encode(response.SerializeToString(), payloads)
                 response, payloads = pb.Response(), []
             try:
-                result, data = perform(check_known(operation), operation)
+                if index == len(kinds):
+                    kinds.append(check_known(operation))
+                result, data = perform(kinds[index], operation)
             except Error as error:
                 log.warning("%s: %r", type(error).__name__, str(error)[:500])
                 response.results.add(error=wire.encode_error(error))

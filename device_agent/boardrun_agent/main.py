@@ -65,7 +65,7 @@ def _keep_freed_memory() -> None:
     trim_threshold, mmap_threshold, arena_max = -1, -3, -8
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(mmap_threshold, 8 << 20)
-        mallopt(trim_threshold, 32 << 20)
+        mallopt(trim_threshold, 16 << 20)
         mallopt(arena_max, 2)
 
 

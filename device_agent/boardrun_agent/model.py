@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
-from boardrun_agent.counters import Counts, Trace
+from boardrun_agent.counters import Counts, Label, Trace
 from boardrun_agent.engines import LoadRequest
 from boardrun_agent.workers.arena import Arena, Slot, lay_out
 from boardrun_agent.workers.benchmarking import Measured, Schedule
@@ -44,6 +44,9 @@ class Model:
         self._arena_is_spent = False  # the module kept an input, so no later call may write there
         self._plan: _Plan | None = None
         self._outputs: Sequence[Slot] | None = None
+        # What the worker last returned, and those outputs as declared.
+        self._last_returned: object = None
+        self._last_slots: Sequence[Slot] = ()
         self._interrupted = False
         # Of the present worker.
         self.load_usecs = 0.0
@@ -94,12 +97,18 @@ class Model:
     def run(self, timeout: float | None) -> tuple[list[TensorType], Counts]:
         """Makes the call that was staged."""
         assert self._plan
-        called: Called = self._request(self._plan.call, timeout)
-        slots, counts, self._arena_is_spent = called
-        self._first_calls.setdefault(self._plan.call.function, (self._plan.call, counts.usecs))
-        types = [_as_declared(self._plan.signature, index, slot.type) for index, slot in enumerate(slots)]
-        self._outputs = [Slot(type_, slot.offset) for type_, slot in zip(types, slots, strict=True)]
-        return types, counts
+        plan = self._plan
+        called: Called = self._request(plan.call, timeout)
+        places, (cycles, instructions, usecs, label, kernels), self._arena_is_spent = called
+        self._first_calls.setdefault(plan.call.function, (plan.call, usecs))
+        if (plan.signature, places) != self._last_returned:
+            self._last_slots = [
+                Slot(_as_declared(plan.signature, index, dtypes.tensor_type(dtype, shape)), offset)
+                for index, (dtype, shape, offset) in enumerate(places)
+            ]
+            self._last_returned = plan.signature, places
+        self._outputs = self._last_slots
+        return [slot.type for slot in self._outputs], Counts(cycles, instructions, usecs, Label(*label), kernels)
 
     def benchmark(self, schedule: Schedule) -> tuple[Measured, float | None]:
         """Repeats the call that was staged. Also returns the time of that function's first call, if it was alike."""

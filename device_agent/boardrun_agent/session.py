@@ -32,6 +32,8 @@ class Session:
         self._memory: dict[int, memoryview] = {}
         self._awaiting_load = ExitStack()  # pins the files that the next LoadModel is likely to name
         self.canceller = Canceller()
+        self._last_run: pb.Run | None = None  # the inbox repeats the very message for a repeated batch
+        self._last_inputs: list[tuple[TensorType, int]] = []
 
     def perform(self, kind: str, operation: pb.Operation) -> Answer:
         if self.canceller.has_ended:
@@ -138,10 +140,11 @@ class Session:
         model = self._model(request.model)
         model.forget_outputs()
         signature = model.signature(request.function)
+        if request is not self._last_run:
+            self._last_inputs = [(wire.decode_tensor(given.tensor), given.memory) for given in request.inputs]
+            self._last_run = request
         # A source is bytes that the agent holds, the number of some memory, or 0 for the stream.
-        inputs: Sequence[tuple[TensorType, int | memoryview]] = [
-            (wire.decode_tensor(given.tensor), given.memory) for given in request.inputs
-        ] or model.inputs_set_for(signature)
+        inputs: Sequence[tuple[TensorType, int | memoryview]] = self._last_inputs or model.inputs_set_for(signature)
         for (type_, source), place in zip(inputs, model.stage(signature, [type_ for type_, _ in inputs]), strict=True):
             if isinstance(source, memoryview):
                 place[:] = source

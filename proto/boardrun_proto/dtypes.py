@@ -85,9 +85,6 @@ class TensorType:
     def byte_size(self) -> int:
         return BY_NAME[self.dtype].byte_size(self.shape)
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return tensor_type, (self.dtype, self.shape)
-
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 

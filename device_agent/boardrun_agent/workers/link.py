@@ -6,6 +6,7 @@ import socket
 from typing import Any
 
 _LENGTH_BYTES = 4
+_ONE_DESCRIPTOR = socket.CMSG_LEN(4)
 _LONGEST_POLL = 2_000_000  # seconds; poll(2) takes milliseconds as an int
 
 
@@ -31,13 +32,13 @@ class Link:
 
     def receive(self) -> tuple[Any, int | None]:
         """Returns a message, and the descriptor that came with it, which the caller then owns."""
-        data, descriptors, _, _ = socket.recv_fds(self.socket, 4096, 1)
+        data, ancillary, _, _ = self.socket.recvmsg(4096, _ONE_DESCRIPTOR)
         size = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
         while len(data) < size:
             if not (more := self.socket.recv(size - len(data))):
                 raise EOFError
             data += more
-        return pickle.loads(data[_LENGTH_BYTES:]), descriptors[0] if descriptors else None
+        return pickle.loads(data[_LENGTH_BYTES:]), int.from_bytes(ancillary[0][2], "little") if ancillary else None
 
     def wait(self, events: int, seconds: float | None = None) -> bool:
         """Says whether one of poll(2)'s `events` came in time."""

@@ -10,8 +10,9 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from boardrun_agent.counters import Counts, Trace
+from boardrun_agent.counters import Trace
 from boardrun_agent.engines import Engine, LoadRequest, Program, Value
 from boardrun_agent.workers.arena import Arena, Slot, lay_out
 from boardrun_agent.workers.benchmarking import Measured, Schedule, measure
@@ -38,8 +39,10 @@ class TracedCall(Call):
     pass
 
 
-# The outputs, the counts, and whether a global now refers to the arena.
-Called = tuple[Sequence[Slot], Counts, bool]
+# Each output's dtype, shape and offset; the fields of Counts; and whether a global now refers to the arena.
+# Plain tuples, which pickle handles several times as fast as classes.
+Outputs = list[tuple[str, tuple[int, ...], int]]
+Called = tuple[Outputs, tuple[Any, ...], bool]
 
 
 def serve(agent: Link, engine: Engine) -> None:
@@ -83,7 +86,8 @@ def _answer(program: Program, function: vmfb.Function, call: Call, arena: Arena)
     arena.reserve(end)
     for slot in reversed(slots):
         arena.view(slot)[:] = outputs.pop().data
-    return slots, counts, held and program.holds_inputs()
+    places = [(type_.dtype, type_.shape, offset) for type_, offset in slots]
+    return places, (*counts[:3], tuple(counts.label), counts.kernels), held and program.holds_inputs()
 
 
 def _exit_with(agent: Link) -> None:
