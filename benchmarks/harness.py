@@ -36,12 +36,12 @@ def multiplier(model):
     return lambda a, b: model.run(a, b, function="mul").outputs[0]
 
 
-def time_calls(contenders, a, b, calls, rounds=5):
+def time_calls(contenders, a, b, calls, rounds=5, unchecked=()):
     """Each contender's times in ms. They take turns, so that a busy moment costs them all."""
     times = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, multiply in contenders.items():
-            np.testing.assert_array_equal(multiply(a, b), a * b)
+            assert name in unchecked or np.array_equal(multiply(a, b), a * b)
             for _ in range(calls):
                 start = time.perf_counter()
                 multiply(a, b)
@@ -49,8 +49,10 @@ def time_calls(contenders, a, b, calls, rounds=5):
     return times
 
 
-def median_ms(contenders, a, b, calls, rounds=5):
-    return {name: statistics.median(times) for name, times in time_calls(contenders, a, b, calls, rounds).items()}
+def median_ms(contenders, a, b, calls, rounds=5, unchecked=()):
+    return {
+        name: statistics.median(times) for name, times in time_calls(contenders, a, b, calls, rounds, unchecked).items()
+    }
 
 
 def print_table(header, rows):

@@ -1,4 +1,4 @@
-"""What a call costs besides its time: memory on the device, round trips and bytes."""
+"""What a call costs: its time beyond gRPC's own, memory on the device, round trips and bytes."""
 
 import tempfile
 import threading
@@ -7,6 +7,7 @@ import warnings
 from pathlib import Path
 
 import psutil
+from bare_grpc import bare_grpc
 from harness import delayed, median_ms, multiplier, operands, print_table
 from raw_tcp import raw_client, raw_server
 
@@ -16,6 +17,14 @@ from support.modules import BASICS
 from support.relay import Relay
 
 DELAY = 0.020
+
+
+def over_grpc(agent):
+    with agent.connect() as device, bare_grpc() as bare:
+        multiply = multiplier(device.load(BASICS))
+        for size, calls in (("4 KiB", 300), ("602 KB", 60)):
+            ms = median_ms({"ours": multiply, "bare": bare}, *operands(size), calls, unchecked=["bare"])
+            yield f"{size}, loopback (ms)", ms["ours"], "a bare gRPC stream", ms["bare"], ms["ours"] / ms["bare"]
 
 
 def memory(agent):
@@ -80,5 +89,5 @@ def loading(agent):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, running_agent(Path(folder)) as agent, raw_server() as raw_port:
-        rows = [*loading(agent), *memory(agent), *round_trips(agent, raw_port)]
+        rows = [*loading(agent), *memory(agent), *over_grpc(agent), *round_trips(agent, raw_port)]
     print_table(["Case", "boardrun", "Beside", "Its figure", "Ratio"], rows)

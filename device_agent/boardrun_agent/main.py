@@ -100,7 +100,8 @@ def _run(arguments: argparse.Namespace, leftovers: Leftovers) -> None:
     os.set_blocking(stop_writer, False)
     signal.set_wakeup_fd(stop_writer)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as it is under nohup
+            signal.signal(number, lambda *_: None)
 
     listener = trust.plan_listener(arguments.listen, arguments.tls_cert, arguments.tls_key)
     if arguments.attached is not None:

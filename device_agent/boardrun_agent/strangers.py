@@ -81,7 +81,7 @@ class Connections:
         try:
             return [int(name) for name in os.listdir("/proc/self/fd")]
         except OSError as error:
-            return list(range(self._descriptor_limit)) if error.errno == errno.EMFILE else []
+            return [] if error.errno == errno.ENOENT else list(range(self._descriptor_limit))
 
 
 def _first_to_go(strangers: list[Peer], candidates: list[Peer], room: int) -> list[Peer]:

@@ -1,6 +1,7 @@
 """The SHA-256 of a file. Models are large, so it is remembered for as long as the file is seen to be the same."""
 
 import hashlib
+import json
 import os
 import time
 from pathlib import Path
@@ -9,6 +10,11 @@ from typing import BinaryIO
 _SETTLED_SECONDS = 2.5  # the coarsest file systems' clocks tick every 2 s, so a younger file can change unseen
 _WORTH_REMEMBERING_BYTES = 1 << 20
 _known: dict[tuple[int, ...], str] = {}
+
+
+def make_key(*parts: object) -> str:
+    """A name for a list of JSON values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def file_digest(path: Path) -> str:

@@ -85,7 +85,7 @@ class Stream:
 
     def __init__(self, channel: Channel, wait: float | None) -> None:
         self._channel = channel
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a collection may close the stream while a thread holds it
         self._outgoing: queue.SimpleQueue[tuple[Batch, Iterable[bytes]] | None] = queue.SimpleQueue()
         self._in_flight: deque[Batch] = deque()
         self._failure: Error | None = None
@@ -184,11 +184,14 @@ class Stream:
             response, data = frames.decode(pb.Response, frame)
             if response.HasField("queued"):
                 self._report_queue(response.queued)
-            elif self._in_flight[0]._receive(response.results, data):
+                return False
+            with self._lock:  # or a frame that comes as the session fails could complete the wrong batch
+                if self._failure or not self._in_flight[0]._receive(response.results, data):
+                    return False
                 batch = self._in_flight.popleft()
-                if isinstance(batch.error, CancelledError) and str(batch.error):
-                    log.warning("%s", batch.error)
-                batch._pending.release()
+            if isinstance(batch.error, CancelledError) and str(batch.error):
+                log.warning("%s", batch.error)
+            batch._pending.release()
         except Exception as error:
             return error
         return False

@@ -12,8 +12,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from numpy.testing import assert_array_equal
 
 import boardrun
+from boardrun_proto.core import Core
 from support import wait_until
-from support.agents import running_agent
+from support.agents import AGENT_COMMAND, running_agent
 from support.modules import BASICS, FOUR, spin
 
 
@@ -84,6 +85,14 @@ def test_a_stopped_agent_leaves_no_process(tmp_path, stop, status):
             call.result()
         wait_until(lambda: all(map(is_gone, family)))
         assert "Traceback" not in agent.log
+
+
+@pytest.mark.slow
+def test_an_engine_that_cannot_start_says_so(tmp_path):
+    Core("riscv64", "").save(tmp_path)  # its host, and so its socket, is gone
+    files = [f"--token-file={tmp_path}/token", f"--store={tmp_path}/store", f"--core={tmp_path}"]
+    done = subprocess.run([AGENT_COMMAND, "--engine=offload", *files], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, "the offload engine cannot start" in done.stderr) == (3, True)
 
 
 @pytest.mark.slow

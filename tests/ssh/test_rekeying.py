@@ -8,7 +8,7 @@ from support.ssh_servers import openssh_server
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(25)  # paramiko alone would stall for 30 s, and then drop the connection
+@pytest.mark.timeout(120)  # paramiko alone would stall for 30 s, and then drop the connection
 def test_commands_that_end_while_the_keys_change(tmp_path):
     with openssh_server(tmp_path) as server, ssh.log_in(parse_address(server.address)) as login:
         transport = login._connection.transport

@@ -16,7 +16,7 @@ from boardrun_agent.leftovers import Leftovers
 from boardrun_agent.workers.arena import Arena
 from boardrun_agent.workers.link import Link
 from boardrun_agent.workers.serve import SAME_CALL
-from boardrun_proto.errors import ConnectError, CrashError, Error
+from boardrun_proto.errors import ConnectError, CrashError, Error, ModelError
 
 _HINTS = {
     signal.SIGSEGV: "a bad memory access; check that indices are in range and that dynamic sizes agree",
@@ -66,7 +66,10 @@ class _Template:
         _ = self.facts
         with self._lock:
             self._link.send(None, theirs.socket.fileno())
-            return int(self._link.receive()[0])
+            reply: int | OSError = self._link.receive()[0]
+        if isinstance(reply, OSError):
+            raise reply
+        return reply
 
     def reap(self, pid: int) -> int | None:
         """Kills a worker and returns its exit code. Until then, its pid cannot be reused."""
@@ -150,11 +153,14 @@ class WorkerPool:
 
     def start_worker(self) -> Worker:
         try:
-            return Worker(self._template)
-        except (EOFError, OSError):  # someone killed the template
-            self._template.close()
-            self._template = _Template(self.settings, self._leftovers)
-            return Worker(self._template)
+            try:
+                return Worker(self._template)
+            except (EOFError, ConnectionError):  # someone killed the template
+                dead, self._template = self._template, _Template(self.settings, self._leftovers)
+                dead.close()
+                return Worker(self._template)
+        except (EOFError, OSError) as error:
+            raise ModelError(f"the device cannot start a process for the model ({error}); close other models") from None
 
 
 def describe_exit(code: int | None) -> str:

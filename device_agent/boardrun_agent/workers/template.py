@@ -45,7 +45,7 @@ def _serve(agent: Link, settings: Settings, workers: set[int]) -> None:
     try:
         engine: Engine = pkgutil.resolve_name(ENGINES[settings.engine])(settings)
         agent.send(engine.facts)
-    except (ImportError, Error) as error:
+    except (ImportError, OSError, Error) as error:
         agent.send(ConnectError(f"the {settings.engine} engine cannot start: {error}"))
         return
     gc.freeze()  # or each worker's first collection would copy every page
@@ -55,7 +55,10 @@ def _serve(agent: Link, settings: Settings, workers: set[int]) -> None:
             workers.remove(pid)
             agent.send(_reap(pid))
         else:
-            workers.add(pid := _fork(agent, engine, descriptor))
+            try:
+                workers.add(pid := _fork(agent, engine, descriptor))
+            except OSError as error:
+                pid = error
             agent.send(pid)
 
 

@@ -92,7 +92,7 @@ loading = _together(
         multiple=True,
         callback=_by_scope,
         metavar="SCOPE=FILE",
-        help="A .irpa or .safetensors file of parameters. Repeatable.",
+        help="A .irpa, .safetensors or .gguf file of parameters. Repeatable.",
     ),
     click.option("--threads", type=click.IntRange(min=1), default=1, metavar="N", help="Default: 1."),
     click.option(

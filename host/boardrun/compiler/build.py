@@ -12,10 +12,10 @@ from pathlib import Path
 from boardrun import progress
 from boardrun.cache import cache_folder
 from boardrun.compiler.formats import FORMATS
-from boardrun.compiler.module_cache import ModuleCache, make_key
+from boardrun.compiler.module_cache import ModuleCache
 from boardrun.compiler.routines import explain_missing, with_routines
 from boardrun.compiler.subprocesses import compiler_path, run_tool
-from boardrun.digests import file_digest
+from boardrun.digests import file_digest, make_key
 from boardrun.extras import require_extra
 from boardrun_proto import vmfb
 from boardrun_proto.errors import InputError, ModelError

@@ -1,6 +1,5 @@
 """Compiled modules on the host's disk. Every write is one rename, so threads and processes never wait."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -21,10 +20,6 @@ _IN_USE_SECONDS = 600
 # A scratch folder that is older and not locked was left by a killed process. A new one may not be locked yet.
 _LOCKING_SECONDS = 60
 _SCRATCH_PREFIX = "scratch-"
-
-
-def make_key(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)

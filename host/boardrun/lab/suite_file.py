@@ -1,8 +1,6 @@
 """A suite: which cases to run on which devices."""
 
 import functools
-import hashlib
-import json
 import os
 import re
 import unicodedata
@@ -11,12 +9,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import pydantic
 
 from boardrun.address import parse_address
-from boardrun.digests import file_digest
+from boardrun.digests import file_digest, make_key
 from boardrun.documents import Section, quote, read_document
 from boardrun.lab.inventory import Entry, anchored, read_inventory
 from boardrun.tensors.reading import named_files
@@ -104,7 +102,7 @@ class Suite:
         if any(_stamp(path) != stamp for path, stamp in stamps.items()):
             return ""
         references = self.boards[self.reference] if self.reference and case.expected_outputs is None else []
-        return _digest(digest, [entry.address.text for entry in (board, *references)])
+        return make_key(digest, [entry.address.text for entry in (board, *references)])
 
 
 def read_suite(path: Path) -> Suite:
@@ -127,7 +125,7 @@ def read_suite(path: Path) -> Suite:
         try:
             files = [each for named in _files(suite, case) for each in with_data(named)]
             stamps = {each: stamp_of(each) for each in files}
-            digests[case.name] = _digest(versions, case.model_dump(), list(map(digest_of, files))), stamps
+            digests[case.name] = make_key(versions, case.model_dump(), list(map(digest_of, files))), stamps
         except InputError as error:
             raise InputError(f"suite {path}: cases[{index}].{error}") from None
     return suite
@@ -159,7 +157,3 @@ def _with_data(path: Path) -> list[Path]:
     names = {content[match.end() : match.end() + match[1][0]] for match in _ONNX_DATA_FILE.finditer(content)}
     data_files = filter(os.path.isfile, (path.parent / os.fsdecode(name) for name in sorted(names)))
     return [path, *data_files]
-
-
-def _digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
