@@ -42,12 +42,12 @@ def models(folder):
 
 
 def iree_usecs(module, function, files, usecs):
-    """The median of repetitions of about 5 ms, since the tool reports only the mean of each."""
-    iterations = max(round(5000 / usecs), 1)
+    """The median of short repetitions. The tool reports only the mean of each, and frees its buffers between them."""
+    iterations = max(round(1000 / usecs), 5)
     command = [Path(WHEEL_TOOLS, "iree-benchmark-module"), f"--module={module}", f"--function={function}"]
     command += ["--device=local-sync", "--device_allocator=caching", *(f"--input=@{file}" for file in files)]
     command += [f"--benchmark_min_time={iterations}x", "--benchmark_format=json", "--time_unit=us"]
-    command += [f"--benchmark_repetitions={max(round(SECONDS * 1e6 / usecs / iterations), 5)}"]
+    command += [f"--benchmark_repetitions={max(round(SECONDS * 1e6 / usecs / iterations), 3)}"]
     done = subprocess.run(["taskset", "-c", str(CPU), *command], capture_output=True, check=True)
     return statistics.median(
         row["real_time"] for row in json.loads(done.stdout)["benchmarks"] if "repetition_index" in row

@@ -43,11 +43,11 @@ def calls(server, agent):
         times = time_calls(contenders, *operands("40 KiB"), 200)
         stalls = {name: sum(ms >= STALL_MS for ms in samples) for name, samples in times.items()}
         case = f"40 KiB, calls of {STALL_MS:g} ms or more, in {len(times['ours'])}"
-        yield case, stalls["ours"], "`ssh -L`", stalls["ssh"], "", "none"
+        yield case, stalls["ours"], "`ssh -L`", stalls["ssh"], ""
         slowest = {name: max(samples) for name, samples in times.items()}
-        yield "40 KiB, slowest call (ms)", slowest["ours"], "`ssh -L`", slowest["ssh"], "", f"under {STALL_MS:g}"
+        yield "40 KiB, slowest call (ms)", slowest["ours"], "`ssh -L`", slowest["ssh"], ""
         ms = median_ms(contenders, *operands("602 KB"), 30, rounds=10)
-        yield "602 KB (ms)", ms["ours"], "`ssh -L`", ms["ssh"], ms["ours"] / ms["ssh"], "ratio up to 1.4"
+        yield "602 KB (ms)", ms["ours"], "`ssh -L`", ms["ssh"], ms["ours"] / ms["ssh"]
 
 
 def connecting(server):
@@ -66,7 +66,7 @@ def connecting(server):
     samples = [(connect_ms(server.address), connect_ms("local"), login_ms()) for _ in range(CONNECTIONS)]
     ours, local, login = map(statistics.median, zip(*samples, strict=True))
     beside = f"`local` ({local:.0f}) plus `ssh HOST true` ({login:.0f})"
-    yield "Connecting again (ms)", ours, beside, local + login, ours / (local + login), "ratio up to 1.5"
+    yield "Connecting again (ms)", ours, beside, local + login, ours / (local + login)
 
 
 if __name__ == "__main__":
@@ -74,4 +74,4 @@ if __name__ == "__main__":
         with running_agent(Path(folder)) as agent:
             rows = list(calls(server, agent))
         rows += connecting(server)
-    print_table(["Case", "boardrun", "Beside", "Its figure", "Ratio", "Target"], rows)
+    print_table(["Case", "boardrun", "Beside", "Its figure", "Ratio"], rows)

@@ -16,7 +16,6 @@ from boardrun.cli.devices import devices_command
 from boardrun.cli.exits import ReportingGroup
 from boardrun.cli.info import info_command
 from boardrun.cli.launch import launch_command
-from boardrun.cli.printing import NoticeHandler
 from boardrun.cli.profile import profile_command
 from boardrun.cli.run import run_command
 from boardrun.cli.suite import suite_command
@@ -46,12 +45,6 @@ from boardrun_proto import __version__
 @click.pass_context
 def main(context: click.Context) -> None:
     """Run IREE modules on boards and emulators, and get the outputs with cycle counts."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold letters that the terminal's encoding lacks
-        sys.stdout.reconfigure(errors="backslashreplace")
-    if threading.current_thread() is threading.main_thread():  # so that a cancelled job cleans up, as after Ctrl-C
-        earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-        context.call_on_close(lambda: signal.signal(signal.SIGTERM, earlier))
-    log, handler = logging.getLogger("boardrun"), NoticeHandler()
-    log.setLevel(logging.INFO)
-    log.addHandler(handler)
-    context.call_on_close(lambda: log.removeHandler(handler))
+    from boardrun.cli.running import prepare_process
+
+    prepare_process(context)

@@ -10,8 +10,7 @@ from typing import Any
 import click
 
 import boardrun
-from boardrun.cli import bench_report, options, printing
-from boardrun.cli.concurrently import on_each_device
+from boardrun.cli import options, printing
 from boardrun.cli.exits import explain
 
 _BENCHMARK_KEYWORDS = ("runs", "warmup", "max_seconds", "cooldown", "cold", "cpus", "events", "dims", "timeout")
@@ -71,6 +70,8 @@ def bench_command(
 
     MODEL is a .vmfb, .mlir, .onnx or .tflite file. Without --input, seeded inputs are made from its signature.
     """
+    from boardrun.cli import bench_report
+    from boardrun.cli.concurrently import on_each_device
     from boardrun.measuring.results_file import Case, results_to_json, write_results
     from boardrun.output_files import check_writable
     from boardrun.tensors.reading import read_inputs

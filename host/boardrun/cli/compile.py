@@ -1,6 +1,5 @@
 """`boardrun compile`"""
 
-import logging
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import click
 
 import boardrun
-from boardrun.cli import options
+from boardrun.cli import options, printing
 
 
 @click.command("compile")
@@ -46,6 +45,6 @@ def compile_command(
     info = boardrun.info(address, ca=ca)
     file = model_file.prepare(model_path, info, signature=signature, compile_flags=compile_flags)
     for warning in model_file.check_fits(file, info):
-        logging.getLogger("boardrun").warning("%s", warning)
+        printing.warn(warning)
     with OutputFiles() as files, files.open(output) as target, file.path.open("rb") as compiled:
         shutil.copyfileobj(compiled, target)

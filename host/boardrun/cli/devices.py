@@ -1,7 +1,6 @@
 """`boardrun devices`"""
 
 import datetime
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +19,8 @@ _MOST_AT_ONCE = 128
 @options.as_json
 def devices_command(as_json: bool) -> None:
     """Show which devices of boardrun.toml are free, busy or unreachable."""
+    from concurrent.futures import ThreadPoolExecutor
+
     from boardrun.lab.inventory import read_inventory
 
     inventory = read_inventory("cannot list the devices")

@@ -1,6 +1,5 @@
 """`boardrun info`"""
 
-import logging
 import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -45,7 +44,7 @@ def info_command(
         file = model_file.prepare(model_path, info, signature=signature, compile_flags=compile_flags)
         try:
             for warning in model_file.check_fits(file, info):
-                logging.getLogger("boardrun").warning("%s", warning)
+                printing.warn(warning)
         except boardrun.ModelError as error:
             unfit = error  # the functions of a model that does not fit are still worth seeing
         functions = {name: function.signature for name, function in file.module.functions.items()}

@@ -1,7 +1,6 @@
 """What the commands print: results on standard output, and notices on standard error."""
 
 import json
-import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -16,10 +15,8 @@ if TYPE_CHECKING:
     from boardrun.result import Kernel, Result
 
 
-class NoticeHandler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        click.echo(prefix + record.getMessage(), err=True)
+def warn(message: str) -> None:
+    click.echo(f"warning: {message}", err=True)
 
 
 def print_rows(rows: Iterable[tuple[str, str]], *, to_stderr: bool = False) -> None:

@@ -1,6 +1,5 @@
 """`boardrun suite`"""
 
-import logging
 import sys
 from collections import Counter
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from boardrun import progress
 from boardrun.cli import options, printing
 from boardrun.cli.exits import Status, explain
 
@@ -26,6 +24,9 @@ def suite_command(suite_path: Path, out: Path, resume: bool, wait: float | None)
 
     SUITE is a TOML file. The folder gets results.json, junit.xml and report.html.
     """
+    import logging
+
+    from boardrun import progress
     from boardrun.lab.suite import run_suite
     from boardrun.lab.suite_file import read_suite
     from boardrun.links import Caller
