@@ -1,11 +1,5 @@
 """The `boardrun` command. Each command imports the library only when it runs, so that --help is quick."""
 
-import io
-import logging
-import signal
-import sys
-import threading
-
 import click
 
 from boardrun.cli.bench import bench_command

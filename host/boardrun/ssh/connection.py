@@ -23,6 +23,7 @@ LINK_ERRORS = (paramiko.SSHException, EOFError, OSError)
 ANSWER_SECONDS = 60  # for a live server to open a channel or start a shell; emulated boards are slow
 _KEEPALIVE_SECONDS, _SILENCE_SECONDS = 5.0, 40.0
 _WINDOW_BYTES, _PACKET_BYTES = 16 << 20, 256 << 10
+_LAST_PIECE_BYTES = 32_000  # fits in one packet
 _FASTEST_CIPHER = "aes128-gcm@openssh.com"
 
 # paramiko logs a traceback for every failure that it also raises.
@@ -39,12 +40,27 @@ def in_background(function: Callable[..., object], *arguments: object) -> thread
 
 
 class _Wire:
-    """The stream as paramiko sees it. It notes signs of life, and reads ahead of paramiko's many small reads."""
+    """The stream as paramiko sees it. It notes signs of life, and joins paramiko's many small reads and writes."""
 
     def __init__(self, stream: Stream) -> None:
         self._stream, self._unread = stream, memoryview(b"")
-        self.send, self.settimeout = stream.send, stream.settimeout
+        self.settimeout = stream.settimeout
+        self._held: list[bytes] = []
+        self.holder: threading.Thread | None = None  # its packets wait for the next one of any other
         self.heard = self._closed = False  # paramiko reads _closed
+
+    def send(self, packet: bytes) -> int:
+        """paramiko calls it under a lock, and again after a timeout."""
+        if threading.current_thread() is self.holder:
+            self._held.append(packet)
+            return len(packet)
+        while self._held:
+            self._held = [data := b"".join(self._held)]
+            sent = self._stream.send(data)
+            if not sent:
+                return 0
+            self._held = [data[sent:]] if sent < len(data) else []
+        return self._stream.send(packet)
 
     def recv(self, size: int) -> bytes:
         if not self._unread:
@@ -116,6 +132,19 @@ class Connection:
         self.transport.set_log_channel(_paramiko_log.name)
         self._closed = threading.Event()
         self._loss = "the connection was lost"
+
+    def send_all(self, channel: paramiko.Channel, data: bytes) -> None:
+        """As `channel.sendall`, in two writes. Only one thread may send on that channel."""
+        last = max(len(data) - _LAST_PIECE_BYTES, 0)
+        # Nothing may wait for a window while it holds back the data that would open one.
+        if last and len(data) <= channel.out_window_size:
+            self._wire.holder = threading.current_thread()
+            try:
+                channel.sendall(data[:last])
+            finally:
+                self._wire.holder = None
+            data = data[last:]
+        channel.sendall(data)
 
     def lost(self, step: str) -> ConnectError:
         return self.settings.failure(step, f"{self._loss}; check the board and the network, and try again")

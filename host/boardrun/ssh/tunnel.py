@@ -52,7 +52,7 @@ def forward(connection: Connection, remote_port: int) -> Iterator[int]:
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             with closing(open_channel(connection, _LOOPBACK, remote_port, _STEP)) as channel:
                 channels.add(channel)
-                upload = in_background(_upload, client, channel)
+                upload = in_background(_upload, connection, client, channel)
                 _download(channel, client, upload)
                 channels.discard(channel)
         clients.discard(client)
@@ -79,11 +79,11 @@ def forward(connection: Connection, remote_port: int) -> Iterator[int]:
                 channel.close()
 
 
-def _upload(client: socket.socket, channel: paramiko.Channel) -> None:
+def _upload(connection: Connection, client: socket.socket, channel: paramiko.Channel) -> None:
     with suppress(*LINK_ERRORS):
         try:
             while data := client.recv(_PIECE_BYTES):
-                channel.sendall(data)
+                connection.send_all(channel, data)
         finally:
             channel.shutdown_write()
 
