@@ -15,6 +15,9 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+SLOW_FOLDERS = ("board", "faults", "lab", "offload", "ssh")
+
+
 def _group(item):
     """Tests that share a boot or a connection run in one of xdist's processes."""
     if item.path.name == "test_linux_board.py":
@@ -35,6 +38,8 @@ def _order(item):
 def pytest_collection_modifyitems(items):
     for item in items:
         item.add_marker(pytest.mark.xdist_group(_group(item)))
+        if item.path.parent.name in SLOW_FOLDERS:
+            item.add_marker(pytest.mark.slow)
     yield
     items.sort(key=_order)
 
