@@ -15,7 +15,7 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
-SLOW_FOLDERS = ("board", "faults", "lab", "offload", "ssh")
+SLOW_FOLDERS = ("agent", "board", "faults", "lab", "measuring", "offload", "ssh")
 
 
 def _group(item):

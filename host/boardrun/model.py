@@ -95,13 +95,12 @@ class Model:
         It reads ahead, and copies each input as it does. An error comes after the results before it, and
         calls that were already sent still run.
         """
-        window: deque[Call] = deque()
         signature = self.signature(function)
         send = partial(self._send, signature, timeout=timeout, keep_outputs=keep_outputs, copy=True)
         try:
-            yield from map(partial(self._finish, signature.name), _pipelined(send, inputs, window))
+            yield from map(partial(self._finish, signature.name), _pipelined(send, inputs))
         except KeyboardInterrupt:
-            self._handle.owner.stream.cancel([call.batch for call in window])
+            self._handle.owner.stream.cancel_own()
             raise
 
     def benchmark(
@@ -224,7 +223,8 @@ def _payloads(inputs: Sequence[Input]) -> list[memoryview]:
     return [arrays.to_bytes(value) for value in inputs if not isinstance(value, DeviceTensor)]
 
 
-def _pipelined(send: Callable[[Sequence[Any]], Call], inputs: Iterable[Any], window: deque[Call]) -> Iterator[Call]:
+def _pipelined(send: Callable[[Sequence[Any]], Call], inputs: Iterable[Any]) -> Iterator[Call]:
+    window: deque[Call] = deque()
     output_bytes = _WINDOW_BYTES  # until the first result shows their size
     remaining = iter(inputs)
     failure = None

@@ -37,6 +37,7 @@ class Batch:
 
     def __init__(self, stream: "Stream", size: int) -> None:
         self._stream, self.number, self.is_abandoned = stream, 0, False
+        self.sender = threading.get_ident()
         self.results: list[pb.Result] = []
         self.data: list[Array] = []  # bytes, one array for each result
         self.error: Error | None = None
@@ -51,7 +52,7 @@ class Batch:
             with self._pending:
                 error = self.error
         except KeyboardInterrupt:
-            self._stream.cancel([self])
+            self._stream.cancel_own()
             raise
         if error:
             raise error
@@ -152,7 +153,12 @@ class Stream:
             self._outgoing.put(entry)
         return batch
 
-    def cancel(self, batches: Sequence[Batch]) -> None:
+    def cancel_own(self) -> None:
+        """Stops all that this thread has sent, in one request, so that none of it starts meanwhile."""
+        with self._lock:
+            batches = [
+                each for each in self._in_flight if each.sender == threading.get_ident() and not each.is_abandoned
+            ]
         for batch in batches:
             batch.is_abandoned = True
         if self._is_open and batches:
