@@ -6,6 +6,7 @@ from hypothesis import settings
 
 import boardrun
 from support.agents import running_agent
+from support.modules import BASICS
 
 pytest_plugins = ["pytester", "support.boards"]
 
@@ -67,3 +68,15 @@ def agent(tmp_path_factory):
 def local_device():
     with boardrun.connect("local") as device:
         yield device
+
+
+@pytest.fixture
+def device(agent):
+    """The shared agent, held for one test. The conformance suite has its own, for each kind of device."""
+    with agent.connect() as connected:
+        yield connected
+
+
+@pytest.fixture
+def basics(device):
+    return device.load(BASICS)

@@ -14,21 +14,10 @@ import boardrun
 from boardrun_proto import messages as pb
 from boardrun_proto.frames import FRAME_BYTES
 from support import wait_until
-from support.modules import BASICS, FOUR, spin
+from support.modules import FOUR, spin
 from support.raw import raw_session
 
 NOISE = np.random.default_rng(0).integers(-128, 128, 5 * FRAME_BYTES, np.int8)
-
-
-@pytest.fixture
-def device(agent):
-    with agent.connect() as connected:
-        yield connected
-
-
-@pytest.fixture
-def basics(device):
-    return device.load(BASICS)
 
 
 def assert_swaps(basics, a, b):

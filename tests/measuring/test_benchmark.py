@@ -26,17 +26,6 @@ ENDLESS = np.array([2**30], np.int32)
 
 
 @pytest.fixture
-def device(agent):
-    with agent.connect() as device:
-        yield device
-
-
-@pytest.fixture
-def basics(device):
-    return device.load(BASICS)
-
-
-@pytest.fixture
 def benchmark(basics):
     return basics.benchmark(FOUR, FOUR, function="mul", runs=101)
 

@@ -43,7 +43,7 @@ class Sharing(Generic[Job, Outcome]):
         work: Callable[[Job, Entry, Device], Outcome],
         caller: Caller,
     ) -> None:
-        self._work, self._credentials = work, replace(caller, attempt=Attempt())
+        self._work, self._caller = work, replace(caller, attempt=Attempt())
         self._changed, self._has_ended = threading.Condition(), False
         self._finished: queue.SimpleQueue[tuple[Job, Outcome | Exception]] = queue.SimpleQueue()
         self._losses: Counter[Job] = Counter()
@@ -68,7 +68,7 @@ class Sharing(Generic[Job, Outcome]):
             with self._changed:
                 self._has_ended = True
                 self._changed.notify_all()
-            self._credentials.attempt.abandon()
+            self._caller.attempt.abandon()
             deadline = time.monotonic() + _CLEAN_UP_SECONDS
             for thread in filter(threading.Thread.is_alive, threads):
                 thread.join(max(deadline - time.monotonic(), 0))
@@ -78,7 +78,7 @@ class Sharing(Generic[Job, Outcome]):
         try:
             # It takes a job only once it has the board, so that no job waits behind another user.
             while self._await_jobs(pools):
-                with take(entry.address, self._credentials) as device:
+                with take(entry.address, self._caller) as device:
                     while taken := self._take_job(pools):
                         lost = self._perform(*taken, entry, device)
                         losses = losses + 1 if lost else 0
