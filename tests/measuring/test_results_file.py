@@ -1,6 +1,5 @@
 """The format of saved results."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -13,28 +12,9 @@ from boardrun.measuring.results_file import (
     case_from_json,
     case_to_json,
     read_results,
-    results_to_json,
     write_results,
 )
-from support import REPOSITORY
 from support.results import made_case
-
-VERSION_1 = REPOSITORY / "tests/fixtures/results-v1.json"
-
-
-def contains(whole, part):
-    if isinstance(part, dict):
-        return all(key in whole and contains(whole[key], value) for key, value in part.items())
-    if isinstance(part, list):
-        return len(whole) == len(part) and all(map(contains, whole, part))
-    return whole == (pytest.approx(part, rel=1e-12) if isinstance(part, float) else part)
-
-
-def test_version_1_always_opens_whole():
-    """Never write this fixture again: users have files like it."""
-    cases = read_results(VERSION_1)
-    assert [case.status for case in cases] == ["passed", "passed", "error"]
-    assert contains(results_to_json(cases)["cases"], json.loads(VERSION_1.read_text())["cases"])
 
 
 def test_cases_come_back_as_they_were(tmp_path):

@@ -120,7 +120,7 @@ def read_suite(path: Path) -> Suite:
     digests: dict[str, tuple[str, dict[Path, object]]] = {}
     baseline = path.parent / os.path.expanduser(file.baseline) if file.baseline else None
     suite = Suite(path, file.cases, file.devices, file.reference, baseline, file.threshold, boards, digests)
-    versions = [found.version for name in ("boardrun", "iree-base-compiler") for found in distributions(name=name)]
+    versions = _installed_versions()
     for index, case in enumerate(file.cases):
         try:
             files = [each for named in _files(suite, case) for each in with_data(named)]
@@ -129,6 +129,10 @@ def read_suite(path: Path) -> Suite:
         except InputError as error:
             raise InputError(f"suite {path}: cases[{index}].{error}") from None
     return suite
+
+
+def _installed_versions() -> list[str]:
+    return [found.version for name in ("boardrun", "iree-base-compiler") for found in distributions(name=name)]
 
 
 def _files(suite: Suite, case: CaseSpec) -> list[Path]:

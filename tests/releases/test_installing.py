@@ -7,26 +7,16 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from uv import find_uv_bin
 
 import boardrun
 from support import REPOSITORY, require_core_emulators, require_program
 from support.agents import running_agent
+from support.environments import environment, uv
 from support.modules import BASICS, FOUR, SQUARE
 from support.ssh_servers import openssh_server
 
 pytestmark = pytest.mark.long
 OLDEST_FOR_THE_AGENT = ["grpcio==1.51.1", "protobuf==4.21.12", "numpy==1.26.0", "iree-base-runtime==3.14.*"]
-
-
-def uv(*arguments):
-    subprocess.run([find_uv_bin(), "--quiet", *map(str, arguments)], check=True, cwd="/")
-
-
-def environment(folder, python, *requirements):
-    uv("venv", f"--python={python}", folder)
-    uv("pip", "install", f"--python={folder}", *requirements)
-    return folder / "bin"
 
 
 @pytest.fixture(scope="module")

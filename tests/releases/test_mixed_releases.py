@@ -1,0 +1,31 @@
+"""A client and an agent of different releases work together."""
+
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+
+from support import MODELS, REPOSITORY
+from support.agents import running_agent
+from support.environments import environment
+
+pytestmark = pytest.mark.long
+RELEASES = ["839466e"]
+TODAY = Path(sys.executable).parent
+
+
+@pytest.fixture(scope="module", params=RELEASES)
+def released(request, tmp_path_factory):
+    wanted = f"boardrun[compile] @ git+{REPOSITORY.as_uri()}@{request.param}"
+    return environment(tmp_path_factory.mktemp("release") / "env", sys.executable, wanted)
+
+
+@pytest.mark.parametrize("older", ["client", "agent"])
+def test_every_operation(released, older, tmp_path):
+    client, server = (released, TODAY) if older == "client" else (TODAY, released)
+    with running_agent(tmp_path, command=[server / "boardrun-agent"]) as agent:
+        address = f"{agent.address}?token_file={quote(str(tmp_path / 'token'))}"
+        program = [client / "python", Path(__file__).with_name("program.py"), address, MODELS]
+        assert subprocess.check_output(program, cwd=tmp_path, text=True) == "done\n"

@@ -1,0 +1,102 @@
+"""What a release wrote or read, in a folder named after its commit. Never write one again: users have its like."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import boardrun
+from boardrun.lab import suite_file
+from boardrun.lab.inventory import read_inventory
+from boardrun.measuring.results_file import read_results, results_to_json
+from boardrun.signature_file import read_signature_file
+from boardrun_proto import messages as pb
+from boardrun_proto import vmfb
+from boardrun_proto.signature import Argument, Quantization, Signature
+from support import REPOSITORY, require_core_emulators
+from support.agents import running_agent
+from support.commands import cli
+from support.modules import FOUR
+from support.raw import raw_session
+
+FIXTURES = REPOSITORY / "tests/fixtures"
+SAMPLES = Argument("samples", (4,), "float32")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "839466e", tmp_path / "copy"))
+
+
+def contains(whole, part):
+    if isinstance(part, dict):
+        return all(key in whole and contains(whole[key], value) for key, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(contains, whole, part))
+    return whole == (pytest.approx(part, rel=1e-12) if isinstance(part, float) else part)
+
+
+def cases_in(path):
+    return json.loads(Path(path).read_text())["cases"]
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("results-v1.json", 3), ("839466e/results.json", 1), ("839466e/out/results.json", 6)]
+)
+def test_results(name, count):
+    cases = read_results(FIXTURES / name)
+    assert len(cases) == count
+    assert contains(results_to_json(cases)["cases"], cases_in(FIXTURES / name))
+
+
+def test_a_suite_resumes_without_running_anything(monkeypatch):
+    # Another version of either package rightly runs every case again.
+    monkeypatch.setattr(suite_file, "_installed_versions", lambda: ["0.1.0", "3.14.0"])
+    printed = cli("suite", "suite.toml", "--out=out", "--resume", status=1)
+    assert "4 passed, 2 failed" in printed.stdout
+    assert contains(cases_in("out/results.json"), cases_in(FIXTURES / "839466e/out/results.json"))  # their times too
+
+
+def test_an_inventory():
+    here = Path.cwd()
+    found = [
+        (entry.name, entry.address.scheme, entry.address.target, entry.address.options, entry.tags)
+        for entry in read_inventory("").entries.values()
+    ]
+    service_files = {"token_file": f"{here}/token", "ca": f"{here}/certificate.pem"}
+    assert found == [
+        ("core", "qemu", "riscv32", {"memory": "64M"}, ("riscv", "emulated")),
+        ("rpi 5", "ssh", "pi@rpi5.invalid:2222", {"key": f"{here}/keys/lab", "dir": "/data/boardrun"}, ("arm64",)),
+        ("service", "grpcs", "board.invalid:50905", service_files, ()),
+    ]
+
+
+def test_a_signature_file():
+    scaled = Argument("scaled", (None,), "float32", Quantization(0.5, -3))
+    assert read_signature_file("signature.json") == {"main": Signature("main", (SAMPLES,), (scaled,))}
+
+
+@pytest.mark.slow
+def test_a_module_with_every_stamp(caplog):
+    require_core_emulators()
+    with open("weighted.vmfb", "rb") as file:
+        assert vmfb.read_module(file, verify=True).functions["main"].reflection[vmfb.STATELESS_STAMP] == "true"
+    with boardrun.connect("core") as device:
+        model = device.load("weighted.vmfb", parameters={"model": "weights.safetensors"})
+        scaled = Argument("scaled", (4,), "float32", Quantization(0.5, -3))
+        assert model.signature() == Signature("main", (SAMPLES,), (scaled,))
+        assert model.run({"samples": FOUR}).outputs[0].tolist() == [1, 4, 9, 16]
+        assert "routines" not in caplog.text
+        Path("other.safetensors").write_bytes(Path("weights.safetensors").read_bytes().replace(b"F32", b"I32"))
+        with pytest.raises(boardrun.ModelError, match=r"the module expects float32\[4\]"):
+            device.load("weighted.vmfb", parameters={"model": "other.safetensors"})
+
+
+@pytest.mark.slow
+def test_an_agents_store():
+    files = [pb.File(sha256=path.name, size=path.stat().st_size) for path in Path("store").iterdir()]
+    absent = pb.File(sha256="0" * 64, size=1)
+    with running_agent(Path.cwd()) as agent, raw_session(agent) as session:
+        (found,), _ = session.batch(pb.Operation(find_files={"files": [*files, absent]}))
+    assert (len(files), list(found.missing_files.files)) == (2, [absent])
