@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from boardrun import launcher
+from boardrun.compat import tvm_launcher
 from support import require_core_emulators
 from support.commands import cli
 
@@ -62,7 +62,7 @@ def test_on_an_emulated_core(config):
 
 
 def test_an_unavailable_count_is_null(tmp_path):
-    launcher._write(tmp_path / "output.json", None, 1.6, [])
+    tvm_launcher._write(tmp_path / "output.json", None, 1.6, [])
     assert json.loads((tmp_path / "output.json").read_text()) == {"pcycles": None, "usecs": 2, "outputs": []}
 
 

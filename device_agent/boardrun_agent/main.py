@@ -14,13 +14,13 @@ import threading
 from functools import partial
 from pathlib import Path
 
-from boardrun_agent import trust
-from boardrun_agent.board_queue import BoardQueue, LocalSockets
 from boardrun_agent.engines import ENGINES, Settings
-from boardrun_agent.leftovers import Leftovers
-from boardrun_agent.offload.board_sockets import MonitorSockets
-from boardrun_agent.store import Store
-from boardrun_agent.turns import AgentQueue, Queue
+from boardrun_agent.queue.agent_queue import AgentQueue, Queue
+from boardrun_agent.queue.board_queue import BoardQueue, LocalSockets
+from boardrun_agent.queue.monitor_sockets import MonitorSockets
+from boardrun_agent.server import trust
+from boardrun_agent.storage.store import Store
+from boardrun_agent.storage.temporary_files import Leftovers
 from boardrun_agent.workers.pool import WorkerPool
 from boardrun_proto import __version__
 from boardrun_proto.core import Core
@@ -120,8 +120,8 @@ def _run(arguments: argparse.Namespace, leftovers: Leftovers) -> None:
     settings = Settings(arguments.engine, arguments.core, arguments.tools, leftovers.scratch)
     with WorkerPool(settings, leftovers) as workers:
         # Imported now, so that gRPC loads while the first worker does.
-        from boardrun_agent.server import serving
-        from boardrun_agent.service import Service
+        from boardrun_agent.server.listening import serving
+        from boardrun_agent.server.service import Service
 
         queue = _choose_queue(arguments)
         with serving(Service(workers, store, queue), listener, token) as address:

@@ -15,13 +15,13 @@ from boardrun_proto.errors import (
 )
 
 if TYPE_CHECKING:
-    from boardrun.connecting import connect, info
-    from boardrun.device import Device
-    from boardrun.execution_session import ExecutionSession
-    from boardrun.interpreter import Interpreter
-    from boardrun.memory import DeviceTensor
-    from boardrun.model import Model
-    from boardrun.result import Result
+    from boardrun.client.connecting import connect, info
+    from boardrun.client.device import Device
+    from boardrun.client.execution_session import ExecutionSession
+    from boardrun.client.memory import DeviceTensor
+    from boardrun.client.model import Model
+    from boardrun.compat.tflite import Interpreter
+    from boardrun.results.result import Result
     from boardrun_proto.signature import Signature
 
 __all__ = [
@@ -45,15 +45,15 @@ __all__ = [
 
 # Imported on first use, so that `boardrun --help` pays for neither NumPy nor gRPC.
 _HOMES = {
-    "Device": "boardrun.device",
-    "DeviceTensor": "boardrun.memory",
-    "ExecutionSession": "boardrun.execution_session",
-    "Interpreter": "boardrun.interpreter",
-    "Model": "boardrun.model",
-    "Result": "boardrun.result",
+    "Device": "boardrun.client.device",
+    "DeviceTensor": "boardrun.client.memory",
+    "ExecutionSession": "boardrun.client.execution_session",
+    "Interpreter": "boardrun.compat.tflite",
+    "Model": "boardrun.client.model",
+    "Result": "boardrun.results.result",
     "Signature": "boardrun_proto.signature",
-    "connect": "boardrun.connecting",
-    "info": "boardrun.connecting",
+    "connect": "boardrun.client.connecting",
+    "info": "boardrun.client.connecting",
 }
 
 

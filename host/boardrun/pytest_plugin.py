@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from boardrun.address import parse_address
-from boardrun.wording import format_cycles, visible
+from boardrun.links.address import parse_address
+from boardrun.results.formatting import format_cycles, visible
 from boardrun_proto.errors import Error, InputError
 
 if TYPE_CHECKING:
-    from boardrun.device import Device
-    from boardrun.lab.lending import Lender
+    from boardrun.client.device import Device
+    from boardrun.lab.device_pool import Lender
 
 _FIXTURE, _PREFIX = "boardrun_device", "boardrun."
 
@@ -54,7 +54,7 @@ def _failure(reason: object) -> BaseException:
 
 @pytest.fixture(scope="session")
 def _boardrun_lender() -> Iterator[Lender]:
-    from boardrun.lab.lending import Lender
+    from boardrun.lab.device_pool import Lender
 
     with Lender() as lender:
         yield lender
@@ -63,7 +63,7 @@ def _boardrun_lender() -> Iterator[Lender]:
 @pytest.fixture
 def boardrun_device(request: pytest.FixtureRequest, _boardrun_lender: Lender) -> Iterator[Device]:
     """A connected boardrun.Device, for each --boardrun-device in turn. What a test leaves on it is freed."""
-    from boardrun.lab.tally import Tally
+    from boardrun.lab.call_counts import Tally
 
     address, *others = [request.param] if hasattr(request, "param") else _addresses(request.config)
     if others:

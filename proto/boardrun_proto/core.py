@@ -21,7 +21,7 @@ class Core:
     clock_hertz: float | None = None
     store: str = ""  # a folder for weights
     queue: str = ""  # its $BOARDRUN_QUEUE
-    has_qemu7_fault: bool = False  # of a bare RISC-V core; see boardrun_agent.offload.qemu7
+    has_qemu7_fault: bool = False  # of a bare RISC-V core; see boardrun_agent.engines.offload.qemu7
 
     @staticmethod
     @contextmanager

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 import boardrun
-from boardrun_agent.board_queue import BoardQueue, LocalSockets
+from boardrun_agent.queue.board_queue import BoardQueue, LocalSockets
 from support import require_program, wait_until
 from support.agents import running_agent
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from boardrun_agent.counters import doctor, emulation, meter, perf_event
+from boardrun_agent.counters import diagnosis, emulation, meter, perf_event
 
 TASK_CLOCK = perf_event.Event(type=1, config=1)
 
@@ -60,7 +60,7 @@ def forbidden(monkeypatch, tmp_path):
     monkeypatch.setattr(perf_event, "open_event", refuse)
     monkeypatch.setattr(perf_event, "PMUS", tmp_path)
     monkeypatch.setattr(emulation, "SYSFS", tmp_path)
-    monkeypatch.setattr(doctor, "PARANOID", tmp_path / "paranoid")
+    monkeypatch.setattr(diagnosis, "PARANOID", tmp_path / "paranoid")
     return tmp_path
 
 
@@ -76,7 +76,7 @@ def test_without_a_counter(forbidden, monkeypatch, hertz, source):
 @pytest.mark.parametrize(("isa", "level"), [("rv64imafdc_sscofpmf", 2), ("rv64imafdc", 1)])
 def test_riscv_needs_a_lower_level_without_sscofpmf(forbidden, monkeypatch, isa, level):
     monkeypatch.setattr("platform.machine", lambda: "riscv64")
-    monkeypatch.setattr(doctor, "cpuinfo", lambda key: [isa])
+    monkeypatch.setattr(diagnosis, "cpuinfo", lambda key: [isa])
     assert meter.Meter().label.note.endswith(f"perf_event_paranoid={level}")
 
 

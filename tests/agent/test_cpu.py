@@ -2,8 +2,8 @@
 
 import pytest
 
-from boardrun_agent.cpu import parse_cpu
-from boardrun_agent.offload.monitor import unwrap
+from boardrun_agent.engines.offload.monitor import unwrap
+from boardrun_agent.util.cpu import parse_cpu
 
 SIFIVE = "mvendorid\t: 0x489\nmarchid\t\t: 0x8000000000000007\n"
 THEAD_C906 = "mvendorid\t: 0x5b7\nmarchid\t\t: 0x0\n"

@@ -7,7 +7,7 @@ import pytest
 import safetensors.numpy
 
 import boardrun
-from boardrun_agent.store import Store
+from boardrun_agent.storage.store import Store
 from support.agents import running_agent
 from support.modules import FOUR, WEIGHTED
 from support.relay import Relay

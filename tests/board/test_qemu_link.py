@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 import boardrun
-from boardrun.qemu import images, process, programs
-from boardrun.qemu.machines import AARCH64
+from boardrun.links.qemu import images, process, programs
+from boardrun.links.qemu.machines import AARCH64
 from support import require_program, wait_until
 from support.boards import MATMUL, multiply, require_emulator
 
@@ -54,7 +54,7 @@ def test_a_failed_boot_shows_the_last_output(tmp_path):
 
 def test_qemu_dies_with_a_killed_host():
     script = f"""
-from boardrun.qemu.process import running
+from boardrun.links.qemu.process import running
 with running({require_program(AARCH64.qemu)!r}, ["-M", "virt", "-S"]) as qemu:
     print(qemu.ask("info status").strip(), flush=True)
     input()

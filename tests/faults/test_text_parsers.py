@@ -12,14 +12,14 @@ import pytest
 from hypothesis import strategies as st
 
 from boardrun import ConnectError, InputError
-from boardrun.address import parse_address
+from boardrun.compiler.signature_file import read_signature_file
 from boardrun.lab.journal import journal, read_journal
 from boardrun.lab.suite_file import read_suite
-from boardrun.measuring.results_file import read_results, results_to_json
-from boardrun.signature_file import read_signature_file
-from boardrun.ssh.host_keys import KnownKeys
-from boardrun_agent.board_queue import BoardQueue
-from boardrun_agent.cpu import parse_cpu
+from boardrun.links.address import parse_address
+from boardrun.links.ssh.host_keys import KnownKeys
+from boardrun.results.results_file import read_results, results_to_json
+from boardrun_agent.queue.board_queue import BoardQueue
+from boardrun_agent.util.cpu import parse_cpu
 from boardrun_proto import messages as pb
 from boardrun_proto import wire
 from support import require_program

@@ -4,8 +4,8 @@ import re
 import pytest
 
 from boardrun import InputError
-from boardrun.documents import MAX_BYTES
-from boardrun.signature_file import read_signature_file
+from boardrun.compiler.signature_file import read_signature_file
+from boardrun.util.config_files import MAX_BYTES
 from boardrun_proto.signature import Argument, Quantization, Signature
 
 CLEAN = """{"functions": {"main": {

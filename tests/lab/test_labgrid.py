@@ -14,11 +14,12 @@ import psutil
 import pytest
 
 import boardrun
-from boardrun.address import parse_address
-from boardrun.connecting import take
-from boardrun.labgrid.coordinator import CoordinatorStub, pb
-from boardrun.labgrid.messages import Place
-from boardrun.links import Caller, labgrid
+from boardrun.client.connecting import take
+from boardrun.links import Caller
+from boardrun.links.address import parse_address
+from boardrun.links.labgrid import scheme
+from boardrun.links.labgrid.coordinator import CoordinatorStub, pb
+from boardrun.links.labgrid.messages import Place
 from support import REPOSITORY, wait_until
 from support.shelf import write_suite
 
@@ -242,15 +243,15 @@ def test_failures_say_why_and_hold_nothing(lab, boards, monkeypatch):
 )
 def test_a_tag_may_not_name_the_hosts_programs_or_files(tag):
     with pytest.raises(boardrun.InputError, match="without options"):
-        labgrid._address_of(Place("place", tag, ""))
+        scheme._address_of(Place("place", tag, ""))
 
 
 def test_a_name_may_stand_for_any_address_but_another_place(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("boardrun.toml").write_text('devices.core.address = "qemu:armv7"\ndevices.loop.address = "labgrid:a=b"')
-    assert labgrid._address_of(Place("place", "core", "")).text == "qemu:armv7"
+    assert scheme._address_of(Place("place", "core", "")).text == "qemu:armv7"
     with pytest.raises(boardrun.InputError, match="board's own address"):
-        labgrid._address_of(Place("place", "loop", ""))
+        scheme._address_of(Place("place", "loop", ""))
 
 
 def test_what_is_missing_is_named(monkeypatch):

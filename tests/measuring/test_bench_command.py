@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from boardrun.cli.bench_report import histogram, print_report
-from boardrun.measuring.results_file import read_results
+from boardrun.results.results_file import read_results
 from support import REPOSITORY, require_program, wait_until
 from support.agents import running_agent
 from support.commands import cli

@@ -15,9 +15,9 @@ from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
 import boardrun
 from boardrun.cli import main
-from boardrun.measuring.benchmark import Readings, Sample
-from boardrun.measuring.doubts import find_doubts
-from boardrun.measuring.traces import Launch, write_trace
+from boardrun.results.benchmark import Readings, Sample
+from boardrun.results.benchmark_warnings import find_doubts
+from boardrun.results.traces import Launch, write_trace
 from boardrun_agent.counters.readings import take_readings
 from support import wait_until
 from support.modules import BASICS, FOUR, compiled, spin

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 from markdown_it import MarkdownIt
 
-from boardrun.measuring.benchmark import Readings
-from boardrun.measuring.comparison import compare_cases
-from boardrun.measuring.results_file import write_results
+from boardrun.results.benchmark import Readings
+from boardrun.results.comparison import compare_cases
+from boardrun.results.results_file import write_results
 from support.commands import cli
 from support.results import made_case
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from boardrun.measuring.comparison import compare_cases
+from boardrun.results.comparison import compare_cases
 from support.results import made_case
 
 TRIALS = 200

@@ -6,14 +6,8 @@ import numpy as np
 import pytest
 
 from boardrun import InputError
-from boardrun.measuring.benchmark import Readings
-from boardrun.measuring.results_file import (
-    Case,
-    case_from_json,
-    case_to_json,
-    read_results,
-    write_results,
-)
+from boardrun.results.benchmark import Readings
+from boardrun.results.results_file import Case, case_from_json, case_to_json, read_results, write_results
 from support.results import made_case
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import boardrun
+from boardrun.compiler.signature_file import read_signature_file
 from boardrun.lab import suite_file
-from boardrun.lab.inventory import read_inventory
-from boardrun.measuring.results_file import read_results, results_to_json
-from boardrun.signature_file import read_signature_file
+from boardrun.links.inventory import read_inventory
+from boardrun.results.results_file import read_results, results_to_json
 from boardrun_proto import messages as pb
 from boardrun_proto import vmfb
 from boardrun_proto.signature import Argument, Quantization, Signature

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import boardrun
-from boardrun.deployment.board import Board, Python
-from boardrun.deployment.deploying import deploy_service
-from boardrun.deployment.engine_choice import choose_engine
+from boardrun.client.deploy_commands import deploy_service
+from boardrun.links.ssh.deployment.board import Board, Python
+from boardrun.links.ssh.deployment.engine_choice import choose_engine
 from support.agents import WHEEL_TOOLS
 from support.modules import FOUR, SQUARE
 from support.ssh_servers import openssh_server

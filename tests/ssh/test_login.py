@@ -9,8 +9,9 @@ import threading
 
 import pytest
 
-from boardrun import ConnectError, InputError, ssh
-from boardrun.address import parse_address
+from boardrun import ConnectError, InputError
+from boardrun.links import ssh
+from boardrun.links.address import parse_address
 from support.relay import Relay
 from support.ssh_servers import USER, dropbear_server, free_port, home_on, openssh_server
 from support.ssh_servers import ssh_folder as ssh_folder

@@ -2,8 +2,8 @@
 
 import pytest
 
-from boardrun import ssh
-from boardrun.address import parse_address
+from boardrun.links import ssh
+from boardrun.links.address import parse_address
 from support.ssh_servers import openssh_server
 
 

@@ -8,9 +8,10 @@ import time
 
 import pytest
 
-from boardrun import ConnectError, ssh
-from boardrun.address import parse_address
-from boardrun.ssh import connection
+from boardrun import ConnectError
+from boardrun.links import ssh
+from boardrun.links.address import parse_address
+from boardrun.links.ssh import connection
 from support import require_program
 from support.relay import Relay
 from support.ssh_servers import dropbear_server, home_on, openssh_server

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from boardrun import ConnectError, ssh
-from boardrun.address import parse_address
+from boardrun import ConnectError
+from boardrun.links import ssh
+from boardrun.links.address import parse_address
 from support import wait_until
 from support.relay import Relay
 from support.ssh_servers import dropbear_server, free_port, openssh_server

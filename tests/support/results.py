@@ -1,7 +1,7 @@
 """Results to compare."""
 
-from boardrun.measuring.benchmark import Benchmark, Conditions, Sample
-from boardrun.measuring.results_file import Case
+from boardrun.results.benchmark import Benchmark, Conditions, Sample
+from boardrun.results.results_file import Case
 
 _CONDITIONS = {
     "arch": "aarch64",

@@ -3,8 +3,8 @@
 import shlex
 from contextlib import contextmanager
 
-from boardrun.qemu import images
-from boardrun.qemu.machines import RISCV64
+from boardrun.links.qemu import images
+from boardrun.links.qemu.machines import RISCV64
 from support import require_program
 from support.ssh_servers import openssh_server
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from boardrun_agent.cpu import cpuinfo
+from boardrun_agent.util.cpu import cpuinfo
 
 
 def clock_hertz() -> float | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from boardrun_agent.machine_code import assemble, callable_here
+from boardrun_agent.util.machine_code import assemble, callable_here
 
 SYSFS = Path("/sys")
 _TURNS, _BODY_LENGTH = 200_000, 4

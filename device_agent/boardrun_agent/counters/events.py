@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from boardrun_agent.counters import doctor, perf_event
+from boardrun_agent.counters import diagnosis, perf_event
 from boardrun_agent.counters.perf_event import Event
 from boardrun_proto.errors import InputError
 
@@ -42,7 +42,7 @@ def unknown_event(name: str, others: str = "") -> InputError:
 
 def uncountable(name: str, error: OSError, *, user_only: bool) -> InputError:
     is_lacking = isinstance(error, FileNotFoundError)
-    reason = "this device has no counter for it" if is_lacking else doctor.explain(error, user_only=user_only)
+    reason = "this device has no counter for it" if is_lacking else diagnosis.explain(error, user_only=user_only)
     return InputError(f"events: cannot count {name}: {reason}")
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import ClassVar
 
-from boardrun_agent.counters import Counts, Label, doctor, emulation, perf_event
+from boardrun_agent.counters import Counts, Label, diagnosis, emulation, perf_event
 from boardrun_agent.counters.clock import clock_hertz
 from boardrun_agent.counters.events import EventCounters
 
@@ -43,7 +43,7 @@ class Meter:
         try:
             self._open_counters()
         except OSError as error:
-            self.label = self._without_counters(doctor.explain(error, user_only=self._user_only))
+            self.label = self._without_counters(diagnosis.explain(error, user_only=self._user_only))
             return
         self.label = Label("pmu", "call", "" if self._user_only else "this PMU counts the kernel's cycles too")
         if emulation.is_qemu():

@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from boardrun_agent import limits
 from boardrun_agent.counters import Counts, Label, Rig, Trace
-from boardrun_agent.cpu import Cpu
+from boardrun_agent.util import limits
+from boardrun_agent.util.cpu import Cpu
 from boardrun_proto import vmfb
 from boardrun_proto.dtypes import TensorType
 
 ENGINES = {
-    "native": "boardrun_agent.engines.native:NativeEngine",
-    "tools": "boardrun_agent.engines.tools:ToolsEngine",
-    "offload": "boardrun_agent.engines.offload:OffloadEngine",
+    "native": "boardrun_agent.engines.native.engine:NativeEngine",
+    "tools": "boardrun_agent.engines.tools.engine:ToolsEngine",
+    "offload": "boardrun_agent.engines.offload.engine:OffloadEngine",
 }
 
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from boardrun_agent.engines import Facts, Settings
-from boardrun_agent.leftovers import Leftovers
+from boardrun_agent.storage.temporary_files import Leftovers
 from boardrun_agent.workers.arena import Arena
-from boardrun_agent.workers.link import Link
+from boardrun_agent.workers.pipe import Link
 from boardrun_agent.workers.serve import SAME_CALL
 from boardrun_proto.errors import ConnectError, CrashError, Error, ModelError
 

@@ -15,8 +15,8 @@ from typing import Any
 from boardrun_agent.counters import Trace
 from boardrun_agent.engines import Engine, LoadRequest, Program, Value
 from boardrun_agent.workers.arena import Arena, Slot, lay_out
-from boardrun_agent.workers.benchmarking import Measured, Schedule, measure
-from boardrun_agent.workers.link import Link
+from boardrun_agent.workers.benchmark_loop import Measured, Schedule, measure
+from boardrun_agent.workers.pipe import Link
 from boardrun_proto import vmfb
 from boardrun_proto.errors import Error
 

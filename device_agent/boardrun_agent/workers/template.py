@@ -15,7 +15,7 @@ import time
 import traceback
 
 from boardrun_agent.engines import ENGINES, Engine, Settings
-from boardrun_agent.workers.link import Link
+from boardrun_agent.workers.pipe import Link
 from boardrun_agent.workers.serve import serve
 from boardrun_proto.errors import ConnectError, Error
 

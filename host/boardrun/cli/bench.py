@@ -72,9 +72,9 @@ def bench_command(
     """
     from boardrun.cli import bench_report
     from boardrun.cli.concurrently import on_each_device
-    from boardrun.measuring.results_file import Case, results_to_json, write_results
-    from boardrun.output_files import check_writable
+    from boardrun.results.results_file import Case, results_to_json, write_results
     from boardrun.tensors.reading import read_inputs
+    from boardrun.util.output_files import check_writable
 
     keywords = {name: value for name in _BENCHMARK_KEYWORDS if (value := loading.pop(name)) is not None}
     name, addresses = click.format_filename(model_path.name), _distinct(addresses)
@@ -119,7 +119,7 @@ def bench_command(
 
 def _distinct(texts: Sequence[str]) -> list[str]:
     """Parsing also refuses an address that holds a secret, before it can be shown or saved."""
-    from boardrun.address import parse_address
+    from boardrun.links.address import parse_address
 
     addresses = [parse_address(text) for text in texts or [""]]
     places = [(address.scheme, address.target, address.options) for address in addresses]

@@ -10,8 +10,8 @@ from boardrun.cli import printing
 from boardrun_proto.units import format_bytes
 
 if TYPE_CHECKING:
-    from boardrun.measuring.benchmark import Benchmark, Sample
-    from boardrun.measuring.results_file import Case
+    from boardrun.results.benchmark import Benchmark, Sample
+    from boardrun.results.results_file import Case
 
 _HEADER = ("device", "source", "scope", "unit", "median", "p90", "p99", "spread", "runs", "median usecs")
 _BINS = 8
@@ -60,7 +60,7 @@ def _series(benchmark: "Benchmark") -> tuple[Sequence[float], Callable[[float], 
 
 def histogram(values: Sequence[float], show: Callable[[float], str]) -> list[str]:
     """A line for each bin, which its lower edge names. One slow call must not squeeze the others into one bin."""
-    from boardrun.measuring.benchmark import quantile
+    from boardrun.results.benchmark import quantile
 
     ordered = sorted(values)
     first, third = quantile(ordered, 0.25), quantile(ordered, 0.75)

@@ -12,12 +12,12 @@ import click
 
 from boardrun.cli import options, printing
 from boardrun.cli.exits import Status
-from boardrun.wording import format_percent
+from boardrun.results.formatting import format_percent
 from boardrun_proto.errors import InputError
 
 if TYPE_CHECKING:
-    from boardrun.measuring.comparison import Comparison
-    from boardrun.measuring.results_file import Case
+    from boardrun.results.comparison import Comparison
+    from boardrun.results.results_file import Case
 
 _DEFAULT_THRESHOLD = 2.0
 _TEXT_COLUMNS = ("name", "function", "device", "measure", "verdict")
@@ -37,8 +37,8 @@ def compare_command(old_path: Path, new_path: Path, threshold: float | None, mar
 
     The exit status is 1 if a case became significantly slower, by more than the threshold.
     """
-    from boardrun.measuring.comparison import compare_cases
-    from boardrun.measuring.results_file import read_results
+    from boardrun.results.comparison import compare_cases
+    from boardrun.results.results_file import read_results
 
     if markdown and as_json:
         raise click.UsageError("expected --markdown or --json, got both")

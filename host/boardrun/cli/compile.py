@@ -34,9 +34,9 @@ def compile_command(
 
     Compiles on this machine, and never waits for a busy device.
     """
-    from boardrun import model_file
+    from boardrun.client import model_file
     from boardrun.compiler.build import is_source
-    from boardrun.output_files import OutputFiles, check_writable
+    from boardrun.util.output_files import OutputFiles, check_writable
 
     if not is_source(model_path):
         raise click.UsageError(f"expected a model to compile, such as a .mlir, .onnx or .tflite file, got {model_path}")

@@ -15,16 +15,16 @@ def deploy_command(address: str, service: bool, listen: str | None, remove: bool
 
     Connecting installs it too. This does it ahead of time.
     """
-    from boardrun.deployment import deploying
+    from boardrun.client import deploy_commands
 
     if (service and remove) or (listen and not service):
         raise click.UsageError("give --service, with or without --listen, or give --remove")
     if remove:
-        deploying.remove(address)
+        deploy_commands.remove(address)
         click.echo(f"nothing of boardrun is left on {address}")
     elif service:
-        running = deploying.deploy_service(address, listen or "[::]:50905")
+        running = deploy_commands.deploy_service(address, listen or "[::]:50905")
         files = [("token", str(running.token_file)), ("certificate", str(running.ca))]
         printing.print_rows([("address", running.address), *files, ("all in one", running.full_address)])
     else:
-        click.echo(f"installed {deploying.deploy(address)}")
+        click.echo(f"installed {deploy_commands.deploy(address)}")

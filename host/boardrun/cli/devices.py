@@ -10,7 +10,7 @@ from boardrun.cli import options, printing
 from boardrun.cli.exits import explain
 
 if TYPE_CHECKING:
-    from boardrun.lab.inventory import Entry
+    from boardrun.links.inventory import Entry
 
 _MOST_AT_ONCE = 128
 
@@ -21,7 +21,7 @@ def devices_command(as_json: bool) -> None:
     """Show which devices of boardrun.toml are free, busy or unreachable."""
     from concurrent.futures import ThreadPoolExecutor
 
-    from boardrun.lab.inventory import read_inventory
+    from boardrun.links.inventory import read_inventory
 
     inventory = read_inventory("cannot list the devices")
     with ThreadPoolExecutor(_MOST_AT_ONCE) as threads:
@@ -36,7 +36,7 @@ def devices_command(as_json: bool) -> None:
 
 
 def _survey(entry: "Entry") -> dict[str, Any]:
-    from boardrun.connecting import ask
+    from boardrun.client.connecting import ask
     from boardrun.links import Caller
 
     fields = {"name": entry.name, "address": entry.address.text, "tags": entry.tags}

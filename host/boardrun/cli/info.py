@@ -13,7 +13,7 @@ from boardrun.cli import options, printing
 from boardrun_proto.units import format_bytes
 
 if TYPE_CHECKING:
-    from boardrun.device_info import DeviceInfo
+    from boardrun.client.device_info import DeviceInfo
 
 
 @click.command("info")
@@ -34,7 +34,7 @@ def info_command(
 
     With MODEL, also lists its functions. Never waits for a busy device.
     """
-    from boardrun import model_file
+    from boardrun.client import model_file
 
     if model_path is None and (signature or compile_flags):
         raise click.UsageError("--signature and --compile-flag need a MODEL")

@@ -17,7 +17,7 @@ def launch_command(in_config: Path, out_config: Path, address: str | None, ca: P
 
     The outputs go to output0.dat, output1.dat and so on, in the working folder.
     """
-    from boardrun.launcher import launch
+    from boardrun.compat.tvm_launcher import launch
 
     result = launch(in_config, out_config, address, wait=wait, ca=ca)
     printing.print_rows(printing.count_rows(result), to_stderr=True)

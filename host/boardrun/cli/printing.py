@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from boardrun.wording import describe_counting as describe_counting
-from boardrun.wording import format_cycles as format_cycles
-from boardrun.wording import visible as visible
+from boardrun.results.formatting import describe_counting as describe_counting
+from boardrun.results.formatting import format_cycles as format_cycles
+from boardrun.results.formatting import visible as visible
 
 if TYPE_CHECKING:
-    from boardrun.result import Kernel, Result
+    from boardrun.results.result import Kernel, Result
 
 
 def warn(message: str) -> None:

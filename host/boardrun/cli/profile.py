@@ -38,7 +38,7 @@ def profile_command(
 
     Without --input, it makes seeded inputs.
     """
-    from boardrun.measuring import traces
+    from boardrun.results import traces
     from boardrun.tensors import reading
 
     if trace:

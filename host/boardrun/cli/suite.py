@@ -26,10 +26,10 @@ def suite_command(suite_path: Path, out: Path, resume: bool, wait: float | None)
     """
     import logging
 
-    from boardrun import progress
     from boardrun.lab.suite import run_suite
     from boardrun.lab.suite_file import read_suite
     from boardrun.links import Caller
+    from boardrun.util import progress
 
     suite = read_suite(suite_path)
     total, tally, statuses = len(suite.cases) * len(suite.devices), Counter[str](), set[Status]()

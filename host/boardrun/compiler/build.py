@@ -9,14 +9,14 @@ from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from boardrun import progress
-from boardrun.cache import cache_folder
 from boardrun.compiler.formats import FORMATS
 from boardrun.compiler.module_cache import ModuleCache
-from boardrun.compiler.routines import explain_missing, with_routines
+from boardrun.compiler.routines.linking import explain_missing, with_routines
 from boardrun.compiler.subprocesses import compiler_path, run_tool
-from boardrun.digests import file_digest, make_key
-from boardrun.extras import require_extra
+from boardrun.util import progress
+from boardrun.util.cache import cache_folder
+from boardrun.util.digests import file_digest, make_key
+from boardrun.util.extras import require_extra
 from boardrun_proto import vmfb
 from boardrun_proto.errors import InputError, ModelError
 from boardrun_proto.signature import Signature, to_json

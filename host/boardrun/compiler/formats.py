@@ -28,9 +28,9 @@ _MLIR = Format("boardrun.compiler.mlir_reader", "compile", _COMPILER)
 FORMATS = {
     ".mlir": _MLIR,
     ".mlirbc": _MLIR,
-    ".onnx": Format("boardrun.compiler.onnx_reader", "onnx", _COMPILER | {"onnx": "onnx"}),
+    ".onnx": Format("boardrun.compiler.onnx.reader", "onnx", _COMPILER | {"onnx": "onnx"}),
     ".tflite": Format(
-        "boardrun.compiler.tflite_reader",
+        "boardrun.compiler.tflite.reader",
         "tflite",
         _COMPILER | {"tosa_converter_for_tflite": "tosa-converter-for-tflite"},
     ),

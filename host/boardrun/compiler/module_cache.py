@@ -12,7 +12,7 @@ from pathlib import Path
 
 import filelock
 
-from boardrun.digests import file_digest
+from boardrun.util.digests import file_digest
 
 MAX_BYTES = 4 << 30
 # Whoever was just given an entry's path may not have opened it yet.

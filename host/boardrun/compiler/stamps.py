@@ -7,9 +7,9 @@ from typing import Any
 
 from iree.compiler import ir
 
+from boardrun.client.parameters import PARAMETERS_STAMP
 from boardrun.compiler.formats import Imported
 from boardrun.compiler.state import may_change_state
-from boardrun.parameters import PARAMETERS_STAMP
 from boardrun_proto import dtypes
 from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Argument, Signature, from_json, refine, to_json

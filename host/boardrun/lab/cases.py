@@ -4,16 +4,16 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from boardrun.device import Device
+from boardrun.client.device import Device
+from boardrun.client.measurements import describe_conditions
+from boardrun.client.model import Model
 from boardrun.lab.suite_file import CaseSpec, Suite
-from boardrun.measuring.benchmark import Benchmark, Sample
-from boardrun.measuring.benchmarking import describe_conditions
-from boardrun.measuring.results_file import Case
-from boardrun.measuring.seeded import seeded_inputs
-from boardrun.model import Model
+from boardrun.results.benchmark import Benchmark, Sample
+from boardrun.results.results_file import Case
 from boardrun.tensors import reading
 from boardrun.tensors.arrays import Array, type_of
 from boardrun.tensors.compare import Tolerance, compare_outputs, describe_mismatch
+from boardrun.tensors.seeded import seeded_inputs
 from boardrun_proto.errors import CrashError, DeadlineError
 
 

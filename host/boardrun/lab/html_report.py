@@ -9,10 +9,10 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from boardrun import wording
 from boardrun.lab.outcome import Cell, SuiteOutcome
-from boardrun.measuring.benchmark import Benchmark, Sample
-from boardrun.output_files import OutputFiles
+from boardrun.results import formatting
+from boardrun.results.benchmark import Benchmark, Sample
+from boardrun.util.output_files import OutputFiles
 
 # A browser lays out only the tables that are on the screen, so a long chart is several.
 _TABLE_ROWS = 64
@@ -90,7 +90,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        cycles=wording.format_cycles, percent=wording.format_percent, counting=wording.describe_counting
+        cycles=formatting.format_cycles, percent=formatting.format_percent, counting=formatting.describe_counting
     )
     return environment.get_template("report.html.jinja")
 
@@ -98,7 +98,7 @@ def _template() -> jinja2.Template:
 def _visible(value: object) -> object:
     """Escaping leaves control characters, which a browser hides or obeys, and surrogates, which UTF-8 cannot hold."""
     is_odd_text = isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable()
-    return wording.visible(str(value)) if is_odd_text else value
+    return formatting.visible(str(value)) if is_odd_text else value
 
 
 def _by_case(entries: Sequence[_Entry]) -> list[list[_Entry]]:

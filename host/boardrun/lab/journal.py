@@ -5,8 +5,8 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from boardrun.measuring.results_file import FORMAT_VERSION, Case, case_from_json, case_to_json
-from boardrun.output_files import OutputFiles
+from boardrun.results.results_file import FORMAT_VERSION, Case, case_from_json, case_to_json
+from boardrun.util.output_files import OutputFiles
 
 
 def read_journal(path: Path) -> Iterator[Case]:

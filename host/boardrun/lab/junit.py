@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from boardrun.lab.outcome import Cell, SuiteOutcome
-from boardrun.output_files import OutputFiles
+from boardrun.util.output_files import OutputFiles
 
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from boardrun.measuring.comparison import Comparison
-from boardrun.measuring.results_file import Case
-from boardrun.wording import format_cycles
+from boardrun.results.comparison import Comparison
+from boardrun.results.formatting import format_cycles
+from boardrun.results.results_file import Case
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,16 @@ from pathlib import Path
 
 import filelock
 
-from boardrun.device import Device
+from boardrun.client.device import Device
 from boardrun.lab import cases, html_report, junit
-from boardrun.lab.inventory import Entry
 from boardrun.lab.journal import journal, read_journal
 from boardrun.lab.outcome import Cell, SuiteOutcome
-from boardrun.lab.sharing import BOARD_FAULTS, Sharing
+from boardrun.lab.scheduler import BOARD_FAULTS, Sharing
 from boardrun.lab.suite_file import CaseSpec, Suite
 from boardrun.links import Caller
-from boardrun.measuring.comparison import compare_cases
-from boardrun.measuring.results_file import Case, read_results, write_results
+from boardrun.links.inventory import Entry
+from boardrun.results.comparison import compare_cases
+from boardrun.results.results_file import Case, read_results, write_results
 from boardrun_proto.errors import Error, InputError
 
 _JOURNAL, _RESULTS, _JUNIT, _REPORT = "finished.jsonl", "results.json", "junit.xml", "report.html"

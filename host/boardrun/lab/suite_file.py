@@ -13,11 +13,11 @@ from typing import Annotated
 
 import pydantic
 
-from boardrun.address import parse_address
-from boardrun.digests import file_digest, make_key
-from boardrun.documents import Section, quote, read_document
-from boardrun.lab.inventory import Entry, anchored, read_inventory
+from boardrun.links.address import parse_address
+from boardrun.links.inventory import Entry, anchored, read_inventory
 from boardrun.tensors.reading import named_files
+from boardrun.util.config_files import Section, quote, read_document
+from boardrun.util.digests import file_digest, make_key
 from boardrun_proto.errors import InputError
 
 _MAX_CASES, _MAX_DEVICES = 100_000, 1000

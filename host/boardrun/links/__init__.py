@@ -7,16 +7,16 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
 
-from boardrun.address import Address
+from boardrun.links.address import Address
 from boardrun_proto.errors import ConnectError, InputError
 
 _SCHEMES = {
     "local": ("boardrun.links.local", "local"),
     "grpc": ("boardrun.links.remote", "grpc://HOST:PORT"),
     "grpcs": ("boardrun.links.remote", "grpcs://HOST:PORT"),
-    "ssh": ("boardrun.links.ssh", "ssh://[USER@]HOST[:PORT]"),
-    "qemu": ("boardrun.links.qemu", "qemu:MACHINE"),
-    "labgrid": ("boardrun.links.labgrid", "labgrid:KEY=VALUE"),
+    "ssh": ("boardrun.links.ssh.scheme", "ssh://[USER@]HOST[:PORT]"),
+    "qemu": ("boardrun.links.qemu.scheme", "qemu:MACHINE"),
+    "labgrid": ("boardrun.links.labgrid.scheme", "labgrid:KEY=VALUE"),
 }
 FORMS = ", ".join(form for _, form in _SCHEMES.values())
 

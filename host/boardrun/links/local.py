@@ -8,9 +8,9 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from boardrun.address import Address
-from boardrun.cache import cache_folder
 from boardrun.links import Caller, Endpoint
+from boardrun.links.address import Address
+from boardrun.util.cache import cache_folder
 from boardrun_proto.errors import ConnectError, InputError
 
 

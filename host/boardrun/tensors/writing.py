@@ -5,12 +5,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from boardrun.output_files import OutputFiles, check_writable
 from boardrun.tensors.archives import ARCHIVES, Archive, archive_of
 from boardrun.tensors.arrays import Array, type_of
 from boardrun.tensors.formats import format_of
 from boardrun.tensors.references import parse_reference
 from boardrun.tensors.text import quoted
+from boardrun.util.output_files import OutputFiles, check_writable
 from boardrun_proto.errors import InputError
 from boardrun_proto.signature import Argument, Signature
 

@@ -1,0 +1,42 @@
+"""Why a counter did not open, and what would fix that."""
+
+import contextlib
+import errno
+import platform
+from pathlib import Path
+
+from boardrun_agent.counters import perf_event
+from boardrun_agent.util.cpu import cpuinfo
+
+PARANOID = Path("/proc/sys/kernel/perf_event_paranoid")
+_NO_PMU = "the kernel has no cycle counter (PMU); use a board, or a virtual machine, that exposes one"
+_REMEDIES = {
+    errno.ENOSYS: "use a kernel with CONFIG_PERF_EVENTS",
+    errno.EMFILE: "count fewer events or threads, or raise the agent's limit of open files (ulimit -n)",
+    errno.EBUSY: "stop the program that has the counters to itself",
+}
+
+
+def explain(error: OSError, *, user_only: bool) -> str:
+    """`user_only` tells whether the refused event left out the kernel's cycles."""
+    if error.errno == errno.ENOENT:
+        return _NO_PMU
+    if error.errno not in (errno.EACCES, errno.EPERM):
+        remedy = _REMEDIES.get(error.errno or 0, "this CPU or its driver does not support the event")
+        return f"perf_event_open failed ({error.strerror}); {remedy}"
+    # Permission is checked first, so it hides these two causes, which the sysctl would not cure.
+    if perf_event.PMUS.is_dir() and not ((perf_event.PMUS / "cpu").exists() or any(perf_event.PMUS.glob("*/cpus"))):
+        return _NO_PMU
+    level = 2 if user_only and _can_exclude_kernel() else 1
+    with contextlib.suppress(OSError):
+        if int(PARANOID.read_text()) <= level:
+            return "a container or a security policy forbids perf_event_open; give the agent CAP_PERFMON there"
+    return ask_for_level(level)
+
+
+def ask_for_level(level: int) -> str:
+    return f"this user may not read the counters; on the device, run: sudo sysctl -w kernel.perf_event_paranoid={level}"
+
+
+def _can_exclude_kernel() -> bool:
+    return platform.machine() != "riscv64" or all("sscofpmf" in isa for isa in cpuinfo("isa"))

@@ -1,0 +1,70 @@
+"""This machine, as a benchmark sets it up."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from boardrun_agent.counters.meter import Meter
+from boardrun_agent.util import memory
+from boardrun_proto.errors import InputError
+
+_USUAL_CACHE_BYTES, _LARGEST_SWEEP_BYTES = 8 << 20, 256 << 20
+
+
+class LocalRig:
+    """See Rig. `is_own_work` is False where the calls run in other processes."""
+
+    def __init__(self, meter: Meter, *, is_own_work: bool = True) -> None:
+        self._meter, self._is_own_work = meter, is_own_work
+        self._sweep = b""
+
+    @contextlib.contextmanager
+    def set_up(self, cpus: Sequence[int], events: Sequence[str], cold: bool) -> Iterator[None]:
+        with _pinned(cpus), self._meter.counting(events):
+            size = _sweep_bytes() if cold else 0
+            memory.check_room(size)
+            self._sweep = b"\1" * size
+            with contextlib.suppress(OSError):
+                Path("/proc/self/clear_refs").write_text("5")  # starts the peak afresh
+            try:
+                yield
+            finally:
+                self._sweep = b""
+
+    def evict_caches(self) -> None:
+        self._sweep.find(0)  # by reading: a large write would go around the caches
+
+    def peak_memory_bytes(self) -> int | None:
+        peak = re.search(r"VmHWM:\s+(\d+) kB", self.read_text("/proc/self/status") or "")
+        return (int(peak[1]) << 10) - len(self._sweep) if peak and self._is_own_work else None
+
+    def own_cpu_seconds(self) -> float | None:
+        return sum(os.times()[:4])
+
+    def read_text(self, path: str) -> str | None:
+        try:
+            return Path(path).read_text()
+        except OSError:
+            return None
+
+
+def _sweep_bytes() -> int:
+    files = Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cache/index*/size")
+    sizes = [int(size) << 10 for file in files for size in re.findall(r"(\d+)K", file.read_text())]
+    return min(2 * max(sizes, default=_USUAL_CACHE_BYTES), _LARGEST_SWEEP_BYTES)
+
+
+@contextlib.contextmanager
+def _pinned(cpus: Sequence[int]) -> Iterator[None]:
+    if not set(cpus) <= (allowed := os.sched_getaffinity(os.getppid())):
+        raise InputError(f"cpus: expected some of {sorted(allowed)}, got {list(cpus)[:64]}")
+    earlier = {thread: os.sched_getaffinity(thread) for thread in map(int, os.listdir("/proc/self/task")) if cpus}
+    try:
+        for thread in earlier:
+            os.sched_setaffinity(thread, cpus)
+        yield
+    finally:
+        for thread, mask in earlier.items():
+            os.sched_setaffinity(thread, mask)

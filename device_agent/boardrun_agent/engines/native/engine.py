@@ -1,0 +1,55 @@
+"""Runs modules on this machine's CPU, through IREE's Python bindings."""
+
+import mmap
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import iree.runtime as rt
+from iree import _runtime_libs
+
+from boardrun_agent.counters import Counts, Rig, Trace, emulation
+from boardrun_agent.counters.local_setup import LocalRig
+from boardrun_agent.counters.meter import Meter
+from boardrun_agent.engines import Facts, LoadRequest, Program, Settings, Value
+from boardrun_agent.engines.iree_vm import IREE_VERSION, VmProgram, read_parameters
+from boardrun_agent.engines.tools.iree_tools import ModuleTools
+from boardrun_agent.util.cpu import detect_cpu
+from boardrun_proto import vmfb
+
+
+class NativeEngine:
+    def __init__(self, settings: Settings) -> None:
+        assert settings.scratch
+        self._scratch = settings.scratch
+        with Meter() as meter:
+            self.facts = Facts(detect_cpu(), {"iree": IREE_VERSION}, meter.label, emulation.is_qemu())
+
+    def load(self, request: LoadRequest) -> Program:
+        return _NativeProgram(request, self._scratch)
+
+
+class _NativeProgram(VmProgram):
+    def __init__(self, request: LoadRequest, scratch: Path) -> None:
+        self._request, self._scratch = request, scratch
+        # Before the driver starts its threads, so that they inherit the counters.
+        meter = Meter(is_one_thread=request.threads == 1)
+        self.rig: Rig = LocalRig(meter)
+        if request.threads > 1:
+            rt.flags.parse_flags(f"--task_topology_group_count={request.threads}")
+        # IREE's own VmModule.mmap would open the file for writing.
+        with request.path.open("rb") as file:
+            image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        parameters = {scope: read_parameters(scope, path) for scope, path in request.parameters.items()}
+        driver = "local-task" if request.threads > 1 else "local-sync"
+        super().__init__(request.module, image, parameters, driver, meter)
+
+    def count_empty_call(self) -> Counts:
+        return self._count_trivial_invocation()
+
+    def trace(self, function: vmfb.Function, inputs: Sequence[Value]) -> Trace:
+        return self._tools.trace(function, inputs)  # the bindings cannot profile
+
+    @cached_property
+    def _tools(self) -> ModuleTools:
+        return ModuleTools(Path(_runtime_libs.__file__).parent, self._scratch, self._request)

@@ -1,0 +1,67 @@
+"""The core of the `offload` engine, as a benchmark sets it up."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+
+from boardrun_agent.counters import events as known
+from boardrun_agent.engines.offload.monitor import Command, Counting, Monitor
+from boardrun_proto.core import Core
+from boardrun_proto.errors import InputError
+
+_SWEEP_BYTES = 16 << 20  # several times the caches of any such board
+_TEXT_BYTES = 1 << 16
+_MOST_EVENTS = 4  # as in monitor.h
+
+
+class CoreRig:
+    """See Rig."""
+
+    def __init__(self, monitor: Monitor, core: Core) -> None:
+        self._monitor, self._core = monitor, core
+
+    @contextlib.contextmanager
+    def set_up(self, cpus: Sequence[int], events: Sequence[str], cold: bool) -> Iterator[None]:
+        if self._core.is_bare:
+            if set(cpus) - {0} or events:
+                raise InputError("an emulated core is the only one, number 0, and counts no events")
+            yield
+            return
+        if len(events) > _MOST_EVENTS:
+            raise InputError(f"events: expected at most {_MOST_EVENTS} under the offload engine, got {len(events)}")
+        try:
+            self._pin(cpus)
+            for name in events:
+                self._count(name)
+            yield
+        finally:
+            self._monitor.event_count = 0
+            self._monitor.post(Command.FORGET_SET_UP)
+
+    def evict_caches(self) -> None:
+        if not self._core.is_bare:  # an emulator has none
+            self._monitor.post(Command.SWEEP, self._monitor.top, min(_SWEEP_BYTES, self._monitor.free_bytes))
+
+    def peak_memory_bytes(self) -> int | None:
+        return self._monitor.peak_bytes
+
+    def own_cpu_seconds(self) -> float | None:
+        return None  # the SSH server works for us too
+
+    def read_text(self, path: str) -> str | None:
+        return None if self._core.is_bare else self._monitor.read_file(path, _TEXT_BYTES)
+
+    def _pin(self, cpus: Sequence[int]) -> None:
+        if cpus:
+            mask = sum(1 << cpu for cpu in set(cpus) if cpu < 32)
+            if max(cpus) >= 32 or self._monitor.perform(Command.PIN, address=mask) != mask:
+                raise InputError(f"cpus: expected cores that the board has, below 32, got {list(cpus)[:64]}")
+
+    def _count(self, name: str) -> None:
+        if name not in known.GENERIC:
+            raise known.unknown_event(name)
+        user_only = name not in known.IN_KERNEL and not self._monitor.hello.counting & Counting.KERNEL_TOO
+        event = known.GENERIC[name]
+        if (outcome := self._monitor.perform(Command.COUNT, "", event.type << 1 | user_only, event.config)) < 0:
+            raise InputError(f"events: cannot count {name} on this board: {os.strerror(-outcome)}")
+        self._monitor.event_count += 1

@@ -1,0 +1,87 @@
+"""What a monitor's counts are, and their sum over the kernels of one call."""
+
+import errno
+import os
+from collections import defaultdict
+
+from boardrun_agent.counters import Counts, KernelCounts, Label, Launch, Trace, diagnosis
+from boardrun_agent.engines.offload.monitor import Counting, Monitor, Ran
+from boardrun_agent.util.machine_code import COUNT_DOWN
+from boardrun_proto.core import Core
+
+_SCOPE = "kernels"
+_TURNS = 1_000_000
+_TOLERANCE = 0.02  # on Linux, reading the counters and interrupts add some thousands
+
+
+def choose_label(monitor: Monitor, core: Core) -> Label:
+    hello, is_emulated = monitor.hello, core.is_bare or core.is_qemu
+    if hello.counter_error:
+        reason = _explain(hello.counter_error, core)
+        if is_emulated or not core.clock_hertz:
+            return Label("unavailable", _SCOPE, reason)
+        return Label("estimated", _SCOPE, f"CPU time at {core.clock_hertz / 1e9:.2f} GHz, because {reason}")
+    note = "this PMU counts the operating system's cycles too" if hello.counting & Counting.KERNEL_TOO else ""
+    if not is_emulated:
+        return Label("pmu", _SCOPE, note)
+    loop = monitor.place_code(COUNT_DOWN[core.arch])
+    cycles = min(monitor.call(loop, (_TURNS, 0)).cycles for _ in range(3))
+    if abs(cycles - 2 * _TURNS) > _TOLERANCE * 2 * _TURNS:
+        fault = f"this QEMU machine counted {cycles} cycles for {2 * _TURNS} instructions"
+        return Label("unavailable", _SCOPE, f"{fault}; start QEMU with -accel tcg -icount shift=0 -smp 1")
+    return Label("emulated", _SCOPE, note)
+
+
+def _explain(error: int, core: Core) -> str:
+    if error in (errno.EACCES, errno.EPERM):
+        # Level 2 is enough only for a PMU that can leave out the kernel's cycles.
+        return diagnosis.ask_for_level(2 if "sscofpmf" in core.cpuinfo else 1)
+    return f"the board's kernel offers no cycle counter ({os.strerror(error)}); use one with a PMU driver"
+
+
+class Tally:
+    def __init__(self, label: Label, core: Core, monitor: Monitor) -> None:
+        self._label, self._hertz, self._event_count = label, core.clock_hertz, monitor.event_count
+        self._has_instructions = bool(monitor.hello.counting & Counting.INSTRUCTIONS)
+        self._launches: list[tuple[str, Ran]] = []
+
+    def add(self, kernel: str, ran: Ran) -> None:
+        self._launches.append((kernel, ran))
+
+    def total(self) -> Counts:
+        label, everything = self._final_label(), [ran for _, ran in self._launches]
+        by_kernel: dict[str, list[Ran]] = defaultdict(list)
+        for name, ran in self._launches:
+            by_kernel[name].append(ran)
+        kernels = tuple(KernelCounts(name, len(runs), *self._sum(runs, label)) for name, runs in by_kernel.items())
+        is_whole = all(ran.is_whole for ran in everything)
+        events = (sum(ran.events[at] for ran in everything) if is_whole else None for at in range(self._event_count))
+        return Counts(*self._sum(everything, label), label, kernels, tuple(events))
+
+    def trace(self) -> Trace:
+        """The launches follow each other with no gap, since what lies between them is the link's time."""
+        label, start, launches = self._final_label(), 0.0, []
+        for name, ran in self._launches:
+            cycles, instructions, usecs = self._sum([ran], label)
+            launches.append(Launch(name, start, usecs, cycles, instructions))
+            start += usecs
+        return Trace(label, launches)
+
+    def _final_label(self) -> Label:
+        if self._label.source == "unavailable":
+            return self._label
+        if not self._launches:
+            return self._label._replace(note="no kernel ran, and IREE's own copies and fills are not counted")
+        if all(ran.is_whole and ran.cycles for _, ran in self._launches):
+            return self._label
+        remedy = "stop other users of the counters; on a board with two kinds of core, take one kind offline"
+        return Label("unavailable", _SCOPE, f"the counters missed part of the call; {remedy}")
+
+    def _sum(self, launches: list[Ran], label: Label) -> tuple[int | None, int | None, float]:
+        usecs = sum(ran.nanoseconds for ran in launches) / 1e3
+        if label.source == "unavailable":
+            return None, None, usecs
+        if label.source == "estimated":
+            return sum(round(ran.cycles * (self._hertz or 0) / 1e9) for ran in launches), None, usecs
+        instructions = sum(ran.instructions for ran in launches) if self._has_instructions else None
+        return sum(ran.cycles for ran in launches), instructions, usecs

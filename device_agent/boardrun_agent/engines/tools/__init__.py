@@ -1,0 +1,1 @@
+"""The `tools` engine. The native engine also profiles through IREE's tools."""

@@ -1,0 +1,111 @@
+"""Runs the owner's `iree-run-module` once for each call. No global outlives that process."""
+
+import shutil
+import subprocess
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from boardrun_agent.counters import Counts, Rig, Trace, emulation
+from boardrun_agent.counters.local_setup import LocalRig
+from boardrun_agent.counters.meter import Meter
+from boardrun_agent.engines import Facts, LoadRequest, Program, Settings, Value
+from boardrun_agent.engines.statuses import explain
+from boardrun_agent.engines.tools import tool_values
+from boardrun_agent.engines.tools.iree_tools import ModuleTools
+from boardrun_agent.engines.tools.tool_values import Files
+from boardrun_agent.util.cpu import detect_cpu
+from boardrun_agent.workers.pool import describe_exit
+from boardrun_proto import vmfb
+from boardrun_proto.errors import ConnectError, CrashError, InputError, ModelError, UnfitModuleError
+
+_TOOL = "iree-run-module"
+_SCOPE = "process"
+_NO_FUNCTION = "boardrun-trial"
+
+
+class ToolsEngine:
+    def __init__(self, settings: Settings) -> None:
+        tool = shutil.which(_TOOL, path=settings.tools)
+        if tool is None:
+            raise ConnectError(
+                f"expected an executable {_TOOL} {f'in {settings.tools}' if settings.tools else 'on PATH'}, "
+                "and found none; name its folder with --tools, or with tools= in an ssh:// address"
+            )
+        assert settings.scratch
+        self._folder, self._scratch = Path(tool).parent, settings.scratch
+        with Meter() as meter:
+            self.facts = Facts(detect_cpu(), {}, meter.label._replace(scope=_SCOPE), emulation.is_qemu())
+
+    def load(self, request: LoadRequest) -> Program:
+        return _ToolProgram(ModuleTools(self._folder, self._scratch, request))
+
+
+class _ToolProgram:
+    def __init__(self, tools: ModuleTools) -> None:
+        self._tools, self._meter = tools, Meter(has_children=True)
+        self.rig: Rig = LocalRig(self._meter, is_own_work=False)
+        self._unsure_of: str | None = None  # a function that has run, and may have changed a global
+        trial = self._start_module()[0]
+        if f"looking up function '{_NO_FUNCTION}'" not in trial.stderr:
+            unfit = {"INCOMPATIBLE": UnfitModuleError, "INVALID_ARGUMENT": UnfitModuleError}
+            raise explain(trial.stderr, f"{_TOOL} cannot start the module", ModelError, **unfit)
+
+    def call(self, function: vmfb.Function, inputs: Sequence[Value]) -> tuple[list[Value], Counts]:
+        self._check_state(function)
+        return self._call(function, inputs)
+
+    def repeater(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], Counts]:
+        return lambda: self._call(function, inputs)[1]
+
+    def count_empty_call(self) -> Counts:
+        return self._start_module()[1]
+
+    def trace(self, function: vmfb.Function, inputs: Sequence[Value]) -> Trace:
+        return self._tools.trace(function, inputs)
+
+    def _start_module(self) -> tuple["subprocess.CompletedProcess[str]", Counts]:
+        """The tool does that before it looks for the function."""
+        return self._run([*self._tools.module_flags, f"--function={_NO_FUNCTION}"], None)
+
+    def _call(self, function: vmfb.Function, inputs: Sequence[Value]) -> tuple[list[Value], Counts]:
+        with self._tools.new_files() as files:
+            arguments, outputs = self._tools.call_flags(function, inputs, files), tool_values.Outputs(function, files)
+            counts = self._invoke(function, [*arguments, *outputs.flags], files)[1]
+            listing = ""
+            if outputs.need_listing:  # each result has one destination, so this takes a run of its own
+                listing = self._invoke(function, [*arguments, *outputs.listing_flags], files)[0]
+            return outputs.read(listing), counts
+
+    def holds_inputs(self) -> bool:
+        return False
+
+    def _check_state(self, function: vmfb.Function) -> None:
+        name, stamp = function.signature.name, function.reflection.get(vmfb.STATELESS_STAMP)
+        if stamp == "false":
+            raise ModelError(
+                f"{name} can change the module's globals or its random seed, which the tools engine "
+                "cannot keep from one call to the next; use the native or the offload engine"
+            )
+        if self._unsure_of:
+            raise ModelError(
+                f"the tools engine keeps no globals, and cannot tell whether the call of {self._unsure_of} changed "
+                "any; load the model's source or a module from `boardrun compile`, or reset() before each call"
+            )
+        if stamp != "true":
+            self._unsure_of = name
+
+    def _invoke(self, function: vmfb.Function, arguments: Sequence[str], files: Files) -> tuple[str, Counts]:
+        done, counts = self._run(arguments, files)
+        if not done.returncode:
+            return done.stdout, counts
+        doing = f"{function.signature.name} failed"
+        if "unsupported data encoding" in done.stderr:
+            raise ModelError(f"{doing}: .npy lacks the dtype of an output; state that dtype in a signature file")
+        raise explain(done.stderr, doing, ModelError, INVALID_ARGUMENT=InputError)
+
+    def _run(self, arguments: Sequence[str], files: Files | None) -> tuple["subprocess.CompletedProcess[str]", Counts]:
+        finished = []
+        counts = self._meter.count(lambda: finished.append(self._tools.run(_TOOL, arguments, files)))
+        if finished[0].returncode < 0:
+            raise CrashError(describe_exit(finished[0].returncode))
+        return finished[0], counts._replace(label=counts.label._replace(scope=_SCOPE))

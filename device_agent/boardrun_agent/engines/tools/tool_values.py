@@ -1,0 +1,130 @@
+"""Passing values to and from `iree-run-module`, exactly: only a scalar input travels as text."""
+
+import ast
+import contextlib
+import os
+import re
+import struct
+from collections.abc import Iterator
+from enum import Enum, auto
+from pathlib import Path
+
+from boardrun_agent.engines import Value
+from boardrun_agent.util import memory
+from boardrun_proto import dtypes, vmfb
+from boardrun_proto.dtypes import TensorType
+from boardrun_proto.errors import ModelError
+from boardrun_proto.signature import Argument
+
+_VM_FLOATS = {"f": "<f", "F": "<d"}
+_SPELLINGS = {dtype.name: dtype.mlir for dtype in dtypes.BY_NAME.values()} | {
+    "complex64": "cf64",
+    "complex128": "cf128",
+}
+_NPY_KINDS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
+_NPY_LENGTH_AT = 8  # after the magic number and the version
+
+
+class Files:
+    """Owns open files that a child process inherits, so nothing is left on disk when a worker is killed.
+
+    The tool tells formats by the ends of names. So `folder` has links such as 5.npy, to /proc/self/fd/5.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.descriptors: list[int] = []
+
+    def existing(self, path: Path, suffix: str) -> Path:
+        return self._name(os.open(path, os.O_RDONLY), suffix)
+
+    def new(self, suffix: str) -> Path:
+        return self._name(memory.new_file("boardrun-value"), suffix)
+
+    def close(self) -> None:
+        while self.descriptors:
+            os.close(self.descriptors.pop())
+
+    def _name(self, descriptor: int, suffix: str) -> Path:
+        self.descriptors.append(descriptor)
+        link = self._folder / f"{descriptor}.{suffix}"
+        self._folder.mkdir(mode=0o700, exist_ok=True)  # a board may sweep its old temporary files
+        with contextlib.suppress(FileExistsError):
+            link.symlink_to(f"/proc/self/fd/{descriptor}")
+        return link
+
+
+def input_text(code: str, value: Value, files: Files) -> str:
+    dtype = dtypes.BY_NAME[value.type.dtype]
+    if code in _VM_FLOATS:
+        return repr(struct.unpack(_VM_FLOATS[code], value.data)[0])
+    if code != "r":
+        return str(value.register())
+    file = files.new("bin")
+    file.write_bytes(value.data)
+    return "x".join([*map(str, value.type.shape), _SPELLINGS[dtype.name]]) + f"=@{file}"
+
+
+class _Form(Enum):
+    """How an output's dtype and shape are learnt."""
+
+    SCALAR = auto()
+    NPY = auto()
+    LISTED = auto()  # .npy lacks the dtype, so the file is raw, and the tool prints the rest
+    DECLARED = auto()  # the tool cannot print it either
+
+
+class Outputs:
+    def __init__(self, function: vmfb.Function, files: Files) -> None:
+        self._declared = function.signature.outputs
+        self._forms = list(map(_choose_form, function.result_codes, self._declared))
+        self._files = [files.new("npy" if form is _Form.NPY else "bin") for form in self._forms]
+        self.flags = [f"--output=@{file}" for file in self._files]
+        self.need_listing = _Form.LISTED in self._forms
+        self.listing_flags = ["--output=-" if form is _Form.LISTED else "--output=" for form in self._forms]
+        self.listing_flags.append("--output_max_element_count=0")
+
+    def read(self, listing: str) -> list[Value]:
+        listed = re.finditer(r"^hal\.buffer_view\n((?:\d+x)*)(\w+)=", listing, re.MULTILINE)
+        values = []
+        for index, (form, declared, file) in enumerate(zip(self._forms, self._declared, self._files, strict=True)):
+            try:
+                type_, data = _decode(form, declared, memoryview(file.read_bytes()), listed)
+                if len(data) != type_.byte_size:
+                    raise ValueError(f"{len(data)} bytes for {type_}")
+            except (ValueError, SyntaxError, LookupError, StopIteration) as error:
+                raise ModelError(f'cannot read output {index} ("{declared.name}") of the tool: {error!r}') from None
+            values.append(Value(type_, data))
+        return values
+
+
+def _choose_form(code: str, declared: Argument) -> _Form:
+    if code != "r":
+        return _Form.SCALAR
+    if declared.dtype in ("int4", "uint4"):
+        if declared.shape is None or not all(isinstance(size, int) for size in declared.shape):
+            raise ModelError(f"the tools engine needs a static shape for a 4-bit output, got {declared}")
+        return _Form.DECLARED
+    return _Form.LISTED if (declared.dtype or "").startswith(("bfloat", "float8")) else _Form.NPY
+
+
+def _decode(
+    form: _Form, declared: Argument, data: memoryview, listed: Iterator[re.Match[str]]
+) -> tuple[TensorType, memoryview]:
+    if form is _Form.NPY:
+        return _parse_npy(data)
+    if form is _Form.LISTED:
+        sizes, element = next(listed).groups()
+        return TensorType(dtypes.BY_MLIR[element].name, tuple(map(int, sizes.split("x")[:-1]))), data
+    type_ = TensorType(str(declared.dtype), tuple(int(size or 0) for size in declared.shape or ()))
+    return type_, data[: type_.byte_size] if form is _Form.SCALAR else data  # a scalar fills a whole register
+
+
+def _parse_npy(content: memoryview) -> tuple[TensorType, memoryview]:
+    major_version = content[_NPY_LENGTH_AT - 2]
+    start = _NPY_LENGTH_AT + (2 if major_version == 1 else 4)
+    end = start + int.from_bytes(content[_NPY_LENGTH_AT:start], "little")
+    header = ast.literal_eval(bytes(content[start:end]).decode())
+    code = header["descr"].lstrip("<|")
+    name = "bool" if code in ("b1", "?") else f"{_NPY_KINDS[code[0]]}{8 * int(code[1:])}"
+    return TensorType(name, header["shape"]), content[end:]

@@ -1,0 +1,1 @@
+"""Who holds the device, and who waits for it."""

@@ -1,0 +1,142 @@
+"""The one queue of a board, shared by every agent on it, whichever user started them.
+
+It is made of abstract Unix sockets, which need no writable folder and vanish with their owners:
+
+    NAME/wait/TIME/CLIENT   a place in the queue, from the monotonic time of arrival in 20 digits
+    NAME/lock               the device itself: only one socket can have this name
+    NAME/held/TIME/CLIENT   who has it, and since when
+
+Anyone can read the names in /proc/net/unix. A waiter connects to the socket ahead of it, which never
+accepts, and sleeps until that socket closes. So waiting costs the holder nothing.
+"""
+
+import errno
+import select
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Protocol
+
+from boardrun_agent.queue.agent_queue import Occupancy
+
+_CLIENT_BYTES = 52  # a socket's name has at most 107
+_RECHECK_SECONDS = 5.0  # for news of the queue, and in case a connection could not be made
+SOCKET_TABLE = "/proc/net/unix"
+
+
+class Sockets(Protocol):
+    """The abstract sockets of the board, which need not be the machine that the agent runs on."""
+
+    def now_ns(self) -> int: ...
+
+    def table(self) -> str:
+        """The text of SOCKET_TABLE."""
+
+    def listen(self, name: str) -> bool:
+        """Takes a name until `close`, unless it is taken."""
+
+    def watch(self, name: str, seconds: float) -> None:
+        """Returns when that socket closes, or sooner."""
+
+    def stir(self) -> None:
+        """Ends a `watch`, from another thread."""
+
+    def close(self) -> None: ...
+
+
+class LocalSockets:
+    def __init__(self) -> None:
+        self._owned = ExitStack()
+        self._stirred, self._stirrer = map(self._owned.enter_context, socket.socketpair())
+
+    def now_ns(self) -> int:
+        return time.monotonic_ns()
+
+    def table(self) -> str:
+        return Path(SOCKET_TABLE).read_text(errors="replace")
+
+    def listen(self, name: str) -> bool:
+        listener = socket.socket(socket.AF_UNIX)
+        try:
+            listener.bind(f"\0{name}".encode())
+        except OSError as error:
+            listener.close()
+            if error.errno != errno.EADDRINUSE:
+                raise
+            return False
+        self._owned.enter_context(listener).listen(socket.SOMAXCONN)
+        return True
+
+    def watch(self, name: str, seconds: float) -> None:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as watcher:
+            outcome = watcher.connect_ex(f"\0{name}".encode())
+            poll = select.poll()
+            poll.register(self._stirred, select.POLLIN)
+            if outcome == 0:
+                poll.register(watcher, select.POLLIN)
+            poll.poll(1e3 * (min(seconds, 0.02) if outcome == errno.ECONNREFUSED else seconds))
+
+    def stir(self) -> None:
+        with suppress(OSError):  # the ticket has been given up already
+            self._stirrer.send(b"!")
+
+    def close(self) -> None:
+        self._owned.close()
+
+
+class BoardQueue:
+    def __init__(self, open_sockets: Callable[[], Sockets], name: str) -> None:
+        self._open_sockets, self._prefix = open_sockets, f"{name[:24] or 'boardrun'}/"
+
+    @contextmanager
+    def join(self, client: str) -> Iterator["_BoardTicket"]:
+        with closing(self._open_sockets()) as sockets:
+            yield _BoardTicket(sockets, self._prefix, client.encode()[:_CLIENT_BYTES].decode(errors="ignore"))
+
+    def occupancy(self) -> Occupancy:
+        with closing(self._open_sockets()) as sockets:
+            return _summarize(_names(sockets, self._prefix), sockets.now_ns())
+
+
+class _BoardTicket:
+    def __init__(self, sockets: Sockets, prefix: str, client: str) -> None:
+        self._sockets, self._prefix, self._client = sockets, prefix, client
+        self._place = self._announce("wait")
+        self._blocker = "lock"
+
+    def ahead(self) -> Occupancy | None:
+        names = [name for name in _names(self._sockets, self._prefix) if name < self._place]
+        self._blocker = max((name for name in names if name.startswith("wait/")), default="lock")
+        if self._blocker == "lock" and self._sockets.listen(f"{self._prefix}lock"):
+            self._announce("held")
+            return None
+        found = _summarize(names, self._sockets.now_ns())
+        return found if found.holder else Occupancy("another program")
+
+    def wait(self, seconds: float) -> None:
+        self._sockets.watch(self._prefix + self._blocker, min(seconds, _RECHECK_SECONDS))
+
+    def stir(self) -> None:
+        self._sockets.stir()
+
+    def _announce(self, role: str) -> str:
+        name = f"{role}/{self._sockets.now_ns():020}/{self._client}"
+        self._sockets.listen(self._prefix + name)
+        return name
+
+
+def _names(sockets: Sockets, prefix: str) -> list[str]:
+    rows = (line.split(" ", 6) for line in sockets.table().split("\n"))
+    paths = (row[6].lstrip().partition(" ")[2] for row in rows if len(row) == 7)  # after the inode
+    return sorted({path.removeprefix(f"@{prefix}") for path in paths if path.startswith(f"@{prefix}")})
+
+
+def _summarize(names: list[str], now_ns: int) -> Occupancy:
+    entries = [parts for name in names if len(parts := name.split("/", 2)) == 3 and parts[1].isdecimal()]
+    if not entries:
+        return Occupancy()
+    _, since, client = entries[0]  # "held" sorts first; in a handover, the first waiter stands in
+    places = sum(role == "wait" for role, _, _ in entries)
+    return Occupancy(client, (now_ns - int(since)) / 1e9, max(places - 1, 0))

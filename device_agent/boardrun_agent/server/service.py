@@ -1,0 +1,132 @@
+"""The calls of boardrun.v1.Agent: Info, Cancel, and a Session from its place in the queue to its end."""
+
+import logging
+import platform
+import secrets
+import threading
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from weakref import WeakValueDictionary
+
+import grpc
+
+from boardrun_agent.queue.agent_queue import Queue, Ticket
+from boardrun_agent.session.batches import FramingError, Inbox, answer_batches, check_known
+from boardrun_agent.session.cancelling import Canceller
+from boardrun_agent.session.session import Session
+from boardrun_agent.storage.store import Store
+from boardrun_agent.util import limits, memory
+from boardrun_agent.workers.pool import WorkerPool
+from boardrun_proto import __version__, dtypes, wire
+from boardrun_proto import messages as pb
+from boardrun_proto.errors import BusyError, Error
+
+log = logging.getLogger(__name__)
+
+
+class Service:
+    def __init__(self, workers: WorkerPool, store: Store, queue: Queue) -> None:
+        self._workers, self._store, self._queue = workers, store, queue
+        self._facts = workers.facts
+        self._places = threading.BoundedSemaphore(limits.MAX_WAITING + 1)
+        self._cancellers: WeakValueDictionary[int, Canceller] = WeakValueDictionary()
+
+    def info(self) -> pb.DeviceInfo:
+        facts = self._facts
+        versions = {
+            "boardrun": __version__,
+            "python": platform.python_version(),
+            "kernel": platform.release(),
+        }
+        return pb.DeviceInfo(
+            arch=facts.cpu.arch,
+            cpu=facts.cpu.name,
+            features=facts.cpu.features,
+            vector_bits=facts.cpu.vector_bits,
+            cores=facts.cpu.cores,
+            engine=self._workers.settings.engine,
+            versions=versions | facts.versions,
+            cycle_source=facts.label.source,
+            cycle_scope=facts.label.scope,
+            cycle_note=facts.label.note,
+            operations=wire.OPERATION_NAMES.values(),
+            limits=pb.Limits(
+                max_tensor_bytes=min(memory.total_bytes(), facts.memory_bytes),
+                max_store_bytes=self._store.limit,
+                max_rank=dtypes.MAX_RANK,
+                max_models=facts.max_models,
+                max_allocations=limits.MAX_ALLOCATIONS,
+                max_threads=facts.max_threads,
+                max_waiting=limits.MAX_WAITING,
+                max_runs=limits.MAX_RUNS,
+                max_events=limits.MAX_EVENTS,
+            ),
+            emulated=facts.emulated,
+            occupancy=pb.Occupancy(**vars(self._queue.occupancy())),
+        )
+
+    def cancel(self, request: pb.CancelRequest, _: grpc.ServicerContext) -> bytes:
+        if canceller := self._cancellers.get(request.session):
+            canceller.cancel(request.batches)
+        return b""
+
+    def session(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+        if not self._places.acquire(blocking=False):
+            yield _refusal(BusyError(f"the queue is full: {limits.MAX_WAITING} sessions wait; try again later"))
+            return
+        try:
+            yield from self._serve(Inbox(requests), context)
+        except Error as error:
+            yield _refusal(error)
+        except FramingError as error:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        except grpc.RpcError as error:  # the client is gone
+            error.__traceback__ = None  # gRPC keeps the error in a cycle, and these frames have views of tensors
+        finally:
+            self._places.release()
+
+    def _serve(self, inbox: Inbox, context: grpc.ServicerContext) -> Iterator[bytes]:
+        first = inbox.next_batch()
+        if first is None or len(first) != 1 or not first[0].HasField("open"):
+            raise FramingError("a session starts with a batch of one Open")
+        check_known(first[0])
+        request = first[0].open
+        client = "".join(filter(str.isprintable, request.client[:80])) or "an unnamed client"
+        with self._queue.join(client) as ticket:
+            wait = request.wait_seconds if request.HasField("wait_seconds") else threading.TIMEOUT_MAX
+            if not (yield from self._await_turn(ticket, wait, context)):
+                return
+            log.info("%s took the device", client)
+            try:
+                with closing(Session(self._workers, self._store, inbox)) as session:
+                    context.add_callback(session.canceller.end)
+                    info = self.info()
+                    info.session = secrets.randbits(63) + 1
+                    self._cancellers[info.session] = session.canceller
+                    yield pb.Response(results=[pb.Result(opened=info)]).SerializeToString()
+                    yield from answer_batches(inbox, session.perform)
+            finally:
+                log.info("%s left the device", client)
+
+    def _await_turn(self, ticket: Ticket, wait: float, context: grpc.ServicerContext) -> Generator[bytes, None, bool]:
+        """Yields news of the queue. Returns whether the client is still there."""
+        deadline = time.monotonic() + wait
+        context.add_callback(ticket.stir)
+        told = None
+        while context.is_active() and (ahead := ticket.ahead()):
+            left = deadline - time.monotonic()
+            if not left > 0:
+                raise BusyError(
+                    f"the device has been held by {ahead.holder} for {ahead.held_seconds:.0f} s, with "
+                    f"{ahead.waiting} more ahead of you; gave up after {wait:g} s, so wait longer or try later"
+                )
+            if ahead != told:
+                yield pb.Response(queued=pb.Occupancy(**vars(ahead))).SerializeToString()
+                told = ahead
+            ticket.wait(left)
+        return context.is_active()
+
+
+def _refusal(error: Error) -> bytes:
+    return pb.Response(results=[pb.Result(error=wire.encode_error(error))]).SerializeToString()

@@ -1,0 +1,1 @@
+"""One client's time on the device: its batches, models and memory."""

@@ -1,0 +1,59 @@
+"""Stopping a session's work from outside its stream."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from boardrun_agent.session.model import LOST, Model
+from boardrun_proto.errors import CancelledError, Error
+
+_MOST_AHEAD = 1 << 16  # batches that may be cancelled before they start
+
+
+class Canceller:
+    """The session's thread uses `working`. Any thread may call the other methods."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._cancelled: set[int] = set()
+        self._batch = 0
+        self._model: Model | None = None
+        self.has_ended = False
+
+    def cancel(self, batches: Iterable[int]) -> None:
+        with self._lock:
+            self._cancelled = {n for n in (*self._cancelled, *batches) if 0 <= n - self._batch < _MOST_AHEAD}
+            self._stop_if_cancelled()
+
+    def end(self) -> None:
+        """Cancels everything, because the client is gone."""
+        with self._lock:
+            self.has_ended = True
+            self._stop_if_cancelled()
+
+    @contextmanager
+    def working(self, batch: int, model: Model) -> Iterator[None]:
+        with self._lock:
+            self._batch = batch
+            if self._is_cancelled():
+                raise CancelledError("")
+            self._model = model
+        try:
+            try:
+                yield
+            finally:
+                with self._lock:
+                    self._model, is_cancelled = None, self._is_cancelled()
+        except Error:
+            if not is_cancelled:
+                raise
+        if is_cancelled:
+            model.recover()
+            raise CancelledError(f"the work on the device was stopped. {LOST}")
+
+    def _is_cancelled(self) -> bool:
+        return self.has_ended or self._batch in self._cancelled
+
+    def _stop_if_cancelled(self) -> None:
+        if self._model and self._is_cancelled():
+            self._model.interrupt()

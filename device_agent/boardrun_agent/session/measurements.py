@@ -1,0 +1,76 @@
+"""Counts, benchmarks and profiles, from and to their messages."""
+
+import math
+from array import array
+from collections.abc import Iterable, Sequence
+
+from boardrun_agent.counters import Counts, Trace
+from boardrun_agent.session.batches import Answer
+from boardrun_agent.util import limits
+from boardrun_agent.workers.benchmark_loop import Measured, Schedule
+from boardrun_proto import messages as pb
+from boardrun_proto.errors import InputError
+
+_LONGEST_SECONDS = 10**6
+
+
+def write_counts(message: pb.Counts, counts: Counts) -> None:
+    message.cycle_source, message.cycle_scope, message.cycle_note = counts.label
+    message.usecs = counts.usecs
+    if counts.cycles is not None:
+        message.cycles = counts.cycles
+    if counts.instructions is not None:
+        message.instructions = counts.instructions
+    for kernel in counts.kernels:
+        message.kernels.add(**kernel._asdict())
+
+
+def decode_schedule(request: pb.Benchmark) -> Schedule:
+    runs, warmup = (getattr(request, name) if request.HasField(name) else None for name in ("runs", "warmup"))
+    max_seconds = request.max_seconds if request.HasField("max_seconds") else None
+    timeout = request.call.timeout_seconds if request.call.HasField("timeout_seconds") else None
+    for name, value, lowest, highest in (
+        ("runs", runs, 1, limits.MAX_RUNS),
+        ("warmup", warmup, 0, limits.MAX_RUNS),
+        ("max_seconds", max_seconds, 0.001, _LONGEST_SECONDS),
+        ("timeout", timeout, 0.001, _LONGEST_SECONDS),
+        ("cooldown", request.cooldown_seconds, 0, _LONGEST_SECONDS),
+        ("the number of events", len(request.events), 0, limits.MAX_EVENTS),
+    ):
+        if value is not None and not lowest <= value <= highest:
+            raise InputError(f"{name}: expected {lowest} to {highest}, got {value}")
+    cpus, events = tuple(request.cpus), tuple(request.events)
+    return Schedule(runs, warmup, max_seconds, request.cooldown_seconds, request.cold, cpus, events, timeout)
+
+
+def encode_benchmark(measured: Measured, load_usecs: float, first_call_usecs: float | None) -> Answer:
+    # A sample that could not be counted whole has a label of its own, and no cycles.
+    counted = next((sample for sample in measured.samples if sample.cycles is not None), measured.samples[0])
+    source, scope, note = counted.label
+    result = pb.BenchmarkResult(
+        cycle_source=source,
+        cycle_scope=scope,
+        cycle_note=note,
+        load_usecs=load_usecs,
+        first_call_usecs=first_call_usecs,
+        peak_memory_bytes=measured.peak_memory_bytes,
+        before=pb.Readings(**measured.before._asdict()),
+        after=pb.Readings(**measured.after._asdict()),
+        busy_cores=measured.busy_cores,
+        warmup_calls=measured.warm_up_calls,
+    )
+    rows = (
+        (call.cycles, call.instructions, call.usecs, *call.events) for call in (measured.empty_call, *measured.samples)
+    )
+    return pb.Result(benchmark=result), _table(rows)
+
+
+def encode_profile(trace: Trace) -> Answer:
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(each.kernel for each in trace.launches))}
+    source, scope, note = trace.label
+    result = pb.ProfileResult(cycle_source=source, cycle_scope=scope, cycle_note=note, kernels=list(numbers))
+    return pb.Result(profile=result), _table((numbers[each.kernel], *each[1:]) for each in trace.launches)
+
+
+def _table(rows: Iterable[Sequence[float | None]]) -> memoryview:
+    return memoryview(array("d", (math.nan if cell is None else cell for row in rows for cell in row)).tobytes())

@@ -1,0 +1,36 @@
+"""The few instructions that the agent needs a core to execute, and a way to call them on this one."""
+
+import contextlib
+import ctypes
+import mmap
+from collections.abc import Callable, Iterator
+
+from boardrun_agent.util import memory
+
+
+def assemble(*words: int) -> bytes:
+    return b"".join(word.to_bytes(4, "little") for word in words)
+
+
+_RISCV_RETURN = 0x00008067
+READ_VECTOR_BYTES = assemble(0xC2202573, _RISCV_RETURN)  # csrr a0, vlenb
+# Two instructions for each of the turns in the first argument: subtract 1, and branch back unless that gives 0.
+_RISCV_COUNT_DOWN = assemble(0xFFF50513, 0xFE051EE3, _RISCV_RETURN)
+COUNT_DOWN = {
+    "riscv64": _RISCV_COUNT_DOWN,
+    "riscv32": _RISCV_COUNT_DOWN,
+    "armv7": assemble(0xE2500001, 0x1AFFFFFD, 0xE12FFF1E),
+}
+_RISCV_RETURN_ZERO = assemble(0x00000513, _RISCV_RETURN)
+RETURN_ZERO = {"riscv64": _RISCV_RETURN_ZERO, "riscv32": _RISCV_RETURN_ZERO, "armv7": assemble(0xE3A00000, 0xE12FFF1E)}
+
+
+@contextlib.contextmanager
+def callable_here(code: bytes, arguments: int = 0) -> Iterator[Callable[..., int]]:
+    """Through a file, because the kernel then flushes the instruction cache as it maps the page."""
+    with open(memory.new_file("machine-code"), "wb", buffering=0) as file:
+        file.write(code)
+        everything = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC  # ctypes addresses only writable buffers
+        with mmap.mmap(file.fileno(), len(code), mmap.MAP_PRIVATE, everything) as page:
+            address = ctypes.addressof(ctypes.c_char.from_buffer(page))
+            yield ctypes.CFUNCTYPE(*[ctypes.c_uint64] * (1 + arguments))(address)

@@ -1,0 +1,137 @@
+"""The loop of a benchmark. It runs in the worker, so that little comes between two calls."""
+
+import contextlib
+import itertools
+import math
+import mmap
+import signal
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from boardrun_agent.counters import Counts
+from boardrun_agent.counters.readings import Readings, busy_seconds, take_readings
+from boardrun_agent.engines import Program, Value
+from boardrun_agent.util import memory
+from boardrun_proto import vmfb
+
+# A benchmark that sizes itself makes at least the first number of runs, and more until the time or the last is reached.
+_FEWEST_RUNS, _ENOUGH_SECONDS, _MOST_RUNS = 10, 1.0, 10_000
+_USUAL_MAX_SECONDS = 10.0
+_WARM_UP_SECONDS, _MOST_WARM_UP_CALLS = 0.1, 2000  # long enough for a governor to raise the clock
+_EMPTY_CALLS = 9
+_SHORTEST_VIEW_OF_OTHERS = 0.2  # seconds; the kernel counts in ticks of 10 ms
+
+
+@dataclass(frozen=True)
+class Schedule:
+    runs: int | None
+    warmup: int | None
+    max_seconds: float | None
+    cooldown: float
+    cold: bool
+    cpus: tuple[int, ...]
+    events: tuple[str, ...]
+    timeout: float | None  # of each call; the worker then dies of SIGALRM
+
+
+@dataclass(frozen=True)
+class Measured:
+    samples: list[Counts]
+    warm_up_calls: int
+    first_call: Counts
+    empty_call: Counts
+    peak_memory_bytes: int | None
+    before: Readings
+    after: Readings
+    busy_cores: float | None
+
+
+def measure(program: Program, function: vmfb.Function, inputs: Sequence[Value], schedule: Schedule) -> Measured:
+    rig, clock = program.rig, time.monotonic
+    with rig.set_up(schedule.cpus, schedule.events, schedule.cold):
+        calls = _calls(program, function, inputs, schedule)
+        started = clock()
+        first_call = next(calls)
+        repeats_exactly = first_call.label.source == "emulated"
+        cap = schedule.max_seconds or (_USUAL_MAX_SECONDS if schedule.runs is None else math.inf)
+        deadline, warm = (started + share * cap - schedule.cooldown for share in (1, 0.5))
+        if schedule.warmup is None:
+            warm, most = min(warm, started + _WARM_UP_SECONDS), 0 if repeats_exactly else _MOST_WARM_UP_CALLS
+        else:
+            most = schedule.warmup - 1
+        warm_up_calls = len(_take(calls, most, lambda _: clock() >= warm)) + (schedule.warmup != 0)
+
+        before, others_before, started = take_readings(rig.read_text, schedule.cpus), _others_seconds(program), clock()
+
+        def is_enough(count: int) -> bool:
+            is_sized = count >= _FEWEST_RUNS and (repeats_exactly or clock() - started >= _ENOUGH_SECONDS)
+            return clock() >= deadline or (schedule.runs is None and is_sized)
+
+        samples = [first_call if schedule.warmup == 0 else next(calls)]
+        samples += _take(calls, (schedule.runs or _MOST_RUNS) - 1, lambda count: is_enough(count + 1))
+        others_after, elapsed = _others_seconds(program), clock() - started
+        after, peak = take_readings(rig.read_text, schedule.cpus), rig.peak_memory_bytes()
+        empty_calls = sorted((program.count_empty_call() for _ in range(_EMPTY_CALLS)), key=lambda call: call.usecs)
+    busy_cores = None
+    if others_before is not None and others_after is not None and elapsed >= _SHORTEST_VIEW_OF_OTHERS:
+        busy_cores = max(others_after - others_before, 0) / elapsed
+    return Measured(samples, warm_up_calls, first_call, empty_calls[_EMPTY_CALLS // 2], peak, before, after, busy_cores)
+
+
+def _take(calls: Iterator[Counts], most: int, is_enough: Callable[[int], bool]) -> list[Counts]:
+    taken: list[Counts] = []
+    while len(taken) < most and not is_enough(len(taken)):
+        counts = next(calls)
+        taken.append(counts._replace(kernels=()) if counts.kernels else counts)
+    return taken
+
+
+def _calls(program: Program, function: vmfb.Function, inputs: Sequence[Value], schedule: Schedule) -> Iterator[Counts]:
+    """Each call gets the inputs as they were given, since a module may write to them."""
+    pauses = itertools.chain([0], itertools.repeat(schedule.cooldown))
+
+    @contextlib.contextmanager
+    def prepared() -> Iterator[None]:
+        time.sleep(next(pauses))
+        if schedule.cold:
+            program.rig.evict_caches()
+        signal.setitimer(signal.ITIMER_REAL, schedule.timeout or 0)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+    # A module that keeps an input in a global must get new memory each time.
+    is_kept = True
+    while is_kept:
+        copies = _copy(inputs)
+        with prepared():
+            counts = program.call(function, copies)[1]
+        is_kept = program.holds_inputs()
+        yield counts
+    repeat, needs_preparing = program.repeater(function, copies), schedule.cooldown or schedule.cold or schedule.timeout
+    pairs = [(copy.data, given.data) for copy, given in zip(copies, inputs, strict=True)]
+    while True:
+        for copy, given in pairs:
+            copy[:] = given
+        if needs_preparing:
+            with prepared():
+                counts = repeat()
+            yield counts
+        else:
+            yield repeat()
+
+
+def _copy(inputs: Sequence[Value]) -> list[Value]:
+    # With a spare page, as in an arena.
+    copies = [Value(type_, memory.allocate(len(data) + mmap.PAGESIZE)[: len(data)]) for type_, data in inputs]
+    for copy, given in zip(copies, inputs, strict=True):
+        copy.data[:] = given.data
+    return copies
+
+
+def _others_seconds(program: Program) -> float | None:
+    own = program.rig.own_cpu_seconds()
+    everyone = None if own is None else busy_seconds(program.rig.read_text)
+    return None if own is None or everyone is None else everyone - own

@@ -1,0 +1,136 @@
+"""From an address to a Device."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+from boardrun import links
+from boardrun.client.channel import Channel
+from boardrun.client.device import Device
+from boardrun.client.device_info import DeviceInfo, decode_info
+from boardrun.client.inputs import seconds
+from boardrun.client.stream import Stream
+from boardrun.links import Caller
+from boardrun.links.address import Address, parse_address
+from boardrun_proto.errors import BusyError, ConnectError, Error
+
+
+def connect(
+    address: str | None = None,
+    *,
+    wait: float | None = None,
+    token: str | None = None,
+    ca: str | os.PathLike[str] | None = None,
+) -> Device:
+    """Takes a device, and holds it until the Device is closed.
+
+    `address` defaults to `$BOARDRUN_DEVICE`, else "local". `wait` is the longest time, in seconds, to
+    queue for a busy device; None waits, and logs who holds it. `token` and `ca` (a certificate file)
+    are for `grpc://` and `grpcs://`, and default to `$BOARDRUN_TOKEN` and `$BOARDRUN_CA`.
+    """
+    wanted, caller = parse_address(address), Caller(token, ca, seconds("wait", wait))
+    candidates = _candidates(wanted)
+    return take(candidates[0], caller) if len(candidates) == 1 else _take_any(wanted, candidates, caller)
+
+
+def info(
+    address: str | None = None, *, token: str | None = None, ca: str | os.PathLike[str] | None = None
+) -> DeviceInfo:
+    """The facts of a device, and who holds it. It does not queue. For a tag, those of the first free device."""
+    wanted, busy, failures = parse_address(address), [], []
+    for candidate in _candidates(wanted):
+        try:
+            found = ask(candidate, Caller(token, ca))
+        except ConnectError as error:
+            failures.append(error)
+            continue
+        if not found.holder:
+            return found
+        busy.append(found)
+    if not busy:
+        raise _all_failed(wanted, failures)
+    return busy[0]
+
+
+def ask(address: Address, caller: Caller) -> DeviceInfo:
+    with ExitStack() as owned:
+        channel = _open_channel(owned, address, replace(caller, is_only_asking=True))
+        return decode_info(channel.info(), channel.engine_note)
+
+
+def take(address: Address, caller: Caller) -> Device:
+    with ExitStack() as owned:
+        channel = _open_channel(owned, address, caller)
+        owned.enter_context(caller.attempt.ended_by(channel.close))
+        stream = owned.enter_context(closing(Stream(channel, caller.wait)))
+        return Device(stream, decode_info(stream.info, channel.engine_note), owned.pop_all())
+
+
+def is_private(address: str) -> bool:
+    """Whether `connect` starts a device of its own, for which nobody else can be waiting."""
+    return all(candidate.scheme in ("local", "qemu") for candidate in _candidates(parse_address(address)))
+
+
+def _candidates(wanted: Address) -> list[Address]:
+    if not wanted.is_name and wanted.scheme != "tag":
+        return [wanted]
+    from boardrun.links.inventory import read_inventory  # pydantic is slow to import
+
+    inventory = read_inventory(f"unknown device {wanted.text!r}, which is no address ({links.FORMS})")
+    return [entry.address for entry in inventory.select(wanted)]
+
+
+def _take_any(wanted: Address, candidates: Sequence[Address], caller: Caller) -> Device:
+    busy, failures = [], list[Error]()
+    for candidate in candidates:
+        try:
+            return take(candidate, replace(caller, wait=0))
+        except (BusyError, ConnectError) as error:
+            busy += [candidate] if isinstance(error, BusyError) else []
+            failures.append(error)
+    if not busy or caller.wait == 0:
+        raise _all_failed(wanted, failures)
+    return _queue_for_all(wanted, busy, caller)
+
+
+def _queue_for_all(wanted: Address, busy: Sequence[Address], caller: Caller) -> Device:
+    """With a place in every queue, it is served in its turn by whichever device is free first."""
+    attempts, failures = [links.Attempt() for _ in busy], list[Error]()
+    threads, winner = ThreadPoolExecutor(len(busy)), None
+    futures = {
+        threads.submit(take, address, replace(caller, attempt=attempt)): attempt
+        for address, attempt in zip(busy, attempts, strict=True)
+    }
+    try:
+        for future in as_completed(futures):
+            try:
+                device, winner = future.result(), future
+                return device
+            except (BusyError, ConnectError) as error:
+                failures.append(error)
+        raise _all_failed(wanted, failures)
+    finally:
+        for future, attempt in futures.items():
+            if future is not winner:
+                attempt.abandon()
+                future.add_done_callback(_give_back)
+        threads.shutdown(wait=False)
+
+
+def _give_back(taken: Future[Device]) -> None:
+    if not taken.exception():
+        taken.result().close()
+
+
+def _all_failed(wanted: Address, failures: Sequence[Error]) -> Error:
+    if len(failures) == 1:
+        return failures[0]
+    kind = BusyError if any(isinstance(failure, BusyError) for failure in failures) else ConnectError
+    return kind("\n  ".join([f"no device of {wanted} is available:", *map(str, failures)]))
+
+
+def _open_channel(owned: ExitStack, address: Address, caller: Caller) -> Channel:
+    endpoint = owned.enter_context(links.reach(address, caller))
+    return owned.enter_context(closing(Channel(address.text, endpoint)))

@@ -1,0 +1,144 @@
+"""The interface of TVM's Hexagon launcher, on top of Device and Model."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, Self
+
+from boardrun.client import inputs
+from boardrun.client.connecting import connect
+from boardrun.client.memory import DeviceMemory, DeviceTensor
+from boardrun.client.model import Call, Model
+from boardrun.client.model_file import PathLike
+from boardrun.results.result import Result
+from boardrun.tensors import arrays
+from boardrun.tensors.arrays import Array
+from boardrun_proto import messages as pb
+from boardrun_proto import signature as signatures
+from boardrun_proto.errors import InputError, ModelError
+from boardrun_proto.signature import Signature
+
+
+class ExecutionSession:
+    """Holds a device and one model at a time, until it is closed. It takes the arguments of `connect`.
+
+    Inputs travel with the next `run`, and its outputs come back with it: one round trip for all three.
+    """
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        wait: float | None = None,
+        token: str | None = None,
+        ca: PathLike | None = None,
+    ) -> None:
+        self._device = connect(address, wait=wait, token=token, ca=ca)
+        self._loaded: tuple[Model, Signature] | None = None
+        self._unsent: dict[int, tuple[pb.Input, bytes]] = {}
+        self._on_device: dict[int, DeviceTensor] = {}  # keeps the memory of set inputs from being collected
+        self._has_warned = False
+        self.result: Result | None = None
+        """The last run, with the labels of its count. None if it failed."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._device.close()
+
+    def load_model(
+        self,
+        path: PathLike | bytes,
+        model_json: PathLike | None = None,
+        *,
+        function: str | None = None,
+        **options: Any,
+    ) -> None:
+        """Replaces the loaded model. `model_json` is a signature file, and `options` are those of `Device.load`."""
+        model = self._device.load(path, signature=model_json, **options)
+        signature = model.signature(function)
+        signatures.check_callable(signature)
+        self.unload_model()
+        self._loaded = model, signature
+
+    def unload_model(self) -> None:
+        """Forgets the model, its inputs and its outputs. Memory from `alloc_mem` stays."""
+        if self._loaded:
+            self._loaded[0].close()
+        self._loaded, self._unsent, self._on_device, self.result = None, {}, {}, None
+
+    def alloc_mem(self, size: int, align: int = 64) -> DeviceMemory:
+        """Allocates zeroed device memory, with `write(data, offset=0)` and `read(size=None, offset=0)`."""
+        return self._device._allocate(size, align)
+
+    def free_mem(self, memory: DeviceMemory) -> None:
+        if not isinstance(memory, DeviceMemory):
+            raise InputError(f"expected memory from alloc_mem, got {type(memory).__name__}")
+        memory._number(self._device._handles)
+        memory.free()
+
+    def set_input(self, index: int | str, value: Any, *, shape: Sequence[int] | None = None, dtype: Any = None) -> None:
+        """Sets an input, by position or name, for every later run.
+
+        An array is copied now. Device memory, which needs `shape` and `dtype`, is read at each run.
+        """
+        _, signature = self._model()
+        index = inputs.index_of(signature, index)
+        if isinstance(value, DeviceMemory) and shape is not None and dtype is not None:
+            value = value._as_tensor(shape, dtype)
+        elif isinstance(value, DeviceMemory) or shape is not None or dtype is not None:
+            raise InputError(
+                f"{signatures.describe_input(signature, index)}: device memory, and only that, needs shape= and dtype="
+            )
+        converted = inputs.convert(signature, index, value, self._device._handles)
+        description = inputs.describe(converted)
+        type_ = description.type
+        signatures.check_input(signature, index, type_, {})
+        self._device._handles.check_size(signatures.describe_input(signature, index), type_.byte_size)
+        if isinstance(converted, DeviceTensor):
+            self._unsent[index], self._on_device[index] = (description.encode(), b""), converted
+        else:
+            self._unsent[index] = description.encode(), bytes(arrays.to_bytes(converted))
+            self._on_device.pop(index, None)
+
+    def run(self, *, timeout: float | None = None) -> tuple[int | None, float]:
+        """Runs the model, and returns its cycles and microseconds. `result` says what kind of count it is."""
+        model, signature = self._model()
+        self.result = None
+        for index, tensor in self._on_device.items():
+            inputs.convert(signature, index, tensor, self._device._handles)  # it may have been freed since
+        sets = [
+            pb.Operation(
+                set_input=pb.SetInput(model=model._number(), function=signature.name, index=index, input=message)
+            )
+            for index, (message, _) in self._unsent.items()
+        ]
+        operations = [*sets, *model._operations(signature, [], timeout, kept=None)]
+        batch = self._device._handles.stream.submit(operations, [data for _, data in self._unsent.values()])
+        result = self.result = Call(batch, len(sets)).result()
+        self._unsent = {}
+        if result.cycle_source == "estimated" and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(f"pcycles is an estimate: {result.cycle_note}", stacklevel=2)
+        return result.cycles, result.usecs
+
+    def get_num_outputs(self) -> int:
+        return len(self._model()[1].outputs)
+
+    def get_output(self, index: int) -> Array:
+        """A copy of one output of the last run."""
+        count = self.get_num_outputs()
+        if self.result is None:
+            raise InputError("there are no outputs: the model has not run, or its last run failed")
+        if index not in range(count):
+            raise InputError(f"expected an output index below {count}, got {index!r}")
+        output: Array = self.result.outputs[index].copy()
+        return output
+
+    def _model(self) -> tuple[Model, Signature]:
+        if self._loaded is None:
+            raise ModelError("no model is loaded; call load_model first")
+        return self._loaded

@@ -1,0 +1,125 @@
+"""From what a caller passes to the checked inputs of one function."""
+
+import reprlib
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boardrun.client.handles import Handles
+from boardrun.client.memory import DeviceTensor
+from boardrun.tensors import arrays
+from boardrun.tensors.arrays import Array
+from boardrun_proto import dtypes, wire
+from boardrun_proto import messages as pb
+from boardrun_proto import signature as signatures
+from boardrun_proto.dtypes import TensorType
+from boardrun_proto.errors import InputError
+from boardrun_proto.signature import Argument, Signature
+
+Input = Array | DeviceTensor
+_LONGEST_SECONDS = 10**9
+
+
+class Description(NamedTuple):
+    type: TensorType
+    memory: int  # 0 for an array
+
+    def encode(self) -> pb.Input:
+        return pb.Input(tensor=wire.encode_tensor(self.type), memory=self.memory)
+
+
+def bind(signature: Signature, given: Sequence[Any], handles: Handles) -> list[Input]:
+    """A call's inputs, which are given in order or as one dict."""
+    if len(given) == 1 and isinstance(given[0], Mapping):
+        given = _in_order(signature, given[0])
+    signatures.check_input_count(signature, len(given))
+    return [convert(signature, index, value, handles) for index, value in enumerate(given)]
+
+
+def convert(signature: Signature, index: int, value: Any, handles: Handles) -> Input:
+    """Arrays keep their dtype. Python numbers and lists have none, so they take the declared one."""
+    try:
+        if isinstance(value, DeviceTensor):
+            value._number(handles)
+            return value
+        if isinstance(value, (int, float, complex, list, tuple)) and not isinstance(value, np.generic):
+            signatures.check_callable(signature)
+            return _from_python(value, signature.inputs[index])
+        array = value if type(value) is np.ndarray else arrays.as_array(value)
+        arrays.type_of(array)
+        return array
+    except InputError as error:
+        raise InputError(f"{signatures.describe_input(signature, index)}: {error}") from error.__cause__
+
+
+def describe(value: Input) -> Description:
+    if isinstance(value, DeviceTensor):
+        return Description(value._type, value._handle.number)
+    return Description(arrays.type_of(value), 0)
+
+
+def index_of(signature: Signature, key: int | str) -> int:
+    names = [argument.name for argument in signature.inputs]
+    if isinstance(key, str) and names.count(key) == 1:
+        return names.index(key)
+    if isinstance(key, int | np.integer) and 0 <= key < len(names):
+        return int(key)
+    raise InputError(f"{signature.name} has no single input {key!r}; it takes {', '.join(names) or 'none'}")
+
+
+def _in_order(signature: Signature, by_name: Mapping[str, Any]) -> list[Any]:
+    by_index = {index_of(signature, name): value for name, value in by_name.items()}
+    for index in range(len(signature.inputs)):
+        if index not in by_index:
+            raise InputError(
+                f"{signatures.describe_input(signature, index)} is missing: expected {signature.inputs[index]}"
+            )
+    return [by_index[index] for index in range(len(by_name))]
+
+
+def _from_python(value: Any, expected: Argument) -> Array:
+    """Rounds a float to the declared precision, and refuses any other change of value."""
+    if expected.dtype is None:
+        raise InputError(f"the module does not declare a dtype, so pass an array, not a {type(value).__name__}")
+    dtype = dtypes.BY_NAME[expected.dtype]
+    kinds: tuple[type, ...] = (int,)
+    if not dtype.is_integer and dtype.name != "bool":
+        kinds = (int, float, complex) if dtype.name.startswith("complex") else (int, float)
+    _check_numbers(value, kinds, expected)
+    try:
+        exact = np.array(value, object)
+        with warnings.catch_warnings(action="ignore"):
+            array = np.array(value, arrays.numpy_dtype(dtype.name))
+        if kinds == (int,):
+            fits = array.tolist() == exact.tolist()
+        else:
+            fits = np.array_equal(np.isfinite(array), np.isfinite(exact.astype(complex)))
+    except OverflowError:
+        fits = False
+    except ValueError as error:
+        raise InputError(f"expected {expected}, got lists of uneven lengths") from error
+    if not fits:
+        raise InputError(f"expected {expected}, got {reprlib.repr(value)}, which is out of its range")
+    return array
+
+
+def _check_numbers(value: Any, kinds: tuple[type, ...], expected: Argument, depth: int = 0) -> None:
+    if isinstance(value, list | tuple) and depth < dtypes.MAX_RANK:
+        for item in value:
+            _check_numbers(item, kinds, expected, depth + 1)
+    elif not isinstance(value, kinds) or isinstance(value, np.generic):  # np.float64 is a float, with a dtype
+        hint = (
+            "; pass each input as its own argument, and as one array" if hasattr(value, "__array__") and depth else ""
+        )
+        raise InputError(f"expected {expected}, got the {type(value).__name__} {reprlib.repr(value)}{hint}")
+
+
+def seconds(name: str, value: object) -> float | None:
+    """Checks an optional duration."""
+    if value is not None and not (
+        isinstance(value, (int, float, np.integer, np.floating)) and 0 <= value <= _LONGEST_SECONDS
+    ):
+        raise InputError(f"{name}: expected None or 0 to {_LONGEST_SECONDS} seconds, got {reprlib.repr(value)}")
+    return None if value is None else float(value)

@@ -1,0 +1,95 @@
+"""Loading a module: sending the files that the device lacks, and no others."""
+
+import hashlib
+import io
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import BinaryIO
+
+from boardrun.client.device_info import DeviceInfo
+from boardrun.client.handles import Handles
+from boardrun.client.measurements import Origin
+from boardrun.client.model import Model
+from boardrun.client.model_file import ModelFile, open_content, with_remedy
+from boardrun.util import progress
+from boardrun.util.digests import open_file_digest
+from boardrun_proto import frames, vmfb, wire
+from boardrun_proto import messages as pb
+from boardrun_proto.errors import ModelError
+from boardrun_proto.units import format_bytes
+
+log = logging.getLogger("boardrun")
+
+
+def load_model(
+    handles: Handles,
+    info: DeviceInfo,
+    file: ModelFile,
+    parameters: Mapping[str, Path],
+    threads: int,
+    check_target: bool,
+) -> Model:
+    with ExitStack() as opened, with_remedy(file.name, info):
+        streams = [opened.enter_context(open_content(content)) for content in (file.content, *parameters.values())]
+        files = _describe(file.name, streams, info.limits["max_store_bytes"])
+        handle = handles.new_model()
+        find = pb.Operation(find_files=pb.FindFiles(files=files))
+        load = pb.LoadModel(
+            model=handle.number,
+            module=files[0],
+            parameters=dict(zip(parameters, files[1:], strict=True)),
+            signatures={name: wire.encode_signature(f.signature) for name, f in file.module.functions.items()},
+            threads=threads,
+            skip_target_check=not check_target,
+        )
+        # One round trip, if the device has the files already.
+        batch = handles.stream.submit([find, pb.Operation(load_model=load)])
+        try:
+            batch.wait()
+        except ModelError:
+            missing = batch.results[0].missing_files.files if batch.results else ()
+            if not missing:
+                raise
+            if files[0] in missing:
+                vmfb.read_module(streams[0], verify=True)
+            sources = [(streams[files.index(wanted)], wanted.size) for wanted in missing]
+            total = sum(wanted.size for wanted in missing)
+            with progress.step(f"sending {Path(file.name).name} ({format_bytes(total)})", total) as advance:
+                puts = [pb.Operation(put_file=pb.PutFile(file=wanted)) for wanted in missing]
+                batch = handles.stream.submit(
+                    [find, *puts, pb.Operation(load_model=load)], _pieces(sources, advance)
+                ).wait()
+    loaded = batch.results[-1].loaded_model
+    for warning in loaded.warnings:
+        log.warning("%s: %s", file.name, warning)
+    return Model(handle, loaded, Origin(info, files[0].sha256, file.compile_flags, threads), Path(file.name).name)
+
+
+def _describe(name: str, streams: Sequence[BinaryIO], limit: int) -> list[pb.File]:
+    sizes = [stream.seek(0, 2) for stream in streams]
+    if max(sizes) > limit:
+        raise ModelError(
+            f"{name} needs {format_bytes(sum(sizes))}, but the device's store holds {format_bytes(limit)}; "
+            "raise the agent's --store-limit"
+        )
+    digests = (
+        hashlib.sha256(stream.getvalue()).hexdigest() if isinstance(stream, io.BytesIO) else open_file_digest(stream)
+        for stream in streams
+    )
+    return [pb.File(sha256=digest, size=size) for digest, size in zip(digests, sizes, strict=True)]
+
+
+def _pieces(sources: Sequence[tuple[BinaryIO, int]], advance: Callable[[int], None]) -> Iterator[bytes]:
+    """Yields exactly the announced sizes. A file that changes meanwhile fails the agent's hash check."""
+    for stream, size in sources:
+        for start in range(0, size, frames.FRAME_BYTES):
+            length = min(frames.FRAME_BYTES, size - start)
+            try:
+                stream.seek(start)
+                piece = stream.read(length)
+            except (OSError, ValueError):  # unreadable, or closed by a caller who gave up
+                piece = b""
+            yield piece.ljust(length, b"\0")
+            advance(length)

@@ -1,0 +1,124 @@
+"""From the keywords of `Model.benchmark` to its request, and from the answer to a Benchmark."""
+
+import datetime
+import logging
+import math
+import reprlib
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from boardrun.client.device_info import DeviceInfo
+from boardrun.client.inputs import seconds
+from boardrun.results.benchmark import Benchmark, Conditions, Readings, Sample
+from boardrun.results.benchmark_warnings import find_doubts
+from boardrun.tensors.arrays import Array
+from boardrun_proto import messages as pb
+from boardrun_proto import wire
+from boardrun_proto.errors import InputError
+
+log = logging.getLogger("boardrun")
+_HIGHEST_CPU = 8191  # Linux's own limit
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a model came to be loaded."""
+
+    info: DeviceInfo
+    module_sha256: str
+    compile_flags: tuple[str, ...] | None
+    threads: int
+
+
+def encode_options(
+    runs: int | None,
+    warmup: int | None,
+    max_seconds: float | None,
+    cooldown: float,
+    cold: bool,
+    cpus: Iterable[int] | None,
+    events: Iterable[str] | None,
+    info: DeviceInfo,
+) -> pb.Benchmark:
+    for name, listing in (("cpus", cpus), ("events", events)):
+        if isinstance(listing, str) or not isinstance(listing, Iterable | None):
+            raise InputError(f"{name}: expected a list, got {reprlib.repr(listing)}")
+    names = list(events or ())
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"events: expected names, got {reprlib.repr(names)}")
+    return pb.Benchmark(
+        runs=None if runs is None else _whole("runs", runs, 1, info.limits["max_runs"]),
+        warmup=None if warmup is None else _whole("warmup", warmup, 0, info.limits["max_runs"]),
+        max_seconds=seconds("max_seconds", max_seconds),
+        cooldown_seconds=seconds("cooldown", cooldown),
+        cold=bool(cold),
+        cpus=sorted({_whole("cpus", cpu, 0, _HIGHEST_CPU) for cpu in (() if cpus is None else cpus)}),
+        events=dict.fromkeys(names),
+    )
+
+
+def _whole(name: str, value: object, lowest: int, highest: int) -> int:
+    if not isinstance(value, int | np.integer) or not lowest <= int(value) <= highest:
+        raise InputError(f"{name}: expected a whole number from {lowest} to {highest}, got {reprlib.repr(value)}")
+    return int(value)
+
+
+def count_or_none(cell: float) -> int | None:
+    return None if math.isnan(cell) else int(cell)
+
+
+def describe_conditions(origin: Origin, inputs: Iterable[object]) -> Conditions:
+    info = origin.info
+    return Conditions(
+        *(info.arch, info.cpu, info.features, info.vector_bits, info.engine, info.emulated, info.versions),
+        *(origin.module_sha256, origin.compile_flags, tuple(map(str, inputs)), origin.threads),
+        datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
+    )
+
+
+def decode_benchmark(request: pb.Benchmark, result: pb.BenchmarkResult, table: Array, origin: Origin) -> Benchmark:
+    names = list(request.events)
+    empty_call, *samples = (
+        Sample(
+            count_or_none(cycles),
+            count_or_none(instructions),
+            usecs,
+            dict(zip(names, map(count_or_none, rest), strict=True)),
+        )
+        for cycles, instructions, usecs, *rest in table.view("<f8").reshape(-1, 3 + len(names)).tolist()
+    )
+    conditions = replace(
+        describe_conditions(origin, (wire.decode_tensor(given.tensor) for given in request.call.inputs)),
+        cpus=tuple(request.cpus),
+        cold=request.cold,
+        cooldown=request.cooldown_seconds,
+        before=_decode_readings(result.before),
+        after=_decode_readings(result.after),
+        busy_cores=result.busy_cores if result.HasField("busy_cores") else None,
+    )
+    benchmark = Benchmark(
+        *(
+            request.call.function,
+            tuple(samples),
+            result.cycle_source,
+            result.cycle_scope,
+            result.cycle_note,
+            conditions,
+        ),
+        load_usecs=result.load_usecs,
+        first_call_usecs=result.first_call_usecs if result.HasField("first_call_usecs") else None,
+        peak_memory_bytes=result.peak_memory_bytes if result.HasField("peak_memory_bytes") else None,
+        empty_call=empty_call,
+    )
+    doubts = tuple(find_doubts(benchmark, origin.info.cores, request.runs))
+    if result.warmup_calls < request.warmup:
+        doubts += (f"time ran out after {result.warmup_calls} of {request.warmup} warm-up calls; raise max_seconds",)
+    for doubt in doubts:
+        log.warning("%s", doubt)
+    return replace(benchmark, warnings=doubts)
+
+
+def _decode_readings(message: pb.Readings) -> Readings:
+    return Readings(**{field.name: value for field, value in message.ListFields()})

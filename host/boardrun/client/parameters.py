@@ -1,0 +1,88 @@
+"""Checks parameter files against a module. IREE accepts a wrong dtype or an over-long entry silently."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from boardrun.tensors import safetensors
+from boardrun_proto import dtypes, vmfb
+from boardrun_proto.dtypes import TensorType
+from boardrun_proto.errors import InputError, ModelError
+
+# The key, in one function's `iree.reflection`, of a JSON list of [scope, key, dtype, shape].
+PARAMETERS_STAMP = "boardrun.client.parameters"
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """What a parameter file says of one key. Only .safetensors records a dtype and a shape."""
+
+    byte_size: int
+    dtype: str | None = None
+    shape: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}" if self.dtype else f"{self.byte_size} bytes"
+
+    def holds(self, expected: TensorType) -> bool:
+        if self.byte_size != expected.byte_size:
+            return False
+        # A dtype that the format lacks, such as int4, can only be stored as raw bytes.
+        if self.dtype is None or expected.dtype not in safetensors.DTYPES.values():
+            return True
+        ours, theirs = ([size for size in shape if size != 1] for shape in (self.shape, expected.shape))
+        # A flattened tensor has its elements in the same order; a transposed one has not.
+        return (
+            self.dtype in dtypes.BY_NAME
+            and dtypes.same_storage(self.dtype, expected.dtype)
+            and (ours == theirs or ours == [math.prod(theirs)] or theirs == [math.prod(ours)])
+        )
+
+
+def check_parameters(module: vmfb.Module, files: Mapping[str, Path]) -> None:
+    """`files` maps a scope to its file. A missing scope or key is left to IREE, which knows what is used."""
+    stamps = (function.reflection.get(PARAMETERS_STAMP) for function in module.functions.values())
+    try:
+        listing = json.loads(next(filter(None, stamps), "[]"))
+        expected = [(scope, key, TensorType(dtype, tuple(shape))) for scope, key, dtype, shape in listing]
+    except (ValueError, TypeError):
+        raise ModelError("the module's list of parameters is damaged; compile it again") from None
+    entries = {scope: _read_entries(files[scope]) for scope in files.keys() & {row[0] for row in expected}}
+    for scope, key, tensor in expected:
+        found = entries.get(scope, {}).get(key)
+        if found and not found.holds(tensor):
+            raise ModelError(
+                f'parameter "{key}" of scope "{scope}": the module expects {tensor} '
+                f"({tensor.byte_size} bytes), but {files[scope]} has {found}; save it with that type"
+            )
+
+
+def _read_entries(path: Path) -> dict[str, _Entry]:
+    try:
+        return _read_safetensors(path) if path.suffix.lower() == ".safetensors" else _read_with_iree(path)
+    except InputError as error:
+        raise ModelError(f"parameter file: {error}") from None
+    except OSError as error:
+        raise ModelError(f"cannot read the parameter file {path}: {error.strerror}") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
+        raise ModelError(
+            f"expected a parameter file (.irpa, .safetensors or .gguf), but {path} is damaged or "
+            f"of another kind: {str(error)[:300]}"
+        ) from None
+
+
+def _read_safetensors(path: Path) -> dict[str, _Entry]:
+    return {
+        key: _Entry(entry.byte_size, safetensors.DTYPES.get(entry.code, entry.code), entry.shape)
+        for key, entry in safetensors.read_header(path).entries.items()
+    }
+
+
+def _read_with_iree(path: Path) -> dict[str, _Entry]:
+    from iree.runtime import ParameterIndex
+
+    index = ParameterIndex()
+    index.load(str(path), format="gguf" if path.suffix.lower() == ".gguf" else "irpa")
+    return {key: _Entry(entry.length) for key, entry in index.items()}

@@ -1,0 +1,1 @@
+"""The interfaces of other tools, on top of the client."""

@@ -1,0 +1,122 @@
+"""The methods that a TFLite script calls."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from boardrun.client.connecting import connect
+from boardrun.client.model_file import PathLike, open_content
+from boardrun.compat.tflite.errors import InputValueError, ModelValueError
+from boardrun.compat.tflite.remote_model import RemoteModel
+from boardrun.compat.tflite.signature_runner import SignatureRunner
+from boardrun.compat.tflite.subgraph import Subgraph
+from boardrun.compiler.tflite.file import check_supported, read_tflite
+from boardrun.results.result import Result
+from boardrun.tensors.arrays import Array
+from boardrun_proto.errors import ModelError
+
+
+class Interpreter:
+    """Runs a .tflite model on `device`, an address, which it holds until it is closed or collected.
+
+    Inputs travel with `invoke`, and the outputs come back with it. It is for one thread at a time.
+    """
+
+    def __init__(
+        self,
+        model_path: PathLike | None = None,
+        model_content: bytes | None = None,
+        experimental_delegates: object = None,
+        num_threads: int | None = None,
+        *,
+        device: str | None = None,
+    ) -> None:
+        if experimental_delegates:
+            raise InputValueError("experimental_delegates: expected none, since IREE compiles the whole model")
+        if bool(model_path) == bool(model_content):
+            raise InputValueError("expected one of model_path and model_content")
+        if not (num_threads is None or (isinstance(num_threads, int) and num_threads >= 1)):
+            raise InputValueError(f"num_threads: expected a whole number from 1, got {num_threads!r}")
+        if not isinstance(model_content, bytes | bytearray | memoryview | None):
+            raise InputValueError(f"model_content: expected bytes, got {type(model_content).__name__}")
+        name = str(model_path or "model_content")
+        try:
+            with open_content(Path(model_path) if model_path else bytes(model_content or b"")) as stream:
+                content = stream.read()
+            file = read_tflite(content)
+            check_supported(file)
+        except ModelError as error:
+            raise ModelValueError(str(error) if name in str(error) else f"{name}: {error}") from None
+        self._device = connect(device)
+        threads = min(num_threads or 1, self._device.info.limits["max_threads"])
+        self._model = RemoteModel(self._device, name, content, threads)
+        self._signatures = file.signatures
+        self._subgraphs = {number: Subgraph(graph, self._model.run) for number, graph in file.graphs.items()}
+        self._main = self._subgraphs[0]
+        self.result: Result | None = None
+        """The last call, with its counts. None if it failed."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Gives the device back. Tensors can still be read."""
+        self._device.close()
+
+    def allocate_tensors(self) -> None:
+        """The first call compiles the model and loads it on the device."""
+        self._model.load()
+        self._main.allocate()
+
+    def get_input_details(self) -> list[dict[str, Any]]:
+        return [self._main.details(tensor.index) for tensor in self._main.graph.inputs]
+
+    def get_output_details(self) -> list[dict[str, Any]]:
+        return [self._main.details(tensor.index) for tensor in self._main.graph.outputs]
+
+    def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int], strict: bool = False) -> None:
+        """Changes the sizes that are -1 in the input's `shape_signature`. Call `allocate_tensors` afterwards."""
+        self._main.resize(input_index, tensor_size, strict)
+
+    def set_tensor(self, tensor_index: int, value: Any) -> None:
+        """Copies an array of exactly the input's dtype and shape."""
+        self._main.set(tensor_index, value)
+
+    def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
+        """A copy of an input or output."""
+        if subgraph_index not in self._subgraphs:
+            raise InputValueError(f"subgraph_index: expected one of {list(self._subgraphs)}, got {subgraph_index!r}")
+        return self._subgraphs[subgraph_index].get(tensor_index)
+
+    def tensor(self, tensor_index: int) -> Callable[[], Array]:
+        """A function that returns a writable view of an input or output. Drop the view before `invoke`."""
+        return partial(self._main.view, tensor_index)
+
+    def invoke(self) -> None:
+        self._invoke(self._main)
+
+    def reset_all_variables(self) -> None:
+        """There is nothing to reset, because a model with variables is refused."""
+
+    def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
+        return {
+            key: {"inputs": list(signature.inputs), "outputs": list(signature.outputs)}
+            for key, signature in self._signatures.items()
+        }
+
+    def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
+        """A function from inputs by name to a dict of outputs. The key may be left out where there is one."""
+        keys = list(self._signatures)
+        key = keys[0] if signature_key is None and len(keys) == 1 else signature_key
+        if key not in keys:
+            raise InputValueError(f"signature_key: expected one of the model's, {keys}, got {signature_key!r}")
+        signature = self._signatures[key]
+        return SignatureRunner(signature, self._subgraphs[signature.subgraph], self._invoke)
+
+    def _invoke(self, subgraph: Subgraph) -> None:
+        self.result = None
+        self.result = subgraph.invoke()

@@ -1,0 +1,41 @@
+"""A TFLite model on a device. It is compiled when first needed, which is when LiteRT resolves its operators."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from boardrun.client.device import Device
+from boardrun.client.model import Model
+from boardrun.compat.tflite.errors import CrashRuntimeError, InputRuntimeError, ModelRuntimeError
+from boardrun.results.result import Result
+from boardrun.tensors.arrays import Array
+from boardrun_proto.errors import CrashError, InputError, ModelError
+
+
+class RemoteModel:
+    def __init__(self, device: Device, name: str, content: bytes, threads: int) -> None:
+        self._device, self._name, self._content, self._threads = device, name, content, threads
+        self._model: Model | None = None
+
+    def load(self) -> Model:
+        if self._model is None:
+            # The user's file may have any suffix, and may have changed since its details were read.
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder, "model.tflite")
+                path.write_bytes(self._content)
+                try:
+                    self._model = self._device.load(path, threads=self._threads)
+                except ModelError as error:
+                    raise ModelRuntimeError(str(error).replace(str(path), self._name)) from None
+            self._content = b""
+        return self._model
+
+    def run(self, function: str, inputs: Sequence[Array]) -> Result:
+        try:
+            return self.load().run(*inputs, function=function)
+        except InputError as error:
+            raise InputRuntimeError(str(error)) from None
+        except ModelError as error:
+            raise ModelRuntimeError(str(error)) from None
+        except CrashError as error:
+            raise CrashRuntimeError(str(error)) from None

@@ -1,0 +1,132 @@
+"""The inputs and outputs of one subgraph, which stay on the host between calls."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+
+from boardrun.compat.tflite.errors import InputRuntimeError, InputValueError
+from boardrun.compiler.tflite.file import Graph, Tensor
+from boardrun.results.result import Result
+from boardrun.tensors.arrays import Array
+
+
+class _Loan:
+    """The base of a view, so it lives for as long as the view or any slice of it."""
+
+    def __init__(self, array: Array) -> None:
+        self._array, self.__array_interface__ = array, array.__array_interface__
+
+
+class Subgraph:
+    def __init__(self, graph: Graph, run: Callable[[str, Sequence[Array]], Result]) -> None:
+        self.graph, self._run = graph, run
+        self._tensors = {tensor.index: tensor for tensor in (*graph.inputs, *graph.outputs)}
+        self._input_shapes = {tensor.index: tensor.shape for tensor in graph.inputs}
+        self._arrays: dict[int, Array] = {}
+        self._loans: WeakSet[_Loan] = WeakSet()
+        self._is_allocated = self._was_resized = False
+
+    def details(self, index: int) -> dict[str, Any]:
+        tensor = self._tensors[index]
+        shape = self._array(index).shape if self._is_allocated else self._input_shapes.get(index, tensor.shape)
+        is_dynamic = -1 in tensor.shape_signature
+        return {
+            "name": tensor.name,
+            "index": index,
+            "shape": np.array(shape, np.int32),
+            "shape_signature": np.array(tensor.shape_signature if is_dynamic else shape, np.int32),
+            "dtype": np.dtype(tensor.dtype).type,
+            "quantization": (tensor.scales[0], tensor.zero_points[0]) if len(tensor.scales) == 1 else (0.0, 0),
+            "quantization_parameters": {
+                "scales": np.array(tensor.scales, np.float32),
+                "zero_points": np.resize(np.array(tensor.zero_points, np.int32), len(tensor.scales)),
+                "quantized_dimension": tensor.quantized_dimension,
+                "block_size": 0,
+            },
+            "sparsity_parameters": {},
+        }
+
+    def resize(self, index: int, sizes: Any, strict: bool) -> None:
+        self._check_no_views()
+        tensor, given = self._input(index), np.asarray(sizes)
+        if given.ndim != 1 or (given.size and (given.dtype.kind not in "iuf" or (given < 0).any())):
+            raise InputValueError(f'"{tensor.name}": expected a list of sizes from 0, got {sizes!r:.200}')
+        shape, allowed = tuple(map(int, given)), tensor.shape_signature
+        if len(shape) != len(allowed) or any(size not in (-1, new) for size, new in zip(allowed, shape, strict=True)):
+            error = InputRuntimeError if strict else InputValueError
+            raise error(
+                f'"{tensor.name}": expected a shape that fits {list(allowed)}, got {list(shape)}; '
+                "only a size of -1 can change, so export the model with that dimension dynamic"
+            )
+        if shape != self._input_shapes[index]:
+            self._input_shapes[index], self._is_allocated, self._was_resized = shape, False, True
+
+    def allocate(self) -> None:
+        self._check_no_views()
+        if self._is_allocated:
+            return
+        earlier, self._arrays = self._arrays, {}
+        for index, tensor in self._tensors.items():
+            shape = self._input_shapes.get(index, tensor.shape)
+            if index in earlier and index in self._input_shapes and earlier[index].shape == shape:
+                self._arrays[index] = earlier[index]
+            elif index in self._input_shapes or not self._was_resized:
+                self._arrays[index] = np.zeros(shape, tensor.dtype)
+        self._is_allocated = True
+
+    def set(self, index: int, value: Any) -> None:
+        tensor, given = self._input(index), np.asarray(value)
+        array = self._array(index)
+        if (given.dtype.name, given.shape) != (tensor.dtype, array.shape):
+            raise InputValueError(
+                f'cannot set tensor {index} ("{tensor.name}"): expected {tensor.dtype}{list(array.shape)}, '
+                f"got {given.dtype.name}{list(given.shape)}"
+            )
+        array[...] = given
+
+    def get(self, index: int) -> Array:
+        return self._array(index).copy()
+
+    def view(self, index: int) -> Array:
+        array = self._array(index)
+        self._loans.add(loan := _Loan(array))
+        return np.asarray(loan).view(array.dtype)
+
+    def invoke(self) -> Result:
+        self._check_no_views()
+        if not self._is_allocated:
+            raise InputRuntimeError("call allocate_tensors before invoke, and again after resize_tensor_input")
+        for index in self._tensors.keys() - self._input_shapes.keys():
+            self._arrays.pop(index, None)  # a failed call must not leave the outputs of the one before
+        return self._compute()
+
+    def _compute(self) -> Result:
+        result = self._run(self.graph.function, [self._arrays[tensor.index] for tensor in self.graph.inputs])
+        for tensor, output in zip(self.graph.outputs, result.outputs, strict=True):
+            self._arrays.setdefault(tensor.index, output.copy())
+        return result
+
+    def _array(self, index: int) -> Array:
+        self._find(index, list(self._tensors.values()), "an input or output")
+        if not self._is_allocated:
+            raise InputValueError(f"tensor {index} is not allocated; call allocate_tensors first")
+        if index not in self._arrays:
+            self._compute()  # only a call tells an output's shape, and a model has no state for it to disturb
+        return self._arrays[index]
+
+    def _input(self, index: int) -> Tensor:
+        return self._find(index, self.graph.inputs, "an input")
+
+    def _find(self, index: int, tensors: Sequence[Tensor], role: str) -> Tensor:
+        if isinstance(index, int | np.integer) and self._tensors.get(int(index)) in tensors:
+            return self._tensors[index]
+        listing = ", ".join(f'{tensor.index} ("{tensor.name}")' for tensor in tensors)
+        raise InputValueError(f"expected the index of {role}: {listing}; got {index!r:.200}")
+
+    def _check_no_views(self) -> None:
+        if self._loans:
+            raise InputRuntimeError(
+                "an array from tensor() is still in use, and would go stale; keep the function, not its result"
+            )

@@ -1,0 +1,63 @@
+"""The routines that compiled kernels call: ours for a 32-bit core, and what to say of one that nobody has."""
+
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from boardrun.links.offload.building import build
+
+_SOURCES = Path(__file__).with_name("sources")
+_LINK_FLAG = "iree-link-bitcode"
+# By the start of IREE's target triple. These choose only the calling conventions.
+_TARGETS = {"riscv32": "riscv32-freestanding-none", "arm": "arm-freestanding-eabihf"}
+_C_FLAGS = (
+    *("-O2", "-g0", "-fPIC", "-ffreestanding", "-fno-builtin", "-fno-sanitize=all", "-fno-stack-protector"),
+    *("-fno-unwind-tables", "-fno-asynchronous-unwind-tables", "-fomit-frame-pointer"),
+    *("-ffp-contract=off", "-fno-vectorize", "-fno-slp-vectorize"),
+)
+# Without these the routines take the CPU, features and ABI of the module that they join.
+_TARGET_SETTINGS = re.compile(r' "target-(?:cpu|features)"="[^"]*"|^!llvm\.module\.flags.*', re.MULTILINE)
+
+_UNDEFINED = re.compile(r"undefined (?:hidden )?symbol: (\w+)")
+# The first pattern that matches a routine's name says why it was called.
+_REASONS = {
+    r"__\w*df\w*|__aeabi_(d\w+|\w+2d)": (
+        "the model computes in f64, as an f16 fma also does inside, and this core has no double-precision unit; "
+        "convert the model to f32"
+    ),
+    r"__\w*sf\w*|__aeabi_(f\w+|\w+2f)": "the model computes in floating point, and this core has no unit for that",
+    r"__\w+": "this core has no instruction for an operation of the model, and IREE has no routine for it",
+    r"\w+": "IREE's maths library lacks a function that the model uses; it has most of them only for f32 and f16",
+}
+
+
+def with_routines(flags: Sequence[str]) -> list[str] | None:
+    """The flags with our routines linked in, or None where the target needs none."""
+    values = {name.lstrip("-"): value for name, _, value in (flag.partition("=") for flag in flags)}
+    family = re.match(r"riscv32|arm(?!64)", values.get("iree-llvmcpu-target-triple", ""))
+    if not family or values.get("iree-llvmcpu-link-embedded") in ("false", "0"):  # the system's libraries serve then
+        return None
+    # "arch=" keeps an equals sign in the path from being read as one. A user's files come later, and so win.
+    arch = "arm_32" if family[0] == "arm" else "riscv_32"
+    files = filter(None, [f"{arch}={_bitcode(family[0])}", values.get(_LINK_FLAG)])
+    others = (flag for flag in flags if flag.partition("=")[0].lstrip("-") != _LINK_FLAG)
+    return [*others, f"--{_LINK_FLAG}={','.join(files)}"]
+
+
+def explain_missing(diagnostics: str) -> str | None:
+    """Why the linker missed a routine, if that is what these diagnostics say."""
+    if not (names := _UNDEFINED.findall(diagnostics)):
+        return None
+    reason = next(reason for pattern, reason in _REASONS.items() if re.fullmatch(pattern, names[0]))
+    return f"{reason} (no routine {', '.join(dict.fromkeys(names))})"
+
+
+def _bitcode(family: str) -> Path:
+    emit = ["-target", _TARGETS[family], "-emit-llvm"]
+    text = build(f"routines-{family}.ll", _SOURCES, [*emit, "-S", *_C_FLAGS, str(_SOURCES / "routines.c")])
+    with tempfile.TemporaryDirectory() as folder:
+        neutral = Path(folder, "routines.ll")
+        neutral.write_text(_TARGET_SETTINGS.sub("", text.read_text()))
+        unchanged = ["-g0", "-Xclang", "-disable-llvm-passes"]
+        return build(f"routines-{family}.bc", neutral.parent, [*emit, "-c", *unchanged, str(neutral)])

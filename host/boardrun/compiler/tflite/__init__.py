@@ -1,0 +1,1 @@
+"""TFLite models, and the repairs that their converter needs."""

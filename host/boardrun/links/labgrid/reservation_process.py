@@ -1,0 +1,112 @@
+"""The process that holds a place for the host, and gives it back however the host ends.
+
+labgrid keeps a dead client's place for ever, and no handler in the host could cover SIGKILL or a crash.
+It reads a Request and then heartbeats. It prints `{"waiting": TEXT}`, `{"places": [...]}` or `{"error", "message"}`.
+"""
+
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import closing, suppress
+from dataclasses import asdict
+
+import grpc
+
+from boardrun.links.labgrid.coordinator import Coordinator
+from boardrun.links.labgrid.messages import HEARTBEAT, Place, Request
+from boardrun_proto.errors import BusyError, ConnectError, Error, InputError
+
+_POLL_SECONDS = 0.5
+
+
+class _Host:
+    """Whether the host still wants the place."""
+
+    def __init__(self, silence_seconds: float) -> None:
+        self._silence_seconds, self._heard_at = silence_seconds, time.monotonic()
+        self._parent, self._has_left, self._is_signalled = os.getppid(), threading.Event(), False
+        for number in (signal.SIGTERM, signal.SIGINT):  # a service manager signals every process of a job
+            signal.signal(number, lambda *_: setattr(self, "_is_signalled", True))
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def stays(self, seconds: float) -> bool:
+        return not (
+            self._has_left.wait(seconds)
+            or self._is_signalled
+            or os.getppid() != self._parent  # a fork of the host may keep the pipe open
+            or time.monotonic() - self._heard_at > self._silence_seconds
+        )
+
+    def _listen(self) -> None:
+        while os.read(sys.stdin.fileno(), 1) == HEARTBEAT:
+            self._heard_at = time.monotonic()
+        self._has_left.set()
+
+
+def _tell(**message: object) -> None:
+    with suppress(OSError):  # the host is gone, and the place must still go back
+        os.write(sys.stdout.fileno(), f"{json.dumps(message)}\n".encode())
+
+
+def _usable(places: list[Place]) -> list[Place]:
+    if not places:
+        raise InputError("no place has these tags; `labgrid-client -v places` lists them")
+    if not any(place.address for place in places):
+        raise ConnectError(
+            f"expected a place with the tag `boardrun`, found only {', '.join(place.name for place in places)}; "
+            f"run: labgrid-client -p {places[0].name} set-tags boardrun=ADDRESS"
+        )
+    return [place for place in places if place.address]
+
+
+def _take(coordinator: Coordinator, request: Request, host: _Host) -> str:
+    matching = coordinator.places(request.tags)
+    usable = _usable(matching)
+    # A filter cannot ask for a tag to be present. Where some places lack it, queue for each of the others.
+    for tags in [request.tags] if usable == matching else [{"name": place.name} for place in usable]:
+        coordinator.reserve(tags)
+    started, told = time.monotonic(), ""
+    while not (name := coordinator.acquire_if_allocated()):
+        places = _usable(coordinator.places(request.tags))
+        holders = ", ".join(f"{place.name} is held by {place.holder}" for place in places if place.holder)
+        left = float("inf") if request.wait is None else started + request.wait - time.monotonic()
+        if left <= 0:
+            raise BusyError(f"no place came free within {request.wait:g} s: {holders or 'others are ahead of you'}")
+        if holders and holders != told:
+            _tell(waiting=(told := holders))
+        if not host.stays(min(left, _POLL_SECONDS)):
+            raise ConnectError("the wait for a place was ended")
+    return name
+
+
+def _keep(coordinator: Coordinator, request: Request, host: _Host) -> None:
+    tags = request.tags if request.is_only_asking else {"name": _take(coordinator, request, host)}
+    _tell(places=list(map(asdict, _usable(coordinator.places(tags)))))
+    while not request.is_only_asking and host.stays(_POLL_SECONDS):
+        pass
+
+
+def _explain(error: grpc.RpcError, target: str) -> Error:
+    kind = InputError if error.code() == grpc.StatusCode.INVALID_ARGUMENT else ConnectError
+    is_silent = error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+    problem = "does not answer; check that it runs, and $LG_COORDINATOR" if is_silent else "refused"
+    return kind(f"the coordinator at {target} {problem} ({error.details()})")
+
+
+def main() -> None:
+    """The exit status is 0 once everything is given back."""
+    with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as unbuffered:
+        request = Request(**json.loads(unbuffered.readline()))
+    with closing(Coordinator(request.coordinator)) as coordinator:
+        try:
+            _keep(coordinator, request, _Host(request.silence_seconds))
+        except (grpc.RpcError, Error) as failure:  # told before closing, which may take minutes
+            error = _explain(failure, request.coordinator) if isinstance(failure, grpc.RpcError) else failure
+            _tell(error=type(error).__name__, message=str(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+"""The host's side of a keeper."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from typing import IO
+
+from boardrun.links import Attempt
+from boardrun.links.labgrid.messages import HEARTBEAT, LET_GO, Place, Request
+from boardrun.util.progress import log
+from boardrun_proto.errors import BusyError, ConnectError, InputError
+
+_ERRORS = {kind.__name__: kind for kind in (BusyError, ConnectError, InputError)}
+_HEARTBEATS_IN_A_SILENCE = 9
+_LET_GO_SECONDS = 10
+
+
+@contextmanager
+def kept_places(name: str, request: Request, attempt: Attempt) -> Iterator[list[Place]]:
+    """Owns a keeper, and yields the place that it holds. When only asking, yields all that match, and holds none."""
+    with tempfile.TemporaryFile() as errors:
+        keeper = subprocess.Popen(
+            [sys.executable, "-P", "-m", "boardrun.links.labgrid.reservation_process"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            bufsize=0,
+            start_new_session=True,  # it must outlive a signal to the host's group or terminal
+        )
+        assert keeper.stdin and keeper.stdout
+        pipe, has_ended, places = keeper.stdin, threading.Event(), list[Place]()
+
+        def send(data: bytes) -> None:
+            with suppress(OSError, ValueError):  # it has ended, and its output says why
+                pipe.write(data)
+
+        def beat() -> None:
+            while not has_ended.wait(request.silence_seconds / _HEARTBEATS_IN_A_SILENCE):
+                send(HEARTBEAT)
+
+        with pipe, keeper.stdout:
+            try:
+                send(f"{json.dumps(asdict(request))}\n".encode())
+                threading.Thread(target=beat, daemon=True).start()
+                with attempt.ended_by(lambda: send(LET_GO)):
+                    places = _await_places(name, keeper.stdout, errors)
+                yield places
+            finally:
+                has_ended.set()
+                send(LET_GO)
+                with suppress(subprocess.TimeoutExpired):  # it goes on trying alone
+                    keeper.wait(_LET_GO_SECONDS)
+                if places and not request.is_only_asking and keeper.returncode != 0:
+                    advice = f"if it stays held, run: labgrid-client -p {_printable(places[0].name)} release"
+                    log.warning("%s: the coordinator has not confirmed that the place is back; %s", name, advice)
+
+
+def _await_places(name: str, output: IO[bytes], errors: IO[bytes]) -> list[Place]:
+    for message in map(json.loads, output):
+        if "places" in message:
+            return [Place(**place) for place in message["places"]]
+        if "error" in message:
+            raise _ERRORS[message["error"]](f"{name}: {_printable(message['message'])}")
+        log.warning("waiting for %s: %s", name, _printable(message["waiting"]))
+    errors.seek(0)
+    reason = errors.read()[-2000:].decode(errors="replace").strip() or "it was killed"
+    raise ConnectError(f"{name}: the process that talks to the coordinator ended: {reason}")
+
+
+def _printable(text: str) -> str:
+    """Other users choose the names of places and holders."""
+    return text if text.isprintable() else repr(text)

@@ -1,0 +1,70 @@
+"""`labgrid:KEY=VALUE`: the device of a place that is reserved from a labgrid coordinator."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from boardrun import links
+from boardrun.links import Caller, Endpoint
+from boardrun.links.address import Address, parse_address
+from boardrun.links.labgrid.messages import Place, Request
+from boardrun.links.labgrid.reserving import kept_places
+from boardrun.util.extras import require_extra
+from boardrun.util.progress import log
+from boardrun_proto.errors import ConnectError, InputError
+
+_DEFAULT_PORT = 20408
+_SILENCE_SECONDS = 45
+_REMOTE_SCHEMES = ("ssh", "grpc", "grpcs")
+
+
+@contextmanager
+def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
+    tags = _tags(address)
+    require_extra("labgrid", "labgrid", address.text)
+    request = Request(_coordinator(address), tags, caller.wait, caller.is_only_asking, _SILENCE_SECONDS)
+    with ExitStack() as owned:
+        places = owned.enter_context(kept_places(address.text, request, caller.attempt))
+        place = min(places, key=lambda place: bool(place.holder))
+        if caller.is_only_asking and place.holder:
+            log.warning("%s: no place is free; %r is held by %r", address, place.name, place.holder)
+        log.info("%s is the place %r", address, place.name)
+        try:
+            endpoint = owned.enter_context(links.reach(_address_of(place), caller))
+        except (ConnectError, InputError) as error:
+            raise type(error)(f"{address}: place {place.name!r}: {error}") from None
+        yield endpoint
+
+
+def _tags(address: Address) -> dict[str, str]:
+    address.check_options([])
+    pairs = [pair.partition("=") for pair in address.target.split(",")]
+    tags = {key.strip(): value.strip() for key, _, value in pairs}
+    if len(tags) != len(pairs) or not all([*tags, *tags.values()]):
+        raise InputError(f"{address}: expected labgrid:KEY=VALUE, or pairs with different keys joined by commas")
+    return tags
+
+
+def _coordinator(address: Address) -> str:
+    if not (target := os.environ.get("LG_COORDINATOR", "").strip()):
+        raise InputError(f"{address} needs a coordinator: set LG_COORDINATOR to its HOST[:PORT]")
+    return target if re.search(r":\d+$", target) else f"{target}:{_DEFAULT_PORT}"
+
+
+def _address_of(place: Place) -> Address:
+    """Anyone who reaches the coordinator can set a tag, so a tag may not name this host's programs or files."""
+    address = parse_address(place.address)
+    if address.is_name:
+        from boardrun.links.inventory import read_inventory  # pydantic is slow to import
+
+        (entry,) = read_inventory(f"its tag `boardrun` is the name {address.text!r}").select(address)
+        if entry.address.scheme == "labgrid":
+            raise InputError(f"expected {entry.name!r} to be the board's own address, found {entry.address}")
+        return entry.address
+    if address.scheme not in _REMOTE_SCHEMES or address.options or not address.text.isprintable():
+        raise InputError(
+            "expected its tag `boardrun` to be an ssh://, grpc:// or grpcs:// address without options, found "
+            f"{address.text!r}; give that address a name in your boardrun.toml, and put the name in the tag"
+        )
+    return address

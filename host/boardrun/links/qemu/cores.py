@@ -1,0 +1,121 @@
+"""Emulated cores with no operating system, on which a monitor runs the kernels."""
+
+import contextlib
+import os
+import re
+import select
+import signal
+import socket
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+
+from boardrun.links import Endpoint
+from boardrun.links.address import Address
+from boardrun.links.offload.building import RAM_BYTES_OFFSET, bare_monitor
+from boardrun.links.offload.serving import offloading_agent
+from boardrun.links.qemu import programs
+from boardrun_proto.core import Core
+from boardrun_proto.errors import ConnectError, InputError
+
+_WATCH_MILLISECONDS = 200
+_MEMORY_MIB = range(16, 2049)  # a 32-bit core's RAM ends at 4 GiB
+_VECTOR_BITS = ("128", "256", "512", "1024")  # what QEMU offers
+# The socket arrives as standard output. Standard input ends when this process does, even by SIGKILL.
+_WATCHED = 'exec 3<&0 <&1; (read -r _ <&3; kill -KILL 0) >&- 2>&- & exec "$@" 3<&-'
+
+
+@dataclass(frozen=True)
+class BareCore:
+    name: str
+    arch: str
+    qemu_cpu: str
+    # As a line of /proc/cpuinfo would list them. QEMU's CPU may have more.
+    features: str
+    has_vector_option: bool = False
+
+
+CORES = {
+    "riscv64": BareCore("RV64GC", "riscv64", "rv64", "isa: rv64imafdc", has_vector_option=True),
+    "riscv32": BareCore("RV32GC", "riscv32", "rv32", "isa: rv32imafdc", has_vector_option=True),
+    "springbok": BareCore(
+        "Springbok's instruction set",
+        "riscv32",
+        "rv32,a=false,c=false,d=false,Zve32f=true,vlen=512,elen=32",
+        "isa: rv32imf_zve32f",
+    ),
+    "armv7": BareCore("Cortex-A15", "armv7", "cortex-a15", "Features: vfpv3 vfpv4 vfpd32 neon idiva"),
+}
+
+
+def emulated_core(core: BareCore, address: Address) -> AbstractContextManager[Endpoint]:
+    address.check_options(["memory", "vlen"] if core.has_vector_option else ["memory"])
+    cpu, features, memory = core.qemu_cpu, core.features, _memory_mib(address)
+    if vlen := address.options.get("vlen"):
+        if vlen not in _VECTOR_BITS:
+            raise InputError(f"{address}: vlen: expected one of {', '.join(_VECTOR_BITS)}, got {vlen!r}")
+        cpu, features = f"{cpu},v=true,vext_spec=v1.0,vlen={vlen}", f"{features}v"
+    is_arm = core.arch == "armv7"
+    program, ram_start = ("qemu-system-arm", 0x40000000) if is_arm else (f"qemu-system-{core.arch}", 0x80000000)
+    # Each program's name is also a package's: qemu-system-misc provides it on Debian 12, qemu-system-riscv on 13.
+    programs.require({program: program})
+    has_vectors = bool(vlen) or "Zve32f" in cpu
+    release = _release(program) if has_vectors else None
+    if release and "Zve32f" in cpu:
+        cpu = _respell(cpu, release)
+    monitor = str(bare_monitor(core.arch, ram_start)).replace(",", ",,")
+    command = [program, "-M", "virt", "-cpu", cpu, "-m", str(memory), *(() if is_arm else ("-bios", "none"))]
+    command += ["-nodefaults", "-no-user-config", "-nic", "none", "-display", "none", "-icount", "shift=0,sleep=off"]
+    command += ["-semihosting-config", "enable=on,target=native", "-device", f"loader,file={monitor},cpu-num=0"]
+    command += ["-device", f"loader,addr={ram_start + RAM_BYTES_OFFSET:#x},data={memory << 20},data-len=4"]
+    cpuinfo = f"processor: 0\nmodel name: {core.name}, emulated\nmvendorid: 0x0\n{features}\n"
+    description = Core(core.arch, cpuinfo, is_bare=True, has_qemu7_fault=release is not None and release < (8, 0))
+    return offloading_agent(description, partial(_run_emulator, command))
+
+
+def _release(program: str) -> tuple[int, int]:
+    banner = subprocess.run([program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if not (match := re.search(r"version (\d+)\.(\d+)", banner.stdout)):
+        raise ConnectError(f"expected a version from {program}, got {(banner.stdout + banner.stderr).strip()!r:.500}")
+    return int(match[1]), int(match[2])
+
+
+def _respell(cpu: str, release: tuple[int, int]) -> str:
+    """Springbok's options, which are written for QEMU 7.2, as a later release wants them."""
+    if release >= (8, 0):
+        cpu += ",Zawrs=false"  # on by default, and needs A
+    return cpu.lower() if release >= (8, 2) else cpu
+
+
+def _memory_mib(address: Address) -> int:
+    text = address.options.get("memory", "1G")
+    match = re.fullmatch(r"(\d{1,6})([MG])(?:i?B)?", text, re.IGNORECASE)
+    mib = int(match[1]) << (10 if match[2] in "Gg" else 0) if match else 0
+    if mib not in _MEMORY_MIB:
+        raise InputError(f"{address}: memory: expected 16M to 2G, got {text!r}")
+    return mib
+
+
+def _run_emulator(command: Sequence[str], worker: socket.socket) -> str:
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHED, "sh", *command],
+            stdin=subprocess.PIPE,
+            stdout=worker.fileno(),
+            stderr=log,
+            start_new_session=True,
+        ) as emulator,
+    ):
+        hang_up = select.poll()
+        hang_up.register(worker, select.POLLRDHUP)
+        while not hang_up.poll(_WATCH_MILLISECONDS) and emulator.poll() is None:
+            pass
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(emulator.pid, signal.SIGKILL)
+        log.seek(0)
+        reason = log.read().decode(errors="replace").strip() or "it gave no reason"
+        return f"the emulator stopped: {reason}"

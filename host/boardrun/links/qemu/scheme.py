@@ -1,0 +1,52 @@
+"""`qemu:`: a private emulated machine, which lives as long as its connection."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+
+from boardrun.links import Caller, Endpoint
+from boardrun.links.address import Address, parse_address
+from boardrun.links.qemu.machines import AARCH64, RISCV64, LinuxMachine
+from boardrun.links.ssh import scheme
+from boardrun_proto.errors import ConnectError, InputError
+
+
+@contextmanager
+def _linux_board(machine: LinuxMachine, address: Address) -> Iterator[Endpoint]:
+    from boardrun.links.qemu import images, linux_board  # they import only on Unix
+
+    address.check_options(["cpu"])
+    cpu = address.options.get("cpu", machine.default_cpu)
+    linux_board.check_cpu(machine, cpu)
+    with ExitStack() as owned:
+        system = images.system(machine)
+        home = images.home_disk(machine) if machine.has_agent else None
+        board = owned.enter_context(linux_board.booted(system, cpu, home))
+        try:
+            endpoint = owned.enter_context(scheme.reach(parse_address(board.address()), Caller()))
+        except ConnectError as error:
+            raise board.qemu.failure(f"{address}: {error}") from None
+        yield endpoint
+
+
+def _bare_core(address: Address) -> AbstractContextManager[Endpoint]:
+    from boardrun.links.qemu import cores
+
+    return cores.emulated_core(cores.CORES[address.target], address)
+
+
+_MACHINES: dict[str, Callable[[Address], AbstractContextManager[Endpoint]]] = {
+    "linux-aarch64": partial(_linux_board, AARCH64),
+    "linux-riscv64": partial(_linux_board, RISCV64),
+    **dict.fromkeys(("riscv64", "riscv32", "armv7", "springbok"), _bare_core),
+}
+
+
+def reach(address: Address, caller: Caller) -> AbstractContextManager[Endpoint]:
+    if address.target not in _MACHINES:
+        names = ", ".join(f"qemu:{name}" for name in _MACHINES)
+        raise InputError(f"unknown emulator {address.text!r}; expected one of {names}")
+    if sys.platform != "linux":
+        raise ConnectError(f"{address} needs a Linux host, and this is {sys.platform}")
+    return _MACHINES[address.target](address)

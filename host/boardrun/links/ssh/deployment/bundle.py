@@ -1,0 +1,155 @@
+"""The archive that a board needs: the agent, and its wheels for that board. Built once, on the host."""
+
+import gzip
+import hashlib
+import io
+import re
+import shlex
+import subprocess
+import sys
+import tarfile
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+
+from boardrun.links.ssh.deployment.board import OWN_LIBRARY_MACHINES, script_text
+from boardrun.links.ssh.deployment.bytecode import compile_python
+from boardrun.util import progress
+from boardrun.util.cache import cache_folder
+from boardrun_proto.errors import ConnectError, InputError
+
+_PACKAGES = ("boardrun_agent", "boardrun_proto")
+# Half of the wheels' bytes, and of no use to the agent.
+_LEFT_OUT = re.compile(
+    r"(^|/)(tests|__pycache__|include|bin|_runtime_libs_tracy|f2py)/|\.(pyi|a|lock)$"
+    r"|^numpy/(random|fft|ma|polynomial|testing|distutils|typing|_pyinstaller)/"
+    r"|_runtime_libs/iree-(?!run-module|benchmark-module|profile)"
+)
+_ARCHIVES_KEPT = 6
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Its name is a hash of all that decides its content, so it is known before anything is built."""
+
+    arch: str
+    python: tuple[int, int]
+    wheels: Path | None = None
+
+    @property
+    def requirements(self) -> list[str]:
+        if self.arch in OWN_LIBRARY_MACHINES:
+            return []
+        # The runtime must match the host's compiler. Later ml_dtypes take seconds to import on a board.
+        return [
+            f"iree-base-runtime=={version('iree-base-runtime')}",
+            "grpcio>=1.51",
+            "protobuf>=4.21",
+            "ml_dtypes<0.6",
+            "numpy>=2",
+        ]
+
+    @property
+    def name(self) -> str:
+        digest = hashlib.sha256(repr((self.arch, self.python, self.requirements, _LEFT_OUT.pattern)).encode())
+        for name, content in _own_files():
+            digest.update(f"\0{name}\0{len(content)}\0".encode() + content)
+        if self.wheels:
+            digest.update(repr(sorted((path.name, path.stat().st_size) for path in self.wheels.glob("*.whl"))).encode())
+        return f"agent-{digest.hexdigest()[:16]}"
+
+    def archive(self) -> Path:
+        """A .tar.gz of regular files, which the cache owns."""
+        cache = cache_folder("bundles")
+        path = cache / f"{self.name}.tar.gz"
+        if not path.exists():
+            with (
+                progress.step(f"packing the agent for {self.arch}"),
+                tempfile.TemporaryDirectory(dir=cache) as scratch,
+            ):
+                if self.requirements:
+                    self._resolve(Path(scratch, "site"))
+                _pack(Path(scratch, "site"), self.python, Path(scratch, "archive"))
+                Path(scratch, "archive").replace(path)
+            for old in sorted(cache.glob("*.tar.gz"), key=lambda file: file.stat().st_mtime)[:-_ARCHIVES_KEPT]:
+                old.unlink(missing_ok=True)
+        return path
+
+    def _resolve(self, site: Path) -> None:
+        from uv import find_uv_bin
+
+        python = ".".join(map(str, self.python))
+        command = [
+            find_uv_bin(),
+            "pip",
+            "install",
+            "--quiet",
+            "--color=never",
+            "--only-binary=:all:",
+            f"--target={site}",
+        ]
+        command += [
+            f"--python={sys.executable}",
+            f"--python-version={python}",
+            f"--python-platform={self.arch}-manylinux_2_28",
+        ]
+        if self.wheels:
+            if not self.wheels.is_dir():
+                raise InputError(f"wheels: expected a folder of .whl files, got {self.wheels}")
+            command += ["--no-index", "--offline", f"--find-links={self.wheels}"]
+        # Not in the working folder, where uv would read the settings of the user's own project.
+        done = subprocess.run([*command, *self.requirements], capture_output=True, text=True, cwd=site.parent)
+        if done.returncode:
+            platforms = [f"--platform={tag}_{self.arch}" for tag in ("manylinux_2_28", "manylinux2014")]
+            download = [
+                "pip",
+                "download",
+                "--dest=DIR",
+                "--only-binary=:all:",
+                f"--python-version={python}",
+                *platforms,
+            ]
+            raise ConnectError(
+                f"collecting the agent's wheels for Python {python} on {self.arch} failed:\n"
+                f"{done.stderr.strip()[-1500:]}\n"
+                f"Without internet, add ?wheels=DIR to the address, after filling DIR elsewhere with:\n"
+                f"  {shlex.join([*download, *self.requirements])}"
+            )
+
+
+def unpacked_bytes(archive: Path) -> int:
+    with archive.open("rb") as file:
+        file.seek(-4, io.SEEK_END)  # gzip ends with that size
+        return int.from_bytes(file.read(), "little")
+
+
+def _own_files() -> Iterator[tuple[str, bytes]]:
+    yield "__main__.py", script_text("bundle_main").encode()
+    for package in _PACKAGES:
+        spec = find_spec(package)  # which finds it without importing it
+        assert spec and spec.origin
+        folder = Path(spec.origin).parent
+        for path in sorted(folder.rglob("*")):
+            if path.suffix in (".py", ".binpb"):
+                yield f"{package}/{path.relative_to(folder).as_posix()}", path.read_bytes()
+
+
+def _pack(site: Path, python: tuple[int, int], destination: Path) -> None:
+    for path in list(site.rglob("*")):
+        if path.is_file() and _LEFT_OUT.search(path.relative_to(site).as_posix()):
+            path.unlink()
+    for name, content in _own_files():
+        (site / name).parent.mkdir(parents=True, exist_ok=True)
+        (site / name).write_bytes(content)
+    compile_python(python, site)
+    with (
+        gzip.open(destination, "wb", compresslevel=1) as stream,
+        tarfile.open(fileobj=stream, mode="w", format=tarfile.USTAR_FORMAT) as archive,
+    ):
+        for path in filter(Path.is_file, sorted(site.rglob("*"))):
+            content, member = path.read_bytes(), tarfile.TarInfo(path.relative_to(site).as_posix())
+            member.size, member.mode = len(content), 0o755 if content.startswith(b"\x7fELF") else 0o644
+            archive.addfile(member, io.BytesIO(content))

@@ -1,0 +1,48 @@
+"""The best engine that a board allows."""
+
+from collections.abc import Mapping
+
+from boardrun.links.ssh.deployment.board import OWN_LIBRARY_MACHINES, Board, why_no_python
+from boardrun.links.ssh.deployment.offload_board import ARCHITECTURES
+from boardrun_proto.errors import InputError
+
+_DEBIAN_PACKAGES = {"grpc": "python3-grpcio", "google.protobuf": "python3-protobuf"}
+
+
+def choose_engine(board: Board, options: Mapping[str, str]) -> tuple[str, str]:
+    """Returns the engine, and the reason for it."""
+    obstacles = _obstacles(board)
+    if (asked := options.get("engine")) is not None:
+        if asked not in obstacles:
+            raise InputError(f"engine: expected one of {', '.join(obstacles)}, got {asked!r}")
+        if obstacles[asked]:
+            raise InputError(f"engine: {asked} cannot run on this board, because {obstacles[asked]}")
+        return asked, "the address asks for it"
+    if board.machine not in ARCHITECTURES:
+        return "native", f"IREE publishes a runtime for {board.machine}"
+    if not obstacles["native"]:
+        return "native", "the board's Python imports iree.runtime"
+    if obstacles["tools"]:
+        return "offload", f"IREE publishes no runtime for {board.machine}, and {obstacles['tools']}"
+    if "tools" in options:
+        return "tools", f"{obstacles['native']}, and the address names its tools"
+    return "offload", f"{obstacles['native']}, and no tools=DIR names a folder with iree-run-module"
+
+
+def _obstacles(board: Board) -> dict[str, str | None]:
+    """Why each engine cannot run, if it cannot. Whether IREE's wheels suit a board is for the installer to say."""
+    if board.machine not in ARCHITECTURES:
+        offload = f"its monitor is for {', '.join(ARCHITECTURES)}, and the board is {board.machine}"
+        return {"native": None, "tools": None, "offload": offload}
+    no_agent = _why_no_agent(board)
+    no_runtime = None if "iree.runtime" in board.libraries else "the board's Python cannot import iree.runtime"
+    return {"native": no_agent or no_runtime, "tools": no_agent, "offload": None}
+
+
+def _why_no_agent(board: Board) -> str | None:
+    if board.machine not in OWN_LIBRARY_MACHINES:
+        return "the agent does not run on 32-bit ARM"
+    if reason := why_no_python(board):
+        return reason
+    missing = " ".join(package for name, package in _DEBIAN_PACKAGES.items() if name not in board.libraries)
+    return f"the agent needs more of the board's Python (on Debian: sudo apt install {missing})" if missing else None

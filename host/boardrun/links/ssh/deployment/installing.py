@@ -1,0 +1,84 @@
+"""Making sure that a board has the agent."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from boardrun.links.ssh import Login
+from boardrun.links.ssh.deployment.board import (
+    OWN_LIBRARY_MACHINES,
+    Board,
+    Python,
+    dotted,
+    python_flags,
+    run_script,
+    why_no_python,
+)
+from boardrun.links.ssh.deployment.bundle import Bundle, unpacked_bytes
+from boardrun.util import progress
+from boardrun_proto.errors import ConnectError
+from boardrun_proto.units import format_bytes
+
+_WHEEL_ARCHITECTURES = ("aarch64", "x86_64")
+_OLDEST_GLIBC = (2, 27)  # of IREE's wheels
+
+
+@dataclass(frozen=True)
+class Installation:
+    python: Python
+    folder: str
+    bundle: str
+    python_flags: tuple[str, ...]
+    engine_flags: tuple[str, ...]
+
+    def agent_command(self, *arguments: str) -> list[str]:
+        options = [f"--store={self.folder}/store", "--board-queue", *self.engine_flags, *arguments]
+        return [self.python.executable, *self.python_flags, f"{self.folder}/{self.bundle}", *options]
+
+
+def why_no_wheels(board: Board) -> str | None:
+    """Why IREE's published runtime cannot run on a board, if it cannot."""
+    python = board.python
+    if board.machine not in _WHEEL_ARCHITECTURES:
+        return f"IREE publishes its runtime for {' and '.join(_WHEEL_ARCHITECTURES)}, and the board is {board.machine}"
+    if reason := why_no_python(board):
+        return f"{reason}; install one"
+    assert python
+    if python.word_bits != 64:
+        return "the board's kernel is 64-bit but its Python is 32-bit; install a 64-bit system"
+    if python.glibc is None or python.glibc < _OLDEST_GLIBC:
+        found = f"glibc {dotted(python.glibc)}" if python.glibc else "another C library, such as musl"
+        return f"IREE needs glibc {dotted(_OLDEST_GLIBC)} or later, and the board has {found}; use a system that has it"
+    return None
+
+
+def install(login: Login, board: Board, engine: str, options: Mapping[str, str]) -> Installation:
+    """Sends the bundle, unless the board has it. `engine` is one that `choose_engine` allows."""
+    if board.machine not in OWN_LIBRARY_MACHINES and (reason := why_no_wheels(board)):
+        raise ConnectError(f"{login.name}: probing the board: {reason}")
+    assert board.python
+    wheels, flags = options.get("wheels"), python_flags(board.machine)
+    bundle = Bundle(board.machine, board.python.version, Path(wheels).expanduser().absolute() if wheels else None)
+    name = bundle.name
+    if name not in board.installed:
+        archive = bundle.archive()
+        needed = unpacked_bytes(archive)
+        # What a failed attempt left is swept first, so then only the board can tell.
+        if needed > board.free_bytes and not any(entry.startswith("agent-") for entry in board.installed):
+            raise ConnectError(
+                f"{login.name}: installing the agent: it needs {format_bytes(needed)} in {board.folder}, where "
+                f"the disk has {format_bytes(board.free_bytes)} free; make room, or name another folder with ?dir="
+            )
+        size = archive.stat().st_size
+        with archive.open("rb") as file, progress.step(f"installing the agent on {login.name}", size) as advance:
+            step = "installing the agent (?dir= names another folder)"
+            run_script(login, board.python, "install", step, board.folder, name, *flags, data=_pieces(file, advance))
+    tools = [f"--tools={options['tools']}"] if engine == "tools" and "tools" in options else []
+    return Installation(board.python, board.folder, name, flags, (f"--engine={engine}", *tools))
+
+
+def _pieces(file: BinaryIO, advance: Callable[[int], None]) -> Iterator[bytes]:
+    while piece := file.read(1 << 18):
+        yield piece
+        advance(len(piece))

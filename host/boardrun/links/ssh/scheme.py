@@ -1,0 +1,46 @@
+"""`ssh://`: an agent that is deployed if need be, and runs for one connection."""
+
+import secrets
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from boardrun.links import Caller, Endpoint, ssh
+from boardrun.links.address import Address
+from boardrun.links.ssh.deployment.board import probe
+from boardrun.links.ssh.deployment.engine_choice import choose_engine
+from boardrun.links.ssh.deployment.installing import Installation, install
+from boardrun.links.ssh.deployment.offload_board import offloaded_board
+
+OPTIONS = (*ssh.OPTIONS, "dir", "engine", "tools", "wheels")
+_START_SECONDS = 180  # an emulated board on a busy host needs tens of seconds
+_SILENCE_SECONDS = 45  # without a heartbeat, after which the agent stops
+
+
+@contextmanager
+def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
+    address.check_options(OPTIONS)
+    options = address.options
+    with ssh.log_in(address) as login:
+        board = probe(login, options.get("dir"))
+        engine, reason = choose_engine(board, options)
+        if engine == "offload":
+            agent = offloaded_board(login, board.machine, options.get("dir"))
+        else:
+            agent = _tunnelled_agent(login, install(login, board, engine, options))
+        with agent as endpoint:
+            yield replace(endpoint, engine_note=reason)
+
+
+@contextmanager
+def _tunnelled_agent(login: ssh.Login, installation: Installation) -> Iterator[Endpoint]:
+    arguments = [f"--attached={_SILENCE_SECONDS}", "--listen=127.0.0.1:0"]
+    token = secrets.token_urlsafe(32)
+    with login.start(shlex.join(["exec", *installation.agent_command(*arguments)]), "starting the agent") as agent:
+        agent.write(f"{token}\n".encode())
+        with agent.heartbeat():
+            while not (line := agent.read_line(_START_SECONDS)).startswith("listening on "):
+                pass
+            with login.forward(int(line.rpartition(":")[2])) as port:
+                yield Endpoint(f"ipv4:127.0.0.1:{port}", token)

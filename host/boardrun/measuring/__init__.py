@@ -1,1 +1,0 @@
-"""Benchmarks and profiles: making them, saving them and comparing them."""

@@ -1,0 +1,46 @@
+"""Reasons to doubt a benchmark, each with its remedy."""
+
+from collections.abc import Iterator
+
+from boardrun.results.benchmark import Benchmark
+
+_WIDE_SPREAD = 0.1  # where pyperf starts to warn
+_CHANGED_CLOCK = 0.03  # a measured rate wavers by less
+_HOT_CELSIUS = 80  # where a Raspberry Pi, like many boards, starts to slow down
+_BUSY_CORES = 0.5
+_FEW_SAMPLES = 5
+
+
+def find_doubts(benchmark: Benchmark, cores: int, wanted_runs: int) -> Iterator[str]:
+    """`wanted_runs` is 0 for a benchmark that sized itself."""
+    conditions, samples = benchmark.conditions, benchmark.samples
+    before, after = conditions.before, conditions.after
+    if len(samples) < (wanted_runs or _FEW_SAMPLES):
+        yield f"time ran out after {len(samples)} of {wanted_runs or 'the usual'} runs; raise max_seconds"
+    if benchmark.spread > _WIDE_SPREAD:
+        yield (
+            f"the samples have a wide spread of {benchmark.spread:.0%}; "
+            "stop other programs, pin the work with cpus, and use one thread"
+        )
+    hottest = max(before.celsius or 0, after.celsius or 0)
+    if before.throttled or after.throttled or hottest >= _HOT_CELSIUS:
+        state = "is throttled" if before.throttled or after.throttled else f"is at {hottest:.0f} C, and may throttle"
+        yield f"the device {state}; cool it, check its power supply, or set cooldown"
+    if before.hertz and after.hertz and abs(after.hertz / before.hertz - 1) > _CHANGED_CLOCK:
+        yield (
+            f"the clock changed from {before.hertz / 1e6:.0f} to {after.hertz / 1e6:.0f} MHz; on the device, run: "
+            "echo performance | sudo tee /sys/devices/system/cpu/cpu*/cpufreq/scaling_governor"
+        )
+    if conditions.busy_cores is not None and conditions.busy_cores >= _BUSY_CORES:
+        yield f"the device is busy: other programs used {conditions.busy_cores:.1f} of its cores; stop them"
+    elif conditions.busy_cores is None and before.load is not None and before.load > cores + conditions.threads:
+        yield f"the device is busy: its load average is {before.load:.1f}; stop other programs"
+    lacking = {name: sum(sample.events[name] is None for sample in samples) for name in samples[0].events}
+    if benchmark.cycle_source != "unavailable":
+        lacking["cycles"] = sum(sample.cycles is None for sample in samples)
+    for name, count in lacking.items():
+        if count:
+            yield (
+                f"{count} of {len(samples)} samples lack {name}, whose counter ran for only part of the call; "
+                "ask for fewer events, pin the work with cpus, and stop other users of the counters"
+            )

@@ -1,0 +1,55 @@
+"""Inputs made from a signature, the same every time."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from boardrun.client.handles import Handles
+from boardrun.tensors.arrays import Array, numpy_dtype
+from boardrun_proto import dtypes
+from boardrun_proto.dtypes import TensorType
+from boardrun_proto.errors import InputError
+from boardrun_proto.signature import SCALAR, Signature, check_callable, describe_input
+
+
+def seeded_inputs(signature: Signature, dims: Mapping[str, int], handles: Handles) -> list[Array]:
+    check_callable(signature)
+    types = _types(signature, dims)
+    handles.check_size(f"the inputs of {signature.name}", sum(type_.byte_size for type_ in types))
+    random = np.random.default_rng(0)
+    arrays = []
+    for argument, type_ in zip(signature.inputs, types, strict=True):
+        if type_.dtype == "uint8" or (argument.quantization and type_.dtype == "int8"):  # pixels, or quantized values
+            values: Array = random.integers(0, 256, type_.shape, np.uint8)
+        elif dtypes.BY_NAME[type_.dtype].is_integer or type_.dtype == "bool":
+            # An integer may be an index, a mask or a count. 0 and 1 suit the first two, and 1 the last.
+            values = random.integers(1 if argument.kind == SCALAR else 0, 2, type_.shape, np.int8)
+        else:
+            values = random.random(type_.shape, np.float32)
+        arrays.append(np.asarray(values).astype(numpy_dtype(type_.dtype)))
+    return arrays
+
+
+def _types(signature: Signature, dims: Mapping[str, int]) -> list[TensorType]:
+    """A dimension with no name of its own goes by its input's name and its axis, as in "image.0"."""
+    shapes = []
+    for index, argument in enumerate(signature.inputs):
+        if argument.shape is None or argument.dtype is None:
+            raise InputError(
+                f"{describe_input(signature, index)}: cannot make one, since the module does not declare its type; "
+                "give inputs, or a signature file"
+            )
+        shapes.append([f"{argument.name}.{axis}" if size is None else size for axis, size in enumerate(argument.shape)])
+    wanted = list(dict.fromkeys(size for shape in shapes for size in shape if isinstance(size, str)))
+    if not isinstance(dims, Mapping) or not all(isinstance(size, int | np.integer) for size in dims.values()):
+        raise InputError(f"dims: expected a whole number for each name, got {dims!r:.200}")
+    if set(dims) != set(wanted):
+        names = ", ".join(wanted) or "it has none"
+        raise InputError(
+            f"dims: expected a size for each dynamic dimension of {signature.name} ({names}), "
+            f"got {', '.join(map(str, dims)) or 'none'}; give dims={{NAME: SIZE}} or --dims NAME=SIZE, or give inputs"
+        )
+    return [
+        TensorType(str(argument.dtype), tuple(int(dims[size]) if isinstance(size, str) else size for size in shape))
+        for argument, shape in zip(signature.inputs, shapes, strict=True)
+    ]
