@@ -14,13 +14,13 @@ import threading
 from functools import partial
 from pathlib import Path
 
-from boardrun_agent.engines import ENGINES, Settings
+from boardrun_agent.engines import ENGINES, EngineSettings
 from boardrun_agent.queue.agent_queue import AgentQueue, Queue
 from boardrun_agent.queue.board_queue import BoardQueue, LocalSockets
 from boardrun_agent.queue.monitor_sockets import MonitorSockets
 from boardrun_agent.server import trust
 from boardrun_agent.storage.store import Store
-from boardrun_agent.storage.temporary_files import Leftovers
+from boardrun_agent.storage.temporary_files import TemporaryFiles
 from boardrun_agent.workers.pool import WorkerPool
 from boardrun_proto import __version__
 from boardrun_proto.core import Core
@@ -70,7 +70,7 @@ def _keep_freed_memory() -> None:
 
 
 def _raise_descriptor_limit() -> None:
-    """A burst of connections could use up the usual 1024 before the strangers among them are dropped.
+    """A burst of connections could use up the usual 1024 before those without the token are dropped.
 
     gRPC 1.51 never accepts another once it has run out.
     """
@@ -94,7 +94,7 @@ def _choose_queue(arguments: argparse.Namespace) -> Queue:
     return BoardQueue(partial(MonitorSockets, arguments.core, core), core.queue)
 
 
-def _run(arguments: argparse.Namespace, leftovers: Leftovers) -> None:
+def _run(arguments: argparse.Namespace, temporary_files: TemporaryFiles) -> None:
     # A wakeup pipe, because the kernel may hand a signal to any of gRPC's threads.
     stop_reader, stop_writer = os.pipe2(os.O_CLOEXEC)
     os.set_blocking(stop_writer, False)
@@ -117,14 +117,14 @@ def _run(arguments: argparse.Namespace, leftovers: Leftovers) -> None:
     _keep_freed_memory()
     _raise_descriptor_limit()
 
-    settings = Settings(arguments.engine, arguments.core, arguments.tools, leftovers.scratch)
-    with WorkerPool(settings, leftovers) as workers:
+    settings = EngineSettings(arguments.engine, arguments.core, arguments.tools, temporary_files.scratch)
+    with WorkerPool(settings, temporary_files) as workers:
         # Imported now, so that gRPC loads while the first worker does.
         from boardrun_agent.server.listening import serving
-        from boardrun_agent.server.service import Service
+        from boardrun_agent.server.service import AgentService
 
         queue = _choose_queue(arguments)
-        with serving(Service(workers, store, queue), listener, token) as address:
+        with serving(AgentService(workers, store, queue), listener, token) as address:
             log.info("boardrun %s, %s engine, store %s", __version__, arguments.engine, arguments.store)
             print(f"listening on {address}", flush=True)
             log.info("stopping on %s", signal.Signals(os.read(stop_reader, 1)[0]).name)
@@ -134,11 +134,11 @@ def main() -> None:
     arguments = _parse_arguments()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     scratch = Path(os.environ.get("TMPDIR") or "/tmp", f"boardrun-tools-{secrets.token_hex(8)}")  # made at first use
-    leftovers = Leftovers(arguments.store, scratch.absolute(), arguments.core)
+    temporary_files = TemporaryFiles(arguments.store, scratch.absolute(), arguments.core)
     try:
-        _run(arguments, leftovers)
+        _run(arguments, temporary_files)
     except (Error, OSError) as error:
         print(f"boardrun-agent: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 3)
     finally:
-        leftovers.remove()
+        temporary_files.remove()

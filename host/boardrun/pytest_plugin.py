@@ -14,7 +14,7 @@ from boardrun_proto.errors import Error, InputError
 
 if TYPE_CHECKING:
     from boardrun.client.device import Device
-    from boardrun.lab.device_pool import Lender
+    from boardrun.lab.device_pool import DevicePool
 
 _FIXTURE, _PREFIX = "boardrun_device", "boardrun."
 
@@ -53,34 +53,34 @@ def _failure(reason: object) -> BaseException:
 
 
 @pytest.fixture(scope="session")
-def _boardrun_lender() -> Iterator[Lender]:
-    from boardrun.lab.device_pool import Lender
+def _boardrun_pool() -> Iterator[DevicePool]:
+    from boardrun.lab.device_pool import DevicePool
 
-    with Lender() as lender:
-        yield lender
+    with DevicePool() as pool:
+        yield pool
 
 
 @pytest.fixture
-def boardrun_device(request: pytest.FixtureRequest, _boardrun_lender: Lender) -> Iterator[Device]:
+def boardrun_device(request: pytest.FixtureRequest, _boardrun_pool: DevicePool) -> Iterator[Device]:
     """A connected boardrun.Device, for each --boardrun-device in turn. What a test leaves on it is freed."""
-    from boardrun.lab.call_counts import Tally
+    from boardrun.lab.call_counts import CallCounts
 
     address, *others = [request.param] if hasattr(request, "param") else _addresses(request.config)
     if others:
         raise _failure(f"with several devices, {_FIXTURE} must be an argument of the test or of one of its fixtures")
-    tally, properties = Tally(), request.node.user_properties
+    counts, properties = CallCounts(), request.node.user_properties
     properties.append((f"{_PREFIX}device", address))
     with ExitStack() as stack:
         try:
             # Another fixture may have left the folder in which boardrun.toml is found.
             with chdir(request.config.invocation_params.dir):
-                device = stack.enter_context(_boardrun_lender.lend(address))
+                device = stack.enter_context(_boardrun_pool.borrow(address))
         except Error as error:
             raise _failure(error) from None
-        device._handles.observer = tally.add
+        device._handles.observer = counts.add
         yield device
         device._handles.observer = None
-        for number, row in enumerate(tally.rows(), 1):
+        for number, row in enumerate(counts.rows(), 1):
             properties.extend((f"{_PREFIX}{number}.{name}", value) for name, value in row.items())
 
 

@@ -186,7 +186,7 @@ def test_a_suite_runs_on_a_place_and_gives_it_back_at_sigterm(lab):
 
 @pytest.mark.long
 def test_a_frozen_client_loses_the_place_and_a_quiet_one_does_not(lab):
-    shorten = "import boardrun.links.labgrid as link; link._SILENCE_SECONDS = 2"
+    shorten = "import boardrun.links.labgrid.scheme as link; link._SILENCE_SECONDS = 2"
     with client(f"{shorten}; {HOLD}; time.sleep(4); print(flush=True); input()") as process:
         process.stdout.readline()
         assert lab.held()

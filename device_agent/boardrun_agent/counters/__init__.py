@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
+from boardrun_proto.launch import Launch
+
 
 class Label(NamedTuple):
     source: str  # "pmu", "emulated", "estimated" or "unavailable"
@@ -25,15 +27,7 @@ class Counts(NamedTuple):
     usecs: float
     label: Label
     kernels: tuple[KernelCounts, ...] = ()
-    events: tuple[int | None, ...] = ()  # those of Rig.set_up
-
-
-class Launch(NamedTuple):
-    kernel: str
-    start_usecs: float
-    usecs: float
-    cycles: int | None = None
-    instructions: int | None = None
+    events: tuple[int | None, ...] = ()  # those of BenchmarkSetup.applied
 
 
 class Trace(NamedTuple):
@@ -46,10 +40,10 @@ class Counter(Protocol):
         """Calls `work`, and returns what it cost."""
 
 
-class Rig(Protocol):
+class BenchmarkSetup(Protocol):
     """The machine that runs a program's kernels, as a benchmark needs it."""
 
-    def set_up(self, cpus: Sequence[int], events: Sequence[str], cold: bool) -> AbstractContextManager[None]:
+    def applied(self, cpus: Sequence[int], events: Sequence[str], cold: bool) -> AbstractContextManager[None]:
         """Pins the kernels and counts the events until the block ends, or raises InputError."""
 
     def evict_caches(self) -> None: ...

@@ -13,15 +13,15 @@ from boardrun_proto.errors import InputError
 _USUAL_CACHE_BYTES, _LARGEST_SWEEP_BYTES = 8 << 20, 256 << 20
 
 
-class LocalRig:
-    """See Rig. `is_own_work` is False where the calls run in other processes."""
+class LocalSetup:
+    """See BenchmarkSetup. `is_own_work` is False where the calls run in other processes."""
 
     def __init__(self, meter: Meter, *, is_own_work: bool = True) -> None:
         self._meter, self._is_own_work = meter, is_own_work
         self._sweep = b""
 
     @contextlib.contextmanager
-    def set_up(self, cpus: Sequence[int], events: Sequence[str], cold: bool) -> Iterator[None]:
+    def applied(self, cpus: Sequence[int], events: Sequence[str], cold: bool) -> Iterator[None]:
         with _pinned(cpus), self._meter.counting(events):
             size = _sweep_bytes() if cold else 0
             memory.check_room(size)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from boardrun_agent.counters import Counts, Label, Rig, Trace
+from boardrun_agent.counters import BenchmarkSetup, Counts, Label, Trace
 from boardrun_agent.util import limits
 from boardrun_agent.util.cpu import Cpu
 from boardrun_proto import vmfb
@@ -23,7 +23,7 @@ ENGINES = {
 
 
 @dataclass(frozen=True)
-class Settings:
+class EngineSettings:
     engine: str
     core: Path | None = None  # for `offload`: the folder of a boardrun_proto.core.Core
     tools: Path | None = None  # for `tools`: the folder of iree-run-module, unless it is on PATH
@@ -62,7 +62,7 @@ class Value(NamedTuple):
 class Program(Protocol):
     """One loaded module with its globals. It lives as long as its worker."""
 
-    rig: Rig
+    setup: BenchmarkSetup
 
     def call(self, function: vmfb.Function, inputs: Sequence[Value]) -> tuple[list[Value], Counts]:
         """Inputs are aligned to 64 bytes, and may be written to. Outputs may be views of them."""
@@ -79,7 +79,7 @@ class Program(Protocol):
 
 
 class Engine(Protocol):
-    """Made once from Settings, in the process that workers are forked from. That must start no thread."""
+    """Made once from EngineSettings, in the process that workers are forked from. That must start no thread."""
 
     facts: Facts
 

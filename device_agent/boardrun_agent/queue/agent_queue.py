@@ -17,12 +17,12 @@ class Occupancy:
 
 class Ticket(Protocol):
     def ahead(self) -> Occupancy | None:
-        """Takes the device and returns None if it is this ticket's turn. Otherwise, says who is ahead."""
+        """Takes the device and returns None if nobody is ahead. Otherwise, says who is ahead."""
 
     def wait(self, seconds: float) -> None:
-        """Returns when the turn may have come, or sooner."""
+        """Returns when the device may have come free, or sooner."""
 
-    def stir(self) -> None:
+    def wake(self) -> None:
         """Ends a `wait`, from another thread."""
 
 
@@ -56,7 +56,7 @@ class AgentQueue:
                     self._held_since = time.monotonic()
                 self._tickets.remove(ticket)
                 for other in self._tickets:
-                    other.stir()
+                    other.wake()
 
     def occupancy(self, ahead_of: "_AgentTicket | None" = None) -> Occupancy:
         with self._lock:
@@ -69,14 +69,14 @@ class AgentQueue:
 class _AgentTicket:
     def __init__(self, queue: AgentQueue, client: str) -> None:
         self._queue, self.client = queue, client
-        self._stirred = threading.Semaphore(0)
+        self._woken = threading.Semaphore(0)
 
     def ahead(self) -> Occupancy | None:
         found = self._queue.occupancy(ahead_of=self)
         return found if found.holder else None
 
     def wait(self, seconds: float) -> None:
-        self._stirred.acquire(timeout=min(seconds, 3600))
+        self._woken.acquire(timeout=min(seconds, 3600))
 
-    def stir(self) -> None:
-        self._stirred.release()
+    def wake(self) -> None:
+        self._woken.release()

@@ -40,7 +40,7 @@ class Sockets(Protocol):
     def watch(self, name: str, seconds: float) -> None:
         """Returns when that socket closes, or sooner."""
 
-    def stir(self) -> None:
+    def wake(self) -> None:
         """Ends a `watch`, from another thread."""
 
     def close(self) -> None: ...
@@ -49,7 +49,7 @@ class Sockets(Protocol):
 class LocalSockets:
     def __init__(self) -> None:
         self._owned = ExitStack()
-        self._stirred, self._stirrer = map(self._owned.enter_context, socket.socketpair())
+        self._woken, self._waker = map(self._owned.enter_context, socket.socketpair())
 
     def now_ns(self) -> int:
         return time.monotonic_ns()
@@ -73,14 +73,14 @@ class LocalSockets:
         with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as watcher:
             outcome = watcher.connect_ex(f"\0{name}".encode())
             poll = select.poll()
-            poll.register(self._stirred, select.POLLIN)
+            poll.register(self._woken, select.POLLIN)
             if outcome == 0:
                 poll.register(watcher, select.POLLIN)
             poll.poll(1e3 * (min(seconds, 0.02) if outcome == errno.ECONNREFUSED else seconds))
 
-    def stir(self) -> None:
+    def wake(self) -> None:
         with suppress(OSError):  # the ticket has been given up already
-            self._stirrer.send(b"!")
+            self._waker.send(b"!")
 
     def close(self) -> None:
         self._owned.close()
@@ -118,8 +118,8 @@ class _BoardTicket:
     def wait(self, seconds: float) -> None:
         self._sockets.watch(self._prefix + self._blocker, min(seconds, _RECHECK_SECONDS))
 
-    def stir(self) -> None:
-        self._sockets.stir()
+    def wake(self) -> None:
+        self._sockets.wake()
 
     def _announce(self, role: str) -> str:
         name = f"{role}/{self._sockets.now_ns():020}/{self._client}"

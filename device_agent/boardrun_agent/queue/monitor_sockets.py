@@ -46,7 +46,7 @@ class MonitorSockets:
         if (outcome := self._monitor.perform(Command.WATCH, name, size=round(1e3 * seconds))) < 0:
             time.sleep(min(seconds, 0.02 if outcome == -errno.ECONNREFUSED else 1))
 
-    def stir(self) -> None:
+    def wake(self) -> None:
         with contextlib.suppress(OSError):
             self._monitor.hang_up()
 

@@ -31,7 +31,7 @@ class Connections:
         self._descriptor_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._room = min(MAX_CONNECTIONS, self._descriptor_limit // 4)
         self._admitted: set[Peer] = set()
-        self._strangers: list[Peer] = []  # as of the last sweep, oldest first
+        self._anonymous: list[Peer] = []  # as of the last sweep, oldest first
 
     def admit(self, context: grpc.ServicerContext) -> None:
         """Exempts the connection of a call that had the token."""
@@ -49,7 +49,7 @@ class Connections:
                 self._sweep(port, spare.fileno(), blank.fileno())
 
         with socket.socket(socket.AF_UNIX) as blank, blank.dup() as spare:
-            thread = threading.Thread(target=watch, name="strangers")
+            thread = threading.Thread(target=watch, name="connection-limits")
             thread.start()
             try:
                 yield
@@ -60,7 +60,7 @@ class Connections:
     def _sweep(self, port: int, spare: int, blank: int) -> None:
         descriptors, admitted = self._descriptors(), self._admitted.copy()
         if len(descriptors) + len(admitted) <= self._room:
-            self._strangers = []
+            self._anonymous = []
             return
         present = {}
         for descriptor in self._descriptors():  # again, so that it has every peer in `admitted`
@@ -69,10 +69,10 @@ class Connections:
                     present[peer] = descriptor
         self._admitted -= admitted - present.keys()
         # A newcomer has until the next sweep to show the token.
-        known = [peer for peer in self._strangers if peer in present and peer not in self._admitted]
+        known = [peer for peer in self._anonymous if peer in present and peer not in self._admitted]
         # Each connection gets the lowest free descriptor, so that is about the order in which they came.
-        self._strangers = known + sorted(present.keys() - self._admitted - set(known), key=present.__getitem__)
-        for peer in _first_to_go(self._strangers, known, self._room):
+        self._anonymous = known + sorted(present.keys() - self._admitted - set(known), key=present.__getitem__)
+        for peer in _first_to_go(self._anonymous, known, self._room):
             with suppress(OSError), _borrowed(present[peer], spare, blank) as connection:
                 if _peer_of(connection, port) == peer and peer not in self._admitted:
                     connection.shutdown(socket.SHUT_RDWR)  # gRPC sees the end, and closes it
@@ -84,14 +84,14 @@ class Connections:
             return [] if error.errno == errno.ENOENT else list(range(self._descriptor_limit))
 
 
-def _first_to_go(strangers: list[Peer], candidates: list[Peer], room: int) -> list[Peer]:
+def _first_to_go(anonymous: list[Peer], candidates: list[Peer], room: int) -> list[Peer]:
     """The oldest of the hosts with the most connections, so that one host cannot push out another's."""
-    newer = Counter(host for host, _ in strangers)
+    newer = Counter(host for host, _ in anonymous)
     rank = {}
-    for peer in strangers:
+    for peer in anonymous:
         rank[peer] = newer[peer[0]]
         newer[peer[0]] -= 1
-    excess = set(sorted(strangers, key=lambda peer: -rank[peer])[: max(len(strangers) - room, 0)])
+    excess = set(sorted(anonymous, key=lambda peer: -rank[peer])[: max(len(anonymous) - room, 0)])
     return [peer for peer in candidates if peer in excess]
 
 
@@ -121,7 +121,7 @@ def _peer(host: str, port: int) -> Peer:
 
 
 class WaitingCalls:
-    """Calls that wait for a stranger's message. Each holds a thread, so a new one cancels the oldest."""
+    """Calls without the token that wait for their message. Each holds a thread, so a new one cancels the oldest."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

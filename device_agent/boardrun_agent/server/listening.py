@@ -11,7 +11,7 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from boardrun_agent.server import connection_limits
-from boardrun_agent.server.service import Service
+from boardrun_agent.server.service import AgentService
 from boardrun_agent.server.trust import Listener
 from boardrun_agent.util import limits
 from boardrun_proto import frames
@@ -30,27 +30,27 @@ _OPTIONS = (
     # By default, once 1000 calls wait for Python, gRPC cancels new ones at random, whoever made them.
     ("grpc.server.max_pending_requests", _MAX_PENDING_CALLS),
     ("grpc.server.max_pending_requests_hard_limit", _MAX_PENDING_CALLS),
-    # No compression: a stranger's small health check could unpack to gigabytes.
+    # No compression: a small health check from anyone could unpack to gigabytes.
     ("grpc.compression_enabled_algorithms_bitset", 1),
     ("grpc.per_message_decompression", 0),
     ("grpc.so_reuseport", 0),  # or a second agent could share the port, and take half the sessions
 )
 # Each session holds a thread, even while it waits. The rest answer Info and Cancel.
 _THREADS = limits.MAX_WAITING + 1 + 16
-_STRANGER_THREADS = connection_limits.MAX_WAITING_CALLS + 2
+_ANONYMOUS_THREADS = connection_limits.MAX_WAITING_CALLS + 2
 
 _Behavior = Callable[[Any, grpc.ServicerContext], Any]
 
 
 class _Router(grpc.GenericRpcHandler):
-    """Checks the token before a call gets a thread, so that strangers hold none of the sessions'."""
+    """Checks the token before a call gets a thread, so that peers without it hold none of the sessions'."""
 
     def __init__(
         self,
-        service: Service,
+        service: AgentService,
         token: str,
         connections: connection_limits.Connections,
-        stranger_threads: ThreadPoolExecutor,
+        anonymous_threads: ThreadPoolExecutor,
     ) -> None:
         self._authorization = f"Bearer {token}".encode()
 
@@ -63,7 +63,7 @@ class _Router(grpc.GenericRpcHandler):
 
         def for_anyone(behavior: _Behavior) -> "grpc.RpcMethodHandler[Any, Any]":
             pooled = partial(behavior)
-            pooled.experimental_thread_pool = stranger_threads  # type: ignore[attr-defined]
+            pooled.experimental_thread_pool = anonymous_threads  # type: ignore[attr-defined]
             return grpc.stream_unary_rpc_method_handler(pooled)  # a unary handler starts only after its message
 
         self._health_check = for_anyone(partial(_check_health, connection_limits.WaitingCalls()))
@@ -107,11 +107,11 @@ def _refuse(_: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
 
 
 @contextmanager
-def serving(service: Service, listener: Listener, token: str) -> Iterator[str]:
+def serving(service: AgentService, listener: Listener, token: str) -> Iterator[str]:
     """Serves until the block ends, and yields HOST:PORT. Ending it cancels the open sessions."""
     connections = connection_limits.Connections()
-    with ThreadPoolExecutor(_THREADS) as threads, ThreadPoolExecutor(_STRANGER_THREADS) as stranger_threads:
-        server = grpc.server(threads, [_Router(service, token, connections, stranger_threads)], options=_OPTIONS)
+    with ThreadPoolExecutor(_THREADS) as threads, ThreadPoolExecutor(_ANONYMOUS_THREADS) as anonymous_threads:
+        server = grpc.server(threads, [_Router(service, token, connections, anonymous_threads)], options=_OPTIONS)
         address = f"{listener.host}:{listener.port}"
         try:
             if listener.key_and_certificate:

@@ -25,7 +25,7 @@ from boardrun_proto.errors import BusyError, Error
 log = logging.getLogger(__name__)
 
 
-class Service:
+class AgentService:
     def __init__(self, workers: WorkerPool, store: Store, queue: Queue) -> None:
         self._workers, self._store, self._queue = workers, store, queue
         self._facts = workers.facts
@@ -95,7 +95,7 @@ class Service:
         client = "".join(filter(str.isprintable, request.client[:80])) or "an unnamed client"
         with self._queue.join(client) as ticket:
             wait = request.wait_seconds if request.HasField("wait_seconds") else threading.TIMEOUT_MAX
-            if not (yield from self._await_turn(ticket, wait, context)):
+            if not (yield from self._await_device(ticket, wait, context)):
                 return
             log.info("%s took the device", client)
             try:
@@ -109,10 +109,10 @@ class Service:
             finally:
                 log.info("%s left the device", client)
 
-    def _await_turn(self, ticket: Ticket, wait: float, context: grpc.ServicerContext) -> Generator[bytes, None, bool]:
+    def _await_device(self, ticket: Ticket, wait: float, context: grpc.ServicerContext) -> Generator[bytes, None, bool]:
         """Yields news of the queue. Returns whether the client is still there."""
         deadline = time.monotonic() + wait
-        context.add_callback(ticket.stir)
+        context.add_callback(ticket.wake)
         told = None
         while context.is_active() and (ahead := ticket.ahead()):
             left = deadline - time.monotonic()

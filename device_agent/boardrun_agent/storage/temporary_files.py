@@ -10,7 +10,7 @@ from boardrun_proto.core import Core
 
 
 @dataclass(frozen=True)
-class Leftovers:
+class TemporaryFiles:
     store: Path
     scratch: Path
     core: Path | None  # the host's folder, which a killed host cannot remove

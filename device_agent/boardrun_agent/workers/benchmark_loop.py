@@ -48,8 +48,8 @@ class Measured:
 
 
 def measure(program: Program, function: vmfb.Function, inputs: Sequence[Value], schedule: Schedule) -> Measured:
-    rig, clock = program.rig, time.monotonic
-    with rig.set_up(schedule.cpus, schedule.events, schedule.cold):
+    setup, clock = program.setup, time.monotonic
+    with setup.applied(schedule.cpus, schedule.events, schedule.cold):
         calls = _calls(program, function, inputs, schedule)
         started = clock()
         first_call = next(calls)
@@ -62,7 +62,11 @@ def measure(program: Program, function: vmfb.Function, inputs: Sequence[Value], 
             most = schedule.warmup - 1
         warm_up_calls = len(_take(calls, most, lambda _: clock() >= warm)) + (schedule.warmup != 0)
 
-        before, others_before, started = take_readings(rig.read_text, schedule.cpus), _others_seconds(program), clock()
+        before, others_before, started = (
+            take_readings(setup.read_text, schedule.cpus),
+            _others_seconds(program),
+            clock(),
+        )
 
         def is_enough(count: int) -> bool:
             is_sized = count >= _FEWEST_RUNS and (repeats_exactly or clock() - started >= _ENOUGH_SECONDS)
@@ -71,7 +75,7 @@ def measure(program: Program, function: vmfb.Function, inputs: Sequence[Value], 
         samples = [first_call if schedule.warmup == 0 else next(calls)]
         samples += _take(calls, (schedule.runs or _MOST_RUNS) - 1, lambda count: is_enough(count + 1))
         others_after, elapsed = _others_seconds(program), clock() - started
-        after, peak = take_readings(rig.read_text, schedule.cpus), rig.peak_memory_bytes()
+        after, peak = take_readings(setup.read_text, schedule.cpus), setup.peak_memory_bytes()
         empty_calls = sorted((program.count_empty_call() for _ in range(_EMPTY_CALLS)), key=lambda call: call.usecs)
     busy_cores = None
     if others_before is not None and others_after is not None and elapsed >= _SHORTEST_VIEW_OF_OTHERS:
@@ -95,7 +99,7 @@ def _calls(program: Program, function: vmfb.Function, inputs: Sequence[Value], s
     def prepared() -> Iterator[None]:
         time.sleep(next(pauses))
         if schedule.cold:
-            program.rig.evict_caches()
+            program.setup.evict_caches()
         signal.setitimer(signal.ITIMER_REAL, schedule.timeout or 0)
         try:
             yield
@@ -132,6 +136,6 @@ def _copy(inputs: Sequence[Value]) -> list[Value]:
 
 
 def _others_seconds(program: Program) -> float | None:
-    own = program.rig.own_cpu_seconds()
-    everyone = None if own is None else busy_seconds(program.rig.read_text)
+    own = program.setup.own_cpu_seconds()
+    everyone = None if own is None else busy_seconds(program.setup.read_text)
     return None if own is None or everyone is None else everyone - own

@@ -10,7 +10,7 @@ _ONE_DESCRIPTOR = socket.CMSG_LEN(4)
 _LONGEST_POLL = 2_000_000  # seconds; poll(2) takes milliseconds as an int
 
 
-class Link:
+class Pipe:
     """Owns one end of a socket pair. A message and its descriptor cost one system call each way."""
 
     def __init__(self, descriptor: int) -> None:
@@ -18,7 +18,7 @@ class Link:
         self.socket.setblocking(True)
 
     @classmethod
-    def pair(cls) -> tuple["Link", "Link"]:
+    def pair(cls) -> tuple["Pipe", "Pipe"]:
         first, second = socket.socketpair()
         return cls(first.detach()), cls(second.detach())
 

@@ -11,10 +11,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from boardrun_agent.engines import Facts, Settings
-from boardrun_agent.storage.temporary_files import Leftovers
+from boardrun_agent.engines import EngineSettings, Facts
+from boardrun_agent.storage.temporary_files import TemporaryFiles
 from boardrun_agent.workers.arena import Arena
-from boardrun_agent.workers.pipe import Link
+from boardrun_agent.workers.pipe import Pipe
 from boardrun_agent.workers.serve import SAME_CALL
 from boardrun_proto.errors import ConnectError, CrashError, Error, ModelError
 
@@ -32,10 +32,10 @@ class WorkerLostError(Exception):
 class _Template:
     """Owns the template process. It exits by itself when the agent does."""
 
-    def __init__(self, settings: Settings, leftovers: Leftovers) -> None:
+    def __init__(self, settings: EngineSettings, temporary_files: TemporaryFiles) -> None:
         self._lock = threading.Lock()
-        self._link, theirs = Link.pair()
-        self._link.send((settings, leftovers, os.getpid()))
+        self._pipe, theirs = Pipe.pair()
+        self._pipe.send((settings, temporary_files, os.getpid()))
         # BLAS threads would not survive the fork, and nothing here uses them.
         search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": search_path}
@@ -55,18 +55,18 @@ class _Template:
     def facts(self) -> Facts:
         """Waits until the engine has been imported."""
         try:
-            reply: Facts | Error = self._link.receive()[0]
+            reply: Facts | Error = self._pipe.receive()[0]
         except (EOFError, OSError):
             raise ConnectError(f"the engine did not start: {describe_exit(self.process.wait())}") from None
         if isinstance(reply, Error):
             raise reply
         return reply
 
-    def fork(self, theirs: Link) -> int:
+    def fork(self, theirs: Pipe) -> int:
         _ = self.facts
         with self._lock:
-            self._link.send(None, theirs.socket.fileno())
-            reply: int | OSError = self._link.receive()[0]
+            self._pipe.send(None, theirs.socket.fileno())
+            reply: int | OSError = self._pipe.receive()[0]
         if isinstance(reply, OSError):
             raise reply
         return reply
@@ -74,12 +74,12 @@ class _Template:
     def reap(self, pid: int) -> int | None:
         """Kills a worker and returns its exit code. Until then, its pid cannot be reused."""
         with self._lock, contextlib.suppress(EOFError, OSError):
-            self._link.send(pid)
-            return int(self._link.receive()[0])
+            self._pipe.send(pid)
+            return int(self._pipe.receive()[0])
         return None
 
     def close(self) -> None:
-        self._link.close()
+        self._pipe.close()
         self.process.kill()
         self.process.wait()
 
@@ -89,7 +89,7 @@ class Worker:
 
     def __init__(self, template: _Template) -> None:
         self._template = template
-        self._link, theirs = Link.pair()
+        self._pipe, theirs = Pipe.pair()
         with contextlib.closing(theirs):
             self._pid = template.fork(theirs)
         self._shared: Arena | None = None
@@ -101,10 +101,10 @@ class Worker:
         """Returns the reply, or raises the worker's Error. TimeoutError and WorkerLostError end the worker."""
         try:
             descriptor = arena.descriptor if arena and arena is not self._shared else None
-            self._link.send(SAME_CALL if request is self._previous else request, descriptor)
+            self._pipe.send(SAME_CALL if request is self._previous else request, descriptor)
             self._shared, self._previous = arena, request
-            overdue = timeout is not None and not self._link.wait(select.POLLIN, timeout)
-            reply = None if overdue else self._link.receive()[0]
+            overdue = timeout is not None and not self._pipe.wait(select.POLLIN, timeout)
+            reply = None if overdue else self._pipe.receive()[0]
         except (EOFError, OSError):
             if (exit_code := self.close()) == -signal.SIGALRM:  # a benchmark times each of its calls itself
                 raise TimeoutError from None
@@ -130,16 +130,16 @@ class Worker:
                 return None
             self.is_lost = True
         exit_code = self._template.reap(self._pid)
-        self._link.close()
+        self._pipe.close()
         return exit_code
 
 
 class WorkerPool:
     """Starts workers for the session that holds the device."""
 
-    def __init__(self, settings: Settings, leftovers: Leftovers) -> None:
-        self.settings, self._leftovers = settings, leftovers
-        self._template = _Template(settings, leftovers)
+    def __init__(self, settings: EngineSettings, temporary_files: TemporaryFiles) -> None:
+        self.settings, self._temporary_files = settings, temporary_files
+        self._template = _Template(settings, temporary_files)
 
     def __enter__(self) -> "WorkerPool":
         return self
@@ -156,7 +156,7 @@ class WorkerPool:
             try:
                 return Worker(self._template)
             except (EOFError, ConnectionError):  # someone killed the template
-                dead, self._template = self._template, _Template(self.settings, self._leftovers)
+                dead, self._template = self._template, _Template(self.settings, self._temporary_files)
                 dead.close()
                 return Worker(self._template)
         except (EOFError, OSError) as error:

@@ -16,7 +16,7 @@ from boardrun_agent.counters import Trace
 from boardrun_agent.engines import Engine, LoadRequest, Program, Value
 from boardrun_agent.workers.arena import Arena, Slot, lay_out
 from boardrun_agent.workers.benchmark_loop import Measured, Schedule, measure
-from boardrun_agent.workers.pipe import Link
+from boardrun_agent.workers.pipe import Pipe
 from boardrun_proto import vmfb
 from boardrun_proto.errors import Error
 
@@ -45,7 +45,7 @@ Outputs = list[tuple[str, tuple[int, ...], int]]
 Called = tuple[Outputs, tuple[Any, ...], bool]
 
 
-def serve(agent: Link, engine: Engine) -> None:
+def serve(agent: Pipe, engine: Engine) -> None:
     """Never returns without an exception: the agent kills a worker that it no longer needs."""
     threading.Thread(target=_exit_with, args=[agent], daemon=True).start()
     with contextlib.suppress(OSError):
@@ -90,7 +90,7 @@ def _answer(program: Program, function: vmfb.Function, call: Call, arena: Arena)
     return places, (*counts[:3], tuple(counts.label), counts.kernels), held and program.holds_inputs()
 
 
-def _exit_with(agent: Link) -> None:
+def _exit_with(agent: Pipe) -> None:
     """Ends the worker when the agent dies, even in the middle of a call."""
     agent.wait(select.POLLRDHUP)
     os._exit(1)

@@ -1,6 +1,6 @@
 """The process that imports the engine once, and then forks and reaps workers at the agent's word.
 
-The first request is the Settings, the Leftovers and the agent's pid. Each later one is a descriptor, for a new
+The first request is the EngineSettings, the TemporaryFiles and the agent's pid. Each later one is a descriptor, for a new
 worker to serve, or the pid of a worker to reap. If the agent is killed, this process clears up after it.
 """
 
@@ -14,19 +14,19 @@ import sys
 import time
 import traceback
 
-from boardrun_agent.engines import ENGINES, Engine, Settings
-from boardrun_agent.workers.pipe import Link
+from boardrun_agent.engines import ENGINES, Engine, EngineSettings
+from boardrun_agent.workers.pipe import Pipe
 from boardrun_agent.workers.serve import serve
 from boardrun_proto.errors import ConnectError, Error
 
 
-def _fork(agent: Link, engine: Engine, descriptor: int) -> int:
-    with contextlib.closing(Link(descriptor)) as link:
+def _fork(agent: Pipe, engine: Engine, descriptor: int) -> int:
+    with contextlib.closing(Pipe(descriptor)) as pipe:
         if pid := os.fork():
             return pid
         try:
             agent.close()
-            serve(link, engine)
+            serve(pipe, engine)
         except (EOFError, ConnectionError):
             pass
         except BaseException:
@@ -40,7 +40,7 @@ def _reap(pid: int) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-def _serve(agent: Link, settings: Settings, workers: set[int]) -> None:
+def _serve(agent: Pipe, settings: EngineSettings, workers: set[int]) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are ordinary, and a board's disk is small
     try:
         engine: Engine = pkgutil.resolve_name(ENGINES[settings.engine])(settings)
@@ -62,18 +62,18 @@ def _serve(agent: Link, settings: Settings, workers: set[int]) -> None:
             agent.send(pid)
 
 
-def main(agent: Link) -> None:
-    settings, leftovers, agent_pid = agent.receive()[0]
+def main(agent: Pipe) -> None:
+    settings, temporary_files, agent_pid = agent.receive()[0]
     workers: set[int] = set()
     with contextlib.suppress(EOFError, ConnectionError):
         _serve(agent, settings, workers)
-    # An agent that lives kills this process. A dying one closes the link before it lets go of its files.
+    # An agent that lives kills this process. A dying one closes the pipe before it lets go of its files.
     while os.getppid() == agent_pid:
         time.sleep(0.01)
     for pid in workers:
         _reap(pid)
-    leftovers.remove()
+    temporary_files.remove()
 
 
 if __name__ == "__main__":
-    main(Link(int(sys.argv[1])))
+    main(Pipe(int(sys.argv[1])))

@@ -32,22 +32,22 @@ def suite_command(suite_path: Path, out: Path, resume: bool, wait: float | None)
     from boardrun.util import progress
 
     suite = read_suite(suite_path)
-    total, tally, statuses = len(suite.cases) * len(suite.devices), Counter[str](), set[Status]()
+    total, totals, statuses = len(suite.cases) * len(suite.devices), Counter[str](), set[Status]()
 
     def listen(cell: "Cell", error: Exception | None) -> None:
-        tally[cell.status] += 1
+        totals[cell.status] += 1
         if cell.status != "passed":
             statuses.add(
                 Status.WRONG_OUTPUT if cell.status == "failed" else explain(error)[0] if error else Status.BAD_INPUT
             )
         if cell.status != "passed" or not sys.stderr.isatty():
-            click.echo(f"[{tally.total()}/{total}] {_describe(cell)}", err=True)
+            click.echo(f"[{totals.total()}/{total}] {_describe(cell)}", err=True)
         advance(1)
 
     logging.getLogger("boardrun").setLevel(logging.WARNING)  # not a line for each upload
     with progress.step(suite_path.name, count=total) as advance:
         outcome = run_suite(suite, out, Caller(wait=wait), listen, resume=resume)
-    summary = f"{tally['passed']} passed, {tally['failed']} failed, {tally['error']} ended in an error"
+    summary = f"{totals['passed']} passed, {totals['failed']} failed, {totals['error']} ended in an error"
     if unjudged := sum(cell.lacks_verdict for cell in outcome.cells):
         summary += f"; {unjudged} could not be judged against the baseline"
     click.echo(f"{summary}; see {out / 'report.html'}")

@@ -11,7 +11,7 @@ from boardrun.links.ssh.deployment.board import Board, probe, run_script
 from boardrun.links.ssh.deployment.engine_choice import choose_engine
 from boardrun.links.ssh.deployment.installing import install
 from boardrun.links.ssh.deployment.offload_board import install_monitor, remove_monitor
-from boardrun.links.ssh.deployment.service import Service, install_service, remove_service
+from boardrun.links.ssh.deployment.service import SystemdService, install_service, remove_service
 from boardrun.links.ssh.scheme import OPTIONS
 from boardrun.util import progress
 from boardrun_proto.errors import ConnectError, InputError
@@ -39,7 +39,7 @@ def deploy(text: str) -> str:
         return f"{installation.folder}/{installation.bundle}"
 
 
-def deploy_service(text: str, listen: str) -> Service:
+def deploy_service(text: str, listen: str) -> SystemdService:
     """Returns once the service has answered this host."""
     host, _, port = listen.rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 65536):

@@ -12,7 +12,7 @@ import numpy as np
 from boardrun.client.device_info import DeviceInfo
 from boardrun.client.inputs import seconds
 from boardrun.results.benchmark import Benchmark, Conditions, Readings, Sample
-from boardrun.results.benchmark_warnings import find_doubts
+from boardrun.results.benchmark_warnings import find_warnings
 from boardrun.tensors.arrays import Array
 from boardrun_proto import messages as pb
 from boardrun_proto import wire
@@ -112,12 +112,12 @@ def decode_benchmark(request: pb.Benchmark, result: pb.BenchmarkResult, table: A
         peak_memory_bytes=result.peak_memory_bytes if result.HasField("peak_memory_bytes") else None,
         empty_call=empty_call,
     )
-    doubts = tuple(find_doubts(benchmark, origin.info.cores, request.runs))
+    warnings = tuple(find_warnings(benchmark, origin.info.cores, request.runs))
     if result.warmup_calls < request.warmup:
-        doubts += (f"time ran out after {result.warmup_calls} of {request.warmup} warm-up calls; raise max_seconds",)
-    for doubt in doubts:
-        log.warning("%s", doubt)
-    return replace(benchmark, warnings=doubts)
+        warnings += (f"time ran out after {result.warmup_calls} of {request.warmup} warm-up calls; raise max_seconds",)
+    for warning in warnings:
+        log.warning("%s", warning)
+    return replace(benchmark, warnings=warnings)
 
 
 def _decode_readings(message: pb.Readings) -> Readings:

@@ -23,7 +23,7 @@ from boardrun_proto.signature import Signature, to_json
 
 # Raise this with any change to what the same source and flags compile to.
 _RECIPE_VERSION = 5
-_turns: dict[str, threading.Lock] = {}
+_locks: dict[str, threading.Lock] = {}
 _compilers = threading.Semaphore(os.cpu_count() or 1)
 
 
@@ -56,7 +56,7 @@ def compile_model(
         flags = linked or merged
         digest = file_digest(source)
         key = make_key(_RECIPE_VERSION, suffix, digest, flags, _flag_digests(flags), versions, described)
-        with _turns.setdefault(key, threading.Lock()):  # so that threads which want one module compile it once
+        with _locks.setdefault(key, threading.Lock()):  # so that threads which want one module compile it once
             if cached := cache.find(make_key(key, _data_digests(source, cache.data_files(key)))):
                 return cached
             with _compilers, progress.step(f"compiling {source.name}"), cache.scratch() as folder:

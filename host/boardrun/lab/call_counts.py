@@ -14,7 +14,7 @@ class _Series:
     samples: list[Sample] = field(default_factory=list)
 
 
-class Tally:
+class CallCounts:
     """Calls share a row only if module, function, source and scope agree. Each benchmark has its own."""
 
     def __init__(self) -> None:

@@ -10,10 +10,10 @@ from boardrun_proto import messages as pb
 from boardrun_proto.errors import ConnectError
 
 
-class Lender:
-    """Owns the private devices, which are slow to start, between one loan and the next.
+class DevicePool:
+    """Owns the private devices, which are slow to start, between one test and the next.
 
-    A shared device is held only during a loan. So nobody holds one while waiting for another, and its queue is fair.
+    A shared device is held only during a test. So nobody holds one while waiting for another, and its queue is fair.
     """
 
     def __init__(self) -> None:
@@ -27,7 +27,7 @@ class Lender:
             self._kept.popitem()[1].close()
 
     @contextmanager
-    def lend(self, address: str) -> Iterator[Device]:
+    def borrow(self, address: str) -> Iterator[Device]:
         """The device has no model or tensor on it."""
         if not is_private(address):
             with connect(address) as device:

@@ -1,4 +1,4 @@
-"""Shares jobs out among boards, one thread for each. Every job is finished exactly once."""
+"""Hands jobs to boards, one thread for each. Every job is finished exactly once."""
 
 import logging
 import queue
@@ -33,7 +33,7 @@ class _Pool(Generic[Job]):
     failures: list[str] = field(default_factory=list)
 
 
-class Sharing(Generic[Job, Outcome]):
+class Scheduler(Generic[Job, Outcome]):
     """`work` raises one of BOARD_FAULTS if its board is lost. The job then goes to the next board that is free."""
 
     def __init__(

@@ -14,7 +14,7 @@ from boardrun.client.device import Device
 from boardrun.lab import cases, html_report, junit
 from boardrun.lab.journal import journal, read_journal
 from boardrun.lab.outcome import Cell, SuiteOutcome
-from boardrun.lab.scheduler import BOARD_FAULTS, Sharing
+from boardrun.lab.scheduler import BOARD_FAULTS, Scheduler
 from boardrun.lab.suite_file import CaseSpec, Suite
 from boardrun.links import Caller
 from boardrun.links.inventory import Entry
@@ -127,7 +127,7 @@ def _outcomes(suite: Suite, jobs: Sequence[Job], caller: Caller) -> Generator[tu
         failures: dict[int, Exception] = {}
         if suite.reference:
             with closing(
-                Sharing({suite.reference: unchecked}, suite.boards, record_reference, caller).outcomes()
+                Scheduler({suite.reference: unchecked}, suite.boards, record_reference, caller).outcomes()
             ) as done:
                 for at, error in done:
                     if error:
@@ -138,7 +138,7 @@ def _outcomes(suite: Suite, jobs: Sequence[Job], caller: Caller) -> Generator[tu
         for job in jobs:
             if job[0] not in failures:
                 by_device[job[1]].append(job)
-        yield from Sharing(by_device, suite.boards, run, caller).outcomes()
+        yield from Scheduler(by_device, suite.boards, run, caller).outcomes()
 
 
 def _judge(

@@ -1,4 +1,4 @@
-"""Reasons to doubt a benchmark, each with its remedy."""
+"""What may make a benchmark's figures misleading, each with its remedy."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ _BUSY_CORES = 0.5
 _FEW_SAMPLES = 5
 
 
-def find_doubts(benchmark: Benchmark, cores: int, wanted_runs: int) -> Iterator[str]:
+def find_warnings(benchmark: Benchmark, cores: int, wanted_runs: int) -> Iterator[str]:
     """`wanted_runs` is 0 for a benchmark that sized itself."""
     conditions, samples = benchmark.conditions, benchmark.samples
     before, after = conditions.before, conditions.after

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from boardrun.client.measurements import count_or_none
 from boardrun.results.result import Kernel, kernel_rows
-from boardrun.results.traces import Launch, write_trace
+from boardrun.results.traces import write_trace
 from boardrun.tensors.arrays import Array
 from boardrun_proto import messages as pb
+from boardrun_proto.launch import Launch
 
 _COLUMNS = 5
 

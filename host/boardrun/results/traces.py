@@ -2,20 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from boardrun.util.extras import require_extra
 from boardrun.util.output_files import OutputFiles, check_writable
+from boardrun_proto.launch import Launch
 
 _FUNCTION_TRACK = 1
-
-
-class Launch(NamedTuple):
-    kernel: str
-    start_usecs: float
-    usecs: float
-    cycles: int | None
-    instructions: int | None
 
 
 def check_can_write(path: Path) -> None:

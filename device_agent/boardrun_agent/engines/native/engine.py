@@ -8,10 +8,10 @@ from pathlib import Path
 import iree.runtime as rt
 from iree import _runtime_libs
 
-from boardrun_agent.counters import Counts, Rig, Trace, emulation
-from boardrun_agent.counters.local_setup import LocalRig
+from boardrun_agent.counters import BenchmarkSetup, Counts, Trace, emulation
+from boardrun_agent.counters.local_setup import LocalSetup
 from boardrun_agent.counters.meter import Meter
-from boardrun_agent.engines import Facts, LoadRequest, Program, Settings, Value
+from boardrun_agent.engines import EngineSettings, Facts, LoadRequest, Program, Value
 from boardrun_agent.engines.iree_vm import IREE_VERSION, VmProgram, read_parameters
 from boardrun_agent.engines.tools.iree_tools import ModuleTools
 from boardrun_agent.util.cpu import detect_cpu
@@ -19,7 +19,7 @@ from boardrun_proto import vmfb
 
 
 class NativeEngine:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: EngineSettings) -> None:
         assert settings.scratch
         self._scratch = settings.scratch
         with Meter() as meter:
@@ -34,7 +34,7 @@ class _NativeProgram(VmProgram):
         self._request, self._scratch = request, scratch
         # Before the driver starts its threads, so that they inherit the counters.
         meter = Meter(is_one_thread=request.threads == 1)
-        self.rig: Rig = LocalRig(meter)
+        self.setup: BenchmarkSetup = LocalSetup(meter)
         if request.threads > 1:
             rt.flags.parse_flags(f"--task_topology_group_count={request.threads}")
         # IREE's own VmModule.mmap would open the file for writing.

@@ -14,14 +14,14 @@ _TEXT_BYTES = 1 << 16
 _MOST_EVENTS = 4  # as in monitor.h
 
 
-class CoreRig:
-    """See Rig."""
+class CoreSetup:
+    """See BenchmarkSetup."""
 
     def __init__(self, monitor: Monitor, core: Core) -> None:
         self._monitor, self._core = monitor, core
 
     @contextlib.contextmanager
-    def set_up(self, cpus: Sequence[int], events: Sequence[str], cold: bool) -> Iterator[None]:
+    def applied(self, cpus: Sequence[int], events: Sequence[str], cold: bool) -> Iterator[None]:
         if self._core.is_bare:
             if set(cpus) - {0} or events:
                 raise InputError("an emulated core is the only one, number 0, and counts no events")

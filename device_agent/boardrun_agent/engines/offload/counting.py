@@ -4,10 +4,11 @@ import errno
 import os
 from collections import defaultdict
 
-from boardrun_agent.counters import Counts, KernelCounts, Label, Launch, Trace, diagnosis
+from boardrun_agent.counters import Counts, KernelCounts, Label, Trace, diagnosis
 from boardrun_agent.engines.offload.monitor import Counting, Monitor, Ran
 from boardrun_agent.util.machine_code import COUNT_DOWN
 from boardrun_proto.core import Core
+from boardrun_proto.launch import Launch
 
 _SCOPE = "kernels"
 _TURNS = 1_000_000
@@ -39,7 +40,7 @@ def _explain(error: int, core: Core) -> str:
     return f"the board's kernel offers no cycle counter ({os.strerror(error)}); use one with a PMU driver"
 
 
-class Tally:
+class LaunchCounts:
     def __init__(self, label: Label, core: Core, monitor: Monitor) -> None:
         self._label, self._hertz, self._event_count = label, core.clock_hertz, monitor.event_count
         self._has_instructions = bool(monitor.hello.counting & Counting.INSTRUCTIONS)

@@ -7,9 +7,9 @@ from typing import Any
 
 from boardrun_agent.counters import Counts
 from boardrun_agent.engines.offload import iree_abi
-from boardrun_agent.engines.offload.counting import Tally
+from boardrun_agent.engines.offload.counting import LaunchCounts
 from boardrun_agent.engines.offload.executable import Export
-from boardrun_agent.engines.offload.monitor import Launch, Monitor
+from boardrun_agent.engines.offload.monitor import Monitor, RunRequest
 from boardrun_agent.engines.offload.placing import Placer, aligned
 from boardrun_proto.errors import CrashError
 
@@ -19,21 +19,21 @@ _STRUCTURES_BYTES = 1 << 16  # more than those of any dispatch, apart from its c
 class Dispatcher:
     """It is also the Counter of the module's calls."""
 
-    def __init__(self, monitor: Monitor, placer: Placer, new_tally: Callable[[], Tally]) -> None:
-        self._monitor, self._placer, self._new_tally = monitor, placer, new_tally
+    def __init__(self, monitor: Monitor, placer: Placer, new_counts: Callable[[], LaunchCounts]) -> None:
+        self._monitor, self._placer, self._new_counts = monitor, placer, new_counts
         self._layouts = iree_abi.layouts(monitor.hello.word_bytes)
-        self.tally = new_tally()
+        self.launches = new_counts()
         # An exception cannot cross IREE's C frames, so it waits here.
         self.failure: BaseException | None = None
 
     def count(self, work: Callable[[], object]) -> Counts:
-        self.tally = self._new_tally()
+        self.launches = self._new_counts()
         with self.failures_raised():
             work()
-        return self.tally.total()
+        return self.launches.total()
 
     def count_launch(self, kernel: int) -> Counts:
-        return self.count(lambda: self.tally.add("", self._monitor.call(kernel)))
+        return self.count(lambda: self.launches.add("", self._monitor.call(kernel)))
 
     @contextmanager
     def failures_raised(self) -> Iterator[None]:
@@ -84,9 +84,9 @@ class Dispatcher:
         environment, state = add(layouts.environment(constants=add(executable_constants))), add(copy)
         workgroup = add(layouts.workgroup(local_memory=placement.end, local_memory_bytes=local_bytes))
         grid = (dispatch.count_x, dispatch.count_y, dispatch.count_z)
-        launch = add(Launch(export.address, (environment, state, workgroup), grid))
+        launch = add(RunRequest(export.address, (environment, state, workgroup), grid))
         monitor.write(block_address, bytes(block))
         ran, fetched = monitor.run(launch, self._placer.send(placement))
         self._placer.receive(placement, fetched)
-        self.tally.add(export.name, ran)
+        self.launches.add(export.name, ran)
         return ctypes.c_int(ran.result).value

@@ -6,11 +6,11 @@ import mmap
 from collections.abc import Sequence
 from functools import partial
 
-from boardrun_agent.counters import Counts, Label, Rig, Trace
-from boardrun_agent.engines import Facts, LoadRequest, Program, Settings, Value
+from boardrun_agent.counters import BenchmarkSetup, Counts, Label, Trace
+from boardrun_agent.engines import EngineSettings, Facts, LoadRequest, Program, Value
 from boardrun_agent.engines.iree_vm import IREE_VERSION, VmProgram, read_parameters
-from boardrun_agent.engines.offload.core_setup import CoreRig
-from boardrun_agent.engines.offload.counting import Tally, choose_label
+from boardrun_agent.engines.offload.core_setup import CoreSetup
+from boardrun_agent.engines.offload.counting import LaunchCounts, choose_label
 from boardrun_agent.engines.offload.dispatcher import Dispatcher
 from boardrun_agent.engines.offload.executable import load_executable
 from boardrun_agent.engines.offload.mirror import Mirror
@@ -24,12 +24,12 @@ from boardrun_proto import vmfb
 from boardrun_proto.core import Core
 from boardrun_proto.errors import InputError
 
-# OpenSSH allows ten sessions on a connection. Each model takes one, and three go to the board's queue and keeper.
+# OpenSSH allows ten sessions on a connection. Each model takes one, and three go to the board's queue and watchdog.
 _MAX_MODELS_ON_A_BOARD = 7
 
 
 class OffloadEngine:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: EngineSettings) -> None:
         if settings.core is None:
             raise InputError("only a host can start it, for a qemu: or ssh:// address")
         self._folder, self._core = settings.core, Core.read(settings.core)
@@ -51,14 +51,14 @@ class OffloadEngine:
 
 class _OffloadedProgram(VmProgram):
     def __init__(self, request: LoadRequest, monitor: Monitor, core: Core, label: Label) -> None:
-        self.rig: Rig = CoreRig(monitor, core)
+        self.setup: BenchmarkSetup = CoreSetup(monitor, core)
         self._empty_kernel = monitor.place_code(RETURN_ZERO[core.arch])
         monitor.check_room(sum(path.stat().st_size for path in (request.path, *request.parameters.values())))
         with request.path.open("rb") as file:
             image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
             segments = vmfb.read_segments(file)
         placer = Placer(monitor, make_resident(monitor, core, image, request.path.name))
-        dispatcher = self._dispatcher = Dispatcher(monitor, placer, partial(Tally, label, core, monitor))
+        dispatcher = self._dispatcher = Dispatcher(monitor, placer, partial(LaunchCounts, label, core, monitor))
         self._mirror = Mirror(dispatcher)
         self._mirror.patch(image, request.module, segments, partial(load_executable, monitor, core))
         parameters = {}
@@ -74,4 +74,4 @@ class _OffloadedProgram(VmProgram):
 
     def trace(self, function: vmfb.Function, inputs: Sequence[Value]) -> Trace:
         self.call(function, inputs)
-        return self._dispatcher.tally.trace()
+        return self._dispatcher.launches.trace()

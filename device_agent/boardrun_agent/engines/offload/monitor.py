@@ -60,7 +60,7 @@ class Hello(ctypes.Structure):
     )
 
 
-class Launch(ctypes.Structure):
+class RunRequest(ctypes.Structure):
     _fields_ = (("function", _u64), ("arguments", _u64 * 3), ("grid", _u64 * 3))
 
 
@@ -166,7 +166,7 @@ class Monitor:
         return self._receive_data(size).decode(errors="replace")
 
     def run(self, launch: int, fetches: Sequence[Fetch] = ()) -> tuple[Ran, list[Fetched]]:
-        """Runs the Launch at an address, and then fetches memory."""
+        """Runs the RunRequest at an address, and then fetches memory."""
         before, after = [], []
         for index, (address, size, only_if_changed, fingerprint) in enumerate(fetches):
             slot = self._scratch + 8 * index
@@ -194,7 +194,7 @@ class Monitor:
         """Calls a function of two arguments once."""
         launch, point = self.top, self.top + 2 * ALIGNMENT
         self.check_room(3 * ALIGNMENT)
-        self.write(launch, bytes(Launch(function, (*arguments, point), (1, 1, 1))))
+        self.write(launch, bytes(RunRequest(function, (*arguments, point), (1, 1, 1))))
         return self.run(launch)[0]
 
     def perform(self, command: Command, name: str = "", address: int = 0, size: int = 0) -> int:

@@ -5,10 +5,10 @@ import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from boardrun_agent.counters import Counts, Rig, Trace, emulation
-from boardrun_agent.counters.local_setup import LocalRig
+from boardrun_agent.counters import BenchmarkSetup, Counts, Trace, emulation
+from boardrun_agent.counters.local_setup import LocalSetup
 from boardrun_agent.counters.meter import Meter
-from boardrun_agent.engines import Facts, LoadRequest, Program, Settings, Value
+from boardrun_agent.engines import EngineSettings, Facts, LoadRequest, Program, Value
 from boardrun_agent.engines.statuses import explain
 from boardrun_agent.engines.tools import tool_values
 from boardrun_agent.engines.tools.iree_tools import ModuleTools
@@ -24,7 +24,7 @@ _NO_FUNCTION = "boardrun-trial"
 
 
 class ToolsEngine:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: EngineSettings) -> None:
         tool = shutil.which(_TOOL, path=settings.tools)
         if tool is None:
             raise ConnectError(
@@ -43,7 +43,7 @@ class ToolsEngine:
 class _ToolProgram:
     def __init__(self, tools: ModuleTools) -> None:
         self._tools, self._meter = tools, Meter(has_children=True)
-        self.rig: Rig = LocalRig(self._meter, is_own_work=False)
+        self.setup: BenchmarkSetup = LocalSetup(self._meter, is_own_work=False)
         self._unsure_of: str | None = None  # a function that has run, and may have changed a global
         trial = self._start_module()[0]
         if f"looking up function '{_NO_FUNCTION}'" not in trial.stderr:

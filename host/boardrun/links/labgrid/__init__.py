@@ -1,1 +1,1 @@
-"""Places of a labgrid coordinator. Only the keeper's process imports labgrid, which changes how `logging` behaves."""
+"""Places of a labgrid coordinator. Only the reservation's process imports labgrid, which changes `logging`."""

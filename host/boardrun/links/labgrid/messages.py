@@ -1,4 +1,4 @@
-"""What the host and its keeper tell each other, one line of JSON each."""
+"""What the host and its reservation process tell each other, one line of JSON each."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ class Request:
     tags: dict[str, str]
     wait: float | None
     is_only_asking: bool
-    silence_seconds: float  # without a heartbeat, after which the keeper lets go
+    silence_seconds: float  # without a heartbeat, after which the process lets go
 
 
 @dataclass(frozen=True)

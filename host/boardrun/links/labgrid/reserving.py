@@ -1,4 +1,4 @@
-"""The host's side of a keeper."""
+"""The host's side of a reservation process."""
 
 import json
 import subprocess
@@ -21,10 +21,10 @@ _LET_GO_SECONDS = 10
 
 
 @contextmanager
-def kept_places(name: str, request: Request, attempt: Attempt) -> Iterator[list[Place]]:
-    """Owns a keeper, and yields the place that it holds. When only asking, yields all that match, and holds none."""
+def reserved_places(name: str, request: Request, attempt: Attempt) -> Iterator[list[Place]]:
+    """Owns the process, and yields the place that it holds. When only asking, yields all that match, and holds none."""
     with tempfile.TemporaryFile() as errors:
-        keeper = subprocess.Popen(
+        process = subprocess.Popen(
             [sys.executable, "-P", "-m", "boardrun.links.labgrid.reservation_process"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -32,8 +32,8 @@ def kept_places(name: str, request: Request, attempt: Attempt) -> Iterator[list[
             bufsize=0,
             start_new_session=True,  # it must outlive a signal to the host's group or terminal
         )
-        assert keeper.stdin and keeper.stdout
-        pipe, has_ended, places = keeper.stdin, threading.Event(), list[Place]()
+        assert process.stdin and process.stdout
+        pipe, has_ended, places = process.stdin, threading.Event(), list[Place]()
 
         def send(data: bytes) -> None:
             with suppress(OSError, ValueError):  # it has ended, and its output says why
@@ -43,19 +43,19 @@ def kept_places(name: str, request: Request, attempt: Attempt) -> Iterator[list[
             while not has_ended.wait(request.silence_seconds / _HEARTBEATS_IN_A_SILENCE):
                 send(HEARTBEAT)
 
-        with pipe, keeper.stdout:
+        with pipe, process.stdout:
             try:
                 send(f"{json.dumps(asdict(request))}\n".encode())
                 threading.Thread(target=beat, daemon=True).start()
                 with attempt.ended_by(lambda: send(LET_GO)):
-                    places = _await_places(name, keeper.stdout, errors)
+                    places = _await_places(name, process.stdout, errors)
                 yield places
             finally:
                 has_ended.set()
                 send(LET_GO)
                 with suppress(subprocess.TimeoutExpired):  # it goes on trying alone
-                    keeper.wait(_LET_GO_SECONDS)
-                if places and not request.is_only_asking and keeper.returncode != 0:
+                    process.wait(_LET_GO_SECONDS)
+                if places and not request.is_only_asking and process.returncode != 0:
                     advice = f"if it stays held, run: labgrid-client -p {_printable(places[0].name)} release"
                     log.warning("%s: the coordinator has not confirmed that the place is back; %s", name, advice)
 

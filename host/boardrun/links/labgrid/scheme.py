@@ -9,7 +9,7 @@ from boardrun import links
 from boardrun.links import Caller, Endpoint
 from boardrun.links.address import Address, parse_address
 from boardrun.links.labgrid.messages import Place, Request
-from boardrun.links.labgrid.reserving import kept_places
+from boardrun.links.labgrid.reserving import reserved_places
 from boardrun.util.extras import require_extra
 from boardrun.util.progress import log
 from boardrun_proto.errors import ConnectError, InputError
@@ -25,7 +25,7 @@ def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
     require_extra("labgrid", "labgrid", address.text)
     request = Request(_coordinator(address), tags, caller.wait, caller.is_only_asking, _SILENCE_SECONDS)
     with ExitStack() as owned:
-        places = owned.enter_context(kept_places(address.text, request, caller.attempt))
+        places = owned.enter_context(reserved_places(address.text, request, caller.attempt))
         place = min(places, key=lambda place: bool(place.holder))
         if caller.is_only_asking and place.holder:
             log.warning("%s: no place is free; %r is held by %r", address, place.name, place.holder)

@@ -11,18 +11,18 @@ from pathlib import Path
 import paramiko
 
 from boardrun.links.ssh.key_files import NeedsPassphrase, holds, load_key
-from boardrun.links.ssh.settings import Settings
+from boardrun.links.ssh.settings import SshSettings
 
 _PROMPTS = 3
 _Attempt = Callable[[], list[str]]
 
 
-def authenticate(transport: paramiko.Transport, settings: Settings) -> None:
+def authenticate(transport: paramiko.Transport, settings: SshSettings) -> None:
     _Authentication(transport, settings).run()
 
 
 class _Authentication:
-    def __init__(self, transport: paramiko.Transport, settings: Settings) -> None:
+    def __init__(self, transport: paramiko.Transport, settings: SshSettings) -> None:
         self._transport, self._settings = transport, settings
         self._methods: Sequence[str] = ("publickey", "password")  # until the server has named its own
         self._notes: list[str] = []
@@ -117,7 +117,7 @@ def _with_certificate(path: Path, key: paramiko.PKey) -> Iterator[tuple[str, par
 
 
 @contextlib.contextmanager
-def _agent_keys(settings: Settings) -> Iterator[list[paramiko.AgentKey]]:
+def _agent_keys(settings: SshSettings) -> Iterator[list[paramiko.AgentKey]]:
     with contextlib.ExitStack() as stack:
         keys: list[paramiko.AgentKey] = []
         if settings.use_agent:

@@ -16,7 +16,7 @@ from paramiko.common import MSG_CHANNEL_REQUEST
 
 from boardrun.links.ssh.authentication import authenticate
 from boardrun.links.ssh.host_keys import KnownKeys
-from boardrun.links.ssh.settings import Settings
+from boardrun.links.ssh.settings import SshSettings
 from boardrun_proto.errors import ConnectError
 
 LINK_ERRORS = (paramiko.SSHException, EOFError, OSError)
@@ -126,7 +126,7 @@ class _Transport(paramiko.Transport):
 class Connection:
     """Any thread may use it. Once it is closed or lost, every channel is at its end."""
 
-    def __init__(self, settings: Settings, stream: Stream) -> None:
+    def __init__(self, settings: SshSettings, stream: Stream) -> None:
         self.settings, self._wire = settings, _Wire(stream)
         self.transport = _Transport(self._wire)
         self.transport.set_log_channel(_paramiko_log.name)
@@ -198,7 +198,7 @@ class Connection:
 
 
 @contextlib.contextmanager
-def connect_over(stream: Stream, settings: Settings, diagnosis: Callable[[], str] = str) -> Iterator[Connection]:
+def connect_over(stream: Stream, settings: SshSettings, diagnosis: Callable[[], str] = str) -> Iterator[Connection]:
     """Owns the stream. `diagnosis` gives what else is known when no server answers."""
     with contextlib.closing(Connection(settings, stream)) as connection:
         may_be_asking = settings.proxy_command and settings.may_prompt

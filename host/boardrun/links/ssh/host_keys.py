@@ -12,7 +12,7 @@ from pathlib import Path
 
 import paramiko
 
-from boardrun.links.ssh.settings import Settings
+from boardrun.links.ssh.settings import SshSettings
 from boardrun.util.progress import log
 
 _STEP = "checking the host key"
@@ -40,7 +40,7 @@ class _Entry:
 class KnownKeys:
     """What the files say of one host."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: SshSettings) -> None:
         self._settings = settings
         bare = self._name = (settings.host_key_alias or settings.host).lower()
         if settings.port != 22 and not settings.host_key_alias:

@@ -11,7 +11,7 @@ from typing import IO
 
 from boardrun.links.address import Address
 from boardrun.links.ssh.connection import ANSWER_SECONDS, LINK_ERRORS, Connection, connect_over, in_background
-from boardrun.links.ssh.settings import Settings, resolve
+from boardrun.links.ssh.settings import SshSettings, resolve
 from boardrun.links.ssh.tunnel import open_channel
 from boardrun_proto.errors import InputError
 
@@ -20,7 +20,7 @@ _PIECE_BYTES = 1 << 18
 
 
 @contextmanager
-def connect(settings: Settings) -> Iterator[Connection]:
+def connect(settings: SshSettings) -> Iterator[Connection]:
     first, *others = _route(settings)
     with ExitStack() as stack:
         if first.proxy_command:
@@ -42,7 +42,7 @@ def _stop_delaying(jump: Connection) -> None:
             session.exec_command("exit")  # a jump host may well refuse
 
 
-def _route(target: Settings) -> list[Settings]:
+def _route(target: SshSettings) -> list[SshSettings]:
     """Every host on the way, nearest first. As in OpenSSH, only a chain's first host uses its own proxy."""
     route, files = [target], {"config": target.config} if target.config else {}
     while jumps := route[0].proxy_jump:
@@ -55,7 +55,7 @@ def _route(target: Settings) -> list[Settings]:
     return route
 
 
-def _dial(settings: Settings) -> socket.socket:
+def _dial(settings: SshSettings) -> socket.socket:
     try:
         stream = socket.create_connection((settings.host, settings.port), settings.connect_seconds)
     except (socket.gaierror, UnicodeError):

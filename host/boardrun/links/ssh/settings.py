@@ -25,7 +25,7 @@ _NOT_A_NAME = re.compile(r"""^-|[\s\x00-\x1f'"`$;&|<>(){}*?!#]""")
 
 
 @dataclass(frozen=True)
-class Settings:
+class SshSettings:
     name: str  # for messages
     user: str
     host: str
@@ -48,7 +48,7 @@ class Settings:
         return ConnectError(f"{self.name}: {step}: {cause}")
 
 
-def read_settings(address: Address) -> Settings:
+def read_settings(address: Address) -> SshSettings:
     name = address.text.partition("?")[0]
     files = {option: Path(os.path.expanduser(text)) for option, text in address.options.items() if option in OPTIONS}
     for option, path in files.items():
@@ -57,7 +57,7 @@ def read_settings(address: Address) -> Settings:
     return resolve(name, *address.user_host_port(), files)
 
 
-def resolve(name: str, user: str | None, alias: str, port: int | None, files: Mapping[str, Path]) -> Settings:
+def resolve(name: str, user: str | None, alias: str, port: int | None, files: Mapping[str, Path]) -> SshSettings:
     for word in (alias, user or ""):
         if _NOT_A_NAME.search(word):
             raise InputError(f"{name}: expected a host or user name, got {word!r}")
@@ -84,7 +84,7 @@ def resolve(name: str, user: str | None, alias: str, port: int | None, files: Ma
     if not values or known_hosts == tuple(_account_home() / text[2:] for text in _DEFAULT_KNOWN_HOSTS):
         known_hosts = tuple(Path(text).expanduser() for text in _DEFAULT_KNOWN_HOSTS)
     on_terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
-    return Settings(
+    return SshSettings(
         name=name,
         user=user,
         host=host,

@@ -1,7 +1,7 @@
-// The monitor as a Linux process, on its standard input and output: `monitor MEMORY_MIB KEEPER_PID`.
+// The monitor as a Linux process, on its standard input and output: `monitor MEMORY_MIB WATCHDOG_PID`.
 //
-// A link may be cut in silence, and sshd can take hours to notice. So `monitor` alone is a keeper, which
-// exits when the host's heartbeats stop, and every monitor ends with its keeper.
+// A link may be cut in silence, and sshd can take hours to notice. So `monitor` alone is a watchdog, which
+// exits when the host's heartbeats stop, and every monitor ends with its watchdog.
 #include "linux.h"
 
 #if defined(__riscv)
@@ -51,17 +51,17 @@ static long await_input(short events, long seconds) {
   return SYSCALL(SYS_PPOLL, &input, 1, &limit);
 }
 
-static void keep(void) {
+static void watch_heartbeats(void) {
   for (char beat; await_input(POLLIN, SILENCE_SECONDS) && transfer(0, &beat, 1) > 0;) continue;
   quit();
 }
 
 // A second process, because the monitor itself may be inside a kernel that never returns.
-static void end_with_stream_or(word keeper) {
+static void end_with_stream_or(word watchdog) {
   long monitor = SYSCALL(SYS_GETPID);
   if (SYSCALL(SYS_CLONE, SIGCHLD)) return;
   SYSCALL(SYS_PRCTL, SET_PARENT_DEATH_SIGNAL, SIGKILL);
-  while (await_input(POLLRDHUP, 1) <= 0 && SYSCALL(SYS_KILL, keeper, 0) == 0) continue;
+  while (await_input(POLLRDHUP, 1) <= 0 && SYSCALL(SYS_KILL, watchdog, 0) == 0) continue;
   SYSCALL(SYS_KILL, monitor, SIGKILL);
   quit();
 }
@@ -74,7 +74,7 @@ static word number(const char *digits) {
 
 __attribute__((used)) void start(char **stack) {
   static struct hello hello = {.tick_hertz = 1000000000};
-  if ((word)stack[0] < 3) keep();
+  if ((word)stack[0] < 3) watch_heartbeats();
   end_with_stream_or(number(stack[3]));
   word size = number(stack[2]), memory;
   // An address space may have less room than the board has memory. Values from -4095 are errors.

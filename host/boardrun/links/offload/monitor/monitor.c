@@ -21,7 +21,7 @@ void report_trap(word cause, word address) {
 }
 
 // Whatever happens between the two readings is counted, so the loop is kept bare.
-static word run(const struct launch *launch) {
+static word run(const struct run_request *launch) {
   word (*function)(word, word, uint32_t *) = (void *)(word)launch->function;
   const word first = launch->arguments[0], second = launch->arguments[1];
   const uint32_t columns = launch->grid[0], rows = launch->grid[1], layers = launch->grid[2];

@@ -1,6 +1,6 @@
 // The monitor: runs kernels on a core, at the word of a worker at the other end of one byte stream.
 // It is freestanding, and knows nothing of IREE but where a workgroup's id stands.
-// boardrun_agent/offload/monitor.py is the other side of these structures.
+// boardrun_agent/engines/offload/monitor.py is the other side of these structures.
 #include <stdint.h>
 
 typedef uintptr_t word;
@@ -10,7 +10,7 @@ enum command {
   WRITE,       // `size` bytes follow, for `address`. No reply.
   SYNC_CODE,   // `size` bytes at `address` are code. No reply.
   READ,        // Sends `size` bytes from `address`, then DONE.
-  RUN,         // `address` holds a struct launch.
+  RUN,         // `address` holds a struct run_request.
   FINGERPRINT, // Stores a 64-bit hash of `size` bytes from `address`, at `name`. No reply.
   // Replies DONE with whether their hash differs from the one at `name`, and the hash as the address. If so, as READ.
   READ_IF_CHANGED,
@@ -55,7 +55,7 @@ struct hello {
 };
 
 // Calls function(arguments...) for each point of the grid, with the point at the start of arguments[2].
-struct launch { u64 function, arguments[3], grid[3]; };
+struct run_request { u64 function, arguments[3], grid[3]; };
 
 // What each platform provides.
 long transfer(int is_output, void *data, word size);  // the bytes moved, or at most 0 at the end

@@ -92,14 +92,14 @@ def remove_monitor(login: ssh.Login, folder: str | None) -> None:
 
 @contextmanager
 def offloaded_board(login: ssh.Login, machine: str, folder: str | None) -> Iterator[Endpoint]:
-    """Owns an agent on this host, and on the board a keeper, with which every monitor ends."""
+    """Owns an agent on this host, and on the board a watchdog, with which every monitor ends."""
     board = _probe(login, ARCHITECTURES[machine], folder)
     monitor = _install(login, board)
     tidy = f"{shlex.join(['mkdir', '-p', board.core.store])}; {shlex.join(['rm', '-f', *board.stale_weights])}"
-    with login.start(f"{tidy}; echo $$; exec {shlex.quote(monitor)}", "starting the monitor") as keeper:
-        command = shlex.join(["exec", monitor, str(board.free_mib), keeper.read_line(_ANSWER_SECONDS)])
+    with login.start(f"{tidy}; echo $$; exec {shlex.quote(monitor)}", "starting the monitor") as watchdog:
+        command = shlex.join(["exec", monitor, str(board.free_mib), watchdog.read_line(_ANSWER_SECONDS)])
         run_monitor = partial(_run_monitor, login, command)
-        with keeper.heartbeat(), offloading_agent(board.core, run_monitor, ["--board-queue"]) as endpoint:
+        with watchdog.heartbeat(), offloading_agent(board.core, run_monitor, ["--board-queue"]) as endpoint:
             yield endpoint
 
 

@@ -24,7 +24,7 @@ _VALID_DAYS = 3650
 
 
 @dataclass(frozen=True)
-class Service:
+class SystemdService:
     """How to reach it, with the host's copies of its token and certificate."""
 
     address: str
@@ -51,7 +51,7 @@ def make_certificate(host: str) -> tuple[str, str]:
     return certificate.public_bytes(pem).decode(), private.decode()
 
 
-def install_service(login: Login, installation: Installation, listen: str) -> Service:
+def install_service(login: Login, installation: Installation, listen: str) -> SystemdService:
     folder = f"{installation.folder}/service"
     certificate, key = make_certificate(login.host)
     files = {"token": secrets.token_urlsafe(32), "certificate.pem": certificate, "key.pem": key}
@@ -73,7 +73,7 @@ def install_service(login: Login, installation: Installation, listen: str) -> Se
         (copies / name).touch(0o600)
         (copies / name).write_text(in_use[name])
     host = f"[{login.host}]" if ":" in login.host else login.host
-    return Service(f"grpcs://{host}:{listen.rpartition(':')[2]}", copies / "token", copies / "certificate.pem")
+    return SystemdService(f"grpcs://{host}:{listen.rpartition(':')[2]}", copies / "token", copies / "certificate.pem")
 
 
 def remove_service(login: Login, python: Python, folder: str) -> None:
