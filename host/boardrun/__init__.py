@@ -17,19 +17,25 @@ from boardrun_proto.errors import (
 if TYPE_CHECKING:
     from boardrun.client.connecting import connect, info
     from boardrun.client.device import Device
+    from boardrun.client.device_info import DeviceInfo
     from boardrun.client.execution_session import ExecutionSession
-    from boardrun.client.memory import DeviceTensor
+    from boardrun.client.memory import DeviceMemory, DeviceTensor
     from boardrun.client.model import Model
     from boardrun.compat.tflite import Interpreter
+    from boardrun.results.benchmark import Benchmark
+    from boardrun.results.profile import Profile
     from boardrun.results.result import Result
     from boardrun_proto.signature import Signature
 
 __all__ = [
+    "Benchmark",
     "BusyError",
     "ConnectError",
     "CrashError",
     "DeadlineError",
     "Device",
+    "DeviceInfo",
+    "DeviceMemory",
     "DeviceTensor",
     "Error",
     "ExecutionSession",
@@ -37,6 +43,7 @@ __all__ = [
     "Interpreter",
     "Model",
     "ModelError",
+    "Profile",
     "Result",
     "Signature",
     "connect",
@@ -45,11 +52,15 @@ __all__ = [
 
 # Imported on first use, so that `boardrun --help` pays for neither NumPy nor gRPC.
 _HOMES = {
+    "Benchmark": "boardrun.results.benchmark",
     "Device": "boardrun.client.device",
+    "DeviceInfo": "boardrun.client.device_info",
+    "DeviceMemory": "boardrun.client.memory",
     "DeviceTensor": "boardrun.client.memory",
     "ExecutionSession": "boardrun.client.execution_session",
     "Interpreter": "boardrun.compat.tflite",
     "Model": "boardrun.client.model",
+    "Profile": "boardrun.results.profile",
     "Result": "boardrun.results.result",
     "Signature": "boardrun_proto.signature",
     "connect": "boardrun.client.connecting",

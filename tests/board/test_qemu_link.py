@@ -2,13 +2,12 @@
 
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 import boardrun
-from boardrun.links.qemu import images, process, programs
+from boardrun.links.qemu import process
 from boardrun.links.qemu.machines import AARCH64
 from support import require_program, wait_until
 from support.boards import MATMUL, multiply, require_emulator
@@ -65,24 +64,6 @@ with running({require_program(AARCH64.qemu)!r}, ["-M", "virt", "-S"]) as qemu:
         assert any(child.name().startswith("qemu") for child in children)
         host.kill()
     wait_until(lambda: all(map(has_ended, children)))
-
-
-def test_images_are_built_once_whole_and_pruned(monkeypatch, tmp_path):
-    monkeypatch.setenv("BOARDRUN_CACHE", str(tmp_path))
-    built = []
-
-    def build(result, scratch):
-        programs.run("waiting", "sleep", "0.05", folder=scratch)
-        built.append(result)
-
-    with pytest.raises(boardrun.ConnectError, match="false failed"):
-        images._cached("kind", "a", "", lambda result, _: programs.run("failing", "false", folder=result))
-    with ThreadPoolExecutor() as threads:
-        list(threads.map(lambda _: images._cached("kind", "a", "", build), range(3)))
-    assert len(built) == 1
-    for name in "bcad":
-        images._cached("kind", name, "", build)
-    assert {path.name for path in (tmp_path / "qemu/kind").iterdir()} == {"lock", "a", "c", "d"}
 
 
 @pytest.mark.long

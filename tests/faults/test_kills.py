@@ -16,7 +16,6 @@ import psutil
 import pytest
 
 import boardrun
-from boardrun.compiler.module_cache import ModuleCache
 from boardrun_proto import messages as pb
 from support import REPOSITORY, require_program, wait_until
 from support.agents import running_agent
@@ -265,19 +264,3 @@ def test_full_disks(tmp_path, modules, points, count):
                 filler.unlink()
         assert any(hurt)
         assert [path.name for path in inside.iterdir()] == ["store"]
-
-
-def test_a_killed_compilation_is_cleared_by_the_next_and_a_slow_one_is_not(tmp_path):
-    program = """import os, pathlib, sys
-from boardrun.compiler.module_cache import ModuleCache
-with ModuleCache(pathlib.Path(sys.argv[1])).scratch():
-    os.kill(os.getpid(), 9)"""
-    subprocess.run([sys.executable, "-c", program, tmp_path])
-    cache = ModuleCache(tmp_path)
-    with cache.scratch() as slow:
-        assert len(list(tmp_path.iterdir())) == 2
-        for scratch in tmp_path.iterdir():
-            os.utime(scratch, (time.time() - 100,) * 2)
-        (tmp_path / "draft").touch()
-        added = cache.add("key", tmp_path / "draft")
-        assert set(tmp_path.iterdir()) == {added, Path(slow)}

@@ -19,6 +19,7 @@ from boardrun.tensors.reading import read_inputs
 from boardrun_proto import frames, vmfb, wire
 from boardrun_proto import messages as pb
 from boardrun_proto.signature import Argument, Signature
+from boardrun_proto.vmfb.stamps import SIGNATURE_STAMP
 from support import tflite_models
 from support.damage import EDITS, JSON, QUICK_AND_LONG, damaged, for_all, in_bounded_memory, with_one_value
 from support.modules import SQUARE, compiled
@@ -104,12 +105,12 @@ def module_with(key, value, exports=1):
 def test_a_stamp_with_any_value(effort):
     argument = {"name": "x", "shape": [4, "n"], "dtype": "int8", "quantization": {"scale": 0.5, "zero_point": 1}}
     stamp = {"inputs": [argument], "outputs": [argument]}
-    module = vmfb.read_module(io.BytesIO(module_with(vmfb.SIGNATURE_STAMP, json.dumps(stamp))))
+    module = vmfb.read_module(io.BytesIO(module_with(SIGNATURE_STAMP, json.dumps(stamp))))
     assert str(module.functions["f0"].signature) == "f0(x: int8[4, n]) -> (x: int8[4, n])"
 
     @for_all(150 * effort, st.randoms(use_true_random=True), JSON)
     def _(random, value):
-        read_as_the_agent_does(module_with(vmfb.SIGNATURE_STAMP, json.dumps(with_one_value(stamp, random, value))))
+        read_as_the_agent_does(module_with(SIGNATURE_STAMP, json.dumps(with_one_value(stamp, random, value))))
 
 
 @QUICK_AND_LONG

@@ -1,13 +1,10 @@
-import os
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from boardrun import InputError, ModelError
-from boardrun.compiler import module_cache
 from boardrun.compiler.build import compile_model, is_source
 from boardrun.compiler.flags import compile_flags
 from boardrun.compiler.subprocesses import compiler_path, run_tool
@@ -74,25 +71,6 @@ def test_a_damaged_entry_is_rebuilt_by_racing_threads(source):
     with ThreadPoolExecutor() as pool:
         modules = list(pool.map(lambda _: read(compile_model(source, FLAGS)), range(2)))
     assert [list(module.functions) for module in modules] == [["main"]] * 2
-
-
-def test_the_least_recently_used_entry_goes_first(tmp_path, monkeypatch):
-    monkeypatch.setattr(module_cache, "MAX_BYTES", 250)
-    cache = module_cache.ModuleCache(tmp_path)
-
-    def add(key, hours_ago):
-        (tmp_path / "draft").write_bytes(bytes(100))
-        os.utime(cache.add(key, tmp_path / "draft"), (time.time() - hours_ago * 3600,) * 2)
-
-    (tmp_path / "scratch-abandoned").mkdir()
-    os.utime(tmp_path / "scratch-abandoned", (0, 0))
-    add("a", hours_ago=3)
-    add("b", hours_ago=2)
-    cache.find("a")
-    add("c", hours_ago=0)
-    assert sorted(path.name[0] for path in tmp_path.iterdir()) == ["a", "c"]
-    add("d", hours_ago=0)  # over the bound, but all three may be in use
-    assert sorted(path.name[0] for path in tmp_path.iterdir()) == ["a", "c", "d"]
 
 
 @pytest.mark.slow

@@ -61,3 +61,13 @@ def test_a_truncated_file_is_named(module, tmp_path, name, length):
     files["model"].write_bytes(files["model"].read_bytes()[:length])
     with pytest.raises(ModelError, match=f"{name} is damaged"):
         check_parameters(module, files)
+
+
+@pytest.mark.parametrize("saved_as", ["w.safetensors", "w.irpa"])
+def test_a_files_format_goes_by_its_content(module, tmp_path, saved_as):
+    def renamed(dtype):
+        return {"model": save(tmp_path / saved_as, np.zeros((2, 4), dtype))["model"].rename(tmp_path / "w.bin")}
+
+    check_parameters(module, renamed("f4"))
+    with pytest.raises(ModelError, match="the module expects"):
+        check_parameters(module, renamed("f8"))

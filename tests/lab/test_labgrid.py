@@ -15,8 +15,8 @@ import pytest
 
 import boardrun
 from boardrun.client.connecting import take
-from boardrun.links import Caller
 from boardrun.links.address import parse_address
+from boardrun.links.endpoint import Caller
 from boardrun.links.labgrid import scheme
 from boardrun.links.labgrid.coordinator import CoordinatorStub, pb
 from boardrun.links.labgrid.messages import Place

@@ -16,7 +16,7 @@ from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 import boardrun
 from boardrun.cli import main
 from boardrun.results.benchmark import Readings, Sample
-from boardrun.results.benchmark_warnings import find_doubts
+from boardrun.results.benchmark_warnings import find_warnings
 from boardrun.results.traces import Launch, write_trace
 from boardrun_agent.counters.readings import take_readings
 from support import wait_until
@@ -164,11 +164,11 @@ def test_ctrl_c_stops_the_device_and_leaves_it_usable(agent, device, basics, wor
         ({"samples": (100, 100, None, 100, 100)}, "1 of 5 samples lack cycles"),
     ],
 )
-def test_doubts(benchmark, changes, words):
+def test_warnings(benchmark, changes, words):
     changes = {"before": Readings(), "after": Readings(), "busy_cores": None} | changes
     samples = tuple(Sample(cycles, None, 1.0) for cycles in changes.pop("samples", [100] * 5))
     changed = replace(benchmark, samples=samples, conditions=replace(benchmark.conditions, **changes))
-    assert [words in doubt for doubt in find_doubts(changed, cores=4, wanted_runs=0)] == ([True] if words else [])
+    assert [words in text for text in find_warnings(changed, cores=4, wanted_runs=0)] == ([True] if words else [])
 
 
 def test_readings_of_a_board():

@@ -14,6 +14,7 @@ from boardrun.results.results_file import read_results, results_to_json
 from boardrun_proto import messages as pb
 from boardrun_proto import vmfb
 from boardrun_proto.signature import Argument, Quantization, Signature
+from boardrun_proto.vmfb.stamps import STATELESS_STAMP
 from support import REPOSITORY, require_core_emulators
 from support.agents import running_agent
 from support.commands import cli
@@ -81,7 +82,7 @@ def test_a_signature_file():
 def test_a_module_with_every_stamp(caplog):
     require_core_emulators()
     with open("weighted.vmfb", "rb") as file:
-        assert vmfb.read_module(file, verify=True).functions["main"].reflection[vmfb.STATELESS_STAMP] == "true"
+        assert vmfb.read_module(file, verify=True).functions["main"].reflection[STATELESS_STAMP] == "true"
     with boardrun.connect("core") as device:
         model = device.load("weighted.vmfb", parameters={"model": "weights.safetensors"})
         scaled = Argument("scaled", (4,), "float32", Quantization(0.5, -3))

@@ -191,8 +191,8 @@ def test_an_installed_wheel_makes_the_same_bundle(tmp_path):
         check=True,
     )
     script = (
-        "from boardrun.links.ssh.deployment import bundle as b; print(b.__file__, b.Bundle('aarch64', (3, 11)).name)"
+        "from boardrun.links.ssh.deployment import bundle as b; print(b.__file__, b.Bundle('aarch64', (3, 11)).prefix)"
     )
     file, name = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split()
     assert file.startswith(str(tmp_path))
-    assert name == Bundle("aarch64", (3, 11)).name
+    assert name == Bundle("aarch64", (3, 11)).prefix

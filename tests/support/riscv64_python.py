@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from boardrun.links.qemu import images
 from boardrun.links.qemu.machines import RISCV64
+from boardrun.util.cache import cached
 from support import require_program
 from support.ssh_servers import openssh_server
 
@@ -35,6 +36,6 @@ def riscv64_python_server(folder):
     """An SSH server on this machine, whose sessions find that Python."""
     for program in ("qemu-riscv64", "mmdebstrap"):
         require_program(program)
-    scripts = images._cached("python-riscv64", RISCV64.suite, "unpacking Python", _build) / "root/usr/scripts"
+    scripts = cached("qemu", ("Python", RISCV64.suite), "unpacking Python", _build) / "root/usr/scripts"
     with openssh_server(folder, login_script=f"export PATH={shlex.quote(str(scripts))}:$PATH") as server:
         yield server

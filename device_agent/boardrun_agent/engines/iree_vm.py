@@ -14,11 +14,11 @@ from iree.runtime import version
 
 from boardrun_agent.counters import Counter, Counts
 from boardrun_agent.engines import Value
-from boardrun_agent.engines.parameter_files import parameter_format
 from boardrun_agent.engines.statuses import explain
 from boardrun_proto import dtypes, vmfb
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import Error, InputError, ModelError, UnfitModuleError
+from boardrun_proto.parameter_files import parameter_format
 from boardrun_proto.signature import Argument
 
 IREE_VERSION: str = version.VERSION.partition("rc")[0]

@@ -13,16 +13,11 @@ from typing import Any
 
 from boardrun_agent.engines import EngineSettings, Facts
 from boardrun_agent.storage.temporary_files import TemporaryFiles
+from boardrun_agent.util.exits import describe_exit
 from boardrun_agent.workers.arena import Arena
 from boardrun_agent.workers.pipe import Pipe
 from boardrun_agent.workers.serve import SAME_CALL
 from boardrun_proto.errors import ConnectError, CrashError, Error, ModelError
-
-_HINTS = {
-    signal.SIGSEGV: "a bad memory access; check that indices are in range and that dynamic sizes agree",
-    signal.SIGILL: "an instruction that this CPU lacks; compile for this device",
-    signal.SIGKILL: "killed, perhaps for lack of memory",
-}
 
 
 class WorkerLostError(Exception):
@@ -161,12 +156,3 @@ class WorkerPool:
                 return Worker(self._template)
         except (EOFError, OSError) as error:
             raise ModelError(f"the device cannot start a process for the model ({error}); close other models") from None
-
-
-def describe_exit(code: int | None) -> str:
-    if code is None:
-        return "its process is gone"
-    if code >= 0:
-        return f"exit status {code}; the agent's log may say why"
-    number = signal.Signals(-code)
-    return f"{number.name} ({_HINTS.get(number) or signal.strsignal(number)})"

@@ -1,7 +1,7 @@
 """The process that imports the engine once, and then forks and reaps workers at the agent's word.
 
-The first request is the EngineSettings, the TemporaryFiles and the agent's pid. Each later one is a descriptor, for a new
-worker to serve, or the pid of a worker to reap. If the agent is killed, this process clears up after it.
+The first request is the EngineSettings, the TemporaryFiles and the agent's pid. Each later one is a descriptor, for a
+new worker to serve, or the pid of a worker to reap. If the agent is killed, this process clears up after it.
 """
 
 import contextlib

@@ -37,7 +37,7 @@ def devices_command(as_json: bool) -> None:
 
 def _survey(entry: "Entry") -> dict[str, Any]:
     from boardrun.client.connecting import ask
-    from boardrun.links import Caller
+    from boardrun.links.endpoint import Caller
 
     fields = {"name": entry.name, "address": entry.address.text, "tags": entry.tags}
     try:

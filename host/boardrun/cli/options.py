@@ -7,6 +7,8 @@ from pathlib import Path
 
 import click
 
+from boardrun.links.schemes import FORMS
+
 Command = Callable[..., None]
 Option = Callable[[Command], Command]
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -50,7 +52,7 @@ def _by_scope(context: click.Context, option: click.Parameter, values: tuple[str
 
 
 _ADDRESSES = (
-    "local, ssh://USER@HOST, qemu:MACHINE, or grpc[s]://HOST:PORT, whose token is read from $BOARDRUN_TOKEN. "
+    f"{FORMS}, or a name or tag:TAG of boardrun.toml. The token for gRPC is read from $BOARDRUN_TOKEN. "
     "Default: $BOARDRUN_DEVICE, else local."
 )
 _ca = click.option("--ca", type=FILE, help="The certificate to trust for grpcs://. Default: $BOARDRUN_CA.")

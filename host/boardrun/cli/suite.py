@@ -28,7 +28,7 @@ def suite_command(suite_path: Path, out: Path, resume: bool, wait: float | None)
 
     from boardrun.lab.suite import run_suite
     from boardrun.lab.suite_file import read_suite
-    from boardrun.links import Caller
+    from boardrun.links.endpoint import Caller
     from boardrun.util import progress
 
     suite = read_suite(suite_path)

@@ -5,7 +5,7 @@ from typing import Any
 
 import grpc
 
-from boardrun.links import Endpoint
+from boardrun.links.endpoint import Endpoint
 from boardrun_proto import frames
 from boardrun_proto import messages as pb
 from boardrun_proto.errors import ConnectError

@@ -6,14 +6,15 @@ from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
-from boardrun import links
 from boardrun.client.channel import Channel
 from boardrun.client.device import Device
 from boardrun.client.device_info import DeviceInfo, decode_info
 from boardrun.client.inputs import seconds
 from boardrun.client.stream import Stream
-from boardrun.links import Caller
 from boardrun.links.address import Address, parse_address
+from boardrun.links.endpoint import Attempt, Caller
+from boardrun.links.reaching import reach
+from boardrun.links.schemes import FORMS
 from boardrun_proto.errors import BusyError, ConnectError, Error
 
 
@@ -70,15 +71,15 @@ def take(address: Address, caller: Caller) -> Device:
 
 def is_private(address: str) -> bool:
     """Whether `connect` starts a device of its own, for which nobody else can be waiting."""
-    return all(candidate.scheme in ("local", "qemu") for candidate in _candidates(parse_address(address)))
+    return all(candidate.traits.is_private for candidate in _candidates(parse_address(address)))
 
 
 def _candidates(wanted: Address) -> list[Address]:
-    if not wanted.is_name and wanted.scheme != "tag":
+    if not wanted.needs_inventory:
         return [wanted]
     from boardrun.links.inventory import read_inventory  # pydantic is slow to import
 
-    inventory = read_inventory(f"unknown device {wanted.text!r}, which is no address ({links.FORMS})")
+    inventory = read_inventory(f"unknown device {wanted.text!r}, which is no address ({FORMS})")
     return [entry.address for entry in inventory.select(wanted)]
 
 
@@ -97,7 +98,7 @@ def _take_any(wanted: Address, candidates: Sequence[Address], caller: Caller) ->
 
 def _queue_for_all(wanted: Address, busy: Sequence[Address], caller: Caller) -> Device:
     """With a place in every queue, it is served in its turn by whichever device is free first."""
-    attempts, failures = [links.Attempt() for _ in busy], list[Error]()
+    attempts, failures = [Attempt() for _ in busy], list[Error]()
     threads, winner = ThreadPoolExecutor(len(busy)), None
     futures = {
         threads.submit(take, address, replace(caller, attempt=attempt)): attempt
@@ -132,5 +133,5 @@ def _all_failed(wanted: Address, failures: Sequence[Error]) -> Error:
 
 
 def _open_channel(owned: ExitStack, address: Address, caller: Caller) -> Channel:
-    endpoint = owned.enter_context(links.reach(address, caller))
+    endpoint = owned.enter_context(reach(address, caller))
     return owned.enter_context(closing(Channel(address.text, endpoint)))

@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 from boardrun.client.stream import Stream
+from boardrun.tensors.arrays import check_size
 from boardrun_proto import messages as pb
-from boardrun_proto.errors import ConnectError, InputError
-from boardrun_proto.units import format_bytes
+from boardrun_proto.errors import ConnectError
 
 
 class Handles:
@@ -33,9 +33,7 @@ class Handles:
 
     def check_size(self, what: str, size: int) -> None:
         """Refuses, before any data is sent, what the announced limit rules out."""
-        if size > self._max_tensor_bytes:
-            limit = format_bytes(self._max_tensor_bytes)
-            raise InputError(f"{what}: expected at most the device's memory of {limit}, got {format_bytes(size)}")
+        check_size(what, size, self._max_tensor_bytes)
 
 
 class Handle:

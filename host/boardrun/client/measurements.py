@@ -1,11 +1,13 @@
-"""From the keywords of `Model.benchmark` to its request, and from the answer to a Benchmark."""
+"""The messages of counts, benchmarks and profiles, from and to what the caller sees."""
 
 import datetime
 import logging
 import math
 import reprlib
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +15,13 @@ from boardrun.client.device_info import DeviceInfo
 from boardrun.client.inputs import seconds
 from boardrun.results.benchmark import Benchmark, Conditions, Readings, Sample
 from boardrun.results.benchmark_warnings import find_warnings
+from boardrun.results.profile import Profile
+from boardrun.results.result import Result, kernel_rows
 from boardrun.tensors.arrays import Array
 from boardrun_proto import messages as pb
 from boardrun_proto import wire
 from boardrun_proto.errors import InputError
+from boardrun_proto.launch import Launch
 
 log = logging.getLogger("boardrun")
 _HIGHEST_CPU = 8191  # Linux's own limit
@@ -65,7 +70,7 @@ def _whole(name: str, value: object, lowest: int, highest: int) -> int:
     return int(value)
 
 
-def count_or_none(cell: float) -> int | None:
+def _count(cell: float) -> int | None:
     return None if math.isnan(cell) else int(cell)
 
 
@@ -82,10 +87,10 @@ def decode_benchmark(request: pb.Benchmark, result: pb.BenchmarkResult, table: A
     names = list(request.events)
     empty_call, *samples = (
         Sample(
-            count_or_none(cycles),
-            count_or_none(instructions),
+            _count(cycles),
+            _count(instructions),
             usecs,
-            dict(zip(names, map(count_or_none, rest), strict=True)),
+            dict(zip(names, map(_count, rest), strict=True)),
         )
         for cycles, instructions, usecs, *rest in table.view("<f8").reshape(-1, 3 + len(names)).tolist()
     )
@@ -122,3 +127,42 @@ def decode_benchmark(request: pb.Benchmark, result: pb.BenchmarkResult, table: A
 
 def _decode_readings(message: pb.Readings) -> Readings:
     return Readings(**{field.name: value for field, value in message.ListFields()})
+
+
+def _cost(counts: pb.Counts | pb.KernelCounts) -> tuple[int | None, int | None, float]:
+    cycles = counts.cycles if counts.HasField("cycles") else None
+    return cycles, counts.instructions if counts.HasField("instructions") else None, counts.usecs
+
+
+def decode_result(outputs: list[Any], counts: pb.Counts) -> Result:
+    kernels = (
+        kernel_rows([(each.name, each.launches, *_cost(each)) for each in counts.kernels]) if counts.kernels else ()
+    )
+    return Result(outputs, *_cost(counts), counts.cycle_source, counts.cycle_scope, counts.cycle_note, kernels)
+
+
+def decode_profile(function: str, result: pb.ProfileResult, table: Array) -> Profile:
+    launches = [
+        Launch(result.kernels[int(kernel)], start, usecs, _count(cycles), _count(instructions))
+        for kernel, start, usecs, cycles, instructions in table.view("<f8").reshape(-1, len(Launch._fields)).tolist()
+    ]
+    by_kernel: dict[str, list[Launch]] = defaultdict(list)
+    for launch in launches:
+        by_kernel[launch.kernel].append(launch)
+    rows = kernel_rows(
+        [
+            (
+                name,
+                len(own),
+                _total([x.cycles for x in own]),
+                _total([x.instructions for x in own]),
+                sum(x.usecs for x in own),
+            )
+            for name, own in by_kernel.items()
+        ]
+    )
+    return Profile(function, rows, result.cycle_source, result.cycle_scope, result.cycle_note, launches)
+
+
+def _total(counts: Sequence[int | None]) -> int | None:
+    return None if None in counts else sum(count or 0 for count in counts)

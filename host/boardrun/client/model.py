@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Self
 from boardrun.client import measurements
 from boardrun.client.handles import Handle
 from boardrun.client.inputs import Description, Input, bind, describe, seconds
-from boardrun.client.measurements import Origin
+from boardrun.client.measurements import Origin, decode_profile, decode_result
 from boardrun.client.memory import DeviceTensor
 from boardrun.client.stream import Batch, Prepared
 from boardrun.results.benchmark import Benchmark
-from boardrun.results.profile import Profile, decode_profile
-from boardrun.results.result import Result, decode_result
+from boardrun.results.profile import Profile
+from boardrun.results.result import Result
 from boardrun.tensors import arrays
 from boardrun.tensors.seeded import seeded_inputs
 from boardrun_proto import messages as pb
@@ -191,7 +191,11 @@ class Model:
         signature, handles = self.signature(function), self._handle.owner
         if given and dims:
             raise InputError("dims: expected none, since inputs were given")
-        inputs = bind(signature, given or seeded_inputs(signature, dims or {}, handles), handles)
+        inputs = bind(
+            signature,
+            given or seeded_inputs(signature, dims or {}, self._origin.info.limits["max_tensor_bytes"]),
+            handles,
+        )
         descriptions = [describe(value) for value in inputs]
         self._check(signature, descriptions)
         return self._operations(signature, descriptions, timeout, None)[0].run, _payloads(inputs)

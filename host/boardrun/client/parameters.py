@@ -10,9 +10,8 @@ from boardrun.tensors import safetensors
 from boardrun_proto import dtypes, vmfb
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError, ModelError
-
-# The key, in one function's `iree.reflection`, of a JSON list of [scope, key, dtype, shape].
-PARAMETERS_STAMP = "boardrun.client.parameters"
+from boardrun_proto.parameter_files import parameter_format
+from boardrun_proto.vmfb.stamps import PARAMETERS_STAMP
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def check_parameters(module: vmfb.Module, files: Mapping[str, Path]) -> None:
 
 def _read_entries(path: Path) -> dict[str, _Entry]:
     try:
-        return _read_safetensors(path) if path.suffix.lower() == ".safetensors" else _read_with_iree(path)
+        return _read(path, parameter_format(path))
     except InputError as error:
         raise ModelError(f"parameter file: {error}") from None
     except OSError as error:
@@ -73,16 +72,12 @@ def _read_entries(path: Path) -> dict[str, _Entry]:
         ) from None
 
 
-def _read_safetensors(path: Path) -> dict[str, _Entry]:
-    return {
-        key: _Entry(entry.byte_size, safetensors.DTYPES.get(entry.code, entry.code), entry.shape)
-        for key, entry in safetensors.read_header(path).entries.items()
-    }
-
-
-def _read_with_iree(path: Path) -> dict[str, _Entry]:
-    from iree.runtime import ParameterIndex
+def _read(path: Path, format_: str) -> dict[str, _Entry]:
+    if format_ == "safetensors":
+        entries = safetensors.read_header(path).entries.items()
+        return {key: _Entry(e.byte_size, safetensors.DTYPES.get(e.code, e.code), e.shape) for key, e in entries}
+    from iree.runtime import ParameterIndex  # slow to import
 
     index = ParameterIndex()
-    index.load(str(path), format="gguf" if path.suffix.lower() == ".gguf" else "irpa")
+    index.load(str(path), format=format_)
     return {key: _Entry(entry.length) for key, entry in index.items()}

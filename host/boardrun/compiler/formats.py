@@ -19,8 +19,6 @@ class Imported:
     module: Any  # an iree.compiler.ir.Module
     # What the source says of its functions, beyond their MLIR types.
     signatures: Mapping[str, Signature] = field(default_factory=dict)
-    # The other files that were read, by their path from the source's folder.
-    data_digests: Mapping[str, str] = field(default_factory=dict)
 
 
 _COMPILER = {"iree.compiler": "iree-base-compiler"}

@@ -1,6 +1,6 @@
 """The importer's process: `python -m boardrun.compiler.importer SOURCE SCRATCH [--routines]`.
 
-It reads signatures.json in SCRATCH, and leaves module.mlirbc and data-digests.json there.
+It reads signatures.json in SCRATCH, and leaves module.mlirbc there.
 """
 
 import json
@@ -19,7 +19,6 @@ def main(source: Path, scratch: Path, has_routines: bool) -> None:
     stamp(imported, {name: from_json(name, function) for name, function in described.items()}, has_routines)
     with (scratch / "module.mlirbc").open("wb") as file:
         imported.module.operation.write_bytecode(file)
-    (scratch / "data-digests.json").write_text(json.dumps(imported.data_digests))
 
 
 if __name__ == "__main__":

@@ -7,14 +7,12 @@ from typing import Any
 
 from iree.compiler import ir
 
-from boardrun.client.parameters import PARAMETERS_STAMP
 from boardrun.compiler.formats import Imported
 from boardrun.compiler.state import may_change_state
 from boardrun_proto import dtypes
 from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Argument, Signature, from_json, refine, to_json
-from boardrun_proto.vmfb import SIGNATURE_STAMP, STATELESS_STAMP
-from boardrun_proto.vmfb.fit import ROUTINES_STAMP
+from boardrun_proto.vmfb.stamps import PARAMETERS_STAMP, ROUTINES_STAMP, SIGNATURE_STAMP, STATELESS_STAMP
 
 _REFLECTION = "iree.reflection"
 _TORCH_TENSOR = re.compile(r"!torch\.vtensor<\[([\d?,]*)\],(.+)>")

@@ -30,7 +30,7 @@ def _loaded(suite: Suite, spec: CaseSpec, device: Device) -> Iterator[tuple[Mode
     ) as model:
         signature, most = model.signature(spec.function), device.info.limits["max_tensor_bytes"]
         if spec.inputs is None:
-            yield model, seeded_inputs(signature, spec.dims, device._handles)
+            yield model, seeded_inputs(signature, spec.dims, most)
         else:
             yield model, reading.read_inputs(spec.inputs, signature, most, cast=spec.cast, folder=suite.path.parent)
 

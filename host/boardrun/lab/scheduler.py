@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 
 from boardrun.client.connecting import take
 from boardrun.client.device import Device
-from boardrun.links import Attempt, Caller
+from boardrun.links.endpoint import Attempt, Caller
 from boardrun.links.inventory import Entry
 from boardrun_proto.errors import ConnectError, Error, StoreError
 

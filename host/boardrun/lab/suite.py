@@ -16,7 +16,7 @@ from boardrun.lab.journal import journal, read_journal
 from boardrun.lab.outcome import Cell, SuiteOutcome
 from boardrun.lab.scheduler import BOARD_FAULTS, Scheduler
 from boardrun.lab.suite_file import CaseSpec, Suite
-from boardrun.links import Caller
+from boardrun.links.endpoint import Caller
 from boardrun.links.inventory import Entry
 from boardrun.results.comparison import compare_cases
 from boardrun.results.results_file import Case, read_results, write_results

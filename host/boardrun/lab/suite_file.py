@@ -2,10 +2,9 @@
 
 import functools
 import os
-import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Annotated
 
 import pydantic
 
+from boardrun.compiler.dependencies import data_files, flag_files
 from boardrun.links.address import parse_address
 from boardrun.links.inventory import Entry, anchored, read_inventory
 from boardrun.tensors.reading import named_files
@@ -21,7 +21,6 @@ from boardrun.util.digests import file_digest, make_key
 from boardrun_proto.errors import InputError
 
 _MAX_CASES, _MAX_DEVICES = 100_000, 1000
-_ONNX_DATA_FILE = re.compile(rb"\x0a\x08location\x12([\x01-\x7f])")  # then as many bytes as that one says
 _Text = Annotated[str, pydantic.Field(min_length=1)]
 _Positive = Annotated[float, pydantic.Field(gt=0)]
 _NotNegative = Annotated[float, pydantic.Field(ge=0)]
@@ -108,12 +107,12 @@ class Suite:
 def read_suite(path: Path) -> Suite:
     """Checks every device's name and every file before anything runs."""
     file = read_document(path, _SuiteFile, "suite")
-    inventory, with_data = functools.cache(read_inventory), functools.cache(_with_data)
+    inventory, data_of = functools.cache(read_inventory), functools.cache(data_files)
     stamp_of, digest_of = functools.cache(_stamp), functools.cache(file_digest)
     boards = {}
     for name in (*file.devices, *filter(None, [file.reference])):
         address = parse_address(name)
-        if address.is_name or address.scheme == "tag":
+        if address.needs_inventory:
             boards[name] = inventory(f"suite {path}: devices").select(address)
         else:
             boards[name] = [Entry(address.text, anchored(address, path.parent))]
@@ -123,7 +122,7 @@ def read_suite(path: Path) -> Suite:
     versions = _installed_versions()
     for index, case in enumerate(file.cases):
         try:
-            files = [each for named in _files(suite, case) for each in with_data(named)]
+            files = _files(suite, case, data_of)
             stamps = {each: stamp_of(each) for each in files}
             digests[case.name] = make_key(versions, case.model_dump(), list(map(digest_of, files))), stamps
         except InputError as error:
@@ -135,7 +134,7 @@ def _installed_versions() -> list[str]:
     return [found.version for name in ("boardrun", "iree-base-compiler") for found in distributions(name=name)]
 
 
-def _files(suite: Suite, case: CaseSpec) -> list[Path]:
+def _files(suite: Suite, case: CaseSpec, data_of: Callable[[Path], list[Path]]) -> list[Path]:
     files = {
         "model": [suite.locate(case.model)],
         "signature": [suite.locate(case.signature)] if case.signature else [],
@@ -147,17 +146,9 @@ def _files(suite: Suite, case: CaseSpec) -> list[Path]:
         for path in paths:
             if not (os.path.isfile(path) and os.access(path, os.R_OK)):
                 raise InputError(f"{key}: expected a readable file, but there is none at {path}")
-    in_flags = [Path(word) for flag in case.compile_flags for word in re.split("[=,]", flag) if os.path.isfile(word)]
-    return [path for paths in (*files.values(), in_flags) for path in paths]
+    model, *others = (path for paths in files.values() for path in paths)
+    return [model, *data_of(model), *others, *flag_files(case.compile_flags)]
 
 
 def _stamp(path: Path) -> object:
     return ((status := path.stat()).st_size, status.st_mtime_ns) if path.exists() else None
-
-
-def _with_data(path: Path) -> list[Path]:
-    """A file, and the files in which an ONNX model keeps its weights."""
-    content = path.read_bytes() if path.suffix.lower() == ".onnx" else b""
-    names = {content[match.end() : match.end() + match[1][0]] for match in _ONNX_DATA_FILE.finditer(content)}
-    data_files = filter(os.path.isfile, (path.parent / os.fsdecode(name) for name in sorted(names)))
-    return [path, *data_files]

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
+from boardrun.links.schemes import IREE_DRIVERS, SCHEMES, UNKNOWN, Scheme
 from boardrun_proto.errors import InputError
 
 
@@ -22,9 +23,18 @@ class Address:
         return self.text
 
     @property
+    def traits(self) -> Scheme:
+        return SCHEMES.get(self.scheme, UNKNOWN)
+
+    @property
     def is_name(self) -> bool:
-        """Whether it stands for an entry of the inventory."""
-        return not {":", "?"} & set(self.text) and self.scheme not in ("local", "local-sync", "local-task")
+        """Whether it is the name of an entry of the inventory."""
+        is_bare_scheme = self.scheme in IREE_DRIVERS or (self.traits is not UNKNOWN and self.scheme == self.traits.form)
+        return not {":", "?"} & set(self.text) and not is_bare_scheme
+
+    @property
+    def needs_inventory(self) -> bool:
+        return self.is_name or self.scheme == "tag"
 
     def check_options(self, known: Collection[str]) -> None:
         for name in self.options:

@@ -15,7 +15,6 @@ from boardrun.util.config_files import Section, quote, read_document
 from boardrun_proto.errors import InputError
 
 _FILE_NAME = "boardrun.toml"
-_HOST_PATH_OPTIONS = ("key", "known_hosts", "config", "wheels", "token_file", "ca")
 
 
 def _plain(text: str) -> str:
@@ -33,7 +32,7 @@ def _address(text: str) -> str:
         address = parse_address(text)
     except InputError as error:
         raise ValueError(str(error)) from None
-    if not text.strip() or address.is_name or address.scheme == "tag":
+    if not text.strip() or address.needs_inventory:
         raise ValueError(f"expected an address such as ssh://pi@rpi5, got {quote(text)}")
     return text
 
@@ -57,7 +56,7 @@ class Entry:
     def identity(self) -> str:
         """The same for two entries of one board. Options make another emulator, but only another way to a board."""
         address = self.address
-        is_reached = address.scheme in ("ssh", "grpc", "grpcs") and not {"engine", "tools"} & address.options.keys()
+        is_reached = address.traits.is_remote and not {"engine", "tools"} & address.options.keys()
         return f"{address.scheme}://{address.target}" if is_reached else address.text
 
 
@@ -96,6 +95,6 @@ def read_inventory(purpose: str) -> Inventory:
 
 def anchored(address: Address, folder: Path) -> Address:
     """An address from a file, whose relative paths start at that file's folder."""
-    paths = {name: value for name, value in address.options.items() if name in _HOST_PATH_OPTIONS and value}
+    paths = {name: value for name, value in address.options.items() if name in address.traits.path_options and value}
     absolute = {name: str(folder / os.path.expanduser(value)) for name, value in paths.items()}
     return replace(address, options={**address.options, **absolute})

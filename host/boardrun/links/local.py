@@ -1,17 +1,12 @@
-"""`local`: a private agent on this machine, which lives as long as its connection."""
+"""`local`: this machine's own CPU."""
 
-import contextlib
-import secrets
-import subprocess
-import sys
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-from boardrun.links import Caller, Endpoint
 from boardrun.links.address import Address
-from boardrun.util.cache import cache_folder
-from boardrun_proto.errors import ConnectError, InputError
+from boardrun.links.endpoint import Caller, Endpoint
+from boardrun.links.private_agent import private_agent
+from boardrun_proto.errors import InputError
 
 
 @contextmanager
@@ -21,40 +16,3 @@ def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
         raise InputError(f"unknown device {address.text!r}; did you mean local?")
     with private_agent() as (endpoint, _):
         yield endpoint
-
-
-@contextmanager
-def private_agent(arguments: Sequence[str] = ()) -> Iterator[tuple[Endpoint, subprocess.Popen[bytes]]]:
-    """Owns an agent process, which also ends by itself if this process dies."""
-    if sys.platform != "linux":
-        raise ConnectError(f"an agent needs Linux, and this is {sys.platform}; use ssh:// or grpc://")
-    token = secrets.token_urlsafe(32)
-    command = [sys.executable, "-P", "-m", "boardrun_agent", "--attached=0", "--listen=127.0.0.1:0"]
-    with (
-        tempfile.TemporaryFile() as log,
-        subprocess.Popen(
-            [*command, f"--store={cache_folder('store')}", *arguments],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            bufsize=0,
-            start_new_session=True,  # Ctrl-C is for the host to handle
-        ) as agent,
-    ):
-        assert agent.stdin and agent.stdout
-        try:
-            with contextlib.suppress(BrokenPipeError):
-                agent.stdin.write(f"{token}\n".encode())
-            ready = next((line for line in agent.stdout if line.startswith(b"listening on ")), None)
-            if ready is None:
-                log.seek(0)
-                raise ConnectError(
-                    f"the local agent did not start: {log.read()[-2000:].decode(errors='replace').strip()}"
-                )
-            yield Endpoint(f"ipv4:{ready.split()[-1].decode()}", token), agent
-        finally:
-            agent.terminate()
-            try:
-                agent.wait(10)
-            except subprocess.TimeoutExpired:
-                agent.kill()

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from boardrun.links import Caller, Endpoint
 from boardrun.links.address import Address
+from boardrun.links.endpoint import Caller, Endpoint
 from boardrun_proto.errors import ConnectError, InputError
 from boardrun_proto.tokens import check_token
 

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from boardrun_proto import messages as pb
-
 
 @dataclass(frozen=True)
 class Kernel:
@@ -45,15 +43,3 @@ def kernel_rows(sums: Sequence[tuple[str, int, int | None, int | None, float]]) 
     total = sum(costs) or 1
     kernels = (Kernel(*fields, share=cost / total) for fields, cost in zip(sums, costs, strict=True))
     return tuple(sorted(kernels, key=lambda kernel: -kernel.share))
-
-
-def _cost(counts: pb.Counts | pb.KernelCounts) -> tuple[int | None, int | None, float]:
-    cycles = counts.cycles if counts.HasField("cycles") else None
-    return cycles, counts.instructions if counts.HasField("instructions") else None, counts.usecs
-
-
-def decode_result(outputs: list[Any], counts: pb.Counts) -> Result:
-    kernels = (
-        kernel_rows([(each.name, each.launches, *_cost(each)) for each in counts.kernels]) if counts.kernels else ()
-    )
-    return Result(outputs, *_cost(counts), counts.cycle_source, counts.cycle_scope, counts.cycle_note, kernels)

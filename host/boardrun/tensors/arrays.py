@@ -10,6 +10,7 @@ import numpy.typing as npt
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
+from boardrun_proto.units import format_bytes
 
 Array = npt.NDArray[Any]
 _PLAIN = frozenset(map(np.dtype, ("<f4", "<f8", "i1", "u1", "<i4", "<i8")))
@@ -71,6 +72,13 @@ def as_array(value: Any) -> Array:
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise InputError(f"cannot read the {type(value).__name__} as an array: {error}") from error
     raise InputError(f"expected an array (with __array__ or __dlpack__), got {type(value).__name__}")
+
+
+def check_size(what: str, size: int, max_bytes: int) -> None:
+    """Refuses, before any data is made or sent, what a device's announced limit rules out."""
+    if size > max_bytes:
+        limit = format_bytes(max_bytes)
+        raise InputError(f"{what}: expected at most the device's memory of {limit}, got {format_bytes(size)}")
 
 
 def integer_range(dtype: str) -> tuple[int, int]:

@@ -4,18 +4,17 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from boardrun.client.handles import Handles
-from boardrun.tensors.arrays import Array, numpy_dtype
+from boardrun.tensors.arrays import Array, check_size, numpy_dtype
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
 from boardrun_proto.signature import SCALAR, Signature, check_callable, describe_input
 
 
-def seeded_inputs(signature: Signature, dims: Mapping[str, int], handles: Handles) -> list[Array]:
+def seeded_inputs(signature: Signature, dims: Mapping[str, int], max_bytes: int) -> list[Array]:
     check_callable(signature)
     types = _types(signature, dims)
-    handles.check_size(f"the inputs of {signature.name}", sum(type_.byte_size for type_ in types))
+    check_size(f"the inputs of {signature.name}", sum(type_.byte_size for type_ in types), max_bytes)
     random = np.random.default_rng(0)
     arrays = []
     for argument, type_ in zip(signature.inputs, types, strict=True):

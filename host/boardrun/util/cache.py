@@ -1,11 +1,30 @@
-"""Where the host keeps what it can make again."""
+"""All that the host builds and can build again: modules, bundles, monitors and images.
 
+An entry is the folder KIND/KEY, with the checksums of its files. KIND/KEY.lock is held while it is built, in
+KIND/KEY.RANDOM. Readers take no lock, so a read-only cache still serves.
+"""
+
+import json
 import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from pathlib import Path
+from typing import Literal, get_args
 
+import filelock
 import platformdirs
 
+from boardrun.util import progress
+from boardrun.util.digests import disk_digest, file_digest, make_key
 from boardrun_proto.errors import InputError
+
+Kind = Literal["modules", "bundles", "offload", "qemu"]
+MAX_BYTES = 8 << 30
+_IN_USE_SECONDS = 600  # whoever was just given an entry may not have opened its files yet
+_CHECKSUMS = "checksums.json"
 
 
 def cache_folder(name: str) -> Path:
@@ -17,3 +36,69 @@ def cache_folder(name: str) -> Path:
     except OSError as error:
         raise InputError(f"cannot create {folder}: {error.strerror}; set BOARDRUN_CACHE to a writable folder") from None
     return folder
+
+
+def cached(kind: Kind, recipe: object, description: str, build: Callable[[Path, Path], None]) -> Path:
+    """The whole, undamaged folder that `build(result, scratch)` fills. Open its files soon, and never change them.
+
+    `recipe` is a JSON value of all that decides its content. `description` is shown while it is built.
+    """
+    entry = cache_folder(kind) / make_key(recipe)
+    if not _is_intact(entry):
+        with _lock(entry):
+            if not _is_intact(entry):
+                with progress.step(description) if description else nullcontext():
+                    _build(entry, build)
+        _evict(entry.parents[1])
+    return entry
+
+
+def _lock(path: Path, timeout: float = -1) -> filelock.BaseFileLock:
+    return filelock.FileLock(path.with_name(f"{path.name.partition('.')[0]}.lock"), timeout)
+
+
+def _checksum(path: Path) -> str:
+    return disk_digest(path) if path.suffix == ".img" else file_digest(path)
+
+
+def _is_intact(entry: Path) -> bool:
+    with suppress(OSError):
+        os.utime(entry)  # first, so that it is not evicted meanwhile
+    try:
+        checksums = json.loads((entry / _CHECKSUMS).read_bytes())
+        return all(_checksum(entry / name) == checksum for name, checksum in checksums.items())
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
+def _build(entry: Path, build: Callable[[Path, Path], None]) -> None:
+    with tempfile.TemporaryDirectory(prefix=f"{entry.name}.", dir=entry.parent, ignore_cleanup_errors=True) as scratch:
+        result = Path(scratch, "result")
+        result.mkdir()
+        build(result, Path(scratch))
+        checksums = {str(path.relative_to(result)): _checksum(path) for path in _files(result)}
+        (result / _CHECKSUMS).write_text(json.dumps(checksums))
+        with suppress(FileNotFoundError):
+            entry.rename(Path(scratch, "damaged"))
+        result.rename(entry)
+
+
+def _files(path: Path) -> list[Path]:
+    return [each for each in (path, *path.rglob("*")) if each.is_file() and not each.is_symlink()]
+
+
+def _evict(root: Path) -> None:
+    """Removes the least recently used entries past MAX_BYTES, and whatever killed builds left."""
+    found, total = [], 0
+    for path in (path for kind in get_args(Kind) for path in root.glob(f"{kind}/*")):
+        with suppress(OSError):  # another process may be evicting too
+            found.append((time.time() - path.stat().st_mtime, sum(map(_bytes_on_disk, _files(path))), path))
+    for age, size, path in sorted(found):
+        total += 0 if path.suffix else size
+        if age > _IN_USE_SECONDS and (total > MAX_BYTES or path.suffix):
+            with suppress(OSError), _lock(path, timeout=0):  # its Timeout is an OSError
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _bytes_on_disk(path: Path) -> int:
+    return 512 * path.stat().st_blocks if path.suffix == ".img" else path.stat().st_size

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -33,3 +34,15 @@ def open_file_digest(file: BinaryIO) -> str:
     if is_settled and status.st_size >= _WORTH_REMEMBERING_BYTES:
         _known[identity] = digest
     return digest
+
+
+def disk_digest(path: Path) -> str:
+    """A checksum of a sparse disk image. It skips the gigabytes of zeros, whether they are holes or not."""
+    digest, at, zeros = hashlib.sha256(b"%d" % path.stat().st_size), 0, bytes(1 << 16)
+    with path.open("rb", buffering=0) as file, suppress(OSError):  # seeking fails once there is no more data
+        while True:
+            at = file.seek(at, os.SEEK_DATA) // len(zeros) * len(zeros)
+            if (block := os.pread(file.fileno(), len(zeros), at)) != zeros:
+                digest.update(b"%d:%b" % (at, block))
+            at += len(zeros)
+    return digest.hexdigest()

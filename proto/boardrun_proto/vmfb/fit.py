@@ -6,9 +6,8 @@ from typing import Protocol
 from boardrun_proto.architectures import ARCHITECTURES
 from boardrun_proto.errors import UnfitModuleError
 from boardrun_proto.vmfb.module import Module, Target
+from boardrun_proto.vmfb.stamps import ROUTINES_STAMP
 
-# In the `iree.reflection` of a function, if boardrun linked its own routines in place of IREE's broken 32-bit ones.
-ROUTINES_STAMP = "boardrun.routines"
 _ARM_CPUS_WITHOUT_FMA = ("", "generic", "cortex-a8", "cortex-a9")
 
 
@@ -49,11 +48,11 @@ def check_fit(module: Module, cpu: CpuFacts, *, check_features: bool = True) -> 
         )
     stamped = any(ROUTINES_STAMP in function.reflection for function in module.functions.values())
     if target.format in ("embedded-elf-arm_32", "embedded-elf-riscv_32") and not stamped:
-        return [_doubt_about_routines(target, may_refuse=check_features)]
+        return [_warning_about_routines(target, may_refuse=check_features)]
     return []
 
 
-def _doubt_about_routines(target: Target, *, may_refuse: bool) -> str:
+def _warning_about_routines(target: Target, *, may_refuse: bool) -> str:
     """A module keeps no trace of which routines it calls, so this goes by its target alone."""
     broken = "exp, log, floor and round of f64"
     has_fma = target.cpu not in _ARM_CPUS_WITHOUT_FMA or any(

@@ -14,11 +14,7 @@ from boardrun_proto.errors import InputError, ModelError, UnfitModuleError
 from boardrun_proto.signature import Signature
 from boardrun_proto.vmfb.declaration import build_signature
 from boardrun_proto.vmfb.flatbuffer import Table
-
-# The key, in a function's `iree.reflection`, of its signature as JSON.
-SIGNATURE_STAMP = "boardrun.signature"
-# Likewise: "true" if a call leaves every global as it was, and "false" if it may not.
-STATELESS_STAMP = "boardrun.stateless"
+from boardrun_proto.vmfb.stamps import SIGNATURE_STAMP
 
 # IREE records targets only in the text of its "device not found" message.
 _TARGET = re.compile(rb'#hal\.executable\.target<"[^"]*", "([^"]*)"(?:, \{([^}]*))?')

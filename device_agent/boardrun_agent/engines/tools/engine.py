@@ -14,9 +14,10 @@ from boardrun_agent.engines.tools import tool_values
 from boardrun_agent.engines.tools.iree_tools import ModuleTools
 from boardrun_agent.engines.tools.tool_values import Files
 from boardrun_agent.util.cpu import detect_cpu
-from boardrun_agent.workers.pool import describe_exit
+from boardrun_agent.util.exits import describe_exit
 from boardrun_proto import vmfb
 from boardrun_proto.errors import ConnectError, CrashError, InputError, ModelError, UnfitModuleError
+from boardrun_proto.vmfb.stamps import STATELESS_STAMP
 
 _TOOL = "iree-run-module"
 _SCOPE = "process"
@@ -80,7 +81,7 @@ class _ToolProgram:
         return False
 
     def _check_state(self, function: vmfb.Function) -> None:
-        name, stamp = function.signature.name, function.reflection.get(vmfb.STATELESS_STAMP)
+        name, stamp = function.signature.name, function.reflection.get(STATELESS_STAMP)
         if stamp == "false":
             raise ModelError(
                 f"{name} can change the module's globals or its random seed, which the tools engine "

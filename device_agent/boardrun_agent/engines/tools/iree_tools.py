@@ -11,13 +11,13 @@ from pathlib import Path
 
 from boardrun_agent.counters import Label, Trace
 from boardrun_agent.engines import LoadRequest, Value
-from boardrun_agent.engines.parameter_files import parameter_format
 from boardrun_agent.engines.statuses import explain
 from boardrun_agent.engines.tools import tool_values
 from boardrun_agent.engines.tools.tool_values import Files
 from boardrun_proto import vmfb
 from boardrun_proto.errors import InputError, ModelError
 from boardrun_proto.launch import Launch
+from boardrun_proto.parameter_files import parameter_format
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _PROFILED_CALLS = 3  # the last is reported, because the first is cold

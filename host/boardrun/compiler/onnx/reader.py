@@ -1,25 +1,23 @@
 """Reads an ONNX model into MLIR, and keeps the names, signedness and linked dimensions that IREE drops."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
 
 import onnx
 import onnx.inliner
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 from iree.compiler import ir
 from iree.compiler.extras import onnx_importer
 
 from boardrun.compiler.formats import Imported
 from boardrun.compiler.onnx.broadcast import StretchMarker, fill_stretches
+from boardrun.compiler.onnx.data_files import data_file_names
 from boardrun.compiler.onnx.graphs import rewrite
 from boardrun.compiler.onnx.powers import PowerMender
 from boardrun.compiler.onnx.shapes import describe, describe_output, drop_doubtful_sizes
 from boardrun.compiler.onnx.unsigned import widen_division
-from boardrun.util.digests import file_digest
 from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Signature
 from boardrun_proto.units import format_bytes
@@ -38,7 +36,7 @@ def read(source: Path) -> Imported:
         raise ModelError("expected an ONNX model, got a truncated file or one of another kind") from None
     if not model.graph.output:
         raise ModelError("expected an ONNX model, got a file without a graph that has outputs")
-    data_digests = _load_data_files(model, source)
+    _load_data_files(model, source)
     _tidy(model)
     declared = [deepcopy(output) for output in model.graph.output]
     drop_doubtful_sizes(model)
@@ -55,12 +53,11 @@ def read(source: Path) -> Imported:
     onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
     fill_stretches(module)
     module.operation.verify()
-    return Imported(module, {graph.name: signature}, data_digests)
+    return Imported(module, {graph.name: signature})
 
 
-def _load_data_files(model: onnx.ModelProto, source: Path) -> dict[str, str]:
-    names = {entry.value for tensor in _tensors(model) for entry in tensor.external_data if entry.key == "location"}
-    paths = {name: source.parent / name for name in sorted(names)}
+def _load_data_files(model: onnx.ModelProto, source: Path) -> None:
+    paths = {name: source.parent / name for name in data_file_names(model)}
     for name, path in paths.items():
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise ModelError(f"its data file {name!r} is outside the model's folder")
@@ -72,20 +69,7 @@ def _load_data_files(model: onnx.ModelProto, source: Path) -> dict[str, str]:
             f"expected at most {format_bytes(_MAX_BYTES)} with its data, got {format_bytes(size)}; "
             "convert it with `iree-import-onnx --large-model --externalize-params`, and load the .mlir"
         )
-    digests = {name: file_digest(path) for name, path in paths.items()}
     onnx.load_external_data_for_model(model, str(source.parent))
-    return digests
-
-
-def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
-    """Wherever they are: initializers, attributes, subgraphs and functions."""
-    if isinstance(message, onnx.TensorProto):
-        yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type:
-            for child in [value] if isinstance(value, Message) else value:
-                yield from _tensors(child)
 
 
 def _tidy(model: onnx.ModelProto) -> None:

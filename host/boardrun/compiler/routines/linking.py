@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from boardrun.links.offload.building import build
+from boardrun.util.zig import compile_c
 
 _SOURCES = Path(__file__).with_name("sources")
 _LINK_FLAG = "iree-link-bitcode"
@@ -55,9 +55,9 @@ def explain_missing(diagnostics: str) -> str | None:
 
 def _bitcode(family: str) -> Path:
     emit = ["-target", _TARGETS[family], "-emit-llvm"]
-    text = build(f"routines-{family}.ll", _SOURCES, [*emit, "-S", *_C_FLAGS, str(_SOURCES / "routines.c")])
+    text = compile_c(f"routines-{family}.ll", _SOURCES, [*emit, "-S", *_C_FLAGS, str(_SOURCES / "routines.c")])
     with tempfile.TemporaryDirectory() as folder:
         neutral = Path(folder, "routines.ll")
         neutral.write_text(_TARGET_SETTINGS.sub("", text.read_text()))
         unchanged = ["-g0", "-Xclang", "-disable-llvm-passes"]
-        return build(f"routines-{family}.bc", neutral.parent, [*emit, "-c", *unchanged, str(neutral)])
+        return compile_c(f"routines-{family}.bc", neutral.parent, [*emit, "-c", *unchanged, str(neutral)])

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import IO
 
-from boardrun.links import Attempt
+from boardrun.links.endpoint import Attempt
 from boardrun.links.labgrid.messages import HEARTBEAT, LET_GO, Place, Request
 from boardrun.util.progress import log
 from boardrun_proto.errors import BusyError, ConnectError, InputError

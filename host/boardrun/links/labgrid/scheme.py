@@ -3,38 +3,36 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
-from boardrun import links
-from boardrun.links import Caller, Endpoint
 from boardrun.links.address import Address, parse_address
+from boardrun.links.endpoint import Caller, Redirect
 from boardrun.links.labgrid.messages import Place, Request
 from boardrun.links.labgrid.reserving import reserved_places
 from boardrun.util.extras import require_extra
 from boardrun.util.progress import log
-from boardrun_proto.errors import ConnectError, InputError
+from boardrun_proto.errors import InputError
 
 _DEFAULT_PORT = 20408
 _SILENCE_SECONDS = 45
-_REMOTE_SCHEMES = ("ssh", "grpc", "grpcs")
 
 
 @contextmanager
-def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
+def reach(address: Address, caller: Caller) -> Iterator[Redirect]:
     tags = _tags(address)
     require_extra("labgrid", "labgrid", address.text)
     request = Request(_coordinator(address), tags, caller.wait, caller.is_only_asking, _SILENCE_SECONDS)
-    with ExitStack() as owned:
-        places = owned.enter_context(reserved_places(address.text, request, caller.attempt))
+    with reserved_places(address.text, request, caller.attempt) as places:
         place = min(places, key=lambda place: bool(place.holder))
         if caller.is_only_asking and place.holder:
             log.warning("%s: no place is free; %r is held by %r", address, place.name, place.holder)
         log.info("%s is the place %r", address, place.name)
+        origin = f"{address}: place {place.name!r}"
         try:
-            endpoint = owned.enter_context(links.reach(_address_of(place), caller))
-        except (ConnectError, InputError) as error:
-            raise type(error)(f"{address}: place {place.name!r}: {error}") from None
-        yield endpoint
+            target = _address_of(place)
+        except InputError as error:
+            raise InputError(f"{origin}: {error}") from None
+        yield Redirect(target, origin)
 
 
 def _tags(address: Address) -> dict[str, str]:
@@ -59,10 +57,10 @@ def _address_of(place: Place) -> Address:
         from boardrun.links.inventory import read_inventory  # pydantic is slow to import
 
         (entry,) = read_inventory(f"its tag `boardrun` is the name {address.text!r}").select(address)
-        if entry.address.scheme == "labgrid":
+        if entry.address.traits.reserves:
             raise InputError(f"expected {entry.name!r} to be the board's own address, found {entry.address}")
         return entry.address
-    if address.scheme not in _REMOTE_SCHEMES or address.options or not address.text.isprintable():
+    if not address.traits.is_remote or address.options or not address.text.isprintable():
         raise InputError(
             "expected its tag `boardrun` to be an ssh://, grpc:// or grpcs:// address without options, found "
             f"{address.text!r}; give that address a name in your boardrun.toml, and put the name in the tag"

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from boardrun.links import Endpoint
-from boardrun.links.local import private_agent
+from boardrun.links.endpoint import Endpoint
+from boardrun.links.private_agent import private_agent
 from boardrun_proto.core import Core
 from boardrun_proto.errors import ConnectError
 

@@ -13,8 +13,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 
-from boardrun.links import Endpoint
 from boardrun.links.address import Address
+from boardrun.links.endpoint import Endpoint
 from boardrun.links.offload.building import RAM_BYTES_OFFSET, bare_monitor
 from boardrun.links.offload.serving import offloading_agent
 from boardrun.links.qemu import programs

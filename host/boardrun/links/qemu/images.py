@@ -3,13 +3,11 @@
 Debian is on one disk and the deployed agent on another, so that a new agent downloads no Debian.
 """
 
-import fcntl
-import hashlib
 import shutil
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from cryptography.hazmat.primitives import serialization
@@ -20,13 +18,11 @@ from boardrun.links.qemu.guest_files import USER, USER_ID
 from boardrun.links.qemu.machines import LinuxMachine
 from boardrun.links.ssh.deployment.bundle import Bundle
 from boardrun.links.ssh.deployment.bytecode import compile_python
-from boardrun.util import progress
-from boardrun.util.cache import cache_folder
+from boardrun.util.cache import cached
 from boardrun_proto.errors import ConnectError
 
 _LAYOUT = 2  # raise it when a change here makes cached images unusable
-_KEPT = 3  # of each kind, so that several releases can share a cache
-_DISK_SIZE = "8G"  # sparse
+_DISK, _DISK_SIZE = "disk.img", "8G"  # sparse
 _DISK_PROGRAMS = {"fakeroot": "fakeroot", "mke2fs": "e2fsprogs"}
 BUILD_PROGRAMS = {"mmdebstrap": "mmdebstrap", **_DISK_PROGRAMS}
 
@@ -48,65 +44,39 @@ def system(machine: LinuxMachine, packages: Sequence[str] = (), files: Mapping[s
     all_packages = ("busybox", "dash", machine.ssh_server.package, *machine.packages, *packages)
     all_files = {**guest_files.FILES, **machine.ssh_server.files, **(files or {})}
     recipe = repr((_LAYOUT, machine, all_packages, all_files, initramfs.MODULES, initramfs.INIT))
-    folder = _cached(
-        f"debian-{machine.arch}",
-        hashlib.sha256(recipe.encode()).hexdigest()[:16],
-        f"building a Debian image for {machine.arch}, once",
-        lambda result, scratch: _build_system(machine, all_packages, all_files, result, scratch),
-    )
+    build = partial(_build_system, machine, all_packages, all_files)
+    folder = _cached(recipe, f"building a Debian image for {machine.arch}, once", build)
     host_key = (folder / "host_key").read_text()
-    return System(machine, folder / "kernel", folder / "initramfs", folder / "disk", folder / "login_key", host_key)
+    return System(machine, folder / "kernel", folder / "initramfs", folder / _DISK, folder / "login_key", host_key)
 
 
 def home_disk(machine: LinuxMachine) -> Path:
     """A disk for /home, on which the agent is deployed as ssh:// would leave it."""
     bundle = Bundle(machine.arch, machine.python)
-    name = bundle.name
 
     def build(result: Path, scratch: Path) -> None:
         programs.require({"tar": "tar", **_DISK_PROGRAMS})
+        name, archive = bundle.build()
         agent = scratch / "home" / USER / ".boardrun" / name
         agent.mkdir(parents=True)
-        programs.run("unpacking the agent", "tar", "-xzf", str(bundle.archive()), folder=agent)
-        _make_disk(scratch / "home", USER_ID, result / "disk")
+        programs.run("unpacking the agent", "tar", "-xzf", str(archive), folder=agent)
+        _make_disk(scratch / "home", USER_ID, result / _DISK)
 
-    return _cached(f"home-{machine.arch}", f"{_LAYOUT}-{name}", "putting the agent in the image", build) / "disk"
+    return _cached((_LAYOUT, bundle.prefix), "putting the agent in the image", build) / _DISK
 
 
-def _cached(kind: str, name: str, description: str, build: Callable[[Path, Path], None]) -> Path:
-    """`build(result, scratch)` fills a folder that gets its name only when it is whole."""
-    shelf = cache_folder(f"qemu/{kind}")
-    folder = shelf / name
+def _cached(recipe: object, description: str, build: Callable[[Path, Path], None]) -> Path:
     try:
-        if not folder.exists():
-            with progress.step(description), (shelf / "lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                if not folder.exists():
-                    _prune(shelf)
-                    with tempfile.TemporaryDirectory(prefix="partial-", dir=shelf) as scratch:
-                        result = Path(scratch, "result")
-                        result.mkdir(mode=0o700)  # it holds keys
-                        build(result, Path(scratch))
-                        result.rename(folder)
-        folder.touch()
+        return cached("qemu", recipe, description, build)
     except OSError as error:
         raise ConnectError(f"{description}: {error}; set BOARDRUN_CACHE to a folder with 1 GB free") from None
-    return folder
-
-
-def _prune(shelf: Path) -> None:
-    """Removes what killed builds left, and the least recently used. A running QEMU keeps its open disks."""
-    for partial in shelf.glob("partial-*"):
-        shutil.rmtree(partial, ignore_errors=True)
-    whole = [path for path in shelf.iterdir() if path.is_dir() and not path.name.startswith("partial-")]
-    for old in sorted(whole, key=lambda path: path.stat().st_mtime, reverse=True)[_KEPT - 1 :]:
-        shutil.rmtree(old.rename(shelf / f"partial-{old.name}"))
 
 
 def _build_system(
     machine: LinuxMachine, packages: Sequence[str], files: Mapping[str, str], result: Path, scratch: Path
 ) -> None:
     programs.require(BUILD_PROGRAMS)
+    result.chmod(0o700)  # it holds keys
     root, kernel = scratch / "root", scratch / "kernel"
     with ThreadPoolExecutor() as threads:
         kernel_extracted = threads.submit(_extract, machine, [machine.kernel_package, "busybox-static"], kernel)
@@ -131,7 +101,7 @@ def _build_system(
     (root / "etc/ssh/authorized_keys").write_text(_save_key(Ed25519PrivateKey.generate(), result / "login_key"))
     for library in root.glob("usr/lib/python3*"):
         compile_python(machine.python, library)
-    _make_disk(root, 0, result / "disk")
+    _make_disk(root, 0, result / _DISK)
 
 
 def _extract(machine: LinuxMachine, packages: Sequence[str], destination: Path) -> None:

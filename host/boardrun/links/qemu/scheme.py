@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 
-from boardrun.links import Caller, Endpoint
 from boardrun.links.address import Address, parse_address
+from boardrun.links.endpoint import Caller, Endpoint
 from boardrun.links.qemu.machines import AARCH64, RISCV64, LinuxMachine
-from boardrun.links.ssh import scheme
+from boardrun.links.ssh import scheme as ssh
 from boardrun_proto.errors import ConnectError, InputError
 
 
@@ -24,7 +24,7 @@ def _linux_board(machine: LinuxMachine, address: Address) -> Iterator[Endpoint]:
         home = images.home_disk(machine) if machine.has_agent else None
         board = owned.enter_context(linux_board.booted(system, cpu, home))
         try:
-            endpoint = owned.enter_context(scheme.reach(parse_address(board.address()), Caller()))
+            endpoint = owned.enter_context(ssh.reach(parse_address(board.address()), Caller()))
         except ConnectError as error:
             raise board.qemu.failure(f"{address}: {error}") from None
         yield endpoint

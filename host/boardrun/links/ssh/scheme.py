@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from boardrun.links import Caller, Endpoint, ssh
+from boardrun.links import ssh
 from boardrun.links.address import Address
+from boardrun.links.endpoint import Caller, Endpoint
 from boardrun.links.ssh.deployment.board import probe
 from boardrun.links.ssh.deployment.engine_choice import choose_engine
 from boardrun.links.ssh.deployment.installing import Installation, install

@@ -8,17 +8,17 @@ import shlex
 import subprocess
 import sys
 import tarfile
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from boardrun.links.ssh.deployment.board import OWN_LIBRARY_MACHINES, script_text
+from boardrun.links.ssh.deployment.board import OWN_LIBRARY_MACHINES, dotted, script_text
 from boardrun.links.ssh.deployment.bytecode import compile_python
-from boardrun.util import progress
-from boardrun.util.cache import cache_folder
+from boardrun.util.cache import cached
+from boardrun.util.digests import file_digest, make_key
 from boardrun_proto.errors import ConnectError, InputError
 
 _PACKAGES = ("boardrun_agent", "boardrun_proto")
@@ -28,12 +28,14 @@ _LEFT_OUT = re.compile(
     r"|^numpy/(random|fft|ma|polynomial|testing|distutils|typing|_pyinstaller)/"
     r"|_runtime_libs/iree-(?!run-module|benchmark-module|profile)"
 )
-_ARCHIVES_KEPT = 6
 
 
 @dataclass(frozen=True)
 class Bundle:
-    """Its name is a hash of all that decides its content, so it is known before anything is built."""
+    """Its name is a hash of its recipe, which is known before anything is built, and then one of its content.
+
+    The two differ because the recipe leaves versions open. Any bundle of one recipe will do.
+    """
 
     arch: str
     python: tuple[int, int]
@@ -52,50 +54,31 @@ class Bundle:
             "numpy>=2",
         ]
 
-    @property
-    def name(self) -> str:
-        digest = hashlib.sha256(repr((self.arch, self.python, self.requirements, _LEFT_OUT.pattern)).encode())
-        for name, content in _own_files():
-            digest.update(f"\0{name}\0{len(content)}\0".encode() + content)
-        if self.wheels:
-            digest.update(repr(sorted((path.name, path.stat().st_size) for path in self.wheels.glob("*.whl"))).encode())
-        return f"agent-{digest.hexdigest()[:16]}"
+    @cached_property
+    def prefix(self) -> str:
+        """The part of the name that comes from the recipe."""
+        own = {name: hashlib.sha256(content).hexdigest() for name, content in _own_files()}
+        wheels = self.wheels and sorted((path.name, path.stat().st_size) for path in self.wheels.glob("*.whl"))
+        return f"agent-{make_key(self.arch, self.python, self.requirements, _LEFT_OUT.pattern, own, wheels)[:10]}"
 
-    def archive(self) -> Path:
-        """A .tar.gz of regular files, which the cache owns."""
-        cache = cache_folder("bundles")
-        path = cache / f"{self.name}.tar.gz"
-        if not path.exists():
-            with (
-                progress.step(f"packing the agent for {self.arch}"),
-                tempfile.TemporaryDirectory(dir=cache) as scratch,
-            ):
-                if self.requirements:
-                    self._resolve(Path(scratch, "site"))
-                _pack(Path(scratch, "site"), self.python, Path(scratch, "archive"))
-                Path(scratch, "archive").replace(path)
-            for old in sorted(cache.glob("*.tar.gz"), key=lambda file: file.stat().st_mtime)[:-_ARCHIVES_KEPT]:
-                old.unlink(missing_ok=True)
-        return path
+    def build(self) -> tuple[str, Path]:
+        """Returns its name, and a .tar.gz of regular files that the cache owns."""
+
+        def pack(result: Path, scratch: Path) -> None:
+            if self.requirements:
+                self._resolve(scratch / "site")
+            _pack(scratch / "site", self.python, result / "agent.tar.gz")
+
+        archive = cached("bundles", self.prefix, f"packing the agent for {self.arch}", pack) / "agent.tar.gz"
+        return self.prefix + file_digest(archive)[:6], archive
 
     def _resolve(self, site: Path) -> None:
         from uv import find_uv_bin
 
-        python = ".".join(map(str, self.python))
-        command = [
-            find_uv_bin(),
-            "pip",
-            "install",
-            "--quiet",
-            "--color=never",
-            "--only-binary=:all:",
-            f"--target={site}",
-        ]
-        command += [
-            f"--python={sys.executable}",
-            f"--python-version={python}",
-            f"--python-platform={self.arch}-manylinux_2_28",
-        ]
+        python = dotted(self.python)
+        wanted = ["--only-binary=:all:", f"--python-version={python}"]
+        command = [find_uv_bin(), "pip", "install", "--quiet", "--color=never", f"--target={site}", *wanted]
+        command += [f"--python={sys.executable}", f"--python-platform={self.arch}-manylinux_2_28"]
         if self.wheels:
             if not self.wheels.is_dir():
                 raise InputError(f"wheels: expected a folder of .whl files, got {self.wheels}")
@@ -104,14 +87,7 @@ class Bundle:
         done = subprocess.run([*command, *self.requirements], capture_output=True, text=True, cwd=site.parent)
         if done.returncode:
             platforms = [f"--platform={tag}_{self.arch}" for tag in ("manylinux_2_28", "manylinux2014")]
-            download = [
-                "pip",
-                "download",
-                "--dest=DIR",
-                "--only-binary=:all:",
-                f"--python-version={python}",
-                *platforms,
-            ]
+            download = ["pip", "download", "--dest=DIR", *wanted, *platforms]
             raise ConnectError(
                 f"collecting the agent's wheels for Python {python} on {self.arch} failed:\n"
                 f"{done.stderr.strip()[-1500:]}\n"

@@ -60,9 +60,9 @@ def install(login: Login, board: Board, engine: str, options: Mapping[str, str])
     assert board.python
     wheels, flags = options.get("wheels"), python_flags(board.machine)
     bundle = Bundle(board.machine, board.python.version, Path(wheels).expanduser().absolute() if wheels else None)
-    name = bundle.name
-    if name not in board.installed:
-        archive = bundle.archive()
+    name = min((each for each in board.installed if each.startswith(bundle.prefix)), default=None)
+    if name is None:
+        name, archive = bundle.build()
         needed = unpacked_bytes(archive)
         # What a failed attempt left is swept first, so then only the board can tell.
         if needed > board.free_bytes and not any(entry.startswith("agent-") for entry in board.installed):

@@ -13,7 +13,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from boardrun.links import Endpoint, ssh
+from boardrun.links import ssh
+from boardrun.links.endpoint import Endpoint
 from boardrun.links.offload.building import linux_monitor
 from boardrun.links.offload.serving import offloading_agent
 from boardrun.links.ssh.connection import in_background

@@ -1,4 +1,4 @@
-"""IREE must be told a parameter file's format, and the store keeps no names."""
+"""A parameter file's format, which IREE must be told. It goes by content: the store keeps no names."""
 
 from pathlib import Path
 

@@ -1,0 +1,54 @@
+"""The other files that decide what a model compiles to. The module cache and a suite's `--resume` both ask here."""
+
+import json
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterable
+from importlib.util import find_spec
+from pathlib import Path
+
+from boardrun.compiler.subprocesses import run_tool
+from boardrun.util.cache import cached
+from boardrun.util.digests import file_digest
+
+_FOLDER_TO_READ = re.compile(r"-(?:from|search-path)=(.+)")  # unlike those that the compiler dumps files into
+
+
+def data_files(model: Path) -> list[Path]:
+    """The files in which an ONNX model keeps its weights, as far as they exist."""
+
+    def build(result: Path, scratch: Path) -> None:
+        (result / "names.json").write_text("[]")
+        if b"location" in model.read_bytes():  # the key of any such file; most models spare the process
+            lister = [sys.executable, "-P", "-m", "boardrun.compiler.onnx.data_files"]
+            run_tool([*lister, str(model), str(result / "names.json")], f"cannot import {model}", scratch)
+
+    if model.suffix.lower() != ".onnx" or not find_spec("onnx"):
+        return []
+    names = json.loads((cached("modules", ("data files", file_digest(model)), "", build) / "names.json").read_bytes())
+    return list(filter(os.path.isfile, (model.parent / name for name in names)))
+
+
+def flag_files(flags: Iterable[str]) -> list[Path]:
+    """The files that flags name, such as a tuning spec, and those that the flags in an `@FILE` name in turn."""
+    found, seen = list[str](), list(flags)
+    for flag in seen:
+        found += [flag.removeprefix("@"), flag.partition("=")[2], *re.split("[=,]", flag)]
+        found += re.split(r"[=,@{}()\s]", flag)  # as in the options of a pass
+        if folder := _FOLDER_TO_READ.search(flag):
+            found += sorted(map(str, Path(folder[1]).glob("*")))
+        if flag.startswith("@") and os.path.isfile(flag[1:]):
+            seen += [word for word in _words(Path(flag[1:])) if word not in seen]
+    return [Path(name) for name in dict.fromkeys(found) if os.path.isfile(name) and os.access(name, os.R_OK)]
+
+
+def _words(file: Path) -> list[str]:
+    """As LLVM reads a file of flags: in UTF-8 or UTF-16, and with no need to close a quote."""
+    content = file.read_bytes()
+    text = content.decode(json.detect_encoding(content), "replace")
+    try:
+        return shlex.split(text)
+    except ValueError:
+        return text.split()

@@ -1,0 +1,63 @@
+"""What a scheme is given, and what it gives back."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from boardrun.links.address import Address
+from boardrun_proto.errors import ConnectError
+
+
+class Attempt:
+    """Lets another thread end a wait for a device, or the connection that it led to."""
+
+    def __init__(self) -> None:
+        self.abandoned = threading.Event()
+        self._enders: set[Callable[[], object]] = set()
+
+    @contextmanager
+    def ended_by(self, end: Callable[[], object]) -> Iterator[None]:
+        self._enders.add(end)
+        try:
+            if self.abandoned.is_set():
+                raise ConnectError("the device is no longer wanted")
+            yield
+        finally:
+            self._enders.discard(end)
+
+    def abandon(self) -> None:
+        self.abandoned.set()
+        for end in self._enders.copy():
+            end()
+
+
+@dataclass(frozen=True)
+class Caller:
+    """What the caller gave, for the schemes that need it."""
+
+    token: str | None = field(default=None, repr=False)
+    ca: str | os.PathLike[str] | None = None
+    wait: float | None = None
+    is_only_asking: bool = False  # for the device's facts, which takes no turn
+    attempt: Attempt = field(default_factory=Attempt)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """An agent that is ready for gRPC."""
+
+    target: str
+    token: str = field(repr=False)
+    tls: bool = False
+    root_certificates: bytes | None = field(default=None, repr=False)
+    engine_note: str = ""  # why this host chose the agent's engine
+
+
+@dataclass(frozen=True)
+class Redirect:
+    """Another address, to be reached in place of the one that was asked for."""
+
+    address: Address
+    origin: str  # starts the message of a failure there

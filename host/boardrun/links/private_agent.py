@@ -1,0 +1,50 @@
+"""An agent on this machine, which lives as long as its connection."""
+
+import contextlib
+import secrets
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from boardrun.links.endpoint import Endpoint
+from boardrun.util.cache import cache_folder
+from boardrun_proto.errors import ConnectError
+
+
+@contextmanager
+def private_agent(arguments: Sequence[str] = ()) -> Iterator[tuple[Endpoint, subprocess.Popen[bytes]]]:
+    """Owns an agent process, which also ends by itself if this process dies."""
+    if sys.platform != "linux":
+        raise ConnectError(f"an agent needs Linux, and this is {sys.platform}; use ssh:// or grpc://")
+    token = secrets.token_urlsafe(32)
+    command = [sys.executable, "-P", "-m", "boardrun_agent", "--attached=0", "--listen=127.0.0.1:0"]
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(
+            [*command, f"--store={cache_folder('store')}", *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            bufsize=0,
+            start_new_session=True,  # Ctrl-C is for the host to handle
+        ) as agent,
+    ):
+        assert agent.stdin and agent.stdout
+        try:
+            with contextlib.suppress(BrokenPipeError):
+                agent.stdin.write(f"{token}\n".encode())
+            ready = next((line for line in agent.stdout if line.startswith(b"listening on ")), None)
+            if ready is None:
+                log.seek(0)
+                raise ConnectError(
+                    f"the local agent did not start: {log.read()[-2000:].decode(errors='replace').strip()}"
+                )
+            yield Endpoint(f"ipv4:{ready.split()[-1].decode()}", token), agent
+        finally:
+            agent.terminate()
+            try:
+                agent.wait(10)
+            except subprocess.TimeoutExpired:
+                agent.kill()

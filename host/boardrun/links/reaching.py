@@ -1,0 +1,27 @@
+"""Hands an address to its scheme, which is imported only then: paramiko alone takes a tenth of a second."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+
+from boardrun.links.address import Address
+from boardrun.links.endpoint import Caller, Endpoint, Redirect
+from boardrun.links.schemes import FORMS, IREE_DRIVERS, SCHEMES
+from boardrun_proto.errors import ConnectError, InputError
+
+
+@contextmanager
+def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
+    """Owns whatever had to be started: an agent, a tunnel or an emulator."""
+    if address.scheme in IREE_DRIVERS:
+        raise InputError(f"{address} is a driver of IREE; use the device local, and --threads for several threads")
+    if address.scheme not in SCHEMES:
+        raise InputError(f"unknown device {address.text!r}; expected one of {FORMS}, a name or tag:TAG")
+    with ExitStack() as owned:
+        found = owned.enter_context(import_module(f"boardrun.links.{address.traits.module}").reach(address, caller))
+        if isinstance(found, Redirect):
+            try:
+                found = owned.enter_context(reach(found.address, caller))
+            except (ConnectError, InputError) as error:
+                raise type(error)(f"{found.origin}: {error}") from None
+        yield found

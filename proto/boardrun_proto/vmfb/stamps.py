@@ -1,0 +1,7 @@
+"""The keys that boardrun adds to a function's `iree.reflection`. Each value is JSON."""
+
+SIGNATURE_STAMP = "boardrun.signature"  # as in a signature file
+STATELESS_STAMP = "boardrun.stateless"  # true if a call leaves every global as it was, and false if it may not
+# These describe the whole module, and stand on its first function.
+PARAMETERS_STAMP = "boardrun.parameters"  # a list of [scope, key, dtype, shape]
+ROUTINES_STAMP = "boardrun.routines"  # true if our routines stand in for IREE's broken 32-bit ones
