@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import pytest
 
 from boardrun.links.address import parse_address
-from boardrun.results.formatting import format_cycles, visible
+from boardrun.results.formatting import format_cycles
 from boardrun_proto.errors import Error, InputError
+from boardrun_proto.text import printable
 
 if TYPE_CHECKING:
     from boardrun.client.device import Device
@@ -91,9 +92,9 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     if counted:
         terminalreporter.section("boardrun counts")
     for test, rows in sorted(counted.items()):
-        terminalreporter.line(visible(test))
+        terminalreporter.line(printable(test))
         for row in rows:
-            terminalreporter.line(f"  {visible(_describe(row))}")
+            terminalreporter.line(f"  {printable(_describe(row))}")
 
 
 def _rows(properties: Iterable[tuple[str, object]]) -> list[dict[str, str]]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from boardrun_proto.errors import InputError
+from boardrun_proto.text import brief
 
 MAX_RANK = 32  # NumPy 1's own limit
 
@@ -56,7 +57,7 @@ BY_IREE_CODE = {dtype.iree_code: dtype for dtype in _ALL} | {
 
 def lookup(name: str) -> DType:
     if name not in BY_NAME:
-        raise InputError(f"unsupported dtype {name[:40]!r}; expected one of {', '.join(BY_NAME)}")
+        raise InputError(f"unsupported dtype {brief(name)}; expected one of {', '.join(BY_NAME)}")
     return BY_NAME[name]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError, ModelError
+from boardrun_proto.text import brief
 
 TENSOR, SCALAR = "tensor", "scalar"
 # A size, a name shared by the dimensions that must agree, or None for any size.
@@ -73,7 +74,7 @@ def choose_function(names: Collection[str], module_name: str, wanted: str | None
     for name in candidates:
         if name in names:
             return name
-    problem = f"the model has no function {wanted[:200]!r}" if wanted else "say which function to call"
+    problem = f"the model has no function {brief(wanted)}" if wanted else "say which function to call"
     raise InputError(f"{problem}; it has {', '.join(sorted(names)) or 'none'}")
 
 

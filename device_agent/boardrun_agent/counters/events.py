@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from boardrun_agent.counters import diagnosis, perf_event
 from boardrun_agent.counters.perf_event import Event
 from boardrun_proto.errors import InputError
+from boardrun_proto.text import brief
 
 _HARDWARE, _SOFTWARE, _CACHE = 0, 1, 3
 _CACHES = {"L1-dcache": 0, "L1-icache": 1, "LLC": 2, "dTLB": 3, "iTLB": 4}
@@ -37,7 +38,7 @@ _ON_ARM = {
 
 
 def unknown_event(name: str, others: str = "") -> InputError:
-    return InputError(f"events: expected one of {', '.join(GENERIC)}{others}, got {name[:80]!r}")
+    return InputError(f"events: expected one of {', '.join(GENERIC)}{others}, got {brief(name)}")
 
 
 def uncountable(name: str, error: OSError, *, user_only: bool) -> InputError:

@@ -9,6 +9,7 @@ from pathlib import Path
 from boardrun_agent.counters.meter import Meter
 from boardrun_agent.util import memory
 from boardrun_proto.errors import InputError
+from boardrun_proto.text import brief
 
 _USUAL_CACHE_BYTES, _LARGEST_SWEEP_BYTES = 8 << 20, 256 << 20
 
@@ -59,7 +60,7 @@ def _sweep_bytes() -> int:
 @contextlib.contextmanager
 def _pinned(cpus: Sequence[int]) -> Iterator[None]:
     if not set(cpus) <= (allowed := os.sched_getaffinity(os.getppid())):
-        raise InputError(f"cpus: expected some of {sorted(allowed)}, got {list(cpus)[:64]}")
+        raise InputError(f"cpus: expected some of {sorted(allowed)}, got {brief(list(cpus))}")
     earlier = {thread: os.sched_getaffinity(thread) for thread in map(int, os.listdir("/proc/self/task")) if cpus}
     try:
         for thread in earlier:

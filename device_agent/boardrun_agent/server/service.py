@@ -21,6 +21,7 @@ from boardrun_agent.workers.pool import WorkerPool
 from boardrun_proto import __version__, dtypes, wire
 from boardrun_proto import messages as pb
 from boardrun_proto.errors import BusyError, Error
+from boardrun_proto.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +93,7 @@ class AgentService:
             raise FramingError("a session starts with a batch of one Open")
         check_known(first[0])
         request = first[0].open
-        client = "".join(filter(str.isprintable, request.client[:80])) or "an unnamed client"
+        client = printable(request.client[:80]) or "an unnamed client"
         with self._queue.join(client) as ticket:
             wait = request.wait_seconds if request.HasField("wait_seconds") else threading.TIMEOUT_MAX
             if not (yield from self._await_device(ticket, wait, context)):

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from boardrun_proto.errors import InputError, ModelError, StoreError
+from boardrun_proto.text import brief
 from boardrun_proto.units import format_bytes
 
 log = logging.getLogger(__name__)
@@ -98,7 +99,7 @@ class Store:
 
     def _path(self, digest: str) -> Path:
         if not _DIGEST.fullmatch(digest):
-            raise InputError(f"expected a SHA-256 as 64 lower-case hexadecimal digits, got {digest[:80]!r}")
+            raise InputError(f"expected a SHA-256 as 64 lower-case hexadecimal digits, got {brief(digest)}")
         return self._folder / digest
 
     def _is_intact(self, digest: str, file: BinaryIO) -> bool:

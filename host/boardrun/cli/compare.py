@@ -14,6 +14,7 @@ from boardrun.cli import options, printing
 from boardrun.cli.exits import Status
 from boardrun.results.formatting import format_percent
 from boardrun_proto.errors import InputError
+from boardrun_proto.text import printable
 
 if TYPE_CHECKING:
     from boardrun.results.comparison import Comparison
@@ -57,7 +58,7 @@ def compare_command(old_path: Path, new_path: Path, threshold: float | None, mar
         (_print_markdown if markdown else _print_text)(comparisons, threshold)
 
     if refused := [case for case in comparisons if case.verdict == "refused"]:
-        reasons = "".join(f"\n  {_title(case)}: {printing.visible('; '.join(case.notes))}" for case in refused)
+        reasons = "".join(f"\n  {_title(case)}: {printable('; '.join(case.notes))}" for case in refused)
         raise InputError(
             f"counts of different sources, scopes or CPUs do not compare; measure both on one device{reasons}"
         )
@@ -69,7 +70,7 @@ def _print_text(comparisons: Sequence["Comparison"], threshold: float) -> None:
     printing.print_table(_HEADER, map(_row, comparisons), left=len(_TEXT_COLUMNS))
     for case in comparisons:
         if case.notes:
-            click.echo("\n  ".join([f"\n{_title(case)}:", *map(printing.visible, case.notes)]))
+            click.echo("\n  ".join([f"\n{_title(case)}:", *map(printable, case.notes)]))
     click.echo(f"\n{_summary(comparisons, threshold)}")
 
 
@@ -80,9 +81,7 @@ def _print_markdown(comparisons: Sequence["Comparison"], threshold: float) -> No
         click.echo(f"| {' | '.join(row)} |")
     for case in comparisons:
         if case.notes:
-            click.echo(
-                "\n- ".join([f"\nNotes on {_code(_title(case))}:", *map(_code, map(printing.visible, case.notes))])
-            )
+            click.echo("\n- ".join([f"\nNotes on {_code(_title(case))}:", *map(_code, map(printable, case.notes))]))
 
 
 def _markdown_row(case: "Comparison") -> list[str]:
@@ -107,7 +106,7 @@ def _row(case: "Comparison") -> list[str]:
         measure = case.metric or "-"
         medians = ["-" if median is None else f"{median:,.1f}" for median in (case.old, case.new)]
     return [
-        *map(printing.visible, (case.name, case.function, case.device, measure)),
+        *map(printable, (case.name, case.function, case.device, measure)),
         case.verdict,
         *medians,
         format_percent(case.change_percent),
@@ -121,7 +120,7 @@ def _summary(comparisons: Sequence["Comparison"], threshold: float) -> str:
 
 
 def _title(case: "Case | Comparison") -> str:
-    return printing.visible(f"{case.name} ({case.function}) on {case.device}")
+    return printable(f"{case.name} ({case.function}) on {case.device}")
 
 
 def _list(cases: Sequence["Case"]) -> str:

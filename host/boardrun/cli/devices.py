@@ -8,6 +8,7 @@ import click
 
 from boardrun.cli import options, printing
 from boardrun.cli.exits import explain
+from boardrun_proto.text import printable
 
 if TYPE_CHECKING:
     from boardrun.links.inventory import Entry
@@ -30,9 +31,7 @@ def devices_command(as_json: bool) -> None:
         printing.print_json({"file": str(inventory.path), "devices": devices})
     else:
         header = ("name", "tags", "cpu", "state")
-        printing.print_table(
-            header, [list(map(printing.visible, _row(device))) for device in devices], left=len(header)
-        )
+        printing.print_table(header, [list(map(printable, _row(device))) for device in devices], left=len(header))
 
 
 def _survey(entry: "Entry") -> dict[str, Any]:

@@ -9,7 +9,6 @@ import click
 
 from boardrun.results.formatting import describe_counting as describe_counting
 from boardrun.results.formatting import format_cycles as format_cycles
-from boardrun.results.formatting import visible as visible
 
 if TYPE_CHECKING:
     from boardrun.results.result import Kernel, Result

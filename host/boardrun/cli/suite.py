@@ -9,6 +9,7 @@ import click
 
 from boardrun.cli import options, printing
 from boardrun.cli.exits import Status, explain
+from boardrun_proto.text import printable
 
 if TYPE_CHECKING:
     from boardrun.lab.outcome import Cell
@@ -62,4 +63,4 @@ def _describe(cell: "Cell") -> str:
     if cell.status == "passed" and benchmark and benchmark.median.cycles is not None:
         cycles = printing.format_cycles(benchmark.median.cycles, benchmark.cycle_source)
         line += f", {cycles} cycles ({benchmark.cycle_source})"
-    return "\n    ".join(map(printing.visible, [line, *cell.message.splitlines()]))
+    return "\n    ".join(map(printable, [line, *cell.message.splitlines()]))

@@ -1,6 +1,5 @@
 """From what a caller passes to the checked inputs of one function."""
 
-import reprlib
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from boardrun_proto import signature as signatures
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
 from boardrun_proto.signature import Argument, Signature
+from boardrun_proto.text import brief
 
 Input = Array | DeviceTensor
 _LONGEST_SECONDS = 10**9
@@ -101,7 +101,7 @@ def _from_python(value: Any, expected: Argument) -> Array:
     except ValueError as error:
         raise InputError(f"expected {expected}, got lists of uneven lengths") from error
     if not fits:
-        raise InputError(f"expected {expected}, got {reprlib.repr(value)}, which is out of its range")
+        raise InputError(f"expected {expected}, got {brief(value)}, which is out of its range")
     return array
 
 
@@ -113,7 +113,7 @@ def _check_numbers(value: Any, kinds: tuple[type, ...], expected: Argument, dept
         hint = (
             "; pass each input as its own argument, and as one array" if hasattr(value, "__array__") and depth else ""
         )
-        raise InputError(f"expected {expected}, got the {type(value).__name__} {reprlib.repr(value)}{hint}")
+        raise InputError(f"expected {expected}, got the {type(value).__name__} {brief(value)}{hint}")
 
 
 def seconds(name: str, value: object) -> float | None:
@@ -121,5 +121,5 @@ def seconds(name: str, value: object) -> float | None:
     if value is not None and not (
         isinstance(value, (int, float, np.integer, np.floating)) and 0 <= value <= _LONGEST_SECONDS
     ):
-        raise InputError(f"{name}: expected None or 0 to {_LONGEST_SECONDS} seconds, got {reprlib.repr(value)}")
+        raise InputError(f"{name}: expected None or 0 to {_LONGEST_SECONDS} seconds, got {brief(value)}")
     return None if value is None else float(value)

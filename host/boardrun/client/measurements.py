@@ -3,7 +3,6 @@
 import datetime
 import logging
 import math
-import reprlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +21,7 @@ from boardrun_proto import messages as pb
 from boardrun_proto import wire
 from boardrun_proto.errors import InputError
 from boardrun_proto.launch import Launch
+from boardrun_proto.text import brief
 
 log = logging.getLogger("boardrun")
 _HIGHEST_CPU = 8191  # Linux's own limit
@@ -49,10 +49,10 @@ def encode_options(
 ) -> pb.Benchmark:
     for name, listing in (("cpus", cpus), ("events", events)):
         if isinstance(listing, str) or not isinstance(listing, Iterable | None):
-            raise InputError(f"{name}: expected a list, got {reprlib.repr(listing)}")
+            raise InputError(f"{name}: expected a list, got {brief(listing)}")
     names = list(events or ())
     if not all(isinstance(name, str) for name in names):
-        raise InputError(f"events: expected names, got {reprlib.repr(names)}")
+        raise InputError(f"events: expected names, got {brief(names)}")
     return pb.Benchmark(
         runs=None if runs is None else _whole("runs", runs, 1, info.limits["max_runs"]),
         warmup=None if warmup is None else _whole("warmup", warmup, 0, info.limits["max_runs"]),
@@ -66,7 +66,7 @@ def encode_options(
 
 def _whole(name: str, value: object, lowest: int, highest: int) -> int:
     if not isinstance(value, int | np.integer) or not lowest <= int(value) <= highest:
-        raise InputError(f"{name}: expected a whole number from {lowest} to {highest}, got {reprlib.repr(value)}")
+        raise InputError(f"{name}: expected a whole number from {lowest} to {highest}, got {brief(value)}")
     return int(value)
 
 

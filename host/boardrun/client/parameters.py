@@ -11,6 +11,7 @@ from boardrun_proto import dtypes, vmfb
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError, ModelError
 from boardrun_proto.parameter_files import parameter_format
+from boardrun_proto.text import shorten
 from boardrun_proto.vmfb.stamps import PARAMETERS_STAMP
 
 
@@ -68,7 +69,7 @@ def _read_entries(path: Path) -> dict[str, _Entry]:
     except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
         raise ModelError(
             f"expected a parameter file (.irpa, .safetensors or .gguf), but {path} is damaged or "
-            f"of another kind: {str(error)[:300]}"
+            f"of another kind: {shorten(str(error))}"
         ) from None
 
 

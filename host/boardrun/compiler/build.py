@@ -18,6 +18,7 @@ from boardrun.util.extras import require_extra
 from boardrun_proto import vmfb
 from boardrun_proto.errors import InputError, ModelError
 from boardrun_proto.signature import Signature, to_json
+from boardrun_proto.text import brief
 
 # Raise this with any change to what the same source and flags compile to.
 _RECIPE_VERSION = 5
@@ -72,7 +73,7 @@ def merge_flags(device_flags: Sequence[str], extra_flags: Sequence[str]) -> list
         return flag.partition("=")[0].lstrip("-")
 
     if isinstance(extra_flags, str) or not all(isinstance(f, str) and "\0" not in f for f in extra_flags):
-        raise InputError(f"compile_flags: expected a list of strings, got {extra_flags!r:.200}")
+        raise InputError(f"compile_flags: expected a list of strings, got {brief(extra_flags)}")
     replaced = set(map(name, extra_flags))
     if "o" in replaced:
         raise InputError("compile_flags: -o is not allowed; `boardrun compile MODEL -o FILE` saves a module")

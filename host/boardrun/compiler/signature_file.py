@@ -9,6 +9,7 @@ import pydantic
 from boardrun.util.config_files import Section, quote, read_document
 from boardrun_proto import dtypes, signature
 from boardrun_proto.signature import Dimension, Signature
+from boardrun_proto.text import as_unicode, brief
 
 MAX_DIMENSION = 2**40
 _PLACEHOLDERS = {"", "?", "*", "-1", "none", "null", "unk", "unknown", "dynamic"}
@@ -22,8 +23,8 @@ def dimension_name(text: str) -> str | None:
 
 def _unicode(text: str) -> str:
     """JSON can spell half of a surrogate pair, which cannot be sent to a device."""
-    if text.encode(errors="replace").decode() != text:
-        raise ValueError(f"expected Unicode text, got {text[:60]!a}")
+    if as_unicode(text) != text:
+        raise ValueError(f"expected Unicode text, got {brief(text)}")
     return text
 
 

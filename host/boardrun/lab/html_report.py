@@ -13,6 +13,7 @@ from boardrun.lab.outcome import Cell, SuiteOutcome
 from boardrun.results import formatting
 from boardrun.results.benchmark import Benchmark, Sample
 from boardrun.util.output_files import OutputFiles
+from boardrun_proto.text import printable
 
 # A browser lays out only the tables that are on the screen, so a long chart is several.
 _TABLE_ROWS = 64
@@ -84,7 +85,7 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("boardrun.lab"),
         autoescape=True,
-        finalize=_visible,
+        finalize=_as_text,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -95,10 +96,9 @@ def _template() -> jinja2.Template:
     return environment.get_template("report.html.jinja")
 
 
-def _visible(value: object) -> object:
+def _as_text(value: object) -> object:
     """Escaping leaves control characters, which a browser hides or obeys, and surrogates, which UTF-8 cannot hold."""
-    is_odd_text = isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable()
-    return formatting.visible(str(value)) if is_odd_text else value
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def _by_case(entries: Sequence[_Entry]) -> list[list[_Entry]]:

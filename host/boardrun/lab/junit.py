@@ -1,6 +1,5 @@
 """A suite as JUnit XML: a testsuite for each device, and a testcase for each case on it."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,8 +8,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from boardrun.lab.outcome import Cell, SuiteOutcome
 from boardrun.util.output_files import OutputFiles
-
-_NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+from boardrun_proto.text import printable
 
 
 def write_junit(path: Path, outcome: SuiteOutcome) -> None:
@@ -53,5 +51,4 @@ def _add_case(suite: Element, cell: Cell) -> None:
 
 
 def _text(text: str) -> str:
-    """XML has no way to hold most control characters."""
-    return _NOT_IN_XML.sub(lambda match: ascii(match[0])[1:-1], text)
+    return printable(text, keep="\t\n\r")

@@ -8,11 +8,6 @@ _SOURCES = {
 _SCOPES = {"call": "the call alone", "kernels": "kernels only", "process": "the whole process"}
 
 
-def visible(text: str) -> str:
-    """Text from a file may hold line breaks, and a terminal's control codes."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
 def describe_counting(source: str, scope: str) -> str:
     if source == "unavailable":
         return source

@@ -7,9 +7,9 @@ from typing import IO, Protocol
 from boardrun.tensors import npz, safetensors
 from boardrun.tensors.arrays import Array
 from boardrun.tensors.npy import Admit
-from boardrun.tensors.text import quoted
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
+from boardrun_proto.text import brief
 
 _MAX_LISTED = 30
 
@@ -40,7 +40,7 @@ def choose_entry(path: Path, entries: Sequence[str], asked: str | None, argument
         return wanted
     if not asked and len(entries) == 1:
         return entries[0]
-    expected = f"an entry named {quoted(wanted)}" if wanted else "one entry"
+    expected = f"an entry named {brief(wanted)}" if wanted else "one entry"
     remedy = f"; choose one with @{path}:NAME" if entries and not asked else ""
     raise InputError(f"expected {expected}, but {path} has {_listing(entries)}{remedy}")
 
@@ -60,4 +60,4 @@ def choose_entries(path: Path, entries: Sequence[str], arguments: Sequence[str])
 
 def _listing(names: Sequence[str]) -> str:
     rest = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
-    return (", ".join(repr(name[:200]) for name in names[:_MAX_LISTED]) or "no arrays") + rest
+    return (", ".join(map(brief, names[:_MAX_LISTED])) or "no arrays") + rest

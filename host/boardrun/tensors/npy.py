@@ -15,6 +15,7 @@ from boardrun.tensors.arrays import Array, numpy_dtype, to_bytes
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
+from boardrun_proto.text import shorten
 
 MAGIC = b"\x93NUMPY"
 _LENGTH_BYTES = {(1, 0): 2, (2, 0): 4, (3, 0): 4}
@@ -59,14 +60,14 @@ def read(source: Source, stated: TensorType | None, admit: Admit) -> Array:
         header = _read_header(source.file)
         shape, fortran_order, stored = _parse_header(header)
     except (ValueError, TypeError, SyntaxError, RecursionError, IndexError, tokenize.TokenError) as error:
-        reason = str(error).partition("\n")[0][:200]
+        reason = shorten(str(error).partition("\n")[0])
         raise InputError(f"expected a NumPy array in {source.name}, got something else ({reason})") from None
     if stored.hasobject:
         raise InputError(f"expected numbers in {source.name}, got pickled objects, which are never loaded")
     if stored.type is np.void and stored.names is None and stored.subdtype is None:
         stored = numpy_dtype(_unnamed_dtype(source.name, stored.itemsize, stated))
     if stored.name not in dtypes.BY_NAME:
-        raise InputError(f"expected numbers in {source.name}, got the unsupported dtype {str(stored)[:80]}")
+        raise InputError(f"expected numbers in {source.name}, got the unsupported dtype {shorten(str(stored))}")
     found = TensorType(stored.name, tuple(map(int, shape)))
     check_stated(stated, found, source.name)
     admit(found)

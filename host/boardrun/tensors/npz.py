@@ -13,6 +13,7 @@ from boardrun.tensors import npy
 from boardrun.tensors.arrays import Array
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
+from boardrun_proto.text import brief, shorten
 
 # What NumPy writes. zipfile unpacks the other methods without a bound on memory.
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
@@ -33,7 +34,7 @@ def _opened(path: Path) -> Iterator[tuple[zipfile.ZipFile, dict[str, zipfile.Zip
                         raise zipfile.BadZipFile(f"it has two entries named {name!r}")
             yield archive, entries
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeError) as error:
-        reason = str(error)[:200] or "it ends early"
+        reason = shorten(str(error)) or "it ends early"
         raise InputError(f"expected a NumPy archive, but {path} is damaged or of another kind: {reason}") from None
 
 
@@ -59,7 +60,7 @@ def read(path: Path, name: str, stated: TensorType | None, admit: npy.Admit) -> 
 def check_entry(name: str, dtype: str | None) -> None:
     # zipfile would change these silently.
     if "\0" in name or "\\" in name or len(name.encode()) > _MAX_NAME_BYTES:
-        raise InputError(f"a .npz file cannot have an entry named {name[:60]!r}; give another, as in @FILE.npz:NAME")
+        raise InputError(f"a .npz file cannot have an entry named {brief(name)}; give another, as in @FILE.npz:NAME")
 
 
 def write(file: IO[bytes], arrays: Mapping[str, Array], kept: Path | None) -> None:

@@ -16,6 +16,7 @@ from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
 from boardrun_proto.signature import SCALAR, Argument, Signature
+from boardrun_proto.text import brief
 from boardrun_proto.units import format_bytes
 
 IGNORED = "(ignored)"
@@ -121,7 +122,7 @@ class _Reader:
         elif contents == IGNORED:
             self._arrays.append(None)
         elif any(suffix in contents.lower() for suffix in _FILE_SUFFIXES):
-            raise InputError(f"expected a tensor, got {text.quoted(contents)}; a file's name takes an @ before it")
+            raise InputError(f"expected a tensor, got {brief(contents)}; a file's name takes an @ before it")
         elif "x" in contents and not (argument and argument.kind == SCALAR):
             self._read_text(text.parse_type(contents, declared), "")
         else:
@@ -138,7 +139,7 @@ class _Reader:
             raise self._too_many()
         if not (spec.strip("[], ") and argument.dtype and argument.shape == ()):
             form = "a number" if argument.kind == SCALAR else "a type and values (2xf32=1,2) or @FILE.npy"
-            raise InputError(f"expected {argument}, written as {form}, got {text.quoted(spec)}")
+            raise InputError(f"expected {argument}, written as {form}, got {brief(spec)}")
         self._add(text.parse_values(spec, TensorType(argument.dtype, ())))
 
     def _too_many(self) -> InputError:

@@ -14,6 +14,7 @@ from boardrun.tensors.npy import Admit, Source, check_stated
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
+from boardrun_proto.text import brief
 
 DTYPES = {
     "BOOL": "bool",
@@ -63,7 +64,7 @@ def read_header(path: Path) -> Header:
         entries = {name: _entry(name, each, data_start=end) for name, each in fields.items()}
         for name, entry in sorted(entries.items(), key=lambda item: (item[1].start, item[1].byte_size)):
             if entry.start < end or entry.start + entry.byte_size > size:
-                raise ValueError(f"{name[:60]!r} overlaps another entry or runs past the end of the file")
+                raise ValueError(f"{brief(name)} overlaps another entry or runs past the end of the file")
             end = entry.start + entry.byte_size
     except (ValueError, RecursionError) as error:
         raise InputError(f"expected safetensors, but {path} is damaged or of another kind: {error}") from None
@@ -84,9 +85,9 @@ def _entry(name: str, fields: object, data_start: int) -> Entry:
             and len(shape) <= 2 * dtypes.MAX_RANK
         ):
             if code in DTYPES and dtypes.BY_NAME[DTYPES[code]].byte_size(shape) != end - begin:
-                raise ValueError(f"{name[:60]!r} has {end - begin} bytes for {DTYPES[code]}{shape}")
+                raise ValueError(f"{brief(name)} has {end - begin} bytes for {DTYPES[code]}{shape}")
             return Entry(code, tuple(shape), end - begin, data_start + begin)
-    raise ValueError(f"{name[:60]!r} lacks a valid dtype, shape or data_offsets")
+    raise ValueError(f"{brief(name)} lacks a valid dtype, shape or data_offsets")
 
 
 def names(path: Path) -> list[str]:
@@ -96,7 +97,7 @@ def names(path: Path) -> list[str]:
 def read(path: Path, name: str, stated: TensorType | None, admit: Admit) -> Array:
     entry, label = read_header(path).entries[name], f"{path}:{name}"
     if entry.code not in DTYPES:
-        raise InputError(f"expected one of {', '.join(DTYPES)} in {label}, got {entry.code[:40]!r}")
+        raise InputError(f"expected one of {', '.join(DTYPES)} in {label}, got {brief(entry.code)}")
     found = TensorType(DTYPES[entry.code], entry.shape)
     check_stated(stated, found, label)
     admit(found)

@@ -9,6 +9,7 @@ from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
 from boardrun_proto.signature import SCALAR, Signature, check_callable, describe_input
+from boardrun_proto.text import brief
 
 
 def seeded_inputs(signature: Signature, dims: Mapping[str, int], max_bytes: int) -> list[Array]:
@@ -41,7 +42,7 @@ def _types(signature: Signature, dims: Mapping[str, int]) -> list[TensorType]:
         shapes.append([f"{argument.name}.{axis}" if size is None else size for axis, size in enumerate(argument.shape)])
     wanted = list(dict.fromkeys(size for shape in shapes for size in shape if isinstance(size, str)))
     if not isinstance(dims, Mapping) or not all(isinstance(size, int | np.integer) for size in dims.values()):
-        raise InputError(f"dims: expected a whole number for each name, got {dims!r:.200}")
+        raise InputError(f"dims: expected a whole number for each name, got {brief(dims)}")
     if set(dims) != set(wanted):
         names = ", ".join(wanted) or "it has none"
         raise InputError(

@@ -12,6 +12,7 @@ from boardrun.tensors.arrays import Array, integer_range, numpy_dtype, overflowe
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
+from boardrun_proto.text import brief
 
 _TYPE = re.compile(r"((?:[0-9]{1,30}x)*)(.*)", re.DOTALL)
 _VALUE = re.compile(r"[^\s,\[\]]+")
@@ -22,10 +23,6 @@ _PYTHON_ONLY = re.compile(r"_|^[+-]?0[bBoO]|[^\x00-\x7f]")
 _BOOLEANS = {"0": False, "00": False, "false": False, "1": True, "01": True, "true": True}
 
 
-def quoted(text: str) -> str:
-    return repr(text if len(text) <= 60 else f"{text[:57]}...")
-
-
 def parse_type(text: str, declared_dtype: str | None = None) -> TensorType:
     """Reads `2x3xf32`. A signless integer takes the signedness of `declared_dtype`."""
     match = _TYPE.fullmatch(text.strip())
@@ -33,7 +30,7 @@ def parse_type(text: str, declared_dtype: str | None = None) -> TensorType:
     sizes, element = match.groups()
     if element not in dtypes.BY_MLIR:
         raise InputError(
-            f"expected sizes and an element type, such as 2x3xf32, got {quoted(text)}; "
+            f"expected sizes and an element type, such as 2x3xf32, got {brief(text)}; "
             f"the element types are {', '.join(dtypes.BY_MLIR)}"
         )
     dtype = dtypes.BY_MLIR[element].name
@@ -60,7 +57,7 @@ def _convert(words: list[str], dtype: str) -> Array:
     if dtype == "bool":
         return np.array([_boolean(word) for word in words])
     if odd := next(filter(_PYTHON_ONLY.search, words), None):
-        raise InputError(f"expected a plain decimal or hexadecimal number for {dtype}, got {quoted(odd)}")
+        raise InputError(f"expected a plain decimal or hexadecimal number for {dtype}, got {brief(odd)}")
     if dtypes.BY_NAME[dtype].is_integer:
         return np.array([_integer(word, dtype) for word in words], numpy_dtype(dtype))
     exact = np.array([_real_or_complex(word, dtype) for word in words])
@@ -70,7 +67,7 @@ def _convert(words: list[str], dtype: str) -> Array:
         rounded = wide.astype(numpy_dtype(dtype))
         lost = overflowed(exact, rounded)
     if lost.any():
-        raise InputError(f"expected a value in the range of {dtype}, got {quoted(words[lost.argmax()])}")
+        raise InputError(f"expected a value in the range of {dtype}, got {brief(words[lost.argmax()])}")
     return rounded
 
 
@@ -88,13 +85,13 @@ def _nearest_float32(words: list[str], doubles: Array) -> Array:
 
 def _boolean(word: str) -> bool:
     if word.lower() not in _BOOLEANS:
-        raise InputError(f"expected 0, 1, false or true for bool, got {quoted(word)}")
+        raise InputError(f"expected 0, 1, false or true for bool, got {brief(word)}")
     return _BOOLEANS[word.lower()]
 
 
 def _integer(word: str, dtype: str) -> int:
     lowest, highest = integer_range(dtype)
-    problem = f"expected an integer from {lowest} to {highest} for {dtype}, got {quoted(word)}"
+    problem = f"expected an integer from {lowest} to {highest} for {dtype}, got {brief(word)}"
     try:
         value = int(word, 0)
     except ValueError:
@@ -112,9 +109,9 @@ def _real_or_complex(word: str, dtype: str) -> complex:
         value = complex(word) if is_complex else float.fromhex(word) if "x" in word.lower() else float(word)
     except (ValueError, OverflowError):
         example = " such as 1.5-2j" if is_complex else ""
-        raise InputError(f"expected a number{example} for {dtype}, got {quoted(word)}") from None
+        raise InputError(f"expected a number{example} for {dtype}, got {brief(word)}") from None
     if cmath.isinf(value) and "inf" not in word.lower():
-        raise InputError(f"expected a value in the range of {dtype}, got {quoted(word)}")
+        raise InputError(f"expected a value in the range of {dtype}, got {brief(word)}")
     return value
 
 

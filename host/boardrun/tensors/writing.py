@@ -9,10 +9,10 @@ from boardrun.tensors.archives import ARCHIVES, Archive, archive_of
 from boardrun.tensors.arrays import Array, type_of
 from boardrun.tensors.formats import format_of
 from boardrun.tensors.references import parse_reference
-from boardrun.tensors.text import quoted
 from boardrun.util.output_files import OutputFiles, check_writable
 from boardrun_proto.errors import InputError
 from boardrun_proto.signature import Argument, Signature
+from boardrun_proto.text import as_unicode, brief
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def _parse(spec: str, argument: Argument, earlier: Sequence[Destination]) -> Des
     if spec in ("", "-"):
         return Destination(printed=spec == "-")
     if not spec.startswith(("@", "+")):
-        raise InputError(f"expected @FILE, +FILE, - or nothing, got {quoted(spec)}")
+        raise InputError(f"expected @FILE, +FILE, - or nothing, got {brief(spec)}")
     reference = parse_reference(spec)
     path, append = reference.path, reference.sigil == "+"
     check_writable(path)
@@ -59,8 +59,8 @@ def _parse(spec: str, argument: Argument, earlier: Sequence[Destination]) -> Des
     if sharing and sharing[0].append and not append:
         raise InputError(f"an earlier output keeps the entries of {path}, which @ would drop; add with +{path}")
     entry = reference.entry or argument.name
-    if entry.encode(errors="replace").decode() != entry:
-        raise InputError(f"expected an entry's name in UTF-8, got {quoted(entry)}")
+    if as_unicode(entry) != entry:
+        raise InputError(f"expected an entry's name in UTF-8, got {brief(entry)}")
     archive.check_entry(entry, argument.dtype)
     if entry in (each.entry for each in sharing):
         raise InputError(f"an earlier output goes to {path}:{entry} too; give this one another name, as in {path}:NAME")
@@ -78,7 +78,7 @@ def _kept(archive: Archive, path: Path, new_names: Collection[str], append: bool
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if taken:
         raise InputError(
-            f"{path} already has an entry named {quoted(taken[0])}; "
+            f"{path} already has an entry named {brief(taken[0])}; "
             f"give another name with +{path}:NAME, or replace the file with @{path}"
         )
     return path

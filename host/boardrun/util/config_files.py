@@ -3,7 +3,6 @@
 import difflib
 import json
 import os
-import reprlib
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 import pydantic
 
 from boardrun_proto.errors import InputError
+from boardrun_proto.text import as_unicode, brief, shorten
 from boardrun_proto.units import format_bytes
 
 MAX_BYTES = 4 << 20
@@ -82,15 +82,14 @@ def read_validated(
 def validate_dataclasses(adapter: pydantic.TypeAdapter[T], tree: object) -> T:
     """Builds plain dataclasses from parsed JSON. No value is converted, and unknown keys are ignored."""
     # Only from JSON text does strict mode take an object for a dataclass, and a list for a tuple.
-    return adapter.validate_json(json.dumps(tree, ensure_ascii=False).encode(errors="replace"), strict=True)
+    return adapter.validate_json(as_unicode(json.dumps(tree, ensure_ascii=False)), strict=True)
 
 
 def quote(value: object) -> str:
-    """A value from a file, short enough for a message."""
-    if isinstance(value, dict | list):
-        return reprlib.repr(value)
-    text = json.dumps(value, ensure_ascii=False, default=str)
-    return text if len(text) <= 60 else f"{text[:60]}..."
+    """A value as its file spells it, short enough for a message."""
+    return (
+        brief(value) if isinstance(value, dict | list) else shorten(json.dumps(value, ensure_ascii=False, default=str))
+    )
 
 
 def _parse(path: Path, max_bytes: int) -> object:
@@ -159,5 +158,5 @@ def _describe(details: Mapping[str, Any]) -> str:
 
 def _place(location: Sequence[str | int]) -> str:
     """Such as "functions.main.inputs[0]: "."""
-    steps = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:60]}" for step in location)
+    steps = "".join(f"[{step}]" if isinstance(step, int) else f".{shorten(step)}" for step in location)
     return f"{steps.removeprefix('.')}: " if steps else ""

@@ -12,6 +12,7 @@ from boardrun_proto import signature as signatures
 from boardrun_proto import wire
 from boardrun_proto.errors import InputError, ModelError, UnfitModuleError
 from boardrun_proto.signature import Signature
+from boardrun_proto.text import brief
 from boardrun_proto.vmfb.declaration import build_signature
 from boardrun_proto.vmfb.flatbuffer import Table
 from boardrun_proto.vmfb.stamps import SIGNATURE_STAMP
@@ -124,7 +125,7 @@ def _read_flatbuffer(file: BinaryIO, verify: bool) -> tuple[int, bytes]:
             name, extra = (int.from_bytes(head[at : at + 2], "little") for at in (26, 28))
             return _ZIP_HEADER_BYTES + name + extra + _LENGTH_BYTES, archive.read("module.fb")[_LENGTH_BYTES:]
     if head[8:12] != b"IREE":
-        found = f"a file that starts with {head[:16]!r}" if head else "an empty file"
+        found = f"a file that starts with {brief(head)}" if head else "an empty file"
         raise UnfitModuleError(f"expected an IREE module (.vmfb), got {found}")
     length = int.from_bytes(head[:_LENGTH_BYTES], "little")
     if _LENGTH_BYTES + length > size:

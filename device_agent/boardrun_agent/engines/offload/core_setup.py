@@ -8,6 +8,7 @@ from boardrun_agent.counters import events as known
 from boardrun_agent.engines.offload.monitor import Command, Counting, Monitor
 from boardrun_proto.core import Core
 from boardrun_proto.errors import InputError
+from boardrun_proto.text import brief
 
 _SWEEP_BYTES = 16 << 20  # several times the caches of any such board
 _TEXT_BYTES = 1 << 16
@@ -55,7 +56,7 @@ class CoreSetup:
         if cpus:
             mask = sum(1 << cpu for cpu in set(cpus) if cpu < 32)
             if max(cpus) >= 32 or self._monitor.perform(Command.PIN, address=mask) != mask:
-                raise InputError(f"cpus: expected cores that the board has, below 32, got {list(cpus)[:64]}")
+                raise InputError(f"cpus: expected cores that the board has, below 32, got {brief(list(cpus))}")
 
     def _count(self, name: str) -> None:
         if name not in known.GENERIC:

@@ -10,6 +10,7 @@ from boardrun.compat.tflite.errors import InputRuntimeError, InputValueError
 from boardrun.compiler.tflite.file import Graph, Tensor
 from boardrun.results.result import Result
 from boardrun.tensors.arrays import Array
+from boardrun_proto.text import brief
 
 
 class _Loan:
@@ -52,7 +53,7 @@ class Subgraph:
         self._check_no_views()
         tensor, given = self._input(index), np.asarray(sizes)
         if given.ndim != 1 or (given.size and (given.dtype.kind not in "iuf" or (given < 0).any())):
-            raise InputValueError(f'"{tensor.name}": expected a list of sizes from 0, got {sizes!r:.200}')
+            raise InputValueError(f'"{tensor.name}": expected a list of sizes from 0, got {brief(sizes)}')
         shape, allowed = tuple(map(int, given)), tensor.shape_signature
         if len(shape) != len(allowed) or any(size not in (-1, new) for size, new in zip(allowed, shape, strict=True)):
             error = InputRuntimeError if strict else InputValueError
@@ -123,7 +124,7 @@ class Subgraph:
         if isinstance(index, int | np.integer) and self._tensors.get(int(index)) in tensors:
             return self._tensors[index]
         listing = ", ".join(f'{tensor.index} ("{tensor.name}")' for tensor in tensors)
-        raise InputValueError(f"expected the index of {role}: {listing}; got {index!r:.200}")
+        raise InputValueError(f"expected the index of {role}: {listing}; got {brief(index)}")
 
     def _check_no_views(self) -> None:
         if self._loans:

@@ -14,6 +14,7 @@ from boardrun.links.endpoint import Attempt
 from boardrun.links.labgrid.messages import HEARTBEAT, LET_GO, Place, Request
 from boardrun.util.progress import log
 from boardrun_proto.errors import BusyError, ConnectError, InputError
+from boardrun_proto.text import printable
 
 _ERRORS = {kind.__name__: kind for kind in (BusyError, ConnectError, InputError)}
 _HEARTBEATS_IN_A_SILENCE = 9
@@ -56,7 +57,7 @@ def reserved_places(name: str, request: Request, attempt: Attempt) -> Iterator[l
                 with suppress(subprocess.TimeoutExpired):  # it goes on trying alone
                     process.wait(_LET_GO_SECONDS)
                 if places and not request.is_only_asking and process.returncode != 0:
-                    advice = f"if it stays held, run: labgrid-client -p {_printable(places[0].name)} release"
+                    advice = f"if it stays held, run: labgrid-client -p {printable(places[0].name)} release"
                     log.warning("%s: the coordinator has not confirmed that the place is back; %s", name, advice)
 
 
@@ -65,13 +66,8 @@ def _await_places(name: str, output: IO[bytes], errors: IO[bytes]) -> list[Place
         if "places" in message:
             return [Place(**place) for place in message["places"]]
         if "error" in message:
-            raise _ERRORS[message["error"]](f"{name}: {_printable(message['message'])}")
-        log.warning("waiting for %s: %s", name, _printable(message["waiting"]))
+            raise _ERRORS[message["error"]](f"{name}: {printable(message['message'])}")
+        log.warning("waiting for %s: %s", name, printable(message["waiting"]))
     errors.seek(0)
     reason = errors.read()[-2000:].decode(errors="replace").strip() or "it was killed"
     raise ConnectError(f"{name}: the process that talks to the coordinator ended: {reason}")
-
-
-def _printable(text: str) -> str:
-    """Other users choose the names of places and holders."""
-    return text if text.isprintable() else repr(text)

@@ -20,6 +20,7 @@ from boardrun.links.offload.serving import offloading_agent
 from boardrun.links.qemu import programs
 from boardrun_proto.core import Core
 from boardrun_proto.errors import ConnectError, InputError
+from boardrun_proto.text import brief
 
 _WATCH_MILLISECONDS = 200
 _MEMORY_MIB = range(16, 2049)  # a 32-bit core's RAM ends at 4 GiB
@@ -79,7 +80,7 @@ def emulated_core(core: BareCore, address: Address) -> AbstractContextManager[En
 def _release(program: str) -> tuple[int, int]:
     banner = subprocess.run([program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if not (match := re.search(r"version (\d+)\.(\d+)", banner.stdout)):
-        raise ConnectError(f"expected a version from {program}, got {(banner.stdout + banner.stderr).strip()!r:.500}")
+        raise ConnectError(f"expected a version from {program}, got {brief(banner.stdout + banner.stderr)}")
     return int(match[1]), int(match[2])
 
 

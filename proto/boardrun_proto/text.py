@@ -1,0 +1,26 @@
+"""Text from a file, a peer or a caller, made fit to show."""
+
+import reprlib
+
+_LONGEST = 200
+_REPR = reprlib.Repr()  # which never spells out the whole of a large container
+_REPR.maxstring = _REPR.maxother = 4 * _LONGEST
+
+
+def shorten(text: str) -> str:
+    return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}..."
+
+
+def brief(value: object) -> str:
+    """Its `repr`, short enough for a message."""
+    return shorten(_REPR.repr(value))
+
+
+def printable(text: str, *, keep: str = "") -> str:
+    """Escapes line breaks, a terminal's control codes, and whatever else UTF-8 or XML cannot hold."""
+    return "".join(letter if letter.isprintable() or letter in keep else ascii(letter)[1:-1] for letter in text)
+
+
+def as_unicode(text: str) -> str:
+    """With "?" for each half of a surrogate pair, which JSON can spell, and which an odd file name decodes to."""
+    return text.encode(errors="replace").decode()
