@@ -1,13 +1,11 @@
 """The `boardrun-agent` command."""
 
 import argparse
-import contextlib
 import ctypes
 import logging
 import os
 import resource
 import secrets
-import select
 import signal
 import sys
 import threading
@@ -25,6 +23,7 @@ from boardrun_agent.workers.pool import WorkerPool
 from boardrun_proto import __version__
 from boardrun_proto.core import Core
 from boardrun_proto.errors import Error, InputError
+from boardrun_proto.lifeline import wait_for_end_of_input
 from boardrun_proto.tokens import check_token
 
 log = logging.getLogger(__name__)
@@ -79,9 +78,7 @@ def _raise_descriptor_limit() -> None:
 
 
 def _stop_at_end_of_input(silence_seconds: float | None) -> None:
-    with contextlib.suppress(OSError):
-        while select.select([0], [], [], silence_seconds)[0] and os.read(0, 4096):
-            pass
+    wait_for_end_of_input(silence_seconds)
     os.kill(os.getpid(), signal.SIGTERM)
 
 
@@ -124,7 +121,9 @@ def _run(arguments: argparse.Namespace, temporary_files: TemporaryFiles) -> None
         from boardrun_agent.server.service import AgentService
 
         queue = _choose_queue(arguments)
-        with serving(AgentService(workers, store, queue), listener, token) as address:
+        with serving(
+            AgentService(workers, store, queue), listener, token, is_private=arguments.attached is not None
+        ) as address:
             log.info("boardrun %s, %s engine, store %s", __version__, arguments.engine, arguments.store)
             print(f"listening on {address}", flush=True)
             log.info("stopping on %s", signal.Signals(os.read(stop_reader, 1)[0]).name)

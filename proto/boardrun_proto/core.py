@@ -7,6 +7,9 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+# When a monitor has ended, the host sends this to its worker, and then the reason as text.
+MONITOR_ENDED = b"\xb0\xa2\xd0ended"
+
 
 @dataclass(frozen=True)
 class Core:

@@ -78,6 +78,13 @@ def test_weights_cross_the_link_once(board, tmp_path):
         assert bytes_sent() > table.nbytes
 
 
+def test_an_emptied_monitor_on_the_board_is_installed_again(board):
+    boardrun.info(board.address)
+    wait_until(lambda: not monitors(board))
+    board.run("for file in .boardrun/monitor-linux-*; do : > $file; done")
+    assert boardrun.info(board.address).engine == "offload"
+
+
 def lose_the_link_inside_a_kernel(board, folder, fault):
     with (
         relayed(board, folder) as (relay, address),

@@ -3,7 +3,7 @@
 import hmac
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -107,7 +107,7 @@ def _refuse(_: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
 
 
 @contextmanager
-def serving(service: AgentService, listener: Listener, token: str) -> Iterator[str]:
+def serving(service: AgentService, listener: Listener, token: str, *, is_private: bool) -> Iterator[str]:
     """Serves until the block ends, and yields HOST:PORT. Ending it cancels the open sessions."""
     connections = connection_limits.Connections()
     with ThreadPoolExecutor(_THREADS) as threads, ThreadPoolExecutor(_ANONYMOUS_THREADS) as anonymous_threads:
@@ -123,7 +123,8 @@ def serving(service: AgentService, listener: Listener, token: str) -> Iterator[s
             raise ConnectError(f"cannot listen on {address}: is the port free{tls}?") from None
         server.start()
         try:
-            with connections.bounded(port):
+            # A private agent is on loopback, for one host. Its sweeps would only disturb the measurements.
+            with nullcontext() if is_private else connections.bounded(port):
                 yield f"{listener.host}:{port}"
         finally:
             server.stop(grace=None).wait()

@@ -34,7 +34,7 @@ def deploy(text: str) -> str:
     with _on_board(text) as (address, login, board):
         engine, _ = choose_engine(board, address.options)
         if engine == "offload":
-            return install_monitor(login, board.machine, address.options.get("dir"))
+            return install_monitor(login, board)
         installation = install(login, board, engine, address.options)
         return f"{installation.folder}/{installation.bundle}"
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 import threading
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
@@ -15,6 +14,7 @@ from boardrun.compiler.subprocesses import compiler_path, run_tool
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest
 from boardrun.util.extras import require_extra
+from boardrun.util.subprocesses import PYTHON_MODULE
 from boardrun_proto import vmfb
 from boardrun_proto.errors import InputError, ModelError
 from boardrun_proto.signature import Signature, to_json
@@ -83,8 +83,7 @@ def merge_flags(device_flags: Sequence[str], extra_flags: Sequence[str]) -> list
 def _import(source: Path, described: Mapping[str, object], scratch: Path, *, has_routines: bool) -> None:
     """Leaves stamped MLIR in `scratch`."""
     (scratch / "signatures.json").write_text(json.dumps(described))
-    # -P keeps a user's own onnx.py, in the current folder, from being imported.
-    command = [sys.executable, "-P", "-m", "boardrun.compiler.importer", str(source), str(scratch)]
+    command = [*PYTHON_MODULE, "boardrun.compiler.importer", str(source), str(scratch)]
     if has_routines:
         command.append("--routines")
     run_tool(command, f"cannot import {source}", scratch)

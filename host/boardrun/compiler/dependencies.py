@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import sys
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 from boardrun.compiler.subprocesses import run_tool
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest
+from boardrun.util.subprocesses import PYTHON_MODULE
 
 _FOLDER_TO_READ = re.compile(r"-(?:from|search-path)=(.+)")  # unlike those that the compiler dumps files into
 
@@ -22,8 +22,8 @@ def data_files(model: Path) -> list[Path]:
     def build(result: Path, scratch: Path) -> None:
         (result / "names.json").write_text("[]")
         if b"location" in model.read_bytes():  # the key of any such file; most models spare the process
-            lister = [sys.executable, "-P", "-m", "boardrun.compiler.onnx.data_files"]
-            run_tool([*lister, str(model), str(result / "names.json")], f"cannot import {model}", scratch)
+            command = [*PYTHON_MODULE, "boardrun.compiler.onnx.data_files", str(model), str(result / "names.json")]
+            run_tool(command, f"cannot import {model}", scratch)
 
     if model.suffix.lower() != ".onnx" or not find_spec("onnx"):
         return []

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 
 from boardrun.links.endpoint import Endpoint
 from boardrun.util.cache import cache_folder
+from boardrun.util.forks import parent_only
+from boardrun.util.subprocesses import PYTHON_MODULE, last_words
 from boardrun_proto.errors import ConnectError
 
 
@@ -19,7 +21,7 @@ def private_agent(arguments: Sequence[str] = ()) -> Iterator[tuple[Endpoint, sub
     if sys.platform != "linux":
         raise ConnectError(f"an agent needs Linux, and this is {sys.platform}; use ssh:// or grpc://")
     token = secrets.token_urlsafe(32)
-    command = [sys.executable, "-P", "-m", "boardrun_agent", "--attached=0", "--listen=127.0.0.1:0"]
+    command = [*PYTHON_MODULE, "boardrun_agent", "--attached=0", "--listen=127.0.0.1:0"]
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(
@@ -34,13 +36,10 @@ def private_agent(arguments: Sequence[str] = ()) -> Iterator[tuple[Endpoint, sub
         assert agent.stdin and agent.stdout
         try:
             with contextlib.suppress(BrokenPipeError):
-                agent.stdin.write(f"{token}\n".encode())
+                parent_only(agent.stdin).write(f"{token}\n".encode())
             ready = next((line for line in agent.stdout if line.startswith(b"listening on ")), None)
             if ready is None:
-                log.seek(0)
-                raise ConnectError(
-                    f"the local agent did not start: {log.read()[-2000:].decode(errors='replace').strip()}"
-                )
+                raise ConnectError(f"the local agent did not start: {last_words(log)}")
             yield Endpoint(f"ipv4:{ready.split()[-1].decode()}", token), agent
         finally:
             agent.terminate()

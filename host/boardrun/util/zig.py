@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest
 from boardrun.util.extras import require_extra
+from boardrun.util.subprocesses import PYTHON_MODULE
 from boardrun_proto.errors import ConnectError
 
 
@@ -18,7 +18,7 @@ def compile_c(name: str, sources: Path, arguments: Sequence[str]) -> Path:
 
     def build(result: Path, scratch: Path) -> None:
         done = subprocess.run(
-            [sys.executable, "-P", "-m", "ziglang", "cc", *arguments, "-o", result / name],
+            [*PYTHON_MODULE, "ziglang", "cc", *arguments, "-o", result / name],
             env=os.environ | dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(scratch)),
             capture_output=True,
             text=True,

@@ -8,7 +8,7 @@ from enum import IntEnum, IntFlag
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from boardrun_proto.core import Core
+from boardrun_proto.core import MONITOR_ENDED, Core
 from boardrun_proto.errors import CrashError, ModelError
 from boardrun_proto.units import format_bytes
 
@@ -226,8 +226,8 @@ class Monitor:
             raise CrashError(f"{cause} ({number.name}) at address {message.address:#x}")
         if size < len(raw) or message.kind != (_HELLO if kind is Hello else _DONE):
             rest = bytearray(1000)
-            text = raw[:size] + rest[: self._fill(memoryview(rest))]
-            raise CrashError(text.decode(errors="replace") or "the monitor is gone")
+            reason = (raw[:size] + rest[: self._fill(memoryview(rest))]).partition(MONITOR_ENDED)[2]
+            raise CrashError(reason.decode(errors="replace") or "the monitor is gone")
         return message
 
     def _fill(self, buffer: memoryview) -> int:

@@ -4,23 +4,17 @@ import getpass
 import os
 import queue
 import socket
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
-from importlib.util import find_spec, module_from_spec
 from typing import Any
 
 import grpc
+from labgrid.remote.generated import labgrid_coordinator_pb2 as pb
+from labgrid.remote.generated.labgrid_coordinator_pb2_grpc import CoordinatorStub
 
 from boardrun.links.labgrid.messages import Place
 from boardrun_proto.errors import ConnectError
-
-# The generated code needs nothing of labgrid's `__init__`, which takes a second to import every driver.
-if _spec := find_spec("labgrid"):
-    sys.modules.setdefault("labgrid", module_from_spec(_spec))
-from labgrid.remote.generated import labgrid_coordinator_pb2 as pb
-from labgrid.remote.generated.labgrid_coordinator_pb2_grpc import CoordinatorStub
 
 _CALL_SECONDS = 10
 _ACQUIRE_SECONDS = 60  # the coordinator asks the place's exporters first

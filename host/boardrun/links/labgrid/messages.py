@@ -17,6 +17,3 @@ class Place:
     name: str
     address: str  # its tag `boardrun`
     holder: str  # who has acquired or reserved it
-
-
-HEARTBEAT, LET_GO = b".", b"!"

@@ -16,8 +16,9 @@ from dataclasses import asdict
 import grpc
 
 from boardrun.links.labgrid.coordinator import Coordinator
-from boardrun.links.labgrid.messages import HEARTBEAT, Place, Request
+from boardrun.links.labgrid.messages import Place, Request
 from boardrun_proto.errors import BusyError, ConnectError, Error, InputError
+from boardrun_proto.lifeline import wait_for_end_of_input
 
 _POLL_SECONDS = 0.5
 
@@ -26,24 +27,15 @@ class _Host:
     """Whether the host still wants the place."""
 
     def __init__(self, silence_seconds: float) -> None:
-        self._silence_seconds, self._heard_at = silence_seconds, time.monotonic()
-        self._parent, self._has_left, self._is_signalled = os.getppid(), threading.Event(), False
+        self._listener = threading.Thread(target=wait_for_end_of_input, args=[silence_seconds], daemon=True)
+        self._listener.start()
+        self._is_signalled = False
         for number in (signal.SIGTERM, signal.SIGINT):  # a service manager signals every process of a job
             signal.signal(number, lambda *_: setattr(self, "_is_signalled", True))
-        threading.Thread(target=self._listen, daemon=True).start()
 
     def stays(self, seconds: float) -> bool:
-        return not (
-            self._has_left.wait(seconds)
-            or self._is_signalled
-            or os.getppid() != self._parent  # a fork of the host may keep the pipe open
-            or time.monotonic() - self._heard_at > self._silence_seconds
-        )
-
-    def _listen(self) -> None:
-        while os.read(sys.stdin.fileno(), 1) == HEARTBEAT:
-            self._heard_at = time.monotonic()
-        self._has_left.set()
+        self._listener.join(seconds)
+        return self._listener.is_alive() and not self._is_signalled
 
 
 def _tell(**message: object) -> None:

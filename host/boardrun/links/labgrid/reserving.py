@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -11,8 +10,10 @@ from dataclasses import asdict
 from typing import IO
 
 from boardrun.links.endpoint import Attempt
-from boardrun.links.labgrid.messages import HEARTBEAT, LET_GO, Place, Request
+from boardrun.links.labgrid.messages import Place, Request
+from boardrun.util.forks import parent_only
 from boardrun.util.progress import log
+from boardrun.util.subprocesses import PYTHON_MODULE, last_words
 from boardrun_proto.errors import BusyError, ConnectError, InputError
 from boardrun_proto.text import printable
 
@@ -26,7 +27,7 @@ def reserved_places(name: str, request: Request, attempt: Attempt) -> Iterator[l
     """Owns the process, and yields the place that it holds. When only asking, yields all that match, and holds none."""
     with tempfile.TemporaryFile() as errors:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "boardrun.links.labgrid.reservation_process"],
+            [*PYTHON_MODULE, "boardrun.links.labgrid.reservation_process"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,
@@ -34,7 +35,7 @@ def reserved_places(name: str, request: Request, attempt: Attempt) -> Iterator[l
             start_new_session=True,  # it must outlive a signal to the host's group or terminal
         )
         assert process.stdin and process.stdout
-        pipe, has_ended, places = process.stdin, threading.Event(), list[Place]()
+        pipe, has_ended, places = parent_only(process.stdin), threading.Event(), list[Place]()
 
         def send(data: bytes) -> None:
             with suppress(OSError, ValueError):  # it has ended, and its output says why
@@ -42,18 +43,18 @@ def reserved_places(name: str, request: Request, attempt: Attempt) -> Iterator[l
 
         def beat() -> None:
             while not has_ended.wait(request.silence_seconds / _HEARTBEATS_IN_A_SILENCE):
-                send(HEARTBEAT)
+                send(b".")
 
         with pipe, process.stdout:
             try:
                 send(f"{json.dumps(asdict(request))}\n".encode())
                 threading.Thread(target=beat, daemon=True).start()
-                with attempt.ended_by(lambda: send(LET_GO)):
+                with attempt.ended_by(pipe.close):
                     places = _await_places(name, process.stdout, errors)
                 yield places
             finally:
                 has_ended.set()
-                send(LET_GO)
+                pipe.close()
                 with suppress(subprocess.TimeoutExpired):  # it goes on trying alone
                     process.wait(_LET_GO_SECONDS)
                 if places and not request.is_only_asking and process.returncode != 0:
@@ -68,6 +69,5 @@ def _await_places(name: str, output: IO[bytes], errors: IO[bytes]) -> list[Place
         if "error" in message:
             raise _ERRORS[message["error"]](f"{name}: {printable(message['message'])}")
         log.warning("waiting for %s: %s", name, printable(message["waiting"]))
-    errors.seek(0)
-    reason = errors.read()[-2000:].decode(errors="replace").strip() or "it was killed"
+    reason = last_words(errors) or "it was killed"
     raise ConnectError(f"{name}: the process that talks to the coordinator ended: {reason}")

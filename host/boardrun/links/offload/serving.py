@@ -12,7 +12,7 @@ from pathlib import Path
 
 from boardrun.links.endpoint import Endpoint
 from boardrun.links.private_agent import private_agent
-from boardrun_proto.core import Core
+from boardrun_proto.core import MONITOR_ENDED, Core
 from boardrun_proto.errors import ConnectError
 
 # Connects a fresh monitor to a worker's socket until either ends. Returns what a dying monitor said,
@@ -29,14 +29,14 @@ def offloading_agent(core: Core, run_monitor: RunMonitor, arguments: Sequence[st
     def serve_one(worker: socket.socket) -> None:
         with worker, contextlib.suppress(OSError):
             try:
-                last_words = run_monitor(worker)
+                reason = run_monitor(worker)
             except ConnectError as error:
-                last_words = str(error)
+                reason = str(error)
                 for agent in agents:  # so that the caller is told of a lost connection, not of a crash
                     logging.getLogger("boardrun").warning("%s", error)
                     agent.kill()
                     agent.wait()
-            worker.sendall(last_words.encode()[-1000:], socket.MSG_DONTWAIT)
+            worker.sendall(MONITOR_ENDED + reason.encode()[-900:], socket.MSG_DONTWAIT)
             worker.shutdown(socket.SHUT_RDWR)  # closing would not wake a thread that reads it
 
     def accept() -> None:

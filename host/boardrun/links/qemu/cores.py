@@ -1,23 +1,23 @@
 """Emulated cores with no operating system, on which a monitor runs the kernels."""
 
-import contextlib
-import os
 import re
 import select
-import signal
 import socket
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from boardrun.links.address import Address
 from boardrun.links.endpoint import Endpoint
 from boardrun.links.offload.building import RAM_BYTES_OFFSET, bare_monitor
 from boardrun.links.offload.serving import offloading_agent
 from boardrun.links.qemu import programs
+from boardrun.links.qemu.process import option_value, watched
+from boardrun.util.subprocesses import last_words
 from boardrun_proto.core import Core
 from boardrun_proto.errors import ConnectError, InputError
 from boardrun_proto.text import brief
@@ -25,8 +25,6 @@ from boardrun_proto.text import brief
 _WATCH_MILLISECONDS = 200
 _MEMORY_MIB = range(16, 2049)  # a 32-bit core's RAM ends at 4 GiB
 _VECTOR_BITS = ("128", "256", "512", "1024")  # what QEMU offers
-# The socket arrives as standard output. Standard input ends when this process does, even by SIGKILL.
-_WATCHED = 'exec 3<&0 <&1; (read -r _ <&3; kill -KILL 0) >&- 2>&- & exec "$@" 3<&-'
 
 
 @dataclass(frozen=True)
@@ -67,14 +65,15 @@ def emulated_core(core: BareCore, address: Address) -> AbstractContextManager[En
     release = _release(program) if has_vectors else None
     if release and "Zve32f" in cpu:
         cpu = _respell(cpu, release)
-    monitor = str(bare_monitor(core.arch, ram_start)).replace(",", ",,")
+    monitor = partial(bare_monitor, core.arch, ram_start)
+    monitor()  # now, so that a failure to build it is the caller's
     command = [program, "-M", "virt", "-cpu", cpu, "-m", str(memory), *(() if is_arm else ("-bios", "none"))]
     command += ["-nodefaults", "-no-user-config", "-nic", "none", "-display", "none", "-icount", "shift=0,sleep=off"]
-    command += ["-semihosting-config", "enable=on,target=native", "-device", f"loader,file={monitor},cpu-num=0"]
+    command += ["-semihosting-config", "enable=on,target=native"]
     command += ["-device", f"loader,addr={ram_start + RAM_BYTES_OFFSET:#x},data={memory << 20},data-len=4"]
     cpuinfo = f"processor: 0\nmodel name: {core.name}, emulated\nmvendorid: 0x0\n{features}\n"
     description = Core(core.arch, cpuinfo, is_bare=True, has_qemu7_fault=release is not None and release < (8, 0))
-    return offloading_agent(description, partial(_run_emulator, command))
+    return offloading_agent(description, partial(_run_emulator, command, monitor))
 
 
 def _release(program: str) -> tuple[int, int]:
@@ -100,23 +99,13 @@ def _memory_mib(address: Address) -> int:
     return mib
 
 
-def _run_emulator(command: Sequence[str], worker: socket.socket) -> str:
-    with (
-        tempfile.TemporaryFile() as log,
-        subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHED, "sh", *command],
-            stdin=subprocess.PIPE,
-            stdout=worker.fileno(),
-            stderr=log,
-            start_new_session=True,
-        ) as emulator,
-    ):
-        hang_up = select.poll()
-        hang_up.register(worker, select.POLLRDHUP)
-        while not hang_up.poll(_WATCH_MILLISECONDS) and emulator.poll() is None:
-            pass
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(emulator.pid, signal.SIGKILL)
-        log.seek(0)
-        reason = log.read().decode(errors="replace").strip() or "it gave no reason"
-        return f"the emulator stopped: {reason}"
+def _run_emulator(command: Sequence[str], monitor: Callable[[], Path], worker: socket.socket) -> str:
+    """It asks for the monitor each time, since the cache may drop it during a long connection."""
+    loader = ["-device", f"loader,file={option_value(monitor())},cpu-num=0"]
+    with tempfile.TemporaryFile() as log:
+        with watched([*command, *loader], worker, log, as_stdio=True) as emulator:
+            hang_up = select.poll()
+            hang_up.register(worker, select.POLLRDHUP)
+            while not hang_up.poll(_WATCH_MILLISECONDS) and emulator.poll() is None:
+                pass
+        return f"the emulator stopped: {last_words(log) or 'it gave no reason'}"

@@ -13,11 +13,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from boardrun.util.forks import parent_only
 from boardrun_proto.errors import ConnectError
 
 # Standard input ends when this process does, even by SIGKILL. The parent-death signal would not do:
 # it comes as soon as the thread that connected has ended.
-# The monitor's socket arrives as standard error, since a shell can name only the lowest descriptors.
+# The socket arrives as standard error, since a shell can name only the lowest descriptors.
 _WATCHED = 'exec 3<&2 4<&0 2>&1 </dev/null; (read -r _ <&4; kill -KILL 0) 3<&- & exec "$@" 4<&-'
 _MONITOR_SECONDS = 60
 
@@ -66,6 +67,27 @@ class Qemu:
 
 
 @contextmanager
+def watched(
+    command: Sequence[str], connection: socket.socket, output: IO[bytes], *, as_stdio: bool = False
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Owns a process that has `connection` as its descriptor 3, and perhaps as its standard input and output too."""
+    with subprocess.Popen(
+        ["/bin/sh", "-c", _WATCHED + " <&3 >&3" * as_stdio, "sh", *command],
+        stdin=subprocess.PIPE,
+        stdout=output,
+        stderr=connection.fileno(),
+        start_new_session=True,  # a group of its own, which is also spared Ctrl-C
+    ) as process:
+        try:
+            assert process.stdin
+            parent_only(process.stdin)
+            yield process
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@contextmanager
 def running(program: str, arguments: Sequence[str]) -> Iterator[Qemu]:
     """Starts QEMU with no devices but a serial console and those in `arguments`."""
     ours, theirs = socket.socketpair()
@@ -73,21 +95,6 @@ def running(program: str, arguments: Sequence[str]) -> Iterator[Qemu]:
     command = [program, "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", *arguments]
     command += ["-chardev", "file,id=console,path=/dev/stdout,append=on", "-serial", "chardev:console"]
     command += ["-chardev", "socket,id=monitor,fd=3", "-mon", "chardev=monitor,mode=control"]
-    with (
-        ours,
-        theirs,
-        tempfile.TemporaryFile("a+b") as output,
-        subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHED, "sh", *command],
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=theirs.fileno(),
-            start_new_session=True,  # a group of its own, which is also spared Ctrl-C
-        ) as process,
-    ):
-        try:
-            theirs.close()
-            yield Qemu(process, output, ours)
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+    with ours, theirs, tempfile.TemporaryFile("a+b") as output, watched(command, theirs, output) as process:
+        theirs.close()
+        yield Qemu(process, output, ours)

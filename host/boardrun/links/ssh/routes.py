@@ -13,6 +13,7 @@ from boardrun.links.address import Address
 from boardrun.links.ssh.connection import ANSWER_SECONDS, LINK_ERRORS, Connection, connect_over, in_background
 from boardrun.links.ssh.settings import SshSettings, resolve
 from boardrun.links.ssh.tunnel import open_channel
+from boardrun.util.subprocesses import last_words
 from boardrun_proto.errors import InputError
 
 _MOST_JUMPS = 16
@@ -85,9 +86,7 @@ def _proxy(command: str) -> Iterator[tuple[socket.socket, Callable[[], str]]]:
             far.shutdown(socket.SHUT_RDWR)
 
     def diagnosis() -> str:
-        complaints.seek(0)
-        said = complaints.read()[-1000:].decode(errors="replace").strip()
-        return f" (ProxyCommand `{command}` said: {said or 'nothing'})"
+        return f" (ProxyCommand `{command}` said: {last_words(complaints) or 'nothing'})"
 
     near, far = socket.socketpair()
     with near, far, tempfile.TemporaryFile() as complaints:

@@ -27,7 +27,7 @@ def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
         board = probe(login, options.get("dir"))
         engine, reason = choose_engine(board, options)
         if engine == "offload":
-            agent = offloaded_board(login, board.machine, options.get("dir"))
+            agent = offloaded_board(login, board)
         else:
             agent = _tunnelled_agent(login, install(login, board, engine, options))
         with agent as endpoint:

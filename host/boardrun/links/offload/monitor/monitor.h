@@ -28,7 +28,7 @@ enum command {
   SWEEP,          // Pushes everything else out of the caches, with `size` bytes at `address`.
 };
 
-// Unlikely values, so that the text which the host adds when a monitor dies is never taken for a reply.
+// Unlikely values, so that what the host adds when a monitor dies is never taken for a reply.
 enum reply_kind { HELLO = 0xB0A2D001, DONE = 0xB0A2D002, TRAP = 0xB0A2D003 };
 
 struct request { u64 command, address, size, name; };

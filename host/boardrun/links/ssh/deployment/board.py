@@ -2,8 +2,8 @@
 
 import json
 import shlex
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from importlib import resources
 
 from boardrun.links.ssh import Login
@@ -12,9 +12,27 @@ DEFAULT_FOLDER = "~/.boardrun"
 OLDEST_PYTHON = (3, 10)
 # There are no wheels for these, so the agent uses the libraries that the owner has installed.
 OWN_LIBRARY_MACHINES = ("riscv64",)
+OFFLOAD_ARCHITECTURES = {"riscv64": "riscv64", "armv7l": "armv7", "armv8l": "armv7"}  # by `uname -m`
+# What the offload engine must know, as words for sh, since such a board may have no Python.
+_SYSTEM = {
+    "folder": "$folder",
+    "kernel": "$(uname -r)",
+    "queue": "$BOARDRUN_QUEUE",
+    "cpuinfo": "$(cat /proc/cpuinfo)",
+    "meminfo": "$(cat /proc/meminfo)",
+    "nameplates": "$(cd /sys/firmware/devicetree/base && cat fw-cfg*/compatible model)",
+    "clocks": "$(cat /sys/devices/system/cpu/cpu*/cpufreq/scaling_max_freq)",
+    "monitors": '$(wc -c "$folder"/monitor-linux-*)',
+    "weights": '$(LC_ALL=C ls -lnt "$folder/weights")',
+}
+_DESCRIBE = f"""
+machine=$(uname -m); printf '%s\\0' "$machine"
+case $machine in {"|".join(OFFLOAD_ARCHITECTURES)})
+  {{ printf '%s\\0' {" ".join(f'"{word}"' for word in _SYSTEM.values())}; }} 2>/dev/null
+esac
+"""
 # The first that is new enough wins. Otherwise the probe runs on python3, to report its version.
 _FIND_PYTHON = f"""
-uname -m
 for name in python3 python3.14 python3.13 python3.12 python3.11 python3.10 python; do
   if "$name" -I -S -c 'import sys; sys.exit(sys.version_info < {OLDEST_PYTHON})' 2>/dev/null; then break; fi
   name=python3
@@ -35,6 +53,7 @@ class Python:
 class Board:
     machine: str  # the kernel's, as `uname -m` prints it
     python: Python | None
+    system: Mapping[str, str] = field(default_factory=dict)  # on OFFLOAD_ARCHITECTURES: the answers to _SYSTEM
     # The rest is known only where there is a Python.
     folder: str = ""
     free_bytes: int = 0
@@ -46,16 +65,25 @@ def script_text(name: str) -> str:
     return resources.files("boardrun.links.ssh.deployment.on_board").joinpath(f"{name}.py").read_text()
 
 
+def in_folder(folder: str | None, script: str, **variables: object) -> str:
+    """Sets `$folder`, as an absolute path, and the other variables for a script."""
+    settings = {"folder": folder or DEFAULT_FOLDER, **variables}
+    absolute = 'case $folder in "~"|"~/"*) folder=$HOME${folder#"~"};; /*) ;; *) folder=$PWD/$folder;; esac'
+    return "\n".join([*(f"{name}={shlex.quote(str(value))}" for name, value in settings.items()), absolute, script])
+
+
 def probe(login: Login, folder: str | None) -> Board:
-    script = _FIND_PYTHON + '"$name" ' + shlex.join(["-I", "-S", "-c", script_text("probe"), folder or DEFAULT_FOLDER])
-    machine, _, report = login.run(script, "probing the board").strip().partition("\n")
+    run_probe = '"$name" ' + shlex.join(["-I", "-S", "-c", script_text("probe"), folder or DEFAULT_FOLDER])
+    script = in_folder(folder, _DESCRIBE + _FIND_PYTHON + run_probe)
+    machine, *answers, report = login.run(script, "probing the board").split("\0")
+    system = dict(zip(_SYSTEM, answers, strict=False))
     if not report:
-        return Board(machine, None)
+        return Board(machine, None, system)
     facts = json.loads(report)
     libc, libc_version = facts["libc"]
     glibc = tuple(map(int, libc_version.split(".")[:2])) if libc == "glibc" else None
     python = Python(facts["executable"], tuple(facts["version"]), facts["word_bits"], glibc)
-    board = Board(machine, python, facts["folder"], facts["free_bytes"], frozenset(facts["installed"]))
+    board = Board(machine, python, system, facts["folder"], facts["free_bytes"], frozenset(facts["installed"]))
     if machine in OWN_LIBRARY_MACHINES and not why_no_python(board):
         # A broken build of IREE may crash as it is imported. That must not keep the other engines away.
         command = shlex.join([python.executable, *python_flags(machine), "-c", script_text("libraries")])

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-from boardrun.links.ssh.deployment.board import OWN_LIBRARY_MACHINES, Board, why_no_python
-from boardrun.links.ssh.deployment.offload_board import ARCHITECTURES
+from boardrun.links.ssh.deployment.board import OFFLOAD_ARCHITECTURES, OWN_LIBRARY_MACHINES, Board, why_no_python
 from boardrun_proto.errors import InputError
 
 _DEBIAN_PACKAGES = {"grpc": "python3-grpcio", "google.protobuf": "python3-protobuf"}
@@ -18,7 +17,7 @@ def choose_engine(board: Board, options: Mapping[str, str]) -> tuple[str, str]:
         if obstacles[asked]:
             raise InputError(f"engine: {asked} cannot run on this board, because {obstacles[asked]}")
         return asked, "the address asks for it"
-    if board.machine not in ARCHITECTURES:
+    if board.machine not in OFFLOAD_ARCHITECTURES:
         return "native", f"IREE publishes a runtime for {board.machine}"
     if not obstacles["native"]:
         return "native", "the board's Python imports iree.runtime"
@@ -31,8 +30,8 @@ def choose_engine(board: Board, options: Mapping[str, str]) -> tuple[str, str]:
 
 def _obstacles(board: Board) -> dict[str, str | None]:
     """Why each engine cannot run, if it cannot. Whether IREE's wheels suit a board is for the installer to say."""
-    if board.machine not in ARCHITECTURES:
-        offload = f"its monitor is for {', '.join(ARCHITECTURES)}, and the board is {board.machine}"
+    if board.machine not in OFFLOAD_ARCHITECTURES:
+        offload = f"its monitor is for {', '.join(OFFLOAD_ARCHITECTURES)}, and the board is {board.machine}"
         return {"native": None, "tools": None, "offload": offload}
     no_agent = _why_no_agent(board)
     no_runtime = None if "iree.runtime" in board.libraries else "the board's Python cannot import iree.runtime"

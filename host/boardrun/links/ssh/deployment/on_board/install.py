@@ -6,7 +6,7 @@ left behind can be told from the work of another one that is under way.
 
 import contextlib
 import fcntl
-import io
+import gzip
 import os
 import re
 import select
@@ -25,28 +25,13 @@ _SILENCE_SECONDS = 45
 _BUNDLES_KEPT = 2  # besides the new one, so that hosts with different releases do not undo each other's work
 
 
-class _Upload(io.RawIOBase):
-    """Standard input, decompressed. Python's gzip reads in small pieces, which takes a board several times as long."""
+class _Upload:
+    """Standard input, with a limit on silence: a link that was cut in silence never closes."""
 
-    def __init__(self) -> None:
-        self._gzip = zlib.decompressobj(wbits=31)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        while not self._gzip.eof:  # which comes only after the right checksum
-            if data := self._gzip.decompress(self._gzip.unconsumed_tail or self._receive(), len(buffer)):
-                buffer[: len(data)] = data
-                return len(data)
-        return 0
-
-    def _receive(self) -> bytes:
-        if not select.select([0], [], [], _SILENCE_SECONDS)[0]:  # a link that was cut in silence never closes
+    def read(self, size: int) -> bytes:
+        if not select.select([0], [], [], _SILENCE_SECONDS)[0]:
             raise TimeoutError("the upload stalled")
-        if not (data := os.read(0, 1 << 16)):
-            raise EOFError("the upload was cut short")
-        return data
+        return os.read(0, size)
 
 
 @contextlib.contextmanager
@@ -68,16 +53,11 @@ def _sweep(home: Path) -> None:
 
 
 def _unpack(destination: Path) -> None:
-    stream = io.BufferedReader(_Upload(), 1 << 20)
-    while any(header := stream.read(tarfile.BLOCKSIZE)):
-        member = tarfile.TarInfo.frombuf(header, "utf-8", "strict")
-        path = destination / member.name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT, member.mode), "wb", buffering=1 << 16) as file:
-            for start in range(0, member.size, 1 << 20):
-                file.write(stream.read(min(1 << 20, member.size - start)))
-        stream.read(-member.size % tarfile.BLOCKSIZE)
-    stream.read()
+    upload: Any = _Upload()
+    with gzip.open(upload) as stream, tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
+        archive.extraction_filter = lambda member, _: member  # it comes from our own host
+        archive.extractall(destination)
+        stream.read()  # the checksum comes last
 
 
 def install(home: Path, name: str, python_flags: list[str]) -> None:
