@@ -64,6 +64,7 @@ def _boardrun_pool() -> Iterator[DevicePool]:
 @pytest.fixture
 def boardrun_device(request: pytest.FixtureRequest, _boardrun_pool: DevicePool) -> Iterator[Device]:
     """A connected boardrun.Device, for each --boardrun-device in turn. What a test leaves on it is freed."""
+    from boardrun.client.device import Device
     from boardrun.lab.call_counts import CallCounts
 
     address, *others = [request.param] if hasattr(request, "param") else _addresses(request.config)
@@ -75,12 +76,12 @@ def boardrun_device(request: pytest.FixtureRequest, _boardrun_pool: DevicePool) 
         try:
             # Another fixture may have left the folder in which boardrun.toml is found.
             with chdir(request.config.invocation_params.dir):
-                device = stack.enter_context(_boardrun_pool.borrow(address))
+                session = stack.enter_context(_boardrun_pool.borrow(address))
         except Error as error:
             raise _failure(error) from None
-        device._handles.observer = counts.add
-        yield device
-        device._handles.observer = None
+        session.observer = counts.add
+        yield Device(session)
+        session.observer = None
         for number, row in enumerate(counts.rows(), 1):
             properties.extend((f"{_PREFIX}{number}.{name}", value) for name, value in row.items())
 

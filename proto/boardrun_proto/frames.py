@@ -3,8 +3,9 @@
 What `encode` writes is an ordinary Request or Response, and `decode` reads any valid one.
 """
 
+import functools
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from boardrun_proto.messages import Request, Response
 
@@ -22,18 +23,30 @@ KEEPALIVE_OPTIONS = (
 )
 
 _LIST_TAG, _DATA_TAG = 1 << 3 | 2, 2 << 3 | 2  # fields 1 and 2, length-delimited
+_WORTH_SPLITTING_BYTES = 16 << 10  # below this, protobuf's copies cost less than finding the data
 _MAX_VARINT_BYTES = 5  # enough for the length of any message
 
+Buffer = Any  # contiguous bytes, a view or an array
 Frame = TypeVar("Frame", Request, Response)
 
 
-def encode(header: bytes, payloads: Iterable[bytes | memoryview] = ()) -> Iterator[bytes]:
-    """Yields frames: the serialized message `header` with the start of the data, then the rest of the data."""
+def encode(header: bytes, payloads: Iterable[Buffer] = (), size: int | None = None) -> Iterable[bytes]:
+    """The frames: the serialized message `header` with the start of the data, then the rest of the data.
+
+    Payloads are read only as their frames are taken, unless their `size` is given and fits in one.
+    """
+    if size is not None and size <= FRAME_BYTES:
+        return (b"".join((header, _data_header(size), *payloads)),)
+    return _cut(header, payloads)
+
+
+def _cut(header: bytes, payloads: Iterable[Buffer]) -> Iterator[bytes]:
     prefix = header
     pieces: list[memoryview] = []
     room = FRAME_BYTES
     for payload in payloads:
-        rest = memoryview(payload)
+        view = memoryview(payload)
+        rest = view.cast("B") if view.nbytes else memoryview(b"")
         while len(rest) > room:
             yield b"".join((prefix, _data_header(FRAME_BYTES), *pieces, rest[:room]))
             prefix, pieces, rest, room = b"", [], rest[room:], FRAME_BYTES
@@ -42,16 +55,22 @@ def encode(header: bytes, payloads: Iterable[bytes | memoryview] = ()) -> Iterat
     yield b"".join((prefix, _data_header(FRAME_BYTES - room), *pieces))
 
 
+def split(frame: bytes) -> tuple[bytes, memoryview | None]:
+    """The message without its data, and the data. If that is not the last field, the whole frame and None."""
+    at, size = 0, len(frame)
+    while at < size and frame[at] in (_LIST_TAG, _DATA_TAG):
+        start, end = _field_span(frame, at + 1)
+        if end == size and frame[at] == _DATA_TAG:
+            return frame[:at], memoryview(frame)[start:]
+        at = end
+    return frame, None
+
+
 def decode(kind: type[Frame], frame: bytes) -> tuple[Frame, memoryview]:
     """Returns the message and its data. Use the returned view: the message's `data` may be empty."""
-    at = 0
-    while at < len(frame) and frame[at] in (_LIST_TAG, _DATA_TAG):
-        start, end = _field_span(frame, at + 1)
-        if frame[at] == _DATA_TAG and end == len(frame):
-            return kind.FromString(frame[:at]), memoryview(frame)[start:]
-        at = end
-    message = kind.FromString(frame)
-    return message, memoryview(message.data)
+    header, data = split(frame) if len(frame) > _WORTH_SPLITTING_BYTES else (frame, None)
+    message = kind.FromString(header)
+    return message, memoryview(message.data) if data is None else data
 
 
 def has_too_many_operations(frame: bytes) -> bool:
@@ -67,6 +86,7 @@ def has_too_many_operations(frame: bytes) -> bool:
     return False
 
 
+@functools.lru_cache
 def _data_header(length: int) -> bytes:
     header = bytearray([_DATA_TAG])
     while length >= 0x80:
@@ -78,9 +98,10 @@ def _data_header(length: int) -> bytes:
 
 def _field_span(frame: bytes, at: int) -> tuple[int, int]:
     """Where the field whose length stands at `at` starts and ends; past the frame if it is malformed."""
-    length = 0
-    for count, byte in enumerate(frame[at : at + _MAX_VARINT_BYTES]):
-        length |= (byte & 0x7F) << 7 * count
-        if byte < 0x80:
-            return at + count + 1, at + count + 1 + length
+    length = shift = 0
+    while at < len(frame) and shift < 7 * _MAX_VARINT_BYTES:
+        length |= (frame[at] & 0x7F) << shift
+        at, shift = at + 1, shift + 7
+        if frame[at - 1] < 0x80:
+            return at, at + length
     return at, len(frame) + 1

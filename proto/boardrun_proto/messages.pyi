@@ -394,14 +394,16 @@ class KeepOutput(_message.Message):
     def __init__(self, model: _Optional[int] = ..., index: _Optional[int] = ..., memory: _Optional[int] = ...) -> None: ...
 
 class AllocMem(_message.Message):
-    __slots__ = ("memory", "size", "align")
+    __slots__ = ("memory", "size", "align", "mutable")
     MEMORY_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     ALIGN_FIELD_NUMBER: _ClassVar[int]
+    MUTABLE_FIELD_NUMBER: _ClassVar[int]
     memory: int
     size: int
     align: int
-    def __init__(self, memory: _Optional[int] = ..., size: _Optional[int] = ..., align: _Optional[int] = ...) -> None: ...
+    mutable: bool
+    def __init__(self, memory: _Optional[int] = ..., size: _Optional[int] = ..., align: _Optional[int] = ..., mutable: _Optional[bool] = ...) -> None: ...
 
 class FreeMem(_message.Message):
     __slots__ = ("memory",)
@@ -519,7 +521,7 @@ class DeviceInfo(_message.Message):
     def __init__(self, arch: _Optional[str] = ..., cpu: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., vector_bits: _Optional[int] = ..., cores: _Optional[int] = ..., engine: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., cycle_source: _Optional[str] = ..., cycle_scope: _Optional[str] = ..., cycle_note: _Optional[str] = ..., operations: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., occupancy: _Optional[_Union[Occupancy, _Mapping]] = ..., emulated: _Optional[bool] = ..., session: _Optional[int] = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ("max_tensor_bytes", "max_store_bytes", "max_rank", "max_models", "max_allocations", "max_threads", "max_waiting", "max_runs", "max_events")
+    __slots__ = ("max_tensor_bytes", "max_store_bytes", "max_rank", "max_models", "max_allocations", "max_threads", "max_waiting", "max_runs", "max_events", "max_mutable_allocations")
     MAX_TENSOR_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_STORE_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_RANK_FIELD_NUMBER: _ClassVar[int]
@@ -529,6 +531,7 @@ class Limits(_message.Message):
     MAX_WAITING_FIELD_NUMBER: _ClassVar[int]
     MAX_RUNS_FIELD_NUMBER: _ClassVar[int]
     MAX_EVENTS_FIELD_NUMBER: _ClassVar[int]
+    MAX_MUTABLE_ALLOCATIONS_FIELD_NUMBER: _ClassVar[int]
     max_tensor_bytes: int
     max_store_bytes: int
     max_rank: int
@@ -538,7 +541,8 @@ class Limits(_message.Message):
     max_waiting: int
     max_runs: int
     max_events: int
-    def __init__(self, max_tensor_bytes: _Optional[int] = ..., max_store_bytes: _Optional[int] = ..., max_rank: _Optional[int] = ..., max_models: _Optional[int] = ..., max_allocations: _Optional[int] = ..., max_threads: _Optional[int] = ..., max_waiting: _Optional[int] = ..., max_runs: _Optional[int] = ..., max_events: _Optional[int] = ...) -> None: ...
+    max_mutable_allocations: int
+    def __init__(self, max_tensor_bytes: _Optional[int] = ..., max_store_bytes: _Optional[int] = ..., max_rank: _Optional[int] = ..., max_models: _Optional[int] = ..., max_allocations: _Optional[int] = ..., max_threads: _Optional[int] = ..., max_waiting: _Optional[int] = ..., max_runs: _Optional[int] = ..., max_events: _Optional[int] = ..., max_mutable_allocations: _Optional[int] = ...) -> None: ...
 
 class Occupancy(_message.Message):
     __slots__ = ("holder", "held_seconds", "waiting")

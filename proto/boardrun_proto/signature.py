@@ -1,13 +1,12 @@
 """What a function takes and returns, and the check of actual inputs against it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError, ModelError
-from boardrun_proto.text import brief
 
 TENSOR, SCALAR = "tensor", "scalar"
 # A size, a name shared by the dimensions that must agree, or None for any size.
@@ -63,19 +62,6 @@ class Signature:
 
 def _listing(arguments: Sequence[Argument]) -> str:
     return ", ".join(f"{argument.name}: {argument}" for argument in arguments)
-
-
-def choose_function(names: Collection[str], module_name: str, wanted: str | None) -> str:
-    """Resolves "main", "module.main" or nothing to one of `names`."""
-    if wanted:
-        candidates = [wanted, wanted.removeprefix(f"{module_name}.")]
-    else:
-        candidates = list(names) if len(names) == 1 else ["main"]
-    for name in candidates:
-        if name in names:
-            return name
-    problem = f"the model has no function {brief(wanted)}" if wanted else "say which function to call"
-    raise InputError(f"{problem}; it has {', '.join(sorted(names)) or 'none'}")
 
 
 def describe_input(signature: Signature, index: int) -> str:

@@ -53,7 +53,7 @@ def test_a_newer_client_is_told_what_the_agent_lacks(session):
 
 def test_the_host_names_what_an_older_agent_lacks(agent):
     with agent.connect() as device:
-        device._handles.stream._known.remove("write_mem")
+        device._session.stream._known.remove("write_mem")
         with pytest.raises(boardrun.ConnectError, match=r"\(boardrun 0\.\d.*lacks the operation WriteMem"):
             device.put(FOUR)
 

@@ -67,7 +67,7 @@ def test_a_bare_noisy_dropbear_board_with_busybox(tmp_path):
 def test_a_second_connection_sends_nothing_and_shows_no_token(deployed):
     with Relay(deployed.port) as relay, boardrun.connect(deployed.address_via(relay.port)) as device:
         assert relay.sent < 50_000
-        token = device._handles.stream._channel._metadata[0][1].split()[1]
+        token = device._session.stream._channel._metadata[0][1].split()[1]
         family = processes_on(deployed)
         assert token not in str([(process.cmdline(), process.environ()) for process in family])
         listening = [c.laddr.ip for process in family for c in process.net_connections() if c.status == "LISTEN"]

@@ -38,6 +38,7 @@ class Facts:
     emulated: bool
     max_threads: int = limits.MAX_THREADS
     max_models: int = limits.MAX_MODELS
+    max_mutable_allocations: int = limits.MAX_MUTABLE_ALLOCATIONS
     memory_bytes: int = sys.maxsize  # of the kernels' core, where that is not this machine
 
 
@@ -66,6 +67,9 @@ class Program(Protocol):
 
     def call(self, function: vmfb.Function, inputs: Sequence[Value]) -> tuple[list[Value], Counts]:
         """Inputs are aligned to 64 bytes, and may be written to. Outputs may be views of them."""
+
+    def prepare(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], tuple[list[Value], Counts]]:
+        """As `call`, for any number of calls on the same memory. It holds the inputs for as long as it lives."""
 
     def holds_inputs(self) -> bool:
         """Whether a live output or a global still refers to the last call's inputs."""

@@ -51,23 +51,26 @@ class VmProgram:
         self._exports = {name: module.lookup_function(name) for name in header.functions}
 
     def call(self, function: vmfb.Function, inputs: Sequence[Value]) -> tuple[list[Value], Counts]:
-        types = [value.type for value in inputs]
-        if types != self._last_types:
-            self._device.allocator.trim()  # it caches buffers by size, so changing shapes would pile up
-            self._last_types = types
-        self._lent = []
-        try:
-            results = rt.VmVariantList(len(function.result_codes))
-            counts = self._counter.count(self._bind(function, inputs, results))
-            declared = zip(function.result_codes, function.signature.outputs, strict=True)
-            return [_take(results, index, *pair) for index, pair in enumerate(declared)], counts
-        except _IREE_ERRORS as error:
-            raise _failure(function, error) from None
+        return self.prepare(function, inputs)()
+
+    def prepare(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], tuple[list[Value], Counts]]:
+        bind, count = self._bind(function, inputs), self._counter.count
+        declared = list(enumerate(zip(function.result_codes, function.signature.outputs, strict=True)))
+
+        def call() -> tuple[list[Value], Counts]:
+            try:
+                results = rt.VmVariantList(len(declared))
+                counts = count(bind(results))
+                return [_take(results, index, code, output) for index, (code, output) in declared], counts
+            except _IREE_ERRORS as error:
+                raise _failure(function, error) from None
+
+        return call
 
     def repeater(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], Counts]:
         if function.is_async:
-            return lambda: self.call(function, inputs)[1]  # a fence serves only once
-        count, work = self._counter.count, self._bind(function, inputs, rt.VmVariantList(len(function.result_codes)))
+            return lambda: self.call(function, inputs)[1]
+        count, work = self._counter.count, self._bind(function, inputs)(rt.VmVariantList(len(function.result_codes)))
 
         def repeat() -> Counts:
             try:
@@ -77,17 +80,36 @@ class VmProgram:
 
         return repeat
 
-    def _bind(self, function: vmfb.Function, inputs: Sequence[Value], results: Any) -> Callable[[], object]:
-        arguments = rt.VmVariantList(len(inputs) + 2)
-        for code, value in zip(function.argument_codes, inputs, strict=True):
-            self._push(arguments, code, value)
-        invoke = partial(self._context.invoke, self._exports[function.signature.name], arguments, results)
-        if not function.is_async:
-            return invoke
-        done = rt.HalFence.create_at(self._device.create_semaphore(0), 1)
-        arguments.push_ref(rt.HalFence(0))
-        arguments.push_ref(done)
-        return lambda: (invoke(), done.wait())
+    def _bind(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[Any], Callable[[], object]]:
+        """Returns a function from a list for the results to the work of one call."""
+        types = [value.type for value in inputs]
+        if types != self._last_types:
+            self._device.allocator.trim()  # it caches buffers by size, so changing shapes would pile up
+            self._last_types = types
+        invoke, export = self._context.invoke, self._exports[function.signature.name]
+        if not function.is_async and set(function.argument_codes) <= {"r"}:
+            return partial(partial, invoke, export, self._arguments(function, inputs))
+
+        def bind_afresh(results: Any) -> Callable[[], object]:
+            """A scalar is passed by value, and a fence serves only once."""
+            arguments = self._arguments(function, inputs)
+            if not function.is_async:
+                return partial(invoke, export, arguments, results)
+            done = rt.HalFence.create_at(self._device.create_semaphore(0), 1)
+            arguments.push_ref(rt.HalFence(0))
+            arguments.push_ref(done)
+            return lambda: (invoke(export, arguments, results), done.wait())
+
+        return bind_afresh
+
+    def _arguments(self, function: vmfb.Function, inputs: Sequence[Value]) -> Any:
+        self._lent, arguments = [], rt.VmVariantList(len(inputs) + 2)
+        try:
+            for code, value in zip(function.argument_codes, inputs, strict=True):
+                self._push(arguments, code, value)
+        except _IREE_ERRORS as error:
+            raise _failure(function, error) from None
+        return arguments
 
     def _count_trivial_invocation(self) -> Counts:
         lists = rt.VmVariantList(0), rt.VmVariantList(1)

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 import grpc
 
 from boardrun_agent.queue.agent_queue import Queue, Ticket
-from boardrun_agent.session.batches import FramingError, Inbox, answer_batches, check_known
+from boardrun_agent.session.batches import FramingError, Inbox, answer, answer_batches
 from boardrun_agent.session.cancelling import Canceller
 from boardrun_agent.session.session import Session
 from boardrun_agent.storage.store import Store
@@ -20,7 +20,7 @@ from boardrun_agent.util import limits, memory
 from boardrun_agent.workers.pool import WorkerPool
 from boardrun_proto import __version__, dtypes, wire
 from boardrun_proto import messages as pb
-from boardrun_proto.errors import BusyError, Error
+from boardrun_proto.errors import BusyError, Error, UnimplementedError
 from boardrun_proto.text import printable
 
 log = logging.getLogger(__name__)
@@ -58,6 +58,7 @@ class AgentService:
                 max_rank=dtypes.MAX_RANK,
                 max_models=facts.max_models,
                 max_allocations=limits.MAX_ALLOCATIONS,
+                max_mutable_allocations=facts.max_mutable_allocations,
                 max_threads=facts.max_threads,
                 max_waiting=limits.MAX_WAITING,
                 max_runs=limits.MAX_RUNS,
@@ -89,10 +90,11 @@ class AgentService:
 
     def _serve(self, inbox: Inbox, context: grpc.ServicerContext) -> Iterator[bytes]:
         first = inbox.next_batch()
-        if first is None or len(first) != 1 or not first[0].HasField("open"):
+        if first is None or [operation.kind for operation in first] != ["open"]:
             raise FramingError("a session starts with a batch of one Open")
-        check_known(first[0])
-        request = first[0].open
+        if first[0].lack:
+            raise UnimplementedError(first[0].lack)
+        request: pb.Open = first[0].request
         client = printable(request.client[:80]) or "an unnamed client"
         with self._queue.join(client) as ticket:
             wait = request.wait_seconds if request.HasField("wait_seconds") else threading.TIMEOUT_MAX
@@ -105,7 +107,7 @@ class AgentService:
                     info = self.info()
                     info.session = secrets.randbits(63) + 1
                     self._cancellers[info.session] = session.canceller
-                    yield pb.Response(results=[pb.Result(opened=info)]).SerializeToString()
+                    yield answer(opened=info)[0]
                     yield from answer_batches(inbox, session.perform)
             finally:
                 log.info("%s left the device", client)
@@ -130,4 +132,4 @@ class AgentService:
 
 
 def _refusal(error: Error) -> bytes:
-    return pb.Response(results=[pb.Result(error=wire.encode_error(error))]).SerializeToString()
+    return answer(error=wire.encode_error(error))[0]

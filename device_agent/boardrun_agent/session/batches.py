@@ -1,7 +1,9 @@
 """The agent's side of the framing: batches and their data in, results and their data out."""
 
+import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -12,11 +14,24 @@ from boardrun_proto.errors import Error, InputError, UnimplementedError
 
 log = logging.getLogger(__name__)
 
-# A result, and its data. The data stays valid until an operation other than a read is performed.
-Answer = tuple[pb.Result, memoryview | None]
+# A serialized Response with one result, and its data. Responses join by concatenation. The data stays valid until an
+# operation other than a read is performed.
+Answer = tuple[bytes, memoryview | None]
 
+_KNOWN = ", ".join(wire.OPERATION_NAMES.values())
 _READS = ("get_output", "read_mem")
 _MAX_RESULTS_IN_FRAME = 128  # keeps a frame under a client's 4 MiB limit
+_MOST_REMEMBERED_BYTES = 16 << 10  # of a batch's operations, which take far more once they are parsed
+
+
+class Operation(NamedTuple):
+    kind: str  # its field in pb.Operation
+    request: Any
+    lack: str  # what this agent lacks to perform it, if anything
+
+
+def answer(data: memoryview | None = None, **fields: Any) -> Answer:
+    return pb.Response(results=[pb.Result(data_size=len(data or b""), **fields)]).SerializeToString(), data
 
 
 class FramingError(Exception):
@@ -28,13 +43,12 @@ class Inbox:
 
     def __init__(self, requests: Iterator[bytes]) -> None:
         self._requests = requests
-        self._batch: Sequence[pb.Operation] = ()  # received, and not started yet
+        self._batch: Sequence[Operation] = ()  # received, and not started yet
         self._data = memoryview(b"")
         self.batch_number = -1
-        # Most batches are like the last: its frame's length, all that came before its data, and its operations.
-        self._last: tuple[int, bytes, Sequence[pb.Operation]] = (-1, b"", ())
+        self._parse_short = functools.lru_cache(maxsize=8)(_parse)
 
-    def next_batch(self, *, skip_data: bool = False) -> Sequence[pb.Operation] | None:
+    def next_batch(self, *, skip_data: bool = False) -> Sequence[Operation] | None:
         """Returns None at the end of the stream. `skip_data` drops the rest of a failed batch's data."""
         while not self._batch:
             if not skip_data:
@@ -73,65 +87,64 @@ class Inbox:
         frame = next(self._requests, None)
         if frame is None:
             return False
-        length, head, operations = self._last
-        if len(frame) == length and frame.startswith(head):
-            self._batch, self._data = operations, memoryview(frame)[len(head) :]
-            return True
         if frames.has_too_many_operations(frame):
             raise FramingError(f"expected at most {frames.MAX_OPERATIONS_BYTES} bytes of operations in one Request")
-        try:
-            request, self._data = frames.decode(pb.Request, frame)
-        except (DecodeError, UnicodeDecodeError) as error:
-            raise FramingError(f"expected a boardrun.v1.Request: {error}") from None
-        if len(UnknownFieldSet(request)):
-            raise FramingError(f"this agent (boardrun {__version__}) lacks a field of Request. Upgrade the agent")
-        self._batch = tuple(request.operations)
-        if self._batch and self._data.obj is frame:  # then the data is the frame's end
-            self._last = len(frame), frame[: len(frame) - len(self._data)], self._batch
+        header, data = frames.split(frame)
+        self._batch, inner_data = (self._parse_short if len(header) <= _MOST_REMEMBERED_BYTES else _parse)(header)
+        self._data = inner_data if data is None else data
         return True
 
 
-def check_known(operation: pb.Operation) -> str:
-    """Returns the operation's kind. To ignore what a newer client asked for could give a wrong answer."""
-    kind: str | None = operation.WhichOneof("kind")
-    agent = f"this agent (boardrun {__version__})"
+def _parse(header: bytes) -> tuple[Sequence[Operation], memoryview]:
+    try:
+        request = pb.Request.FromString(header)
+    except (DecodeError, UnicodeDecodeError) as error:
+        raise FramingError(f"expected a boardrun.v1.Request: {error}") from None
+    if len(UnknownFieldSet(request)):
+        raise FramingError(_lacks("a field of Request"))
+    return tuple(map(_operation, request.operations)), memoryview(request.data)
+
+
+def _operation(message: pb.Operation) -> Operation:
+    """To ignore what a newer client asked for could give a wrong answer."""
+    kind = message.WhichOneof("kind")
     if kind is None:
-        number = next((field.field_number for field in UnknownFieldSet(operation)), 0)  # type: ignore[attr-defined]
-        known = ", ".join(wire.OPERATION_NAMES.values())
-        raise UnimplementedError(f"{agent} lacks operation number {number}; it knows {known}. Upgrade the agent")
-    understood = pb.Operation.FromString(operation.SerializeToString())
-    understood.DiscardUnknownFields()
-    if understood.ByteSize() != operation.ByteSize():
-        raise UnimplementedError(f"{agent} lacks an option of {wire.OPERATION_NAMES[kind]}. Upgrade the agent")
-    return kind
+        number = next((field.field_number for field in UnknownFieldSet(message)), 0)  # type: ignore[attr-defined]
+        return Operation("", None, _lacks(f"operation number {number}; it knows {_KNOWN}"))
+    size = message.ByteSize()
+    message.DiscardUnknownFields()
+    lack = "" if message.ByteSize() == size else _lacks(f"an option of {wire.OPERATION_NAMES[kind]}")
+    return Operation(kind, getattr(message, kind), lack)
 
 
-def answer_batches(inbox: Inbox, perform: Callable[[str, pb.Operation], Answer]) -> Iterator[bytes]:
+def _lacks(what: str) -> str:
+    return f"this agent (boardrun {__version__}) lacks {what}. Upgrade the agent"
+
+
+def answer_batches(inbox: Inbox, perform: Callable[[str, Any], Answer]) -> Iterator[bytes]:
     """Performs every batch of the stream, and yields the frames of their answers."""
-    failed, previous, kinds = False, None, list[str]()
+    failed = False
     while (batch := inbox.next_batch(skip_data=failed)) is not None:
-        failed, previous, kinds = False, batch, kinds if batch is previous else []
-        response, payloads = pb.Response(), list[memoryview]()
-        for index, operation in enumerate(batch):
-            if len(response.results) == _MAX_RESULTS_IN_FRAME or (
-                payloads and operation.WhichOneof("kind") not in _READS
-            ):
-                yield from frames.encode(response.SerializeToString(), payloads)
-                response, payloads = pb.Response(), []
+        failed = False
+        results: list[bytes] = []
+        payloads: list[memoryview] = []
+        for kind, request, lack in batch:
+            if len(results) == _MAX_RESULTS_IN_FRAME or (payloads and kind not in _READS):
+                yield from frames.encode(b"".join(results), payloads)
+                results, payloads = [], []
             try:
-                if index == len(kinds):
-                    kinds.append(check_known(operation))
-                result, data = perform(kinds[index], operation)
+                if lack:
+                    raise UnimplementedError(lack)
+                result, data = perform(kind, request)
             except Error as error:
                 log.warning("%s: %r", type(error).__name__, str(error)[:500])
-                response.results.add(error=wire.encode_error(error))
+                results.append(answer(error=wire.encode_error(error))[0])
                 failed = True
                 break
+            results.append(result)
             if data:
-                result.data_size = len(data)
                 payloads.append(data)
-            response.results.append(result)
         if not failed:
             inbox.expect_no_data()
-        yield from frames.encode(response.SerializeToString(), payloads)
+        yield from frames.encode(b"".join(results), payloads, sum(map(len, payloads)))
         data, payloads = None, []  # or an idle session would keep freed memory alive

@@ -1,17 +1,19 @@
 """Stopping a session's work from outside its stream."""
 
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
-from boardrun_agent.session.model import LOST, Model
+from boardrun_agent.session.model import Model, describe_loss
+from boardrun_agent.session.prepared_call import PreparedCall
 from boardrun_proto.errors import CancelledError, Error
 
+T = TypeVar("T")
 _MOST_AHEAD = 1 << 16  # batches that may be cancelled before they start
 
 
 class Canceller:
-    """The session's thread uses `working`. Any thread may call the other methods."""
+    """The session's thread uses `perform`. Any thread may call the other methods."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -31,8 +33,8 @@ class Canceller:
             self.has_ended = True
             self._stop_if_cancelled()
 
-    @contextmanager
-    def working(self, batch: int, model: Model) -> Iterator[None]:
+    def perform(self, batch: int, model: Model, work: Callable[..., T], call: PreparedCall | None = None) -> T:
+        """Calls `work`, with `call` if there is one. It ends in CancelledError if the batch is cancelled."""
         with self._lock:
             self._batch = batch
             if self._is_cancelled():
@@ -40,16 +42,17 @@ class Canceller:
             self._model = model
         try:
             try:
-                yield
+                result = work(call) if call else work()
             finally:
                 with self._lock:
                     self._model, is_cancelled = None, self._is_cancelled()
+            if not is_cancelled:
+                return result
         except Error:
             if not is_cancelled:
                 raise
-        if is_cancelled:
-            model.recover()
-            raise CancelledError(f"the work on the device was stopped. {LOST}")
+        model.recover()
+        raise CancelledError(f"the work on the device was stopped. {describe_loss(call)}")
 
     def _is_cancelled(self) -> bool:
         return self.has_ended or self._batch in self._cancelled

@@ -1,28 +1,17 @@
-"""Counts, benchmarks and profiles, from and to their messages."""
+"""Benchmarks and profiles, from and to their messages."""
 
 import math
 from array import array
 from collections.abc import Iterable, Sequence
 
-from boardrun_agent.counters import Counts, Trace
-from boardrun_agent.session.batches import Answer
+from boardrun_agent.counters import Trace
+from boardrun_agent.session.batches import Answer, answer
 from boardrun_agent.util import limits
 from boardrun_agent.workers.benchmark_loop import Measured, Schedule
 from boardrun_proto import messages as pb
 from boardrun_proto.errors import InputError
 
 _LONGEST_SECONDS = 10**6
-
-
-def write_counts(message: pb.Counts, counts: Counts) -> None:
-    message.cycle_source, message.cycle_scope, message.cycle_note = counts.label
-    message.usecs = counts.usecs
-    if counts.cycles is not None:
-        message.cycles = counts.cycles
-    if counts.instructions is not None:
-        message.instructions = counts.instructions
-    for kernel in counts.kernels:
-        message.kernels.add(**kernel._asdict())
 
 
 def decode_schedule(request: pb.Benchmark) -> Schedule:
@@ -62,14 +51,14 @@ def encode_benchmark(measured: Measured, load_usecs: float, first_call_usecs: fl
     rows = (
         (call.cycles, call.instructions, call.usecs, *call.events) for call in (measured.empty_call, *measured.samples)
     )
-    return pb.Result(benchmark=result), _table(rows)
+    return answer(_table(rows), benchmark=result)
 
 
 def encode_profile(trace: Trace) -> Answer:
     numbers = {name: number for number, name in enumerate(dict.fromkeys(each.kernel for each in trace.launches))}
     source, scope, note = trace.label
     result = pb.ProfileResult(cycle_source=source, cycle_scope=scope, cycle_note=note, kernels=list(numbers))
-    return pb.Result(profile=result), _table((numbers[each.kernel], *each[1:]) for each in trace.launches)
+    return answer(_table((numbers[each.kernel], *each[1:]) for each in trace.launches), profile=result)
 
 
 def _table(rows: Iterable[Sequence[float | None]]) -> memoryview:

@@ -1,10 +1,11 @@
-"""The shared memory through which a call's inputs reach a worker, and its outputs come back."""
+"""The memory that the agent shares with a worker: a model's arena for inputs and outputs, or a mutable tensor."""
 
 import mmap
 import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from boardrun_agent.engines import Value
 from boardrun_agent.util import memory
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
@@ -16,6 +17,7 @@ _ALIGNMENT = 64  # IREE's kernels assume it, and crash without it
 class Slot(NamedTuple):
     type: TensorType
     offset: int
+    memory: int = 0  # the number of a mutable tensor, or 0 for the model's arena
 
 
 def lay_out(types: Sequence[TensorType], start: int = 0) -> tuple[list[Slot], int]:
@@ -33,22 +35,19 @@ class Arena:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self._mapped = memoryview(b"")
-        self._used = 0
 
     @classmethod
     def create(cls) -> "Arena":
-        return cls(memory.new_file("boardrun-arena"))
+        try:
+            return cls(memory.new_file("boardrun-arena"))
+        except OSError as error:
+            raise InputError(f"the device cannot share more memory: {error.strerror}; free some tensors") from None
 
-    def begin_call(self, size: int) -> None:
-        self._used = 0
-        self.reserve(size)
-
-    def is_oversized(self, threshold: int) -> bool:
-        """Whether it is larger than `threshold`, and the last call used under a quarter of it."""
-        return len(self._mapped) > max(threshold, 4 * self._used)
+    @property
+    def size(self) -> int:
+        return len(self._mapped)
 
     def reserve(self, size: int) -> None:
-        self._used = max(self._used, size)
         if size < len(self._mapped):
             return
         present = os.fstat(self.descriptor).st_size
@@ -66,6 +65,18 @@ class Arena:
         end = slot.offset + slot.type.byte_size
         self.reserve(end)
         return self._mapped[slot.offset : end]
+
+    def append(self, values: Sequence[Value], start: int) -> list[tuple[str, tuple[int, ...], int]]:
+        """Copies tensors in, as `lay_out` places them. Returns the dtype, shape and offset of each."""
+        places = []
+        for type_, data in values:
+            end = start + len(data)
+            if end >= len(self._mapped):
+                self.reserve(end)
+            self._mapped[start:end] = data
+            places.append((type_.dtype, type_.shape, start))
+            start = end + -end % _ALIGNMENT
+        return places
 
     def close(self) -> None:
         self._mapped = memoryview(b"")

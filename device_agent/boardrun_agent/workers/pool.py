@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import select
 import signal
 import subprocess
 import sys
@@ -14,10 +13,10 @@ from typing import Any
 from boardrun_agent.engines import EngineSettings, Facts
 from boardrun_agent.storage.temporary_files import TemporaryFiles
 from boardrun_agent.util.exits import describe_exit
-from boardrun_agent.workers.arena import Arena
 from boardrun_agent.workers.pipe import Pipe
-from boardrun_agent.workers.serve import SAME_CALL
 from boardrun_proto.errors import ConnectError, CrashError, Error, ModelError
+
+_ANSWER_SECONDS = 60
 
 
 class WorkerLostError(Exception):
@@ -87,32 +86,35 @@ class Worker:
         self._pipe, theirs = Pipe.pair()
         with contextlib.closing(theirs):
             self._pid = template.fork(theirs)
-        self._shared: Arena | None = None
-        self._previous: object = None
         self._reaping = threading.Lock()
         self.is_lost = False
 
-    def request(self, request: object, arena: Arena | None = None, timeout: float | None = None) -> Any:
+    def request(self, request: object, descriptor: int | None = None, timeout: float | None = None) -> Any:
         """Returns the reply, or raises the worker's Error. TimeoutError and WorkerLostError end the worker."""
         try:
-            descriptor = arena.descriptor if arena and arena is not self._shared else None
-            self._pipe.send(SAME_CALL if request is self._previous else request, descriptor)
-            self._shared, self._previous = arena, request
-            overdue = timeout is not None and not self._pipe.wait(select.POLLIN, timeout)
-            reply = None if overdue else self._pipe.receive()[0]
+            self._pipe.send(request, descriptor)
+            reply = self._pipe.receive(timeout)[0]
+        except TimeoutError:
+            self.close()
+            raise
         except (EOFError, OSError):
             if (exit_code := self.close()) == -signal.SIGALRM:  # a benchmark times each of its calls itself
                 raise TimeoutError from None
             raise WorkerLostError(describe_exit(exit_code)) from None
-        if overdue:
-            self.close()
-            raise TimeoutError
         if isinstance(reply, CrashError):
             self.close()
             raise WorkerLostError(str(reply))
         if isinstance(reply, Error):
             raise reply
         return reply
+
+    def tell(self, request: object) -> None:
+        """As `request`, but a failure is left for the next request to report."""
+        try:
+            self._pipe.send(request)
+            self._pipe.receive(_ANSWER_SECONDS)
+        except (EOFError, OSError):
+            self.kill()
 
     def kill(self) -> None:
         with self._reaping, contextlib.suppress(ProcessLookupError):

@@ -1,26 +1,35 @@
 """A worker: loads one module, then calls it for as long as the agent asks.
 
-The first request is a LoadRequest. Each later one is a Call, or SAME_CALL, and may bring a new arena.
+The first request is a LoadRequest. Each later one is a Share, a Call, or REPEAT to make the last Call again.
 """
 
 import contextlib
 import os
-import select
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from boardrun_agent.counters import Trace
+from boardrun_agent.counters import KernelCounts
 from boardrun_agent.engines import Engine, LoadRequest, Program, Value
 from boardrun_agent.workers.arena import Arena, Slot, lay_out
-from boardrun_agent.workers.benchmark_loop import Measured, Schedule, measure
+from boardrun_agent.workers.benchmark_loop import Schedule, measure
 from boardrun_agent.workers.pipe import Pipe
 from boardrun_proto import vmfb
 from boardrun_proto.errors import Error
+from boardrun_proto.vmfb.stamps import STATELESS_STAMP
 
-SAME_CALL = None
+REPEAT = None
+# Inputs up to this size stay bound between calls. Larger ones make way for the outputs, which saves a third.
+_MOST_BOUND_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class Share:
+    """Comes with the descriptor of the memory of this number. With none, that memory was freed."""
+
+    memory: int
 
 
 @dataclass(frozen=True)
@@ -39,10 +48,10 @@ class TracedCall(Call):
     pass
 
 
-# Each output's dtype, shape and offset; the fields of Counts; and whether a global now refers to the arena.
-# Plain tuples, which pickle handles several times as fast as classes.
-Outputs = list[tuple[str, tuple[int, ...], int]]
-Called = tuple[Outputs, tuple[Any, ...], bool]
+# Each output's dtype, shape and offset; the Label; and whether a global now refers to the inputs.
+Layout = tuple[list[tuple[str, tuple[int, ...], int]], tuple[str, ...], bool]
+# With the cycles, instructions, usecs and kernels. Plain tuples, which pickle handles far faster than classes.
+Called = tuple[Layout, int | None, int | None, float, tuple[KernelCounts, ...]]
 
 
 def serve(agent: Pipe, engine: Engine) -> None:
@@ -58,39 +67,49 @@ def serve(agent: Pipe, engine: Engine) -> None:
         agent.receive()
         return
     agent.send(None)
-    arena = Arena.create()
+    memories: dict[int, Arena] = {}
+    prepared: Callable[[], object] | None = None
     while True:
         request, descriptor = agent.receive()
-        if descriptor is not None:
-            arena.close()
-            arena = Arena(descriptor)
-        if request is not SAME_CALL:
-            call: Call = request
         try:
-            agent.send(_answer(program, load.module.functions[call.function], call, arena))
+            if isinstance(request, Share):
+                prepared = None
+                if request.memory in memories:
+                    memories.pop(request.memory).close()
+                if descriptor is not None:
+                    memories[request.memory] = Arena(descriptor)
+            elif request is not REPEAT:
+                prepared = None  # first, since it holds its inputs
+                prepared = _prepare(program, load.module.functions[request.function], request, memories)
+            agent.send(prepared and prepared())
         except Error as error:
             agent.send(error)
 
 
-def _answer(program: Program, function: vmfb.Function, call: Call, arena: Arena) -> Called | Measured | Trace:
-    inputs = call.inputs
-    values = [Value(slot.type, arena.view(slot)) for slot in inputs]
+def _prepare(program: Program, function: vmfb.Function, call: Call, memories: dict[int, Arena]) -> Callable[[], object]:
+    inputs, arena = [Value(slot.type, memories[slot.memory].view(slot)) for slot in call.inputs], memories[0]
     if isinstance(call, BenchmarkCall):
-        return measure(program, function, values, call.schedule)
+        return partial(measure, program, function, inputs, call.schedule)
     if isinstance(call, TracedCall):
-        return program.trace(function, values)
-    outputs, counts = program.call(function, values)
-    # The outputs take the place of the inputs, unless something still points there.
-    held = program.holds_inputs()
-    slots, end = lay_out([output.type for output in outputs], lay_out([s.type for s in inputs])[1] if held else 0)
-    arena.reserve(end)
-    for slot in reversed(slots):
-        arena.view(slot)[:] = outputs.pop().data
-    places = [(type_.dtype, type_.shape, offset) for type_, offset in slots]
-    return places, (*counts[:3], tuple(counts.label), counts.kernels), held and program.holds_inputs()
+        return partial(program.trace, function, inputs)
+    inputs_end = lay_out([slot.type for slot in call.inputs if not slot.memory])[1]
+    # While the inputs stay bound, nothing shows whether a global refers to them. So the module must have none to set.
+    stays_bound = function.reflection.get(STATELESS_STAMP) == "true" and inputs_end <= _MOST_BOUND_BYTES
+    invoke = program.prepare(function, inputs) if stays_bound else partial(program.call, function, inputs)
+
+    def run() -> Called:
+        outputs, counts = invoke()
+        # The outputs take the place of the inputs, unless something still points there.
+        is_held = stays_bound or program.holds_inputs()
+        places = arena.append(outputs, inputs_end if is_held else 0)
+        del outputs
+        is_kept = is_held and not stays_bound and program.holds_inputs()
+        return (places, tuple(counts.label), is_kept), counts.cycles, counts.instructions, counts.usecs, counts.kernels
+
+    return run
 
 
 def _exit_with(agent: Pipe) -> None:
     """Ends the worker when the agent dies, even in the middle of a call."""
-    agent.wait(select.POLLRDHUP)
+    agent.wait_for_hang_up()
     os._exit(1)

@@ -72,6 +72,7 @@ def bench_command(
     """
     from boardrun.cli import bench_report
     from boardrun.cli.concurrently import on_each_device
+    from boardrun.client.connecting import connect_for
     from boardrun.results.results_file import Case, results_to_json, write_results
     from boardrun.tensors.reading import read_inputs
     from boardrun.util.output_files import check_writable
@@ -90,7 +91,9 @@ def bench_command(
         benchmark = model.benchmark(*arrays, function=signature.name, **keywords)
         return Case(name, signature.name, address, benchmark, seconds=time.monotonic() - started)
 
-    outcomes = on_each_device(addresses, lambda address: boardrun.connect(address, wait=wait, ca=ca), measure)
+    outcomes = on_each_device(
+        addresses, lambda address: connect_for(model_path, address, wait=wait, ca=ca, **loading), measure
+    )
     measured = [case for case in outcomes.values() if isinstance(case, Case)]
     failures = {address: explain(error) for address, error in outcomes.items() if isinstance(error, Exception)}
     try:

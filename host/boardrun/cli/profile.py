@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-import boardrun
 from boardrun.cli import options, printing
 
 
@@ -38,13 +37,14 @@ def profile_command(
 
     Without --input, it makes seeded inputs.
     """
+    from boardrun.client.connecting import connect_for
     from boardrun.results import traces
     from boardrun.tensors import reading
 
     if trace:
         traces.check_can_write(trace)
         options.check_is_not_model("--trace", trace, model_path)
-    with boardrun.connect(address, wait=wait, ca=ca) as device:
+    with connect_for(model_path, address, wait=wait, ca=ca, **loading) as device:
         model = device.load(model_path, **loading)
         signature = model.signature(function)
         arrays = reading.read_inputs(inputs, signature, device.info.limits["max_tensor_bytes"], cast=cast)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-import boardrun
 from boardrun.cli import options, printing
 from boardrun.cli.exits import Status
 
@@ -66,12 +65,13 @@ def run_command(
 
     MODEL is a .vmfb, .mlir, .onnx or .tflite file. Tensors are written as for iree-run-module.
     """
+    from boardrun.client.connecting import connect_for
     from boardrun.tensors import compare, reading, writing
 
     if not expected_outputs and (atol, rtol) != (None, None):
         raise click.UsageError("--atol and --rtol check nothing without --expected-output")
     tolerance = compare.Tolerance(atol, rtol)
-    with boardrun.connect(address, wait=wait, ca=ca) as device:
+    with connect_for(model_path, address, wait=wait, ca=ca, **loading) as device:
         model = device.load(model_path, **loading)
         signature, max_bytes = model.signature(function), device.info.limits["max_tensor_bytes"]
         arrays = reading.read_inputs(inputs, signature, max_bytes, cast=cast)

@@ -1,6 +1,6 @@
 """A gRPC channel to an agent, and what its failures mean to a user."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import grpc
@@ -47,9 +47,9 @@ class Channel:
         call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(f"/{frames.SERVICE}/Cancel")
         call(pb.CancelRequest(session=session, batches=batches).SerializeToString(), _CANCEL_SECONDS, self._metadata)
 
-    def open_session(self, requests: Iterator[bytes], deserialize: Callable[[bytes], object]) -> Any:
-        """Returns gRPC's iterator of what `deserialize` makes of each response, which also has `cancel`."""
-        call: Any = self._channel.stream_stream(f"/{frames.SERVICE}/Session", response_deserializer=deserialize)
+    def open_session(self, requests: Iterator[bytes]) -> Any:
+        """Returns gRPC's iterator of the responses' bytes, which also has `cancel`."""
+        call: Any = self._channel.stream_stream(f"/{frames.SERVICE}/Session")
         return call(requests, metadata=self._metadata)
 
     def explain(self, error: grpc.RpcError, *, connected: bool) -> ConnectError:

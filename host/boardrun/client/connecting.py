@@ -1,21 +1,29 @@
 """From an address to a Device."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
+from boardrun.client import model_file
 from boardrun.client.channel import Channel
 from boardrun.client.device import Device
 from boardrun.client.device_info import DeviceInfo, decode_info
 from boardrun.client.inputs import seconds
+from boardrun.client.model_file import PathLike
+from boardrun.client.session import Session
 from boardrun.client.stream import Stream
 from boardrun.links.address import Address, parse_address
 from boardrun.links.endpoint import Attempt, Caller
 from boardrun.links.reaching import reach
 from boardrun.links.schemes import FORMS
 from boardrun_proto.errors import BusyError, ConnectError, Error
+
+# Work that needs only a device's facts, such as compiling. It is done before queueing, so that nobody waits for it.
+Prepare = Callable[[DeviceInfo], object]
 
 
 def connect(
@@ -31,9 +39,27 @@ def connect(
     queue for a busy device; None waits, and logs who holds it. `token` and `ca` (a certificate file)
     are for `grpc://` and `grpcs://`, and default to `$BOARDRUN_TOKEN` and `$BOARDRUN_CA`.
     """
-    wanted, caller = parse_address(address), Caller(token, ca, seconds("wait", wait))
+    return Device(open_session(address, Caller(token, ca, seconds("wait", wait))))
+
+
+def connect_for(
+    model: PathLike, address: str | None, *, wait: float | None, ca: PathLike | None, **options: Any
+) -> Device:
+    """Compiles a model, and only then queues for the device. `options` are the keywords of `Device.load`."""
+    source_options = {name: options[name] for name in ("signature", "compile_flags") if name in options}
+    return Device(
+        open_session(
+            address, Caller(None, ca, seconds("wait", wait)), partial(model_file.prepare, model, **source_options)
+        )
+    )
+
+
+def open_session(address: str | None, caller: Caller, prepare: Prepare | None = None) -> Session:
+    wanted = parse_address(address)
     candidates = _candidates(wanted)
-    return take(candidates[0], caller) if len(candidates) == 1 else _take_any(wanted, candidates, caller)
+    if len(candidates) == 1:
+        return take(candidates[0], caller, prepare)
+    return _take_any(wanted, candidates, caller, prepare)
 
 
 def info(
@@ -61,12 +87,20 @@ def ask(address: Address, caller: Caller) -> DeviceInfo:
         return decode_info(channel.info(), channel.engine_note)
 
 
-def take(address: Address, caller: Caller) -> Device:
+def take(address: Address, caller: Caller, prepare: Prepare | None = None) -> Session:
+    """`prepare` is called first, unless nobody could be kept waiting by its work."""
+    if prepare and address.traits.reserves:
+        with suppress(ConnectError):  # its board may answer only once it is reserved
+            prepare(ask(address, caller))
     with ExitStack() as owned:
         channel = _open_channel(owned, address, caller)
         owned.enter_context(caller.attempt.ended_by(channel.close))
+        if prepare and not (address.traits.is_private or address.traits.reserves):
+            info = decode_info(channel.info(), channel.engine_note)
+            if not (info.holder and caller.wait == 0):
+                prepare(info)
         stream = owned.enter_context(closing(Stream(channel, caller.wait)))
-        return Device(stream, decode_info(stream.info, channel.engine_note), owned.pop_all())
+        return Session(stream, decode_info(stream.info, channel.engine_note), owned.pop_all())
 
 
 def is_private(address: str) -> bool:
@@ -83,25 +117,25 @@ def _candidates(wanted: Address) -> list[Address]:
     return [entry.address for entry in inventory.select(wanted)]
 
 
-def _take_any(wanted: Address, candidates: Sequence[Address], caller: Caller) -> Device:
+def _take_any(wanted: Address, candidates: Sequence[Address], caller: Caller, prepare: Prepare | None) -> Session:
     busy, failures = [], list[Error]()
     for candidate in candidates:
         try:
-            return take(candidate, replace(caller, wait=0))
+            return take(candidate, replace(caller, wait=0), prepare)
         except (BusyError, ConnectError) as error:
             busy += [candidate] if isinstance(error, BusyError) else []
             failures.append(error)
     if not busy or caller.wait == 0:
         raise _all_failed(wanted, failures)
-    return _queue_for_all(wanted, busy, caller)
+    return _queue_for_all(wanted, busy, caller, prepare)
 
 
-def _queue_for_all(wanted: Address, busy: Sequence[Address], caller: Caller) -> Device:
+def _queue_for_all(wanted: Address, busy: Sequence[Address], caller: Caller, prepare: Prepare | None) -> Session:
     """With a place in every queue, it is served in its turn by whichever device is free first."""
     attempts, failures = [Attempt() for _ in busy], list[Error]()
     threads, winner = ThreadPoolExecutor(len(busy)), None
     futures = {
-        threads.submit(take, address, replace(caller, attempt=attempt)): attempt
+        threads.submit(take, address, replace(caller, attempt=attempt), prepare): attempt
         for address, attempt in zip(busy, attempts, strict=True)
     }
     try:
@@ -120,7 +154,7 @@ def _queue_for_all(wanted: Address, busy: Sequence[Address], caller: Caller) -> 
         threads.shutdown(wait=False)
 
 
-def _give_back(taken: Future[Device]) -> None:
+def _give_back(taken: Future[Session]) -> None:
     if not taken.exception():
         taken.result().close()
 

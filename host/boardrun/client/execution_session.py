@@ -1,19 +1,22 @@
-"""The interface of TVM's Hexagon launcher, on top of Device and Model."""
+"""The interface of TVM's Hexagon launcher."""
 
 import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
 from boardrun.client import inputs
-from boardrun.client.connecting import connect
-from boardrun.client.memory import DeviceMemory, DeviceTensor
-from boardrun.client.model import Call, Model
+from boardrun.client.calls import LoadedModel, SentCall
+from boardrun.client.connecting import open_session
+from boardrun.client.loading import load_model
+from boardrun.client.memory import DeviceMemory, DeviceTensor, allocate, as_tensor, number_in
 from boardrun.client.model_file import PathLike
+from boardrun.links.endpoint import Caller
 from boardrun.results.result import Result
 from boardrun.tensors import arrays
 from boardrun.tensors.arrays import Array
 from boardrun_proto import messages as pb
 from boardrun_proto import signature as signatures
+from boardrun_proto import wire
 from boardrun_proto.errors import InputError, ModelError
 from boardrun_proto.signature import Signature
 
@@ -32,8 +35,8 @@ class ExecutionSession:
         token: str | None = None,
         ca: PathLike | None = None,
     ) -> None:
-        self._device = connect(address, wait=wait, token=token, ca=ca)
-        self._loaded: tuple[Model, Signature] | None = None
+        self._session = open_session(address, Caller(token, ca, inputs.seconds("wait", wait)))
+        self._loaded: tuple[LoadedModel, Signature] | None = None
         self._unsent: dict[int, tuple[pb.Input, bytes]] = {}
         self._on_device: dict[int, DeviceTensor] = {}  # keeps the memory of set inputs from being collected
         self._has_warned = False
@@ -47,7 +50,7 @@ class ExecutionSession:
         self.close()
 
     def close(self) -> None:
-        self._device.close()
+        self._session.close()
 
     def load_model(
         self,
@@ -58,8 +61,8 @@ class ExecutionSession:
         **options: Any,
     ) -> None:
         """Replaces the loaded model. `model_json` is a signature file, and `options` are those of `Device.load`."""
-        model = self._device.load(path, signature=model_json, **options)
-        signature = model.signature(function)
+        model = load_model(self._session, path, signature=model_json, **options)
+        signature = model.module.function(function).signature
         signatures.check_callable(signature)
         self.unload_model()
         self._loaded = model, signature
@@ -67,17 +70,17 @@ class ExecutionSession:
     def unload_model(self) -> None:
         """Forgets the model, its inputs and its outputs. Memory from `alloc_mem` stays."""
         if self._loaded:
-            self._loaded[0].close()
+            self._loaded[0].handle.release()
         self._loaded, self._unsent, self._on_device, self.result = None, {}, {}, None
 
     def alloc_mem(self, size: int, align: int = 64) -> DeviceMemory:
         """Allocates zeroed device memory, with `write(data, offset=0)` and `read(size=None, offset=0)`."""
-        return self._device._allocate(size, align)
+        return allocate(self._session, size, align)
 
     def free_mem(self, memory: DeviceMemory) -> None:
         if not isinstance(memory, DeviceMemory):
             raise InputError(f"expected memory from alloc_mem, got {type(memory).__name__}")
-        memory._number(self._device._handles)
+        number_in(self._session, memory)
         memory.free()
 
     def set_input(self, index: int | str, value: Any, *, shape: Sequence[int] | None = None, dtype: Any = None) -> None:
@@ -88,20 +91,21 @@ class ExecutionSession:
         _, signature = self._model()
         index = inputs.index_of(signature, index)
         if isinstance(value, DeviceMemory) and shape is not None and dtype is not None:
-            value = value._as_tensor(shape, dtype)
+            value = as_tensor(value, shape, dtype)
         elif isinstance(value, DeviceMemory) or shape is not None or dtype is not None:
             raise InputError(
                 f"{signatures.describe_input(signature, index)}: device memory, and only that, needs shape= and dtype="
             )
-        converted = inputs.convert(signature, index, value, self._device._handles)
-        description = inputs.describe(converted)
-        type_ = description.type
+        converted = inputs.convert(signature, index, value, self._session)
+        type_ = inputs.checked_type(signature, index, converted.dtype, converted.shape)
+        message = pb.Input(tensor=wire.encode_tensor(type_))
         signatures.check_input(signature, index, type_, {})
-        self._device._handles.check_size(signatures.describe_input(signature, index), type_.byte_size)
+        self._session.check_size(signatures.describe_input(signature, index), type_.byte_size)
         if isinstance(converted, DeviceTensor):
-            self._unsent[index], self._on_device[index] = (description.encode(), b""), converted
+            message.memory = number_in(self._session, converted)
+            self._unsent[index], self._on_device[index] = (message, b""), converted
         else:
-            self._unsent[index] = description.encode(), bytes(arrays.to_bytes(converted))
+            self._unsent[index] = message, bytes(arrays.to_bytes(converted))
             self._on_device.pop(index, None)
 
     def run(self, *, timeout: float | None = None) -> tuple[int | None, float]:
@@ -109,16 +113,17 @@ class ExecutionSession:
         model, signature = self._model()
         self.result = None
         for index, tensor in self._on_device.items():
-            inputs.convert(signature, index, tensor, self._device._handles)  # it may have been freed since
+            inputs.convert(signature, index, tensor, self._session)  # it may have been freed since
         sets = [
             pb.Operation(
-                set_input=pb.SetInput(model=model._number(), function=signature.name, index=index, input=message)
+                set_input=pb.SetInput(model=model.number(), function=signature.name, index=index, input=message)
             )
             for index, (message, _) in self._unsent.items()
         ]
-        operations = [*sets, *model._operations(signature, [], timeout, kept=None)]
-        batch = self._device._handles.stream.submit(operations, [data for _, data in self._unsent.values()])
-        result = self.result = Call(batch, len(sets)).result()
+        call, _ = model.prepare(signature.name, None, timeout)
+        model.warn_of_lost_writes(call)
+        batch = self._session.stream.submit([*sets, *call.operations], [data for _, data in self._unsent.values()])
+        result = self.result = SentCall(call, batch).result()
         self._unsent = {}
         if result.cycle_source == "estimated" and not self._has_warned:
             self._has_warned = True
@@ -138,7 +143,7 @@ class ExecutionSession:
         output: Array = self.result.outputs[index].copy()
         return output
 
-    def _model(self) -> tuple[Model, Signature]:
+    def _model(self) -> tuple[LoadedModel, Signature]:
         if self._loaded is None:
             raise ModelError("no model is loaded; call load_model first")
         return self._loaded

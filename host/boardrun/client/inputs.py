@@ -2,16 +2,16 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from boardrun.client.handles import Handles
+from boardrun.client import memory
 from boardrun.client.memory import DeviceTensor
+from boardrun.client.session import Session
 from boardrun.tensors import arrays
 from boardrun.tensors.arrays import Array
-from boardrun_proto import dtypes, wire
-from boardrun_proto import messages as pb
+from boardrun_proto import dtypes
 from boardrun_proto import signature as signatures
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
@@ -22,42 +22,33 @@ Input = Array | DeviceTensor
 _LONGEST_SECONDS = 10**9
 
 
-class Description(NamedTuple):
-    type: TensorType
-    memory: int  # 0 for an array
-
-    def encode(self) -> pb.Input:
-        return pb.Input(tensor=wire.encode_tensor(self.type), memory=self.memory)
-
-
-def bind(signature: Signature, given: Sequence[Any], handles: Handles) -> list[Input]:
+def bind(signature: Signature, given: Sequence[Any], session: Session) -> list[Input]:
     """A call's inputs, which are given in order or as one dict."""
     if len(given) == 1 and isinstance(given[0], Mapping):
         given = _in_order(signature, given[0])
     signatures.check_input_count(signature, len(given))
-    return [convert(signature, index, value, handles) for index, value in enumerate(given)]
+    return [convert(signature, index, value, session) for index, value in enumerate(given)]
 
 
-def convert(signature: Signature, index: int, value: Any, handles: Handles) -> Input:
+def convert(signature: Signature, index: int, value: Any, session: Session) -> Input:
     """Arrays keep their dtype. Python numbers and lists have none, so they take the declared one."""
     try:
         if isinstance(value, DeviceTensor):
-            value._number(handles)
+            memory.number_in(session, value)
             return value
         if isinstance(value, (int, float, complex, list, tuple)) and not isinstance(value, np.generic):
             signatures.check_callable(signature)
             return _from_python(value, signature.inputs[index])
-        array = value if type(value) is np.ndarray else arrays.as_array(value)
-        arrays.type_of(array)
-        return array
+        return arrays.as_array(value)
     except InputError as error:
         raise InputError(f"{signatures.describe_input(signature, index)}: {error}") from error.__cause__
 
 
-def describe(value: Input) -> Description:
-    if isinstance(value, DeviceTensor):
-        return Description(value._type, value._handle.number)
-    return Description(arrays.type_of(value), 0)
+def checked_type(signature: Signature, index: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> TensorType:
+    try:
+        return TensorType(dtype.name, shape)
+    except InputError as error:
+        raise InputError(f"{signatures.describe_input(signature, index)}: {error}") from None
 
 
 def index_of(signature: Signature, key: int | str) -> int:

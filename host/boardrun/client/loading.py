@@ -8,44 +8,56 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
-from boardrun.client.device_info import DeviceInfo
-from boardrun.client.handles import Handles
+from boardrun.client.calls import LoadedModel
 from boardrun.client.measurements import Origin
-from boardrun.client.model import Model
-from boardrun.client.model_file import ModelFile, open_content, with_remedy
+from boardrun.client.model_file import PathLike, check_fits, open_content, prepare, with_remedy
+from boardrun.client.parameters import check_parameters
+from boardrun.client.session import Session
 from boardrun.util import progress
 from boardrun.util.digests import open_file_digest
 from boardrun_proto import frames, vmfb, wire
 from boardrun_proto import messages as pb
-from boardrun_proto.errors import ModelError
+from boardrun_proto.errors import InputError, ModelError
 from boardrun_proto.units import format_bytes
 
 log = logging.getLogger("boardrun")
 
 
 def load_model(
-    handles: Handles,
-    info: DeviceInfo,
-    file: ModelFile,
-    parameters: Mapping[str, Path],
-    threads: int,
-    check_target: bool,
-) -> Model:
+    session: Session,
+    model: PathLike | bytes,
+    *,
+    signature: PathLike | None = None,
+    parameters: Mapping[str, PathLike] | None = None,
+    threads: int = 1,
+    compile_flags: Sequence[str] | None = None,
+    check_target: bool = True,
+) -> LoadedModel:
+    """See `Device.load`."""
+    info = session.info
+    if not isinstance(threads, int) or not 1 <= threads <= info.limits["max_threads"]:
+        raise InputError(f"threads: expected a whole number from 1 to {info.limits['max_threads']}, got {threads!r}")
+    if not isinstance(parameters, Mapping | None):
+        raise InputError(f"parameters: expected {{scope: path}}, got {parameters!r}")
+    file = prepare(model, info, signature=signature, compile_flags=compile_flags or ())
+    check_fits(file, info, check_target=check_target)
+    paths = {scope: Path(path) for scope, path in (parameters or {}).items()}
+    check_parameters(file.module, paths)
     with ExitStack() as opened, with_remedy(file.name, info):
-        streams = [opened.enter_context(open_content(content)) for content in (file.content, *parameters.values())]
+        streams = [opened.enter_context(open_content(content)) for content in (file.content, *paths.values())]
         files = _describe(file.name, streams, info.limits["max_store_bytes"])
-        handle = handles.new_model()
+        handle = session.new_model()
         find = pb.Operation(find_files=pb.FindFiles(files=files))
         load = pb.LoadModel(
             model=handle.number,
             module=files[0],
-            parameters=dict(zip(parameters, files[1:], strict=True)),
+            parameters=dict(zip(paths, files[1:], strict=True)),
             signatures={name: wire.encode_signature(f.signature) for name, f in file.module.functions.items()},
             threads=threads,
             skip_target_check=not check_target,
         )
         # One round trip, if the device has the files already.
-        batch = handles.stream.submit([find, pb.Operation(load_model=load)])
+        batch = session.stream.submit([find, pb.Operation(load_model=load)])
         try:
             batch.wait()
         except ModelError:
@@ -58,13 +70,13 @@ def load_model(
             total = sum(wanted.size for wanted in missing)
             with progress.step(f"sending {Path(file.name).name} ({format_bytes(total)})", total) as advance:
                 puts = [pb.Operation(put_file=pb.PutFile(file=wanted)) for wanted in missing]
-                batch = handles.stream.submit(
+                batch = session.stream.submit(
                     [find, *puts, pb.Operation(load_model=load)], _pieces(sources, advance)
                 ).wait()
-    loaded = batch.results[-1].loaded_model
-    for warning in loaded.warnings:
+    for warning in batch.results[-1].loaded_model.warnings:
         log.warning("%s: %s", file.name, warning)
-    return Model(handle, loaded, Origin(info, files[0].sha256, file.compile_flags, threads), Path(file.name).name)
+    origin = Origin(info, Path(file.name).name, files[0].sha256, file.compile_flags, threads)
+    return LoadedModel(handle, file.module, origin)
 
 
 def _describe(name: str, streams: Sequence[BinaryIO], limit: int) -> list[pb.File]:

@@ -32,6 +32,7 @@ class Origin:
     """How a model came to be loaded."""
 
     info: DeviceInfo
+    file_name: str
     module_sha256: str
     compile_flags: tuple[str, ...] | None
     threads: int

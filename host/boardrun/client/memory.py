@@ -2,16 +2,21 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from boardrun.client.handles import Handle, Handles
+from boardrun.client.session import Handle, Session
 from boardrun.tensors import arrays
 from boardrun.tensors.arrays import Array
 from boardrun_proto import messages as pb
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
+
+
+class Place(NamedTuple):
+    memory: int
+    mutable: bool
 
 
 class _Allocation:
@@ -30,24 +35,20 @@ class _Allocation:
         """Frees the memory. Freeing it again does nothing."""
         self._handle.release()
 
-    def _number(self, user: Handles | None = None) -> int:
-        if not self._handle.is_live:
-            raise InputError(f"{self!r} was freed")
-        if user not in (None, self._handle.owner):
-            raise InputError(f"{self!r} belongs to another connection")
-        return self._handle.number
+    def _number(self) -> int:
+        return number_in(self._handle.session, self)
 
     def _read(self, offset: int, size: int) -> Array:
         read = pb.ReadMem(memory=self._number(), offset=offset, size=size)
-        return self._handle.owner.stream.submit([pb.Operation(read_mem=read)]).wait().data[0]
+        return self._handle.session.stream.submit([pb.Operation(read_mem=read)]).wait().data[0]
 
 
 class DeviceTensor(_Allocation):
-    """A tensor that stays on the device, to be used as an input. It never changes."""
+    """A tensor that stays on the device, to be used as an input. It never changes, unless it was put as mutable."""
 
-    def __init__(self, handle: Handle, type_: TensorType) -> None:
+    def __init__(self, handle: Handle, type_: TensorType, mutable: bool = False) -> None:
         super().__init__(handle)
-        self._type = type_
+        self._type, self._mutable = type_, mutable
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -62,7 +63,7 @@ class DeviceTensor(_Allocation):
         return arrays.from_bytes(self._read(0, self._type.byte_size), self._type)
 
     def __repr__(self) -> str:
-        return f"DeviceTensor({self._type})"
+        return f"DeviceTensor({self._type}{', mutable' if self._mutable else ''})"
 
 
 class DeviceMemory(_Allocation):
@@ -79,7 +80,7 @@ class DeviceMemory(_Allocation):
         )
         self._check_span(offset, len(raw))
         write = pb.WriteMem(memory=self._number(), offset=offset, size=len(raw))
-        self._handle.owner.stream.submit([pb.Operation(write_mem=write)], [raw]).wait()
+        self._handle.session.stream.submit([pb.Operation(write_mem=write)], [raw]).wait()
 
     def read(self, size: int | None = None, offset: int = 0) -> bytes:
         """Reads `size` bytes, or all that follow `offset`."""
@@ -87,20 +88,54 @@ class DeviceMemory(_Allocation):
         self._check_span(offset, size)
         return self._read(offset, size).tobytes()
 
-    def _as_tensor(self, shape: Sequence[int], dtype: Any) -> DeviceTensor:
-        """The start of this memory as a tensor, which shares its life."""
-        try:
-            name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
-            type_ = TensorType(name, tuple(map(operator.index, shape)))
-        except TypeError as error:
-            raise InputError(f"expected a shape of integers and a dtype, got {shape!r} and {dtype!r}") from error
-        if type_.byte_size > self.size:
-            raise InputError(f"{type_} needs {type_.byte_size} bytes, but the memory has {self.size}")
-        return DeviceTensor(self._handle, type_)
-
     def _check_span(self, offset: int, size: int) -> None:
         if offset < 0 or size < 0 or offset + size > self.size:
             raise InputError(f"expected a range within {self.size} bytes, got {size} bytes at offset {offset}")
 
     def __repr__(self) -> str:
         return f"DeviceMemory({self.size} bytes)"
+
+
+def put(session: Session, array: Any, mutable: bool) -> DeviceTensor:
+    array = arrays.as_array(array)
+    type_ = arrays.type_of(array)
+    session.check_size(str(type_), type_.byte_size)
+    handle = session.new_memory()
+    allocation = pb.AllocMem(memory=handle.number, size=type_.byte_size, mutable=mutable)
+    write = pb.WriteMem(memory=handle.number, size=type_.byte_size)
+    operations = [pb.Operation(alloc_mem=allocation), pb.Operation(write_mem=write)]
+    session.stream.submit(operations, [arrays.to_bytes(array)]).wait()
+    return DeviceTensor(handle, type_, mutable)
+
+
+def allocate(session: Session, size: int, align: int) -> DeviceMemory:
+    if not (isinstance(size, int | np.integer) and isinstance(align, int) and size >= 0 and 0 < align < 2**32):
+        raise InputError(f"expected a size from 0 and an alignment from 1, got {size!r} and {align!r}")
+    session.check_size("the allocation", size)
+    handle = session.new_memory()
+    session.stream.submit([pb.Operation(alloc_mem=pb.AllocMem(memory=handle.number, size=size, align=align))]).wait()
+    return DeviceMemory(handle, int(size))
+
+
+def number_in(session: Session, memory: _Allocation) -> int:
+    if not memory._handle.is_live:
+        raise InputError(f"{memory!r} was freed")
+    if memory._handle.session is not session:
+        raise InputError(f"{memory!r} belongs to another connection")
+    return memory._handle.number
+
+
+def describe(tensor: DeviceTensor) -> tuple[np.dtype[Any], tuple[int, ...], Place]:
+    return tensor.dtype, tensor.shape, Place(tensor._handle.number, tensor._mutable)
+
+
+def as_tensor(memory: DeviceMemory, shape: Sequence[int], dtype: Any) -> DeviceTensor:
+    """The start of the memory as a tensor, which shares its life."""
+    try:
+        name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+        type_ = TensorType(name, tuple(map(operator.index, shape)))
+    except TypeError as error:
+        raise InputError(f"expected a shape of integers and a dtype, got {shape!r} and {dtype!r}") from error
+    if type_.byte_size > memory.size:
+        raise InputError(f"{type_} needs {type_.byte_size} bytes, but the memory has {memory.size}")
+    return DeviceTensor(memory._handle, type_)

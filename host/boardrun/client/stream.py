@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import grpc
 import numpy as np
@@ -22,13 +22,13 @@ from boardrun_proto.errors import CancelledError, ConnectError, Error, InputErro
 
 log = logging.getLogger("boardrun")
 _DATA_HEADER_BYTES = 4  # the tag and length of a frame's data
+_NO_DATA = np.empty(0, np.uint8)
 
 
-@dataclass(frozen=True)
-class Prepared:
+class Header(NamedTuple):
     """A batch's operations, serialized once to be sent any number of times."""
 
-    header: bytes
+    serialized: bytes
     size: int
 
 
@@ -43,13 +43,13 @@ class Batch:
         self.error: Error | None = None
         self._size = size
         self._unfilled: deque[memoryview] = deque()
-        self._pending = threading.Lock()  # cheaper than an Event, and interruptible
-        self._pending.acquire()
+        self.pending = threading.Lock()  # cheaper than an Event, and interruptible
+        self.pending.acquire()
 
     def wait(self) -> "Batch":
         """Raises the batch's error, if it has one. Ctrl-C stops its work on the device."""
         try:
-            with self._pending:
+            with self.pending:
                 error = self.error
         except KeyboardInterrupt:
             self._stream.cancel_own()
@@ -58,16 +58,17 @@ class Batch:
             raise error
         return self
 
-    def _receive(self, results: Iterable[pb.Result], data: memoryview) -> bool:
+    def receive(self, results: Iterable[pb.Result], data: memoryview) -> bool:
         """Takes one frame, and says whether it was the last."""
         for result in results:
-            if result.HasField("error"):
+            if size := result.data_size:
+                buffer = np.empty(size, np.uint8)
+                self._unfilled.append(buffer.data)
+            elif result.HasField("error"):
                 self.error = wire.decode_error(result.error)
                 break
             self.results.append(result)
-            self.data.append(np.empty(result.data_size, np.uint8))
-            if result.data_size:
-                self._unfilled.append(self.data[-1].data)
+            self.data.append(buffer if size else _NO_DATA)
         while data:
             target = self._unfilled.popleft()
             size = min(len(target), len(data))
@@ -94,7 +95,7 @@ class Stream:
         self._known = {"open"}
         # Operations to send ahead of the next batch. A finalizer may run inside any lock, so it only adds one.
         self.garbage: deque[pb.Operation] = deque()
-        self._call = channel.open_session(self._requests(), self._deliver)
+        self._call = channel.open_session(self._requests())
         self._reader = threading.Thread(target=self._read, name="boardrun-reader", daemon=True)
         try:
             opening = self.submit([pb.Operation(open=pb.Open(client=_client_name(), wait_seconds=wait))])
@@ -111,7 +112,7 @@ class Stream:
         """Whether it is open, with no answer outstanding."""
         return self._is_open and not self._in_flight and not self._failure
 
-    def prepare(self, operations: Sequence[pb.Operation]) -> Prepared:
+    def encode(self, operations: Sequence[pb.Operation]) -> Header:
         for operation in operations:
             if (kind := str(operation.WhichOneof("kind"))) not in self._known:
                 raise UnimplementedError(
@@ -124,33 +125,27 @@ class Stream:
                 f"expected at most {frames.MAX_OPERATIONS_BYTES} bytes to describe a call or a model, got "
                 f"{len(header)}; use fewer inputs and outputs, or shorter names"
             )
-        return Prepared(header, len(operations))
+        return Header(header, len(operations))
 
-    def submit(
-        self,
-        operations: Sequence[pb.Operation] | Prepared,
-        payloads: Iterable[bytes | memoryview] = (),
-        *,
-        copy: bool = False,
-    ) -> Batch:
-        """Sends a batch without waiting. The payloads are read later, by another thread, unless `copy`."""
+    def submit(self, operations: Sequence[pb.Operation], payloads: Iterable[frames.Buffer] = ()) -> Batch:
+        """Sends a batch without waiting. The payloads are read later, by another thread."""
+        header = self.encode(operations)
+        return self.send(header, frames.encode(header.serialized, payloads))
+
+    def send(self, header: Header, encoded: Iterable[bytes]) -> Batch:
         while self.garbage:
             with suppress(IndexError):  # another thread took it
-                self._enqueue(self.prepare([self.garbage.popleft()]), (), copy=False)
-        return self._enqueue(
-            operations if isinstance(operations, Prepared) else self.prepare(operations), payloads, copy
-        )
+                freeing = self.encode([self.garbage.popleft()])
+                self._enqueue(Batch(self, freeing.size), [freeing.serialized])
+        return self._enqueue(Batch(self, header.size), encoded)
 
-    def _enqueue(self, prepared: Prepared, payloads: Iterable[bytes | memoryview], copy: bool) -> Batch:
-        encoded = frames.encode(prepared.header, payloads)
-        batch = Batch(self, prepared.size)
-        entry = (batch, list(encoded) if copy else encoded)
+    def _enqueue(self, batch: Batch, encoded: Iterable[bytes]) -> Batch:
         with self._lock:
             if self._failure:
                 raise type(self._failure)(*self._failure.args)
             batch.number, self._submitted = self._submitted, self._submitted + 1
             self._in_flight.append(batch)
-            self._outgoing.put(entry)
+            self._outgoing.put((batch, encoded))
         return batch
 
     def cancel_own(self) -> None:
@@ -184,41 +179,41 @@ class Stream:
                     break  # the rest of its data is not wanted
             del entry, batch, encoded
 
-    def _deliver(self, frame: bytes) -> Exception | bool:
-        """gRPC calls this as the deserializer, in its own thread, which spares each answer a hand-over."""
-        try:
-            response, data = frames.decode(pb.Response, frame)
-            if response.HasField("queued"):
-                self._report_queue(response.queued)
-                return False
-            with self._lock:  # or a frame that comes as the session fails could complete the wrong batch
-                if self._failure or not self._in_flight[0]._receive(response.results, data):
-                    return False
-                batch = self._in_flight.popleft()
-            if isinstance(batch.error, CancelledError) and str(batch.error):
-                log.warning("%s", batch.error)
-            batch._pending.release()
-        except Exception as error:
-            return error
-        return False
-
     def _read(self) -> None:
         failure: Error = ConnectError(f"{self._channel.name} ended the session; connect again")
         try:
-            for trouble in self._call:
-                if trouble:
-                    raise trouble
+            for frame in self._call:
+                self._deliver(*frames.decode(pb.Response, frame))
         except grpc.RpcError as error:
             failure = self._channel.explain(error, connected=self._is_open)
         except Exception as error:
             failure = ConnectError(f"cannot follow the answers of {self._channel.name} ({error!r}); connect again")
             self._call.cancel()
+        self._fail(failure)
+        self._outgoing.put(None)
+
+    def _deliver(self, response: pb.Response, data: memoryview) -> None:
+        if response.HasField("queued"):
+            return self._report_queue(response.queued)
+        with self._lock:  # or a frame that comes as the session fails could complete the wrong batch
+            if self._failure or not self._in_flight[0].receive(response.results, data):
+                return
+            batch = self._in_flight.popleft()
+        if isinstance(batch.error, CancelledError) and str(batch.error):
+            log.warning("%s", batch.error)
+        batch.pending.release()
+
+    def _fail(self, failure: Error) -> None:
         with self._lock:
             self._failure = self._failure or failure
             while self._in_flight:
                 self._in_flight[0].error = type(self._failure)(*self._failure.args)
-                self._in_flight.popleft()._pending.release()
-        self._outgoing.put(None)
+                self._in_flight.popleft().pending.release()
+
+    def fail_after_fork(self) -> None:
+        """A child has none of the threads, and one of them may have held the lock."""
+        self._lock, name = threading.RLock(), self._channel.name
+        self._fail(ConnectError(f"the connection to {name} belongs to the process that forked this one; connect again"))
 
     def _report_queue(self, ahead: pb.Occupancy) -> None:
         others = f", and {ahead.waiting} more ahead of you" if ahead.waiting else ""

@@ -2,7 +2,6 @@
 
 import json
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,16 +9,16 @@ from typing import Annotated, Any
 import numpy as np
 import pydantic
 
-from boardrun.client.execution_session import ExecutionSession
+from boardrun.client.connecting import connect_for
 from boardrun.compiler.signature_file import MAX_DIMENSION, dtype_name
 from boardrun.results.result import Result
-from boardrun.tensors.arrays import Array, from_bytes, to_bytes
+from boardrun.tensors.arrays import Array, check_size, from_bytes, to_bytes
 from boardrun.util.config_files import Section, quote, read_document, read_validated
 from boardrun.util.output_files import OutputFiles, check_writable
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
-from boardrun_proto.signature import check_inputs
+from boardrun_proto.signature import check_callable, check_inputs
 
 _KIND = "launcher config"
 _TVM_SPELLINGS = {"int": "int32", "uint": "uint32", "float": "float32", "bfloat": "bfloat16", "uint1": "bool"}
@@ -69,19 +68,18 @@ def launch(in_config: Path, out_config: Path, address: str | None, **connecting:
         if out_config.exists() and out_config.samefile(given):
             raise InputError(f"--out_config would overwrite {given}, which this run reads; name another file")
 
-    with ExecutionSession(address, **connecting) as session, warnings.catch_warnings(action="ignore"):
-        session.load_model(config.model, config.signature or None)
+    signature = config.signature or None
+    with connect_for(config.model, address, signature=signature, **connecting) as device:
+        model = device.load(config.model, signature=signature)
+        check_callable(model.signature())
         try:
-            check_inputs(session._model()[1], types)
-            session._device._handles.check_size("all together", sum(type_.byte_size for type_ in types))
+            check_inputs(model.signature(), types)
+            check_size("all together", sum(type_.byte_size for type_ in types), device.info.limits["max_tensor_bytes"])
         except InputError as error:
             raise InputError(f"{_KIND} {in_config}: inputs: {error}") from None
-        for index, (tensor, type_) in enumerate(zip(config.inputs, types, strict=True)):
-            session.set_input(index, from_bytes(np.fromfile(tensor.file, np.uint8), type_))
-        pcycles, usecs = session.run()
-        _write(out_config, pcycles, usecs, [session.get_output(index) for index in range(session.get_num_outputs())])
-        assert session.result
-        return session.result
+        result = model.run(*map(from_bytes, (np.fromfile(each.file, np.uint8) for each in config.inputs), types))
+    _write(out_config, result.cycles, result.usecs, result.outputs)
+    return result
 
 
 def _refuse_tvm_graph(content: object) -> None:

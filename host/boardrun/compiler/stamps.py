@@ -8,14 +8,14 @@ from typing import Any
 from iree.compiler import ir
 
 from boardrun.compiler.formats import Imported
-from boardrun.compiler.state import may_change_state
+from boardrun.compiler.state import may_change_state, written_inputs
 from boardrun_proto import dtypes
 from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Argument, Signature, from_json, refine, to_json
-from boardrun_proto.vmfb.stamps import PARAMETERS_STAMP, ROUTINES_STAMP, SIGNATURE_STAMP, STATELESS_STAMP
+from boardrun_proto.vmfb.stamps import PARAMETERS_STAMP, ROUTINES_STAMP, SIGNATURE_STAMP, STATELESS_STAMP, WRITES_STAMP
 
 _REFLECTION = "iree.reflection"
-_TORCH_TENSOR = re.compile(r"!torch\.vtensor<\[([\d?,]*)\],(.+)>")
+_TORCH_TENSOR = re.compile(r"!torch\.v?tensor<\[([\d?,]*)\],(.+)>")
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _PARAMETER = re.compile(
     rf"#(?:stream|flow)\.parameter\.named<(?:({_STRING})::)?({_STRING})> : "
@@ -42,6 +42,8 @@ def stamp(imported: Imported, described: Mapping[str, Signature], has_routines: 
         stateful = may_change_state(module)
         for name, function in functions.items():
             _reflect(function, STATELESS_STAMP, name not in stateful)
+            if written := written_inputs(function):
+                _reflect(function, WRITES_STAMP, written)
         if parameters := _parameters(module):
             _reflect(next(iter(functions.values())), PARAMETERS_STAMP, parameters)
         if has_routines:

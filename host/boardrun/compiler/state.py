@@ -1,4 +1,4 @@
-"""Which functions can leave something behind for a later call.
+"""What a function can leave behind for a later call: in a global, or in one of its inputs.
 
 Compiled code no longer tells: a global tensor can be updated in place, with no store.
 """
@@ -28,6 +28,23 @@ def may_change_state(module: Any) -> set[str]:
         while callers := {name for name in bodies.keys() - found if references[name] & found}:
             found |= callers
     return found
+
+
+def written_inputs(function: Any) -> list[int]:
+    """Those that it updates on purpose, as a PyTorch export does a key-value cache. IREE may reuse any other, too."""
+    attributes = function.attributes.get("arg_attrs", ())
+    written = {index for index, each in enumerate(attributes) if "iree.abi.output" in each}
+    for argument in function.regions[0].blocks[0].arguments if function.regions[0].blocks else ():
+        users = {use.owner.operation.name for use in argument.uses if not _is_aliased_value(use)}
+        is_mutable = str(argument.type).startswith("!torch.tensor")
+        if "hal.tensor.alias" in users or (is_mutable and users - {"torch.copy.to_vtensor"}):
+            written.add(argument.arg_number)
+    return sorted(written)
+
+
+def _is_aliased_value(use: Any) -> bool:
+    """The first operand of an alias is what gets written to its storage."""
+    return bool(use.owner.operation.name == "hal.tensor.alias" and use.operand_number == 0)
 
 
 def nested(parent: Any) -> Iterator[Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from boardrun.client.model import Model
+from boardrun.client.measurements import Origin
 from boardrun.results.benchmark import Benchmark, Sample, sample_quantile
 from boardrun.results.result import Result
 
@@ -20,9 +20,9 @@ class CallCounts:
     def __init__(self) -> None:
         self._series: dict[object, _Series] = {}
 
-    def add(self, model: Model, function: str, inputs: Sequence[str], measured: Result | Benchmark) -> None:
+    def add(self, origin: Origin, function: str, inputs: Sequence[str], measured: Result | Benchmark) -> None:
         labels = {
-            "model": model._file_name,
+            "model": origin.file_name,
             "function": function,
             "inputs": ", ".join(inputs),
             "cycle_source": measured.cycle_source,
@@ -32,7 +32,7 @@ class CallCounts:
             labels |= {"kind": "benchmark", "warnings": "; ".join(measured.warnings)}
             self._series[object()] = _Series(labels, list(measured.samples))
         else:
-            key = model._origin.module_sha256, model._origin.threads, *labels.values()
+            key = origin.module_sha256, origin.threads, *labels.values()
             series = self._series.setdefault(key, _Series(labels | {"kind": "run"}))
             series.samples.append(Sample(measured.cycles, measured.instructions, measured.usecs))
 

@@ -1,12 +1,17 @@
-"""Running one case of a suite on one board."""
+"""Compiling a suite's cases, and running one of them on one board."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, wait
+from typing import Any
 
-from boardrun.client.device import Device
+from boardrun.client import model_file
+from boardrun.client.calls import LoadedModel
+from boardrun.client.device_info import DeviceInfo
+from boardrun.client.loading import load_model
 from boardrun.client.measurements import describe_conditions
 from boardrun.client.model import Model
+from boardrun.client.session import Session
 from boardrun.lab.suite_file import CaseSpec, Suite
 from boardrun.results.benchmark import Benchmark, Sample
 from boardrun.results.results_file import Case
@@ -15,57 +20,90 @@ from boardrun.tensors.arrays import Array, type_of
 from boardrun.tensors.compare import Tolerance, compare_outputs, describe_mismatch
 from boardrun.tensors.seeded import seeded_inputs
 from boardrun_proto.errors import CrashError, DeadlineError
+from boardrun_proto.signature import Signature
 
 
-@contextmanager
-def _loaded(suite: Suite, spec: CaseSpec, device: Device) -> Iterator[tuple[Model, list[Array]]]:
-    """Each case has a model of its own, so that no global carries over."""
-    with device.load(
-        suite.locate(spec.model),
-        signature=suite.locate(spec.signature) if spec.signature else None,
-        parameters={scope: suite.locate(name) for scope, name in spec.parameters.items()},
-        threads=spec.threads,
-        compile_flags=spec.compile_flags,
-        check_target=spec.check_target,
-    ) as model:
-        signature, most = model.signature(spec.function), device.info.limits["max_tensor_bytes"]
+class CaseRunner:
+    """Any thread may use it."""
+
+    def __init__(self, suite: Suite) -> None:
+        self._suite = suite
+        self._compilations: dict[object, Future[None]] = {}
+
+    def compile(self, specs: Iterable[CaseSpec], info: DeviceInfo) -> None:
+        """Fills the module cache. Threads share the work, and a failure waits until its case is run."""
+        wanted = []
+        for spec in specs:
+            own = Future[None]()
+            wanted.append(self._compilations.setdefault(_recipe(spec, info), own))
+            if wanted[-1] is own:
+                try:
+                    model_file.prepare(self._suite.locate(spec.model), info, **self._source_options(spec))
+                    own.set_result(None)
+                except Exception as error:
+                    own.set_exception(error)
+        wait(wanted)
+
+    def _source_options(self, spec: CaseSpec) -> dict[str, Any]:
+        return {"signature": spec.signature and self._suite.locate(spec.signature), "compile_flags": spec.compile_flags}
+
+    def _load(self, spec: CaseSpec, session: Session) -> LoadedModel:
+        """Each case has a model of its own, so that no global carries over."""
+        if compilation := self._compilations.get(_recipe(spec, session.info)):
+            compilation.result()
+        return load_model(
+            session,
+            self._suite.locate(spec.model),
+            parameters={scope: self._suite.locate(name) for scope, name in spec.parameters.items()},
+            threads=spec.threads,
+            check_target=spec.check_target,
+            **self._source_options(spec),
+        )
+
+    def _inputs(self, spec: CaseSpec, signature: Signature, most: int) -> list[Array]:
         if spec.inputs is None:
-            yield model, seeded_inputs(signature, spec.dims, most)
-        else:
-            yield model, reading.read_inputs(spec.inputs, signature, most, cast=spec.cast, folder=suite.path.parent)
+            return seeded_inputs(signature, spec.dims, most)
+        return reading.read_inputs(spec.inputs, signature, most, cast=spec.cast, folder=self._suite.path.parent)
 
+    def reference_outputs(self, spec: CaseSpec, session: Session) -> list[Array]:
+        with Model(self._load(spec, session)) as model:
+            inputs = self._inputs(spec, model.signature(spec.function), session.info.limits["max_tensor_bytes"])
+            return model.run(*inputs, function=spec.function, timeout=spec.timeout).outputs
 
-def reference_outputs(suite: Suite, spec: CaseSpec, device: Device) -> list[Array]:
-    with _loaded(suite, spec, device) as (model, inputs):
-        return model.run(*inputs, function=spec.function, timeout=spec.timeout).outputs
-
-
-def run_case(suite: Suite, spec: CaseSpec, device: Device, reference: Sequence[Array] | None) -> Case:
-    """Returns a case that passed or failed, and has yet to be given its device. Anything else is an exception."""
-    started, function, benchmark = time.monotonic(), spec.function or "", None
-    try:
-        with _loaded(suite, spec, device) as (model, inputs):
-            signature, most = model.signature(spec.function), device.info.limits["max_tensor_bytes"]
-            function, expected = signature.name, list[Array | None](reference) if reference is not None else None
-            if spec.expected_outputs is not None:
-                expected = reading.read_expected_outputs(
-                    spec.expected_outputs, signature, most, cast=spec.cast, folder=suite.path.parent
+    def run(self, spec: CaseSpec, session: Session, reference: Sequence[Array] | None) -> Case:
+        """Returns a case that passed or failed, and has yet to be given its device. Anything else is an exception."""
+        started, function, benchmark = time.monotonic(), spec.function or "", None
+        try:
+            with Model(loaded := self._load(spec, session)) as model:
+                signature, most = model.signature(spec.function), session.info.limits["max_tensor_bytes"]
+                inputs = self._inputs(spec, signature, most)
+                function, expected = signature.name, list[Array | None](reference) if reference is not None else None
+                if spec.expected_outputs is not None:
+                    expected = reading.read_expected_outputs(
+                        spec.expected_outputs, signature, most, cast=spec.cast, folder=self._suite.path.parent
+                    )
+                result = model.run(*inputs, function=function, timeout=spec.timeout)
+                tolerance = Tolerance(spec.atol, spec.rtol)
+                mismatches = [] if expected is None else compare_outputs(result.outputs, expected, tolerance)
+                has_passed, message = (
+                    not mismatches,
+                    "\n".join(describe_mismatch(each, signature) for each in mismatches),
                 )
-            result = model.run(*inputs, function=function, timeout=spec.timeout)
-            tolerance = Tolerance(spec.atol, spec.rtol)
-            mismatches = [] if expected is None else compare_outputs(result.outputs, expected, tolerance)
-            has_passed, message = not mismatches, "\n".join(describe_mismatch(each, signature) for each in mismatches)
-            if has_passed and all(wanted is None for wanted in expected or ()):
-                message = "it ran, but no output was checked"
-            if spec.benchmark and has_passed:
-                options = spec.benchmark.model_dump()
-                benchmark = model.benchmark(*inputs, function=function, timeout=spec.timeout, **options)
-            else:
-                sample = Sample(result.cycles, result.instructions, result.usecs)
-                labels = result.cycle_source, result.cycle_scope, result.cycle_note
-                conditions = describe_conditions(model._origin, map(type_of, inputs))
-                benchmark = Benchmark(function, (sample,), *labels, conditions, first_call_usecs=result.usecs)
-    except (CrashError, DeadlineError) as error:
-        has_passed, message = False, str(error)
-    seconds = time.monotonic() - started
-    return Case(spec.name, function, "", benchmark, "passed" if has_passed else "failed", message, seconds=seconds)
+                if has_passed and all(wanted is None for wanted in expected or ()):
+                    message = "it ran, but no output was checked"
+                if spec.benchmark and has_passed:
+                    options = spec.benchmark.model_dump()
+                    benchmark = model.benchmark(*inputs, function=function, timeout=spec.timeout, **options)
+                else:
+                    sample = Sample(result.cycles, result.instructions, result.usecs)
+                    labels = result.cycle_source, result.cycle_scope, result.cycle_note
+                    conditions = describe_conditions(loaded.origin, map(type_of, inputs))
+                    benchmark = Benchmark(function, (sample,), *labels, conditions, first_call_usecs=result.usecs)
+        except (CrashError, DeadlineError) as error:
+            has_passed, message = False, str(error)
+        seconds = time.monotonic() - started
+        return Case(spec.name, function, "", benchmark, "passed" if has_passed else "failed", message, seconds=seconds)
+
+
+def _recipe(spec: CaseSpec, info: DeviceInfo) -> object:
+    return spec.model, spec.signature, tuple(spec.compile_flags), info.compile_flags

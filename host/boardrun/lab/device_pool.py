@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
 
-from boardrun.client.connecting import connect, is_private
-from boardrun.client.device import Device
-from boardrun_proto import messages as pb
-from boardrun_proto.errors import ConnectError
+from boardrun.client.connecting import is_private, open_session
+from boardrun.client.session import Session
+from boardrun.links.endpoint import Caller
 
 
 class DevicePool:
@@ -17,7 +16,7 @@ class DevicePool:
     """
 
     def __init__(self) -> None:
-        self._kept: dict[str, Device] = {}
+        self._kept: dict[str, Session] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -27,30 +26,20 @@ class DevicePool:
             self._kept.popitem()[1].close()
 
     @contextmanager
-    def borrow(self, address: str) -> Iterator[Device]:
+    def borrow(self, address: str) -> Iterator[Session]:
         """The device has no model or tensor on it."""
         if not is_private(address):
-            with connect(address) as device:
-                yield device
+            with open_session(address, Caller()) as session:
+                yield session
             return
-        if address in self._kept and not _answers(self._kept[address]):
+        if address in self._kept and not self._kept[address].answers():
             self._kept.pop(address).close()
         if address not in self._kept:
-            self._kept[address] = connect(address)
-        handles = self._kept[address]._handles
+            self._kept[address] = open_session(address, Caller())
         try:
             yield self._kept[address]
         finally:
-            if handles.stream.is_idle:
-                for handle in list(handles.issued):
-                    handle.release()
+            if self._kept[address].stream.is_idle:
+                self._kept[address].release_all()
             else:  # a call that was left running may never end
                 self._kept.pop(address).close()
-
-
-def _answers(device: Device) -> bool:
-    try:
-        device._handles.stream.submit([pb.Operation(find_files=pb.FindFiles())]).wait()
-    except ConnectError:
-        return False
-    return True

@@ -7,10 +7,12 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Generic, TypeVar
 
 from boardrun.client.connecting import take
-from boardrun.client.device import Device
+from boardrun.client.device_info import DeviceInfo
+from boardrun.client.session import Session
 from boardrun.links.endpoint import Attempt, Caller
 from boardrun.links.inventory import Entry
 from boardrun_proto.errors import ConnectError, Error, StoreError
@@ -34,16 +36,20 @@ class _Pool(Generic[Job]):
 
 
 class Scheduler(Generic[Job, Outcome]):
-    """`work` raises one of BOARD_FAULTS if its board is lost. The job then goes to the next board that is free."""
+    """`work` raises one of BOARD_FAULTS if its board is lost. The job then goes to the next board that is free.
+
+    `prepare` gets the jobs that a board might take, before the board's queue is joined.
+    """
 
     def __init__(
         self,
         jobs: Mapping[str, Sequence[Job]],
         boards: Mapping[str, Sequence[Entry]],
-        work: Callable[[Job, Entry, Device], Outcome],
+        work: Callable[[Job, Entry, Session], Outcome],
+        prepare: Callable[[Sequence[Job], DeviceInfo], None],
         caller: Caller,
     ) -> None:
-        self._work, self._caller = work, replace(caller, attempt=Attempt())
+        self._work, self._prepare, self._caller = work, prepare, replace(caller, attempt=Attempt())
         self._changed, self._has_ended = threading.Condition(), False
         self._finished: queue.SimpleQueue[tuple[Job, Outcome | Exception]] = queue.SimpleQueue()
         self._losses: Counter[Job] = Counter()
@@ -78,9 +84,9 @@ class Scheduler(Generic[Job, Outcome]):
         try:
             # It takes a job only once it has the board, so that no job waits behind another user.
             while self._await_jobs(pools):
-                with take(entry.address, self._caller) as device:
+                with take(entry.address, self._caller, partial(self._prepare_waiting, pools)) as session:
                     while taken := self._take_job(pools):
-                        lost = self._perform(*taken, entry, device)
+                        lost = self._perform(*taken, entry, session)
                         losses = losses + 1 if lost else 0
                         if lost and losses >= _MOST_LOSSES_IN_A_ROW:
                             raise lost
@@ -94,15 +100,20 @@ class Scheduler(Generic[Job, Outcome]):
             self._changed.wait_for(lambda: self._has_ended or any(pool.waiting for pool in pools))
             return not self._has_ended
 
+    def _prepare_waiting(self, pools: Sequence[_Pool[Job]], info: DeviceInfo) -> None:
+        with self._changed:
+            jobs = [job for pool in pools for job in pool.waiting]
+        self._prepare(jobs, info)
+
     def _take_job(self, pools: Sequence[_Pool[Job]]) -> tuple[_Pool[Job], Job] | None:
         with self._changed:
             return next(
                 ((pool, pool.waiting.popleft()) for pool in pools if pool.waiting and not self._has_ended), None
             )
 
-    def _perform(self, pool: _Pool[Job], job: Job, entry: Entry, device: Device) -> Error | None:
+    def _perform(self, pool: _Pool[Job], job: Job, entry: Entry, session: Session) -> Error | None:
         try:
-            self._finished.put((job, self._work(job, entry, device)))
+            self._finished.put((job, self._work(job, entry, session)))
         except BOARD_FAULTS as error:
             with self._changed:
                 self._losses[job] += 1

@@ -10,8 +10,10 @@ from pathlib import Path
 
 import filelock
 
-from boardrun.client.device import Device
-from boardrun.lab import cases, html_report, junit
+from boardrun.client.device_info import DeviceInfo
+from boardrun.client.session import Session
+from boardrun.lab import html_report, junit
+from boardrun.lab.cases import CaseRunner
 from boardrun.lab.journal import journal, read_journal
 from boardrun.lab.outcome import Cell, SuiteOutcome
 from boardrun.lab.scheduler import BOARD_FAULTS, Scheduler
@@ -103,17 +105,21 @@ def _outcomes(suite: Suite, jobs: Sequence[Job], caller: Caller) -> Generator[tu
     unchecked = sorted({at for at, _ in jobs if suite.cases[at].expected_outputs is None}) if suite.reference else []
     # The reference's outputs wait on disk, in a folder that only this process writes.
     with tempfile.TemporaryDirectory(prefix="boardrun-reference-") as folder:
-        made_by: dict[int, str] = {}
+        made_by, runner = dict[int, str](), CaseRunner(suite)
 
-        def record_reference(at: int, board: Entry, device: Device) -> None:
-            Path(folder, str(at)).write_bytes(pickle.dumps(cases.reference_outputs(suite, suite.cases[at], device)))
+        def compile_cases(jobs: Sequence[Job], info: DeviceInfo) -> None:
+            runner.compile((suite.cases[at] for at, _ in jobs), info)
+
+        def record_reference(job: Job, board: Entry, session: Session) -> None:
+            at = job[0]
+            Path(folder, str(at)).write_bytes(pickle.dumps(runner.reference_outputs(suite.cases[at], session)))
             made_by[at] = board.identity
 
-        def run(job: Job, board: Entry, device: Device) -> _Ran:
+        def run(job: Job, board: Entry, session: Session) -> _Ran:
             at, spec = job[0], suite.cases[job[0]]
             reference = pickle.loads(Path(folder, str(at)).read_bytes()) if at in made_by else None
             try:
-                case = cases.run_case(suite, spec, device, reference)
+                case = runner.run(spec, session, reference)
             except BOARD_FAULTS:
                 raise
             except Exception as error:
@@ -127,9 +133,15 @@ def _outcomes(suite: Suite, jobs: Sequence[Job], caller: Caller) -> Generator[tu
         failures: dict[int, Exception] = {}
         if suite.reference:
             with closing(
-                Scheduler({suite.reference: unchecked}, suite.boards, record_reference, caller).outcomes()
+                Scheduler(
+                    {suite.reference: [(at, suite.reference) for at in unchecked]},
+                    suite.boards,
+                    record_reference,
+                    compile_cases,
+                    caller,
+                ).outcomes()
             ) as done:
-                for at, error in done:
+                for (at, _), error in done:
                     if error:
                         kind = type(error) if isinstance(error, Error) else Error
                         failures[at] = kind(f"the reference, {suite.reference}, gave no outputs: {error}")
@@ -138,7 +150,7 @@ def _outcomes(suite: Suite, jobs: Sequence[Job], caller: Caller) -> Generator[tu
         for job in jobs:
             if job[0] not in failures:
                 by_device[job[1]].append(job)
-        yield from Scheduler(by_device, suite.boards, run, caller).outcomes()
+        yield from Scheduler(by_device, suite.boards, run, compile_cases, caller).outcomes()
 
 
 def _judge(

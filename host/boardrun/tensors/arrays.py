@@ -13,7 +13,8 @@ from boardrun_proto.errors import InputError
 from boardrun_proto.units import format_bytes
 
 Array = npt.NDArray[Any]
-_PLAIN = frozenset(map(np.dtype, ("<f4", "<f8", "i1", "u1", "<i4", "<i8")))
+# Their memory is already as it travels.
+PLAIN = frozenset(map(np.dtype, ("<f4", "<f8", "i1", "u1", "<i4", "<i8")))
 
 
 @functools.cache
@@ -37,7 +38,7 @@ def type_of(array: Array) -> TensorType:
 
 def to_bytes(array: Array) -> memoryview:
     """The array's raw bytes. They share its memory where its layout is already right."""
-    if array.dtype in _PLAIN and array.flags.c_contiguous and array.size:
+    if array.dtype in PLAIN and array.flags.c_contiguous and array.size:
         return array.data.cast("B")
     name = _dtype_name(array.dtype)
     raw: Array = np.ascontiguousarray(array, numpy_dtype(name)).reshape(-1).view(np.uint8)
@@ -52,12 +53,15 @@ def to_bytes(array: Array) -> memoryview:
 
 def from_bytes(raw: bytes | bytearray | memoryview | Array, type_: TensorType) -> Array:
     """The array in exactly `type_.byte_size` bytes. It shares their memory, unless it is bool or 4-bit."""
+    dtype = numpy_dtype(type_.dtype)
+    if dtype in PLAIN:
+        return np.ndarray(type_.shape, dtype, raw)
     flat: Array = np.frombuffer(raw, np.uint8)
     if type_.dtype == "bool":
         flat = flat & 1
     elif dtypes.BY_NAME[type_.dtype].bits == 4:
         flat = np.stack([flat & 0x0F, flat >> 4], axis=1).reshape(-1)[: math.prod(type_.shape)]
-    return flat.view(numpy_dtype(type_.dtype)).reshape(type_.shape)
+    return flat.view(dtype).reshape(type_.shape)
 
 
 def as_array(value: Any) -> Array:

@@ -1,31 +1,36 @@
 """Keeps a child of `os.fork()` away from its parent's connections."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol, TypeVar
-from weakref import WeakSet
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+T = TypeVar("T")
+_actions: WeakKeyDictionary[Any, Callable[[Any], None]] = WeakKeyDictionary()
 
 
-class _File(Protocol):
-    def fileno(self) -> int: ...
+def after_fork(owner: T, action: Callable[[T], None]) -> T:
+    """Has a child call `action(owner)`, if `owner` still lives at the fork."""
+    _actions[owner] = action
+    return owner
 
 
-FileT = TypeVar("FileT", bound=_File)
-_files: WeakSet[_File] = WeakSet()
+def parent_only(file: T) -> T:
+    """In a child, this pipe or socket becomes /dev/null. So the child can neither disturb it, nor keep it open."""
+    return after_fork(file, _disconnect)
 
 
-def parent_only(file: FileT) -> FileT:
-    """In a child it becomes /dev/null. So the child can neither disturb a pipe or socket, nor keep it open."""
-    _files.add(file)
-    return file
+def _disconnect(file: Any) -> None:
+    with suppress(OSError, ValueError), open(os.devnull, "r+b") as null:  # it may be closed
+        os.dup2(null.fileno(), file.fileno(), inheritable=False)
 
 
-def _disconnect() -> None:
-    with open(os.devnull, "r+b") as null:
-        for file in _files:
-            with suppress(OSError, ValueError):  # it is closed
-                os.dup2(null.fileno(), file.fileno(), inheritable=False)
+def _in_child() -> None:
+    while _actions:
+        owner, action = _actions.popitem()
+        action(owner)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disconnect)
+    os.register_at_fork(after_in_child=_in_child)

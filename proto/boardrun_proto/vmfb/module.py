@@ -15,7 +15,7 @@ from boardrun_proto.signature import Signature
 from boardrun_proto.text import brief
 from boardrun_proto.vmfb.declaration import build_signature
 from boardrun_proto.vmfb.flatbuffer import Table
-from boardrun_proto.vmfb.stamps import SIGNATURE_STAMP
+from boardrun_proto.vmfb.stamps import SIGNATURE_STAMP, WRITES_STAMP
 
 # IREE records targets only in the text of its "device not found" message.
 _TARGET = re.compile(rb'#hal\.executable\.target<"[^"]*", "([^"]*)"(?:, \{([^}]*))?')
@@ -50,6 +50,12 @@ class Function:
     is_async: bool
     reflection: Mapping[str, str]
 
+    @property
+    def written_inputs(self) -> list[int]:
+        """Those that its source is known to update in place."""
+        stamped = re.findall(r"\d+", self.reflection.get(WRITES_STAMP, ""))
+        return [index for index in range(len(self.signature.inputs)) if str(index) in stamped]
+
 
 @dataclass(frozen=True)
 class Target:
@@ -64,6 +70,18 @@ class Module:
     functions: Mapping[str, Function]
     dependencies: tuple[str, ...]
     targets: tuple[Target, ...]
+
+    def function(self, wanted: str | None) -> Function:
+        """Resolves "main", "module.main" or nothing."""
+        if wanted:
+            candidates = [wanted, wanted.removeprefix(f"{self.name}.")]
+        else:
+            candidates = list(self.functions) if len(self.functions) == 1 else ["main"]
+        for name in candidates:
+            if name in self.functions:
+                return self.functions[name]
+        problem = f"the model has no function {brief(wanted)}" if wanted else "say which function to call"
+        raise InputError(f"{problem}; it has {', '.join(sorted(self.functions)) or 'none'}")
 
     def described_by(self, descriptions: Mapping[str, Signature]) -> "Module":
         """This module, with the contents of a signature file added to its own signatures."""

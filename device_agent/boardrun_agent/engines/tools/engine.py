@@ -35,7 +35,8 @@ class ToolsEngine:
         assert settings.scratch
         self._folder, self._scratch = Path(tool).parent, settings.scratch
         with Meter() as meter:
-            self.facts = Facts(detect_cpu(), {}, meter.label._replace(scope=_SCOPE), emulation.is_qemu())
+            label = meter.label._replace(scope=_SCOPE)
+        self.facts = Facts(detect_cpu(), {}, label, emulation.is_qemu(), max_mutable_allocations=0)
 
     def load(self, request: LoadRequest) -> Program:
         return _ToolProgram(ModuleTools(self._folder, self._scratch, request))
@@ -54,6 +55,9 @@ class _ToolProgram:
     def call(self, function: vmfb.Function, inputs: Sequence[Value]) -> tuple[list[Value], Counts]:
         self._check_state(function)
         return self._call(function, inputs)
+
+    def prepare(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], tuple[list[Value], Counts]]:
+        return lambda: self.call(function, inputs)
 
     def repeater(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], Counts]:
         return lambda: self._call(function, inputs)[1]

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import shutil
 import socket
 import subprocess
 import tempfile
@@ -47,7 +48,9 @@ def offloading_agent(core: Core, run_monitor: RunMonitor, arguments: Sequence[st
                 threads[:] = [*filter(threading.Thread.is_alive, threads), thread]
 
     # Only this user can enter the folder: whoever reaches a monitor can run code on it.
-    with tempfile.TemporaryDirectory(prefix="boardrun-") as folder, socket.socket(socket.AF_UNIX) as listener:
+    with contextlib.ExitStack() as owned, socket.socket(socket.AF_UNIX) as listener:
+        # Not a TemporaryDirectory, which a forked child would remove as it exits.
+        owned.callback(shutil.rmtree, folder := tempfile.mkdtemp(prefix="boardrun-"), ignore_errors=True)
         with Core.socket_path(Path(folder)) as path:
             listener.bind(path)
         listener.listen()

@@ -13,6 +13,7 @@ from boardrun.links.address import Address
 from boardrun.links.ssh.connection import ANSWER_SECONDS, LINK_ERRORS, Connection, connect_over, in_background
 from boardrun.links.ssh.settings import SshSettings, resolve
 from boardrun.links.ssh.tunnel import open_channel
+from boardrun.util.forks import parent_only
 from boardrun.util.subprocesses import last_words
 from boardrun_proto.errors import InputError
 
@@ -66,7 +67,7 @@ def _dial(settings: SshSettings) -> socket.socket:
         remedy = "check that the board is on, reachable, and runs an SSH server"
         raise settings.failure("connecting", f"port {settings.port} of {settings.host}: {cause}; {remedy}") from None
     stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return stream
+    return parent_only(stream)
 
 
 @contextmanager
@@ -88,12 +89,12 @@ def _proxy(command: str) -> Iterator[tuple[socket.socket, Callable[[], str]]]:
     def diagnosis() -> str:
         return f" (ProxyCommand `{command}` said: {last_words(complaints) or 'nothing'})"
 
-    near, far = socket.socketpair()
+    near, far = map(parent_only, socket.socketpair())
     with near, far, tempfile.TemporaryFile() as complaints:
         line = f"exec {command}" if os.name == "posix" else command
         process = subprocess.Popen(line, shell=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=complaints)
         try:
-            in_background(feed, process.stdin)
+            in_background(feed, parent_only(process.stdin))
             in_background(drain, process.stdout)
             yield near, diagnosis
         finally:

@@ -1,0 +1,60 @@
+"""A session's device memory. The agent holds it, so it survives the crash of any model."""
+
+from collections.abc import Container
+
+from boardrun_agent.util import limits, memory
+from boardrun_agent.workers.arena import Arena, Slot
+from boardrun_proto.dtypes import TensorType
+from boardrun_proto.errors import InputError
+
+
+class Allocations:
+    def __init__(self, max_mutable: int) -> None:
+        self._max_mutable = max_mutable
+        self._views: dict[int, memoryview] = {}
+        self.mutable: dict[int, Arena] = {}  # those that workers map too
+
+    def allocate(self, number: int, size: int, *, mutable: bool = False) -> memoryview:
+        check_unused("memory", number, self._views)
+        if len(self._views) >= limits.MAX_ALLOCATIONS:
+            raise InputError(f"a session may hold {limits.MAX_ALLOCATIONS} device tensors; free some first")
+        self._views[number] = self._allocate_mutable(number, size) if mutable else memory.allocate(size)
+        return self._views[number]
+
+    def _allocate_mutable(self, number: int, size: int) -> memoryview:
+        if not self._max_mutable:
+            raise InputError(
+                "this engine keeps no state, so it cannot keep what a module writes to a mutable tensor; "
+                "use the native or the offload engine"
+            )
+        if len(self.mutable) >= self._max_mutable:
+            raise InputError(f"a session may hold {self._max_mutable} mutable tensors; free some first")
+        slot, self.mutable[number] = Slot(TensorType("uint8", (size,)), 0), Arena.create()
+        try:
+            return self.mutable[number].view(slot)
+        except InputError:
+            self.free(number)
+            raise
+
+    def span(self, number: int, offset: int, size: int) -> memoryview:
+        if number not in self._views:
+            raise InputError(f"device memory {number} was freed, or never allocated")
+        whole = self._views[number]
+        if offset + size > len(whole):
+            raise InputError(f"expected device memory of at least {offset + size} bytes, got {len(whole)}")
+        return whole[offset : offset + size]
+
+    def free(self, number: int) -> bool:
+        """Says whether there was such memory."""
+        if arena := self.mutable.pop(number, None):
+            arena.close()
+        return self._views.pop(number, None) is not None
+
+    def close(self) -> None:
+        for number in list(self._views):
+            self.free(number)
+
+
+def check_unused(what: str, number: int, held: Container[int]) -> None:
+    if number == 0 or number in held:
+        raise InputError(f"expected an unused {what} number other than 0, got {number}")

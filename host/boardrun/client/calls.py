@@ -1,0 +1,147 @@
+"""Calls of a loaded module. One is checked and serialized once, and then sent any number of times."""
+
+import logging
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boardrun.client import inputs
+from boardrun.client.measurements import Origin, decode_result
+from boardrun.client.memory import DeviceTensor, Place, describe
+from boardrun.client.session import Handle
+from boardrun.client.stream import Batch, Header, Stream
+from boardrun.results.result import Result
+from boardrun.tensors import arrays
+from boardrun_proto import frames, vmfb, wire
+from boardrun_proto import messages as pb
+from boardrun_proto.dtypes import TensorType
+from boardrun_proto.errors import ModelError
+from boardrun_proto.signature import (
+    Signature,
+    check_callable,
+    check_input_count,
+    check_inputs,
+    describe_input,
+)
+
+log = logging.getLogger("boardrun")
+
+
+_LAYOUT = attrgetter("dtype", "shape", "flags.c_contiguous")
+_ONLY_ARRAYS = frozenset([np.ndarray])
+
+
+class PreparedCall(NamedTuple):
+    signature: Signature
+    types: Sequence[TensorType]
+    operations: Sequence[pb.Operation]  # the Run, and a GetOutput for each output
+    header: Header  # of those
+    input_bytes: int  # that travel with it
+    is_plain: bool  # the arrays' own memory is what travels
+    lost_writes: Sequence[int]  # the inputs that the function updates, and that are not mutable
+
+
+class SentCall(NamedTuple):
+    prepared: PreparedCall
+    batch: Batch
+    kept: Sequence[Handle] | None = None
+
+    def result(self) -> Result:
+        at = -len(self.prepared.operations)  # other operations may have gone ahead
+        run = self.batch.wait().results[at].run
+        types = map(wire.decode_tensor, run.outputs)
+        if self.kept is not None:
+            return decode_result(list(map(DeviceTensor, self.kept, types)), run.counts)
+        return decode_result(list(map(arrays.from_bytes, self.batch.data[at:][1:], types)), run.counts)
+
+
+class LoadedModel:
+    """What Model and ExecutionSession share."""
+
+    def __init__(self, handle: Handle, module: vmfb.Module, origin: Origin) -> None:
+        self.handle, self.session, self.origin, self.module = handle, handle.session, origin, module
+        self._warned: set[str] = set()
+        # It must not refer to this object, which would then wait for a collection before it is unloaded.
+        self._prepare = lru_cache(maxsize=64)(partial(_prepare, self.session.stream, handle.number, module))
+
+    def number(self) -> int:
+        if not self.handle.is_live:
+            raise ModelError("the model is closed; load it again")
+        return self.handle.number
+
+    def prepare(
+        self, function: str | None, given: Sequence[Any] | None, timeout: float | None
+    ) -> tuple[PreparedCall, Sequence[Any]]:
+        """The call for these inputs, or else for those that were set, and the buffers that travel with it."""
+        self.number()
+        if timeout is not None:
+            timeout = inputs.seconds("timeout", timeout)
+        if given is None:
+            return self._prepare(function, None, timeout), ()
+        if _ONLY_ARRAYS.issuperset(map(type, given)):
+            call = self._prepare(function, tuple(map(_LAYOUT, given)), timeout)
+        else:
+            values = inputs.bind(self.module.function(function).signature, given, self.session)
+            layouts = (describe(x) if isinstance(x, DeviceTensor) else _LAYOUT(x) for x in values)
+            call = self._prepare(function, tuple(layouts), timeout)
+            given = [value for value in values if not isinstance(value, DeviceTensor)]
+        return call, given if call.is_plain else list(map(arrays.to_bytes, given))
+
+    def send(
+        self, function: str | None, given: Sequence[Any], timeout: float | None, keep_outputs: bool, copy: bool = False
+    ) -> SentCall:
+        call, payloads = self.prepare(function, given, timeout)
+        if call.lost_writes:
+            self.warn_of_lost_writes(call)
+        header, kept = call.header, None
+        if keep_outputs:
+            kept = [self.session.new_memory() for _ in call.signature.outputs]
+            keeps = (pb.KeepOutput(model=self.number(), index=at, memory=each.number) for at, each in enumerate(kept))
+            header = self.session.stream.encode([call.operations[0], *(pb.Operation(keep_output=k) for k in keeps)])
+        encoded = frames.encode(header.serialized, payloads, call.input_bytes)
+        return SentCall(call, self.session.stream.send(header, list(encoded) if copy else encoded), kept)
+
+    def warn_of_lost_writes(self, call: PreparedCall) -> None:
+        if call.lost_writes and call.signature.name not in self._warned:
+            self._warned.add(call.signature.name)
+            log.warning(
+                "%s: the model updates %s in place, but it gets a copy, so each call loses the update; "
+                "pass device.put(array, mutable=True)",
+                self.origin.file_name,
+                ", ".join(describe_input(call.signature, index) for index in call.lost_writes),
+            )
+
+
+def _prepare(
+    stream: Stream,
+    model: int,
+    module: vmfb.Module,
+    name: str | None,
+    layouts: tuple[tuple[np.dtype[Any], tuple[int, ...], bool | Place], ...] | None,
+    timeout: float | None,
+) -> PreparedCall:
+    """A layout ends in the Place of a device tensor, or in whether an array is contiguous."""
+    function = module.function(name)
+    signature, types, places, is_plain = function.signature, [], [], True
+    if layouts is not None:
+        check_input_count(signature, len(layouts))
+    check_callable(signature)
+    for index, (dtype, shape, place) in enumerate(layouts or ()):
+        types.append(inputs.checked_type(signature, index, dtype, shape))
+        places.append(place if isinstance(place, Place) else Place(0, mutable=False))
+        is_plain &= isinstance(place, Place) or (place and dtype in arrays.PLAIN)
+    if layouts is not None:
+        check_inputs(signature, types)
+    total = sum(type_.byte_size for type_ in types)
+    arrays.check_size(f"the inputs of {signature.name}", total, stream.info.limits.max_tensor_bytes)
+    run = pb.Run(model=model, function=signature.name, timeout_seconds=timeout)
+    for type_, place in zip(types, places, strict=True):
+        run.inputs.add(tensor=wire.encode_tensor(type_), memory=place.memory)
+        total -= type_.byte_size if place.memory else 0
+    fetches = (pb.GetOutput(model=model, index=index) for index in range(len(signature.outputs)))
+    operations = [pb.Operation(run=run), *(pb.Operation(get_output=fetch) for fetch in fetches)]
+    lost = [index for index in function.written_inputs if not (places and places[index].mutable)]
+    return PreparedCall(signature, types, operations, stream.encode(operations), total, is_plain, lost)

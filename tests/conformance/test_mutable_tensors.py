@@ -1,0 +1,87 @@
+"""Device tensors that keep what a module writes to them."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import boardrun
+from support import MODELS
+from support.modules import FOUR, crash
+
+ZEROS, ONES = np.zeros(4, np.float32), np.ones(4, np.float32)
+SQUARE = np.arange(16, dtype=np.float32).reshape(4, 4)
+
+
+@pytest.fixture
+def stepper(device):
+    with device.load(MODELS / "key_value_cache.mlir") as model:
+        yield model
+
+
+@pytest.mark.core
+@pytest.mark.usefixtures("keeps_globals")
+def test_a_cache_keeps_its_updates(device, stepper, caplog):
+    cache = device.put(ZEROS, mutable=True)
+    outputs = [stepper.run(cache, FOUR, ONES).outputs[0] for _ in range(3)]
+    outputs += [result.outputs[0] for result in stepper.run_many([(cache, FOUR, ONES)] * 2)]
+    outputs.append(stepper.run(cache, FOUR, ONES, keep_outputs=True).outputs[0])
+    stepper.reset()
+    stepper.run(cache, FOUR, ONES)
+    assert_array_equal([*outputs[:-1], outputs[-1].numpy(), cache.numpy()], np.outer(range(1, 8), FOUR))
+    assert "mutable" not in caplog.text
+
+
+def test_any_other_input_stays_as_it_was_with_one_warning(device, stepper, caplog):
+    for cache in (ZEROS, device.put(ZEROS)):
+        for _ in range(2):
+            assert_array_equal(stepper.run(cache, FOUR, ONES).outputs[0], FOUR)
+    (warning,) = [record.getMessage() for record in caplog.records if "mutable=True" in record.getMessage()]
+    assert 'input 0 ("input0") of step' in warning
+    assert "input 2" not in warning  # which it only reads
+
+
+def test_an_engine_without_state_refuses(device):
+    if device.info.limits["max_mutable_allocations"]:
+        pytest.skip("the engine keeps state")
+    with pytest.raises(boardrun.InputError, match="keeps no state"):
+        device.put(ZEROS, mutable=True)
+
+
+@pytest.mark.usefixtures("keeps_globals")
+def test_models_share_one_and_it_outlives_their_crashes(device, basics, stepper):
+    cache, other = device.put(ZEROS, mutable=True), device.put(ONES, mutable=True)
+    for step in (1, 2):
+        stepper.run(cache, FOUR, other)
+        assert_array_equal(basics.run(cache, other, function="mul").outputs[0], step * FOUR)
+        with pytest.raises(boardrun.CrashError, match="mutable inputs may be partly written"):
+            basics.run(cache, [2**29 + 12345], function="gather")
+        with pytest.raises(boardrun.CrashError, match="device tensors are untouched"):
+            crash(basics)
+    assert_array_equal(cache.numpy(), 2 * FOUR)
+
+
+@pytest.mark.usefixtures("keeps_globals")
+def test_measuring_leaves_it_as_it_was(device, basics):
+    total = device.put(SQUARE, mutable=True)
+    basics.run(SQUARE, SQUARE, total, function="accumulate")
+    basics.benchmark(SQUARE, SQUARE, total, function="accumulate", runs=2, warmup=1)
+    basics.profile(SQUARE, SQUARE, total, function="accumulate")
+    basics.run(SQUARE, SQUARE, total, function="accumulate")
+    assert_array_equal(total.numpy(), SQUARE + 2 * SQUARE @ SQUARE)
+
+
+@pytest.mark.usefixtures("keeps_globals")
+def test_a_global_that_kept_one_outlives_it(device, basics):
+    with device.put(FOUR, mutable=True) as tensor:
+        basics.run(tensor, function="remember")
+    with device.put(-FOUR, mutable=True) as another:
+        basics.run(another, FOUR, function="mul")
+    assert_array_equal(basics.run(function="recall").outputs[0], FOUR)
+
+
+@pytest.mark.usefixtures("keeps_globals")
+def test_one_that_is_passed_twice_is_refused(device, basics):
+    tensor = device.put(SQUARE, mutable=True)
+    with pytest.raises(boardrun.InputError, match=r"input 2 .* is input 0 too"):
+        basics.run(tensor, SQUARE, tensor, function="accumulate")
+    assert_array_equal(tensor.numpy(), SQUARE)
