@@ -6,6 +6,7 @@ import time
 import warnings
 from pathlib import Path
 
+import numpy as np
 import psutil
 from bare_grpc import bare_grpc
 from harness import delayed, median_ms, multiplier, operands, print_table
@@ -17,6 +18,11 @@ from support.modules import BASICS
 from support.relay import Relay
 
 DELAY = 0.020
+HEAD = """func.func @head(%all: tensor<?xf32>) -> tensor<4xf32> {
+  %head = tensor.extract_slice %all[0] [4] [1] : tensor<?xf32> to tensor<4xf32>
+  %squares = arith.mulf %head, %head : tensor<4xf32>
+  return %squares : tensor<4xf32>
+}"""
 
 
 def over_grpc(agent):
@@ -25,6 +31,17 @@ def over_grpc(agent):
         for size, calls in (("4 KiB", 300), ("602 KB", 60)):
             ms = median_ms({"ours": multiply, "bare": bare}, *operands(size), calls, unchecked=["bare"])
             yield f"{size}, loopback (ms)", ms["ours"], "a bare gRPC stream", ms["bare"], ms["ours"] / ms["bare"]
+
+
+def mutable_tensor(agent, folder):
+    source = folder / "head.mlir"
+    source.write_text(HEAD)
+    with agent.connect() as device:
+        head, large = device.load(source), device.put(np.zeros(32 << 20, np.float32), mutable=True)
+        contenders = {"head": lambda *_: head.run(large), "small": multiplier(device.load(BASICS))}
+        ms = median_ms(contenders, *operands("4 KiB"), 300, unchecked=["head"])
+    case = "Reading 4 elements of a 128 MiB mutable tensor (ms)"
+    yield case, ms["head"], "a 4 KiB call", ms["small"], ms["head"] / ms["small"]
 
 
 def memory(agent):
@@ -89,5 +106,6 @@ def loading(agent):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, running_agent(Path(folder)) as agent, raw_server() as raw_port:
-        rows = [*loading(agent), *memory(agent), *over_grpc(agent), *round_trips(agent, raw_port)]
+        rows = [*loading(agent), *memory(agent), *over_grpc(agent)]
+        rows += [*mutable_tensor(agent, Path(folder)), *round_trips(agent, raw_port)]
     print_table(["Case", "boardrun", "Beside", "Its figure", "Ratio"], rows)

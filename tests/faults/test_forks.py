@@ -27,6 +27,13 @@ def in_child(work):
 def tick():
     return int(model.run(function="tick", timeout=20).outputs[0])
 
+def keep_calling():
+    while not done.is_set():
+        ticks.append(tick())
+
+done, ticks = threading.Event(), []
+caller = threading.Thread(target=keep_calling)
+
 def connect_and_tick(_=None):
     with boardrun.connect("local") as own:
         return int(own.load(source).run(function="tick").outputs[0])
@@ -78,14 +85,9 @@ assert device.load(source).run(function="tick").outputs == [1]
     assert all(line.endswith("forked this one; connect again") for line in printed)
 
 
-def test_a_fork_pool_connects_for_itself_while_the_parent_calls():
+def test_a_pool_that_is_forked_with_a_device_open_is_refused_with_the_remedy():
     script = """
-def keep_calling():
-    while not done.is_set():
-        ticks.append(tick())
-
-done, ticks = threading.Event(), []
-(caller := threading.Thread(target=keep_calling)).start()
+caller.start()
 try:
     with multiprocessing.get_context("fork").Pool(2) as pool:
         print(pool.map_async(connect_and_tick, range(4)).get(100))
@@ -95,7 +97,29 @@ done.set(), caller.join()
 assert ticks == list(range(1, len(ticks) + 1))
 """
     (printed,) = run(script, "local")
-    assert printed == "[1, 1, 1, 1]" or '"spawn"' in printed
+    assert 'get_context("spawn"), or fork while no device is open' in printed
+
+
+def test_a_pool_that_is_forked_with_no_device_open_connects_for_itself():
+    script = """
+tick(), device.close()
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    print(pool.map_async(connect_and_tick, range(4)).get(100), connect_and_tick())
+"""
+    assert run(script, "local") == ["[1, 1, 1, 1] 1"]
+
+
+def test_children_exit_cleanly_while_the_parent_calls():
+    script = """
+caller.start()
+try:
+    for _ in range(10):
+        in_child(int)
+finally:
+    done.set(), caller.join()
+print(ticks == list(range(1, len(ticks) + 1)))
+"""
+    assert run(script, "local") == ["True"]
 
 
 @pytest.mark.parametrize("address", ["local", "qemu:riscv64"], indirect=True)

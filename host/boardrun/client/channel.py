@@ -6,6 +6,7 @@ from typing import Any
 import grpc
 
 from boardrun.links.endpoint import Endpoint
+from boardrun.util import forks
 from boardrun_proto import frames
 from boardrun_proto import messages as pb
 from boardrun_proto.errors import ConnectError
@@ -23,7 +24,14 @@ _OPTIONS = (
 class Channel:
     """Owns the connection. Closing it cancels its calls."""
 
+    _is_inherited = False  # then gRPC's threads are gone, and its next call may hang or abort the process
+
     def __init__(self, name: str, endpoint: Endpoint) -> None:
+        if Channel._is_inherited:
+            raise ConnectError(
+                f"cannot connect to {name}: this process was forked while a device was open, which gRPC does not "
+                'survive; use multiprocessing.get_context("spawn"), or fork while no device is open'
+            )
         self.name, self.engine_note = name, endpoint.engine_note
         self._tls = endpoint.tls
         self._metadata = (("authorization", f"Bearer {endpoint.token}"),)
@@ -32,9 +40,15 @@ class Channel:
             self._channel = grpc.secure_channel(endpoint.target, credentials, _OPTIONS)
         else:
             self._channel = grpc.insecure_channel(endpoint.target, _OPTIONS)
+        self._is_open = True
+        forks.after_fork(self, Channel._note_fork)
 
     def close(self) -> None:
         self._channel.close()
+        self._is_open = False
+
+    def _note_fork(self) -> None:
+        Channel._is_inherited |= self._is_open
 
     def info(self) -> pb.DeviceInfo:
         call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(f"/{frames.SERVICE}/Info")

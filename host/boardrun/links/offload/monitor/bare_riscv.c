@@ -29,7 +29,7 @@ enum { PMP_RWX = 7, PMP_UP_TO = 1 << 3, PMP_POWER_OF_TWO = 3 << 3, PMP_LOCKED = 
 // The low word alone on RV32: reading both would take a varying number of instructions near a carry.
 void read_counts(struct counts *counts, int is_end) {
   (void)is_end;
-  word detours;  // the instructions that boardrun_agent/offload/qemu7.py added
+  word detours;  // the instructions that boardrun_agent/engines/offload/qemu7.py added
   __asm__ volatile("mv %0, gp" : "=r"(detours) :: "memory");
   counts->cycles = READ_CSR("mcycle") - detours;
   counts->instructions = READ_CSR("minstret") - detours;
