@@ -9,6 +9,7 @@ import secrets
 import signal
 import sys
 import threading
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -115,7 +116,7 @@ def _run(arguments: argparse.Namespace, temporary_files: TemporaryFiles) -> None
     _raise_descriptor_limit()
 
     settings = EngineSettings(arguments.engine, arguments.core, arguments.tools, temporary_files.scratch)
-    with WorkerPool(settings, temporary_files) as workers:
+    with closing(WorkerPool(settings, temporary_files)) as workers:
         # Imported now, so that gRPC loads while the first worker does.
         from boardrun_agent.server.listening import serving
         from boardrun_agent.server.service import AgentService

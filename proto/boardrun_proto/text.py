@@ -1,4 +1,4 @@
-"""Text from a file, a peer or a caller, made fit to show."""
+"""Text from a file, a peer or a caller, and sizes, made fit to show."""
 
 import reprlib
 
@@ -24,3 +24,10 @@ def printable(text: str, *, keep: str = "") -> str:
 def as_unicode(text: str) -> str:
     """With "?" for each half of a surrogate pair, which JSON can spell, and which an odd file name decodes to."""
     return text.encode(errors="replace").decode()
+
+
+def format_bytes(count: int) -> str:
+    for unit, size in (("TiB", 1 << 40), ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count} bytes"

@@ -10,7 +10,6 @@ import pytest
 from support import REPOSITORY, wait_until
 from support.commands import cli
 
-
 INPUTS = ["--input=1024xf32=1", "--input=1024xf32=2"]
 COMMANDS = {
     "run": ["run", "model.mlir", *INPUTS],

@@ -7,9 +7,11 @@ from urllib.parse import quote
 
 import pytest
 
+import boardrun
 from support import MODELS, REPOSITORY
 from support.agents import running_agent
 from support.environments import environment
+from support.modules import FOUR
 
 pytestmark = pytest.mark.long
 RELEASES = ["839466e"]
@@ -29,3 +31,10 @@ def test_every_operation(released, older, tmp_path):
         address = f"{agent.address}?token_file={quote(str(tmp_path / 'token'))}"
         program = [client / "python", Path(__file__).with_name("program.py"), address, MODELS]
         assert subprocess.check_output(program, cwd=tmp_path, text=True) == "done\n"
+
+
+def test_an_agent_without_mutable_tensors_says_so(released, tmp_path):
+    with running_agent(tmp_path, command=[released / "boardrun-agent"]) as agent, agent.connect() as device:
+        with pytest.raises(boardrun.ConnectError, match="Upgrade the agent"):
+            device.put(FOUR, mutable=True)
+        assert device.put(FOUR).numpy().tolist() == FOUR.tolist()

@@ -5,12 +5,12 @@ import os
 import resource
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from typing import ClassVar
 
 from boardrun_agent.counters import Counts, Label, diagnosis, emulation, perf_event
-from boardrun_agent.counters.clock import clock_hertz
 from boardrun_agent.counters.events import EventCounters
+from boardrun_agent.util.cpu import clock_hertz
 
 # Calling a known loop adds a few thousand instructions, and an interrupt may add more to one trial.
 _TOLERANCE, _TRIALS = 0.02, 5
@@ -26,7 +26,7 @@ def _children_nanoseconds() -> float:
     return (usage.ru_utime + usage.ru_stime) * 1e9
 
 
-class Meter:
+class Meter(AbstractContextManager["Meter"]):
     """Counts this thread, and the threads and processes that it starts later. Owns the counters' descriptors."""
 
     _qemu_fault: ClassVar[str | None] = None  # found by the first Meter, and inherited by forked workers
@@ -48,9 +48,6 @@ class Meter:
         self.label = Label("pmu", "call", "" if self._user_only else "this PMU counts the kernel's cycles too")
         if emulation.is_qemu():
             self.label = self._on_qemu()
-
-    def __enter__(self) -> "Meter":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._descriptors.close()

@@ -65,11 +65,8 @@ class Program(Protocol):
 
     setup: BenchmarkSetup
 
-    def call(self, function: vmfb.Function, inputs: Sequence[Value]) -> tuple[list[Value], Counts]:
-        """Inputs are aligned to 64 bytes, and may be written to. Outputs may be views of them."""
-
     def prepare(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], tuple[list[Value], Counts]]:
-        """As `call`, for any number of calls on the same memory. It holds the inputs for as long as it lives."""
+        """For any number of calls. It holds the inputs, which are aligned to 64 bytes and may be written to."""
 
     def holds_inputs(self) -> bool:
         """Whether a live output or a global still refers to the last call's inputs."""

@@ -50,9 +50,6 @@ class VmProgram:
         self._trivial_export = modules[0].lookup_function("devices.count")
         self._exports = {name: module.lookup_function(name) for name in header.functions}
 
-    def call(self, function: vmfb.Function, inputs: Sequence[Value]) -> tuple[list[Value], Counts]:
-        return self.prepare(function, inputs)()
-
     def prepare(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], tuple[list[Value], Counts]]:
         bind, count = self._bind(function, inputs), self._counter.count
         declared = list(enumerate(zip(function.result_codes, function.signature.outputs, strict=True)))
@@ -69,7 +66,7 @@ class VmProgram:
 
     def repeater(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], Counts]:
         if function.is_async:
-            return lambda: self.call(function, inputs)[1]
+            return lambda: self.prepare(function, inputs)()[1]
         count, work = self._counter.count, self._bind(function, inputs)(rt.VmVariantList(len(function.result_codes)))
 
         def repeat() -> Counts:
@@ -111,7 +108,7 @@ class VmProgram:
             raise _failure(function, error) from None
         return arguments
 
-    def _count_trivial_invocation(self) -> Counts:
+    def count_empty_call(self) -> Counts:
         lists = rt.VmVariantList(0), rt.VmVariantList(1)
         return self._counter.count(partial(self._context.invoke, self._trivial_export, *lists))
 

@@ -17,8 +17,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from boardrun_proto.errors import InputError, ModelError, StoreError
-from boardrun_proto.text import brief
-from boardrun_proto.units import format_bytes
+from boardrun_proto.text import brief, format_bytes
 
 log = logging.getLogger(__name__)
 

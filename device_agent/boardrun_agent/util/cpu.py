@@ -1,5 +1,6 @@
 """What this machine's CPU is and can execute."""
 
+import contextlib
 import os
 import platform
 import re
@@ -82,3 +83,11 @@ def _riscv_extensions(isa: str, text: str) -> set[str]:
     if not makers or ("0x5b7" in makers and "0x0" in designs) or "v0p7" in isa:
         return {name for name in found if not name.startswith(("v", "zv"))}
     return found
+
+
+def clock_hertz() -> float | None:
+    """The highest rate of the cores that this process may use: a busy core runs near it."""
+    with contextlib.suppress(OSError, ValueError):
+        files = [Path(f"/sys/devices/system/cpu/cpu{n}/cpufreq/scaling_max_freq") for n in os.sched_getaffinity(0)]
+        return max(1e3 * int(file.read_text()) for file in files)
+    return max((1e6 * float(rate) for rate in cpuinfo("cpu MHz")), default=None) or None

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from boardrun_proto.errors import InputError
-from boardrun_proto.units import format_bytes
+from boardrun_proto.text import format_bytes
 
 ALIGNMENT = 4096  # every allocation is a mapping of its own
 _CLOSE_ON_EXEC = 1

@@ -9,7 +9,7 @@ from boardrun_agent.engines import Value
 from boardrun_agent.util import memory
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
-from boardrun_proto.units import format_bytes
+from boardrun_proto.text import format_bytes
 
 _ALIGNMENT = 64  # IREE's kernels assume it, and crash without it
 

@@ -111,7 +111,7 @@ def _calls(program: Program, function: vmfb.Function, inputs: Sequence[Value], s
     while is_kept:
         copies = _copy(inputs)
         with prepared():
-            counts = program.call(function, copies)[1]
+            counts = program.prepare(function, copies)()[1]
         is_kept = program.holds_inputs()
         yield counts
     repeat, needs_preparing = program.repeater(function, copies), schedule.cooldown or schedule.cold or schedule.timeout

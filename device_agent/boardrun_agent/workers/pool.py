@@ -138,10 +138,7 @@ class WorkerPool:
         self.settings, self._temporary_files = settings, temporary_files
         self._template = _Template(settings, temporary_files)
 
-    def __enter__(self) -> "WorkerPool":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._template.close()
 
     @property

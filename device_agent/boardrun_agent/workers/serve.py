@@ -95,7 +95,7 @@ def _prepare(program: Program, function: vmfb.Function, call: Call, memories: di
     inputs_end = lay_out([slot.type for slot in call.inputs if not slot.memory])[1]
     # While the inputs stay bound, nothing shows whether a global refers to them. So the module must have none to set.
     stays_bound = function.reflection.get(STATELESS_STAMP) == "true" and inputs_end <= _MOST_BOUND_BYTES
-    invoke = program.prepare(function, inputs) if stays_bound else partial(program.call, function, inputs)
+    invoke = program.prepare(function, inputs) if stays_bound else lambda: program.prepare(function, inputs)()
 
     def run() -> Called:
         outputs, counts = invoke()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from boardrun.cli import printing
-from boardrun_proto.units import format_bytes
+from boardrun_proto.text import format_bytes
 
 if TYPE_CHECKING:
     from boardrun.results.benchmark import Benchmark, Sample

@@ -46,5 +46,5 @@ def compile_command(
     file = model_file.prepare(model_path, info, signature=signature, compile_flags=compile_flags)
     for warning in model_file.check_fits(file, info):
         printing.warn(warning)
-    with OutputFiles() as files, files.open(output) as target, file.path.open("rb") as compiled:
+    with OutputFiles() as files, files.open(output) as target, model_file.open_content(file.content) as compiled:
         shutil.copyfileobj(compiled, target)

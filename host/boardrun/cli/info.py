@@ -10,7 +10,7 @@ import click
 
 import boardrun
 from boardrun.cli import options, printing
-from boardrun_proto.units import format_bytes
+from boardrun_proto.text import format_bytes
 
 if TYPE_CHECKING:
     from boardrun.client.device_info import DeviceInfo

@@ -1,7 +1,7 @@
 """A device that this program holds."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 from boardrun.client import memory
 from boardrun.client.loading import load_model
@@ -9,19 +9,14 @@ from boardrun.client.memory import DeviceTensor
 from boardrun.client.model import Model
 from boardrun.client.model_file import PathLike
 from boardrun.client.session import Session
+from boardrun.util.closable import Closable
 
 
-class Device:
+class Device(Closable):
     """A device from `connect`, held exclusively until it is closed. Threads may share it."""
 
     def __init__(self, session: Session) -> None:
         self._session, self.info = session, session.info
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         """Frees every model and tensor, and gives the device back. Closing it again does nothing."""

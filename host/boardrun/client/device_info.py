@@ -32,19 +32,12 @@ class DeviceInfo:
 
 def decode_info(message: pb.DeviceInfo, engine_note: str) -> DeviceInfo:
     occupancy = message.occupancy
+    same = ("arch", "cpu", "vector_bits", "cores", "engine", "emulated", "cycle_source", "cycle_scope", "cycle_note")
     return DeviceInfo(
-        arch=message.arch,
-        cpu=message.cpu,
+        **{name: getattr(message, name) for name in same},
         features=tuple(message.features),
-        vector_bits=message.vector_bits,
-        cores=message.cores,
-        engine=message.engine,
         engine_note=engine_note,
-        emulated=message.emulated,
         versions=dict(sorted(message.versions.items())),
-        cycle_source=message.cycle_source,
-        cycle_scope=message.cycle_scope,
-        cycle_note=message.cycle_note,
         compile_flags=compile_flags(message.arch, message.features, message.vector_bits),
         limits={field.name: getattr(message.limits, field.name) for field in pb.Limits.DESCRIPTOR.fields},
         holder=occupancy.holder or None,

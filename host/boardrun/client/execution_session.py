@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 from boardrun.client import inputs
 from boardrun.client.calls import LoadedModel, SentCall
@@ -14,6 +14,7 @@ from boardrun.links.endpoint import Caller
 from boardrun.results.result import Result
 from boardrun.tensors import arrays
 from boardrun.tensors.arrays import Array
+from boardrun.util.closable import Closable
 from boardrun_proto import messages as pb
 from boardrun_proto import signature as signatures
 from boardrun_proto import wire
@@ -21,7 +22,7 @@ from boardrun_proto.errors import InputError, ModelError
 from boardrun_proto.signature import Signature
 
 
-class ExecutionSession:
+class ExecutionSession(Closable):
     """Holds a device and one model at a time, until it is closed. It takes the arguments of `connect`.
 
     Inputs travel with the next `run`, and its outputs come back with it: one round trip for all three.
@@ -42,12 +43,6 @@ class ExecutionSession:
         self._has_warned = False
         self.result: Result | None = None
         """The last run, with the labels of its count. None if it failed."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self._session.close()

@@ -18,7 +18,7 @@ from boardrun.util.digests import open_file_digest
 from boardrun_proto import frames, vmfb, wire
 from boardrun_proto import messages as pb
 from boardrun_proto.errors import InputError, ModelError
-from boardrun_proto.units import format_bytes
+from boardrun_proto.text import format_bytes
 
 log = logging.getLogger("boardrun")
 

@@ -87,12 +87,7 @@ def describe_conditions(origin: Origin, inputs: Iterable[object]) -> Conditions:
 def decode_benchmark(request: pb.Benchmark, result: pb.BenchmarkResult, table: Array, origin: Origin) -> Benchmark:
     names = list(request.events)
     empty_call, *samples = (
-        Sample(
-            _count(cycles),
-            _count(instructions),
-            usecs,
-            dict(zip(names, map(_count, rest), strict=True)),
-        )
+        Sample(_count(cycles), _count(instructions), usecs, dict(zip(names, map(_count, rest), strict=True)))
         for cycles, instructions, usecs, *rest in table.view("<f8").reshape(-1, 3 + len(names)).tolist()
     )
     conditions = replace(
@@ -105,14 +100,7 @@ def decode_benchmark(request: pb.Benchmark, result: pb.BenchmarkResult, table: A
         busy_cores=result.busy_cores if result.HasField("busy_cores") else None,
     )
     benchmark = Benchmark(
-        *(
-            request.call.function,
-            tuple(samples),
-            result.cycle_source,
-            result.cycle_scope,
-            result.cycle_note,
-            conditions,
-        ),
+        *(request.call.function, tuple(samples), *_labels(result), conditions),
         load_usecs=result.load_usecs,
         first_call_usecs=result.first_call_usecs if result.HasField("first_call_usecs") else None,
         peak_memory_bytes=result.peak_memory_bytes if result.HasField("peak_memory_bytes") else None,
@@ -130,6 +118,10 @@ def _decode_readings(message: pb.Readings) -> Readings:
     return Readings(**{field.name: value for field, value in message.ListFields()})
 
 
+def _labels(message: pb.Counts | pb.BenchmarkResult | pb.ProfileResult) -> tuple[str, str, str]:
+    return message.cycle_source, message.cycle_scope, message.cycle_note
+
+
 def _cost(counts: pb.Counts | pb.KernelCounts) -> tuple[int | None, int | None, float]:
     cycles = counts.cycles if counts.HasField("cycles") else None
     return cycles, counts.instructions if counts.HasField("instructions") else None, counts.usecs
@@ -139,7 +131,7 @@ def decode_result(outputs: list[Any], counts: pb.Counts) -> Result:
     kernels = (
         kernel_rows([(each.name, each.launches, *_cost(each)) for each in counts.kernels]) if counts.kernels else ()
     )
-    return Result(outputs, *_cost(counts), counts.cycle_source, counts.cycle_scope, counts.cycle_note, kernels)
+    return Result(outputs, *_cost(counts), *_labels(counts), kernels)
 
 
 def decode_profile(function: str, result: pb.ProfileResult, table: Array) -> Profile:
@@ -150,20 +142,10 @@ def decode_profile(function: str, result: pb.ProfileResult, table: Array) -> Pro
     by_kernel: dict[str, list[Launch]] = defaultdict(list)
     for launch in launches:
         by_kernel[launch.kernel].append(launch)
-    rows = kernel_rows(
-        [
-            (
-                name,
-                len(own),
-                _total([x.cycles for x in own]),
-                _total([x.instructions for x in own]),
-                sum(x.usecs for x in own),
-            )
-            for name, own in by_kernel.items()
-        ]
-    )
-    return Profile(function, rows, result.cycle_source, result.cycle_scope, result.cycle_note, launches)
+    rows = kernel_rows([(name, len(own), *_sums(own)) for name, own in by_kernel.items()])
+    return Profile(function, rows, *_labels(result), launches)
 
 
-def _total(counts: Sequence[int | None]) -> int | None:
-    return None if None in counts else sum(count or 0 for count in counts)
+def _sums(launches: Sequence[Launch]) -> tuple[int | None, int | None, float]:
+    _, _, usecs, cycles, instructions = zip(*launches, strict=True)
+    return None if None in cycles else sum(cycles), None if None in instructions else sum(instructions), sum(usecs)

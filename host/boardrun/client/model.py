@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from boardrun.client import measurements
 from boardrun.client.calls import LoadedModel, SentCall
@@ -13,6 +13,7 @@ from boardrun.results.benchmark import Benchmark
 from boardrun.results.profile import Profile
 from boardrun.results.result import Result
 from boardrun.tensors.seeded import seeded_inputs
+from boardrun.util.closable import Closable
 from boardrun_proto import messages as pb
 from boardrun_proto.errors import InputError
 from boardrun_proto.signature import Signature
@@ -22,7 +23,7 @@ _WINDOW_CALLS = 32
 _WINDOW_BYTES = 32 << 20
 
 
-class Model:
+class Model(Closable):
     """A loaded module with its globals, from `Device.load`. Owns a process on the device until closed."""
 
     def __init__(self, loaded: LoadedModel) -> None:
@@ -30,12 +31,6 @@ class Model:
         self.functions: Mapping[str, Signature] = {
             name: each.signature for name, each in sorted(loaded.module.functions.items())
         }
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return f"Model({'; '.join(map(str, self.functions.values()))})"

@@ -24,11 +24,6 @@ class ModelFile:
     module: vmfb.Module  # with the signature file applied
     compile_flags: tuple[str, ...] | None  # unknown for a module that was compiled elsewhere
 
-    @property
-    def path(self) -> Path:
-        assert isinstance(self.content, Path)
-        return self.content
-
 
 def open_content(content: Path | bytes) -> BinaryIO:
     if isinstance(content, bytes):

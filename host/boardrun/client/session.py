@@ -5,34 +5,32 @@ import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any, Self
+from typing import Any
 
 from boardrun.client.device_info import DeviceInfo
 from boardrun.client.stream import Stream
 from boardrun.tensors.arrays import check_size
 from boardrun.util import forks
+from boardrun.util.closable import Closable
 from boardrun_proto import messages as pb
 from boardrun_proto.errors import ConnectError
 
 
-class Session:
+class Session(Closable):
     """Owns the stream, and `owned`: all that was started for it. A Device, and its models and tensors, share one."""
 
     def __init__(self, stream: Stream, info: DeviceInfo, owned: ExitStack) -> None:
         self.stream, self.info = stream, info
         # Also runs at exit, or once nothing uses the session.
-        self.close = weakref.finalize(self, owned.close)
+        self._closer = weakref.finalize(self, owned.close)
         # Is given the model's Origin, the function, the types of its inputs, and each Result or Benchmark.
         self.observer: Callable[[Any, str, Sequence[str], Any], None] | None = None
         self._issued: weakref.WeakSet[Handle] = weakref.WeakSet()
         self._numbers = itertools.count(1)
         forks.after_fork(self, Session._leave_to_parent)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def close(self) -> None:
+        self._closer()
 
     def new_memory(self) -> "Handle":
         number = next(self._numbers)
@@ -58,7 +56,7 @@ class Session:
 
     def _leave_to_parent(self) -> None:
         # It must never be collected either, not even at exit: that would stop the parent's agent and emulators.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.close.detach()))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._closer.detach()))
         self.stream.fail_after_fork()
 
 

@@ -218,11 +218,7 @@ class Stream:
     def _report_queue(self, ahead: pb.Occupancy) -> None:
         others = f", and {ahead.waiting} more ahead of you" if ahead.waiting else ""
         log.warning(
-            "waiting for %s: held by %s for %.0f s%s",
-            self._channel.name,
-            ahead.holder,
-            ahead.held_seconds,
-            others,
+            "waiting for %s: held by %s for %.0f s%s", self._channel.name, ahead.holder, ahead.held_seconds, others
         )
 
 

@@ -85,10 +85,8 @@ class CaseRunner:
                 result = model.run(*inputs, function=function, timeout=spec.timeout)
                 tolerance = Tolerance(spec.atol, spec.rtol)
                 mismatches = [] if expected is None else compare_outputs(result.outputs, expected, tolerance)
-                has_passed, message = (
-                    not mismatches,
-                    "\n".join(describe_mismatch(each, signature) for each in mismatches),
-                )
+                has_passed = not mismatches
+                message = "\n".join(describe_mismatch(each, signature) for each in mismatches)
                 if has_passed and all(wanted is None for wanted in expected or ()):
                     message = "it ran, but no output was checked"
                 if spec.benchmark and has_passed:

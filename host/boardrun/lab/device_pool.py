@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Self
 
 from boardrun.client.connecting import is_private, open_session
 from boardrun.client.session import Session
 from boardrun.links.endpoint import Caller
+from boardrun.util.closable import Closable
 
 
-class DevicePool:
+class DevicePool(Closable):
     """Owns the private devices, which are slow to start, between one test and the next.
 
     A shared device is held only during a test. So nobody holds one while waiting for another, and its queue is fair.
@@ -18,10 +18,7 @@ class DevicePool:
     def __init__(self) -> None:
         self._kept: dict[str, Session] = {}
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         while self._kept:
             self._kept.popitem()[1].close()
 

@@ -132,15 +132,8 @@ def _outcomes(suite: Suite, jobs: Sequence[Job], caller: Caller) -> Generator[tu
 
         failures: dict[int, Exception] = {}
         if suite.reference:
-            with closing(
-                Scheduler(
-                    {suite.reference: [(at, suite.reference) for at in unchecked]},
-                    suite.boards,
-                    record_reference,
-                    compile_cases,
-                    caller,
-                ).outcomes()
-            ) as done:
+            wanted = {suite.reference: [(at, suite.reference) for at in unchecked]}
+            with closing(Scheduler(wanted, suite.boards, record_reference, compile_cases, caller).outcomes()) as done:
                 for (at, _), error in done:
                     if error:
                         kind = type(error) if isinstance(error, Error) else Error

@@ -10,7 +10,7 @@ import numpy.typing as npt
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
-from boardrun_proto.units import format_bytes
+from boardrun_proto.text import format_bytes
 
 Array = npt.NDArray[Any]
 # Their memory is already as it travels.

@@ -16,8 +16,7 @@ from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
 from boardrun_proto.signature import SCALAR, Argument, Signature
-from boardrun_proto.text import brief
-from boardrun_proto.units import format_bytes
+from boardrun_proto.text import brief, format_bytes
 
 IGNORED = "(ignored)"
 _INPUT, _EXPECTED_OUTPUT = "input", "expected output"
@@ -63,7 +62,7 @@ def _split(spec: str, folder: Path) -> tuple[str | None, str, Reference | None]:
 @dataclass
 class _OpenFile:
     file: BinaryIO
-    format: formats.Format
+    is_raw: bool  # then bytes left over are the only sign of a wrong shape or dtype
     # How far it has been read, and the tensor that ended there.
     end: int = -1
     last_index: int = 0
@@ -159,8 +158,8 @@ class _Reader:
             opened.file.seek(0)
         if reference.sigil != "*":
             self._read_next(opened, path, stated)
-        while reference.sigil == "*" and formats.bytes_left(opened.file):
-            if self._argument is None and not opened.format.has_header:
+        while reference.sigil == "*" and formats.source_of(opened.file).bytes_left:
+            if self._argument is None and opened.is_raw:
                 break  # _check_used_up gives the sizes
             self._read_next(opened, path, None)
 
@@ -177,20 +176,20 @@ class _Reader:
     def _open(self, path: Path) -> _OpenFile:
         key = Path(os.path.realpath(path))
         if key not in self._files:
-            self._files[key] = _OpenFile(self._closing.enter_context(path.open("rb")), formats.format_of(path))
+            self._files[key] = _OpenFile(self._closing.enter_context(path.open("rb")), not formats.is_npy(path))
         return self._files[key]
 
     def _read_next(self, opened: _OpenFile, path: Path, stated: TensorType | None) -> None:
         if stated is None and path.suffix.lower() in formats.RAW_SUFFIXES:
             stated = _static_type(self._argument)
-        array = opened.format.read(opened.file, stated, lambda found: self._admit(found, path))
+        array = formats.read_next(opened.file, stated, lambda found: self._admit(found, path))
         if (end := opened.file.tell()) > opened.end:
             opened.end, opened.last_index, opened.last_type = end, len(self._arrays), stated
         self._add(array)
 
     def _check_used_up(self, opened: _OpenFile) -> None:
         size = opened.file.seek(0, os.SEEK_END)
-        if opened.last_type and not opened.format.has_header and opened.end < size:
+        if opened.last_type and opened.is_raw and opened.end < size:
             earlier = " and the tensors before it" if opened.end > opened.last_type.byte_size else ""
             raise InputError(
                 f"{self.describe(opened.last_index)}: expected {opened.end} bytes for "

@@ -5,9 +5,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from boardrun.tensors import npy
 from boardrun.tensors.archives import ARCHIVES, Archive, archive_of
-from boardrun.tensors.arrays import Array, type_of
-from boardrun.tensors.formats import format_of
+from boardrun.tensors.arrays import Array, to_bytes, type_of
+from boardrun.tensors.formats import is_npy
 from boardrun.tensors.references import parse_reference
 from boardrun.util.output_files import OutputFiles, check_writable
 from boardrun_proto.errors import InputError
@@ -95,7 +96,7 @@ def write_outputs(destinations: Sequence[Destination], outputs: Sequence[Array])
                 entries[destination.entry] = output
             elif path:
                 with files.open(path, append=destination.append) as file:
-                    format_of(path).write(file, output)
+                    npy.write(file, output) if is_npy(path) else file.write(to_bytes(output))
         for path, append, entries in archives.values():
             archive = ARCHIVES[path.suffix.lower()]
             for name, output in entries.items():

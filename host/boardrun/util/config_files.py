@@ -11,8 +11,7 @@ from typing import Any, TypeVar
 import pydantic
 
 from boardrun_proto.errors import InputError
-from boardrun_proto.text import as_unicode, brief, shorten
-from boardrun_proto.units import format_bytes
+from boardrun_proto.text import as_unicode, brief, format_bytes, shorten
 
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 32

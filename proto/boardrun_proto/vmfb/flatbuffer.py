@@ -29,17 +29,9 @@ class Table:
     def root(cls, buffer: bytes) -> "Table":
         return cls(buffer, 0, _Allowance(16 * len(buffer) + (1 << 20)))._table_at(0)
 
-    def uint8(self, field: int) -> int:
+    def unsigned(self, field: int, size: int = 4) -> int:
         at = self._locate(field)
-        return self._integer(at, 1) if at else 0
-
-    def uint32(self, field: int) -> int:
-        at = self._locate(field)
-        return self._integer(at, 4) if at else 0
-
-    def uint64(self, field: int) -> int:
-        at = self._locate(field)
-        return self._integer(at, 8) if at else 0
+        return self._integer(at, size) if at else 0
 
     def span(self, field: int) -> tuple[int, int]:
         """The start and length of a vector of bytes."""

@@ -118,8 +118,8 @@ def _segments(file: BinaryIO, start: int, flatbuffer: bytes) -> list[tuple[int, 
     spans = []
     for segment in Table.root(flatbuffer).tables(_ModuleField.SEGMENTS):
         inside, size = segment.span(_SegmentField.EMBEDDED)
-        outside = end + -end % _SEGMENT_ALIGNMENT + segment.uint64(_SegmentField.OFFSET)
-        spans.append((start + inside, size) if inside else (outside, segment.uint64(_SegmentField.LENGTH)))
+        outside = end + -end % _SEGMENT_ALIGNMENT + segment.unsigned(_SegmentField.OFFSET, 8)
+        spans.append((start + inside, size) if inside else (outside, segment.unsigned(_SegmentField.LENGTH, 8)))
     return spans
 
 
@@ -154,7 +154,7 @@ def _read_flatbuffer(file: BinaryIO, verify: bool) -> tuple[int, bytes]:
 def _parse(flatbuffer: bytes) -> Module:
     root = Table.root(flatbuffer)
     definitions = root.tables(_ModuleField.SIGNATURES)
-    exports = {export.string(0): definitions[export.uint32(1)] for export in root.tables(_ModuleField.EXPORTS)}
+    exports = {export.string(0): definitions[export.unsigned(1)] for export in root.tables(_ModuleField.EXPORTS)}
     hidden = {"__init", "__deinit", *(f"{name}$async" for name in exports)}
     return Module(
         root.string(_ModuleField.NAME),

@@ -8,7 +8,7 @@ from pathlib import Path
 import iree.runtime as rt
 from iree import _runtime_libs
 
-from boardrun_agent.counters import BenchmarkSetup, Counts, Trace, emulation
+from boardrun_agent.counters import BenchmarkSetup, Trace, emulation
 from boardrun_agent.counters.local_setup import LocalSetup
 from boardrun_agent.counters.meter import Meter
 from boardrun_agent.engines import EngineSettings, Facts, LoadRequest, Program, Value
@@ -43,9 +43,6 @@ class _NativeProgram(VmProgram):
         parameters = {scope: read_parameters(scope, path) for scope, path in request.parameters.items()}
         driver = "local-task" if request.threads > 1 else "local-sync"
         super().__init__(request.module, image, parameters, driver, meter)
-
-    def count_empty_call(self) -> Counts:
-        return self._count_trivial_invocation()
 
     def trace(self, function: vmfb.Function, inputs: Sequence[Value]) -> Trace:
         return self._tools.trace(function, inputs)  # the bindings cannot profile

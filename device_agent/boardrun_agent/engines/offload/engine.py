@@ -73,5 +73,5 @@ class _OffloadedProgram(VmProgram):
         return self._dispatcher.count_launch(self._empty_kernel)
 
     def trace(self, function: vmfb.Function, inputs: Sequence[Value]) -> Trace:
-        self.call(function, inputs)
+        self.prepare(function, inputs)()
         return self._dispatcher.launches.trace()

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from boardrun_proto.core import MONITOR_ENDED, Core
 from boardrun_proto.errors import CrashError, ModelError
-from boardrun_proto.units import format_bytes
+from boardrun_proto.text import format_bytes
 
 _u64, _i64 = ctypes.c_uint64, ctypes.c_int64
 _HELLO, _DONE, _TRAP = 0xB0A2D001, 0xB0A2D002, 0xB0A2D003

@@ -52,12 +52,9 @@ class _ToolProgram:
             unfit = {"INCOMPATIBLE": UnfitModuleError, "INVALID_ARGUMENT": UnfitModuleError}
             raise explain(trial.stderr, f"{_TOOL} cannot start the module", ModelError, **unfit)
 
-    def call(self, function: vmfb.Function, inputs: Sequence[Value]) -> tuple[list[Value], Counts]:
-        self._check_state(function)
-        return self._call(function, inputs)
-
     def prepare(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], tuple[list[Value], Counts]]:
-        return lambda: self.call(function, inputs)
+        self._check_state(function)  # only a function with no state is prepared once for several calls
+        return lambda: self._call(function, inputs)
 
     def repeater(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], Counts]:
         return lambda: self._call(function, inputs)[1]

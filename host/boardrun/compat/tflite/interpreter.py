@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from boardrun.client.connecting import connect
 from boardrun.client.model_file import PathLike, open_content
@@ -14,10 +14,11 @@ from boardrun.compat.tflite.subgraph import Subgraph
 from boardrun.compiler.tflite.file import check_supported, read_tflite
 from boardrun.results.result import Result
 from boardrun.tensors.arrays import Array
+from boardrun.util.closable import Closable
 from boardrun_proto.errors import ModelError
 
 
-class Interpreter:
+class Interpreter(Closable):
     """Runs a .tflite model on `device`, an address, which it holds until it is closed or collected.
 
     Inputs travel with `invoke`, and the outputs come back with it. It is for one thread at a time.
@@ -56,12 +57,6 @@ class Interpreter:
         self._main = self._subgraphs[0]
         self.result: Result | None = None
         """The last call, with its counts. None if it failed."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         """Gives the device back. Tensors can still be read."""

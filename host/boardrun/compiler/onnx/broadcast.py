@@ -14,6 +14,7 @@ from iree.compiler import ir
 from onnx.helper import make_node
 
 from boardrun.compiler.onnx.graphs import Scope, Shape
+from boardrun.compiler.state import nested
 from boardrun_proto.signature import Dimension
 
 _STRETCH = "BoardrunStretch"
@@ -93,15 +94,8 @@ def _stretch(node: onnx.NodeProto, index: int, other: str, axis: int, scope: Sco
 
 
 def fill_stretches(module: Any) -> None:
-    placeholders = []
-
-    def collect(operation: Any) -> Any:
-        if operation.name == "torch.operator" and operation.attributes["name"].value == f"onnx.{_STRETCH}":
-            placeholders.append(operation)
-        return ir.WalkResult.ADVANCE
-
-    module.operation.walk(collect)
-    for placeholder in placeholders:
+    operators = (operation for operation in nested(module.operation) if operation.name == "torch.operator")
+    for placeholder in [each for each in operators if each.attributes["name"].value == f"onnx.{_STRETCH}"]:
         with module.context, placeholder.location, ir.InsertionPoint(placeholder):
             placeholder.result.replace_all_uses_with(_build_stretch(placeholder))
         placeholder.erase()
@@ -109,7 +103,7 @@ def fill_stretches(module: Any) -> None:
 
 def _build_stretch(placeholder: Any) -> Any:
     tensor, other = placeholder.operands
-    given = {named.name.removeprefix("torch.onnx."): named.attr for named in _attributes(placeholder)}
+    given = {name.removeprefix("torch.onnx."): placeholder.attributes[name] for name in placeholder.attributes}
     axis, one = _constant(given["axis"].value), _constant(1)
     own, others = (_torch("aten.size.int", operand, axis) for operand in (tensor, other))
     last = _torch("aten.sub.int", own, one)
@@ -131,10 +125,6 @@ def _build_stretch(placeholder: Any) -> Any:
     indices = _torch("aten.arange", size, none, none, none, none, result=index_type)
     indices = _torch("aten.clamp", indices, none, last, result=index_type)
     return _torch("aten.index_select", tensor, axis, indices, result=str(placeholder.result.type))
-
-
-def _attributes(operation: Any) -> list[Any]:
-    return [operation.attributes[index] for index in range(len(operation.attributes))]
 
 
 def _constant(number: int) -> Any:

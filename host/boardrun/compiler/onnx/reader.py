@@ -20,7 +20,7 @@ from boardrun.compiler.onnx.shapes import describe, describe_output, drop_doubtf
 from boardrun.compiler.onnx.unsigned import widen_division
 from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Signature
-from boardrun_proto.units import format_bytes
+from boardrun_proto.text import format_bytes
 
 # IREE lacks older forms of common operators, such as Unsqueeze with its axes in an attribute.
 _OLDEST_OPSET = 17

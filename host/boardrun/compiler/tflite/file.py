@@ -108,31 +108,33 @@ def _read(model: Table) -> TfliteFile:
 
     graphs, signatures = {0: graph(0, "main")}, {}
     for table in model.tables(_Model.signatures):
-        key, number = table.string(_Signature.key), table.uint32(_Signature.subgraph)
+        key, number = table.string(_Signature.key), table.unsigned(_Signature.subgraph)
         called = graphs.setdefault(number, graph(number, key if _FUNCTION_NAME.fullmatch(key) else f"subgraph{number}"))
         signatures[key] = SignatureDef(
             number,
             _aliases(table.tables(_Signature.inputs), called.inputs),
             _aliases(table.tables(_Signature.outputs), called.outputs),
         )
-    codes = [max(code.uint8(_Code.short_builtin), code.uint32(_Code.builtin)) for code in model.tables(_Model.codes)]
+    codes = [
+        max(code.unsigned(_Code.short_builtin, 1), code.unsigned(_Code.builtin)) for code in model.tables(_Model.codes)
+    ]
     makers: dict[str, set[int]] = {}
     for subgraph, own in zip(subgraphs, tensors, strict=True):
         for operator in subgraph.tables(_Subgraph.operators):
             for index in _numbers(operator, _Operator.outputs, "<i4"):
-                makers.setdefault(own[index].name, set()).add(codes[operator.uint32(_Operator.code)])
+                makers.setdefault(own[index].name, set()).add(codes[operator.unsigned(_Operator.code)])
     return TfliteFile(graphs, signatures, tuple(tensor for each in tensors for tensor in each.values()), makers)
 
 
 def _aliases(tables: list[Table], tensors: tuple[Tensor, ...]) -> dict[str, int]:
-    aliases = {table.string(_Alias.label): table.uint32(_Alias.tensor) for table in tables}
+    aliases = {table.string(_Alias.label): table.unsigned(_Alias.tensor) for table in tables}
     if not set(aliases.values()) <= {tensor.index for tensor in tensors}:
         raise ValueError("a signature names a tensor that its subgraph does not pass")
     return dict(sorted(aliases.items()))
 
 
 def _tensor(index: int, table: Table) -> Tensor:
-    shape, type_ = _numbers(table, _Tensor.shape, "<i4"), table.uint8(_Tensor.type)
+    shape, type_ = _numbers(table, _Tensor.shape, "<i4"), table.unsigned(_Tensor.type, 1)
     quantization = table.table(_Tensor.quantization)
     scales = _numbers(quantization, _Quantization.scale, "<f4")
     zero_points = _numbers(quantization, _Quantization.zero_point, "<i8") if scales else ()
@@ -146,8 +148,8 @@ def _tensor(index: int, table: Table) -> Tensor:
         _numbers(table, _Tensor.shape_signature, "<i4") or shape,
         scales,
         zero_points,
-        quantization.uint32(_Quantization.dimension) if quantization and scales else 0,
-        bool(table.uint8(_Tensor.is_variable)),
+        quantization.unsigned(_Quantization.dimension) if quantization and scales else 0,
+        bool(table.unsigned(_Tensor.is_variable, 1)),
     )
 
 

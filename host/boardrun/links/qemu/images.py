@@ -16,8 +16,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from boardrun.links.qemu import guest_files, initramfs, programs
 from boardrun.links.qemu.guest_files import USER, USER_ID
 from boardrun.links.qemu.machines import LinuxMachine
-from boardrun.links.ssh.deployment.bundle import Bundle
-from boardrun.links.ssh.deployment.bytecode import compile_python
+from boardrun.links.ssh.deployment.bundle import Bundle, compile_python
 from boardrun.util.cache import cached
 from boardrun_proto.errors import ConnectError
 

@@ -5,6 +5,7 @@ import hashlib
 import io
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -16,7 +17,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from boardrun.links.ssh.deployment.board import OWN_LIBRARY_MACHINES, dotted, script_text
-from boardrun.links.ssh.deployment.bytecode import compile_python
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest, make_key
 from boardrun_proto.errors import ConnectError, InputError
@@ -129,3 +129,11 @@ def _pack(site: Path, python: tuple[int, int], destination: Path) -> None:
             content, member = path.read_bytes(), tarfile.TarInfo(path.relative_to(site).as_posix())
             member.size, member.mode = len(content), 0o755 if content.startswith(b"\x7fELF") else 0o644
             archive.addfile(member, io.BytesIO(content))
+
+
+def compile_python(version: tuple[int, int], folder: Path) -> None:
+    """Bytecode belongs to one version of Python. If the host lacks that one, the board compiles what it imports."""
+    python = sys.executable if sys.version_info[:2] == version else shutil.which(f"python{version[0]}.{version[1]}")
+    if python:
+        command = [python, "-I", "-m", "compileall", "-qq", "-j0", "--invalidation-mode=unchecked-hash", "."]
+        subprocess.run(command, cwd=folder, capture_output=True, check=False)

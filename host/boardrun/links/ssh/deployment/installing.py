@@ -18,7 +18,7 @@ from boardrun.links.ssh.deployment.board import (
 from boardrun.links.ssh.deployment.bundle import Bundle, unpacked_bytes
 from boardrun.util import progress
 from boardrun_proto.errors import ConnectError
-from boardrun_proto.units import format_bytes
+from boardrun_proto.text import format_bytes
 
 _WHEEL_ARCHITECTURES = ("aarch64", "x86_64")
 _OLDEST_GLIBC = (2, 27)  # of IREE's wheels
