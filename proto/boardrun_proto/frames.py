@@ -35,7 +35,7 @@ def encode(header: bytes, payloads: Iterable[Buffer] = (), size: int | None = No
 
     Payloads are read only as their frames are taken, unless their `size` is given and fits in one.
     """
-    if size is not None and size <= FRAME_BYTES:
+    if size is not None and size < 2 * FRAME_BYTES:  # a second frame would cost more than it overlaps
         return (b"".join((header, _data_header(size), *payloads)),)
     return _cut(header, payloads)
 
