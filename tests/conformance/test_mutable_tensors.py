@@ -1,6 +1,7 @@
 """Device tensors that keep what a module writes to them."""
 
 import numpy as np
+import onnx.parser
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -85,3 +86,27 @@ def test_one_that_is_passed_twice_is_refused(device, basics):
     with pytest.raises(boardrun.InputError, match=r"input 2 .* is input 0 too"):
         basics.run(tensor, SQUARE, tensor, function="accumulate")
     assert_array_equal(tensor.numpy(), SQUARE)
+
+
+@pytest.mark.usefixtures("keeps_globals")
+def test_a_cache_that_is_updated_by_a_slice(device, tmp_path):
+    (source := tmp_path / "slice.mlir").write_text("""
+    func.func @main(%cache: tensor<4xf32> {iree.abi.output = 0 : index}, %x: tensor<1xf32>, %at: index)
+        -> tensor<4xf32> {
+      %new = tensor.insert_slice %x into %cache[%at][1][1] : tensor<1xf32> into tensor<4xf32>
+      return %new : tensor<4xf32>
+    }""")
+    cache, model = device.put(ZEROS, mutable=True), device.load(source)
+    for at in range(4):
+        model.run(cache, FOUR[at : at + 1], at)
+    assert_array_equal(cache.numpy(), FOUR)
+
+
+@pytest.mark.usefixtures("keeps_globals")
+def test_a_model_that_only_reads_it_does_not_change_it(device, tmp_path):
+    text = """<ir_version: 8, opset_import: ["" : 18]>
+    g (float[4] a, int64[1] at, float[1] x) => (float[4] y) { y = ScatterElements<reduction = "add">(a, at, x) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "scatter.onnx")
+    tensor, model = device.put(ZEROS, mutable=True), device.load(tmp_path / "scatter.onnx")
+    assert [model.run(tensor, [1], [5.0]).outputs[0].tolist() for _ in range(3)] == [[0, 5, 0, 0]] * 3
+    assert_array_equal(tensor.numpy(), ZEROS)

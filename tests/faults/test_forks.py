@@ -82,7 +82,7 @@ assert device.load(source).run(function="tick").outputs == [1]
 """
     printed = run(script, address)
     assert len(printed) in (3, 4)  # the answers may all have come before the fork
-    assert all(line.endswith("forked this one; connect again") for line in printed)
+    assert all("forked this one; connect again" in line for line in printed)
 
 
 def test_a_pool_that_is_forked_with_a_device_open_is_refused_with_the_remedy():

@@ -37,7 +37,7 @@ def age(path, hours):
 
 
 @pytest.mark.parametrize("name", ["file", "checksums.json"])
-@pytest.mark.parametrize("damage", [b"", b"y" * 1000, b"[]", None], ids=["emptied", "changed", "other", "deleted"])
+@pytest.mark.parametrize("damage", [b"", b"y" * 1000, b"[]", b"{}", None], ids=lambda damage: str(damage)[:6])
 def test_a_damaged_entry_is_built_again_once(name, damage):
     built, path = [], entry("a") / name
     path.unlink() if damage is None else path.write_bytes(damage)
@@ -54,8 +54,8 @@ def test_a_failed_build_leaves_no_entry(root):
 
 def test_the_least_recently_used_goes_first_whatever_its_kind(root, monkeypatch):
     monkeypatch.setattr(cache, "MAX_BYTES", 2500)
-    (root / "store").mkdir(parents=True)
-    (not_ours := root / "store/kept.txt").touch()
+    (root / "qemu").mkdir(parents=True)
+    (not_ours := root / "qemu/my-machine.qcow2").touch()
     age(not_ours, 9)
     age(first := entry("a", "offload"), 3)
     age(second := entry("b", "bundles"), 2)

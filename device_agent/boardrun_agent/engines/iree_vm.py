@@ -23,6 +23,7 @@ from boardrun_proto.signature import Argument
 
 IREE_VERSION: str = version.VERSION.partition("rc")[0]
 _BYTE = np.dtype(np.uint8)
+_ANY_ACCESS = int(rt.MemoryAccess.ALL)  # with the default, IREE cannot copy a slice into an input
 _VM_FLOATS = {"f": "<f4", "F": "<f8"}
 _IREE_ERRORS = (ValueError, RuntimeError, IndexError, MemoryError)
 
@@ -125,7 +126,7 @@ class VmProgram:
             # Through DLPack, IREE holds the array for exactly as long as it uses the memory.
             array = np.frombuffer(value.data, _BYTE)
             self._lent.append(weakref.ref(array))
-            buffer = self._device.from_dlpack_capsule(array.__dlpack__()).get_buffer()
+            buffer = self._device.from_dlpack_capsule(array.__dlpack__(), memory_access=_ANY_ACCESS).get_buffer()
             arguments.push_ref(rt.HalBufferView(buffer, value.type.shape, dtype.iree_code))
 
 

@@ -27,6 +27,7 @@ class Model:
 
     def __init__(self, workers: WorkerPool, load: LoadRequest, pins: ExitStack) -> None:
         self._workers, self._load, self._pins = workers, load, pins
+        self.module = load.module
         self._worker: Worker | None = None
         self._arena = Arena.create()
         self._arena_is_spent = False  # the module kept an input there, or it is far too large
@@ -39,9 +40,6 @@ class Model:
         self._shared: dict[int, Arena] = {}
         self.load_usecs = 0.0
         self._first_calls: dict[str, tuple[object, float]] = {}
-
-    def signature(self, function: str) -> Signature:
-        return self._load.module.function(function).signature
 
     def inputs_set_for(self, signature: Signature) -> list[Input]:
         for index in range(len(signature.inputs)):
@@ -77,7 +75,7 @@ class Model:
         (_, _, is_kept), _, _, usecs, _ = called
         if not call.is_sent:
             self._first_calls.setdefault(call.signature.name, ([each.type for each in call.inputs], usecs))
-        self._arena_is_spent, self.prepared = is_kept, None
+        self._arena_is_spent, self.prepared = is_kept, None  # first, since the answer may be an error
         answer, self.outputs = call.answer(called), call.outputs
         if is_kept or self._arena.size > max(_ARENA_WORTH_SHRINKING, 4 * call.used_bytes):
             self._arena_is_spent = True

@@ -102,7 +102,7 @@ class Session:
 
     def _set_input(self, request: pb.SetInput) -> None:
         model = self._model(request.model)
-        signature = model.signature(request.function)
+        signature = model.module.function(request.function).signature
         type_ = wire.decode_tensor(request.input.tensor)
         signatures.check_input(signature, request.index, type_, {})
         data = None
@@ -136,15 +136,15 @@ class Session:
         return self.canceller.perform(self._inbox.batch_number, model, work, call)
 
     def _prepare(self, model: Model, request: pb.Run, *, in_place: bool) -> PreparedCall:
-        def located(given: Input) -> Input:
-            if not given.memory:
-                return given
-            data = self._memory.span(given.memory, 0, given.type.byte_size)
-            return given._replace(data=data, in_place=self._memory.mutable.get(given.memory) if in_place else None)
-
-        signature = model.signature(request.function)
+        function = model.module.function(request.function)
         inputs = [Input(wire.decode_tensor(given.tensor), None, given.memory) for given in request.inputs]
-        return model.prepare(request, signature, list(map(located, inputs or model.inputs_set_for(signature))))
+        inputs = inputs or model.inputs_set_for(function.signature)
+        for index, given in enumerate(inputs):
+            if given.memory:
+                shared = self._memory.mutable.get(given.memory) if in_place and function.may_share(index) else None
+                data = self._memory.span(given.memory, 0, given.type.byte_size)
+                inputs[index] = given._replace(data=data, in_place=shared)
+        return model.prepare(request, function.signature, inputs)
 
     def _get_output(self, request: pb.GetOutput) -> Answer:
         return self._model(request.model).output(request.index).fetched

@@ -109,7 +109,7 @@ class LoadedModel:
             self._warned.add(call.signature.name)
             log.warning(
                 "%s: the model updates %s in place, but it gets a copy, so each call loses the update; "
-                "pass device.put(array, mutable=True)",
+                "to keep it for later calls, pass device.put(array, mutable=True) to Model.run",
                 self.origin.file_name,
                 ", ".join(describe_input(call.signature, index) for index in call.lost_writes),
             )

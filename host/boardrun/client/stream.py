@@ -213,7 +213,8 @@ class Stream:
     def fail_after_fork(self) -> None:
         """A child has none of the threads, and one of them may have held the lock."""
         self._lock, name = threading.RLock(), self._channel.name
-        self._fail(ConnectError(f"the connection to {name} belongs to the process that forked this one; connect again"))
+        remedy = 'connect again, in a process from multiprocessing.get_context("spawn")'
+        self._fail(ConnectError(f"the connection to {name} belongs to the process that forked this one; {remedy}"))
 
     def _report_queue(self, ahead: pb.Occupancy) -> None:
         others = f", and {ahead.waiting} more ahead of you" if ahead.waiting else ""

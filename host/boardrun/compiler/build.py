@@ -21,7 +21,7 @@ from boardrun_proto.signature import Signature, to_json
 from boardrun_proto.text import brief
 
 # Raise this with any change to what the same source and flags compile to.
-_RECIPE_VERSION = 6
+_RECIPE_VERSION = 7
 _compilers = threading.Semaphore(os.cpu_count() or 1)
 
 

@@ -13,7 +13,7 @@ from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest
 from boardrun.util.subprocesses import PYTHON_MODULE
 
-_FOLDER_TO_READ = re.compile(r"-(?:from|search-path)=(.+)")  # unlike those that the compiler dumps files into
+_FOLDER_TO_READ, _WRITES = re.compile(r"-(?:from|search-path)=(.+)"), re.compile(r"-[\w-]*\bdump\b")
 
 
 def data_files(model: Path) -> list[Path]:
@@ -34,7 +34,7 @@ def data_files(model: Path) -> list[Path]:
 def flag_files(flags: Iterable[str]) -> list[Path]:
     """The files that flags name, such as a tuning spec, and those that the flags in an `@FILE` name in turn."""
     found, seen = list[str](), list(flags)
-    for flag in seen:
+    for flag in (flag for flag in seen if not _WRITES.match(flag)):
         found += [flag.removeprefix("@"), flag.partition("=")[2], *re.split("[=,]", flag)]
         found += re.split(r"[=,@{}()\s]", flag)  # as in the options of a pass
         if folder := _FOLDER_TO_READ.search(flag):

@@ -8,11 +8,18 @@ from typing import Any
 from iree.compiler import ir
 
 from boardrun.compiler.formats import Imported
-from boardrun.compiler.state import may_change_state, written_inputs
+from boardrun.compiler.state import may_change_state, may_reuse_inputs, written_inputs
 from boardrun_proto import dtypes
 from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Argument, Signature, from_json, refine, to_json
-from boardrun_proto.vmfb.stamps import PARAMETERS_STAMP, ROUTINES_STAMP, SIGNATURE_STAMP, STATELESS_STAMP, WRITES_STAMP
+from boardrun_proto.vmfb.stamps import (
+    PARAMETERS_STAMP,
+    REUSES_STAMP,
+    ROUTINES_STAMP,
+    SIGNATURE_STAMP,
+    STATELESS_STAMP,
+    WRITES_STAMP,
+)
 
 _REFLECTION = "iree.reflection"
 _TORCH_TENSOR = re.compile(r"!torch\.v?tensor<\[([\d?,]*)\],(.+)>")
@@ -39,11 +46,13 @@ def stamp(imported: Imported, described: Mapping[str, Signature], has_routines: 
             signatures[name] = refine(signatures[name], description) if name in signatures else description
         for name, signature in signatures.items():
             _reflect(functions[name], SIGNATURE_STAMP, to_json(signature))
-        stateful = may_change_state(module)
+        stateful, reuses = may_change_state(module), may_reuse_inputs(module)
         for name, function in functions.items():
             _reflect(function, STATELESS_STAMP, name not in stateful)
             if written := written_inputs(function):
                 _reflect(function, WRITES_STAMP, written)
+            if reuses:
+                _reflect(function, REUSES_STAMP, True)
         if parameters := _parameters(module):
             _reflect(next(iter(functions.values())), PARAMETERS_STAMP, parameters)
         if has_routines:

@@ -13,6 +13,7 @@ _LOADS = ("util.global.load", "ml_program.global_load", "ml_program.global_load_
 _PLAIN_VALUE = re.compile(r"tensor<|index$|[su]?i\d|b?f\d")  # unlike a list or a buffer, it cannot be changed
 # Lowering gives these a global seed.
 _RANDOM = re.compile(r"rand|bernoulli|uniform|normal(?!iz)|multinomial|dropout|rrelu|exponential|poisson|seed", re.I)
+_IN_PLACE = re.compile(r"scatter|_put|index_(add|copy|fill)|aten\.copy|loop|scan|if$|topk|sort|lstm|gru|rnn", re.I)
 
 
 def may_change_state(module: Any) -> set[str]:
@@ -40,6 +41,15 @@ def written_inputs(function: Any) -> list[int]:
         if "hal.tensor.alias" in users or (is_mutable and users - {"torch.copy.to_vtensor"}):
             written.add(argument.arg_number)
     return sorted(written)
+
+
+def may_reuse_inputs(module: Any) -> bool:
+    """These operators of ONNX, Torch and TOSA make a new tensor, but IREE may compute it in their operand's memory."""
+    operations = (each for each in nested(module) if each.name.startswith(("torch.", "tosa.")))
+    return any(
+        _IN_PLACE.search(each.attributes["name"].value if each.name == "torch.operator" else each.name)
+        for each in operations
+    )
 
 
 def _is_aliased_value(use: Any) -> bool:

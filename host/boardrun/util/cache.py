@@ -6,6 +6,7 @@ KIND/KEY.RANDOM. Readers take no lock, so a read-only cache still serves.
 
 import json
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -19,11 +20,12 @@ import platformdirs
 
 from boardrun.util import progress
 from boardrun.util.digests import disk_digest, file_digest, make_key
-from boardrun_proto.errors import InputError
+from boardrun_proto.errors import ConnectError, InputError, ModelError
 
 Kind = Literal["modules", "bundles", "offload", "qemu"]
 MAX_BYTES = 8 << 30
 _IN_USE_SECONDS = 600  # whoever was just given an entry may not have opened its files yet
+_OURS = re.compile(r"[0-9a-f]{32}(\.|$)")
 _CHECKSUMS = "checksums.json"
 
 
@@ -45,10 +47,14 @@ def cached(kind: Kind, recipe: object, description: str, build: Callable[[Path, 
     """
     entry = cache_folder(kind) / make_key(recipe)
     if not _is_intact(entry):
-        with _lock(entry):
-            if not _is_intact(entry):
-                with progress.step(description) if description else nullcontext():
-                    _build(entry, build)
+        try:
+            with _lock(entry):
+                if not _is_intact(entry):
+                    with progress.step(description) if description else nullcontext():
+                        _build(entry, build)
+        except OSError as error:
+            problem = f"{description or 'using the cache'}: {error}; set BOARDRUN_CACHE to a writable folder with room"
+            raise (ModelError if kind == "modules" else ConnectError)(problem) from None
         _evict(entry.parents[1])
     return entry
 
@@ -66,7 +72,7 @@ def _is_intact(entry: Path) -> bool:
         os.utime(entry)  # first, so that it is not evicted meanwhile
     try:
         checksums = json.loads((entry / _CHECKSUMS).read_bytes())
-        return all(_checksum(entry / name) == checksum for name, checksum in checksums.items())
+        return bool(checksums) and all(_checksum(entry / name) == digest for name, digest in checksums.items())
     except (OSError, ValueError, AttributeError):
         return False
 
@@ -90,7 +96,7 @@ def _files(path: Path) -> list[Path]:
 def _evict(root: Path) -> None:
     """Removes the least recently used entries past MAX_BYTES, and whatever killed builds left."""
     found, total = [], 0
-    for path in (path for kind in get_args(Kind) for path in root.glob(f"{kind}/*")):
+    for path in (path for kind in get_args(Kind) for path in root.glob(f"{kind}/*") if _OURS.match(path.name)):
         with suppress(OSError):  # another process may be evicting too
             found.append((time.time() - path.stat().st_mtime, sum(map(_bytes_on_disk, _files(path))), path))
     for age, size, path in sorted(found):

@@ -15,7 +15,7 @@ from boardrun_proto.signature import Signature
 from boardrun_proto.text import brief
 from boardrun_proto.vmfb.declaration import build_signature
 from boardrun_proto.vmfb.flatbuffer import Table
-from boardrun_proto.vmfb.stamps import SIGNATURE_STAMP, WRITES_STAMP
+from boardrun_proto.vmfb.stamps import REUSES_STAMP, SIGNATURE_STAMP, WRITES_STAMP
 
 # IREE records targets only in the text of its "device not found" message.
 _TARGET = re.compile(rb'#hal\.executable\.target<"[^"]*", "([^"]*)"(?:, \{([^}]*))?')
@@ -55,6 +55,10 @@ class Function:
         """Those that its source is known to update in place."""
         stamped = re.findall(r"\d+", self.reflection.get(WRITES_STAMP, ""))
         return [index for index in range(len(self.signature.inputs)) if str(index) in stamped]
+
+    def may_share(self, index: int) -> bool:
+        """Whether a mutable tensor needs no copy as that input, because only the source's own updates can reach it."""
+        return REUSES_STAMP not in self.reflection or index in self.written_inputs
 
 
 @dataclass(frozen=True)

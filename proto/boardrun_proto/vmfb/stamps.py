@@ -3,6 +3,7 @@
 SIGNATURE_STAMP = "boardrun.signature"  # as in a signature file
 STATELESS_STAMP = "boardrun.stateless"  # true if a call leaves every global as it was, and false if it may not
 WRITES_STAMP = "boardrun.writes"  # the indices of the inputs that the source says it updates in place
+REUSES_STAMP = "boardrun.reuses"  # true if IREE may also overwrite inputs that the source leaves alone
 # These describe the whole module, and stand on its first function.
 PARAMETERS_STAMP = "boardrun.parameters"  # a list of [scope, key, dtype, shape]
 ROUTINES_STAMP = "boardrun.routines"  # true if our routines stand in for IREE's broken 32-bit ones

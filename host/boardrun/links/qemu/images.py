@@ -4,7 +4,7 @@ Debian is on one disk and the deployed agent on another, so that a new agent dow
 """
 
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +18,6 @@ from boardrun.links.qemu.guest_files import USER, USER_ID
 from boardrun.links.qemu.machines import LinuxMachine
 from boardrun.links.ssh.deployment.bundle import Bundle, compile_python
 from boardrun.util.cache import cached
-from boardrun_proto.errors import ConnectError
 
 _LAYOUT = 2  # raise it when a change here makes cached images unusable
 _DISK, _DISK_SIZE = "disk.img", "8G"  # sparse
@@ -44,7 +43,7 @@ def system(machine: LinuxMachine, packages: Sequence[str] = (), files: Mapping[s
     all_files = {**guest_files.FILES, **machine.ssh_server.files, **(files or {})}
     recipe = repr((_LAYOUT, machine, all_packages, all_files, initramfs.MODULES, initramfs.INIT))
     build = partial(_build_system, machine, all_packages, all_files)
-    folder = _cached(recipe, f"building a Debian image for {machine.arch}, once", build)
+    folder = cached("qemu", recipe, f"building a Debian image for {machine.arch}, once", build)
     host_key = (folder / "host_key").read_text()
     return System(machine, folder / "kernel", folder / "initramfs", folder / _DISK, folder / "login_key", host_key)
 
@@ -61,14 +60,7 @@ def home_disk(machine: LinuxMachine) -> Path:
         programs.run("unpacking the agent", "tar", "-xzf", str(archive), folder=agent)
         _make_disk(scratch / "home", USER_ID, result / _DISK)
 
-    return _cached((_LAYOUT, bundle.prefix), "putting the agent in the image", build) / _DISK
-
-
-def _cached(recipe: object, description: str, build: Callable[[Path, Path], None]) -> Path:
-    try:
-        return cached("qemu", recipe, description, build)
-    except OSError as error:
-        raise ConnectError(f"{description}: {error}; set BOARDRUN_CACHE to a folder with 1 GB free") from None
+    return cached("qemu", (_LAYOUT, bundle.prefix), "putting the agent in the image", build) / _DISK
 
 
 def _build_system(
