@@ -62,7 +62,8 @@ def test_service(board, user, monkeypatch, tmp_path):
     if user == "root":
         address += "&dir=/opt/it's 100%25 $odd"
     else:
-        address += f"&engine=tools&tools=~/.boardrun/{Bundle(AARCH64.arch, AARCH64.python).name}/iree/_runtime_libs"
+        bundle, _ = Bundle(AARCH64.arch, AARCH64.python).build()
+        address += f"&engine=tools&tools=~/.boardrun/{bundle}/iree/_runtime_libs"
     install = [address, "--service", f"--listen=[::]:{port}"]
     if user != "root":
         refused = deploy(*install)  # there is no polkit here to let a user linger
