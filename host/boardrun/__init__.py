@@ -15,8 +15,8 @@ from boardrun_proto.errors import (
 )
 
 if TYPE_CHECKING:
-    from boardrun.client.connecting import connect, info
-    from boardrun.client.device import Device
+    from boardrun.client.connecting import info
+    from boardrun.client.device import Device, connect
     from boardrun.client.device_info import DeviceInfo
     from boardrun.client.execution_session import ExecutionSession
     from boardrun.client.memory import DeviceMemory, DeviceTensor
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from boardrun.results.benchmark import Benchmark
     from boardrun.results.profile import Profile
     from boardrun.results.result import Result
+    from boardrun.results.verification import MismatchWarning, Verification
     from boardrun_proto.signature import Signature
 
 __all__ = [
@@ -41,11 +42,13 @@ __all__ = [
     "ExecutionSession",
     "InputError",
     "Interpreter",
+    "MismatchWarning",
     "Model",
     "ModelError",
     "Profile",
     "Result",
     "Signature",
+    "Verification",
     "connect",
     "info",
 ]
@@ -59,11 +62,13 @@ _HOMES = {
     "DeviceTensor": "boardrun.client.memory",
     "ExecutionSession": "boardrun.client.execution_session",
     "Interpreter": "boardrun.compat.tflite",
+    "MismatchWarning": "boardrun.results.verification",
     "Model": "boardrun.client.model",
     "Profile": "boardrun.results.profile",
     "Result": "boardrun.results.result",
     "Signature": "boardrun_proto.signature",
-    "connect": "boardrun.client.connecting",
+    "Verification": "boardrun.results.verification",
+    "connect": "boardrun.client.device",
     "info": "boardrun.client.connecting",
 }
 

@@ -51,6 +51,7 @@ def _cpus(_: click.Context, __: click.Parameter, values: Sequence[str]) -> list[
 )
 @options.dims
 @options.loading
+@options.no_verify
 @options.wait
 @click.option("--save", type=click.Path(path_type=Path), metavar="FILE", help="Write the results, for compare.")
 @options.as_json
@@ -71,14 +72,14 @@ def bench_command(
     MODEL is a .vmfb, .mlir, .onnx or .tflite file. Without --input, seeded inputs are made from its signature.
     """
     from boardrun.cli import bench_report
-    from boardrun.cli.concurrently import on_each_device
-    from boardrun.client.connecting import connect_for
+    from boardrun.cli.concurrently import distinct_addresses, on_each_device
+    from boardrun.client.device import connect_for
     from boardrun.results.results_file import Case, results_to_json, write_results
     from boardrun.tensors.reading import read_inputs
     from boardrun.util.output_files import check_writable
 
     keywords = {name: value for name in _BENCHMARK_KEYWORDS if (value := loading.pop(name)) is not None}
-    name, addresses = click.format_filename(model_path.name), _distinct(addresses)
+    name, addresses = click.format_filename(model_path.name), distinct_addresses(addresses)
     if save:
         check_writable(save)
         options.check_is_not_model("--save", save, model_path)
@@ -118,15 +119,3 @@ def bench_command(
             click.echo(f"error: {address}: {message}" if len(addresses) > 1 else f"error: {message}", err=True)
     if failures:
         sys.exit(max(status for status, _ in failures.values()))
-
-
-def _distinct(texts: Sequence[str]) -> list[str]:
-    """Parsing also refuses an address that holds a secret, before it can be shown or saved."""
-    from boardrun.links.address import parse_address
-
-    addresses = [parse_address(text) for text in texts or [""]]
-    places = [(address.scheme, address.target, address.options) for address in addresses]
-    for address, place in zip(addresses, places, strict=True):
-        if places.count(place) > 1:
-            raise click.UsageError(f"expected each device once, got {address} twice")
-    return [address.text for address in addresses]

@@ -22,6 +22,7 @@ from boardrun.cli import options, printing
 @options.device
 @options.signature
 @options.compile_flags
+@options.no_verify_ignored
 def compile_command(
     model_path: Path,
     output: Path,

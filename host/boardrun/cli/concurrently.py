@@ -7,6 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
+import click
+
+from boardrun.links.address import parse_address
+
 if TYPE_CHECKING:
     from boardrun import Device
 
@@ -67,3 +71,13 @@ def _naming_notices(addresses: dict[threading.Thread, str]) -> Iterator[None]:
         yield
     finally:
         log.removeFilter(add_address)
+
+
+def distinct_addresses(texts: Sequence[str]) -> list[str]:
+    """Parsing also refuses an address that holds a secret, before it can be shown or saved."""
+    addresses = [parse_address(text) for text in texts or [""]]
+    places = [(address.scheme, address.target, address.options) for address in addresses]
+    for address, place in zip(addresses, places, strict=True):
+        if places.count(place) > 1:
+            raise click.UsageError(f"expected each device once, got {address} twice")
+    return [address.text for address in addresses]

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 @options.device
 @options.signature
 @options.compile_flags
+@options.no_verify_ignored
 @options.as_json
 def info_command(
     model_path: Path | None,

@@ -12,12 +12,15 @@ from boardrun.cli import options, printing
 @click.option("--out_config", "--out-config", required=True, type=click.Path(path_type=Path), help="Gets the result.")
 @options.device
 @options.wait
-def launch_command(in_config: Path, out_config: Path, address: str | None, ca: Path | None, wait: float | None) -> None:
+@options.no_verify
+def launch_command(
+    in_config: Path, out_config: Path, address: str | None, ca: Path | None, wait: float | None, verify: bool
+) -> None:
     """Run a configuration of TVM's Hexagon launcher.
 
     The outputs go to output0.dat, output1.dat and so on, in the working folder.
     """
     from boardrun.compat.tvm_launcher import launch
 
-    result = launch(in_config, out_config, address, wait=wait, ca=ca)
+    result = launch(in_config, out_config, address, verify=verify, wait=wait, ca=ca)
     printing.print_rows(printing.count_rows(result), to_stderr=True)

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -85,7 +86,19 @@ compile_flags = click.option(
     metavar="FLAG",
     help="A flag for iree-compile, added to the device's own. Repeatable.",
 )
-# The keywords of Device.load.
+
+
+def _off(flag: str, keyword: str, help_text: str, **settings: Any) -> Option:
+    def is_on(_context: click.Context, _option: click.Parameter, given: bool) -> bool:
+        return not given
+
+    return click.option(flag, keyword, is_flag=True, callback=is_on, help=help_text, **settings)
+
+
+no_verify = _off("--no-verify", "verify", "Do not compare the first call with onnxruntime or LiteRT.")
+# So that a script can give the same options to every command that compiles.
+no_verify_ignored = _off("--no-verify", "verify", "", hidden=True, expose_value=False)
+# The keywords of Device.load, but for `verify`.
 loading = _together(
     signature,
     compile_flags,
@@ -97,12 +110,8 @@ loading = _together(
         help="A .irpa, .safetensors or .gguf file of parameters. Repeatable.",
     ),
     click.option("--threads", type=click.IntRange(min=1), default=1, metavar="N", help="Default: 1."),
-    click.option(
-        "--no-check-target",
-        "check_target",
-        is_flag=True,
-        callback=lambda _context, _option, given: not given,
-        help="Load a module that is compiled for CPU features which the device lacks.",
+    _off(
+        "--no-check-target", "check_target", "Load a module that is compiled for CPU features which the device lacks."
     ),
 )
 
@@ -113,7 +122,7 @@ calling = _together(
         "inputs",
         multiple=True,
         metavar="TENSOR",
-        help="One for each input: 3.14, '2x2xi32=1 2 3 4', 4xf32=1, 4xf32=@FILE.bin, @FILE.npy, "
+        help="One for each input: 3.14, '2x2xi32=1 2 3 4', 4xf32=1, 4xf32=@FILE.bin, @FILE.npy, @FILE.pb, "
         "@FILE.npz:NAME or @FILE.safetensors:NAME. '*FILE.npz' gives them all, by name.",
     ),
     click.option("--cast", is_flag=True, help="Convert tensors to the model's element types, if that only rounds."),

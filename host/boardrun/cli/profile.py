@@ -17,6 +17,7 @@ from boardrun.cli import options, printing
 @options.dims
 @click.option("--trace", type=click.Path(dir_okay=False, path_type=Path), help="Write a trace that Perfetto opens.")
 @options.loading
+@options.no_verify
 @options.wait
 @options.as_json
 def profile_command(
@@ -37,7 +38,7 @@ def profile_command(
 
     Without --input, it makes seeded inputs.
     """
-    from boardrun.client.connecting import connect_for
+    from boardrun.client.device import connect_for
     from boardrun.results import traces
     from boardrun.tensors import reading
 

@@ -43,6 +43,7 @@ _COUNT_FIELDS = ("cycles", "instructions", "usecs", "cycle_source", "cycle_scope
 )
 @options.tolerances
 @options.loading
+@options.no_verify
 @options.wait
 @options.as_json
 def run_command(
@@ -65,7 +66,8 @@ def run_command(
 
     MODEL is a .vmfb, .mlir, .onnx or .tflite file. Tensors are written as for iree-run-module.
     """
-    from boardrun.client.connecting import connect_for
+    from boardrun.client.device import connect_for
+    from boardrun.client.model import loaded_of
     from boardrun.tensors import compare, reading, writing
 
     if not expected_outputs and (atol, rtol) != (None, None):
@@ -78,7 +80,8 @@ def run_command(
         expected = reading.read_expected_outputs(expected_outputs, signature, max_bytes, cast=cast)
         unasked = [writing.Destination(printed=not expected_outputs)] * len(signature.outputs)
         destinations = writing.parse_destinations(outputs, signature) if outputs else unasked
-        result = model.run(*arrays, function=signature.name, timeout=timeout)
+        loaded = loaded_of(model)
+        result = loaded.send(signature.name, arrays, timeout, is_checked=False).result()
 
     writing.write_outputs(destinations, result.outputs)
     mismatches = compare.compare_outputs(result.outputs, expected, tolerance) if expected_outputs else None
@@ -91,6 +94,13 @@ def run_command(
             printing.print_kernels(result.kernels, result.cycle_source)
         if mismatches is not None:
             _print_verdict(signature, mismatches, checked=sum(array is not None for array in expected))
+    # Only now, so that neither the device nor the user waits for the reference.
+    if check := loaded.first_calls.begin(signature, arrays):
+        check(result.outputs)
+    summary = loaded.first_calls.summary
+    if any(array is not None for array in expected):
+        summary = summary.replace("nothing was checked", "only the expected outputs were checked")
+    click.echo(summary, err=True)
     if mismatches:
         sys.exit(Status.WRONG_OUTPUT)
 

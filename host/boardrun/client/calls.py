@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boardrun.client import inputs
+from boardrun.client.first_calls import Check, FirstCalls
 from boardrun.client.measurements import Origin, decode_result
 from boardrun.client.memory import DeviceTensor, Place, describe
 from boardrun.client.session import Handle
+from boardrun.client.source import Source
 from boardrun.client.stream import Batch, Header, Stream
 from boardrun.results.result import Result
 from boardrun.tensors import arrays
@@ -48,21 +50,31 @@ class SentCall(NamedTuple):
     prepared: PreparedCall
     batch: Batch
     kept: Sequence[Handle] | None = None
+    check: Check | None = None
 
     def result(self) -> Result:
         at = -len(self.prepared.operations)  # other operations may have gone ahead
         run = self.batch.wait().results[at].run
         types = map(wire.decode_tensor, run.outputs)
-        if self.kept is not None:
-            return decode_result(list(map(DeviceTensor, self.kept, types)), run.counts)
-        return decode_result(list(map(arrays.from_bytes, self.batch.data[at:][1:], types)), run.counts)
+        outputs: list[Any] = list(
+            map(arrays.from_bytes, self.batch.data[at:][1:], types)
+            if self.kept is None
+            else map(DeviceTensor, self.kept, types)
+        )
+        if self.check:
+            self.check(outputs)
+        return decode_result(outputs, run.counts)
 
 
 class LoadedModel:
     """What Model and ExecutionSession share."""
 
-    def __init__(self, handle: Handle, module: vmfb.Module, origin: Origin) -> None:
+    def __init__(
+        self, handle: Handle, module: vmfb.Module, origin: Origin, source: Source | None, verify: bool
+    ) -> None:
         self.handle, self.session, self.origin, self.module = handle, handle.session, origin, module
+        self.source = source
+        self.first_calls = FirstCalls(source, origin, self.session.address, module.functions, verify)
         self._warned: set[str] = set()
         # It must not refer to this object, which would then wait for a collection before it is unloaded.
         self._prepare = lru_cache(maxsize=64)(partial(_prepare, self.session.stream, handle.number, module))
@@ -91,18 +103,27 @@ class LoadedModel:
         return call, given if call.is_plain else list(map(arrays.to_bytes, given))
 
     def send(
-        self, function: str | None, given: Sequence[Any], timeout: float | None, keep_outputs: bool, copy: bool = False
+        self,
+        function: str | None,
+        given: Sequence[Any],
+        timeout: float | None,
+        keep_outputs: bool = False,
+        *,
+        copy: bool = False,
+        is_checked: bool = True,
     ) -> SentCall:
         call, payloads = self.prepare(function, given, timeout)
         if call.lost_writes:
             self.warn_of_lost_writes(call)
-        header, kept = call.header, None
+        header, kept, check = call.header, None, None
+        if self.first_calls.unchecked and is_checked:
+            check = self.first_calls.begin(call.signature, inputs.bind(call.signature, given, self.session))
         if keep_outputs:
             kept = [self.session.new_memory() for _ in call.signature.outputs]
             keeps = (pb.KeepOutput(model=self.number(), index=at, memory=each.number) for at, each in enumerate(kept))
             header = self.session.stream.encode([call.operations[0], *(pb.Operation(keep_output=k) for k in keeps)])
         encoded = frames.encode(header.serialized, payloads, call.input_bytes)
-        return SentCall(call, self.session.stream.send(header, list(encoded) if copy else encoded), kept)
+        return SentCall(call, self.session.stream.send(header, list(encoded) if copy else encoded), kept, check)
 
     def warn_of_lost_writes(self, call: PreparedCall) -> None:
         if call.lost_writes and call.signature.name not in self._warned:

@@ -1,19 +1,13 @@
-"""From an address to a Device."""
+"""From an address to a session."""
 
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
-from boardrun.client import model_file
 from boardrun.client.channel import Channel
-from boardrun.client.device import Device
 from boardrun.client.device_info import DeviceInfo, decode_info
-from boardrun.client.inputs import seconds
-from boardrun.client.model_file import PathLike
 from boardrun.client.session import Session
 from boardrun.client.stream import Stream
 from boardrun.links.address import Address, parse_address
@@ -24,34 +18,6 @@ from boardrun_proto.errors import BusyError, ConnectError, Error
 
 # Work that needs only a device's facts, such as compiling. It is done before queueing, so that nobody waits for it.
 Prepare = Callable[[DeviceInfo], object]
-
-
-def connect(
-    address: str | None = None,
-    *,
-    wait: float | None = None,
-    token: str | None = None,
-    ca: str | os.PathLike[str] | None = None,
-) -> Device:
-    """Takes a device, and holds it until the Device is closed.
-
-    `address` defaults to `$BOARDRUN_DEVICE`, else "local". `wait` is the longest time, in seconds, to
-    queue for a busy device; None waits, and logs who holds it. `token` and `ca` (a certificate file)
-    are for `grpc://` and `grpcs://`, and default to `$BOARDRUN_TOKEN` and `$BOARDRUN_CA`.
-    """
-    return Device(open_session(address, Caller(token, ca, seconds("wait", wait))))
-
-
-def connect_for(
-    model: PathLike, address: str | None, *, wait: float | None, ca: PathLike | None, **options: Any
-) -> Device:
-    """Compiles a model, and only then queues for the device. `options` are the keywords of `Device.load`."""
-    source_options = {name: options[name] for name in ("signature", "compile_flags") if name in options}
-    return Device(
-        open_session(
-            address, Caller(None, ca, seconds("wait", wait)), partial(model_file.prepare, model, **source_options)
-        )
-    )
 
 
 def open_session(address: str | None, caller: Caller, prepare: Prepare | None = None) -> Session:
@@ -100,7 +66,7 @@ def take(address: Address, caller: Caller, prepare: Prepare | None = None) -> Se
             if not (info.holder and caller.wait == 0):
                 prepare(info)
         stream = owned.enter_context(closing(Stream(channel, caller.wait)))
-        return Session(stream, decode_info(stream.info, channel.engine_note), owned.pop_all())
+        return Session(stream, address, decode_info(stream.info, channel.engine_note), owned.pop_all())
 
 
 def is_private(address: str) -> bool:

@@ -1,14 +1,18 @@
 """A device that this program holds."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from boardrun.client import memory
+from boardrun.client import memory, model_file
+from boardrun.client.connecting import open_session
+from boardrun.client.inputs import seconds
 from boardrun.client.loading import load_model
 from boardrun.client.memory import DeviceTensor
 from boardrun.client.model import Model
 from boardrun.client.model_file import PathLike
 from boardrun.client.session import Session
+from boardrun.links.endpoint import Caller
 from boardrun.util.closable import Closable
 
 
@@ -31,13 +35,16 @@ class Device(Closable):
         threads: int = 1,
         compile_flags: Sequence[str] | None = None,
         check_target: bool = True,
+        verify: bool = True,
     ) -> Model:
         """Loads a .vmfb or its bytes, or compiles a .mlir, .onnx or .tflite file for this device and loads that.
 
         `signature` is a signature file, and `parameters` maps each scope to its file. `compile_flags` add
         to the device's own. `check_target=False` loads a module that names CPU features the device lacks.
+        The first call of an .onnx or .tflite model is compared with its own framework, unless `verify` is False.
         """
         options: dict[str, Any] = {"threads": threads, "compile_flags": compile_flags, "check_target": check_target}
+        options["verify"] = verify
         return Model(load_model(self._session, path_or_bytes, signature=signature, parameters=parameters, **options))
 
     def put(self, array: Any, *, mutable: bool = False) -> DeviceTensor:
@@ -47,3 +54,31 @@ class Device(Closable):
         or is stopped, it holds what had been written by then.
         """
         return memory.put(self._session, array, bool(mutable))
+
+
+def connect(
+    address: str | None = None,
+    *,
+    wait: float | None = None,
+    token: str | None = None,
+    ca: PathLike | None = None,
+) -> Device:
+    """Takes a device, and holds it until the Device is closed.
+
+    `address` defaults to `$BOARDRUN_DEVICE`, else "local". `wait` is the longest time, in seconds, to
+    queue for a busy device; None waits, and logs who holds it. `token` and `ca` (a certificate file)
+    are for `grpc://` and `grpcs://`, and default to `$BOARDRUN_TOKEN` and `$BOARDRUN_CA`.
+    """
+    return Device(open_session(address, Caller(token, ca, seconds("wait", wait))))
+
+
+def connect_for(
+    model: PathLike, address: str | None, *, wait: float | None, ca: PathLike | None, **options: Any
+) -> Device:
+    """Compiles a model, and only then queues for the device. `options` are the keywords of `Device.load`."""
+    source_options = {name: options[name] for name in ("signature", "compile_flags") if name in options}
+    return Device(
+        open_session(
+            address, Caller(None, ca, seconds("wait", wait)), partial(model_file.prepare, model, **source_options)
+        )
+    )

@@ -40,6 +40,7 @@ class ExecutionSession(Closable):
         self._loaded: tuple[LoadedModel, Signature] | None = None
         self._unsent: dict[int, tuple[pb.Input, bytes]] = {}
         self._on_device: dict[int, DeviceTensor] = {}  # keeps the memory of set inputs from being collected
+        self._unchecked: dict[int, inputs.Input] = {}  # the inputs, for as long as a run may be checked
         self._has_warned = False
         self.result: Result | None = None
         """The last run, with the labels of its count. None if it failed."""
@@ -66,7 +67,7 @@ class ExecutionSession(Closable):
         """Forgets the model, its inputs and its outputs. Memory from `alloc_mem` stays."""
         if self._loaded:
             self._loaded[0].handle.release()
-        self._loaded, self._unsent, self._on_device, self.result = None, {}, {}, None
+        self._loaded, self._unsent, self._on_device, self._unchecked, self.result = None, {}, {}, {}, None
 
     def alloc_mem(self, size: int, align: int = 64) -> DeviceMemory:
         """Allocates zeroed device memory, with `write(data, offset=0)` and `read(size=None, offset=0)`."""
@@ -83,7 +84,7 @@ class ExecutionSession(Closable):
 
         An array is copied now. Device memory, which needs `shape` and `dtype`, is read at each run.
         """
-        _, signature = self._model()
+        model, signature = self._model()
         index = inputs.index_of(signature, index)
         if isinstance(value, DeviceMemory) and shape is not None and dtype is not None:
             value = as_tensor(value, shape, dtype)
@@ -102,6 +103,9 @@ class ExecutionSession(Closable):
         else:
             self._unsent[index] = message, bytes(arrays.to_bytes(converted))
             self._on_device.pop(index, None)
+            converted = arrays.from_bytes(self._unsent[index][1], type_)
+        if signature.name in model.first_calls.unchecked:
+            self._unchecked[index] = converted
 
     def run(self, *, timeout: float | None = None) -> tuple[int | None, float]:
         """Runs the model, and returns its cycles and microseconds. `result` says what kind of count it is."""
@@ -117,8 +121,13 @@ class ExecutionSession(Closable):
         ]
         call, _ = model.prepare(signature.name, None, timeout)
         model.warn_of_lost_writes(call)
+        check = None
+        if signature.name not in model.first_calls.unchecked:
+            self._unchecked = {}
+        elif len(self._unchecked) == len(signature.inputs):
+            check = model.first_calls.begin(signature, [value for _, value in sorted(self._unchecked.items())])
         batch = self._session.stream.submit([*sets, *call.operations], [data for _, data in self._unsent.values()])
-        result = self.result = SentCall(call, batch).result()
+        result = self.result = SentCall(call, batch, check=check).result()
         self._unsent = {}
         if result.cycle_source == "estimated" and not self._has_warned:
             self._has_warned = True

@@ -44,6 +44,16 @@ def convert(signature: Signature, index: int, value: Any, session: Session) -> I
         raise InputError(f"{signatures.describe_input(signature, index)}: {error}") from error.__cause__
 
 
+def as_arrays(values: Sequence[Input]) -> list[Array]:
+    """Copies of what the device gets, in NumPy's own layout."""
+    return [
+        each.numpy()
+        if isinstance(each, DeviceTensor)
+        else arrays.from_bytes(bytearray(arrays.to_bytes(each)), arrays.type_of(each))
+        for each in values
+    ]
+
+
 def checked_type(signature: Signature, index: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> TensorType:
     try:
         return TensorType(dtype.name, shape)

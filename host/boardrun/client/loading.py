@@ -13,6 +13,7 @@ from boardrun.client.measurements import Origin
 from boardrun.client.model_file import PathLike, check_fits, open_content, prepare, with_remedy
 from boardrun.client.parameters import check_parameters
 from boardrun.client.session import Session
+from boardrun.client.source import Source
 from boardrun.util import progress
 from boardrun.util.digests import open_file_digest
 from boardrun_proto import frames, vmfb, wire
@@ -32,6 +33,7 @@ def load_model(
     threads: int = 1,
     compile_flags: Sequence[str] | None = None,
     check_target: bool = True,
+    verify: bool = True,
 ) -> LoadedModel:
     """See `Device.load`."""
     info = session.info
@@ -76,7 +78,11 @@ def load_model(
     for warning in batch.results[-1].loaded_model.warnings:
         log.warning("%s: %s", file.name, warning)
     origin = Origin(info, Path(file.name).name, files[0].sha256, file.compile_flags, threads)
-    return LoadedModel(handle, file.module, origin)
+    source = None
+    if file.source_digests:
+        paths, flags = {scope: path.absolute() for scope, path in paths.items()}, tuple(compile_flags or ())
+        source = Source(file.name, Path(file.name).absolute(), file.source_digests, flags, paths, threads, check_target)
+    return LoadedModel(handle, file.module, origin, source, bool(verify))
 
 
 def _describe(name: str, streams: Sequence[BinaryIO], limit: int) -> list[pb.File]:

@@ -2,18 +2,24 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 from boardrun.client import measurements
 from boardrun.client.calls import LoadedModel, SentCall
+from boardrun.client.inputs import as_arrays, bind
 from boardrun.client.measurements import decode_profile
 from boardrun.client.stream import Batch
+from boardrun.client.verifying import given_sample, verify_model
 from boardrun.results.benchmark import Benchmark
 from boardrun.results.profile import Profile
 from boardrun.results.result import Result
+from boardrun.results.verification import Verification
 from boardrun.tensors.seeded import seeded_inputs
 from boardrun.util.closable import Closable
+from boardrun.verification.host_time import host_time
+from boardrun.verification.verifying import Request
 from boardrun_proto import messages as pb
 from boardrun_proto.errors import InputError
 from boardrun_proto.signature import Signature
@@ -100,9 +106,9 @@ class Model(Closable):
         request = measurements.encode_options(
             runs, warmup, max_seconds, cooldown, cold, cpus, events, self._loaded.origin.info
         )
-        call, payloads = self._measured_call(function, inputs, dims, timeout)
-        request.call.CopyFrom(call)
-        batch = self._submit(payloads, benchmark=request)
+        with self._measuring(function, inputs, dims, timeout) as (call, payloads):
+            request.call.CopyFrom(call)
+            batch = self._submit(payloads, benchmark=request)
         benchmark = measurements.decode_benchmark(
             request, batch.results[0].benchmark, batch.data[0], self._loaded.origin
         )
@@ -118,9 +124,17 @@ class Model(Closable):
         timeout: float | None = None,
     ) -> Profile:
         """Finds what each kernel of a call costs. Inputs are as for `benchmark`."""
-        call, payloads = self._measured_call(function, inputs, dims, timeout)
-        batch = self._submit(payloads, profile=pb.Profile(call=call))
+        with self._measuring(function, inputs, dims, timeout) as (call, payloads):
+            batch = self._submit(payloads, profile=pb.Profile(call=call))
         return decode_profile(call.function, batch.results[0].profile, batch.data[0])
+
+    def verify(self, *inputs: Any, function: str | None = None, dims: Mapping[str, int] | None = None) -> Verification:
+        """Compares the device's outputs with those of the model's own framework, and finds the first wrong layer.
+
+        Without inputs it makes seeded ones, whose dynamic dimensions may be set by `dims`.
+        """
+        samples = given_sample(self._loaded, function, inputs, dims)
+        return verify_model(self._loaded, function, samples, Request(), dims=dims)
 
     def reset(self) -> None:
         """Returns the module's globals to their first values."""
@@ -136,19 +150,29 @@ class Model(Closable):
             observer(self._loaded.origin, call.prepared.signature.name, list(map(str, call.prepared.types)), result)
         return result
 
-    def _measured_call(
+    @contextmanager
+    def _measuring(
         self, function: str | None, given: Sequence[Any], dims: Mapping[str, int] | None, timeout: float | None
-    ) -> tuple[pb.Run, Sequence[Any]]:
-        signature, max_bytes = self.signature(function), self._loaded.session.info.limits["max_tensor_bytes"]
+    ) -> Iterator[tuple[pb.Run, Sequence[Any]]]:
+        """A measurement returns no outputs. So an unchecked model makes one more call, afterwards."""
+        loaded, signature = self._loaded, self.signature(function)
         if given and dims:
             raise InputError("dims: expected none, since inputs were given")
-        call, payloads = self._loaded.prepare(
-            function, given or seeded_inputs(signature, dims or {}, max_bytes), timeout
-        )
-        return call.operations[0].run, payloads
+        values = given or seeded_inputs(signature, dims or {}, loaded.session.info.limits["max_tensor_bytes"])
+        call, payloads = loaded.prepare(function, values, timeout)
+        with host_time("measurement") if loaded.session.address.is_this_host else nullcontext():
+            yield call.operations[0].run, payloads
+        if loaded.first_calls.unchecked:
+            bound = bind(signature, values, loaded.session)
+            if check := loaded.first_calls.begin(signature, bound, is_made_up=not given):
+                check(loaded.send(function, as_arrays(bound), timeout, is_checked=False).result().outputs)
 
     def _submit(self, payloads: Sequence[Any] = (), **operation: Any) -> Batch:
         return self._loaded.session.stream.submit([pb.Operation(**operation)], payloads).wait()
+
+
+def loaded_of(model: Model) -> LoadedModel:
+    return model._loaded
 
 
 def _pipelined(send: Callable[[Sequence[Any]], SentCall], inputs: Iterable[Any]) -> Iterator[SentCall]:

@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from boardrun.client.device_info import DeviceInfo
 from boardrun.compiler import build, flags
+from boardrun.compiler.dependencies import source_digests
 from boardrun_proto import vmfb
 from boardrun_proto.errors import InputError, ModelError, UnfitModuleError
 from boardrun_proto.vmfb.fit import check_fit
@@ -23,6 +24,7 @@ class ModelFile:
     content: Path | bytes
     module: vmfb.Module  # with the signature file applied
     compile_flags: tuple[str, ...] | None  # unknown for a module that was compiled elsewhere
+    source_digests: Sequence[str]  # of what it was compiled from
 
 
 def open_content(content: Path | bytes) -> BinaryIO:
@@ -52,18 +54,19 @@ def prepare(
         raise InputError(f"compile_flags: expected a list of flags, got the string {compile_flags!r}")
     content = Path(model) if isinstance(model, str | os.PathLike) else bytes(model)
     name = str(content) if isinstance(content, Path) else "the given bytes"
-    signatures, used_flags = {}, None
+    signatures, used_flags, digests = {}, None, []
     if signature is not None:
         from boardrun.compiler.signature_file import read_signature_file  # pydantic is slow to import
 
         signatures = read_signature_file(Path(signature))
     if isinstance(content, Path) and build.is_source(content):
-        content = build.compile_model(content, info.compile_flags, compile_flags, signatures or None)
+        source, content = content, build.compile_model(content, info.compile_flags, compile_flags, signatures or None)
+        digests = source_digests(source)
         used_flags = tuple(build.merge_flags(info.compile_flags, compile_flags))
     elif compile_flags:
         raise InputError(f"{name} is compiled already, so compile flags would have no effect; load its source")
     with with_remedy(name, info), open_content(content) as stream:
-        return ModelFile(name, content, vmfb.read_module(stream).described_by(signatures), used_flags)
+        return ModelFile(name, content, vmfb.read_module(stream).described_by(signatures), used_flags, digests)
 
 
 def check_fits(file: ModelFile, info: DeviceInfo, *, check_target: bool = True) -> list[str]:

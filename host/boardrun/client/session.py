@@ -9,6 +9,7 @@ from typing import Any
 
 from boardrun.client.device_info import DeviceInfo
 from boardrun.client.stream import Stream
+from boardrun.links.address import Address
 from boardrun.tensors.arrays import check_size
 from boardrun.util import forks
 from boardrun.util.closable import Closable
@@ -19,8 +20,8 @@ from boardrun_proto.errors import ConnectError
 class Session(Closable):
     """Owns the stream, and `owned`: all that was started for it. A Device, and its models and tensors, share one."""
 
-    def __init__(self, stream: Stream, info: DeviceInfo, owned: ExitStack) -> None:
-        self.stream, self.info = stream, info
+    def __init__(self, stream: Stream, address: Address, info: DeviceInfo, owned: ExitStack) -> None:
+        self.stream, self.address, self.info = stream, address, info
         # Also runs at exit, or once nothing uses the session.
         self._closer = weakref.finalize(self, owned.close)
         # Is given the model's Origin, the function, the types of its inputs, and each Result or Benchmark.

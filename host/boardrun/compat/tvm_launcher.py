@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 import pydantic
 
-from boardrun.client.connecting import connect_for
+from boardrun.client.device import connect_for
 from boardrun.compiler.signature_file import MAX_DIMENSION, dtype_name
 from boardrun.results.result import Result
 from boardrun.tensors.arrays import Array, check_size, from_bytes, to_bytes
@@ -51,7 +51,7 @@ class _Config(Section):
     inputs: list[_Tensor]
 
 
-def launch(in_config: Path, out_config: Path, address: str | None, **connecting: Any) -> Result:
+def launch(in_config: Path, out_config: Path, address: str | None, *, verify: bool = True, **connecting: Any) -> Result:
     """As in the launcher, paths start at the working folder, and the outputs go there. All are written, or none."""
     config = read_document(in_config, _Config, _KIND)
     for key, name in (("model-library", config.model), ("model-json", config.signature)):
@@ -70,7 +70,7 @@ def launch(in_config: Path, out_config: Path, address: str | None, **connecting:
 
     signature = config.signature or None
     with connect_for(config.model, address, signature=signature, **connecting) as device:
-        model = device.load(config.model, signature=signature)
+        model = device.load(config.model, signature=signature, verify=verify)
         check_callable(model.signature())
         try:
             check_inputs(model.signature(), types)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from boardrun.compiler.dependencies import data_files, flag_files
+from boardrun.compiler.dependencies import flag_files, source_digests
 from boardrun.compiler.formats import FORMATS
 from boardrun.compiler.routines.linking import explain_missing, with_routines
 from boardrun.compiler.subprocesses import compiler_path, run_tool
@@ -46,21 +46,18 @@ def compile_model(
     described = {name: to_json(signature) for name, signature in (signatures or {}).items()}
     versions = [version(package) for package in format_.packages.values()]
 
-    def digests() -> list[str]:
-        return list(map(file_digest, [source, *data_files(source)]))
-
     def build(result: Path, scratch: Path) -> None:
         with _compilers:
             _import(source, described, scratch, has_routines=bool(linked))
             _compile(source, linked or merged, scratch, result / "module.vmfb")
-        if digests() != before:
+        if source_digests(source) != before:
             raise ModelError(f"{source} or its data changed while it was being compiled; try again")
 
     try:
         if not source.is_file() or not source.stat().st_size:
             found = "an empty file" if source.is_file() else "not a file"
             raise ModelError(f"expected a model, but {source} is {found if source.exists() else 'missing'}")
-        linked, before = with_routines(merged), digests()
+        linked, before = with_routines(merged), source_digests(source)
         flags = linked or merged, list(map(file_digest, flag_files(linked or merged)))
         recipe = _RECIPE_VERSION, suffix, before, flags, versions, described
         return cached("modules", recipe, f"compiling {source.name}", build) / "module.vmfb"

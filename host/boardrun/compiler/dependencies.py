@@ -31,6 +31,10 @@ def data_files(model: Path) -> list[Path]:
     return list(filter(os.path.isfile, (model.parent / name for name in names)))
 
 
+def source_digests(model: Path) -> list[str]:
+    return list(map(file_digest, [model, *data_files(model)]))
+
+
 def flag_files(flags: Iterable[str]) -> list[Path]:
     """The files that flags name, such as a tuning spec, and those that the flags in an `@FILE` name in turn."""
     found, seen = list[str](), list(flags)

@@ -69,11 +69,15 @@ def _may_write(operation: Any) -> bool:
     name = operation.name
     if name in _LOADS:
         return not _PLAIN_VALUE.match(str(operation.results[0].type))
-    if name == "torch.operator":
+    return "global" in name or is_random(operation)
+
+
+def is_random(operation: Any) -> bool:
+    if operation.name == "torch.operator":
         operator = operation.attributes["name"].value
         is_inference = operator == "onnx.Dropout" and len(operation.operands) < 3  # the third is training_mode
         return not is_inference and bool(_RANDOM.search(operator))
-    return "global" in name or (name.startswith("torch") and bool(_RANDOM.search(name)))
+    return bool(operation.name.startswith("torch") and _RANDOM.search(operation.name))
 
 
 def _references(body: list[Any]) -> Iterator[str]:

@@ -15,11 +15,12 @@ from boardrun.client.session import Session
 from boardrun.lab.suite_file import CaseSpec, Suite
 from boardrun.results.benchmark import Benchmark, Sample
 from boardrun.results.results_file import Case
+from boardrun.results.verification import describe_failure
 from boardrun.tensors import reading
 from boardrun.tensors.arrays import Array, type_of
 from boardrun.tensors.compare import Tolerance, compare_outputs, describe_mismatch
 from boardrun.tensors.seeded import seeded_inputs
-from boardrun_proto.errors import CrashError, DeadlineError
+from boardrun_proto.errors import CrashError, DeadlineError, ModelError
 from boardrun_proto.signature import Signature
 
 
@@ -57,6 +58,7 @@ class CaseRunner:
             parameters={scope: self._suite.locate(name) for scope, name in spec.parameters.items()},
             threads=spec.threads,
             check_target=spec.check_target,
+            verify=spec.verify is None,
             **self._source_options(spec),
         )
 
@@ -87,7 +89,19 @@ class CaseRunner:
                 mismatches = [] if expected is None else compare_outputs(result.outputs, expected, tolerance)
                 has_passed = not mismatches
                 message = "\n".join(describe_mismatch(each, signature) for each in mismatches)
-                if has_passed and all(wanted is None for wanted in expected or ()):
+                if spec.verify:
+                    found = model.verify(*inputs, function=function)
+                    if found.passed is None:
+                        raise ModelError(f"not verified: {found.note}")
+                    if not found.passed:
+                        has_passed, message = False, "\n".join(filter(None, [message, describe_failure(found)]))
+                elif loaded.first_calls.mismatch:
+                    message = "\n".join(filter(None, [message, f"warning: {loaded.first_calls.mismatch}"]))
+                elif (
+                    has_passed
+                    and all(wanted is None for wanted in expected or ())
+                    and not loaded.first_calls.has_passed
+                ):
                     message = "it ran, but no output was checked"
                 if spec.benchmark and has_passed:
                     options = spec.benchmark.model_dump()

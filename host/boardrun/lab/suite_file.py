@@ -56,6 +56,7 @@ class CaseSpec(Section):
     threads: pydantic.PositiveInt = 1
     compile_flags: list[str] = []
     check_target: bool = True
+    verify: bool | None = None  # None only warns
     benchmark: Annotated[_BenchmarkOptions | None, pydantic.BeforeValidator(_switch)] = None
 
 
@@ -104,9 +105,10 @@ class Suite:
         return make_key(digest, [entry.address.text for entry in (board, *references)])
 
 
-def read_suite(path: Path) -> Suite:
+def read_suite(path: Path, *, verify: bool = True) -> Suite:
     """Checks every device's name and every file before anything runs."""
     file = read_document(path, _SuiteFile, "suite")
+    cases = file.cases if verify else [case.model_copy(update={"verify": False}) for case in file.cases]
     inventory, data_of = functools.cache(read_inventory), functools.cache(data_files)
     stamp_of, digest_of = functools.cache(_stamp), functools.cache(file_digest)
     boards = {}
@@ -118,13 +120,15 @@ def read_suite(path: Path) -> Suite:
             boards[name] = [Entry(address.text, anchored(address, path.parent))]
     digests: dict[str, tuple[str, dict[Path, object]]] = {}
     baseline = path.parent / os.path.expanduser(file.baseline) if file.baseline else None
-    suite = Suite(path, file.cases, file.devices, file.reference, baseline, file.threshold, boards, digests)
+    suite = Suite(path, cases, file.devices, file.reference, baseline, file.threshold, boards, digests)
     versions = _installed_versions()
-    for index, case in enumerate(file.cases):
+    for index, case in enumerate(cases):
         try:
             files = _files(suite, case, data_of)
             stamps = {each: stamp_of(each) for each in files}
-            digests[case.name] = make_key(versions, case.model_dump(), list(map(digest_of, files))), stamps
+            # Without a key that is not set, so that the journals of releases that lacked it still hold.
+            settings = case.model_dump(exclude={"verify"} if case.verify is None else None)
+            digests[case.name] = make_key(versions, settings, list(map(digest_of, files))), stamps
         except InputError as error:
             raise InputError(f"suite {path}: cases[{index}].{error}") from None
     return suite

@@ -36,6 +36,12 @@ class Address:
     def needs_inventory(self) -> bool:
         return self.is_name or self.scheme == "tag"
 
+    @property
+    def is_this_host(self) -> bool:
+        """Whether its calls run on this host's own cores, as far as the address tells."""
+        is_loopback = self.traits.is_remote and re.fullmatch(r"localhost|127[\d.]+|::1", self.user_host_port()[1])
+        return self.scheme == "local" or bool(is_loopback)
+
     def check_options(self, known: Collection[str]) -> None:
         for name in self.options:
             if name not in known:

@@ -1,6 +1,7 @@
 """The formats of files that hold tensors by name, and which entry is meant for which argument."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, Protocol
 
@@ -18,6 +19,9 @@ class Archive(Protocol):
     def names(self, path: Path) -> list[str]: ...
 
     def read(self, path: Path, name: str, stated: TensorType | None, admit: Admit) -> Array: ...
+
+    def open_rows(self, path: Path, name: str) -> AbstractContextManager[tuple[TensorType, Iterator[Array]]]:
+        """An entry's type, and its slices along the first axis, which are read one at a time."""
 
     def check_entry(self, name: str, dtype: str | None) -> None:
         """Raises InputError unless such an entry would read back as what it was."""
@@ -42,7 +46,7 @@ def choose_entry(path: Path, entries: Sequence[str], asked: str | None, argument
         return entries[0]
     expected = f"an entry named {brief(wanted)}" if wanted else "one entry"
     remedy = f"; choose one with @{path}:NAME" if entries and not asked else ""
-    raise InputError(f"expected {expected}, but {path} has {_listing(entries)}{remedy}")
+    raise InputError(f"expected {expected}, but {path} has {listing(entries)}{remedy}")
 
 
 def choose_entries(path: Path, entries: Sequence[str], arguments: Sequence[str]) -> list[str]:
@@ -53,11 +57,11 @@ def choose_entries(path: Path, entries: Sequence[str], arguments: Sequence[str])
     if set(entries) == set(numbered):
         return numbered
     raise InputError(
-        f"expected entries named {_listing(arguments)} (or only {_listing(numbered)}), "
-        f"but {path} has {_listing(entries)}; choose each with @{path}:NAME"
+        f"expected entries named {listing(arguments)} (or only {listing(numbered)}), "
+        f"but {path} has {listing(entries)}; choose each with @{path}:NAME"
     )
 
 
-def _listing(names: Sequence[str]) -> str:
+def listing(names: Sequence[str]) -> str:
     rest = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
     return (", ".join(map(brief, names[:_MAX_LISTED])) or "no arrays") + rest

@@ -85,6 +85,10 @@ def check_size(what: str, size: int, max_bytes: int) -> None:
         raise InputError(f"{what}: expected at most the device's memory of {limit}, got {format_bytes(size)}")
 
 
+def is_whole(dtype: str) -> bool:
+    return dtype == "bool" or dtypes.BY_NAME[dtype].is_integer
+
+
 def integer_range(dtype: str) -> tuple[int, int]:
     """The lowest and highest value of an integer type or bool."""
     bits = 1 if dtype == "bool" else dtypes.BY_NAME[dtype].bits

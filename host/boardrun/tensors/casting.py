@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from boardrun.tensors.arrays import Array, integer_range, numpy_dtype, overflowed
+from boardrun.tensors.arrays import Array, integer_range, is_whole, numpy_dtype, overflowed
 from boardrun.tensors.text import format_value
-from boardrun_proto import dtypes
 from boardrun_proto.errors import InputError
 
 # Elements converted at a time, since each is widened to several 8-byte temporaries.
@@ -24,7 +23,7 @@ def cast_array(array: Array, dtype: str) -> Array:
             result[part], lost = _convert(_widened(array.flat[part]), dtype)
         if lost.any():
             index = tuple(map(int, np.unravel_index(start + int(lost.argmax()), array.shape)))
-            limits = " from {} to {}".format(*integer_range(dtype)) if _is_whole(dtype) else ""
+            limits = " from {} to {}".format(*integer_range(dtype)) if is_whole(dtype) else ""
             expected = f"whole numbers{limits} for" if limits else "values in the range of"
             raise InputError(
                 f"expected {expected} {dtype}, got {format_value(array[index])} at {list(index)}; --cast only rounds"
@@ -32,13 +31,9 @@ def cast_array(array: Array, dtype: str) -> Array:
     return result.reshape(array.shape)
 
 
-def _is_whole(dtype: str) -> bool:
-    return dtype == "bool" or dtypes.BY_NAME[dtype].is_integer
-
-
 def _widened(values: Array) -> Array:
     """The same values exactly, in a type that NumPy can compute with."""
-    if _is_whole(values.dtype.name):
+    if is_whole(values.dtype.name):
         return values.astype(np.uint64 if values.dtype.name == "uint64" else np.int64)
     return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
 
@@ -49,7 +44,7 @@ def _convert(wide: Array, dtype: str) -> tuple[Array, Array]:
         rounded = wide.astype(dtype)
         return rounded, overflowed(wide.real, rounded.real) | overflowed(wide.imag, rounded.imag)
     real, lost = wide.real, wide.imag != 0
-    if not _is_whole(dtype):
+    if not is_whole(dtype):
         rounded = real.astype(numpy_dtype(dtype))
         return rounded, lost | overflowed(real, rounded)
     lowest, highest = integer_range(dtype)

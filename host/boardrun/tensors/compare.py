@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boardrun.tensors.arrays import Array, type_of
+from boardrun.tensors.arrays import Array, is_whole, type_of
 from boardrun.tensors.text import format_value
-from boardrun_proto import dtypes
 from boardrun_proto.errors import InputError
 from boardrun_proto.signature import Signature
 
@@ -80,13 +79,10 @@ def _compare(output: int, actual: Array, expected: Array, tolerance: Tolerance) 
     if type_ != type_of(expected):
         return Mismatch(output, f"expected {type_of(expected)}, got {type_}")
     atol, rtol = tolerance.for_dtype(type_.dtype)
-    is_integer = type_.dtype == "bool" or dtypes.BY_NAME[type_.dtype].is_integer
-    measure = _integer_errors if is_integer else _float_errors
     differing, worst_at, worst_error = 0, 0, 0
     for start in range(0, actual.size, _CHUNK):
         part = slice(start, start + _CHUNK)
-        with np.errstate(all="ignore"):
-            errors = measure(actual.flat[part], expected.flat[part], atol, rtol)
+        errors = distances(actual.flat[part], expected.flat[part], atol, rtol)
         differing += int(np.count_nonzero(errors))
         if errors.max().item() > worst_error:
             worst_at, worst_error = start + int(errors.argmax()), errors.max().item()
@@ -101,8 +97,14 @@ def _compare(output: int, actual: Array, expected: Array, tolerance: Tolerance) 
     return Mismatch(output, message, differing, index)
 
 
-def _integer_errors(actual: Array, expected: Array, atol: float, rtol: float) -> Array:
+def distances(actual: Array, expected: Array, atol: float = 0, rtol: float = 0) -> Array:
     """Each element's distance from the expected one, or 0 where it is within the tolerance."""
+    with np.errstate(all="ignore"):
+        measure = _integer_errors if is_whole(actual.dtype.name) else _float_errors
+        return measure(actual.reshape(-1), expected.reshape(-1), atol, rtol)
+
+
+def _integer_errors(actual: Array, expected: Array, atol: float, rtol: float) -> Array:
     wide = np.uint64 if actual.dtype.name == "uint64" else np.int64
     actual, expected = actual.astype(wide), expected.astype(wide)
     # Exact for any two 64-bit integers, which neither int64 nor float64 would be.
@@ -112,7 +114,7 @@ def _integer_errors(actual: Array, expected: Array, atol: float, rtol: float) ->
 
 
 def _float_errors(actual: Array, expected: Array, atol: float, rtol: float) -> Array:
-    """As for integers. An infinity or NaN matches only its like, and is infinitely far from the rest."""
+    """An infinity or NaN matches only its like, and is infinitely far from the rest."""
     wide = np.complex128 if actual.dtype.kind == "c" else np.float64
     actual, expected = actual.astype(wide), expected.astype(wide)
     errors: Array = np.abs(actual - expected)

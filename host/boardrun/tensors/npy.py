@@ -3,8 +3,10 @@
 import io
 import math
 import re
+import shutil
+import tempfile
 import tokenize
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -52,8 +54,49 @@ class Source:
         return data
 
 
+@dataclass(frozen=True)
+class _Layout:
+    type: TensorType
+    stored: np.dtype[Any]
+    is_fortran: bool
+    is_swapped: bool  # a big-endian bfloat16, whose byte order NumPy writes but does not read
+
+    def read(self, source: Source, shape: tuple[int, ...]) -> Array:
+        data = source.read_data(self.stored.itemsize * math.prod(shape), self.type)
+        return self.decode(data.view(self.stored).reshape(shape, order="F" if self.is_fortran else "C"))
+
+    def decode(self, array: Array) -> Array:
+        if self.is_swapped:
+            array = array.view(np.uint16).byteswap().view(self.stored)
+        return array.astype(numpy_dtype(self.type.dtype), copy=False)
+
+
 def read(source: Source, stated: TensorType | None, admit: Admit) -> Array:
     """The next array. `stated` is the type that the user wrote before `=`, if any."""
+    layout = _read_layout(source, stated)
+    admit(layout.type)
+    return layout.read(source, layout.type.shape)
+
+
+def read_rows(source: Source) -> tuple[TensorType, Iterator[Array]]:
+    """The next array's type, and its slices along the first axis, which are read one at a time."""
+
+    def rows() -> Iterator[Array]:
+        if not layout.is_fortran:
+            yield from (layout.read(source, shape[1:]) for _ in range(shape[0]))
+            return
+        with tempfile.TemporaryFile() as unpacked:  # each row is spread over the whole file
+            shutil.copyfileobj(source.file, unpacked)
+            whole = np.memmap(unpacked, layout.stored, "r", shape=shape, order="F")
+            yield from (layout.decode(np.array(row, order="C")) for row in whole)
+
+    layout = _read_layout(source, None)
+    if (size := layout.stored.itemsize * math.prod(shape := layout.type.shape)) != source.bytes_left:
+        raise InputError(f"expected {size} bytes for {layout.type}, but {source.name} has {source.bytes_left}")
+    return layout.type, rows()
+
+
+def _read_layout(source: Source, stated: TensorType | None) -> _Layout:
     if not source.bytes_left:
         raise InputError(f"expected an array, but {source.name} {'has no more' if source.size else 'is empty'}")
     try:
@@ -70,12 +113,7 @@ def read(source: Source, stated: TensorType | None, admit: Admit) -> Array:
         raise InputError(f"expected numbers in {source.name}, got the unsupported dtype {shorten(str(stored))}")
     found = TensorType(stored.name, tuple(map(int, shape)))
     check_stated(stated, found, source.name)
-    admit(found)
-    data = source.read_data(stored.itemsize * math.prod(shape), found)
-    if b"'>V2'" in header:  # a big-endian bfloat16, whose byte order NumPy writes but does not read
-        data.view(np.uint16).byteswap(inplace=True)
-    array = data.view(stored).reshape(found.shape, order="F" if fortran_order else "C")
-    return array.astype(numpy_dtype(found.dtype), copy=False)
+    return _Layout(found, stored, fortran_order, b"'>V2'" in header)
 
 
 def check_stated(stated: TensorType | None, found: TensorType, name: str) -> None:

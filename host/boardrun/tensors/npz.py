@@ -43,18 +43,29 @@ def names(path: Path) -> list[str]:
         return list(entries)
 
 
-def read(path: Path, name: str, stated: TensorType | None, admit: npy.Admit) -> Array:
+@contextmanager
+def _entry(path: Path, name: str) -> Iterator[npy.Source]:
     with _opened(path) as (archive, entries):
         info, label = entries[name], f"{path}:{name}"
         if info.compress_type not in _METHODS or info.flag_bits & _ENCRYPTED:
             raise InputError(f"{label} is encrypted or unusually compressed; save it with np.savez_compressed")
         with archive.open(info) as file:
-            source = npy.Source(file, info.file_size, label)
-            array = npy.read(source, stated, admit)
-            # The checksum is verified only at the entry's end.
-            if source.bytes_left:
-                raise InputError(f"{label} has {source.bytes_left} bytes more than its header says")
-            return array
+            yield npy.Source(file, info.file_size, label)
+
+
+def read(path: Path, name: str, stated: TensorType | None, admit: npy.Admit) -> Array:
+    with _entry(path, name) as source:
+        array = npy.read(source, stated, admit)
+        # The checksum is verified only at the entry's end.
+        if source.bytes_left:
+            raise InputError(f"{source.name} has {source.bytes_left} bytes more than its header says")
+        return array
+
+
+@contextmanager
+def open_rows(path: Path, name: str) -> Iterator[tuple[TensorType, Iterator[Array]]]:
+    with _entry(path, name) as source:
+        yield npy.read_rows(source)
 
 
 def check_entry(name: str, dtype: str | None) -> None:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from boardrun.tensors import archives, formats, text
-from boardrun.tensors.arrays import Array
+from boardrun.tensors import archives, formats, tensor_proto, text
+from boardrun.tensors.arrays import Array, type_of
 from boardrun.tensors.casting import cast_array
 from boardrun.tensors.references import Reference, parse_reference
 from boardrun_proto import dtypes
@@ -20,7 +20,7 @@ from boardrun_proto.text import brief, format_bytes
 
 IGNORED = "(ignored)"
 _INPUT, _EXPECTED_OUTPUT = "input", "expected output"
-_FILE_SUFFIXES = (".npy", *formats.RAW_SUFFIXES, *archives.ARCHIVES)
+_FILE_SUFFIXES = (".npy", ".pb", *formats.RAW_SUFFIXES, *archives.ARCHIVES)
 
 
 def read_inputs(
@@ -153,6 +153,12 @@ class _Reader:
             for name in self._choose_entries(reference, archive.names(path)):
                 self._add(archive.read(path, name, stated, lambda found: self._admit(found, path)))
             return
+        if stated is None and tensor_proto.is_tensor_proto(path):
+            if reference.sigil == "+":
+                raise InputError(f"expected @{path}; a .pb file holds one tensor, so it has no next one")
+            _, array = tensor_proto.read(path)
+            self._admit(type_of(array), path)
+            return self._add(array)
         opened = self._open(path)
         if reference.sigil == "@":
             opened.file.seek(0)

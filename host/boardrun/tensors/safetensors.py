@@ -3,8 +3,8 @@
 import json
 import math
 import mmap
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -94,16 +94,28 @@ def names(path: Path) -> list[str]:
     return list(read_header(path).entries)
 
 
-def read(path: Path, name: str, stated: TensorType | None, admit: Admit) -> Array:
+@contextmanager
+def _open_entry(path: Path, name: str) -> Iterator[tuple[TensorType, Source]]:
     entry, label = read_header(path).entries[name], f"{path}:{name}"
     if entry.code not in DTYPES:
         raise InputError(f"expected one of {', '.join(DTYPES)} in {label}, got {brief(entry.code)}")
-    found = TensorType(DTYPES[entry.code], entry.shape)
-    check_stated(stated, found, label)
-    admit(found)
     with path.open("rb") as file:
         file.seek(entry.start)
-        return from_bytes(Source(file, entry.start + entry.byte_size, label).read_data(entry.byte_size, found), found)
+        yield TensorType(DTYPES[entry.code], entry.shape), Source(file, entry.start + entry.byte_size, label)
+
+
+def read(path: Path, name: str, stated: TensorType | None, admit: Admit) -> Array:
+    with _open_entry(path, name) as (found, source):
+        check_stated(stated, found, source.name)
+        admit(found)
+        return from_bytes(source.read_data(found.byte_size, found), found)
+
+
+@contextmanager
+def open_rows(path: Path, name: str) -> Iterator[tuple[TensorType, Iterator[Array]]]:
+    with _open_entry(path, name) as (found, source):
+        row, count = TensorType(found.dtype, found.shape[1:]), next(iter(found.shape), 0)
+        yield found, (from_bytes(source.read_data(row.byte_size, row), row) for _ in range(count))
 
 
 def check_entry(name: str, dtype: str | None) -> None:

@@ -13,8 +13,7 @@ from boardrun_proto.text import brief
 
 
 def seeded_inputs(signature: Signature, dims: Mapping[str, int], max_bytes: int) -> list[Array]:
-    check_callable(signature)
-    types = _types(signature, dims)
+    types = input_types(signature, dims)
     check_size(f"the inputs of {signature.name}", sum(type_.byte_size for type_ in types), max_bytes)
     random = np.random.default_rng(0)
     arrays = []
@@ -30,8 +29,19 @@ def seeded_inputs(signature: Signature, dims: Mapping[str, int], max_bytes: int)
     return arrays
 
 
-def _types(signature: Signature, dims: Mapping[str, int]) -> list[TensorType]:
+def dynamic_dimensions(signature: Signature) -> dict[str, tuple[int, int]]:
+    """The input and the axis at which each name first stands."""
+    found: dict[str, tuple[int, int]] = {}
+    for index, shape in enumerate(_named_shapes(signature)):
+        for axis, size in enumerate(shape):
+            if isinstance(size, str):
+                found.setdefault(size, (index, axis))
+    return found
+
+
+def _named_shapes(signature: Signature) -> list[list[int | str]]:
     """A dimension with no name of its own goes by its input's name and its axis, as in "image.0"."""
+    check_callable(signature)
     shapes = []
     for index, argument in enumerate(signature.inputs):
         if argument.shape is None or argument.dtype is None:
@@ -40,7 +50,11 @@ def _types(signature: Signature, dims: Mapping[str, int]) -> list[TensorType]:
                 "give inputs, or a signature file"
             )
         shapes.append([f"{argument.name}.{axis}" if size is None else size for axis, size in enumerate(argument.shape)])
-    wanted = list(dict.fromkeys(size for shape in shapes for size in shape if isinstance(size, str)))
+    return shapes
+
+
+def input_types(signature: Signature, dims: Mapping[str, int]) -> list[TensorType]:
+    shapes, wanted = _named_shapes(signature), list(dynamic_dimensions(signature))
     if not isinstance(dims, Mapping) or not all(isinstance(size, int | np.integer) for size in dims.values()):
         raise InputError(f"dims: expected a whole number for each name, got {brief(dims)}")
     if set(dims) != set(wanted):

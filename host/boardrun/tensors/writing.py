@@ -1,11 +1,12 @@
 """Sends outputs where the values of iree-run-module's --output say."""
 
+import logging
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from boardrun.tensors import npy
+from boardrun.tensors import npy, tensor_proto
 from boardrun.tensors.archives import ARCHIVES, Archive, archive_of
 from boardrun.tensors.arrays import Array, to_bytes, type_of
 from boardrun.tensors.formats import is_npy
@@ -15,6 +16,58 @@ from boardrun_proto.errors import InputError
 from boardrun_proto.signature import Argument, Signature
 from boardrun_proto.text import as_unicode, brief
 
+log = logging.getLogger("boardrun")
+_FORMATS = ".npy, .npz, .safetensors and .pb"
+_OTHER_FORMATS = {
+    *(".csv", ".tsv", ".txt", ".json", ".jsonl", ".yaml", ".yml", ".toml", ".xml", ".html", ".xls", ".xlsx", ".pdf"),
+    *(
+        ".pt",
+        ".pth",
+        ".pkl",
+        ".pickle",
+        ".h5",
+        ".hdf5",
+        ".hdf",
+        ".mat",
+        ".nc",
+        ".parquet",
+        ".arrow",
+        ".feather",
+        ".zarr",
+    ),
+    *(
+        ".png",
+        ".jpg",
+        ".jpeg",
+        ".bmp",
+        ".gif",
+        ".tif",
+        ".tiff",
+        ".pgm",
+        ".ppm",
+        ".webp",
+        ".exr",
+        ".wav",
+        ".flac",
+        ".mp3",
+    ),
+    *(
+        ".onnx",
+        ".tflite",
+        ".pbtxt",
+        ".tfrecord",
+        ".gguf",
+        ".irpa",
+        ".mlir",
+        ".gz",
+        ".xz",
+        ".bz2",
+        ".zst",
+        ".zip",
+        ".tar",
+    ),
+}
+
 
 @dataclass(frozen=True)
 class Destination:
@@ -23,7 +76,7 @@ class Destination:
     printed: bool = False
     path: Path | None = None
     append: bool = False
-    entry: str | None = None  # its name, if the file is an archive
+    entry: str | None = None  # its name, if the file is an archive or a .pb
 
 
 def parse_destinations(specs: Sequence[str], signature: Signature) -> list[Destination]:
@@ -53,7 +106,16 @@ def _parse(spec: str, argument: Argument, earlier: Sequence[Destination]) -> Des
     sharing = [each for each in earlier if each.path and os.path.realpath(each.path) == os.path.realpath(path)]
     if any(each.path and archive_of(each.path) is not archive_of(path) for each in sharing):
         raise InputError(f"an earlier output goes to {path} too, through a link and in another format")
+    if tensor_proto.is_tensor_proto(path):
+        if sharing or append:
+            raise InputError(
+                f"a .pb file holds one tensor, so nothing can be added to {path}; give each its own @FILE.pb"
+            )
+        tensor_proto.require_onnx(path)
+        return Destination(path=path, entry=argument.name)
     if not (archive := archive_of(path)):
+        if path.suffix.lower() in _OTHER_FORMATS:
+            log.warning("%s gets raw bytes, not a %s file; the formats are %s", path, path.suffix, _FORMATS)
         if sharing and not append:
             raise InputError(f"an earlier output goes to {path} too, and would be lost; append with +{path}")
         return Destination(path=path, append=append)
@@ -91,7 +153,10 @@ def write_outputs(destinations: Sequence[Destination], outputs: Sequence[Array])
     archives: dict[str, tuple[Path, bool, dict[str, Array]]] = {}
     with OutputFiles() as files:
         for destination, output in zip(destinations, outputs, strict=True):
-            if (path := destination.path) and destination.entry is not None:
+            if (path := destination.path) and tensor_proto.is_tensor_proto(path):
+                with files.open(path) as file:
+                    tensor_proto.write(file, destination.entry or "", output)
+            elif path and destination.entry is not None:
                 _, _, entries = archives.setdefault(os.path.realpath(path), (path, destination.append, {}))
                 entries[destination.entry] = output
             elif path:

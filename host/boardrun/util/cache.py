@@ -1,4 +1,4 @@
-"""All that the host builds and can build again: modules, bundles, monitors and images.
+"""All that the host builds and can build again: modules, their checks, bundles, monitors and images.
 
 An entry is the folder KIND/KEY, with the checksums of its files. KIND/KEY.lock is held while it is built, in
 KIND/KEY.RANDOM. Readers take no lock, so a read-only cache still serves.
@@ -22,7 +22,7 @@ from boardrun.util import progress
 from boardrun.util.digests import disk_digest, file_digest, make_key
 from boardrun_proto.errors import ConnectError, InputError, ModelError
 
-Kind = Literal["modules", "bundles", "offload", "qemu"]
+Kind = Literal["modules", "checks", "bundles", "offload", "qemu"]
 MAX_BYTES = 8 << 30
 _IN_USE_SECONDS = 600  # whoever was just given an entry may not have opened its files yet
 _OURS = re.compile(r"[0-9a-f]{32}(\.|$)")
@@ -40,7 +40,7 @@ def cache_folder(name: str) -> Path:
     return folder
 
 
-def cached(kind: Kind, recipe: object, description: str, build: Callable[[Path, Path], None]) -> Path:
+def cached(kind: Kind, recipe: object, description: str, build: Callable[[Path, Path], object]) -> Path:
     """The whole, undamaged folder that `build(result, scratch)` fills. Open its files soon, and never change them.
 
     `recipe` is a JSON value of all that decides its content. `description` is shown while it is built.
@@ -57,6 +57,10 @@ def cached(kind: Kind, recipe: object, description: str, build: Callable[[Path, 
             raise (ModelError if kind == "modules" else ConnectError)(problem) from None
         _evict(entry.parents[1])
     return entry
+
+
+def is_cached(kind: Kind, recipe: object) -> bool:
+    return _is_intact(cache_folder(kind) / make_key(recipe))
 
 
 def _lock(path: Path, timeout: float = -1) -> filelock.BaseFileLock:
@@ -77,7 +81,7 @@ def _is_intact(entry: Path) -> bool:
         return False
 
 
-def _build(entry: Path, build: Callable[[Path, Path], None]) -> None:
+def _build(entry: Path, build: Callable[[Path, Path], object]) -> None:
     with tempfile.TemporaryDirectory(prefix=f"{entry.name}.", dir=entry.parent, ignore_cleanup_errors=True) as scratch:
         result = Path(scratch, "result")
         result.mkdir()

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from boardrun.client.connecting import connect
+from boardrun.client.device import connect
 from boardrun.client.model_file import PathLike, open_content
 from boardrun.compat.tflite.errors import InputValueError, ModelValueError
 from boardrun.compat.tflite.remote_model import RemoteModel
@@ -32,6 +32,7 @@ class Interpreter(Closable):
         num_threads: int | None = None,
         *,
         device: str | None = None,
+        verify: bool = True,
     ) -> None:
         if experimental_delegates:
             raise InputValueError("experimental_delegates: expected none, since IREE compiles the whole model")
@@ -51,7 +52,7 @@ class Interpreter(Closable):
             raise ModelValueError(str(error) if name in str(error) else f"{name}: {error}") from None
         self._device = connect(device)
         threads = min(num_threads or 1, self._device.info.limits["max_threads"])
-        self._model = RemoteModel(self._device, name, content, threads)
+        self._model = RemoteModel(self._device, name, content, threads, verify)
         self._signatures = file.signatures
         self._subgraphs = {number: Subgraph(graph, self._model.run) for number, graph in file.graphs.items()}
         self._main = self._subgraphs[0]

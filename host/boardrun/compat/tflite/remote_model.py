@@ -1,6 +1,7 @@
 """A TFLite model on a device. It is compiled when first needed, which is when LiteRT resolves its operators."""
 
-import tempfile
+import hashlib
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,24 +10,27 @@ from boardrun.client.model import Model
 from boardrun.compat.tflite.errors import CrashRuntimeError, InputRuntimeError, ModelRuntimeError
 from boardrun.results.result import Result
 from boardrun.tensors.arrays import Array
+from boardrun.util.cache import cached
 from boardrun_proto.errors import CrashError, InputError, ModelError
 
 
 class RemoteModel:
-    def __init__(self, device: Device, name: str, content: bytes, threads: int) -> None:
-        self._device, self._name, self._content, self._threads = device, name, content, threads
+    def __init__(self, device: Device, name: str, content: bytes, threads: int, verify: bool) -> None:
+        self._device, self._name, self._content, self._threads, self._verify = device, name, content, threads, verify
         self._model: Model | None = None
 
     def load(self) -> Model:
         if self._model is None:
             # The user's file may have any suffix, and may have changed since its details were read.
-            with tempfile.TemporaryDirectory() as folder:
-                path = Path(folder, "model.tflite")
-                path.write_bytes(self._content)
-                try:
-                    self._model = self._device.load(path, threads=self._threads)
-                except ModelError as error:
-                    raise ModelRuntimeError(str(error).replace(str(path), self._name)) from None
+            path = Path(re.sub(r"[^\w-]", "_", Path(self._name).stem)[:40] + ".tflite")
+            recipe = path.name, hashlib.sha256(self._content).hexdigest()
+            try:
+                path = (
+                    cached("modules", recipe, "", lambda result, _: (result / path).write_bytes(self._content)) / path
+                )
+                self._model = self._device.load(path, threads=self._threads, verify=self._verify)
+            except ModelError as error:
+                raise ModelRuntimeError(str(error).replace(str(path), self._name)) from None
             self._content = b""
         return self._model
 

@@ -1,0 +1,144 @@
+"""Compares the first call of each function with the model's own framework, on the host."""
+
+import hashlib
+import logging
+import shlex
+import threading
+import warnings
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+
+from boardrun.client.inputs import Input, as_arrays
+from boardrun.client.measurements import Origin
+from boardrun.client.memory import DeviceTensor
+from boardrun.client.source import Source
+from boardrun.links.address import Address
+from boardrun.results.verification import MismatchWarning
+from boardrun.tensors import npz
+from boardrun.tensors.arrays import Array, to_bytes, type_of
+from boardrun.util.cache import cached, is_cached
+from boardrun.verification.reference import NoReferenceError, has_framework, open_reference
+from boardrun.verification.verifying import describe_difference
+from boardrun_proto.errors import Error
+from boardrun_proto.signature import Signature
+
+log = logging.getLogger("boardrun")
+_RULES_VERSION = 1  # raise it when a stricter check should no longer trust earlier passes
+Check = Callable[[Sequence[Input]], None]
+
+
+class FirstCalls:
+    """Any thread may use it.
+
+    A call on made-up or uniform inputs, such as a warm-up with zeros, hides most faults. It is checked, but so is
+    the first call on other inputs.
+    """
+
+    def __init__(
+        self, source: Source | None, origin: Origin, address: Address, functions: Collection[str], is_on: bool
+    ) -> None:
+        self._source, self._origin, self._address, self._has_several = source, origin, address, len(functions) > 1
+        self._lock, self._is_remembered = threading.Lock(), cache(self._recall)
+        self._checked_weakly: set[str] = set()
+        self.unchecked = set(functions) if is_on and source and has_framework(source.path) else set()
+        self.has_passed, self.mismatch = False, ""  # the text of the warning, if there was one
+        self.summary = "nothing was checked: "
+        if not source:
+            self.summary += "a compiled module has no reference"
+        elif not is_on:
+            self.summary += "verification is turned off"
+        else:
+            self.summary += "MLIR has no framework of its own; `boardrun verify` compares it with this host"
+
+    def begin(self, signature: Signature, inputs: Sequence[Input], *, is_made_up: bool = False) -> Check | None:
+        """Before a call. If that call is to be checked, it returns a function that takes its outputs."""
+        name = signature.name
+        if name not in self.unchecked or self._is_remembered(name, False):
+            self.unchecked.discard(name)
+            return None
+        is_final = any(isinstance(each, DeviceTensor) for each in inputs)  # which must not be fetched for each call
+        copies = as_arrays(inputs) if is_final else None
+        is_weak = is_made_up or _are_uniform(copies or inputs)
+        if is_weak and not is_final and (name in self._checked_weakly or self._is_remembered(name, True)):
+            return None
+        return partial(self._finish, signature, copies or as_arrays(inputs), is_weak, is_final or not is_weak)
+
+    def _finish(
+        self, signature: Signature, inputs: Sequence[Array], is_weak: bool, is_final: bool, outputs: Sequence[Input]
+    ) -> None:
+        with self._lock:
+            if signature.name not in self.unchecked or (not is_final and signature.name in self._checked_weakly):
+                return
+            actual = [each.numpy() if isinstance(each, DeviceTensor) else each for each in outputs]
+            difference = self._compare(signature, inputs, actual, is_weak)
+            self._checked_weakly.add(signature.name)
+            if is_final or difference != "":
+                self.unchecked.discard(signature.name)
+        if difference:
+            self.mismatch = f"{difference}. To find the layer, run: {self._command(signature, inputs)}"
+            warnings.warn(self.mismatch, MismatchWarning, stacklevel=2)
+
+    def _compare(
+        self, signature: Signature, inputs: Sequence[Array], actual: Sequence[Array], is_weak: bool
+    ) -> str | None:
+        """What is wrong, which is "" after a pass and None if nothing could be compared."""
+        assert self._source
+        try:
+            self._source.check_unchanged()
+            with open_reference(self._source.path, signature.name, None) as reference:
+                wrong = describe_difference(reference, signature, inputs, actual)
+        except (NoReferenceError, OSError, MemoryError) as reason:
+            self.summary = f"nothing was checked: {reason}"
+            log.debug("%s: %s", self._source.name, self.summary)
+            return None
+        self.summary = f"checked against {reference.name}: the outputs {'differ' if wrong else 'agree'}"
+        if wrong:
+            return f"{self._source.name} on {self._address} differs from {reference.name}: {wrong}"
+        self.has_passed = True
+        with suppress(Error):  # a cache that cannot be written only means checking again
+            cached("checks", self._recipe(signature.name, is_weak), "", lambda result, _: (result / "passed").touch())
+        return ""
+
+    def _recall(self, function: str, is_weak: bool) -> bool:
+        if found := is_cached("checks", self._recipe(function, is_weak)):
+            self.has_passed = True
+            self.summary = "checked earlier: this module agreed with its framework on this kind of device"
+        return found
+
+    def _recipe(self, function: str, is_weak: bool) -> object:
+        """With the source, because a converter that drops something makes one module of two models."""
+        assert self._source
+        origin, info = self._origin, self._origin.info
+        device = (
+            info.arch,
+            info.cpu,
+            info.features,
+            info.vector_bits,
+            info.engine,
+            info.versions.get("iree"),
+            info.emulated,
+        )
+        return _RULES_VERSION, self._source.digests, origin.module_sha256, function, origin.threads > 1, device, is_weak
+
+    def _command(self, signature: Signature, inputs: Sequence[Array]) -> str:
+        """With these very inputs, which go in the cache, since others may not show the fault."""
+
+        def save(result: Path, _: Path) -> None:
+            with (result / "inputs.npz").open("wb") as file:
+                npz.write(file, {f"arr_{index}": array for index, array in enumerate(inputs)}, None)
+
+        assert self._source
+        words = ["boardrun", "verify", self._source.name, "-d", self._address.text, *self._source.options()]
+        words += [f"--compile-flag={flag}" for flag in self._source.compile_flags]
+        words += [f"--function={signature.name}"] * self._has_several
+        recipe = [(str(type_of(array)), hashlib.sha256(to_bytes(array)).hexdigest()) for array in inputs]
+        with suppress(Error):
+            words += [f"--input=*{cached('checks', recipe, '', save) / 'inputs.npz'}"] if inputs else []
+        return shlex.join(words)
+
+
+def _are_uniform(inputs: Sequence[Input]) -> bool:
+    arrays = [each for each in inputs if not isinstance(each, DeviceTensor) and each.size != 1]
+    return bool(arrays) and all(not array.size or (array == array.flat[0]).all() for array in arrays)

@@ -1,0 +1,34 @@
+"""The file that a model was compiled from, and how it was loaded."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from boardrun.compiler.dependencies import source_digests
+from boardrun.verification.reference import NoReferenceError
+from boardrun_proto.errors import Error
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # as the user gave it
+    path: Path  # absolute
+    digests: Sequence[str]
+    compile_flags: Sequence[str]  # the user's own
+    parameters: Mapping[str, Path]
+    threads: int
+    check_target: bool
+
+    def check_unchanged(self) -> None:
+        with suppress(OSError, Error):
+            if source_digests(self.path) == self.digests:
+                return
+        raise NoReferenceError(f"{self.name} has changed or gone since it was loaded")
+
+    def options(self) -> list[str]:
+        """Those of a command that loads it in the same way, apart from the compile flags."""
+        words = [f"--parameters={scope}={path}" for scope, path in self.parameters.items()]
+        return (
+            words + [f"--threads={self.threads}"] * (self.threads > 1) + ["--no-check-target"] * (not self.check_target)
+        )

@@ -1,0 +1,1 @@
+"""Is a model right on a device? The client hands this package functions that run a model."""

@@ -1,0 +1,78 @@
+"""A model as layers and the tensors between them, whatever its format."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from boardrun.results.verification import Layer
+
+
+@dataclass(frozen=True)
+class Node:
+    layer: Layer
+    inputs: tuple[str, ...]  # a tensor that is neither an input of the graph nor a node's output is a constant
+    outputs: tuple[str, ...]
+    rounds: bool = False  # it computes in quantized arithmetic, which two right implementations round differently
+    reads_only_sizes: bool = False
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some nodes, as a model of their own."""
+
+    nodes: tuple[int, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """One function. Each node stands after those that it depends on."""
+
+    nodes: Sequence[Node]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    random_operator: str = ""
+    table_sizes: Mapping[int, int] = field(default_factory=dict)  # for each input that indexes a table
+    stored_shapes: Mapping[int, tuple[int, ...]] = field(default_factory=dict)  # of inputs, even if they are dynamic
+
+    @cached_property
+    def whole(self) -> Part:
+        return Part(tuple(range(len(self.nodes))), self.inputs, self.outputs)
+
+    @cached_property
+    def makers(self) -> dict[str, int]:
+        return {name: index for index, node in enumerate(self.nodes) for name in node.outputs}
+
+    @cached_property
+    def varying(self) -> set[str]:
+        """The tensors that are not constant."""
+        return self._downstream(self.nodes)
+
+    @cached_property
+    def data(self) -> set[str]:
+        """Those that depend on the inputs' values, and not only on their sizes."""
+        return self._downstream(node for node in self.nodes if not node.reads_only_sizes)
+
+    def part(self, outputs: Iterable[str], given: Collection[str]) -> Part:
+        """All that it takes to compute `outputs` from tensors among `given`."""
+        outputs, nodes, inputs = tuple(outputs), set[int](), dict[str, None]()
+        wanted = [self.makers[name] for name in outputs]
+        while wanted:
+            if (index := wanted.pop()) not in nodes:
+                nodes.add(index)
+                for name in self.nodes[index].inputs:
+                    if name in given or name in self.inputs:
+                        inputs[name] = None
+                    elif name in self.makers:
+                        wanted.append(self.makers[name])
+        order = {name: place for place, name in enumerate(self.inputs)}
+        in_order = sorted(inputs, key=lambda name: (self.makers.get(name, -1), order.get(name, 0)))
+        return Part(tuple(sorted(nodes)), tuple(in_order), outputs)
+
+    def _downstream(self, nodes: Iterable[Node]) -> set[str]:
+        found = set(self.inputs)
+        for node in nodes:
+            if not found.isdisjoint(node.inputs):
+                found.update(node.outputs)
+        return found

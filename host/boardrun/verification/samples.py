@@ -1,0 +1,58 @@
+"""Inputs for a verification that was given none. Unlike a benchmark's, they must reach what real data reaches."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from boardrun.tensors.arrays import Array, check_size, integer_range, is_whole, numpy_dtype
+from boardrun.tensors.datasets import Sample
+from boardrun.tensors.seeded import dynamic_dimensions, input_types
+from boardrun.verification.graph import Graph
+from boardrun_proto.dtypes import TensorType
+from boardrun_proto.errors import InputError
+from boardrun_proto.signature import Signature
+
+_OTHER_SIZE = 32  # of a dynamic dimension other than the first; strides up to 32 divide it
+# What models are fed: standardized features, values from 0 to 1, and pixels or large logits.
+_RANGES = ("normal", "0 to 1", "0 to 255")
+
+
+def seeded_samples(
+    signature: Signature, graph: Graph, dims: Mapping[str, int], max_bytes: int, seed: int = 0
+) -> Iterator[Sample]:
+    if not isinstance(dims, Mapping):
+        raise InputError(f"dims: expected a whole number for each name, got {dims!r}")
+    usual = {
+        name: graph.stored_shapes[index][axis] if index in graph.stored_shapes else _OTHER_SIZE if axis else 1
+        for name, (index, axis) in dynamic_dimensions(signature).items()
+    }
+    types = input_types(signature, usual | dict(dims))
+    check_size(f"the inputs of {signature.name}", sum(type_.byte_size for type_ in types), max_bytes)
+    random = np.random.default_rng(seed)
+    for range_ in _RANGES if types else _RANGES[:1]:
+        inputs = [_values(type_, range_, graph.table_sizes.get(at), random) for at, type_ in enumerate(types)]
+        yield Sample(f"the seeded input ({range_})", inputs)
+
+
+def _values(type_: TensorType, range_: str, table_size: int | None, random: np.random.Generator) -> Array:
+    shape, dtype = type_.shape, numpy_dtype(type_.dtype)
+    values: Array
+    if not is_whole(type_.dtype):
+        values = random.standard_normal(shape) if range_ == "normal" else random.random(shape)
+        values = values * 255 if range_ == "0 to 255" and dtype.itemsize > 2 else values
+    elif table_size:
+        values = random.integers(0, min(table_size, integer_range(type_.dtype)[1] + 1), shape)
+    elif dtype.itemsize > 2 or type_.dtype == "bool":
+        # A mask, a count or an index. Only 1 suits them all, so a mask keeps its first element too.
+        values = np.ones(shape)
+        if shape and range_ != "normal":
+            values[..., 1:] = random.integers(0, 2, values[..., 1:].shape)
+    else:  # pixels or quantized values
+        lowest, highest = integer_range(type_.dtype)
+        spread = {"normal": 1 / 8, "0 to 1": 1 / 64}.get(range_)
+        if spread:
+            values = random.normal((lowest + highest + 1) / 2, spread * (highest - lowest), shape)
+        else:
+            values = random.integers(lowest, highest + 1, shape)
+        values = np.clip(np.rint(values), lowest, highest)
+    return np.asarray(values).astype(dtype)
