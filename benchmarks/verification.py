@@ -12,7 +12,6 @@ from harness import print_table
 
 import boardrun
 from boardrun.tensors.datasets import Sample
-from boardrun.verification.drift import rounds
 from boardrun.verification.reference import open_reference
 from boardrun.verification.samples import seeded_samples
 from boardrun.verification.tolerances import errors, tolerance_for
@@ -29,7 +28,7 @@ def measure(device, path, count):
         for sample in samples:
             actual = model.run(*sample.inputs).outputs
             pairs = zip(actual, reference.run(whole, sample.inputs), strict=True)
-            drifting += any(errors(a, e, *tolerance_for(e, rounds(reference, whole))).any() for a, e in pairs)
+            drifting += any(errors(a, e, *tolerance_for(e, reference.graph.rounding(whole))).any() for a, e in pairs)
             alarms += bool(describe_difference(reference, signature, sample.inputs, actual))
     found = [model.verify(*sample.inputs) for sample in samples]
     outputs = [output for each in found for output in each.outputs]

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from boardrun.tensors.arrays import Array
-from boardrun.verification.graph import Part
+from boardrun.verification.graph import Part, Rounding
 from boardrun.verification.reference import NoReferenceError, Reference
 from boardrun.verification.tolerances import errors, tolerance_for, with_noise
 
-_TRIALS = 12
-_MARGIN = 3
+_TRIALS = 24  # at most: the first that goes far enough is the last
+_MARGIN = 2
 
 
 class _Size(NamedTuple):
@@ -34,16 +34,12 @@ class _Size(NamedTuple):
         return all(own <= _MARGIN * other for own, other in zip(self, drift, strict=True))
 
 
-def rounds(reference: Reference, part: Part) -> bool:
-    return any(reference.graph.nodes[index].rounds for index in part.nodes)
-
-
 def wrong_outputs(
     reference: Reference, part: Part, inputs: Sequence[Array], actual: Sequence[Array], expected: Sequence[Array]
 ) -> list[int]:
     """The places of the outputs that are further off than the default tolerances and drift allow."""
-    is_rounded = rounds(reference, part)
-    sizes = [_Size.of(errors(a, e, *tolerance_for(e, is_rounded))) for a, e in zip(actual, expected, strict=True)]
+    rounding = reference.graph.rounding(part)
+    sizes = [_Size.of(errors(a, e, *tolerance_for(e, rounding))) for a, e in zip(actual, expected, strict=True)]
     drifts = {place: _Size(0, 0, 0) for place, size in enumerate(sizes) if any(size)}
     for noisy in _trials(reference, part, inputs) if drifts else ():
         for place in list(drifts):
@@ -60,7 +56,7 @@ def _trials(reference: Reference, part: Part, inputs: Sequence[Array]) -> Iterat
     steps = _steps(reference, part, inputs) if reference.is_quick and len(part.nodes) > 1 else [part]
     for _ in range(_TRIALS):
         values = {
-            name: with_noise(array, False, random) if name in graph.data else array
+            name: with_noise(array, Rounding.NONE, random) if name in graph.data else array
             for name, array in zip(part.inputs, inputs, strict=True)
         }
         with suppress(NoReferenceError):  # noise can make an index invalid
@@ -68,7 +64,7 @@ def _trials(reference: Reference, part: Part, inputs: Sequence[Array]) -> Iterat
                 outputs = reference.run(step, [values[name] for name in step.inputs])
                 for name, array in zip(step.outputs, outputs, strict=True):
                     is_noisy = name in graph.data or step is part
-                    values[name] = with_noise(array, rounds(reference, step), random) if is_noisy else array
+                    values[name] = with_noise(array, reference.graph.rounding(step), random) if is_noisy else array
             yield [values[name] for name in part.outputs]
 
 

@@ -2,9 +2,20 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from functools import cached_property
 
 from boardrun.results.verification import Layer
+
+
+class Rounding(IntEnum):
+    """How often two right implementations of a quantized layer round differently."""
+
+    NONE = 0  # it is not quantized, or only moves values
+    AT_TIES = 1
+    RARELY = 2
+    OFTEN = 3
+    HYBRID = 4  # LiteRT quantizes the input of a float layer with 8-bit weights, and IREE does not
 
 
 @dataclass(frozen=True)
@@ -12,7 +23,7 @@ class Node:
     layer: Layer
     inputs: tuple[str, ...]  # a tensor that is neither an input of the graph nor a node's output is a constant
     outputs: tuple[str, ...]
-    rounds: bool = False  # it computes in quantized arithmetic, which two right implementations round differently
+    rounding: Rounding = Rounding.NONE
     reads_only_sizes: bool = False
 
 
@@ -53,6 +64,9 @@ class Graph:
     def data(self) -> set[str]:
         """Those that depend on the inputs' values, and not only on their sizes."""
         return self._downstream(node for node in self.nodes if not node.reads_only_sizes)
+
+    def rounding(self, part: Part) -> Rounding:
+        return max((self.nodes[index].rounding for index in part.nodes), default=Rounding.NONE)
 
     def part(self, outputs: Iterable[str], given: Collection[str]) -> Part:
         """All that it takes to compute `outputs` from tensors among `given`."""

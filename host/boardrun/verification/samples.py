@@ -13,8 +13,14 @@ from boardrun_proto.errors import InputError
 from boardrun_proto.signature import Signature
 
 _OTHER_SIZE = 32  # of a dynamic dimension other than the first; strides up to 32 divide it
-# What models are fed: standardized features, values from 0 to 1, and pixels or large logits.
-_RANGES = ("normal", "0 to 1", "0 to 255")
+# What models are fed: standardized features, values from 0 to 1, pixels or large logits, and logarithms.
+# With each, the middle and the spread of a quantized input's values, as shares of its type's range.
+_RANGES = {
+    "around 0": (0.5, 1 / 8),
+    "from 0 to 1": (0.5, 1 / 64),
+    "from 0 to 255": (0.5, 1 / 2),
+    "below 0": (0.25, 1 / 8),
+}
 
 
 def seeded_samples(
@@ -29,30 +35,30 @@ def seeded_samples(
     types = input_types(signature, usual | dict(dims))
     check_size(f"the inputs of {signature.name}", sum(type_.byte_size for type_ in types), max_bytes)
     random = np.random.default_rng(seed)
-    for range_ in _RANGES if types else _RANGES[:1]:
+    for range_ in list(_RANGES)[: None if types else 1]:
         inputs = [_values(type_, range_, graph.table_sizes.get(at), random) for at, type_ in enumerate(types)]
-        yield Sample(f"the seeded input ({range_})", inputs)
+        yield Sample(f"the seeded input {range_}", inputs)
 
 
 def _values(type_: TensorType, range_: str, table_size: int | None, random: np.random.Generator) -> Array:
     shape, dtype = type_.shape, numpy_dtype(type_.dtype)
     values: Array
     if not is_whole(type_.dtype):
-        values = random.standard_normal(shape) if range_ == "normal" else random.random(shape)
-        values = values * 255 if range_ == "0 to 255" and dtype.itemsize > 2 else values
+        values = random.random(shape) if range_.startswith("from") else random.standard_normal(shape)
+        values = values - 3 if range_ == "below 0" else values
+        values = (
+            values * 255 if range_ == "from 0 to 255" and dtype.itemsize > 2 else values
+        )  # narrower floats overflow
     elif table_size:
         values = random.integers(0, min(table_size, integer_range(type_.dtype)[1] + 1), shape)
     elif dtype.itemsize > 2 or type_.dtype == "bool":
         # A mask, a count or an index. Only 1 suits them all, so a mask keeps its first element too.
         values = np.ones(shape)
-        if shape and range_ != "normal":
+        if shape and range_ != "around 0":
             values[..., 1:] = random.integers(0, 2, values[..., 1:].shape)
     else:  # pixels or quantized values
         lowest, highest = integer_range(type_.dtype)
-        spread = {"normal": 1 / 8, "0 to 1": 1 / 64}.get(range_)
-        if spread:
-            values = random.normal((lowest + highest + 1) / 2, spread * (highest - lowest), shape)
-        else:
-            values = random.integers(lowest, highest + 1, shape)
+        middle, spread = (share * (highest + 1 - lowest) for share in _RANGES[range_])
+        values = random.normal(lowest + middle, spread, shape)
         values = np.clip(np.rint(values), lowest, highest)
     return np.asarray(values).astype(dtype)

@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 
 from boardrun.tensors.arrays import Array
-from boardrun.verification.drift import rounds, wrong_outputs
+from boardrun.verification.drift import wrong_outputs
 from boardrun.verification.graph import Part
 from boardrun.verification.reference import NoReferenceError, Reference, RunFile
 from boardrun.verification.tolerances import errors, tolerance_for
@@ -89,9 +89,9 @@ class Search:
 
     def _is_same_run(self, seen: Mapping[str, Array], actual: Sequence[Array]) -> bool:
         """Whether exposing the tensors left the outputs as they were, so that it hid nothing."""
-        is_rounded, values = rounds(self._reference, self._graph.whole), self._values | dict(seen)
+        rounding, values = self._graph.rounding(self._graph.whole), self._values | dict(seen)
         return all(
-            name in values and not errors(output, values[name], *tolerance_for(values[name], is_rounded)).any()
+            name in values and not errors(output, values[name], *tolerance_for(values[name], rounding)).any()
             for name, output in zip(self._graph.outputs, actual, strict=True)
         )
 
@@ -136,9 +136,7 @@ class Search:
         return self._fault(part, path, inputs, expected, wrong[0]) if wrong else None
 
     def _fault(self, part: Part, path: Path, inputs: Sequence[Array], expected: Sequence[Array], output: int) -> Fault:
-        return Fault(
-            part, path, inputs, expected, output, tolerance_for(expected[output], rounds(self._reference, part))
-        )
+        return Fault(part, path, inputs, expected, output, tolerance_for(expected[output], self._graph.rounding(part)))
 
     def _wrong(self, part: Part, actual: Sequence[Array], expected: Sequence[Array]) -> list[int]:
         inputs = self._inputs if part == self._graph.whole else [self._values[name] for name in part.inputs]

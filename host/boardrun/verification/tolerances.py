@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boardrun.tensors.arrays import Array, is_whole
+from boardrun.tensors.arrays import Array, integer_range, is_whole
 from boardrun.tensors.compare import Tolerance, distances
+from boardrun.verification.graph import Rounding
 from boardrun_proto import dtypes
 
 DEFAULT = Tolerance()
@@ -29,17 +30,17 @@ _FLOATS = {
 }
 _FLOAT8 = _Precision(0, 0, 0)
 _STEPS = {"int4": 1, "uint4": 1, "int8": 1, "uint8": 1, "int16": 16, "uint16": 16}  # of a quantized tensor
-_ROUNDED_SHARE = 0.25  # of a quantized layer's outputs may be a step off
-_HYBRID_NOISE = 0.02  # LiteRT quantizes the input of a float layer with 8-bit weights, and IREE does not
+_SHARE_A_STEP_OFF = {Rounding.RARELY: 0.005, Rounding.OFTEN: 0.1}  # of a layer's outputs
+_HYBRID_NOISE = 0.02  # of the mean size
 
 
-def tolerance_for(expected: Array, rounds: bool, given: Tolerance = DEFAULT) -> tuple[float, float]:
-    """The absolute and relative one. `rounds` says that quantized layers made the tensor."""
+def tolerance_for(expected: Array, rounding: Rounding, given: Tolerance = DEFAULT) -> tuple[float, float]:
+    """The absolute and relative one. `rounding` is that of the layers which made the tensor."""
     dtype, rtol = expected.dtype.name, 0.0
     if dtype == "bool":
         return 0, 0
     if is_whole(dtype):
-        atol = float(_STEPS.get(dtype, 0) * rounds)
+        atol = float(_STEPS.get(dtype, 0) if rounding else 0)
     else:
         precision, sizes = _FLOATS.get(dtype, _FLOAT8), magnitudes(expected)
         rtol = precision.relative
@@ -61,20 +62,21 @@ def errors(actual: Array, expected: Array, atol: float = 0, rtol: float = 0) -> 
     return distances(actual, expected.view(actual.dtype), atol, rtol).astype(np.float64)
 
 
-def with_noise(array: Array, rounds: bool, random: np.random.Generator) -> Array:
+def with_noise(array: Array, rounding: Rounding, random: np.random.Generator) -> Array:
     """What another right implementation of the layer that made the array might have given."""
     dtype = array.dtype.name
-    if dtype in _STEPS and rounds and array.size:
+    if dtype in _STEPS and rounding in _SHARE_A_STEP_OFF and array.size:
         steps = random.integers(1, max(_STEPS[dtype] // 4, 1) + 1, array.shape) * random.choice([-1, 1], array.shape)
-        lowest, highest = int(array.min()), int(array.max())
-        # Values at a clamp, such as the zeros of a ReLU, are there in any implementation.
-        moves = (random.random(array.shape) < _ROUNDED_SHARE) & ((array > lowest) | (array.size < 64))
-        return np.asarray(np.clip(array + steps * moves, lowest, highest), array.dtype)
+        # Few trials must cover each of a few logits. In a large tensor, the zeros of a ReLU are there for anyone.
+        is_small = array.size < 64
+        moves = random.random(array.shape) < _SHARE_A_STEP_OFF[rounding] * (3 if is_small else 1)
+        moves &= is_small | (array > array.min())
+        return np.asarray(np.clip(array.astype(np.int32) + steps * moves, *integer_range(dtype)), array.dtype)
     if dtype not in _FLOATS:
         return array
     normal = random.standard_normal(array.shape, np.float32)
     with np.errstate(all="ignore"):
-        if rounds:
+        if rounding == Rounding.HYBRID:
             return np.asarray(array + (array != 0) * normal * _HYBRID_NOISE * magnitudes(array).mean(), array.dtype)
         # A short number, such as a size or a tie of 2.5, was computed exactly.
         is_exact = array == (array.real.astype(np.float16) if array.dtype.itemsize > 2 else 0)

@@ -12,7 +12,7 @@ from boardrun.tensors.arrays import Array, type_of
 from boardrun.tensors.compare import Tolerance
 from boardrun.tensors.datasets import Sample
 from boardrun.verification.accuracy import Accuracy
-from boardrun.verification.drift import rounds, wrong_outputs
+from boardrun.verification.drift import wrong_outputs
 from boardrun.verification.reference import NoReferenceError, Reference, RunFile
 from boardrun.verification.search import Fault, Search
 from boardrun.verification.tolerances import DEFAULT, errors, magnitudes, tolerance_for
@@ -64,7 +64,7 @@ class _Totals:
 
 def verify(subject: Subject, reference: Reference, samples: Iterable[Sample], request: Request) -> Verification:
     totals, worst = [_Totals(output.name) for output in subject.signature.outputs], list[_Suspect]()
-    is_rounded, count, obstacle = rounds(reference, reference.graph.whole), 0, ""
+    rounding, count, obstacle = reference.graph.rounding(reference.graph.whole), 0, ""
     for sample in samples:
         try:
             expected = reference.run(reference.graph.whole, sample.inputs)
@@ -80,7 +80,7 @@ def verify(subject: Subject, reference: Reference, samples: Iterable[Sample], re
         actual, count, excess = subject.call(sample.inputs), count + 1, 0.0
         for total, output, wanted in zip(totals, actual, expected, strict=True):
             total.add(output, wanted)
-            atol, rtol = tolerance_for(wanted, is_rounded, request.tolerance)
+            atol, rtol = tolerance_for(wanted, rounding, request.tolerance)
             excess = max(excess, float(errors(output, wanted, atol, rtol).max(initial=0)) / (atol or 1))
         if request.accuracy:
             request.accuracy.add(actual[0], expected[0], sample.label)

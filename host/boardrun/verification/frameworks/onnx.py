@@ -13,10 +13,9 @@ from onnx import helper, numpy_helper
 
 from boardrun.results.verification import Layer
 from boardrun.tensors.arrays import Array
-from boardrun.verification.graph import Graph, Node, Part
+from boardrun.verification.graph import Graph, Node, Part, Rounding
 
 _RANDOM = re.compile(r"Random|Bernoulli|Multinomial")
-_ROUNDING = re.compile(r"(Dynamic)?QuantizeLinear|QLinear|QGemm")
 _KEEPING_VALUES = ("Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 
 
@@ -107,10 +106,10 @@ def _describe(node: onnx.NodeProto) -> Node:
     # The graphs inside an If or a Loop use outer tensors by name.
     inputs = dict.fromkeys(name for inner in _with_nested(node) for name in inner.input if name)
     returned = (value.name for inner in _with_nested(node) for each in inner.attribute for value in each.g.output)
+    rounding = Rounding.OFTEN if node.op_type.startswith(("QLinear", "QGemm")) else Rounding.NONE
+    rounding = Rounding.AT_TIES if node.op_type.endswith("QuantizeLinear") else rounding
     layer = Layer(node.name or next(iter(outputs), ""), node.op_type)
-    return Node(
-        layer, (*inputs, *returned), outputs, bool(_ROUNDING.match(node.op_type)), node.op_type in ("Shape", "Size")
-    )
+    return Node(layer, (*inputs, *returned), outputs, rounding, node.op_type in ("Shape", "Size"))
 
 
 def _with_nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:

@@ -16,7 +16,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from boardrun.compiler.tflite.file import read_tflite
 from boardrun.results.verification import Layer
 from boardrun.tensors.arrays import Array
-from boardrun.verification.graph import Graph, Node, Part
+from boardrun.verification.graph import Graph, Node, Part, Rounding
 
 _OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _RANDOM = re.compile(r"RANDOM|MULTINOMIAL|.*_RNG_")
@@ -25,6 +25,8 @@ _EXACT = re.compile(
     r"RESHAPE|SQUEEZE|EXPAND_DIMS|TRANSPOSE$|(MIRROR_)?PAD|(UN)?PACK|SPLIT|(STRIDED_)?SLICE|GATHER|TILE|REVERSE|MAX_POOL"
     r"|ARG_|SELECT|BROADCAST_TO|(SPACE|DEPTH|BATCH)_TO|RESIZE_NEAREST|DEQUANTIZE|SHAPE|CAST|EMBEDDING_LOOKUP$"
 )
+_NEARLY_EXACT = re.compile(r"(DEPTHWISE_)?CONV_2D|(ADD|SUB|MUL)$")  # TOSA defines these as TFLite computes them
+_FLOAT = schema.TensorType.FLOAT32
 _INDEX_OPERAND = {"GATHER": 1, "EMBEDDING_LOOKUP": 0}
 
 
@@ -122,9 +124,14 @@ class Framework:
     def _describe(self, operator: Any) -> Node:
         kind, inputs, outputs = self._operator(operator), _keys(operator.inputs), _keys(operator.outputs)
         name = (self._tensors[int(outputs[0])].name or b"").decode(errors="replace") if outputs else ""
-        is_quantized = any(_is_quantized(self._tensors[int(index)]) for index in (*inputs, *outputs))
+        rounding = Rounding.NONE
+        if not _EXACT.match(kind) and any(_is_quantized(self._tensors[int(index)]) for index in (*inputs, *outputs)):
+            rounding = Rounding.RARELY if _NEARLY_EXACT.match(kind) else Rounding.OFTEN
+            rounding = (
+                Rounding.HYBRID if all(self._tensors[int(index)].type == _FLOAT for index in outputs) else rounding
+            )
         layer = Layer(name or f"tensor {outputs[0] if outputs else ''}", kind)
-        return Node(layer, inputs, outputs, is_quantized and not _EXACT.match(kind), kind in ("SHAPE", "RANK"))
+        return Node(layer, inputs, outputs, rounding, kind in ("SHAPE", "RANK"))
 
     def _table_sizes(self) -> Iterator[tuple[int, int]]:
         origins = {index: at for at, index in enumerate(_numbers(self._subgraph.inputs))}

@@ -1,0 +1,183 @@
+"""The check that every model gets without asking."""
+
+import json
+import shlex
+import threading
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import boardrun
+from boardrun.client import first_calls
+from boardrun.verification import reference
+from support import tflite_models
+from support.commands import cli
+from support.modules import BASICS
+from support.planting import BF16_FLAGS, plant
+
+pytestmark = pytest.mark.filterwarnings("error::boardrun.MismatchWarning")
+X = np.random.default_rng(1).standard_normal((1, 8), np.float32)
+INPUT = f"--input=1x8xf32={' '.join(map(str, X[0]))}"
+FLAGS = [f"--compile-flag={flag}" for flag in BF16_FLAGS]
+
+
+@pytest.fixture
+def references(monkeypatch):
+    """Lists the models for which a reference is started."""
+    started = []
+    monkeypatch.setattr(
+        first_calls, "open_reference", lambda path, *rest: started.append(path) or reference.open_reference(path, *rest)
+    )
+    return started
+
+
+def reusing_a_buffer(model):
+    def inputs():
+        for scale in range(1, 5):
+            buffer[:] = scale * X
+            yield buffer
+
+    buffer = X.copy()
+    return list(model.run_many(inputs()))
+
+
+CALLS = {
+    "run": lambda device, model: model.run({"x": X}),
+    "run_many": lambda device, model: reusing_a_buffer(model),
+    "on the device": lambda device, model: model.run(device.put(X), keep_outputs=True),
+    "benchmark": lambda device, model: model.benchmark(X, runs=2),
+    "profile": lambda device, model: model.profile(dims={"batch": 1}),
+}
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_only_a_wrong_model_warns_and_only_once(local_device, chain, call):
+    call(local_device, local_device.load(chain()))
+    model = local_device.load(chain(), compile_flags=BF16_FLAGS)
+    with pytest.warns(boardrun.MismatchWarning, match="differs from onnxruntime") as caught:
+        call(local_device, model), call(local_device, model)
+    assert len(caught) == 1
+
+
+def test_it_changes_no_output_and_its_command_finds_the_layer(local_device, chain):
+    unchecked = local_device.load(chain(), compile_flags=BF16_FLAGS, verify=False).run(X)
+    with pytest.warns(boardrun.MismatchWarning) as caught:
+        checked = local_device.load(chain(), compile_flags=BF16_FLAGS).run(X)
+    np.testing.assert_array_equal(checked.outputs[0], unchecked.outputs[0], strict=True)
+    program, *arguments = shlex.split(str(caught[0].message).partition("run: ")[2])
+    printed = cli(*arguments, status=1).stdout
+    assert program == "boardrun" and "dense0 (MatMul)" in printed and "the given input" in printed
+
+
+def test_an_execution_session_is_checked(chain):
+    with boardrun.ExecutionSession("local") as session, warnings.catch_warnings(action="ignore"):
+        session.load_model(chain(), compile_flags=BF16_FLAGS)
+        session.set_input(0, np.zeros_like(X))
+        session.run()
+        session.set_input(0, X)
+        with pytest.warns(boardrun.MismatchWarning):
+            session.run()
+
+
+def test_an_interpreter_is_checked(monkeypatch):
+    def invoke(**options):
+        with boardrun.Interpreter(model_content=tflite_models.classifier("int8"), **options) as interpreter:
+            interpreter.allocate_tensors()
+            interpreter.set_tensor(0, np.random.default_rng(0).integers(-128, 128, (1, 8, 8, 3), np.int8))
+            interpreter.invoke()
+
+    plant(monkeypatch, "logits", factor=-1)
+    invoke(verify=False)
+    with pytest.warns(boardrun.MismatchWarning, match="LiteRT"):
+        invoke()
+
+
+def test_a_pass_is_remembered_but_not_a_difference(local_device, chain, references):
+    for _ in range(2):
+        local_device.load(chain()).run(X)
+        with pytest.warns(boardrun.MismatchWarning):
+            local_device.load(chain(), compile_flags=BF16_FLAGS).run(X)
+    assert len(references) == 3
+
+
+def test_a_warm_up_with_zeros_does_not_stand_for_real_inputs(local_device, chain, references):
+    for _ in range(2):
+        model = local_device.load(chain(), compile_flags=BF16_FLAGS)
+        model.run(0 * X), model.run(0 * X)
+    assert len(references) == 1
+    with pytest.warns(boardrun.MismatchWarning):
+        model.run(X)
+
+
+def test_random_numbers_raise_no_alarm(written):
+    path = written("g (float[4] x) => (float[4] y) { r = RandomNormalLike(x) y = Add(x, r) }")
+    assert "nothing was checked: the model draws random" in cli("run", path, "--input=4xf32=1,2,3,4").stderr
+
+
+def test_run_says_in_one_line_what_was_checked(chain):
+    def said(*arguments):
+        lines = cli("run", *arguments).stderr.splitlines()
+        (line,) = [line for line in lines if not line.startswith(("compiling", "sending", "warning"))]
+        return line
+
+    assert said(chain(), INPUT, "--no-verify") == "nothing was checked: verification is turned off"
+    assert said(chain(), INPUT).endswith("the outputs agree")
+    assert said(chain(), INPUT).startswith("checked earlier")
+    assert said(chain(), INPUT, *FLAGS).endswith("the outputs differ")
+    assert said(BASICS, "--function=tick").startswith("nothing was checked: MLIR")
+
+
+@pytest.mark.parametrize("command", ["run", "bench", "profile"])
+def test_a_command_warns_and_succeeds(chain, command):
+    assert "boardrun verify" in cli(command, chain(), INPUT, *FLAGS).stderr
+    assert "boardrun verify" not in cli(command, chain(), INPUT, *FLAGS, "--no-verify").stderr
+
+
+def test_launch_warns(chain, monkeypatch):
+    plant(monkeypatch, "dense0")
+    X.tofile("x.dat")
+    tensor = {"file": "x.dat", "shape": [1, 8], "dtype": "float32"}
+    Path("in.json").write_text(json.dumps({"model-library": str(chain()), "inputs": [tensor]}))
+    arguments = ["launch", "--in_config=in.json", "--out_config=out.json"]
+    assert (
+        "boardrun verify" in cli(*arguments).stderr and "boardrun verify" not in cli(*arguments, "--no-verify").stderr
+    )
+
+
+def test_a_suite_warns_unless_a_case_asks_to_fail(chain, written):
+    def results(*arguments, status):
+        cli("suite", "suite.toml", "--out=out", *arguments, status=status)
+        cases = json.loads(Path("out/results.json").read_text())["cases"]
+        return {case["name"]: (case["status"], case["message"]) for case in cases}
+
+    chain(), written("g (float[2] x) => (float[2] y) { y = RandomUniformLike(x) }")
+    case = '[[cases]]\nname = "{}"\nmodel = "chain.onnx"\ndims = {{batch = 2}}\ncompile_flags = {}\n{}\n'
+    cases = [("sound", [], "verify = true"), ("warned", BF16_FLAGS, ""), ("strict", BF16_FLAGS, "verify = true")]
+    random = '[[cases]]\nname = "random"\nmodel = "text.onnx"\nverify = true'
+    Path("suite.toml").write_text('devices = ["local"]\n' + "".join(case.format(*each) for each in cases) + random)
+    assert {status for status, _ in results("--no-verify", status=0).values()} == {"passed"}
+    found = results("--resume", status=1)
+    assert [status for status, _ in found.values()] == ["passed", "passed", "failed", "error"]
+    assert "boardrun verify" in found["warned"][1] and "dense0 (MatMul)" in found["strict"][1]
+
+
+def test_no_reference_runs_during_a_benchmark_on_this_host(local_device, chain, monkeypatch):
+    def spied_process(name):
+        overlaps.append(agent_is_measuring())
+        return original(name)
+
+    def agent_is_measuring():
+        return not other._session.stream.is_idle
+
+    original, overlaps = reference._process, []
+    monkeypatch.setattr(reference, "_process", spied_process)
+    with boardrun.connect("local") as other:
+        slow, model = other.load(BASICS), local_device.load(chain())
+        (thread := threading.Thread(target=lambda: slow.benchmark(function="tick", runs=3, cooldown=0.5))).start()
+        while not agent_is_measuring() and thread.is_alive():
+            pass
+        model.run(X)
+        thread.join()
+    assert overlaps == [False]
