@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ import psutil
 import pytest
 
 import boardrun
-from support import require_core_emulators, tflite_models
+from support import require_core_emulators, require_program, tflite_models
 from support.commands import cli
 from support.modules import BASICS, FOUR, compiled
 from support.planting import BF16_FLAGS, plant
@@ -215,3 +216,15 @@ def test_a_reproducer_shows_the_fault_from_anywhere_until_it_is_mended(chain, tm
 
 def test_a_reproducer_overwrites_nothing_of_the_users(chain):
     assert "other files" in cli("verify", chain(), "--reproducer=.", status=2).stderr
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the fault is in onnxruntime's x86 kernels")
+def test_the_references_integer_products_are_exact_on_a_cpu_without_vnni(written):
+    path = written(f"""g (uint8[1, 64] x) => (int32[1, 1] y) <int8[64, 1] w = {{{", ".join(["127"] * 64)}}}> {{
+        y = MatMulInteger(x, w) }}""")
+    program = f"""import numpy
+from boardrun.verification.frameworks.onnx import Framework
+x, reference = numpy.full((1, 64), 255, "u1"), Framework({str(path)!r}, "g")
+print(reference.run(reference.graph.whole, [x])[0].item())"""
+    command = [require_program("qemu-x86_64"), "-cpu", "Haswell", sys.executable, "-c", program]
+    assert int(subprocess.check_output(command, stderr=subprocess.DEVNULL)) == 255 * 127 * 64

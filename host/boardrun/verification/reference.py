@@ -5,6 +5,7 @@ import re
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -139,13 +140,16 @@ def open_reference(path: Path, function: str, run_plainly: RunFile | None) -> It
 def _process(name: str) -> Iterator[Callable[..., Any]]:
     def ask(*request: object) -> Any:
         assert process.stdin and process.stdout
+        deadline = time.monotonic() + _ANSWER_SECONDS
         (timer := threading.Timer(_ANSWER_SECONDS, process.kill)).start()
         try:
             pickle.dump(request, process.stdin, pickle.HIGHEST_PROTOCOL)
             process.stdin.flush()
             problem, value = pickle.load(process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
-            ending = f"took over {_ANSWER_SECONDS} s" if timer.finished.is_set() else f"died (status {process.wait()})"
+            ending = (
+                f"took over {_ANSWER_SECONDS} s" if time.monotonic() >= deadline else f"died (status {process.wait()})"
+            )
             problem = f"its process {ending}. {last_words(log)[-300:]}"
         finally:
             timer.cancel()

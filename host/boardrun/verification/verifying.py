@@ -47,7 +47,9 @@ class _Suspect:
     expected: Sequence[Array] = field(compare=False)
 
 
-class _Totals:
+class Totals:
+    """The error of one output, over any number of samples."""
+
     def __init__(self, name: str) -> None:
         self._name, self._largest, self._signal, self._noise = name, 0.0, 0.0, 0.0
 
@@ -63,7 +65,7 @@ class _Totals:
 
 
 def verify(subject: Subject, reference: Reference, samples: Iterable[Sample], request: Request) -> Verification:
-    totals, worst = [_Totals(output.name) for output in subject.signature.outputs], list[_Suspect]()
+    totals, worst = [Totals(output.name) for output in subject.signature.outputs], list[_Suspect]()
     rounding, count, obstacle = reference.graph.rounding(reference.graph.whole), 0, ""
     for sample in samples:
         try:
@@ -102,7 +104,7 @@ def describe_difference(
     """What is wrong with one call's outputs, if anything. It asks nothing more of the device."""
     expected, descriptions = reference.run(reference.graph.whole, inputs), []
     for place in wrong_outputs(reference, reference.graph.whole, inputs, actual, expected)[:3]:
-        (total := _Totals(signature.outputs[place].name)).add(actual[place], expected[place])
+        (total := Totals(signature.outputs[place].name)).add(actual[place], expected[place])
         found = total.difference()
         off = f"is off by up to {found.largest_error:.3g} (signal-to-noise ratio {found.snr_db:.0f} dB)"
         descriptions.append(f'"{found.name}" {_wrong_shape(actual[place], expected[place]) or off}')

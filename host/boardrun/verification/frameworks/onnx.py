@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from onnx import helper, numpy_helper
 
 from boardrun.results.verification import Layer
 from boardrun.tensors.arrays import Array
+from boardrun.verification.frameworks.onnx_products import mixed_products, with_unsigned_weights
 from boardrun.verification.graph import Graph, Node, Part, Rounding
 
 _RANDOM = re.compile(r"Random|Bernoulli|Multinomial")
@@ -26,7 +28,7 @@ class Framework:
         self._model = model = onnx.load(path, format="protobuf")
         self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
         self._declared = {value.name: value for value in model.graph.input if value.name not in self._constants}
-        self._session = cache(self._start)
+        self._session, self._mixed = cache(self._start), mixed_products(model)
         self.graph = Graph(
             list(map(_describe, model.graph.node)),
             tuple(self._declared),
@@ -55,6 +57,11 @@ class Framework:
     def _start(self, part: Part, dtypes: Sequence[np.dtype[Any]]) -> Any:
         inputs = [_value(name, dtype, None) for name, dtype in zip(part.inputs, dtypes, strict=True)]
         model = self._cut(part, inputs, [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(part.outputs)])
+        if any(self._mixed.intersection(node.output) for node in model.graph.node):
+            nodes = [with_unsigned_weights(n) if self._mixed.intersection(n.output) else [n] for n in model.graph.node]
+            replaced = list(chain.from_iterable(nodes))
+            del model.graph.node[:]
+            model.graph.node.extend(replaced)
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads, options.log_severity_level, options.enable_cpu_mem_arena = 1, 4, False
