@@ -27,12 +27,12 @@ def measure(device, path, count, dims):
         whole, seeds = reference.graph.whole, itertools.count()
         samples = (each for seed in seeds for each in seeded_samples(signature, reference.graph, dims, 1 << 30, seed))
         for sample in itertools.islice(samples, count):
-            actual, rounding = model.run(*sample.inputs).outputs, reference.graph.rounding(whole)
+            actual, roundings = model.run(*sample.inputs).outputs, reference.graph.output_roundings(whole)
             pairs = list(zip(actual, reference.run(whole, sample.inputs), strict=True))
             for pair in pairs:
                 (total := Totals("")).add(*pair)
                 differences.append(total.difference())
-            if any(errors(a, e, *tolerance_for(e, rounding)).any() for a, e in pairs):
+            if any(errors(a, e, *tolerance_for(e, r)).any() for (a, e), r in zip(pairs, roundings, strict=True)):
                 drifting.append(sample)
                 warnings += bool(describe_difference(reference, signature, sample.inputs, actual))
     failures = [found for sample in drifting if not (found := model.verify(*sample.inputs))]

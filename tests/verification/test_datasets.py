@@ -149,3 +149,8 @@ def test_tensor_protos_in_and_out():
     assert "expected an ONNX tensor" in cli("run", model, "--input=@raw.pb", "--input=@a.pb", status=2).stderr
     assert "raw bytes, not a .csv file" in cli(*both, "--output=@c.csv").stderr
     assert "warning" not in cli(*both, "--output=@c.out").stderr
+
+
+def test_one_hot_rows_of_other_classes_are_refused(chain):
+    np.savez("set.npz", x=X, y=np.eye(3)[np.arange(12) % 3])
+    assert "8 classes, got 3" in cli("verify", chain(), "--data=set.npz", "--labels=y", status=2).stderr

@@ -58,7 +58,7 @@ def test_only_a_wrong_model_warns_and_only_once(local_device, chain, call):
     model = local_device.load(chain(), compile_flags=BF16_FLAGS)
     with pytest.warns(boardrun.MismatchWarning, match="differs from onnxruntime") as caught:
         call(local_device, model), call(local_device, model)
-    assert len(caught) == 1
+    assert [each.filename for each in caught] == [__file__]
 
 
 def test_it_changes_no_output_and_its_command_finds_the_layer(local_device, chain):
@@ -109,6 +109,20 @@ def test_a_warm_up_with_zeros_does_not_stand_for_real_inputs(local_device, chain
     assert len(references) == 1
     with pytest.warns(boardrun.MismatchWarning):
         model.run(X)
+
+
+@pytest.mark.parametrize("warm_up", [0 * X, X * np.nan, X[:0]], ids=["zeros", "NaN", "empty"])
+def test_nor_does_one_on_the_device_or_without_numbers(local_device, chain, warm_up):
+    model = local_device.load(chain(), compile_flags=BF16_FLAGS)
+    model.run(local_device.put(warm_up))
+    with pytest.warns(boardrun.MismatchWarning):
+        model.run(local_device.put(X))
+
+
+def test_a_pass_is_not_remembered_for_other_shapes(local_device, chain, references):
+    for rows in 1, 2, 1:
+        local_device.load(chain()).run(np.repeat(X, rows, 0))
+    assert len(references) == 2
 
 
 def test_random_numbers_raise_no_alarm(written):

@@ -228,3 +228,48 @@ x, reference = numpy.full((1, 64), 255, "u1"), Framework({str(path)!r}, "g")
 print(reference.run(reference.graph.whole, [x])[0].item())"""
     command = [require_program("qemu-x86_64"), "-cpu", "Haswell", sys.executable, "-c", program]
     assert int(subprocess.check_output(command, stderr=subprocess.DEVNULL)) == 255 * 127 * 64
+
+
+@pytest.mark.parametrize("mask", ["-1e4", "-1e9"])
+@pytest.mark.parametrize("last", ["Identity", "Softmax"])
+def test_a_mask_of_huge_values_hides_no_fault(local_device, written, monkeypatch, mask, last):
+    path = written(f"""g (float[8, 8] x) => (float[8, 8] y) <float[8] mask = {{0, 0, {", ".join([mask] * 6)}}}> {{
+        [wrong] masked = Add(x, mask)
+        y = {last}(masked) }}""")
+    assert local_device.load(path).verify()
+    plant(monkeypatch, "wrong", factor=[1.02] * 2 + [1] * 6)
+    assert local_device.load(path).verify().layer.name == "wrong"
+
+
+def test_a_plain_integer_after_quantized_layers_must_be_exact(local_device, written, monkeypatch):
+    path = written("""g (float[64] x) => (uint8[64] y) <float scale = {0.05}, int8 zero = {0}, float limit = {0.51}> {
+        q = QuantizeLinear(x, scale, zero)
+        [wrong] d = DequantizeLinear(q, scale, zero)
+        above = Greater(d, limit)
+        y = Cast<to = 2>(above) }""")
+    plant(monkeypatch, "wrong", factor=-1)
+    assert local_device.load(path).verify().layer.name == "wrong"
+
+
+def test_outputs_without_a_number_verify_nothing(local_device, chain):
+    model = local_device.load(chain())
+    for found in model.verify(dims={"batch": 0}), model.verify(X * np.nan):
+        assert found.passed is None and "No number" in found.note
+
+
+def test_seeded_inputs_try_an_odd_size(local_device, written, monkeypatch):
+    path = written("""g (float[1, n] x) => (float[1, n] y) <int64 two = {2}> {
+        size = Size(x)
+        rest = Mod(size, two)
+        odd = Cast<to = 1>(rest)
+        [wrong] y = Mul(x, odd) }""")
+    plant(monkeypatch, "wrong")
+    assert "sizes of 29" in local_device.load(path).verify().note
+
+
+def test_a_reproducer_keeps_nothing_of_an_earlier_one(chain):
+    Path("bug").mkdir()
+    for name in "reproduce.sh", "model.tflite", "input1.npy", "notes.txt":
+        Path("bug", name).touch()
+    cli("verify", chain(), *(f"--compile-flag={flag}" for flag in BF16_FLAGS), "--reproducer=bug", status=1)
+    assert sorted(os.listdir("bug")) == ["expected.npy", "input0.npy", "model.onnx", "notes.txt", "reproduce.sh"]

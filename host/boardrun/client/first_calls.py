@@ -3,8 +3,11 @@
 import hashlib
 import logging
 import shlex
+import sys
 import threading
+import traceback
 import warnings
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import cache, partial
@@ -20,20 +23,22 @@ from boardrun.tensors import npz
 from boardrun.tensors.arrays import Array, to_bytes, type_of
 from boardrun.util.cache import cached, is_cached
 from boardrun.verification.reference import NoReferenceError, has_framework, open_reference
-from boardrun.verification.verifying import describe_difference
+from boardrun.verification.verifying import describe_difference, is_blank
 from boardrun_proto.errors import Error
 from boardrun_proto.signature import Signature
 
 log = logging.getLogger("boardrun")
-_RULES_VERSION = 1  # raise it when a stricter check should no longer trust earlier passes
+_MOST_FETCHES = 3  # of device tensors, in the hope of a call that is not weak
+_RULES_VERSION = 2  # raise it when a stricter check should no longer trust earlier passes
 Check = Callable[[Sequence[Input]], None]
+Shapes = tuple[tuple[int, ...], ...]
 
 
 class FirstCalls:
     """Any thread may use it.
 
-    A call on made-up or uniform inputs, such as a warm-up with zeros, hides most faults. It is checked, but so is
-    the first call on other inputs.
+    A weak call hides most faults: one on made-up inputs, a warm-up with zeros, or one that gives no number.
+    It is checked, but so is the first call that is not weak.
     """
 
     def __init__(
@@ -41,7 +46,7 @@ class FirstCalls:
     ) -> None:
         self._source, self._origin, self._address, self._has_several = source, origin, address, len(functions) > 1
         self._lock, self._is_remembered = threading.Lock(), cache(self._recall)
-        self._checked_weakly: set[str] = set()
+        self._checked_weakly, self._fetches = set[str](), Counter[str]()
         self.unchecked = set(functions) if is_on and source and has_framework(source.path) else set()
         self.has_passed, self.mismatch = False, ""  # the text of the warning, if there was one
         self.summary = "nothing was checked: "
@@ -54,31 +59,35 @@ class FirstCalls:
 
     def begin(self, signature: Signature, inputs: Sequence[Input], *, is_made_up: bool = False) -> Check | None:
         """Before a call. If that call is to be checked, it returns a function that takes its outputs."""
-        name = signature.name
-        if name not in self.unchecked or self._is_remembered(name, False):
+        name, shapes = signature.name, _shapes(inputs)
+        if name not in self.unchecked or self._is_remembered(name, shapes, False):
             self.unchecked.discard(name)
             return None
-        is_final = any(isinstance(each, DeviceTensor) for each in inputs)  # which must not be fetched for each call
-        copies = as_arrays(inputs) if is_final else None
-        is_weak = is_made_up or _are_uniform(copies or inputs)
-        if is_weak and not is_final and (name in self._checked_weakly or self._is_remembered(name, True)):
+        copies = None
+        if any(isinstance(each, DeviceTensor) for each in inputs):
+            copies, self._fetches[name] = as_arrays(inputs), self._fetches[name] + 1
+        is_weak, is_last = is_made_up or _are_uniform(copies or inputs), self._fetches[name] >= _MOST_FETCHES
+        if is_weak and not is_last and (name in self._checked_weakly or self._is_remembered(name, shapes, True)):
             return None
-        return partial(self._finish, signature, copies or as_arrays(inputs), is_weak, is_final or not is_weak)
+        return partial(self._finish, signature, copies or as_arrays(inputs), is_weak, is_last)
 
     def _finish(
-        self, signature: Signature, inputs: Sequence[Array], is_weak: bool, is_final: bool, outputs: Sequence[Input]
+        self, signature: Signature, inputs: Sequence[Array], is_weak: bool, is_last: bool, outputs: Sequence[Input]
     ) -> None:
         with self._lock:
-            if signature.name not in self.unchecked or (not is_final and signature.name in self._checked_weakly):
+            if signature.name not in self.unchecked:
                 return
             actual = [each.numpy() if isinstance(each, DeviceTensor) else each for each in outputs]
+            is_weak = is_weak or all(map(is_blank, actual))
+            if is_weak and not is_last and signature.name in self._checked_weakly:
+                return
             difference = self._compare(signature, inputs, actual, is_weak)
             self._checked_weakly.add(signature.name)
-            if is_final or difference != "":
+            if is_last or not is_weak or difference != "":
                 self.unchecked.discard(signature.name)
         if difference:
             self.mismatch = f"{difference}. To find the layer, run: {self._command(signature, inputs)}"
-            warnings.warn(self.mismatch, MismatchWarning, stacklevel=2)
+            warnings.warn(self.mismatch, MismatchWarning, stacklevel=_depth_of_caller())
 
     def _compare(
         self, signature: Signature, inputs: Sequence[Array], actual: Sequence[Array], is_weak: bool
@@ -98,16 +107,17 @@ class FirstCalls:
             return f"{self._source.name} on {self._address} differs from {reference.name}: {wrong}"
         self.has_passed = True
         with suppress(Error):  # a cache that cannot be written only means checking again
-            cached("checks", self._recipe(signature.name, is_weak), "", lambda result, _: (result / "passed").touch())
+            recipe = self._recipe(signature.name, _shapes(inputs), is_weak)
+            cached("checks", recipe, "", lambda result, _: (result / "passed").touch())
         return ""
 
-    def _recall(self, function: str, is_weak: bool) -> bool:
-        if found := is_cached("checks", self._recipe(function, is_weak)):
+    def _recall(self, function: str, shapes: Shapes, is_weak: bool) -> bool:
+        if found := is_cached("checks", self._recipe(function, shapes, is_weak)):
             self.has_passed = True
             self.summary = "checked earlier: this module agreed with its framework on this kind of device"
         return found
 
-    def _recipe(self, function: str, is_weak: bool) -> object:
+    def _recipe(self, function: str, shapes: Shapes, is_weak: bool) -> object:
         """With the source, because a converter that drops something makes one module of two models."""
         assert self._source
         origin, info = self._origin, self._origin.info
@@ -120,7 +130,8 @@ class FirstCalls:
             info.versions.get("iree"),
             info.emulated,
         )
-        return _RULES_VERSION, self._source.digests, origin.module_sha256, function, origin.threads > 1, device, is_weak
+        call = function, shapes, origin.threads > 1, is_weak
+        return _RULES_VERSION, self._source.digests, origin.module_sha256, device, call
 
     def _command(self, signature: Signature, inputs: Sequence[Array]) -> str:
         """With these very inputs, which go in the cache, since others may not show the fault."""
@@ -139,6 +150,19 @@ class FirstCalls:
         return shlex.join(words)
 
 
+def _shapes(inputs: Sequence[Input]) -> Shapes:
+    return tuple(tuple(each.shape) for each in inputs)
+
+
 def _are_uniform(inputs: Sequence[Input]) -> bool:
+    """Only the largest count, since a blank image may come with its size or a threshold."""
     arrays = [each for each in inputs if not isinstance(each, DeviceTensor) and each.size != 1]
-    return bool(arrays) and all(not array.size or (array == array.flat[0]).all() for array in arrays)
+    most = max((array.size for array in arrays), default=0)
+    return bool(arrays) and all(not most or (array == array.flat[0]).all() for array in arrays if array.size == most)
+
+
+def _depth_of_caller() -> int:
+    """Makes a warning point at the user's own line."""
+    frames = traceback.walk_stack(sys._getframe(1))
+    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames)
+    return next((depth for depth, package in enumerate(packages, 1) if package not in ("boardrun", "contextlib")), 1)

@@ -46,7 +46,7 @@ def run_job(model: Model, job: Job, reproducer: Path | None) -> Report:
     if job.data:
         data = DataSet(job.data, signature, most, job.labels, cast=job.cast)
         samples, inputs = _with_progress(data), f"{data.count:,} sample{'s' * (data.count > 1)}"
-        accuracy = None if job.labels is None else Accuracy(*data.highest_label)
+        accuracy = None if job.labels is None else Accuracy(*data.highest_label, data.one_hot_widths)
     else:
         samples = given_sample(loaded, job.function, read_inputs(job.inputs, signature, most, cast=job.cast), None)
         inputs = "the given input" if samples else "seeded inputs"

@@ -60,9 +60,7 @@ def describe_place(found: Verification) -> str:
         return ""
     if len(found.span) < 2:
         return f"{found.layer}, {where}"
-    return (
-        f"{found.layer}, when it is compiled with the {len(found.span) - 1} before it from {found.span[0]} on, {where}"
-    )
+    return f"{found.layer}, as the last of {len(found.span)} layers that start at {found.span[0]}, {where}"
 
 
 def describe_failure(found: Verification) -> str:

@@ -42,7 +42,7 @@ class DataSet:
     def __init__(self, path: Path, signature: Signature, max_bytes: int, labels: str | None, *, cast: bool) -> None:
         check_callable(signature)
         self._signature, self._max_bytes, self._labels, self._cast = signature, max_bytes, labels, cast
-        self.count, self.highest_label = 0, (0, "")
+        self.count, self.highest_label, self.one_hot_widths = 0, (0, ""), set[int]()
         with _naming_errors():
             self._files = _find_files(path)
         for sample in self._samples(with_inputs=cast):  # only its values show whether a cast loses any
@@ -63,7 +63,12 @@ class DataSet:
                     name = str(file) if file.is_dir() else f"sample {index} of {file}"
                     rows = (next(column.rows) for column in columns[: len(types)] if with_inputs)
                     inputs = [_converted(row, type_, name) for row, type_ in zip(rows, types, strict=False)]
-                    yield Sample(name, inputs, None if self._labels is None else _label(next(columns[-1].rows), name))
+                    yield Sample(name, inputs, None if self._labels is None else self._label(columns[-1], name))
+
+    def _label(self, column: _Column, name: str) -> int:
+        if (row := next(column.rows)).size > 1:
+            self.one_hot_widths.add(row.size)
+        return _label(row, name)
 
     def _archive_columns(self, file: Path, opened: ExitStack) -> list[_Column]:
         archive = ARCHIVES[file.suffix.lower()]

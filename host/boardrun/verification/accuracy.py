@@ -9,8 +9,8 @@ from boardrun_proto.errors import InputError
 class Accuracy:
     """`highest` is the highest label of the data set, and `place` says where it stands."""
 
-    def __init__(self, highest: int, place: str) -> None:
-        self._highest, self._place = highest, place
+    def __init__(self, highest: int, place: str, one_hot_widths: set[int]) -> None:
+        self._highest, self._place, self._widths = highest, place, one_hot_widths
         self.count = self._device = self._reference = self._agreeing = 0
 
     def check_classes(self, output: Array) -> None:
@@ -25,6 +25,8 @@ class Accuracy:
                 f"--labels: expected labels from 0 to {output.size - 1}, since the model has {output.size} classes, "
                 f"got {self._highest} in {self._place}"
             )
+        if others := self._widths - {output.size}:
+            raise InputError(f"--labels: expected one-hot rows of the model's {output.size} classes, got {min(others)}")
 
     def add(self, actual: Array, expected: Array, label: int | None) -> None:
         device, reference = _top(actual), _top(expected)

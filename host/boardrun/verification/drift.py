@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boardrun.tensors.arrays import Array
+from boardrun.tensors.arrays import Array, is_whole
 from boardrun.verification.graph import Part, Rounding
 from boardrun.verification.reference import NoReferenceError, Reference
-from boardrun.verification.tolerances import errors, tolerance_for, with_noise
+from boardrun.verification.tolerances import errors, tolerance_for, typical_size, with_noise
 
 _TRIALS = 24  # at most: the first that goes far enough is the last
 _MARGIN = 2
+_HUGE = 300  # times a tensor's typical size
 
 
 class _Size(NamedTuple):
@@ -38,17 +39,29 @@ def wrong_outputs(
     reference: Reference, part: Part, inputs: Sequence[Array], actual: Sequence[Array], expected: Sequence[Array]
 ) -> list[int]:
     """The places of the outputs that are further off than the default tolerances and drift allow."""
-    rounding = reference.graph.rounding(part)
-    sizes = [_Size.of(errors(a, e, *tolerance_for(e, rounding))) for a, e in zip(actual, expected, strict=True)]
+    roundings = reference.graph.output_roundings(part)
+    found = [errors(a, e, *tolerance_for(e, r)) for a, e, r in zip(actual, expected, roundings, strict=True)]
+    sizes = list(map(_Size.of, found))
     drifts = {place: _Size(0, 0, 0) for place, size in enumerate(sizes) if any(size)}
+    masks = {place: _masks(expected[place], found[place]) for place in drifts}
     for noisy in _trials(reference, part, inputs) if drifts else ():
         for place in list(drifts):
-            drifts[place] = _Size(*map(max, drifts[place], _Size.of(errors(noisy[place], expected[place]))))
+            moved = errors(noisy[place], expected[place]).reshape(-1)
+            moved = np.where(masks[place], 0, moved) if moved.size == masks[place].size else moved
+            drifts[place] = _Size(*map(max, drifts[place], _Size.of(moved)))
             if sizes[place].is_within(drifts[place]):
                 del drifts[place]
         if not drifts:
             break
     return list(drifts)
+
+
+def _masks(expected: Array, found: Array) -> Array:
+    """The huge elements that agree. Their noise says nothing about the others."""
+    if is_whole(expected.dtype.name) or found.size != expected.size:
+        return np.zeros(0, bool)
+    sizes = np.abs(expected.astype(np.complex128)).reshape(-1)
+    return np.asarray((sizes > _HUGE * typical_size(expected)) & (found.reshape(-1) == 0))
 
 
 def _trials(reference: Reference, part: Part, inputs: Sequence[Array]) -> Iterator[list[Array]]:

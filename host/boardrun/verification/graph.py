@@ -25,6 +25,7 @@ class Node:
     outputs: tuple[str, ...]
     rounding: Rounding = Rounding.NONE
     reads_only_sizes: bool = False
+    ends_steps: bool = False  # a cast gives plain integers, such as a mask, where one off is wrong
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,14 @@ class Graph:
 
     def rounding(self, part: Part) -> Rounding:
         return max((self.nodes[index].rounding for index in part.nodes), default=Rounding.NONE)
+
+    def output_roundings(self, part: Part) -> list[Rounding]:
+        """For each output, that of the layers on the way to it."""
+        found: dict[str, Rounding] = {}
+        for node in (self.nodes[index] for index in part.nodes):
+            earlier = () if node.ends_steps else (found.get(name, Rounding.NONE) for name in node.inputs)
+            found |= dict.fromkeys(node.outputs, max([node.rounding, *earlier]))
+        return [found.get(name, Rounding.NONE) for name in part.outputs]
 
     def part(self, outputs: Iterable[str], given: Collection[str]) -> Part:
         """All that it takes to compute `outputs` from tensors among `given`."""

@@ -1,5 +1,6 @@
 """A fault as files of its own, fit to attach to a bug report."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from boardrun_proto.errors import InputError
 from boardrun_proto.text import printable
 
 _SCRIPT = "reproduce.sh"
+_OWN_FILE = re.compile(r"model\.(onnx|tflite|mlir|mlirbc)|input\d+\.npy|flag\d+(\.\w+)?")
 
 
 def check_folder(folder: Path, model: Path) -> None:
@@ -54,4 +56,7 @@ def write_reproducer(
         with files.open(folder / _SCRIPT) as file:
             file.write("".join(f"{line}\n" for line in lines).encode(errors="surrogateescape"))
     (folder / _SCRIPT).chmod(0o755)
+    for path in folder.iterdir():  # of an earlier reproducer, which may be of another model
+        if _OWN_FILE.fullmatch(path.name) and path.name not in {*copies, *arrays}:
+            path.unlink()
     return folder / _SCRIPT

@@ -12,7 +12,8 @@ from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
 from boardrun_proto.signature import Signature
 
-_OTHER_SIZE = 32  # of a dynamic dimension other than the first; strides up to 32 divide it
+# Of a dynamic dimension other than the first. Strides up to 32 divide one, and the other leaves a remainder.
+_EVEN_SIZE, _ODD_SIZE = 32, 29
 # What models are fed: standardized features, values from 0 to 1, pixels or large logits, and logarithms.
 # With each, the middle and the spread of a quantized input's values, as shares of its type's range.
 _RANGES = {
@@ -28,16 +29,23 @@ def seeded_samples(
 ) -> Iterator[Sample]:
     if not isinstance(dims, Mapping):
         raise InputError(f"dims: expected a whole number for each name, got {dims!r}")
-    usual = {
-        name: graph.stored_shapes[index][axis] if index in graph.stored_shapes else _OTHER_SIZE if axis else 1
-        for name, (index, axis) in dynamic_dimensions(signature).items()
-    }
-    types = input_types(signature, usual | dict(dims))
-    check_size(f"the inputs of {signature.name}", sum(type_.byte_size for type_ in types), max_bytes)
-    random = np.random.default_rng(seed)
-    for range_ in list(_RANGES)[: None if types else 1]:
-        inputs = [_values(type_, range_, graph.table_sizes.get(at), random) for at, type_ in enumerate(types)]
-        yield Sample(f"the seeded input {range_}", inputs)
+
+    def types_with(size: int) -> list[TensorType]:
+        usual = {
+            name: graph.stored_shapes[index][axis] if index in graph.stored_shapes else size if axis else 1
+            for name, (index, axis) in dynamic_dimensions(signature).items()
+        }
+        return list(input_types(signature, usual | dict(dims)))
+
+    def sample(name: str, types: list[TensorType], range_: str) -> Sample:
+        return Sample(name, [_values(each, range_, graph.table_sizes.get(at), random) for at, each in enumerate(types)])
+
+    even, odd, random = types_with(_EVEN_SIZE), types_with(_ODD_SIZE), np.random.default_rng(seed)
+    check_size(f"the inputs of {signature.name}", sum(type_.byte_size for type_ in even), max_bytes)
+    for range_ in list(_RANGES)[: None if even else 1]:
+        yield sample(f"the seeded input {range_}", even, range_)
+    if odd != even:
+        yield sample(f"the seeded input with dynamic sizes of {_ODD_SIZE}", odd, "around 0")
 
 
 def _values(type_: TensorType, range_: str, table_size: int | None, random: np.random.Generator) -> Array:

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from boardrun.tensors.arrays import Array
 from boardrun.verification.drift import wrong_outputs
 from boardrun.verification.graph import Part
@@ -54,7 +56,10 @@ class Search:
         seen = self._expose() if self._reference.is_quick else None
         if seen is not None:
             suspect = next((index for index in self._visible if self._is_wrong(index, self._values | seen)), None)
-            if suspect is None and self._is_same_run(seen, actual):
+            # Small errors in each layer do not excuse a NaN or an infinity at the end.
+            pairs = zip(actual, expected, strict=True)
+            is_finite = all(np.isfinite(errors(a, e)).all() for a, e in pairs if a.shape == e.shape)
+            if suspect is None and is_finite and self._is_same_run(seen, actual):
                 return None
             if suspect is not None and (fault := self._shortest_span(suspect)):
                 return fault
@@ -89,10 +94,10 @@ class Search:
 
     def _is_same_run(self, seen: Mapping[str, Array], actual: Sequence[Array]) -> bool:
         """Whether exposing the tensors left the outputs as they were, so that it hid nothing."""
-        rounding, values = self._graph.rounding(self._graph.whole), self._values | dict(seen)
+        roundings, values = self._graph.output_roundings(self._graph.whole), self._values | dict(seen)
         return all(
             name in values and not errors(output, values[name], *tolerance_for(values[name], rounding)).any()
-            for name, output in zip(self._graph.outputs, actual, strict=True)
+            for name, output, rounding in zip(self._graph.outputs, actual, roundings, strict=True)
         )
 
     def _shortest_span(self, end: int) -> Fault | None:
@@ -136,7 +141,8 @@ class Search:
         return self._fault(part, path, inputs, expected, wrong[0]) if wrong else None
 
     def _fault(self, part: Part, path: Path, inputs: Sequence[Array], expected: Sequence[Array], output: int) -> Fault:
-        return Fault(part, path, inputs, expected, output, tolerance_for(expected[output], self._graph.rounding(part)))
+        tolerance = tolerance_for(expected[output], self._graph.output_roundings(part)[output])
+        return Fault(part, path, inputs, expected, output, tolerance)
 
     def _wrong(self, part: Part, actual: Sequence[Array], expected: Sequence[Array]) -> list[int]:
         inputs = self._inputs if part == self._graph.whole else [self._values[name] for name in part.inputs]

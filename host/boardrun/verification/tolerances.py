@@ -14,7 +14,7 @@ DEFAULT = Tolerance()
 
 @dataclass(frozen=True)
 class _Precision:
-    relative: float  # of an element, and of the tensor's mean size
+    relative: float  # of an element, and of the tensor's typical size
     floor: float  # exp, tanh and their like are approximated to an absolute error
     noise: float  # what one layer's rounding may add, relative to an element
 
@@ -42,10 +42,17 @@ def tolerance_for(expected: Array, rounding: Rounding, given: Tolerance = DEFAUL
     if is_whole(dtype):
         atol = float(_STEPS.get(dtype, 0) if rounding else 0)
     else:
-        precision, sizes = _FLOATS.get(dtype, _FLOAT8), magnitudes(expected)
+        precision = _FLOATS.get(dtype, _FLOAT8)
         rtol = precision.relative
-        atol = max(rtol * float(sizes.mean()) if sizes.size else 0, precision.floor)
+        atol = max(rtol * typical_size(expected), precision.floor)
     return atol if given.atol is None else given.atol, rtol if given.rtol is None else given.rtol
+
+
+def typical_size(array: Array) -> float:
+    """The mean size, but a mask of -1e9 over most of the tensor must not raise it."""
+    sizes = magnitudes(array)
+    distinct = np.unique(sizes[sizes > 0])
+    return min(float(sizes.mean()), 20 * float(distinct[distinct.size // 10])) if distinct.size else 0
 
 
 def magnitudes(array: Array) -> Array:

@@ -51,22 +51,29 @@ class Totals:
     """The error of one output, over any number of samples."""
 
     def __init__(self, name: str) -> None:
-        self._name, self._largest, self._signal, self._noise = name, 0.0, 0.0, 0.0
+        self.name, self._largest, self._signal, self._noise = name, 0.0, 0.0, 0.0
+        self.is_blank = True
 
     def add(self, actual: Array, expected: Array) -> None:
         found = errors(actual, expected)
+        self.is_blank &= is_blank(expected)
         self._largest = max(self._largest, float(found.max(initial=0)))
         self._signal = math.hypot(self._signal, np.linalg.norm(magnitudes(expected)))
         self._noise = math.hypot(self._noise, np.linalg.norm(found))
 
     def difference(self) -> OutputDifference:
         ratio = self._signal / self._noise if self._noise else math.inf
-        return OutputDifference(self._name, self._largest, 20 * math.log10(ratio) if ratio else -math.inf)
+        return OutputDifference(self.name, self._largest, 20 * math.log10(ratio) if ratio else -math.inf)
+
+
+def is_blank(output: Array) -> bool:
+    """Empty or all NaN, so that agreeing on it shows nothing."""
+    return not (output == output).any()
 
 
 def verify(subject: Subject, reference: Reference, samples: Iterable[Sample], request: Request) -> Verification:
     totals, worst = [Totals(output.name) for output in subject.signature.outputs], list[_Suspect]()
-    rounding, count, obstacle = reference.graph.rounding(reference.graph.whole), 0, ""
+    roundings, count, obstacle = reference.graph.output_roundings(reference.graph.whole), 0, ""
     for sample in samples:
         try:
             expected = reference.run(reference.graph.whole, sample.inputs)
@@ -80,7 +87,7 @@ def verify(subject: Subject, reference: Reference, samples: Iterable[Sample], re
         if request.accuracy:
             request.accuracy.check_classes(expected[0])
         actual, count, excess = subject.call(sample.inputs), count + 1, 0.0
-        for total, output, wanted in zip(totals, actual, expected, strict=True):
+        for total, output, wanted, rounding in zip(totals, actual, expected, roundings, strict=True):
             total.add(output, wanted)
             atol, rtol = tolerance_for(wanted, rounding, request.tolerance)
             excess = max(excess, float(errors(output, wanted, atol, rtol).max(initial=0)) / (atol or 1))
@@ -95,6 +102,9 @@ def verify(subject: Subject, reference: Reference, samples: Iterable[Sample], re
         found = replace(found, passed=None, note=obstacle)
     elif not totals:
         found = replace(found, passed=None, note="the function has no outputs")
+    elif found.passed and (blank := [f'"{total.name}"' for total in totals if total.is_blank]):
+        note = f"No number was compared in {', '.join(blank)}, which had none or only NaN; give inputs that make some."
+        found = replace(found, passed=len(blank) < len(totals) or None, note=f"{found.note} {note}".strip())
     return replace(found, note=" ".join(filter(None, [found.note, reference.caveat])))
 
 

@@ -116,7 +116,8 @@ def _describe(node: onnx.NodeProto) -> Node:
     rounding = Rounding.OFTEN if node.op_type.startswith(("QLinear", "QGemm")) else Rounding.NONE
     rounding = Rounding.AT_TIES if node.op_type.endswith("QuantizeLinear") else rounding
     layer = Layer(node.name or next(iter(outputs), ""), node.op_type)
-    return Node(layer, (*inputs, *returned), outputs, rounding, node.op_type in ("Shape", "Size"))
+    reads_only_sizes, is_cast = node.op_type in ("Shape", "Size"), "Cast" in node.op_type
+    return Node(layer, (*inputs, *returned), outputs, rounding, reads_only_sizes, is_cast)
 
 
 def _with_nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:

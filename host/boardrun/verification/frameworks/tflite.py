@@ -131,7 +131,7 @@ class Framework:
                 Rounding.HYBRID if all(self._tensors[int(index)].type == _FLOAT for index in outputs) else rounding
             )
         layer = Layer(name or f"tensor {outputs[0] if outputs else ''}", kind)
-        return Node(layer, inputs, outputs, rounding, kind in ("SHAPE", "RANK"))
+        return Node(layer, inputs, outputs, rounding, kind in ("SHAPE", "RANK"), kind == "CAST")
 
     def _table_sizes(self) -> Iterator[tuple[int, int]]:
         origins = {index: at for at, index in enumerate(_numbers(self._subgraph.inputs))}
