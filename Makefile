@@ -5,7 +5,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 # Tests start hundreds of Python processes, which would each compile their imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-long lint proto benchmarks
+.PHONY: demo test test-quick test-long lint proto operators benchmarks
 
 demo: .venv/demo-installed
 	$(BIN)/python examples/mnist.py
@@ -29,9 +29,12 @@ lint: .venv/dev-installed
 proto: .venv/dev-installed
 	$(BIN)/python tools/generate_proto.py
 
+operators: .venv/dev-installed
+	cd tests && ../$(BIN)/python -m sweep.page
+
 benchmarks: .venv/dev-installed
 	$(INSTALL) --group benchmarks
-	for name in peers transport tunnel startup offload agreement suite_scale; do \
+	for name in peers transport tunnel startup offload agreement suite_scale node_tests; do \
 	  $(BIN)/python benchmarks/$$name.py || exit; \
 	done
 

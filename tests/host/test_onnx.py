@@ -76,10 +76,14 @@ def test_a_size_that_depends_on_the_data_stays_dynamic(local_device, tmp_path):
     assert (indices.tolist(), passed_through.tolist()) == ([[0, 1, 2]], [1, 1, 1])
 
 
-def test_axes_given_as_an_input_keep_the_declared_sizes(local_device, tmp_path):
+def test_axes_given_as_an_input_are_read_at_each_call(local_device, tmp_path):
     inputs = [value("x", F32, [3, 2]), value("axes", TensorProto.INT64, [1])]
     path = save(make_model([node("ReduceSum", ["x", "axes"], ["y"])], inputs, [value("y", F32, [3, 1])]), tmp_path)
-    check_against_onnxruntime(local_device.load(path), path, {"x": np.ones((3, 2), "f4"), "axes": np.array([1])})
+    model = local_device.load(path)
+    for axis in 1, 0, -1:
+        check_against_onnxruntime(model, path, {"x": counting(3, 2), "axes": np.array([axis])})
+    with pytest.raises((InputError, ModelError), match="distinct axes of a tensor of rank 2"):
+        model.run(counting(3, 2), np.array([2]))
 
 
 def test_external_data_is_part_of_the_cache_key(local_device, tmp_path, monkeypatch):
@@ -98,14 +102,6 @@ def test_external_data_is_part_of_the_cache_key(local_device, tmp_path, monkeypa
     (tmp_path / "weights.bin").unlink()
     with pytest.raises(ModelError, match=r"weights\.bin is missing"):
         local_device.load(path)
-
-
-def test_an_unknown_operator_is_named_without_the_weights(local_device, tmp_path):
-    nodes = [node("Frobnicate", ["x", "w"], ["y"])]
-    source = make_model(nodes, [value("x", F32, [4])], [value("y", F32, [4])], {"w": np.ones(10**5, "f4")})
-    with pytest.raises(ModelError, match="Frobnicate") as caught:
-        local_device.load(save(source, tmp_path))
-    assert len(str(caught.value)) < 2000
 
 
 def test_a_git_lfs_pointer_is_not_a_model(local_device, tmp_path):
@@ -140,11 +136,29 @@ def test_dynamic_sizes_broadcast_or_are_refused(local_device, tmp_path):
         ("(float[?] x, float[2,4] z) => (float[2,4] y) {c = Less(x, z) y = Where(c, x, z)}", (1,), (2, 4)),
         ("(float[A,2,3] x, float[B,3,2] z) => (float[A,2,2] y) {y = MatMul(x, z)}", (1, 2, 3), (4, 3, 2)),
         ("(float[A] x, float[B,C] z) => (float[B,C] y) {s = Shape(z) y = Expand(x, s)}", (1,), (2, 4)),
+        ("(float[A,A] x, float[B,C] z) => (float[A,A] y) {y = Gemm(x, x, z)}", (3, 3), (1, 3)),
+        ('(float[A,3] x, float[B,3] z) => (float[B] y) {y = Einsum<equation="ij,ij->i">(x, z)}', (1, 3), (4, 3)),
     ],
-    ids=["Mul", "Where", "MatMul", "Expand"],
+    ids=["Mul", "Where", "MatMul", "Expand", "Gemm", "Einsum"],
 )
 def test_a_dynamic_size_of_one_is_stretched(local_device, tmp_path, graph, x, z):
     check_against_onnxruntime(*load_text(local_device, tmp_path, graph), {"x": counting(*x), "z": counting(*z)})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = MatMul(x, z)",
+        "y = Concat<axis=0>(x, z)",
+        "y = Max(x, z)",
+        "s = Shape(z) y = Expand(x, s)",
+        "y = Gemm<transB=1>(x, x, z)",
+    ],
+)
+def test_sizes_that_do_not_fit_fail_the_run(local_device, tmp_path, body):
+    model, _ = load_text(local_device, tmp_path, f"(float[A,B] x, float[C,D] z) => (float[?,?] y) {{{body}}}")
+    with pytest.raises((InputError, ModelError), match="sizes"):
+        model.run(counting(2, 3), counting(4, 5))
 
 
 def test_a_size_that_was_broadcast_before_meets_its_parts_again(local_device, tmp_path):
@@ -160,12 +174,6 @@ def test_uint8_division_is_unsigned(local_device, tmp_path):
         {q = Div(x, z) r = Mod(x, z) f = Mod<fmod=1>(x, z) y = Concat<axis=0>(q, r, f)}"""
     inputs = {"x": np.array([200, 3, 255], "u1"), "z": np.array([3, 200, 2], "u1")}
     check_against_onnxruntime(*load_text(local_device, tmp_path, graph), inputs)
-
-
-@pytest.mark.parametrize(("operator", "dtype"), [("Div", "uint16"), ("Mod", "uint32"), ("Div", "uint64")])
-def test_wider_unsigned_division_is_refused(local_device, tmp_path, operator, dtype):
-    with pytest.raises(ModelError, match=f'"y" is a {operator} of {dtype}'):
-        load_text(local_device, tmp_path, f"({dtype}[3] x) => ({dtype}[3] y) {{y = {operator}(x, x)}}")
 
 
 def test_a_stale_size_of_an_intermediate_is_not_believed(local_device, tmp_path):

@@ -49,6 +49,22 @@ def test_armv7_without_optional_features(tmp_path):
     np.testing.assert_array_equal([quotient, remainder], [np.trunc(n / d), np.fmod(n, d)])
 
 
+@pytest.mark.parametrize("address", ["qemu:riscv64", "qemu:riscv32", "qemu:armv7"])
+def test_each_float16_is_rounded_as_in_numpy(tmp_path, address):
+    require_core_emulators()
+    (source := tmp_path / "halves.mlir").write_text(
+        "func.func @main(%a: tensor<?xf32>) -> tensor<?xf16> {"
+        "%0 = arith.truncf %a : tensor<?xf32> to tensor<?xf16> return %0 : tensor<?xf16> }"
+    )
+    every = np.arange(0x7C01, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = np.append((every[:-2] + every[1:-1]) / 2, np.float32(65520))
+    x = np.concatenate(
+        [every, -ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), np.float32([np.nan, 1e30, 1e-30])]
+    )
+    with boardrun.connect(address) as device, np.errstate(over="ignore"):
+        np.testing.assert_array_equal(device.load(source).run(x).outputs[0], x.astype(np.float16))
+
+
 def test_riscv64_without_doubles_compiles_f32():
     with compile_model(SQUARE, compile_flags("riscv64", ["m", "f"], 0)).open("rb") as file:
         assert read_module(file).targets[0].features == {"m", "f"}

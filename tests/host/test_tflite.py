@@ -51,33 +51,10 @@ def test_a_per_axis_input_claims_no_single_scale(load):
     assert model.run(np.int8([10, -4])).outputs[0].tolist() == [5, -1]
 
 
-@pytest.mark.slow
-def test_an_operator_without_a_conversion_is_named(load):
-    with pytest.raises(ModelError, match=r"does not support .*: CUMSUM;"):
-        load(models.one_operator("CUMSUM", [("x", [2]), ("axis", [], "int32")], ("y", [2]), "Cumsum"))
-
-
-@pytest.mark.long
-def test_the_importer_refuses_a_variable_that_the_converter_would_make_zero(load):
-    writer = models.Writer()
-    x, state, y = writer.tensor("x", [2]), writer.tensor("state", [2], variable=True), writer.tensor("y", [2])
-    writer.operator("ADD", [x, state], [y], "Add")
-    with pytest.raises(ModelError, match='"state" is a variable'):
-        load(writer.end_graph([x], [y]).content())
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (models.accumulator(), '"handle" is a variable'),
-        (models.one_operator("GATHER", [("words", [2], "string"), ("i", [1], "int32")], ("y", [1], "string")), "words"),
-        (models.one_operator("CAST", [("x", [2])], ("y", [2], "uint8")), '"y" is a CAST to uint8'),
-    ],
-    ids=["resource", "string", "cast"],
-)
-def test_what_cannot_be_converted_is_refused_by_name(content, message):
+def test_a_string_is_refused_by_name():
+    content = models.one_operator("GATHER", [("words", [2], "string"), ("i", [1], "int32")], ("y", [1], "string"))
     LiteRT(model_content=content)
-    with pytest.raises(ModelError, match=message):
+    with pytest.raises(ModelError, match="words"):
         check_supported(read_tflite(content))
 
 
@@ -139,3 +116,13 @@ def test_a_reshape_of_too_many_rows_fails_the_run(load, shape):
     np.testing.assert_array_equal(model.run(rows[:2]).outputs[0], rows[:2].reshape(shape))
     with pytest.raises(Error, match=r"do not fit|dimension 0 mismatch"):
         model.run(rows)
+
+
+@pytest.mark.long
+def test_too_few_channels_fail_the_run(load):
+    writer = models.Writer()
+    x, y = writer.tensor("x", [1, 2, 2, -1]), writer.tensor("y", [1, 2, 2, 1])
+    weights, bias = writer.tensor("w", [1, 1, 1, 3], data=[1, 2, 3]), writer.tensor("b", [1], data=[0])
+    writer.operator("CONV_2D", [x, weights, bias], [y], "Conv2D", strideH=1, strideW=1)
+    with pytest.raises(Error, match=r"do not fit|CONV_2D"):
+        load(writer.end_graph([x], [y]).content()).run(np.ones((1, 2, 2, 2), np.float32))

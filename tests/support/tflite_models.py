@@ -38,6 +38,9 @@ class Writer:
         self._tensors.append(tensor)
         return len(self._tensors) - 1
 
+    def stored(self, index):
+        return self._tensors[index]
+
     def operator(self, name, inputs, outputs, options=None, *, custom=None, **fields):
         code = getattr(schema.BuiltinOperator, name)
         operator = _made("Operator", opcodeIndex=len(self.model.operatorCodes), inputs=inputs, outputs=outputs)
@@ -48,6 +51,7 @@ class Writer:
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
             operator.builtinOptions = _made(f"{options}Options", **fields)
         self._operators.append(operator)
+        self.last = operator
 
     def end_graph(self, inputs, outputs, signature=None, name="main"):
         """With a `signature`, inputs and outputs are dicts by its names, which it lists sorted, as TensorFlow does."""

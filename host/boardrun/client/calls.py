@@ -74,7 +74,7 @@ class LoadedModel:
     ) -> None:
         self.handle, self.session, self.origin, self.module = handle, handle.session, origin, module
         self.source = source
-        self.first_calls = FirstCalls(source, origin, self.session.address, module.functions, verify)
+        self.first_calls = FirstCalls(source, origin, self.session.address, module, verify)
         self._warned: set[str] = set()
         # It must not refer to this object, which would then wait for a collection before it is unloaded.
         self._prepare = lru_cache(maxsize=64)(partial(_prepare, self.session.stream, handle.number, module))

@@ -8,7 +8,7 @@ import threading
 import traceback
 import warnings
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -24,8 +24,10 @@ from boardrun.tensors.arrays import Array, to_bytes, type_of
 from boardrun.util.cache import cached, is_cached
 from boardrun.verification.reference import NoReferenceError, has_framework, open_reference
 from boardrun.verification.verifying import describe_difference, is_blank
+from boardrun_proto import vmfb
 from boardrun_proto.errors import Error
 from boardrun_proto.signature import Signature
+from boardrun_proto.vmfb.stamps import STATELESS_STAMP
 
 log = logging.getLogger("boardrun")
 _MOST_FETCHES = 3  # of device tensors, in the hope of a call that is not weak
@@ -39,15 +41,23 @@ class FirstCalls:
 
     A weak call hides most faults: one on made-up inputs, a warm-up with zeros, or one that gives no number.
     It is checked, but so is the first call that is not weak.
+    The reference starts afresh, so a model with state is checked only as it is loaded or reset.
     """
 
     def __init__(
-        self, source: Source | None, origin: Origin, address: Address, functions: Collection[str], is_on: bool
+        self, source: Source | None, origin: Origin, address: Address, module: vmfb.Module, is_on: bool
     ) -> None:
-        self._source, self._origin, self._address, self._has_several = source, origin, address, len(functions) > 1
+        self._source, self._origin, self._address, self._has_several = (
+            source,
+            origin,
+            address,
+            len(module.functions) > 1,
+        )
         self._lock, self._is_remembered = threading.Lock(), cache(self._recall)
         self._checked_weakly, self._fetches = set[str](), Counter[str]()
-        self.unchecked = set(functions) if is_on and source and has_framework(source.path) else set()
+        self.unchecked = set(module.functions) if is_on and source and has_framework(source.path) else set()
+        self.keeps_state = any(each.reflection.get(STATELESS_STAMP) != "true" for each in module.functions.values())
+        self.is_fresh = True  # no call has changed that state
         self.has_passed, self.mismatch = False, ""  # the text of the warning, if there was one
         self.summary = "nothing was checked: "
         if not source:
@@ -59,9 +69,11 @@ class FirstCalls:
 
     def begin(self, signature: Signature, inputs: Sequence[Input], *, is_made_up: bool = False) -> Check | None:
         """Before a call. If that call is to be checked, it returns a function that takes its outputs."""
-        name, shapes = signature.name, _shapes(inputs)
+        name, shapes, was_fresh, self.is_fresh = signature.name, _shapes(inputs), self.is_fresh, not self.keeps_state
         if name not in self.unchecked or self._is_remembered(name, shapes, False):
             self.unchecked.discard(name)
+            return None
+        if not was_fresh:
             return None
         copies = None
         if any(isinstance(each, DeviceTensor) for each in inputs):

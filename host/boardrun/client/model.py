@@ -139,6 +139,7 @@ class Model(Closable):
     def reset(self) -> None:
         """Returns the module's globals to their first values."""
         self._submit(reset_model=pb.ResetModel(model=self._loaded.number()))
+        self._loaded.first_calls.is_fresh = True
 
     def close(self) -> None:
         """Unloads the model. Closing it again does nothing."""
@@ -154,18 +155,25 @@ class Model(Closable):
     def _measuring(
         self, function: str | None, given: Sequence[Any], dims: Mapping[str, int] | None, timeout: float | None
     ) -> Iterator[tuple[pb.Run, Sequence[Any]]]:
-        """A measurement returns no outputs. So an unchecked model makes one more call, afterwards."""
+        """A measurement returns no outputs. So an unchecked model makes one more call, first if it has state."""
+
+        def check_once() -> bool:
+            bound = bind(signature, values, loaded.session)
+            if check := loaded.first_calls.begin(signature, bound, is_made_up=not given):
+                check(loaded.send(function, as_arrays(bound), timeout, is_checked=False).result().outputs)
+            return bool(check)
+
         loaded, signature = self._loaded, self.signature(function)
         if given and dims:
             raise InputError("dims: expected none, since inputs were given")
         values = given or seeded_inputs(signature, dims or {}, loaded.session.info.limits["max_tensor_bytes"])
         call, payloads = loaded.prepare(function, values, timeout)
+        if loaded.first_calls.unchecked and loaded.first_calls.keeps_state and check_once():
+            self._submit(reset_model=pb.ResetModel(model=loaded.number()))
         with host_time("measurement") if loaded.session.address.is_this_host else nullcontext():
             yield call.operations[0].run, payloads
         if loaded.first_calls.unchecked:
-            bound = bind(signature, values, loaded.session)
-            if check := loaded.first_calls.begin(signature, bound, is_made_up=not given):
-                check(loaded.send(function, as_arrays(bound), timeout, is_checked=False).result().outputs)
+            check_once()
 
     def _submit(self, payloads: Sequence[Any] = (), **operation: Any) -> Batch:
         return self._loaded.session.stream.submit([pb.Operation(**operation)], payloads).wait()

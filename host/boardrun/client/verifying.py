@@ -23,7 +23,6 @@ from boardrun.verification.samples import seeded_samples
 from boardrun.verification.verifying import Request, Subject
 from boardrun_proto import dtypes
 from boardrun_proto.errors import ConnectError, InputError, ModelError
-from boardrun_proto.vmfb.stamps import STATELESS_STAMP
 
 # No optional instruction, no vector wider than a number, and none of IREE's own hand-written kernels.
 _PLAIN_FLAGS = (
@@ -59,7 +58,7 @@ def verify_model(
         return Verification(None, None, note=note)
 
     def call(given: Sequence[Array]) -> list[Array]:
-        if function.reflection.get(STATELESS_STAMP) != "true":  # both sides start afresh, and the caller's state stays
+        if loaded.first_calls.keeps_state:  # both sides start afresh, and the caller's state stays
             return run(source.path, signature.name, given)
         return loaded.send(signature.name, given, timeout, is_checked=False).result().outputs
 

@@ -2,15 +2,18 @@
 
 import json
 import os
+import textwrap
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 
 from boardrun.compiler.dependencies import flag_files, source_digests
-from boardrun.compiler.formats import FORMATS
+from boardrun.compiler.formats import EXPORT_LINES, FORMATS
+from boardrun.compiler.passes import run_compiler
 from boardrun.compiler.routines.linking import explain_missing, with_routines
-from boardrun.compiler.subprocesses import compiler_path, run_tool
+from boardrun.compiler.subprocesses import run_tool
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest
 from boardrun.util.extras import require_extra
@@ -21,11 +24,21 @@ from boardrun_proto.signature import Signature, to_json
 from boardrun_proto.text import brief
 
 # Raise this with any change to what the same source and flags compile to.
-_RECIPE_VERSION = 7
+_RECIPE_VERSION = 8
+_REMEDY = (
+    "Export the model with other operators or options in their place, or end it before them and do the rest on the "
+    "host. boardrun's docs/operators.md lists what runs."
+)
 _compilers = threading.Semaphore(os.cpu_count() or 1)
 
 
 def is_source(path: Path) -> bool:
+    """Raises for a file that must be exported first."""
+    if lines := EXPORT_LINES.get(path.suffix.lower()):
+        first, second = lines[0].format(str(path)), lines[1]
+        raise ModelError(
+            f"{path} is for PyTorch, which alone can run it. Export it to ONNX, in Python:\n  {first}\n  {second}"
+        )
     return path.suffix.lower() in FORMATS
 
 
@@ -47,9 +60,10 @@ def compile_model(
     versions = [version(package) for package in format_.packages.values()]
 
     def build(result: Path, scratch: Path) -> None:
-        with _compilers:
+        with _compilers, _naming_layers(source, linked or merged, scratch):
             _import(source, described, scratch, has_routines=bool(linked))
-            _compile(source, linked or merged, scratch, result / "module.vmfb")
+            final = linked or with_routines(merged, has_halves=(scratch / "module.f16").exists()) or merged
+            _compile(source, final, scratch, result / "module.vmfb")
         if source_digests(source) != before:
             raise ModelError(f"{source} or its data changed while it was being compiled; try again")
 
@@ -77,6 +91,22 @@ def merge_flags(device_flags: Sequence[str], extra_flags: Sequence[str]) -> list
     return [*(flag for flag in device_flags if name(flag) not in replaced), *extra_flags]
 
 
+@contextmanager
+def _naming_layers(source: Path, flags: Sequence[str], scratch: Path) -> Iterator[None]:
+    """Puts the layers that are the cause before the text of a failure."""
+    try:
+        yield
+    except ModelError as error:
+        if FORMATS[source.suffix.lower()].has_layers:
+            with suppress(ModelError):  # the file cannot be read at all
+                run_tool([*PYTHON_MODULE, "boardrun.compiler.blame", str(source), str(scratch), *flags], "", scratch)
+        if not (found := scratch / "blame.txt").exists() or not (causes := found.read_text(encoding="utf-8")):
+            raise
+        said = str(error).partition("\n")[2]
+        lines = [f"cannot compile {source}, because of these layers:", textwrap.indent(causes, "  "), _REMEDY]
+        raise ModelError("\n".join(lines + [f"The compiler said:\n{said}"] * bool(said))) from None
+
+
 def _import(source: Path, described: Mapping[str, object], scratch: Path, *, has_routines: bool) -> None:
     """Leaves stamped MLIR in `scratch`."""
     (scratch / "signatures.json").write_text(json.dumps(described))
@@ -87,9 +117,8 @@ def _import(source: Path, described: Mapping[str, object], scratch: Path, *, has
 
 
 def _compile(source: Path, flags: Sequence[str], scratch: Path, compiled: Path) -> None:
-    command = [str(compiler_path()), str(scratch / "module.mlirbc"), *flags, "-o", str(compiled)]
     try:
-        run_tool(command, f"cannot compile {source}", scratch)
+        run_compiler(scratch / "module.mlirbc", flags, compiled, f"cannot compile {source}")
     except ModelError as error:
         if reason := explain_missing(str(error)):
             raise ModelError(f"cannot compile {source}: {reason}") from None

@@ -53,8 +53,8 @@ class Interpreter(Closable):
         self._device = connect(device)
         threads = min(num_threads or 1, self._device.info.limits["max_threads"])
         self._model = RemoteModel(self._device, name, content, threads, verify)
-        self._signatures = file.signatures
-        self._subgraphs = {number: Subgraph(graph, self._model.run) for number, graph in file.graphs.items()}
+        self._signatures, self._has_variables = file.signatures, any(tensor.is_variable for tensor in file.tensors)
+        self._subgraphs = {number: Subgraph(graph, self._model) for number, graph in file.graphs.items()}
         self._main = self._subgraphs[0]
         self.result: Result | None = None
         """The last call, with its counts. None if it failed."""
@@ -66,7 +66,8 @@ class Interpreter(Closable):
     def allocate_tensors(self) -> None:
         """The first call compiles the model and loads it on the device."""
         self._model.load()
-        self._main.allocate()
+        if self._main.allocate() and self._has_variables:  # as LiteRT does after a resize
+            self._model.reset()
 
     def get_input_details(self) -> list[dict[str, Any]]:
         return [self._main.details(tensor.index) for tensor in self._main.graph.inputs]
@@ -96,7 +97,8 @@ class Interpreter(Closable):
         self._invoke(self._main)
 
     def reset_all_variables(self) -> None:
-        """There is nothing to reset, because a model with variables is refused."""
+        """Returns the state of LSTMs and the like, and each resource variable, to its first value."""
+        self._model.reset()
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
         return {

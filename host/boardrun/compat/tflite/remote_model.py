@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from boardrun.client.device import Device
-from boardrun.client.model import Model
+from boardrun.client.model import Model, loaded_of
 from boardrun.compat.tflite.errors import CrashRuntimeError, InputRuntimeError, ModelRuntimeError
 from boardrun.results.result import Result
 from boardrun.tensors.arrays import Array
@@ -34,8 +34,16 @@ class RemoteModel:
             self._content = b""
         return self._model
 
-    def run(self, function: str, inputs: Sequence[Array]) -> Result:
+    def reset(self) -> None:
+        if self._model:
+            self._model.reset()
+
+    def run(self, function: str, inputs: Sequence[Array], *, is_trial: bool = False) -> Result:
+        """A trial leaves the model's state as it is."""
         try:
+            if is_trial and (loaded := loaded_of(self.load())).first_calls.keeps_state and loaded.source:
+                with self._device.load(loaded.source.path, verify=False) as copy:
+                    return copy.run(*inputs, function=function)
             return self.load().run(*inputs, function=function)
         except InputError as error:
             raise InputRuntimeError(str(error)) from None

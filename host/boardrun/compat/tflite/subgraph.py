@@ -1,12 +1,13 @@
 """The inputs and outputs of one subgraph, which stay on the host between calls."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 from weakref import WeakSet
 
 import numpy as np
 
 from boardrun.compat.tflite.errors import InputRuntimeError, InputValueError
+from boardrun.compat.tflite.remote_model import RemoteModel
 from boardrun.compiler.tflite.file import Graph, Tensor
 from boardrun.results.result import Result
 from boardrun.tensors.arrays import Array
@@ -21,8 +22,8 @@ class _Loan:
 
 
 class Subgraph:
-    def __init__(self, graph: Graph, run: Callable[[str, Sequence[Array]], Result]) -> None:
-        self.graph, self._run = graph, run
+    def __init__(self, graph: Graph, model: RemoteModel) -> None:
+        self.graph, self._model = graph, model
         self._tensors = {tensor.index: tensor for tensor in (*graph.inputs, *graph.outputs)}
         self._input_shapes = {tensor.index: tensor.shape for tensor in graph.inputs}
         self._arrays: dict[int, Array] = {}
@@ -64,10 +65,11 @@ class Subgraph:
         if shape != self._input_shapes[index]:
             self._input_shapes[index], self._is_allocated, self._was_resized = shape, False, True
 
-    def allocate(self) -> None:
+    def allocate(self) -> bool:
+        """Whether it allocated them again, for new sizes."""
         self._check_no_views()
         if self._is_allocated:
-            return
+            return False
         earlier, self._arrays = self._arrays, {}
         for index, tensor in self._tensors.items():
             shape = self._input_shapes.get(index, tensor.shape)
@@ -76,6 +78,7 @@ class Subgraph:
             elif index in self._input_shapes or not self._was_resized:
                 self._arrays[index] = np.zeros(shape, tensor.dtype)
         self._is_allocated = True
+        return self._was_resized
 
     def set(self, index: int, value: Any) -> None:
         tensor, given = self._input(index), np.asarray(value)
@@ -103,8 +106,9 @@ class Subgraph:
             self._arrays.pop(index, None)  # a failed call must not leave the outputs of the one before
         return self._compute()
 
-    def _compute(self) -> Result:
-        result = self._run(self.graph.function, [self._arrays[tensor.index] for tensor in self.graph.inputs])
+    def _compute(self, *, is_trial: bool = False) -> Result:
+        inputs = [self._arrays[tensor.index] for tensor in self.graph.inputs]
+        result = self._model.run(self.graph.function, inputs, is_trial=is_trial)
         for tensor, output in zip(self.graph.outputs, result.outputs, strict=True):
             self._arrays.setdefault(tensor.index, output.copy())
         return result
@@ -114,7 +118,7 @@ class Subgraph:
         if not self._is_allocated:
             raise InputValueError(f"tensor {index} is not allocated; call allocate_tensors first")
         if index not in self._arrays:
-            self._compute()  # only a call tells an output's shape, and a model has no state for it to disturb
+            self._compute(is_trial=True)  # only a call tells an output's shape
         return self._arrays[index]
 
     def _input(self, index: int) -> Tensor:

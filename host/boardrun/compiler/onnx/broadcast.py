@@ -13,15 +13,16 @@ import onnx
 from iree.compiler import ir
 from onnx.helper import make_node
 
-from boardrun.compiler.onnx.graphs import Scope, Shape
+from boardrun.compiler.onnx.graphs import Scope
+from boardrun.compiler.onnx.values import Shape
 from boardrun.compiler.state import nested
 from boardrun_proto.signature import Dimension
 
 _STRETCH = "BoardrunStretch"
 _ELEMENTWISE = (
-    *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Max", "Min", "Mean", "Sum", "Where", "PRelu"),
+    *("Add", "Sub", "Mul", "Div", "Where", "PRelu", "LayerNormalization"),
     *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "And", "Or", "Xor"),
-    *("BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "LayerNormalization", "RMSNormalization"),
+    *("BitwiseAnd", "BitwiseOr", "BitwiseXor"),
 )
 # For each operator, how many of the last axes take no part in broadcasting.
 _OWN_AXES = dict.fromkeys(_ELEMENTWISE, 0) | {"MatMul": 2, "MatMulInteger": 2}
@@ -34,26 +35,13 @@ class StretchMarker:
         self._joined: dict[Dimension, set[Dimension]] = {}
 
     def mark(self, node: onnx.NodeProto, scope: Scope) -> Iterator[onnx.NodeProto]:
-        if node.op_type == "Expand":
-            yield from self._mark_expand(node, scope)
-        elif node.op_type in _OWN_AXES:
+        if node.op_type in _OWN_AXES:
             own_axes, operands = _OWN_AXES[node.op_type], list(node.input)
             for index, other in permutations(range(len(operands)), 2):
                 for axis in self._doubtful_axes(scope.shape(operands[index]), scope.shape(operands[other]), own_axes):
                     yield _stretch(node, index, operands[other], axis, scope)
             self._record_joins(scope.shape(node.output[0]) or [], [scope.shape(x) or [] for x in operands], own_axes)
         yield node
-
-    def _mark_expand(self, node: onnx.NodeProto, scope: Scope) -> Iterator[onnx.NodeProto]:
-        rank = (scope.shape(node.input[1]) or [None])[0]
-        if not isinstance(rank, int) or not rank:
-            return
-        wanted = (scope.shape(node.output[0]) or [])[-rank:]
-        if axes := self._doubtful_axes(scope.shape(node.input[0]), wanted, 0):
-            target = scope.declare(onnx.TensorProto.FLOAT, [None] * rank)  # only its sizes are used
-            yield make_node("ConstantOfShape", [node.input[1]], [target])
-            for axis in axes:
-                yield _stretch(node, 0, target, axis, scope)
 
     def _doubtful_axes(self, sizes: Shape | None, others: Shape | None, own_axes: int) -> list[int]:
         """Counted from the end: those on which `sizes` is dynamic, and may have to grow to meet `others`."""

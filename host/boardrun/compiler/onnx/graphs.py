@@ -1,11 +1,11 @@
-"""Walks and rewrites an ONNX graph together with the graphs inside its If, Loop and Scan nodes."""
+"""Walks an ONNX graph together with the graphs inside its If, Loop and Scan nodes."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 
 import onnx
 
-Shape = list[int | str | None]
+from boardrun.compiler.onnx.values import Shape, shape_of
 
 _numbers = count()  # keeps new names apart across graphs and rewrites
 
@@ -30,9 +30,9 @@ class Scope:
             self.types[tensor.name] = onnx.helper.make_tensor_type_proto(tensor.data_type, tensor.dims).tensor_type
 
     def shape(self, name: str) -> Shape | None:
-        if name not in self.types or not self.types[name].HasField("shape"):
+        if name not in self.types:
             return None
-        return [s.dim_value if s.HasField("dim_value") else s.dim_param or None for s in self.types[name].shape.dim]
+        return shape_of(self.types[name])
 
     def declare(self, elem_type: int, shape: Shape | None) -> str:
         """Returns the name of a new tensor."""

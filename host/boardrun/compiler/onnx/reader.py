@@ -1,9 +1,11 @@
 """Reads an ONNX model into MLIR, and keeps the names, signedness and linked dimensions that IREE drops."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx.inliner
@@ -12,24 +14,58 @@ from iree.compiler import ir
 from iree.compiler.extras import onnx_importer
 
 from boardrun.compiler.formats import Imported
+from boardrun.compiler.kernels.calls import replace_with_call
 from boardrun.compiler.onnx.broadcast import StretchMarker, fill_stretches
 from boardrun.compiler.onnx.data_files import data_file_names
-from boardrun.compiler.onnx.graphs import rewrite
-from boardrun.compiler.onnx.powers import PowerMender
+from boardrun.compiler.onnx.graphs import graphs, rewrite
+from boardrun.compiler.onnx.inference import NEWEST_OPSET
+from boardrun.compiler.onnx.repairs.table import REPAIRS
+from boardrun.compiler.onnx.rewriter import KERNEL, Rewriter
 from boardrun.compiler.onnx.shapes import describe, describe_output, drop_doubtful_sizes
-from boardrun.compiler.onnx.unsigned import widen_division
+from boardrun.compiler.onnx.sizes import guard_sizes
+from boardrun.compiler.onnx.suspects import suspect
+from boardrun.compiler.repairs import RefusedError, Suspect
+from boardrun.compiler.state import nested
 from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Signature
 from boardrun_proto.text import format_bytes
 
-# IREE lacks older forms of common operators, such as Unsqueeze with its axes in an attribute.
-_OLDEST_OPSET = 17
+_OLDEST_OPSET = 7  # before it, broadcasting had other rules, which ONNX's converter knows
 _MAX_BYTES = onnx.checker.MAXIMUM_PROTOBUF
 # The function's name becomes part of symbols and file names, and IREE reads "." and "$" in it.
 _FUNCTION_NAME = re.compile(r"[A-Za-z][\w-]{0,99}", re.ASCII)
 
 
 def read(source: Path) -> Imported:
+    model, declared = _open(source)
+    inputs = tuple(map(describe, model.graph.input))
+    rewriter, rewritten = _rewrite(model)
+    if any(layer.refusal for layer in rewriter.layers):
+        raise RefusedError("; ".join(layer.refusal for layer in rewriter.layers if layer.refusal))
+    del model
+    opsets = [onnx.helper.make_opsetid(*each) for each in (("", NEWEST_OPSET), ("com.microsoft", 1))]
+    model = onnx.shape_inference.infer_shapes(onnx.helper.make_model(rewritten, opset_imports=opsets), data_prop=True)
+    graph = model.graph
+    signature = Signature(graph.name, inputs, tuple(map(describe_output, graph.output, declared)))
+    rewrite(graph, StretchMarker().mark)
+    info = onnx_importer.ModelInfo(model)
+    module = info.create_module(context=ir.Context())
+    onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
+    fill_stretches(module)
+    for each in list(nested(module.operation)):
+        if each.name == "torch.operator" and each.attributes["name"].value == f"onnx.{KERNEL}":
+            replace_with_call(module, each, *rewriter.kernels[each.attributes["torch.onnx.number"].value])
+    module.operation.verify()
+    return Imported(module, {graph.name: signature})
+
+
+def suspects(source: Path) -> Iterator[Suspect]:
+    model, _ = _open(source)
+    return (suspect(layer, model) for layer in _rewrite(model)[0].layers if layer.refusal or layer.inputs)
+
+
+def _open(source: Path) -> tuple[onnx.ModelProto, list[onnx.ValueInfoProto]]:
+    """The model with only proven sizes, and its outputs as it declares them."""
     try:
         model = onnx.load(source, format="protobuf", load_external_data=False)
     except DecodeError:
@@ -40,20 +76,12 @@ def read(source: Path) -> Imported:
     _tidy(model)
     declared = [deepcopy(output) for output in model.graph.output]
     drop_doubtful_sizes(model)
-    model = onnx.shape_inference.infer_shapes(_upgrade(model), data_prop=True)
+    return onnx.shape_inference.infer_shapes(_upgrade(model), data_prop=True), declared
 
-    graph = model.graph
-    outputs = tuple(map(describe_output, graph.output, declared))
-    signature = Signature(graph.name, tuple(map(describe, graph.input)), outputs)
-    rewrite(graph, widen_division)
-    rewrite(graph, PowerMender(graph).mend)
-    rewrite(graph, StretchMarker().mark)
-    info = onnx_importer.ModelInfo(model)
-    module = info.create_module(context=ir.Context())
-    onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
-    fill_stretches(module)
-    module.operation.verify()
-    return Imported(module, {graph.name: signature})
+
+def _rewrite(model: onnx.ModelProto) -> tuple[Rewriter, onnx.GraphProto]:
+    rewriter = Rewriter(REPAIRS, _opset(model), guard_sizes)
+    return rewriter, rewriter.graph(model.graph)
 
 
 def _load_data_files(model: onnx.ModelProto, source: Path) -> None:
@@ -76,6 +104,9 @@ def _tidy(model: onnx.ModelProto) -> None:
     graph = model.graph
     if not (isinstance(graph.name, str) and _FUNCTION_NAME.fullmatch(graph.name)):
         graph.name = "main"
+    each: Any
+    for each in (*model.opset_import, *(node for inner in graphs(graph) for node in inner.node)):
+        each.domain = "" if each.domain == "ai.onnx" else each.domain
     # Before IR version 4, every initializer had to be listed as an input too.
     model.ir_version = max(model.ir_version, 4)
     constants = {tensor.name for tensor in graph.initializer}
@@ -91,8 +122,11 @@ def _tidy(model: onnx.ModelProto) -> None:
 def _upgrade(model: onnx.ModelProto) -> onnx.ModelProto:
     if model.functions:
         model = onnx.inliner.inline_local_functions(model, convert_version=True)
-    if any(opset.domain in ("", "ai.onnx") and opset.version < _OLDEST_OPSET for opset in model.opset_import):
-        # The converter lacks some operators. IREE may know their old form, and else names them.
-        with suppress(RuntimeError, onnx.version_converter.ConvertError):
+    if _opset(model) < _OLDEST_OPSET:
+        with suppress(RuntimeError, onnx.version_converter.ConvertError):  # then the operator at fault is named later
             return onnx.version_converter.convert_version(model, _OLDEST_OPSET)
     return model
+
+
+def _opset(model: onnx.ModelProto) -> int:
+    return next((int(each.version) for each in model.opset_import if not each.domain), NEWEST_OPSET)

@@ -45,18 +45,20 @@ def drop_doubtful_sizes(model: onnx.ModelProto) -> None:
     for value in (*graph.value_info, *graph.output):
         if value.name in given:
             value.type.CopyFrom(given[value.name])
-    needed, ranks = _past_axes_from_inputs(graph), _derive_ranks(model)
+    ranks = _derive_ranks(model)
     for value in _computed_values(graph):
         if ranks.get(value.name) not in (None, len(list(_sizes(value)))):
             value.type.tensor_type.ClearField("shape")
         for size in _sizes(value):
-            if value.name not in needed or not isinstance(_dimension(size), int):
-                size.Clear()
+            size.Clear()
+    for inner in list(graphs(graph))[:-1]:
+        for size in _sizes(*inner.input):
+            size.Clear()
 
 
 def describe_output(value: onnx.ValueInfoProto, declared: onnx.ValueInfoProto) -> Argument:
     """With the names that the model's author gave to its dynamic sizes."""
-    found, names = describe(value), [_dimension(size) for size in _sizes(declared)]
+    found, names = replace(describe(value), name=declared.name), [_dimension(size) for size in _sizes(declared)]
     if found.shape is None or len(names) != len(found.shape):
         return found
     pairs = zip(found.shape, names, strict=True)
@@ -71,17 +73,6 @@ def _derive_ranks(model: onnx.ModelProto) -> dict[str, int]:
         value.type.tensor_type.ClearField("shape")
     derived = _computed_values(onnx.shape_inference.infer_shapes(bare, data_prop=True).graph)
     return {value.name: len(list(_sizes(value))) for value in derived if value.type.tensor_type.HasField("shape")}
-
-
-def _past_axes_from_inputs(graph: onnx.GraphProto) -> set[str]:
-    """Nothing can be inferred past such an operator, and IREE works out its axes from the declared sizes."""
-    inputs = {value.name for value in graph.input}
-    past: set[str] = set()
-    for node in graph.node:
-        takes_axes = node.op_type.startswith(("Reduce", "Squeeze", "Unsqueeze")) and inputs.intersection(node.input[1:])
-        if takes_axes or past.intersection(node.input):
-            past.update(filter(None, node.output))
-    return past
 
 
 def _computed_values(outermost: onnx.GraphProto) -> Iterator[onnx.ValueInfoProto]:

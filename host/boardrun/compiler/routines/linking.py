@@ -1,4 +1,4 @@
-"""The routines that compiled kernels call: ours for a 32-bit core, and what to say of one that nobody has."""
+"""The routines that kernels call: ours for a 32-bit core or for f16, and what to say of one that nobody has."""
 
 import re
 import tempfile
@@ -10,7 +10,12 @@ from boardrun.util.zig import compile_c
 _SOURCES = Path(__file__).with_name("sources")
 _LINK_FLAG = "iree-link-bitcode"
 # By the start of IREE's target triple. These choose only the calling conventions.
-_TARGETS = {"riscv32": "riscv32-freestanding-none", "arm": "arm-freestanding-eabihf"}
+_TARGETS = {
+    "riscv32": "riscv32-freestanding-none",
+    "riscv64": "riscv64-freestanding-none",
+    "arm": "arm-freestanding-eabihf",
+}
+_ARCHES = {"riscv32": "riscv_32", "riscv64": "riscv_64", "arm": "arm_32"}
 _C_FLAGS = (
     *("-O2", "-g0", "-fPIC", "-ffreestanding", "-fno-builtin", "-fno-sanitize=all", "-fno-stack-protector"),
     *("-fno-unwind-tables", "-fno-asynchronous-unwind-tables", "-fomit-frame-pointer"),
@@ -32,15 +37,15 @@ _REASONS = {
 }
 
 
-def with_routines(flags: Sequence[str]) -> list[str] | None:
+def with_routines(flags: Sequence[str], *, has_halves: bool = False) -> list[str] | None:
     """The flags with our routines linked in, or None where the target needs none."""
     values = {name.lstrip("-"): value for name, _, value in (flag.partition("=") for flag in flags)}
-    family = re.match(r"riscv32|arm(?!64)", values.get("iree-llvmcpu-target-triple", ""))
+    lacks_halves = has_halves and "+zfh" not in values.get("iree-llvmcpu-target-cpu-features", "")
+    family = re.match(r"riscv32|arm(?!64)" + "|riscv64" * lacks_halves, values.get("iree-llvmcpu-target-triple", ""))
     if not family or values.get("iree-llvmcpu-link-embedded") in ("false", "0"):  # the system's libraries serve then
         return None
     # "arch=" keeps an equals sign in the path from being read as one. A user's files come later, and so win.
-    arch = "arm_32" if family[0] == "arm" else "riscv_32"
-    files = filter(None, [f"{arch}={_bitcode(family[0])}", values.get(_LINK_FLAG)])
+    files = filter(None, [f"{_ARCHES[family[0]]}={_bitcode(family[0])}", values.get(_LINK_FLAG)])
     others = (flag for flag in flags if flag.partition("=")[0].lstrip("-") != _LINK_FLAG)
     return [*others, f"--{_LINK_FLAG}={','.join(files)}"]
 

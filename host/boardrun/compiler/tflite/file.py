@@ -13,9 +13,7 @@ from boardrun_proto.vmfb.flatbuffer import Table
 
 # The tables of TFLite's schema.fbs, each up to the last field that is read.
 _Model = IntEnum("_Model", "version codes subgraphs description buffers metadata_buffer metadata signatures", start=0)
-_Subgraph = IntEnum("_Subgraph", "tensors inputs outputs operators", start=0)
-_Operator = IntEnum("_Operator", "code inputs outputs", start=0)
-_Code = IntEnum("_Code", "short_builtin custom version builtin", start=0)
+_Subgraph = IntEnum("_Subgraph", "tensors inputs outputs", start=0)
 _Tensor = IntEnum("_Tensor", "shape type buffer label quantization is_variable sparsity shape_signature", start=0)
 _Quantization = IntEnum("_Quantization", "min max scale zero_point details_type details dimension", start=0)
 _Signature = IntEnum("_Signature", "inputs outputs key tag subgraph", start=0)
@@ -24,8 +22,7 @@ _TYPES = (
     *("float32", "float16", "int32", "uint8", "int64", "string", "bool", "int16", "complex64", "int8"),
     *("float64", "complex128", "uint64", "resource", "variant", "uint32", "uint16", "int4", "bfloat16"),
 )
-FLOOR, CAST, QUANTIZE, ROUND = 8, 53, 114, 116  # in the schema's BuiltinOperator
-_NOT_NUMBERS = ("string", "resource", "variant")
+_NOT_NUMBERS = ("string", "variant")
 _FUNCTION_NAME = re.compile(r"(?!main$|subgraph\d+$)[A-Za-z]\w{0,99}", re.ASCII)
 
 
@@ -63,7 +60,6 @@ class TfliteFile:
     graphs: Mapping[int, Graph]  # the first subgraph and those with a signature, by index
     signatures: Mapping[str, SignatureDef]
     tensors: tuple[Tensor, ...]  # of every subgraph
-    makers: Mapping[str, set[int]]  # the BuiltinOperators that make the tensors of each name
 
 
 def read_tflite(content: bytes) -> TfliteFile:
@@ -76,17 +72,8 @@ def read_tflite(content: bytes) -> TfliteFile:
 
 
 def check_supported(file: TfliteFile) -> None:
-    """Refuses what the converter would fail on obscurely, or turn into a model that computes something else."""
+    """Refuses a tensor that no device can hold."""
     for tensor in file.tensors:
-        if tensor.is_variable or tensor.dtype == "resource":
-            raise ModelError(
-                f'"{tensor.name}" is a variable, and the converter cannot keep state between calls; '
-                "export the model with its state as inputs and outputs"
-            )
-        if tensor.dtype.startswith("uint") and CAST in file.makers.get(tensor.name, ()):
-            raise ModelError(
-                f'"{tensor.name}" is a CAST to {tensor.dtype}, which the converter gets wrong; cast to int32 instead'
-            )
         if tensor.dtype in _NOT_NUMBERS or tensor.dtype not in _TYPES:
             raise ModelError(
                 f'"{tensor.name}" is a {tensor.dtype} tensor, which IREE lacks; export the model without that part'
@@ -115,15 +102,7 @@ def _read(model: Table) -> TfliteFile:
             _aliases(table.tables(_Signature.inputs), called.inputs),
             _aliases(table.tables(_Signature.outputs), called.outputs),
         )
-    codes = [
-        max(code.unsigned(_Code.short_builtin, 1), code.unsigned(_Code.builtin)) for code in model.tables(_Model.codes)
-    ]
-    makers: dict[str, set[int]] = {}
-    for subgraph, own in zip(subgraphs, tensors, strict=True):
-        for operator in subgraph.tables(_Subgraph.operators):
-            for index in _numbers(operator, _Operator.outputs, "<i4"):
-                makers.setdefault(own[index].name, set()).add(codes[operator.unsigned(_Operator.code)])
-    return TfliteFile(graphs, signatures, tuple(tensor for each in tensors for tensor in each.values()), makers)
+    return TfliteFile(graphs, signatures, tuple(tensor for each in tensors for tensor in each.values()))
 
 
 def _aliases(tables: list[Table], tensors: tuple[Tensor, ...]) -> dict[str, int]:

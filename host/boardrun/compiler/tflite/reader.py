@@ -1,7 +1,8 @@
 """Converts a TFLite model to TOSA, and keeps the names, signedness and quantization that the converter drops."""
 
 import io
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +10,31 @@ from iree.compiler import ir
 from tosa_converter_for_tflite import TosaConverterDebugInfo, TosaConverterOutputFormat, tflite_flatbuffer_to_tosa_mlir
 
 from boardrun.compiler.formats import Imported
+from boardrun.compiler.kernels.calls import replace_with_call
+from boardrun.compiler.repairs import RefusedError, Suspect
 from boardrun.compiler.state import nested
 from boardrun.compiler.tflite.file import Graph, Tensor, TfliteFile, check_supported, read_tflite
-from boardrun.compiler.tflite.repairs import repair_rounding, separate_dynamic_tables
+from boardrun.compiler.tflite.graph import load, save
+from boardrun.compiler.tflite.repairs.table import REPAIRS
+from boardrun.compiler.tflite.rewriter import PlannedKernel, Rewriter
 from boardrun.compiler.tflite.sizes import guard_sizes
+from boardrun.compiler.tflite.suspects import find_suspects
+from boardrun.compiler.tflite.tosa import repair_tosa
 from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Argument, Quantization, Signature
 
 _ENTRY, _KEYS = "tf.entry_function", "tf_saved_model.exported_names"
+_HARMLESS = ("pseudo_", "no_value", "yield")  # what is left of an operator that is itself named
 
 
 def read(source: Path) -> Imported:
-    file = read_tflite(source.read_bytes())
+    file = read_tflite(content := source.read_bytes())
     check_supported(file)
-    module = _convert(source)
-    _check_operators(module.operation)
-    signatures = {}
+    subgraphs = (rewriter := Rewriter(REPAIRS, load(content))).rewrite()
+    if rewriter.refusals:
+        raise RefusedError("; ".join(rewriter.refusals.values()))
+    module, signatures = _convert(save(subgraphs)), {}
+    _fill_kernels(module, rewriter.kernels)
     with module.context, ir.Location.unknown():
         for graph, function in _entry_points(file, module):
             _check_order(graph, function)
@@ -32,37 +42,40 @@ def read(source: Path) -> Imported:
             type_ = function.attributes["function_type"].value
             inputs, outputs = _describe(graph.inputs, type_.inputs), _describe(graph.outputs, type_.results)
             signatures[graph.function] = Signature(graph.function, inputs, outputs)
-        repair_rounding(module.operation, file.makers)
-        separate_dynamic_tables(module.operation)
+        repair_tosa(module.operation)
         guard_sizes(module.operation)
     module.operation.verify()
     return Imported(module, signatures)
 
 
-def _convert(source: Path) -> Any:
+def suspects(source: Path) -> Iterator[Suspect]:
+    return find_suspects(source.read_bytes())
+
+
+def _convert(content: bytes) -> Any:
     bytecode, context = io.BytesIO(), ir.Context()
-    options = TosaConverterOutputFormat.Bytecode, TosaConverterDebugInfo.Enable  # the repairs need locations
-    tflite_flatbuffer_to_tosa_mlir(str(source.absolute()), bytecode, *options)
+    options = TosaConverterOutputFormat.Bytecode, TosaConverterDebugInfo.Enable  # locations name the layers
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "repaired.tflite")).write_bytes(content)
+            tflite_flatbuffer_to_tosa_mlir(str(path), bytecode, *options)
+    except RuntimeError as error:
+        raise RefusedError(f"the TFLite converter failed. {error}") from None
     context.allow_unregistered_dialects = True  # an operator that has no conversion stays as it was
     try:
         return ir.Module.parse(bytecode.getvalue(), context)
     except ir.MLIRError as error:
-        raise ModelError(f"IREE cannot read what the TFLite converter made of it. {error}") from None
+        raise RefusedError(f"IREE cannot read what the TFLite converter made. {error}") from None
 
 
-def _check_operators(module: Any) -> None:
-    left = set()
-    for operation in nested(module):
+def _fill_kernels(module: Any, kernels: Mapping[str, PlannedKernel]) -> None:
+    for operation in list(nested(module.operation)):
         dialect, _, name = operation.name.partition(".")
-        if operation.name == "tosa.custom":
-            left.add(f"{operation.attributes['operator_name'].value} (custom)")
-        elif dialect in ("tfl", "tf", "vhlo") and not name.startswith(("pseudo_", "no_value", "yield")):
-            left.add(name.upper())
-    if left:
-        raise ModelError(
-            f"the converter does not support these operators, or not with these types and shapes: "
-            f"{', '.join(sorted(left))}; export the model without them"
-        )
+        if operation.name == "tosa.custom" and (name := operation.attributes["operator_name"].value) in kernels:
+            shapes = [[None if size < 0 else size for size in value.type.shape] for value in operation.operands]
+            replace_with_call(module, operation, *kernels[name].build(shapes))
+        elif operation.name == "tosa.custom" or (dialect in ("tfl", "tf", "vhlo") and not name.startswith(_HARMLESS)):
+            raise RefusedError(f"the converter has no conversion of {name}")
 
 
 def _entry_points(file: TfliteFile, module: Any) -> list[tuple[Graph, Any]]:

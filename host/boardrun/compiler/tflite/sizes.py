@@ -40,6 +40,9 @@ def _axes_that_must_fit(operation: Any) -> list[tuple[Axis, Axis]]:
     if operation.name == "tosa.matmul":
         left, right = operands[:2]
         return [((left, 0), (right, 0)), ((left, 2), (right, 1))]
+    if operation.name in ("tosa.conv2d", "tosa.conv3d", "tosa.transpose_conv2d", "tosa.depthwise_conv2d"):
+        last = operands[0].type.rank - 1
+        return [((operands[0], last), (operands[1], last - ("depthwise" in operation.name)))]
     if operation.name == "tosa.concat":
         axes = set(range(operands[0].type.rank)) - {operation.attributes["axis"].value}
         return [((operands[0], axis), (other, axis)) for other in operands[1:] for axis in sorted(axes)]

@@ -69,12 +69,3 @@ REPLACEMENT(float, powf)(float x, float y) {
   float size = replacement_exp(y * replacement_log(__builtin_fabsf(x)));
   return is_odd ? __builtin_copysignf(size, x) : size;
 }
-
-#ifdef __arm__
-// IREE has these under their generic names only. Its own make zero of a result below 2^-14.
-float iree_h2f_ieee(short bits);
-short iree_f2h_ieee(float x);
-HELPER(float, , __aeabi_h2f)(short bits) { return iree_h2f_ieee(bits); }
-HELPER(uint16_t, , __aeabi_f2h)(float x) { return iree_f2h_ieee(x); }
-HELPER(uint16_t, , __aeabi_d2h)(double x) { return iree_f2h_ieee(x); }
-#endif

@@ -1,4 +1,4 @@
-// Routines that LLVM calls on a 32-bit core, and that IREE lacks or has wrong. The linker drops those not called.
+// Routines that LLVM calls, and that IREE lacks or has wrong. The linker drops those not called.
 #pragma once
 #include <stdint.h>
 

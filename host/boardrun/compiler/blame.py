@@ -1,0 +1,82 @@
+"""Finds the layers that keep a model from compiling, by trying each alone. The compiler itself stops at the first.
+
+`python -m boardrun.compiler.blame SOURCE SCRATCH FLAG...` leaves a line for each cause in SCRATCH/blame.txt.
+"""
+
+import multiprocessing
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from boardrun.compiler.formats import FORMATS
+from boardrun.compiler.importer import import_model
+from boardrun.compiler.passes import run_compiler
+from boardrun.compiler.repairs import Suspect
+from boardrun.compiler.routines.linking import explain_missing
+from boardrun_proto.text import printable, shorten
+
+_SECONDS = 120
+_NAMES_SHOWN = 3  # for one cause
+_FIRST_HALF = "--compile-to=stream"  # takes a tenth of the time, and finds most
+
+
+def find_causes(source: Path, flags: Sequence[str]) -> list[str]:
+    kinds, deadline = defaultdict[object, list[Suspect]](list), time.monotonic() + _SECONDS
+    for suspect in import_module(FORMATS[source.suffix.lower()].reader).suspects(source):
+        kinds[suspect.operator, suspect.reason, suspect.kind].append(suspect)
+    causes = defaultdict[tuple[str, str], list[str]](list)
+    for stage in [*flags, _FIRST_HALF], flags:
+        for first, *others in kinds.values():
+            if reason := first.reason or (time.monotonic() < deadline and _reason(first, source.suffix, stage)):
+                causes[first.operator, reason] += [each.layer for each in (first, *others)]
+        if causes:
+            break
+    lines = [f"{operator} in {_listing(names)}: {reason}" for (operator, reason), names in causes.items()]
+    return lines + [f"(not every layer was tried in {_SECONDS} s)"] * (bool(lines) and time.monotonic() >= deadline)
+
+
+def _reason(suspect: Suspect, suffix: str, flags: Sequence[str]) -> str:
+    if not suspect.model or not (problem := _try(suspect.model, suffix, flags)):
+        return ""
+    if missing := explain_missing(problem):
+        return missing
+    culprits = [words for words, model in suspect.variants() if not _try(model, suffix, flags)]
+    return f"it does not compile with {' together with '.join(culprits) or f'the inputs {suspect.inputs}'}"
+
+
+def _try(model: bytes, suffix: str, flags: Sequence[str]) -> str:
+    """What went wrong, if anything. It has a process of its own, since the converter crashes on some."""
+    with tempfile.TemporaryDirectory() as folder:
+        (source := Path(folder, f"layer{suffix}")).write_bytes(model)
+        (problem := Path(folder, "problem.txt")).write_text("it crashed")
+        (process := multiprocessing.Process(target=_compile, args=(source, flags, problem))).start()
+        process.join()
+        return problem.read_text()
+
+
+def _compile(source: Path, flags: Sequence[str], problem: Path) -> None:
+    try:
+        import_model(source, {}, False, imported := source.with_suffix(".mlirbc"))
+        run_compiler(imported, flags, source.with_suffix(".out"), "")
+        problem.write_text("")
+    except Exception as error:  # the libraries report a bad model with many classes
+        problem.write_text(ascii(error))
+
+
+def _listing(names: Sequence[str]) -> str:
+    shown = ", ".join(f'"{shorten(printable(name))}"' for name in names[:_NAMES_SHOWN])
+    return f"{shown} and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else shown
+
+
+def main(source: Path, scratch: Path, flags: Sequence[str]) -> None:
+    (empty := scratch / "empty.mlir").write_text("module {}")
+    run_compiler(empty, [*flags, _FIRST_HALF], scratch / "empty.out", "")  # a bad flag is no layer's fault
+    (scratch / "blame.txt").write_text("\n".join(find_causes(source, flags)), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])

@@ -1,0 +1,170 @@
+"""Operators that reshape, cut, pad or repeat a tensor."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from boardrun.compiler.kernels.kernel import Kernel, Tensor
+from boardrun.compiler.kernels.numbers import Number, Scalar, equal, maximum, minimum, where
+from boardrun.compiler.kernels.positions import lookup, slice_range, within, wrapped
+from boardrun.compiler.onnx.repairs.operands import checked_axes, integers
+from boardrun.compiler.onnx.values import Node, Value
+
+
+def _places_after(axes: Sequence[Scalar], rank: int) -> list[Scalar]:
+    """Where each axis stands once `axes` are taken out, or -1 if it is one of them."""
+    places = (axis - sum(where(other < axis, 1, 0) for other in axes) for axis in range(rank))
+    return [lookup(axis, axes, [-1] * len(axes), place) for axis, place in enumerate(places)]
+
+
+def without_axes(shape: Sequence[Scalar], axes: Sequence[Scalar]) -> list[Scalar]:
+    places = _places_after(axes, len(shape))
+    return [lookup(axis, places, shape, 1) for axis in range(len(shape) - len(axes))]
+
+
+def reshaped_like(node: Node, value: Value, model: Value) -> Any:
+    return node.kernel(lambda kernel, x, other: x.reshape(other.shape), value, model)
+
+
+def reshape(node: Node) -> Any:
+    def write(kernel: Kernel, x: Tensor, given: Tensor) -> Tensor:
+        shape = [
+            x.shape[at] if not size and not node["allowzero"] else size
+            for at, size in enumerate(integers(node, 1, given))
+        ]
+        count, others = math.prod(x.shape), math.prod(size for size in shape if size != -1)
+        shape = [count // maximum(others, 1) if size == -1 else size for size in shape]
+        kernel.require(equal(math.prod(shape), count), "an input of Reshape with sizes that fit; check its shape")
+        return x.reshape(shape)
+
+    return node.kernel(write)
+
+
+def is_ambiguous_reshape(node: Node) -> bool:
+    """IREE would pair dynamic sizes with those of the result by their places."""
+    dynamic = sum(not isinstance(size, int) for size in node[0].shape)
+    return node[1].tensor is not None and dynamic > (-1 in node[1].array or 0 in node[1].array)
+
+
+def squeeze(node: Node) -> Any:
+    def write(kernel: Kernel, x: Tensor, given: Tensor) -> Tensor:
+        for axis in (axes := checked_axes(kernel, integers(node, 1, given), x.rank)):
+            kernel.require(equal(lookup(axis, range(x.rank), x.shape, 1), 1), "axes of size 1 for Squeeze")
+        return x.reshape(without_axes(x.shape, axes))
+
+    return node.kernel(write)
+
+
+def unsqueeze(node: Node) -> Any:
+    def write(kernel: Kernel, x: Tensor, given: Tensor) -> Tensor:
+        rank = x.rank + len(axes := integers(node, 1, given))
+        places = _places_after(checked_axes(kernel, axes, rank), rank)
+        return x.reshape([lookup(place, range(x.rank), x.shape, 1) for place in places])
+
+    return node.kernel(write)
+
+
+def _cut(kernel: Kernel, x: Tensor, axes: Sequence[Scalar], *parts: Sequence[Scalar]) -> Any:
+    """`parts` are the first indices, lengths and steps on those axes."""
+
+    def element(*at: Number) -> Number:
+        return x[
+            [
+                index if (first, step) == (0, 1) else index * step + first
+                for index, (first, _, step) in zip(at, ranges, strict=True)
+            ]
+        ]
+
+    ranges = [
+        [lookup(axis, axes, part, default) for part, default in zip(parts, (0, size, 1), strict=True)]
+        for axis, size in enumerate(x.shape)
+    ]
+    return kernel.compute([length for _, length, _ in ranges], element)
+
+
+def slice_(node: Node) -> Any:
+    def write(kernel: Kernel, x: Tensor, *given: Tensor | None) -> Any:
+        starts, stops, axes, steps = (integers(node, place, each) for place, each in enumerate(given, 1))
+        axes, steps, ranges = (
+            checked_axes(kernel, axes or list(range(len(starts))), x.rank),
+            steps or [1] * len(starts),
+            [],
+        )
+        for start, stop, axis, step in zip(starts, stops, axes, steps, strict=True):
+            kernel.require((step < 0) | (step > 0), "steps of Slice that are not 0")
+            size = lookup(axis, range(x.rank), x.shape, 0)
+            ranges.append(slice_range(size, maximum(start, -size), stop, step))
+        return _cut(kernel, x, axes, [first for first, _ in ranges], [length for _, length in ranges], steps)
+
+    return node.kernel(write, *(node[place] for place in range(5)))
+
+
+def split(node: Node) -> Any:
+    def write(kernel: Kernel, x: Tensor, given: Tensor | None) -> Any:
+        size, count = x.shape[axis := node["axis"] % x.rank], len(node.wanted)
+        most = (size + count - 1) // count
+        lengths = integers(node, 1, given) or [minimum(most, maximum(size - most * part, 0)) for part in range(count)]
+        kernel.require(
+            equal(sum(map(abs, lengths)), size) & equal(sum(lengths), size), "parts of Split that add up to its axis"
+        )
+        pairs = zip(accumulate(lengths, initial=0), lengths, strict=False)
+        return [_cut(kernel, x, [axis], [first], [length], [1]) for first, length in pairs]
+
+    return node.kernel(write, node[0], node[1])
+
+
+def padded(kernel: Kernel, x: Tensor, pads: Sequence[tuple[Scalar, Scalar]], mode: str, filling: Any) -> Any:
+    """`filling` is a number, or a tensor of one."""
+
+    def source(index: Scalar, size: Scalar) -> Scalar:
+        if mode == "reflect":
+            index = wrapped(index, period := maximum(size * 2 - 2, 1))
+            return minimum(index, period - index)
+        return wrapped(index, size) if mode == "wrap" else within(index, size)
+
+    def element(*at: Number) -> Scalar:
+        indices, is_inside = list[Scalar](at), True
+        for axis, (before, after) in enumerate(pads):
+            if (before, after) != (0, 0):
+                indices[axis] = source(index := at[axis] - before, x.shape[axis])
+                is_inside = index.equals(indices[axis]) & is_inside
+        return where(
+            mode != "constant" or is_inside, x[indices], filling.item() if isinstance(filling, Tensor) else filling
+        )
+
+    shape = [size if pair == (0, 0) else size + sum(pair) for size, pair in zip(x.shape, pads, strict=True)]
+    for size, full in zip(x.shape, shape, strict=True):
+        kernel.require(
+            size is full or (full >= 0) & ((size > 0) | equal(full, 0)), "pads that fit an input that is not empty"
+        )
+    return kernel.compute(shape, element)
+
+
+def pad(node: Node) -> Any:
+    def write(kernel: Kernel, x: Tensor, given: Tensor, filling: Tensor | None, some: Tensor | None) -> Any:
+        pads, axes = (
+            integers(node, 1, given),
+            checked_axes(kernel, integers(node, 3, some) or list(range(x.rank)), x.rank),
+        )
+        sides = pads[: len(axes)], pads[len(axes) :]
+        pairs = [(lookup(axis, axes, sides[0], 0), lookup(axis, axes, sides[1], 0)) for axis in range(x.rank)]
+        return padded(kernel, x, pairs, node["mode"], filling or 0)
+
+    return node.kernel(write, *(node[place] for place in range(4)))
+
+
+def expand(node: Node) -> Any:
+    def write(kernel: Kernel, x: Tensor, given: Tensor) -> Any:
+        shape = kernel.common_shape(x.shape, integers(node, 1, given))
+        return kernel.compute(shape, lambda *at: x.broadcast(at, shape))
+
+    return node.kernel(write)
+
+
+def tile(node: Node) -> Any:
+    def write(kernel: Kernel, x: Tensor, given: Tensor) -> Any:
+        shape = [size * count for size, count in zip(x.shape, integers(node, 1, given), strict=True)]
+        return kernel.compute(shape, lambda *at: x[[index % size for index, size in zip(at, x.shape, strict=True)]])
+
+    return node.kernel(write)

@@ -1,0 +1,28 @@
+"""Normalizations."""
+
+from typing import Any
+
+from boardrun.compiler.kernels.kernel import Kernel, Tensor
+from boardrun.compiler.kernels.numbers import Number, where
+from boardrun.compiler.kernels.positions import within
+from boardrun.compiler.onnx.values import Node
+
+
+def by_norm(node: Node) -> Any:
+    norm = node[0].then("ReduceL1" if node["p"] == 1 else "ReduceL2", [node["axis"]])
+    return node.elementwise(lambda x, size: where(size.equals(0), 0, x / size), node[0], norm)
+
+
+def by_neighbours(node: Node) -> Any:
+    def write(kernel: Kernel, x: Tensor) -> Any:
+        def element(*at: Number) -> Any:
+            def square(channel: Number) -> Any:
+                value = x.along(1, inside := within(channel, x.shape[1]), at)
+                return where(inside.equals(channel), value * value, 0)
+
+            total: Any = sum(square(at[1] + step - (node["size"] - 1) // 2) for step in range(node["size"]))
+            return x[at] / (total * (node["alpha"] / node["size"]) + node["bias"]).apply("math.powf", node["beta"])
+
+        return kernel.compute(x.shape, element)
+
+    return node.kernel(write)

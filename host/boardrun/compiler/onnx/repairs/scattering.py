@@ -1,0 +1,58 @@
+"""Operators that write or choose elements by index."""
+
+from collections.abc import Callable
+from typing import Any
+
+from boardrun.compiler.kernels.kernel import Kernel, Tensor
+from boardrun.compiler.kernels.numbers import Number, Scalar, where
+from boardrun.compiler.kernels.positions import from_start, within, wrapped
+from boardrun.compiler.onnx.values import Node, Value
+
+_REDUCTIONS: dict[str, Callable[[Number, Number], Number]] = {
+    "none": lambda old, new: new,
+    "add": lambda old, new: old | new if old.dtype == "bool" else old + new,
+    "mul": Number.__mul__,
+    "max": Number.at_least,
+    "min": Number.at_most,
+}
+
+
+def scatter_elements(node: Node) -> Any:
+    """Each element looks through the updates of its own row."""
+
+    def write(kernel: Kernel, x: Tensor, indices: Tensor, updates: Tensor) -> Any:
+        def element(*at: Number) -> Any:
+            def step(place: Number, value: Number) -> Scalar:
+                is_own = from_start(indices.along(axis, place, row).to("index"), x.shape[axis]).equals(at[axis])
+                return where(is_own, _REDUCTIONS[node["reduction"]](value, updates.along(axis, place, row)), value)
+
+            row, count = list(at), indices.shape[axis]
+            for other in sorted(set(range(x.rank)) - {axis}):
+                count = where(at[other] < indices.shape[other], count, 0)
+            return kernel.repeat(count, step, x[at])
+
+        axis, updates = node["axis"] % x.rank, kernel.fitted(updates, indices.shape)
+        return kernel.compute(x.shape, element)
+
+    return node.kernel(write)
+
+
+def update_cache(node: Node) -> Any:
+    def write(kernel: Kernel, cache: Tensor, update: Tensor, starts: Tensor | None) -> Any:
+        def element(*at: Number) -> Scalar:
+            index = at[axis] - (starts[at[0]].to("index") if starts else 0)
+            index = wrapped(index, cache.shape[axis]) if node["mode"] == "circular" else index
+            return where((index >= 0) & (index < length), update.along(axis, within(index, length), at), cache[at])
+
+        length = update.shape[axis := node["axis"] % cache.rank]
+        update = kernel.fitted(update, [*cache.shape[:axis], length, *cache.shape[axis + 1 :]])
+        starts = starts and kernel.fitted(starts, cache.shape[:1])
+        return kernel.compute(cache.shape, element)
+
+    return node.kernel(write, node[0], node[1], node[2])
+
+
+def compress(node: Node) -> Value:
+    indices = node[1].then("NonZero").then("Squeeze", [0])
+    source: Value = node[0].then("Reshape", [-1]) if node["axis"] is None else node[0]
+    return source.then("Gather", indices, axis=node["axis"] or 0)

@@ -1,0 +1,271 @@
+"""Every repair of an ONNX operator, with what IREE does without it. The first that applies is used."""
+
+from collections.abc import Callable
+
+from boardrun.compiler.kernels import maths
+from boardrun.compiler.kernels.numbers import Number
+from boardrun.compiler.kernels.products import matrix_product
+from boardrun.compiler.onnx.opsets import REDUCTIONS
+from boardrun.compiler.onnx.repairs import (
+    arithmetic,
+    dtypes,
+    functions,
+    layout,
+    normalization,
+    products,
+    quantized,
+    recurrent,
+    reductions,
+    resize,
+    sampling,
+    scattering,
+    sequences,
+    transformers,
+    windows,
+)
+from boardrun.compiler.onnx.repairs.arithmetic import each
+from boardrun.compiler.onnx.repairs.operands import is_computed
+from boardrun.compiler.onnx.values import Node
+from boardrun.compiler.repairs import Repair, refuse
+
+
+def _is(*starts: str) -> Callable[[Node], bool]:
+    return lambda node: node.dtype.startswith(starts)
+
+
+def _computed(*places: int) -> Callable[[Node], bool]:
+    return lambda node: is_computed(node, *places)
+
+
+def _microsoft(names: str) -> str:
+    return " ".join(f"com.microsoft.{name}" for name in names.split())
+
+
+def _casts(*starts: str) -> Callable[[Node], bool]:
+    return lambda node: node.dtype.startswith(starts) or dtypes.target_of(node).startswith(starts)
+
+
+def _has_negative(place: int) -> Callable[[Node], bool]:
+    return lambda node: bool(node[place] and (node[place].array < 0).any())
+
+
+_LACKING_FUNCTIONS = (
+    "Attention CausalConvWithState GeGLU GroupedMatMul LinearAttention LogCumSumExp Pack RMSNormalization "
+    "RotaryEmbedding SwiGLU Swish Unpack ai.onnx.preview.FlexAttention"
+)
+_SUMS = (
+    f"{REDUCTIONS} CumSum CumProd AveragePool GlobalAveragePool LpPool GlobalLpPool Softmax LogSoftmax Einsum LSTM GRU "
+    "RNN InstanceNormalization GroupNormalization LayerNormalization LpNormalization LRN MeanVarianceNormalization"
+)
+
+REPAIRS: list[Repair[Node]] = [
+    # Dtypes.
+    Repair("keeps sums in 16 bits", _SUMS, dtypes.in_dtype("float32"), _is(*dtypes.NARROW_FLOATS)),
+    Repair(
+        "compares unsigned as signed",
+        "MaxPool ScatterND ReduceMax ReduceMin",
+        dtypes.in_signed,
+        lambda n: _is("uint")(n) and (n.operator != "ScatterND" or n["reduction"] in ("max", "min")),
+    ),
+    Repair(
+        "lacks CastLike's options",
+        "CastLike",
+        lambda n: n[0].then("Cast", to=n[1].type.tensor_type.elem_type, **n.attributes),
+    ),
+    Repair(
+        "lacks casts of wide unsigned types and 8-bit floats",
+        "Cast",
+        dtypes.cast,
+        _casts("uint16", "uint32", "uint64", "float8"),
+    ),
+    Repair("lacks BitCast", "BitCast", lambda n: n.elementwise(lambda x: x.view(dtypes.target_of(n)))),
+    # Arithmetic.
+    Repair("takes an unsigned number's sign off", "Abs", lambda n: n[0], _is("uint")),
+    Repair("cannot negate wide integers", "Neg", each(Number.__neg__), _is("int")),
+    Repair("divides unsigned as signed", "Div", each(Number.__floordiv__), _is("uint")),
+    Repair("has wrong remainders", "Mod", arithmetic.modulo),
+    Repair("has no power of a negative base", "Pow", arithmetic.power),
+    Repair("shifts too far", "BitShift", arithmetic.shift),
+    Repair("clips unsigned as signed", "Clip", arithmetic.clip, _is("uint", "int")),
+    Repair(
+        "broadcasts only two inputs",
+        "Sum Mean Max Min",
+        arithmetic.in_pairs,
+        lambda n: len(n.inputs) != 2 or n.operator in ("Sum", "Mean"),
+    ),
+    Repair("loses a NaN", "Max Min", arithmetic.extreme),
+    Repair(
+        "loses a large angle",
+        "Sin Cos Tan",
+        lambda n: n.elementwise(maths.trigonometric(n.operator.lower())),
+        lambda n: n.dtype != "float64",
+    ),
+    Repair("overflows in Asinh", "Asinh", each(arithmetic.asinh)),
+    Repair("overflows in Acosh", "Acosh", each(arithmetic.acosh)),
+    Repair("lacks Log1p", "Log1p", each(arithmetic.log1p)),
+    Repair("lacks Expm1", "Expm1", each(arithmetic.expm1)),
+    # Reductions.
+    Repair("mistakes an empty list of axes", REDUCTIONS, reductions.all_or_no_axes, reductions.lacks_axes),
+    Repair("guesses computed axes", REDUCTIONS, reductions.as_rows, _computed(1)),
+    Repair(
+        "lacks products and truth values",
+        "ReduceProd ReduceMax ReduceMin",
+        reductions.by_loop,
+        lambda n: n.operator == "ReduceProd" or n.dtype == "bool",
+    ),
+    Repair("lacks an integer mean", "ReduceMean", reductions.whole_mean, _is("int", "uint")),
+    Repair("overflows in a sum of exponentials", "ReduceLogSumExp", reductions.log_sum_exp),
+    Repair("needs a running sum's axis", "CumSum CumProd", reductions.along_middle, _computed(1)),
+    Repair("lacks CumProd", "CumProd", reductions.running_product),
+    Repair(
+        "finds no extreme in dynamic or unsigned rows",
+        "ArgMax ArgMin",
+        reductions.position_of_extreme,
+        lambda n: not n[0].is_static or _is("uint")(n),
+    ),
+    Repair(
+        "needs a constant k, and signed numbers", "TopK", reductions.top, lambda n: is_computed(n, 1) or _is("uint")(n)
+    ),
+    # Layout.
+    Repair("guesses dynamic sizes in a reshape", "Reshape", layout.reshape, layout.is_ambiguous_reshape),
+    Repair("guesses the axes to squeeze", "Squeeze", layout.squeeze, _computed(1)),
+    Repair("guesses the axes to add", "Unsqueeze", layout.unsqueeze, _computed(1)),
+    Repair(
+        "lacks computed axes and backward slices",
+        "Slice",
+        layout.slice_,
+        lambda n: is_computed(n, 3, 4) or _has_negative(4)(n),
+    ),
+    Repair(
+        "lacks computed and uneven parts",
+        "Split",
+        layout.split,
+        lambda n: is_computed(n, 1) or (not n[1] and not n[0].is_static),
+    ),
+    Repair(
+        "lacks most kinds of padding",
+        "Pad",
+        layout.pad,
+        lambda n: n["mode"] != "constant" or is_computed(n, 1, 2, 3) or _has_negative(1)(n),
+    ),
+    Repair(
+        "expands only static shapes of one rank",
+        "Expand",
+        layout.expand,
+        lambda n: is_computed(n, 1) or not n[0].is_static or n[1].shape != [n[0].rank],
+    ),
+    Repair("lacks computed repeats", "Tile", layout.tile, _computed(1)),
+    Repair(
+        "misreads these functions",
+        "CenterCropPad GroupNormalization NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss",
+        functions.expand,
+    ),
+    Repair(
+        "ignores the order of blocks",
+        "DepthToSpace SpaceToDepth",
+        functions.expand,
+        lambda n: n["mode"] == "CRD" or not n[0].is_static,
+    ),
+    Repair("scatters elements wrongly", "ScatterElements", scattering.scatter_elements),
+    Repair("lacks TensorScatter", "TensorScatter", scattering.update_cache),
+    Repair("takes the wrong slices", "Compress", scattering.compress),
+    # Windows and images.
+    Repair(
+        "has wrong indices of maxima",
+        "MaxPool",
+        windows.max_pool_by_loop,
+        lambda n: any(n.wanted[1:]) or (n[0].rank > 4 and _is("int")(n)),
+    ),
+    Repair(
+        "pads a maximum wrongly",
+        "MaxPool",
+        windows.padded_first,
+        lambda n: windows.has_edges(n) and (n.dtype != "float32" or n["ceil_mode"] or n["auto_pad"] != "NOTSET"),
+    ),
+    Repair("miscounts a mean at the edge", "AveragePool", windows.average_pool, windows.has_edges),
+    Repair("has wrong norms of windows", "LpPool GlobalLpPool", windows.norm_pool),
+    Repair("lacks MaxUnpool", "MaxUnpool", windows.unpool),
+    Repair("lacks groups in three dimensions", "Conv", windows.by_groups, lambda n: n[0].rank > 4 and n["group"] > 1),
+    Repair("pads a transposed convolution wrongly", "ConvTranspose", windows.transposed_convolution),
+    Repair("resizes wrongly", "Resize", resize.resize),
+    Repair("lacks AffineGrid", "AffineGrid", sampling.affine_grid),
+    Repair("samples wrongly", "GridSample", sampling.grid_sample),
+    Repair("lacks batches and classes of boxes", "NonMaxSuppression", sampling.suppress),
+    # Layers.
+    Repair(
+        "lacks a product with a vector",
+        "MatMul MatMulInteger",
+        products.with_vectors,
+        lambda n: 1 in (n[0].rank, n[1].rank),
+    ),
+    Repair("lacks an integer product", "MatMul", lambda n: n.kernel(matrix_product), _is("int", "uint")),
+    Repair(
+        "does not check a dynamic bias",
+        "Gemm",
+        products.general_product,
+        lambda n: n[2] and not (n[2].is_static and set(n[2].shape[:-1]) <= {1} and n[1].is_static),
+    ),
+    Repair("lacks most equations", "Einsum", products.einsum, lambda n: not products.is_plain_einsum(n)),
+    Repair("divides by a norm of zero", "LpNormalization", normalization.by_norm),
+    Repair("lacks a dynamic LRN", "LRN", normalization.by_neighbours),
+    Repair("lacks a recurrent layer's layout", "LSTM GRU RNN", recurrent.batch_first, lambda n: n["layout"]),
+    Repair("ignores a recurrent layer's options", "LSTM GRU RNN", recurrent.recurrent),
+    Repair("lacks these functions", _LACKING_FUNCTIONS, functions.expand),
+    # Quantization.
+    Repair(
+        "lacks most quantizers",
+        "QuantizeLinear DequantizeLinear",
+        quantized.quantizer,
+        lambda n: not quantized.is_plain(n),
+    ),
+    Repair(
+        "lacks a zero point for each column",
+        "MatMulInteger",
+        products.whole_product,
+        lambda n: any(x.rank for x in n.inputs[2:] if x),
+    ),
+    Repair(
+        "lacks most integer convolutions",
+        "ConvInteger",
+        windows.whole_convolution,
+        lambda n: not windows.is_plain_whole(n),
+    ),
+    Repair("lacks QLinearConv", "QLinearConv", quantized.convolution),
+    Repair("is wrong on batches of QLinearMatMul", "QLinearMatMul", quantized.product),
+    Repair("lacks QGemm", _microsoft("QGemm"), quantized.general_product),
+    Repair(
+        "lacks QLinear functions",
+        _microsoft("QLinearLeakyRelu QLinearSigmoid QLinearSoftmax QLinearAveragePool QLinearGlobalAveragePool"),
+        quantized.function,
+    ),
+    Repair("lacks QLinear arithmetic", _microsoft("QLinearAdd QLinearMul"), quantized.pair),
+    Repair("lacks QLinearWhere", _microsoft("QLinearWhere"), quantized.choice),
+    Repair("lacks QLinearConcat", _microsoft("QLinearConcat"), quantized.concatenation),
+    # onnxruntime's operators for transformers, whose outputs ONNX cannot infer.
+    Repair("needs the type of a normalization", "SimplifiedLayerNormalization", transformers.normalization),
+    Repair(
+        "needs the type of a skip connection",
+        _microsoft("SkipSimplifiedLayerNormalization SkipLayerNormalization"),
+        transformers.skip_normalization,
+    ),
+    Repair("needs the type of a fused product", _microsoft("FusedMatMul"), transformers.fused_product),
+    Repair("needs the type of a rotation", _microsoft("RotaryEmbedding"), transformers.rotary),
+    # Control flow.
+    Repair("needs branches of one shape", "If", functions.take_branch, lambda n: n[0].array is not None),
+    Repair("lacks a loop's rows", "Loop", functions.unroll_loop, functions.has_fixed_count),
+    Repair(
+        "lacks Scan's axes",
+        "Scan",
+        functions.unroll_scan,
+        lambda n: 0 < functions.scan_length(n) <= functions.MOST_UNROLLED,
+    ),
+    Repair("lacks most of sequences", " ".join(sequences.OPERATORS), lambda n: sequences.OPERATORS[n.operator](n)),
+    # Refusals.
+    Repair(
+        "scans only static tensors, forward",
+        "Scan",
+        refuse(f"it has dynamic sizes, or other axes or directions over more than {functions.MOST_UNROLLED} steps"),
+        lambda n: not functions.is_plain_scan(n),
+    ),
+    Repair("has no pivot in a determinant", "Det", refuse("IREE gets it wrong for some matrices")),
+]

@@ -1,0 +1,45 @@
+"""What the tables of repairs, one for each format, are made of."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+Node = TypeVar("Node")
+
+
+class RefusedError(Exception):
+    """One operator cannot be computed rightly. The message says why, and may go on to say what to do."""
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """One layer of a model that failed to compile, and what it takes to try that layer alone."""
+
+    layer: str
+    operator: str
+    reason: str = ""  # if it is known to be refused
+    inputs: str = ""  # their types, in words
+    model: bytes = b""
+    kind: object = None  # layers of one kind share their fate
+    variants: Callable[[], Iterable[tuple[str, bytes]]] = tuple  # each lacks what its words name
+
+
+@dataclass(frozen=True)
+class Repair(Generic[Node]):
+    """Replaces an operator by others, or by a kernel. Those go through the table too, so `applies` must end."""
+
+    fault: str  # what IREE or the converter does without it
+    operators: str  # separated by spaces
+    rewrite: Callable[[Node], Any]
+    applies: Callable[[Node], object] = lambda node: True
+
+
+def find_repair(table: Iterable[Repair[Node]], operator: str, node: Node) -> Repair[Node] | None:
+    return next((repair for repair in table if operator in repair.operators.split() and repair.applies(node)), None)
+
+
+def refuse(reason: str) -> Callable[[Any], None]:
+    def rewrite(node: object) -> None:
+        raise RefusedError(reason)
+
+    return rewrite

@@ -1,0 +1,205 @@
+"""A TFLite model as objects that can be changed, and written back."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from boardrun.tensors.arrays import Array, from_bytes, to_bytes, type_of
+from boardrun_proto.dtypes import TensorType
+
+_OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+_DTYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
+
+
+@dataclass(eq=False)
+class Tensor:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]  # as it is stored, with some number for each dynamic size
+    signature: tuple[int, ...] = ()  # the shape with -1 for each dynamic size, if it has one
+    scales: tuple[float, ...] = ()
+    zero_points: tuple[int, ...] = ()
+    axis: int = 0  # along which there are several scales
+    data: Any = None  # the bytes of a constant
+    is_variable: bool = False
+    was_unsigned: bool = False  # then it is stored 128 lower, as int8
+    stored: Any = field(default_factory=schema.TensorT, repr=False)  # for the fields that nothing here changes
+
+    @property
+    def scale(self) -> float:
+        return self.scales[0]
+
+    @property
+    def zero_point(self) -> int:
+        return self.zero_points[0]
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self.signature or self.shape
+
+    @property
+    def array(self) -> Any:
+        """None unless it is a constant."""
+        return None if self.data is None else from_bytes(memoryview(self.data), TensorType(self.dtype, self.shape))
+
+    def fill(self, array: Array) -> "Tensor":
+        self.dtype, self.shape, self.signature, self.data = type_of(array).dtype, array.shape, (), to_bytes(array)
+        return self
+
+    def __str__(self) -> str:
+        sizes = ", ".join("?" if size < 0 else str(size) for size in self.sizes)
+        return f"{'constant ' * (self.data is not None)}{'uint8' if self.was_unsigned else self.dtype}[{sizes}]"
+
+
+@dataclass(eq=False)
+class Operator:
+    name: str  # that of a builtin operator, or a custom one's own
+    inputs: list[Any]  # None stands for an optional tensor that is left out
+    outputs: list[Tensor]
+    options: Any = None  # an object of the schema, or the bytes of a custom operator's
+    intermediates: Sequence[Tensor] = ()
+    version: int = 1
+
+    @property
+    def layer(self) -> str:
+        return next((tensor.name for tensor in (*self.outputs, *self.inputs) if tensor), "")
+
+
+@dataclass(eq=False)
+class Subgraph:
+    name: str
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    operators: list[Operator]
+    tensors: Sequence[Tensor] = ()  # in the order of the file that it came from
+    signatures: list[tuple[str, dict[str, Tensor], dict[str, Tensor]]] = field(default_factory=list)
+
+
+def load(content: bytes) -> list[Subgraph]:
+    model = schema.ModelT.InitFromPackedBuf(content)
+
+    def tensor(stored: Any) -> Tensor:
+        buffer, quantization = model.buffers[stored.buffer], stored.quantization or schema.QuantizationParametersT()
+        # A large model keeps the data after the FlatBuffer.
+        data = memoryview(content)[buffer.offset :][: buffer.size] if buffer.offset > 1 else buffer.data
+        scales, zero_points = _listed(quantization.scale), _listed(quantization.zeroPoint)
+        return Tensor(
+            *(_text(stored.name), _DTYPES.get(stored.type, ""), _listed(stored.shape), _listed(stored.shapeSignature)),
+            *(scales, (zero_points or (0,)) * len(scales) if len(zero_points) < 2 else zero_points),
+            *(quantization.quantizedDimension, data if data is not None and len(data) else None),
+            is_variable=stored.isVariable,
+            stored=stored,
+        )
+
+    def subgraph(stored: Any) -> Subgraph:
+        def picked(indices: Any) -> list[Any]:
+            return [tensors[index] if index >= 0 else None for index in _listed(indices)]
+
+        def operator(each: Any) -> Operator:
+            code = model.operatorCodes[each.opcodeIndex]
+            number, options = (
+                max(code.builtinCode, code.deprecatedBuiltinCode),
+                each.builtinOptions or each.builtinOptions2,
+            )
+            name = _OPERATORS.get(number, f"operator {number}")
+            if name == "CUSTOM":
+                name, options = _text(code.customCode), bytes(_listed(each.customOptions))
+            return Operator(
+                name, picked(each.inputs), picked(each.outputs), options, picked(each.intermediates), code.version
+            )
+
+        tensors = list(map(tensor, stored.tensors or ()))
+        operators = list(map(operator, stored.operators or ()))
+        return Subgraph(_text(stored.name), picked(stored.inputs), picked(stored.outputs), operators, tensors)
+
+    subgraphs = list(map(subgraph, model.subgraphs))
+    for signature in model.signatureDefs or ():
+        own = subgraphs[signature.subgraphIndex]
+        inputs, outputs = (
+            {_text(each.name): own.tensors[each.tensorIndex] for each in side or ()}
+            for side in (signature.inputs, signature.outputs)
+        )
+        own.signatures.append((_text(signature.signatureKey), inputs, outputs))
+    return subgraphs
+
+
+def save(subgraphs: Iterable[Subgraph]) -> bytes:
+    """Each subgraph gets the tensors that it uses."""
+    model, codes = schema.ModelT(), dict[tuple[str, int, bool], int]()
+    model.version, model.buffers, model.subgraphs, model.signatureDefs = 3, [schema.BufferT()], [], []
+    for subgraph in subgraphs:
+        places: dict[Tensor, int] = {}
+
+        def placed(tensors: Iterable[Tensor | None], places: dict[Tensor, int] = places) -> list[int]:
+            return [places.setdefault(tensor, len(places)) if tensor else -1 for tensor in tensors]
+
+        stored = schema.SubGraphT(inputs=placed(subgraph.inputs), outputs=placed(subgraph.outputs), operators=[])
+        for each in subgraph.operators:
+            code = codes.setdefault((each.name, each.version, isinstance(each.options, bytes)), len(codes))
+            stored.operators.append(
+                _with_options(schema.OperatorT(code, placed(each.inputs), placed(each.outputs)), each.options)
+            )
+            stored.operators[-1].intermediates = placed(each.intermediates) or None
+        for key, *sides in subgraph.signatures:
+            maps = ([schema.TensorMapT(name, places[tensor]) for name, tensor in side.items()] for side in sides)
+            model.signatureDefs.append(
+                schema.SignatureDefT(*maps, signatureKey=key, subgraphIndex=len(model.subgraphs))
+            )
+        stored.name, stored.tensors = subgraph.name, [_stored(tensor, model.buffers) for tensor in places]
+        model.subgraphs.append(stored)
+    model.operatorCodes = [_code(*key) for key in codes]
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def uses_subgraphs(operator: Operator) -> bool:
+    """As IF and WHILE do, which name them by number."""
+    return any("ubgraph" in name for name in getattr(operator.options, "__dict__", ()))
+
+
+def _stored(tensor: Tensor, buffers: list[Any]) -> Any:
+    stored = copy.copy(tensor.stored)
+    stored.name, stored.type, stored.isVariable = (
+        tensor.name,
+        getattr(schema.TensorType, tensor.dtype.upper()),
+        tensor.is_variable,
+    )
+    stored.shape, stored.shapeSignature, stored.quantization = list(tensor.shape), list(tensor.signature) or None, None
+    if tensor.scales:
+        stored.quantization = copy.copy(tensor.stored.quantization) or schema.QuantizationParametersT()
+        stored.quantization.scale, stored.quantization.zeroPoint = list(tensor.scales), list(tensor.zero_points)
+        stored.quantization.quantizedDimension = tensor.axis
+    stored.buffer = 0 if tensor.data is None else len(buffers)
+    if tensor.data is not None:
+        buffers.append(schema.BufferT(data=np.frombuffer(tensor.data, np.uint8)))
+    return stored
+
+
+def _with_options(stored: Any, options: Any) -> Any:
+    kind = type(options).__name__.removesuffix("T")
+    if isinstance(options, bytes):
+        stored.customOptions = list(options)
+    elif hasattr(schema.BuiltinOptions, kind):
+        stored.builtinOptionsType, stored.builtinOptions = getattr(schema.BuiltinOptions, kind), options
+    elif options:
+        stored.builtinOptions2Type, stored.builtinOptions2 = getattr(schema.BuiltinOptions2, kind), options
+    return stored
+
+
+def _code(name: str, version: int, is_custom: bool) -> Any:
+    number = getattr(schema.BuiltinOperator, "CUSTOM" if is_custom else name)
+    return schema.OperatorCodeT(min(number, 127), name if is_custom else None, version, number)
+
+
+def _listed(vector: Any) -> tuple[Any, ...]:
+    return () if vector is None else tuple(np.asarray(vector).tolist())
+
+
+def _text(name: bytes | None) -> str:
+    return (name or b"").decode(errors="replace")

@@ -1,0 +1,66 @@
+"""Operators that work on each element alone, or on a row."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from boardrun.compiler.kernels.choosing import extreme_indices
+from boardrun.compiler.kernels.kernel import Kernel
+from boardrun.compiler.kernels.numbers import Number, Scalar, where
+from boardrun.compiler.kernels.products import matrix_product
+from boardrun.compiler.tflite.repairs.layout import constant
+from boardrun.compiler.tflite.repairs.quantization import differs, real
+from boardrun.compiler.tflite.rewriter import Node
+
+COMPARISONS: dict[str, Callable[[Number, Number], Number]] = {
+    "EQUAL": Number.equals,
+    "NOT_EQUAL": lambda first, second: ~first.equals(second),
+    "GREATER": operator.gt,
+    "GREATER_EQUAL": operator.ge,
+    "LESS": operator.lt,
+    "LESS_EQUAL": operator.le,
+}
+
+
+def compare(node: Node) -> None:
+    holds = COMPARISONS[node.name]
+    node.elementwise((lambda x, y: holds(real(x, node[0]), real(y, node[1]))) if differs(node[0], node[1]) else holds)
+
+
+def approximate_gelu(x: Number) -> Scalar:
+    return x * 0.5 * (1 + ((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).apply("math.tanh"))
+
+
+def angle(y: Number, x: Number) -> Scalar:
+    size = abs(y).apply("math.atan2", x)
+    at_origin = where(x.like(1).apply("math.copysign", x) < 0, x.like(math.pi), 0)
+    return where(y.equals(0) & x.equals(x), at_origin, size).apply("math.copysign", y)
+
+
+def bucketize(node: Node) -> None:
+    node.elementwise(
+        lambda x: sum(
+            ((x.to("float32") >= float(each)).to("int32") for each in node["boundaries"]), x.code.number(0, "int32")
+        )
+    )
+
+
+def position_of_extreme(node: Node) -> None:
+    axis = constant(node, 1).item() % len(node[0].shape)
+    node.kernel(
+        lambda kernel, x: extreme_indices(kernel, x, axis, node.output.dtype, is_largest=node.name == "ARG_MAX"),
+        [node[0]],
+    )
+
+
+def product(node: Node) -> None:
+    def write(kernel: Kernel, first: Any, second: Any) -> Any:
+        def transposed(x: Any) -> Any:
+            return kernel.compute([*x.shape[:-2], x.shape[-1], x.shape[-2]], lambda *at: x[*at[:-2], at[-1], at[-2]])
+
+        return matrix_product(
+            kernel, transposed(first) if node["adjX"] else first, transposed(second) if node["adjY"] else second
+        )
+
+    node.kernel(write)

@@ -1,0 +1,74 @@
+"""Runs cases on a device, many to a module."""
+
+import re
+import tempfile
+from collections import defaultdict
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple
+
+import boardrun
+from boardrun.compiler.formats import FORMATS as READERS
+from boardrun.compiler.repairs import RefusedError
+from sweep.cases import FORMATS, difference
+
+CASES_TO_A_MODULE = 24
+
+
+class Verdict(NamedTuple):
+    kind: str  # "right", "wrong" or "refused"
+    message: str = ""
+
+
+def run_cases(device, cases):
+    """A verdict for each case, by name."""
+    verdicts, groups = {}, defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder:
+        for case in cases:
+            if reason := _refusal(case, Path(folder)):
+                verdicts[case.name] = Verdict("refused", reason)
+            else:
+                groups[case.suffix, case.group].append(case)
+        for group in groups.values():
+            for first in range(0, len(group), CASES_TO_A_MODULE):
+                verdicts |= _run_together(device, group[first : first + CASES_TO_A_MODULE], Path(folder))
+    return verdicts
+
+
+def judge(model, cases):
+    """The model has the inputs and outputs of each case in turn."""
+    verdicts = dict.fromkeys((case.name for case in cases), Verdict("right"))
+    for calls in zip(*(case.calls for case in cases), strict=True):
+        outputs = iter(model.run(*(array for inputs, _ in calls for array in inputs), timeout=300).outputs)
+        for case, (_, expected) in zip(cases, calls, strict=True):
+            if problem := difference(case, [next(outputs) for _ in expected], expected):
+                verdicts[case.name] = Verdict("wrong", problem)
+    return verdicts
+
+
+def _refusal(case, folder):
+    """Most are known before the compiler starts, and would cost the other cases their module."""
+    (path := folder / f"case{case.suffix}").write_bytes(case.model)
+    try:
+        import_module(READERS[case.suffix].reader).read(path)
+    except (RefusedError, boardrun.ModelError) as error:
+        return str(error)
+    return ""
+
+
+def _run_together(device, cases, folder):
+    first = cases[0]
+    (path := folder / f"cases{first.suffix}").write_bytes(
+        FORMATS[first.suffix].merge(cases) if cases[1:] else first.model
+    )
+    try:
+        with device.load(path, verify=False) as model:
+            return judge(model, cases)
+    except (boardrun.ModelError, boardrun.InputError, boardrun.CrashError) as error:
+        failure = error
+    if not cases[1:]:
+        return {first.name: Verdict("wrong" if isinstance(failure, boardrun.CrashError) else "refused", str(failure))}
+    named = {int(place) for place in re.findall(r'"(\d+)/', str(failure).partition("The compiler said")[0])}
+    parts = [[cases[place]] for place in named] + [[case for place, case in enumerate(cases) if place not in named]]
+    parts = filter(None, parts) if named else (cases[: len(cases) // 2], cases[len(cases) // 2 :])
+    return {name: verdict for part in parts for name, verdict in _run_together(device, part, folder).items()}
