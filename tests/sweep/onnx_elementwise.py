@@ -131,3 +131,9 @@ def cast(g):
 @family(FAMILIES, "Dropout", FLOATS, 2)
 def dropout(g):
     return g(g.input(g.shape()), g.pick(None, np.float32(0.3)), outputs=g.pick(1, 2) if g.opset > 11 else 1)
+
+
+@family(FAMILIES, "Div Mod", "int32 int64", 2)
+def division_of_rows(g):
+    g.is_dynamic = True
+    return g(g.input((2, 5), -999), g.input((5,), -99, positive=True))

@@ -283,17 +283,18 @@ def branch(g):
     )
 
 
-@family(FAMILIES, "Loop", "float32", 8)
+@family(FAMILIES, "Loop", "float32", 12)
 def loop(g):
     """Its body declares a stale size."""
-    ending, has_rows = g.pick("Identity(go)", "Less(i, two)"), g.flag()
+    ending, has_rows = g.pick("Identity(go)", "Less(i, two)"), g.pick(0, 0, 1)
     body = parser.parse_graph(f"""body (int64 i, bool go, float[1] sum)
         => (bool more, float[1] next{", float[1] row" * has_rows})
         <int64 two = {{2}}> {{ more = {ending} step = Cast<to = 1>(i) next = Add(sum, step) row = Neg(next) }}""")
     for value in body.input[2], *body.output[1:]:
         value.type.tensor_type.shape.dim[0].Clear()
     count = g.pick(np.array(4), np.array(100), g.given(np.array(5)), g.given(np.array(0 if not has_rows else 1)))
-    return g(count, np.array(True), g.input((5,)), body=body, outputs=1 + has_rows)
+    first = g.pick(np.array(True), None, g.given(np.array(True)))
+    return g(count, first, g.input((5,)), body=body, outputs=1 + has_rows)
 
 
 @family(FAMILIES, "Scan", "float32", 5)
@@ -336,3 +337,11 @@ def computed_from_shape(g):
         [[3], [-1], sizes[0]],
     )
     return g.op("Neg", g(x, g.op("Concat", *parts, axis=0)))
+
+
+@family(FAMILIES, "Loop", "float32", 4)
+def loop_of_two_values(g):
+    g.is_dynamic = g.flag()
+    body = parser.parse_graph("""body (int64 i, bool go, float[?] a, float[?] b) => (bool more, float[?] c, float[?] d)
+        { more = Identity(go) c = Tanh(a) d = Neg(b) }""")
+    return g(g.given(np.array(3)), np.array(True), g.input((5,)), g.input((37,)), body=body, outputs=2)

@@ -311,8 +311,20 @@ def attention(g):
 def rotary(g):
     shape, positions = g.pick((2, 2, 3, 8), (2, 3, 16)), g.given(g.indices((2, 3), 9, False))
     tables, x = [g.weights((9, 4)) for _ in "cs"], g.input(shape, fixed=[1, 3] if len(shape) == 4 else [2])
+    if "." in g.operator and g.flag():
+        positions = g.given(np.array([2]), True)
     inputs = [positions, *tables] if "." in g.operator else [*tables, positions]
     return g(x, *inputs, interleaved=g.flag(), num_heads=2 if len(shape) == 3 else None)
+
+
+@family(FAMILIES, "com.microsoft.GroupQueryAttention", "float32", 4)
+def grouped_attention(g):
+    length, past, rotates = *g.pick((3, 0), (1, 4), (2, 3)), g.flag()
+    parts = [g.input((1, length, width), 1, fixed=[0, 2]) for width in g.pick([64, 32, 32], [128])]
+    inputs = [*parts, None, None][:3] + [g.input((1, 2, past, 16), 1, fixed=[0, 1, 3]) for _ in "kv"]
+    inputs += [g.given(np.int32([past + length - 1]), True), g.given(np.int32(past + length))]
+    tables = [g.weights((9, 8)) for _ in range(2 * rotates)]
+    return g(*inputs, *tables, num_heads=4, kv_num_heads=2, do_rotary=rotates, outputs=3)
 
 
 @family(FAMILIES, "com.microsoft.FusedMatMul", "float32", 4)
@@ -320,7 +332,7 @@ def fused_product(g):
     return g(g.input((2, 5, 5)), g.input((2, 5, 5)), transA=g.flag(), transB=g.flag(), alpha=g.pick(None, 0.5))
 
 
-@family(FAMILIES, "com.microsoft.SkipSimplifiedLayerNormalization", "float32", 2)
+@family(FAMILIES, "com.microsoft.SkipSimplifiedLayerNormalization com.microsoft.SkipLayerNormalization", "float32", 2)
 def skip_normalization(g):
     return g(g.input((2, 3, 8)), g.input((2, 3, 8)), g.weights(8), g.pick(None, g.weights(8)), epsilon=1e-5)
 
@@ -351,7 +363,7 @@ def mel(g):
 
 @family(FAMILIES, "DFT STFT", "float32", 4)
 def fourier(g):
-    one_sided = g.flag()
+    one_sided, g.slack = g.flag(), 1e-6  # parts that should be zero are onnxruntime's rounding
     x = g.input((2, 16, 1 if one_sided else g.pick(1, 2)), fixed=True)
     if g.operator == "STFT":
         return g(x, np.array(3), g.pick(None, g.weights(8)), np.array(8), onesided=one_sided)

@@ -88,6 +88,12 @@ def division(g):
     return g(g.input(first, -30), g.pick(g.given, g.constant)(divisor), **options)
 
 
+@family(FAMILIES, "DIV FLOOR_DIV FLOOR_MOD", "int32", 3)
+def division_of_rows(g):
+    options = {"kind": "Div"} if g.operator == "DIV" else {}
+    return g(g.input((5, 3), -999, batch=True), g.input((5, 3), -99, positive=True, batch=True), **options)
+
+
 @family(FAMILIES, "POW", "float32 int32", 3)
 def power(g):
     exponent = np.array(g.pick([0, 1, 2, 3, 4, 5, 0], [2], [4], [1.5 if "float" in g.type else 3]), g.dtype)

@@ -8,22 +8,19 @@ from typing import Any
 from iree.compiler import ir
 
 from boardrun.compiler.kernels.calls import barrier, builtin_type, convert
+from boardrun.compiler.stamps import public_functions
 from boardrun.compiler.state import may_change_state, nested, written_inputs
 
 
 def keep_returned_inputs(module: Any) -> None:
     stateful = may_change_state(module)
-    for function in (view.operation for view in module.regions[0].blocks[0]):
-        if (
-            function.name not in ("func.func", "util.func")
-            or not function.regions[0].blocks
-            or written_inputs(function)
-        ):
+    for name, function in public_functions(module).items():
+        if not function.regions[0].blocks or written_inputs(function):
             continue
         with module.context, function.location:
             given = [builtin_type(argument.type) for argument in function.regions[0].blocks[0].arguments]
             for ending in [each for each in nested(function) if each.name in ("func.return", "util.return")]:
-                if len(ending.operands) > 1 or function.attributes["sym_name"].value in stateful:
+                if len(ending.operands) > 1 or name in stateful:
                     _add_barriers(ending, given)
 
 

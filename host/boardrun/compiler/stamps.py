@@ -34,7 +34,7 @@ def stamp(imported: Imported, described: Mapping[str, Signature], has_routines: 
     """Stamps what the source says of each function, with the user's description over it."""
     module = imported.module.operation
     with module.context:
-        functions = _public_functions(module)
+        functions = public_functions(module)
         if not functions:
             raise ModelError("expected a model, but it has no public function (func.func or util.func)")
         signatures = _own_signatures(functions) | dict(imported.signatures)
@@ -59,7 +59,7 @@ def stamp(imported: Imported, described: Mapping[str, Signature], has_routines: 
             _reflect(next(iter(functions.values())), ROUTINES_STAMP, True)
 
 
-def _public_functions(module: Any) -> dict[str, Any]:
+def public_functions(module: Any) -> dict[str, Any]:
     operations = (view.operation for view in module.regions[0].blocks[0])
     return {
         function.attributes["sym_name"].value: function

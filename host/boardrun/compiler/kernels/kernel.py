@@ -134,12 +134,13 @@ class Kernel(Lines):
         head = "scf.for {} = {} to {} step {}".format(index.name, *bounds)
         first = len(self.lines)
         self.lines.append(f"{_names(results)} = {head} iter_args({pairs}) -> ({types}) {{")
-        following = step(index, *carried)
-        self.lines.append(f"scf.yield {_names(following if len(start) > 1 else [following])} : {types} }}")
+        following = step(index, *carried) if len(start) > 1 else [step(index, *carried)]
+        ending = f"scf.yield {_names(following)} : {types} }}"
+        # IREE loses the offset of a dynamic tensor that shares its memory with another.
+        self.lines.append(self._finished(following, ending) if "?" in types else ending)
         if self._loops is None:  # IREE schedules work with no regard to its uses inside a loop
-            (head, *body), self.lines = self.lines[first:], self.lines[:first]
-            finished = self._finished(earlier, "\n".join(body))
-            self.lines += [head, finished]
+            loop, self.lines = "\n".join(self.lines[first:]), self.lines[:first]
+            self.lines.append(self._finished(earlier, loop))
         return results if len(start) > 1 else results[0]
 
     def require(self, condition: Scalar, expected: str) -> None:

@@ -135,7 +135,11 @@ class Number:
 
     def view(self, dtype: str) -> "Number":
         """The same bits, as another dtype of that size."""
-        return self.to(dtype) if mlir_type(dtype) == self.type else self._convert("bitcast", dtype)
+        return (
+            self.to(dtype)
+            if mlir_type(dtype) == self.type or "bool" in (dtype, self.dtype)
+            else self._convert("bitcast", dtype)
+        )
 
     def _convert(self, operation: str, dtype: str) -> "Number":
         name = self.code.write(f"arith.{operation} {self.name} : {self.type} to {mlir_type(dtype)}")

@@ -85,6 +85,8 @@ _CHANGES: dict[str, tuple[int, Callable[[Node], Any]]] = {
     "DFT": (20, lambda node: node.again(node[0], node[1], node.attributes.get("axis", 1), axis=None)),
     "GridSample": (20, lambda node: node.again(mode=_SAMPLING_MODES.get(node["mode"], node["mode"]))),
     "GroupNormalization": (21, _group_normalization),
+    "HammingWindow": (29, lambda node: node.again(alpha=25 / 46, beta=21 / 46)),
+    "MeanVarianceNormalization": (29, lambda node: node.again(epsilon=1e-9)),
     "Resize": (11, _upsample),
     "RoiAlign": (16, lambda node: node.again(coordinate_transformation_mode="output_half_pixel")),
     "Scan": (9, _batched_scan),

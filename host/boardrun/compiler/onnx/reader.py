@@ -43,14 +43,17 @@ def read(source: Path) -> Imported:
     if any(layer.refusal for layer in rewriter.layers):
         raise RefusedError("; ".join(layer.refusal for layer in rewriter.layers if layer.refusal))
     del model
-    opsets = [onnx.helper.make_opsetid(*each) for each in (("", NEWEST_OPSET), ("com.microsoft", 1))]
+    opsets = [onnx.helper.make_opsetid("", NEWEST_OPSET)]
     model = onnx.shape_inference.infer_shapes(onnx.helper.make_model(rewritten, opset_imports=opsets), data_prop=True)
     graph = model.graph
     signature = Signature(graph.name, inputs, tuple(map(describe_output, graph.output, declared)))
     rewrite(graph, StretchMarker().mark)
     info = onnx_importer.ModelInfo(model)
     module = info.create_module(context=ir.Context())
-    onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
+    try:
+        onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
+    except onnx_importer.OnnxImportError as error:
+        raise RefusedError(str(error)) from None
     fill_stretches(module)
     for each in list(nested(module.operation)):
         if each.name == "torch.operator" and each.attributes["name"].value == f"onnx.{KERNEL}":

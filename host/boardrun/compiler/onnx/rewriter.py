@@ -9,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from boardrun.compiler.kernels.kernel import Kernel, Tensor
-from boardrun.compiler.onnx.inference import constant_value, dense, fold, infer_types, nameless, refined
+from boardrun.compiler.onnx.inference import NEWEST_OPSET, constant_value, dense, fold, infer_types, nameless, refined
 from boardrun.compiler.onnx.opsets import add_upgraded
 from boardrun.compiler.onnx.values import Node, Value, attribute_value, element_type, shape_of
 from boardrun.compiler.repairs import RefusedError, Repair, find_repair
@@ -45,7 +45,9 @@ class Rewriter:
         outputs = self._translate(source, inputs, outer or {}, self._opset)
         if any(value.items is not None for value in outputs):
             raise RefusedError("it gives a sequence that is known only as it runs; export the model with tensors")
-        outputs = [self._add_plainly(Node(self, "Identity", [value], {}))[0] for value in outputs]
+        # Each output needs a node of its own. IREE takes a loop whose condition is an Identity for one that never ends early.
+        copies = (("Or", [x, x]) if outer and x.dtype == "bool" else ("Identity", [x]) for x in outputs)
+        outputs = [self._add_plainly(Node(self, *copy, {}))[0] for copy in copies]
         nodes, self._nodes = _needed(self._nodes, outputs), earlier
         used = dict.fromkeys(self._values[name] for node in nodes for name in _used_names(node))
         constants = [value.tensor for value in used if value.tensor and outer is None]  # the outermost graph has all
@@ -59,7 +61,7 @@ class Rewriter:
         if isinstance(body, onnx.GraphProto):
             return self._translate(body, inputs, *node.scope)
         values = dict(zip(body.input, [*inputs, *[None] * len(body.input)], strict=False))
-        opset = next(each.version for each in body.opset_import if not each.domain)
+        opset = next((each.version for each in body.opset_import if not each.domain), NEWEST_OPSET)
         for inner in body.node:
             self._translate_node(_bound(inner, node), values, opset, {})
         return [values.get(name) for name in body.output][: len(node.wanted)]  # type: ignore[return-value]
@@ -149,7 +151,8 @@ class Rewriter:
         node = Node(self, proto.op_type, inputs, attributes, wanted, proto.domain, scope)
         first = len(self._nodes)
         outputs = self.add(node) if node.domain else add_upgraded(node, opset)
-        made = {name for each in self._nodes[first:] if each.op_type != KERNEL for name in each.output}
+        is_inferred = proto.op_type in ("Expand", "Reshape", "Tile")  # ONNX's inference is wrong for some other kernels
+        made = {name for each in self._nodes[first:] if is_inferred or each.op_type != KERNEL for name in each.output}
         for name, value in zip(proto.output, outputs, strict=False):
             if name and value and value.name in made and name in known:
                 value.type = refined(value.type, known[name])
@@ -159,7 +162,7 @@ class Rewriter:
 
     def _is_known(self, proto: onnx.NodeProto) -> bool:
         name = f"{proto.domain}.{proto.op_type}".lstrip(".")
-        return onnx.defs.has(proto.op_type, proto.domain) or any(
+        return (not proto.domain and onnx.defs.has(proto.op_type)) or any(
             name in each.operators.split() for each in self._repairs
         )
 
@@ -170,6 +173,8 @@ class Rewriter:
         proto = self._proto(node)
         outer = [self._values[name] for name in _used_names(proto)] if node.scope else []
         outputs = list(map(self._new, infer_types(node, proto, outer)))
+        for value in outputs:
+            value.is_from_sizes = node.operator == "Shape" or all(x.tensor or x.is_from_sizes for x in node.inputs if x)
         proto.output[:] = [value.name for value in outputs]
         self._nodes.append(proto)
         return outputs

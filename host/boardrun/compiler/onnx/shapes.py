@@ -58,7 +58,10 @@ def drop_doubtful_sizes(model: onnx.ModelProto) -> None:
 
 def describe_output(value: onnx.ValueInfoProto, declared: onnx.ValueInfoProto) -> Argument:
     """With the names that the model's author gave to its dynamic sizes."""
-    found, names = replace(describe(value), name=declared.name), [_dimension(size) for size in _sizes(declared)]
+    found, names = (
+        describe(onnx.helper.make_value_info(declared.name, value.type)),
+        [_dimension(size) for size in _sizes(declared)],
+    )
     if found.shape is None or len(names) != len(found.shape):
         return found
     pairs = zip(found.shape, names, strict=True)

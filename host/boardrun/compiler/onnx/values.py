@@ -54,6 +54,7 @@ class Value:
     type: onnx.TypeProto
     tensor: onnx.TensorProto | None = None  # if it is a constant
     items: "list[Value] | None" = None  # if it is a sequence
+    is_from_sizes: bool = False  # it is computed from constants and shapes alone
 
     __add__, __sub__, __mul__, __truediv__ = map(_binary, ("Add", "Sub", "Mul", "Div"))
     __radd__, __rsub__, __rmul__ = (_binary(operator, True) for operator in ("Add", "Sub", "Mul"))

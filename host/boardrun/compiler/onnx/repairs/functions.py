@@ -36,13 +36,15 @@ def take_branch(node: Node) -> list[Value]:
     return node.builder.inline(node["then_branch" if node[0].array.item() else "else_branch"], [], node)
 
 
+def _may_stop(loop: Node) -> bool:
+    """As in onnxruntime, the body can end even a loop that was given no condition."""
+    given, returned = loop["body"].input[1].name, loop["body"].output[0].name
+    copies = [each.output[0] for each in loop["body"].node if each.op_type == "Identity" and each.input[0] == given]
+    return returned not in (given, *copies) or bool(loop[1] and not (loop[1].tensor and loop[1].array.item()))
+
+
 def has_fixed_count(loop: Node) -> bool:
-    body: onnx.GraphProto = loop["body"]
-    copies = {body.input[1].name} | {
-        each.output[0] for each in body.node if each.op_type == "Identity" and each.input[0] == body.input[1].name
-    }
-    goes_on = not loop[1] or (loop[1].array is not None and loop[1].array.item() and body.output[0].name in copies)
-    return bool(goes_on and loop[0] and loop[0].array is not None and 0 < loop[0].array.item() <= MOST_UNROLLED)
+    return bool(not _may_stop(loop) and loop[0] and loop[0].tensor and 0 < loop[0].array.item() <= MOST_UNROLLED)
 
 
 def unroll_loop(node: Node) -> list[Value]:

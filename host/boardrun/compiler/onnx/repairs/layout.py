@@ -29,22 +29,25 @@ def reshaped_like(node: Node, value: Value, model: Value) -> Any:
 
 def reshape(node: Node) -> Any:
     def write(kernel: Kernel, x: Tensor, given: Tensor) -> Tensor:
-        shape = [
-            x.shape[at] if not size and not node["allowzero"] else size
-            for at, size in enumerate(integers(node, 1, given))
-        ]
-        count, others = math.prod(x.shape), math.prod(size for size in shape if size != -1)
-        shape = [count // maximum(others, 1) if size == -1 else size for size in shape]
-        kernel.require(equal(math.prod(shape), count), "an input of Reshape with sizes that fit; check its shape")
+        shape = integers(node, 1, given)
+        if not node["allowzero"]:
+            shape[: x.rank] = [where(equal(size, 0), own, size) for size, own in zip(shape, x.shape, strict=False)]
+        count, others = math.prod(x.shape), math.prod(where(equal(size, -1), 1, size) for size in shape)
+        shape = [where(equal(size, -1), count // maximum(others, 1), size) for size in shape]
+        kernel.require(
+            equal(math.prod(map(abs, shape)), count) & (others >= 0),
+            "an input of Reshape with sizes that fit; check its shape",
+        )
         return x.reshape(shape)
 
     return node.kernel(write)
 
 
 def is_ambiguous_reshape(node: Node) -> bool:
-    """IREE would pair dynamic sizes with those of the result by their places."""
-    dynamic = sum(not isinstance(size, int) for size in node[0].shape)
-    return node[1].tensor is not None and dynamic > (-1 in node[1].array or 0 in node[1].array)
+    """IREE pairs dynamic sizes with those of the result by their places, and overlooks a -1 that comes from data."""
+    if node[1].tensor is None:
+        return not node[1].is_from_sizes
+    return bool(sum(not isinstance(size, int) for size in node[0].shape) > (-1 in node[1].array or 0 in node[1].array))
 
 
 def squeeze(node: Node) -> Any:
@@ -127,8 +130,9 @@ def padded(kernel: Kernel, x: Tensor, pads: Sequence[tuple[Scalar, Scalar]], mod
         indices, is_inside = list[Scalar](at), True
         for axis, (before, after) in enumerate(pads):
             if (before, after) != (0, 0):
-                indices[axis] = source(index := at[axis] - before, x.shape[axis])
-                is_inside = index.equals(indices[axis]) & is_inside
+                cut, index = maximum(-before, 0), at[axis] - maximum(before, 0)  # a negative pad cuts first
+                inside = source(index, x.shape[axis] - cut - maximum(-after, 0))
+                indices[axis], is_inside = inside + cut, index.equals(inside) & is_inside
         return where(
             mode != "constant" or is_inside, x[indices], filling.item() if isinstance(filling, Tensor) else filling
         )

@@ -26,3 +26,10 @@ def by_neighbours(node: Node) -> Any:
         return kernel.compute(x.shape, element)
 
     return node.kernel(write)
+
+
+def by_instance(node: Node) -> Any:
+    axes = list(range(2, node[0].rank))
+    centred = node[0] - node[0].then("ReduceMean", axes)
+    scale, bias = (each.then("Unsqueeze", [axis - 1 for axis in axes]) for each in node.inputs[1:])
+    return centred / ((centred * centred).then("ReduceMean", axes) + node["epsilon"]).then("Sqrt") * scale + bias

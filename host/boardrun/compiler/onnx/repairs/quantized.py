@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from boardrun.compiler.kernels.kernel import Kernel, Tensor
-from boardrun.compiler.kernels.numbers import Number, Scalar
+from boardrun.compiler.kernels.numbers import Number, Scalar, where
 from boardrun.compiler.onnx.inference import NEWEST_OPSET
 from boardrun.compiler.onnx.opsets import add_upgraded
 from boardrun.compiler.onnx.repairs.dtypes import narrowed, widened_constant
@@ -52,6 +52,16 @@ def quantizer(node: Node) -> Any:
         return kernel.compute(x.shape, element)
 
     return node.kernel(write, *(node[place] and widened_constant(node[place]) for place in range(3)))
+
+
+def dynamic_quantizer(node: Node) -> list[Value]:
+    def parameters(lowest: Number, highest: Number) -> tuple[Scalar, Scalar]:
+        lowest, highest = lowest.at_most(0), highest.at_least(0)
+        scale = where(highest.equals(lowest), 1, (highest - lowest) / 255)
+        return scale, (-lowest / scale).clamp(0, 255).apply("math.roundeven").to("uint8")
+
+    scale, zero = node.elementwise(parameters, *(node[0].then(name, keepdims=0) for name in ("ReduceMin", "ReduceMax")))
+    return [node[0].then("QuantizeLinear", scale, zero), scale, zero]
 
 
 def _scalar(value: Value | None) -> Value | None:

@@ -6,6 +6,7 @@ from typing import Any
 from boardrun.compiler.kernels.kernel import Kernel, Tensor
 from boardrun.compiler.kernels.numbers import Number, Scalar, where
 from boardrun.compiler.kernels.positions import from_start, within, wrapped
+from boardrun.compiler.onnx.repairs.operands import integers
 from boardrun.compiler.onnx.values import Node, Value
 
 _REDUCTIONS: dict[str, Callable[[Number, Number], Number]] = {
@@ -56,3 +57,27 @@ def compress(node: Node) -> Value:
     indices = node[1].then("NonZero").then("Squeeze", [0])
     source: Value = node[0].then("Reshape", [-1]) if node["axis"] is None else node[0]
     return source.then("Gather", indices, axis=node["axis"] or 0)
+
+
+def one_hot(node: Node) -> Any:
+    def write(kernel: Kernel, indices: Tensor, given: Tensor, values: Tensor) -> Any:
+        def element(*at: Number) -> Scalar:
+            index = from_start(indices[*at[:axis], *at[axis + 1 :]].to("int64"), at[axis].like(depth).to("int64"))
+            return where(index.equals(at[axis].to("int64")), values[1], values[0])
+
+        axis, (depth,) = node["axis"] % (indices.rank + 1), integers(node, 1, given)
+        return kernel.compute([*indices.shape[:axis], depth, *indices.shape[axis:]], element)
+
+    return node.kernel(write, node[0], node[1] if node[1].tensor else node[1].to("int64"), node[2])
+
+
+def reverse_sequences(node: Node) -> Any:
+    def write(kernel: Kernel, x: Tensor, lengths: Tensor) -> Any:
+        def element(*at: Number) -> Number:
+            length = lengths[at[node["batch_axis"]]].to("index")
+            return x.along(time, within(where(at[time] < length, length - 1 - at[time], at[time]), x.shape[time]), at)
+
+        time, lengths = node["time_axis"], kernel.fitted(lengths, [x.shape[node["batch_axis"]]])
+        return kernel.compute(x.shape, element)
+
+    return node.kernel(write)

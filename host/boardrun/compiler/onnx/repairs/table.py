@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from boardrun.compiler.kernels import maths
 from boardrun.compiler.kernels.numbers import Number
 from boardrun.compiler.kernels.products import matrix_product
@@ -82,7 +84,12 @@ REPAIRS: list[Repair[Node]] = [
     # Arithmetic.
     Repair("takes an unsigned number's sign off", "Abs", lambda n: n[0], _is("uint")),
     Repair("cannot negate wide integers", "Neg", each(Number.__neg__), _is("int")),
-    Repair("divides unsigned as signed", "Div", each(Number.__floordiv__), _is("uint")),
+    Repair(
+        "divides unsigned as signed, and by unused lanes",
+        "Div",
+        each(maths.truncated_quotient),
+        lambda n: _is("uint")(n) or (_is("int")(n) and not n[1].tensor and n[1].rank),
+    ),
     Repair("has wrong remainders", "Mod", arithmetic.modulo),
     Repair("has no power of a negative base", "Pow", arithmetic.power),
     Repair("shifts too far", "BitShift", arithmetic.shift),
@@ -157,7 +164,8 @@ REPAIRS: list[Repair[Node]] = [
     Repair("lacks computed repeats", "Tile", layout.tile, _computed(1)),
     Repair(
         "misreads these functions",
-        "CenterCropPad GroupNormalization NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss",
+        "CenterCropPad GroupNormalization HammingWindow MeanVarianceNormalization NegativeLogLikelihoodLoss "
+        "SoftmaxCrossEntropyLoss",
         functions.expand,
     ),
     Repair(
@@ -166,8 +174,16 @@ REPAIRS: list[Repair[Node]] = [
         functions.expand,
         lambda n: n["mode"] == "CRD" or not n[0].is_static,
     ),
+    Repair(
+        "lacks a scattered mean",
+        "ScatterElements ScatterND",
+        refuse("IREE lacks reduction=mean"),
+        lambda n: n["reduction"] == "mean",
+    ),
     Repair("scatters elements wrongly", "ScatterElements", scattering.scatter_elements),
     Repair("lacks TensorScatter", "TensorScatter", scattering.update_cache),
+    Repair("lacks most of OneHot", "OneHot", scattering.one_hot),
+    Repair("lacks ReverseSequence", "ReverseSequence", scattering.reverse_sequences),
     Repair("takes the wrong slices", "Compress", scattering.compress),
     # Windows and images.
     Repair(
@@ -181,6 +197,12 @@ REPAIRS: list[Repair[Node]] = [
         "MaxPool",
         windows.padded_first,
         lambda n: windows.has_edges(n) and (n.dtype != "float32" or n["ceil_mode"] or n["auto_pad"] != "NOTSET"),
+    ),
+    Repair(
+        "meets a mean that has no agreed answer",
+        "AveragePool",
+        refuse("with dilations, ceil_mode=1 and count_include_pad=1, ONNX and onnxruntime disagree on its result"),
+        lambda n: n["ceil_mode"] and n["count_include_pad"] and max(n["dilations"] or [1]) > 1,
     ),
     Repair("miscounts a mean at the edge", "AveragePool", windows.average_pool, windows.has_edges),
     Repair("has wrong norms of windows", "LpPool GlobalLpPool", windows.norm_pool),
@@ -199,6 +221,7 @@ REPAIRS: list[Repair[Node]] = [
         lambda n: 1 in (n[0].rank, n[1].rank),
     ),
     Repair("lacks an integer product", "MatMul", lambda n: n.kernel(matrix_product), _is("int", "uint")),
+    Repair("lacks a Gemm of more than matrices", "Gemm", functions.expand, lambda n: n[0].rank != 2 or n[1].rank != 2),
     Repair(
         "does not check a dynamic bias",
         "Gemm",
@@ -207,6 +230,9 @@ REPAIRS: list[Repair[Node]] = [
     ),
     Repair("lacks most equations", "Einsum", products.einsum, lambda n: not products.is_plain_einsum(n)),
     Repair("divides by a norm of zero", "LpNormalization", normalization.by_norm),
+    Repair(
+        "miscounts a dynamic instance", "InstanceNormalization", normalization.by_instance, lambda n: not n[0].is_static
+    ),
     Repair("lacks a dynamic LRN", "LRN", normalization.by_neighbours),
     Repair("lacks a recurrent layer's layout", "LSTM GRU RNN", recurrent.batch_first, lambda n: n["layout"]),
     Repair("ignores a recurrent layer's options", "LSTM GRU RNN", recurrent.recurrent),
@@ -217,6 +243,12 @@ REPAIRS: list[Repair[Node]] = [
         "QuantizeLinear DequantizeLinear",
         quantized.quantizer,
         lambda n: not quantized.is_plain(n),
+    ),
+    Repair(
+        "takes unsigned for signed without a zero point",
+        "MatMulInteger",
+        lambda n: n.again(n[0], n[1], n[2] or n[0].like(0), n[3] or n[1].like(0)),
+        lambda n: not (n[2] and n[3]),
     ),
     Repair(
         "lacks a zero point for each column",
@@ -230,6 +262,7 @@ REPAIRS: list[Repair[Node]] = [
         windows.whole_convolution,
         lambda n: not windows.is_plain_whole(n),
     ),
+    Repair("has no scale for all zeros", "DynamicQuantizeLinear", quantized.dynamic_quantizer),
     Repair("lacks QLinearConv", "QLinearConv", quantized.convolution),
     Repair("is wrong on batches of QLinearMatMul", "QLinearMatMul", quantized.product),
     Repair("lacks QGemm", _microsoft("QGemm"), quantized.general_product),
@@ -249,10 +282,12 @@ REPAIRS: list[Repair[Node]] = [
         transformers.skip_normalization,
     ),
     Repair("needs the type of a fused product", _microsoft("FusedMatMul"), transformers.fused_product),
+    Repair("needs the type of grouped attention", _microsoft("GroupQueryAttention"), transformers.grouped_attention),
     Repair("needs the type of a rotation", _microsoft("RotaryEmbedding"), transformers.rotary),
     # Control flow.
     Repair("needs branches of one shape", "If", functions.take_branch, lambda n: n[0].array is not None),
     Repair("lacks a loop's rows", "Loop", functions.unroll_loop, functions.has_fixed_count),
+    Repair("needs a loop's first condition", "Loop", lambda n: n.again(n[0], np.array(True)), lambda n: not n[1]),
     Repair(
         "lacks Scan's axes",
         "Scan",

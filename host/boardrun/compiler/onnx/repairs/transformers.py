@@ -1,7 +1,9 @@
 """The operators that onnxruntime's optimizer and model builder put into transformers, as standard ones."""
 
+import math
 from typing import Any
 
+from boardrun.compiler.kernels.kernel import Kernel, Tensor
 from boardrun.compiler.onnx.values import Node, Value
 from boardrun.compiler.repairs import RefusedError
 
@@ -54,3 +56,41 @@ def rotary(node: Node) -> Any:
             raise RefusedError("it lacks num_heads, and has dynamic sizes; export the model with static shapes")
         options["num_heads"] = x.shape[-1] // (2 * cosines.shape[-1])
     return x.then("RotaryEmbedding", cosines, sines, positions, **options)
+
+
+def grouped_attention(node: Node) -> Any:
+    """Only with a cache that grows by each call's tokens, and no padding."""
+
+    def check(kernel: Kernel, query: Tensor, past: Tensor | None, last: Tensor) -> None:
+        length = query.shape[1] + (past.shape[2] if past else 0)
+        last = last.reshape([math.prod(last.shape)])
+        misfits = kernel.total([], last.shape[0], lambda at: (~last[at].equals(last[at].like(length - 1))).to("int32"))
+        kernel.require(misfits.item().equals(0), "a seqlens_k of GroupQueryAttention that counts the whole cache")
+
+    node.attributes = {name: value for name, value in node.attributes.items() if value != -1}  # which turns one off
+    _only(node, "num_heads", "kv_num_heads", "scale", "softcap", "do_rotary", "rotary_interleaved")
+    if any(node.inputs[9:]) or not isinstance(node[0].shape[-1], int):
+        raise RefusedError(
+            "it has a bias, positions or a dynamic width; export the model without onnxruntime's optimizer"
+        )
+    heads, parts = [node["num_heads"], *[node["kv_num_heads"]] * 2], node.inputs[:3]
+    if not node[1]:
+        widths = [node[0].shape[-1] // sum(heads) * count for count in heads]
+        parts = node.builder.add(Node(node.builder, "Split", [node[0], widths], {"axis": 2}, [True] * 3))
+    for at in range(2 * bool(node["do_rotary"])):
+        first = node[3].then("Shape", start=2, end=3) if node[3] else [0]
+        options = {
+            "num_heads": heads[at],
+            "interleaved": node["rotary_interleaved"],
+            "rotary_embedding_dim": 2 * node[7].shape[1],
+        }
+        parts[at] = rotary(Node(node.builder, "RotaryEmbedding", [parts[at], first, node[7], node[8]], options))
+    node.kernel(check, node[0], node[3], node[5])
+    options = {
+        "q_num_heads": heads[0],
+        "kv_num_heads": heads[1],
+        "is_causal": 1,
+        "scale": node["scale"] or None,
+        "softcap": node["softcap"],
+    }
+    return node.builder.add(Node(node.builder, "Attention", [*parts, None, node[3], node[4]], options, [True] * 3))

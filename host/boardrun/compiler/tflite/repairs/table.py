@@ -86,6 +86,7 @@ REPAIRS: list[Repair[Node]] = [
         quantization.separate_activation,
         lambda n: _is("int32", "int64")(n) and n["fusedActivationFunction"],
     ),
+    Repair("divides by unused lanes", "DIV", _each(maths.truncated_quotient), _is("int32")),
     Repair("crashes on SPARSE_TO_DENSE", "SPARSE_TO_DENSE", refuse("the TFLite converter crashes on it")),
     # What it gets wrong.
     Repair(

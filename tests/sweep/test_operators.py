@@ -1,0 +1,99 @@
+"""Every operator is right or refused, and every repair is still needed."""
+
+import os
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+import boardrun
+from boardrun.compiler.onnx.repairs.table import REPAIRS as ONNX_REPAIRS
+from boardrun.compiler.tflite.repairs.table import REPAIRS as TFLITE_REPAIRS
+from support import require_core_emulators
+from sweep.cases import make_cases, recipes
+from sweep.onnx_standard import standard_cases
+from sweep.page import PAGE, all_cases, render
+from sweep.running import judge, run_cases
+from sweep.witnesses import REFUSED, WITNESSES
+
+VECTOR_CORE = "qemu:riscv64?vlen=256"
+TABLES = {"onnx": ONNX_REPAIRS, "tflite": TFLITE_REPAIRS}
+WITHOUT_A_REPAIR = """
+import sys
+from importlib import import_module
+from pathlib import Path
+from boardrun.compiler.importer import import_model
+from boardrun.compiler.passes import run_compiler
+
+format_, fault, source, *flags = sys.argv[1:]
+table, source = import_module(f"boardrun.compiler.{format_}.repairs.table").REPAIRS, Path(source)
+table.remove(next(repair for repair in table if repair.fault == fault))
+print("removed", flush=True)
+import_model(source, {}, False, source.with_suffix(".mlirbc"))
+run_compiler(source.with_suffix(".mlirbc"), flags, source.with_suffix(".vmfb"), "")
+"""
+
+
+def cases_named(names):
+    standard = [case for case in standard_cases() if case.name in names] if set(names) - recipes().keys() else []
+    return make_cases(0, f"^({'|'.join(names)})$") + standard
+
+
+def those(verdicts, *kinds):
+    return {name: each.message[:300] for name, each in verdicts.items() if each.kind in kinds}
+
+
+def test_each_repair_has_a_witness():
+    for format_, table in TABLES.items():
+        assert sorted(repair.fault for repair in table) == sorted(WITNESSES[format_])
+
+
+@pytest.mark.parametrize("format_", TABLES)
+def test_each_witness_is_right(local_device, format_):
+    names = set(WITNESSES[format_].values()) & recipes().keys()  # ONNX's own take long to collect
+    verdicts = run_cases(local_device, cases_named(names))
+    assert verdicts.keys() == names
+    assert those(verdicts, "wrong") == {}
+    assert those(verdicts, "refused").keys() == REFUSED & names
+
+
+def test_gathers_from_views_are_right_with_vectors():
+    require_core_emulators()
+    with boardrun.connect(VECTOR_CORE) as device:
+        verdicts = run_cases(device, make_cases(0, "view_then_gather float32"))
+    assert len(verdicts) >= 6 and those(verdicts, "wrong", "refused") == {}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("format_", "fault"), [(key, fault) for key, each in WITNESSES.items() for fault in each])
+def test_a_witness_fails_without_its_repair(local_device, tmp_path, format_, fault):
+    """Once this fails, IREE or the converter is mended, and the repair can be deleted."""
+    (case,) = cases_named([WITNESSES[format_][fault]])
+    (source := tmp_path / f"model{case.suffix}").write_bytes(case.model)
+    command = [sys.executable, "-c", WITHOUT_A_REPAIR, format_, fault, source, *local_device.info.compile_flags]
+    done = subprocess.run(command, capture_output=True, timeout=300)
+    assert done.stdout.startswith(b"removed"), done.stderr
+    if done.returncode == 0:
+        with suppress(boardrun.Error), local_device.load(source.with_suffix(".vmfb")) as model:
+            assert judge(model, [case])[case.name].kind == "wrong"
+
+
+@pytest.mark.long
+@pytest.mark.timeout(3600)
+def test_nothing_is_wrong_and_the_page_says_what_is_refused(local_device):
+    verdicts = run_cases(local_device, cases := all_cases())
+    assert those(verdicts, "wrong") == {}
+    assert render(cases, verdicts) == PAGE.read_text(), "run `make operators`"
+
+
+@pytest.mark.long
+@pytest.mark.timeout(7200)
+@pytest.mark.parametrize("format_", TABLES)
+@pytest.mark.parametrize("address", ["local", VECTOR_CORE])
+def test_nothing_is_wrong_with_a_new_seed(address, format_):
+    require_core_emulators()
+    with boardrun.connect(address) as device:
+        verdicts = run_cases(device, make_cases(int(os.environ.get("SWEEP_SEED", 1)), f"^{format_}"))
+    assert those(verdicts, "wrong") == {}
+    assert len(those(verdicts, "right")) > 0.85 * len(verdicts)
