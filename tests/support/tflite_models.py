@@ -47,6 +47,7 @@ class Writer:
         self.model.operatorCodes.append(
             _made("OperatorCode", builtinCode=code, deprecatedBuiltinCode=min(code, 127), customCode=custom)
         )
+        self.model.operatorCodes[-1].version = 2 if name == "BROADCAST_TO" else 1  # the first that LiteRT has
         if options:
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
             operator.builtinOptions = _made(f"{options}Options", **fields)

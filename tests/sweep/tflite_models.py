@@ -155,6 +155,8 @@ def _run(content, arrays, count):
         Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF),
         [],
     )
+    for details, array in zip(interpreter.get_input_details(), arrays, strict=True):
+        interpreter.resize_tensor_input(details["index"], array.shape)
     interpreter.allocate_tensors()
     for call in range(count):
         inputs = [np.roll(array, call) for array in arrays]

@@ -320,3 +320,13 @@ def small_network(g):
     options = {"filterHeight": 2, "filterWidth": 2, "strideH": 2, "strideW": 2, "fusedActivationFunction": 1}
     pooled = g.op("MAX_POOL_2D", features, kind="Pool2D", like=features, **options)
     return g.op("PAD", pooled, [[0, 0], [1, 0], [0, 2], [0, 0]], like=features)
+
+
+@family(FAMILIES, "RESHAPE", "float32 int8", 2)
+def flatten(g):
+    """As Keras writes it for a dynamic batch."""
+    g.is_dynamic = True
+    x, plain = g.input((3, 2, 5), batch=True), {"dtype": "int32", "batch": False}
+    sizes = g.op("SHAPE", x, kind="Shape", outType=2, **plain)
+    batch = g.op("STRIDED_SLICE", sizes, [0], [1], [1], kind="StridedSlice", shrinkAxisMask=1, **plain)
+    return g(x, g.op("PACK", batch, 10, kind="Pack", valuesCount=2, **plain), like=x)

@@ -26,6 +26,7 @@ def function(g):
 
 @family(FAMILIES, "LOG RSQRT SQRT", ALL, 2)
 def positive_function(g):
+    g.slack = 1e-3 * (g.type == "16x8")  # LiteRT interpolates in a table
     return g(g.given(g.values((3, 37), "float32", g.pick(3, 100), True) + np.float32(2), batch=True))
 
 
@@ -56,7 +57,7 @@ def activation(g):
 
 @family(FAMILIES, "PRELU", ALL, 2)
 def parametric(g):
-    return g(g.input((2, 3, 5, 7), batch=True), g.values(g.pick((1, 1, 7), (3, 5, 7), (1,)), "float32", 0.7))
+    return g(g.input((2, 3, 5, 7), batch=True), g.weights(g.pick((1, 1, 7), (3, 5, 7), (1,)), scale=0.7))
 
 
 def pair(g, scale=3.0, like=False):

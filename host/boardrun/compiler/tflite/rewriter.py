@@ -95,6 +95,7 @@ class Rewriter:
     def __init__(self, repairs: Sequence[Repair[Node]], subgraphs: Sequence[Subgraph]) -> None:
         self._repairs, self.originals = repairs, subgraphs
         self._operators: list[Operator] = []
+        self._sizes: set[Tensor] = set()  # the converter takes dynamic sizes only through its own operators
         self.kernels: dict[str, PlannedKernel] = {}
         self.refusals: dict[Operator, str] = {}
         self.variables: dict[object, int] = {}  # a number for each
@@ -108,7 +109,11 @@ class Rewriter:
         ]
 
     def add(self, operator: Operator) -> None:
-        if repair := find_repair(self._repairs, operator.name, node := Node(self, operator)):
+        computed = {tensor for tensor in operator.inputs if tensor and tensor.data is None}
+        if (operator.name == "SHAPE" and -1 in operator.inputs[0].sizes) or (computed and computed <= self._sizes):
+            self._sizes.update(operator.outputs)
+            self._operators.append(operator)
+        elif repair := find_repair(self._repairs, operator.name, node := Node(self, operator)):
             repair.rewrite(node)
         elif variable := next((tensor for tensor in operator.inputs if tensor and tensor.is_variable), None):
             raise RefusedError(

@@ -9,6 +9,7 @@ from boardrun.compiler.kernels.choosing import extreme_indices
 from boardrun.compiler.kernels.kernel import Kernel
 from boardrun.compiler.kernels.numbers import Number, Scalar, where
 from boardrun.compiler.kernels.products import matrix_product
+from boardrun.compiler.repairs import RefusedError
 from boardrun.compiler.tflite.repairs.layout import constant
 from boardrun.compiler.tflite.repairs.quantization import differs, real
 from boardrun.compiler.tflite.rewriter import Node
@@ -25,11 +26,18 @@ COMPARISONS: dict[str, Callable[[Number, Number], Number]] = {
 
 def compare(node: Node) -> None:
     holds = COMPARISONS[node.name]
+    if node[0].dtype == "int16" and differs(node[0], node[1]):
+        raise RefusedError("its inputs have different scales, which LiteRT ignores in int16; give them one")
     node.elementwise((lambda x, y: holds(real(x, node[0]), real(y, node[1]))) if differs(node[0], node[1]) else holds)
 
 
-def approximate_gelu(x: Number) -> Scalar:
-    return x * 0.5 * (1 + ((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).apply("math.tanh"))
+def gelu(node: Node) -> None:
+    def rise(x: Number) -> Number:
+        if node["approximate"]:
+            return ((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).apply("math.tanh")
+        return (x * math.sqrt(0.5)).apply("math.erf")
+
+    node.elementwise(lambda x: x * 0.5 * (1 + rise(x)))
 
 
 def angle(y: Number, x: Number) -> Scalar:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from boardrun.compiler.kernels import maths
+from boardrun.compiler.kernels.numbers import where
 from boardrun.compiler.repairs import Repair, refuse
 from boardrun.compiler.tflite.repairs import (
     arithmetic,
@@ -48,6 +49,7 @@ REPAIRS: list[Repair[Node]] = [
     Repair("lacks FLOOR_MOD", "FLOOR_MOD", _each(maths.floored_remainder)),
     Repair("lacks an integer FLOOR_DIV", "FLOOR_DIV", _each(maths.floored_quotient), _is("int8", "int16", "int32")),
     Repair("lacks FILL", "FILL", layout.fill),
+    Repair("lacks a slope that broadcasts", "PRELU", _each(lambda x, slope: where(x < 0, x * slope, x)), lambda n: _is("float32")(n) and n[1].shape[-1:] != n[0].shape[-1:]),
     Repair("lacks most gathers", "GATHER", layout.gather),
     Repair("lacks most strided slices", "STRIDED_SLICE", layout.strided_slice, lambda n: not layout.is_plain_slice(n)),
     Repair("lacks a softmax's beta", "SOFTMAX", composed.softmax_without_beta, lambda n: n["beta"] != 1),
@@ -71,7 +73,7 @@ REPAIRS: list[Repair[Node]] = [
     ),
     Repair(
         "lacks these in integers",
-        "DIV ELU L2_NORMALIZATION LOG_SOFTMAX NEG PRELU REDUCE_PROD SQRT",
+        "DIV ELU L2_NORMALIZATION LOG_SOFTMAX PRELU SQRT",
         in_float,
         lambda n: is_quantized(n[0]),
     ),
@@ -103,12 +105,8 @@ REPAIRS: list[Repair[Node]] = [
         "loses a large angle", "SIN COS", lambda n: n.elementwise(maths.trigonometric(n.name.lower())), _is("float32")
     ),
     Repair("loses an angle's sign", "ATAN2", _each(arithmetic.angle)),
-    Repair(
-        "ignores that a GELU is approximate",
-        "GELU",
-        _each(arithmetic.approximate_gelu),
-        lambda n: _is("float32")(n) and n["approximate"],
-    ),
+    Repair("takes the wrong kind of GELU", "GELU", arithmetic.gelu, _is("float32")),
+    Repair("overflows in a quantized sum", "SUM", in_float, lambda n: is_quantized(n[0])),
     Repair("rounds the boundaries of buckets", "BUCKETIZE", arithmetic.bucketize),
     Repair("selects columns for rows", "SELECT", layout.select_rows, lambda n: len(n[0].shape) == 1 < len(n[1].shape)),
     Repair("writes outside a one-hot tensor", "ONE_HOT", layout.one_hot),
