@@ -319,7 +319,7 @@ def view_then_gather(g):
     )()
 
 
-@family(FAMILIES, "Reshape Expand Slice", "float32", 6)
+@family(FAMILIES, "Reshape Expand Slice", "float32", 12)
 def computed_from_shape(g):
     """As exporters write it."""
     g.is_dynamic = True
@@ -334,6 +334,7 @@ def computed_from_shape(g):
         [[-1], sizes[2]],
         [sizes[0], sizes[1], [2], [2]],
         [sizes[2], [-1]],
+        [sizes[0], sizes[1], [-1], [2]],
         [[3], [-1], sizes[0]],
     )
     return g.op("Neg", g(x, g.op("Concat", *parts, axis=0)))

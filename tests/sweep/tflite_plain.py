@@ -26,7 +26,6 @@ def function(g):
 
 @family(FAMILIES, "LOG RSQRT SQRT", ALL, 2)
 def positive_function(g):
-    g.slack = 1e-3 * (g.type == "16x8")  # LiteRT interpolates in a table
     return g(g.given(g.values((3, 37), "float32", g.pick(3, 100), True) + np.float32(2), batch=True))
 
 

@@ -149,6 +149,8 @@ class Rewriter:
         scope = (values, opset) if any(attribute.HasField("g") for attribute in proto.attribute) else None
         inputs, wanted = [values[name] if name else None for name in proto.input], list(map(bool, proto.output))
         node = Node(self, proto.op_type, inputs, attributes, wanted, proto.domain, scope)
+        if proto.output and proto.output[0] in known:
+            node.known_shape = shape_of(known[proto.output[0]].tensor_type)
         first = len(self._nodes)
         outputs = self.add(node) if node.domain else add_upgraded(node, opset)
         is_inferred = proto.op_type in ("Expand", "Reshape", "Tile")  # ONNX's inference is wrong for some other kernels

@@ -111,6 +111,7 @@ class Node:
     wanted: Sequence[bool] = (True,)  # for each output
     domain: str = ""
     scope: Any = field(default=None, repr=False)  # the outer values that its graphs use, by name
+    known_shape: Shape | None = None  # that of its first output, as inferred for the whole model
 
     def __post_init__(self) -> None:
         self.inputs = [

@@ -57,6 +57,12 @@ def unroll_loop(node: Node) -> list[Value]:
     return carried + [stack(list(column), 0) for column in zip(*rows, strict=True)]
 
 
+def with_true_condition(loop: Node) -> list[Value]:
+    """One that is false at the start becomes a count of 0."""
+    count = loop[0] or loop.builder.constant(np.array(np.iinfo(np.int32).max, np.int64))
+    return loop.again(loop[1].then("Where", count, count.like(0)) if loop[1] else loop[0], np.array(True))
+
+
 def scan_length(node: Node) -> int:
     """0 if it is dynamic."""
     size = node[len(node.inputs) - node["num_scan_inputs"]].shape[(node["scan_input_axes"] or [0])[0]]

@@ -45,9 +45,11 @@ def reshape(node: Node) -> Any:
 
 def is_ambiguous_reshape(node: Node) -> bool:
     """IREE pairs dynamic sizes with those of the result by their places, and overlooks a -1 that comes from data."""
-    if node[1].tensor is None:
-        return not node[1].is_from_sizes
-    return bool(sum(not isinstance(size, int) for size in node[0].shape) > (-1 in node[1].array or 0 in node[1].array))
+    dynamic = [axis for axis, size in enumerate(node[0].shape) if not isinstance(size, int)]
+    if node[1].tensor:
+        return len(dynamic) > (-1 in node[1].array or 0 in node[1].array)
+    kept = node[0].shape[: max(dynamic, default=-1) + 1]
+    return not (node[1].is_from_sizes and kept and all(kept) and (node.known_shape or [])[: len(kept)] == kept)
 
 
 def squeeze(node: Node) -> Any:

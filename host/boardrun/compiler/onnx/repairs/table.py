@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from boardrun.compiler.kernels import maths
 from boardrun.compiler.kernels.numbers import Number
 from boardrun.compiler.kernels.products import matrix_product
@@ -287,7 +285,9 @@ REPAIRS: list[Repair[Node]] = [
     # Control flow.
     Repair("needs branches of one shape", "If", functions.take_branch, lambda n: n[0].array is not None),
     Repair("lacks a loop's rows", "Loop", functions.unroll_loop, functions.has_fixed_count),
-    Repair("needs a loop's first condition", "Loop", lambda n: n.again(n[0], np.array(True)), lambda n: not n[1]),
+    Repair(
+        "needs a loop's first condition", "Loop", functions.with_true_condition, lambda n: not (n[1] and n[1].tensor)
+    ),
     Repair(
         "lacks Scan's axes",
         "Scan",

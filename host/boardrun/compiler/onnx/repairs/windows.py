@@ -185,7 +185,8 @@ def transposed_convolution(node: Node) -> Any:
 
 def is_plain_whole(node: Node) -> bool:
     has_zero_points = all(node[place] and not node[place].rank for place in (2, 3))
-    return has_zero_points and node[0].rank == 4 and node["auto_pad"] == "NOTSET"
+    pads = node["pads"] or []
+    return has_zero_points and node[0].rank == 4 and node["auto_pad"] == "NOTSET" and pads[:2] == pads[2:]
 
 
 def whole_convolution(node: Node) -> Any:

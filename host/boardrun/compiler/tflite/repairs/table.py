@@ -13,6 +13,7 @@ from boardrun.compiler.tflite.repairs import (
     composed,
     detection,
     layout,
+    lookup,
     lstm,
     quantization,
     recurrent,
@@ -49,7 +50,12 @@ REPAIRS: list[Repair[Node]] = [
     Repair("lacks FLOOR_MOD", "FLOOR_MOD", _each(maths.floored_remainder)),
     Repair("lacks an integer FLOOR_DIV", "FLOOR_DIV", _each(maths.floored_quotient), _is("int8", "int16", "int32")),
     Repair("lacks FILL", "FILL", layout.fill),
-    Repair("lacks a slope that broadcasts", "PRELU", _each(lambda x, slope: where(x < 0, x * slope, x)), lambda n: _is("float32")(n) and n[1].shape[-1:] != n[0].shape[-1:]),
+    Repair(
+        "lacks a slope that broadcasts",
+        "PRELU",
+        _each(lambda x, slope: where(x < 0, x * slope, x)),
+        lambda n: _is("float32")(n) and n[1].shape[-1:] != n[0].shape[-1:],
+    ),
     Repair("lacks most gathers", "GATHER", layout.gather),
     Repair("lacks most strided slices", "STRIDED_SLICE", layout.strided_slice, lambda n: not layout.is_plain_slice(n)),
     Repair("lacks a softmax's beta", "SOFTMAX", composed.softmax_without_beta, lambda n: n["beta"] != 1),
@@ -73,11 +79,18 @@ REPAIRS: list[Repair[Node]] = [
     ),
     Repair(
         "lacks these in integers",
-        "DIV ELU L2_NORMALIZATION LOG_SOFTMAX PRELU SQRT",
+        "ABS DIV ELU L2_NORMALIZATION LOG_SOFTMAX PRELU SQRT",
         in_float,
         lambda n: is_quantized(n[0]),
     ),
-    Repair("lacks these in int16, or is far off", "ABS EXP GELU LOG RSQRT TANH TRANSPOSE_CONV", in_float, _is("int16")),
+    Repair("lacks these in int16, or is far off", "TANH TRANSPOSE_CONV", in_float, _is("int16")),
+    Repair("lacks LiteRT's tables for int16", "EXP GELU LOG RSQRT", lookup.interpolated, _is("int16")),
+    Repair(
+        "lacks zeros of a dynamic size",
+        "ZEROS_LIKE",
+        _each(lambda x: x.like(0)),
+        lambda n: -1 in n[0].sizes and not n[0].was_unsigned,
+    ),
     Repair(
         "cannot broadcast quantized batches", "BATCH_MATMUL", in_float, lambda n: is_quantized(n[1]) and _broadcasts(n)
     ),
