@@ -17,7 +17,7 @@ _SEGMENTS = 2**16 >> _BITS
 
 def interpolated(node: Node) -> None:
     def write(kernel: Kernel, x: Any, table: Any) -> Any:
-        def element(stored: Number) -> Number:
+        def element(stored: Number) -> Any:
             segment, offset = (stored.to("int32") - _LOWEST) >> _BITS, stored.to("int32") & 2**_BITS - 1
             start, end = table[segment].to("int32"), table[segment + 1].to("int32")
             return (start + (((end - start) * offset + 2 ** (_BITS - 1)) >> _BITS)).to("int16")
