@@ -290,25 +290,30 @@ def resource_variable(g):
     return joined
 
 
-@family(FAMILIES, "WHILE", "float32 int32")
+@family(FAMILIES, "WHILE", "float32 int32", 2)
 def loop(g):
-    def add_subgraphs():
-        count, x = g.writer.tensor("count", [], "int32"), g.writer.tensor("sum", [3], g.dtype)
-        g.writer.operator("LESS", [count, g.constant(4).index], [more := g.writer.tensor("more", [], "bool")])
-        g.writer.end_graph([count, x], [more], name="condition")
-        count, x, later, doubled = (
-            g.writer.tensor(name, *each) for name in "ab" for each in (([], "int32"), ([3], g.dtype))
-        )
-        g.writer.operator("ADD", [count, g.constant(1).index], [later], "Add")
-        g.writer.operator("ADD", [x, x], [doubled], "Add")
-        g.writer.end_graph([count, x], [later, doubled], name="body")
+    """It carries a count and two tensors, whose memory IREE may share."""
+    g.is_dynamic, g.calls = g.flag(), 2
 
-    g.add_subgraphs, g.calls = add_subgraphs, 2
-    count, x = g.given(np.int32(1)), g.input((3,), -9)
-    outputs = [g.writer.tensor("steps", [], "int32"), g.writer.tensor("result", [3], g.dtype)]
-    g.writer.operator("WHILE", [count.index, x.index], outputs, "While", condSubgraphIndex=1, bodySubgraphIndex=2)
-    g.made.append(("result", outputs[1]))
-    return Value(outputs[1], (3,))
+    def carried(name):
+        parts = [g.writer.tensor(f"{name} {size}", [-1 if g.is_dynamic else 3, size], g.dtype) for size in (5, 37)]
+        return [g.writer.tensor(f"{name} count", [], "int32"), *parts]
+
+    def add_subgraphs():
+        before, more = carried("tested"), g.writer.tensor("more", [], "bool")
+        g.writer.operator("LESS", [before[0], g.constant(4).index], [more])
+        g.writer.end_graph(before, [more], name="condition")
+        before, after = carried("before"), carried("after")
+        for old, added, new in zip(before, [g.constant(1).index, *before[1:]], after, strict=True):
+            g.writer.operator("ADD", [old, added], [new], "Add")
+        g.writer.end_graph(before, after, name="body")
+
+    g.add_subgraphs = add_subgraphs
+    inputs = [g.given(np.int32(1)), g.input((3, 5), -9, batch=True), g.input((3, 37), -9, batch=True)]
+    outputs = carried("last")
+    g.writer.operator("WHILE", [x.index for x in inputs], outputs, "While", condSubgraphIndex=1, bodySubgraphIndex=2)
+    g.made += [(f"y{index}", index) for index in outputs]
+    return [Value(index, x.shape) for index, x in zip(outputs, inputs, strict=True)]
 
 
 @family(FAMILIES, "CONV_2D", ALL, 2)
