@@ -283,17 +283,20 @@ def branch(g):
     )
 
 
-@family(FAMILIES, "Loop", "float32", 12)
+@family(FAMILIES, "Loop", "float32", 24)
 def loop(g):
     """Its body declares a stale size."""
-    ending, has_rows = g.pick("Identity(go)", "Less(i, two)"), g.pick(0, 0, 1)
+    endings = "Identity(go)", "Less(i, two)", "Less(i, two)", "Identity(yes)"
+    ending, has_rows = g.pick(*endings), g.pick(0, 0, 0, 0, 1)
     body = parser.parse_graph(f"""body (int64 i, bool go, float[1] sum)
         => (bool more, float[1] next{", float[1] row" * has_rows})
-        <int64 two = {{2}}> {{ more = {ending} step = Cast<to = 1>(i) next = Add(sum, step) row = Neg(next) }}""")
+        <int64 two = {{2}}, bool yes = {{1}}>
+        {{ more = {ending} step = Cast<to = 1>(i) next = Add(sum, step) row = Neg(next) }}""")
     for value in body.input[2], *body.output[1:]:
         value.type.tensor_type.shape.dim[0].Clear()
-    count = g.pick(np.array(4), np.array(100), g.given(np.array(5)), g.given(np.array(0 if not has_rows else 1)))
-    first = g.pick(np.array(True), None, g.given(np.array(True)))
+    count = g.pick(np.array(4), np.array(100), g.given(np.array(5)), g.given(np.array(2)), g.given(np.array(has_rows)))
+    count = None if "Less" in ending and g.pick(0, 0, 1) else count
+    first = g.pick(np.array(True), np.array(True), None, g.given(np.array(True)), g.given(np.array(bool(has_rows))))
     return g(count, first, g.input((5,)), body=body, outputs=1 + has_rows)
 
 

@@ -45,9 +45,8 @@ class Rewriter:
         outputs = self._translate(source, inputs, outer or {}, self._opset)
         if any(value.items is not None for value in outputs):
             raise RefusedError("it gives a sequence that is known only as it runs; export the model with tensors")
-        # Each output needs a node of its own. IREE never ends a loop early if its condition is an Identity.
-        copies = (("Or", [x, x]) if outer and x.dtype == "bool" else ("Identity", [x]) for x in outputs)
-        outputs = [self._add_plainly(Node(self, *copy, {}))[0] for copy in copies]
+        # Each output needs a node of its own.
+        outputs = [self._add_plainly(Node(self, "Identity", [value], {}))[0] for value in outputs]
         nodes, self._nodes = _needed(self._nodes, outputs), earlier
         used = dict.fromkeys(self._values[name] for node in nodes for name in _used_names(node))
         constants = [value.tensor for value in used if value.tensor and outer is None]  # the outermost graph has all

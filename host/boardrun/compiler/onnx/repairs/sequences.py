@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from boardrun.compiler.onnx.repairs.functions import stack
+from boardrun.compiler.onnx.repairs.control_flow import stack
 from boardrun.compiler.onnx.repairs.operands import constant
 from boardrun.compiler.onnx.values import Node, Value
 from boardrun.compiler.repairs import RefusedError

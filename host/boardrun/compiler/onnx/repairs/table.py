@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from boardrun.compiler.kernels import maths
 from boardrun.compiler.kernels.numbers import Number
 from boardrun.compiler.kernels.products import matrix_product
 from boardrun.compiler.onnx.opsets import REDUCTIONS
 from boardrun.compiler.onnx.repairs import (
     arithmetic,
+    control_flow,
     dtypes,
     functions,
     layout,
@@ -283,24 +286,23 @@ REPAIRS: list[Repair[Node]] = [
     Repair("needs the type of grouped attention", _microsoft("GroupQueryAttention"), transformers.grouped_attention),
     Repair("needs the type of a rotation", _microsoft("RotaryEmbedding"), transformers.rotary),
     # Control flow.
-    Repair("needs branches of one shape", "If", functions.take_branch, lambda n: n[0].array is not None),
-    Repair("lacks a loop's rows", "Loop", functions.unroll_loop, functions.has_fixed_count),
-    Repair(
-        "needs a loop's first condition", "Loop", functions.with_true_condition, lambda n: not (n[1] and n[1].tensor)
-    ),
+    Repair("needs branches of one shape", "If", control_flow.take_branch, lambda n: n[0].array is not None),
+    Repair("lacks a loop's rows", "Loop", control_flow.unroll_loop, control_flow.has_fixed_count),
+    Repair("heeds a loop's count or its condition", "Loop", control_flow.with_own_count, control_flow.may_stop_early),
+    Repair("needs a loop's first condition", "Loop", lambda n: n.again(n[0], np.array(True)), lambda n: not n[1]),
     Repair(
         "lacks Scan's axes",
         "Scan",
-        functions.unroll_scan,
-        lambda n: 0 < functions.scan_length(n) <= functions.MOST_UNROLLED,
+        control_flow.unroll_scan,
+        lambda n: 0 < control_flow.scan_length(n) <= control_flow.MOST_UNROLLED,
     ),
     Repair("lacks most of sequences", " ".join(sequences.OPERATORS), lambda n: sequences.OPERATORS[n.operator](n)),
     # Refusals.
     Repair(
         "scans only static tensors, forward",
         "Scan",
-        refuse(f"it has dynamic sizes, or other axes or directions over more than {functions.MOST_UNROLLED} steps"),
-        lambda n: not functions.is_plain_scan(n),
+        refuse(f"it has dynamic sizes, or other axes or directions over more than {control_flow.MOST_UNROLLED} steps"),
+        lambda n: not control_flow.is_plain_scan(n),
     ),
     Repair("has no pivot in a determinant", "Det", refuse("IREE gets it wrong for some matrices")),
 ]
