@@ -6,7 +6,7 @@ import numpy as np
 
 from boardrun.verification.graph import Rounding
 from boardrun.verification.tolerances import errors, tolerance_for
-from sweep import (  # noqa: F401  # noqa: F401
+from sweep import (  # noqa: F401
     onnx_elementwise,
     onnx_layout,
     onnx_models,

@@ -283,11 +283,11 @@ def branch(g):
     )
 
 
-@family(FAMILIES, "Loop", "float32", 24)
+@family(FAMILIES, "Loop", "float32", 16)
 def loop(g):
     """Its body declares a stale size."""
-    endings = "Identity(go)", "Less(i, two)", "Less(i, two)", "Identity(yes)"
-    ending, has_rows = g.pick(*endings), g.pick(0, 0, 0, 0, 1)
+    endings = "Identity(go)", "Identity(go)", "Less(i, two)", "Identity(yes)"
+    ending, has_rows = g.pick(*endings), g.pick(0, 0, 1)
     body = parser.parse_graph(f"""body (int64 i, bool go, float[1] sum)
         => (bool more, float[1] next{", float[1] row" * has_rows})
         <int64 two = {{2}}, bool yes = {{1}}>
@@ -296,7 +296,7 @@ def loop(g):
         value.type.tensor_type.shape.dim[0].Clear()
     count = g.pick(np.array(4), np.array(100), g.given(np.array(5)), g.given(np.array(2)), g.given(np.array(has_rows)))
     count = None if "Less" in ending and g.pick(0, 0, 1) else count
-    first = g.pick(np.array(True), np.array(True), None, g.given(np.array(True)), g.given(np.array(bool(has_rows))))
+    first = g.pick(np.array(True), np.array(True), None, None, g.given(np.array(bool(has_rows))))
     return g(count, first, g.input((5,)), body=body, outputs=1 + has_rows)
 
 

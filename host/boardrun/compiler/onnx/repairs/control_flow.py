@@ -1,17 +1,13 @@
 """Branches and loops."""
 
-from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import numpy_helper
 
 from boardrun.compiler.onnx.values import Node, Value
-from boardrun.compiler.repairs import RefusedError
 
 MOST_UNROLLED = 64  # iterations
-_COUNTING = "boardrun counting"  # the name of a body that counts its own iterations, and the start of its new names
 
 
 def take_branch(node: Node) -> list[Value]:
@@ -21,8 +17,6 @@ def take_branch(node: Node) -> list[Value]:
 def may_stop_early(loop: Node) -> bool:
     """As in onnxruntime, the body can end even a loop that was given no condition."""
     body = loop["body"]
-    if body.name == _COUNTING:
-        return False
     name, constants = body.output[0].name, {each.name: each for each in body.initializer}
     for each in reversed(body.node):
         if each.op_type in ("Identity", "Cast") and each.output[0] == name:
@@ -35,7 +29,11 @@ def may_stop_early(loop: Node) -> bool:
 
 
 def has_fixed_count(loop: Node) -> bool:
-    return bool(not may_stop_early(loop) and loop[0] and loop[0].tensor and 0 < loop[0].array.item() <= MOST_UNROLLED)
+    return bool(loop[0] and loop[0].tensor and 0 < loop[0].array.item() <= MOST_UNROLLED)
+
+
+def has_rows(loop: Node) -> bool:
+    return len(loop.wanted) > len(loop.inputs) - 2
 
 
 def unroll_loop(node: Node) -> list[Value]:
@@ -46,30 +44,6 @@ def unroll_loop(node: Node) -> list[Value]:
         )
         carried, rows = outputs[: len(carried)], [*rows, outputs[len(carried) :]]
     return carried + [stack(list(column), 0) for column in zip(*rows, strict=True)]
-
-
-def with_own_count(loop: Node) -> list[Value]:
-    """IREE heeds only the count if the first condition is a constant, and else only the condition."""
-    body = deepcopy(loop["body"])
-    if len(body.output) > len(body.input) - 1:
-        raise RefusedError("it collects rows and may stop early; export the model with a fixed number of steps")
-    unused, one, limit, following, within, more = (f"{_COUNTING} {each}" for each in range(6))
-    index, returned = body.input[0].name, body.output[0].name
-    body.name, body.input[0].name, body.output[0].name = _COUNTING, unused, more
-    for side, place, names in (body.input, 2, (limit, index)), (body.output, 1, (limit, following)):
-        for name in names:
-            side.insert(place, helper.make_tensor_value_info(name, TensorProto.INT64, []))
-    body.initializer.append(numpy_helper.from_array(np.array(1), one))
-    body.node.append(helper.make_node("Add", [index, one], [following]))
-    body.node.append(helper.make_node("Less", [following, limit], [within]))
-    body.node.append(helper.make_node("And", [returned, within], [more]))
-    count, first = (
-        (value or loop.builder.constant(np.array(default))).then("Reshape", [])
-        for value, default in ((loop[0], np.iinfo(np.int64).max), (loop[1], True))
-    )
-    first = loop.elementwise(lambda count, first: (count > 0) & first, count, first)  # a kernel is never folded
-    inputs = [count, first, count.like(0), count, *loop.inputs[2:]]
-    return replace(loop, wanted=[True, True, *loop.wanted]).again(*inputs, body=body)[2:]
 
 
 def scan_length(node: Node) -> int:

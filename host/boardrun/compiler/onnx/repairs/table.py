@@ -287,8 +287,19 @@ REPAIRS: list[Repair[Node]] = [
     Repair("needs the type of a rotation", _microsoft("RotaryEmbedding"), transformers.rotary),
     # Control flow.
     Repair("needs branches of one shape", "If", control_flow.take_branch, lambda n: n[0].array is not None),
-    Repair("lacks a loop's rows", "Loop", control_flow.unroll_loop, control_flow.has_fixed_count),
-    Repair("heeds a loop's count or its condition", "Loop", control_flow.with_own_count, control_flow.may_stop_early),
+    Repair(
+        "ignores a loop's condition",
+        "Loop",
+        refuse("IREE cannot end a loop by its condition; export one step, and repeat the call"),
+        control_flow.may_stop_early,
+    ),
+    Repair("lacks a short loop's rows", "Loop", control_flow.unroll_loop, control_flow.has_fixed_count),
+    Repair(
+        "lacks a long loop's rows",
+        "Loop",
+        refuse(f"it collects rows, and its count is not a constant of at most {control_flow.MOST_UNROLLED}"),
+        control_flow.has_rows,
+    ),
     Repair("needs a loop's first condition", "Loop", lambda n: n.again(n[0], np.array(True)), lambda n: not n[1]),
     Repair(
         "lacks Scan's axes",
