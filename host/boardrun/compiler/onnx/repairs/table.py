@@ -315,5 +315,6 @@ REPAIRS: list[Repair[Node]] = [
         refuse(f"it has dynamic sizes, or other axes or directions over more than {control_flow.MOST_UNROLLED} steps"),
         lambda n: not control_flow.is_plain_scan(n),
     ),
+    Repair("compiles no form of these", "DFT DeformConv MaxRoiPool RoiAlign Unique", refuse("IREE cannot compile it")),
     Repair("has no pivot in a determinant", "Det", refuse("IREE gets it wrong for some matrices")),
 ]
