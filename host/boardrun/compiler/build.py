@@ -24,7 +24,7 @@ from boardrun_proto.signature import Signature, to_json
 from boardrun_proto.text import brief
 
 # Raise this with any change to what the same source and flags compile to.
-_RECIPE_VERSION = 8
+_RECIPE_VERSION = 9
 _REMEDY = (
     "Export the model with other operators or options in their place, or end it before them and do the rest on the "
     "host. boardrun's docs/operators.md lists what runs."
@@ -103,6 +103,8 @@ def _naming_layers(source: Path, flags: Sequence[str], scratch: Path) -> Iterato
         if not (found := scratch / "blame.txt").exists() or not (causes := found.read_text(encoding="utf-8")):
             raise
         said = str(error).partition("\n")[2]
+        if all(part in causes for part in said.strip().removesuffix("...").split("; ")):  # our own refusals
+            said = ""
         lines = [f"cannot compile {source}, because of these layers:", textwrap.indent(causes, "  "), _REMEDY]
         raise ModelError("\n".join(lines + [f"The compiler said:\n{said}"] * bool(said))) from None
 

@@ -43,3 +43,8 @@ def refuse(reason: str) -> Callable[[Any], None]:
         raise RefusedError(reason)
 
     return rewrite
+
+
+def reason_of(error: Exception) -> str:
+    """A repair that meets what it never expected refuses its layer too."""
+    return str(error) if isinstance(error, RefusedError) else f"boardrun cannot rewrite it ({error!r})"

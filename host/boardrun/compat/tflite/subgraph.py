@@ -71,8 +71,11 @@ class Subgraph:
         if self._is_allocated:
             return False
         earlier, self._arrays = self._arrays, {}
+        # A file may hold a stale shape for an output, and a detector's holds none.
+        outputs = zip(self.graph.outputs, self._model.load().signature(self.graph.function).outputs, strict=True)
+        compiled: dict[int, Any] = {tensor.index: x.shape for tensor, x in outputs if x.shape and None not in x.shape}
         for index, tensor in self._tensors.items():
-            shape = self._input_shapes.get(index, tensor.shape)
+            shape = self._input_shapes.get(index, compiled.get(index, tensor.shape))
             if index in earlier and index in self._input_shapes and earlier[index].shape == shape:
                 self._arrays[index] = earlier[index]
             elif index in self._input_shapes or not self._was_resized:

@@ -60,10 +60,13 @@ class Tensor:
 
     def with_row(self, index: Scalar, row: "Tensor") -> "Tensor":
         """A copy in which that index of the first axis is replaced."""
-        offsets = ", ".join(_size(each) for each in (index, *[0] * row.rank))
-        sizes, strides = ", ".join(map(_size, (1, *row.shape))), ", ".join("1" * self.rank)
-        place = f"{self.name}[{offsets}] [{sizes}] [{strides}]"
-        name = self.kernel.write(f"tensor.insert_slice {row.name} into {place} : {row.type} into {self.type}")
+        return self.with_part([index, *[0] * row.rank], row)
+
+    def with_part(self, start: Sequence[Scalar], part: "Tensor") -> "Tensor":
+        """A copy that has `part` from those indices on."""
+        sizes = [*[1] * (self.rank - part.rank), *part.shape]
+        place = self.name + " ".join(f"[{', '.join(map(_size, each))}]" for each in (start, sizes, [1] * self.rank))
+        name = self.kernel.write(f"tensor.insert_slice {part.name} into {place} : {part.type} into {self.type}")
         return Tensor(self.kernel, name, self.dtype, self.shape)
 
 
@@ -167,7 +170,9 @@ class Kernel(Lines):
 
     def store(self, variable: str, first: Array, value: Tensor) -> None:
         value = self.fitted(value, first.shape)
-        self.lines.append(f"ml_program.global_store {self._declare(variable, first).replace(':', f'= {value.name} :')}")
+        store = f"ml_program.global_store {self._declare(variable, first).replace(':', f'= {value.name} :')}"
+        # If IREE sees what is stored, it merges variables that start alike, and loses first values.
+        self.lines.append(self._finished([value], store))
 
     def fitted(self, tensor: Tensor, shape: Sequence[Scalar]) -> Tensor:
         """The same tensor, which must have that shape."""

@@ -28,11 +28,15 @@ def in_float32(function: Callable[..., Number]) -> Callable[..., Number]:
 
 def power(base: Number, exponent: Number) -> Scalar:
     """IREE computes exp(y log x), which is NaN for a negative x and for 0 to the 0, and is not exact for integers."""
-    x, y = base.to("float32"), exponent.to("float32")
+    is_wide = bits_of(base.dtype) == 64 and (base.is_float or exponent.is_float)
+    x, y = (each.to("float64" if is_wide else "float32") for each in (base, exponent))
     is_whole, half = y.apply("math.floor").equals(y), y * 0.5
-    size = where(is_whole, abs(x), x).apply("math.powf", y)
-    result = where((x < 0) & is_whole & ~half.apply("math.floor").equals(half), -size, size)
-    result = where(y.equals(0) | x.equals(1), 1, result)
+    is_odd = is_whole & ~half.apply("math.floor").equals(half) if exponent.is_float else (exponent & 1).equals(1)
+    size = where(is_whole | x.equals(-math.inf), abs(x), x)
+    size = where(y.equals(0) | size.equals(1), 1, size.apply("math.powf", y))
+    result = where(is_odd, size.apply("math.copysign", x), size)
+    if is_wide and not base.is_float:  # the root of a square must not fall just short of a whole number
+        result = result * (1 + 2**-46)
     if base.is_float:
         return result.to(base.dtype)
     return where(is_whole & (y >= 0), _whole_power(base, exponent.to("int32")), result.to(base.dtype))

@@ -47,6 +47,9 @@ def infer_types(node: Node, proto: onnx.NodeProto, outer: Sequence[Value] = ()) 
     if node.operator == "Loop":
         for place, (first, following) in enumerate(zip(node.inputs[2:], node["body"].output[1:], strict=False)):
             types[place : place + 1] = [_carried_type(first, following.type)]
+        rows = (shape_of(row.type.tensor_type) for row in node["body"].output[len(node.inputs) - 1 :])
+        if not all(isinstance(size, int) for shape in rows for size in ([None] if shape is None else shape)):
+            raise RefusedError("it collects rows of a dynamic size; export the model with static shapes")
     return types[: len(proto.output)]
 
 
@@ -71,6 +74,11 @@ def refined(type_: onnx.TypeProto, known: onnx.TypeProto) -> onnx.TypeProto:
         return type_
     sizes = [size if isinstance(size, int) or new is None else new for size, new in zip(own, other, strict=True)]
     return helper.make_tensor_type_proto(type_.tensor_type.elem_type, sizes)
+
+
+def contradicts(type_: onnx.TypeProto, known: onnx.TypeProto) -> bool:
+    pairs = zip(shape_of(type_.tensor_type) or (), shape_of(known.tensor_type) or (), strict=False)
+    return any(isinstance(own, int) and isinstance(other, int) and own != other for own, other in pairs)
 
 
 def constant_value(node: Node) -> Array | None:

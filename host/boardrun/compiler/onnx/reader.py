@@ -19,6 +19,7 @@ from boardrun.compiler.onnx.broadcast import StretchMarker, fill_stretches
 from boardrun.compiler.onnx.data_files import data_file_names
 from boardrun.compiler.onnx.graphs import graphs, rewrite
 from boardrun.compiler.onnx.inference import NEWEST_OPSET
+from boardrun.compiler.onnx.loops import lower_loops
 from boardrun.compiler.onnx.repairs.table import REPAIRS
 from boardrun.compiler.onnx.rewriter import KERNEL, Rewriter
 from boardrun.compiler.onnx.shapes import describe, describe_output, drop_doubtful_sizes
@@ -58,6 +59,7 @@ def read(source: Path) -> Imported:
     for each in list(nested(module.operation)):
         if each.name == "torch.operator" and each.attributes["name"].value == f"onnx.{KERNEL}":
             replace_with_call(module, each, *rewriter.kernels[each.attributes["torch.onnx.number"].value])
+    lower_loops(module)
     module.operation.verify()
     return Imported(module, {graph.name: signature})
 

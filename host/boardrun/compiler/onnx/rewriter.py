@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -9,10 +10,19 @@ import onnx
 from onnx import helper, numpy_helper
 
 from boardrun.compiler.kernels.kernel import Kernel, Tensor
-from boardrun.compiler.onnx.inference import NEWEST_OPSET, constant_value, dense, fold, infer_types, nameless, refined
+from boardrun.compiler.onnx.inference import (
+    NEWEST_OPSET,
+    constant_value,
+    contradicts,
+    dense,
+    fold,
+    infer_types,
+    nameless,
+    refined,
+)
 from boardrun.compiler.onnx.opsets import add_upgraded
 from boardrun.compiler.onnx.values import Node, Value, attribute_value, element_type, shape_of
-from boardrun.compiler.repairs import RefusedError, Repair, find_repair
+from boardrun.compiler.repairs import RefusedError, Repair, find_repair, reason_of
 from boardrun.tensors.arrays import Array
 from boardrun_proto import dtypes
 
@@ -112,7 +122,7 @@ class Rewriter:
         values |= {each.values.name: self.constant(dense(each)) for each in source.sparse_initializer}
         values |= zip((value.name for value in source.input), inputs, strict=True)
         scope = ChainMap(values, outer)
-        known = {value.name: value.type for value in (*source.value_info, *source.output)}
+        known = {value.name: deepcopy(value.type) for value in (*source.value_info, *source.output)}
         for node in source.node:
             if self._layer:
                 self._translate_node(node, scope, opset, {})
@@ -126,10 +136,9 @@ class Rewriter:
         is_lost = any(value and not value.type.WhichOneof("value") for value in inputs)  # past an earlier refusal
         try:
             self._translate_node(proto, values, self._opset, known)
-        except RefusedError as error:
-            reason = (
-                "" if is_lost and self._is_known(proto) and any(each.refusal for each in self.layers) else str(error)
-            )
+        except Exception as error:
+            is_echo = is_lost and self._is_known(proto) and any(each.refusal for each in self.layers)
+            reason = "" if is_echo else reason_of(error)
             values |= {name: self._new(known.get(name, onnx.TypeProto())) for name in proto.output}
         if reason or not is_lost:
             sides = (_used_names(proto), proto.output)
@@ -155,6 +164,10 @@ class Rewriter:
         is_inferred = proto.op_type in ("Expand", "Reshape", "Tile")  # ONNX's inference is wrong for some other kernels
         made = {name for each in self._nodes[first:] if is_inferred or each.op_type != KERNEL for name in each.output}
         for name, value in zip(proto.output, outputs, strict=False):
+            if name in known and value and contradicts(value.type, known[name]):
+                # ONNX's inference miscounts some windows, and has passed that on to later layers.
+                for size in (size for type_ in known.values() for size in type_.tensor_type.shape.dim):
+                    size.Clear()
             if name and value and value.name in made and name in known:
                 value.type = refined(value.type, known[name])
             if name and value and value.dtype and shape_of(value.type.tensor_type) is None:
@@ -218,10 +231,6 @@ def _body_inputs(node: Node) -> list[onnx.TypeProto]:
     if node.operator == "Loop":
         counters = (helper.make_tensor_type_proto(element_type(dtype), []) for dtype in ("int64", "bool"))
         return [*counters, *map(nameless, node.inputs[2:])]
-    if node.operator == "Scan":
-        first = len(node.inputs) - node["num_scan_inputs"]
-        rows = [helper.make_tensor_type_proto(element_type(v.dtype), v.shape[1:]) for v in node.inputs[first:]]
-        return [value.type for value in node.inputs[:first]] + rows
     return []
 
 

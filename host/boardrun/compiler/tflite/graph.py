@@ -115,6 +115,9 @@ def load(content: bytes) -> list[Subgraph]:
 
         tensors = list(map(tensor, stored.tensors or ()))
         operators = list(map(operator, stored.operators or ()))
+        computed = {*picked(stored.inputs), *(output for each in operators for output in each.outputs)}
+        for empty in (each for each in tensors if 0 in each.shape and each not in computed):
+            empty.data = b""
         return Subgraph(_text(stored.name), picked(stored.inputs), picked(stored.outputs), operators, tensors)
 
     subgraphs = list(map(subgraph, model.subgraphs))
@@ -158,9 +161,9 @@ def save(subgraphs: Iterable[Subgraph]) -> bytes:
     return bytes(builder.Output())
 
 
-def uses_subgraphs(operator: Operator) -> bool:
-    """As IF and WHILE do, which name them by number."""
-    return any("ubgraph" in name for name in getattr(operator.options, "__dict__", ()))
+def used_subgraphs(operator: Operator) -> list[int]:
+    """Those that an operator such as IF or WHILE runs."""
+    return [number for name, number in getattr(operator.options, "__dict__", {}).items() if "ubgraph" in name]
 
 
 def _stored(tensor: Tensor, buffers: list[Any]) -> Any:

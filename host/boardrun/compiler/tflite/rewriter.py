@@ -9,7 +9,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from boardrun.compiler.kernels.kernel import Kernel
-from boardrun.compiler.repairs import RefusedError, Repair, find_repair
+from boardrun.compiler.repairs import RefusedError, Repair, find_repair, reason_of
 from boardrun.compiler.tflite.graph import Operator, Subgraph, Tensor
 from boardrun.tensors.arrays import Array
 
@@ -94,6 +94,7 @@ class PlannedKernel:
 class Rewriter:
     def __init__(self, repairs: Sequence[Repair[Node]], subgraphs: Sequence[Subgraph]) -> None:
         self._repairs, self.originals = repairs, subgraphs
+        self.subgraph = subgraphs[0]  # the one that is being rewritten
         self._operators: list[Operator] = []
         self._sizes: set[Tensor] = set()  # the converter takes dynamic sizes only through its own operators
         self.kernels: dict[str, PlannedKernel] = {}
@@ -105,7 +106,7 @@ class Rewriter:
         operators = [each for subgraph in self.originals for each in subgraph.operators]
         once = {each.options.initSubgraphIndex for each in operators if each.name == "CALL_ONCE"}
         return [
-            replace(each, operators=[] if at in once else self._rewrite(each)) for at, each in enumerate(self.originals)
+            replace(each, operators=[]) if at in once else self._rewrite(each) for at, each in enumerate(self.originals)
         ]
 
     def add(self, operator: Operator) -> None:
@@ -128,19 +129,25 @@ class Rewriter:
         self.kernels[name := f"{KERNEL}{len(self.kernels)}"] = PlannedKernel(write, inputs)
         self._operators.append(Operator(name, [x for x in inputs if x and x.data is None], list(outputs), b""))
 
-    def _rewrite(self, subgraph: Subgraph) -> list[Operator]:
-        self._operators = []
-        inner = self._make_signed(subgraph)
+    def _rewrite(self, subgraph: Subgraph) -> Subgraph:
+        self._operators, self.subgraph = [], subgraph
+        inner, is_entry = self._make_signed(subgraph), subgraph is self.originals[0] or subgraph.signatures
+        for tensor in dict.fromkeys(subgraph.inputs):
+            if tensor in inner and is_entry:
+                self._flip(tensor, inner[tensor])
         for operator in subgraph.operators:
             sides = ([inner.get(tensor, tensor) for tensor in side] for side in (operator.inputs, operator.outputs))
             try:
                 self.add(replace(operator, inputs=next(sides), outputs=next(sides)))
-            except RefusedError as error:
-                self.refusals[operator] = str(error)
+            except Exception as error:
+                self.refusals[operator] = reason_of(error)
+        if not is_entry:  # it is given twins, and returns them
+            inputs, outputs = ([inner.get(x, x) for x in side] for side in (subgraph.inputs, subgraph.outputs))
+            return replace(subgraph, inputs=inputs, outputs=outputs, operators=self._operators)
         for tensor in dict.fromkeys(subgraph.outputs):
             if tensor in inner and tensor not in subgraph.inputs:
                 self._flip(inner[tensor], tensor)
-        return self._operators
+        return replace(subgraph, operators=self._operators)
 
     def _make_signed(self, subgraph: Subgraph) -> dict[Tensor, Tensor]:
         """The converter lacks many operators for uint8, so each such tensor gets a twin that is 128 lower."""
@@ -153,9 +160,6 @@ class Rewriter:
                 if tensor.data is not None and tensor in subgraph.outputs:
                     tensor.data = None
                 tensor.dtype, tensor.scales, tensor.zero_points = "int8", (), ()  # the signature has the real type
-        for tensor in dict.fromkeys(subgraph.inputs):
-            if tensor in inner:
-                self._flip(tensor, inner[tensor])
         return inner
 
     def _flip(self, source: Tensor, target: Tensor) -> None:

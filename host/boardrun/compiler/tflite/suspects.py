@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from boardrun.compiler.repairs import Suspect
-from boardrun.compiler.tflite.graph import Operator, Subgraph, Tensor, load, save, uses_subgraphs
+from boardrun.compiler.tflite.graph import Operator, Subgraph, Tensor, load, save, used_subgraphs
 from boardrun.compiler.tflite.repairs.table import REPAIRS
 from boardrun.compiler.tflite.rewriter import Rewriter
 
@@ -35,7 +35,7 @@ def find_suspects(content: bytes) -> Iterator[Suspect]:
 
 def _alone(operator: Operator, subgraphs: Sequence[Subgraph]) -> bytes:
     inputs = [x for x in dict.fromkeys(operator.inputs) if x and x.data is None and not x.is_variable]
-    others = [replace(each, signatures=[]) for each in subgraphs[1:] if uses_subgraphs(operator)]
+    others = [replace(each, signatures=[]) for each in subgraphs[1:] if used_subgraphs(operator)]
     return save([Subgraph("main", inputs, operator.outputs, [operator]), *others])
 
 

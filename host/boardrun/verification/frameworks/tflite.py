@@ -12,7 +12,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from boardrun.compiler.tflite.file import read_tflite
-from boardrun.compiler.tflite.graph import Operator, Subgraph, Tensor, load, save, uses_subgraphs
+from boardrun.compiler.tflite.graph import Operator, Subgraph, Tensor, load, save, used_subgraphs
 from boardrun.results.verification import Layer
 from boardrun.tensors.arrays import Array
 from boardrun.verification.frameworks.tflite_faults import clear_unused_rows, runnable
@@ -82,7 +82,7 @@ class Framework:
         ]
         sides = [name for name in part.inputs if name not in fixed], part.outputs
         inputs, outputs = (list(map(sized, self._tensors(side))) for side in sides)
-        others = [replace(each, signatures=[]) for each in self._subgraphs[1:] if any(map(uses_subgraphs, operators))]
+        others = [replace(each, signatures=[]) for each in self._subgraphs[1:] if any(map(used_subgraphs, operators))]
         return [Subgraph("main", inputs, outputs, operators), *others]
 
     def _tensors(self, keys: Iterable[str]) -> list[Tensor]:

@@ -26,7 +26,8 @@ def log1p(x: Number) -> Scalar:
 
 @in_float32
 def expm1(x: Number) -> Scalar:
-    series = reduce(lambda rest, term: 1 + x * rest / term, range(9, 1, -1), x.like(1))
+    terms = 16 if x.dtype == "float64" else 9
+    series = reduce(lambda rest, term: 1 + x * rest / term, range(terms, 1, -1), x.like(1))
     return where(abs(x) < 0.5, x * series, x.apply("math.exp") - 1)
 
 
@@ -41,6 +42,12 @@ def asinh(x: Number) -> Scalar:
 def acosh(x: Number) -> Scalar:
     small = log1p(x - 1 + ((x - 1) * (x + 1)).apply("math.sqrt"))
     return where(x > _HUGE, x.apply("math.log") + math.log(2), where(x < 1, math.nan, small))
+
+
+@in_float32
+def tanh_gelu(x: Number) -> Scalar:
+    """As a logistic function, since 1 + tanh loses its digits for a negative x."""
+    return x / (1 + (-math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)).apply("math.exp"))
 
 
 def power(node: Node) -> Any:

@@ -1,10 +1,14 @@
 """Branches and loops."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
+from boardrun.compiler.kernels.kernel import Kernel, Tensor
+from boardrun.compiler.kernels.numbers import equal
+from boardrun.compiler.onnx.repairs.operands import LARGEST
 from boardrun.compiler.onnx.values import Node, Value
 
 MOST_UNROLLED = 64  # iterations
@@ -29,11 +33,12 @@ def may_stop_early(loop: Node) -> bool:
 
 
 def has_fixed_count(loop: Node) -> bool:
-    return bool(loop[0] and loop[0].tensor and 0 < loop[0].array.item() <= MOST_UNROLLED)
+    return bool(not may_stop_early(loop) and loop[0] and loop[0].tensor and 0 < loop[0].array.item() <= MOST_UNROLLED)
 
 
-def has_rows(loop: Node) -> bool:
-    return len(loop.wanted) > len(loop.inputs) - 2
+def has_open_rows(loop: Node) -> bool:
+    """Their number must be known before it starts."""
+    return len(loop.wanted) > len(loop.inputs) - 2 and (not loop[0] or may_stop_early(loop))
 
 
 def unroll_loop(node: Node) -> list[Value]:
@@ -46,38 +51,39 @@ def unroll_loop(node: Node) -> list[Value]:
     return carried + [stack(list(column), 0) for column in zip(*rows, strict=True)]
 
 
-def scan_length(node: Node) -> int:
-    """0 if it is dynamic."""
-    size = node[len(node.inputs) - node["num_scan_inputs"]].shape[(node["scan_input_axes"] or [0])[0]]
-    return size if isinstance(size, int) else 0
-
-
-def is_plain_scan(node: Node) -> bool:
-    has_options = any(any(value) for name, value in node.attributes.items() if name.startswith("scan_"))
-    return not has_options and all(value.is_static for value in node.inputs)
-
-
-def unroll_scan(node: Node) -> list[Value]:
+def scan_as_loop(node: Node) -> list[Value]:
     def option(name: str, place: int) -> int:
         return int(node[name][place]) if node[name] else 0
 
-    first, length, rows = len(node.inputs) - node["num_scan_inputs"], scan_length(node), list[Any]()
-    carried = node.inputs[:first]
-    for step in range(length):
-        given = [
-            value.then(
-                "Gather",
-                ~step % length if option("scan_input_directions", at) else step,
-                axis=option("scan_input_axes", at),
-            )
-            for at, value in enumerate(node.inputs[first:])
-        ]
-        outputs = node.builder.inline(node["body"], carried + given, node)
-        carried, rows = outputs[:first], [*rows, outputs[first:]]
-    return carried + [
-        stack(list(column)[:: -1 if option("scan_output_directions", at) else 1], option("scan_output_axes", at))
-        for at, column in enumerate(zip(*rows, strict=True))
-    ]
+    def placed(at: int, rows: Value) -> Value:
+        if option("scan_output_directions", at):
+            rows = rows.then("Slice", [-1], [-LARGEST], [0], [-1])
+        order = list(range(1, rows.rank))
+        order.insert(axis := option("scan_output_axes", at) % rows.rank, 0)
+        return rows.then("Transpose", perm=order) if axis else rows
+
+    def check(kernel: Kernel, *scanned: Tensor) -> None:
+        length, *others = (each.shape[option("scan_input_axes", at)] for at, each in enumerate(scanned))
+        for other in others:
+            kernel.require(equal(length, other), "inputs of Scan with one length")
+
+    first, own, outer = len(node.inputs) - node["num_scan_inputs"], node["body"], dict(node.scope[0])
+    index, go, gathers = f"{node[first].name} index", f"{node[first].name} go", []
+    for at, (value, row) in enumerate(zip(node.inputs[first:], own.input[first:], strict=True)):
+        axis = option("scan_input_axes", at)
+        if option("scan_input_directions", at):
+            value = value.then("Slice", [-1], [-LARGEST], [axis], [-1])
+        outer[name := f"{value.name} scanned"] = value
+        gathers.append(helper.make_node("Gather", [name, index], [row.name], axis=axis))
+    counters = [helper.make_empty_tensor_value_info(name) for name in (index, go)]
+    sides = [*counters, *own.input[:first]], [counters[1], *own.output]
+    body = helper.make_graph([*gathers, *own.node], own.name, *sides, own.initializer)
+    node.kernel(check, *node.inputs[first:])
+    length = node[first].shape[axis := option("scan_input_axes", 0)]
+    count = length if isinstance(length, int) else node[first].then("Shape").then("Gather", axis)
+    loop = Node(node.builder, "Loop", [count, None, *node.inputs[:first]], {"body": body}, node.wanted)
+    outputs = node.builder.add(replace(loop, scope=(outer, node.scope[1])))
+    return outputs[:first] + [placed(*each) for each in enumerate(outputs[first:])]
 
 
 def stack(values: list[Value], axis: int) -> Value:

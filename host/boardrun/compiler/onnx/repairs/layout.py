@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
 from boardrun.compiler.kernels.kernel import Kernel, Tensor
 from boardrun.compiler.kernels.numbers import Number, Scalar, equal, maximum, minimum, where
 from boardrun.compiler.kernels.positions import lookup, slice_range, within, wrapped
-from boardrun.compiler.onnx.repairs.operands import checked_axes, integers
+from boardrun.compiler.onnx.repairs.operands import LARGEST, checked_axes, integers
 from boardrun.compiler.onnx.values import Node, Value
 
 
@@ -99,6 +100,7 @@ def slice_(node: Node) -> Any:
         for start, stop, axis, step in zip(starts, stops, axes, steps, strict=True):
             kernel.require((step < 0) | (step > 0), "steps of Slice that are not 0")
             size = lookup(axis, range(x.rank), x.shape, 0)
+            stop = where((step < 0) & equal(stop, LARGEST), -LARGEST, stop)  # "to the end", in onnxruntime
             ranges.append(slice_range(size, maximum(start, -size), stop, step))
         return _cut(kernel, x, axes, [first for first, _ in ranges], [length for _, length in ranges], steps)
 
@@ -120,7 +122,7 @@ def split(node: Node) -> Any:
 
 
 def padded(kernel: Kernel, x: Tensor, pads: Sequence[tuple[Scalar, Scalar]], mode: str, filling: Any) -> Any:
-    """`filling` is a number, or a tensor of one."""
+    """`filling` is a number, or a tensor of one. A negative pad cuts first."""
 
     def source(index: Scalar, size: Scalar) -> Scalar:
         if mode == "reflect":
@@ -129,22 +131,24 @@ def padded(kernel: Kernel, x: Tensor, pads: Sequence[tuple[Scalar, Scalar]], mod
         return wrapped(index, size) if mode == "wrap" else within(index, size)
 
     def element(*at: Number) -> Scalar:
-        indices, is_inside = list[Scalar](at), True
-        for axis, (before, after) in enumerate(pads):
-            if (before, after) != (0, 0):
-                cut, index = maximum(-before, 0), at[axis] - maximum(before, 0)  # a negative pad cuts first
-                inside = source(index, x.shape[axis] - cut - maximum(-after, 0))
-                indices[axis], is_inside = inside + cut, index.equals(inside) & is_inside
-        return where(
-            mode != "constant" or is_inside, x[indices], filling.item() if isinstance(filling, Tensor) else filling
-        )
+        indices = list[Scalar](at)
+        for axis in axes:
+            indices[axis] = source(at[axis] - maximum(pads[axis][0], 0), kept[axis]) + cuts[axis]
+        return x[indices]
 
-    shape = [size if pair == (0, 0) else size + sum(pair) for size, pair in zip(x.shape, pads, strict=True)]
-    for size, full in zip(x.shape, shape, strict=True):
-        kernel.require(
-            size is full or (full >= 0) & ((size > 0) | equal(full, 0)), "pads that fit an input that is not empty"
-        )
-    return kernel.compute(shape, element)
+    axes, shape, kept = [axis for axis, pair in enumerate(pads) if pair != (0, 0)], list(x.shape), list(x.shape)
+    cuts = [maximum(-before, 0) for before, _ in pads]
+    for axis in axes:
+        shape[axis] += sum(pads[axis])
+        kept[axis] = maximum(kept[axis] - cuts[axis] - maximum(-pads[axis][1], 0), 0)
+        has_source = (mode == "constant") | (kept[axis] > 0) | equal(shape[axis], 0)
+        kernel.require((shape[axis] >= 0) & has_source, "pads that fit their input")
+    if mode != "constant":
+        return kernel.compute(shape, element)
+    number = filling.item if isinstance(filling, Tensor) else partial(kernel.number, filling, x.dtype)
+    start = [minimum(maximum(pads[axis][0], 0), shape[axis]) if axis in axes else 0 for axis in range(x.rank)]
+    part = _cut(kernel, x, range(x.rank), cuts, kept, [1] * x.rank)
+    return kernel.compute(shape, lambda *at: number()).with_part(start, part)
 
 
 def pad(node: Node) -> Any:

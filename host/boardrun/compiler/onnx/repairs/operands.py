@@ -8,7 +8,7 @@ from boardrun.compiler.kernels.positions import from_start
 from boardrun.compiler.onnx.values import Node
 from boardrun.compiler.repairs import RefusedError
 
-_LARGEST = 2**31 - 1  # exporters write "to the end" as 2**63 - 1, which a 32-bit core's index does not hold
+LARGEST = 2**31 - 1  # exporters write "to the end" as 2**63 - 1, which a 32-bit core's index does not hold
 
 
 def is_computed(node: Node, *places: int) -> bool:
@@ -34,8 +34,8 @@ def elements(node: Node, place: int, tensor: Tensor | None) -> list[Scalar]:
 
 def integers(node: Node, place: int, tensor: Tensor | None) -> list[Scalar]:
     if is_computed(node, place):
-        return [each.to("int64").clamp(-_LARGEST, _LARGEST).to("index") for each in elements(node, place, tensor)]
-    return [min(max(int(each), -_LARGEST), _LARGEST) for each in elements(node, place, tensor)]
+        return [each.to("int64").clamp(-LARGEST, LARGEST).to("index") for each in elements(node, place, tensor)]
+    return [min(max(int(each), -LARGEST), LARGEST) for each in elements(node, place, tensor)]
 
 
 def checked_axes(kernel: Kernel, given: list[Scalar], rank: int) -> list[Scalar]:

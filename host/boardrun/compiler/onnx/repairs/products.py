@@ -81,3 +81,21 @@ def einsum(node: Node) -> Value:
 
     product: Value = reduce(Value.__mul__, map(aligned, terms, node.inputs))
     return product.then("ReduceSum", list(range(len(result), len(order))), keepdims=0, noop_with_empty_axes=1)
+
+
+def determinant(node: Node) -> Any:
+    """By minors, which needs no pivot, but grows too fast for a large matrix."""
+
+    def write(kernel: Kernel, x: Tensor) -> Any:
+        def minor(at: Any, columns: list[int]) -> Any:
+            terms = (
+                x[*at, size - len(columns), column] * (-1) ** place * minor(at, columns[:place] + columns[place + 1 :])
+                for place, column in enumerate(columns)
+            )
+            return sum(terms) if columns else 1
+
+        return kernel.compute(x.shape[:-2], lambda *at: minor(at, list(range(size))))
+
+    if (size := node[0].shape[-1]) not in range(1, 5) or node[0].shape[-2] != size:
+        raise RefusedError("IREE gets it wrong for some matrices, and boardrun computes it only up to a fixed 4 by 4")
+    return node.kernel(write)

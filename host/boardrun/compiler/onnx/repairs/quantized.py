@@ -46,9 +46,12 @@ def quantizer(node: Node) -> Any:
                 else quantized(x[at], scale, zero)
             )
 
+        def fitted(table: Any) -> Any:
+            is_by_channel = table and not node["block_size"] and not set(table.shape) <= {1}
+            return kernel.fitted(table, [x.shape[axis]]) if is_by_channel else table
+
         axis = node["axis"] % max(x.rank, 1)
-        if not node["block_size"] and not set(scales.shape) <= {1}:
-            scales, zeros = (each and kernel.fitted(each, [x.shape[axis]]) for each in (scales, zeros))  # type: ignore[assignment]
+        scales, zeros = fitted(scales), fitted(zeros)
         return kernel.compute(x.shape, element)
 
     return node.kernel(write, *(node[place] and widened_constant(node[place]) for place in range(3)))

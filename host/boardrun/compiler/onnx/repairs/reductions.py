@@ -10,6 +10,7 @@ from boardrun.compiler.kernels.choosing import best_index, extreme_indices
 from boardrun.compiler.kernels.kernel import Kernel, Tensor
 from boardrun.compiler.kernels.numbers import Number, Scalar, equal, where
 from boardrun.compiler.kernels.positions import lookup, unravel
+from boardrun.compiler.onnx.repairs.arithmetic import log1p
 from boardrun.compiler.onnx.repairs.layout import reshaped_like, without_axes
 from boardrun.compiler.onnx.repairs.operands import checked_axes, integers
 from boardrun.compiler.onnx.values import Node, Value
@@ -105,6 +106,17 @@ def log_sum_exp(node: Node) -> Value:
     total = _like(node, "ReduceSum", (node[0] - largest).then("Exp")).then("Log")
     result: Value = total + (largest if node["keepdims"] else largest.then("Squeeze", node[1]))
     return result
+
+
+def log_softmax(node: Node) -> Any:
+    """The 1 of the largest element stays out of the sum, where it would swallow the small ones."""
+
+    def terms(x: Number) -> tuple[Scalar, Scalar]:
+        return where(x.equals(0), 0, x.apply("math.exp")), where(x.equals(0), x.like(1), 0)
+
+    lowered = node[0] - node[0].then("ReduceMax", [node["axis"]])
+    rest, ties = (each.then("ReduceSum", [node["axis"]]) for each in node.elementwise(terms, lowered))
+    return lowered - node.elementwise(lambda rest, ties: log1p(rest + (ties - 1)), rest, ties)
 
 
 def along_middle(node: Node) -> Any:

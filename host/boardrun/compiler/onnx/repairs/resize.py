@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from operator import and_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,7 +67,8 @@ def resize(node: Node) -> Any:
         def finished(*at: Number) -> Scalar:
             value = y[at]
             if value.dtype != x.dtype and "int" in x.dtype:
-                value = value.apply("math.roundeven").clamp(*integer_range(x.dtype))
+                rounded = value if x.dtype == "int32" else value.apply("math.roundeven")  # onnxruntime cuts those off
+                value = rounded.clamp(*integer_range(x.dtype))
             for axis, table in zip(axes, tables, strict=True) if transformation == "tf_crop_and_resize" else ():
                 is_outside = (table[at[axis.number]] < 0) | (
                     table[at[axis.number]] > value.code.number(axis.size - 1, "float32")
@@ -110,6 +112,11 @@ def _axes(kernel: Kernel, node: Node, x: Tensor, region: Any, scales: Any, lengt
         lengths = [
             size if scale == 1 else _whole(scale * _real(size)) for scale, size in zip(scales, sizes, strict=True)
         ]
+        if all(isinstance(scale, Number) or 1 <= scale < 2 for scale in scales):
+            # onnxruntime copies an input whose shape stays.
+            stays = reduce(and_, map(equal, sizes, lengths))
+            one = kernel.number(1, "float32") if isinstance(stays, Number) else np.float32(1)
+            scales = [scale if scale == 1 else where(stays, one, scale) for scale in scales]
     for size, length in zip(sizes, lengths, strict=True):
         kernel.require(
             (length >= 0) & ((size > 0) | equal(length, 0)),

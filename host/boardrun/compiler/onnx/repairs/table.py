@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from boardrun.compiler.kernels import maths
 from boardrun.compiler.kernels.numbers import Number
 from boardrun.compiler.kernels.products import matrix_product
@@ -112,6 +110,7 @@ REPAIRS: list[Repair[Node]] = [
     Repair("overflows in Acosh", "Acosh", each(arithmetic.acosh)),
     Repair("lacks Log1p", "Log1p", each(arithmetic.log1p)),
     Repair("lacks Expm1", "Expm1", each(arithmetic.expm1)),
+    Repair("loses a small Gelu", "Gelu", each(arithmetic.tanh_gelu), lambda n: n["approximate"] == "tanh"),
     # Reductions.
     Repair("mistakes an empty list of axes", REDUCTIONS, reductions.all_or_no_axes, reductions.lacks_axes),
     Repair("guesses computed axes", REDUCTIONS, reductions.as_rows, _computed(1)),
@@ -123,6 +122,7 @@ REPAIRS: list[Repair[Node]] = [
     ),
     Repair("lacks an integer mean", "ReduceMean", reductions.whole_mean, _is("int", "uint")),
     Repair("overflows in a sum of exponentials", "ReduceLogSumExp", reductions.log_sum_exp),
+    Repair("loses a logarithm near 0", "LogSoftmax", reductions.log_softmax),
     Repair("needs a running sum's axis", "CumSum CumProd", reductions.along_middle, _computed(1)),
     Repair("lacks CumProd", "CumProd", reductions.running_product),
     Repair(
@@ -209,6 +209,12 @@ REPAIRS: list[Repair[Node]] = [
     Repair("has wrong norms of windows", "LpPool GlobalLpPool", windows.norm_pool),
     Repair("lacks MaxUnpool", "MaxUnpool", windows.unpool),
     Repair("lacks groups in three dimensions", "Conv", windows.by_groups, lambda n: n[0].rank > 4 and n["group"] > 1),
+    Repair(
+        "meets a length that has no agreed answer",
+        "ConvTranspose",
+        refuse("with auto_pad=SAME and strides longer than its kernel, ONNX and onnxruntime disagree; give it pads"),
+        windows.has_gaps_at_the_end,
+    ),
     Repair("pads a transposed convolution wrongly", "ConvTranspose", windows.transposed_convolution),
     Repair("resizes wrongly", "Resize", resize.resize),
     Repair("lacks AffineGrid", "AffineGrid", sampling.affine_grid),
@@ -230,6 +236,7 @@ REPAIRS: list[Repair[Node]] = [
         lambda n: n[2] and not (n[2].is_static and set(n[2].shape[:-1]) <= {1} and n[1].is_static),
     ),
     Repair("lacks most equations", "Einsum", products.einsum, lambda n: not products.is_plain_einsum(n)),
+    Repair("has no pivot in a determinant", "Det", products.determinant),
     Repair("divides by a norm of zero", "LpNormalization", normalization.by_norm),
     Repair(
         "miscounts a dynamic instance", "InstanceNormalization", normalization.by_instance, lambda n: not n[0].is_static
@@ -282,39 +289,26 @@ REPAIRS: list[Repair[Node]] = [
         _microsoft("SkipSimplifiedLayerNormalization SkipLayerNormalization"),
         transformers.skip_normalization,
     ),
+    Repair(
+        "needs the type of an early form",
+        _microsoft("DequantizeLinear GatherND Gelu GridSample QuantizeLinear Trilu"),
+        transformers.as_standard,
+    ),
+    Repair("needs the type of a packed product", _microsoft("MatMulNBits"), transformers.packed_product),
     Repair("needs the type of a fused product", _microsoft("FusedMatMul"), transformers.fused_product),
     Repair("needs the type of grouped attention", _microsoft("GroupQueryAttention"), transformers.grouped_attention),
     Repair("needs the type of a rotation", _microsoft("RotaryEmbedding"), transformers.rotary),
     # Control flow.
     Repair("needs branches of one shape", "If", control_flow.take_branch, lambda n: n[0].array is not None),
+    Repair("cannot change shapes in a loop", "Loop", control_flow.unroll_loop, control_flow.has_fixed_count),
     Repair(
-        "ignores a loop's condition",
+        "cannot collect an open number of rows",
         "Loop",
-        refuse("IREE cannot end a loop by its condition; export one step, and repeat the call"),
-        control_flow.may_stop_early,
+        refuse("it collects rows, and its condition can end it; export the model with a fixed number of steps"),
+        control_flow.has_open_rows,
     ),
-    Repair("lacks a short loop's rows", "Loop", control_flow.unroll_loop, control_flow.has_fixed_count),
-    Repair(
-        "lacks a long loop's rows",
-        "Loop",
-        refuse(f"it collects rows, and its count is not a constant of at most {control_flow.MOST_UNROLLED}"),
-        control_flow.has_rows,
-    ),
-    Repair("needs a loop's first condition", "Loop", lambda n: n.again(n[0], np.array(True)), lambda n: not n[1]),
-    Repair(
-        "lacks Scan's axes",
-        "Scan",
-        control_flow.unroll_scan,
-        lambda n: 0 < control_flow.scan_length(n) <= control_flow.MOST_UNROLLED,
-    ),
+    Repair("lacks most of Scan", "Scan", control_flow.scan_as_loop),
     Repair("lacks most of sequences", " ".join(sequences.OPERATORS), lambda n: sequences.OPERATORS[n.operator](n)),
     # Refusals.
-    Repair(
-        "scans only static tensors, forward",
-        "Scan",
-        refuse(f"it has dynamic sizes, or other axes or directions over more than {control_flow.MOST_UNROLLED} steps"),
-        lambda n: not control_flow.is_plain_scan(n),
-    ),
     Repair("compiles no form of these", "DFT DeformConv MaxRoiPool RoiAlign Unique", refuse("IREE cannot compile it")),
-    Repair("has no pivot in a determinant", "Det", refuse("IREE gets it wrong for some matrices")),
 ]

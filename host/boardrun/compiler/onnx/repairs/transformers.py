@@ -4,6 +4,8 @@ import math
 from typing import Any
 
 from boardrun.compiler.kernels.kernel import Kernel, Tensor
+from boardrun.compiler.kernels.numbers import Number
+from boardrun.compiler.onnx.opsets import add_upgraded
 from boardrun.compiler.onnx.values import Node, Value
 from boardrun.compiler.repairs import RefusedError
 
@@ -30,6 +32,36 @@ def skip_normalization(node: Node) -> list[Any]:
         None,
         total,
     ]
+
+
+def as_standard(node: Node) -> list[Value]:
+    """onnxruntime had these before ONNX did."""
+    return add_upgraded(Node(node.builder, node.operator, node.inputs, node.attributes, node.wanted), 19)
+
+
+def packed_product(node: Node) -> Any:
+    """Each column of weights is quantized in blocks, with the first number in a byte's lowest bits."""
+
+    def write(kernel: Kernel, packed: Tensor, scales: Tensor, zeros: Tensor | None) -> Any:
+        def unpacked(table: Tensor, column: Number, at: Number) -> Number:
+            byte = table[column, at // (8 // bits)].to("int32")
+            return (byte >> (at % (8 // bits) * bits).to("int32") & 2**bits - 1).to(scales.dtype)
+
+        def element(row: Number, column: Number) -> Number:
+            block = row // node["block_size"]
+            zero: Any = 2 ** (bits - 1)
+            if zeros:
+                zero = unpacked(zeros, column, block) if zeros.dtype == "uint8" else zeros[column, block]
+            return (unpacked(packed, column, row) - zero) * scales[column, block]
+
+        return kernel.compute([node["K"], node["N"]], element)
+
+    bits = node["bits"] or 4
+    if node[4] or 8 % bits:
+        raise RefusedError(f"it has {'g_idx' if node[4] else f'bits={bits}'}; quantize it in plain blocks of 4 bits")
+    tables = (node[at] and node[at].then("Reshape", [node["N"], -1]) for at in (1, 2, 3))
+    product = node[0].then("MatMul", node.kernel(write, *tables))
+    return product + node[5] if node[5] else product
 
 
 def fused_product(node: Node) -> Any:

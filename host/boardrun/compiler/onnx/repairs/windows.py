@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from boardrun.compiler.kernels.kernel import Kernel, Tensor
@@ -53,7 +54,7 @@ def _windows(node: Node, sizes: Sequence[Scalar]) -> list[Window]:
             total = maximum((size - 1) // stride * stride + span - size, 0)
             before = (total + (node["auto_pad"] == "SAME_LOWER")) // 2
             after = total - before
-        rounds_up = bool(node["ceil_mode"]) and node["auto_pad"] == "NOTSET"
+        rounds_up = bool(node["ceil_mode"]) and not node["auto_pad"].startswith("SAME")
         count = (size + before + after - span + (stride - 1) * rounds_up + stride) // stride
         count = where(rounds_up and (count - 1) * stride >= size + before, count - 1, count)
         return Window(size, taps, stride, dilation, before, after, count)
@@ -181,6 +182,16 @@ def transposed_convolution(node: Node) -> Any:
 
     image, weights = node.kernel(spread, node[0]), node.kernel(reverse, node[1])
     return image.then("Conv", weights, node[2], group=group, dilations=node["dilations"])
+
+
+def has_gaps_at_the_end(node: Node) -> bool:
+    """Whether SAME would make a transposed convolution longer than its last window reaches."""
+    options, more = _options(node), node["output_padding"] or repeat(0)
+    gaps = (
+        stride > (taps - 1) * dilation + 1 + extra
+        for (taps, stride, dilation, *_), extra in zip(options, more, strict=False)
+    )
+    return node["auto_pad"].startswith("SAME") and not node["output_shape"] and any(gaps)
 
 
 def is_plain_whole(node: Node) -> bool:

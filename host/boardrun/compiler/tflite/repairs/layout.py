@@ -9,14 +9,15 @@ from boardrun.compiler.kernels.kernel import Kernel
 from boardrun.compiler.kernels.numbers import Number, Scalar, where
 from boardrun.compiler.kernels.positions import slice_range
 from boardrun.compiler.repairs import RefusedError
+from boardrun.compiler.tflite.folding import fold
 from boardrun.compiler.tflite.rewriter import Node
 from boardrun.tensors.arrays import numpy_dtype
 
 
 def constant(node: Node, place: int) -> Any:
-    if node[place].data is None:
+    if (value := fold(node.rewriter.subgraph, node[place])) is None:
         raise RefusedError(f"its input {place} is not a constant; export the model with static shapes")
-    return node[place].array
+    return value
 
 
 def strided_slice(node: Node) -> None:
@@ -65,7 +66,7 @@ def is_plain_slice(node: Node) -> bool:
 
 def split_without_rest(node: Node) -> None:
     """A size of -1 stands for what the others leave."""
-    sizes, whole = node[1].array, node[0].sizes[constant(node, 2).item()]
+    sizes, whole = constant(node, 1), node[0].sizes[constant(node, 2).item()]
     if whole < 0:
         raise RefusedError("the axis that it splits is dynamic; export the model with static shapes")
     node.again(node[0], node.constant(np.where(sizes < 0, whole - sizes.sum() - 1, sizes).astype(sizes.dtype)))

@@ -106,3 +106,26 @@ def cast(node: Node) -> None:
         return x.to("uint8").to("int8") ^ -128 if node.output.was_unsigned else x.to(node.output.dtype)
 
     node.elementwise(element)
+
+
+def in_int32(node: Node) -> None:
+    """For an operator that needs the stored bytes themselves, and not their twins."""
+
+    def widened(tensor: Any) -> Any:
+        is_byte = tensor and tensor.dtype == "int8"
+        return node.add("CAST", [tensor], node.new(tensor, "int32")) if is_byte else tensor
+
+    result = node.again(*map(widened, node.operator.inputs), outputs=[node.new(node.output, "int32")])
+    node.add("CAST", [result], node.output)
+
+
+def is_signed_in_disguise(node: Node, tensor: Tensor | None) -> bool:
+    """Old converters gave the int8 weights of a float layer the type uint8."""
+    return bool(tensor and tensor.was_unsigned and tensor.data is not None and node[0].dtype == "float32")
+
+
+def with_signed_weights(node: Node) -> None:
+    def signed(tensor: Tensor) -> Tensor:
+        return replace(tensor, data=tensor.data ^ 0x80, zero_points=(0,) * len(tensor.scales), was_unsigned=False)
+
+    node.again(*(signed(each) if is_signed_in_disguise(node, each) else each for each in node.operator.inputs))

@@ -37,6 +37,20 @@ def _broadcasts(node: Node) -> bool:
 
 
 REPAIRS: list[Repair[Node]] = [
+    # Where the int8 twin of a uint8 tensor does not serve.
+    Repair(
+        "takes old hybrid weights for unsigned",
+        "CONV_2D FULLY_CONNECTED LSTM RNN SVDF UNIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN",
+        quantization.with_signed_weights,
+        lambda n: any(quantization.is_signed_in_disguise(n, each) for each in n.operator.inputs),
+    ),
+    Repair("needs the bits of a byte", "BITWISE_XOR RIGHT_SHIFT SCATTER_ND", quantization.in_int32, _is("int8")),
+    Repair(
+        "needs the zero of a byte",
+        "ADD MEAN MUL PAD REDUCE_PROD SPACE_TO_BATCH_ND SUB SUM",
+        quantization.in_int32,
+        lambda n: n.output.was_unsigned and not n.output.scales,
+    ),
     # What it lacks.
     Repair("lacks LSTM", "LSTM UNIDIRECTIONAL_SEQUENCE_LSTM", lstm.lstm),
     Repair("lacks RNN", "RNN UNIDIRECTIONAL_SEQUENCE_RNN", recurrent.rnn),
@@ -130,7 +144,7 @@ REPAIRS: list[Repair[Node]] = [
         "counts a repeated axis twice",
         "MEAN SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD REDUCE_ALL REDUCE_ANY",
         lambda n: n.again(n[0], n.constant(np.array(composed.plain_axes(n), np.int32))),
-        lambda n: composed.plain_axes(n) != n[1].array.tolist(),
+        lambda n: n[1].data is None or composed.plain_axes(n) != n[1].array.tolist(),
     ),
     Repair("takes the wrong neighbour", "RESIZE_NEAREST_NEIGHBOR", resize.resize_nearest),
     Repair("interpolates at the wrong places", "RESIZE_BILINEAR", resize.resize_bilinear),
