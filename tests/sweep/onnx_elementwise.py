@@ -137,3 +137,15 @@ def dropout(g):
 def division_of_rows(g):
     g.is_dynamic = True
     return g(g.input((2, 5), -999), g.input((5,), -99, positive=True))
+
+
+@family(FAMILIES, "Pow", "float32 float64", 3)
+def hard_power(g):
+    special = np.array([0, -0.0, 1, -1, 0.5, -2, 3, np.inf, -np.inf, np.nan], g.type)
+    exponents = g.pick(special, np.array([0, 1, -1, 2, 7, -8]), np.array(2, g.type))
+    return g(g.given(special[:, None]), g.given(exponents) if exponents.ndim else exponents)
+
+
+@family(FAMILIES, "com.microsoft.Gelu", "float32")
+def early_function(g):
+    return g.op("Neg", g(g.input((3, 37))))

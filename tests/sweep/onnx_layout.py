@@ -122,6 +122,7 @@ def slices(g):
         ([-1], [-BIG], [1], [-1]),
         ([20, 4], [1, -100], [2, 1], [-3, -2]),
         ([4], [2], [0], None),
+        ([-1], [BIG], [1], [-1]),
         ([-100], [100], [1], [4]),
     )
     return g(g.input((7, 5, 19)), *(None if part is None else g.either(part) for part in parts))
@@ -349,3 +350,27 @@ def loop_of_two_values(g):
     body = parser.parse_graph("""body (int64 i, bool go, float[?] a, float[?] b) => (bool more, float[?] c, float[?] d)
         { more = Identity(go) c = Tanh(a) d = Neg(b) }""")
     return g(g.given(np.array(3)), np.array(True), g.input((5,)), g.input((37,)), body=body, outputs=2)
+
+
+@family(FAMILIES, "Loop", "float32", 4)
+def loop_of_repairs(g):
+    """Its body has operators that become kernels, and uses a value from outside."""
+    outer = g.op("Abs", g.input((5,), fixed=True))
+    body = parser.parse_graph(f"""body (int64 i, bool go, float[5] a) => (bool more, float[5] b, float[5] row)
+        {{ more = Identity(go) s = Sin(a) b = Max(s, {outer}) row = Pow(s, {outer}) }}""")
+    return g(
+        g.pick(np.array(70), g.given(np.array(3))), np.array(True), g.input((5,), fixed=True), body=body, outputs=2
+    )
+
+
+@family(FAMILIES, "Loop", "float32")
+def growing_loop(g):
+    body = parser.parse_graph("""body (int64 i, bool go, float[?] a) => (bool more, float[?] b)
+        { more = Identity(go) n = Neg(a) b = Concat<axis = 0>(a, n) }""")
+    return g(np.array(3), np.array(True), g.input((5,)), body=body)
+
+
+@family(FAMILIES, "Pad", "float32", 3)
+def pad_of_nothing(g):
+    size, pads = g.pick((0, [0, 1, 0, 2]), (3, [0, -3, 0, 2]), (3, [1, 4, 0, -2]))
+    return g(g.input((2, size)), pads, np.float32(7))

@@ -24,7 +24,7 @@ def window(g, *, is_pool=False):
         options["auto_pad"] = pads
     if "SAME" not in str(pads):
         options["dilations"] = g.pick(None, None, [2, 1, 2][:rank])
-        options |= {"ceil_mode": g.pick(None, 1)} if is_pool and pads != "VALID" else {}
+        options |= {"ceil_mode": g.pick(None, 1)} if is_pool else {}
     return [7, 8, 5][:rank], options
 
 
@@ -368,3 +368,31 @@ def fourier(g):
     if g.operator == "STFT":
         return g(x, np.array(3), g.pick(None, g.weights(8)), np.array(8), onesided=one_sided)
     return g(x, g.pick(None, None, np.array(8)), onesided=one_sided, inverse=0 if one_sided else g.flag())
+
+
+@family(FAMILIES, "MaxPool AveragePool", "float32", 3)
+def size_of_pool(g):
+    """ONNX's inference counts a last window that lies wholly in the padding."""
+    options = g.pick({"pads": [1] * 4}, {"auto_pad": "VALID"}, {})
+    pooled = g(g.input((1, 2, 5, 5)), kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1, **options)
+    return g.op("Shape", pooled), g.op("Reshape", g.op("Neg", pooled), g.op("Shape", pooled))
+
+
+@family(FAMILIES, "Resize", "float32 int32", 3)
+def slight_resize(g):
+    """Some scales change no size."""
+    scales = np.float32([1, 1, *g.pick([1.1, 1.1], [1, 1], [2, 2])])
+    return g(g.input((1, 2, 5, 8), -99, fixed=[0, 1]), np.float32([]), scales, mode="linear")
+
+
+@family(FAMILIES, "ConvTranspose", "float32", 2)
+def gapped_convolution(g):
+    options = g.pick({"auto_pad": "SAME_UPPER"}, {})
+    return g(g.input((1, 2, 4), fixed=[1]), g.weights((2, 3, 2)), strides=[3], **options)
+
+
+@family(FAMILIES, "com.microsoft.MatMulNBits", "float32", 4)
+def packed_product(g):
+    inputs = [g.input((2, 3, 40), fixed=[2]), g.values((5, 3, 8), "uint8"), g.weights(15, 0.1, positive=True)]
+    inputs += [g.pick(None, g.values(10, "uint8"), g.weights(15, positive=True)), None, g.pick(None, g.weights(5))]
+    return g.op("Neg", g(*inputs, K=40, N=5, bits=4, block_size=16))

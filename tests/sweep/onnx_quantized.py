@@ -128,3 +128,15 @@ def between_quantizers(g):
         options = {"kernel_shape": [2, 3], "pads": [1, 1, 1, 1]} if g.operator in ("MaxPool", "AveragePool") else {}
         y = g(real((2, 3, 5, 7)), *others, **{"axis": 1} if g.operator == "Concat" else options)
     return g.op("QuantizeLinear", y, *quantization(g, 0.04))
+
+
+@family(FAMILIES, "QLinearConv", BYTES)
+def one_zero_point(g):
+    parameters = g.values((3, 2, 2), g.type), np.float32([0.002, 0.003, 0.004]), np.array(0, g.type)
+    return g(g.input((1, 2, 7), fixed=[1]), *quantization(g, 0.02), *parameters, *quantization(g, 0.03))
+
+
+@family(FAMILIES, "com.microsoft.QuantizeLinear", BYTES)
+def early_quantizers(g):
+    steps = quantization(g, 0.03125)
+    return g.op("Neg", g.op("com.microsoft.DequantizeLinear", g(g.input((3, 7), dtype="float32"), *steps), *steps))

@@ -26,7 +26,7 @@ def written(folder, text):
 def test_every_cause_is_named_and_no_other_layer(local_device, tmp_path):
     path = written(
         tmp_path,
-        """net (float[1,8,9] x, float[3,3] m) => (float[1,2,4,5] y, float d, float[3,3] f) {
+        """net (float[1,8,9] x, float[5,5] m) => (float[1,2,4,5] y, float d, float[5,5] f) {
           [fine] t = Tanh(x)
           size = Constant<value_ints=[4,5]>() block = Constant<value_ints=[2,2]>()
           [folded] y = Col2Im<strides=[2,2], pads=[1,0,1,1]>(t, size, block)
@@ -69,6 +69,21 @@ def test_each_tflite_cause_is_named(local_device, tmp_path):
     message = refusal(local_device, path)
     assert 'CUMSUM in "total": ' in message and 'ADD in "added": it keeps state in "state"' in message
     assert 'Frobnicate in "own": it is a custom operator' in message and "ABS" not in message
+
+
+def test_an_assignment_inside_a_loop_is_refused(local_device, tmp_path):
+    writer = tflite_models.Writer()
+    given, last = (writer.tensor(name, [], "bool") for name in ("given", "last"))
+    writer.operator("WHILE", [given], [last], "While", condSubgraphIndex=1, bodySubgraphIndex=2)
+    writer.end_graph([given], [last])
+    writer.end_graph([tested := writer.tensor("tested", [], "bool")], [tested], name="condition")
+    before, after = (writer.tensor(name, [], "bool") for name in ("before", "after"))
+    handle = writer.tensor("handle", [], "resource")
+    writer.operator("VAR_HANDLE", [], [handle], "VarHandle", sharedName="seen", container="")
+    writer.operator("ASSIGN_VARIABLE", [handle, before], [])
+    writer.operator("LOGICAL_NOT", [before], [after])
+    (path := tmp_path / "net.tflite").write_bytes(writer.end_graph([before], [after], name="body").content())
+    assert "loses an assignment inside a WHILE" in refusal(local_device, path)
 
 
 @pytest.mark.parametrize("name", ["net.pt", "net.PT2", "it's.safetensors"])

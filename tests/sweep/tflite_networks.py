@@ -290,6 +290,30 @@ def resource_variable(g):
     return joined
 
 
+@family(FAMILIES, "ASSIGN_VARIABLE", "float32", 2)
+def delay_line(g):
+    """Two variables that start alike. The first is given the input or a constant, and the second the first."""
+    x, g.calls = g.input((2, 5)), 4
+
+    def handle(name):
+        index = g.writer.tensor(name, [], "resource")
+        g.writer.operator("VAR_HANDLE", [], [index], "VarHandle", sharedName=name, container="")
+        return Value(index, ())
+
+    def add_initializer():
+        for name in "ab":
+            g.writer.operator("ASSIGN_VARIABLE", [handle(name).index, g.constant(np.ones((2, 5), "f4")).index], [])
+        g.writer.end_graph([], [], name="NoOp")
+
+    g.add_subgraphs = add_initializer
+    g.writer.operator("CALL_ONCE", [], [], "CallOnce", initSubgraphIndex=1)
+    handles = [handle(name) for name in "ab"]
+    earlier = [g.op("READ_VARIABLE", each) for each in handles]
+    for each, value in zip(handles, [g.pick(x, g.constant(g.values((2, 5), g.dtype))), earlier[0]], strict=True):
+        g.writer.operator("ASSIGN_VARIABLE", [each.index, value.index], [])
+    return g.op("CONCATENATION", x, *earlier, kind="Concatenation", axis=1)
+
+
 @family(FAMILIES, "WHILE", "float32 int32", 2)
 def loop(g):
     """It carries a count and two tensors, whose memory IREE may share."""
@@ -335,3 +359,27 @@ def flatten(g):
     sizes = g.op("SHAPE", x, kind="Shape", outType=2, **plain)
     batch = g.op("STRIDED_SLICE", sizes, [0], [1], [1], kind="StridedSlice", shrinkAxisMask=1, **plain)
     return g(x, g.op("PACK", batch, 10, kind="Pack", valuesCount=2, **plain), like=x)
+
+
+@family(FAMILIES, "FULLY_CONNECTED", "hybrid")
+def old_hybrid(g):
+    """Early converters marked signed weights as uint8."""
+    g.slack = HYBRID_SLACK
+    return g(g.input((3, 19), 1), g.plain(g.values((7, 19), "uint8"), 0.004), None, kind="FullyConnected")
+
+
+@family(FAMILIES, "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR", "float32", 2)
+def upsampling(g):
+    """As Keras writes it."""
+    x, plain = g.input((2, 3, 5, 2), batch=True), {"dtype": "int32", "batch": False}
+    sizes = g.op("SHAPE", x, kind="Shape", outType=2, **plain)
+    image = g.op("STRIDED_SLICE", sizes, [1], [3], [1], kind="StridedSlice", **plain)
+    return g(x, g.op("MUL", image, [2, 2], kind="Mul", **plain), kind=g.operator.title().replace("_", ""))
+
+
+@family(FAMILIES, "SUM MEAN REDUCE_MAX", "float32", 2)
+def computed_axes(g):
+    """None, or all as TensorFlow counts them."""
+    x, plain = g.input((3, 5)), {"dtype": "int32", "batch": False}
+    axes = g.op("RANGE", 0, g.op("RANK", x, **plain), 1, **plain) if g.flag() else np.zeros(0, "i4")
+    return g(x, axes, kind="Reducer")

@@ -8,6 +8,7 @@ from typing import Any
 from boardrun.compiler.kernels.kernel import Kernel, Tensor
 from boardrun.compiler.kernels.numbers import equal
 from boardrun.compiler.onnx.values import Node, Value
+from boardrun.compiler.repairs import RefusedError
 
 
 def with_vectors(node: Node) -> Any:

@@ -43,11 +43,11 @@ def packed_product(node: Node) -> Any:
     """Each column of weights is quantized in blocks, with the first number in a byte's lowest bits."""
 
     def write(kernel: Kernel, packed: Tensor, scales: Tensor, zeros: Tensor | None) -> Any:
-        def unpacked(table: Tensor, column: Number, at: Number) -> Number:
+        def unpacked(table: Tensor, column: Number, at: Number) -> Any:
             byte = table[column, at // (8 // bits)].to("int32")
             return (byte >> (at % (8 // bits) * bits).to("int32") & 2**bits - 1).to(scales.dtype)
 
-        def element(row: Number, column: Number) -> Number:
+        def element(row: Number, column: Number) -> Any:
             block = row // node["block_size"]
             zero: Any = 2 ** (bits - 1)
             if zeros:

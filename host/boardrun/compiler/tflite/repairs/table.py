@@ -44,7 +44,7 @@ REPAIRS: list[Repair[Node]] = [
         quantization.with_signed_weights,
         lambda n: any(quantization.is_signed_in_disguise(n, each) for each in n.operator.inputs),
     ),
-    Repair("needs the bits of a byte", "BITWISE_XOR RIGHT_SHIFT SCATTER_ND", quantization.in_int32, _is("int8")),
+    Repair("needs the bits of a byte", "BITWISE_XOR SCATTER_ND", quantization.in_int32, _is("int8")),
     Repair(
         "needs the zero of a byte",
         "ADD MEAN MUL PAD REDUCE_PROD SPACE_TO_BATCH_ND SUB SUM",
