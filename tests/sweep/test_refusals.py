@@ -45,9 +45,15 @@ def test_the_option_at_fault_comes_before_the_compilers_text(local_device, tmp_p
     path = written(tmp_path, "net (float[4] x) => (float[4] y) { [tanh] y = Tanh(x) }")
     assert "because of these layers" not in refusal(local_device, path, compile_flags=["--no-such-flag"])
     path = written(tmp_path, "net (double[4] x) => (double[4] y) { n = Neg(x) [wide] y = Tanh(n) }")
+    assert 'Tanh in "wide": IREE\'s maths library lacks' in (message := refusal(local_device, path))
+    assert "Neg" not in message
+    path = written(
+        tmp_path,
+        """net (float[1,8,9] x) => (float[1,2,4,5] y) <int64[2] size = {4,5}, int64[2] block = {2,2}>
+        { [folded] y = Col2Im<strides=[2,2], pads=[1,0,1,1]>(x, size, block) }""",
+    )
     ours, _, theirs = refusal(local_device, path).partition("The compiler said:")
-    assert 'Tanh in "wide": IREE\'s maths library lacks' in ours and "Neg" not in ours
-    assert "no routine tanh" in theirs
+    assert 'Col2Im in "folded": it does not compile with' in ours and "error:" in theirs
 
 
 def test_the_weights_stay_out_of_the_message(local_device, tmp_path):
@@ -83,7 +89,8 @@ def test_an_assignment_inside_a_loop_is_refused(local_device, tmp_path):
     writer.operator("ASSIGN_VARIABLE", [handle, before], [])
     writer.operator("LOGICAL_NOT", [before], [after])
     (path := tmp_path / "net.tflite").write_bytes(writer.end_graph([before], [after], name="body").content())
-    assert "loses an assignment inside a WHILE" in refusal(local_device, path)
+    assert "loses an assignment inside a WHILE" in (message := refusal(local_device, path))
+    assert "WHILE in" not in message
 
 
 @pytest.mark.parametrize("name", ["net.pt", "net.PT2", "it's.safetensors"])

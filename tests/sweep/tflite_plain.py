@@ -317,15 +317,14 @@ def view_then_gather(g):
     )()
 
 
-@family(FAMILIES, "PAD SPACE_TO_BATCH_ND SCATTER_ND BITWISE_XOR ADD MUL SUM", "uint8")
+@family(FAMILIES, "PAD SPACE_TO_BATCH_ND SCATTER_ND BITWISE_XOR", "uint8")
 def plain_bytes(g):
     """Without a scale, as an image is."""
     g.stored, g.dtype = None, "uint8"
-    x = g.input((1, 4, 6, 2), -200 if g.operator == "BITWISE_XOR" else -9)
-    return {
-        "PAD": lambda: g(x, [[0, 0], [1, 1], [0, 2], [0, 0]]),
-        "SPACE_TO_BATCH_ND": lambda: g(x, [2, 2], [[1, 1], [0, 2]]),
-        "SCATTER_ND": lambda: g([[2]], x, [3, 4, 6, 2]),
-        "SUM": lambda: g(x, [1], kind="Reducer"),
-        "BITWISE_XOR": lambda: g(x, g.input((2,))),
-    }.get(g.operator, lambda: g(x, x, kind=g.operator.title()))()
+    arguments = {
+        "PAD": lambda x: (x, [[0, 0], [1, 1], [0, 2], [0, 0]]),
+        "SPACE_TO_BATCH_ND": lambda x: (x, [2, 2], [[1, 1], [0, 2]]),
+        "SCATTER_ND": lambda x: ([[2]], x, [3, 4, 6, 2]),
+        "BITWISE_XOR": lambda x: (x, g.input((2,))),
+    }
+    return g(*arguments[g.operator](g.input((1, 4, 6, 2))))

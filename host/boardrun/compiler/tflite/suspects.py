@@ -21,7 +21,7 @@ def find_suspects(content: bytes) -> Iterator[Suspect]:
     for operator, twin in zip(operators, twins, strict=True):
         if twin in rewriter.refusals:
             yield Suspect(operator.layer, operator.name, rewriter.refusals[twin])
-        elif operator.name not in _NEED_OTHERS:
+        elif operator.name not in _NEED_OTHERS and not (used_subgraphs(operator) and rewriter.refusals):
             for tensor, rewritten in zip(operator.outputs, twin.outputs, strict=True):
                 if rewritten.data is not None:  # a repair made a constant of it
                     tensor.fill(rewritten.array)
@@ -42,7 +42,7 @@ def _alone(operator: Operator, subgraphs: Sequence[Subgraph]) -> bytes:
 def _variants(operator: Operator, subgraphs: Sequence[Subgraph]) -> Iterator[tuple[str, bytes]]:
     options = getattr(operator.options, "__dict__", {})
     for name, default in vars(type(operator.options)()).items() if options else ():
-        if str(options[name]) != str(default):
+        if str(options[name]) != str(default) and "Subgraph" not in name:  # a loop around itself hangs the compiler
             setattr(plain := copy.copy(operator.options), name, default)
             yield f"{name}={options[name]}", _alone(replace(operator, options=plain), subgraphs)
     if any(-1 in tensor.signature for tensor in operator.inputs if tensor):
