@@ -149,3 +149,9 @@ def hard_power(g):
 @family(FAMILIES, "com.microsoft.Gelu", "float32")
 def early_function(g):
     return g.op("Neg", g(g.input((3, 37))))
+
+
+@family(FAMILIES, "BitShift", "uint8 uint32 uint64", 4)
+def long_shift(g):
+    counts = np.array(g.pick([0, 7, 8, 31, 32, 64, 200], [70]), g.type)
+    return g(g.input((3, 7)), g.pick(g.given, np.array)(counts), direction=g.pick("LEFT", "RIGHT"))

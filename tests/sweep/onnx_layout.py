@@ -374,3 +374,22 @@ def growing_loop(g):
 def pad_of_nothing(g):
     size, pads = g.pick((0, [0, 1, 0, 2]), (3, [0, -3, 0, 2]), (3, [1, 4, 0, -2]))
     return g(g.input((2, size)), pads, np.float32(7))
+
+
+@family(FAMILIES, "Split Tile", "float32", 6)
+def computed_counts(g):
+    g.is_dynamic = g.flag()
+    if g.operator == "Tile":
+        return g(g.input((3, 1, 5)), g.given(np.array(g.pick([2, 1, 3], [1, 0, 2], [1, 4, 1])), True))
+    size, parts = g.pick((7, None), (7, [1, 4, 2]), (7, [3, 0, 4]))
+    counted = {"num_outputs": 3} if parts is None else {}
+    return g(g.input((5, size)), parts and g.given(np.array(parts), True), axis=-1, outputs=3, **counted)
+
+
+@family(FAMILIES, "If", "float32", 2)
+def branches_of_two_ranks(g):
+    """As PyTorch exports `squeeze`."""
+    x = g.input((3, 1), fixed=True)
+    texts = f"y = Squeeze({x})", f"y = Identity({x})"
+    first, second = (parser.parse_graph(f"branch () => (float[] y) {{ {text} }}") for text in texts)
+    return g.op("Neg", g(np.array(g.flag(), bool), then_branch=first, else_branch=second))

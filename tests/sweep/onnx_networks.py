@@ -396,3 +396,9 @@ def packed_product(g):
     inputs = [g.input((2, 3, 40), fixed=[2]), g.values((5, 3, 8), "uint8"), g.weights(15, 0.1, positive=True)]
     inputs += [g.pick(None, g.values(10, "uint8"), g.weights(15, positive=True)), None, g.pick(None, g.weights(5))]
     return g.op("Neg", g(*inputs, K=40, N=5, bits=4, block_size=16))
+
+
+@family(FAMILIES, "MatMul", "int32 uint32 int64 uint64", 3)
+def wide_product(g):
+    first, second = g.pick(((3, 5), (5, 19)), ((2, 1, 3, 5), (3, 5, 2)), ((2, 3, 5), (2, 5, 7)))
+    return g(g.input(first, -20000, positive=True), g.input(second, -20000, positive=True))

@@ -140,3 +140,9 @@ def one_zero_point(g):
 def early_quantizers(g):
     steps = quantization(g, 0.03125)
     return g.op("Neg", g.op("com.microsoft.DequantizeLinear", g(g.input((3, 7), dtype="float32"), *steps), *steps))
+
+
+@family(FAMILIES, "MatMulInteger", BYTES, 3)
+def zero_point_of_each_column(g):
+    shapes = g.pick(((5, 70), (70, 5), 5), ((2, 3, 70), (70, 5), 5), ((2, 3, 70), (2, 70, 5), (2, 1, 5)))
+    return g(g.input(shapes[0]), g.values(shapes[1], g.type), g.values((), g.type), g.values(shapes[2], g.type))

@@ -11,11 +11,11 @@ import boardrun
 from boardrun.compiler.onnx.repairs.table import REPAIRS as ONNX_REPAIRS
 from boardrun.compiler.tflite.repairs.table import REPAIRS as TFLITE_REPAIRS
 from support import require_core_emulators
-from sweep.cases import make_cases, recipes
+from sweep.cases import make_cases
 from sweep.onnx_standard import standard_cases
 from sweep.page import PAGE, all_cases, render
 from sweep.running import judge, run_cases
-from sweep.witnesses import REFUSED, WITNESSES
+from sweep.witnesses import OWN_CASES, REFUSED, WITNESSES
 
 VECTOR_CORE = "qemu:riscv64?vlen=256"
 TABLES = {"onnx": ONNX_REPAIRS, "tflite": TFLITE_REPAIRS}
@@ -36,8 +36,9 @@ run_compiler(source.with_suffix(".mlirbc"), flags, source.with_suffix(".vmfb"), 
 
 
 def cases_named(names):
-    standard = [case for case in standard_cases() if case.name in names] if set(names) - recipes().keys() else []
-    return make_cases(0, f"^({'|'.join(names)})$") + standard
+    made = make_cases(0, f"^({'|'.join(names)})$")
+    others = OWN_CASES + (standard_cases() if any(name.startswith("test_") for name in names) else [])
+    return made + [case for case in others if case.name in names]
 
 
 def those(verdicts, *kinds):
@@ -51,7 +52,7 @@ def test_each_repair_has_a_witness():
 
 @pytest.mark.parametrize("format_", TABLES)
 def test_each_witness_is_right(local_device, format_):
-    names = set(WITNESSES[format_].values()) & recipes().keys()  # ONNX's own take long to collect
+    names = set(WITNESSES[format_].values())
     verdicts = run_cases(local_device, cases_named(names))
     assert verdicts.keys() == names
     assert those(verdicts, "wrong") == {}

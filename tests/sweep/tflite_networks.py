@@ -383,3 +383,20 @@ def computed_axes(g):
     x, plain = g.input((3, 5)), {"dtype": "int32", "batch": False}
     axes = g.op("RANGE", 0, g.op("RANK", x, **plain), 1, **plain) if g.flag() else np.zeros(0, "i4")
     return g(x, axes, kind="Reducer")
+
+
+@family(FAMILIES, "SOFTMAX", "int8", 2)
+def finer_softmax(g):
+    x = g.input(g.pick((3, 10), (2, 2)), batch=True)
+    g.stored = g.stored and "int16"
+    return g(x, kind="Softmax", beta=1.0, like=(1 / 65536, -32768))
+
+
+@family(FAMILIES, "RESIZE_BILINEAR", ALL, 4)
+def large_resize(g):
+    shape, size = g.pick(
+        ((1, 1, 1, 3), [9, 9]), ((1, 33, 31, 1), [257, 100]), ((2, 97, 1, 2), [2, 5]), ((1, 70, 3, 1), [1, 2])
+    )
+    x, options = g.input(shape, batch=True), g.pick({}, {"alignCorners": True}, {"halfPixelCenters": True})
+    g.slack = 0.01 * (g.type == "16x8")
+    return g(x, size, kind="ResizeBilinear", like=x, **options)

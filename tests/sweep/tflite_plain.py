@@ -91,7 +91,8 @@ def division(g):
 @family(FAMILIES, "DIV FLOOR_DIV FLOOR_MOD", "int32", 3)
 def division_of_rows(g):
     options = {"kind": "Div"} if g.operator == "DIV" else {}
-    return g(g.input((5, 3), -999, batch=True), g.input((5, 3), -99, positive=True, batch=True), **options)
+    shape, g.is_dynamic = g.pick((5, 3), (5,), (3, 37)), True
+    return g(g.input(shape, -999, batch=True), g.input(shape, -99, positive=True, batch=True), **options)
 
 
 @family(FAMILIES, "POW", "float32 int32", 3)

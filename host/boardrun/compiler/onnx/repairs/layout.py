@@ -170,11 +170,3 @@ def expand(node: Node) -> Any:
         return kernel.compute(shape, lambda *at: x.broadcast(at, shape))
 
     return node.kernel(write)
-
-
-def tile(node: Node) -> Any:
-    def write(kernel: Kernel, x: Tensor, given: Tensor) -> Any:
-        shape = [size * count for size, count in zip(x.shape, integers(node, 1, given), strict=True)]
-        return kernel.compute(shape, lambda *at: x[[index % size for index, size in zip(at, x.shape, strict=True)]])
-
-    return node.kernel(write)

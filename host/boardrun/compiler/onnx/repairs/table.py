@@ -145,7 +145,7 @@ REPAIRS: list[Repair[Node]] = [
         lambda n: is_computed(n, 3, 4) or _has_negative(4)(n),
     ),
     Repair(
-        "lacks computed and uneven parts",
+        "does not check that parts add up",
         "Split",
         layout.split,
         lambda n: is_computed(n, 1) or (not n[1] and not n[0].is_static),
@@ -162,7 +162,6 @@ REPAIRS: list[Repair[Node]] = [
         layout.expand,
         lambda n: is_computed(n, 1) or not n[0].is_static or n[1].shape != [n[0].rank],
     ),
-    Repair("lacks computed repeats", "Tile", layout.tile, _computed(1)),
     Repair(
         "misreads these functions",
         "CenterCropPad GroupNormalization HammingWindow MeanVarianceNormalization NegativeLogLikelihoodLoss "
@@ -258,12 +257,7 @@ REPAIRS: list[Repair[Node]] = [
         lambda n: n.again(n[0], n[1], n[2] or n[0].like(0), n[3] or n[1].like(0)),
         lambda n: not (n[2] and n[3]),
     ),
-    Repair(
-        "lacks a zero point for each column",
-        "MatMulInteger",
-        products.whole_product,
-        lambda n: any(x.rank for x in n.inputs[2:] if x),
-    ),
+    Repair("misreads a zero point for each row", "MatMulInteger", products.whole_product, lambda n: n[2].rank),
     Repair(
         "lacks most integer convolutions",
         "ConvInteger",

@@ -1,6 +1,6 @@
 """State that lasts from call to call. Each variable becomes a global of the module, which `reset` restores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,14 @@ def call_once(node: Node) -> None:
             raise RefusedError(
                 f"it runs {operator.name} on more than constants; export the model with constant first values"
             )
+
+
+OPERATORS: dict[str, Callable[[Node], None]] = {
+    "VAR_HANDLE": lambda node: None,
+    "CALL_ONCE": call_once,
+    "READ_VARIABLE": read_resource,
+    "ASSIGN_VARIABLE": assign_resource,
+}
 
 
 def _resource(node: Node, like: Tensor) -> Variable:

@@ -55,10 +55,7 @@ REPAIRS: list[Repair[Node]] = [
     Repair("lacks LSTM", "LSTM UNIDIRECTIONAL_SEQUENCE_LSTM", lstm.lstm),
     Repair("lacks RNN", "RNN UNIDIRECTIONAL_SEQUENCE_RNN", recurrent.rnn),
     Repair("lacks SVDF", "SVDF", recurrent.svdf),
-    Repair("lacks a variable's handle", "VAR_HANDLE", lambda node: None),
-    Repair("lacks a variable's first value", "CALL_ONCE", state.call_once),
-    Repair("cannot read a variable", "READ_VARIABLE", state.read_resource),
-    Repair("cannot assign a variable", "ASSIGN_VARIABLE", state.assign_resource),
+    Repair("lacks resource variables", " ".join(state.OPERATORS), lambda n: state.OPERATORS[n.name](n)),
     Repair("lacks sparse weights", "DENSIFY", layout.densify),
     Repair("lacks the detectors' last layer", "TFLite_Detection_PostProcess", detection.postprocess),
     Repair("lacks FLOOR_MOD", "FLOOR_MOD", _each(maths.floored_remainder)),
@@ -115,7 +112,6 @@ REPAIRS: list[Repair[Node]] = [
         quantization.separate_activation,
         lambda n: _is("int32", "int64")(n) and n["fusedActivationFunction"],
     ),
-    Repair("divides by unused lanes", "DIV", _each(maths.truncated_quotient), _is("int32")),
     Repair("crashes on SPARSE_TO_DENSE", "SPARSE_TO_DENSE", refuse("the TFLite converter crashes on it")),
     # What it gets wrong.
     Repair(
@@ -147,7 +143,7 @@ REPAIRS: list[Repair[Node]] = [
         lambda n: n[1].data is None or composed.plain_axes(n) != n[1].array.tolist(),
     ),
     Repair("takes the wrong neighbour", "RESIZE_NEAREST_NEIGHBOR", resize.resize_nearest),
-    Repair("interpolates at the wrong places", "RESIZE_BILINEAR", resize.resize_bilinear),
+    Repair("lacks steep ratios of sizes", "RESIZE_BILINEAR", resize.resize_bilinear),
     Repair("overflows in a softmax", "SOFTMAX", composed.wide_softmax, lambda n: n[0].dtype == "int16"),
     Repair("lacks a softmax from int8 to int16", "SOFTMAX", in_float, _is("int16")),
     Repair("does not subtract the maximum", "LOG_SOFTMAX", composed.log_softmax),
