@@ -76,6 +76,7 @@ def test_a_partial_count_is_not_passed_off_as_whole(bare_arm64_board, matmul):
     assert multiply(matmul, 128).cycle_source == "emulated"
 
 
+@pytest.mark.long
 def test_the_diagnosis_gives_the_command_that_allows_counting(bare_arm64_board):
     board = bare_arm64_board
     board.run("sysctl -w kernel.perf_event_paranoid=3", "root")

@@ -83,14 +83,18 @@ def test_a_reference_and_a_baseline_on_an_emulated_core(boards):
 
 
 def test_a_reference_finds_a_wrong_output(boards):
-    """With no f16 instructions, IREE makes zero of the smallest f16 results."""
+    """A float that is too large for an integer becomes the lowest one on x86, and the highest on RISC-V."""
     require_core_emulators()
-    if not {"f16c", "fp-armv8"} & set(boards[0].info().features):
-        pytest.skip("this machine has no f16 instructions either")
-    Path("half.mlir").write_text(SQUARE.read_text().replace("f32", "f16"))
-    case = {"name": "tiny", "model": "half.mlir", "inputs": ["4xf16=0.005"], "atol": 0}
+    if boards[0].info().arch != "x86_64":
+        pytest.skip("this machine converts as RISC-V does")
+    Path("cast.mlir").write_text("""
+        func.func @main(%x: tensor<4xf32>) -> tensor<4xi32> {
+          %y = arith.fptosi %x : tensor<4xf32> to tensor<4xi32>
+          return %y : tensor<4xi32>
+        }""")
+    case = {"name": "huge", "model": "cast.mlir", "inputs": ["4xf32=1e10"]}
     write_suite(SUITE, [case], devices=["board0", "qemu:riscv64"], reference="board0")
-    assert "expected 2.503e-05, got 0" in run(status=1).stderr
+    assert "expected -2147483648, got 2147483647" in run(status=1).stderr
     assert [case["status"] for case in read_cases(OUT)] == ["passed", "failed"]
 
 

@@ -10,7 +10,9 @@ WITNESSES = {
         "keeps sums in 16 bits": "onnx ReduceL1 long_sum float16 0",
         "compares unsigned as signed": "onnx MaxPool pool uint8 25",
         "lacks CastLike's options": "test_castlike_FLOAT8E5M2_to_FLOAT16",
-        "lacks casts of wide unsigned types and 8-bit floats": "onnx Cast cast float32 0",
+        "lacks casts of wide unsigned types and 8-bit floats, and casts a float to uint8 as if to int8": (
+            "onnx Cast cast float32 0"
+        ),
         "lacks BitCast": "test_bitcast_uint32_to_int32",
         "takes an unsigned number's sign off": "onnx Abs plain uint8 3",
         "cannot negate wide integers": "onnx Neg plain int32 4",

@@ -111,6 +111,7 @@ def test_a_warm_up_with_zeros_does_not_stand_for_real_inputs(local_device, chain
         model.run(X)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("warm_up", [0 * X, X * np.nan, X[:0]], ids=["zeros", "NaN", "empty"])
 def test_nor_does_one_on_the_device_or_without_numbers(local_device, chain, warm_up):
     model = local_device.load(chain(), compile_flags=BF16_FLAGS)
@@ -143,6 +144,7 @@ def test_run_says_in_one_line_what_was_checked(chain):
     assert said(BASICS, "--function=tick").startswith("nothing was checked: MLIR")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("command", ["run", "bench", "profile"])
 def test_a_command_warns_and_succeeds(chain, command):
     assert "boardrun verify" in cli(command, chain(), INPUT, *FLAGS).stderr

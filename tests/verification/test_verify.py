@@ -56,13 +56,14 @@ def test_each_signature_has_its_own_reference(local_device):
     assert model.verify(dims={"in_a:0.0": 2, "in_b:0.0": 2}) and model.verify([3, -4], function="negate")
 
 
-@pytest.mark.parametrize("layer", ["dense0", "tanh6", "dense15"])
+@pytest.mark.parametrize("layer", ["tanh6", *(pytest.param(f"dense{n}", marks=pytest.mark.long) for n in (0, 15))])
 def test_a_wrong_layer_is_found_in_a_few_compilations(local_device, chain, monkeypatch, layer):
     files = plant(monkeypatch, layer)
     assert local_device.load(chain(16)).verify().layer.name == layer
     assert len(set(files)) <= 4
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("layer", "operator"), [("features", "CONV_2D"), ("logits", "FULLY_CONNECTED")])
 def test_a_wrong_quantized_layer_is_told_from_the_drift_after_it(local_device, monkeypatch, layer, operator):
     plant(monkeypatch, layer, factor=0.85)
@@ -70,6 +71,7 @@ def test_a_wrong_quantized_layer_is_told_from_the_drift_after_it(local_device, m
     assert (found.layer.name, found.layer.operator) == (layer, operator)
 
 
+@pytest.mark.long
 def test_a_fault_that_needs_fusion_is_given_its_span(local_device, chain, monkeypatch):
     files = plant(monkeypatch, "tanh9", fused_with="tanh8")
     found = local_device.load(chain(16)).verify(X)
@@ -185,12 +187,14 @@ def test_bad_inputs_are_refused(local_device, chain):
         model.verify(dims={"btach": 2})
 
 
+@pytest.mark.long
 def test_given_tolerances_replace_the_defaults(chain):
     flags = [f"--compile-flag={flag}" for flag in BF16_FLAGS]
     assert "dense0 (MatMul), also on local" in cli("verify", chain(), *flags, status=1).stdout
     assert "passed" in cli("verify", chain(), *flags, "--atol=2").stdout
 
 
+@pytest.mark.long
 def test_a_fault_of_one_core_and_its_reproducer(chain, monkeypatch):
     require_core_emulators()
     plant(monkeypatch, "dense1", arch="riscv")
@@ -230,6 +234,7 @@ print(reference.run(reference.graph.whole, [x])[0].item())"""
     assert int(subprocess.check_output(command, stderr=subprocess.DEVNULL)) == 255 * 127 * 64
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("mask", ["-1e4", "-1e9"])
 @pytest.mark.parametrize("last", ["Identity", "Softmax"])
 def test_a_mask_of_huge_values_hides_no_fault(local_device, written, monkeypatch, mask, last):

@@ -24,7 +24,7 @@ from boardrun_proto.signature import Signature, to_json
 from boardrun_proto.text import brief
 
 # Raise this with any change to what the same source and flags compile to.
-_RECIPE_VERSION = 10
+_RECIPE_VERSION = 11
 _REMEDY = (
     "Export the model with other operators or options in their place, or end it before them and do the rest on the "
     "host. boardrun's docs/operators.md lists what runs."

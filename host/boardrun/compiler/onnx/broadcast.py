@@ -74,7 +74,7 @@ def _stretch(node: onnx.NodeProto, index: int, other: str, axis: int, scope: Sco
     shape[axis] = size if isinstance(size, int) else None
     node.input[index] = scope.declare(scope.types[operand].elem_type, shape)
     message = (
-        f"cannot broadcast the operands of {node.op_type} {node.output[0]!a}: "
+        f"cannot broadcast the operands of {node.op_type} {node.name!a}: "
         f"expected sizes on axis {axis} that are equal or 1; check the shapes of the inputs"
     )
     static: dict[str, Any] = {"size": size} if isinstance(size, int) else {}

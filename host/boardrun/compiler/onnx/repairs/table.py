@@ -74,10 +74,10 @@ REPAIRS: list[Repair[Node]] = [
         lambda n: n[0].then("Cast", to=n[1].type.tensor_type.elem_type, **n.attributes),
     ),
     Repair(
-        "lacks casts of wide unsigned types and 8-bit floats",
+        "lacks casts of wide unsigned types and 8-bit floats, and casts a float to uint8 as if to int8",
         "Cast",
         dtypes.cast,
-        _casts("uint16", "uint32", "uint64", "float8"),
+        lambda n: _casts("uint16", "uint32", "uint64", "float8")(n) or ("float" in n.dtype and _casts("uint8")(n)),
     ),
     Repair("lacks BitCast", "BitCast", lambda n: n.elementwise(lambda x: x.view(dtypes.target_of(n)))),
     # Arithmetic.
