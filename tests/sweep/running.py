@@ -50,7 +50,7 @@ def _refusal(case, folder):
     """Most are known before the compiler starts, and would cost the other cases their module."""
     (path := folder / f"case{case.suffix}").write_bytes(case.model)
     try:
-        import_module(READERS[case.suffix].reader).read(path)
+        import_module(READERS[case.suffix].reader).read(path, {})
     except (RefusedError, boardrun.ModelError) as error:
         return str(error)
     return ""

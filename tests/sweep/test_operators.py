@@ -23,15 +23,16 @@ WITHOUT_A_REPAIR = """
 import sys
 from importlib import import_module
 from pathlib import Path
-from boardrun.compiler.importer import import_model
-from boardrun.compiler.passes import run_compiler
+from boardrun.compiler.importer import lower
+from boardrun.compiler.job import Job
+from boardrun.compiler.passes import finish
 
 format_, fault, source, *flags = sys.argv[1:]
 table, source = import_module(f"boardrun.compiler.{format_}.repairs.table").REPAIRS, Path(source)
 table.remove(next(repair for repair in table if repair.fault == fault))
 print("removed", flush=True)
-import_model(source, {}, False, source.with_suffix(".mlirbc"))
-run_compiler(source.with_suffix(".mlirbc"), flags, source.with_suffix(".vmfb"), "")
+assert not lower(Job(source, flags, may_add_defaults=False), source.with_suffix(".mlirbc")).failure
+finish(source.with_suffix(".mlirbc"), flags, source.with_suffix(".vmfb"), "")
 """
 
 

@@ -13,7 +13,7 @@ import boardrun
 from boardrun.cli import options, printing
 from boardrun.cli.exits import explain
 
-_BENCHMARK_KEYWORDS = ("runs", "warmup", "max_seconds", "cooldown", "cold", "cpus", "events", "dims", "timeout")
+_BENCHMARK_KEYWORDS = ("runs", "warmup", "max_seconds", "cooldown", "cold", "cpus", "events", "timeout")
 
 
 def _items(values: Sequence[str]) -> list[str]:
@@ -49,7 +49,7 @@ def _cpus(_: click.Context, __: click.Parameter, values: Sequence[str]) -> list[
     metavar="LIST",
     help="Further perf events to count, such as cache-misses,branch-misses.",
 )
-@options.dims
+@options.sizes
 @options.loading
 @options.no_verify
 @options.wait
@@ -73,12 +73,15 @@ def bench_command(
     """
     from boardrun.cli import bench_report
     from boardrun.cli.concurrently import distinct_addresses, on_each_device
-    from boardrun.client.device import connect_for
+    from boardrun.client.device import connect_for, load_on
+    from boardrun.client.model import loaded_of, with_layers
+    from boardrun.client.shapes import calls_with
     from boardrun.results.results_file import Case, results_to_json, write_results
     from boardrun.tensors.reading import read_inputs
     from boardrun.util.output_files import check_writable
 
     keywords = {name: value for name in _BENCHMARK_KEYWORDS if (value := loading.pop(name)) is not None}
+    dims = options.with_shapes(loading, calls_with(function, inputs, cast=cast))
     name, addresses = click.format_filename(model_path.name), distinct_addresses(addresses)
     if save:
         check_writable(save)
@@ -86,10 +89,13 @@ def bench_command(
 
     def measure(address: str, device: "boardrun.Device") -> Case:
         started = time.monotonic()
-        model = device.load(model_path, **loading)
+        model = load_on(device, model_path, **loading)
         signature = model.signature(function)
         arrays = read_inputs(inputs, signature, device.info.limits["max_tensor_bytes"], cast=cast)
-        benchmark = model.benchmark(*arrays, function=signature.name, **keywords)
+        benchmark = model.benchmark(*arrays, function=signature.name, dims=dims, **keywords)
+        if save or as_json:
+            given = arrays or loaded_of(model).seeded_inputs(signature.name, dims)
+            benchmark = with_layers(benchmark, model, given, keywords.get("timeout"))
         return Case(name, signature.name, address, benchmark, seconds=time.monotonic() - started)
 
     outcomes = on_each_device(

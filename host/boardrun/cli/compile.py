@@ -1,7 +1,7 @@
 """`boardrun compile`"""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
@@ -22,6 +22,7 @@ from boardrun.cli import options, printing
 @options.device
 @options.signature
 @options.compile_flags
+@options.sizes
 @options.no_verify_ignored
 def compile_command(
     model_path: Path,
@@ -30,6 +31,8 @@ def compile_command(
     ca: Path | None,
     signature: Path | None,
     compile_flags: Sequence[str],
+    dims: Mapping[str, int] | None,
+    dynamic: bool,
 ) -> None:
     """Compile a .mlir, .onnx or .tflite file for a device.
 
@@ -44,7 +47,9 @@ def compile_command(
     check_writable(output)
     options.check_is_not_model("-o", output, model_path)
     info = boardrun.info(address, ca=ca)
-    file = model_file.prepare(model_path, info, signature=signature, compile_flags=compile_flags)
+    file = model_file.prepare(
+        model_path, info, signature=signature, compile_flags=compile_flags, dims=None if dynamic else dims
+    )
     for warning in model_file.check_fits(file, info):
         printing.warn(warning)
     with OutputFiles() as files, files.open(output) as target, model_file.open_content(file.content) as compiled:

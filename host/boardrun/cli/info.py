@@ -1,7 +1,7 @@
 """`boardrun info`"""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 @options.device
 @options.signature
 @options.compile_flags
+@options.sizes
 @options.no_verify_ignored
 @options.as_json
 def info_command(
@@ -29,20 +30,24 @@ def info_command(
     ca: Path | None,
     signature: Path | None,
     compile_flags: Sequence[str],
+    dims: Mapping[str, int] | None,
+    dynamic: bool,
     as_json: bool,
 ) -> None:
     """Describe a device, and whether a model fits it.
 
-    With MODEL, also lists its functions. Never waits for a busy device.
+    With MODEL, also lists its functions and the memory that it needs there. Never waits for a busy device.
     """
     from boardrun.client import model_file
 
-    if model_path is None and (signature or compile_flags):
-        raise click.UsageError("--signature and --compile-flag need a MODEL")
+    if model_path is None and (signature or compile_flags or dims):
+        raise click.UsageError("--dims, --signature and --compile-flag need a MODEL")
     info = boardrun.info(address, ca=ca)
     fields, rows, unfit = asdict(info), _device_rows(info), None
     if model_path:
-        file = model_file.prepare(model_path, info, signature=signature, compile_flags=compile_flags)
+        file = model_file.prepare(
+            model_path, info, signature=signature, compile_flags=compile_flags, dims=None if dynamic else dims
+        )
         try:
             for warning in model_file.check_fits(file, info):
                 printing.warn(warning)
@@ -51,6 +56,16 @@ def info_command(
         functions = {name: function.signature for name, function in file.module.functions.items()}
         fields |= {"functions": {name: asdict(each) for name, each in functions.items()}, "fits": not unfit}
         rows += [("function", str(each)) for each in functions.values()]
+        fields["footprint"] = asdict(footprint := file.footprint)
+        remedy = "; give --dims" if file.compile_flags else ", or boardrun did not compile it"
+        activations = footprint.activation_bytes
+        rows += [("code", f"{footprint.code_bytes:,} bytes"), ("weights", f"{footprint.weight_bytes:,} bytes")]
+        rows.append(
+            (
+                "activations",
+                f"unknown, since sizes are dynamic{remedy}" if activations is None else f"{activations:,} bytes",
+            )
+        )
         rows.append(("model", "does not fit this device" if unfit else "fits this device"))
     if as_json:
         printing.print_json(fields)

@@ -1,6 +1,7 @@
 """`boardrun launch`"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -12,9 +13,10 @@ from boardrun.cli import options, printing
 @click.option("--out_config", "--out-config", required=True, type=click.Path(path_type=Path), help="Gets the result.")
 @options.device
 @options.wait
+@options.sizes
 @options.no_verify
 def launch_command(
-    in_config: Path, out_config: Path, address: str | None, ca: Path | None, wait: float | None, verify: bool
+    in_config: Path, out_config: Path, address: str | None, ca: Path | None, wait: float | None, **settings: Any
 ) -> None:
     """Run a configuration of TVM's Hexagon launcher.
 
@@ -22,5 +24,5 @@ def launch_command(
     """
     from boardrun.compat.tvm_launcher import launch
 
-    result = launch(in_config, out_config, address, verify=verify, wait=wait, ca=ca)
+    result = launch(in_config, out_config, address, wait=wait, ca=ca, **settings)
     printing.print_rows(printing.count_rows(result), to_stderr=True)

@@ -84,7 +84,7 @@ compile_flags = click.option(
     "compile_flags",
     multiple=True,
     metavar="FLAG",
-    help="A flag for iree-compile, added to the device's own. Repeatable.",
+    help="A flag for iree-compile, added to the device's own, or @FILE for those that tune wrote. Repeatable.",
 )
 
 
@@ -128,15 +128,25 @@ calling = _together(
     click.option("--cast", is_flag=True, help="Convert tensors to the model's element types, if that only rounds."),
     number("--timeout", "SECONDS", "The longest time that the call may take.", zero_allowed=False),
 )
-dims = click.option(
-    "--dims",
-    multiple=True,
-    callback=_dims,
-    metavar="NAME=SIZE",
-    help="A dynamic dimension of the inputs that are made up. Repeatable.",
+sizes = _together(
+    click.option(
+        "--dims",
+        multiple=True,
+        callback=_dims,
+        metavar="NAME=SIZE",
+        help="The size of a dynamic dimension, which goes by its name or as INPUT.AXIS. Repeatable.",
+    ),
+    click.option("--dynamic", is_flag=True, help="Compile for inputs of any size, which can cost much more."),
 )
 tolerances = _together(
     number("--atol", "X", "Absolute tolerance. Default: 1e-4; 1e-3 for f16, 1e-2 for bf16, 0 for integers."),
     number("--rtol", "X", "Relative tolerance. Default: 1e-5; 0 for integers."),
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+def with_shapes(loading: dict[str, Any], calls: object) -> dict[str, int] | None:
+    """Turns `--dims` and `--dynamic` into the keywords of a load for these calls. Returns the first."""
+    dims: dict[str, int] | None = loading.pop("dims")
+    loading |= {} if loading.pop("dynamic") else {"dims": dims, "calls": calls}
+    return dims

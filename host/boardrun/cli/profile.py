@@ -1,6 +1,6 @@
 """`boardrun profile`"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from boardrun.cli import options, printing
 @click.argument("model_path", metavar="MODEL", type=options.FILE)
 @options.device
 @options.calling
-@options.dims
+@options.sizes
 @click.option("--trace", type=click.Path(dir_okay=False, path_type=Path), help="Write a trace that Perfetto opens.")
 @options.loading
 @options.no_verify
@@ -28,25 +28,26 @@ def profile_command(
     inputs: Sequence[str],
     cast: bool,
     timeout: float | None,
-    dims: Mapping[str, int] | None,
     trace: Path | None,
     wait: float | None,
     as_json: bool,
     **loading: Any,
 ) -> None:
-    """Show what each kernel of a model costs.
+    """Show what each layer and each kernel of a model costs.
 
     Without --input, it makes seeded inputs.
     """
-    from boardrun.client.device import connect_for
+    from boardrun.client.device import connect_for, load_on
+    from boardrun.client.shapes import calls_with
     from boardrun.results import traces
     from boardrun.tensors import reading
 
     if trace:
         traces.check_can_write(trace)
         options.check_is_not_model("--trace", trace, model_path)
+    dims = options.with_shapes(loading, calls_with(function, inputs, cast=cast))
     with connect_for(model_path, address, wait=wait, ca=ca, **loading) as device:
-        model = device.load(model_path, **loading)
+        model = load_on(device, model_path, **loading)
         signature = model.signature(function)
         arrays = reading.read_inputs(inputs, signature, device.info.limits["max_tensor_bytes"], cast=cast)
         profile = model.profile(*arrays, function=signature.name, dims=dims, timeout=timeout)
@@ -54,13 +55,22 @@ def profile_command(
         profile.save_trace(trace)
     if as_json:
         labels = {name: getattr(profile, name) for name in ("function", "cycle_source", "cycle_scope", "cycle_note")}
-        printing.print_json(labels | {"kernels": list(map(asdict, profile.kernels))})
+        printing.print_json(
+            labels | {name: list(map(asdict, getattr(profile, name))) for name in ("layers", "kernels")}
+        )
         return
+    if profile.layers:
+        printing.print_layers(profile.layers, profile.cycle_source)
+        click.echo()
     printing.print_kernels(profile.kernels, profile.cycle_source)
     printing.print_rows(
         [
             ("cycles", printing.describe_counting(profile.cycle_source, profile.cycle_scope)),
             ("", profile.cycle_note),
             ("usecs", "the emulator's time" if device.info.emulated else ""),
+            (
+                "layers",
+                "unknown, since boardrun did not compile this module" * bool(profile.kernels and not profile.layers),
+            ),
         ]
     )

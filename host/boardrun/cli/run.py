@@ -42,6 +42,7 @@ _COUNT_FIELDS = ("cycles", "instructions", "usecs", "cycle_source", "cycle_scope
     help="One for each output, written as for --input, or '(ignored)'.",
 )
 @options.tolerances
+@options.sizes
 @options.loading
 @options.no_verify
 @options.wait
@@ -66,15 +67,17 @@ def run_command(
 
     MODEL is a .vmfb, .mlir, .onnx or .tflite file. Tensors are written as for iree-run-module.
     """
-    from boardrun.client.device import connect_for
+    from boardrun.client.device import connect_for, load_on
     from boardrun.client.model import loaded_of
+    from boardrun.client.shapes import calls_with
     from boardrun.tensors import compare, reading, writing
 
     if not expected_outputs and (atol, rtol) != (None, None):
         raise click.UsageError("--atol and --rtol check nothing without --expected-output")
     tolerance = compare.Tolerance(atol, rtol)
+    options.with_shapes(loading, calls_with(function, inputs, cast=cast))
     with connect_for(model_path, address, wait=wait, ca=ca, **loading) as device:
-        model = device.load(model_path, **loading)
+        model = load_on(device, model_path, **loading)
         signature, max_bytes = model.signature(function), device.info.limits["max_tensor_bytes"]
         arrays = reading.read_inputs(inputs, signature, max_bytes, cast=cast)
         expected = reading.read_expected_outputs(expected_outputs, signature, max_bytes, cast=cast)

@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 @click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="The folder for results.")
 @click.option("--resume", is_flag=True, help="Run only the cases that are missing from that folder, or have changed.")
 @options.wait
+@options.sizes
 @options.no_verify
-def suite_command(suite_path: Path, out: Path, resume: bool, wait: float | None, verify: bool) -> None:
+def suite_command(suite_path: Path, out: Path, resume: bool, wait: float | None, **settings: Any) -> None:
     """Run many cases on many devices.
 
     SUITE is a TOML file. The folder gets results.json, junit.xml and report.html.
@@ -33,7 +34,7 @@ def suite_command(suite_path: Path, out: Path, resume: bool, wait: float | None,
     from boardrun.links.endpoint import Caller
     from boardrun.util import progress
 
-    suite = read_suite(suite_path, verify=verify)
+    suite = read_suite(suite_path, **settings)
     total, totals, statuses = len(suite.cases) * len(suite.devices), Counter[str](), set[Status]()
 
     def listen(cell: "Cell", error: Exception | None) -> None:

@@ -25,7 +25,7 @@ _VERDICTS = {True: "passed", False: "FAILED", None: "not verified"}
 @click.argument("model_path", metavar="MODEL", type=options.FILE)
 @options.devices
 @options.calling
-@options.dims
+@options.sizes
 @click.option(
     "--data",
     type=click.Path(exists=True, path_type=Path),
@@ -60,13 +60,14 @@ def verify_command(
     The exit status is 1 if the outputs differ, and 2 if they could not be verified.
     """
     from boardrun.cli.concurrently import distinct_addresses, on_each_device
-    from boardrun.client.device import connect_for
-    from boardrun.client.verify_command import Job, run_job
+    from boardrun.client.device import connect_for, load_on
+    from boardrun.client.verify_command import Job, calls_for, run_job
     from boardrun.verification.reproducer import check_folder
 
-    job = Job(**{name: settings.pop(name) for name in Job._fields})
-    if sum(map(bool, (job.inputs, job.data, job.dims))) > 1:
-        raise click.UsageError("expected one of --input, --data and --dims, got several")
+    job = Job(dims=settings["dims"], **{name: settings.pop(name) for name in Job._fields if name != "dims"})
+    options.with_shapes(settings, calls_for(job))
+    if job.inputs and job.data:
+        raise click.UsageError("expected one of --input and --data, got both")
     if job.labels is not None and not job.data:
         raise click.UsageError("--labels names an entry of --data, which is missing")
     if reproducer:
@@ -77,7 +78,7 @@ def verify_command(
         folder = reproducer
         if folder and len(addresses) > 1:
             folder /= f"{addresses.index(address) + 1}-{re.sub(r'[^A-Za-z0-9]+', '-', address.partition('?')[0])}"
-        return run_job(device.load(model_path, verify=False, **settings), job, folder)
+        return run_job(load_on(device, model_path, verify=False, **settings), job, folder)
 
     outcomes = on_each_device(
         addresses, lambda each: connect_for(model_path, each, wait=wait, ca=ca, **settings), verify

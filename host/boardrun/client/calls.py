@@ -1,7 +1,7 @@
 """Calls of a loaded module. One is checked and serialized once, and then sent any number of times."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -15,12 +15,15 @@ from boardrun.client.memory import DeviceTensor, Place, describe
 from boardrun.client.session import Handle
 from boardrun.client.source import Source
 from boardrun.client.stream import Batch, Header, Stream
+from boardrun.results.layers import LayerMap
 from boardrun.results.result import Result
 from boardrun.tensors import arrays
+from boardrun.tensors.arrays import Array
+from boardrun.tensors.seeded import seeded_inputs
 from boardrun_proto import frames, vmfb, wire
 from boardrun_proto import messages as pb
 from boardrun_proto.dtypes import TensorType
-from boardrun_proto.errors import ModelError
+from boardrun_proto.errors import InputError, ModelError
 from boardrun_proto.signature import (
     Signature,
     check_callable,
@@ -28,6 +31,7 @@ from boardrun_proto.signature import (
     check_inputs,
     describe_input,
 )
+from boardrun_proto.vmfb.stamps import LAYERS_STAMP, SHAPES_STAMP
 
 log = logging.getLogger("boardrun")
 
@@ -44,6 +48,7 @@ class PreparedCall(NamedTuple):
     input_bytes: int  # that travel with it
     is_plain: bool  # the arrays' own memory is what travels
     lost_writes: Sequence[int]  # the inputs that the function updates, and that are not mutable
+    layers: LayerMap
 
 
 class SentCall(NamedTuple):
@@ -63,7 +68,7 @@ class SentCall(NamedTuple):
         )
         if self.check:
             self.check(outputs)
-        return decode_result(outputs, run.counts)
+        return decode_result(outputs, run.counts, self.prepared.layers)
 
 
 class LoadedModel:
@@ -75,9 +80,27 @@ class LoadedModel:
         self.handle, self.session, self.origin, self.module = handle, handle.session, origin, module
         self.source = source
         self.first_calls = FirstCalls(source, origin, self.session.address, module, verify)
+        name = origin.file_name if source else "source"
+        self.layers = {key: LayerMap(each.stamp(LAYERS_STAMP), name) for key, each in module.functions.items()}
         self._warned: set[str] = set()
         # It must not refer to this object, which would then wait for a collection before it is unloaded.
-        self._prepare = lru_cache(maxsize=64)(partial(_prepare, self.session.stream, handle.number, module))
+        self._prepare = lru_cache(maxsize=64)(
+            partial(_prepare, self.session.stream, handle.number, module, self.layers)
+        )
+
+    def open_dims(self, dims: Mapping[str, int] | None) -> Mapping[str, int]:
+        """Without those that it is compiled for, whose names its signatures have lost."""
+        fixed = self.source.dims if self.source else {}
+        if not isinstance(dims, Mapping):
+            return dims or {}
+        for name in dims.keys() & fixed.keys():
+            if dims[name] != fixed[name]:
+                raise InputError(f"dims: expected {name} = {fixed[name]}, as it was loaded, got {dims[name]!r}")
+        return {name: size for name, size in dims.items() if name not in fixed}
+
+    def seeded_inputs(self, function: str | None, dims: Mapping[str, int] | None) -> list[Array]:
+        found, most = self.module.function(function), self.session.info.limits["max_tensor_bytes"]
+        return seeded_inputs(found.signature, self.open_dims(dims), most, found.stamp(SHAPES_STAMP) or ())
 
     def number(self) -> int:
         if not self.handle.is_live:
@@ -140,6 +163,7 @@ def _prepare(
     stream: Stream,
     model: int,
     module: vmfb.Module,
+    layers: Mapping[str, LayerMap],
     name: str | None,
     layouts: tuple[tuple[np.dtype[Any], tuple[int, ...], bool | Place], ...] | None,
     timeout: float | None,
@@ -165,4 +189,6 @@ def _prepare(
     fetches = (pb.GetOutput(model=model, index=index) for index in range(len(signature.outputs)))
     operations = [pb.Operation(run=run), *(pb.Operation(get_output=fetch) for fetch in fetches)]
     lost = [index for index in function.written_inputs if not (places and places[index].mutable)]
-    return PreparedCall(signature, types, operations, stream.encode(operations), total, is_plain, lost)
+    return PreparedCall(
+        signature, types, operations, stream.encode(operations), total, is_plain, lost, layers[signature.name]
+    )

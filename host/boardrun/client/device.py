@@ -36,15 +36,17 @@ class Device(Closable):
         compile_flags: Sequence[str] | None = None,
         check_target: bool = True,
         verify: bool = True,
+        dims: Mapping[str, int] | None = None,
     ) -> Model:
         """Loads a .vmfb or its bytes, or compiles a .mlir, .onnx or .tflite file for this device and loads that.
 
         `signature` is a signature file, and `parameters` maps each scope to its file. `compile_flags` add
         to the device's own. `check_target=False` loads a module that names CPU features the device lacks.
         The first call of an .onnx or .tflite model is compared with its own framework, unless `verify` is False.
+        `dims` fixes dynamic sizes before compiling, each by its name or as "INPUT.AXIS". That can be much cheaper.
         """
         options: dict[str, Any] = {"threads": threads, "compile_flags": compile_flags, "check_target": check_target}
-        options["verify"] = verify
+        options |= {"verify": verify, "dims": dims}
         return Model(load_model(self._session, path_or_bytes, signature=signature, parameters=parameters, **options))
 
     def put(self, array: Any, *, mutable: bool = False) -> DeviceTensor:
@@ -75,10 +77,11 @@ def connect(
 def connect_for(
     model: PathLike, address: str | None, *, wait: float | None, ca: PathLike | None, **options: Any
 ) -> Device:
-    """Compiles a model, and only then queues for the device. `options` are the keywords of `Device.load`."""
-    source_options = {name: options[name] for name in ("signature", "compile_flags") if name in options}
-    return Device(
-        open_session(
-            address, Caller(None, ca, seconds("wait", wait)), partial(model_file.prepare, model, **source_options)
-        )
-    )
+    """Compiles a model, and only then queues for the device. `options` are the keywords of `load_on`."""
+    prepare = partial(model_file.prepare, model, **model_file.source_options(options))
+    return Device(open_session(address, Caller(None, ca, seconds("wait", wait)), prepare))
+
+
+def load_on(device: Device, model: PathLike, **options: Any) -> Model:
+    """As `Device.load`, but it also takes the `calls` to compile for."""
+    return Model(load_model(device._session, model, **options))

@@ -13,7 +13,9 @@ from boardrun.client.measurements import Origin
 from boardrun.client.model_file import PathLike, check_fits, open_content, prepare, with_remedy
 from boardrun.client.parameters import check_parameters
 from boardrun.client.session import Session
+from boardrun.client.shapes import Calls
 from boardrun.client.source import Source
+from boardrun.tensors.dimensions import dynamic_dimensions
 from boardrun.util import progress
 from boardrun.util.digests import open_file_digest
 from boardrun_proto import frames, vmfb, wire
@@ -34,14 +36,16 @@ def load_model(
     compile_flags: Sequence[str] | None = None,
     check_target: bool = True,
     verify: bool = True,
+    dims: Mapping[str, int] | None = None,
+    calls: Calls | None = None,
 ) -> LoadedModel:
-    """See `Device.load`."""
+    """See `Device.load`, and `prepare` for `calls`."""
     info = session.info
     if not isinstance(threads, int) or not 1 <= threads <= info.limits["max_threads"]:
         raise InputError(f"threads: expected a whole number from 1 to {info.limits['max_threads']}, got {threads!r}")
     if not isinstance(parameters, Mapping | None):
         raise InputError(f"parameters: expected {{scope: path}}, got {parameters!r}")
-    file = prepare(model, info, signature=signature, compile_flags=compile_flags or ())
+    file = prepare(model, info, signature=signature, compile_flags=compile_flags or (), dims=dims, calls=calls)
     check_fits(file, info, check_target=check_target)
     paths = {scope: Path(path) for scope, path in (parameters or {}).items()}
     check_parameters(file.module, paths)
@@ -77,11 +81,14 @@ def load_model(
                 ).wait()
     for warning in batch.results[-1].loaded_model.warnings:
         log.warning("%s: %s", file.name, warning)
-    origin = Origin(info, Path(file.name).name, files[0].sha256, file.compile_flags, threads)
+    origin = Origin(info, Path(file.name).name, files[0].sha256, file.compile_flags, threads, file.footprint)
     source = None
     if file.source_digests:
         paths, flags = {scope: path.absolute() for scope, path in paths.items()}, tuple(compile_flags or ())
-        source = Source(file.name, Path(file.name).absolute(), file.source_digests, flags, paths, threads, check_target)
+        functions = [file.module.functions[name] for name in file.chosen.shapes or file.module.functions]
+        is_dynamic = any(dynamic_dimensions(function.signature) for function in functions)
+        how = flags, paths, threads, check_target, *file.chosen, is_dynamic
+        source = Source(file.name, Path(file.name).absolute(), file.source_digests, *how)
     return LoadedModel(handle, file.module, origin, source, bool(verify))
 
 

@@ -4,7 +4,7 @@ import datetime
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,15 +12,20 @@ import numpy as np
 
 from boardrun.client.device_info import DeviceInfo
 from boardrun.client.inputs import seconds
+from boardrun.compiler.build import RECIPE_VERSION
 from boardrun.results.benchmark import Benchmark, Conditions, Readings, Sample
 from boardrun.results.benchmark_warnings import find_warnings
+from boardrun.results.footprint import Footprint
+from boardrun.results.layers import LayerMap, sum_launches
 from boardrun.results.profile import Profile
 from boardrun.results.result import Result, kernel_rows
 from boardrun.tensors.arrays import Array
+from boardrun.tensors.dimensions import dynamic_dimensions
 from boardrun_proto import messages as pb
 from boardrun_proto import wire
 from boardrun_proto.errors import InputError
 from boardrun_proto.launch import Launch
+from boardrun_proto.signature import Signature
 from boardrun_proto.text import brief
 
 log = logging.getLogger("boardrun")
@@ -36,6 +41,7 @@ class Origin:
     module_sha256: str
     compile_flags: tuple[str, ...] | None
     threads: int
+    footprint: Footprint
 
 
 def encode_options(
@@ -81,10 +87,13 @@ def describe_conditions(origin: Origin, inputs: Iterable[object]) -> Conditions:
         *(info.arch, info.cpu, info.features, info.vector_bits, info.engine, info.emulated, info.versions),
         *(origin.module_sha256, origin.compile_flags, tuple(map(str, inputs)), origin.threads),
         datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
+        defaults_version=None if origin.compile_flags is None else RECIPE_VERSION,
     )
 
 
-def decode_benchmark(request: pb.Benchmark, result: pb.BenchmarkResult, table: Array, origin: Origin) -> Benchmark:
+def decode_benchmark(
+    request: pb.Benchmark, result: pb.BenchmarkResult, table: Array, origin: Origin, signature: Signature
+) -> Benchmark:
     names = list(request.events)
     empty_call, *samples = (
         Sample(_count(cycles), _count(instructions), usecs, dict(zip(names, map(_count, rest), strict=True)))
@@ -105,10 +114,16 @@ def decode_benchmark(request: pb.Benchmark, result: pb.BenchmarkResult, table: A
         first_call_usecs=result.first_call_usecs if result.HasField("first_call_usecs") else None,
         peak_memory_bytes=result.peak_memory_bytes if result.HasField("peak_memory_bytes") else None,
         empty_call=empty_call,
+        footprint=origin.footprint,
     )
     warnings = tuple(find_warnings(benchmark, origin.info.cores, request.runs))
     if result.warmup_calls < request.warmup:
         warnings += (f"time ran out after {result.warmup_calls} of {request.warmup} warm-up calls; raise max_seconds",)
+    if dynamic := ", ".join(dynamic_dimensions(signature)):
+        warnings += (
+            f"the module is compiled for dynamic sizes ({dynamic}), which can cost from a tenth more to over ten times "
+            "as much as fixed ones; compile its source with dims or --dims",
+        )
     for warning in warnings:
         log.warning("%s", warning)
     return replace(benchmark, warnings=warnings)
@@ -127,14 +142,13 @@ def _cost(counts: pb.Counts | pb.KernelCounts) -> tuple[int | None, int | None, 
     return cycles, counts.instructions if counts.HasField("instructions") else None, counts.usecs
 
 
-def decode_result(outputs: list[Any], counts: pb.Counts) -> Result:
-    kernels = (
-        kernel_rows([(each.name, each.launches, *_cost(each)) for each in counts.kernels]) if counts.kernels else ()
-    )
+def decode_result(outputs: list[Any], counts: pb.Counts, layers: LayerMap) -> Result:
+    sums = [(each.name, each.launches, *_cost(each)) for each in counts.kernels]
+    kernels = kernel_rows(sums, layers.names) if sums else ()
     return Result(outputs, *_cost(counts), *_labels(counts), kernels)
 
 
-def decode_profile(function: str, result: pb.ProfileResult, table: Array) -> Profile:
+def decode_profile(function: str, result: pb.ProfileResult, table: Array, layers: LayerMap) -> Profile:
     launches = [
         Launch(result.kernels[int(kernel)], start, usecs, _count(cycles), _count(instructions))
         for kernel, start, usecs, cycles, instructions in table.view("<f8").reshape(-1, len(Launch._fields)).tolist()
@@ -142,10 +156,5 @@ def decode_profile(function: str, result: pb.ProfileResult, table: Array) -> Pro
     by_kernel: dict[str, list[Launch]] = defaultdict(list)
     for launch in launches:
         by_kernel[launch.kernel].append(launch)
-    rows = kernel_rows([(name, len(own), *_sums(own)) for name, own in by_kernel.items()])
-    return Profile(function, rows, *_labels(result), launches)
-
-
-def _sums(launches: Sequence[Launch]) -> tuple[int | None, int | None, float]:
-    _, _, usecs, cycles, instructions = zip(*launches, strict=True)
-    return None if None in cycles else sum(cycles), None if None in instructions else sum(instructions), sum(usecs)
+    rows = kernel_rows([(name, len(own), *sum_launches(own)) for name, own in by_kernel.items()], layers.names)
+    return Profile(function, rows, *_labels(result), launches, layers.rows(launches), layers.charge(launches))

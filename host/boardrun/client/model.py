@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,6 @@ from boardrun.results.benchmark import Benchmark
 from boardrun.results.profile import Profile
 from boardrun.results.result import Result
 from boardrun.results.verification import Verification
-from boardrun.tensors.seeded import seeded_inputs
 from boardrun.util.closable import Closable
 from boardrun.verification.host_time import host_time
 from boardrun.verification.verifying import Request
@@ -37,6 +37,7 @@ class Model(Closable):
         self.functions: Mapping[str, Signature] = {
             name: each.signature for name, each in sorted(loaded.module.functions.items())
         }
+        self.footprint = loaded.origin.footprint
 
     def __repr__(self) -> str:
         return f"Model({'; '.join(map(str, self.functions.values()))})"
@@ -98,8 +99,9 @@ class Model(Closable):
     ) -> Benchmark:
         """Repeats a call on the device, with the same inputs each time. A mutable tensor stays as it is.
 
-        Without inputs it makes seeded ones, whose dynamic dimensions come from `dims`. Without `runs`, it
-        makes 10, and more until a second has passed. `max_seconds` caps the whole, and `timeout` each call.
+        Without inputs it makes seeded ones, whose dynamic dimensions come from `dims` or the .tflite file.
+        Without `runs`, it makes 10, and more until a second has passed.
+        `max_seconds` caps the whole, and `timeout` each call.
         Before each call, `cooldown` pauses for that many seconds and `cold` empties the data caches.
         `cpus` pins the work to those cores, and `events` names further perf events to count.
         """
@@ -110,7 +112,7 @@ class Model(Closable):
             request.call.CopyFrom(call)
             batch = self._submit(payloads, benchmark=request)
         benchmark = measurements.decode_benchmark(
-            request, batch.results[0].benchmark, batch.data[0], self._loaded.origin
+            request, batch.results[0].benchmark, batch.data[0], self._loaded.origin, self.signature(function)
         )
         if observer := self._loaded.session.observer:
             observer(self._loaded.origin, call.function, benchmark.conditions.inputs, benchmark)
@@ -123,10 +125,12 @@ class Model(Closable):
         dims: Mapping[str, int] | None = None,
         timeout: float | None = None,
     ) -> Profile:
-        """Finds what each kernel of a call costs. Inputs are as for `benchmark`."""
+        """Finds what each layer and each kernel of a call costs. Inputs are as for `benchmark`."""
         with self._measuring(function, inputs, dims, timeout) as (call, payloads):
             batch = self._submit(payloads, profile=pb.Profile(call=call))
-        return decode_profile(call.function, batch.results[0].profile, batch.data[0])
+        return decode_profile(
+            call.function, batch.results[0].profile, batch.data[0], self._loaded.layers[call.function]
+        )
 
     def verify(self, *inputs: Any, function: str | None = None, dims: Mapping[str, int] | None = None) -> Verification:
         """Compares the device's outputs with those of the model's own framework, and finds the first wrong layer.
@@ -164,9 +168,9 @@ class Model(Closable):
             return bool(check)
 
         loaded, signature = self._loaded, self.signature(function)
-        if given and dims:
+        if given and loaded.open_dims(dims):
             raise InputError("dims: expected none, since inputs were given")
-        values = given or seeded_inputs(signature, dims or {}, loaded.session.info.limits["max_tensor_bytes"])
+        values = given or loaded.seeded_inputs(function, dims)
         call, payloads = loaded.prepare(function, values, timeout)
         if loaded.first_calls.unchecked and loaded.first_calls.keeps_state and check_once():
             self._submit(reset_model=pb.ResetModel(model=loaded.number()))
@@ -181,6 +185,15 @@ class Model(Closable):
 
 def loaded_of(model: Model) -> LoadedModel:
     return model._loaded
+
+
+def with_layers(benchmark: Benchmark, model: Model, inputs: Sequence[Any], timeout: float | None) -> Benchmark:
+    """On an exact core, one more call records each layer's cycles, so that a comparison can say which grew."""
+    if not (benchmark.is_exact and model._loaded.layers[benchmark.function].has_layers):
+        return benchmark
+    rows = model.profile(*inputs, function=benchmark.function, timeout=timeout).layers
+    cycles = {f"{row.name} ({row.operator})".removesuffix(" ()"): row.cycles for row in rows if row.cycles is not None}
+    return replace(benchmark, layer_cycles=cycles)
 
 
 def _pipelined(send: Callable[[Sequence[Any]], SentCall], inputs: Iterable[Any]) -> Iterator[SentCall]:

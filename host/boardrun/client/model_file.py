@@ -1,20 +1,28 @@
 """From what a user calls a model to a .vmfb for one device. Nothing here queues for the device."""
 
 import io
+import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from boardrun.client.device_info import DeviceInfo
+from boardrun.client.footprints import read_footprint
+from boardrun.client.shapes import Calls, Chosen, choose_shapes
 from boardrun.compiler import build, flags
 from boardrun.compiler.dependencies import source_digests
+from boardrun.compiler.formats import Shapes
+from boardrun.results.footprint import Footprint
 from boardrun_proto import vmfb
 from boardrun_proto.errors import InputError, ModelError, UnfitModuleError
 from boardrun_proto.vmfb.fit import check_fit
 
+log = logging.getLogger("boardrun")
+_stay_dynamic: set[str] = set()  # a command prepares its model twice, and a failure is slow
 PathLike = str | os.PathLike[str]
 
 
@@ -25,6 +33,8 @@ class ModelFile:
     module: vmfb.Module  # with the signature file applied
     compile_flags: tuple[str, ...] | None  # unknown for a module that was compiled elsewhere
     source_digests: Sequence[str]  # of what it was compiled from
+    footprint: Footprint
+    chosen: Chosen
 
 
 def open_content(content: Path | bytes) -> BinaryIO:
@@ -44,8 +54,13 @@ def prepare(
     *,
     signature: PathLike | None = None,
     compile_flags: Sequence[str] = (),
+    dims: Mapping[str, int] | None = None,
+    calls: Calls | None = None,
 ) -> ModelFile:
-    """Compiles a source file, or finds it in the cache, and reads the module's header."""
+    """Compiles a source file, or finds it in the cache, and reads the module's header.
+
+    With `calls`, the shapes are only a wish: a model that cannot have them stays dynamic.
+    """
     if not isinstance(model, str | os.PathLike | bytes | bytearray | memoryview):
         raise InputError(f"expected a model's path or a module's bytes, got {type(model).__name__}")
     if not isinstance(signature, str | os.PathLike | None):
@@ -54,19 +69,50 @@ def prepare(
         raise InputError(f"compile_flags: expected a list of flags, got the string {compile_flags!r}")
     content = Path(model) if isinstance(model, str | os.PathLike) else bytes(model)
     name = str(content) if isinstance(content, Path) else "the given bytes"
-    signatures, used_flags, digests = {}, None, []
+    signatures, used_flags, digests, chosen = {}, None, [], Chosen({}, {})
     if signature is not None:
         from boardrun.compiler.signature_file import read_signature_file  # pydantic is slow to import
 
         signatures = read_signature_file(Path(signature))
     if isinstance(content, Path) and build.is_source(content):
-        source, content = content, build.compile_model(content, info.compile_flags, compile_flags, signatures or None)
-        digests = source_digests(source)
-        used_flags = tuple(build.merge_flags(info.compile_flags, compile_flags))
+        source, compile_for = content, partial(build.compile_model, content, info.compile_flags, compile_flags)
+        if dims is not None or calls:
+            limit = info.limits["max_tensor_bytes"]
+            chosen = choose_shapes(source, signatures, {} if dims is None else dims, calls or {}, limit)
+        if calls and chosen.shapes:
+            content, chosen = _fixed_or_dynamic(partial(compile_for, signatures or None), chosen, name)
+        else:
+            content = compile_for(signatures or None, chosen.shapes)
+        digests, used_flags = source_digests(source), build.used_flags(content)
     elif compile_flags:
         raise InputError(f"{name} is compiled already, so compile flags would have no effect; load its source")
+    elif dims and not calls:
+        raise InputError(f"{name} is compiled already, so dims would have no effect; load its source")
     with with_remedy(name, info), open_content(content) as stream:
-        return ModelFile(name, content, vmfb.read_module(stream).described_by(signatures), used_flags, digests)
+        module = vmfb.read_module(stream).described_by(signatures)
+        return ModelFile(name, content, module, used_flags, digests, read_footprint(stream, module), chosen)
+
+
+def _fixed_or_dynamic(compile_for: Callable[[Shapes, bool], Path], chosen: Chosen, name: str) -> tuple[Path, Chosen]:
+    key = repr((compile_for, chosen, source_digests(Path(name))))
+    if key in _stay_dynamic:
+        return compile_for({}, False), Chosen({}, {})
+    try:
+        return compile_for(chosen.shapes, True), chosen
+    except ModelError as error:
+        try:
+            compiled = compile_for({}, False)
+        except ModelError:
+            raise error from None
+        _stay_dynamic.add(key)
+        sizes = ", ".join(f"{key}={size}" for key, size in chosen.dims.items())
+        log.warning("%s does not compile for %s, so its sizes stay dynamic, which can cost much more", name, sizes)
+        return compiled, Chosen({}, {})
+
+
+def source_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Of the keywords of a load, those of `prepare`."""
+    return {name: options[name] for name in ("signature", "compile_flags", "dims", "calls") if name in options}
 
 
 def check_fits(file: ModelFile, info: DeviceInfo, *, check_target: bool = True) -> list[str]:

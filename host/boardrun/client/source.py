@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from boardrun.compiler.dependencies import source_digests
+from boardrun.compiler.formats import Shapes
 from boardrun.verification.reference import NoReferenceError
 from boardrun_proto.errors import Error
 
@@ -19,6 +20,9 @@ class Source:
     parameters: Mapping[str, Path]
     threads: int
     check_target: bool
+    shapes: Shapes  # that it is compiled for
+    dims: Mapping[str, int]  # the same, by name
+    is_dynamic: bool  # some size of an input still is
 
     def check_unchanged(self) -> None:
         with suppress(OSError, Error):
@@ -29,6 +33,5 @@ class Source:
     def options(self) -> list[str]:
         """Those of a command that loads it in the same way, apart from the compile flags."""
         words = [f"--parameters={scope}={path}" for scope, path in self.parameters.items()]
-        return (
-            words + [f"--threads={self.threads}"] * (self.threads > 1) + ["--no-check-target"] * (not self.check_target)
-        )
+        words += [f"--threads={self.threads}"] * (self.threads > 1) + ["--no-check-target"] * (not self.check_target)
+        return words + ["--dynamic"] * self.is_dynamic

@@ -7,16 +7,21 @@ from typing import NamedTuple
 
 from boardrun.client.calls import LoadedModel
 from boardrun.client.model import Model, loaded_of
+from boardrun.client.shapes import Calls, InputShapes, calls_with, common_shapes
 from boardrun.client.verifying import given_sample, verify_model
 from boardrun.results.verification import Verification, describe_place
 from boardrun.tensors.compare import Tolerance
 from boardrun.tensors.datasets import DataSet, Sample
+from boardrun.tensors.dimensions import known_sizes, with_sizes
 from boardrun.tensors.reading import read_inputs
+from boardrun.tensors.seeded import StoredShapes
 from boardrun.util import progress
 from boardrun.verification.accuracy import Accuracy
 from boardrun.verification.reproducer import write_reproducer
+from boardrun.verification.samples import shared_sizes
 from boardrun.verification.search import Fault
 from boardrun.verification.verifying import Request
+from boardrun_proto.signature import Signature
 
 
 class Job(NamedTuple):
@@ -39,6 +44,17 @@ class Report:
     script: Path | None = None  # of the reproducer
 
 
+def calls_for(job: Job) -> Calls:
+    """With the sizes that all its samples share."""
+
+    def find(signature: Signature, stored: StoredShapes, max_bytes: int) -> InputShapes:
+        if job.data:
+            return common_shapes(DataSet(job.data, signature, max_bytes, job.labels, cast=job.cast).shapes)
+        return list(map(known_sizes, with_sizes([signature], shared_sizes(signature, stored))[0].inputs))
+
+    return calls_with(job.function, job.inputs, cast=job.cast) if job.inputs else {job.function: find}
+
+
 def run_job(model: Model, job: Job, reproducer: Path | None) -> Report:
     loaded, signature, scripts = loaded_of(model), model.signature(job.function), list[Path]()
     most, accuracy = loaded.session.info.limits["max_tensor_bytes"], None
@@ -48,7 +64,7 @@ def run_job(model: Model, job: Job, reproducer: Path | None) -> Report:
         samples, inputs = _with_progress(data), f"{data.count:,} sample{'s' * (data.count > 1)}"
         accuracy = None if job.labels is None else Accuracy(*data.highest_label, data.one_hot_widths)
     else:
-        samples = given_sample(loaded, job.function, read_inputs(job.inputs, signature, most, cast=job.cast), None)
+        samples = given_sample(loaded, job.function, read_inputs(job.inputs, signature, most, cast=job.cast), job.dims)
         inputs = "the given input" if samples else "seeded inputs"
 
     def on_fault(fault: Fault, found: Verification) -> None:

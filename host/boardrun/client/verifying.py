@@ -12,7 +12,9 @@ from boardrun.client.calls import LoadedModel
 from boardrun.client.connecting import open_session
 from boardrun.client.loading import load_model
 from boardrun.client.session import Session
+from boardrun.client.shapes import calls_of
 from boardrun.client.source import Source
+from boardrun.compiler.build import checked_flags
 from boardrun.links.endpoint import Caller
 from boardrun.results.verification import Verification
 from boardrun.tensors.arrays import Array, numpy_dtype
@@ -31,11 +33,13 @@ _PLAIN_FLAGS = (
 )
 
 
-def given_sample(loaded: LoadedModel, function: str | None, given: Sequence[Any], dims: object) -> list[Sample] | None:
+def given_sample(
+    loaded: LoadedModel, function: str | None, given: Sequence[Any], dims: Mapping[str, int] | None
+) -> list[Sample] | None:
     """None if there are no inputs, so that they are to be seeded."""
     if not given:
         return None
-    if dims:
+    if loaded.open_dims(dims):
         raise InputError("dims: expected none, since inputs were given")
     call, _ = loaded.prepare(function, given, None)
     return [Sample("the given input", inputs.as_arrays(inputs.bind(call.signature, given, loaded.session)))]
@@ -64,17 +68,20 @@ def verify_model(
 
     run = partial(_run_file, lambda: session, source, timeout)
     with _local_session() as local:
-        portable = [flag for flag in source.compile_flags if "iree-llvmcpu-target-" not in flag]
-        needed = [flag for flag in source.compile_flags if flag.lstrip("-").startswith("iree-input-")]
+        flags = checked_flags(source.compile_flags)
+        portable = [flag for flag in flags if "iree-llvmcpu-target-" not in flag]
+        needed = [flag for flag in flags if flag.lstrip("-").startswith("iree-input-")]
         on_local = partial(_run_file, local, replace(source, compile_flags=portable), timeout)
-        plainly = partial(_run_file, local, replace(source, compile_flags=[*needed, *_PLAIN_FLAGS], threads=1), timeout)
+        plainly = partial(
+            _run_file, local, replace(source, compile_flags=[*needed, *_PLAIN_FLAGS], threads=1, shapes={}), timeout
+        )
         subject = Subject(signature, call, run, None if session.address.scheme == "local" else on_local)
         try:
             source.check_unchanged()
             with open_reference(source.path, signature.name, plainly) as reference:
                 if samples is None:
                     most, request = session.info.limits["max_tensor_bytes"], replace(request, is_seeded=True)
-                    samples = seeded_samples(signature, reference.graph, dims or {}, most)
+                    samples = seeded_samples(signature, reference.graph, loaded.open_dims(dims), most)
                 return verifying.verify(subject, reference, samples, request)
         except NoReferenceError as reason:
             return Verification(None, None, note=str(reason))
@@ -103,12 +110,13 @@ def _run_file(
     function: str | None,
     given: Sequence[Array],
 ) -> list[Array]:
-    module = model_file.prepare(path, session().info, compile_flags=like.compile_flags).module
-    options: dict[str, Any] = {
-        "compile_flags": like.compile_flags,
-        "threads": like.threads,
-        "check_target": like.check_target,
-    }
+    options: dict[str, Any] = {"compile_flags": like.compile_flags}
+    if like.shapes and path == like.path:
+        options["calls"] = calls_of(like.shapes)
+    elif like.shapes and not like.is_dynamic:
+        options["calls"] = calls_of({function: [array.shape for array in given]})
+    module = model_file.prepare(path, session().info, **options).module
+    options |= {"threads": like.threads, "check_target": like.check_target}
     parameters = like.parameters if "io_parameters" in module.dependencies else None  # a part may use none
     loaded = load_model(session(), path, parameters=parameters, verify=False, **options)
     try:

@@ -2,14 +2,14 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import pydantic
 
-from boardrun.client.device import connect_for
+from boardrun.client.device import connect_for, load_on
 from boardrun.compiler.signature_file import MAX_DIMENSION, dtype_name
 from boardrun.results.result import Result
 from boardrun.tensors.arrays import Array, check_size, from_bytes, to_bytes
@@ -18,7 +18,7 @@ from boardrun.util.output_files import OutputFiles, check_writable
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
-from boardrun_proto.signature import check_callable, check_inputs
+from boardrun_proto.signature import Signature, check_callable, check_inputs
 
 _KIND = "launcher config"
 _TVM_SPELLINGS = {"int": "int32", "uint": "uint32", "float": "float32", "bfloat": "bfloat16", "uint1": "bool"}
@@ -51,7 +51,16 @@ class _Config(Section):
     inputs: list[_Tensor]
 
 
-def launch(in_config: Path, out_config: Path, address: str | None, *, verify: bool = True, **connecting: Any) -> Result:
+def launch(
+    in_config: Path,
+    out_config: Path,
+    address: str | None,
+    *,
+    verify: bool = True,
+    dims: Mapping[str, int] | None = None,
+    dynamic: bool = False,
+    **connecting: Any,
+) -> Result:
     """As in the launcher, paths start at the working folder, and the outputs go there. All are written, or none."""
     config = read_document(in_config, _Config, _KIND)
     for key, name in (("model-library", config.model), ("model-json", config.signature)):
@@ -68,9 +77,14 @@ def launch(in_config: Path, out_config: Path, address: str | None, *, verify: bo
         if out_config.exists() and out_config.samefile(given):
             raise InputError(f"--out_config would overwrite {given}, which this run reads; name another file")
 
-    signature = config.signature or None
-    with connect_for(config.model, address, signature=signature, **connecting) as device:
-        model = device.load(config.model, signature=signature, verify=verify)
+    def fitting_shapes(signature: Signature, *_: object) -> list[tuple[int, ...]]:
+        check_inputs(signature, types)
+        return [type_.shape for type_ in types]
+
+    loading: dict[str, Any] = {"signature": config.signature or None}
+    loading |= {} if dynamic else {"dims": dims, "calls": {None: fitting_shapes}}
+    with connect_for(config.model, address, **loading, **connecting) as device:
+        model = load_on(device, config.model, verify=verify, **loading)
         check_callable(model.signature())
         try:
             check_inputs(model.signature(), types)

@@ -1,9 +1,10 @@
 """Finds the layers that keep a model from compiling, by trying each alone. The compiler itself stops at the first.
 
-`python -m boardrun.compiler.blame SOURCE SCRATCH FLAG...` leaves a line for each cause in SCRATCH/blame.txt.
+`python -m boardrun.compiler.blame SCRATCH` reads a pickled Job there, and leaves a line for each cause in blame.txt.
 """
 
 import multiprocessing
+import pickle
 import sys
 import tempfile
 import time
@@ -13,8 +14,9 @@ from importlib import import_module
 from pathlib import Path
 
 from boardrun.compiler.formats import FORMATS
-from boardrun.compiler.importer import import_model
-from boardrun.compiler.passes import run_compiler
+from boardrun.compiler.importer import lower
+from boardrun.compiler.job import Job
+from boardrun.compiler.passes import finish, run_stage
 from boardrun.compiler.repairs import Suspect
 from boardrun.compiler.routines.linking import explain_missing
 from boardrun_proto.text import printable, shorten
@@ -24,9 +26,10 @@ _NAMES_SHOWN = 3  # for one cause
 _FIRST_HALF = "--compile-to=stream"  # takes a tenth of the time, and finds most
 
 
-def find_causes(source: Path, flags: Sequence[str]) -> list[str]:
+def find_causes(job: Job) -> list[str]:
+    source, flags = job.source, job.flags
     kinds, deadline = defaultdict[object, list[Suspect]](list), time.monotonic() + _SECONDS
-    for suspect in import_module(FORMATS[source.suffix.lower()].reader).suspects(source):
+    for suspect in import_module(FORMATS[source.suffix.lower()].reader).suspects(source, job.shapes):
         kinds[suspect.operator, suspect.reason, suspect.kind].append(suspect)
     causes = defaultdict[tuple[str, str], list[str]](list)
     for stage in [*flags, _FIRST_HALF], flags:
@@ -60,9 +63,10 @@ def _try(model: bytes, suffix: str, flags: Sequence[str]) -> str:
 
 def _compile(source: Path, flags: Sequence[str], problem: Path) -> None:
     try:
-        import_model(source, {}, False, imported := source.with_suffix(".mlirbc"))
-        run_compiler(imported, flags, source.with_suffix(".out"), "")
-        problem.write_text("")
+        lowered = lower(Job(source, flags, may_add_defaults=False), imported := source.with_suffix(".mlirbc"))
+        if not lowered.failure:
+            finish(imported, flags, source.with_suffix(".out"), "")
+        problem.write_text(ascii(lowered.failure) if lowered.failure else "")
     except Exception as error:  # the libraries report a bad model with many classes
         problem.write_text(ascii(error))
 
@@ -72,11 +76,12 @@ def _listing(names: Sequence[str]) -> str:
     return f"{shown} and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else shown
 
 
-def main(source: Path, scratch: Path, flags: Sequence[str]) -> None:
+def main(scratch: Path) -> None:
+    job: Job = pickle.loads((scratch / "job").read_bytes())
     (empty := scratch / "empty.mlir").write_text("module {}")
-    run_compiler(empty, [*flags, _FIRST_HALF], scratch / "empty.out", "")  # a bad flag is no layer's fault
-    (scratch / "blame.txt").write_text("\n".join(find_causes(source, flags)), encoding="utf-8")
+    run_stage(empty, [*job.flags, _FIRST_HALF], scratch / "empty.out", "")  # a bad flag is no layer's fault
+    (scratch / "blame.txt").write_text("\n".join(find_causes(job)), encoding="utf-8")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])
+    main(Path(sys.argv[1]))

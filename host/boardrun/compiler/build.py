@@ -2,29 +2,35 @@
 
 import json
 import os
+import pickle
 import textwrap
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from boardrun.compiler.dependencies import flag_files, source_digests
-from boardrun.compiler.formats import EXPORT_LINES, FORMATS
-from boardrun.compiler.passes import run_compiler
+from boardrun.compiler.dependencies import expand_flags, flag_files, source_digests
+from boardrun.compiler.flags import flag_name, merge_flags
+from boardrun.compiler.formats import EXPORT_LINES, FORMATS, Shapes
+from boardrun.compiler.job import Job, Lowered
+from boardrun.compiler.passes import finish
 from boardrun.compiler.routines.linking import explain_missing, with_routines
 from boardrun.compiler.subprocesses import run_tool
+from boardrun.compiler.tflite import file as tflite_file
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest
 from boardrun.util.extras import require_extra
 from boardrun.util.subprocesses import PYTHON_MODULE
 from boardrun_proto import vmfb
 from boardrun_proto.errors import InputError, ModelError
-from boardrun_proto.signature import Signature, to_json
+from boardrun_proto.signature import Signature, from_json, to_json
 from boardrun_proto.text import brief
 
-# Raise this with any change to what the same source and flags compile to.
-_RECIPE_VERSION = 11
+# Raise this with any change to what the same source and flags compile to. Results record it, for `compare`.
+RECIPE_VERSION = 12
+_FLAGS_FILE = "flags.json"
 _REMEDY = (
     "Export the model with other operators or options in their place, or end it before them and do the rest on the "
     "host. boardrun's docs/operators.md lists what runs."
@@ -47,85 +53,126 @@ def compile_model(
     device_flags: Sequence[str],
     extra_flags: Sequence[str] = (),
     signatures: Mapping[str, Signature] | None = None,
+    shapes: Shapes | None = None,
+    names_layers: bool = True,
 ) -> Path:
-    """Returns a file that the cache owns: read it soon, and never change it."""
-    if not is_source(source):
-        raise ModelError(f"cannot compile {source}: expected a name that ends in {', '.join(FORMATS)}")
-    suffix = source.suffix.lower()
-    format_ = FORMATS[suffix]
-    for module in format_.packages:
-        require_extra(format_.extra, module, f"compiling {source.name}")
-    merged = merge_flags(device_flags, extra_flags)
-    described = {name: to_json(signature) for name, signature in (signatures or {}).items()}
-    versions = [version(package) for package in format_.packages.values()]
+    """Returns a file that the cache owns: read it soon, and never change it. `used_flags` tells how it was made.
+
+    With `names_layers`, a failure takes the time to find the layers that are its cause.
+    """
+    versions, merged = _check_source(source), merge_flags(device_flags, checked_flags(extra_flags))
 
     def build(result: Path, scratch: Path) -> None:
-        with _compilers, _naming_layers(source, linked or merged, scratch):
-            _import(source, described, scratch, has_routines=bool(linked))
-            final = linked or with_routines(merged, has_halves=(scratch / "module.f16").exists()) or merged
-            _compile(source, final, scratch, result / "module.vmfb")
+        job = Job(source, merged, signatures or {}, shapes or {}, has_routines=bool(linked))
+        with _compilers, _naming_layers(job, scratch) if names_layers else nullcontext():
+            flags = _compile(job, scratch, result / "module.vmfb")
+        (result / _FLAGS_FILE).write_text(json.dumps(flags))
         if source_digests(source) != before:
             raise ModelError(f"{source} or its data changed while it was being compiled; try again")
 
     try:
-        if not source.is_file() or not source.stat().st_size:
-            found = "an empty file" if source.is_file() else "not a file"
-            raise ModelError(f"expected a model, but {source} is {found if source.exists() else 'missing'}")
         linked, before = with_routines(merged), source_digests(source)
         flags = linked or merged, list(map(file_digest, flag_files(linked or merged)))
-        recipe = _RECIPE_VERSION, suffix, before, flags, versions, described
+        described = {name: to_json(signature) for name, signature in (signatures or {}).items()}
+        recipe = RECIPE_VERSION, source.suffix.lower(), before, flags, versions, described, shapes or {}
         return cached("modules", recipe, f"compiling {source.name}", build) / "module.vmfb"
     except OSError as error:
         raise ModelError(f"cannot compile {source}: {error}") from None
 
 
-def merge_flags(device_flags: Sequence[str], extra_flags: Sequence[str]) -> list[str]:
-    def name(flag: str) -> str:
-        return flag.partition("=")[0].lstrip("-")
+def used_flags(compiled: Path) -> tuple[str, ...]:
+    return tuple(json.loads(compiled.with_name(_FLAGS_FILE).read_bytes()))
 
-    if isinstance(extra_flags, str) or not all(isinstance(f, str) and "\0" not in f for f in extra_flags):
-        raise InputError(f"compile_flags: expected a list of strings, got {brief(extra_flags)}")
-    replaced = set(map(name, extra_flags))
-    if "o" in replaced:
+
+def checked_flags(flags: Sequence[str]) -> list[str]:
+    """The user's, with those of each @FILE."""
+    if isinstance(flags, str) or not all(isinstance(flag, str) and "\0" not in flag for flag in flags):
+        raise InputError(f"compile_flags: expected a list of strings, got {brief(flags)}")
+    if "o" in map(flag_name, expanded := expand_flags(flags)):
         raise InputError("compile_flags: -o is not allowed; `boardrun compile MODEL -o FILE` saves a module")
-    return [*(flag for flag in device_flags if name(flag) not in replaced), *extra_flags]
+    if any("\0" in flag for flag in expanded):
+        raise InputError("compile_flags: expected a text file of flags after the @, got a binary one")
+    return expanded
+
+
+def declared_inputs(source: Path) -> dict[str, Signature]:
+    """The inputs of each function, and no outputs. It takes no compilation."""
+
+    def build(result: Path, scratch: Path) -> None:
+        command = [*PYTHON_MODULE, "boardrun.compiler.declarations", str(source), str(result / "inputs.json")]
+        run_tool(command, f"cannot import {source}", scratch)
+
+    recipe = "inputs", RECIPE_VERSION, source.suffix.lower(), _check_source(source)
+    try:
+        if source.suffix.lower() == ".tflite":  # which needs no process
+            return tflite_file.declared_inputs(source)
+        found = json.loads((cached("modules", (*recipe, file_digest(source)), "", build) / "inputs.json").read_bytes())
+    except OSError as error:
+        raise ModelError(f"cannot compile {source}: {error}") from None
+    return {name: from_json(name, function) for name, function in found.items()}
+
+
+def may_be_dynamic(source: Path) -> bool:
+    """It spares most MLIR files the process of `declared_inputs`."""
+    return source.suffix.lower() != ".mlir" or not source.is_file() or b"?" in source.read_bytes()
+
+
+def stored_shapes(source: Path) -> dict[str, list[tuple[int, ...]]]:
+    """Those that the source's own framework takes for dynamic inputs."""
+    is_tflite = source.suffix.lower() == ".tflite"
+    return tflite_file.stored_shapes(tflite_file.read_tflite(source.read_bytes())) if is_tflite else {}
+
+
+def _check_source(source: Path) -> list[str]:
+    """Returns the versions of the packages that compile it."""
+    if not is_source(source):
+        raise ModelError(f"cannot compile {source}: expected a name that ends in {', '.join(FORMATS)}")
+    format_ = FORMATS[source.suffix.lower()]
+    for module in format_.packages:
+        require_extra(format_.extra, module, f"compiling {source.name}")
+    if not os.path.isfile(source) or not os.path.getsize(source):
+        found = "an empty file" if os.path.isfile(source) else "not a file" if os.path.exists(source) else "missing"
+        raise ModelError(f"expected a model, but {source} is {found}")
+    return [version(package) for package in format_.packages.values()]
 
 
 @contextmanager
-def _naming_layers(source: Path, flags: Sequence[str], scratch: Path) -> Iterator[None]:
+def _naming_layers(job: Job, scratch: Path) -> Iterator[None]:
     """Puts the layers that are the cause before the text of a failure."""
     try:
         yield
     except ModelError as error:
-        if FORMATS[source.suffix.lower()].has_layers:
+        if FORMATS[job.source.suffix.lower()].has_layers:
+            (scratch / "job").write_bytes(pickle.dumps(replace(job, flags=with_routines(job.flags) or job.flags)))
             with suppress(ModelError):  # the file cannot be read at all
-                run_tool([*PYTHON_MODULE, "boardrun.compiler.blame", str(source), str(scratch), *flags], "", scratch)
+                run_tool([*PYTHON_MODULE, "boardrun.compiler.blame", str(scratch)], "", scratch)
         if not (found := scratch / "blame.txt").exists() or not (causes := found.read_text(encoding="utf-8")):
             raise
         said = str(error).partition("\n")[2]
         if all(part in causes for part in said.strip().removesuffix("...").split("; ")):  # our own refusals
             said = ""
-        lines = [f"cannot compile {source}, because of these layers:", textwrap.indent(causes, "  "), _REMEDY]
+        lines = [f"cannot compile {job.source}, because of these layers:", textwrap.indent(causes, "  "), _REMEDY]
         raise ModelError("\n".join(lines + [f"The compiler said:\n{said}"] * bool(said))) from None
 
 
-def _import(source: Path, described: Mapping[str, object], scratch: Path, *, has_routines: bool) -> None:
-    """Leaves stamped MLIR in `scratch`."""
-    (scratch / "signatures.json").write_text(json.dumps(described))
-    command = [*PYTHON_MODULE, "boardrun.compiler.importer", str(source), str(scratch)]
-    if has_routines:
-        command.append("--routines")
-    run_tool(command, f"cannot import {source}", scratch)
-
-
-def _compile(source: Path, flags: Sequence[str], scratch: Path, compiled: Path) -> None:
+def _compile(job: Job, scratch: Path, compiled: Path) -> Sequence[str]:
+    """Returns the flags that it took. A default must never be why a model is refused."""
+    (scratch / "job").write_bytes(pickle.dumps(job))
+    run_tool([*PYTHON_MODULE, "boardrun.compiler.importer", str(scratch)], f"cannot import {job.source}", scratch)
+    lowered: Lowered = pickle.loads((scratch / "lowered").read_bytes())
     try:
-        run_compiler(scratch / "module.mlirbc", flags, compiled, f"cannot compile {source}")
+        if lowered.failure:
+            raise ModelError(lowered.failure)
+        flags = with_routines(lowered.flags, has_halves=lowered.has_halves) or lowered.flags
+        finish(scratch / "module.mlirbc", flags, compiled, f"cannot compile {job.source}")
     except ModelError as error:
         if reason := explain_missing(str(error)):
-            raise ModelError(f"cannot compile {source}: {reason}") from None
+            raise ModelError(f"cannot compile {job.source}: {reason}") from None
+        if len(lowered.flags) > len(job.flags):
+            return _compile(replace(job, may_add_defaults=False), scratch, compiled)
         raise
     if not compiled.exists():
-        raise ModelError(f"the compiler made no module of {source}; check the compile flags")
+        raise ModelError(f"the compiler made no module of {job.source}; check the compile flags")
     with compiled.open("rb") as file:
         vmfb.read_module(file)  # holds each stamp against what the compiler itself declares
+    return lowered.flags

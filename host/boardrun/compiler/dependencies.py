@@ -12,6 +12,7 @@ from boardrun.compiler.subprocesses import run_tool
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest
 from boardrun.util.subprocesses import PYTHON_MODULE
+from boardrun_proto.errors import ModelError
 
 _FOLDER_TO_READ, _WRITES = re.compile(r"-(?:from|search-path)=(.+)"), re.compile(r"-[\w-]*\bdump\b")
 
@@ -48,10 +49,24 @@ def flag_files(flags: Iterable[str]) -> list[Path]:
     return [Path(name) for name in dict.fromkeys(found) if os.path.isfile(name) and os.access(name, os.R_OK)]
 
 
+def expand_flags(flags: Iterable[str], inside: tuple[str, ...] = ()) -> list[str]:
+    """With the flags of each `@FILE` in its place, so that they replace defaults and are recorded like any others."""
+    expanded = []
+    for flag in flags:
+        if not flag.startswith("@"):
+            expanded.append(flag)
+        elif flag in inside or not (os.path.isfile(flag[1:]) and os.access(flag[1:], os.R_OK)):
+            found = "names itself" if flag in inside else "is no readable file"
+            raise ModelError(f"compile_flags: expected a file of flags after the @, but {flag[1:]} {found}")
+        else:
+            expanded += expand_flags(_words(Path(flag[1:])), (*inside, flag))
+    return expanded
+
+
 def _words(file: Path) -> list[str]:
-    """As LLVM reads a file of flags: in UTF-8 or UTF-16, and with no need to close a quote."""
+    """As LLVM reads a file of flags: in UTF-8 or UTF-16, with no need to close a quote. Ours may have # comments."""
     content = file.read_bytes()
-    text = content.decode(json.detect_encoding(content), "replace")
+    text = re.sub(r"(?m)^\s*#.*", "", content.decode(json.detect_encoding(content), "replace"))
     try:
         return shlex.split(text)
     except ValueError:

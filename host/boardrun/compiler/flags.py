@@ -36,6 +36,16 @@ def compile_flags(arch: str, features: Sequence[str], vector_bits: int) -> tuple
     return (*_COMMON, *(f"--iree-llvmcpu-target-{key}={value}" for key, value in target.items() if value))
 
 
+def merge_flags(earlier: Sequence[str], later: Sequence[str]) -> list[str]:
+    """A later flag replaces an earlier one of the same name."""
+    replaced = set(map(flag_name, later))
+    return [*(flag for flag in earlier if flag_name(flag) not in replaced), *later]
+
+
+def flag_name(flag: str) -> str:
+    return flag.partition("=")[0].lstrip("-")
+
+
 def remedy(flags: Sequence[str], versions: Mapping[str, str]) -> str:
     is_32_bit = any(flag.partition("triple=")[2].startswith(("armv7", "riscv32")) for flag in flags)
     caveat = "\nOn this 32-bit core prefer `boardrun compile`, which also links routines that IREE lacks or has wrong."

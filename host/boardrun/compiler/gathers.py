@@ -1,11 +1,5 @@
-"""With RISC-V's vectors, IREE gathers from a slice as if it were contiguous. This makes kernels index the whole tensor.
+"""With RISC-V's vectors, IREE gathers from a slice as if it were contiguous. This makes kernels index the whole."""
 
-`python -m boardrun.compiler.gathers FILE` changes a module at the stage executable-sources, when all fusion is done.
-"""
-
-import io
-import sys
-from pathlib import Path
 from typing import Any
 
 from iree.compiler import ir
@@ -17,14 +11,12 @@ _LOAD = "iree_tensor_ext.dispatch.tensor.load"
 _PARTS = ("offsets", "sizes", "strides")
 
 
-def main(path: Path) -> None:
-    module = ir.Module.parse(path.read_bytes(), ir.Context())
-    for extract in [each for each in nested(module.operation) if each.name == "tensor.extract"]:
+def repair_gathers(module: Any) -> None:
+    """At the stage executable-sources, when all fusion is done."""
+    for extract in [each for each in nested(module) if each.name == "tensor.extract"]:
         with module.context, extract.location:
             while extract := _look_through(extract):
                 pass
-    module.operation.write_bytecode(content := io.BytesIO())
-    path.write_bytes(content.getvalue())
 
 
 def _look_through(extract: Any) -> Any:
@@ -78,7 +70,3 @@ def _load_whole(load: Any, offsets: list[Any], sizes: list[Any], strides: list[A
 
 def _value(index: Any) -> Any:
     return arith.constant(ir.IndexType.get(), index) if isinstance(index, int) else index
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))

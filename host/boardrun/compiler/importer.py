@@ -1,41 +1,79 @@
-"""The importer's process: `python -m boardrun.compiler.importer SOURCE SCRATCH [--routines]`.
+"""The process that takes a source as far as its kernels: `python -m boardrun.compiler.importer SCRATCH`.
 
-It reads signatures.json in SCRATCH, and leaves module.mlirbc there. If that has f16, it leaves module.f16 too.
+It reads a pickled Job in SCRATCH, and leaves module.mlirbc and a pickled Lowered there.
 """
 
-import json
+import io
+import pickle
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
+from iree.compiler import ir
+
+from boardrun.compiler.defaults import default_flags
+from boardrun.compiler.flags import merge_flags
 from boardrun.compiler.formats import FORMATS, Imported
+from boardrun.compiler.gathers import repair_gathers
+from boardrun.compiler.job import Job, Lowered
+from boardrun.compiler.launches import LaunchMarks
+from boardrun.compiler.memory import planned_memory
+from boardrun.compiler.passes import DISPATCHES, KERNELS, has_riscv_vectors, has_stages, run_stage
 from boardrun.compiler.returned_inputs import keep_returned_inputs
-from boardrun.compiler.stamps import stamp
+from boardrun.compiler.stamps import public_functions, reflect, stamp
 from boardrun.compiler.state import nested
-from boardrun_proto.signature import Signature, from_json
+from boardrun_proto.errors import ModelError
+from boardrun_proto.vmfb.stamps import LAYERS_STAMP, MEMORY_STAMP
 
 
-def import_model(source: Path, described: Mapping[str, Signature], has_routines: bool, target: Path) -> None:
-    imported: Imported = import_module(FORMATS[source.suffix.lower()].reader).read(source)
-    stamp(imported, described, has_routines)
-    keep_returned_inputs(imported.module.operation)
-    types = {str(value.type) for each in nested(imported.module.operation) for value in (*each.operands, *each.results)}
-    if any(re.search(r"(?<!b)f16", type_) for type_ in types):
-        target.with_suffix(".f16").touch()
-    with target.open("wb") as file:
-        imported.module.operation.write_bytecode(file)
+def lower(job: Job, target: Path) -> Lowered:
+    format_ = FORMATS[job.source.suffix.lower()]
+    imported: Imported = import_module(format_.reader).read(job.source, job.shapes)
+    stamp(imported, job.signatures, job.has_routines)
+    keep_returned_inputs(module := imported.module.operation)
+    types = {str(value.type) for each in nested(module) for value in (*each.operands, *each.results)}
+    has_halves = any(re.search(r"(?<!b)f16", type_) for type_ in types)
+    defaults = default_flags(job.flags, imported.layers.values(), types) if job.may_add_defaults else []
+    flags, marks, names = merge_flags(defaults, job.flags), LaunchMarks(imported.layers), set(public_functions(module))
+    _save(module, target)
+    del imported, module  # a model may be large
+    try:
+        if has_stages(flags):
+            marks.mark(module := _advance(target, flags, job, "", DISPATCHES).operation)
+            _save(module, target)
+            del module
+            module = _advance(target, flags, job, DISPATCHES, KERNELS).operation
+            with module.context:
+                for function in (each for name, each in public_functions(module).items() if name in names):
+                    reflect(function, LAYERS_STAMP, marks.read(function, with_macs=not format_.has_layers))
+                    reflect(function, MEMORY_STAMP, planned_memory(function))
+            if has_riscv_vectors(flags):
+                repair_gathers(module)
+            _save(module, target)
+    except ModelError as error:
+        return Lowered(flags, has_halves, str(error))
+    return Lowered(flags, has_halves)
 
 
-def main(source: Path, scratch: Path, has_routines: bool) -> None:
-    described = json.loads((scratch / "signatures.json").read_bytes())
-    signatures = {name: from_json(name, function) for name, function in described.items()}
-    import_model(source, signatures, has_routines, scratch / "module.mlirbc")
+def _advance(path: Path, flags: Sequence[str], job: Job, after: str, to: str) -> Any:
+    run_stage(path, flags, staged := path.with_name("staged.mlirbc"), f"cannot compile {job.source}", after, to)
+    if not staged.exists():
+        raise ModelError(f"the compiler made no module of {job.source}; check the compile flags")
+    return ir.Module.parse(staged.read_bytes(), ir.Context())
+
+
+def _save(module: Any, path: Path) -> None:
+    module.write_bytecode(content := io.BytesIO())
+    path.write_bytes(content.getbuffer())
 
 
 if __name__ == "__main__":
+    scratch = Path(sys.argv[1])
     try:
-        main(Path(sys.argv[1]), Path(sys.argv[2]), "--routines" in sys.argv[3:])
+        lowered = lower(pickle.loads((scratch / "job").read_bytes()), scratch / "module.mlirbc")
     except Exception as error:  # the libraries report a bad model with many classes
         sys.exit(str(error) or type(error).__name__)
+    (scratch / "lowered").write_bytes(pickle.dumps(lowered))

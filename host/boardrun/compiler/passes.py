@@ -1,25 +1,32 @@
-"""From stamped MLIR to a module: IREE's compiler, stopped halfway where a core needs a repair of its kernels."""
+"""Runs IREE's compiler from one stage to another."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from boardrun.compiler.subprocesses import compiler_path, run_tool
-from boardrun.util.subprocesses import PYTHON_MODULE
 
+DISPATCHES, KERNELS = "dispatch-creation", "executable-sources"
 _RISCV_VECTORS = re.compile(r"-+iree-llvmcpu-target-(cpu-features=(.*,)?\+(v|zve\w+)(,|$)|cpu=(sifive|spacemit|andes))")
 _KEEP_CHECKS = "--iree-opt-strip-assertions=false"  # higher levels would drop the checks of dynamic sizes
 
 
-def run_compiler(source: Path, flags: Sequence[str], compiled: Path, failure: str) -> None:
-    """It uses the folder of `source` for its own files. `failure` starts an error's message."""
-    scratch, compiler = source.parent, [str(compiler_path()), *flags]
-    if not any("iree-opt-strip-assertions" in flag for flag in flags):
-        compiler.insert(1, _KEEP_CHECKS)
-    if any(map(_RISCV_VECTORS.match, flags)) and not any("-compile-" in flag for flag in flags):
-        halfway, stage = scratch / "kernels.mlirbc", "executable-sources"
-        first = [*compiler, str(source), f"--compile-to={stage}", "--emit-mlir-bytecode", "-o", str(halfway)]
-        run_tool(first, failure, scratch)
-        run_tool([*PYTHON_MODULE, "boardrun.compiler.gathers", str(halfway)], failure, scratch)
-        source, compiler = halfway, [*compiler, f"--compile-from={stage}"]
-    run_tool([*compiler, str(source), "-o", str(compiled)], failure, scratch)
+def has_riscv_vectors(flags: Sequence[str]) -> bool:
+    return any(map(_RISCV_VECTORS.match, flags))
+
+
+def has_stages(flags: Sequence[str]) -> bool:
+    """Not where the user names a stage."""
+    return not any(re.match(r"-+compile-", flag) for flag in flags)
+
+
+def run_stage(source: Path, flags: Sequence[str], target: Path, failure: str, after: str = "", to: str = "") -> None:
+    """By default from the start to a module. `failure` starts an error's message."""
+    command = [str(compiler_path()), _KEEP_CHECKS, *flags, str(source), "-o", str(target)]
+    command += [f"--compile-from={after}"] * bool(after) + [f"--compile-to={to}", "--emit-mlir-bytecode"] * bool(to)
+    run_tool(command, failure, source.parent)
+
+
+def finish(source: Path, flags: Sequence[str], compiled: Path, failure: str) -> None:
+    """From what `importer.lower` leaves to a module."""
+    run_stage(source, flags, compiled, failure, KERNELS if has_stages(flags) else "")

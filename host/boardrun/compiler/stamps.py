@@ -16,6 +16,7 @@ from boardrun_proto.vmfb.stamps import (
     PARAMETERS_STAMP,
     REUSES_STAMP,
     ROUTINES_STAMP,
+    SHAPES_STAMP,
     SIGNATURE_STAMP,
     STATELESS_STAMP,
     WRITES_STAMP,
@@ -37,7 +38,7 @@ def stamp(imported: Imported, described: Mapping[str, Signature], has_routines: 
         functions = public_functions(module)
         if not functions:
             raise ModelError("expected a model, but it has no public function (func.func or util.func)")
-        signatures = _own_signatures(functions) | dict(imported.signatures)
+        signatures = own_signatures(functions) | dict(imported.signatures)
         prefix = (module.attributes["sym_name"].value if "sym_name" in module.attributes else "module") + "."
         for wanted, description in described.items():
             name = wanted if wanted in functions else wanted.removeprefix(prefix)
@@ -45,18 +46,20 @@ def stamp(imported: Imported, described: Mapping[str, Signature], has_routines: 
                 raise ModelError(f"the signature describes {wanted!r}, but the module has {', '.join(functions)}")
             signatures[name] = refine(signatures[name], description) if name in signatures else description
         for name, signature in signatures.items():
-            _reflect(functions[name], SIGNATURE_STAMP, to_json(signature))
+            reflect(functions[name], SIGNATURE_STAMP, to_json(signature))
+        for name, shapes in imported.stored_shapes.items():
+            reflect(functions[name], SHAPES_STAMP, shapes)
         stateful, reuses = may_change_state(module), may_reuse_inputs(module)
         for name, function in functions.items():
-            _reflect(function, STATELESS_STAMP, name not in stateful)
+            reflect(function, STATELESS_STAMP, name not in stateful)
             if written := written_inputs(function):
-                _reflect(function, WRITES_STAMP, written)
+                reflect(function, WRITES_STAMP, written)
             if reuses:
-                _reflect(function, REUSES_STAMP, True)
+                reflect(function, REUSES_STAMP, True)
         if parameters := _parameters(module):
-            _reflect(next(iter(functions.values())), PARAMETERS_STAMP, parameters)
+            reflect(next(iter(functions.values())), PARAMETERS_STAMP, parameters)
         if has_routines:
-            _reflect(next(iter(functions.values())), ROUTINES_STAMP, True)
+            reflect(next(iter(functions.values())), ROUTINES_STAMP, True)
 
 
 def public_functions(module: Any) -> dict[str, Any]:
@@ -69,7 +72,7 @@ def public_functions(module: Any) -> dict[str, Any]:
     }
 
 
-def _own_signatures(functions: Mapping[str, Any]) -> dict[str, Signature]:
+def own_signatures(functions: Mapping[str, Any]) -> dict[str, Signature]:
     """Earlier stamps, and the types of Torch functions: IREE declares those of every other kind itself."""
     signatures = {}
     for name, function in functions.items():
@@ -112,7 +115,7 @@ def _reflection(function: Any) -> dict[str, Any]:
     return {entry.name: entry.attr for entry in entries}
 
 
-def _reflect(function: Any, key: str, value: object) -> None:
+def reflect(function: Any, key: str, value: object) -> None:
     # IREE drops every reflection value but strings and integers.
     text = ir.StringAttr.get(json.dumps(value, separators=(",", ":")))
     function.attributes[_REFLECTION] = ir.DictAttr.get(_reflection(function) | {key: text})

@@ -65,6 +65,15 @@ def nested(parent: Any) -> Iterator[Any]:
                 yield from nested(view)
 
 
+def executed(function: Any, callers: tuple[Any, ...] = ()) -> Iterator[Any]:
+    """The operations of a function in their order, with those of each function that it calls."""
+    for operation in nested(function):
+        yield operation
+        if operation.name in ("func.call", "util.call"):
+            callee = ir.SymbolTable(function.parent)[operation.attributes["callee"].value].operation
+            yield from () if callee in callers else executed(callee, (*callers, callee))
+
+
 def _may_write(operation: Any) -> bool:
     name = operation.name
     if name in _LOADS:

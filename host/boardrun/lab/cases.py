@@ -10,8 +10,9 @@ from boardrun.client.calls import LoadedModel
 from boardrun.client.device_info import DeviceInfo
 from boardrun.client.loading import load_model
 from boardrun.client.measurements import describe_conditions
-from boardrun.client.model import Model
+from boardrun.client.model import Model, loaded_of, with_layers
 from boardrun.client.session import Session
+from boardrun.client.shapes import calls_with
 from boardrun.lab.suite_file import CaseSpec, Suite
 from boardrun.results.benchmark import Benchmark, Sample
 from boardrun.results.results_file import Case
@@ -19,9 +20,7 @@ from boardrun.results.verification import describe_failure
 from boardrun.tensors import reading
 from boardrun.tensors.arrays import Array, type_of
 from boardrun.tensors.compare import Tolerance, compare_outputs, describe_mismatch
-from boardrun.tensors.seeded import seeded_inputs
 from boardrun_proto.errors import CrashError, DeadlineError, ModelError
-from boardrun_proto.signature import Signature
 
 
 class CaseRunner:
@@ -46,7 +45,13 @@ class CaseRunner:
         wait(wanted)
 
     def _source_options(self, spec: CaseSpec) -> dict[str, Any]:
-        return {"signature": spec.signature and self._suite.locate(spec.signature), "compile_flags": spec.compile_flags}
+        options = {
+            "signature": spec.signature and self._suite.locate(spec.signature),
+            "compile_flags": spec.compile_flags,
+        }
+        calls = calls_with(spec.function, spec.inputs or (), cast=spec.cast, folder=self._suite.path.parent)
+        # With inputs of its own, a case has no use for dims.
+        return options if spec.dynamic else options | {"dims": None if spec.inputs else spec.dims, "calls": calls}
 
     def _load(self, spec: CaseSpec, session: Session) -> LoadedModel:
         """Each case has a model of its own, so that no global carries over."""
@@ -62,14 +67,15 @@ class CaseRunner:
             **self._source_options(spec),
         )
 
-    def _inputs(self, spec: CaseSpec, signature: Signature, most: int) -> list[Array]:
+    def _inputs(self, spec: CaseSpec, model: Model) -> list[Array]:
         if spec.inputs is None:
-            return seeded_inputs(signature, spec.dims, most)
+            return loaded_of(model).seeded_inputs(spec.function, spec.dims)
+        signature, most = model.signature(spec.function), loaded_of(model).session.info.limits["max_tensor_bytes"]
         return reading.read_inputs(spec.inputs, signature, most, cast=spec.cast, folder=self._suite.path.parent)
 
     def reference_outputs(self, spec: CaseSpec, session: Session) -> list[Array]:
         with Model(self._load(spec, session)) as model:
-            inputs = self._inputs(spec, model.signature(spec.function), session.info.limits["max_tensor_bytes"])
+            inputs = self._inputs(spec, model)
             return model.run(*inputs, function=spec.function, timeout=spec.timeout).outputs
 
     def run(self, spec: CaseSpec, session: Session, reference: Sequence[Array] | None) -> Case:
@@ -78,7 +84,7 @@ class CaseRunner:
         try:
             with Model(loaded := self._load(spec, session)) as model:
                 signature, most = model.signature(spec.function), session.info.limits["max_tensor_bytes"]
-                inputs = self._inputs(spec, signature, most)
+                inputs = self._inputs(spec, model)
                 function, expected = signature.name, list[Array | None](reference) if reference is not None else None
                 if spec.expected_outputs is not None:
                     expected = reading.read_expected_outputs(
@@ -110,7 +116,16 @@ class CaseRunner:
                     sample = Sample(result.cycles, result.instructions, result.usecs)
                     labels = result.cycle_source, result.cycle_scope, result.cycle_note
                     conditions = describe_conditions(loaded.origin, map(type_of, inputs))
-                    benchmark = Benchmark(function, (sample,), *labels, conditions, first_call_usecs=result.usecs)
+                    benchmark = Benchmark(
+                        function,
+                        (sample,),
+                        *labels,
+                        conditions,
+                        first_call_usecs=result.usecs,
+                        footprint=model.footprint,
+                    )
+                if has_passed:
+                    benchmark = with_layers(benchmark, model, inputs, spec.timeout)
         except (CrashError, DeadlineError) as error:
             has_passed, message = False, str(error)
         seconds = time.monotonic() - started
@@ -118,4 +133,5 @@ class CaseRunner:
 
 
 def _recipe(spec: CaseSpec, info: DeviceInfo) -> object:
-    return spec.model, spec.signature, tuple(spec.compile_flags), info.compile_flags
+    compiled = {"model", "signature", "compile_flags", "function", "inputs", "cast", "dims", "dynamic"}
+    return spec.model_dump_json(include=compiled), info.compile_flags

@@ -5,6 +5,7 @@ import os
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
@@ -12,13 +13,15 @@ from typing import Annotated
 
 import pydantic
 
+from boardrun.compiler.build import declared_inputs, is_source
 from boardrun.compiler.dependencies import data_files, flag_files
 from boardrun.links.address import parse_address
 from boardrun.links.inventory import Entry, anchored, read_inventory
+from boardrun.tensors.dimensions import dynamic_dimensions
 from boardrun.tensors.reading import named_files
 from boardrun.util.config_files import Section, quote, read_document
 from boardrun.util.digests import file_digest, make_key
-from boardrun_proto.errors import InputError
+from boardrun_proto.errors import InputError, ModelError
 
 _MAX_CASES, _MAX_DEVICES = 100_000, 1000
 _Text = Annotated[str, pydantic.Field(min_length=1)]
@@ -46,6 +49,7 @@ class CaseSpec(Section):
     inputs: list[str] | None = None
     expected_outputs: list[str] | None = None
     dims: dict[str, pydantic.NonNegativeInt] = {}
+    dynamic: bool = False
     cast: bool = False
     atol: _NotNegative | None = None
     rtol: _NotNegative | None = None
@@ -105,10 +109,14 @@ class Suite:
         return make_key(digest, [entry.address.text for entry in (board, *references)])
 
 
-def read_suite(path: Path, *, verify: bool = True) -> Suite:
+def read_suite(
+    path: Path, *, verify: bool = True, dims: Mapping[str, int] | None = None, dynamic: bool = False
+) -> Suite:
     """Checks every device's name and every file before anything runs."""
     file = read_document(path, _SuiteFile, "suite")
-    cases = file.cases if verify else [case.model_copy(update={"verify": False}) for case in file.cases]
+    changes = ({} if verify else {"verify": False}) | ({"dynamic": True} if dynamic else {})
+    cases = [_with_flag_files(case, path.parent).model_copy(update=changes) for case in file.cases]
+    cases = _with_dims(cases, dims, path.parent) if dims else cases
     inventory, data_of = functools.cache(read_inventory), functools.cache(data_files)
     stamp_of, digest_of = functools.cache(_stamp), functools.cache(file_digest)
     boards = {}
@@ -127,11 +135,37 @@ def read_suite(path: Path, *, verify: bool = True) -> Suite:
             files = _files(suite, case, data_of)
             stamps = {each: stamp_of(each) for each in files}
             # Without a key that is not set, so that the journals of releases that lacked it still hold.
-            settings = case.model_dump(exclude={"verify"} if case.verify is None else None)
+            settings = case.model_dump(
+                exclude={key for key in ("verify", "dynamic") if key not in case.model_fields_set}
+            )
             digests[case.name] = make_key(versions, settings, list(map(digest_of, files))), stamps
         except InputError as error:
             raise InputError(f"suite {path}: cases[{index}].{error}") from None
     return suite
+
+
+def _with_flag_files(case: CaseSpec, folder: Path) -> CaseSpec:
+    """An @FILE is beside the suite like any other, unless it is in the working folder, where the compiler looks."""
+    flags = [
+        f"@{folder / os.path.expanduser(flag[1:])}" if flag.startswith("@") and not os.path.exists(flag[1:]) else flag
+        for flag in case.compile_flags
+    ]
+    return case.model_copy(update={"compile_flags": flags})
+
+
+def _with_dims(cases: Sequence[CaseSpec], dims: Mapping[str, int], folder: Path) -> list[CaseSpec]:
+    """Each size goes to the cases whose source has that dimension, or that set it themselves."""
+    changed, unused = [], set(dims)
+    for case in cases:
+        names, model = set(case.dims), folder / os.path.expanduser(case.model)
+        with suppress(ModelError):  # its own case reports that
+            signatures = declared_inputs(model).values() if is_source(model) else ()
+            names.update(name for signature in signatures for name in dynamic_dimensions(signature))
+        changed.append(case.model_copy(update={"dims": case.dims | {x: dims[x] for x in dims if x in names}}))
+        unused -= names
+    if unused:
+        raise InputError(f"--dims: expected a dynamic dimension of some case, got {', '.join(sorted(unused))}")
+    return changed
 
 
 def _installed_versions() -> list[str]:

@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from boardrun.results.footprint import Footprint
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -53,6 +55,8 @@ class Conditions:
     after: Readings = Readings()
     busy_cores: float | None = None
     """How many cores other programs kept busy meanwhile."""
+    defaults_version: int | None = None
+    """It rises when boardrun compiles the same source and flags to another module. None for a module from elsewhere."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,14 @@ class Benchmark:
     empty_call: Sample | None = field(default=None, repr=False)
     """What measuring a call that does nothing gives. It is part of every sample."""
     warnings: tuple[str, ...] = ()
+    footprint: Footprint | None = None
+    layer_cycles: Mapping[str, int] = field(default_factory=dict, repr=False)
+    """From `bench` and suites on an exact core: the cycles of each row of a profile, by "name (operator)"."""
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the same call always gives the same count."""
+        return (self.cycle_source, self.cycle_scope) == ("emulated", "kernels")
 
     @property
     def median(self) -> Sample:

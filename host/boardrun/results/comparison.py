@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from boardrun.results.benchmark import Benchmark
@@ -22,6 +22,7 @@ Verdict = Literal[
 ]
 # A governor's choice of clock wavers by about this share.
 _CLOCK_TOLERANCE = 0.02
+_LAYERS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -81,9 +82,41 @@ def _compare(old: Case, new: Case, threshold: float) -> Comparison:
         for side, benchmark in (("old", old.benchmark), ("new", new.benchmark))
         for warning in benchmark.warnings
     ]
-    return replace(
-        comparison, notes=(*comparison.notes, *changed, *_clock_change(old.benchmark, new.benchmark), *warnings)
+    grown = _grown_layers(old.benchmark, new.benchmark) if comparison.verdict == "regression" else []
+    others = (
+        note for find in (_defaults_change, _size_change, _clock_change) for note in find(old.benchmark, new.benchmark)
     )
+    return replace(comparison, notes=(*comparison.notes, *grown, *changed, *others, *warnings))
+
+
+def _grown_layers(old: Benchmark, new: Benchmark) -> list[str]:
+    before, after = old.layer_cycles, new.layer_cycles if old.layer_cycles else {}
+    growth = {name: cycles - before.get(name, 0) for name, cycles in after.items() if cycles > before.get(name, 0)}
+    names = sorted(growth, key=lambda name: -growth[name])
+    notes = [
+        f"layer {name} grew from {before[name]:,} to {after[name]:,} cycles"
+        if name in before
+        else f"layer {name} is new, or no longer fused, with {after[name]:,} cycles"
+        for name in names[:_LAYERS_SHOWN]
+    ]
+    rest = names[_LAYERS_SHOWN:]
+    return notes + [f"{len(rest)} more layers grew, by {sum(growth[name] for name in rest):,} cycles"] * bool(rest)
+
+
+def _defaults_change(old: Benchmark, new: Benchmark) -> list[str]:
+    before, after = old.conditions, new.conditions
+    are_ours = before.compile_flags is not None and after.compile_flags is not None
+    if are_ours and before.defaults_version != after.defaults_version and before.module_sha256 != after.module_sha256:
+        return ["boardrun's defaults for compiling changed between these results; renew the baseline"]
+    return []
+
+
+def _size_change(old: Benchmark, new: Benchmark) -> list[str]:
+    if not (old.footprint and new.footprint):
+        return []
+    before, after = asdict(old.footprint), asdict(new.footprint)
+    sizes = ((name, *("dynamic" if x[name] is None else f"{x[name]:,}" for x in (before, after))) for name in before)
+    return [f"footprint: {name} changed from {first} to {second}" for name, first, second in sizes if first != second]
 
 
 def _judge(case: Comparison, old: Benchmark, new: Benchmark, threshold: float) -> Comparison:
@@ -100,7 +133,7 @@ def _judge(case: Comparison, old: Benchmark, new: Benchmark, threshold: float) -
 
     change = _percent(median_ratio(before, after))
     case = replace(case, old=statistics.median(before), new=statistics.median(after), change_percent=change)
-    interval = ratio_interval(before, after, exact=(old.cycle_source, old.cycle_scope) == ("emulated", "kernels"))
+    interval = ratio_interval(before, after, exact=old.is_exact)
     if interval is None:
         single = min(len(before), len(after)) == 1
         reason = "a single sample cannot show its noise; measure more runs" if single else "some counts are zero"

@@ -1,6 +1,6 @@
 """What a call returns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +16,8 @@ class Kernel:
     usecs: float
     share: float
     """Of all the kernels' cycles, or of their time where there are none."""
+    layers: tuple[str, ...] = ()
+    """The names of the source's layers that it computes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +40,10 @@ class Result:
     """With the scope "kernels": the parts of the count, the costliest first. Otherwise empty."""
 
 
-def kernel_rows(sums: Sequence[tuple[str, int, int | None, int | None, float]]) -> tuple[Kernel, ...]:
+def kernel_rows(
+    sums: Sequence[tuple[str, int, int | None, int | None, float]], layers: Callable[[str], tuple[str, ...]]
+) -> tuple[Kernel, ...]:
     costs = [usecs if cycles is None else cycles for _, _, cycles, _, usecs in sums]
     total = sum(costs) or 1
-    kernels = (Kernel(*fields, share=cost / total) for fields, cost in zip(sums, costs, strict=True))
+    kernels = (Kernel(*fields, cost / total, layers(fields[0])) for fields, cost in zip(sums, costs, strict=True))
     return tuple(sorted(kernels, key=lambda kernel: -kernel.share))

@@ -1,8 +1,10 @@
 """Kernel launches as a trace in Perfetto's own format."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 
+from boardrun.results.layers import Work
 from boardrun.util.extras import require_extra
 from boardrun.util.output_files import OutputFiles, check_writable
 from boardrun_proto.launch import Launch
@@ -15,7 +17,9 @@ def check_can_write(path: Path) -> None:
     check_writable(path)
 
 
-def write_trace(path: Path, function: str, launches: Sequence[Launch], cycle_source: str) -> None:
+def write_trace(
+    path: Path, function: str, launches: Sequence[Launch], works: Sequence[Work], cycle_source: str
+) -> None:
     check_can_write(path)
     from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
@@ -27,7 +31,7 @@ def write_trace(path: Path, function: str, launches: Sequence[Launch], cycle_sou
 
     trace.packet.add(track_descriptor={"uuid": _FUNCTION_TRACK, "name": function})
     lane_ends: list[int] = []  # slices on one track must not overlap, and with several threads, launches do
-    for launch in launches:
+    for launch, work in zip_longest(launches, works):
         start, end = round(launch.start_usecs * 1e3), round((launch.start_usecs + launch.usecs) * 1e3)
         lane = next((lane for lane, busy_until in enumerate(lane_ends) if busy_until <= start), len(lane_ends))
         track = _FUNCTION_TRACK + 1 + lane
@@ -36,7 +40,10 @@ def write_trace(path: Path, function: str, launches: Sequence[Launch], cycle_sou
         lane_ends[lane : lane + 1] = [end]
         counts = {f"cycles ({cycle_source})": launch.cycles, "instructions": launch.instructions}
         notes = [{"name": name, "uint_value": count} for name, count in counts.items() if count is not None]
-        add_event(track, start, type=TrackEvent.TYPE_SLICE_BEGIN, name=launch.kernel, debug_annotations=notes)
+        layers = work.layers if work else ()
+        notes += [{"name": f"layer {at}", "string_value": f"{x.name} ({x.operator})"} for at, x in enumerate(layers)]
+        fields = {"name": launch.kernel, "categories": [work.name] if layers else [], "debug_annotations": notes}
+        add_event(track, start, type=TrackEvent.TYPE_SLICE_BEGIN, **fields)
         add_event(track, end, type=TrackEvent.TYPE_SLICE_END)
     with OutputFiles() as files, files.open(path) as file:
         file.write(trace.SerializeToString())

@@ -43,6 +43,7 @@ class DataSet:
         check_callable(signature)
         self._signature, self._max_bytes, self._labels, self._cast = signature, max_bytes, labels, cast
         self.count, self.highest_label, self.one_hot_widths = 0, (0, ""), set[int]()
+        self.shapes: set[tuple[tuple[int, ...], ...]] = set()  # of the inputs, in each kind of sample
         with _naming_errors():
             self._files = _find_files(path)
         for sample in self._samples(with_inputs=cast):  # only its values show whether a cast loses any
@@ -59,6 +60,7 @@ class DataSet:
             with _naming_errors(), ExitStack() as opened:
                 columns = self._onnx_columns(file) if file.is_dir() else self._archive_columns(file, opened)
                 count, types = _count(columns), self._input_types(file, columns)
+                self.shapes.add(tuple(type_.shape for type_ in types))
                 for index in range(count):
                     name = str(file) if file.is_dir() else f"sample {index} of {file}"
                     rows = (next(column.rows) for column in columns[: len(types)] if with_inputs)

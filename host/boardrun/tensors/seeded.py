@@ -1,19 +1,24 @@
 """Inputs made from a signature, the same every time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
 from boardrun.tensors.arrays import Array, check_size, numpy_dtype
+from boardrun.tensors.dimensions import dynamic_dimensions, with_sizes
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
 from boardrun_proto.signature import SCALAR, Signature, check_callable, describe_input
-from boardrun_proto.text import brief
+
+StoredShapes = Sequence[Sequence[int]]  # for each input, if the source has sizes for the dynamic dimensions
 
 
-def seeded_inputs(signature: Signature, dims: Mapping[str, int], max_bytes: int) -> list[Array]:
-    types = input_types(signature, dims)
+def seeded_inputs(
+    signature: Signature, dims: Mapping[str, int], max_bytes: int, stored: StoredShapes = ()
+) -> list[Array]:
+    types = input_types(signature, dims, stored)
     check_size(f"the inputs of {signature.name}", sum(type_.byte_size for type_ in types), max_bytes)
     random = np.random.default_rng(0)
     arrays = []
@@ -29,41 +34,21 @@ def seeded_inputs(signature: Signature, dims: Mapping[str, int], max_bytes: int)
     return arrays
 
 
-def dynamic_dimensions(signature: Signature) -> dict[str, tuple[int, int]]:
-    """The input and the axis at which each name first stands."""
-    found: dict[str, tuple[int, int]] = {}
-    for index, shape in enumerate(_named_shapes(signature)):
-        for axis, size in enumerate(shape):
-            if isinstance(size, str):
-                found.setdefault(size, (index, axis))
-    return found
-
-
-def _named_shapes(signature: Signature) -> list[list[int | str]]:
-    """A dimension with no name of its own goes by its input's name and its axis, as in "image.0"."""
+def input_types(signature: Signature, dims: Mapping[str, int], stored: StoredShapes = ()) -> list[TensorType]:
     check_callable(signature)
-    shapes = []
     for index, argument in enumerate(signature.inputs):
         if argument.shape is None or argument.dtype is None:
             raise InputError(
                 f"{describe_input(signature, index)}: cannot make one, since the module does not declare its type; "
                 "give inputs, or a signature file"
             )
-        shapes.append([f"{argument.name}.{axis}" if size is None else size for axis, size in enumerate(argument.shape)])
-    return shapes
-
-
-def input_types(signature: Signature, dims: Mapping[str, int]) -> list[TensorType]:
-    shapes, wanted = _named_shapes(signature), list(dynamic_dimensions(signature))
-    if not isinstance(dims, Mapping) or not all(isinstance(size, int | np.integer) for size in dims.values()):
-        raise InputError(f"dims: expected a whole number for each name, got {brief(dims)}")
-    if set(dims) != set(wanted):
-        names = ", ".join(wanted) or "it has none"
+    (fixed,) = with_sizes([signature], dims)
+    if missing := list(dynamic_dimensions(fixed)) if not stored else []:
         raise InputError(
-            f"dims: expected a size for each dynamic dimension of {signature.name} ({names}), "
-            f"got {', '.join(map(str, dims)) or 'none'}; give dims={{NAME: SIZE}} or --dims NAME=SIZE, or give inputs"
+            f"dims: expected a size for each dynamic dimension of {signature.name} "
+            f"({', '.join(dynamic_dimensions(signature))}), got {', '.join(map(str, dims)) or 'none'}; "
+            f"give dims={{NAME: SIZE}} or --dims {missing[0]}=SIZE, or give inputs"
         )
-    return [
-        TensorType(str(argument.dtype), tuple(int(dims[size]) if isinstance(size, str) else size for size in shape))
-        for argument, shape in zip(signature.inputs, shapes, strict=True)
-    ]
+    usual = {name: stored[index][axis] for name, (index, axis) in dynamic_dimensions(fixed).items()}
+    (fixed,) = with_sizes([fixed], usual)
+    return [TensorType(str(each.dtype), cast(tuple[int, ...], each.shape)) for each in fixed.inputs]

@@ -6,10 +6,10 @@ import numpy as np
 
 from boardrun.tensors.arrays import Array, check_size, integer_range, is_whole, numpy_dtype
 from boardrun.tensors.datasets import Sample
-from boardrun.tensors.seeded import dynamic_dimensions, input_types
+from boardrun.tensors.dimensions import dynamic_dimensions, with_sizes
+from boardrun.tensors.seeded import StoredShapes, input_types
 from boardrun.verification.graph import Graph
 from boardrun_proto.dtypes import TensorType
-from boardrun_proto.errors import InputError
 from boardrun_proto.signature import Signature
 
 # Of a dynamic dimension other than the first. Strides up to 32 divide one, and the other leaves a remainder.
@@ -24,18 +24,20 @@ _RANGES = {
 }
 
 
+def shared_sizes(signature: Signature, stored: StoredShapes) -> dict[str, int]:
+    """The dynamic dimensions that have one size in all the seeded samples."""
+    places = dynamic_dimensions(signature).items()
+    return {name: stored[index][axis] if stored else 1 for name, (index, axis) in places if stored or not axis}
+
+
 def seeded_samples(
     signature: Signature, graph: Graph, dims: Mapping[str, int], max_bytes: int, seed: int = 0
 ) -> Iterator[Sample]:
-    if not isinstance(dims, Mapping):
-        raise InputError(f"dims: expected a whole number for each name, got {dims!r}")
+    (signature,) = with_sizes([signature], dims)
+    shared = shared_sizes(signature, list(graph.stored_shapes.values()))
 
     def types_with(size: int) -> list[TensorType]:
-        usual = {
-            name: graph.stored_shapes[index][axis] if index in graph.stored_shapes else size if axis else 1
-            for name, (index, axis) in dynamic_dimensions(signature).items()
-        }
-        return list(input_types(signature, usual | dict(dims)))
+        return input_types(signature, dict.fromkeys(dynamic_dimensions(signature), size) | shared)
 
     def sample(name: str, types: list[TensorType], range_: str) -> Sample:
         return Sample(name, [_values(each, range_, graph.table_sizes.get(at), random) for at, each in enumerate(types)])

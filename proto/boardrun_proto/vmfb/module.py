@@ -3,10 +3,10 @@
 import json
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from boardrun_proto import signature as signatures
 from boardrun_proto import wire
@@ -56,6 +56,13 @@ class Function:
         stamped = re.findall(r"\d+", self.reflection.get(WRITES_STAMP, ""))
         return [index for index in range(len(self.signature.inputs)) if str(index) in stamped]
 
+    def stamp(self, key: str) -> Any:
+        """Its value, which is None if it is missing or no JSON. Any other may still be of the wrong form."""
+        try:
+            return json.loads(self.reflection.get(key, ""))
+        except (ValueError, RecursionError):
+            return None
+
     def may_share(self, index: int) -> bool:
         """Whether a mutable tensor needs no copy as that input, because only the source's own updates can reach it."""
         return REUSES_STAMP not in self.reflection or index in self.written_inputs
@@ -77,15 +84,7 @@ class Module:
 
     def function(self, wanted: str | None) -> Function:
         """Resolves "main", "module.main" or nothing."""
-        if wanted:
-            candidates = [wanted, wanted.removeprefix(f"{self.name}.")]
-        else:
-            candidates = list(self.functions) if len(self.functions) == 1 else ["main"]
-        for name in candidates:
-            if name in self.functions:
-                return self.functions[name]
-        problem = f"the model has no function {brief(wanted)}" if wanted else "say which function to call"
-        raise InputError(f"{problem}; it has {', '.join(sorted(self.functions)) or 'none'}")
+        return self.functions[find_function(self.functions, wanted, self.name)]
 
     def described_by(self, descriptions: Mapping[str, Signature]) -> "Module":
         """This module, with the contents of a signature file added to its own signatures."""
@@ -97,6 +96,15 @@ class Module:
             refined = signatures.refine(functions[name].signature, description)
             functions[name] = replace(functions[name], signature=refined)
         return replace(self, functions=functions)
+
+
+def find_function(names: Collection[str], wanted: str | None, module: str) -> str:
+    candidates = [wanted, wanted.removeprefix(f"{module}.")] if wanted else list(names) if len(names) == 1 else ["main"]
+    for name in candidates:
+        if name in names:
+            return name
+    problem = f"the model has no function {brief(wanted)}" if wanted else "say which function to call"
+    raise InputError(f"{problem}; it has {', '.join(sorted(names)) or 'none'}")
 
 
 def read_module(file: BinaryIO, *, verify: bool = False) -> Module:

@@ -4,6 +4,9 @@ SIGNATURE_STAMP = "boardrun.signature"  # as in a signature file
 STATELESS_STAMP = "boardrun.stateless"  # true if a call leaves every global as it was, and false if it may not
 WRITES_STAMP = "boardrun.writes"  # the indices of the inputs that the source says it updates in place
 REUSES_STAMP = "boardrun.reuses"  # true if IREE may also overwrite inputs that the source leaves alone
+SHAPES_STAMP = "boardrun.shapes"  # the shape that the source stores for each input, if some are dynamic
+LAYERS_STAMP = "boardrun.layers"  # the source's layers, and those that each launch of each kernel computes
+MEMORY_STAMP = "boardrun.memory"  # bytes of "activations", null if dynamic, and of weights "prepared" at loading
 # These describe the whole module, and stand on its first function.
 PARAMETERS_STAMP = "boardrun.parameters"  # a list of [scope, key, dtype, shape]
 ROUTINES_STAMP = "boardrun.routines"  # true if our routines stand in for IREE's broken 32-bit ones

@@ -22,6 +22,7 @@ class Interpreter(Closable):
     """Runs a .tflite model on `device`, an address, which it holds until it is closed or collected.
 
     Inputs travel with `invoke`, and the outputs come back with it. It is for one thread at a time.
+    It compiles for the inputs' present shapes, and again after a resize, unless `dynamic` is True.
     """
 
     def __init__(
@@ -33,6 +34,7 @@ class Interpreter(Closable):
         *,
         device: str | None = None,
         verify: bool = True,
+        dynamic: bool = False,
     ) -> None:
         if experimental_delegates:
             raise InputValueError("experimental_delegates: expected none, since IREE compiles the whole model")
@@ -52,8 +54,10 @@ class Interpreter(Closable):
             raise ModelValueError(str(error) if name in str(error) else f"{name}: {error}") from None
         self._device = connect(device)
         threads = min(num_threads or 1, self._device.info.limits["max_threads"])
-        self._model = RemoteModel(self._device, name, content, threads, verify)
         self._signatures, self._has_variables = file.signatures, any(tensor.is_variable for tensor in file.tensors)
+        # Compiling again would lose the state that LiteRT keeps through a resize.
+        dynamic |= any(x.dtype == "resource" for x in file.tensors) or (self._has_variables and len(file.graphs) > 1)
+        self._model = RemoteModel(self._device, name, content, is_dynamic=dynamic, threads=threads, verify=verify)
         self._subgraphs = {number: Subgraph(graph, self._model) for number, graph in file.graphs.items()}
         self._main = self._subgraphs[0]
         self.result: Result | None = None
@@ -64,8 +68,7 @@ class Interpreter(Closable):
         self._device.close()
 
     def allocate_tensors(self) -> None:
-        """The first call compiles the model and loads it on the device."""
-        self._model.load()
+        """Compiles the model and loads it on the device, at the first call and after a resize."""
         if self._main.allocate() and self._has_variables:  # as LiteRT does after a resize
             self._model.reset()
 

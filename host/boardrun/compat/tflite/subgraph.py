@@ -70,6 +70,8 @@ class Subgraph:
         self._check_no_views()
         if self._is_allocated:
             return False
+        if any(-1 in tensor.shape_signature for tensor in self.graph.inputs):
+            self._model.fix_shapes(self.graph.function, [self._input_shapes[each.index] for each in self.graph.inputs])
         earlier, self._arrays = self._arrays, {}
         # A file may hold a stale shape for an output, and a detector's holds none.
         outputs = zip(self.graph.outputs, self._model.load().signature(self.graph.function).outputs, strict=True)

@@ -13,12 +13,13 @@ from google.protobuf.message import DecodeError
 from iree.compiler import ir
 from iree.compiler.extras import onnx_importer
 
-from boardrun.compiler.formats import Imported
+from boardrun.compiler.formats import Imported, Shapes
 from boardrun.compiler.kernels.calls import replace_with_call
 from boardrun.compiler.onnx.broadcast import StretchMarker, fill_stretches
 from boardrun.compiler.onnx.data_files import data_file_names
 from boardrun.compiler.onnx.graphs import graphs, rewrite
 from boardrun.compiler.onnx.inference import NEWEST_OPSET
+from boardrun.compiler.onnx.layers import source_layers
 from boardrun.compiler.onnx.loops import lower_loops
 from boardrun.compiler.onnx.repairs.table import REPAIRS
 from boardrun.compiler.onnx.rewriter import KERNEL, Rewriter
@@ -37,12 +38,13 @@ _MAX_BYTES = onnx.checker.MAXIMUM_PROTOBUF
 _FUNCTION_NAME = re.compile(r"[A-Za-z][\w-]{0,99}", re.ASCII)
 
 
-def read(source: Path) -> Imported:
-    model, declared = _open(source)
+def read(source: Path, shapes: Shapes) -> Imported:
+    model, declared = _open(source, shapes)
     inputs = tuple(map(describe, model.graph.input))
     rewriter, rewritten = _rewrite(model)
     if any(layer.refusal for layer in rewriter.layers):
         raise RefusedError("; ".join(layer.refusal for layer in rewriter.layers if layer.refusal))
+    layers = source_layers(rewriter.layers)
     del model
     opsets = [onnx.helper.make_opsetid("", NEWEST_OPSET)]
     model = onnx.shape_inference.infer_shapes(onnx.helper.make_model(rewritten, opset_imports=opsets), data_prop=True)
@@ -61,24 +63,37 @@ def read(source: Path) -> Imported:
             replace_with_call(module, each, *rewriter.kernels[each.attributes["torch.onnx.number"].value])
     lower_loops(module)
     module.operation.verify()
-    return Imported(module, {graph.name: signature})
+    return Imported(module, {graph.name: signature}, layers)
 
 
-def suspects(source: Path) -> Iterator[Suspect]:
-    model, _ = _open(source)
+def suspects(source: Path, shapes: Shapes) -> Iterator[Suspect]:
+    model, _ = _open(source, shapes)
     return (suspect(layer, model) for layer in _rewrite(model)[0].layers if layer.refusal or layer.inputs)
 
 
-def _open(source: Path) -> tuple[onnx.ModelProto, list[onnx.ValueInfoProto]]:
-    """The model with only proven sizes, and its outputs as it declares them."""
+def declared_inputs(source: Path) -> dict[str, Signature]:
+    graph = _load(source).graph
+    return {graph.name: Signature(graph.name, tuple(map(describe, graph.input)), ())}
+
+
+def _load(source: Path) -> onnx.ModelProto:
     try:
         model = onnx.load(source, format="protobuf", load_external_data=False)
     except DecodeError:
         raise ModelError("expected an ONNX model, got a truncated file or one of another kind") from None
     if not model.graph.output:
         raise ModelError("expected an ONNX model, got a file without a graph that has outputs")
-    _load_data_files(model, source)
     _tidy(model)
+    return model
+
+
+def _open(source: Path, shapes: Shapes) -> tuple[onnx.ModelProto, list[onnx.ValueInfoProto]]:
+    """The model with only proven sizes, and its outputs as it declares them."""
+    _load_data_files(model := _load(source), source)
+    for value, shape in zip(model.graph.input, shapes.get(model.graph.name, ()), strict=False):
+        for size, wanted in zip(value.type.tensor_type.shape.dim, shape or (), strict=False):
+            if wanted is not None:
+                size.dim_value = wanted
     declared = [deepcopy(output) for output in model.graph.output]
     drop_doubtful_sizes(model)
     return onnx.shape_inference.infer_shapes(_upgrade(model), data_prop=True), declared

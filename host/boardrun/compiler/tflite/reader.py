@@ -9,12 +9,14 @@ from typing import Any
 from iree.compiler import ir
 from tosa_converter_for_tflite import TosaConverterDebugInfo, TosaConverterOutputFormat, tflite_flatbuffer_to_tosa_mlir
 
-from boardrun.compiler.formats import Imported
+from boardrun.compiler.formats import Imported, Shapes
 from boardrun.compiler.kernels.calls import replace_with_call
 from boardrun.compiler.repairs import RefusedError, Suspect
 from boardrun.compiler.state import nested
-from boardrun.compiler.tflite.file import Graph, Tensor, TfliteFile, check_supported, read_tflite
-from boardrun.compiler.tflite.graph import load, save
+from boardrun.compiler.tflite.file import Tensor, TfliteFile, check_supported, read_tflite, stored_shapes
+from boardrun.compiler.tflite.fixed_sizes import fix_sizes
+from boardrun.compiler.tflite.graph import Subgraph, load, save
+from boardrun.compiler.tflite.layers import name_apart, source_layers
 from boardrun.compiler.tflite.repairs.table import REPAIRS
 from boardrun.compiler.tflite.rewriter import PlannedKernel, Rewriter
 from boardrun.compiler.tflite.sizes import guard_sizes
@@ -27,17 +29,18 @@ _ENTRY, _KEYS = "tf.entry_function", "tf_saved_model.exported_names"
 _HARMLESS = ("pseudo_", "no_value", "yield")  # what is left of an operator that is itself named
 
 
-def read(source: Path) -> Imported:
-    file = read_tflite(content := source.read_bytes())
-    check_supported(file)
-    subgraphs = (rewriter := Rewriter(REPAIRS, load(content))).rewrite()
+def read(source: Path, shapes: Shapes) -> Imported:
+    file, originals = _open(source, shapes)
+    layers = source_layers(originals, file.graphs)
+    subgraphs = (rewriter := Rewriter(REPAIRS, originals)).rewrite()
     if rewriter.refusals:
         raise RefusedError("; ".join(rewriter.refusals.values()))
     module, signatures = _convert(save(subgraphs)), {}
     _fill_kernels(module, rewriter.kernels)
     with module.context, ir.Location.unknown():
-        for graph, function in _entry_points(file, module):
-            _check_order(graph, function)
+        for number, function in _entry_points(file, module).items():
+            graph = file.graphs[number]
+            _check_order(subgraphs[number], function)
             function.attributes["sym_name"] = ir.StringAttr.get(graph.function)
             type_ = function.attributes["function_type"].value
             inputs, outputs = _describe(graph.inputs, type_.inputs), _describe(graph.outputs, type_.results)
@@ -45,11 +48,20 @@ def read(source: Path) -> Imported:
         repair_tosa(module.operation)
         guard_sizes(module.operation)
     module.operation.verify()
-    return Imported(module, signatures)
+    return Imported(module, signatures, layers, stored_shapes(file))
 
 
-def suspects(source: Path) -> Iterator[Suspect]:
-    return find_suspects(source.read_bytes())
+def suspects(source: Path, shapes: Shapes) -> Iterator[Suspect]:
+    return find_suspects(_open(source, shapes)[1], _open(source, shapes)[1])
+
+
+def _open(source: Path, shapes: Shapes) -> tuple[TfliteFile, list[Subgraph]]:
+    check_supported(file := read_tflite(content := source.read_bytes()))
+    name_apart(subgraphs := load(content))
+    for number, graph in file.graphs.items():
+        if graph.function in shapes:
+            fix_sizes(subgraphs, number, shapes[graph.function])
+    return file, subgraphs
 
 
 def _convert(content: bytes) -> Any:
@@ -78,7 +90,7 @@ def _fill_kernels(module: Any, kernels: Mapping[str, PlannedKernel]) -> None:
             raise RefusedError(f"the converter has no conversion of {name}")
 
 
-def _entry_points(file: TfliteFile, module: Any) -> list[tuple[Graph, Any]]:
+def _entry_points(file: TfliteFile, module: Any) -> dict[int, Any]:
     """The converter names functions after subgraphs, whose names are optional, and keeps their order."""
     functions = [view.operation for view in module.body if view.operation.name == "func.func"]
     found = {0: functions[0]}
@@ -87,14 +99,14 @@ def _entry_points(file: TfliteFile, module: Any) -> list[tuple[Graph, Any]]:
             found[file.signatures[key.value].subgraph] = function
     if missing := [key for key, signature in file.signatures.items() if signature.subgraph not in found]:
         raise ModelError(f"the converter dropped the signature {missing[0]!r}; export it as a model of its own")
-    return [(graph, found[number]) for number, graph in file.graphs.items()]
+    return {number: found[number] for number in file.graphs}
 
 
-def _check_order(graph: Graph, function: Any) -> None:
+def _check_order(graph: Subgraph, function: Any) -> None:
     listed = {entry.name: entry.attr.value for entry in function.attributes.get(_ENTRY, ())}
     for side, tensors in (("inputs", graph.inputs), ("outputs", graph.outputs)):
         expected = ",".join(tensor.name for tensor in tensors)
-        if listed.get(side, expected) != expected and all(tensor.name for tensor in tensors):
+        if listed.get(side, expected) != expected:
             raise ModelError(f"expected the {side} {expected}, but the converter made {listed[side]}")
 
 

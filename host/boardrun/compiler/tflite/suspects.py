@@ -6,15 +6,16 @@ from dataclasses import replace
 from functools import partial
 
 from boardrun.compiler.repairs import Suspect
-from boardrun.compiler.tflite.graph import Operator, Subgraph, Tensor, load, save, used_subgraphs
+from boardrun.compiler.tflite.graph import Operator, Subgraph, Tensor, save, used_subgraphs
 from boardrun.compiler.tflite.repairs.table import REPAIRS
 from boardrun.compiler.tflite.rewriter import Rewriter
 
 _NEED_OTHERS = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE", "DENSIFY")
 
 
-def find_suspects(content: bytes) -> Iterator[Suspect]:
-    subgraphs, rewriter = load(content), Rewriter(REPAIRS, load(content))
+def find_suspects(subgraphs: Sequence[Subgraph], twin_subgraphs: Sequence[Subgraph]) -> Iterator[Suspect]:
+    """The second are a copy of the first, and get rewritten."""
+    rewriter = Rewriter(REPAIRS, twin_subgraphs)
     twins = [operator for subgraph in rewriter.originals for operator in subgraph.operators]
     rewriter.rewrite()
     operators = [operator for subgraph in subgraphs for operator in subgraph.operators]

@@ -67,7 +67,7 @@ class Framework:
         path.write_text(str(module))
 
     def _open(self) -> tuple[Any, Any, Any]:
-        module = mlir_reader.read(self._path).module
+        module = mlir_reader.parse(self._path)
         function = next(each for each in self._functions(module) if each.attributes["sym_name"].value == self._function)
         return module, function, function.regions[0].blocks[0]
 

@@ -1,0 +1,25 @@
+"""What the host tells the compiler's processes, and what it hears back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from boardrun.compiler.formats import Shapes
+from boardrun_proto.signature import Signature
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Path
+    flags: Sequence[str]
+    signatures: Mapping[str, Signature] = field(default_factory=dict)  # the user's description
+    shapes: Shapes = field(default_factory=dict)
+    has_routines: bool = False
+    may_add_defaults: bool = True
+
+
+@dataclass(frozen=True)
+class Lowered:
+    flags: Sequence[str]  # with the defaults for this model
+    has_halves: bool
+    failure: str = ""  # of the compiler

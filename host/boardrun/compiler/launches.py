@@ -1,0 +1,113 @@
+"""Follows the source's layers into kernels.
+
+IREE makes one kernel of all that are alike, and keeps the locations of only the first. So each launch is marked with
+its layers before that, and the marks are read once the launches have their final kernels and order.
+"""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from iree.compiler import ir
+from iree.compiler.dialects import linalg
+
+from boardrun.compiler.formats import SourceLayer
+from boardrun.compiler.locations import places
+from boardrun.compiler.state import executed, nested
+
+_MARK = "boardrun launch "
+# From the costliest kind of layer down. Elementwise ones lie between the second and the last.
+_PRODUCTS = re.compile(
+    r"conv(?!ert)|mat_?mul|gemm|\bdot|fully|linear$|einsum|lstm|gru|rnn|svdf|attention|mm$|matvec", re.I
+)
+_REDUCTIONS = re.compile(r"pool|softmax|norm|reduce|mean|sum|arg_?m|top_?k|resize", re.I)
+_MOVES = re.compile(r"reshape|transpose|quantize|cast|pad|identity|squeeze|expand|flatten|empty|fill|slice", re.I)
+# IREE shares these between layers, so their locations may be another's.
+_SHARED = re.compile(r"constant|empty|fill|yield|return|^(flow|iree_tensor_ext|tensor|util)\.|linalg\.index")
+
+
+class Launch(NamedTuple):
+    layers: tuple[SourceLayer, ...]  # the first is charged with it
+    macs: int | None  # as its own loops tell
+
+
+class LaunchMarks:
+    def __init__(self, layers: Mapping[str, SourceLayer]) -> None:
+        self._layers = layers
+        self._marked: dict[str, list[Launch]] = {}
+
+    def mark(self, module: Any) -> None:
+        """At the stage dispatch-creation."""
+        operations = list(nested(module))
+        launches = {each: self._describe(each) for each in operations if each.name.startswith("flow.dispatch")}
+        for operation in operations:
+            meant = [launches[operation]] if operation in launches else []
+            if operation.name == "flow.tensor.splat":  # IREE shares a fill between layers, and repeats it for each
+                users = (launches.get(use.owner.operation) for use in operation.result.uses)
+                meant = [Launch(user.layers[:1], 0) for user in users if user][::-1]
+            if meant:
+                self._marked[mark := f"{_MARK}{len(self._marked)}"] = meant
+                operation.location = ir.Location.name(mark, operation.location, context=module.context)
+
+    def read(self, function: Any, *, with_macs: bool) -> dict[str, Any]:
+        """The stamp of a function at the stage executable-sources."""
+        numbers, kernels, seen = dict[SourceLayer, int](), defaultdict(list), Counter[str]()
+        for operation in (each for each in executed(function) if each.name == "stream.cmd.dispatch"):
+            launch = Launch(self._found(operation)[:1], 0)
+            if mark := next((place for place in places(operation.location) if place in self._marked), None):
+                launch = self._marked[mark][seen[mark] % len(self._marked[mark])]
+                seen[mark] += 1
+            layers = [numbers.setdefault(layer, len(numbers)) for layer in launch.layers]
+            kernel = operation.attributes["entry_points"][0].value[-1]
+            kernels[kernel].append([layers, launch.macs if with_macs else None])
+        return {"layers": list(numbers), "kernels": kernels}
+
+    def _describe(self, dispatch: Any) -> Launch:
+        inner = [each for each in nested(dispatch) if not _SHARED.search(each.name)]
+        # The location of a dispatch is that of the operation around which it was formed.
+        layers = list(dict.fromkeys(layer for each in (dispatch, *inner) for layer in self._found(each)))
+        if layers and _cost_of_kind(layers[0]) < 2:
+            layers.sort(key=_cost_of_kind, reverse=True)
+        counts = list(_products(inner))
+        return Launch(tuple(layers), None if None in counts else sum(filter(None, counts)))
+
+    def _found(self, operation: Any) -> tuple[SourceLayer, ...]:
+        location = operation.location
+        parts = location.locations if isinstance(location, ir.FusedLoc) else [location]
+        known = ([self._layers[place] for place in places(part) if place in self._layers] for part in parts)
+        return tuple(each[0] for each in known if each)
+
+
+def is_product(layer: SourceLayer) -> bool:
+    return bool(_PRODUCTS.search(layer.operator))
+
+
+def _cost_of_kind(layer: SourceLayer) -> int:
+    return (
+        3
+        if is_product(layer)
+        else 2
+        if _REDUCTIONS.search(layer.operator)
+        else 0
+        if _MOVES.search(layer.operator)
+        else 1
+    )
+
+
+def _products(operations: list[Any]) -> Iterator[int | None]:
+    """The number of turns of each loop nest that sums products. None if it is dynamic."""
+    for operation in operations:
+        if not operation.name.startswith("linalg.") or not operation.regions or len(operation.operands) < 3:
+            continue
+        maps = [each.value for each in linalg.get_indexing_maps(operation) or ()]
+        multiplies = any(each.name in ("arith.mulf", "arith.muli") for each in nested(operation))
+        if multiplies and maps and len(maps[-1].results) < maps[-1].n_dims:
+            sizes = {
+                ir.AffineDimExpr(index).position: size
+                for map_, operand in zip(maps, operation.operands, strict=True)
+                for index, size in zip(map_.results, getattr(operand.type, "shape", ()), strict=False)
+                if isinstance(index, ir.AffineDimExpr)
+            }
+            yield math.prod(sizes.values()) if min(sizes.values()) >= 0 else None

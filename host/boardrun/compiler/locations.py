@@ -1,0 +1,16 @@
+"""MLIR's locations, through which a kernel can be traced to the source."""
+
+from typing import Any
+
+from iree.compiler import ir
+
+
+def places(location: Any) -> list[str]:
+    """Every name and FILE:LINE in it. Those inside a called function come before those of the call."""
+    if isinstance(location, ir.NameLoc):
+        return [location.name_str, *places(location.child_loc)]
+    if isinstance(location, ir.FileLineColLoc):
+        return [f"{location.filename}:{location.start_line}"]
+    if isinstance(location, ir.CallSiteLoc):
+        return [*places(location.callee), *places(location.caller)]
+    return [place for each in location.locations for place in places(each)] if isinstance(location, ir.FusedLoc) else []

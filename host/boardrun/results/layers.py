@@ -1,0 +1,131 @@
+"""Charges each launch of a kernel to a layer of the source."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from boardrun_proto.launch import Launch
+
+OTHER = "(no layer)"  # such as the conversion of an input
+
+
+@dataclass(frozen=True)
+class LayerCost:
+    """The sums over the launches that are charged to one layer."""
+
+    name: str
+    operator: str
+    launches: int
+    cycles: int | None
+    instructions: int | None
+    usecs: float
+    share: float
+    """Of all the kernels' cycles, or of their time where there are none."""
+    macs: int | None
+    """Its multiply-accumulates. None if it has none, or if its sizes are dynamic."""
+    cycles_per_mac: float | None
+    layers: tuple[str, ...]
+    """Its own name, and those of the layers that are fused with it."""
+    kernels: tuple[str, ...]
+
+
+class _Layer(NamedTuple):
+    name: str
+    operator: str
+    macs: int | None
+
+
+class Work(NamedTuple):
+    """What one launch computes."""
+
+    charged: tuple[_Layer, ...]  # several only where it cannot be told which
+    layers: tuple[_Layer, ...]
+    macs: int | None  # by its own loops, where the source does not tell
+
+    @property
+    def name(self) -> str:
+        return " + ".join(layer.name for layer in self.charged) or OTHER
+
+
+class LayerMap:
+    """From a function's stamp. Without one that can be read, it knows no layers."""
+
+    def __init__(self, stamp: Any, source_name: str) -> None:
+        def layer(name: str | int, operator: str, macs: int | None) -> _Layer:
+            return _Layer(f"{source_name}:{name}" if isinstance(name, int) else str(name), str(operator), _count(macs))
+
+        def work(numbers: Sequence[int], macs: int | None) -> Work:
+            own = tuple(layers[number] for number in numbers)
+            return Work(own[:1], own, _count(macs))
+
+        self._kernels: Mapping[str, list[Work]] | None
+        try:
+            layers = [layer(*each) for each in stamp["layers"]]
+            self._kernels = {name: [work(*each) for each in own] for name, own in stamp["kernels"].items()}
+        except (TypeError, ValueError, LookupError, AttributeError, OverflowError):
+            self._kernels = None
+
+    @property
+    def has_layers(self) -> bool:
+        return bool(self._kernels)
+
+    def names(self, kernel: str) -> tuple[str, ...]:
+        return _names(layer for work in (self._kernels or {}).get(kernel, ()) for layer in work.layers)
+
+    def charge(self, launches: Sequence[Launch]) -> list[Work]:
+        """One kernel may serve several layers. Its launches come in their order, unless a loop or branch intervenes."""
+        totals, seen, works = Counter(launch.kernel for launch in launches), Counter[str](), []
+        for launch in launches:
+            planned = (self._kernels or {}).get(launch.kernel, [])
+            if len(planned) == totals[launch.kernel]:
+                works.append(planned[seen[launch.kernel]])
+            else:
+                charged = tuple(dict.fromkeys(layer for work in planned for layer in work.charged))
+                layers = tuple(dict.fromkeys(layer for work in planned for layer in work.layers))
+                works.append(Work(charged, layers, planned[0].macs if planned else None))
+            seen[launch.kernel] += 1
+        return works
+
+    def rows(self, launches: Sequence[Launch]) -> tuple[LayerCost, ...]:
+        """The costliest first. They add up to the launches."""
+        groups = defaultdict[tuple[_Layer, ...], list[tuple[Launch, Work]]](list)
+        for launch, work in zip(launches, self.charge(launches), strict=True):
+            groups[work.charged].append((launch, work))
+        total, charged = _cost(launches) or 1, {layer for key in groups for layer in key}
+        rows = (_row(*zip(*group, strict=True), total, charged) for group in groups.values())  # type: ignore[arg-type, call-arg]
+        return () if self._kernels is None else tuple(sorted(rows, key=lambda row: -row.share))
+
+
+def sum_launches(launches: Sequence[Launch]) -> tuple[int | None, int | None, float]:
+    """Their cycles, instructions and time."""
+    cycles, instructions = [each.cycles for each in launches], [each.instructions for each in launches]
+    return _sum(cycles), _sum(instructions), sum(each.usecs for each in launches)
+
+
+def _row(launches: Sequence[Launch], works: Sequence[Work], total: float, charged: set[_Layer]) -> LayerCost:
+    own, (cycles, instructions, usecs) = works[0].charged, sum_launches(launches)
+    layers = dict.fromkeys([*own, *(layer for work in works for layer in work.layers)])
+    stated = [layer.macs or 0 for layer in layers if layer in own or layer not in charged]
+    macs = (sum(stated) if len(own) == 1 else 0) or _sum([work.macs for work in works]) or None
+    operator, share = " + ".join(dict.fromkeys(layer.operator for layer in own)), _cost(launches) / total
+    counts, per_mac = (len(launches), cycles, instructions, usecs), cycles / macs if cycles and macs else None
+    kernels = tuple(dict.fromkeys(launch.kernel for launch in launches))
+    return LayerCost(works[0].name, operator, *counts, share, macs, per_mac, _names(layers), kernels)
+
+
+def _cost(launches: Sequence[Launch]) -> float:
+    cycles, _, usecs = sum_launches(launches)
+    return usecs if cycles is None else cycles
+
+
+def _sum(counts: Sequence[int | None]) -> int | None:
+    return None if None in counts else sum(filter(None, counts))
+
+
+def _count(value: Any) -> int | None:
+    return None if value is None else int(value)
+
+
+def _names(layers: Iterable[_Layer]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(layer.name for layer in layers))
