@@ -68,6 +68,13 @@ def test_gathers_from_views_are_right_with_vectors():
     assert len(verdicts) >= 6 and those(verdicts, "wrong", "refused") == {}
 
 
+def test_a_kernel_in_which_llvm_slides_a_register_onto_itself_is_right():
+    require_core_emulators()
+    with boardrun.connect(VECTOR_CORE) as device:
+        (verdict,) = run_cases(device, make_cases(7, "^onnx TensorScatter cache float32 0$")).values()
+    assert verdict.kind == "right", verdict
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(("format_", "fault"), [(key, fault) for key, each in WITNESSES.items() for fault in each])
 def test_a_witness_fails_without_its_repair(local_device, tmp_path, format_, fault):

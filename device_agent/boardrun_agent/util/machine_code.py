@@ -12,6 +12,16 @@ def assemble(*words: int) -> bytes:
     return b"".join(word.to_bytes(4, "little") for word in words)
 
 
+def riscv_instructions(image: bytearray, code: range) -> Iterator[tuple[int, int]]:
+    """The place and the word of each that is not compressed. `code` must hold nothing but instructions."""
+    at = code.start
+    while at < code.stop:
+        if image[at] & 3 == 3:
+            yield at, int.from_bytes(image[at : at + 4], "little")
+            at += 2
+        at += 2
+
+
 _RISCV_RETURN = 0x00008067
 READ_VECTOR_BYTES = assemble(0xC2202573, _RISCV_RETURN)  # csrr a0, vlenb
 # Two instructions for each of the turns in the first argument: subtract 1, and branch back unless that gives 0.

@@ -10,6 +10,7 @@ from elftools.elf.elffile import ELFFile
 
 from boardrun_agent.engines.offload import iree_abi, qemu7
 from boardrun_agent.engines.offload.monitor import Monitor
+from boardrun_agent.engines.offload.slides import remove_illegal_slides
 from boardrun_proto.core import Core
 from boardrun_proto.errors import UnfitModuleError
 
@@ -54,8 +55,10 @@ def _relocate(monitor: Monitor, core: Core, elf: Any) -> tuple[int, bytearray, i
     image = bytearray(size)
     for segment in segments:
         image[segment["p_vaddr"] : segment["p_vaddr"] + segment["p_filesz"]] = segment.data()
-    if core.has_qemu7_fault and (text := elf.get_section_by_name(".text")):
-        qemu7.add_detours(image, range(text["sh_addr"], text["sh_addr"] + text["sh_size"]))
+    if core.arch.startswith("riscv") and (text := elf.get_section_by_name(".text")):
+        remove_illegal_slides(image, code := range(text["sh_addr"], text["sh_addr"] + text["sh_size"]))
+        if core.has_qemu7_fault:
+            qemu7.add_detours(image, code)
     base = monitor.allocate(len(image), max(segment["p_align"] for segment in segments))
     dynamic, pointer = next(elf.iter_segments("PT_DYNAMIC")), iree_abi.layouts(bits // 8).pointer
     for table in dynamic.get_relocation_tables().values():

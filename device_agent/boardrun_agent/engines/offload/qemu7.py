@@ -4,7 +4,7 @@ Each becomes a jump to a detour, which makes the ordinary conversion in the roun
 Kernels use neither gp nor tp. The detour adds its extra instructions to gp, which the monitor takes off its counts.
 """
 
-from boardrun_agent.util.machine_code import assemble
+from boardrun_agent.util.machine_code import assemble, riscv_instructions
 
 _CONVERSION_MASK, _CONVERSION = 0xFC00707F, 0x48001057
 _KIND_SHIFT = 15  # of five bits that say which conversion it is
@@ -18,9 +18,7 @@ _JUMP_REACH = 1 << 20
 def add_detours(image: bytearray, code: range) -> None:
     """Appends them to the image, in which `code` holds nothing but instructions."""
     image.extend(bytes(-len(image) % 4))
-    at = code.start
-    while at < code.stop:
-        word, size = int.from_bytes(image[at : at + 4], "little"), 4 if image[at] & 3 == 3 else 2
+    for at, word in riscv_instructions(image, code):
         detour = len(image)
         is_faulty = word & _CONVERSION_MASK == _CONVERSION and word >> _KIND_SHIFT & 31 in _TRUNCATING
         if is_faulty and detour + 16 - at < _JUMP_REACH:
@@ -28,7 +26,6 @@ def add_detours(image: bytearray, code: range) -> None:
             image += assemble(_ROUND_TOWARD_ZERO, ordinary, _RESTORE_ROUNDING, _COUNT_EXTRA)
             image += assemble(_jump(at + 4 - len(image)))
             image[at : at + 4] = assemble(_jump(detour - at))
-        at += size
 
 
 def _jump(offset: int) -> int:
