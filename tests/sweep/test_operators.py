@@ -25,14 +25,15 @@ from importlib import import_module
 from pathlib import Path
 from boardrun.compiler.importer import lower
 from boardrun.compiler.job import Job
-from boardrun.compiler.passes import finish
+from boardrun.compiler.passes import run_stage
 
 format_, fault, source, *flags = sys.argv[1:]
 table, source = import_module(f"boardrun.compiler.{format_}.repairs.table").REPAIRS, Path(source)
 table.remove(next(repair for repair in table if repair.fault == fault))
 print("removed", flush=True)
-assert not lower(Job(source, flags, may_add_defaults=False), source.with_suffix(".mlirbc")).failure
-finish(source.with_suffix(".mlirbc"), flags, source.with_suffix(".vmfb"), "")
+lowered = lower(Job(source, flags, may_add_defaults=False), source.with_suffix(".mlirbc"))
+assert not lowered.failure
+run_stage(source.with_suffix(".mlirbc"), flags, source.with_suffix(".vmfb"), "", lowered.stage)
 """
 
 
@@ -68,11 +69,17 @@ def test_gathers_from_views_are_right_with_vectors():
     assert len(verdicts) >= 6 and those(verdicts, "wrong", "refused") == {}
 
 
-def test_a_kernel_in_which_llvm_slides_a_register_onto_itself_is_right():
+@pytest.mark.parametrize(
+    ("address", "name"),
+    [
+        (VECTOR_CORE, "onnx TensorScatter cache float32 0"),  # LLVM slides a register onto itself
+        ("local", "tflite TRANSPOSE_CONV transposed_convolution hybrid 16"),  # its kernel is smaller than its stride
+    ],
+)
+def test_what_another_seed_found_is_right(address, name):
     require_core_emulators()
-    with boardrun.connect(VECTOR_CORE) as device:
-        (verdict,) = run_cases(device, make_cases(7, "^onnx TensorScatter cache float32 0$")).values()
-    assert verdict.kind == "right", verdict
+    with boardrun.connect(address) as device:
+        assert run_cases(device, make_cases(7, f"^{name}$"))[name] == ("right", "")
 
 
 @pytest.mark.long

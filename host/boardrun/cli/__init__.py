@@ -13,6 +13,7 @@ from boardrun.cli.launch import launch_command
 from boardrun.cli.profile import profile_command
 from boardrun.cli.run import run_command
 from boardrun.cli.suite import suite_command
+from boardrun.cli.tune import tune_command
 from boardrun.cli.verify import verify_command
 from boardrun_proto import __version__
 
@@ -31,6 +32,7 @@ from boardrun_proto import __version__
         profile_command,
         run_command,
         suite_command,
+        tune_command,
         verify_command,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

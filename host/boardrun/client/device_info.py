@@ -38,7 +38,7 @@ def decode_info(message: pb.DeviceInfo, engine_note: str) -> DeviceInfo:
         features=tuple(message.features),
         engine_note=engine_note,
         versions=dict(sorted(message.versions.items())),
-        compile_flags=compile_flags(message.arch, message.features, message.vector_bits),
+        compile_flags=compile_flags(message.arch, message.features, message.vector_bits, message.engine),
         limits={field.name: getattr(message.limits, field.name) for field in pb.Limits.DESCRIPTOR.fields},
         holder=occupancy.holder or None,
         held_seconds=occupancy.held_seconds if occupancy.holder else None,

@@ -87,7 +87,7 @@ def load_model(
         paths, flags = {scope: path.absolute() for scope, path in paths.items()}, tuple(compile_flags or ())
         functions = [file.module.functions[name] for name in file.chosen.shapes or file.module.functions]
         is_dynamic = any(dynamic_dimensions(function.signature) for function in functions)
-        how = flags, paths, threads, check_target, *file.chosen, is_dynamic
+        how = flags, paths, threads, check_target, file.signatures, *file.chosen, is_dynamic
         source = Source(file.name, Path(file.name).absolute(), file.source_digests, *how)
     return LoadedModel(handle, file.module, origin, source, bool(verify))
 

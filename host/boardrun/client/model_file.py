@@ -19,6 +19,7 @@ from boardrun.compiler.formats import Shapes
 from boardrun.results.footprint import Footprint
 from boardrun_proto import vmfb
 from boardrun_proto.errors import InputError, ModelError, UnfitModuleError
+from boardrun_proto.signature import Signature
 from boardrun_proto.vmfb.fit import check_fit
 
 log = logging.getLogger("boardrun")
@@ -34,6 +35,7 @@ class ModelFile:
     compile_flags: tuple[str, ...] | None  # unknown for a module that was compiled elsewhere
     source_digests: Sequence[str]  # of what it was compiled from
     footprint: Footprint
+    signatures: Mapping[str, Signature]  # of the signature file
     chosen: Chosen
 
 
@@ -90,7 +92,7 @@ def prepare(
         raise InputError(f"{name} is compiled already, so dims would have no effect; load its source")
     with with_remedy(name, info), open_content(content) as stream:
         module = vmfb.read_module(stream).described_by(signatures)
-        return ModelFile(name, content, module, used_flags, digests, read_footprint(stream, module), chosen)
+        return ModelFile(name, content, module, used_flags, digests, read_footprint(stream, module), signatures, chosen)
 
 
 def _fixed_or_dynamic(compile_for: Callable[[Shapes, bool], Path], chosen: Chosen, name: str) -> tuple[Path, Chosen]:

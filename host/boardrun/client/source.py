@@ -9,6 +9,7 @@ from boardrun.compiler.dependencies import source_digests
 from boardrun.compiler.formats import Shapes
 from boardrun.verification.reference import NoReferenceError
 from boardrun_proto.errors import Error
+from boardrun_proto.signature import Signature
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Source:
     parameters: Mapping[str, Path]
     threads: int
     check_target: bool
+    signatures: Mapping[str, Signature]  # of the signature file
     shapes: Shapes  # that it is compiled for
     dims: Mapping[str, int]  # the same, by name
     is_dynamic: bool  # some size of an input still is

@@ -16,7 +16,7 @@ from pathlib import Path
 from boardrun.compiler.formats import FORMATS
 from boardrun.compiler.importer import lower
 from boardrun.compiler.job import Job
-from boardrun.compiler.passes import finish, run_stage
+from boardrun.compiler.passes import run_stage
 from boardrun.compiler.repairs import Suspect
 from boardrun.compiler.routines.linking import explain_missing
 from boardrun_proto.text import printable, shorten
@@ -65,7 +65,7 @@ def _compile(source: Path, flags: Sequence[str], problem: Path) -> None:
     try:
         lowered = lower(Job(source, flags, may_add_defaults=False), imported := source.with_suffix(".mlirbc"))
         if not lowered.failure:
-            finish(imported, flags, source.with_suffix(".out"), "")
+            run_stage(imported, flags, source.with_suffix(".out"), "", lowered.stage)
         problem.write_text(ascii(lowered.failure) if lowered.failure else "")
     except Exception as error:  # the libraries report a bad model with many classes
         problem.write_text(ascii(error))

@@ -15,7 +15,7 @@ from boardrun.compiler.dependencies import expand_flags, flag_files, source_dige
 from boardrun.compiler.flags import flag_name, merge_flags
 from boardrun.compiler.formats import EXPORT_LINES, FORMATS, Shapes
 from boardrun.compiler.job import Job, Lowered
-from boardrun.compiler.passes import finish
+from boardrun.compiler.passes import run_stage
 from boardrun.compiler.routines.linking import explain_missing, with_routines
 from boardrun.compiler.subprocesses import run_tool
 from boardrun.compiler.tflite import file as tflite_file
@@ -29,7 +29,7 @@ from boardrun_proto.signature import Signature, from_json, to_json
 from boardrun_proto.text import brief
 
 # Raise this with any change to what the same source and flags compile to. Results record it, for `compare`.
-RECIPE_VERSION = 12
+RECIPE_VERSION = 16
 _FLAGS_FILE = "flags.json"
 _REMEDY = (
     "Export the model with other operators or options in their place, or end it before them and do the rest on the "
@@ -164,11 +164,11 @@ def _compile(job: Job, scratch: Path, compiled: Path) -> Sequence[str]:
         if lowered.failure:
             raise ModelError(lowered.failure)
         flags = with_routines(lowered.flags, has_halves=lowered.has_halves) or lowered.flags
-        finish(scratch / "module.mlirbc", flags, compiled, f"cannot compile {job.source}")
+        run_stage(scratch / "module.mlirbc", flags, compiled, f"cannot compile {job.source}", lowered.stage)
     except ModelError as error:
         if reason := explain_missing(str(error)):
             raise ModelError(f"cannot compile {job.source}: {reason}") from None
-        if len(lowered.flags) > len(job.flags):
+        if lowered.has_defaults:
             return _compile(replace(job, may_add_defaults=False), scratch, compiled)
         raise
     if not compiled.exists():

@@ -1,7 +1,9 @@
 """Turns a device's facts into compile flags, and into the remedy for a module that does not fit."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from boardrun_proto.errors import ConnectError
 
@@ -10,6 +12,7 @@ _COMMON = (
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-input-demote-f64-to-f32=false",
 )
+_FILLS_AS_KERNELS = ("--iree-stream-emulate-memset",)  # or the host would make them, and no count would include them
 # The CPU stays generic: a named one brings features that the board's kernel may have turned off.
 _TARGETS = {
     "x86_64": {"triple": "x86_64-linux-gnu", "cpu": "generic"},
@@ -22,7 +25,29 @@ _TARGETS = {
 _ASSUMED_OF_ARMV7 = ("neon", "d32")
 
 
-def compile_flags(arch: str, features: Sequence[str], vector_bits: int) -> tuple[str, ...]:
+class Target(NamedTuple):
+    """The core that some flags compile for."""
+
+    triple: str
+    features: frozenset[str]
+
+    @classmethod
+    def of(cls, flags: Sequence[str]) -> "Target":
+        values = {flag_name(flag): flag.partition("=")[2] for flag in flags}
+        signs = {each[1:]: each[:1] for each in values.get("iree-llvmcpu-target-cpu-features", "").split(",")}
+        return cls(values.get("iree-llvmcpu-target-triple", ""), frozenset(x for x in signs if signs[x] == "+"))
+
+    def has(self, *features: str) -> bool:
+        return not self.features.isdisjoint(features)
+
+    @property
+    def vector_bits(self) -> int:
+        """Of a RISC-V core. 0 without vectors."""
+        stated = (int(match[1]) for name in self.features if (match := re.fullmatch(r"zvl(\d+)b", name)))
+        return max(stated, default=128 * self.has("v"))
+
+
+def compile_flags(arch: str, features: Sequence[str], vector_bits: int, engine: str = "") -> tuple[str, ...]:
     if arch not in _TARGETS:
         raise ConnectError(f"the device is {arch}, but this boardrun knows only {', '.join(_TARGETS)}; upgrade it")
     if vector_bits and arch.startswith("riscv"):
@@ -33,7 +58,11 @@ def compile_flags(arch: str, features: Sequence[str], vector_bits: int) -> tuple
     target = _TARGETS[arch] | {"cpu-features": ",".join(switches)}
     if arch == "riscv64":
         target["abi"] = "lp64d" if "d" in features else "lp64"
-    return (*_COMMON, *(f"--iree-llvmcpu-target-{key}={value}" for key, value in target.items() if value))
+    return (
+        *_COMMON,
+        *_FILLS_AS_KERNELS * (engine == "offload"),
+        *(f"--iree-llvmcpu-target-{key}={value}" for key, value in target.items() if value),
+    )
 
 
 def merge_flags(earlier: Sequence[str], later: Sequence[str]) -> list[str]:

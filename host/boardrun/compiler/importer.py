@@ -7,7 +7,9 @@ import io
 import pickle
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -21,10 +23,11 @@ from boardrun.compiler.gathers import repair_gathers
 from boardrun.compiler.job import Job, Lowered
 from boardrun.compiler.launches import LaunchMarks
 from boardrun.compiler.memory import planned_memory
-from boardrun.compiler.passes import DISPATCHES, KERNELS, has_riscv_vectors, has_stages, run_stage
+from boardrun.compiler.passes import DISPATCHES, KERNELS, TILES, has_riscv_vectors, has_stages, run_stage
 from boardrun.compiler.returned_inputs import keep_returned_inputs
 from boardrun.compiler.stamps import public_functions, reflect, stamp
 from boardrun.compiler.state import nested
+from boardrun.compiler.tiles import choose_tiles, wants_tiles
 from boardrun_proto.errors import ModelError
 from boardrun_proto.vmfb.stamps import LAYERS_STAMP, MEMORY_STAMP
 
@@ -40,29 +43,37 @@ def lower(job: Job, target: Path) -> Lowered:
     flags, marks, names = merge_flags(defaults, job.flags), LaunchMarks(imported.layers), set(public_functions(module))
     _save(module, target)
     del imported, module  # a model may be large
+    lowered = Lowered(flags, has_halves, len(flags) > len(job.flags), KERNELS if has_stages(flags) else "")
     try:
-        if has_stages(flags):
-            marks.mark(module := _advance(target, flags, job, "", DISPATCHES).operation)
-            _save(module, target)
-            del module
-            module = _advance(target, flags, job, DISPATCHES, KERNELS).operation
-            with module.context:
+        if lowered.stage:
+            with _advanced(target, flags, job, "", DISPATCHES) as module:
+                marks.mark(module)
+            with _advanced(target, flags, job, DISPATCHES, KERNELS) as module:
                 for function in (each for name, each in public_functions(module).items() if name in names):
                     reflect(function, LAYERS_STAMP, marks.read(function, with_macs=not format_.has_layers))
                     reflect(function, MEMORY_STAMP, planned_memory(function))
-            if has_riscv_vectors(flags):
-                repair_gathers(module)
-            _save(module, target)
+                if has_riscv_vectors(flags):
+                    repair_gathers(module)
+                if job.may_add_defaults and wants_tiles(module, flags):
+                    lowered = replace(lowered, has_defaults=True, stage=TILES)
+        if lowered.stage == TILES:
+            with _advanced(target, flags, job, KERNELS, TILES) as module:
+                choose_tiles(module, flags)
     except ModelError as error:
-        return Lowered(flags, has_halves, str(error))
-    return Lowered(flags, has_halves)
+        return replace(lowered, failure=str(error))
+    return lowered
 
 
-def _advance(path: Path, flags: Sequence[str], job: Job, after: str, to: str) -> Any:
-    run_stage(path, flags, staged := path.with_name("staged.mlirbc"), f"cannot compile {job.source}", after, to)
+@contextmanager
+def _advanced(path: Path, flags: Sequence[str], job: Job, after: str, to: str) -> Iterator[Any]:
+    """Takes the module in that file to a later stage, at which it can be changed."""
+    run_stage(path, flags, staged := path.with_name(f"{to}.mlirbc"), f"cannot compile {job.source}", after, to)
     if not staged.exists():
         raise ModelError(f"the compiler made no module of {job.source}; check the compile flags")
-    return ir.Module.parse(staged.read_bytes(), ir.Context())
+    with ir.Context():
+        yield (module := ir.Module.parse(staged.read_bytes()).operation)
+        _save(module, path)
+    staged.unlink()
 
 
 def _save(module: Any, path: Path) -> None:

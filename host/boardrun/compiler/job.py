@@ -22,4 +22,6 @@ class Job:
 class Lowered:
     flags: Sequence[str]  # with the defaults for this model
     has_halves: bool
+    has_defaults: bool  # a flag or a tile of boardrun's choosing
+    stage: str  # that the module has reached, if any
     failure: str = ""  # of the compiler

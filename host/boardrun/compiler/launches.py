@@ -7,14 +7,14 @@ its layers before that, and the marks are read once the launches have their fina
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from iree.compiler import ir
-from iree.compiler.dialects import linalg
 
 from boardrun.compiler.formats import SourceLayer
 from boardrun.compiler.locations import places
+from boardrun.compiler.products import as_product
 from boardrun.compiler.state import executed, nested
 
 _MARK = "boardrun launch "
@@ -70,8 +70,8 @@ class LaunchMarks:
         layers = list(dict.fromkeys(layer for each in (dispatch, *inner) for layer in self._found(each)))
         if layers and _cost_of_kind(layers[0]) < 2:
             layers.sort(key=_cost_of_kind, reverse=True)
-        counts = list(_products(inner))
-        return Launch(tuple(layers), None if None in counts else sum(filter(None, counts)))
+        loops = [product.sizes for product in map(as_product, inner) if product]
+        return Launch(tuple(layers), sum(map(math.prod, loops)) if all(min(each) >= 0 for each in loops) else None)
 
     def _found(self, operation: Any) -> tuple[SourceLayer, ...]:
         location = operation.location
@@ -94,20 +94,3 @@ def _cost_of_kind(layer: SourceLayer) -> int:
         if _MOVES.search(layer.operator)
         else 1
     )
-
-
-def _products(operations: list[Any]) -> Iterator[int | None]:
-    """The number of turns of each loop nest that sums products. None if it is dynamic."""
-    for operation in operations:
-        if not operation.name.startswith("linalg.") or not operation.regions or len(operation.operands) < 3:
-            continue
-        maps = [each.value for each in linalg.get_indexing_maps(operation) or ()]
-        multiplies = any(each.name in ("arith.mulf", "arith.muli") for each in nested(operation))
-        if multiplies and maps and len(maps[-1].results) < maps[-1].n_dims:
-            sizes = {
-                ir.AffineDimExpr(index).position: size
-                for map_, operand in zip(maps, operation.operands, strict=True)
-                for index, size in zip(map_.results, getattr(operand.type, "shape", ()), strict=False)
-                if isinstance(index, ir.AffineDimExpr)
-            }
-            yield math.prod(sizes.values()) if min(sizes.values()) >= 0 else None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from boardrun.compiler.subprocesses import compiler_path, run_tool
 
-DISPATCHES, KERNELS = "dispatch-creation", "executable-sources"
+DISPATCHES, KERNELS, TILES = "dispatch-creation", "executable-sources", "executable-configurations"
 _RISCV_VECTORS = re.compile(r"-+iree-llvmcpu-target-(cpu-features=(.*,)?\+(v|zve\w+)(,|$)|cpu=(sifive|spacemit|andes))")
 _KEEP_CHECKS = "--iree-opt-strip-assertions=false"  # higher levels would drop the checks of dynamic sizes
 
@@ -25,8 +25,3 @@ def run_stage(source: Path, flags: Sequence[str], target: Path, failure: str, af
     command = [str(compiler_path()), _KEEP_CHECKS, *flags, str(source), "-o", str(target)]
     command += [f"--compile-from={after}"] * bool(after) + [f"--compile-to={to}", "--emit-mlir-bytecode"] * bool(to)
     run_tool(command, failure, source.parent)
-
-
-def finish(source: Path, flags: Sequence[str], compiled: Path, failure: str) -> None:
-    """From what `importer.lower` leaves to a module."""
-    run_stage(source, flags, compiled, failure, KERNELS if has_stages(flags) else "")

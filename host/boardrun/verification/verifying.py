@@ -37,6 +37,7 @@ class Request:
     is_seeded: bool = False  # then a sample that does not suit the model is passed over
     accuracy: Accuracy | None = None
     on_fault: Callable[[Fault, Verification], None] | None = None
+    on_sample: Callable[[Sample, Sequence[Array]], None] | None = None  # with the device's outputs
 
 
 @dataclass(order=True)
@@ -87,6 +88,8 @@ def verify(subject: Subject, reference: Reference, samples: Iterable[Sample], re
         if request.accuracy:
             request.accuracy.check_classes(expected[0])
         actual, count, excess = subject.call(sample.inputs), count + 1, 0.0
+        if request.on_sample:
+            request.on_sample(sample, actual)
         for total, output, wanted, rounding in zip(totals, actual, expected, roundings, strict=True):
             total.add(output, wanted)
             atol, rtol = tolerance_for(wanted, rounding, request.tolerance)

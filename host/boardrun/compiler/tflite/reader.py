@@ -19,6 +19,7 @@ from boardrun.compiler.tflite.graph import Subgraph, load, save
 from boardrun.compiler.tflite.layers import name_apart, source_layers
 from boardrun.compiler.tflite.repairs.table import REPAIRS
 from boardrun.compiler.tflite.rewriter import PlannedKernel, Rewriter
+from boardrun.compiler.tflite.shortcuts import take_shortcuts
 from boardrun.compiler.tflite.sizes import guard_sizes
 from boardrun.compiler.tflite.suspects import find_suspects
 from boardrun.compiler.tflite.tosa import repair_tosa
@@ -47,6 +48,7 @@ def read(source: Path, shapes: Shapes) -> Imported:
             signatures[graph.function] = Signature(graph.function, inputs, outputs)
         repair_tosa(module.operation)
         guard_sizes(module.operation)
+        take_shortcuts(module)
     module.operation.verify()
     return Imported(module, signatures, layers, stored_shapes(file))
 

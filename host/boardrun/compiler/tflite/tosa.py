@@ -1,4 +1,4 @@
-"""Repairs of faults that IREE has with the converter's right TOSA."""
+"""Repairs of the converter's TOSA, and of the faults that IREE has with it."""
 
 import json
 from collections.abc import Callable
@@ -34,6 +34,13 @@ def _keep_sign(constant: Any) -> None:
             constant.result.replace_all_uses_with(arith.subi(barrier(first), second))
 
 
+def _start_at_edge(convolution: Any) -> None:
+    """With a kernel smaller than its stride, the converter centres a transposed convolution. LiteRT does not."""
+    top, bottom, left, right = convolution.attributes["out_pad"]
+    pads = [min(top, 0), bottom + max(top, 0), min(left, 0), right + max(left, 0)]
+    convolution.attributes["out_pad"] = ir.DenseI64ArrayAttr.get(pads)
+
+
 def _numbers(values: Any) -> Array:
     """Those of a scalar or a vector. MLIR prints a long one as the hex of its bytes."""
     text = str(values).removeprefix("dense<").partition(">")[0]
@@ -43,7 +50,11 @@ def _numbers(values: Any) -> Array:
     return np.array([int.from_bytes(raw[at : at + 6], "little", signed=True) for at in range(0, len(raw), 6)])
 
 
-TOSA_REPAIRS: dict[str, Callable[[Any], None]] = {"tosa.table": _separate_dynamic_table, "tosa.const": _keep_sign}
+TOSA_REPAIRS: dict[str, Callable[[Any], None]] = {
+    "tosa.table": _separate_dynamic_table,
+    "tosa.const": _keep_sign,
+    "tosa.transpose_conv2d": _start_at_edge,
+}
 
 
 def repair_tosa(module: Any) -> None:

@@ -1,0 +1,1 @@
+"""The search for the compile flags with which a model is cheapest."""

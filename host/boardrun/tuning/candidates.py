@@ -1,0 +1,79 @@
+"""Which sets of flags to try, and in what order: first those that are known to pay, then small changes to the best."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from boardrun.compiler.flags import Target, flag_name, merge_flags
+
+Goal = Literal["cycles", "size"]
+Flags = tuple[str, ...]
+
+_ONE_PIECE = "--iree-llvmcpu-disable-distribution"
+_IM2COL = "--iree-global-opt-use-im2col-for-convs"
+_DATA_TILING = "--iree-opt-data-tiling"
+_UNROLLING = "--iree-llvmcpu-loop-unrolling"
+_FEW_REGISTERS = "--pre-RA-sched=list-burr"  # LLVM's own: it orders instructions so that few values are live
+_NO_DEBUG_INFORMATION = ("--iree-llvmcpu-debug-symbols=false", "--iree-vm-bytecode-module-strip-source-map")
+_NO_PEELING = "--iree-llvmcpu-disable-vector-peeling"
+_WIDTH = "--iree-llvmcpu-target-vector-width-in-bytes"  # which also brings back IREE's own tiles on RISC-V
+
+_STARTS: dict[Goal, list[Flags]] = {
+    "cycles": [
+        (_IM2COL, _DATA_TILING),
+        (_IM2COL,),
+        (_ONE_PIECE, _UNROLLING),
+        (_DATA_TILING,),
+        (_ONE_PIECE, _FEW_REGISTERS),
+    ],
+    "size": [
+        _NO_DEBUG_INFORMATION,
+        (*_NO_DEBUG_INFORMATION, _ONE_PIECE),
+        (*_NO_DEBUG_INFORMATION, _ONE_PIECE, _NO_PEELING),
+    ],
+}
+_CHANGES = (
+    *(_FEW_REGISTERS, _IM2COL, _ONE_PIECE, _UNROLLING, _DATA_TILING),
+    "--iree-global-opt-propagate-transposes=false",
+    "--iree-dispatch-creation-enable-aggressive-fusion",
+    "--iree-llvmcpu-loop-vectorization",
+    "--iree-llvmcpu-slp-vectorization",
+    "--iree-global-opt-data-tiling",
+    "--iree-llvmcpu-enable-ukernels=all",
+    "--iree-opt-level=O3",
+    "--iree-dispatch-creation-enable-fuse-padding-into-linalg-consumer-ops",
+    "--iree-stream-partitioning-favor=min-peak-memory",
+    _NO_PEELING,
+)
+
+
+class Candidates:
+    def __init__(self, goal: Goal, own_flags: Sequence[str], used_flags: Sequence[str]) -> None:
+        """`own_flags` are the user's, and stay. `used_flags` are all that the default was compiled with."""
+        fixed, bytes_ = set(map(flag_name, own_flags)), max(Target.of(used_flags).vector_bits // 8, 16)
+        widths = [f"{_WIDTH}={size}" for size in ((4, 8) if goal == "size" else (bytes_, 4 * bytes_))]
+        changes = [_opposite(flag) if flag in used_flags else flag for flag in (*_CHANGES, *widths)]
+        self._changes = [flag for flag in changes if flag_name(flag) not in fixed]
+        starts = (
+            [flag for flag in each if flag_name(flag) not in fixed and flag not in used_flags] for each in _STARTS[goal]
+        )
+        self._starts, self._seen = list(map(tuple, starts)), {frozenset[str]()}
+
+    def take(self, ranking: Sequence[Flags]) -> Flags | None:
+        """One that is new. `ranking` has the sets that worked, the best first."""
+        for flags in (*self._starts, *(each for good in ranking for each in self._neighbours(good))):
+            if frozenset(flags) not in self._seen:
+                self._seen.add(frozenset(flags))
+                return flags
+        return None
+
+    def _neighbours(self, flags: Flags) -> Iterator[Flags]:
+        for change in self._changes:
+            yield (
+                tuple(flag for flag in flags if flag != change)
+                if change in flags
+                else tuple(merge_flags(flags, [change]))
+            )
+
+
+def _opposite(flag: str) -> str:
+    return flag.removesuffix("=false") if flag.endswith("=false") else f"{flag.partition('=')[0]}=false"

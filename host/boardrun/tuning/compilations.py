@@ -1,0 +1,56 @@
+"""Compilations that run side by side and can be stopped. Each fills the module cache, from a process group of its own.
+
+`python -m boardrun.tuning.compilations` reads the pickled arguments of `compile_model`.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from boardrun.compiler.build import compile_model
+from boardrun.util.closable import Closable
+from boardrun.util.subprocesses import PYTHON_MODULE, last_words
+from boardrun_proto.errors import Error
+
+
+class Compilation(Closable):
+    """Owns the processes until it is closed."""
+
+    def __init__(self, arguments: Sequence[object], most_seconds: float) -> None:
+        self._log, self._most_seconds = tempfile.TemporaryFile(), most_seconds  # noqa: SIM115
+        with tempfile.TemporaryFile() as request:
+            pickle.dump(arguments, request)
+            request.seek(0)
+            command = [*PYTHON_MODULE, __name__]
+            self._process = subprocess.Popen(
+                command, stdin=request, stdout=self._log, stderr=self._log, start_new_session=True
+            )
+        self._started = time.monotonic()
+
+    def outcome(self) -> str | None:
+        """None while it runs, and then why it failed, or ""."""
+        if (status := self._process.poll()) is None:
+            is_late = time.monotonic() > self._started + self._most_seconds
+            return f"the compiler took over {self._most_seconds:.0f} s" if is_late else None
+        return f"it does not compile: {last_words(self._log)}" if status else ""
+
+    def close(self) -> None:
+        if self._process.poll() is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        self._log.close()
+
+
+if __name__ == "__main__":
+    try:
+        compile_model(*pickle.load(sys.stdin.buffer))
+    except Error as error:
+        heading, _, details = str(error).partition("\n")
+        sys.exit((details.strip() or heading).partition("\n")[0].rpartition("error: ")[2])

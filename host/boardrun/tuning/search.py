@@ -1,0 +1,192 @@
+"""One search: compiles candidates on every core of the host, tries each on the device, and keeps the best."""
+
+import logging
+import os
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+
+from boardrun.client.model import Model, loaded_of
+from boardrun.results.benchmark import Benchmark
+from boardrun.results.verification import describe_failure
+from boardrun.tuning.candidates import Candidates, Flags, Goal
+from boardrun.tuning.compilations import Compilation
+from boardrun.tuning.trials import DroppedError, Subject, Trials
+from boardrun.verification.verifying import Request
+from boardrun_proto.errors import CrashError, DeadlineError, InputError, ModelError
+
+log = logging.getLogger("boardrun")
+_POLL_SECONDS = 0.05
+_LEAST_GAIN_IN_NOISE = 0.02
+_ROUNDS = 4  # of fresh loads, when a winner is measured again
+_NEIGHBOURHOODS = 3  # of the best sets. Once these have nothing better, the search ends early.
+
+
+class WrongDefaultError(Exception):
+    """The model is wrong before any flag is tried."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    flags: Flags
+    cost: float | None = None
+    dropped: str = ""  # the reason
+    is_best: bool = False  # so far
+
+
+@dataclass
+class Tuning:
+    """What a search has found so far. Every figure and flag in it is one that it believes."""
+
+    unit: str = ""  # "cycles", "usecs" or "bytes"
+    cycle_source: str = ""
+    cycle_scope: str = ""
+    reference: str | None = None  # the framework that the default agreed with
+    before: float = 0
+    after: float = 0
+    flags: Flags = ()
+    trials: list[Trial] = field(default_factory=list)  # the default first
+    layer_unit: str = ""  # not every engine profiles in cycles
+    layers_before: Mapping[tuple[str, str], float] = field(default_factory=dict)
+    layers_after: Mapping[tuple[str, str], float] = field(default_factory=dict)
+
+
+class Search:
+    def __init__(self, subject: Subject, goal: Goal, listen: Callable[[Trial], None]) -> None:
+        self._subject, self._goal, self._listen = subject, goal, listen
+        self._trials, self.found = Trials(subject), Tuning()
+        self._by_module: dict[str, Trial] = {}
+
+    def run(self, budget_seconds: float) -> None:
+        """The default is always measured. No other work starts after the budget."""
+        deadline, running = time.monotonic() + budget_seconds, dict[Flags, Compilation]()
+        with self._trials, ExitStack() as owned:
+            candidates, compile_ = self._try_default(budget_seconds)
+            while time.monotonic() < deadline:
+                while len(running) < _host_cores() and (flags := candidates.take(self._ranking())) is not None:
+                    running[flags] = owned.enter_context(compile_(flags))
+                if not running:
+                    return
+                for flags, failure in self._await(running, deadline).items():
+                    running.pop(flags).close()
+                    self._record(Trial(flags, dropped=failure) if failure else self._try(flags))
+
+    def _try_default(self, budget_seconds: float) -> tuple[Candidates, Callable[[Flags], Compilation]]:
+        found, trials = self.found, self._trials
+        with trials.loaded(()) as (model,):
+            loaded, verification = loaded_of(model), trials.start(model)
+            if verification.passed is False:
+                raise WrongDefaultError(describe_failure(verification))
+            if verification.passed is None:
+                log.warning("not verified, so candidates are compared only with the default: %s", verification.note)
+            info, source = loaded.session.info, loaded.source
+            found.reference = verification.reference if verification.passed else None
+            found.cycle_source, found.cycle_scope = info.cycle_source, info.cycle_scope
+            found.unit = (
+                "bytes" if self._goal == "size" else "usecs" if info.cycle_source == "unavailable" else "cycles"
+            )
+            if found.unit == "usecs" and info.emulated:
+                raise InputError(f"this emulator has no cycles, and its times mean nothing: {info.cycle_note}")
+            self._is_noisy = found.unit != "bytes" and (info.cycle_source, info.cycle_scope) != ("emulated", "kernels")
+            self._needs_idle_host = self._is_noisy and loaded.session.address.is_this_host
+            found.before = found.after = self._cost(model, ())
+            found.layers_before = found.layers_after = self._layers(model)
+        assert source and loaded.origin.compile_flags
+        self._by_module[loaded.origin.module_sha256] = default = Trial((), found.before, is_best=True)
+        self._record(default)
+
+        def compile_(flags: Flags) -> Compilation:
+            arguments = (
+                source.path,
+                info.compile_flags,
+                [*source.compile_flags, *flags],
+                source.signatures,
+                source.shapes,
+                False,
+            )
+            return Compilation(arguments, most_seconds=max(60, budget_seconds / 2))
+
+        return Candidates(self._goal, source.compile_flags, loaded.origin.compile_flags), compile_
+
+    def _await(self, running: Mapping[Flags, Compilation], deadline: float) -> dict[Flags, str]:
+        """Those that have ended, with why each failed. Where they would disturb a measurement, it waits for all."""
+        while True:
+            ended = {flags: outcome for flags, each in running.items() if (outcome := each.outcome()) is not None}
+            if len(ended) == len(running) or (ended and not self._needs_idle_host):
+                break
+            if time.monotonic() >= deadline:
+                break
+            time.sleep(_POLL_SECONDS)
+        for flags, each in running.items():
+            if self._needs_idle_host or ended.get(flags):
+                each.close()
+        return ended
+
+    def _try(self, flags: Flags) -> Trial:
+        try:
+            with self._trials.loaded(flags) as (model,):
+                if twin := self._by_module.get(digest := loaded_of(model).origin.module_sha256):
+                    return replace(twin, flags=flags, is_best=False)
+                is_same, trial = self._trials.check(model), Trial(flags, self._cost(model, flags))
+                assert trial.cost is not None
+                self._by_module[digest] = trial
+                if trial.cost >= self.found.after * (1 - _LEAST_GAIN_IN_NOISE * self._is_noisy):
+                    return trial
+                if not is_same and (verification := self._trials.verify(model, Request())).passed is False:
+                    raise DroppedError(describe_failure(verification).partition("\n")[0])
+                layers = self._layers(model)
+            costs = self._measure_again(flags) if self._is_noisy else (self.found.before, trial.cost, True)
+        except (DroppedError, ModelError, CrashError, DeadlineError) as error:
+            return Trial(flags, dropped=str(error).partition("\n")[0])
+        before, after, is_best = costs
+        if is_best:
+            self.found = replace(self.found, before=before, after=after, flags=flags, layers_after=layers)
+        return Trial(flags, after, is_best=is_best)
+
+    def _measure_again(self, flags: Flags) -> tuple[float, float, bool]:
+        """In turns with the default and the best so far. Returns the default's cost, its own, and whether it wins."""
+        samples = {each: list[float]() for each in ((), self.found.flags, flags)}
+        for _ in range(_ROUNDS):
+            with self._trials.loaded(*samples) as models:
+                for own, model in zip(samples.values(), models, strict=True):
+                    own.append(self._median(self._trials.benchmark(model)))
+        *others, own = samples.values()
+        # With four on each side, chance would give this once in 70 times.
+        wins = all(max(own) < min(other) for other in others)
+        wins &= statistics.median(own) < (1 - _LEAST_GAIN_IN_NOISE) * min(map(statistics.median, others))
+        return statistics.median(samples[()]), statistics.median(own), wins
+
+    def _cost(self, model: Model, flags: Flags) -> float:
+        if self._goal == "size":
+            return self._trials.module_bytes(model, flags)
+        return self._median(self._trials.benchmark(model))
+
+    def _median(self, benchmark: Benchmark) -> float:
+        median = benchmark.median.usecs if self.found.unit == "usecs" else benchmark.median.cycles
+        if median is None:
+            raise ModelError(f"its cycles were not counted: {benchmark.cycle_note}")
+        return median
+
+    def _layers(self, model: Model) -> Mapping[tuple[str, str], float]:
+        try:
+            rows = self._trials.profile(model).layers
+        except ModelError:  # the device has no profiler
+            return {}
+        self.found.layer_unit = "usecs" if any(row.cycles is None for row in rows) else "cycles"
+        return {(row.name, row.operator): row.usecs if row.cycles is None else row.cycles for row in rows}
+
+    def _ranking(self) -> Sequence[Flags]:
+        """One set for each cost, since a flag that changes nothing leads nowhere new."""
+        by_cost = {trial.cost: trial.flags for trial in reversed(self.found.trials) if trial.cost is not None}
+        others = (by_cost[cost] for cost in sorted(by_cost))
+        return list(dict.fromkeys([self.found.flags, *others]))[:_NEIGHBOURHOODS]
+
+    def _record(self, trial: Trial) -> None:
+        self.found.trials.append(trial)
+        self._listen(trial)
+
+
+def _host_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
