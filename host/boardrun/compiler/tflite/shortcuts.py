@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir
 
-from boardrun.compiler.kernels.calls import barrier, replace_with_call
+from boardrun.compiler.kernels.calls import replace_with_call
 from boardrun.compiler.kernels.kernel import Kernel, Tensor
 from boardrun.compiler.kernels.numbers import Number
 from boardrun.compiler.state import nested
@@ -82,9 +82,7 @@ def _gather_windows(module: Any, convolution: Any) -> None:
         [batch, *sizes, height, width],
         lambda n, y, x, row, column: kernel.inputs[0][n, y * down + row * tall, x * across + column * wide, 0],
     ).reshape([batch, *sizes, height * width])
-    convolution.operands[0] = barrier(
-        _call(module, kernel, windows, convolution.operands[0], ir.Type.parse(windows.type))
-    )
+    convolution.operands[0] = _call(module, kernel, windows, convolution.operands[0], ir.Type.parse(windows.type))
     flat = [filters, 1, 1, height * width]
     type_ = ir.RankedTensorType.get(flat, weights.element_type)
     convolution.operands[1] = ir.Operation.create(
