@@ -1,0 +1,105 @@
+"""What each layer costs, and the memory that a model needs."""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from elftools.elf.elffile import ELFFile
+
+from boardrun.results.layers import LayerMap
+from boardrun_proto import vmfb
+from boardrun_proto.launch import Launch
+from support import REPOSITORY
+from support.commands import cli
+from support.shelf import write_suite
+from support.tflite_models import classifier
+
+
+def by_name(rows):
+    return {row.name: row for row in rows}
+
+
+def test_layers_that_share_a_kernel_have_their_own_rows(core, dense):
+    model, x = core.load(dense(16, 16, 16, 16, 4, batch=2), verify=False), np.ones((2, 16), np.float32)
+    profile, result = model.profile(x), model.run(x)
+    rows = by_name(profile.layers)
+    assert {name: (row.operator, row.layers, row.macs) for name, row in rows.items()} == {
+        f"dense{at}": ("MatMul", (f"dense{at}", f"relu{at}"), 2 * 16 * width)
+        for at, width in enumerate([16, 16, 16, 4])
+    }
+    assert sum(row.cycles for row in rows.values()) == result.cycles
+    assert sum(row.share for row in rows.values()) == pytest.approx(1)
+    assert rows["dense0"].cycles_per_mac == rows["dense0"].cycles / 512
+    assert max(kernel.launches for kernel in profile.kernels) > 1
+    assert {name for kernel in result.kernels for name in kernel.layers} == {n for x in rows.values() for n in x.layers}
+
+
+def test_the_profile_of_a_quantized_model_survives_in_its_module(core):
+    Path("net.tflite").write_bytes(classifier("int8"))
+    cli("compile", "net.tflite", "-d", "qemu:riscv32", "-o", "net.vmfb")
+    found = json.loads(cli("profile", "net.vmfb", "-d", "qemu:riscv32", "--json", "--trace=trace").stdout)
+    assert {row["name"]: (row["operator"], row["macs"]) for row in found["layers"]} == {
+        "features": ("CONV_2D", 4 * 4 * 4 * 3 * 3 * 3),
+        "logits": ("FULLY_CONNECTED", 5 * 64),
+        "scores": ("SOFTMAX", None),
+    }
+    assert sum(row["cycles"] for row in found["layers"]) == sum(kernel["cycles"] for kernel in found["kernels"])
+    assert any("splat" in kernel["name"] and kernel["layers"] == ["features"] for kernel in found["kernels"])
+    assert b"logits (FULLY_CONNECTED)" in Path("trace").read_bytes()
+    printed = cli("profile", "net.vmfb", "-d", "qemu:riscv32").stdout
+    assert printed.startswith("layer") and "cycles/MAC" in printed and "\nkernel" in printed
+
+
+def test_mlir_goes_by_its_lines(local_device):
+    (row,) = local_device.load(REPOSITORY / "tests/board/int8_matmul.mlir").profile().layers
+    assert (row.name, row.operator, row.macs, row.cycles) == ("int8_matmul.mlir:4", "linalg.matmul", 64**3, None)
+
+
+def test_launches_that_cannot_be_told_apart_share_a_row():
+    stamp = {"layers": [["a", "Conv", 10], ["b", "Conv", 10]], "kernels": {"k": [[[0], None], [[1], None]]}}
+    launches = [Launch("k", 0, 1, cycles, None) for cycles in (1, 2, 4)] + [Launch("unknown", 0, 1, 8, None)]
+    rows = LayerMap(stamp, "").rows(launches)
+    assert [(row.name, row.cycles, row.macs) for row in rows] == [("(no layer)", 8, None), ("a + b", 7, None)]
+    assert LayerMap({"layers": 3}, "").rows(launches) == ()
+
+
+def test_the_footprint_is_what_the_core_uses(core, dense):
+    def measured(batch):
+        model = core.load(path, dims={"batch": batch}, verify=False)
+        return model.footprint, model.benchmark(runs=1, warmup=0).peak_memory_bytes
+
+    path = dense(16, 256, 256, 16)
+    (small, least), (large, most) = measured(4), measured(256)
+    assert small.weight_bytes == large.weight_bytes == 4 * (2 * 16 * 256 + 256 * 256)
+    assert large.activation_bytes == 4 * 256 * (2 * 16 + 2 * 256)
+    assert most - least == pytest.approx(large.activation_bytes - small.activation_bytes, rel=0.05)
+
+    cli("compile", path, "-d", "qemu:riscv32", "--dims=batch=4", "-o", "dense.vmfb")
+    content = Path("dense.vmfb").read_bytes()
+    parts = (content[start:][:size] for start, size in vmfb.read_segments(io.BytesIO(content)))
+    (executable,) = (ELFFile(io.BytesIO(part)) for part in parts if part.startswith(b"\x7fELF"))
+    assert small.code_bytes == sum(segment["p_memsz"] for segment in executable.iter_segments("PT_LOAD"))
+    assert json.loads(cli("info", "dense.vmfb", "-d", "qemu:riscv32", "--json").stdout)["footprint"] == vars(small)
+
+
+def test_a_regression_names_the_layers_that_grew(core, dense):
+    def run(out, status, **settings):
+        cases = [{"name": "net", "model": "dense.onnx", "verify": False}]
+        suite = write_suite(Path("suite.toml"), cases, devices=["qemu:riscv32"], **settings)
+        return cli("suite", suite, "--out", out, status=status).stderr
+
+    dense(16, 16, 16, 16, 4, batch=2)
+    run("old", 0)
+    dense(16, 16, 16, 16, 64, batch=2)
+    printed = run("new", 1, baseline="old/results.json")
+    for report in (printed, Path("new/junit.xml").read_text(), Path("new/report.html").read_text()):
+        assert "layer dense3 (MatMul) grew from" in report and "dense0" not in report
+    compared = cli("compare", "old/results.json", "new/results.json", status=1).stdout
+    assert "footprint: activation_bytes changed from" in compared and "defaults" not in compared
+
+    results = json.loads(Path("old/results.json").read_text())
+    del results["cases"][0]["benchmark"]["conditions"]["defaults_version"]
+    Path("released.json").write_text(json.dumps(results))
+    assert "renew the baseline" in cli("compare", "released.json", "new/results.json", status=1).stdout

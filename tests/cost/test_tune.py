@@ -1,0 +1,103 @@
+"""`boardrun tune`"""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from boardrun.tuning import candidates
+from boardrun.tuning.compilations import Compilation
+from support import wait_until
+from support.commands import cli
+from support.modules import SQUARE
+from support.planting import BF16_FLAGS, plant
+from support.shelf import read_cases, write_suite
+
+CORE = ("-d", "qemu:riscv32")
+UNROLLING = "--iree-llvmcpu-loop-unrolling"
+
+
+@pytest.fixture
+def only(monkeypatch):
+    """Has the search try just these sets of flags."""
+
+    def choose(*sets):
+        remaining = iter(sets)
+        monkeypatch.setattr(candidates.Candidates, "take", lambda *_: next(remaining, None))
+
+    return choose
+
+
+def tune(*arguments, status=0):
+    return json.loads(cli("tune", *arguments, "-o", "flags.txt", "--json", status=status).stdout)
+
+
+def test_a_wrong_or_broken_candidate_never_wins(core, dense, only):
+    only(tuple(BF16_FLAGS), ("--no-such-flag",), (UNROLLING,))
+    found = tune(path := dense(16, 16, 4, batch=2), *CORE)
+    reasons = {each["flags"][0]: each["reason"] for each in found["dropped"]}
+    assert "is off by" in reasons[BF16_FLAGS[0]] and "does not compile" in reasons["--no-such-flag"]
+    assert (found["flags"], found["tried"], found["unit"]) == ([UNROLLING], 4, "cycles")
+    assert found["reference"].startswith("onnxruntime")
+    for side, flags in (("before", []), ("after", ["@flags.txt"])):
+        cycles = core.load(path, compile_flags=flags, verify=False).benchmark(runs=1).median.cycles
+        assert found[side] == cycles == sum(layer[side] for layer in found["layers"])
+    assert found["after"] < found["before"]
+
+    Path("lab").mkdir()
+    Path("flags.txt").rename("lab/flags.txt")
+    case = {"name": "net", "model": path, "compile_flags": ["@flags.txt"], "verify": False}
+    cli("suite", write_suite(Path("lab/suite.toml"), [case], devices=[CORE[1]]), "--out=out")
+    assert read_cases(Path("out"))[0]["benchmark"]["median"]["cycles"] == found["after"]
+
+
+def test_the_smallest_module(only):
+    only(candidates._STARTS["size"][0])
+    found = tune(SQUARE, "--goal=size")
+    cli("compile", SQUARE, "--compile-flag=@flags.txt", "-o", "small.vmfb")
+    assert found["before"] > found["after"] == Path("small.vmfb").stat().st_size
+
+
+def test_the_search_goes_on_from_the_best_and_keeps_the_users_flags():
+    search = candidates.Candidates("cycles", [f"{UNROLLING}=false"], ["--iree-opt-data-tiling"])
+    tried = list(iter(lambda: search.take([("--best",)]), None))
+    assert len(set(map(frozenset, tried))) == len(tried) > 15
+    assert ("--best", "--iree-opt-data-tiling=false") in tried
+    assert not any(UNROLLING in flags for flags in tried)
+
+
+def test_a_compiler_that_hangs_is_stopped(local_device):
+    arguments = SQUARE, local_device.info.compile_flags, [f"--iree-llvmcpu-distribution-size={time.time_ns() % 9999}"]
+    with Compilation(arguments, most_seconds=0.05) as compilation:
+        assert "took over" in wait_until(compilation.outcome)
+    assert compilation._process.returncode == -signal.SIGKILL
+
+
+@pytest.mark.long
+def test_a_model_that_is_wrong_already_is_not_tuned(dense, monkeypatch):
+    plant(monkeypatch, "dense1")
+    Path("flags.txt").write_text("--earlier")
+    assert "dense1 (MatMul)" in cli("tune", dense(16, 16, 4, batch=2), "-o", "flags.txt", status=1).stderr
+    assert Path("flags.txt").read_text() == "--earlier"
+
+
+@pytest.mark.long
+def test_noise_is_no_winner(only, dense):
+    only(*((f"--iree-vm-bytecode-module-strip-{part}",) for part in ("source-map", "debug-ops")))
+    found = tune(dense(256, 256, 256, batch=64))
+    assert (found["flags"], found["after"]) == ([], found["before"])
+
+
+@pytest.mark.long
+def test_ctrl_c_keeps_the_best_so_far(core, dense):
+    command = [Path(sys.executable).with_name("boardrun"), "tune", dense(16, 16, 4, batch=2), *CORE, "-o", "flags.txt"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        assert any("the best so far" in line for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        printed, _ = process.communicate(timeout=20)
+    assert process.returncode == 130 and "dense0" in printed and "times less" in printed
+    assert Path("flags.txt").read_text().startswith("--")
