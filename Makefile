@@ -37,6 +37,7 @@ benchmarks: .venv/dev-installed
 	for name in peers transport tunnel startup offload agreement suite_scale node_tests; do \
 	  $(BIN)/python benchmarks/$$name.py || exit; \
 	done
+	$(if $(BOARDRUN_MODELS),$(BIN)/python benchmarks/cost.py "$(BOARDRUN_MODELS)")
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

@@ -365,7 +365,9 @@ def flatten(g):
 def old_hybrid(g):
     """Early converters marked signed weights as uint8."""
     g.slack = HYBRID_SLACK
-    return g(g.input((3, 19), 1), g.plain(g.values((7, 19), "uint8"), 0.004), None, kind="FullyConnected")
+    x, weights = g.input((3, 19), 1), g.values((7, 19), "uint8")
+    weights[weights == 128] = 129  # no converter writes -128, which LiteRT's kernel for x86 gets wrong
+    return g(x, g.plain(weights, 0.004), None, kind="FullyConnected")
 
 
 @family(FAMILIES, "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR", "float32", 2)
