@@ -18,7 +18,7 @@ from support.planting import BF16_FLAGS, plant
 from support.shelf import read_cases, write_suite
 
 CORE = ("-d", "qemu:riscv32")
-UNROLLING = "--iree-llvmcpu-loop-unrolling"
+UNROLLING, FEW_REGISTERS = "--iree-llvmcpu-loop-unrolling", "--pre-RA-sched=list-burr"
 
 
 @pytest.fixture
@@ -37,11 +37,11 @@ def tune(*arguments, status=0):
 
 
 def test_a_wrong_or_broken_candidate_never_wins(core, dense, only):
-    only(tuple(BF16_FLAGS), ("--no-such-flag",), (UNROLLING,))
+    only(tuple(BF16_FLAGS), ("--no-such-flag",), (FEW_REGISTERS,))
     found = tune(path := dense(16, 16, 4, batch=2), *CORE)
     reasons = {each["flags"][0]: each["reason"] for each in found["dropped"]}
     assert "is off by" in reasons[BF16_FLAGS[0]] and "does not compile" in reasons["--no-such-flag"]
-    assert (found["flags"], found["tried"], found["unit"]) == ([UNROLLING], 4, "cycles")
+    assert (found["flags"], found["tried"], found["unit"]) == ([FEW_REGISTERS], 4, "cycles")
     assert found["reference"].startswith("onnxruntime")
     for side, flags in (("before", []), ("after", ["@flags.txt"])):
         cycles = core.load(path, compile_flags=flags, verify=False).benchmark(runs=1).median.cycles

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from boardrun.tuning.search import Trial, Tuning
 
 _DEFAULT_BUDGET = 300
+_MOST_ROWS = 30
 
 
 @click.command("tune")
@@ -142,7 +143,10 @@ def _print_report(found: "Tuning", own: Sequence[str], output: Path) -> None:
         figures = ("-" if cost is None else f"{cost:,.{int(found.layer_unit == 'usecs')}f}" for cost in costs)
         return [printing.short_name(name), printable(operator), *figures]
 
-    if rows := _layer_rows(found):
+    if rows := sorted(_layer_rows(found), key=lambda row: -max(row[2] or 0, row[3] or 0)):
+        if len(rest := rows[_MOST_ROWS:]) > 1:
+            sums = sum(row[2] or 0 for row in rest), sum(row[3] or 0 for row in rest)
+            rows[_MOST_ROWS:] = [(f"({len(rest)} more)", "", *sums)]
         header = ("layer", "operator", f"{found.layer_unit} before", f"{found.layer_unit} after")
         printing.print_table(header, (cells(*row) for row in rows), left=2)
         click.echo()
