@@ -36,6 +36,38 @@ def test_tiles_that_fit_the_registers_are_cheaper_and_smaller(core):
     assert ours.footprint.code_bytes < irees.footprint.code_bytes
 
 
+def fills(dtype, cases):
+    """A function that fills a part of a tensor for each offset and length, and a new tensor of any size."""
+    whole, lines = f"tensor<300x{dtype}>", []
+    for at, (offset, length) in enumerate(cases):
+        lines += [
+            f"%part{at} = flow.tensor.splat %value : tensor<{length}x{dtype}>",
+            f"%at{at} = arith.constant {offset} : index",
+            f"%y{at} = flow.tensor.update %part{at}, %x[%at{at}] : tensor<{length}x{dtype}> -> %x as {whole}",
+        ]
+    names, types = ", ".join(f"%y{at}" for at in range(len(cases))), ", ".join([whole] * len(cases))
+    body = "\n".join(lines)
+    return f"""func.func @main(%x: {whole}, %value: {dtype}, %n: index) -> ({types}, tensor<?x{dtype}>) {{
+      {body}
+      %any = flow.tensor.splat %value : tensor<?x{dtype}>{{%n}}
+      return {names}, %any : {types}, tensor<?x{dtype}>
+    }}"""
+
+
+@pytest.mark.parametrize("bits", [8, 16, 32])
+def test_a_fill_writes_just_its_elements(core, bits):
+    cases = [(0, 1), (1, 1), (1, 2), (3, 2), (2, 67), (0, 128), (5, 290), (7, 131)]
+    Path("fills.mlir").write_text(fills(f"i{bits}", cases))
+    model, x = core.load("fills.mlir", verify=False), np.arange(300).astype(f"int{bits}")
+    *outputs, any_size = (result := model.run(x, -93, 100_003)).outputs
+    for (offset, length), output in zip(cases, outputs, strict=True):
+        expected = x.copy()
+        expected[offset : offset + length] = -93
+        np.testing.assert_array_equal(output, expected)
+    np.testing.assert_array_equal(any_size, np.full(100_003, -93))
+    assert 0.25 < result.cycles / any_size.nbytes < 0.4  # a store for each four bytes
+
+
 def test_rescaling_keeps_every_bit(local_device):
     """Each shift from 32 to 62, with ties of both signs. The weights are 1, so each sum is an input and a bias."""
     from ai_edge_litert.interpreter import Interpreter, OpResolverType

@@ -80,7 +80,7 @@ def test_the_footprint_is_what_the_core_uses(core, dense):
     content = Path("dense.vmfb").read_bytes()
     parts = (content[start:][:size] for start, size in vmfb.read_segments(io.BytesIO(content)))
     (executable,) = (ELFFile(io.BytesIO(part)) for part in parts if part.startswith(b"\x7fELF"))
-    assert small.code_bytes == sum(segment["p_memsz"] for segment in executable.iter_segments("PT_LOAD"))
+    assert small.code_bytes == sum(segment["p_filesz"] for segment in executable.iter_segments("PT_LOAD"))
     assert json.loads(cli("info", "dense.vmfb", "-d", "qemu:riscv32", "--json").stdout)["footprint"] == vars(small)
 
 
@@ -103,3 +103,31 @@ def test_a_regression_names_the_layers_that_grew(core, dense):
     del results["cases"][0]["benchmark"]["conditions"]["defaults_version"]
     Path("released.json").write_text(json.dumps(results))
     assert "renew the baseline" in cli("compare", "released.json", "new/results.json", status=1).stdout
+
+
+MATMUL = (
+    "linalg.matmul ins({}, %b : tensor<5x17xf32>, tensor<17x17xf32>) outs(%a : tensor<5x17xf32>) -> tensor<5x17xf32>"
+)
+LOOP_THEN_BRANCH = f"""\
+func.func @main(%a: tensor<5x17xf32>, %b: tensor<17x17xf32>, %n: index, %p: i1) -> tensor<5x17xf32> {{
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %r = scf.for %i = %c0 to %n step %c1 iter_args(%v = %a) -> tensor<5x17xf32> {{
+    %1 = {MATMUL.format("%v")}
+    scf.yield %1 : tensor<5x17xf32>
+  }}
+  %s = scf.if %p -> tensor<5x17xf32> {{
+    %2 = {MATMUL.format("%r")}
+    scf.yield %2 : tensor<5x17xf32>
+  }} else {{ scf.yield %r : tensor<5x17xf32> }}
+  return %s : tensor<5x17xf32>
+}}"""
+
+
+def test_a_branch_that_was_not_taken_has_no_row_of_its_own_and_padding_is_no_work(local_device):
+    Path("f.mlir").write_text(LOOP_THEN_BRANCH)
+    inputs = np.ones((5, 17), "f4"), np.ones((17, 17), "f4"), 2, False
+    rows = local_device.load("f.mlir").profile(*inputs).layers
+    assert [(row.name, row.macs) for row in rows if row.macs] == [("f.mlir:5 + f.mlir:9", 2 * 5 * 17 * 17)]
+    rows = local_device.load("f.mlir", compile_flags=["--iree-global-opt-data-tiling"]).profile(*inputs).layers
+    assert {row.macs for row in rows} <= {None, 2 * 5 * 17 * 17}

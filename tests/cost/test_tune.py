@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from boardrun import ConnectError
 from boardrun.tuning import candidates
 from boardrun.tuning.compilations import Compilation
 from support import wait_until
@@ -99,5 +100,15 @@ def test_ctrl_c_keeps_the_best_so_far(core, dense):
         assert any("the best so far" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
         printed, _ = process.communicate(timeout=20)
-    assert process.returncode == 130 and "dense0" in printed and "times less" in printed
+    assert process.returncode == 130 and "dense0" in printed and "% less" in printed
     assert Path("flags.txt").read_text().startswith("--")
+
+
+def test_a_search_that_fails_keeps_the_earlier_file(monkeypatch):
+    def lose_the_board(*_):
+        raise ConnectError("the board is gone")
+
+    monkeypatch.setattr(candidates.Candidates, "take", lose_the_board)
+    Path("flags.txt").write_text(UNROLLING)
+    assert "[1]" in cli("tune", SQUARE, "--goal=size", "-o", "flags.txt", status=3).stderr
+    assert Path("flags.txt").read_text() == UNROLLING

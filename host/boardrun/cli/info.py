@@ -39,6 +39,7 @@ def info_command(
     With MODEL, also lists its functions and the memory that it needs there. Never waits for a busy device.
     """
     from boardrun.client import model_file
+    from boardrun.tensors.dimensions import dynamic_dimensions
 
     if model_path is None and (signature or compile_flags or dims):
         raise click.UsageError("--dims, --signature and --compile-flag need a MODEL")
@@ -57,7 +58,8 @@ def info_command(
         fields |= {"functions": {name: asdict(each) for name, each in functions.items()}, "fits": not unfit}
         rows += [("function", str(each)) for each in functions.values()]
         fields["footprint"] = asdict(footprint := file.footprint)
-        remedy = "; give --dims" if file.compile_flags else ", or boardrun did not compile it"
+        remedy = "; give --dims" * any(map(dynamic_dimensions, functions.values()))
+        remedy = remedy if file.compile_flags else ", or boardrun did not compile it"
         activations = footprint.activation_bytes
         rows += [("code", f"{footprint.code_bytes:,} bytes"), ("weights", f"{footprint.weight_bytes:,} bytes")]
         rows.append(

@@ -38,9 +38,11 @@ def profile_command(
     Without --input, it makes seeded inputs.
     """
     from boardrun.client.device import connect_for, load_on
+    from boardrun.client.model import loaded_of
     from boardrun.client.shapes import calls_with
     from boardrun.results import traces
     from boardrun.tensors import reading
+    from boardrun.tensors.arrays import type_of
 
     if trace:
         traces.check_can_write(trace)
@@ -51,12 +53,15 @@ def profile_command(
         signature = model.signature(function)
         arrays = reading.read_inputs(inputs, signature, device.info.limits["max_tensor_bytes"], cast=cast)
         profile = model.profile(*arrays, function=signature.name, dims=dims, timeout=timeout)
+        types = [str(type_of(each)) for each in arrays or loaded_of(model).seeded_inputs(signature.name, dims)]
     if trace:
         profile.save_trace(trace)
     if as_json:
         labels = {name: getattr(profile, name) for name in ("function", "cycle_source", "cycle_scope", "cycle_note")}
         printing.print_json(
-            labels | {name: list(map(asdict, getattr(profile, name))) for name in ("layers", "kernels")}
+            labels
+            | {"inputs": types}
+            | {name: list(map(asdict, getattr(profile, name))) for name in ("layers", "kernels")}
         )
         return
     if profile.layers:
@@ -65,6 +70,7 @@ def profile_command(
     printing.print_kernels(profile.kernels, profile.cycle_source)
     printing.print_rows(
         [
+            ("inputs", ", ".join(types)),
             ("cycles", printing.describe_counting(profile.cycle_source, profile.cycle_scope)),
             ("", profile.cycle_note),
             ("usecs", "the emulator's time" if device.info.emulated else ""),

@@ -84,7 +84,7 @@ def tune_command(
 
     def listen(trial: "Trial") -> None:
         logging.getLogger("boardrun").setLevel(logging.ERROR)  # from here on, one line for each candidate
-        if trial.is_best and output.is_file() == output.exists():  # a pipe gets only the last
+        if trial.is_best and trial.flags and output.is_file() == output.exists():  # a pipe gets only the last
             save()
         click.echo(f"[{len(search.found.trials)}] {_describe(trial, search.found)}", err=True)
 
@@ -128,7 +128,7 @@ def _layer_rows(found: "Tuning") -> list[tuple[str, str, float | None, float | N
 
 
 def _as_json(found: "Tuning", own: Sequence[str]) -> dict[str, Any]:
-    names = ("before", "after", "unit", "cycle_source", "cycle_scope", "reference")
+    names = ("inputs", "before", "after", "unit", "cycle_source", "cycle_scope", "reference")
     return {name: getattr(found, name) for name in names} | {
         "flags": [*own, *found.flags],
         "tried": len(found.trials),
@@ -151,13 +151,14 @@ def _print_report(found: "Tuning", own: Sequence[str], output: Path) -> None:
         printing.print_table(header, (cells(*row) for row in rows), left=2)
         click.echo()
     dropped = sum(bool(trial.dropped) for trial in found.trials)
-    gain = f", {found.before / found.after:.2f} times less" if found.flags and found.after else ""
+    gain = f", which is {1 - found.after / found.before:.1%} less" if found.flags else ""
     printing.print_rows(
         [
+            ("inputs", ", ".join(found.inputs)),
             ("before", _figure(found.before, found)),
             ("after", _figure(found.after, found) + gain),
             ("cycles", printing.describe_counting(found.cycle_source, found.cycle_scope) * (found.unit == "cycles")),
-            ("tried", f"{len(found.trials)} sets of flags, of which {dropped} were dropped"),
+            ("tried", f"{len(found.trials)} with the default, and {dropped} dropped"),
             ("verified", f"against {found.reference}" if found.reference else "only against the default's outputs"),
             ("flags", shlex.join([*own, *found.flags]) or "none, since nothing was better than the default"),
             ("use", shlex.quote(f"--compile-flag=@{output}")),

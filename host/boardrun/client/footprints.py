@@ -27,8 +27,8 @@ _FILE_HEADERS = {
     for class_, size in ((1, _WORD), (2, _LONG))
 }
 _PROGRAM_HEADERS = {
-    1: _structure(kind=_WORD, places=_WORD * 3, in_file=_WORD, in_memory=_WORD),
-    2: _structure(kind=_WORD, flags=_WORD, places=_LONG * 3, in_file=_LONG, in_memory=_LONG),
+    1: _structure(kind=_WORD, places=_WORD * 3, in_file=_WORD),
+    2: _structure(kind=_WORD, flags=_WORD, places=_LONG * 3, in_file=_LONG),
 }
 
 
@@ -53,9 +53,9 @@ def read_footprint(file: BinaryIO, module: vmfb.Module) -> Footprint:
 
 
 def _loaded_bytes(head: bytes) -> int:
-    """Without symbols and debug information. 0 if it is no ELF file that can be read."""
+    """Without symbols, debug information and the linker's padding to a page. 0 if it is no readable ELF file."""
     with suppress(ValueError, LookupError):
         file, header = _FILE_HEADERS[head[4]].from_buffer_copy(head), _PROGRAM_HEADERS[head[4]]
         segments = (header.from_buffer_copy(head, file.table + at * file.step) for at in range(file.count))
-        return sum(segment.in_memory for segment in segments if segment.kind == _LOADED)
+        return sum(segment.in_file for segment in segments if segment.kind == _LOADED)
     return 0

@@ -66,7 +66,7 @@ def expand_flags(flags: Iterable[str], inside: tuple[str, ...] = ()) -> list[str
 def _words(file: Path) -> list[str]:
     """As LLVM reads a file of flags: in UTF-8 or UTF-16, with no need to close a quote. Ours may have # comments."""
     content = file.read_bytes()
-    text = re.sub(r"(?m)^\s*#.*", "", content.decode(json.detect_encoding(content), "replace"))
+    text = re.sub(r"(?m)^\s*#.*|\s# .*|\\\r?\n", "", content.decode(json.detect_encoding(content), "replace"))
     try:
         return shlex.split(text)
     except ValueError:

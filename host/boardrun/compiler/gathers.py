@@ -5,10 +5,10 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import arith, tensor
 
+from boardrun.compiler.slices import PARTS, index_value, slice_parts
 from boardrun.compiler.state import nested
 
 _LOAD = "iree_tensor_ext.dispatch.tensor.load"
-_PARTS = ("offsets", "sizes", "strides")
 
 
 def repair_gathers(module: Any) -> None:
@@ -25,7 +25,7 @@ def _look_through(extract: Any) -> Any:
     maker = source.owner.operation if isinstance(source, ir.OpResult) else None
     if maker is None or maker.name not in (_LOAD, "tensor.extract_slice") or not indices:
         return None
-    offsets, sizes, strides = _parts(maker)
+    offsets, sizes, strides = slice_parts(maker)
     whole = _load_whole(maker, offsets, sizes, strides) if maker.name == _LOAD else maker.operands[0]
     if whole is None:
         return None
@@ -36,19 +36,11 @@ def _look_through(extract: Any) -> Any:
             is_dropped = size == 1 and kept[:1] != [1]  # a slice may drop axes of size 1
             index = 0 if is_dropped else indices[len(indices) - len(kept)]
             kept = kept if is_dropped else kept[1:]
-            full.append(arith.addi(_value(offset), arith.muli(_value(index), _value(stride))))
+            full.append(arith.addi(index_value(offset), arith.muli(index_value(index), index_value(stride))))
         result = tensor.extract(whole, full)
     extract.result.replace_all_uses_with(result)
     extract.erase()
     return result.owner.operation
-
-
-def _parts(slice_: Any) -> list[list[Any]]:
-    """Offsets, sizes and strides, each an int or a value."""
-    counts = list(slice_.attributes["operandSegmentSizes"])
-    dynamic = iter(list(slice_.operands)[sum(counts[:-3]) :])
-    is_dynamic = ir.ShapedType.is_dynamic_size
-    return [[next(dynamic) if is_dynamic(n) else n for n in slice_.attributes[f"static_{part}"]] for part in _PARTS]
 
 
 def _load_whole(load: Any, offsets: list[Any], sizes: list[Any], strides: list[Any]) -> Any:
@@ -62,11 +54,7 @@ def _load_whole(load: Any, offsets: list[Any], sizes: list[Any], strides: list[A
     if (sizes, set(offsets), set(strides)) == ([next(remaining) if n < 0 else n for n in type_.shape], {0}, {1}):
         return None
     parts = [0] * type_.rank, type_.shape, [1] * type_.rank
-    attributes = {f"static_{name}": ir.DenseI64ArrayAttr.get(part) for name, part in zip(_PARTS, parts, strict=True)}
+    attributes = {f"static_{name}": ir.DenseI64ArrayAttr.get(part) for name, part in zip(PARTS, parts, strict=True)}
     segments = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([1, count, 0, count, 0])}
     with ir.InsertionPoint(load):
         return ir.Operation.create(_LOAD, [type_], [binding, *dynamic, *dynamic], attributes | segments).result
-
-
-def _value(index: Any) -> Any:
-    return arith.constant(ir.IndexType.get(), index) if isinstance(index, int) else index

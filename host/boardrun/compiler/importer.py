@@ -17,6 +17,7 @@ from typing import Any
 from iree.compiler import ir
 
 from boardrun.compiler.defaults import default_flags
+from boardrun.compiler.fills import widen_fills
 from boardrun.compiler.flags import merge_flags
 from boardrun.compiler.formats import FORMATS, Imported
 from boardrun.compiler.gathers import repair_gathers
@@ -54,6 +55,8 @@ def lower(job: Job, target: Path) -> Lowered:
                     reflect(function, MEMORY_STAMP, planned_memory(function))
                 if has_riscv_vectors(flags):
                     repair_gathers(module)
+                if job.may_add_defaults and widen_fills(module):
+                    lowered = replace(lowered, has_defaults=True)
                 if job.may_add_defaults and wants_tiles(module, flags):
                     lowered = replace(lowered, has_defaults=True, stage=TILES)
         if lowered.stage == TILES:

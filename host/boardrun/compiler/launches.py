@@ -17,7 +17,7 @@ from boardrun.compiler.locations import places
 from boardrun.compiler.products import as_product
 from boardrun.compiler.state import executed, nested
 
-_MARK = "boardrun launch "
+_MARK, _LAUNCH = "boardrun launch ", "stream.cmd.dispatch"
 # From the costliest kind of layer down. Elementwise ones lie between the second and the last.
 _PRODUCTS = re.compile(
     r"conv(?!ert)|mat_?mul|gemm|\bdot|fully|linear$|einsum|lstm|gru|rnn|svdf|attention|mm$|matvec", re.I
@@ -54,15 +54,14 @@ class LaunchMarks:
     def read(self, function: Any, *, with_macs: bool) -> dict[str, Any]:
         """The stamp of a function at the stage executable-sources."""
         numbers, kernels, seen = dict[SourceLayer, int](), defaultdict(list), Counter[str]()
-        for operation in (each for each in executed(function) if each.name == "stream.cmd.dispatch"):
+        for operation in (each for each in executed(function) if each.name == _LAUNCH):
             launch = Launch(self._found(operation)[:1], 0)
             if mark := next((place for place in places(operation.location) if place in self._marked), None):
                 launch = self._marked[mark][seen[mark] % len(self._marked[mark])]
                 seen[mark] += 1
             layers = [numbers.setdefault(layer, len(numbers)) for layer in launch.layers]
-            kernel = operation.attributes["entry_points"][0].value[-1]
-            kernels[kernel].append([layers, launch.macs if with_macs else None])
-        return {"layers": list(numbers), "kernels": kernels}
+            kernels[_kernel(operation)].append([layers, launch.macs if with_macs else None])
+        return {"layers": list(numbers), "kernels": kernels, "unordered": _unordered_kernels(function)}
 
     def _describe(self, dispatch: Any) -> Launch:
         inner = [each for each in nested(dispatch) if not _SHARED.search(each.name)]
@@ -71,13 +70,28 @@ class LaunchMarks:
         if layers and _cost_of_kind(layers[0]) < 2:
             layers.sort(key=_cost_of_kind, reverse=True)
         loops = [product.sizes for product in map(as_product, inner) if product]
-        return Launch(tuple(layers), sum(map(math.prod, loops)) if all(min(each) >= 0 for each in loops) else None)
+        is_padded = any("mmt4d" in each.name for each in inner) and not any("mmt4d" in x.operator for x in layers)
+        is_known = not is_padded and all(min(each) >= 0 for each in loops)
+        return Launch(tuple(layers), sum(map(math.prod, loops)) if is_known else None)
 
     def _found(self, operation: Any) -> tuple[SourceLayer, ...]:
         location = operation.location
         parts = location.locations if isinstance(location, ir.FusedLoc) else [location]
         known = ([self._layers[place] for place in places(part) if place in self._layers] for part in parts)
         return tuple(each[0] for each in known if each)
+
+
+def _kernel(launch: Any) -> str:
+    return str(launch.attributes["entry_points"][0].value[-1])
+
+
+def _unordered_kernels(function: Any) -> list[str]:
+    """Those that a loop or a branch may launch any number of times."""
+    scopes = [each for each in executed(function) if each.name.startswith("scf.")]
+    if any(each.name in ("cf.cond_br", "cf.switch") for each in executed(function)):
+        scopes = [function]
+    inside = (each for scope in scopes for each in executed(scope))
+    return sorted({_kernel(each) for each in inside if each.name == _LAUNCH})
 
 
 def is_product(layer: SourceLayer) -> bool:

@@ -66,12 +66,16 @@ def nested(parent: Any) -> Iterator[Any]:
 
 
 def executed(function: Any, callers: tuple[Any, ...] = ()) -> Iterator[Any]:
-    """The operations of a function in their order, with those of each function that it calls."""
+    """The operations of a function, or of a part of one, in their order, with those of each function that it calls."""
     for operation in nested(function):
         yield operation
         if operation.name in ("func.call", "util.call"):
-            callee = ir.SymbolTable(function.parent)[operation.attributes["callee"].value].operation
+            callee = ir.SymbolTable(_module_of(function))[operation.attributes["callee"].value].operation
             yield from () if callee in callers else executed(callee, (*callers, callee))
+
+
+def _module_of(operation: Any) -> Any:
+    return operation if operation.name == "builtin.module" else _module_of(operation.parent)
 
 
 def _may_write(operation: Any) -> bool:

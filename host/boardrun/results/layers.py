@@ -63,8 +63,9 @@ class LayerMap:
         try:
             layers = [layer(*each) for each in stamp["layers"]]
             self._kernels = {name: [work(*each) for each in own] for name, own in stamp["kernels"].items()}
+            self._unordered = set(stamp.get("unordered", ()))
         except (TypeError, ValueError, LookupError, AttributeError, OverflowError):
-            self._kernels = None
+            self._kernels, self._unordered = None, set()
 
     @property
     def has_layers(self) -> bool:
@@ -78,7 +79,7 @@ class LayerMap:
         totals, seen, works = Counter(launch.kernel for launch in launches), Counter[str](), []
         for launch in launches:
             planned = (self._kernels or {}).get(launch.kernel, [])
-            if len(planned) == totals[launch.kernel]:
+            if len(planned) == totals[launch.kernel] and launch.kernel not in self._unordered:
                 works.append(planned[seen[launch.kernel]])
             else:
                 charged = tuple(dict.fromkeys(layer for work in planned for layer in work.charged))

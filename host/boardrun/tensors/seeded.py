@@ -1,6 +1,8 @@
 """Inputs made from a signature, the same every time."""
 
+import logging
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import cast
 
 import numpy as np
@@ -50,5 +52,14 @@ def input_types(signature: Signature, dims: Mapping[str, int], stored: StoredSha
             f"give dims={{NAME: SIZE}} or --dims {missing[0]}=SIZE, or give inputs"
         )
     usual = {name: stored[index][axis] for name, (index, axis) in dynamic_dimensions(fixed).items()}
+    if ones := [name for name, (_, axis) in dynamic_dimensions(fixed).items() if axis and usual[name] == 1]:
+        _warn_of_ones(signature.name, *ones)
     (fixed,) = with_sizes([fixed], usual)
     return [TensorType(str(each.dtype), cast(tuple[int, ...], each.shape)) for each in fixed.inputs]
+
+
+@cache
+def _warn_of_ones(function: str, *names: str) -> None:
+    """The converter stores 1 for a size that it does not know. That is usual only for a batch."""
+    message = "%s: seeded inputs have the size 1 for %s, which may be far below real ones; give --dims %s=SIZE"
+    logging.getLogger("boardrun").warning(message, function, ", ".join(names), names[0])

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from boardrun.client.model import Model, loaded_of
 from boardrun.results.benchmark import Benchmark
 from boardrun.results.verification import describe_failure
+from boardrun.tensors.arrays import type_of
 from boardrun.tuning.candidates import Candidates, Flags, Goal
 from boardrun.tuning.compilations import Compilation
 from boardrun.tuning.trials import DroppedError, Subject, Trials
@@ -41,6 +42,7 @@ class Tuning:
     """What a search has found so far. Every figure and flag in it is one that it believes."""
 
     unit: str = ""  # "cycles", "usecs" or "bytes"
+    inputs: Sequence[str] = ()  # their types
     cycle_source: str = ""
     cycle_scope: str = ""
     reference: str | None = None  # the framework that the default agreed with
@@ -83,6 +85,7 @@ class Search:
                 log.warning("not verified, so candidates are compared only with the default: %s", verification.note)
             info, source = loaded.session.info, loaded.source
             found.reference = verification.reference if verification.passed else None
+            found.inputs = [str(type_of(each)) for each in trials.inputs]
             found.cycle_source, found.cycle_scope = info.cycle_source, info.cycle_scope
             found.unit = (
                 "bytes" if self._goal == "size" else "usecs" if info.cycle_source == "unavailable" else "cycles"

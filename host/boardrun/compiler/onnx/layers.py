@@ -21,8 +21,10 @@ def source_layers(layers: Sequence[Layer]) -> dict[str, SourceLayer]:
             macs = _macs(layer)
         except (TypeError, LookupError):  # a size is dynamic
             macs = None
-        # Layers of one name cannot be told apart in the kernels.
-        found[name] = found[name]._replace(macs=None) if name in found else SourceLayer(name, layer.node.op_type, macs)
+        operators = [layer.node.op_type]
+        if name in found:  # layers of one name cannot be told apart in the kernels
+            operators, macs = [*found[name].operator.split(" + "), *operators], None
+        found[name] = SourceLayer(name, " + ".join(dict.fromkeys(operators)), macs)
     return found
 
 
