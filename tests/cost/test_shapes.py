@@ -112,6 +112,11 @@ def test_seeded_inputs_take_the_sizes_that_a_tflite_file_stores(local_device):
     assert model.benchmark(runs=1).conditions.inputs == ("float32[1, 5]",)
 
 
+def test_a_stored_size_of_one_is_warned_of_unless_it_is_the_batch():
+    Path("abs.tflite").write_bytes(one_operator("ABS", [("image", [-1, -1, 3])], ("y", [-1, -1, 3])))
+    assert "the size 1 for image.1, which" in cli("bench", "abs.tflite", "--runs=1", "--no-verify").stderr
+
+
 def test_a_size_that_depends_on_values_is_not_fixed():
     from boardrun.compiler.tflite.fixed_sizes import fix_sizes
     from boardrun.compiler.tflite.graph import load

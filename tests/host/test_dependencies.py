@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from boardrun.compiler.dependencies import data_files, flag_files
+from boardrun.compiler.dependencies import data_files, expand_flags, flag_files
 from boardrun.lab.suite_file import read_suite
 from support.modules import SQUARE
 from support.shelf import write_suite
@@ -42,6 +42,11 @@ def test_a_flag_names_a_file_also_from_within_files_of_flags(flag, name, encodin
     Path("inner.txt").write_text(f'"{flag}" @outer.txt')
     assert flag_files([flag]) == [Path(name)]
     assert flag_files(["@outer.txt"]) == [Path("outer.txt"), Path("inner.txt"), Path(name)]
+
+
+def test_a_file_of_flags_may_have_comments_and_lines_pasted_from_a_shell():
+    Path("flags.txt").write_text("# for the Pi\n--a=1  # it's faster\n--b=x#y \\\n  --c\n", newline="\r\n")
+    assert expand_flags(["@flags.txt"]) == ["--a=1", "--b=x#y", "--c"]
 
 
 @pytest.mark.parametrize("edited", ["flags.txt", "spec.mlir"])
