@@ -21,6 +21,7 @@ from boardrun.compiler.fills import widen_fills
 from boardrun.compiler.flags import merge_flags
 from boardrun.compiler.formats import FORMATS, Imported
 from boardrun.compiler.gathers import repair_gathers
+from boardrun.compiler.index_operations import replace_index_operations
 from boardrun.compiler.job import Job, Lowered
 from boardrun.compiler.launches import LaunchMarks
 from boardrun.compiler.memory import planned_memory
@@ -48,6 +49,7 @@ def lower(job: Job, target: Path) -> Lowered:
     try:
         if lowered.stage:
             with _advanced(target, flags, job, "", DISPATCHES) as module:
+                replace_index_operations(module)
                 marks.mark(module)
             with _advanced(target, flags, job, DISPATCHES, KERNELS) as module:
                 for function in (each for name, each in public_functions(module).items() if name in names):
