@@ -92,7 +92,9 @@ def test_rescaling_keeps_every_bit(local_device):
 
 @pytest.mark.long
 @pytest.mark.timeout(3600)
-@pytest.mark.parametrize("address", ["qemu:riscv32", "qemu:springbok", "qemu:linux-aarch64?cpu=cortex-a76"])
+@pytest.mark.parametrize(
+    "address", ["qemu:riscv32", "qemu:riscv64?vlen=256", "qemu:springbok", "qemu:linux-aarch64?cpu=cortex-a76"]
+)
 def test_products_are_right_on_each_core_with_its_own_defaults(address):
     require_core_emulators()
     with boardrun.connect(address) as device:
