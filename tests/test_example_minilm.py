@@ -17,6 +17,7 @@ def minilm():
         return runpy.run_path(str(examples / "minilm.py"))
 
 
+@pytest.mark.long
 def test_the_example_agrees_with_onnxruntime(minilm, capsys):
     assert minilm["main"](["--device", "local"]) == 0
     assert "cycles" in capsys.readouterr().out

@@ -111,6 +111,7 @@ def test_an_emptied_monitor_routines_and_module_are_built_again(root):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_truncated_bundle_is_packed_again(root, tmp_path):
     with openssh_server(tmp_path) as server:
         square_on(server.address)

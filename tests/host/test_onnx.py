@@ -86,6 +86,7 @@ def test_axes_given_as_an_input_are_read_at_each_call(local_device, tmp_path):
         model.run(counting(3, 2), np.array([2]))
 
 
+@pytest.mark.long
 def test_external_data_is_part_of_the_cache_key(local_device, tmp_path, monkeypatch):
     weights = np.arange(4, dtype="f4")
     nodes = [node("Mul", ["x", "w"], ["y"])]

@@ -172,6 +172,7 @@ def test_a_full_or_read_only_disk(tmp_path, mount, message):
         boardrun.connect(f"{server.address}&dir={quote(str(disk))}")
 
 
+@pytest.mark.long
 def test_a_lab_with_no_internet_follows_the_error(tmp_path):
     wheels = tmp_path / "wheels"
     wheels.mkdir()

@@ -52,10 +52,10 @@ def test_each_repair_has_a_witness():
         assert sorted(repair.fault for repair in table) == sorted(WITNESSES[format_])
 
 
-@pytest.mark.parametrize("part", [0, *(pytest.param(part, marks=pytest.mark.long) for part in (1, 2))])
+@pytest.mark.parametrize("part", [0, *(pytest.param(part, marks=pytest.mark.long) for part in range(1, 6))])
 @pytest.mark.parametrize("format_", TABLES)
 def test_each_witness_is_right(local_device, format_, part):
-    names = set(sorted(set(WITNESSES[format_].values()))[part::3])
+    names = set(sorted(set(WITNESSES[format_].values()))[part::6])
     verdicts = run_cases(local_device, cases_named(names))
     assert verdicts.keys() == names
     assert those(verdicts, "wrong") == {}

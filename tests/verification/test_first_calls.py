@@ -131,6 +131,7 @@ def test_random_numbers_raise_no_alarm(written):
     assert "nothing was checked: the model draws random" in cli("run", path, "--input=4xf32=1,2,3,4").stderr
 
 
+@pytest.mark.long
 def test_run_says_in_one_line_what_was_checked(chain):
     def said(*arguments):
         lines = cli("run", *arguments).stderr.splitlines()
@@ -151,6 +152,7 @@ def test_a_command_warns_and_succeeds(chain, command):
     assert "boardrun verify" not in cli(command, chain(), INPUT, *FLAGS, "--no-verify").stderr
 
 
+@pytest.mark.long
 def test_launch_warns(chain, monkeypatch):
     plant(monkeypatch, "dense0")
     X.tofile("x.dat")
@@ -162,6 +164,7 @@ def test_launch_warns(chain, monkeypatch):
     )
 
 
+@pytest.mark.long
 def test_a_suite_warns_unless_a_case_asks_to_fail(chain, written):
     def results(*arguments, status):
         cli("suite", "suite.toml", "--out=out", *arguments, status=status)
@@ -179,6 +182,7 @@ def test_a_suite_warns_unless_a_case_asks_to_fail(chain, written):
     assert "boardrun verify" in found["warned"][1] and "dense0 (MatMul)" in found["strict"][1]
 
 
+@pytest.mark.long
 def test_no_reference_runs_during_a_benchmark_on_this_host(local_device, chain, monkeypatch):
     def spied_process(name):
         overlaps.append(agent_is_measuring())

@@ -79,6 +79,7 @@ def test_a_fault_that_needs_fusion_is_given_its_span(local_device, chain, monkey
     assert len(set(files)) <= 2 * math.log2(32) + 2
 
 
+@pytest.mark.long
 def test_a_layer_that_prepares_weights_is_named_itself(local_device, written, monkeypatch):
     path = written("""g (float[2] x) => (float[2] y) <int8[2] q = {3, -5}, float scale = {0.5}> {
         [weights] w = DequantizeLinear(q, scale)
@@ -87,6 +88,7 @@ def test_a_layer_that_prepares_weights_is_named_itself(local_device, written, mo
     assert local_device.load(path).verify().layer.name == "weights"
 
 
+@pytest.mark.long
 def test_sizes_and_branches_can_be_cut_through(local_device, written, monkeypatch):
     path = written("""g (float[n, 6] x) => (float[n, 2, 3] y) <int64[2] rest = {2, 3}> {
         rows = Shape<end = 1>(x)
@@ -111,6 +113,7 @@ def test_rounding_that_a_later_layer_magnifies_is_no_fault(local_device, written
     assert strict["layer"] is None and "No layer is wrong" in strict["note"]
 
 
+@pytest.mark.long
 def test_float_layers_with_8_bit_weights_only_drift(local_device, recwarn):
     writer, random = tflite_models.Writer(), np.random.default_rng(0)
     weights = writer.tensor("w", [16, 64], "int8", 0.01, data=random.integers(-127, 128, (16, 64)))
@@ -122,6 +125,7 @@ def test_float_layers_with_8_bit_weights_only_drift(local_device, recwarn):
     assert found.passed and found.outputs[0].snr_db < 60 and not recwarn
 
 
+@pytest.mark.long
 def test_seeded_inputs_reach_a_whole_table_and_both_signs(local_device, written, monkeypatch):
     path = written("""g (int64[64] ids, float[64] x) => (float[64] y) <float[5] table = {0, 0, 0, 0, 1}> {
         rows = Gather(table, ids)
@@ -132,6 +136,7 @@ def test_seeded_inputs_reach_a_whole_table_and_both_signs(local_device, written,
     assert local_device.load(path).verify().layer.name == "wrong"
 
 
+@pytest.mark.long
 def test_mlir_has_the_weaker_check_and_source_lines(local_device):
     Path("net.mlir").write_text(MATMULS)
     sound, wrong = (local_device.load("net.mlir", compile_flags=flags).verify() for flags in ([], BF16_FLAGS))
@@ -139,6 +144,7 @@ def test_mlir_has_the_weaker_check_and_source_lines(local_device):
     assert (wrong.passed, wrong.layer.name, wrong.layer.operator) == (False, "net.mlir:3", "stablehlo.dot")
 
 
+@pytest.mark.long
 def test_state_raises_no_alarm_and_is_left_alone(local_device):
     model = local_device.load(BASICS)
     model.run(function="tick")
@@ -206,6 +212,7 @@ def test_a_fault_of_one_core_and_its_reproducer(chain, monkeypatch):
     assert "-d qemu:riscv64" in Path(core["reproducer"], "reproduce.sh").read_text()
 
 
+@pytest.mark.long
 def test_a_reproducer_shows_the_fault_from_anywhere_until_it_is_mended(chain, tmp_path):
     Path("my flags.txt").write_text("\n".join(BF16_FLAGS))
     cli("verify", chain(name="a $(b)\n.onnx"), "--compile-flag=@my flags.txt", "--reproducer=bug", status=1)
@@ -262,6 +269,7 @@ def test_outputs_without_a_number_verify_nothing(local_device, chain):
         assert found.passed is None and "No number" in found.note
 
 
+@pytest.mark.long
 def test_seeded_inputs_try_an_odd_size(local_device, written, monkeypatch):
     path = written("""g (float[1, n] x) => (float[1, n] y) <int64 two = {2}> {
         size = Size(x)
@@ -272,6 +280,7 @@ def test_seeded_inputs_try_an_odd_size(local_device, written, monkeypatch):
     assert "sizes of 29" in local_device.load(path).verify().note
 
 
+@pytest.mark.long
 def test_a_reproducer_keeps_nothing_of_an_earlier_one(chain):
     Path("bug").mkdir()
     for name in "reproduce.sh", "model.tflite", "input1.npy", "notes.txt":
