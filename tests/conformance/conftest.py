@@ -19,7 +19,7 @@ DEVICES = {
     "arm64-board": ("bare_arm64_board", "slow", "long"),
     "riscv64-board": ("bare_riscv64_board", "slow", "long"),
     **{core: (f"qemu:{core}", "slow", "slow") for core in ("riscv64", "armv7")},
-    **{core: (f"qemu:{core}", "slow", "long") for core in ("riscv32", "springbok")},
+    **{core: (f"qemu:{core}", "slow", "long") for core in ("riscv32", "springbok", "aarch64")},
 }
 
 

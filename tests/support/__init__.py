@@ -19,7 +19,7 @@ def require_program(name):
 
 
 def require_core_emulators():
-    for arch in ("riscv64", "riscv32", "arm"):
+    for arch in ("riscv64", "riscv32", "arm", "aarch64"):
         require_program(f"qemu-system-{arch}")
 
 

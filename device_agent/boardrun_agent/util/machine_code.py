@@ -23,16 +23,24 @@ def riscv_instructions(image: bytearray, code: range) -> Iterator[tuple[int, int
 
 
 _RISCV_RETURN = 0x00008067
+_ARM64_RETURN = 0xD65F03C0
 READ_VECTOR_BYTES = assemble(0xC2202573, _RISCV_RETURN)  # csrr a0, vlenb
+READ_SVE_BYTES = assemble(0x04BF5020, _ARM64_RETURN)  # rdvl x0, 1
 # Two instructions for each of the turns in the first argument: subtract 1, and branch back unless that gives 0.
 _RISCV_COUNT_DOWN = assemble(0xFFF50513, 0xFE051EE3, _RISCV_RETURN)
 COUNT_DOWN = {
     "riscv64": _RISCV_COUNT_DOWN,
     "riscv32": _RISCV_COUNT_DOWN,
     "armv7": assemble(0xE2500001, 0x1AFFFFFD, 0xE12FFF1E),
+    "aarch64": assemble(0xF1000400, 0x54FFFFE1, _ARM64_RETURN),
 }
 _RISCV_RETURN_ZERO = assemble(0x00000513, _RISCV_RETURN)
-RETURN_ZERO = {"riscv64": _RISCV_RETURN_ZERO, "riscv32": _RISCV_RETURN_ZERO, "armv7": assemble(0xE3A00000, 0xE12FFF1E)}
+RETURN_ZERO = {
+    "riscv64": _RISCV_RETURN_ZERO,
+    "riscv32": _RISCV_RETURN_ZERO,
+    "armv7": assemble(0xE3A00000, 0xE12FFF1E),
+    "aarch64": assemble(0xD2800000, _ARM64_RETURN),
+}
 
 
 @contextlib.contextmanager

@@ -27,7 +27,7 @@ def compile_c(name: str, sources: Path, arguments: Sequence[str]) -> Path:
             raise ConnectError(f"building {name} failed:\n{done.stderr.strip()[-2000:]}")
 
     for module in ("ziglang", "elftools"):
-        require_extra("offload", module, "running kernels on a RISC-V or ARMv7 core")
+        require_extra("offload", module, "offloading kernels to a core")
     words = [word.replace(str(sources), "") for word in arguments]
     recipe = name, version("ziglang"), words, list(map(file_digest, sorted(sources.glob("*.*"))))
     return cached("offload", recipe, f"building {name}", build) / name

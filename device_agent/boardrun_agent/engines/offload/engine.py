@@ -1,4 +1,4 @@
-"""Runs a module's VM and HAL here, and each of its kernels on a RISC-V or ARMv7 core."""
+"""Runs a module's VM and HAL here, and each of its kernels on another core."""
 
 import contextlib
 import hashlib
@@ -19,7 +19,7 @@ from boardrun_agent.engines.offload.placing import Placer
 from boardrun_agent.engines.offload.weights import align_parameters, make_resident
 from boardrun_agent.util import limits
 from boardrun_agent.util.cpu import parse_cpu
-from boardrun_agent.util.machine_code import READ_VECTOR_BYTES, RETURN_ZERO
+from boardrun_agent.util.machine_code import READ_SVE_BYTES, READ_VECTOR_BYTES, RETURN_ZERO
 from boardrun_proto import vmfb
 from boardrun_proto.core import Core
 from boardrun_proto.errors import InputError
@@ -34,9 +34,10 @@ class OffloadEngine:
             raise InputError("only a host can start it, for a qemu: or ssh:// address")
         self._folder, self._core = settings.core, Core.read(settings.core)
         core = self._core
+        read_length = READ_SVE_BYTES if core.arch == "aarch64" else READ_VECTOR_BYTES
         with contextlib.closing(Monitor(self._folder, core)) as monitor:
             self.facts = Facts(
-                parse_cpu(core.arch, core.cpuinfo, lambda: monitor.call(monitor.place_code(READ_VECTOR_BYTES)).result),
+                parse_cpu(core.arch, core.cpuinfo, lambda: monitor.call(monitor.place_code(read_length)).result),
                 {"iree": IREE_VERSION} | ({"kernel": core.kernel} if core.kernel else {}),
                 choose_label(monitor, core),
                 core.is_bare or core.is_qemu,

@@ -15,7 +15,12 @@ from boardrun_proto.core import Core
 from boardrun_proto.errors import UnfitModuleError
 
 # Each architecture's ELF machine and class, and the number of its R_*_RELATIVE, the only relocation IREE emits.
-_ELF_KINDS = {"riscv64": ("EM_RISCV", 64, 3), "riscv32": ("EM_RISCV", 32, 3), "armv7": ("EM_ARM", 32, 23)}
+_ELF_KINDS = {
+    "riscv64": ("EM_RISCV", 64, 3),
+    "riscv32": ("EM_RISCV", 32, 3),
+    "armv7": ("EM_ARM", 32, 23),
+    "aarch64": ("EM_AARCH64", 64, 1027),
+}
 _ANY_VERSION = range(1, 33)
 
 

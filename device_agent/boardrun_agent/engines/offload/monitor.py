@@ -29,6 +29,14 @@ _RISCV_TRAPS = {
     7: ("a store outside memory", signal.SIGSEGV),
 }
 _ARM_TRAPS = {1: _RISCV_TRAPS[2], 3: _RISCV_TRAPS[1], 4: ("a bad memory access", signal.SIGSEGV)}
+_ARM64_TRAPS = {
+    0: _RISCV_TRAPS[2],
+    0x21: _RISCV_TRAPS[1],
+    0x22: _RISCV_TRAPS[0],
+    0x25: _ARM_TRAPS[4],
+    0x3C: _RISCV_TRAPS[3],
+}
+_BARE_TRAPS = {"riscv64": _RISCV_TRAPS, "riscv32": _RISCV_TRAPS, "armv7": _ARM_TRAPS, "aarch64": _ARM64_TRAPS}
 _LINUX_TRAPS = {int(number): (text, number) for text, number in (*_RISCV_TRAPS.values(), *_ARM_TRAPS.values())}
 
 
@@ -101,7 +109,7 @@ class Monitor:
     """
 
     def __init__(self, folder: Path, core: Core) -> None:
-        self._traps = _LINUX_TRAPS if not core.is_bare else _ARM_TRAPS if core.arch == "armv7" else _RISCV_TRAPS
+        self._traps = _BARE_TRAPS[core.arch] if core.is_bare else _LINUX_TRAPS
         self._is_bare = core.is_bare
         self._socket = socket.socket(socket.AF_UNIX)
         self._unsent: list[bytes | memoryview] = []

@@ -11,6 +11,7 @@ _TARGETS = {
     "riscv64": ("-target", "riscv64-freestanding-none", "-mcpu=generic_rv64+m+zicsr+zifencei", *_RISCV),
     "riscv32": ("-target", "riscv32-freestanding-none", "-mcpu=generic_rv32+m+zicsr+zifencei", *_RISCV),
     "armv7": ("-target", "arm-freestanding-eabi", "-mcpu=generic+v7a+strict_align"),
+    "aarch64": ("-target", "aarch64-freestanding-none", "-mcpu=generic+strict_align-neon-fp_armv8"),
 }
 _FLAGS = (
     "-O2",
@@ -32,7 +33,7 @@ def linux_monitor(arch: str) -> Path:
 
 
 def bare_monitor(arch: str, ram_start: int) -> Path:
-    family = "armv7" if arch == "armv7" else "riscv"
-    files = [str(_SOURCES / name) for name in ("monitor.c", "bare.c", f"bare_{family}.c")]
-    layout = [f"-DRAM_START={ram_start:#x}", f"-Wl,-T,{_SOURCES / f'bare_{family}.ld'}"]
+    source, script = ("bare_riscv.c", "bare_riscv.ld") if "riscv" in arch else (f"bare_{arch}.c", "bare_arm.ld")
+    files = [str(_SOURCES / name) for name in ("monitor.c", "bare.c", source)]
+    layout = [f"-DRAM_START={ram_start:#x}", f"-Wl,-T,{_SOURCES / script}"]
     return compile_c(f"monitor-bare-{arch}", _SOURCES, [*_TARGETS[arch], *_FLAGS, *layout, *files])

@@ -34,12 +34,25 @@ class BareCore:
     qemu_cpu: str
     # As a line of /proc/cpuinfo would list them. QEMU's CPU may have more.
     features: str
-    has_vector_option: bool = False
+    options: tuple[str, ...] = ()  # of its address, besides `memory`
 
 
+_ARMV8 = "Features: fp asimd"
+_ARMV8_2 = f"{_ARMV8} atomics asimdhp asimdrdm"
+_DOT_PRODUCTS = f"{_ARMV8_2} lrcpc asimddp"
+_ARM64_CORES = {
+    cpu: BareCore(name, "aarch64", cpu, features, ("cpu",))
+    for cpu, name, features in (
+        *((f"cortex-a{number}", f"Cortex-A{number}", _ARMV8) for number in (35, 53, 57, 72)),
+        ("cortex-a76", "Cortex-A76", _DOT_PRODUCTS),
+        ("neoverse-n1", "Neoverse-N1", _DOT_PRODUCTS),
+        ("a64fx", "A64FX", f"{_ARMV8_2} fcma sve"),
+        ("max", "QEMU's fullest Armv8", f"{_DOT_PRODUCTS} fcma asimdfhm i8mm bf16 sve sve2 svef32mm svef64mm"),
+    )
+}
 CORES = {
-    "riscv64": BareCore("RV64GC", "riscv64", "rv64", "isa: rv64imafdc", has_vector_option=True),
-    "riscv32": BareCore("RV32GC", "riscv32", "rv32", "isa: rv32imafdc", has_vector_option=True),
+    "riscv64": BareCore("RV64GC", "riscv64", "rv64", "isa: rv64imafdc", ("vlen",)),
+    "riscv32": BareCore("RV32GC", "riscv32", "rv32", "isa: rv32imafdc", ("vlen",)),
     "springbok": BareCore(
         "Springbok's instruction set",
         "riscv32",
@@ -47,20 +60,25 @@ CORES = {
         "isa: rv32imf_zve32f",
     ),
     "armv7": BareCore("Cortex-A15", "armv7", "cortex-a15", "Features: vfpv3 vfpv4 vfpd32 neon idiva"),
+    "aarch64": _ARM64_CORES["cortex-a53"],
 }
 
 
 def emulated_core(core: BareCore, address: Address) -> AbstractContextManager[Endpoint]:
-    address.check_options(["memory", "vlen"] if core.has_vector_option else ["memory"])
+    address.check_options(["memory", *core.options])
+    if (chosen := address.options.get("cpu")) is not None:
+        if chosen not in _ARM64_CORES:
+            raise InputError(f"{address}: cpu: expected one of {', '.join(_ARM64_CORES)}, got {chosen!r}")
+        core = _ARM64_CORES[chosen]
     cpu, features, memory = core.qemu_cpu, core.features, _memory_mib(address)
     if vlen := address.options.get("vlen"):
         if vlen not in _VECTOR_BITS:
             raise InputError(f"{address}: vlen: expected one of {', '.join(_VECTOR_BITS)}, got {vlen!r}")
         cpu, features = f"{cpu},v=true,vext_spec=v1.0,vlen={vlen}", f"{features}v"
-    is_arm = core.arch == "armv7"
-    program, ram_start = ("qemu-system-arm", 0x40000000) if is_arm else (f"qemu-system-{core.arch}", 0x80000000)
-    # Each program's name is also a package's: qemu-system-misc provides it on Debian 12, qemu-system-riscv on 13.
-    programs.require({program: program})
+    is_arm = not core.arch.startswith("riscv")
+    program, ram_start = f"qemu-system-{core.arch.removesuffix('v7')}", 0x40000000 if is_arm else 0x80000000
+    # A RISC-V program's name is also a package's: qemu-system-misc provides it on Debian 12, qemu-system-riscv on 13.
+    programs.require({program: "qemu-system-arm" if is_arm else program})
     has_vectors = bool(vlen) or "Zve32f" in cpu
     release = _release(program) if has_vectors else None
     if release and "Zve32f" in cpu:

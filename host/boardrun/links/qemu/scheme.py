@@ -39,7 +39,7 @@ def _bare_core(address: Address) -> AbstractContextManager[Endpoint]:
 _MACHINES: dict[str, Callable[[Address], AbstractContextManager[Endpoint]]] = {
     "linux-aarch64": partial(_linux_board, AARCH64),
     "linux-riscv64": partial(_linux_board, RISCV64),
-    **dict.fromkeys(("riscv64", "riscv32", "armv7", "springbok"), _bare_core),
+    **dict.fromkeys(("riscv64", "riscv32", "aarch64", "armv7", "springbok"), _bare_core),
 }
 
 

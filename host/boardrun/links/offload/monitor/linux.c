@@ -6,6 +6,8 @@
 
 #if defined(__riscv)
 __asm__(".globl _start\n_start: mv a0, sp\n j start");
+#elif defined(__aarch64__)
+__asm__(".globl _start\n_start: mov x0, sp\n b start");
 #else
 __asm__(".arm\n.globl _start\n_start: mov r0, sp\n b start");
 #endif
@@ -31,7 +33,18 @@ u64 nanoseconds(int clock) {
   return (u64)now.seconds * 1000000000 + now.nanoseconds;
 }
 
+#if defined(__aarch64__)
+// It has no system call for this. The step is below every core's cache line, as a board's cores may differ in that.
+void sync_code(char *start, word size) {
+  const word first = (word)start & -16, end = (word)start + size;
+  for (word at = first; at < end; at += 16) __asm__ volatile("dc cvau, %0" :: "r"(at) : "memory");
+  __asm__ volatile("dsb ish" ::: "memory");
+  for (word at = first; at < end; at += 16) __asm__ volatile("ic ivau, %0" :: "r"(at) : "memory");
+  __asm__ volatile("dsb ish\n isb" ::: "memory");
+}
+#else
 void sync_code(char *start, word size) { SYSCALL(SYS_FLUSH_CODE, start, start + size); }
+#endif
 
 static void on_signal(int number, struct siginfo *info) { report_trap(number, info->address); }
 

@@ -1,10 +1,10 @@
-// As much of Linux's interface as the monitor needs, on riscv64 and armv7, without a C library.
+// As much of Linux's interface as the monitor needs, on riscv64, aarch64 and armv7, without a C library.
 #include "monitor.h"
 
-#if defined(__riscv)
-#define CALL(riscv64, armv7) riscv64
+#if defined(__arm__)
+#define CALL(generic, armv7) armv7
 #else
-#define CALL(riscv64, armv7) armv7
+#define CALL(generic, armv7) generic
 #endif
 enum {
   SYS_OPENAT = CALL(56, 322), SYS_CLOSE = CALL(57, 6), SYS_READ = CALL(63, 3), SYS_WRITE = CALL(64, 4),
@@ -27,6 +27,10 @@ static inline long system_call(long number, word a, word b, word c, word d, word
   register long a0 __asm__("a0") = a, a1 __asm__("a1") = b, a2 __asm__("a2") = c, a3 __asm__("a3") = d,
                 a4 __asm__("a4") = e, a5 __asm__("a5") = f, a7 __asm__("a7") = number;
   __asm__ volatile("ecall" : "+r"(a0) : "r"(a1), "r"(a2), "r"(a3), "r"(a4), "r"(a5), "r"(a7) : "memory");
+#elif defined(__aarch64__)
+  register long a0 __asm__("x0") = a, a1 __asm__("x1") = b, a2 __asm__("x2") = c, a3 __asm__("x3") = d,
+                a4 __asm__("x4") = e, a5 __asm__("x5") = f, a7 __asm__("x8") = number;
+  __asm__ volatile("svc 0" : "+r"(a0) : "r"(a1), "r"(a2), "r"(a3), "r"(a4), "r"(a5), "r"(a7) : "memory");
 #else
   register long a0 __asm__("r0") = a, a1 __asm__("r1") = b, a2 __asm__("r2") = c, a3 __asm__("r3") = d,
                 a4 __asm__("r4") = e, a5 __asm__("r5") = f, a7 __asm__("r7") = number;
