@@ -40,6 +40,7 @@ class Facts:
     max_models: int = limits.MAX_MODELS
     max_mutable_allocations: int = limits.MAX_MUTABLE_ALLOCATIONS
     memory_bytes: int = sys.maxsize  # of the kernels' core, where that is not this machine
+    is_label_a_guess: bool = False  # until Engine.try_counters
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,9 @@ class Engine(Protocol):
     """Made once from EngineSettings, in the process that workers are forked from. That must start no thread."""
 
     facts: Facts
+
+    def try_counters(self) -> None:
+        """Settles a label that is a guess, by counting known work. No other client holds the device meanwhile."""
 
     def load(self, request: LoadRequest) -> Program:
         """Here and in a call, a CrashError says that the worker is of no further use."""

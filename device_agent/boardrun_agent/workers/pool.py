@@ -56,8 +56,17 @@ class _Template:
             raise reply
         return reply
 
+    @cached_property
+    def tried_facts(self) -> Facts:
+        if not self.facts.is_label_a_guess:
+            return self.facts
+        with self._lock:
+            self._pipe.send(None)
+            facts: Facts = self._pipe.receive()[0]
+        return facts
+
     def fork(self, theirs: Pipe) -> int:
-        _ = self.facts
+        _ = self.tried_facts
         with self._lock:
             self._pipe.send(None, theirs.socket.fileno())
             reply: int | OSError = self._pipe.receive()[0]
@@ -144,6 +153,13 @@ class WorkerPool:
     @property
     def facts(self) -> Facts:
         return self._template.facts
+
+    def tried_facts(self) -> Facts:
+        """The first call counts known work on the device, so no other client may hold that."""
+        try:
+            return self._template.tried_facts
+        except (EOFError, OSError):  # someone killed the template
+            return self.facts
 
     def start_worker(self) -> Worker:
         try:

@@ -1,7 +1,8 @@
 """The process that imports the engine once, and then forks and reaps workers at the agent's word.
 
 The first request is the EngineSettings, the TemporaryFiles and the agent's pid. Each later one is a descriptor, for a
-new worker to serve, or the pid of a worker to reap. If the agent is killed, this process clears up after it.
+new worker to serve, the pid of a worker to reap, or neither, to try the counters. If the agent is killed, this process
+clears up after it.
 """
 
 import contextlib
@@ -51,7 +52,11 @@ def _serve(agent: Pipe, settings: EngineSettings, workers: set[int]) -> None:
     gc.freeze()  # or each worker's first collection would copy every page
     while True:
         pid, descriptor = agent.receive()
-        if descriptor is None:
+        if descriptor is None and pid is None:
+            if engine.facts.is_label_a_guess:
+                engine.try_counters()
+            agent.send(engine.facts)
+        elif descriptor is None:
             workers.remove(pid)
             agent.send(_reap(pid))
         else:
