@@ -2,6 +2,9 @@
 
 from typing import Any
 
+# In the message of an UnfitModuleError, whose remedy then depends on who compiled the module.
+OTHER_RELEASE = "the module was compiled by another release of IREE than the device runs"
+
 
 class Error(Exception):
     """The base of every error that boardrun raises."""

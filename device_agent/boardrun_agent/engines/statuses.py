@@ -2,14 +2,22 @@
 
 import re
 
-from boardrun_proto.errors import Error, UnfitModuleError
+from boardrun_proto.errors import OTHER_RELEASE, Error, UnfitModuleError
 
 # "CONTEXT: FILE:LINE: STATUS; DETAIL; ..."
 _STATUS = re.compile(r"\b([A-Z][A-Z_]{5,})(?:; (.*?))?(?:; while invoking|; *\n|\n|$)")
+# What IREE says of a module from another release, whose bytecode, imports, types or kernels have changed since.
+_OF_ANOTHER_RELEASE = re.compile(
+    r"version mismatch|import function \S+ signature mismatch|unsupported cconv version"
+    r"|no function `\S+` exported by module `(hal|io_parameters)`|no type registered with name '!?(hal|vm)\."
+    r"|required module features \[(?!EXT_)|(unrecognized|unhandled( ext \w+)?) opcode"
+    r"|executable does not support this version|executable version \d+ not compatible"
+)
 
 
 def explain(text: str, doing: str, default: type[Error], **by_status: type[Error]) -> Error:
     match = _STATUS.search(text)
     status, detail = (match[1], match[2] or match[1]) if match else ("", text.strip())
-    kind = UnfitModuleError if "version mismatch" in detail else by_status.get(status, default)
-    return kind(f"{doing}: {detail[:600]}")
+    if _OF_ANOTHER_RELEASE.search(detail):
+        return UnfitModuleError(f"{doing}: {OTHER_RELEASE} ({detail[:600]})")
+    return by_status.get(status, default)(f"{doing}: {detail[:600]}")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,7 +19,7 @@ from boardrun.compiler.dependencies import source_digests
 from boardrun.compiler.formats import Shapes
 from boardrun.results.footprint import Footprint
 from boardrun_proto import vmfb
-from boardrun_proto.errors import InputError, ModelError, UnfitModuleError
+from boardrun_proto.errors import OTHER_RELEASE, InputError, ModelError, UnfitModuleError
 from boardrun_proto.signature import Signature
 from boardrun_proto.vmfb.fit import check_fit
 
@@ -128,4 +129,9 @@ def with_remedy(name: str, info: DeviceInfo) -> Iterator[None]:
     try:
         yield
     except UnfitModuleError as error:
+        if OTHER_RELEASE in str(error) and build.is_source(Path(name)):  # compiling it again would change nothing
+            words, command = flags.match_runtime(info.engine, compiler := version("iree-base-compiler"))
+            raise ModelError(
+                f"{name}: {error}. This host compiled it with IREE {compiler}; {words}: {command}"
+            ) from None
         raise ModelError(f"{name}: {error}. {flags.remedy(info.compile_flags, info.versions)}") from None

@@ -52,6 +52,8 @@ def compile_flags(arch: str, features: Sequence[str], vector_bits: int, engine: 
         raise ConnectError(f"the device is {arch}, but this boardrun knows only {', '.join(_TARGETS)}; upgrade it")
     if vector_bits and arch.startswith("riscv"):
         features = [*features, f"zvl{vector_bits}b"]
+    if arch == "armv7" and "neon" in features and "d32" not in features:
+        features = sorted([*features, "d32"])  # NEON has those registers, and LLVM would drop it with them
     switches = [f"+{name}" for name in features]
     if arch == "armv7":
         switches += [f"-{name}" for name in _ASSUMED_OF_ARMV7 if name not in features]
@@ -73,6 +75,16 @@ def merge_flags(earlier: Sequence[str], later: Sequence[str]) -> list[str]:
 
 def flag_name(flag: str) -> str:
     return flag.partition("=")[0].lstrip("-")
+
+
+def match_runtime(engine: str, compiler: str) -> tuple[str, str]:
+    """How to give a device the runtime of a compiler's release: some words, and the command that they lead up to."""
+    release, offload = compiler.partition("rc")[0], "use engine=offload in an ssh:// address"
+    if engine == "tools":
+        words = f"{offload}, or build iree-run-module from IREE {release}; for its source, run"
+        return words, f"git clone --branch v{release} https://github.com/iree-org/iree"
+    where = "on this host" if engine == "offload" else f"{offload}; or, on the device and with the agent's Python"
+    return f"{where}, run", f"pip install iree-base-runtime=={compiler}"
 
 
 def remedy(flags: Sequence[str], versions: Mapping[str, str]) -> str:
