@@ -120,11 +120,10 @@ def _run(arguments: argparse.Namespace, temporary_files: TemporaryFiles) -> None
         # Imported now, so that gRPC loads while the first worker does.
         from boardrun_agent.server.listening import serving
         from boardrun_agent.server.service import AgentService
+        from boardrun_agent.server.survey import board_files
 
-        queue = _choose_queue(arguments)
-        with serving(
-            AgentService(workers, store, queue), listener, token, is_private=arguments.attached is not None
-        ) as address:
+        service = AgentService(workers, store, _choose_queue(arguments), board_files(arguments.core))
+        with serving(service, listener, token, is_private=arguments.attached is not None) as address:
             log.info("boardrun %s, %s engine, store %s", __version__, arguments.engine, arguments.store)
             print(f"listening on {address}", flush=True)
             log.info("stopping on %s", signal.Signals(os.read(stop_reader, 1)[0]).name)

@@ -476,11 +476,13 @@ class Quantization(_message.Message):
     def __init__(self, scale: _Optional[float] = ..., zero_point: _Optional[int] = ...) -> None: ...
 
 class InfoRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("survey",)
+    SURVEY_FIELD_NUMBER: _ClassVar[int]
+    survey: bool
+    def __init__(self, survey: _Optional[bool] = ...) -> None: ...
 
 class DeviceInfo(_message.Message):
-    __slots__ = ("arch", "cpu", "features", "vector_bits", "cores", "engine", "versions", "cycle_source", "cycle_scope", "cycle_note", "operations", "limits", "occupancy", "emulated", "session")
+    __slots__ = ("arch", "cpu", "features", "vector_bits", "cores", "engine", "versions", "cycle_source", "cycle_scope", "cycle_note", "operations", "limits", "occupancy", "emulated", "session", "survey")
     class VersionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -503,6 +505,7 @@ class DeviceInfo(_message.Message):
     OCCUPANCY_FIELD_NUMBER: _ClassVar[int]
     EMULATED_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
+    SURVEY_FIELD_NUMBER: _ClassVar[int]
     arch: str
     cpu: str
     features: _containers.RepeatedScalarFieldContainer[str]
@@ -518,7 +521,22 @@ class DeviceInfo(_message.Message):
     occupancy: Occupancy
     emulated: bool
     session: int
-    def __init__(self, arch: _Optional[str] = ..., cpu: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., vector_bits: _Optional[int] = ..., cores: _Optional[int] = ..., engine: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., cycle_source: _Optional[str] = ..., cycle_scope: _Optional[str] = ..., cycle_note: _Optional[str] = ..., operations: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., occupancy: _Optional[_Union[Occupancy, _Mapping]] = ..., emulated: _Optional[bool] = ..., session: _Optional[int] = ...) -> None: ...
+    survey: Survey
+    def __init__(self, arch: _Optional[str] = ..., cpu: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., vector_bits: _Optional[int] = ..., cores: _Optional[int] = ..., engine: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., cycle_source: _Optional[str] = ..., cycle_scope: _Optional[str] = ..., cycle_note: _Optional[str] = ..., operations: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., occupancy: _Optional[_Union[Occupancy, _Mapping]] = ..., emulated: _Optional[bool] = ..., session: _Optional[int] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ...) -> None: ...
+
+class Survey(_message.Message):
+    __slots__ = ("board", "system", "cpuinfo", "perf_event_paranoid", "readings")
+    BOARD_FIELD_NUMBER: _ClassVar[int]
+    SYSTEM_FIELD_NUMBER: _ClassVar[int]
+    CPUINFO_FIELD_NUMBER: _ClassVar[int]
+    PERF_EVENT_PARANOID_FIELD_NUMBER: _ClassVar[int]
+    READINGS_FIELD_NUMBER: _ClassVar[int]
+    board: str
+    system: str
+    cpuinfo: _containers.RepeatedScalarFieldContainer[str]
+    perf_event_paranoid: int
+    readings: Readings
+    def __init__(self, board: _Optional[str] = ..., system: _Optional[str] = ..., cpuinfo: _Optional[_Iterable[str]] = ..., perf_event_paranoid: _Optional[int] = ..., readings: _Optional[_Union[Readings, _Mapping]] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ("max_tensor_bytes", "max_store_bytes", "max_rank", "max_models", "max_allocations", "max_threads", "max_waiting", "max_runs", "max_events", "max_mutable_allocations")

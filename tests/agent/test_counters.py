@@ -2,16 +2,14 @@
 
 import ctypes
 import errno
-import os
 import threading
 import time
 from types import SimpleNamespace
 
 import pytest
 
-from boardrun_agent.counters import diagnosis, emulation, meter, perf_event
-
-TASK_CLOCK = perf_event.Event(type=1, config=1)
+from boardrun_agent.counters import diagnosis, emulation, kernel_cycles, meter, perf_event
+from support.imitation import TASK_CLOCK, require_task_clock
 
 
 def burn(seconds=0.05):
@@ -20,13 +18,14 @@ def burn(seconds=0.05):
         pass
 
 
-def test_threads_started_later_are_counted(monkeypatch):
-    try:
-        os.close(perf_event.open_event(TASK_CLOCK))
-    except PermissionError:
-        pytest.skip("kernel.perf_event_paranoid forbids perf_event_open")
+@pytest.fixture
+def clock_as_pmu(monkeypatch):
+    require_task_clock()
     monkeypatch.setattr(perf_event, "find_events", lambda name: [TASK_CLOCK])
+    monkeypatch.setattr(meter.Meter, "_kernel_note", kernel_cycles.UNKNOWN)
 
+
+def test_threads_started_later_are_counted(clock_as_pmu):
     def work():
         thread = threading.Thread(target=burn)
         thread.start()
@@ -36,6 +35,30 @@ def test_threads_started_later_are_counted(monkeypatch):
         busy, idle = counter.count(work), counter.count(lambda: time.sleep(0.05))
     assert busy.label.source == "pmu"
     assert busy.cycles > 45e6 > 5 * idle.cycles
+
+
+@pytest.mark.parametrize(
+    ("trials", "note"),
+    [
+        ([9_000, 2_000_000, 7_000], ""),  # something else was counted once
+        ([3_000_000, None, 2_900_000], kernel_cycles.IGNORED),
+        ([None, 0, None], kernel_cycles.UNKNOWN),
+    ],
+)
+def test_whether_the_kernel_is_left_out_is_judged_by_the_lowest_count(trials, note):
+    assert kernel_cycles.kernel_note(trials) == note
+
+
+def test_a_pmu_that_refuses_to_leave_out_the_kernel(clock_as_pmu, monkeypatch):
+    def open_event(event, *, user_only):
+        if user_only:
+            raise OSError(errno.EINVAL, "Invalid argument")
+        return real(event)
+
+    real = perf_event.open_event
+    monkeypatch.setattr(perf_event, "open_event", open_event)
+    with meter.Meter() as counter:
+        assert counter.count(burn).label == ("pmu", "call", kernel_cycles.REFUSED)
 
 
 def test_each_cluster_gets_its_own_event(tmp_path, monkeypatch):

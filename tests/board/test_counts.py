@@ -34,6 +34,7 @@ def test_counts_are_labelled_emulated(board_device, matmul):
     info, result = board_device.info, multiply(matmul, 256)
     assert (info.arch, info.cpu, info.cycle_source) == ("aarch64", "Cortex-A53", "emulated")
     assert (result.cycle_source, result.cycle_scope) == ("emulated", "call")
+    assert info.cycle_note == result.cycle_note == ""  # this PMU does leave out the kernel
     assert result.cycles == pytest.approx(result.instructions, rel=0.01)
 
 

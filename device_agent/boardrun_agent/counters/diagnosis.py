@@ -1,12 +1,12 @@
 """Why a counter did not open, and what would fix that."""
 
-import contextlib
 import errno
 import platform
 from pathlib import Path
 
 from boardrun_agent.counters import perf_event
 from boardrun_agent.util.cpu import cpuinfo
+from boardrun_agent.util.kernel_files import number, read_text
 
 PARANOID = Path("/proc/sys/kernel/perf_event_paranoid")
 _NO_PMU = "the kernel has no cycle counter (PMU); use a board, or a virtual machine, that exposes one"
@@ -28,9 +28,8 @@ def explain(error: OSError, *, user_only: bool) -> str:
     if perf_event.PMUS.is_dir() and not ((perf_event.PMUS / "cpu").exists() or any(perf_event.PMUS.glob("*/cpus"))):
         return _NO_PMU
     level = 2 if user_only and _can_exclude_kernel() else 1
-    with contextlib.suppress(OSError):
-        if int(PARANOID.read_text()) <= level:
-            return "a container or a security policy forbids perf_event_open; give the agent CAP_PERFMON there"
+    if (present := number(read_text(PARANOID))) is not None and present <= level:
+        return "a container or a security policy forbids perf_event_open; give the agent CAP_PERFMON there"
     return ask_for_level(level)
 
 

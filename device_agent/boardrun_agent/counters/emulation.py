@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from boardrun_agent.util.kernel_files import read_text
 from boardrun_agent.util.machine_code import assemble, callable_here
 
 SYSFS = Path("/sys")
@@ -40,7 +41,7 @@ _NAMEPLATES = (
 
 def is_qemu() -> bool:
     files = (file for pattern in _NAMEPLATES for file in SYSFS.glob(pattern))
-    return platform.machine() in _CODE and any(b"qemu" in file.read_bytes().lower() for file in files)
+    return platform.machine() in _CODE and any("qemu" in (read_text(file) or "").lower() for file in files)
 
 
 def known_loops() -> Iterator[Callable[[], object]]:

@@ -5,36 +5,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from boardrun_agent.counters import diagnosis, perf_event
-from boardrun_agent.counters.perf_event import Event
+from boardrun_agent.counters.pmus import GENERIC as GENERIC
+from boardrun_agent.counters.pmus import Event
 from boardrun_proto.errors import InputError
 from boardrun_proto.text import brief
 
-_HARDWARE, _SOFTWARE, _CACHE = 0, 1, 3
-_CACHES = {"L1-dcache": 0, "L1-icache": 1, "LLC": 2, "dTLB": 3, "iTLB": 4}
-_MISS = 1 << 16
-GENERIC = {
-    "cache-references": Event(_HARDWARE, 2),
-    "cache-misses": Event(_HARDWARE, 3),
-    "branches": Event(_HARDWARE, 4),
-    "branch-misses": Event(_HARDWARE, 5),
-    "stalled-cycles-frontend": Event(_HARDWARE, 7),
-    "stalled-cycles-backend": Event(_HARDWARE, 8),
-    "page-faults": Event(_SOFTWARE, 2),
-    "context-switches": Event(_SOFTWARE, 3),
-    "cpu-migrations": Event(_SOFTWARE, 4),
-    **{f"{name}-loads": Event(_CACHE, number) for name, number in _CACHES.items()},
-    **{f"{name}-load-misses": Event(_CACHE, number | _MISS) for name, number in _CACHES.items()},
-}
 # They happen in the kernel, so they would read 0 if it were left out.
 IN_KERNEL = ("context-switches", "cpu-migrations")
-# Where cores differ, a generic event would count on one kind alone.
-_ON_ARM = {
-    "cache-references": "l1d_cache",
-    "cache-misses": "l1d_cache_refill",
-    "branch-misses": "br_mis_pred",
-    "stalled-cycles-frontend": "stall_frontend",
-    "stalled-cycles-backend": "stall_backend",
-}
 
 
 def unknown_event(name: str, others: str = "") -> InputError:
@@ -87,8 +64,8 @@ class EventCounters:
 
 
 def _find(name: str) -> list[Event]:
-    if name in GENERIC and (len(perf_event.clusters()) < 2 or name not in _ON_ARM):
-        return [GENERIC[name]]
-    if not (events := perf_event.listed_events([_ON_ARM.get(name, name)])):
-        raise unknown_event(name, f", or a name in {perf_event.PMUS}/*/events that every core has")
-    return events
+    if events := perf_event.find_events(name):
+        return events
+    if name in GENERIC:
+        raise InputError(f"events: cannot count {name}: one of this device's kinds of core has no counter for it")
+    raise unknown_event(name, f", or a name in {perf_event.PMUS}/*/events that every core has")

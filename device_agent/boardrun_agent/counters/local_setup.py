@@ -8,6 +8,7 @@ from pathlib import Path
 
 from boardrun_agent.counters.meter import Meter
 from boardrun_agent.util import memory
+from boardrun_agent.util.kernel_files import SensorFiles, read_text
 from boardrun_proto.errors import InputError
 from boardrun_proto.text import brief
 
@@ -20,6 +21,7 @@ class LocalSetup:
     def __init__(self, meter: Meter, *, is_own_work: bool = True) -> None:
         self._meter, self._is_own_work = meter, is_own_work
         self._sweep = b""
+        self._sensors = SensorFiles()
 
     @contextlib.contextmanager
     def applied(self, cpus: Sequence[int], events: Sequence[str], cold: bool) -> Iterator[None]:
@@ -38,23 +40,20 @@ class LocalSetup:
         self._sweep.find(0)  # by reading: a large write would go around the caches
 
     def peak_memory_bytes(self) -> int | None:
-        peak = re.search(r"VmHWM:\s+(\d+) kB", self.read_text("/proc/self/status") or "")
+        peak = re.search(r"VmHWM:\s+(\d+) kB", read_text("/proc/self/status") or "")
         return (int(peak[1]) << 10) - len(self._sweep) if peak and self._is_own_work else None
 
     def own_cpu_seconds(self) -> float | None:
         return sum(os.times()[:4])
 
     def read_text(self, path: str) -> str | None:
-        try:
-            return Path(path).read_text()
-        except OSError:
-            return None
+        return self._sensors.read_text(path)
 
 
 def _sweep_bytes() -> int:
     files = Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cache/index*/size")
-    sizes = [int(size) << 10 for file in files for size in re.findall(r"(\d+)K", file.read_text())]
-    return min(2 * max(sizes, default=_USUAL_CACHE_BYTES), _LARGEST_SWEEP_BYTES)
+    sizes = [int(size) << 10 for file in files for size in re.findall(r"(\d+)K", read_text(file) or "")]
+    return min(2 * (max(sizes, default=0) or _USUAL_CACHE_BYTES), _LARGEST_SWEEP_BYTES)
 
 
 @contextlib.contextmanager

@@ -6,14 +6,16 @@ import resource
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from functools import partial
 from typing import ClassVar
 
-from boardrun_agent.counters import Counts, Label, diagnosis, emulation, perf_event
+from boardrun_agent.counters import Counts, Label, diagnosis, emulation, kernel_cycles, perf_event
 from boardrun_agent.counters.events import EventCounters
 from boardrun_agent.util.cpu import clock_hertz
 
 # Calling a known loop adds a few thousand instructions, and an interrupt may add more to one trial.
 _TOLERANCE, _TRIALS = 0.02, 5
+_UNTRIED = "the counter has not been tried yet, because the device is held"
 
 
 class _UndecidedError(Exception):
@@ -29,9 +31,12 @@ def _children_nanoseconds() -> float:
 class Meter(AbstractContextManager["Meter"]):
     """Counts this thread, and the threads and processes that it starts later. Owns the counters' descriptors."""
 
-    _qemu_fault: ClassVar[str | None] = None  # found by the first Meter, and inherited by forked workers
+    # Found by the first Meter that tries its counter, and inherited by forked workers.
+    _qemu_fault: ClassVar[str | None] = None
+    _kernel_note: ClassVar[str] = kernel_cycles.UNKNOWN
 
-    def __init__(self, *, has_children: bool = False, is_one_thread: bool = False) -> None:
+    def __init__(self, *, has_children: bool = False, is_one_thread: bool = False, may_try: bool = True) -> None:
+        """Without `may_try` it runs no known work, which would disturb a holder, and its label is a guess."""
         self._is_one_thread = is_one_thread
         self._children_nanoseconds: Callable[[], float] = _children_nanoseconds if has_children else float
         self._descriptors = ExitStack()
@@ -45,9 +50,10 @@ class Meter(AbstractContextManager["Meter"]):
         except OSError as error:
             self.label = self._without_counters(diagnosis.explain(error, user_only=self._user_only))
             return
-        self.label = Label("pmu", "call", "" if self._user_only else "this PMU counts the kernel's cycles too")
-        if emulation.is_qemu():
-            self.label = self._on_qemu()
+        is_qemu = emulation.is_qemu()
+        self.label = Label("emulated" if is_qemu else "pmu", "call", _UNTRIED)
+        if may_try:
+            self.label = self._on_qemu() if is_qemu else self.label._replace(note=self._about_the_kernel())
 
     def __exit__(self, *_: object) -> None:
         self._descriptors.close()
@@ -91,6 +97,16 @@ class Meter(AbstractContextManager["Meter"]):
             return Label("unavailable", "call", reason)
         return Label("estimated", "call", f"CPU time at {self._hertz / 1e9:.2f} GHz, because {reason}")
 
+    def _about_the_kernel(self) -> str:
+        if not self._user_only:
+            return kernel_cycles.REFUSED
+        if Meter._kernel_note == kernel_cycles.UNKNOWN:
+            with suppress(OSError), open(kernel_cycles.PROBE_FILE, "rb", buffering=0) as file:
+                work = partial(file.readinto, bytearray(kernel_cycles.PROBE_BYTES))
+                trials = (self._read_counters(work).cycles for _ in range(kernel_cycles.TRIALS))
+                Meter._kernel_note = kernel_cycles.kernel_note(trials)
+        return Meter._kernel_note
+
     def _on_qemu(self) -> Label:
         if Meter._qemu_fault is None:
             try:
@@ -102,7 +118,7 @@ class Meter(AbstractContextManager["Meter"]):
             self._cycles = []
             return Label("unavailable", "call", Meter._qemu_fault)
         several = "what other CPUs execute meanwhile is counted too; start QEMU with -smp 1"
-        notes = [self.label.note, several if (os.cpu_count() or 1) > 1 else ""]
+        notes = [self._about_the_kernel(), several if (os.cpu_count() or 1) > 1 else ""]
         return Label("emulated", "call", "; ".join(filter(None, notes)))
 
     def _try_known_loops(self) -> str:

@@ -4,10 +4,12 @@ import ctypes
 import errno
 import os
 import platform
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+from boardrun_agent.counters import pmus
+from boardrun_agent.counters.pmus import Event
+from boardrun_agent.util.kernel_files import read_text
 
 # By the kernel's architecture and this program's pointer size: Raspberry Pi OS runs 32-bit programs on aarch64.
 _SYSCALL = {("x86_64", 8): 298, ("aarch64", 8): 241, ("riscv64", 8): 241} | {
@@ -16,13 +18,9 @@ _SYSCALL = {("x86_64", 8): 298, ("aarch64", 8): 241, ("riscv64", 8): 241} | {
 _FLAG_FD_CLOEXEC = 1 << 3
 _FORMAT_TIME_ENABLED, _FORMAT_TIME_RUNNING = 1 << 0, 1 << 1
 _INHERIT, _EXCLUDE_KERNEL, _EXCLUDE_HYPERVISOR = 1 << 1, 1 << 5, 1 << 6
-_TYPE_HARDWARE = 0
 # Clusters are read one after another, so their times differ a little even when nothing was missed.
 WHOLE = 0.999
 PMUS = Path("/sys/bus/event_source/devices")
-
-# Each event's generic number, and its names in the sysfs folder of an Arm or an Intel PMU.
-_EVENTS = {"cycles": (0, ("cpu_cycles", "cpu-cycles")), "instructions": (1, ("inst_retired", "instructions"))}
 
 
 class _Attributes(ctypes.Structure):
@@ -49,35 +47,10 @@ class Reading(ctypes.Structure):
 READING_BYTES = ctypes.sizeof(Reading)
 
 
-@dataclass(frozen=True)
-class Event:
-    type: int
-    config: int
-
-
 def find_events(name: str) -> list[Event]:
-    """One event for each cluster of cores, or none if a cluster lacks it.
-
-    Where cores differ, the generic event binds to one cluster and reads 0 on the others. An event that
-    a PMU lacks opens too, and reads 0, so it is looked up first.
-    """
-    generic, sysfs_names = _EVENTS[name]
-    return listed_events(sysfs_names) if len(clusters()) > 1 else [Event(_TYPE_HARDWARE, generic)]
-
-
-def clusters() -> list[Path]:
-    return sorted(path.parent for path in PMUS.glob("*/cpus"))
-
-
-def listed_events(aliases: Sequence[str]) -> list[Event]:
-    """An event by its name in each cluster's sysfs folder, or none if a cluster lacks it."""
-    events = []
-    for cluster in clusters():
-        texts = [file.read_text() for file in cluster.glob("events/*") if file.name in aliases]
-        if not (texts and (number := re.fullmatch(r"event=(0x[0-9a-f]+)\s*", texts[0]))):
-            return []
-        events.append(Event(int((cluster / "type").read_text()), int(number[1], 16)))
-    return events
+    """For this machine: one event for each cluster of cores, or none if a cluster lacks it."""
+    files = (file for cpus in PMUS.glob("*/cpus") for pattern in pmus.FILES for file in cpus.parent.glob(pattern))
+    return pmus.find_events(name, pmus.describe({str(file.relative_to(PMUS)): read_text(file) or "" for file in files}))
 
 
 def open_event(event: Event, *, user_only: bool = True, thread: int = 0) -> int:

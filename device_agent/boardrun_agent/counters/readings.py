@@ -1,14 +1,18 @@
-"""The state of a Linux device, from files that need not be this machine's."""
+"""The state of a Linux device, from files that need not be this machine's. What makes no sense is left out."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import count, takewhile
 from typing import NamedTuple
+
+from boardrun_agent.util.cpu import is_clock_rate
+from boardrun_agent.util.kernel_files import number
 
 ReadText = Callable[[str], str | None]
 _TICKS_PER_SECOND = 100  # in /proc/stat, on every architecture here
-_RASPBERRY_PI_THROTTLING = "/sys/devices/platform/soc/soc:firmware/get_throttled"
-_CAPPED_OR_THROTTLED_NOW = 0b1110
+_MOST_FOLDERS, _WIDEST_GAP = 256, 4  # a driver that was unloaded leaves a gap in the numbers
+_FIXED_ZONE = "PMIC-Die"  # of Jetsons before the Orin, which reads 100 C whatever the temperature
+_RASPBERRY_PI_FIRMWARE = tuple(f"/sys/devices/platform/{bus}/{bus}:firmware" for bus in ("soc", "soc@107c000000"))
+_SLOWED_NOW = 0b1111  # under-voltage, a capped clock, throttling, and the soft limit on temperature
 
 
 class Readings(NamedTuple):
@@ -21,37 +25,68 @@ class Readings(NamedTuple):
 
 def take_readings(read: ReadText, cpus: Sequence[int]) -> Readings:
     """Of the fastest of `cpus`, or of all cores, which is the one that has just worked; and of the hottest sensor."""
-    cpus = cpus or [int(number) for number in re.findall(r"^cpu(\d+)", read("/proc/stat") or "", re.MULTILINE)]
+    cpus = cpus or [int(cpu) for cpu in re.findall(r"^cpu([0-9]{1,4}) ", read("/proc/stat") or "", re.MULTILINE)]
     folders = [f"/sys/devices/system/cpu/cpu{cpu}/cpufreq" for cpu in cpus]
-    clocks = [(rate, folder) for folder in folders if (rate := _number(read(f"{folder}/scaling_cur_freq")))]
-    kilohertz, folder = max(clocks, default=(None, None))
-    zones = [_number(read(f"{zone}/temp")) for zone, _ in _numbered(read, "thermal_zone")]
-    brakes = [_number(read(f"{path}/cur_state")) for path, kind in _numbered(read, "cooling_device") if "freq" in kind]
-    if flags := read(_RASPBERRY_PI_THROTTLING):
-        brakes.append(int(flags, 16) & _CAPPED_OR_THROTTLED_NOW)
+    clocks = [(_hertz(read(f"{folder}/scaling_cur_freq")) or 0, folder) for folder in folders]
+    hertz, folder = max(clocks, default=(0, None))
+    policy = read(f"{folder}/scaling_governor") if folder else None
+    governor = re.fullmatch(r"[\w-]{1,16}", (policy or "").strip(), re.ASCII)
+    brakes = [*_cooling_brakes(read), *_raspberry_pi_brakes(read)]
     return Readings(
-        (read(f"{folder}/scaling_governor") or "").strip() or None if folder else None,
-        kilohertz and 1e3 * kilohertz,
-        max((millidegrees / 1e3 for millidegrees in zones if millidegrees is not None), default=None),
-        _number(read("/proc/loadavg")),
+        governor[0] if governor else None,
+        hertz or None,
+        max(_temperatures(read), default=None),
+        number(read("/proc/loadavg")),
         any(brakes) if brakes else None,
     )
 
 
 def busy_seconds(read: ReadText) -> float | None:
     """The time that all cores together have worked."""
-    if not (text := read("/proc/stat")):
+    if not (ticks := re.match(r"cpu((?: +[0-9]{1,20}){7})", read("/proc/stat") or "")):
         return None
-    user, nice, system, _idle, _waiting, interrupts, soft_interrupts = map(int, text.split()[1:8])
+    user, nice, system, _idle, _waiting, interrupts, soft_interrupts = map(int, ticks[1].split())
     return (user + nice + system + interrupts + soft_interrupts) / _TICKS_PER_SECOND
 
 
-def _numbered(read: ReadText, stem: str) -> Iterator[tuple[str, str]]:
-    """Each folder of that stem, with its type."""
-    folders = (f"/sys/class/thermal/{stem}{number}" for number in count())
-    return takewhile(lambda entry: entry[1], ((folder, read(f"{folder}/type") or "") for folder in folders))
+def _hertz(kilohertz: str | None) -> float | None:
+    hertz = 1e3 * (number(kilohertz) or 0)
+    return hertz if is_clock_rate(hertz) else None
 
 
-def _number(text: str | None) -> float | None:
-    match = re.match(r"-?\d+(\.\d+)?", text or "")
-    return float(match[0]) if match else None
+def _temperatures(read: ReadText) -> Iterator[float]:
+    for zone, kind in _numbered(read, "/sys/class/thermal/thermal_zone", "type"):
+        celsius = (number(read(f"{zone}/temp")) or 0) / 1e3
+        # A sensor that is off reads 0, -256 or its largest value. Some old drivers give degrees, which come to about 0.
+        if kind != _FIXED_ZONE and -60 < celsius < 150 and abs(celsius) > 0.15:
+            yield celsius
+
+
+def _cooling_brakes(read: ReadText) -> Iterator[bool]:
+    for device, kind in _numbered(read, "/sys/class/thermal/cooling_device", "type"):
+        if "freq" in kind and (state := number(read(f"{device}/cur_state"))) is not None:
+            yield state > 0
+
+
+def _raspberry_pi_brakes(read: ReadText) -> Iterator[bool]:
+    """Its firmware lowers the clock without telling cpufreq. Newer kernels have the alarm alone."""
+    monitors = [folder for folder, name in _numbered(read, "/sys/class/hwmon/hwmon", "name") if name == "rpi_volt"]
+    for monitor in monitors:
+        if (alarm := number(read(f"{monitor}/in0_lcrit_alarm"))) is not None:
+            yield alarm > 0
+    # The monitor's device is a child of the firmware's, whatever that is called.
+    for firmware in (*_RASPBERRY_PI_FIRMWARE, *(f"{monitor}/device/.." for monitor in monitors)):
+        if flags := re.fullmatch(r"(0x)?[0-9a-f]{1,8}", (read(f"{firmware}/get_throttled") or "").strip()):
+            yield bool(int(flags[0], 16) & _SLOWED_NOW)
+            return
+
+
+def _numbered(read: ReadText, stem: str, file: str) -> Iterator[tuple[str, str]]:
+    """Each folder of that stem, with the text of that file in it."""
+    latest = -1
+    for index in range(_MOST_FOLDERS):
+        if index - latest > _WIDEST_GAP:
+            return
+        if (text := read(f"{stem}{index}/{file}")) is not None:
+            latest = index
+            yield f"{stem}{index}", text.strip()

@@ -70,7 +70,7 @@ class _Router(grpc.GenericRpcHandler):
         self._refusal = for_anyone(_refuse)
         self._methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
             f"/{frames.SERVICE}/Info": grpc.unary_unary_rpc_method_handler(
-                for_users(lambda *_: service.info().SerializeToString())
+                for_users(lambda request, _: service.info(request).SerializeToString()), pb.InfoRequest.FromString
             ),
             f"/{frames.SERVICE}/Cancel": grpc.unary_unary_rpc_method_handler(
                 for_users(service.cancel), pb.CancelRequest.FromString

@@ -11,7 +11,8 @@ from weakref import WeakValueDictionary
 
 import grpc
 
-from boardrun_agent.queue.agent_queue import Queue, Ticket
+from boardrun_agent.queue.agent_queue import Occupancy, Queue, Ticket
+from boardrun_agent.server.survey import BoardFiles, survey
 from boardrun_agent.session.batches import FramingError, Inbox, answer, answer_batches
 from boardrun_agent.session.cancelling import Canceller
 from boardrun_agent.session.session import Session
@@ -27,13 +28,22 @@ log = logging.getLogger(__name__)
 
 
 class AgentService:
-    def __init__(self, workers: WorkerPool, store: Store, queue: Queue) -> None:
-        self._workers, self._store, self._queue = workers, store, queue
+    def __init__(self, workers: WorkerPool, store: Store, queue: Queue, files: BoardFiles) -> None:
+        self._workers, self._store, self._queue, self._files = workers, store, queue, files
         self._facts = workers.facts
         self._places = threading.BoundedSemaphore(limits.MAX_WAITING + 1)
         self._cancellers: WeakValueDictionary[int, Canceller] = WeakValueDictionary()
 
-    def info(self) -> pb.DeviceInfo:
+    def info(self, request: pb.InfoRequest) -> pb.DeviceInfo:
+        occupancy = self._queue.occupancy()
+        found = self._describe(occupancy, may_measure=not occupancy.holder)
+        if request.survey:
+            found.survey.CopyFrom(survey(self._files, is_held=bool(occupancy.holder)))
+        return found
+
+    def _describe(self, occupancy: Occupancy, *, may_measure: bool) -> pb.DeviceInfo:
+        if may_measure and self._facts.is_label_a_guess:
+            self._facts = self._workers.tried_facts()
         facts = self._facts
         versions = {
             "boardrun": __version__,
@@ -65,7 +75,7 @@ class AgentService:
                 max_events=limits.MAX_EVENTS,
             ),
             emulated=facts.emulated,
-            occupancy=pb.Occupancy(**vars(self._queue.occupancy())),
+            occupancy=pb.Occupancy(**vars(occupancy)),
         )
 
     def cancel(self, request: pb.CancelRequest, _: grpc.ServicerContext) -> bytes:
@@ -104,7 +114,7 @@ class AgentService:
             try:
                 with closing(Session(self._workers, self._store, inbox)) as session:
                     context.add_callback(session.canceller.end)
-                    info = self.info()
+                    info = self._describe(self._queue.occupancy(), may_measure=True)
                     info.session = secrets.randbits(63) + 1
                     self._cancellers[info.session] = session.canceller
                     yield answer(opened=info)[0]

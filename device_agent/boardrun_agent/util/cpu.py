@@ -1,13 +1,14 @@
 """What this machine's CPU is and can execute."""
 
-import contextlib
 import os
 import platform
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from boardrun_agent.util.kernel_files import number, read_text
 from boardrun_agent.util.machine_code import READ_VECTOR_BYTES, callable_here
 from boardrun_proto.architectures import ARCHITECTURES
 from boardrun_proto.errors import ConnectError
@@ -25,6 +26,8 @@ _RISCV_IMPLIED = {
     "v": "zve64d", "zve64d": "zve64f", "zve64f": "zve64x zve32f", "zve64x": "zve32x", "zve32f": "zve32x",
     "zvfh": "zvfhmin", "zfh": "zfhmin", "zvbb": "zvkb",
 }  # fmt: skip
+# What every Armv8 core with floating point has in 32-bit mode. A 64-bit kernel lists some of it, or none.
+_ARMV8_IN_32_BITS = {"vfpv3", "vfpv4", "vfpd32", "idiva"}
 _SVE_BYTES = Path("/proc/sys/abi/sve_default_vector_length")
 
 
@@ -51,6 +54,8 @@ def detect_cpu() -> Cpu:
             return read()
 
     arch = {"armv7l": "armv7", "armv8l": "armv7"}.get(platform.machine(), platform.machine())
+    if arch == "aarch64" and sys.maxsize < 2**32:  # Raspberry Pi OS runs 32-bit programs on a 64-bit kernel
+        arch = "armv7"
     if arch not in ARCHITECTURES:
         raise ConnectError(f"expected one of the architectures {', '.join(ARCHITECTURES)}, got {arch}")
     return replace(parse_cpu(arch, Path("/proc/cpuinfo").read_text(), vector_bytes), cores=len(os.sched_getaffinity(0)))
@@ -60,6 +65,9 @@ def parse_cpu(arch: str, text: str, vector_bytes: Callable[[], int]) -> Cpu:
     """From the text of /proc/cpuinfo. `vector_bytes` is called only for a CPU with scalable vectors."""
     # A thread may move to any core, so only what they all have counts.
     per_core = [set(line.split()) for line in cpuinfo("(?:flags|Features)", text)]
+    if arch in ("armv7", "aarch64"):
+        is_armv8 = any(version.strip() in ("8", "AArch64") for version in cpuinfo("CPU architecture", text))
+        per_core = [_arm_capabilities(listed, is_armv8) for listed in per_core]
     per_core += [_riscv_extensions(isa, text) for isa in cpuinfo("isa", text)]
     common = set.intersection(*per_core or [set()])
     features = tuple(sorted(llvm for llvm, linux in ARCHITECTURES[arch].features.items() if linux in common))
@@ -72,9 +80,23 @@ def parse_cpu(arch: str, text: str, vector_bytes: Callable[[], int]) -> Cpu:
     return Cpu(arch, name, features, vector_bits, len(cpuinfo("processor", text)))
 
 
+def _arm_capabilities(listed: set[str], is_armv8: bool) -> set[str]:
+    """Under the names of both 32-bit and 64-bit Linux: a 64-bit kernel shows either list, depending on who asks."""
+    found = set(listed)
+    # Old and 64-bit kernels never list vfpd32. NEON needs those registers, and a core without them says so.
+    if "neon" in listed or ("vfpv3" in listed and "vfpv3d16" not in listed):
+        found.add("vfpd32")
+    if "fp" in listed or ("vfp" in listed and (is_armv8 or "crc32" in listed)):
+        found |= _ARMV8_IN_32_BITS | {"fp"}
+        if listed & {"asimd", "neon"}:
+            found |= {"asimd", "neon"}
+    return found
+
+
 def _riscv_extensions(isa: str, text: str) -> set[str]:
-    letters, *names = isa.lower()[len("rv64") :].split("_")
-    found = {*letters.partition("z")[0].replace("g", "imafd"), *names}
+    first, *names = isa.strip().lower()[len("rv64") :].split("_")
+    letters, *unparted = re.split(r"(?=[sxz])", first, maxsplit=1)  # the first long name needs no underscore
+    found = {*letters.replace("g", "imafd"), *unparted, *names}
     for name, implied in _RISCV_IMPLIED.items():
         if name in found:
             found.update(implied.split())
@@ -87,7 +109,12 @@ def _riscv_extensions(isa: str, text: str) -> set[str]:
 
 def clock_hertz() -> float | None:
     """The highest rate of the cores that this process may use: a busy core runs near it."""
-    with contextlib.suppress(OSError, ValueError):
-        files = [Path(f"/sys/devices/system/cpu/cpu{n}/cpufreq/scaling_max_freq") for n in os.sched_getaffinity(0)]
-        return max(1e3 * int(file.read_text()) for file in files)
-    return max((1e6 * float(rate) for rate in cpuinfo("cpu MHz")), default=None) or None
+    files = (f"/sys/devices/system/cpu/cpu{n}/cpufreq/scaling_max_freq" for n in os.sched_getaffinity(0))
+    limits = [1e3 * (number(read_text(file)) or 0) for file in files]
+    rates = limits if all(map(is_clock_rate, limits)) else [1e6 * (number(rate) or 0) for rate in cpuinfo("cpu MHz")]
+    return max(filter(is_clock_rate, rates), default=None)
+
+
+def is_clock_rate(hertz: float) -> bool:
+    """A driver that fails may say 0, or the largest number that it has."""
+    return 1e6 <= hertz <= 2e10

@@ -2,6 +2,7 @@
 
 import mmap
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -22,8 +23,14 @@ class NativeEngine:
     def __init__(self, settings: EngineSettings) -> None:
         assert settings.scratch
         self._scratch = settings.scratch
+        with Meter(may_try=False) as meter:
+            self.facts = Facts(
+                detect_cpu(), {"iree": IREE_VERSION}, meter.label, emulation.is_qemu(), is_label_a_guess=True
+            )
+
+    def try_counters(self) -> None:
         with Meter() as meter:
-            self.facts = Facts(detect_cpu(), {"iree": IREE_VERSION}, meter.label, emulation.is_qemu())
+            self.facts = replace(self.facts, label=meter.label, is_label_a_guess=False)
 
     def load(self, request: LoadRequest) -> Program:
         return _NativeProgram(request, self._scratch)

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from boardrun_agent.counters import BenchmarkSetup, Counts, Trace, emulation
@@ -34,9 +35,15 @@ class ToolsEngine:
             )
         assert settings.scratch
         self._folder, self._scratch = Path(tool).parent, settings.scratch
-        with Meter() as meter:
+        with Meter(may_try=False) as meter:
             label = meter.label._replace(scope=_SCOPE)
-        self.facts = Facts(detect_cpu(), {}, label, emulation.is_qemu(), max_mutable_allocations=0)
+        self.facts = Facts(
+            detect_cpu(), {}, label, emulation.is_qemu(), max_mutable_allocations=0, is_label_a_guess=True
+        )
+
+    def try_counters(self) -> None:
+        with Meter() as meter:
+            self.facts = replace(self.facts, label=meter.label._replace(scope=_SCOPE), is_label_a_guess=False)
 
     def load(self, request: LoadRequest) -> Program:
         return _ToolProgram(ModuleTools(self._folder, self._scratch, request))
@@ -48,6 +55,11 @@ class _ToolProgram:
         self.setup: BenchmarkSetup = LocalSetup(self._meter, is_own_work=False)
         self._unsure_of: str | None = None  # a function that has run, and may have changed a global
         trial = self._start_module()[0]
+        if "riscv_hwprobe" in trial.stderr:
+            raise ModelError(
+                f"{_TOOL} needs the system call riscv_hwprobe, which this kernel lacks; "
+                "use Linux 6.4 or later, or engine=offload in an ssh:// address"
+            )
         if f"looking up function '{_NO_FUNCTION}'" not in trial.stderr:
             unfit = {"INCOMPATIBLE": UnfitModuleError, "INVALID_ARGUMENT": UnfitModuleError}
             raise explain(trial.stderr, f"{_TOOL} cannot start the module", ModelError, **unfit)

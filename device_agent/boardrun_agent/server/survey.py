@@ -1,0 +1,62 @@
+"""What a report from a new board needs besides the facts: what the board is, and what its sensors say."""
+
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from functools import partial
+from pathlib import Path
+
+from boardrun_agent.counters.readings import ReadText, take_readings
+from boardrun_agent.engines.offload.monitor import Monitor
+from boardrun_agent.util.kernel_files import SensorFiles, number
+from boardrun_proto import messages as pb
+from boardrun_proto.core import Core
+from boardrun_proto.errors import CrashError
+
+BoardFiles = Callable[[], AbstractContextManager[ReadText]]
+_NAMEPLATES = ("/sys/firmware/devicetree/base/model", "/sys/class/dmi/id/product_name")
+# What the features were derived from. A serial number is not among them.
+_CPUINFO_LINE = re.compile(r"^(Features|CPU (?:implementer|part)|isa|uarch|m(?:vendor|arch|imp)id)[ \t]*: *(.*)$", re.M)
+_TEXT_BYTES = 1 << 16
+_PATIENCE_SECONDS = 20  # well within a client's limit on Info
+
+
+def survey(files: BoardFiles, *, is_held: bool) -> pb.Survey:
+    """The sensors of a held board are left alone: reading one may interrupt a core."""
+    found = pb.Survey()
+    with suppress(CrashError, OSError), files() as read:  # a monitor that is lost has still told a part
+        found.board = next(filter(None, map(read, _NAMEPLATES)), "").strip("\0\n ")[:200]
+        if system := re.search(r"^PRETTY_NAME=(.*)$", read("/etc/os-release") or "", re.MULTILINE):
+            found.system = system[1].strip("\"'")[:200]
+        lines = (f"{key}: {value.strip()}" for key, value in _CPUINFO_LINE.findall(read("/proc/cpuinfo") or ""))
+        found.cpuinfo.extend(dict.fromkeys(lines))
+        if (level := number(read("/proc/sys/kernel/perf_event_paranoid"))) is not None and abs(level) < 2**31:
+            found.perf_event_paranoid = int(level)
+        if not is_held:
+            found.readings.CopyFrom(pb.Readings(**take_readings(read, ())._asdict()))
+    return found
+
+
+def board_files(core: Path | None) -> BoardFiles:
+    """Those of this machine, or of the board whose Core is in that folder."""
+    if core:
+        return partial(_files_of_a_core, core)
+    sensors = SensorFiles()
+    return lambda: nullcontext(sensors.read_text)
+
+
+@contextmanager
+def _files_of_a_core(folder: Path) -> Iterator[ReadText]:
+    """Owns a monitor, unless the core is bare and has no files."""
+    core = Core.read(folder)
+    if core.is_bare:
+        yield lambda _: None
+        return
+    with closing(Monitor(folder, core)) as monitor:
+        limit = threading.Timer(_PATIENCE_SECONDS, monitor.hang_up)
+        limit.start()
+        try:
+            yield lambda path: monitor.read_file(path, _TEXT_BYTES)
+        finally:
+            limit.cancel()
