@@ -1,8 +1,6 @@
 """Sensors, in the forms that boards' kernels show them."""
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from boardrun_agent.counters.readings import busy_seconds, take_readings
 from boardrun_agent.util import cpu
@@ -55,9 +53,10 @@ def test_an_odd_clock(text, monkeypatch):
     assert cpu.clock_hertz() is None
 
 
-@settings(max_examples=25)
-@given(st.text() | st.sampled_from(["cpu 1 2\n", "cpu0 ", "rpi_volt", "cpufreq", "nan", "1e999", "²", "9" * 5000]))
-def test_any_text_in_every_file(text):
+@pytest.mark.parametrize(
+    "text", ["", "cpu 1 2\n", "cpu0 ", "rpi_volt", "cpufreq", "nan", "1e+99", "²", "9" * 5000], ids=lambda t: t[:8]
+)
+def test_nonsense_in_every_file(text):
     readings = take_readings(lambda _: text, [])
-    assert readings.celsius is None or -60 < readings.celsius < 150
+    assert (readings.hertz, readings.celsius, readings.load, readings.throttled) == (None,) * 4
     assert busy_seconds(lambda _: text) is None

@@ -57,7 +57,7 @@ class _ToolProgram:
         trial = self._start_module()[0]
         if "riscv_hwprobe" in trial.stderr:
             raise ModelError(
-                f"{_TOOL} needs the system call riscv_hwprobe, which this kernel lacks; "
+                f"{_TOOL} cannot start the module: riscv_hwprobe syscall failed, because this kernel lacks it; "
                 "use Linux 6.4 or later, or engine=offload in an ssh:// address"
             )
         if f"looking up function '{_NO_FUNCTION}'" not in trial.stderr:
