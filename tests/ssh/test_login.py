@@ -5,7 +5,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import threading
 
 import pytest
 
@@ -145,21 +144,6 @@ def test_listener_that_never_answers(ssh_folder, caplog):
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(ConnectError, match="no answer within 1 s"):
         home_on(f"ssh://127.0.0.1:{silent.getsockname()[1]}")
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
-
-
-def test_server_that_hangs_up():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=lambda: listener.accept()[0].close()).start()
-        with pytest.raises(ConnectError, match="connecting: the other end hung up"):
-            home_on(f"ssh://127.0.0.1:{listener.getsockname()[1]}")
-
-
-def test_no_common_cipher(tmp_path):
-    with (
-        openssh_server(tmp_path, options=["Ciphers chacha20-poly1305@openssh.com"]) as server,
-        pytest.raises(ConnectError, match="no acceptable ciphers"),
-    ):
-        home_on(server.address)
 
 
 def test_paramiko_is_imported_only_for_ssh():

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import paramiko
 
+from boardrun.links.ssh.algorithms import may_want_sha1
 from boardrun.links.ssh.key_files import NeedsPassphrase, holds, load_key
 from boardrun.links.ssh.settings import SshSettings
 
 _PROMPTS = 3
+_OLD_RSA = " (this server may take RSA keys only with SHA-1, so make another with `ssh-keygen -t ecdsa`)"
 _Attempt = Callable[[], list[str]]
 
 
@@ -58,7 +60,7 @@ class _Authentication:
         if "publickey" in self._methods:
             with contextlib.closing(self._keys()) as keys:
                 for label, key in keys:
-                    self._notes.append(f"{label} was refused")
+                    self._notes.append(f"{label} was refused{_OLD_RSA * may_want_sha1(transport, key)}")
                     yield partial(transport.auth_publickey, user, key)
                     if "publickey" not in self._methods:
                         self._notes[-1] = f"{label} is not enough"

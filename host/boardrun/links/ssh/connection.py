@@ -14,16 +14,20 @@ from weakref import WeakKeyDictionary
 import paramiko
 from paramiko.common import MSG_CHANNEL_REQUEST
 
+from boardrun.links.ssh.algorithms import explain_mismatch
 from boardrun.links.ssh.authentication import authenticate
+from boardrun.links.ssh.crowding import TurnedAway, find_excuse
 from boardrun.links.ssh.host_keys import KnownKeys
 from boardrun.links.ssh.settings import SshSettings
 from boardrun_proto.errors import ConnectError
+from boardrun_proto.text import printable
 
 LINK_ERRORS = (paramiko.SSHException, EOFError, OSError)
 ANSWER_SECONDS = 60  # for a live server to open a channel or start a shell; emulated boards are slow
 _KEEPALIVE_SECONDS, _SILENCE_SECONDS = 5.0, 40.0
 _WINDOW_BYTES, _PACKET_BYTES = 16 << 20, 256 << 10
 _LAST_PIECE_BYTES = 32_000  # fits in one packet
+_OPENING_BYTES = 60
 _FASTEST_CIPHER = "aes128-gcm@openssh.com"
 
 # paramiko logs a traceback for every failure that it also raises.
@@ -48,6 +52,7 @@ class _Wire:
         self._held: list[bytes] = []
         self.holder: threading.Thread | None = None  # its packets wait for the next one of any other
         self.heard = self._closed = False  # paramiko reads _closed
+        self.opening = b""  # the first that the other end sent
 
     def send(self, packet: bytes) -> int:
         """paramiko calls it under a lock, and again after a timeout."""
@@ -66,6 +71,8 @@ class _Wire:
         if not self._unread:
             self._unread = memoryview(self._stream.recv(_PACKET_BYTES))
             self.heard = True
+            if len(self.opening) < _OPENING_BYTES:
+                self.opening += self._unread[: _OPENING_BYTES - len(self.opening)]
         data, self._unread = self._unread[:size], self._unread[size:]
         return bytes(data)
 
@@ -92,7 +99,7 @@ def fatal_signal(channel: paramiko.Channel) -> str | None:
 
 
 class _Transport(paramiko.Transport):
-    """paramiko drops the message that says which signal ended a command, and can deadlock as it changes keys."""
+    """paramiko forgets a command's fatal signal and the server's algorithms, and can deadlock as it changes keys."""
 
     _channel_handler_table: ClassVar[dict[int, Any]] = {**_HANDLERS, MSG_CHANNEL_REQUEST: _note_signal}
 
@@ -104,6 +111,11 @@ class _Transport(paramiko.Transport):
         self.clear_to_send_timeout = math.inf
         self._unsent: deque[paramiko.Message] = deque()  # in order: sshd hangs up at one for a closed channel
         self._sending = threading.Lock()
+        self.offers: dict[str, Any] = {}
+
+    def _really_parse_kex_init(self, *arguments: Any, **options: Any) -> dict[str, Any]:
+        self.offers = cast(Any, super())._really_parse_kex_init(*arguments, **options)
+        return self.offers
 
     def _send_user_message(self, message: paramiko.Message) -> None:
         """Waits for the end of a key exchange. So the thread that conducts it must leave its replies to another."""
@@ -165,17 +177,31 @@ class Connection:
             transport.start_client(timeout=seconds + _SILENCE_SECONDS)
             key = transport.get_remote_server_key()
         except paramiko.ssh_exception.IncompatiblePeer as error:
-            raise self.settings.failure("connecting", f"{error}; update the board's SSH server") from None
+            cause = explain_mismatch(transport, transport.offers) or f"{error}; update the board's SSH server"
+            raise self.settings.failure("connecting", cause) from None
         except LINK_ERRORS as error:
-            if not self._wire.heard and time.monotonic() >= deadline:
-                cause = f"no answer within {seconds} s"
-            elif transport.remote_version:
-                cause = f"the key exchange broke off ({str(error) or 'the server hung up'})"
-            else:
-                cause = "the other end hung up, or does not speak SSH"
-            remedy = f"check that an SSH server listens on port {self.settings.port} of {self.settings.host}"
-            raise self.settings.failure("connecting", f"{cause}{diagnosis()}; {remedy}") from None
+            silence = seconds if not self._wire.heard and time.monotonic() >= deadline else None
+            raise self._no_greeting(error, silence, diagnosis()) from None
         known.check(key)
+
+    def _no_greeting(self, error: Exception, silence: float | None, proxy_said: str) -> Exception:
+        said, is_turned_away = self._wire.opening.decode(errors="replace"), False
+        if silence:
+            cause, is_turned_away = f"no answer within {silence} s", True
+        elif self.transport.remote_version:
+            cause = f"the key exchange broke off ({str(error) or 'the server hung up'})"
+        elif said and not find_excuse(said):
+            cause = f'the other end does not speak SSH: it said "{printable(said.strip())}"'
+        else:
+            cause = "the other end hung up: it has too many logins under way, or is no SSH server"
+            # A proxy that failed by itself is not run again, unless it is an `ssh` that was turned away too.
+            is_turned_away = bool(said) or not proxy_said or "_exchange_identification" in proxy_said
+        if self.settings.proxy_command:
+            cause += f" (ProxyCommand `{self.settings.proxy_command}` said: {proxy_said or 'nothing'})"
+        cause += f"; check that an SSH server listens on port {self.settings.port} of {self.settings.host}"
+        if is_turned_away:
+            return TurnedAway(find_excuse(said + proxy_said), cause)
+        return self.settings.failure("connecting", cause)
 
     def keep_alive(self) -> None:
         in_background(self._ping)
@@ -199,7 +225,7 @@ class Connection:
 
 @contextlib.contextmanager
 def connect_over(stream: Stream, settings: SshSettings, diagnosis: Callable[[], str] = str) -> Iterator[Connection]:
-    """Owns the stream. `diagnosis` gives what else is known when no server answers."""
+    """Owns the stream. `diagnosis` gives what a ProxyCommand has complained of. It may raise TurnedAway."""
     with contextlib.closing(Connection(settings, stream)) as connection:
         may_be_asking = settings.proxy_command and settings.may_prompt
         connection.greet(120 if may_be_asking else settings.connect_seconds, diagnosis)

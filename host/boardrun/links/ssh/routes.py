@@ -7,10 +7,12 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import IO
 
 from boardrun.links.address import Address
 from boardrun.links.ssh.connection import ANSWER_SECONDS, LINK_ERRORS, Connection, connect_over, in_background
+from boardrun.links.ssh.crowding import patiently
 from boardrun.links.ssh.settings import SshSettings, resolve
 from boardrun.links.ssh.tunnel import open_channel
 from boardrun.util.forks import parent_only
@@ -25,16 +27,28 @@ _PIECE_BYTES = 1 << 18
 def connect(settings: SshSettings) -> Iterator[Connection]:
     first, *others = _route(settings)
     with ExitStack() as stack:
-        if first.proxy_command:
-            stream, diagnosis = stack.enter_context(_proxy(first.proxy_command))
-            connection = stack.enter_context(connect_over(stream, first, diagnosis))
-        else:
-            connection = stack.enter_context(connect_over(_dial(first), first))
+
+        def enter(hop: SshSettings, jump: Connection | None) -> Connection:
+            return patiently(lambda: stack.enter_context(_connect_once(hop, jump)), hop)
+
+        connection = enter(first, None)
         for hop in others:
-            channel = open_channel(connection, hop.host, hop.port, f"jumping to {hop.host}")
-            _stop_delaying(connection)
-            connection = stack.enter_context(connect_over(channel, hop))
+            connection = enter(hop, connection)
         yield connection
+
+
+@contextmanager
+def _connect_once(hop: SshSettings, jump: Connection | None) -> Iterator[Connection]:
+    with ExitStack() as stack:
+        if jump:
+            channel = open_channel(jump, hop.host, hop.port, f"jumping to {hop.host}")
+            _stop_delaying(jump)
+            yield stack.enter_context(connect_over(channel, hop))
+        elif hop.proxy_command:
+            stream, diagnosis = stack.enter_context(_proxy(hop.proxy_command))
+            yield stack.enter_context(connect_over(stream, hop, diagnosis))
+        else:
+            yield stack.enter_context(connect_over(_dial(hop), hop))
 
 
 def _stop_delaying(jump: Connection) -> None:
@@ -86,9 +100,6 @@ def _proxy(command: str) -> Iterator[tuple[socket.socket, Callable[[], str]]]:
                 far.sendall(data)
             far.shutdown(socket.SHUT_RDWR)
 
-    def diagnosis() -> str:
-        return f" (ProxyCommand `{command}` said: {last_words(complaints) or 'nothing'})"
-
     near, far = map(parent_only, socket.socketpair())
     with near, far, tempfile.TemporaryFile() as complaints:
         line = f"exec {command}" if os.name == "posix" else command
@@ -96,7 +107,7 @@ def _proxy(command: str) -> Iterator[tuple[socket.socket, Callable[[], str]]]:
         try:
             in_background(feed, parent_only(process.stdin))
             in_background(drain, process.stdout)
-            yield near, diagnosis
+            yield near, partial(last_words, complaints)
         finally:
             process.terminate()
             with suppress(subprocess.TimeoutExpired):
