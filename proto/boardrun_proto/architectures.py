@@ -44,7 +44,7 @@ _AARCH64 = _same("i8mm bf16 sve sve2 sve2p1 sme sme2 cssc mops") | {
     "f64mm": "svef64mm",
 }
 
-_ARMV7 = {"neon": "neon", "vfp3": "vfpv3", "vfp4": "vfpv4", "d32": "vfpd32", "hwdiv-arm": "idiva", "fp-armv8": "crc32"}
+_ARMV7 = {"neon": "neon", "vfp3": "vfpv3", "vfp4": "vfpv4", "d32": "vfpd32", "hwdiv-arm": "idiva", "fp-armv8": "fp"}
 _RISCV = _same(
     "m a f d c v zba zbb zbs zbkb zcb zicond zfa zfh zfhmin zfbfmin "
     "zve32x zve32f zve64x zve64f zve64d zvbb zvkb zvfh zvfhmin zvfbfmin zvfbfwma"
