@@ -35,11 +35,13 @@ class Channel:
         self.name, self.engine_note = name, endpoint.engine_note
         self._tls = endpoint.tls
         self._metadata = (("authorization", f"Bearer {endpoint.token}"),)
+        # gRPC checks the certificate against the authority.
+        options = (*_OPTIONS, ("grpc.default_authority", endpoint.authority)) if endpoint.authority else _OPTIONS
         if endpoint.tls:
             credentials = grpc.ssl_channel_credentials(endpoint.root_certificates)
-            self._channel = grpc.secure_channel(endpoint.target, credentials, _OPTIONS)
+            self._channel = grpc.secure_channel(endpoint.target, credentials, options)
         else:
-            self._channel = grpc.insecure_channel(endpoint.target, _OPTIONS)
+            self._channel = grpc.insecure_channel(endpoint.target, options)
         self._is_open = True
         forks.after_fork(self, Channel._note_fork)
 
@@ -50,10 +52,11 @@ class Channel:
     def _note_fork(self) -> None:
         Channel._is_inherited |= self._is_open
 
-    def info(self) -> pb.DeviceInfo:
+    def info(self, *, survey: bool = False) -> pb.DeviceInfo:
         call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(f"/{frames.SERVICE}/Info")
+        request = pb.InfoRequest(survey=survey).SerializeToString()
         try:
-            return pb.DeviceInfo.FromString(call(b"", timeout=_CONNECT_SECONDS + 10, metadata=self._metadata))
+            return pb.DeviceInfo.FromString(call(request, timeout=_CONNECT_SECONDS + 10, metadata=self._metadata))
         except grpc.RpcError as error:
             raise self.explain(error, connected=False) from None
 

@@ -53,6 +53,7 @@ class Endpoint:
     tls: bool = False
     root_certificates: bytes | None = field(default=None, repr=False)
     engine_note: str = ""  # why this host chose the agent's engine
+    authority: str = ""  # HOST:PORT as the user named it, where the target has only its addresses
 
 
 @dataclass(frozen=True)

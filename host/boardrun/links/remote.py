@@ -7,6 +7,7 @@ from pathlib import Path
 
 from boardrun.links.address import Address
 from boardrun.links.endpoint import Caller, Endpoint
+from boardrun.links.resolving import authority, grpc_target
 from boardrun_proto.errors import ConnectError, InputError
 from boardrun_proto.tokens import check_token
 
@@ -24,8 +25,12 @@ def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
     certificates = _read(ca, "certificate") if ca else None
     if ca and b"BEGIN CERTIFICATE" not in (certificates or b""):
         raise InputError(f"{ca}: expected a PEM certificate")
-    target = f"dns:///[{host}]:{port}" if ":" in host else f"dns:///{host}:{port}"
-    yield Endpoint(target, _token(address, caller), tls, certificates)
+    token = _token(address, caller)
+    try:
+        target = grpc_target(host, port)
+    except ConnectError as error:
+        raise ConnectError(f"cannot reach {address}: {error}") from None
+    yield Endpoint(target, token, tls, certificates, authority=authority(host, port))
 
 
 def _token(address: Address, caller: Caller) -> str:

@@ -114,7 +114,7 @@ class _Transport(paramiko.Transport):
         self.offers: dict[str, Any] = {}
 
     def _really_parse_kex_init(self, *arguments: Any, **options: Any) -> dict[str, Any]:
-        self.offers = cast(Any, super())._really_parse_kex_init(*arguments, **options)
+        self.offers = dict(cast(Any, super())._really_parse_kex_init(*arguments, **options))
         return self.offers
 
     def _send_user_message(self, message: paramiko.Message) -> None:

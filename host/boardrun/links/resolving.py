@@ -1,0 +1,29 @@
+"""Finding a gRPC server by the system's resolver. gRPC's own skips mDNS, so it knows no `rpi5.local`."""
+
+import socket
+
+from boardrun_proto.errors import ConnectError
+
+
+def grpc_target(host: str, port: int) -> str:
+    """All of the host's addresses, which gRPC tries in turn."""
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise ConnectError(f"the name {host} is unknown; check its spelling, and that the board is on") from None
+    addresses = list(dict.fromkeys(address for *_, address in found))
+    if all(len(address) == 2 for address in addresses):
+        return "ipv4:" + ",".join(f"{address[0]}:{port}" for address in addresses)
+    return "ipv6:" + ",".join(f"[{_as_ipv6(address)}]:{port}" for address in addresses)  # a list has one family
+
+
+def _as_ipv6(address: tuple[object, ...]) -> str:
+    if len(address) == 2:
+        return f"::ffff:{address[0]}"
+    number, interface = str(address[0]).partition("%")[0], address[3]
+    return f"{number}%25{interface}" if interface else number
+
+
+def authority(host: str, port: int) -> str:
+    """The name that the server's certificate must have, in the form that gRPC takes."""
+    return f"[{host.partition('%')[0]}]:{port}" if ":" in host else f"{host.encode('idna').decode()}:{port}"
