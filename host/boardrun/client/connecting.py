@@ -10,6 +10,7 @@ from boardrun.client.channel import Channel
 from boardrun.client.device_info import DeviceInfo, decode_info
 from boardrun.client.session import Session
 from boardrun.client.stream import Stream
+from boardrun.client.survey import Survey, decode_survey
 from boardrun.links.address import Address, parse_address
 from boardrun.links.endpoint import Attempt, Caller
 from boardrun.links.reaching import reach
@@ -32,25 +33,39 @@ def info(
     address: str | None = None, *, token: str | None = None, ca: str | os.PathLike[str] | None = None
 ) -> DeviceInfo:
     """The facts of a device, and who holds it. It does not queue. For a tag, those of the first free device."""
-    wanted, busy, failures = parse_address(address), [], []
+    return _ask_any(parse_address(address), Caller(token, ca), survey=False)[0]
+
+
+def examine(address: Address, caller: Caller) -> tuple[DeviceInfo, Survey]:
+    """As `info`, with what a report of a bug needs besides."""
+    return _ask_any(address, caller, survey=True)
+
+
+def ask(address: Address, caller: Caller) -> DeviceInfo:
+    return _ask(address, caller, survey=False)[0]
+
+
+def _ask(address: Address, caller: Caller, *, survey: bool) -> tuple[DeviceInfo, Survey]:
+    with ExitStack() as owned:
+        channel = _open_channel(owned, address, replace(caller, is_only_asking=True))
+        message = channel.info(survey=survey)
+        return decode_info(message, channel.engine_note), decode_survey(message.survey)
+
+
+def _ask_any(wanted: Address, caller: Caller, *, survey: bool) -> tuple[DeviceInfo, Survey]:
+    busy, failures = [], []
     for candidate in _candidates(wanted):
         try:
-            found = ask(candidate, Caller(token, ca))
+            found = _ask(candidate, caller, survey=survey)
         except ConnectError as error:
             failures.append(error)
             continue
-        if not found.holder:
+        if not found[0].holder:
             return found
         busy.append(found)
     if not busy:
         raise _all_failed(wanted, failures)
     return busy[0]
-
-
-def ask(address: Address, caller: Caller) -> DeviceInfo:
-    with ExitStack() as owned:
-        channel = _open_channel(owned, address, replace(caller, is_only_asking=True))
-        return decode_info(channel.info(), channel.engine_note)
 
 
 def take(address: Address, caller: Caller, prepare: Prepare | None = None) -> Session:

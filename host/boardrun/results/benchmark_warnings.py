@@ -6,9 +6,10 @@ from boardrun.results.benchmark import Benchmark
 
 _WIDE_SPREAD = 0.1  # where pyperf starts to warn
 _CHANGED_CLOCK = 0.03  # a measured rate wavers by less
-_HOT_CELSIUS = 80  # where a Raspberry Pi, like many boards, starts to slow down
+HOT_CELSIUS = 80  # where a Raspberry Pi, like many boards, starts to slow down
 _BUSY_CORES = 0.5
 _FEW_SAMPLES = 5
+FIX_THE_CLOCK = "echo performance | sudo tee /sys/devices/system/cpu/cpu*/cpufreq/scaling_governor"
 
 
 def find_warnings(benchmark: Benchmark, cores: int, wanted_runs: int) -> Iterator[str]:
@@ -23,13 +24,13 @@ def find_warnings(benchmark: Benchmark, cores: int, wanted_runs: int) -> Iterato
             "stop other programs, pin the work with cpus, and use one thread"
         )
     hottest = max(before.celsius or 0, after.celsius or 0)
-    if before.throttled or after.throttled or hottest >= _HOT_CELSIUS:
+    if before.throttled or after.throttled or hottest >= HOT_CELSIUS:
         state = "is throttled" if before.throttled or after.throttled else f"is at {hottest:.0f} C, and may throttle"
         yield f"the device {state}; cool it, check its power supply, or set cooldown"
     if before.hertz and after.hertz and abs(after.hertz / before.hertz - 1) > _CHANGED_CLOCK:
         yield (
-            f"the clock changed from {before.hertz / 1e6:.0f} to {after.hertz / 1e6:.0f} MHz; on the device, run: "
-            "echo performance | sudo tee /sys/devices/system/cpu/cpu*/cpufreq/scaling_governor"
+            f"the clock changed from {before.hertz / 1e6:.0f} to {after.hertz / 1e6:.0f} MHz; "
+            f"on the device, run: {FIX_THE_CLOCK}"
         )
     if conditions.busy_cores is not None and conditions.busy_cores >= _BUSY_CORES:
         yield f"the device is busy: other programs used {conditions.busy_cores:.1f} of its cores; stop them"
