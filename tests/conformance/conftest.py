@@ -8,6 +8,7 @@ import pytest
 import boardrun
 from support import require_core_emulators
 from support.agents import WHEEL_TOOLS, running_agent
+from support.boards import require_emulator
 from support.modules import BASICS
 from support.ssh_servers import openssh_server
 
@@ -18,6 +19,7 @@ DEVICES = {
     "tools": ("tools_board", "slow", "slow"),
     "arm64-board": ("bare_arm64_board", "slow", "long"),
     "riscv64-board": ("bare_riscv64_board", "slow", "long"),
+    "arm64-offload": ("qemu:linux-aarch64?engine=offload", "long", "long"),
     **{core: (f"qemu:{core}", "slow", "slow") for core in ("riscv64", "armv7")},
     **{core: (f"qemu:{core}", "slow", "long") for core in ("riscv32", "springbok", "aarch64")},
 }
@@ -54,7 +56,9 @@ def keeps_globals(device):
 def device(request):
     source = DEVICES[request.param][0]
     address = request.getfixturevalue(source).address if source.endswith("_board") else source
-    if address.startswith("qemu:"):
+    if address.startswith("qemu:linux"):
+        require_emulator()
+    elif address.startswith("qemu:"):
         require_core_emulators()
     with boardrun.connect(address) as device:
         yield device

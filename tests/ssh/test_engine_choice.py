@@ -28,6 +28,7 @@ def board(machine, libraries=(), version=(3, 13)):
     [
         (board("aarch64"), TOOLS, "native", "publishes a runtime"),
         (board("aarch64"), {"engine": "tools"}, "tools", "asks for it"),
+        (board("aarch64"), {"engine": "offload"}, "offload", "asks for it"),
         (board("riscv64", {*GRPC, "iree.runtime"}), TOOLS, "native", "imports iree.runtime"),
         (board("riscv64", {*GRPC, "iree.runtime"}), {"engine": "offload"}, "offload", "asks for it"),
         (board("riscv64", GRPC), TOOLS, "tools", "cannot import iree.runtime"),
@@ -49,7 +50,7 @@ def test_the_best_engine(facts, options, engine, reason):
     [
         (board("riscv64", GRPC), "native", "cannot import iree.runtime"),
         (board("riscv64"), "tools", "apt install python3-grpcio python3-protobuf"),
-        (board("aarch64"), "offload", "the board is aarch64"),
+        (board("x86_64"), "offload", "the board is x86_64"),
         (board("aarch64"), "", "expected one of native, tools, offload"),
     ],
 )

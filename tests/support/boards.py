@@ -24,6 +24,14 @@ ARMV7 = replace(
     cpu_pattern="cortex-a15",
     kernel_options=AARCH64.kernel_options,
 )
+# As 32-bit Raspberry Pi OS is on a Pi 4 or 5. Its Python has no `json`.
+ARMV7_ON_AARCH64 = replace(
+    AARCH64,
+    debian_arch="armhf,arm64",
+    has_agent=False,
+    kernel_package=f"{AARCH64.kernel_package}:arm64",
+    packages=("python3-minimal",),
+)
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,13 @@ from contextlib import contextmanager
 from boardrun.client.connecting import info
 from boardrun.links import ssh
 from boardrun.links.address import Address, parse_address
-from boardrun.links.ssh.deployment.board import Board, probe, run_script
+from boardrun.links.ssh.deployment.board import Board, probe
+from boardrun.links.ssh.deployment.deploying import deploy_agent
 from boardrun.links.ssh.deployment.engine_choice import choose_engine
 from boardrun.links.ssh.deployment.installing import install
-from boardrun.links.ssh.deployment.offload_board import install_monitor, remove_monitor
-from boardrun.links.ssh.deployment.service import SystemdService, install_service, remove_service
+from boardrun.links.ssh.deployment.offload_board import install_monitor
+from boardrun.links.ssh.deployment.removing import remove_everything
+from boardrun.links.ssh.deployment.service import SystemdService, install_service
 from boardrun.links.ssh.scheme import OPTIONS
 from boardrun.util import progress
 from boardrun_proto.errors import ConnectError, InputError
@@ -32,11 +34,8 @@ def _on_board(text: str) -> Iterator[tuple[Address, ssh.Login, Board]]:
 def deploy(text: str) -> str:
     """Returns the path of what it installed."""
     with _on_board(text) as (address, login, board):
-        engine, _ = choose_engine(board, address.options)
-        if engine == "offload":
-            return install_monitor(login, board)
-        installation = install(login, board, engine, address.options)
-        return f"{installation.folder}/{installation.bundle}"
+        installation, _ = deploy_agent(login, board, address.options)
+        return f"{installation.folder}/{installation.bundle}" if installation else install_monitor(login, board)
 
 
 def deploy_service(text: str, listen: str) -> SystemdService:
@@ -69,7 +68,4 @@ def deploy_service(text: str, listen: str) -> SystemdService:
 
 def remove(text: str) -> None:
     with _on_board(text) as (address, login, board):
-        if board.python and board.installed:
-            remove_service(login, board.python, board.folder)
-            run_script(login, board.python, "remove", "removing the agent", board.folder)
-        remove_monitor(login, address.options.get("dir"))
+        remove_everything(login, board, address.options.get("dir"))

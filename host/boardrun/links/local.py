@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from boardrun.links.address import Address
 from boardrun.links.endpoint import Caller, Endpoint
+from boardrun.links.linux_host import require_linux_host
 from boardrun.links.private_agent import private_agent
 from boardrun_proto.errors import InputError
 
@@ -14,5 +15,6 @@ def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
     address.check_options([])
     if address.target:
         raise InputError(f"unknown device {address.text!r}; did you mean local?")
+    require_linux_host("the device local")
     with private_agent() as (endpoint, _):
         yield endpoint

@@ -3,7 +3,6 @@
 import contextlib
 import secrets
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,8 +17,6 @@ from boardrun_proto.errors import ConnectError
 @contextmanager
 def private_agent(arguments: Sequence[str] = ()) -> Iterator[tuple[Endpoint, subprocess.Popen[bytes]]]:
     """Owns an agent process, which also ends by itself if this process dies."""
-    if sys.platform != "linux":
-        raise ConnectError(f"an agent needs Linux, and this is {sys.platform}; use ssh:// or grpc://")
     token = secrets.token_urlsafe(32)
     command = [*PYTHON_MODULE, "boardrun_agent", "--attached=0", "--listen=127.0.0.1:0"]
     with (

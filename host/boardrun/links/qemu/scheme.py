@@ -1,12 +1,12 @@
 """`qemu:`: a private emulated machine, which lives as long as its connection."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 
 from boardrun.links.address import Address, parse_address
 from boardrun.links.endpoint import Caller, Endpoint
+from boardrun.links.linux_host import require_linux_host
 from boardrun.links.qemu.machines import AARCH64, RISCV64, LinuxMachine
 from boardrun.links.ssh import scheme as ssh
 from boardrun_proto.errors import ConnectError, InputError
@@ -16,15 +16,19 @@ from boardrun_proto.errors import ConnectError, InputError
 def _linux_board(machine: LinuxMachine, address: Address) -> Iterator[Endpoint]:
     from boardrun.links.qemu import images, linux_board  # they import only on Unix
 
-    address.check_options(["cpu"])
+    address.check_options(["cpu", "engine"])
+    engines, engine = ("native", "offload") if machine.has_agent else ("offload",), address.options.get("engine")
+    if engine not in (None, *engines):
+        raise InputError(f"{address}: engine: expected {' or '.join(engines)}, got {engine!r}")
     cpu = address.options.get("cpu", machine.default_cpu)
     linux_board.check_cpu(machine, cpu)
     with ExitStack() as owned:
         system = images.system(machine)
-        home = images.home_disk(machine) if machine.has_agent else None
+        home = images.home_disk(machine) if machine.has_agent and engine != "offload" else None
         board = owned.enter_context(linux_board.booted(system, cpu, home))
+        login = parse_address(board.address() + (f"&engine={engine}" if engine else ""))
         try:
-            endpoint = owned.enter_context(ssh.reach(parse_address(board.address()), Caller()))
+            endpoint = owned.enter_context(ssh.reach(login, Caller()))
         except ConnectError as error:
             raise board.qemu.failure(f"{address}: {error}") from None
         yield endpoint
@@ -47,6 +51,5 @@ def reach(address: Address, caller: Caller) -> AbstractContextManager[Endpoint]:
     if address.target not in _MACHINES:
         names = ", ".join(f"qemu:{name}" for name in _MACHINES)
         raise InputError(f"unknown emulator {address.text!r}; expected one of {names}")
-    if sys.platform != "linux":
-        raise ConnectError(f"{address} needs a Linux host, and this is {sys.platform}")
+    require_linux_host(address.text)
     return _MACHINES[address.target](address)

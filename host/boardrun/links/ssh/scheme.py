@@ -10,8 +10,8 @@ from boardrun.links import ssh
 from boardrun.links.address import Address
 from boardrun.links.endpoint import Caller, Endpoint
 from boardrun.links.ssh.deployment.board import probe
-from boardrun.links.ssh.deployment.engine_choice import choose_engine
-from boardrun.links.ssh.deployment.installing import Installation, install
+from boardrun.links.ssh.deployment.deploying import deploy_agent
+from boardrun.links.ssh.deployment.installing import Installation
 from boardrun.links.ssh.deployment.offload_board import offloaded_board
 
 OPTIONS = (*ssh.OPTIONS, "dir", "engine", "tools", "wheels")
@@ -25,11 +25,8 @@ def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
     options = address.options
     with ssh.log_in(address) as login:
         board = probe(login, options.get("dir"))
-        engine, reason = choose_engine(board, options)
-        if engine == "offload":
-            agent = offloaded_board(login, board)
-        else:
-            agent = _tunnelled_agent(login, install(login, board, engine, options))
+        installation, reason = deploy_agent(login, board, options)
+        agent = _tunnelled_agent(login, installation) if installation else offloaded_board(login, board)
         with agent as endpoint:
             yield replace(endpoint, engine_note=reason)
 

@@ -1,22 +1,29 @@
 """What a board has, and running the scripts of `on_board` there."""
 
-import json
+import ast
+import re
 import shlex
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib import resources
+from typing import Any
 
 from boardrun.links.ssh import Login
 
 DEFAULT_FOLDER = "~/.boardrun"
 OLDEST_PYTHON = (3, 10)
+WHEEL_MACHINES = ("aarch64", "x86_64")
 # There are no wheels for these, so the agent uses the libraries that the owner has installed.
 OWN_LIBRARY_MACHINES = ("riscv64",)
-OFFLOAD_ARCHITECTURES = {"riscv64": "riscv64", "armv7l": "armv7", "armv8l": "armv7"}  # by `uname -m`
+# By `uname -m`. The monitor is static, so the kernel alone decides whether it runs.
+OFFLOAD_ARCHITECTURES = {"aarch64": "aarch64", "riscv64": "riscv64", "armv7l": "armv7", "armv8l": "armv7"}
 # What the offload engine must know, as words for sh, since such a board may have no Python.
 _SYSTEM = {
     "folder": "$folder",
     "kernel": "$(uname -r)",
+    # An ELF file's fifth byte is 1 if it is for 32 bits. A small board may lack `getconf` and `od`.
+    "shell": '$(LC_ALL=C; read -r start </proc/$$/exe; printf %.5s "$start")',
     "queue": "$BOARDRUN_QUEUE",
     "cpuinfo": "$(cat /proc/cpuinfo)",
     "meminfo": "$(cat /proc/meminfo)",
@@ -31,13 +38,14 @@ case $machine in {"|".join(OFFLOAD_ARCHITECTURES)})
   {{ printf '%s\\0' {" ".join(f'"{word}"' for word in _SYSTEM.values())}; }} 2>/dev/null
 esac
 """
-# The first that is new enough wins. Otherwise the probe runs on python3, to report its version.
-_FIND_PYTHON = f"""
-for name in python3 python3.14 python3.13 python3.12 python3.11 python3.10 python; do
-  if "$name" -I -S -c 'import sys; sys.exit(sys.version_info < {OLDEST_PYTHON})' 2>/dev/null; then break; fi
-  name=python3
+_MODULES_NAMED = 4
+_PYTHON_NAMES = ("python3", *(f"python3.{minor}" for minor in range(19, OLDEST_PYTHON[1] - 1, -1)), "python")
+# Each Python reports, until one will do. One that is broken says nothing.
+_PROBE_PYTHONS = f"""
+for name in {" ".join(_PYTHON_NAMES)}; do
+  command -v "$name" >/dev/null && "$name" -I -S -c "$probe" "$place" "$oldest" </dev/null && break
 done
-command -v "$name" >/dev/null || exit 0
+true
 """
 
 
@@ -47,6 +55,8 @@ class Python:
     version: tuple[int, int]
     word_bits: int
     glibc: tuple[int, ...] | None
+    missing_modules: tuple[str, ...] = ()  # of the standard library
+    has_cpp_library: bool = True
 
 
 @dataclass(frozen=True)
@@ -59,6 +69,18 @@ class Board:
     free_bytes: int = 0
     installed: frozenset[str] = frozenset()
     libraries: frozenset[str] = frozenset()  # on OWN_LIBRARY_MACHINES: those of the agent's that are there
+
+    @property
+    def has_32_bit_programs(self) -> bool:
+        """Raspberry Pi OS has them under a 64-bit kernel."""
+        return self.python.word_bits == 32 if self.python else self.system.get("shell") == "\x7fELF\x01"
+
+    @property
+    def offload_architecture(self) -> str | None:
+        """On Arm it is that of the board's own programs, so that counts are of code that its owner could ship."""
+        if self.machine == "aarch64" and self.has_32_bit_programs:
+            return "armv7"
+        return OFFLOAD_ARCHITECTURES.get(self.machine)
 
 
 def script_text(name: str) -> str:
@@ -73,23 +95,35 @@ def in_folder(folder: str | None, script: str, **variables: object) -> str:
 
 
 def probe(login: Login, folder: str | None) -> Board:
-    run_probe = '"$name" ' + shlex.join(["-I", "-S", "-c", script_text("probe"), folder or DEFAULT_FOLDER])
-    script = in_folder(folder, _DESCRIBE + _FIND_PYTHON + run_probe)
-    machine, *answers, report = login.run(script, "probing the board").split("\0")
-    system = dict(zip(_SYSTEM, answers, strict=False))
-    if not report:
-        return Board(machine, None, system)
-    facts = json.loads(report)
-    libc, libc_version = facts["libc"]
-    glibc = tuple(map(int, libc_version.split(".")[:2])) if libc == "glibc" else None
-    python = Python(facts["executable"], tuple(facts["version"]), facts["word_bits"], glibc)
-    board = Board(machine, python, system, facts["folder"], facts["free_bytes"], frozenset(facts["installed"]))
-    if machine in OWN_LIBRARY_MACHINES and not why_no_python(board):
+    variables = {"probe": script_text("probe"), "place": folder or DEFAULT_FOLDER, "oldest": dotted(OLDEST_PYTHON)}
+    script = in_folder(folder, _DESCRIBE + _PROBE_PYTHONS, **variables)
+    machine, *answers, reports = login.run(script, "probing the board").split("\0")
+    board = Board(machine, None, dict(zip(_SYSTEM, answers, strict=False)))
+    choices = []
+    for report in re.findall(r"^\{.*\}$", reports, re.MULTILINE):
+        with suppress(SyntaxError, ValueError, KeyError):  # a wrapper around Python may print anything
+            choices.append(_with_python(board, ast.literal_eval(report)))
+    board = min(choices, key=lambda choice: bool(why_no_python(choice)), default=board)
+    if board.python and machine in OWN_LIBRARY_MACHINES and not why_no_python(board):
         # A broken build of IREE may crash as it is imported. That must not keep the other engines away.
-        command = shlex.join([python.executable, *python_flags(machine), "-c", script_text("libraries")])
+        command = shlex.join([board.python.executable, *python_flags(machine), "-c", script_text("libraries")])
         found = login.run(f"{command} || true", "probing the board's Python", timeout=600)
         return replace(board, libraries=frozenset(found.split()))
     return board
+
+
+def _with_python(board: Board, facts: Mapping[str, Any]) -> Board:
+    glibc = tuple(map(int, re.findall(r"\d+", facts["glibc"])[:2])) or None
+    python = Python(
+        facts["executable"],
+        facts["version"],
+        facts["word_bits"],
+        glibc,
+        tuple(facts["missing_modules"]),
+        facts["has_cpp_library"],
+    )
+    installed = frozenset(facts["installed"])
+    return replace(board, python=python, folder=facts["folder"], free_bytes=facts["free_bytes"], installed=installed)
 
 
 def python_flags(machine: str) -> tuple[str, ...]:
@@ -102,10 +136,17 @@ def dotted(version: tuple[int, ...]) -> str:
 
 
 def why_no_python(board: Board) -> str | None:
-    if board.python and board.python.version >= OLDEST_PYTHON:
-        return None
-    found = f"Python {dotted(board.python.version)}" if board.python else "no python3 on its PATH"
-    return f"the agent needs Python {dotted(OLDEST_PYTHON)} or later, and the board has {found}"
+    python = board.python
+    if not python or python.version < OLDEST_PYTHON:
+        found = f"Python {dotted(python.version)}" if python else "no python3 that works on its PATH"
+        return f"the agent needs Python {dotted(OLDEST_PYTHON)} or later, and the board has {found}"
+    if missing := python.missing_modules:
+        more = f" and {len(missing) - _MODULES_NAMED} more" * (len(missing) > _MODULES_NAMED)
+        return (
+            f"the board's Python lacks {', '.join(missing[:_MODULES_NAMED])}{more} of the standard library "
+            "(the rest is in Debian's python3, or Yocto's python3-modules)"
+        )
+    return None
 
 
 def run_script(login: Login, python: Python, name: str, step: str, *arguments: str, data: Iterable[bytes] = ()) -> str:

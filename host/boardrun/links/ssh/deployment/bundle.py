@@ -45,12 +45,13 @@ class Bundle:
     def requirements(self) -> list[str]:
         if self.arch in OWN_LIBRARY_MACHINES:
             return []
-        # The runtime must match the host's compiler. Later ml_dtypes take seconds to import on a board.
+        # The runtime must match the host's compiler. That ml_dtypes takes seconds to import on a board.
+        # No other has an upper limit, since only new releases have wheels for a new Python.
         return [
             f"iree-base-runtime=={version('iree-base-runtime')}",
             "grpcio>=1.51",
             "protobuf>=4.21",
-            "ml_dtypes<0.6",
+            "ml_dtypes>=0.5,!=0.7.0",
             "numpy>=2",
         ]
 

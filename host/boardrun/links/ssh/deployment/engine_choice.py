@@ -2,7 +2,14 @@
 
 from collections.abc import Mapping
 
-from boardrun.links.ssh.deployment.board import OFFLOAD_ARCHITECTURES, OWN_LIBRARY_MACHINES, Board, why_no_python
+from boardrun.links.ssh.deployment.board import (
+    OFFLOAD_ARCHITECTURES,
+    OWN_LIBRARY_MACHINES,
+    WHEEL_MACHINES,
+    Board,
+    why_no_python,
+)
+from boardrun.links.ssh.deployment.installing import why_no_wheels
 from boardrun_proto.errors import InputError
 
 _DEBIAN_PACKAGES = {"grpc": "python3-grpcio", "google.protobuf": "python3-protobuf"}
@@ -17,7 +24,9 @@ def choose_engine(board: Board, options: Mapping[str, str]) -> tuple[str, str]:
         if obstacles[asked]:
             raise InputError(f"engine: {asked} cannot run on this board, because {obstacles[asked]}")
         return asked, "the address asks for it"
-    if board.machine not in OFFLOAD_ARCHITECTURES:
+    if board.machine in WHEEL_MACHINES or not board.offload_architecture:
+        if obstacles["native"]:
+            return "offload", obstacles["native"]
         return "native", f"IREE publishes a runtime for {board.machine}"
     if not obstacles["native"]:
         return "native", "the board's Python imports iree.runtime"
@@ -29,10 +38,12 @@ def choose_engine(board: Board, options: Mapping[str, str]) -> tuple[str, str]:
 
 
 def _obstacles(board: Board) -> dict[str, str | None]:
-    """Why each engine cannot run, if it cannot. Whether IREE's wheels suit a board is for the installer to say."""
-    if board.machine not in OFFLOAD_ARCHITECTURES:
+    """Why each engine cannot run, if it cannot. Where there is no choice, that is for the installer to say."""
+    if not board.offload_architecture:
         offload = f"its monitor is for {', '.join(OFFLOAD_ARCHITECTURES)}, and the board is {board.machine}"
         return {"native": None, "tools": None, "offload": offload}
+    if board.machine in WHEEL_MACHINES:
+        return {"native": why_no_wheels(board), "tools": why_no_wheels(board), "offload": None}
     no_agent = _why_no_agent(board)
     no_runtime = None if "iree.runtime" in board.libraries else "the board's Python cannot import iree.runtime"
     return {"native": no_agent or no_runtime, "tools": no_agent, "offload": None}
@@ -41,6 +52,8 @@ def _obstacles(board: Board) -> dict[str, str | None]:
 def _why_no_agent(board: Board) -> str | None:
     if board.machine not in OWN_LIBRARY_MACHINES:
         return "the agent does not run on 32-bit ARM"
+    if board.has_32_bit_programs:
+        return "the agent does not run on a 32-bit Python"
     if reason := why_no_python(board):
         return reason
     missing = " ".join(package for name, package in _DEBIAN_PACKAGES.items() if name not in board.libraries)

@@ -7,7 +7,9 @@ from typing import BinaryIO
 
 from boardrun.links.ssh import Login
 from boardrun.links.ssh.deployment.board import (
+    OFFLOAD_ARCHITECTURES,
     OWN_LIBRARY_MACHINES,
+    WHEEL_MACHINES,
     Board,
     Python,
     dotted,
@@ -20,7 +22,6 @@ from boardrun.util import progress
 from boardrun_proto.errors import ConnectError
 from boardrun_proto.text import format_bytes
 
-_WHEEL_ARCHITECTURES = ("aarch64", "x86_64")
 _OLDEST_GLIBC = (2, 27)  # of IREE's wheels
 
 
@@ -40,16 +41,18 @@ class Installation:
 def why_no_wheels(board: Board) -> str | None:
     """Why IREE's published runtime cannot run on a board, if it cannot."""
     python = board.python
-    if board.machine not in _WHEEL_ARCHITECTURES:
-        return f"IREE publishes its runtime for {' and '.join(_WHEEL_ARCHITECTURES)}, and the board is {board.machine}"
-    if reason := why_no_python(board):
-        return f"{reason}; install one"
-    assert python
-    if python.word_bits != 64:
-        return "the board's kernel is 64-bit but its Python is 32-bit; install a 64-bit system"
-    if python.glibc is None or python.glibc < _OLDEST_GLIBC:
+    if board.machine not in WHEEL_MACHINES:
+        served = ", ".join(dict.fromkeys([*WHEEL_MACHINES, *OFFLOAD_ARCHITECTURES]))
+        return f"expected Linux on one of {served}, and the board is {board.machine}"
+    if board.has_32_bit_programs:
+        return "the board's kernel is 64-bit but its programs are 32-bit, and IREE publishes no runtime for those"
+    if python and (python.glibc is None or python.glibc < _OLDEST_GLIBC):  # first, since no package mends it
         found = f"glibc {dotted(python.glibc)}" if python.glibc else "another C library, such as musl"
-        return f"IREE needs glibc {dotted(_OLDEST_GLIBC)} or later, and the board has {found}; use a system that has it"
+        return f"IREE's runtime needs glibc {dotted(_OLDEST_GLIBC)} or later, and the board has {found}"
+    if reason := why_no_python(board):
+        return reason
+    if python and not python.has_cpp_library:
+        return "IREE's runtime needs libstdc++, and the board lacks it (on Debian: sudo apt install libstdc++6)"
     return None
 
 

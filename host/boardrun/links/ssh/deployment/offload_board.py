@@ -1,4 +1,4 @@
-"""A riscv64 or ARMv7 Linux board with nothing but `sh` and its usual tools. Its folder holds:
+"""An Arm or riscv64 Linux board with nothing but `sh` and its usual tools. Its folder holds:
 
 monitor-linux-ARCH-HASH   the static monitor
 weights/                  modules and parameters, as they lie in the monitor's memory
@@ -17,7 +17,7 @@ from boardrun.links.endpoint import Endpoint
 from boardrun.links.offload.building import linux_monitor
 from boardrun.links.offload.serving import offloading_agent
 from boardrun.links.ssh.connection import in_background
-from boardrun.links.ssh.deployment.board import OFFLOAD_ARCHITECTURES, Board, in_folder
+from boardrun.links.ssh.deployment.board import Board, in_folder
 from boardrun.util.digests import file_digest
 from boardrun_proto.core import Core
 from boardrun_proto.errors import ConnectError
@@ -30,15 +30,12 @@ set -e; umask 077; mkdir -p "$folder"; partial=$folder/monitor-linux-partial-$$
 trap 'rm -f "$partial"' EXIT; trap 'exit 1' HUP PIPE
 cat > "$partial"; [ $(wc -c < "$partial") = "$size" ]; chmod 700 "$partial"; sync; mv "$partial" "$folder/$name"
 """
-_REMOVE = """
-for file in "$folder"/monitor-linux-* "$folder"/weights/$digest; do [ ! -f "$file" ] || rm "$file" || exit; done
-rmdir "$folder/weights" "$folder" 2>/dev/null; exit 0
-"""
 
 
 def install_monitor(login: ssh.Login, board: Board) -> str:
     """Returns its path on the board."""
-    built = linux_monitor(OFFLOAD_ARCHITECTURES[board.machine])
+    assert board.offload_architecture
+    built = linux_monitor(board.offload_architecture)
     content, name = built.read_bytes(), f"{built.name}-{file_digest(built)[:16]}"
     if not re.search(rf"\b{len(content)} .*/{name}$", board.system["monitors"], re.MULTILINE):
         script = in_folder(board.system["folder"], _UPLOAD, name=name, size=len(content))
@@ -46,13 +43,10 @@ def install_monitor(login: ssh.Login, board: Board) -> str:
     return f"{board.system['folder']}/{name}"
 
 
-def remove_monitor(login: ssh.Login, folder: str | None) -> None:
-    login.run(in_folder(folder, _REMOVE, digest="[0-9a-f]" * 64), "removing the monitor")
-
-
 def _describe_core(board: Board) -> Core:
-    arch, system = OFFLOAD_ARCHITECTURES[board.machine], board.system
-    hertz = max((1e3 * int(kilohertz) for kilohertz in system["clocks"].split()), default=None)
+    arch, system = board.offload_architecture, board.system
+    assert arch
+    hertz = max((1e3 * int(kilohertz) for kilohertz in re.findall(r"\d+", system["clocks"])), default=None)
     is_qemu, store = "qemu" in system["nameplates"].lower(), f"{system['folder']}/weights"
     return Core(arch, system["cpuinfo"], False, system["kernel"], is_qemu, hertz, store, system["queue"])
 

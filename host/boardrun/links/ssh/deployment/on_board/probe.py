@@ -1,29 +1,58 @@
-"""Prints the facts of a board as JSON. It must run on any Python 3, to report one that is too old."""
+"""Prints the facts of a board's Python as a literal. Its status is 0 if that Python has what the agent needs.
 
-import json
+It must run on Python 3.4, to report one that is too old, and on one with hardly any of the standard library.
+"""
+
 import os
-import platform
-import struct
 import sys
 
+# Those that the agent, its wheels or its installer import, and that Yocto, Buildroot or Debian can leave out.
+_MODULES = """
+json argparse array asyncio concurrent ctypes _ctypes dataclasses datetime fcntl gzip hashlib hmac ipaddress logging
+mmap numbers pathlib pickle pkgutil platform queue resource secrets select shutil socket _socket subprocess tarfile
+tempfile threading typing urllib zipfile zlib
+"""
 
-def main(folder: str) -> None:
+
+def _has_module(name: str) -> bool:
+    return any(finder.find_spec(name, None) for finder in sys.meta_path)
+
+
+def _glibc() -> str:
+    try:
+        return os.confstr("CS_GNU_LIBC_VERSION") or ""
+    except (ValueError, OSError):
+        return ""
+
+
+def _has_cpp_library() -> bool:
+    try:
+        return bool(__import__("_ctypes").dlopen("libstdc++.so.6"))
+    except (ImportError, OSError):
+        return False
+
+
+def main(folder: str, oldest_version: str) -> int:
     folder = os.path.abspath(os.path.expanduser(folder))
     existing = folder
     while not os.path.exists(existing):
         existing = os.path.dirname(existing)
     disk = os.statvfs(existing)
+    missing = [name for name in _MODULES.split() if not _has_module(name)]
     facts = {
         "executable": sys.executable,
         "version": sys.version_info[:2],
-        "word_bits": 8 * struct.calcsize("P"),
-        "libc": platform.libc_ver(),
+        "word_bits": 64 if sys.maxsize > 2**32 else 32,
+        "glibc": _glibc(),
+        "missing_modules": missing,
+        "has_cpp_library": _has_cpp_library(),
         "folder": folder,
         "free_bytes": disk.f_bavail * disk.f_frsize,
         "installed": os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else [],
     }
-    print(json.dumps(facts))
+    print(ascii(facts))
+    return int(bool(missing) or sys.version_info < tuple(map(int, oldest_version.split("."))))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    sys.exit(main(*sys.argv[1:]))
