@@ -23,7 +23,7 @@ EDITS = {
 }
 
 
-@pytest.fixture(scope="module", params=["native", "tools", "offload"])
+@pytest.fixture(scope="module", params=["native", "tools", pytest.param("offload", marks=pytest.mark.long)])
 def engine(request, tmp_path_factory):
     with ExitStack() as stack:
         if request.param == "offload":

@@ -91,6 +91,7 @@ def test_a_held_board_is_left_alone_and_then_its_counter_is_tried(tmp_path_facto
             assert (folder / "touched").read_text().split() == [kernel_cycles.PROBE_FILE]
 
 
+@pytest.mark.long
 def test_a_module_that_does_not_fit(tmp_path, agent):
     require_core_emulators()
     (tmp_path / "m.vmfb").write_bytes(compiled(BASICS, agent.info()))
