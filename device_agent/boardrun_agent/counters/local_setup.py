@@ -60,11 +60,16 @@ def _sweep_bytes() -> int:
 def _pinned(cpus: Sequence[int]) -> Iterator[None]:
     if not set(cpus) <= (allowed := os.sched_getaffinity(os.getppid())):
         raise InputError(f"cpus: expected some of {sorted(allowed)}, got {brief(list(cpus))}")
-    earlier = {thread: os.sched_getaffinity(thread) for thread in map(int, os.listdir("/proc/self/task")) if cpus}
+    earlier = {thread: os.sched_getaffinity(thread) for thread in _threads() if cpus}
+    own = os.sched_getaffinity(0)
     try:
         for thread in earlier:
             os.sched_setaffinity(thread, cpus)
         yield
     finally:
-        for thread, mask in earlier.items():
-            os.sched_setaffinity(thread, mask)
+        for thread in _threads() if cpus else ():
+            os.sched_setaffinity(thread, earlier.get(thread, own))  # one that started meanwhile inherited the pin
+
+
+def _threads() -> list[int]:
+    return list(map(int, os.listdir("/proc/self/task")))
