@@ -3,19 +3,16 @@
 `python -m boardrun.tuning.compilations` reads the pickled arguments of `compile_model`.
 """
 
-import os
 import pickle
-import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 
 from boardrun.compiler.build import compile_model
 from boardrun.util.closable import Closable
-from boardrun.util.subprocesses import PYTHON_MODULE, last_words
+from boardrun.util.subprocesses import PYTHON_MODULE, kill_family, last_words
 from boardrun_proto.errors import Error
 
 
@@ -42,8 +39,7 @@ class Compilation(Closable):
 
     def close(self) -> None:
         if self._process.poll() is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+            kill_family(self._process.pid)
             self._process.wait()
         self._log.close()
 

@@ -1,14 +1,27 @@
 """Optional dependencies."""
 
+import sys
 from importlib.util import find_spec
 
 from boardrun_proto.errors import ModelError
 
+# Where pyproject.toml leaves a package out, because it has no wheels there.
+_CAVEATS = {
+    **dict.fromkeys(("tosa_converter_for_tflite", "ai_edge_litert"), " (with Python before 3.14)"),
+    "onnxruntime": " (with Python before 3.15, or 3.14 on an Intel Mac)",
+}
+
 
 def require_extra(extra: str, module: str, purpose: str) -> None:
     """Raises an error that names the install command, unless `module` is installed."""
-    if find_spec(module) is None:
+    if find_spec(module) is not None:
+        return
+    if extra == "tflite" and sys.platform == "darwin":
         raise ModelError(
-            f"{purpose} needs boardrun's `{extra}` extra; in boardrun's source folder, run: pip install '.[{extra}]'"
-            + (" (with Python before 3.14)" if extra == "tflite" else "")
+            f"{purpose} needs a Linux or Windows host, because the converter for TFLite is not published for macOS; "
+            "run `boardrun compile` there, and load its .vmfb here"
         )
+    raise ModelError(
+        f"{purpose} needs boardrun's `{extra}` extra; in boardrun's source folder, run: pip install '.[{extra}]'"
+        + _CAVEATS.get(module, "")
+    )

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,7 +12,7 @@ from boardrun.links.labgrid.messages import Place, Request
 from boardrun.links.labgrid.reserving import reserved_places
 from boardrun.util.extras import require_extra
 from boardrun.util.progress import log
-from boardrun_proto.errors import InputError
+from boardrun_proto.errors import ConnectError, InputError
 
 _DEFAULT_PORT = 20408
 _SILENCE_SECONDS = 45
@@ -20,6 +21,8 @@ _SILENCE_SECONDS = 45
 @contextmanager
 def reach(address: Address, caller: Caller) -> Iterator[Redirect]:
     tags = _tags(address)
+    if sys.platform == "win32":  # where labgrid does not import, and a process cannot watch a pipe with `select`
+        raise ConnectError(f"{address} needs a Linux or macOS host, and this is Windows; run boardrun in WSL")
     require_extra("labgrid", "labgrid", address.text)
     request = Request(_coordinator(address), tags, caller.wait, caller.is_only_asking, _SILENCE_SECONDS)
     with reserved_places(address.text, request, caller.attempt) as places:
