@@ -23,7 +23,7 @@ LINUX = "x86_64-manylinux_2_28"
     [
         pytest.param(system, python, marks=[] if system in (MAC, WINDOWS) and python == "3.13" else pytest.mark.long)
         for system in (MAC, INTEL_MAC, WINDOWS, LINUX, "aarch64-manylinux_2_28")
-        for python in ("3.11", "3.13", "3.14", "3.15")
+        for python in ("3.11", "3.12", "3.13", "3.14", "3.15")
     ],
 )
 def test_every_extra_resolves_to_wheels(system, python):
