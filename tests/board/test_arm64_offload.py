@@ -3,6 +3,7 @@
 import pytest
 
 import boardrun
+from boardrun.client.deploy_commands import remove
 from support.boards import ARMV7_ON_AARCH64, MATMUL, arm64_board, emulated_board, multiply
 from support.modules import BASICS, crash
 
@@ -17,7 +18,6 @@ def assert_offloads(address, arch, reason):
         result = multiply(device.load(MATMUL), 128)
         assert (result.cycle_source, result.cycle_scope) == ("emulated", "kernels")
         assert result.cycles == sum(kernel.cycles for kernel in result.kernels)
-        print(result.cycles, result.kernels)
         assert 128**3 / 8 < result.cycles < 2 * 128**3  # without NEON it takes more
         with pytest.raises(boardrun.CrashError, match=r"kernel gather_dispatch.*SIGSEGV"):
             crash(device.load(BASICS))
@@ -49,3 +49,8 @@ def test_a_board_that_lacks_more_and_more(caplog):
             board.run(f"rm -r {path}", "root")
             assert reason in boardrun.info(board.address).engine_note
         assert_offloads(board.address, "aarch64", "no python3")
+
+        with boardrun.connect(board.address), pytest.raises(boardrun.ConnectError, match=r"a monitor in .* is in use"):
+            remove(board.address)
+        remove(board.address)
+        assert board.run("ls -A") == ""
