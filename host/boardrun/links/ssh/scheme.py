@@ -3,16 +3,17 @@
 import secrets
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from boardrun.links import ssh
 from boardrun.links.address import Address
 from boardrun.links.endpoint import Caller, Endpoint
 from boardrun.links.ssh.deployment.board import probe
+from boardrun.links.ssh.deployment.carrier import carried_board
 from boardrun.links.ssh.deployment.deploying import deploy_agent
 from boardrun.links.ssh.deployment.installing import Installation
-from boardrun.links.ssh.deployment.offload_board import offloaded_board
+from boardrun.links.ssh.deployment.offload_board import install_monitor, offloaded_board
 
 OPTIONS = (*ssh.OPTIONS, "dir", "engine", "tools", "wheels")
 _START_SECONDS = 180  # an emulated board on a busy host needs tens of seconds
@@ -23,12 +24,19 @@ _SILENCE_SECONDS = 45  # without a heartbeat, after which the agent stops
 def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
     address.check_options(OPTIONS)
     options = address.options
-    with ssh.log_in(address) as login:
+    with ExitStack() as connection, ExitStack() as owned:
+        login = connection.enter_context(ssh.log_in(address))
         board = probe(login, options.get("dir"))
         installation, reason = deploy_agent(login, board, options)
-        agent = _tunnelled_agent(login, installation) if installation else offloaded_board(login, board)
-        with agent as endpoint:
-            yield replace(endpoint, engine_note=reason)
+        if installation:
+            endpoint = owned.enter_context(_tunnelled_agent(login, installation))
+        else:
+            monitor = install_monitor(login, board)
+            carried = None if caller.is_only_asking else owned.enter_context(carried_board(address, board, monitor))
+            if carried:
+                connection.close()
+            endpoint = carried or owned.enter_context(offloaded_board(login, board, monitor))
+        yield replace(endpoint, engine_note=reason)
 
 
 @contextmanager

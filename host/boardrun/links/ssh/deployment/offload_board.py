@@ -59,9 +59,9 @@ def _stale_weights(listing: str) -> Iterator[str]:
 
 
 @contextmanager
-def offloaded_board(login: ssh.Login, board: Board) -> Iterator[Endpoint]:
+def offloaded_board(login: ssh.Login, board: Board, monitor: str) -> Iterator[Endpoint]:
     """Owns an agent on this host, and on the board a watchdog, with which every monitor ends."""
-    core, monitor = _describe_core(board), install_monitor(login, board)
+    core = _describe_core(board)
     free_mib = max(map(int, re.findall(r"Mem(?:Available|Free): +(\d+) kB", board.system["meminfo"])), default=0) >> 10
     free_mib = min(free_mib, _MOST_MIB_IN_32_BITS) if core.arch == "armv7" else free_mib
     stale = (f"{core.store}/{name}" for name in _stale_weights(board.system["weights"]))
