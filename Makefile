@@ -24,10 +24,10 @@ lint: .venv/dev-installed
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/python tools/generate_proto.py --check
+	$(BIN)/python tools/generate.py --check
 
 proto: .venv/dev-installed
-	$(BIN)/python tools/generate_proto.py
+	$(BIN)/python tools/generate.py
 
 operators: .venv/dev-installed
 	cd tests && ../$(BIN)/python -m sweep.page
@@ -38,6 +38,7 @@ benchmarks: .venv/dev-installed
 	  $(BIN)/python benchmarks/$$name.py || exit; \
 	done
 	$(if $(BOARDRUN_MODELS),$(BIN)/python benchmarks/cost.py "$(BOARDRUN_MODELS)")
+	$(if $(BOARDRUN_MODELS),$(BIN)/python benchmarks/link.py "$(BOARDRUN_MODELS)")
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

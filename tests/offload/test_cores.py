@@ -50,6 +50,13 @@ def test_vectors_take_fewer_instructions_and_counts_repeat(scalar, vector):
     assert counts[0] > 128**3 > counts[1] > 128**3 / 32  # a vector instruction multiplies at most 32 floats
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(("core", "cycles"), [("riscv32", 66), ("riscv64", 63), ("armv7", 56)])
+def test_the_loop_around_a_kernel_costs_what_saved_counts_include(core, cycles):
+    with boardrun.connect(f"qemu:{core}") as device:
+        assert device.load(SQUARE).benchmark(FOUR, runs=1).empty_call.cycles == cycles
+
+
 def test_vector_conversions_truncate(vector, tmp_path):
     """QEMU 7.2 needs a detour for them, which must change neither the result nor the rounding of later operations."""
     (tmp_path / "cast.mlir").write_text("""func.func @main(%x: tensor<64xf32>) -> tensor<64xf32> {
@@ -144,6 +151,14 @@ def test_a_count_past_32_bits(core):
         steps = turns // 1000 - 1
         expected = first + steps * (second - first) + steps * (steps - 1) // 2 * (third - 2 * second + first)
         assert spin(model, turns).cycles == expected > 2**32
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("cpu", "has_dotprod"), [("cortex-a53", False), ("cortex-a76", True), ("max", True)])
+def test_an_aarch64_core_has_the_features_of_its_model(cpu, has_dotprod):
+    with boardrun.connect(f"qemu:aarch64?cpu={cpu}") as device:
+        assert ("dotprod" in device.info.features) == has_dotprod
+        assert multiply(device.load(MATMUL), 128).cycles > 128**3 / 64
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,12 @@
 """The offload engine over ssh://, on emulated Linux boards that have no Python."""
 
+import ctypes
+import re
+import shlex
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +16,7 @@ import boardrun
 from boardrun.cli import main
 from boardrun.links.qemu.machines import RISCV64
 from support import wait_until
-from support.boards import MATMUL, armv7_board, emulated_board, multiply
+from support.boards import MATMUL, armv7_board, emulated_board, multiply, relayed
 from support.modules import BASICS, FOUR, crash, spin
 from support.relay import Relay
 from support.weighty import weighty_model
@@ -26,18 +31,6 @@ def board(request, tmp_path_factory):
     else:
         with armv7_board(tmp_path_factory.mktemp("armv7")) as board:
             yield board
-
-
-@contextmanager
-def relayed(board, tmp_path):
-    """A relay, and the board's address through it."""
-    config = tmp_path / "config"
-    config.write_text(f"HostKeyAlias [127.0.0.1]:{board.emulated.port}\n")
-    with Relay(board.emulated.port) as relay:
-        yield (
-            relay,
-            board.address.replace(f":{board.emulated.port}?", f":{relay.port}?").replace("/dev/null", str(config)),
-        )
 
 
 def monitors(board):
@@ -61,6 +54,84 @@ def test_counts_crashes_and_the_queue(board):
         with pytest.raises(boardrun.BusyError, match=r"held by .*\(pid"):
             boardrun.connect(board.address, wait=0.1)
     wait_until(lambda: not monitors(board))
+
+
+def test_a_call_is_one_round_trip_and_a_sample_is_none(board, tmp_path):
+    with relayed(board, tmp_path) as (relay, address), boardrun.connect(address) as device:
+        model, moved = device.load(BASICS), []
+        for runs in (10, 210):
+            before = relay.received
+            assert len(model.benchmark(FOUR, FOUR, function="mul", runs=runs, timeout=60).samples) == runs
+            moved.append(relay.received - before)
+        assert moved[1] - moved[0] < 200 * 48  # a sample's counts have 32 bytes, and a reply of its own 64 more
+        before = relay.round_trips
+        for turn in range(20):
+            model.run(FOUR + turn, FOUR, function="mul")
+        assert relay.round_trips - before < 30  # a few are heartbeats
+
+
+@pytest.mark.long
+def test_a_sample_that_hangs_among_queued_ones_is_stopped(board, tmp_path):
+    """From its second call on, `later` spins."""
+    later = """
+    util.global private mutable @turns = dense<1> : tensor<1xi32>
+    func.func @later() -> tensor<1xf32> {
+      %now = util.global.load @turns : tensor<1xi32>
+      %many = arith.constant dense<1073741824> : tensor<1xi32>
+      util.global.store %many, @turns : tensor<1xi32>
+      %0 = func.call @spin(%now) : (tensor<1xi32>) -> tensor<1xf32>
+      return %0 : tensor<1xf32>
+    }"""
+    (source := tmp_path / "later.mlir").write_text(BASICS.read_text() + later)
+    with boardrun.connect(board.address) as device:
+        model = device.load(source)
+        with pytest.raises(boardrun.DeadlineError, match="did not finish within 2 s"):
+            model.benchmark(function="later", runs=5000, warmup=0, timeout=2)
+        assert len(model.benchmark(FOUR, FOUR, function="mul", runs=3, cooldown=0.01, cold=True).samples) == 3
+
+
+@pytest.mark.long
+def test_launches_go_on_while_the_caller_holds_the_interpreter(board, tmp_path):
+    reads = "for p in $(grep -l monitor-linux /proc/[0-9]*/comm); do grep ^voluntary ${p%comm}status; done"
+    look = f"{shlex.join(board.ssh_command(reads))} </dev/null"
+    first, second = tmp_path / "first", tmp_path / "second"
+    with ThreadPoolExecutor() as threads, boardrun.connect(board.address) as device:
+        model = device.load(Path(__file__).with_name("transfers.mlir"))
+        endless = threads.submit(model.run, [0, 0, 0, 0], function="double", timeout=20)  # a round trip each turn
+        time.sleep(1)
+        ctypes.PyDLL(None).system(f"sleep 1; {look} >{first}; sleep 3; {look} >{second}".encode())  # keeps the lock
+        with pytest.raises(boardrun.DeadlineError):
+            endless.result()
+    before, after = (sum(map(int, re.findall(r"\d+", file.read_text()))) for file in (first, second))
+    assert after - before > 50  # without launches, the monitors wake once a second
+
+
+@pytest.mark.long
+def test_where_cores_differ_one_is_counted_and_named(bare_arm64_board):
+    board = bare_arm64_board
+    both = "cat /proc/cpuinfo; sed 's/^processor.*/processor : 1/; s/0xd03/0xd08/' /proc/cpuinfo"
+    board.run(f"({both}) > /tmp/cpuinfo; chmod 644 /tmp/cpuinfo; mount --bind /tmp/cpuinfo /proc/cpuinfo", "root")
+    try:
+        with boardrun.connect(f"{board.address}&engine=offload") as device:
+            model = device.load(MATMUL)
+            result = multiply(model, 128)
+            assert result.cycles > 128**3 / 64 and "on core 0," in result.cycle_note  # there is no core 1 to be had
+            benchmark = model.benchmark(function="matmul128", runs=2, cpus=[0], events=["page-faults"])
+            assert benchmark.median.cycles == pytest.approx(result.cycles, rel=0.02)
+            with pytest.raises(boardrun.InputError, match="cpus: expected cores"):
+                model.benchmark(function="matmul128", runs=2, cpus=[1])
+            assert multiply(model, 128).cycles == pytest.approx(result.cycles, rel=0.02)
+    finally:
+        board.run("umount /proc/cpuinfo", "root")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("cpu", "note"), [("rv64", "cycles too$"), ("rv64,sscofpmf=true", "although it accepts")])
+def test_the_note_says_whether_the_kernel_is_counted(cpu, note):
+    """With Sscofpmf, QEMU 7 takes the request to leave it out and ignores it, as the SpacemiT K1 does."""
+    with emulated_board(replace(RISCV64, default_cpu=cpu)) as board, boardrun.connect(board.address) as device:
+        result = device.load(BASICS).run(FOUR, FOUR, function="mul")
+        assert re.search(note, result.cycle_note) and device.info.cycle_note == result.cycle_note
 
 
 def test_weights_cross_the_link_once(board, tmp_path):

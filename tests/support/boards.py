@@ -11,6 +11,7 @@ from boardrun.links.qemu import images, linux_board
 from boardrun.links.qemu.guest_files import USER
 from boardrun.links.qemu.machines import AARCH64, RISCV64
 from support import REPOSITORY, require_program
+from support.relay import Relay
 
 MATMUL = REPOSITORY / "tests" / "board" / "matmul.mlir"
 ARMV7 = replace(
@@ -93,6 +94,18 @@ def bare_riscv64_board():
     """It has no Python."""
     with emulated_board(RISCV64) as board:
         yield board
+
+
+@contextmanager
+def relayed(board, folder, delay=0.0):
+    """A relay, and the board's address through it."""
+    config = folder / "config"
+    config.write_text(f"HostKeyAlias [127.0.0.1]:{board.emulated.port}\n")
+    with Relay(board.emulated.port, delay) as relay:
+        yield (
+            relay,
+            board.address.replace(f":{board.emulated.port}?", f":{relay.port}?").replace("/dev/null", str(config)),
+        )
 
 
 def multiply(model, size):

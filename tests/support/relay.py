@@ -16,6 +16,7 @@ class Relay:
         self._sockets = []
         self.port = self._listener.getsockname()[1]
         self.sent = self.received = 0
+        self.round_trips, self._is_asked = 0, False  # the times that data came back after some had gone upstream
         self.frozen = False
         _start(self._accept)
 
@@ -45,6 +46,8 @@ class Relay:
     def _receive(self, source, pending, is_upstream):
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 20):
+                self.round_trips += self._is_asked and not is_upstream
+                self._is_asked = is_upstream
                 if is_upstream:
                     self.sent += len(data)
                 else:

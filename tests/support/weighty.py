@@ -37,11 +37,15 @@ def newest_emulator():
     return max(emulators, key=psutil.Process.create_time)
 
 
-def bytes_of_a_call(model, table):
-    """What the newest model's emulator reads and writes for one checked call."""
+def bytes_moved(work):
+    """What the newest model's emulator reads and writes meanwhile, and what `work` returns."""
     emulator = newest_emulator()
-    model.run(0), model.run(0)  # derived weights stay from their second use
-    before = emulator.io_counters()
-    np.testing.assert_array_equal(model.run(len(table) - 1).outputs[0], 2 * table[-1])
-    after = emulator.io_counters()
-    return after.read_chars - before.read_chars + after.write_chars - before.write_chars
+    before, result, after = emulator.io_counters(), work(), emulator.io_counters()
+    return after.read_chars - before.read_chars + after.write_chars - before.write_chars, result
+
+
+def bytes_of_a_call(model, table):
+    model.run(0)
+    moved, result = bytes_moved(lambda: model.run(len(table) - 1))
+    np.testing.assert_array_equal(result.outputs[0], 2 * table[-1])
+    return moved

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from boardrun_agent.counters import diagnosis, perf_event
-from boardrun_agent.counters.pmus import GENERIC as GENERIC
-from boardrun_agent.counters.pmus import Event
+from boardrun_agent.counters.pmus import GENERIC, Event
 from boardrun_proto.errors import InputError
 from boardrun_proto.text import brief
 

@@ -7,13 +7,14 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from boardrun_agent.counters import BenchmarkSetup, Counts, Label, Trace
 from boardrun_agent.util import limits
 from boardrun_agent.util.cpu import Cpu
 from boardrun_proto import vmfb
 from boardrun_proto.dtypes import TensorType
+from boardrun_proto.errors import CrashError
 
 ENGINES = {
     "native": "boardrun_agent.engines.native.engine:NativeEngine",
@@ -40,6 +41,7 @@ class Facts:
     max_models: int = limits.MAX_MODELS
     max_mutable_allocations: int = limits.MAX_MUTABLE_ALLOCATIONS
     memory_bytes: int = sys.maxsize  # of the kernels' core, where that is not this machine
+    is_remote: bool = False  # its programs are RemotePrograms
     is_label_a_guess: bool = False  # until Engine.try_counters
 
 
@@ -78,6 +80,44 @@ class Program(Protocol):
     def count_empty_call(self) -> Counts: ...
 
     def trace(self, function: vmfb.Function, inputs: Sequence[Value]) -> Trace: ...
+
+
+class Pace(NamedTuple):
+    """What goes with each call of a benchmark."""
+
+    cooldown: float
+    cold: bool
+    timeout: float | None  # the worker then dies of SIGALRM
+
+
+class Batch(Protocol):
+    """Calls of one function, each with the inputs as they were given. They may wait, to be made back to back."""
+
+    def add(self) -> None: ...
+
+    def now(self) -> float:
+        """When the calls that were added would end, by time.monotonic."""
+
+    def finish(self) -> list[Counts]:
+        """The counts of those that were added since the last time."""
+
+
+@runtime_checkable
+class RemoteProgram(Program, Protocol):
+    """One whose kernels run at the other end of a link, and whose tensors stay there."""
+
+    def share(self, number: int, memory: memoryview | None) -> None:
+        """Names a mutable tensor, or says that it was freed. After a call, its newest bytes may be on the core."""
+
+    def settle(self, number: int, will_change: bool) -> None:
+        """Brings those into its memory. If that will change, the core's copy is dropped."""
+
+    def batch(self, function: vmfb.Function, inputs: Sequence[Value], pace: Pace) -> Batch | None:
+        """For a call that has just been made. None if the core cannot keep that pace by itself."""
+
+
+class SettledCrashError(CrashError):
+    """The worker is of no further use, but it has brought every mutable tensor back from its core."""
 
 
 class Engine(Protocol):

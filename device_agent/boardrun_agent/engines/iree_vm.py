@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import iree.runtime as rt
 import numpy as np
 from iree.runtime import version
 
-from boardrun_agent.counters import Counter, Counts
 from boardrun_agent.engines import Value
 from boardrun_agent.engines.statuses import explain
 from boardrun_proto import dtypes, vmfb
@@ -26,16 +25,23 @@ _BYTE = np.dtype(np.uint8)
 _ANY_ACCESS = int(rt.MemoryAccess.ALL)  # with the default, IREE cannot copy a slice into an input
 _VM_FLOATS = {"f": "<f4", "F": "<f8"}
 _IREE_ERRORS = (ValueError, RuntimeError, IndexError, MemoryError)
+T = TypeVar("T")
+Work = Callable[[], object]
 
 
-class VmProgram:
+class Vm:
     """Holds `image` and the device for good: mapped outputs and weights point into them."""
 
     def __init__(
-        self, header: vmfb.Module, image: mmap.mmap, parameters: Mapping[str, Any], driver: str, counter: Counter
+        self,
+        header: vmfb.Module,
+        image: mmap.mmap,
+        parameters: Mapping[str, Any],
+        driver: str,
+        more_modules: Callable[[Any, Any], Sequence[Any]] = lambda *_: (),
     ) -> None:
-        """`parameters` has the ParameterIndex of each scope."""
-        self._image, self._counter = image, counter
+        """`parameters` has the ParameterIndex of each scope. `more_modules` gets the VM's instance and the device."""
+        self._image = image
         self._lent: list[weakref.ref[Any]] = []
         self._last_types: list[TensorType] = []
         instance = rt.VmInstance()
@@ -47,38 +53,46 @@ class VmProgram:
             providers = (index.create_provider(scope=scope) for scope, index in parameters.items())
             modules.append(rt.create_io_parameters_module(instance, *providers))
         with _explained("IREE cannot start the module", ModelError, INCOMPATIBLE=UnfitModuleError):
-            self._context = rt.VmContext(instance, [*modules, module])
+            self._context = rt.VmContext(instance, [*modules, *more_modules(instance, self._device), module])
         self._trivial_export = modules[0].lookup_function("devices.count")
         self._exports = {name: module.lookup_function(name) for name in header.functions}
 
-    def prepare(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], tuple[list[Value], Counts]]:
-        bind, count = self._bind(function, inputs), self._counter.count
+    def prepare(
+        self, function: vmfb.Function, inputs: Sequence[Value], perform: Callable[[Work], T]
+    ) -> Callable[[], tuple[list[Value], T]]:
+        """For any number of calls. `perform` must do the work of each, and may count it."""
+        bind = self._bind(function, inputs)
         declared = list(enumerate(zip(function.result_codes, function.signature.outputs, strict=True)))
 
-        def call() -> tuple[list[Value], Counts]:
+        def call() -> tuple[list[Value], T]:
             try:
                 results = rt.VmVariantList(len(declared))
-                counts = count(bind(results))
-                return [_take(results, index, code, output) for index, (code, output) in declared], counts
+                outcome = perform(bind(results))
+                return [_take(results, index, code, output) for index, (code, output) in declared], outcome
             except _IREE_ERRORS as error:
                 raise _failure(function, error) from None
 
         return call
 
-    def repeater(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], Counts]:
+    def repeater(
+        self, function: vmfb.Function, inputs: Sequence[Value], perform: Callable[[Work], T]
+    ) -> Callable[[], T]:
         if function.is_async:
-            return lambda: self.prepare(function, inputs)()[1]
-        count, work = self._counter.count, self._bind(function, inputs)(rt.VmVariantList(len(function.result_codes)))
+            return lambda: self.prepare(function, inputs, perform)()[1]
+        work = self._bind(function, inputs)(rt.VmVariantList(len(function.result_codes)))
 
-        def repeat() -> Counts:
+        def repeat() -> T:
             try:
-                return count(work)
+                return perform(work)
             except _IREE_ERRORS as error:
                 raise _failure(function, error) from None
 
         return repeat
 
-    def _bind(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[Any], Callable[[], object]]:
+    def empty_call(self) -> Work:
+        return partial(self._context.invoke, self._trivial_export, rt.VmVariantList(0), rt.VmVariantList(1))
+
+    def _bind(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[Any], Work]:
         """Returns a function from a list for the results to the work of one call."""
         types = [value.type for value in inputs]
         if types != self._last_types:
@@ -88,7 +102,7 @@ class VmProgram:
         if not function.is_async and set(function.argument_codes) <= {"r"}:
             return partial(partial, invoke, export, self._arguments(function, inputs))
 
-        def bind_afresh(results: Any) -> Callable[[], object]:
+        def bind_afresh(results: Any) -> Work:
             """A scalar is passed by value, and a fence serves only once."""
             arguments = self._arguments(function, inputs)
             if not function.is_async:
@@ -109,10 +123,6 @@ class VmProgram:
             raise _failure(function, error) from None
         return arguments
 
-    def count_empty_call(self) -> Counts:
-        lists = rt.VmVariantList(0), rt.VmVariantList(1)
-        return self._counter.count(partial(self._context.invoke, self._trivial_export, *lists))
-
     def holds_inputs(self) -> bool:
         return any(array() is not None for array in self._lent)
 
@@ -123,11 +133,14 @@ class VmProgram:
         elif code != "r":
             arguments.push_int(value.register())
         else:
-            # Through DLPack, IREE holds the array for exactly as long as it uses the memory.
             array = np.frombuffer(value.data, _BYTE)
             self._lent.append(weakref.ref(array))
-            buffer = self._device.from_dlpack_capsule(array.__dlpack__(), memory_access=_ANY_ACCESS).get_buffer()
-            arguments.push_ref(rt.HalBufferView(buffer, value.type.shape, dtype.iree_code))
+            arguments.push_ref(rt.HalBufferView(import_array(self._device, array), value.type.shape, dtype.iree_code))
+
+
+def import_array(device: Any, array: np.ndarray) -> Any:
+    """A HalBuffer on an array's own bytes. Through DLPack, IREE holds the array for exactly as long as it uses them."""
+    return device.from_dlpack_capsule(array.__dlpack__(), memory_access=_ANY_ACCESS).get_buffer()
 
 
 def _failure(function: vmfb.Function, error: Exception) -> Error:

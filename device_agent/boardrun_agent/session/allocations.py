@@ -13,6 +13,7 @@ class Allocations:
         self._max_mutable = max_mutable
         self._views: dict[int, memoryview] = {}
         self.mutable: dict[int, Arena] = {}  # those that workers map too
+        self.lost: set[int] = set()  # mutable ones whose newest bytes were on a core when its model stopped
 
     def allocate(self, number: int, size: int, *, mutable: bool = False) -> memoryview:
         check_unused("memory", number, self._views)
@@ -44,8 +45,20 @@ class Allocations:
             raise InputError(f"expected device memory of at least {offset + size} bytes, got {len(whole)}")
         return whole[offset : offset + size]
 
+    def check_intact(self, number: int) -> None:
+        if number in self.lost:
+            raise InputError(
+                f"the contents of a mutable tensor (device memory {number}) were lost: they were on the core when "
+                "the model that last used it was stopped. Make a new one"
+            )
+
+    def note_written(self, number: int, size: int) -> None:
+        if size == len(self._views[number]):
+            self.lost.discard(number)
+
     def free(self, number: int) -> bool:
         """Says whether there was such memory."""
+        self.lost.discard(number)
         if arena := self.mutable.pop(number, None):
             arena.close()
         return self._views.pop(number, None) is not None

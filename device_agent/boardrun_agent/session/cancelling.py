@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from boardrun_agent.session.model import Model, describe_loss
+from boardrun_agent.session.model import Model
 from boardrun_agent.session.prepared_call import PreparedCall
 from boardrun_proto.errors import CancelledError, Error
 
@@ -52,7 +52,7 @@ class Canceller:
             if not is_cancelled:
                 raise
         model.recover()
-        raise CancelledError(f"the work on the device was stopped. {describe_loss(call)}")
+        raise CancelledError(f"the work on the device was stopped. {model.describe_loss(call)}")
 
     def _is_cancelled(self) -> bool:
         return self.has_ended or self._batch in self._cancelled

@@ -1,13 +1,14 @@
 """A loaded model: its worker, the memory shared with it, its prepared call and its latest outputs."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from boardrun_agent.counters import Trace
 from boardrun_agent.engines import LoadRequest
 from boardrun_agent.session.batches import Answer
+from boardrun_agent.session.core_copies import CoreCopies
 from boardrun_agent.session.prepared_call import Input, Output, PreparedCall
 from boardrun_agent.workers.arena import Arena
 from boardrun_agent.workers.benchmark_loop import Measured, Schedule
@@ -25,9 +26,9 @@ _ARENA_WORTH_SHRINKING = 32 << 20
 class Model:
     """Owns `pins`, which keep its files in the store for a restart after a crash."""
 
-    def __init__(self, workers: WorkerPool, load: LoadRequest, pins: ExitStack) -> None:
+    def __init__(self, workers: WorkerPool, load: LoadRequest, pins: ExitStack, copies: CoreCopies) -> None:
         self._workers, self._load, self._pins = workers, load, pins
-        self.module = load.module
+        self.module, self.copies, self._is_remote = load.module, copies, workers.facts.is_remote
         self._worker: Worker | None = None
         self._arena = Arena.create()
         self._arena_is_spent = False  # the module kept an input there, or it is far too large
@@ -73,6 +74,7 @@ class Model:
     def run(self, call: PreparedCall) -> Answer:
         called: Called = self._request(call, REPEAT if call.is_sent else Call(call.signature.name, call.slots))
         (_, _, is_kept), _, _, usecs, _ = called
+        self._note_use(call, is_kept)
         if not call.is_sent:
             self._first_calls.setdefault(call.signature.name, ([each.type for each in call.inputs], usecs))
         self._arena_is_spent, self.prepared = is_kept, None  # first, since the answer may be an error
@@ -87,13 +89,24 @@ class Model:
         """Also returns the time of that function's first call, if its inputs had the same types."""
         function, types = call.signature.name, [each.type for each in call.inputs]
         measured: Measured = self._request(call, BenchmarkCall(function, call.slots, schedule))
+        self._note_use(call, False)
         first, usecs = self._first_calls.setdefault(function, (types, measured.first_call.usecs))
         return measured, usecs if first == types else None
 
     def trace(self, call: PreparedCall) -> Trace:
         self._arena_is_spent = True  # it does not say what it kept
         trace: Trace = self._request(call, TracedCall(call.signature.name, call.slots))
+        self._note_use(call, False)
         return trace
+
+    def settle(self, number: int, *, will_change: bool) -> None:
+        """Makes sure that the agent's memory has the newest bytes of a mutable tensor."""
+        if self._worker:
+            self.copies.settle(self._worker, number, will_change=will_change)
+
+    def settle_all(self, but: Collection[int] = ()) -> None:
+        for number in self.copies.newer.difference(but):
+            self.settle(number, will_change=False)
 
     def output(self, index: int) -> Output:
         if self.outputs is None:
@@ -103,6 +116,7 @@ class Model:
         return self.outputs[index]
 
     def forget_memory(self, number: int) -> None:
+        self.copies.forget(number)
         if self.prepared and any(given.memory == number for given in self.prepared.inputs):
             self.prepared = None
         if self._shared.pop(number, None) and self._worker:
@@ -118,6 +132,15 @@ class Model:
     def recover(self) -> None:
         self._stop_worker()
         self._interrupted, self.outputs = False, None
+
+    def describe_loss(self, call: PreparedCall | None) -> str:
+        lost = "This module's globals were lost, and the next call starts it afresh; other models and"
+        mutable = {given.memory for given in call.inputs if given.in_place} if call else set()
+        if mutable & self.copies.lost:
+            return f"{lost} tensors are untouched, but this call's mutable inputs were on the core, and are lost"
+        if mutable:
+            return f"{lost} tensors are untouched, but this call's mutable inputs may be partly written"
+        return f"{lost} device tensors are untouched"
 
     def close(self) -> None:
         self._stop_worker()
@@ -137,24 +160,25 @@ class Model:
                     self._shared[number] = memory
             return self._worker.request(request, None, None if isinstance(request, BenchmarkCall) else call.timeout)
         except TimeoutError:
+            self.copies.drop_all()
             self.prepared, problem = None, f"did not finish within {call.timeout:g} s, and was stopped"
-            raise DeadlineError(f"{call.signature.name} {problem}. {describe_loss(call)}") from None
+            raise DeadlineError(f"{call.signature.name} {problem}. {self.describe_loss(call)}") from None
         except WorkerLostError as lost:
             self.prepared = None
-            raise CrashError(f"{call.signature.name} crashed: {lost}. {describe_loss(call)}") from None
+            self.copies.drop_all(are_settled=lost.is_settled)
+            raise CrashError(f"{call.signature.name} crashed: {lost}. {self.describe_loss(call)}") from None
         except (InputError, ModelError):
             self.prepared, self._arena_is_spent = None, True  # a failed call does not say what it kept
+            self._note_use(call, True)
             raise
+
+    def _note_use(self, call: PreparedCall, is_kept: bool) -> None:
+        if self._is_remote:
+            self.copies.note_use([given.memory for given in call.inputs if given.in_place], are_kept=is_kept)
 
     def _stop_worker(self) -> None:
         self.prepared = None
+        self.copies.drop_all()
         if self._worker:
             self._worker.close()
             self._worker = None
-
-
-def describe_loss(call: PreparedCall | None) -> str:
-    lost = "This module's globals were lost, and the next call starts it afresh; other models and"
-    if call and any(given.in_place for given in call.inputs):
-        return f"{lost} tensors are untouched, but this call's mutable inputs may be partly written"
-    return f"{lost} device tensors are untouched"

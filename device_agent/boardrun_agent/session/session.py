@@ -11,6 +11,7 @@ from boardrun_agent.session import measurements
 from boardrun_agent.session.allocations import Allocations, check_unused
 from boardrun_agent.session.batches import Answer, Inbox, answer
 from boardrun_agent.session.cancelling import Canceller
+from boardrun_agent.session.core_copies import CoreCopies
 from boardrun_agent.session.model import Model
 from boardrun_agent.session.prepared_call import Input, PreparedCall
 from boardrun_agent.storage.store import Store
@@ -82,7 +83,9 @@ class Session:
             warnings = check_fit(module, facts.cpu, check_features=not request.skip_target_check)
             _check_parameters(module, parameters)
             load = LoadRequest(path, module, parameters, max(request.threads, 1))
-            model = self._models[request.model] = Model(self._workers, load, pins.pop_all())
+            model = self._models[request.model] = Model(
+                self._workers, load, pins.pop_all(), CoreCopies(self._memory.lost)
+            )
         try:
             self.canceller.perform(self._inbox.batch_number, model, model.reset)
         except BaseException:
@@ -94,10 +97,12 @@ class Session:
 
     def _unload_model(self, request: pb.UnloadModel) -> None:
         if model := self._models.pop(request.model, None):
+            model.settle_all()
             model.close()
 
     def _reset_model(self, request: pb.ResetModel) -> None:
         model = self._model(request.model)
+        model.settle_all()
         self.canceller.perform(self._inbox.batch_number, model, model.reset)
 
     def _set_input(self, request: pb.SetInput) -> None:
@@ -117,6 +122,7 @@ class Session:
         model.outputs, call = None, model.prepared
         if call is None or call.request != request:
             call = self._prepare(model, request, in_place=True)
+        self._settle_for(model, call)
         call.copy_inputs(self._inbox)
         return self.canceller.perform(self._inbox.batch_number, model, model.run, call)
 
@@ -132,6 +138,7 @@ class Session:
     def _measure(self, model: Model, request: pb.Run, work: Callable[[PreparedCall], T]) -> T:
         model.outputs = None
         call = self._prepare(model, request, in_place=False)
+        self._settle_for(model, call)
         call.copy_inputs(self._inbox)
         return self.canceller.perform(self._inbox.batch_number, model, work, call)
 
@@ -145,6 +152,25 @@ class Session:
                 data = self._memory.span(given.memory, 0, given.type.byte_size)
                 inputs[index] = given._replace(data=data, in_place=shared)
         return model.prepare(request, function.signature, inputs)
+
+    def _settle_for(self, model: Model, call: PreparedCall) -> None:
+        """Fetches mutable tensors from the cores that have their newest bytes, unless the call uses them there."""
+        if not self._memory.mutable:
+            return
+        in_place = {given.memory for given in call.inputs if given.in_place} | model.copies.kept
+        # A call that is stopped takes its core's memory with it. So nothing waits there that the call does not need.
+        model.settle_all(but=() if call.timeout else in_place)
+        for number in in_place:
+            self._settle(number, will_change=True, but=model)
+        for number in {given.memory for given in call.inputs if not given.in_place}:
+            self._settle(number, will_change=False)
+        for number in in_place.union(given.memory for given in call.inputs):
+            self._memory.check_intact(number)
+
+    def _settle(self, number: int, *, will_change: bool, but: Model | None = None) -> None:
+        for model in self._models.values():
+            if model is not but:
+                model.settle(number, will_change=will_change)
 
     def _get_output(self, request: pb.GetOutput) -> Answer:
         return self._model(request.model).output(request.index).fetched
@@ -166,9 +192,13 @@ class Session:
                 model.forget_memory(request.memory)
 
     def _write_mem(self, request: pb.WriteMem) -> None:
+        self._settle(request.memory, will_change=True)
         self._inbox.read_into(self._memory.span(request.memory, request.offset, request.size))
+        self._memory.note_written(request.memory, request.size)
 
     def _read_mem(self, request: pb.ReadMem) -> Answer:
+        self._settle(request.memory, will_change=False)
+        self._memory.check_intact(request.memory)
         return answer(self._memory.span(request.memory, request.offset, request.size))
 
     def _model(self, number: int) -> Model:

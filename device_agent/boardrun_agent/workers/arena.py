@@ -66,6 +66,12 @@ class Arena:
         self.reserve(end)
         return self._mapped[slot.offset : end]
 
+    def whole(self) -> memoryview:
+        """Of a mutable tensor, which never grows."""
+        size = os.fstat(self.descriptor).st_size - mmap.PAGESIZE
+        self.reserve(size)
+        return self._mapped[:size]
+
     def append(self, values: Sequence[Value], start: int) -> list[tuple[str, tuple[int, ...], int]]:
         """Copies tensors in, as `lay_out` places them. Returns the dtype, shape and offset of each."""
         places = []

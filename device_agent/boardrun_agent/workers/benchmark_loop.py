@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from boardrun_agent.counters import Counts
 from boardrun_agent.counters.readings import Readings, busy_seconds, take_readings
-from boardrun_agent.engines import Program, Value
+from boardrun_agent.engines import Batch, Pace, Program, RemoteProgram, Value
 from boardrun_agent.util import memory
 from boardrun_proto import vmfb
 
@@ -53,42 +53,71 @@ def measure(program: Program, function: vmfb.Function, inputs: Sequence[Value], 
         calls = _calls(program, function, inputs, schedule)
         started = clock()
         first_call = next(calls)
+        pace = Pace(schedule.cooldown, schedule.cold, schedule.timeout)
+        queued = program.batch(function, inputs, pace) if isinstance(program, RemoteProgram) else None
+        batch = queued or _DirectCalls(calls)
         repeats_exactly = first_call.label.source == "emulated"
         cap = schedule.max_seconds or (_USUAL_MAX_SECONDS if schedule.runs is None else math.inf)
         deadline, warm = (started + share * cap - schedule.cooldown for share in (1, 0.5))
-        if schedule.warmup is None:
-            warm, most = min(warm, started + _WARM_UP_SECONDS), 0 if repeats_exactly else _MOST_WARM_UP_CALLS
-        else:
-            most = schedule.warmup - 1
-        warm_up_calls = len(_take(calls, most, lambda _: clock() >= warm)) + (schedule.warmup != 0)
 
-        before, others_before, started = (
-            take_readings(setup.read_text, schedule.cpus),
-            _others_seconds(program),
-            clock(),
-        )
+        def warm_up(most: int, since: float) -> int:
+            until = min(warm, since + _WARM_UP_SECONDS) if schedule.warmup is None else warm
+            return _add(batch, most, lambda _: batch.now() >= until)
 
-        def is_enough(count: int) -> bool:
-            is_sized = count >= _FEWEST_RUNS and (repeats_exactly or clock() - started >= _ENOUGH_SECONDS)
-            return clock() >= deadline or (schedule.runs is None and is_sized)
+        most = (0 if repeats_exactly else _MOST_WARM_UP_CALLS) if schedule.warmup is None else schedule.warmup - 1
+        # Half the warm-up of queued calls tells how long one takes. The rest leads into the samples, with no pause.
+        early = warm_up(most // 2 if queued else most, started)
+        batch.finish()
+        before, others_before = take_readings(setup.read_text, schedule.cpus), _others_seconds(program)
+        leading = warm_up(most - early, clock()) if queued else 0
+        started = batch.now()
 
-        samples = [first_call if schedule.warmup == 0 else next(calls)]
-        samples += _take(calls, (schedule.runs or _MOST_RUNS) - 1, lambda count: is_enough(count + 1))
+        samples, most = [first_call] if schedule.warmup == 0 else [], schedule.runs or _MOST_RUNS
+
+        def is_enough(added: int) -> bool:
+            count = len(samples) + added
+            is_sized = count >= _FEWEST_RUNS and (repeats_exactly or batch.now() - started >= _ENOUGH_SECONDS)
+            return count > 0 and (batch.now() >= deadline or (schedule.runs is None and is_sized))
+
+        _add(batch, most - len(samples), is_enough)
+        samples += batch.finish()[leading:]
+        while len(samples) < (schedule.runs or _FEWEST_RUNS) and clock() < deadline:  # they were faster than expected
+            _add(batch, most - len(samples), is_enough)
+            samples += batch.finish()
         others_after, elapsed = _others_seconds(program), clock() - started
         after, peak = take_readings(setup.read_text, schedule.cpus), setup.peak_memory_bytes()
         empty_calls = sorted((program.count_empty_call() for _ in range(_EMPTY_CALLS)), key=lambda call: call.usecs)
-    busy_cores = None
+    busy_cores, warm_up_calls = None, early + leading + (schedule.warmup != 0)
     if others_before is not None and others_after is not None and elapsed >= _SHORTEST_VIEW_OF_OTHERS:
         busy_cores = max(others_after - others_before, 0) / elapsed
     return Measured(samples, warm_up_calls, first_call, empty_calls[_EMPTY_CALLS // 2], peak, before, after, busy_cores)
 
 
-def _take(calls: Iterator[Counts], most: int, is_enough: Callable[[int], bool]) -> list[Counts]:
-    taken: list[Counts] = []
-    while len(taken) < most and not is_enough(len(taken)):
-        counts = next(calls)
-        taken.append(counts._replace(kernels=()) if counts.kernels else counts)
-    return taken
+def _add(batch: Batch, most: int, is_enough: Callable[[int], bool]) -> int:
+    count = 0
+    while count < most and not is_enough(count):
+        batch.add()
+        count += 1
+    return count
+
+
+class _DirectCalls:
+    """A Batch whose calls are made at once."""
+
+    def __init__(self, calls: Iterator[Counts]) -> None:
+        self._calls = calls
+        self._made: list[Counts] = []
+
+    def add(self) -> None:
+        counts = next(self._calls)
+        self._made.append(counts._replace(kernels=()) if counts.kernels else counts)
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def finish(self) -> list[Counts]:
+        made, self._made = self._made, []
+        return made
 
 
 def _calls(program: Program, function: vmfb.Function, inputs: Sequence[Value], schedule: Schedule) -> Iterator[Counts]:

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from boardrun_agent.engines import EngineSettings, Facts
+from boardrun_agent.engines import EngineSettings, Facts, SettledCrashError
 from boardrun_agent.storage.temporary_files import TemporaryFiles
 from boardrun_agent.util.exits import describe_exit
 from boardrun_agent.workers.pipe import Pipe
@@ -21,6 +21,10 @@ _ANSWER_SECONDS = 60
 
 class WorkerLostError(Exception):
     """The worker died. The message says how."""
+
+    def __init__(self, message: str, *, is_settled: bool = False) -> None:
+        super().__init__(message)
+        self.is_settled = is_settled  # see SettledCrashError
 
 
 class _Template:
@@ -112,18 +116,19 @@ class Worker:
             raise WorkerLostError(describe_exit(exit_code)) from None
         if isinstance(reply, CrashError):
             self.close()
-            raise WorkerLostError(str(reply))
+            raise WorkerLostError(str(reply), is_settled=isinstance(reply, SettledCrashError))
         if isinstance(reply, Error):
             raise reply
         return reply
 
-    def tell(self, request: object) -> None:
-        """As `request`, but a failure is left for the next request to report."""
-        try:
+    def tell(self, request: object, timeout: float | None = _ANSWER_SECONDS) -> bool:
+        """As `request`, but it only says whether all went well. The next request reports a failure."""
+        with contextlib.suppress(EOFError, OSError):
             self._pipe.send(request)
-            self._pipe.receive(_ANSWER_SECONDS)
-        except (EOFError, OSError):
-            self.kill()
+            if self._pipe.receive(timeout)[0] is None:
+                return True
+        self.kill()
+        return False
 
     def kill(self) -> None:
         with self._reaping, contextlib.suppress(ProcessLookupError):

@@ -1,6 +1,6 @@
 """A worker: loads one module, then calls it for as long as the agent asks.
 
-The first request is a LoadRequest. Each later one is a Share, a Call, or REPEAT to make the last Call again.
+The first request is a LoadRequest. Each later one is a Share, a Settle, a Call, or REPEAT for the last Call.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from boardrun_agent.counters import KernelCounts
-from boardrun_agent.engines import Engine, LoadRequest, Program, Value
+from boardrun_agent.engines import Engine, LoadRequest, Program, RemoteProgram, Value
 from boardrun_agent.workers.arena import Arena, Slot, lay_out
 from boardrun_agent.workers.benchmark_loop import Schedule, measure
 from boardrun_agent.workers.pipe import Pipe
@@ -30,6 +30,14 @@ class Share:
     """Comes with the descriptor of the memory of this number. With none, that memory was freed."""
 
     memory: int
+
+
+@dataclass(frozen=True)
+class Settle:
+    """See RemoteProgram.settle."""
+
+    memory: int
+    will_change: bool
 
 
 @dataclass(frozen=True)
@@ -72,12 +80,19 @@ def serve(agent: Pipe, engine: Engine) -> None:
     while True:
         request, descriptor = agent.receive()
         try:
+            if isinstance(request, Settle):
+                assert isinstance(program, RemoteProgram)
+                program.settle(request.memory, request.will_change)
+                agent.send(None)
+                continue
             if isinstance(request, Share):
                 prepared = None
                 if request.memory in memories:
                     memories.pop(request.memory).close()
                 if descriptor is not None:
                     memories[request.memory] = Arena(descriptor)
+                if request.memory and isinstance(program, RemoteProgram):
+                    program.share(request.memory, None if descriptor is None else memories[request.memory].whole())
             elif request is not REPEAT:
                 prepared = None  # first, since it holds its inputs
                 prepared = _prepare(program, load.module.functions[request.function], request, memories)

@@ -29,6 +29,7 @@ _ZIP_HEADER_BYTES = 30  # before a member's name and its extra field, whose leng
 class _ModuleField(IntEnum):
     NAME = 0
     DEPENDENCIES = 5
+    IMPORTS = 6
     EXPORTS = 7
     SIGNATURES = 8
     SEGMENTS = 9
@@ -123,6 +124,15 @@ def read_module(file: BinaryIO, *, verify: bool = False) -> Module:
 def read_segments(file: BinaryIO) -> list[tuple[int, int]]:
     """The start and size of each constant of a module that `read_module` accepts: strings, weights and executables."""
     return _segments(file, *_read_flatbuffer(file, verify=False))
+
+
+def read_imports(file: BinaryIO) -> dict[str, int]:
+    """The functions that such a module imports, as "hal.buffer.load", and where in the file each name starts."""
+    start, flatbuffer = _read_flatbuffer(file, verify=False)
+    try:
+        return {each.string(0): start + each.span(0)[0] for each in Table.root(flatbuffer).tables(_ModuleField.IMPORTS)}
+    except ValueError as error:
+        raise UnfitModuleError(f"expected an IREE module, got a damaged one ({error})") from None
 
 
 def _segments(file: BinaryIO, start: int, flatbuffer: bytes) -> list[tuple[int, int]]:

@@ -1,7 +1,7 @@
 """Runs modules on this machine's CPU, through IREE's Python bindings."""
 
 import mmap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -9,11 +9,11 @@ from pathlib import Path
 import iree.runtime as rt
 from iree import _runtime_libs
 
-from boardrun_agent.counters import BenchmarkSetup, Trace, emulation
+from boardrun_agent.counters import BenchmarkSetup, Counts, Trace, emulation
 from boardrun_agent.counters.local_setup import LocalSetup
 from boardrun_agent.counters.meter import Meter
 from boardrun_agent.engines import EngineSettings, Facts, LoadRequest, Program, Value
-from boardrun_agent.engines.iree_vm import IREE_VERSION, VmProgram, read_parameters
+from boardrun_agent.engines.iree_vm import IREE_VERSION, Vm, read_parameters
 from boardrun_agent.engines.tools.iree_tools import ModuleTools
 from boardrun_agent.util.cpu import detect_cpu
 from boardrun_proto import vmfb
@@ -36,7 +36,7 @@ class NativeEngine:
         return _NativeProgram(request, self._scratch)
 
 
-class _NativeProgram(VmProgram):
+class _NativeProgram:
     def __init__(self, request: LoadRequest, scratch: Path) -> None:
         self._request, self._scratch = request, scratch
         # Before the driver starts its threads, so that they inherit the counters.
@@ -49,7 +49,19 @@ class _NativeProgram(VmProgram):
             image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         parameters = {scope: read_parameters(scope, path) for scope, path in request.parameters.items()}
         driver = "local-task" if request.threads > 1 else "local-sync"
-        super().__init__(request.module, image, parameters, driver, meter)
+        self._vm, self._count = Vm(request.module, image, parameters, driver), meter.count
+
+    def prepare(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], tuple[list[Value], Counts]]:
+        return self._vm.prepare(function, inputs, self._count)
+
+    def holds_inputs(self) -> bool:
+        return self._vm.holds_inputs()
+
+    def repeater(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], Counts]:
+        return self._vm.repeater(function, inputs, self._count)
+
+    def count_empty_call(self) -> Counts:
+        return self._count(self._vm.empty_call())
 
     def trace(self, function: vmfb.Function, inputs: Sequence[Value]) -> Trace:
         return self._tools.trace(function, inputs)  # the bindings cannot profile

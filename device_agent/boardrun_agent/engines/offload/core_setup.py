@@ -2,10 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from boardrun_agent.counters import events as known
+from boardrun_agent.counters.pmus import GENERIC
 from boardrun_agent.engines.offload.monitor import Command, Counting, Monitor
+from boardrun_agent.engines.offload.steps import Plain
+from boardrun_agent.engines.offload.work_queue import WorkQueue
 from boardrun_proto.core import Core
 from boardrun_proto.errors import InputError
 from boardrun_proto.text import brief
@@ -18,8 +21,9 @@ _MOST_EVENTS = 4  # as in monitor.h
 class CoreSetup:
     """See BenchmarkSetup."""
 
-    def __init__(self, monitor: Monitor, core: Core) -> None:
-        self._monitor, self._core = monitor, core
+    def __init__(self, monitor: Monitor, core: Core, queue: WorkQueue, peak_bytes: Callable[[], int]) -> None:
+        self._monitor, self._core, self._queue, self._peak_bytes = monitor, core, queue, peak_bytes
+        self._text_place = 0 if core.is_bare else monitor.allocate(_TEXT_BYTES)
 
     @contextlib.contextmanager
     def applied(self, cpus: Sequence[int], events: Sequence[str], cold: bool) -> Iterator[None]:
@@ -30,6 +34,7 @@ class CoreSetup:
             return
         if len(events) > _MOST_EVENTS:
             raise InputError(f"events: expected at most {_MOST_EVENTS} under the offload engine, got {len(events)}")
+        usual_core = self._monitor.bound_core
         try:
             self._pin(cpus)
             for name in events:
@@ -38,31 +43,37 @@ class CoreSetup:
         finally:
             self._monitor.event_count = 0
             self._monitor.post(Command.FORGET_SET_UP)
+            if cpus and usual_core is not None:
+                self._monitor.bind(usual_core)
 
     def evict_caches(self) -> None:
         if not self._core.is_bare:  # an emulator has none
-            self._monitor.post(Command.SWEEP, self._monitor.top, min(_SWEEP_BYTES, self._monitor.free_bytes))
+            size = min(_SWEEP_BYTES, self._monitor.free_bytes)  # at the end of the heap, far from its tensors
+            self._queue.add(Plain(Command.SWEEP, self._monitor.top + self._monitor.free_bytes - size, size))
 
     def peak_memory_bytes(self) -> int | None:
-        return self._monitor.peak_bytes
+        return self._peak_bytes()
 
     def own_cpu_seconds(self) -> float | None:
         return None  # the SSH server works for us too
 
     def read_text(self, path: str) -> str | None:
-        return None if self._core.is_bare else self._monitor.read_file(path, _TEXT_BYTES)
+        return None if self._core.is_bare else self._monitor.read_file(path, _TEXT_BYTES, self._text_place)
 
     def _pin(self, cpus: Sequence[int]) -> None:
-        if cpus:
+        if cpus and self._monitor.bound_core is not None:
+            if not self._monitor.bind(max(cpus)):
+                raise InputError(f"cpus: expected cores that the board has and can count on, got {brief(list(cpus))}")
+        elif cpus:
             mask = sum(1 << cpu for cpu in set(cpus) if cpu < 32)
             if max(cpus) >= 32 or self._monitor.perform(Command.PIN, address=mask) != mask:
                 raise InputError(f"cpus: expected cores that the board has, below 32, got {brief(list(cpus))}")
 
     def _count(self, name: str) -> None:
-        if name not in known.GENERIC:
+        if name not in GENERIC:
             raise known.unknown_event(name)
         user_only = name not in known.IN_KERNEL and not self._monitor.hello.counting & Counting.KERNEL_TOO
-        event = known.GENERIC[name]
+        event = GENERIC[name]
         if (outcome := self._monitor.perform(Command.COUNT, "", event.type << 1 | user_only, event.config)) < 0:
             raise InputError(f"events: cannot count {name} on this board: {os.strerror(-outcome)}")
         self._monitor.event_count += 1

@@ -4,8 +4,8 @@ import errno
 import os
 from collections import defaultdict
 
-from boardrun_agent.counters import Counts, KernelCounts, Label, Trace, diagnosis
-from boardrun_agent.engines.offload.monitor import Counting, Monitor, Ran
+from boardrun_agent.counters import Counts, KernelCounts, Label, Trace, diagnosis, kernel_cycles
+from boardrun_agent.engines.offload.monitor import Command, Counting, Monitor, Ran
 from boardrun_agent.util.machine_code import COUNT_DOWN
 from boardrun_proto.core import Core
 from boardrun_proto.launch import Launch
@@ -15,22 +15,33 @@ _TURNS = 1_000_000
 _TOLERANCE = 0.02  # on Linux, reading the counters and interrupts add some thousands
 
 
-def choose_label(monitor: Monitor, core: Core) -> Label:
+def guess_label(monitor: Monitor, core: Core) -> Label:
+    """From the monitor's hello alone, so that it disturbs nobody."""
     hello, is_emulated = monitor.hello, core.is_bare or core.is_qemu
     if hello.counter_error:
         reason = _explain(hello.counter_error, core)
         if is_emulated or not core.clock_hertz:
             return Label("unavailable", _SCOPE, reason)
         return Label("estimated", _SCOPE, f"CPU time at {core.clock_hertz / 1e9:.2f} GHz, because {reason}")
-    note = "this PMU counts the operating system's cycles too" if hello.counting & Counting.KERNEL_TOO else ""
-    if not is_emulated:
-        return Label("pmu", _SCOPE, note)
+    note = kernel_cycles.REFUSED if hello.counting & Counting.KERNEL_TOO else ""
+    return Label("emulated" if is_emulated else "pmu", _SCOPE, note)
+
+
+def try_label(monitor: Monitor, core: Core) -> Label:
+    """Checks that guess by counting known work."""
+    label = guess_label(monitor, core)
+    if not (core.is_bare or label.note):
+        read = kernel_cycles.PROBE_FILE, monitor.top, min(kernel_cycles.PROBE_BYTES, monitor.free_bytes)
+        trials = [monitor.perform(Command.COUNT_LOAD, *read) for _ in range(kernel_cycles.TRIALS)]
+        label = label._replace(note=kernel_cycles.kernel_note(trials))
+    if label.source != "emulated":
+        return label
     loop = monitor.place_code(COUNT_DOWN[core.arch])
-    cycles = min(monitor.call(loop, (_TURNS, 0)).cycles for _ in range(3))
+    cycles = min(monitor.call(loop, (_TURNS, 0))[1].cycles for _ in range(3))
     if abs(cycles - 2 * _TURNS) > _TOLERANCE * 2 * _TURNS:
         fault = f"this QEMU machine counted {cycles} cycles for {2 * _TURNS} instructions"
         return Label("unavailable", _SCOPE, f"{fault}; start QEMU with -accel tcg -icount shift=0 -smp 1")
-    return Label("emulated", _SCOPE, note)
+    return label
 
 
 def _explain(error: int, core: Core) -> str:
@@ -42,6 +53,9 @@ def _explain(error: int, core: Core) -> str:
 
 class LaunchCounts:
     def __init__(self, label: Label, core: Core, monitor: Monitor) -> None:
+        if monitor.bound_core is not None and label.source != "unavailable":
+            place = f"on core {monitor.bound_core}, since this board's cores differ (a benchmark's cpus choose another)"
+            label = label._replace(note="; ".join(filter(None, (label.note, place))))
         self._label, self._hertz, self._event_count = label, core.clock_hertz, monitor.event_count
         self._has_instructions = bool(monitor.hello.counting & Counting.INSTRUCTIONS)
         self._launches: list[tuple[str, Ran]] = []
@@ -75,7 +89,7 @@ class LaunchCounts:
             return self._label._replace(note="no kernel ran, and IREE's own copies and fills are not counted")
         if all(ran.is_whole and ran.cycles for _, ran in self._launches):
             return self._label
-        remedy = "stop other users of the counters; on a board with two kinds of core, take one kind offline"
+        remedy = "stop other users of the counters"
         return Label("unavailable", _SCOPE, f"the counters missed part of the call; {remedy}")
 
     def _sum(self, launches: list[Ran], label: Label) -> tuple[int | None, int | None, float]:

@@ -1,92 +1,73 @@
-"""Runs each of IREE's dispatches on the core, in one round trip, and adds up what they cost."""
+"""Turns what IREE asks of a device, which is kernels, fills and copies, into steps for the core."""
 
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from boardrun_agent.counters import Counts
 from boardrun_agent.engines.offload import iree_abi
-from boardrun_agent.engines.offload.counting import LaunchCounts
+from boardrun_agent.engines.offload.buffers import Buffers, Span
 from boardrun_agent.engines.offload.executable import Export
-from boardrun_agent.engines.offload.monitor import Monitor, RunRequest
-from boardrun_agent.engines.offload.placing import Placer, aligned
-from boardrun_proto.errors import CrashError
+from boardrun_agent.engines.offload.monitor import Command
+from boardrun_agent.engines.offload.steps import Launch, Plain
+from boardrun_agent.engines.offload.work_queue import WorkQueue
 
-_STRUCTURES_BYTES = 1 << 16  # more than those of any dispatch, apart from its constants
+_GRID_BYTES = iree_abi.HOST.dispatch.constants.offset
 
 
-class Dispatcher:
-    """It is also the Counter of the module's calls."""
+class Dispatch:
+    """One of IREE's, while it calls a kernel."""
 
-    def __init__(self, monitor: Monitor, placer: Placer, new_counts: Callable[[], LaunchCounts]) -> None:
-        self._monitor, self._placer, self._new_counts = monitor, placer, new_counts
-        self._layouts = iree_abi.layouts(monitor.hello.word_bytes)
-        self.launches = new_counts()
-        # An exception cannot cross IREE's C frames, so it waits here.
-        self.failure: BaseException | None = None
+    def __init__(self, environment: int, dispatch: int, workgroup: Any) -> None:
+        host = iree_abi.HOST
+        state = host.dispatch.from_address(dispatch)
+        self.environment, self.grid = (
+            host.environment.from_address(environment),
+            ctypes.string_at(dispatch, _GRID_BYTES),
+        )
+        self.constants = ctypes.string_at(state.constants, 4 * state.constant_count)
+        self.local_memory_bytes: int = workgroup.local_memory_bytes
+        table = host.pointer * state.binding_count
+        addresses = (state.bindings, state.binding_lengths)
+        starts, lengths = (table.from_address(address) if state.binding_count else () for address in addresses)
+        self.bindings: list[Span] = list(zip(starts, lengths, strict=True))
 
-    def count(self, work: Callable[[], object]) -> Counts:
-        self.launches = self._new_counts()
-        with self.failures_raised():
-            work()
-        return self.launches.total()
 
-    def count_launch(self, kernel: int) -> Counts:
-        return self.count(lambda: self.launches.add("", self._monitor.call(kernel)))
+class Failures:
+    """An exception cannot cross IREE's C frames, so it waits here."""
+
+    def __init__(self) -> None:
+        self.waiting: BaseException | None = None
 
     @contextmanager
-    def failures_raised(self) -> Iterator[None]:
-        """Raises what a callback met, in place of IREE's report that a kernel failed."""
+    def raised(self) -> Iterator[None]:
+        """Raises what a callback met, in place of IREE's report of it."""
         try:
             yield
         finally:
-            failure, self.failure = self.failure, None
+            failure, self.waiting = self.waiting, None
             if failure:
                 raise failure from None
 
-    def on_workgroup(self, export: Export, constant_count: int, environment: int, dispatch: int, workgroup: int) -> int:
-        """IREE calls this for each workgroup in turn. The first one runs them all."""
-        host = iree_abi.HOST
-        try:
-            group = host.workgroup.from_address(workgroup)
-            if self.failure or group.x or group.y or group.z:
-                return bool(self.failure)
-            constants = ctypes.string_at(host.environment.from_address(environment).constants, 4 * constant_count)
-            return self._dispatch(export, constants, host.dispatch.from_address(dispatch), group.local_memory_bytes)
-        except CrashError as error:
-            self.failure = CrashError(f"kernel {export.name}: {error}")
-        except BaseException as error:
-            self.failure = error
-        return 1
 
-    def _dispatch(self, export: Export, executable_constants: bytes, dispatch: Any, local_bytes: int) -> int:
-        monitor, layouts, count = self._monitor, self._layouts, dispatch.binding_count
-        starts, lengths = (
-            list((iree_abi.HOST.pointer * count).from_address(address)) if count else []
-            for address in (dispatch.bindings, dispatch.binding_lengths)
-        )
-        # Free memory holds, for this dispatch only: the bindings, then local memory, then the structures.
-        structures_bytes = _STRUCTURES_BYTES + 4 * dispatch.constant_count + len(executable_constants)
-        placement = self._placer.place(zip(starts, lengths, strict=True), local_bytes + structures_bytes)
-        block, block_address = bytearray(), aligned(placement.end + local_bytes)
+class Dispatcher:
+    def __init__(self, buffers: Buffers, queue: WorkQueue) -> None:
+        self._buffers, self._queue = buffers, queue
 
-        def add(value: Any) -> int:
-            block.extend(bytes(-len(block) % 8))
-            address = block_address + len(block)
-            block.extend(bytes(value))
-            return address
+    def launch(self, export: Export, constant_count: int, dispatch: Dispatch) -> None:
+        number = self._queue.kernel_number(export.name)
+        constants = ctypes.string_at(dispatch.environment.constants, 4 * constant_count)
+        lengths, local_bytes = tuple(length for _, length in dispatch.bindings), dispatch.local_memory_bytes
+        with self._buffers.bound(dispatch.bindings, local_bytes) as (*bindings, local_memory):
+            memory = tuple(bindings), lengths, local_memory, local_bytes
+            launch = Launch(number, export.address, constants, dispatch.grid, dispatch.constants, *memory)
+            self._queue.launch(export.name, launch)
 
-        copy = layouts.dispatch(**{name: getattr(dispatch, name) for name, _ in dispatch._fields_})
-        copy.constants = add(ctypes.string_at(dispatch.constants, 4 * dispatch.constant_count))
-        copy.bindings = add((layouts.pointer * count)(*map(placement.translate, starts)))
-        copy.binding_lengths = add((layouts.pointer * count)(*lengths))
-        environment, state = add(layouts.environment(constants=add(executable_constants))), add(copy)
-        workgroup = add(layouts.workgroup(local_memory=placement.end, local_memory_bytes=local_bytes))
-        grid = (dispatch.count_x, dispatch.count_y, dispatch.count_z)
-        launch = add(RunRequest(export.address, (environment, state, workgroup), grid))
-        monitor.write(block_address, bytes(block))
-        ran, fetched = monitor.run(launch, self._placer.send(placement))
-        self._placer.receive(placement, fetched)
-        self.launches.add(export.name, ran)
-        return ctypes.c_int(ran.result).value
+    def fill(self, target: Span, pattern: bytes) -> None:
+        """The target starts at a multiple of the pattern's size, as IREE demands."""
+        with self._buffers.bound([target]) as (address, _):
+            self._queue.add(Plain(Command.FILL, address, target[1], int.from_bytes((pattern * 8)[:8], "little")))
+
+    def copy(self, source: Span, target: Span) -> None:
+        with self._buffers.bound([source, target], only_read=1) as (origin, address, _):
+            self._queue.add(Plain(Command.COPY, address, target[1], origin))

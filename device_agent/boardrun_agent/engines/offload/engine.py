@@ -1,28 +1,18 @@
 """Runs a module's VM and HAL here, and each of its kernels on another core."""
 
 import contextlib
-import hashlib
-import mmap
-from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
 
-from boardrun_agent.counters import BenchmarkSetup, Counts, Label, Trace
-from boardrun_agent.engines import EngineSettings, Facts, LoadRequest, Program, Value
-from boardrun_agent.engines.iree_vm import IREE_VERSION, VmProgram, read_parameters
-from boardrun_agent.engines.offload.core_setup import CoreSetup
-from boardrun_agent.engines.offload.counting import LaunchCounts, choose_label
-from boardrun_agent.engines.offload.dispatcher import Dispatcher
-from boardrun_agent.engines.offload.executable import load_executable
-from boardrun_agent.engines.offload.mirror import Mirror
+from boardrun_agent.engines import EngineSettings, Facts, LoadRequest, Program
+from boardrun_agent.engines.iree_vm import IREE_VERSION
+from boardrun_agent.engines.offload.counting import guess_label, try_label
 from boardrun_agent.engines.offload.monitor import Monitor
-from boardrun_agent.engines.offload.placing import Placer
-from boardrun_agent.engines.offload.weights import align_parameters, make_resident
+from boardrun_agent.engines.offload.program import OffloadedProgram
 from boardrun_agent.util import limits
-from boardrun_agent.util.cpu import parse_cpu
-from boardrun_agent.util.machine_code import READ_SVE_BYTES, READ_VECTOR_BYTES, RETURN_ZERO
-from boardrun_proto import vmfb
+from boardrun_agent.util.cpu import cpuinfo, parse_cpu
+from boardrun_agent.util.machine_code import READ_SVE_BYTES, READ_VECTOR_BYTES
 from boardrun_proto.core import Core
-from boardrun_proto.errors import InputError
+from boardrun_proto.errors import CrashError, InputError
 
 # OpenSSH allows ten sessions on a connection. Each model takes one, and three go to the board's queue and watchdog.
 _MAX_MODELS_ON_A_BOARD = 7
@@ -37,42 +27,32 @@ class OffloadEngine:
         read_length = READ_SVE_BYTES if core.arch == "aarch64" else READ_VECTOR_BYTES
         with contextlib.closing(Monitor(self._folder, core)) as monitor:
             self.facts = Facts(
-                parse_cpu(core.arch, core.cpuinfo, lambda: monitor.call(monitor.place_code(read_length)).result),
+                parse_cpu(core.arch, core.cpuinfo, lambda: monitor.call(monitor.place_code(read_length))[0]),
                 {"iree": IREE_VERSION} | ({"kernel": core.kernel} if core.kernel else {}),
-                choose_label(monitor, core),
+                try_label(monitor, core) if core.is_bare else guess_label(monitor, core),
                 core.is_bare or core.is_qemu,
                 max_threads=1,
                 max_models=limits.MAX_MODELS if core.is_bare else _MAX_MODELS_ON_A_BOARD,
                 memory_bytes=monitor.hello.memory_bytes,
+                is_remote=True,
+                is_label_a_guess=not core.is_bare,
             )
 
     def load(self, request: LoadRequest) -> Program:
-        return _OffloadedProgram(request, Monitor(self._folder, self._core), self._core, self.facts.label)
+        return OffloadedProgram(request, self._start_monitor(), self._core, self.facts.label)
 
+    def try_counters(self) -> None:
+        try:
+            with contextlib.closing(self._start_monitor()) as monitor:
+                label = try_label(monitor, self._core)
+        except CrashError as error:
+            label = self.facts.label._replace(source="unavailable", note=f"the counters could not be tried: {error}")
+        self.facts = replace(self.facts, label=label, is_label_a_guess=False)
 
-class _OffloadedProgram(VmProgram):
-    def __init__(self, request: LoadRequest, monitor: Monitor, core: Core, label: Label) -> None:
-        self.setup: BenchmarkSetup = CoreSetup(monitor, core)
-        self._empty_kernel = monitor.place_code(RETURN_ZERO[core.arch])
-        monitor.check_room(sum(path.stat().st_size for path in (request.path, *request.parameters.values())))
-        with request.path.open("rb") as file:
-            image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-            segments = vmfb.read_segments(file)
-        placer = Placer(monitor, make_resident(monitor, core, image, request.path.name))
-        dispatcher = self._dispatcher = Dispatcher(monitor, placer, partial(LaunchCounts, label, core, monitor))
-        self._mirror = Mirror(dispatcher)
-        self._mirror.patch(image, request.module, segments, partial(load_executable, monitor, core))
-        parameters = {}
-        for scope, path in request.parameters.items():
-            parameters[scope], memory = align_parameters(read_parameters(scope, path))
-            name = hashlib.sha256(f"aligned {path.name}".encode()).hexdigest()
-            placer.add_parameters(make_resident(monitor, core, memory, name))
-        with dispatcher.failures_raised():  # the module's initializers run kernels too
-            super().__init__(request.module, image, parameters, "local-sync", dispatcher)
-
-    def count_empty_call(self) -> Counts:
-        return self._dispatcher.count_launch(self._empty_kernel)
-
-    def trace(self, function: vmfb.Function, inputs: Sequence[Value]) -> Trace:
-        self.prepare(function, inputs)()
-        return self._dispatcher.launches.trace()
+    def _start_monitor(self) -> Monitor:
+        """Where cores differ, a counter sees only one kind. Boards number the fast kind last."""
+        monitor = Monitor(self._folder, self._core)
+        if len(set(cpuinfo("CPU part", self._core.cpuinfo))) > 1:
+            numbers = sorted(map(int, filter(str.isdecimal, cpuinfo("processor", self._core.cpuinfo))), reverse=True)
+            any(map(monitor.bind, numbers))
+        return monitor

@@ -86,7 +86,7 @@ def _read_library(monitor: Monitor, base: int, image: bytearray, query: int) -> 
 
     environment = monitor.allocate(ctypes.sizeof(layouts.environment))
     monitor.write(environment, bytes(layouts.environment()))
-    answers = (monitor.call(query, (version, environment)).result for version in (iree_abi.VERSION, *_ANY_VERSION))
+    answers = (monitor.call(query, (version, environment))[0] for version in (iree_abi.VERSION, *_ANY_VERSION))
     address = next(filter(None, answers), 0)
     # Every version starts with a pointer to a header, which starts with the version.
     version = read(ctypes.c_uint32, read(layouts.pointer, address).value).value if address else "unknown"
@@ -103,5 +103,5 @@ def _read_library(monitor: Monitor, base: int, image: bytearray, query: int) -> 
     names = [f"kernel {index}" for index in range(count)]
     if library.export_names:
         names = list(map(text, read(layouts.pointer * count, library.export_names)))
-    attributes = read(ctypes.c_char * (count * iree_abi.EXPORT_ATTRIBUTES_BYTES), library.export_attributes).raw
+    attributes = read(ctypes.c_char * (count * iree_abi.EXPORT_ATTRIBUTES.size), library.export_attributes).raw
     return Executable(text(header.name), list(map(Export, names, functions)), attributes, library.constant_count)

@@ -6,13 +6,15 @@ them, but it versions them, and any other version is refused.
 
 import ctypes
 import functools
+import struct
 from ctypes import c_uint8, c_uint16, c_uint32, c_uint64
 from dataclasses import dataclass
 from typing import Any
 
 VERSION = 6
 QUERY_SYMBOL = "iree_hal_executable_library_query"
-EXPORT_ATTRIBUTES_BYTES = 64  # free of pointers, so they are copied unread
+# Of one kernel: its numbers of constants and of bindings. They have no pointers, so a module's are copied unread.
+EXPORT_ATTRIBUTES = struct.Struct("<10xBB52x")
 FORMAT_PREFIX = "embedded-elf-"
 
 # const library **query(version, environment), and int kernel(environment, dispatch, workgroup).

@@ -8,60 +8,57 @@ from functools import partial
 from typing import Any
 
 from boardrun_agent.engines.offload import iree_abi
-from boardrun_agent.engines.offload.dispatcher import Dispatcher
+from boardrun_agent.engines.offload.dispatcher import Dispatch, Failures
 from boardrun_agent.engines.offload.executable import Executable
 from boardrun_agent.engines.offload.trampoline import trampoline
 from boardrun_proto import vmfb
 from boardrun_proto.architectures import ARCHITECTURES
 from boardrun_proto.errors import UnfitModuleError
 
+OUR_FORMAT = f"{iree_abi.FORMAT_PREFIX}{ARCHITECTURES[platform.machine()].iree_name}".encode()
 _LENGTH_BYTES = 4  # before the bytes of a FlatBuffers vector
+
+
+def overwrite_text(image: mmap.mmap, start: int, text: bytes) -> None:
+    """Puts a text in the place of a FlatBuffers string or vector that is at least as long."""
+    old_size = int.from_bytes(image[start - _LENGTH_BYTES : start], "little")
+    image[start - _LENGTH_BYTES : start + old_size] = len(text).to_bytes(_LENGTH_BYTES, "little") + text.ljust(
+        old_size, b"\0"
+    )
+
+
+def find_executables(image: mmap.mmap, module: vmfb.Module, segments: Sequence[tuple[int, int]]) -> list[slice]:
+    """Where they lie in a private copy of a module, which from now on says that they are for this machine."""
+    if not module.targets:
+        return []
+    their_format, found = module.targets[0].format.encode(), []
+    # With a second target, IREE might run the kernels here, and count none.
+    if len(module.targets) > 1 or not their_format.startswith(iree_abi.FORMAT_PREFIX.encode()):
+        formats = ", ".join(target.format for target in module.targets)
+        raise UnfitModuleError(f"the offload engine needs a module with one embedded ELF target, got {formats}")
+    for start, size in segments:
+        if size == len(their_format) and image[start : start + size] == their_format:
+            overwrite_text(image, start, OUR_FORMAT)
+        elif image[start : start + 4] == b"\x7fELF" and iree_abi.QUERY_SYMBOL.encode() in image[start : start + size]:
+            found.append(slice(start, start + size))
+    return found
 
 
 class Mirror:
     """Owns the memory and the callbacks that IREE is given pointers to. Keep it as long as the module."""
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        self._dispatcher = dispatcher
+    def __init__(self, failures: Failures) -> None:
+        self._failures = failures
         self._pinned: list[object] = []
 
-    def patch(
-        self,
-        image: mmap.mmap,
-        module: vmfb.Module,
-        segments: Sequence[tuple[int, int]],
-        load: Callable[[bytes], Executable],
-    ) -> None:
-        """Edits a private copy of a module in place, so that no offset in it moves."""
-        if not module.targets:
-            return
-        their_format = module.targets[0].format.encode()
-        our_format = f"{iree_abi.FORMAT_PREFIX}{ARCHITECTURES[platform.machine()].iree_name}".encode()
-        # With a second target, IREE might run the kernels here, and count none.
-        if len(module.targets) > 1 or not their_format.startswith(iree_abi.FORMAT_PREFIX.encode()):
-            formats = ", ".join(target.format for target in module.targets)
-            raise UnfitModuleError(f"the offload engine needs a module with one embedded ELF target, got {formats}")
-        for start, size in segments:
-            if size == len(their_format) and image[start : start + size] == their_format:
-                image[start - _LENGTH_BYTES : start] = len(our_format).to_bytes(_LENGTH_BYTES, "little")
-                image[start : start + len(our_format)] = our_format
-            elif (
-                image[start : start + 4] == b"\x7fELF" and iree_abi.QUERY_SYMBOL.encode() in image[start : start + size]
-            ):
-                stand_in = trampoline(iree_abi.QUERY_SYMBOL, self._query(load(image[start : start + size])))
-                image[start : start + len(stand_in)] = stand_in
-
-    def _query(self, executable: Executable) -> int:
-        """The address of a query function for a library like the core's, whose kernels are callbacks."""
+    def stand_in(self, executable: Executable, kernels: Sequence[Callable[[Dispatch], None]]) -> bytes:
+        """An ELF library for this machine that is like `executable`, but has those kernels."""
         host, count = iree_abi.HOST, len(executable.exports)
-        kernels = [
-            self._function(iree_abi.Kernel(partial(self._dispatcher.on_workgroup, export, executable.constant_count)))
-            for export in executable.exports
-        ]
+        functions = [self._function(iree_abi.Kernel(partial(self._on_workgroup, kernel))) for kernel in kernels]
         library = host.library(
             header=self._pin(host.header(version=iree_abi.VERSION, name=self._text(executable.name))),
             export_count=count,
-            export_functions=self._pin((host.pointer * count)(*kernels)),
+            export_functions=self._pin((host.pointer * count)(*functions)),
             export_attributes=self._pin(ctypes.create_string_buffer(executable.attributes)),
             export_names=self._pin((host.pointer * count)(*(self._text(export.name) for export in executable.exports))),
             constant_count=executable.constant_count,
@@ -71,13 +68,23 @@ class Mirror:
         def query(wanted: int, _: int) -> int:
             if wanted == iree_abi.VERSION:
                 return address
-            self._dispatcher.failure = UnfitModuleError(
+            self._failures.waiting = UnfitModuleError(
                 f"this IREE runtime uses version {wanted} of the executable ABI, "
                 f"but the offload engine knows version {iree_abi.VERSION}"
             )
             return 0
 
-        return self._function(iree_abi.Query(query))
+        return trampoline(iree_abi.QUERY_SYMBOL, self._function(iree_abi.Query(query)))
+
+    def _on_workgroup(self, kernel: Callable[[Dispatch], None], environment: int, dispatch: int, workgroup: int) -> int:
+        """IREE calls this for each workgroup in turn. The first one stands for them all."""
+        try:
+            group = iree_abi.HOST.workgroup.from_address(workgroup)
+            if not (self._failures.waiting or group.x or group.y or group.z):
+                kernel(Dispatch(environment, dispatch, group))
+        except BaseException as error:
+            self._failures.waiting = error
+        return self._failures.waiting is not None
 
     def _pin(self, value: Any) -> int:
         self._pinned.append(value)

@@ -1,13 +1,16 @@
 """A connection to one monitor. The structures are those of its monitor.h."""
 
 import ctypes
+import math
 import signal
 import socket
+import time
 from collections.abc import Sequence
 from enum import IntEnum, IntFlag
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from boardrun_agent.engines.offload.traps import trap_error
 from boardrun_proto.core import MONITOR_ENDED, Core
 from boardrun_proto.errors import CrashError, ModelError
 from boardrun_proto.text import format_bytes
@@ -15,50 +18,32 @@ from boardrun_proto.text import format_bytes
 _u64, _i64 = ctypes.c_uint64, ctypes.c_int64
 _HELLO, _DONE, _TRAP = 0xB0A2D001, 0xB0A2D002, 0xB0A2D003
 ALIGNMENT = 64  # IREE's kernels assume it
-_SCRATCH_BYTES = 4096  # for a name, or a fingerprint of each of a dispatch's 255 bindings at most
-
-# By a bare core's number for each: what it is, and the signal that Linux would send.
-_RISCV_TRAPS = {
-    0: ("a misaligned jump", signal.SIGBUS),
-    1: ("a jump outside memory", signal.SIGSEGV),
-    2: ("an illegal instruction", signal.SIGILL),
-    3: ("a breakpoint", signal.SIGTRAP),
-    4: ("a misaligned load", signal.SIGBUS),
-    5: ("a load outside memory", signal.SIGSEGV),
-    6: ("a misaligned store", signal.SIGBUS),
-    7: ("a store outside memory", signal.SIGSEGV),
-}
-_ARM_TRAPS = {1: _RISCV_TRAPS[2], 3: _RISCV_TRAPS[1], 4: ("a bad memory access", signal.SIGSEGV)}
-_ARM64_TRAPS = {
-    0: _RISCV_TRAPS[2],
-    0x21: _RISCV_TRAPS[1],
-    0x22: _RISCV_TRAPS[0],
-    0x25: _ARM_TRAPS[4],
-    0x3C: _RISCV_TRAPS[3],
-}
-_BARE_TRAPS = {"riscv64": _RISCV_TRAPS, "riscv32": _RISCV_TRAPS, "armv7": _ARM_TRAPS, "aarch64": _ARM64_TRAPS}
-_LINUX_TRAPS = {int(number): (text, number) for text, number in (*_RISCV_TRAPS.values(), *_ARM_TRAPS.values())}
+_SCRATCH_BYTES = 4096  # for a name, or the structures of one call
+_MOST_HELD_BYTES = 1 << 20
 
 
 class Command(IntEnum):
-    WRITE, SYNC_CODE, READ, RUN, FINGERPRINT, READ_IF_CHANGED = range(6)
-    LOAD_FILE, SAVE_FILE, CHECKSUM, CLOCK, LISTEN, WATCH, PIN, COUNT, FORGET_SET_UP, SWEEP = range(6, 16)
+    WRITE, SYNC_CODE, PLAY, COPY, FILL, LOG, RUN, NEXT_ENTRY, CALL = range(9)
+    FORGET_SET_UP, SWEEP, SLEEP, ALARM, READ = range(9, 14)
+    LOAD_FILE, SAVE_FILE, CHECKSUM, CLOCK, LISTEN, WATCH, PIN, COUNT, BIND, COUNT_LOAD = range(14, 24)
 
 
 class Counting(IntFlag):
     INSTRUCTIONS, KERNEL_TOO, COUNTERS_ARE_32_BITS = 1, 2, 4
 
 
-class _Request(ctypes.Structure):
+class Request(ctypes.Structure):
     _fields_ = (("command", _u64), ("address", _u64), ("size", _u64), ("name", _u64))
 
 
 class _Reply(ctypes.Structure):
-    _fields_ = (
-        *(("kind", _u64), ("value", _i64), ("address", _u64)),
-        *(("cycles", _u64), ("instructions", _u64), ("ticks", _u64), ("missed", _u64)),
-        ("events", _u64 * 4),
-    )
+    _fields_ = (("kind", _u64), ("value", _i64), ("address", _u64), ("kernel", _u64))
+
+
+class _Counts(ctypes.Structure):
+    """In an entry of the log, the count of each event follows it."""
+
+    _fields_ = (("cycles", _u64), ("instructions", _u64), ("ticks", _u64), ("missed", _u64))
 
 
 class Hello(ctypes.Structure):
@@ -73,24 +58,11 @@ class RunRequest(ctypes.Structure):
 
 
 class Ran(NamedTuple):
-    result: int
     cycles: int  # or CPU time in nanoseconds, where hello.counter_error is set
     instructions: int
     nanoseconds: float
     is_whole: bool  # the counters ran all the time
     events: tuple[int, ...]
-
-
-class Fetch(NamedTuple):
-    address: int
-    size: int
-    only_if_changed: bool
-    fingerprint: int | None  # of the bytes before the run, if it is known
-
-
-class Fetched(NamedTuple):
-    fingerprint: int
-    data: bytearray | None
 
 
 Message = TypeVar("Message", Hello, _Reply)
@@ -102,17 +74,18 @@ def unwrap(counted: int, nanoseconds: float) -> int:
     return low + (max(round((nanoseconds - low) / 2**32), 0) << 32)
 
 
+def aligned(address: int) -> int:
+    return address + -address % ALIGNMENT
+
+
 class Monitor:
-    """Owns the connection, and with it the monitor. It also manages the core's memory, as a stack.
+    """Owns the connection, and with it the monitor. It also hands out the memory that stays taken.
 
     Writes are held back until a reply is needed, so each method that returns one costs one round trip.
     """
 
     def __init__(self, folder: Path, core: Core) -> None:
-        self._traps = _BARE_TRAPS[core.arch] if core.is_bare else _LINUX_TRAPS
-        self._is_bare = core.is_bare
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._unsent: list[bytes | memoryview] = []
+        self._core, self._socket, self._unsent = core, socket.socket(socket.AF_UNIX), bytearray()
         try:
             with Core.socket_path(folder) as path:
                 self._socket.connect(path)
@@ -121,8 +94,11 @@ class Monitor:
             self._socket.close()
             raise
         self._scratch: int = self.hello.memory
-        self.top: int = self._scratch + _SCRATCH_BYTES  # all memory from here on is free
-        self.peak_bytes = self.event_count = 0
+        self.top: int = self._scratch + _SCRATCH_BYTES  # the memory from here on is free, or the heap's
+        self.event_count = 0
+        self.bound_core: int | None = None
+        self._shortest_wait = math.inf
+        self.busy_seconds = 0.0  # for which replies were awaited, less the link's own delay
 
     def close(self) -> None:
         self._socket.close()
@@ -138,19 +114,23 @@ class Monitor:
     def check_room(self, size: int) -> None:
         if size > self.free_bytes:
             needed, has = format_bytes(self.top + size - self.hello.memory), format_bytes(self.hello.memory_bytes)
-            remedy = "raise ?memory=, up to 2G" if self._is_bare else "stop other programs on the board"
+            remedy = "raise ?memory=, up to 2G" if self._core.is_bare else "stop other programs on the board"
             raise ModelError(f"the model needs at least {needed} of the core's memory, which has {has} free; {remedy}")
-        self.peak_bytes = max(self.peak_bytes, self.top + size - self.hello.memory)
 
     def allocate(self, size: int, alignment: int = ALIGNMENT) -> int:
         """The memory stays taken for the life of the monitor."""
         padding = -self.top % alignment
         self.check_room(padding + size)
-        address, self.top = self.top + padding, self.top + padding + size + -size % ALIGNMENT
+        address, self.top = self.top + padding, aligned(self.top + padding + size)
         return address
 
     def write(self, address: int, data: bytes | memoryview, *, is_code: bool = False) -> None:
-        self._unsent += [bytes(_Request(Command.WRITE, address, len(data))), data]
+        """`data` may change once this returns."""
+        self.post(Command.WRITE, address, len(data))
+        if len(self._unsent) + len(data) > _MOST_HELD_BYTES:
+            self._send(data)
+        else:
+            self._unsent += data
         if is_code:
             self.post(Command.SYNC_CODE, address, len(data))
 
@@ -159,84 +139,100 @@ class Monitor:
         self.write(address, code, is_code=True)
         return address
 
-    def flush(self) -> None:
-        self._send()
+    def post(self, command: Command, address: int = 0, size: int = 0, name: int = 0) -> None:
+        self._unsent += Request(command, address, size, name)
 
-    def post(self, command: Command, address: int = 0, size: int = 0) -> None:
-        """A command that has no reply."""
-        self._unsent.append(bytes(_Request(command, address, size)))
+    def read(self, parts: Sequence[tuple[int, memoryview]]) -> int:
+        """Fills each view from its address. Returns the result of the last function that ran."""
+        for address, view in parts:
+            self.post(Command.READ, address, len(view))
+        return self._exchange([view for _, view in parts])
 
-    def read_file(self, path: str, most_bytes: int) -> str | None:
-        size = self.perform(Command.LOAD_FILE, path, self.top, min(most_bytes, self.free_bytes))
+    def read_file(self, path: str, most_bytes: int, place: int = 0) -> str | None:
+        """Through the core's memory at `place`, or else through the free memory, if there is no heap."""
+        place, most_bytes = (place, most_bytes) if place else (self.top, min(most_bytes, self.free_bytes))
+        size = self.perform(Command.LOAD_FILE, path, place, most_bytes)
         if size < 0:
             return None
-        self._send(_Request(Command.READ, self.top, size))
-        return self._receive_data(size).decode(errors="replace")
+        self.read([(place, memoryview(data := bytearray(size)))])
+        return data.decode(errors="replace")
 
-    def run(self, launch: int, fetches: Sequence[Fetch] = ()) -> tuple[Ran, list[Fetched]]:
-        """Runs the RunRequest at an address, and then fetches memory."""
-        before, after = [], []
-        for index, (address, size, only_if_changed, fingerprint) in enumerate(fetches):
-            slot = self._scratch + 8 * index
-            after.append(_Request(Command.READ_IF_CHANGED if only_if_changed else Command.READ, address, size, slot))
-            if only_if_changed and fingerprint is None:
-                before.append(_Request(Command.FINGERPRINT, address, size, slot))
-            elif fingerprint is not None:
-                self.write(slot, bytes(_u64(fingerprint)))
-        self._send(*before, _Request(Command.RUN, launch), *after)
-        reply = self._receive(_Reply)
-        nanoseconds = reply.ticks * 1e9 / self.hello.tick_hertz
-        cycles, instructions = reply.cycles, reply.instructions
-        if self.hello.counting & Counting.COUNTERS_ARE_32_BITS:
-            cycles, instructions = unwrap(cycles, nanoseconds), unwrap(instructions, nanoseconds)
-        ran = Ran(reply.value, cycles, instructions, nanoseconds, not reply.missed, tuple(reply.events))
-        return ran, list(map(self._fetched, fetches))
+    @property
+    def entry_bytes(self) -> int:
+        return ctypes.sizeof(_Counts) + ctypes.sizeof(_u64) * self.event_count
 
-    def _fetched(self, fetch: Fetch) -> Fetched:
-        if not fetch.only_if_changed:
-            return Fetched(0, self._receive_data(fetch.size))
-        reply = self._receive(_Reply)
-        return Fetched(reply.address, self._receive_data(fetch.size) if reply.value else None)
+    def parse_log(self, log: bytearray) -> list[Ran]:
+        entries, is_narrow = [], self.hello.counting & Counting.COUNTERS_ARE_32_BITS
+        for start in range(0, len(log), self.entry_bytes):
+            counts = _Counts.from_buffer(log, start)
+            cycles, instructions = counts.cycles, counts.instructions
+            nanoseconds = counts.ticks * 1e9 / self.hello.tick_hertz
+            if is_narrow:
+                cycles, instructions = unwrap(cycles, nanoseconds), unwrap(instructions, nanoseconds)
+            events = (_u64 * self.event_count).from_buffer(log, start + ctypes.sizeof(_Counts))
+            entries.append(Ran(cycles, instructions, nanoseconds, not counts.missed, tuple(events)))
+        return entries
 
-    def call(self, function: int, arguments: Sequence[int] = (0, 0)) -> Ran:
-        """Calls a function of two arguments once."""
-        launch, point = self.top, self.top + 2 * ALIGNMENT
-        self.check_room(3 * ALIGNMENT)
+    def call(self, function: int, arguments: Sequence[int] = (0, 0)) -> tuple[int, Ran]:
+        """Calls a function of two arguments once. Returns its result, and what it cost."""
+        launch, point, log = (self._scratch + index * ALIGNMENT for index in range(3))
         self.write(launch, bytes(RunRequest(function, (*arguments, point), (1, 1, 1))))
-        return self.run(launch)[0]
+        self.post(Command.LOG, log, self.entry_bytes)
+        self.post(Command.CALL, launch)
+        result = self.read([(log, memoryview(entry := bytearray(self.entry_bytes)))])
+        return result, self.parse_log(entry)[0]
 
     def perform(self, command: Command, name: str = "", address: int = 0, size: int = 0) -> int:
         """One of the commands for Linux. Returns its value, or minus an errno."""
         self.write(self._scratch, name.encode()[: _SCRATCH_BYTES - 1] + b"\0")
-        self._send(_Request(command, address, size, self._scratch))
-        return int(self._receive(_Reply).value)
+        self.post(command, address, size, self._scratch)
+        return self._exchange([memoryview(b"")])
 
-    def _send(self, *requests: _Request) -> None:
-        pieces, self._unsent = [*self._unsent, *map(bytes, requests)], []
+    def bind(self, core: int) -> bool:
+        """Runs and counts on that core alone, if it can."""
+        is_bound = self.perform(Command.BIND, address=core) == 0
+        self.bound_core = core if is_bound else self.bound_core
+        return is_bound
+
+    def _send(self, data: bytes | memoryview = b"") -> None:
+        unsent, self._unsent = self._unsent, bytearray()
         try:
-            for piece in pieces if sum(map(len, pieces)) > 1 << 20 else [b"".join(pieces)]:
+            for piece in filter(len, (unsent, data)):
                 self._socket.sendall(piece)
         except OSError:
             pass  # receiving will say why
 
-    def _receive_data(self, size: int) -> bytearray:
-        data = bytearray(size)
-        self._fill(memoryview(data))
-        self._receive(_Reply)  # so that the last words of a dying monitor are never taken for data
-        return data
+    def _exchange(self, views: Sequence[memoryview]) -> int:
+        """Fills each view. A reply follows each, so that a dying monitor's words are never taken for data."""
+        started = time.monotonic()
+        self._send()
+        for view in views:
+            size = self._fill(view)
+            if size < len(view):
+                raise self._ending(view[:size].tobytes())
+            reply = self._receive(_Reply, view[-1000:])
+        waited = time.monotonic() - started
+        self._shortest_wait = min(self._shortest_wait, waited)
+        self.busy_seconds += waited - self._shortest_wait
+        if reply.kind == _TRAP:
+            raise trap_error(self._core, reply.value, reply.address, reply.kernel)
+        return int(reply.value)
 
-    def _receive(self, kind: type[Message]) -> Message:
+    def _receive(self, kind: type[Message], earlier: bytes | memoryview = b"") -> Message:
         raw = bytearray(ctypes.sizeof(kind))
         size = self._fill(memoryview(raw))
         message = kind.from_buffer(raw)
-        if size == len(raw) and message.kind == _TRAP:
-            cause, number = self._traps.get(message.value, (f"trap {message.value}", signal.SIGTRAP))
-            raise CrashError(f"{cause} ({number.name}) at address {message.address:#x}")
-        if size < len(raw) or message.kind != (_HELLO if kind is Hello else _DONE):
-            rest = bytearray(1000)
-            reason = (raw[:size] + rest[: self._fill(memoryview(rest))]).partition(MONITOR_ENDED)[2]
-            raise CrashError(reason.decode(errors="replace") or "the monitor is gone")
+        if size < len(raw) or message.kind not in ((_HELLO,) if kind is Hello else (_DONE, _TRAP)):
+            raise self._ending(bytes(earlier) + raw[:size])
         return message
+
+    def _ending(self, received: bytes) -> Exception:
+        """Why the stream ends, from its last bytes."""
+        rest = bytearray(1000)
+        last, _, reason = (received + rest[: self._fill(memoryview(rest))]).partition(MONITOR_ENDED)
+        if bytes(_Reply(_TRAP, signal.SIGALRM))[: _Reply.address.offset] in last[-ctypes.sizeof(_Reply) :]:
+            return TimeoutError()
+        return CrashError(reason.decode(errors="replace") or "the monitor is gone")
 
     def _fill(self, buffer: memoryview) -> int:
         filled = 0

@@ -46,13 +46,16 @@ void sync_code(char *start, word size) {
 void sync_code(char *start, word size) { SYSCALL(SYS_FLUSH_CODE, start, start + size); }
 #endif
 
-static void on_signal(int number, struct siginfo *info) { report_trap(number, info->address); }
+static void on_signal(int number, struct siginfo *info) {
+  if (number == SIGALRM) quit_with_trap(number);  // it may have come in the middle of a request
+  report_trap(number, info->address);
+}
 
 static void catch_traps(void) {
   static char stack[1 << 17];  // the kernel saves the vector registers here too
   static const struct sigaltstack alternate = {stack, 0, sizeof stack};
   static const struct sigaction action = {on_signal, SA_SIGINFO_ONSTACK, {0}};
-  static const int signals[] = {SIGILL, SIGTRAP, SIGBUS, SIGFPE, SIGSEGV};
+  static const int signals[] = {SIGILL, SIGTRAP, SIGBUS, SIGFPE, SIGSEGV, SIGALRM};
   SYSCALL(SYS_SIGALTSTACK, &alternate);
   for (word index = 0; index < sizeof signals / sizeof *signals; index++)
     SYSCALL(SYS_SIGACTION, signals[index], &action, 0, 8);

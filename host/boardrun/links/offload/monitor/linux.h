@@ -12,11 +12,11 @@ enum {
   SYS_CLOCK_GETTIME = CALL(113, 263), SYS_SIGALTSTACK = CALL(132, 186), SYS_SIGACTION = CALL(134, 174),
   SYS_PRCTL = CALL(167, 172), SYS_GETPID = CALL(172, 20), SYS_SOCKET = CALL(198, 281), SYS_BIND = CALL(200, 282),
   SYS_LISTEN = CALL(201, 284), SYS_CONNECT = CALL(203, 283), SYS_CLONE = CALL(220, 120), SYS_MMAP = CALL(222, 192),
-  SYS_SET_AFFINITY = CALL(122, 241), SYS_GET_AFFINITY = CALL(123, 242),
+  SYS_SETITIMER = CALL(103, 104), SYS_SET_AFFINITY = CALL(122, 241), SYS_GET_AFFINITY = CALL(123, 242),
   SYS_PERF_EVENT_OPEN = CALL(241, 364), SYS_UNLINKAT = CALL(35, 328), SYS_FLUSH_CODE = CALL(259, 0xF0002),
 };
 enum { EINTR = 4, EINVAL = 22, EOPNOTSUPP = 95 };
-enum { SIGILL = 4, SIGTRAP = 5, SIGBUS = 7, SIGFPE = 8, SIGKILL = 9, SIGSEGV = 11, SIGCHLD = 17 };
+enum { SIGILL = 4, SIGTRAP = 5, SIGBUS = 7, SIGFPE = 8, SIGKILL = 9, SIGSEGV = 11, SIGALRM = 14, SIGCHLD = 17 };
 enum { POLLIN = 1, POLLRDHUP = 0x2000, CLOCK_MONOTONIC = 1, CLOCK_THREAD_CPUTIME = 3 };
 
 struct timespec { long seconds, nanoseconds; };
@@ -43,5 +43,6 @@ static inline long system_call(long number, word a, word b, word c, word d, word
 
 u64 nanoseconds(int clock);
 void open_counters(struct hello *hello);
+long move_counters(long core);
 long add_event(word type, u64 config, int is_user_only);
 void forget_events(void);

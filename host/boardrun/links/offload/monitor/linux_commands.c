@@ -65,9 +65,35 @@ static long forget_set_up(void) {
   return is_pinned = 0;
 }
 
+static long bind_to(word core) {
+  static word cores[sizeof usual_cores / sizeof(word)];
+  const word bits = 8 * sizeof(word), count = sizeof cores / sizeof(word);
+  for (word index = 0; index < count; index++) cores[index] = (word)(index == core / bits) << core % bits;
+  const long error = SYSCALL(SYS_SET_AFFINITY, 0, sizeof cores, cores);
+  return error ? error : move_counters(core);
+}
+
+static int64_t count_load(const char *name, char *data, word size) {
+  struct counts before, after;
+  read_counts(&before, 0);
+  const word loaded = move_file(name, 0, data, size);
+  read_counts(&after, 1);
+  return loaded == size && after.missed == before.missed ? after.cycles - before.cycles : 0;
+}
+
 static long sweep(volatile char *data, word size) {
-  for (word at = 0; at < size; at += 32) data[at]++;
+  for (word at = 0; at < size; at += 32) data[at] = data[at];
   return 0;
+}
+
+static long sleep_for(long seconds, long microseconds) {
+  struct timespec time = {seconds, 1000 * microseconds};
+  return SYSCALL(SYS_PPOLL, 0, 0, &time);
+}
+
+static long set_alarm(long seconds, long microseconds) {
+  long interval_and_time[] = {0, 0, seconds, microseconds};
+  return SYSCALL(SYS_SETITIMER, 0, interval_and_time);
 }
 
 int64_t perform(const struct request *request) {
@@ -83,8 +109,12 @@ int64_t perform(const struct request *request) {
     case WATCH: return watch(name, request->size);
     case PIN: return pin(request->address);
     case COUNT: return add_event(request->address >> 1, request->size, request->address & 1);
+    case BIND: return bind_to(request->address);
+    case COUNT_LOAD: return count_load(name, address, request->size);
     case FORGET_SET_UP: return forget_set_up();
     case SWEEP: return sweep(address, request->size);
+    case SLEEP: return sleep_for(request->address, request->size);
+    case ALARM: return set_alarm(request->address, request->size);
     default: return -EINVAL;
   }
 }

@@ -7,8 +7,9 @@ struct perf_event_attr { uint32_t type, size; u64 config, period, sample_type, r
 struct reading { u64 count, enabled, running, values[2]; };
 
 // Descriptors, or -errno. Instructions are in the group of the cycles, so that one system call reads both.
-static long cycles, events[MOST_EVENTS];
-static int event_count;
+static long cycles = -1, instructions = -1, events[MOST_EVENTS];
+static long counted_core = -1;  // or any, where they share a PMU
+static int event_count, leaves_out_kernel = 1;
 static struct reading reading;
 
 static long open_counter(word type, u64 config, int is_user_only, long group) {
@@ -16,21 +17,37 @@ static long open_counter(word type, u64 config, int is_user_only, long group) {
   attributes.type = type;
   attributes.config = config;
   attributes.flags = is_user_only ? EXCLUDE_KERNEL_AND_HYPERVISOR : 0;
-  return SYSCALL(SYS_PERF_EVENT_OPEN, &attributes, 0, -1, group);
+  return SYSCALL(SYS_PERF_EVENT_OPEN, &attributes, 0, counted_core, group);
 }
 
-void open_counters(struct hello *hello) {
-  int is_user_only = 1;
-  cycles = open_counter(0, CYCLES, is_user_only, -1);
-  if (cycles == -EINVAL || cycles == -EOPNOTSUPP) {  // this PMU cannot tell the modes apart
-    hello->counting |= COUNTS_KERNEL_TOO;
-    cycles = open_counter(0, CYCLES, is_user_only = 0, -1);
-  }
-  if (cycles < 0) hello->counter_error = -cycles;
-  else if (open_counter(0, INSTRUCTIONS, is_user_only, cycles) >= 0) hello->counting |= COUNTS_INSTRUCTIONS;
+static void reopen(long core) {
+  SYSCALL(SYS_CLOSE, instructions);
+  SYSCALL(SYS_CLOSE, cycles);
+  counted_core = core;
+  cycles = open_counter(0, CYCLES, leaves_out_kernel, -1);
+  instructions = cycles < 0 ? cycles : open_counter(0, INSTRUCTIONS, leaves_out_kernel, cycles);
   // A member of a group starts to count when the thread next wakes.
   struct timespec moment = {0, 1000000};
   SYSCALL(SYS_PPOLL, 0, 0, &moment);
+}
+
+long move_counters(long core) {
+  const long old_core = counted_core, had_cycles = cycles >= 0, had_instructions = instructions >= 0;
+  reopen(core);
+  if ((cycles >= 0) == had_cycles && (instructions >= 0) == had_instructions) return 0;
+  reopen(old_core);  // since the hello would no longer be true
+  return -EOPNOTSUPP;
+}
+
+void open_counters(struct hello *hello) {
+  reopen(-1);
+  if (cycles == -EINVAL || cycles == -EOPNOTSUPP) {  // this PMU cannot tell the modes apart
+    hello->counting |= COUNTS_KERNEL_TOO;
+    leaves_out_kernel = 0;
+    reopen(-1);
+  }
+  if (cycles < 0) hello->counter_error = -cycles;
+  if (instructions >= 0) hello->counting |= COUNTS_INSTRUCTIONS;
 }
 
 // The clock is read outside the counters.

@@ -1,84 +1,104 @@
 // The part of the monitor that is the same everywhere.
 #include "monitor.h"
+#include "grid_loop.h"
 
-static struct reply reply;
+static struct reply reply = {.kind = DONE};
+static struct entry *entry;
+static word entry_bytes;
+static u64 events[MOST_EVENTS];
 
 static void move(int is_output, void *data, word size) {
   for (long moved; size; data = (char *)data + moved, size -= moved)
     if ((moved = transfer(is_output, data, size)) <= 0) quit();
 }
 
-static void send_reply(enum reply_kind kind, int64_t value) {
-  reply.kind = kind;
-  reply.value = value;
-  move(1, &reply, sizeof reply);
+static void open_entry(char *place) {
+  entry = (void *)place;
+  for (word index = 0; index < entry_bytes / sizeof(u64); index++) ((u64 *)place)[index] = 0;
+}
+
+static word run(const struct run_request *launch) {
+  static struct grid grid;
+  grid.function = launch->function;
+  grid.first = launch->arguments[0], grid.second = launch->arguments[1], grid.point = launch->arguments[2];
+  grid.columns = launch->grid[0], grid.rows = launch->grid[1], grid.layers = launch->grid[2];
+  for (int event = 0; event < MOST_EVENTS; event++) events[event] = 0;
+  const u64 events_missed = read_events(events);
+  run_grid(&grid);
+  entry->counts.missed += grid.after.missed - grid.before.missed + read_events(events) - events_missed;
+  entry->counts.missed += grid.after.cycles == grid.before.cycles;
+  entry->counts.cycles += grid.after.cycles - grid.before.cycles;
+  entry->counts.instructions += grid.after.instructions - grid.before.instructions;
+  entry->counts.ticks += grid.after.ticks - grid.before.ticks;
+  for (word event = 0; event < (entry_bytes - sizeof entry->counts) / sizeof(u64); event++)
+    entry->events[event] += events[event];
+  return grid.result;
+}
+
+static void copy(char *to, const char *from, word size) {
+  const char *const end = to + size;
+  if (((word)to | (word)from) % sizeof(word) == 0)
+    for (; (word)(end - to) >= sizeof(word); to += sizeof(word), from += sizeof(word)) *(word *)to = *(const word *)from;
+  while (to < end) *to++ = *from++;
+}
+
+static void fill(char *to, const u64 *pattern, word size) {
+  const char *const end = to + size;
+  for (; to < end && (word)to % 8; to++) *to = ((const char *)pattern)[(word)to % 8];
+  for (; end - to >= 8; to += 8) *(u64 *)to = *pattern;
+  for (; to < end; to++) *to = ((const char *)pattern)[(word)to % 8];
+}
+
+// One of the commands that have no reply, but not WRITE.
+static void obey(const struct request *request) {
+  void *address = (void *)(word)request->address;
+  const word size = request->size;
+  switch (request->command) {
+    case SYNC_CODE: sync_code(address, size); break;
+    case PLAY:
+      for (word index = 0; index < size; index++) obey((struct request *)address + index);
+      break;
+    case COPY: copy(address, (void *)(word)request->name, size); break;
+    case FILL: fill(address, &request->name, size); break;
+    case LOG: entry_bytes = size, open_entry(address); break;
+    case NEXT_ENTRY: open_entry((char *)entry + entry_bytes); break;
+    case RUN:
+    case CALL:
+      reply.kernel = request->name;
+      reply.value = run(address);
+      if (request->command == RUN && (uint32_t)reply.value) report_trap(KERNEL_FAILED, reply.value);
+      reply.kernel = 0;
+      break;
+    default: perform(request);
+  }
+}
+
+__attribute__((noreturn)) static void take_requests(void) {
+  for (struct request request;;) {
+    move(0, &request, sizeof request);
+    if (request.command == WRITE || request.command == READ)
+      move(request.command == READ, (void *)(word)request.address, request.size);
+    else if (reply.kind == DONE && request.command < READ) obey(&request);
+    else if (reply.kind == DONE) reply.value = perform(&request);
+    if (request.command >= READ) move(1, &reply, sizeof reply);
+  }
 }
 
 void report_trap(word cause, word address) {
-  reply.address = address;
-  send_reply(TRAP, cause);
+  if (reply.kind == TRAP) quit();
+  reply.kind = TRAP, reply.value = cause, reply.address = address;
+  take_requests();
+}
+
+void quit_with_trap(word cause) {
+  reply.kind = TRAP, reply.value = cause;
+  move(1, &reply, sizeof reply);
   quit();
-}
-
-// Whatever happens between the two readings is counted, so the loop is kept bare.
-static word run(const struct run_request *launch) {
-  word (*function)(word, word, uint32_t *) = (void *)(word)launch->function;
-  const word first = launch->arguments[0], second = launch->arguments[1];
-  const uint32_t columns = launch->grid[0], rows = launch->grid[1], layers = launch->grid[2];
-  uint32_t *point = (void *)(word)launch->arguments[2];
-  struct counts before, after;
-  word result = 0;
-  for (int event = 0; event < MOST_EVENTS; event++) reply.events[event] = 0;
-  const u64 events_missed = read_events(reply.events);
-  read_counts(&before, 0);
-  for (uint32_t z = 0; z < layers; z++)
-    for (uint32_t y = 0; y < rows; y++)
-      for (uint32_t x = 0; x < columns; x++) {
-        point[0] = x, point[1] = y, point[2] = z;
-        if ((result = function(first, second, point))) goto done;
-      }
-done:
-  read_counts(&after, 1);
-  reply.counts.missed = after.missed - before.missed + read_events(reply.events) - events_missed;
-  reply.counts.cycles = after.cycles - before.cycles;
-  reply.counts.instructions = after.instructions - before.instructions;
-  reply.counts.ticks = after.ticks - before.ticks;
-  return result;
-}
-
-// Each step can be undone, so a change to one word always shows.
-static u64 fingerprint(const uint8_t *data, word size) {
-  const uint8_t *const end = data + size;
-  u64 hash = 0x243F6A8885A308D3;
-#define MIX(value) (hash = (hash ^ (value)) * 0x9E3779B97F4A7C15, hash ^= hash >> 32)
-  for (; data < end && (word)data % 8; data++) MIX(*data);
-  for (; end - data >= 8; data += 8) MIX(*(const u64 *)data);
-  for (; data < end; data++) MIX(*data);
-  return hash;
 }
 
 void serve(struct hello *hello) {
   hello->kind = HELLO;
   hello->word_bytes = sizeof(word);
   move(1, hello, sizeof *hello);
-  for (struct request request;;) {
-    move(0, &request, sizeof request);
-    void *address = (void *)(word)request.address;
-    u64 *slot = (void *)(word)request.name;
-    switch (request.command) {
-      case WRITE: move(0, address, request.size); break;
-      case SYNC_CODE: sync_code(address, request.size); break;
-      case FINGERPRINT: *slot = fingerprint(address, request.size); break;
-      case READ_IF_CHANGED:
-        reply.address = fingerprint(address, request.size);
-        send_reply(DONE, reply.address != *slot);
-        if (reply.address == *slot) break;
-        // fall through
-      case READ: move(1, address, request.size), send_reply(DONE, 0); break;
-      case RUN: send_reply(DONE, run(address)); break;
-      case FORGET_SET_UP:
-      case SWEEP: perform(&request); break;
-      default: send_reply(DONE, perform(&request));
-    }
-  }
+  take_requests();
 }

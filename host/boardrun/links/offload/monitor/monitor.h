@@ -7,14 +7,23 @@ typedef uintptr_t word;
 typedef uint64_t u64;
 
 enum command {
-  WRITE,       // `size` bytes follow, for `address`. No reply.
-  SYNC_CODE,   // `size` bytes at `address` are code. No reply.
-  READ,        // Sends `size` bytes from `address`, then DONE.
-  RUN,         // `address` holds a struct run_request.
-  FINGERPRINT, // Stores a 64-bit hash of `size` bytes from `address`, at `name`. No reply.
-  // Replies DONE with whether their hash differs from the one at `name`, and the hash as the address. If so, as READ.
-  READ_IF_CHANGED,
-  // Only on Linux. Each takes a zero-terminated name at `name`, and replies DONE with a value or -errno.
+  // These have no reply. All but the first may also stand in a list for PLAY.
+  WRITE,       // `size` bytes follow, for `address`.
+  SYNC_CODE,   // `size` bytes at `address` are code.
+  PLAY,        // Obeys the `size` requests at `address`.
+  COPY,        // Copies `size` bytes from `name` to `address`.
+  FILL,        // Fills `size` bytes at `address` with the eight of `name`, as they would lie at an aligned address.
+  LOG,         // Opens the first entry of a log at `address`. Each has `size` bytes of a struct entry.
+  RUN,         // Adds the struct run_request at `address` to the open entry. `name` is for a trap to report.
+  NEXT_ENTRY,  // Opens the next entry.
+  CALL,        // As RUN, but a result other than 0 is no trap, and the next reply has it.
+  // Nor have these, which do nothing on a bare core.
+  FORGET_SET_UP,  // Undoes PIN and COUNT.
+  SWEEP,          // Writes `size` bytes at `address` back as they were, which maps them and fills the caches.
+  SLEEP,          // For `address` seconds and `size` microseconds.
+  ALARM,          // Replies with a trap and exits after such a time, unless another ALARM comes. Zero is never.
+  READ,           // Sends `size` bytes from `address`, and a reply.
+  // Only on Linux. Each takes a zero-terminated name at `name`, and replies with a value or -errno.
   LOAD_FILE,   // Reads up to `size` bytes to `address`, and returns how many.
   SAVE_FILE,   // Writes `size` bytes from `address`.
   CHECKSUM,    // Returns the CRC-32 of `size` bytes at `address`.
@@ -23,9 +32,8 @@ enum command {
   WATCH,       // Sleeps until that socket closes, or for `size` milliseconds.
   PIN,         // Runs on the cores whose bits are set in `address`. Returns those that it got.
   COUNT,       // Adds the perf event of type `address` / 2 and config `size`. Bit 0 of `address` leaves out the kernel.
-  // Neither of these has a reply.
-  FORGET_SET_UP,  // Undoes PIN and COUNT.
-  SWEEP,          // Pushes everything else out of the caches, with `size` bytes at `address`.
+  BIND,        // Runs on core number `address` alone, and counts with that core's PMU.
+  COUNT_LOAD,  // As LOAD_FILE, but returns the cycles that were counted meanwhile, or 0.
 };
 
 // Unlikely values, so that what the host adds when a monitor dies is never taken for a reply.
@@ -33,17 +41,19 @@ enum reply_kind { HELLO = 0xB0A2D001, DONE = 0xB0A2D002, TRAP = 0xB0A2D003 };
 
 struct request { u64 command, address, size, name; };
 
-// `missed` is the time for which a counter did not run. Without counters, `cycles` is CPU time in nanoseconds.
+// `missed` is 0 if every counter ran all the time. Without counters, `cycles` is CPU time in nanoseconds.
 struct counts { u64 cycles, instructions, ticks, missed; };
 enum { MOST_EVENTS = 4 };
+struct entry { struct counts counts; u64 events[MOST_EVENTS]; };
 
+// After a trap, every reply tells of it, and only WRITE and READ are obeyed. So memory can still be saved.
 struct reply {
   u64 kind;
-  int64_t value;  // DONE: a result. TRAP: the cause, as the platform numbers it.
-  u64 address;    // TRAP: the bad address, or that of the bad instruction.
-  struct counts counts;
-  u64 events[MOST_EVENTS];
+  int64_t value;  // DONE: a result. TRAP: the cause, as the platform numbers it, or KERNEL_FAILED.
+  u64 address;    // TRAP: the bad address, that of the bad instruction, or what the kernel returned.
+  u64 kernel;     // TRAP: the `name` of the RUN that was under way, or 0.
 };
+enum { KERNEL_FAILED = 0xFFFF };
 
 enum counting { COUNTS_INSTRUCTIONS = 1, COUNTS_KERNEL_TOO = 2, COUNTERS_ARE_32_BITS = 4 };
 
@@ -54,7 +64,7 @@ struct hello {
   int64_t counter_error;     // 0, or the errno that refused the cycle counter
 };
 
-// Calls function(arguments...) for each point of the grid, with the point at the start of arguments[2].
+// Calls function(arguments...) for each point of a grid that has some, with the point at the start of arguments[2].
 struct run_request { u64 function, arguments[3], grid[3]; };
 
 // What each platform provides.
@@ -69,3 +79,4 @@ int64_t perform(const struct request *request);  // the commands for Linux alone
 // What it calls.
 __attribute__((noreturn)) void serve(struct hello *hello);
 __attribute__((noreturn)) void report_trap(word cause, word address);
+__attribute__((noreturn)) void quit_with_trap(word cause);

@@ -1,0 +1,62 @@
+"""How a call's inputs reach the core."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from boardrun_agent.engines import Value
+from boardrun_agent.engines.offload.buffers import Buffer, Buffers, span_of
+from boardrun_agent.engines.offload.dispatcher import Dispatcher
+from boardrun_proto import vmfb
+
+
+class Inputs:
+    """A module may keep an input or write to it, so it gets a copy of each that is not a mutable tensor.
+
+    One that is the same as in the last call does not travel: the core copies it from a spare.
+    """
+
+    def __init__(self, buffers: Buffers, dispatcher: Dispatcher) -> None:
+        self._buffers, self._dispatcher = buffers, dispatcher
+        self.mutable: dict[int, Buffer] = {}
+        self._spares: dict[int, Buffer] = {}  # by the input's index
+
+    def share(self, number: int, memory: memoryview | None) -> None:
+        if old := self.mutable.pop(number, None):
+            self._buffers.release(old)
+        if memory:
+            self.mutable[number] = self._buffers.add(Buffer(memory, is_here=True))
+
+    def is_mutable_one_held(self) -> bool:
+        return any(map(self._buffers.is_lent, self.mutable.values()))
+
+    def lend(self, function: vmfb.Function, inputs: Sequence[Value]) -> list[Value]:
+        return [
+            Value(type_, self._lend(index, data) if code == "r" and data else data)
+            for index, (code, (type_, data)) in enumerate(zip(function.argument_codes, inputs, strict=True))
+        ]
+
+    def _lend(self, index: int, data: memoryview) -> memoryview:
+        buffers = self._buffers
+        if mutable := buffers.find(span_of(data)):
+            return buffers.lend(mutable).data[: len(data)]
+        copy = buffers.allocate(len(data))
+        lent = buffers.lend(copy)
+        buffers.release(copy)
+        if (spare := self._unchanged_spare(index, data)) and buffers.try_placing([spare, copy]):
+            self._dispatcher.copy(spare.span, copy.span)
+        else:
+            copy.view[:] = data
+            buffers.note_change(copy.span)
+        return lent.data
+
+    def _unchanged_spare(self, index: int, data: memoryview) -> Buffer | None:
+        if not self._buffers.may_stay:
+            return None
+        if spare := self._spares.get(index):
+            if np.array_equal(spare.view, data):
+                return spare
+            self._buffers.release(spare)
+        spare = self._spares[index] = self._buffers.allocate(len(data))
+        spare.view[:], spare.is_here, spare.is_spare = data, True, True
+        return None

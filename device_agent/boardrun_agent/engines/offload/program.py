@@ -1,0 +1,139 @@
+"""A module whose VM and HAL run here, while its kernels and its tensors are on another core."""
+
+import hashlib
+import mmap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from boardrun_agent.counters import BenchmarkSetup, Counts, Label, Trace
+from boardrun_agent.engines import Batch, LoadRequest, Pace, SettledCrashError, Value
+from boardrun_agent.engines.iree_vm import Vm, read_parameters
+from boardrun_agent.engines.offload.batches import QueuedCalls
+from boardrun_agent.engines.offload.buffers import Buffers, span_of
+from boardrun_agent.engines.offload.core_setup import CoreSetup
+from boardrun_agent.engines.offload.counting import LaunchCounts
+from boardrun_agent.engines.offload.dispatcher import Dispatcher, Failures
+from boardrun_agent.engines.offload.executable import load_executable
+from boardrun_agent.engines.offload.heap import Heap
+from boardrun_agent.engines.offload.inputs import Inputs
+from boardrun_agent.engines.offload.interposer import Interposer, redirect_imports
+from boardrun_agent.engines.offload.mirror import Mirror, find_executables
+from boardrun_agent.engines.offload.monitor import Monitor
+from boardrun_agent.engines.offload.traps import TrapError
+from boardrun_agent.engines.offload.weights import align_parameters, make_resident
+from boardrun_agent.engines.offload.work_queue import WorkQueue
+from boardrun_agent.util.machine_code import RETURN_ZERO
+from boardrun_proto import vmfb
+from boardrun_proto.core import Core
+from boardrun_proto.errors import InputError, ModelError
+from boardrun_proto.vmfb.stamps import STATELESS_STAMP
+
+
+class OffloadedProgram:
+    """See RemoteProgram."""
+
+    def __init__(self, request: LoadRequest, monitor: Monitor, core: Core, label: Label) -> None:
+        self._monitor, self._core, self._failures = monitor, core, Failures()
+        self._new_counts = partial(LaunchCounts, label, core, monitor)
+        self._empty_kernel, self._last_seconds = monitor.place_code(RETURN_ZERO[core.arch]), 0.0
+        monitor.check_room(sum(path.stat().st_size for path in (request.path, *request.parameters.values())))
+        with request.path.open("rb") as file:
+            image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            segments, imports = vmfb.read_segments(file), vmfb.read_imports(file)
+        fixed = [make_resident(monitor, core, image, request.path.name, is_constant=True)]
+        may_stay, places = redirect_imports(image, imports), find_executables(image, request.module, segments)
+        executables = [load_executable(monitor, core, image[place]) for place in places]
+        parameters = {}
+        for scope, path in request.parameters.items():
+            parameters[scope], memory = align_parameters(read_parameters(scope, path))
+            if may_stay:
+                name = hashlib.sha256(f"aligned {path.name}".encode()).hexdigest()
+                fixed.append(make_resident(monitor, core, memory, name, is_constant=False))
+
+        fixed_bytes = monitor.top - monitor.hello.memory
+        self._queue = WorkQueue(monitor, self._new_counts())
+        self._setup = CoreSetup(monitor, core, self._queue, lambda: fixed_bytes + self._buffers.peak_bytes)
+        self.setup: BenchmarkSetup = self._setup
+        self._buffers = Buffers(Heap(monitor), self._queue, fixed, may_stay=may_stay)
+        dispatcher, self._mirror = Dispatcher(self._buffers, self._queue), Mirror(self._failures)
+        self._inputs = Inputs(self._buffers, dispatcher)
+        for place, executable in zip(places, executables, strict=True):
+            kernels = [partial(dispatcher.launch, export, executable.constant_count) for export in executable.exports]
+            stand_in = self._mirror.stand_in(executable, kernels)
+            image[place.start : place.start + len(stand_in)] = stand_in  # in place, so that no offset moves
+        interposer = Interposer(self._buffers, dispatcher, self._mirror, self._failures)
+        with self._failures.raised():  # the module's initializers run kernels too
+            more_modules = interposer.modules if may_stay and imports else lambda *_: ()
+            self._vm = Vm(request.module, image, parameters, "local-sync", more_modules)
+        self._queue.finish()
+
+    def prepare(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], tuple[list[Value], Counts]]:
+        def call() -> tuple[list[Value], Counts]:
+            outputs, counts = self._call(function, inputs)
+            return outputs, counts.total()
+
+        return call
+
+    def holds_inputs(self) -> bool:
+        return self._inputs.is_mutable_one_held()  # of any other, it has only a copy
+
+    def repeater(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], Counts]:
+        return lambda: self._call(function, inputs)[1].total()
+
+    def batch(self, function: vmfb.Function, inputs: Sequence[Value], pace: Pace) -> Batch | None:
+        if self._core.is_bare and (pace.cooldown or pace.timeout):
+            return None
+
+        def queue_call() -> None:
+            self._queue_call(function, inputs, cold=pace.cold)
+
+        is_stateless = function.reflection.get(STATELESS_STAMP) == "true"
+        calls = self._monitor, self._queue, queue_call, self._new_counts, pace
+        return QueuedCalls(*calls, seconds=self._last_seconds, is_stateless=is_stateless)
+
+    def count_empty_call(self) -> Counts:
+        counts = self._new_counts()
+        counts.add("", self._monitor.call(self._empty_kernel)[1])
+        return counts.total()
+
+    def trace(self, function: vmfb.Function, inputs: Sequence[Value]) -> Trace:
+        return self._call(function, inputs)[1].trace()
+
+    def share(self, number: int, memory: memoryview | None) -> None:
+        self._inputs.share(number, memory)
+
+    def settle(self, number: int, will_change: bool) -> None:
+        if buffer := self._inputs.mutable.get(number):
+            self._buffers.fetch([buffer.span])
+            if will_change:
+                self._buffers.evict([buffer])
+
+    def _call(self, function: vmfb.Function, inputs: Sequence[Value]) -> tuple[list[Value], LaunchCounts]:
+        counts, busy_before = self._new_counts(), self._monitor.busy_seconds
+        self._queue.start_call(counts)
+        with self._tensors_saved_from_traps():
+            outputs = self._queue_call(function, inputs, cold=False)
+            self._buffers.fetch([span_of(output.data) for output in outputs], finish=True)
+        self._last_seconds = self._monitor.busy_seconds - busy_before
+        return outputs, counts
+
+    def _queue_call(self, function: vmfb.Function, inputs: Sequence[Value], *, cold: bool) -> list[Value]:
+        try:
+            lent = self._inputs.lend(function, inputs)
+            if cold:
+                self._setup.evict_caches()
+            with self._failures.raised():
+                return self._vm.prepare(function, lent, lambda work: work())()[0]
+        except (InputError, ModelError):
+            self._queue.finish()  # what it did until then still counts, and a trap there comes first
+            raise
+
+    @contextmanager
+    def _tensors_saved_from_traps(self) -> Iterator[None]:
+        try:
+            yield
+        except TrapError as error:
+            with suppress(TrapError):  # which every reply now repeats
+                self._buffers.fetch(buffer.span for buffer in self._inputs.mutable.values())
+            raise SettledCrashError(str(error)) from None

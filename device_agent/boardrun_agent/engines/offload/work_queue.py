@@ -1,0 +1,133 @@
+"""Holds a core's work back until something must be read, and then sends it all in one round trip."""
+
+from collections.abc import Sequence
+
+from boardrun_agent.engines.offload import iree_abi
+from boardrun_agent.engines.offload.counting import LaunchCounts
+from boardrun_agent.engines.offload.monitor import Command, Monitor, aligned
+from boardrun_agent.engines.offload.steps import REQUEST_BYTES, Launch, Plain, Step, Write, encode
+from boardrun_agent.engines.offload.traps import TrapError
+
+# Of each quarter of the queue's memory. The most is enough for 32,768 launches, or as many calls of a benchmark.
+_FEWEST_BYTES, _MOST_BYTES, _SHARE_OF_FREE_MEMORY = 4 << 10, 1 << 20, 128
+_MOST_LISTED_BYTES = 1024  # of a write that stands among the steps
+_NEXT_ENTRY = Plain(Command.NEXT_ENTRY)
+
+
+class WorkQueue:
+    """Steps are gathered into lists, which stay on the core. A call that repeats an earlier one only names its list.
+
+    Half of its memory there is for those lists, a quarter for the list of those to play, and a quarter for the log.
+    """
+
+    def __init__(self, monitor: Monitor, counts: LaunchCounts) -> None:
+        self._monitor, self._layouts = monitor, iree_abi.layouts(monitor.hello.word_bytes)
+        self._quarter = aligned(min(max(monitor.free_bytes // _SHARE_OF_FREE_MEMORY, _FEWEST_BYTES), _MOST_BYTES))
+        self.memory_bytes = 4 * self._quarter
+        self._lists_start = self._lists_end = monitor.allocate(2 * self._quarter)
+        self._playlist, self._log = monitor.allocate(self._quarter), monitor.allocate(self._quarter)
+        self._lists: dict[tuple[Step, ...], int] = {}
+        self._steps: list[Step] = []
+        self._steps_bytes = 0
+        self._plays: list[Plain] = []
+        self._entries: list[tuple[LaunchCounts, str]] = []  # what each entry of the log belongs to
+        self._is_entry_open = self._is_log_open = False
+        self._counts, self._is_sample = counts, False
+        self._kernels: dict[str, int] = {}
+        self.round_trips = 0
+        self.sample: list[Step] | None = None  # the steps of the present sample, unless it needed the link
+
+    def start_call(self, counts: LaunchCounts, *, is_sample: bool = False) -> None:
+        """Later launches are added to `counts` once they have run. Those of a benchmark's sample are added as one."""
+        self._end_call()
+        self._counts, self._is_sample, self.sample = counts, is_sample, [] if is_sample else None
+
+    def repeat(self, sample: Sequence[Step]) -> None:
+        for step in sample:
+            if isinstance(step, Launch):
+                self.launch("", step)
+            else:
+                self.add(step)
+
+    def kernel_number(self, name: str) -> int:
+        return self._kernels.setdefault(name, len(self._kernels) + 1)
+
+    def add(self, step: Step) -> None:
+        if self._steps_bytes + step.most_bytes > 2 * self._quarter:
+            self._end_list()
+        if self.sample is not None and step is not _NEXT_ENTRY:
+            self.sample.append(step)
+        self._steps.append(step)
+        self._steps_bytes += step.most_bytes
+
+    def launch(self, name: str, launch: Launch) -> None:
+        if not self._is_entry_open:
+            if (len(self._entries) + 2) * self._monitor.entry_bytes > self._quarter:  # the monitor opens one more
+                self.finish()
+            self._entries.append((self._counts, name))
+            self._is_entry_open = True
+        self.add(launch)
+        if not self._is_sample:
+            self._close_entry()
+
+    def write(self, address: int, data: memoryview) -> None:
+        """A sample's small writes go into its list, so that none crosses the link between two samples."""
+        if self._is_sample and len(data) <= _MOST_LISTED_BYTES:
+            self.add(Write(address, bytes(data)))
+        else:
+            self._end_list()
+            self._post_plays()
+            self._monitor.write(address, data)
+            self.sample = None
+
+    def finish(self, reads: Sequence[tuple[int, memoryview]] = ()) -> None:
+        """Has the core do all that is queued, and then fills each view from its address."""
+        self._end_call()
+        self._post_plays()
+        if not (reads or self._is_log_open):
+            return
+        entries, self._entries, self._is_log_open = self._entries, [], False
+        log = bytearray(len(entries) * self._monitor.entry_bytes)
+        self.round_trips, self.sample = self.round_trips + 1, None
+        try:
+            self._monitor.read([(self._log, memoryview(log)), *reads])
+        except TrapError as error:
+            name = next((name for name, number in self._kernels.items() if number == error.kernel), None)
+            raise TrapError(f"kernel {name}: {error}" if name else str(error)) from None
+        for (counts, name), ran in zip(entries, self._monitor.parse_log(log), strict=True):
+            counts.add(name, ran)
+
+    def _close_entry(self) -> None:
+        self._is_entry_open = False
+        self.add(_NEXT_ENTRY)
+
+    def _end_call(self) -> None:
+        if self._is_entry_open:
+            self._close_entry()
+        self._end_list()
+
+    def _end_list(self) -> None:
+        if not self._steps:
+            return
+        steps = tuple(self._steps)
+        if steps not in self._lists:
+            if self._lists_end + self._steps_bytes > self._lists_start + 2 * self._quarter:
+                self._post_plays()  # before their lists are overwritten
+                self._lists, self._lists_end = {}, self._lists_start
+            encoded = encode(steps, self._lists_end, self._layouts)
+            self._monitor.write(self._lists_end, encoded)
+            self._lists[steps], self._lists_end = self._lists_end, self._lists_end + len(encoded)
+        if (len(self._plays) + 1) * REQUEST_BYTES > self._quarter:
+            self._post_plays()
+        self._plays.append(Plain(Command.PLAY, self._lists[steps], len(steps)))
+        self._steps, self._steps_bytes = [], 0
+
+    def _post_plays(self) -> None:
+        plays, self._plays = self._plays, []
+        if not plays:
+            return
+        if not self._is_log_open:
+            self._monitor.post(Command.LOG, self._log, self._monitor.entry_bytes)
+            self._is_log_open = True
+        self._monitor.write(self._playlist, encode(plays, self._playlist, self._layouts))
+        self._monitor.post(Command.PLAY, self._playlist, len(plays))
