@@ -18,12 +18,13 @@ class Core:
     arch: str
     cpuinfo: str  # in the form of /proc/cpuinfo
     is_bare: bool = False  # an emulated core with no operating system
-    # The next five describe a Linux board.
+    # The next six describe a Linux board.
     kernel: str = ""
     is_qemu: bool = False
     clock_hertz: float | None = None
     store: str = ""  # a folder for weights
     queue: str = ""  # its $BOARDRUN_QUEUE
+    cores_differ: bool = False
     has_qemu7_fault: bool = False  # of a bare RISC-V core; see boardrun_agent.engines.offload.qemu7
 
     @staticmethod

@@ -74,3 +74,20 @@ def test_without_icount_there_is_no_count():
         for labelled in (device.info, result):
             assert labelled.cycle_source == "unavailable"
             assert "-icount shift=0" in labelled.cycle_note
+
+
+@pytest.mark.long
+def test_offload_keeps_to_one_cluster_and_names_its_core(tmp_path):
+    options = [*TWO_CPUS, "-dtb", two_cluster_tree(tmp_path / "tree.dtb")]
+    with (
+        arm64_board(options=options, deployed=False) as board,
+        boardrun.connect(f"{board.address}&engine=offload") as device,
+    ):
+        model = device.load(MATMUL)
+        first = multiply(model, 128)
+        assert first.cycles > 128**3 / 64 and "on core 1," in first.cycle_note
+        benchmark = model.benchmark(function="matmul128", runs=2, cpus=[0], events=["page-faults"])
+        assert benchmark.median.cycles > 128**3 / 64 and "on core 0," in benchmark.cycle_note
+        with pytest.raises(boardrun.InputError, match="cpus: expected cores"):
+            model.benchmark(function="matmul128", runs=2, cpus=[2])
+        assert multiply(model, 128).cycle_note == first.cycle_note

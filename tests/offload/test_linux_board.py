@@ -107,25 +107,6 @@ def test_launches_go_on_while_the_caller_holds_the_interpreter(board, tmp_path):
 
 
 @pytest.mark.long
-def test_where_cores_differ_one_is_counted_and_named(bare_arm64_board):
-    board = bare_arm64_board
-    both = "cat /proc/cpuinfo; sed 's/^processor.*/processor : 1/; s/0xd03/0xd08/' /proc/cpuinfo"
-    board.run(f"({both}) > /tmp/cpuinfo; chmod 644 /tmp/cpuinfo; mount --bind /tmp/cpuinfo /proc/cpuinfo", "root")
-    try:
-        with boardrun.connect(f"{board.address}&engine=offload") as device:
-            model = device.load(MATMUL)
-            result = multiply(model, 128)
-            assert result.cycles > 128**3 / 64 and "on core 0," in result.cycle_note  # there is no core 1 to be had
-            benchmark = model.benchmark(function="matmul128", runs=2, cpus=[0], events=["page-faults"])
-            assert benchmark.median.cycles == pytest.approx(result.cycles, rel=0.02)
-            with pytest.raises(boardrun.InputError, match="cpus: expected cores"):
-                model.benchmark(function="matmul128", runs=2, cpus=[1])
-            assert multiply(model, 128).cycles == pytest.approx(result.cycles, rel=0.02)
-    finally:
-        board.run("umount /proc/cpuinfo", "root")
-
-
-@pytest.mark.long
 @pytest.mark.parametrize(("cpu", "note"), [("rv64", "cycles too$"), ("rv64,sscofpmf=true", "although it accepts")])
 def test_the_note_says_whether_the_kernel_is_counted(cpu, note):
     """With Sscofpmf, QEMU 7 takes the request to leave it out and ignores it, as the SpacemiT K1 does."""

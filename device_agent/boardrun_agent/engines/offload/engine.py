@@ -52,7 +52,7 @@ class OffloadEngine:
     def _start_monitor(self) -> Monitor:
         """Where cores differ, a counter sees only one kind. Boards number the fast kind last."""
         monitor = Monitor(self._folder, self._core)
-        if len(set(cpuinfo("CPU part", self._core.cpuinfo))) > 1:
+        if self._core.cores_differ:
             numbers = sorted(map(int, filter(str.isdecimal, cpuinfo("processor", self._core.cpuinfo))), reverse=True)
             any(map(monitor.bind, numbers))
         return monitor

@@ -26,6 +26,7 @@ _SYSTEM = {
     "shell": '$(LC_ALL=C; read -r start </proc/$$/exe; printf %.5s "$start")',
     "queue": "$BOARDRUN_QUEUE",
     "cpuinfo": "$(cat /proc/cpuinfo)",
+    "clusters": "$(cat /sys/bus/event_source/devices/*/cpus)",  # a line for each PMU of the cores
     "meminfo": "$(cat /proc/meminfo)",
     "nameplates": "$(cd /sys/firmware/devicetree/base && cat fw-cfg*/compatible model)",
     "clocks": "$(cat /sys/devices/system/cpu/cpu*/cpufreq/scaling_max_freq)",

@@ -48,7 +48,9 @@ def _describe_core(board: Board) -> Core:
     assert arch
     hertz = max((1e3 * int(kilohertz) for kilohertz in re.findall(r"\d+", system["clocks"])), default=None)
     is_qemu, store = "qemu" in system["nameplates"].lower(), f"{system['folder']}/weights"
-    return Core(arch, system["cpuinfo"], False, system["kernel"], is_qemu, hertz, store, system["queue"])
+    kinds = max(len(set(re.findall(r"CPU part.*", system["cpuinfo"]))), len(set(system["clusters"].split())))
+    facts = system["kernel"], is_qemu, hertz, store, system["queue"]
+    return Core(arch, system["cpuinfo"], False, *facts, cores_differ=kinds > 1)
 
 
 def _stale_weights(listing: str) -> Iterator[str]:
