@@ -91,6 +91,15 @@ def test_a_sample_that_hangs_among_queued_ones_is_stopped(board, tmp_path):
 
 
 @pytest.mark.long
+def test_a_timeout_of_queued_calls_covers_only_the_calls(board):
+    with boardrun.connect(board.address) as device:
+        model, large = device.load(BASICS), np.ones(1 << 19, np.float32)
+        assert device.info.limits["max_events"] == 4
+        assert len(model.benchmark(FOUR, FOUR, function="mul", runs=10_000, timeout=1e6).samples) == 10_000
+        assert len(model.benchmark(large, large, function="mul", runs=3, timeout=30, cold=True).samples) == 3
+
+
+@pytest.mark.long
 def test_launches_go_on_while_the_caller_holds_the_interpreter(board, tmp_path):
     reads = "for p in $(grep -l monitor-linux /proc/[0-9]*/comm); do grep ^voluntary ${p%comm}status; done"
     look = f"{shlex.join(board.ssh_command(reads))} </dev/null"

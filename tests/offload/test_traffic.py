@@ -218,3 +218,56 @@ def test_more_launches_and_samples_than_the_queue_holds(core, tmp_path):
     assert {sample.cycles for sample in model.benchmark([0, 1, 2, 3], 9000, runs=3).samples} == {result.cycles}
     samples = model.benchmark([0, 1, 2, 3], 2, runs=9000).samples
     assert [sample.cycles for sample in samples] == [model.run([0, 1, 2, 3], 2).cycles] * 9000
+
+
+@pytest.mark.long
+def test_a_failed_call_does_not_tie_its_tensor_to_the_core(core, tmp_path):
+    step = RESIDENT.read_text()
+    failing = step.replace("@step", "@fail").replace(
+        "%zero = ", '%no = arith.constant false\ncf.assert %no, "no"\n%zero = '
+    )
+    (source := tmp_path / "failing.mlir").write_text(step + failing)
+    model, zeros = core.load(source), np.zeros(65536, np.float32)
+    cache = core.put(zeros, mutable=True)
+    with pytest.raises(boardrun.Error, match="failed: no"):
+        model.run(cache, function="fail")
+    model.run(cache, function="step")
+    model.run(zeros, function="step")
+    newest_emulator().kill()
+    with pytest.raises(boardrun.CrashError, match="device tensors are untouched"):
+        model.run(zeros, function="step")
+    assert_array_equal(cache.numpy(), 1)
+
+
+@pytest.mark.long
+def test_a_timeout_also_ends_the_wait_for_a_silent_core(core):
+    model, cache = core.load(RESIDENT), core.put(np.zeros(65536, np.float32), mutable=True)
+    model.run(cache)
+    newest_emulator().suspend()
+    with pytest.raises(boardrun.InputError, match="were lost"):
+        model.run(cache, timeout=1)
+
+
+@pytest.mark.long
+def test_a_benchmark_has_its_own_peak_of_memory(core):
+    model, large = core.load(BASICS), np.ones(1 << 18, np.float32)
+    sizes = (FOUR, large, FOUR)
+    first, most, last = (model.benchmark(x, x, function="mul", runs=2).peak_memory_bytes for x in sizes)
+    assert first == last < most - 2 * large.nbytes
+
+
+@pytest.mark.long
+def test_calls_that_grow_dearer_stop_near_the_time_limit(core, tmp_path):
+    growing = """
+    util.global private mutable @turns = dense<1> : tensor<1xi32>
+    func.func @grow() -> tensor<1xf32> {
+      %now = util.global.load @turns : tensor<1xi32>
+      %step = arith.constant dense<1> : tensor<1xi32>
+      %more = arith.addi %now, %step : tensor<1xi32>
+      util.global.store %more, @turns : tensor<1xi32>
+      %0 = func.call @spin(%now) : (tensor<1xi32>) -> tensor<1xf32>
+      return %0 : tensor<1xf32>
+    }"""
+    (source := tmp_path / "growing.mlir").write_text(BASICS.read_text() + growing)
+    # Call n takes n * n steps, so 2000 calls would take many times the limit.
+    assert len(core.load(source).benchmark(function="grow", runs=100_000, max_seconds=1).samples) < 2000

@@ -40,6 +40,7 @@ class Facts:
     max_threads: int = limits.MAX_THREADS
     max_models: int = limits.MAX_MODELS
     max_mutable_allocations: int = limits.MAX_MUTABLE_ALLOCATIONS
+    max_events: int = limits.MAX_EVENTS
     memory_bytes: int = sys.maxsize  # of the kernels' core, where that is not this machine
     is_remote: bool = False  # its programs are RemotePrograms
     is_label_a_guess: bool = False  # until Engine.try_counters
@@ -88,6 +89,7 @@ class Pace(NamedTuple):
     cooldown: float
     cold: bool
     timeout: float | None  # the worker then dies of SIGALRM
+    has_deadline: bool  # the benchmark as a whole
 
 
 class Batch(Protocol):
@@ -109,8 +111,11 @@ class RemoteProgram(Program, Protocol):
     def share(self, number: int, memory: memoryview | None) -> None:
         """Names a mutable tensor, or says that it was freed. After a call, its newest bytes may be on the core."""
 
-    def settle(self, number: int, will_change: bool) -> None:
-        """Brings those into its memory. If that will change, the core's copy is dropped."""
+    def settle(self, number: int, will_change: bool, patience: float) -> None:
+        """Brings those into its memory. If that will change, the core's copy is dropped.
+
+        It fails if the core is silent for `patience` seconds.
+        """
 
     def batch(self, function: vmfb.Function, inputs: Sequence[Value], pace: Pace) -> Batch | None:
         """For a call that has just been made. None if the core cannot keep that pace by itself."""

@@ -72,7 +72,7 @@ class AgentService:
                 max_threads=facts.max_threads,
                 max_waiting=limits.MAX_WAITING,
                 max_runs=limits.MAX_RUNS,
-                max_events=limits.MAX_EVENTS,
+                max_events=facts.max_events,
             ),
             emulated=facts.emulated,
             occupancy=pb.Occupancy(**vars(occupancy)),

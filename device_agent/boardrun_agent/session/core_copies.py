@@ -5,6 +5,8 @@ from collections.abc import Collection
 from boardrun_agent.workers.pool import Worker
 from boardrun_agent.workers.serve import Settle
 
+_USUAL_PATIENCE_SECONDS = 45  # as long as a board waits for a silent host
+
 
 class CoreCopies:
     """All are known by their numbers. Those whose newest bytes go with a worker are added to `lost`."""
@@ -14,6 +16,7 @@ class CoreCopies:
         self._present: set[int] = set()
         self.newer: set[int] = set()  # than the agent's memory, as far as anyone knows
         self.kept: set[int] = set()  # by a global, so that any call may use them
+        self.dropped: set[int] = set()  # those of `lost` that went with this model's latest worker
 
     def note_use(self, numbers: Collection[int], *, are_kept: bool) -> None:
         self.newer |= {*numbers, *self.kept}
@@ -21,9 +24,11 @@ class CoreCopies:
         if are_kept:
             self.kept.update(numbers)
 
-    def settle(self, worker: Worker, number: int, *, will_change: bool) -> None:
+    def settle(self, worker: Worker, number: int, *, will_change: bool, timeout: float | None) -> None:
+        """A large one may take minutes, so `timeout` limits only how long the core may be silent."""
+        patience = min(max(timeout, 1), _USUAL_PATIENCE_SECONDS) if timeout else _USUAL_PATIENCE_SECONDS
         if number in (self._present if will_change else self.newer):
-            if not worker.tell(Settle(number, will_change), timeout=None):  # a large one may take minutes
+            if not worker.tell(Settle(number, will_change, patience), timeout=None):
                 self.drop_all()
             self.newer.discard(number)
             if will_change:
@@ -36,4 +41,5 @@ class CoreCopies:
     def drop_all(self, *, are_settled: bool = False) -> None:
         if not are_settled:
             self.lost |= self.newer
+            self.dropped |= self.newer
         self._present, self.newer, self.kept = set(), set(), set()

@@ -13,7 +13,7 @@ from boardrun_agent.session.prepared_call import Input, Output, PreparedCall
 from boardrun_agent.workers.arena import Arena
 from boardrun_agent.workers.benchmark_loop import Measured, Schedule
 from boardrun_agent.workers.pool import Worker, WorkerLostError, WorkerPool
-from boardrun_agent.workers.serve import REPEAT, BenchmarkCall, Call, Called, Share, TracedCall
+from boardrun_agent.workers.serve import REPEAT, AskKept, BenchmarkCall, Call, Called, Share, TracedCall
 from boardrun_proto import messages as pb
 from boardrun_proto import signature as signatures
 from boardrun_proto.errors import CrashError, DeadlineError, InputError, ModelError
@@ -51,6 +51,7 @@ class Model:
     def reset(self) -> None:
         """Loads the module into a new worker."""
         self._stop_worker()
+        self.copies.dropped.clear()
         started, self._first_calls, self._shared = time.perf_counter(), {}, {}
         self._worker = self._workers.start_worker()
         try:
@@ -99,14 +100,14 @@ class Model:
         self._note_use(call, False)
         return trace
 
-    def settle(self, number: int, *, will_change: bool) -> None:
+    def settle(self, number: int, *, will_change: bool, timeout: float | None = None) -> None:
         """Makes sure that the agent's memory has the newest bytes of a mutable tensor."""
         if self._worker:
-            self.copies.settle(self._worker, number, will_change=will_change)
+            self.copies.settle(self._worker, number, will_change=will_change, timeout=timeout)
 
-    def settle_all(self, but: Collection[int] = ()) -> None:
+    def settle_all(self, but: Collection[int] = (), timeout: float | None = None) -> None:
         for number in self.copies.newer.difference(but):
-            self.settle(number, will_change=False)
+            self.settle(number, will_change=False, timeout=timeout)
 
     def output(self, index: int) -> Output:
         if self.outputs is None:
@@ -138,6 +139,8 @@ class Model:
         mutable = {given.memory for given in call.inputs if given.in_place} if call else set()
         if mutable & self.copies.lost:
             return f"{lost} tensors are untouched, but this call's mutable inputs were on the core, and are lost"
+        if self.copies.dropped:
+            return f"{lost} tensors are untouched, but mutable tensors that it kept on the core are lost"
         if mutable:
             return f"{lost} tensors are untouched, but this call's mutable inputs may be partly written"
         return f"{lost} device tensors are untouched"
@@ -169,8 +172,14 @@ class Model:
             raise CrashError(f"{call.signature.name} crashed: {lost}. {self.describe_loss(call)}") from None
         except (InputError, ModelError):
             self.prepared, self._arena_is_spent = None, True  # a failed call does not say what it kept
-            self._note_use(call, True)
+            self._note_use(call, self._is_remote and self._is_input_kept(self._worker))
             raise
+
+    def _is_input_kept(self, worker: Worker) -> bool:
+        try:
+            return bool(worker.request(AskKept()))
+        except WorkerLostError:
+            return True  # the next request loses them
 
     def _note_use(self, call: PreparedCall, is_kept: bool) -> None:
         if self._is_remote:

@@ -159,18 +159,20 @@ class Session:
             return
         in_place = {given.memory for given in call.inputs if given.in_place} | model.copies.kept
         # A call that is stopped takes its core's memory with it. So nothing waits there that the call does not need.
-        model.settle_all(but=() if call.timeout else in_place)
+        model.settle_all(but=() if call.timeout else in_place, timeout=call.timeout)
         for number in in_place:
-            self._settle(number, will_change=True, but=model)
+            self._settle(number, will_change=True, but=model, timeout=call.timeout)
         for number in {given.memory for given in call.inputs if not given.in_place}:
-            self._settle(number, will_change=False)
+            self._settle(number, will_change=False, timeout=call.timeout)
         for number in in_place.union(given.memory for given in call.inputs):
             self._memory.check_intact(number)
 
-    def _settle(self, number: int, *, will_change: bool, but: Model | None = None) -> None:
+    def _settle(
+        self, number: int, *, will_change: bool, but: Model | None = None, timeout: float | None = None
+    ) -> None:
         for model in self._models.values():
             if model is not but:
-                model.settle(number, will_change=will_change)
+                model.settle(number, will_change=will_change, timeout=timeout)
 
     def _get_output(self, request: pb.GetOutput) -> Answer:
         return self._model(request.model).output(request.index).fetched

@@ -53,11 +53,11 @@ def measure(program: Program, function: vmfb.Function, inputs: Sequence[Value], 
         calls = _calls(program, function, inputs, schedule)
         started = clock()
         first_call = next(calls)
-        pace = Pace(schedule.cooldown, schedule.cold, schedule.timeout)
+        cap = schedule.max_seconds or (_USUAL_MAX_SECONDS if schedule.runs is None else math.inf)
+        pace = Pace(schedule.cooldown, schedule.cold, schedule.timeout, cap < math.inf)
         queued = program.batch(function, inputs, pace) if isinstance(program, RemoteProgram) else None
         batch = queued or _DirectCalls(calls)
         repeats_exactly = first_call.label.source == "emulated"
-        cap = schedule.max_seconds or (_USUAL_MAX_SECONDS if schedule.runs is None else math.inf)
         deadline, warm = (started + share * cap - schedule.cooldown for share in (1, 0.5))
 
         def warm_up(most: int, since: float) -> int:
@@ -74,14 +74,14 @@ def measure(program: Program, function: vmfb.Function, inputs: Sequence[Value], 
 
         samples, most = [first_call] if schedule.warmup == 0 else [], schedule.runs or _MOST_RUNS
 
-        def is_enough(added: int) -> bool:
+        def is_enough(added: int, seconds: float = _ENOUGH_SECONDS) -> bool:
             count = len(samples) + added
-            is_sized = count >= _FEWEST_RUNS and (repeats_exactly or batch.now() - started >= _ENOUGH_SECONDS)
+            is_sized = count >= _FEWEST_RUNS and (repeats_exactly or batch.now() - started >= seconds)
             return count > 0 and (batch.now() >= deadline or (schedule.runs is None and is_sized))
 
         _add(batch, most - len(samples), is_enough)
         samples += batch.finish()[leading:]
-        while len(samples) < (schedule.runs or _FEWEST_RUNS) and clock() < deadline:  # they were faster than expected
+        while len(samples) < most and not is_enough(0, _ENOUGH_SECONDS / 2):  # they were faster than expected
             _add(batch, most - len(samples), is_enough)
             samples += batch.finish()
         others_after, elapsed = _others_seconds(program), clock() - started

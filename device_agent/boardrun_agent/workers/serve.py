@@ -1,9 +1,11 @@
 """A worker: loads one module, then calls it for as long as the agent asks.
 
-The first request is a LoadRequest. Each later one is a Share, a Settle, a Call, or REPEAT for the last Call.
+The first request is a LoadRequest. Each later one is a Share, a Settle, an AskKept, a Call, or REPEAT
+for the last Call.
 """
 
 import contextlib
+import gc
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -38,6 +40,11 @@ class Settle:
 
     memory: int
     will_change: bool
+    patience: float
+
+
+class AskKept:
+    """After a failed call. The reply is whether a global refers to an input."""
 
 
 @dataclass(frozen=True)
@@ -82,8 +89,12 @@ def serve(agent: Pipe, engine: Engine) -> None:
         try:
             if isinstance(request, Settle):
                 assert isinstance(program, RemoteProgram)
-                program.settle(request.memory, request.will_change)
+                program.settle(request.memory, request.will_change, request.patience)
                 agent.send(None)
+                continue
+            if isinstance(request, AskKept):
+                gc.collect()  # the failure's traceback holds the inputs
+                agent.send(program.holds_inputs())
                 continue
             if isinstance(request, Share):
                 prepared = None

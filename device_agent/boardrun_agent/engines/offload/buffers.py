@@ -56,7 +56,7 @@ class Buffers:
         self._heap, self._queue, self.may_stay = heap, queue, may_stay
         self._buffers = sorted(fixed, key=lambda each: each.start)
         self._released: list[Buffer] = []
-        self._placed_bytes = self.peak_bytes = 0
+        self._placed_bytes = self._peak_bytes = 0
 
     def add(self, buffer: Buffer) -> Buffer:
         """The caller is its first user."""
@@ -87,6 +87,12 @@ class Buffers:
     def is_lent(self, buffer: Buffer) -> bool:
         self._free_released()
         return buffer.users > 1
+
+    def take_peak_bytes(self) -> int:
+        """The most that were on the core since the last time."""
+        self._free_released()
+        peak, self._peak_bytes = self._peak_bytes, self._placed_bytes
+        return peak
 
     def find(self, span: Span) -> Buffer | None:
         index = bisect.bisect(self._buffers, span[0], key=lambda each: each.start) - 1
@@ -128,7 +134,7 @@ class Buffers:
                 if buffer.on_core is None:
                     return False
                 self._placed_bytes += 0 if buffer.is_spare else buffer.size
-                self.peak_bytes = max(self.peak_bytes, self._placed_bytes)
+                self._peak_bytes = max(self._peak_bytes, self._placed_bytes)
                 if buffer.is_here:
                     self._queue.write(buffer.on_core, buffer.view)
         return True

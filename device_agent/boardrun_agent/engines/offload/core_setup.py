@@ -15,7 +15,7 @@ from boardrun_proto.text import brief
 
 _SWEEP_BYTES = 16 << 20  # several times the caches of any such board
 _TEXT_BYTES = 1 << 16
-_MOST_EVENTS = 4  # as in monitor.h
+MOST_EVENTS = 4  # as in monitor.h
 
 
 class CoreSetup:
@@ -27,13 +27,14 @@ class CoreSetup:
 
     @contextlib.contextmanager
     def applied(self, cpus: Sequence[int], events: Sequence[str], cold: bool) -> Iterator[None]:
+        self._peak_bytes()  # which starts it afresh
         if self._core.is_bare:
             if set(cpus) - {0} or events:
                 raise InputError("an emulated core is the only one, number 0, and counts no events")
             yield
             return
-        if len(events) > _MOST_EVENTS:
-            raise InputError(f"events: expected at most {_MOST_EVENTS} under the offload engine, got {len(events)}")
+        if len(events) > MOST_EVENTS:
+            raise InputError(f"events: expected at most {MOST_EVENTS} under the offload engine, got {len(events)}")
         usual_core = self._monitor.bound_core
         try:
             self._pin(cpus)
@@ -47,6 +48,10 @@ class CoreSetup:
                 self._monitor.bind(usual_core)
 
     def evict_caches(self) -> None:
+        self.queue_sweep()
+        self._queue.finish()
+
+    def queue_sweep(self) -> None:
         if not self._core.is_bare:  # an emulator has none
             size = min(_SWEEP_BYTES, self._monitor.free_bytes)  # at the end of the heap, far from its tensors
             self._queue.add(Plain(Command.SWEEP, self._monitor.top + self._monitor.free_bytes - size, size))

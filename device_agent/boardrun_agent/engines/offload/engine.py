@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from boardrun_agent.engines import EngineSettings, Facts, LoadRequest, Program
 from boardrun_agent.engines.iree_vm import IREE_VERSION
+from boardrun_agent.engines.offload.core_setup import MOST_EVENTS
 from boardrun_agent.engines.offload.counting import guess_label, try_label
 from boardrun_agent.engines.offload.monitor import Monitor
 from boardrun_agent.engines.offload.program import OffloadedProgram
@@ -33,6 +34,7 @@ class OffloadEngine:
                 core.is_bare or core.is_qemu,
                 max_threads=1,
                 max_models=limits.MAX_MODELS if core.is_bare else _MAX_MODELS_ON_A_BOARD,
+                max_events=0 if core.is_bare else MOST_EVENTS,
                 memory_bytes=monitor.hello.memory_bytes,
                 is_remote=True,
                 is_label_a_guess=not core.is_bare,

@@ -5,7 +5,8 @@ import math
 import signal
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import IntEnum, IntFlag
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -95,13 +96,22 @@ class Monitor:
             raise
         self._scratch: int = self.hello.memory
         self.top: int = self._scratch + _SCRATCH_BYTES  # the memory from here on is free, or the heap's
-        self.event_count = 0
+        self.event_count = self.sends = 0
         self.bound_core: int | None = None
         self._shortest_wait = math.inf
         self.busy_seconds = 0.0  # for which replies were awaited, less the link's own delay
 
     def close(self) -> None:
         self._socket.close()
+
+    @contextmanager
+    def answering_within(self, seconds: float) -> Iterator[None]:
+        """For when no kernel runs. A core that is silent for so long is gone."""
+        self._socket.settimeout(seconds)
+        try:
+            yield
+        finally:
+            self._socket.settimeout(None)
 
     def hang_up(self) -> None:
         """Makes a waiting method raise CrashError. Any thread may call it."""
@@ -195,7 +205,7 @@ class Monitor:
         return is_bound
 
     def _send(self, data: bytes | memoryview = b"") -> None:
-        unsent, self._unsent = self._unsent, bytearray()
+        unsent, self._unsent, self.sends = self._unsent, bytearray(), self.sends + 1
         try:
             for piece in filter(len, (unsent, data)):
                 self._socket.sendall(piece)
@@ -239,6 +249,8 @@ class Monitor:
         try:
             while filled < len(buffer) and (count := self._socket.recv_into(buffer[filled:])):
                 filled += count
+        except TimeoutError:
+            raise CrashError("the core does not answer") from None
         except OSError:
             pass
         return filled

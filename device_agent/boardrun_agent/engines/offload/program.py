@@ -53,7 +53,7 @@ class OffloadedProgram:
 
         fixed_bytes = monitor.top - monitor.hello.memory
         self._queue = WorkQueue(monitor, self._new_counts())
-        self._setup = CoreSetup(monitor, core, self._queue, lambda: fixed_bytes + self._buffers.peak_bytes)
+        self._setup = CoreSetup(monitor, core, self._queue, lambda: fixed_bytes + self._buffers.take_peak_bytes())
         self.setup: BenchmarkSetup = self._setup
         self._buffers = Buffers(Heap(monitor), self._queue, fixed, may_stay=may_stay)
         dispatcher, self._mirror = Dispatcher(self._buffers, self._queue), Mirror(self._failures)
@@ -85,8 +85,8 @@ class OffloadedProgram:
         if self._core.is_bare and (pace.cooldown or pace.timeout):
             return None
 
-        def queue_call() -> None:
-            self._queue_call(function, inputs, cold=pace.cold)
+        def queue_call(when_ready: Callable[[], None]) -> None:
+            self._queue_call(function, inputs, *[self._setup.queue_sweep] * pace.cold, when_ready)
 
         is_stateless = function.reflection.get(STATELESS_STAMP) == "true"
         calls = self._monitor, self._queue, queue_call, self._new_counts, pace
@@ -103,9 +103,10 @@ class OffloadedProgram:
     def share(self, number: int, memory: memoryview | None) -> None:
         self._inputs.share(number, memory)
 
-    def settle(self, number: int, will_change: bool) -> None:
+    def settle(self, number: int, will_change: bool, patience: float) -> None:
         if buffer := self._inputs.mutable.get(number):
-            self._buffers.fetch([buffer.span])
+            with self._monitor.answering_within(patience):
+                self._buffers.fetch([buffer.span])
             if will_change:
                 self._buffers.evict([buffer])
 
@@ -113,16 +114,16 @@ class OffloadedProgram:
         counts, busy_before = self._new_counts(), self._monitor.busy_seconds
         self._queue.start_call(counts)
         with self._tensors_saved_from_traps():
-            outputs = self._queue_call(function, inputs, cold=False)
+            outputs = self._queue_call(function, inputs)
             self._buffers.fetch([span_of(output.data) for output in outputs], finish=True)
         self._last_seconds = self._monitor.busy_seconds - busy_before
         return outputs, counts
 
-    def _queue_call(self, function: vmfb.Function, inputs: Sequence[Value], *, cold: bool) -> list[Value]:
+    def _queue_call(self, function: vmfb.Function, inputs: Sequence[Value], *first: Callable[[], None]) -> list[Value]:
         try:
             lent = self._inputs.lend(function, inputs)
-            if cold:
-                self._setup.evict_caches()
+            for step in first:
+                step()
             with self._failures.raised():
                 return self._vm.prepare(function, lent, lambda work: work())()[0]
         except (InputError, ModelError):

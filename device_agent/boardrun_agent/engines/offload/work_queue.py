@@ -34,7 +34,6 @@ class WorkQueue:
         self._is_entry_open = self._is_log_open = False
         self._counts, self._is_sample = counts, False
         self._kernels: dict[str, int] = {}
-        self.round_trips = 0
         self.sample: list[Step] | None = None  # the steps of the present sample, unless it needed the link
 
     def start_call(self, counts: LaunchCounts, *, is_sample: bool = False) -> None:
@@ -88,7 +87,7 @@ class WorkQueue:
             return
         entries, self._entries, self._is_log_open = self._entries, [], False
         log = bytearray(len(entries) * self._monitor.entry_bytes)
-        self.round_trips, self.sample = self.round_trips + 1, None
+        self.sample = None
         try:
             self._monitor.read([(self._log, memoryview(log)), *reads])
         except TrapError as error:
