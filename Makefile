@@ -39,6 +39,7 @@ benchmarks: .venv/dev-installed
 	done
 	$(if $(BOARDRUN_MODELS),$(BIN)/python benchmarks/cost.py "$(BOARDRUN_MODELS)")
 	$(if $(BOARDRUN_MODELS),$(BIN)/python benchmarks/link.py "$(BOARDRUN_MODELS)")
+	$(if $(BOARDRUN_MODELS),$(BIN)/python benchmarks/cores.py "$(BOARDRUN_MODELS)")
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

@@ -16,7 +16,19 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
-SLOW_FOLDERS = ("agent", "board", "cost", "faults", "lab", "measuring", "offload", "ssh", "sweep", "verification")
+SLOW_FOLDERS = (
+    "agent",
+    "board",
+    "cores",
+    "cost",
+    "faults",
+    "lab",
+    "measuring",
+    "offload",
+    "ssh",
+    "sweep",
+    "verification",
+)
 
 
 def _group(item):

@@ -23,6 +23,7 @@ def test_the_example_agrees_with_onnxruntime(minilm, capsys):
     assert "cycles" in capsys.readouterr().out
 
 
+@pytest.mark.long
 def test_a_token_id_that_crashes_the_model_leaves_it_usable(minilm, local_device):
     model = local_device.load(minilm["download_model"]())
     inputs = minilm["tokenize"](["A short sentence."])

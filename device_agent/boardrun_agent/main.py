@@ -89,7 +89,7 @@ def _choose_queue(arguments: argparse.Namespace) -> Queue:
     if not arguments.core:
         return BoardQueue(LocalSockets, os.environ.get("BOARDRUN_QUEUE", ""))
     core = Core.read(arguments.core)
-    return BoardQueue(partial(MonitorSockets, arguments.core, core), core.queue)
+    return BoardQueue(partial(MonitorSockets, arguments.core, core) if core.has_linux else LocalSockets, core.queue)
 
 
 def _run(arguments: argparse.Namespace, temporary_files: TemporaryFiles) -> None:

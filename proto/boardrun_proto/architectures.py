@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from boardrun_proto import cortex_m
+
 
 def _same(names: str) -> dict[str, str]:
     return {name: name for name in names.split()}
@@ -54,6 +56,7 @@ ARCHITECTURES = {
     "x86_64": Architecture("x86_64", _X86_64),
     "aarch64": Architecture("arm_64", _AARCH64),
     "armv7": Architecture("arm_32", _ARMV7),
+    "cortex-m": Architecture("unknown", _same(" ".join(cortex_m.FEATURES))),  # IREE has no name for Thumb
     "riscv64": Architecture("riscv_64", _RISCV),
     "riscv32": Architecture("riscv_32", _RISCV),
 }

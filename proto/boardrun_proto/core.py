@@ -6,26 +6,51 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Literal
 
-# When a monitor has ended, the host sends this to its worker, and then the reason as text.
-MONITOR_ENDED = b"\xb0\xa2\xd0ended"
+from boardrun_proto.cortex_m import CortexM
+
+UNTRIED_COUNTER = "not tried, since that would halt the core; a run says what its counter counts"
+
+
+def riscv_cpuinfo(name: str, isa: str) -> str:
+    return f"processor: 0\nmodel name: {name}\nmvendorid: 0x0\nisa: {isa}\n"
+
+
+def cortex_cpuinfo(name: str, cortex: CortexM) -> str:
+    return f"processor: 0\nmodel name: {name}\nFeatures: {' '.join(sorted(cortex.features))}\n"
 
 
 @dataclass(frozen=True)
 class Core:
     """Saved in a private folder, beside a Unix socket on which each connection yields a fresh monitor."""
 
+    # Its instruction set.
     arch: str
     cpuinfo: str  # in the form of /proc/cpuinfo
-    is_bare: bool = False  # an emulated core with no operating system
-    # The next six describe a Linux board.
+    # Where its monitor runs: as a process of Linux, alone on the core, or on the host, which drives it from outside.
+    monitor: Literal["linux", "bare", "outside"] = "linux"
+    # What its counter counts, as a cycle_source. Known loops decide an "unknown" one, in a user's own turn.
+    counter: Literal["pmu", "emulated", "simulated", "unknown"] = "pmu"
+    counter_note: str = ""
+    more_memory: str = "stop other programs on the board"  # how a user gets it; the monitor says how much there is
+    queue: str = ""  # the name of the queue that its users share
+    vector_bytes: int = 0  # where its address says so
+    has_qemu7_fault: bool = False  # of a bare RISC-V core; see boardrun_agent.engines.offload.qemu7
+    # The last four describe a Linux board.
     kernel: str = ""
-    is_qemu: bool = False
     clock_hertz: float | None = None
     store: str = ""  # a folder for weights
-    queue: str = ""  # its $BOARDRUN_QUEUE
     cores_differ: bool = False
-    has_qemu7_fault: bool = False  # of a bare RISC-V core; see boardrun_agent.engines.offload.qemu7
+
+    @property
+    def has_linux(self) -> bool:
+        return self.monitor == "linux"
+
+    @property
+    def is_microcontroller(self) -> bool:
+        """Its memory is small, so nothing stays there that can travel with a launch."""
+        return self.monitor == "outside"
 
     @staticmethod
     @contextmanager

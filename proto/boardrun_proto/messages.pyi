@@ -110,6 +110,7 @@ class Error(_message.Message):
         UNIMPLEMENTED: _ClassVar[Error.Code]
         CANCELLED: _ClassVar[Error.Code]
         STORE_FAILED: _ClassVar[Error.Code]
+        CORE_LOST: _ClassVar[Error.Code]
     FAILED: Error.Code
     BAD_INPUT: Error.Code
     BAD_MODEL: Error.Code
@@ -120,6 +121,7 @@ class Error(_message.Message):
     UNIMPLEMENTED: Error.Code
     CANCELLED: Error.Code
     STORE_FAILED: Error.Code
+    CORE_LOST: Error.Code
     CODE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     code: Error.Code
@@ -482,7 +484,7 @@ class InfoRequest(_message.Message):
     def __init__(self, survey: _Optional[bool] = ...) -> None: ...
 
 class DeviceInfo(_message.Message):
-    __slots__ = ("arch", "cpu", "features", "vector_bits", "cores", "engine", "versions", "cycle_source", "cycle_scope", "cycle_note", "operations", "limits", "occupancy", "emulated", "session", "survey")
+    __slots__ = ("arch", "cpu", "features", "vector_bits", "cores", "engine", "versions", "cycle_source", "cycle_scope", "cycle_note", "operations", "limits", "occupancy", "emulated", "session", "survey", "is_microcontroller")
     class VersionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -506,6 +508,7 @@ class DeviceInfo(_message.Message):
     EMULATED_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     SURVEY_FIELD_NUMBER: _ClassVar[int]
+    IS_MICROCONTROLLER_FIELD_NUMBER: _ClassVar[int]
     arch: str
     cpu: str
     features: _containers.RepeatedScalarFieldContainer[str]
@@ -522,7 +525,8 @@ class DeviceInfo(_message.Message):
     emulated: bool
     session: int
     survey: Survey
-    def __init__(self, arch: _Optional[str] = ..., cpu: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., vector_bits: _Optional[int] = ..., cores: _Optional[int] = ..., engine: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., cycle_source: _Optional[str] = ..., cycle_scope: _Optional[str] = ..., cycle_note: _Optional[str] = ..., operations: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., occupancy: _Optional[_Union[Occupancy, _Mapping]] = ..., emulated: _Optional[bool] = ..., session: _Optional[int] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ...) -> None: ...
+    is_microcontroller: bool
+    def __init__(self, arch: _Optional[str] = ..., cpu: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., vector_bits: _Optional[int] = ..., cores: _Optional[int] = ..., engine: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., cycle_source: _Optional[str] = ..., cycle_scope: _Optional[str] = ..., cycle_note: _Optional[str] = ..., operations: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., occupancy: _Optional[_Union[Occupancy, _Mapping]] = ..., emulated: _Optional[bool] = ..., session: _Optional[int] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., is_microcontroller: _Optional[bool] = ...) -> None: ...
 
 class Survey(_message.Message):
     __slots__ = ("board", "system", "cpuinfo", "perf_event_paranoid", "readings")

@@ -21,6 +21,7 @@ _ERRORS: dict[pb.Error.Code, type[errors.Error]] = {
     pb.Error.BUSY: errors.BusyError,
     pb.Error.UNIMPLEMENTED: errors.UnimplementedError,
     pb.Error.CANCELLED: errors.CancelledError,
+    pb.Error.CORE_LOST: errors.ConnectError,
     pb.Error.FAILED: errors.Error,
 }
 _MAX_MESSAGE_CHARACTERS = 8000  # a message may quote what a client sent, and must fit in a frame

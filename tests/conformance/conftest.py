@@ -9,6 +9,7 @@ import boardrun
 from support import require_core_emulators
 from support.agents import WHEEL_TOOLS, running_agent
 from support.boards import require_emulator
+from support.gdb_servers import COUNTING, qemu_riscv32, require_verilator
 from support.modules import BASICS
 from support.ssh_servers import openssh_server
 
@@ -22,6 +23,10 @@ DEVICES = {
     "arm64-offload": ("qemu:linux-aarch64?engine=offload", "long", "long"),
     **{core: (f"qemu:{core}", "slow", "slow") for core in ("riscv64", "armv7")},
     **{core: (f"qemu:{core}", "slow", "long") for core in ("riscv32", "springbok", "aarch64")},
+    "cortex-m4": ("qemu:cortex-m4", "slow", "long"),
+    **{f"cortex-m{number}": (f"qemu:cortex-m{number}", "long", "long") for number in (0, 3, 7, 55)},
+    **{core: (f"rtl:{core}", "long", "long") for core in ("cv32e40p", "ibex")},
+    "gdb": ("gdb_board", "long", "long"),
 }
 
 
@@ -46,6 +51,18 @@ def tools_board(tmp_path_factory):
         yield SimpleNamespace(address=f"{agent.address}?token_file={quote(str(agent.folder / 'token'))}")
 
 
+@pytest.fixture(scope="session")
+def gdb_board():
+    with qemu_riscv32(*COUNTING) as server:
+        yield server
+
+
+@pytest.fixture
+def lacks_f64(device):
+    """A core with no floating point at all has routines for both widths."""
+    return "f" in device.info.features and "d" not in device.info.features
+
+
 @pytest.fixture
 def keeps_globals(device):
     if device.info.engine == "tools":
@@ -60,6 +77,8 @@ def device(request):
         require_emulator()
     elif address.startswith("qemu:"):
         require_core_emulators()
+    elif address.startswith("rtl:"):
+        require_verilator()
     with boardrun.connect(address) as device:
         yield device
 

@@ -30,7 +30,7 @@ def trained():
 @pytest.mark.core
 def test_mnist_is_right_on_held_out_digits(device, local_device, trained):
     training, held_out, weights = trained
-    count = 20 if device.info.cycle_source == "emulated" else mnist.HELD_OUT
+    count = {"emulated": 20, "simulated": 2}.get(device.info.cycle_source, mnist.HELD_OUT)
     images, labels = held_out.images[:count], held_out.labels[:count]
     assert not {image.tobytes() for image in images} & {image.tobytes() for image in training.images}
 

@@ -58,6 +58,7 @@ func.func @rows(%a: tensor<4x25xf32>) -> (tensor<4x25xf32>, tensor<4xf32>) {
 SINGLE = [
     elementwise("curves", ["f32"], ("math.exp %a :", "f32"), ("math.tanh %a :", "f32")),
     elementwise("power", ["f32"] * 2, ("math.powf %a, %b :", "f32")),
+    elementwise("extremes", ["f32"] * 2, ("arith.maximumf %a, %b :", "f32"), ("arith.minimumf %a, %b :", "f32")),
     *(ROWS, division("i32"), division("i64"), casts("f32")),
 ]
 DOUBLE = [
@@ -113,6 +114,11 @@ def test_softmax_and_maximum(single):
     assert_array_equal(maximum, a.max(axis=1))
 
 
+def test_maximum_and_minimum_keep_a_nan(single):
+    a, b = np.float32([1, 2, np.nan, 3, -np.inf, -1]), np.float32([2, 1, 0, np.nan, 5, -1])
+    assert_array_equal(single.run(a, b, function="extremes").outputs, [np.maximum(a, b), np.minimum(a, b)])
+
+
 @pytest.mark.parametrize("bits", [32, 64])
 def test_integer_division(single, bits):
     """Whole vectors, since with AVX2 IREE also divides by the unused lanes of a last one, and traps."""
@@ -127,8 +133,8 @@ def test_casts_between_f32_and_i64(single):
 
 
 @np.errstate(all="ignore")
-def test_f64_is_right_or_refused(device, tmp_path):
-    if device.info.arch.startswith("riscv") and "d" not in device.info.features:
+def test_f64_is_right_or_refused(device, tmp_path, lacks_f64):
+    if lacks_f64:
         with pytest.raises(boardrun.ModelError, match=r"computes in f64.* no double-precision unit"):
             load(device, tmp_path, DOUBLE[1:2])
         return

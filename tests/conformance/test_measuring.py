@@ -1,11 +1,13 @@
 """Benchmarks and profiles."""
 
+import re
+
 import numpy as np
 import pytest
 
 import boardrun
 from support.boards import MATMUL
-from support.modules import FOUR
+from support.modules import BASICS, FOUR
 
 
 def turns(count):
@@ -14,11 +16,12 @@ def turns(count):
 
 @pytest.mark.core
 def test_a_benchmark_follows_the_work(device, basics):
-    small, large = (basics.benchmark(turns(n), function="spin", runs=3, warmup=1, cpus=[0]) for n in (50, 1000))
+    most = 100 if device.info.cycle_source == "simulated" else 1000
+    small, large = (basics.benchmark(turns(n), function="spin", runs=3, warmup=1, cpus=[0]) for n in (most // 20, most))
     assert (len(large.samples), large.function, large.conditions.inputs) == (3, "spin", ("int32[1]",))
     assert (large.cycle_source, large.cycle_scope) == (device.info.cycle_source, device.info.cycle_scope)
-    assert large.conditions.emulated == (large.cycle_source == "emulated")
-    assert min(sample.cycles for sample in large.samples) > 2 * 1000**2
+    assert large.conditions.emulated == (large.cycle_source in ("emulated", "simulated"))
+    assert min(sample.cycles for sample in large.samples) > 2 * most**2
     assert min(large.load_usecs, large.first_call_usecs, large.empty_call.cycles) > 0
     assert large.first_call_usecs == small.first_call_usecs
     if large.cycle_scope != "process":  # whose start costs more than this work
@@ -60,11 +63,15 @@ def test_a_profile_names_each_kernel(device, basics):
 
 
 def test_on_an_emulated_core_the_kernels_add_up_to_the_call(device):
-    if not device.info.cpu.endswith("emulated"):
+    if not re.search("emulated|simulated|RV32", device.info.cpu):
         pytest.skip("only a bare core's counts are exact")
-    model, a = device.load(MATMUL), np.ones((128, 128), np.float32)
-    cycles = model.run(a, a, function="matmul128").cycles
-    assert sum(kernel.cycles for kernel in model.profile(a, a, function="matmul128").kernels) == cycles
-    assert {sample.cycles for sample in model.benchmark(a, a, function="matmul128", runs=2).samples} == {cycles}
+    a = np.ones((128, 128), np.float32)
+    source, function, inputs = MATMUL, "matmul128", (a, a)
+    if device.info.cycle_source == "simulated":  # where that would take minutes
+        source, function, inputs = BASICS, "sum_and_difference", (a[:2, :3], a[:2, :3])
+    model = device.load(source)
+    cycles = model.run(*inputs, function=function).cycles
+    assert sum(kernel.cycles for kernel in model.profile(*inputs, function=function).kernels) == cycles
+    assert {sample.cycles for sample in model.benchmark(*inputs, function=function, runs=2).samples} == {cycles}
     with pytest.raises(boardrun.InputError, match="counts no events"):
-        model.benchmark(function="matmul128", events=["cache-misses"])
+        model.benchmark(function=function, events=["cache-misses"])

@@ -99,7 +99,10 @@ def test_another_architecture(device):
 
 
 def test_a_feature_that_the_device_lacks(device):
-    lacking = next(name for name in ARCHITECTURES[device.info.arch].features if name not in device.info.features)
+    known = [name for name in ARCHITECTURES[device.info.arch].features if name not in device.info.features]
+    if not known:
+        pytest.skip("the core has every feature of its architecture")
+    lacking = known[0]
     features = ",".join(f"+{name}" for name in (*device.info.features, lacking))
     with pytest.raises(boardrun.ModelError, match=f"(?s)lacks: .*{lacking}.*iree-compile"):
         device.load(SQUARE, compile_flags=[f"--iree-llvmcpu-target-cpu-features={features}"])

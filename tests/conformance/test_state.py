@@ -123,9 +123,10 @@ def test_run_many_yields_what_came_before_an_error(basics):
 @pytest.mark.core
 def test_a_count_says_what_it_is(device, basics):
     many = 25000 if device.info.cycle_scope == "process" else 2000  # to outweigh starting a process
-    small, large = (min(spin(basics, turns).cycles for _ in range(3)) for turns in (100, many))
+    few, many = (10, 100) if device.info.cycle_source == "simulated" else (100, many)
+    small, large = (min(spin(basics, turns).cycles for _ in range(3)) for turns in (few, many))
     assert large > 20 * small > 0
-    result = spin(basics, 100)
+    result = spin(basics, few)
     assert (result.cycle_source, result.cycle_scope) == (device.info.cycle_source, device.info.cycle_scope)
     assert result.cycle_source in ("pmu", "emulated") or result.cycle_note
     assert isinstance(result.usecs, float)

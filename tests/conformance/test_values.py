@@ -73,8 +73,8 @@ def test_unsigned_integers_keep_their_high_bit(device, tmp_path):
         ("complex<f64>", np.complex128, "stablehlo.add"),
     ],
 )
-def test_wide_floats_keep_every_bit(device, tmp_path, element, dtype, operation):
-    if "f64" in element and device.info.arch.startswith("riscv") and "d" not in device.info.features:
+def test_wide_floats_keep_every_bit(device, tmp_path, element, dtype, operation, lacks_f64):
+    if "f64" in element and lacks_f64:
         with pytest.raises(boardrun.ModelError, match="no double-precision unit"):
             load_text(device, tmp_path, binary_function("main", element, operation))
         return

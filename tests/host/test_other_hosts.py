@@ -54,10 +54,15 @@ def on_a_mac(monkeypatch):
     monkeypatch.delattr(os, "O_PATH")
 
 
-@pytest.mark.parametrize("address", ["local", "qemu:riscv64", "qemu:linux-aarch64"])
+@pytest.mark.parametrize("address", ["local", "qemu:riscv64", "qemu:linux-aarch64", "qemu:cortex-m4", "rtl:ibex"])
 def test_devices_that_need_linux(on_a_mac, address):
     with pytest.raises(boardrun.ConnectError, match=f"{address} needs a Linux host, and this is macOS"):
         boardrun.connect(address)
+
+
+def test_a_gdb_server_needs_linux(on_a_mac):
+    with pytest.raises(boardrun.ConnectError, match="gdb:// needs a Linux host"):
+        boardrun.connect("gdb://127.0.0.1:1?cpu=rv32imc&ram=0x80000000:1M")
 
 
 def test_an_offload_board_needs_linux(riscv64_board, on_a_mac):

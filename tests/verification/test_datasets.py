@@ -111,6 +111,7 @@ def test_memory_does_not_grow_with_the_set():
         tracemalloc.stop()
 
 
+@pytest.mark.long
 def test_accuracy_beside_the_references(chain, monkeypatch):
     (scores,) = onnxruntime.InferenceSession(chain()).run(None, {"x": X})
     labels = np.concatenate([scores.argmax(1)[:9], scores.argmin(1)[9:]])

@@ -8,7 +8,7 @@ from boardrun_proto.launch import Launch
 
 
 class Label(NamedTuple):
-    source: str  # "pmu", "emulated", "estimated" or "unavailable"
+    source: str  # "pmu", "emulated", "simulated", "estimated" or "unavailable"
     scope: str  # "call", "kernels" or "process"
     note: str = ""  # the reason for a lesser source, and its remedy
 

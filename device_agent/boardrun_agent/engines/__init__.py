@@ -44,6 +44,8 @@ class Facts:
     memory_bytes: int = sys.maxsize  # of the kernels' core, where that is not this machine
     is_remote: bool = False  # its programs are RemotePrograms
     is_label_a_guess: bool = False  # until Engine.try_counters
+    is_trial_intrusive: bool = False  # so that only a client whose turn it is may cause it
+    is_microcontroller: bool = False
 
 
 @dataclass(frozen=True)

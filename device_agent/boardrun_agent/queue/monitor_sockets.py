@@ -6,10 +6,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from boardrun_agent.engines.offload.monitor import Command, Monitor
+from boardrun_agent.engines.offload.monitor import Monitor
 from boardrun_agent.queue.board_queue import SOCKET_TABLE
 from boardrun_proto.core import Core
 from boardrun_proto.errors import ConnectError, CrashError
+from boardrun_proto.monitor import Command
 
 _TABLE_BYTES = 4 << 20
 

@@ -36,7 +36,7 @@ class AgentService:
 
     def info(self, request: pb.InfoRequest) -> pb.DeviceInfo:
         occupancy = self._queue.occupancy()
-        found = self._describe(occupancy, may_measure=not occupancy.holder)
+        found = self._describe(occupancy, may_measure=not (occupancy.holder or self._facts.is_trial_intrusive))
         if request.survey:
             found.survey.CopyFrom(survey(self._files, is_held=bool(occupancy.holder)))
         return found
@@ -75,6 +75,7 @@ class AgentService:
                 max_events=facts.max_events,
             ),
             emulated=facts.emulated,
+            is_microcontroller=facts.is_microcontroller,
             occupancy=pb.Occupancy(**vars(occupancy)),
         )
 

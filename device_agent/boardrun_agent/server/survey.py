@@ -50,7 +50,7 @@ def board_files(core: Path | None) -> BoardFiles:
 def _files_of_a_core(folder: Path) -> Iterator[ReadText]:
     """Owns a monitor, unless the core is bare and has no files."""
     core = Core.read(folder)
-    if core.is_bare:
+    if not core.has_linux:
         yield lambda _: None
         return
     with closing(Monitor(folder, core)) as monitor:

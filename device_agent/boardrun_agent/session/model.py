@@ -16,7 +16,7 @@ from boardrun_agent.workers.pool import Worker, WorkerLostError, WorkerPool
 from boardrun_agent.workers.serve import REPEAT, AskKept, BenchmarkCall, Call, Called, Share, TracedCall
 from boardrun_proto import messages as pb
 from boardrun_proto import signature as signatures
-from boardrun_proto.errors import CrashError, DeadlineError, InputError, ModelError
+from boardrun_proto.errors import ConnectError, CrashError, DeadlineError, InputError, ModelError
 from boardrun_proto.signature import Signature
 
 # An arena this large is replaced when a call needs less than a quarter of it.
@@ -170,6 +170,9 @@ class Model:
             self.prepared = None
             self.copies.drop_all(are_settled=lost.is_settled)
             raise CrashError(f"{call.signature.name} crashed: {lost}. {self.describe_loss(call)}") from None
+        except ConnectError as error:
+            self._stop_worker()
+            raise ConnectError(f"{call.signature.name} failed: {error}. {self.describe_loss(call)}") from None
         except (InputError, ModelError):
             self.prepared, self._arena_is_spent = None, True  # a failed call does not say what it kept
             self._note_use(call, self._is_remote and self._is_input_kept(self._worker))

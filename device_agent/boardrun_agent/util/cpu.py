@@ -23,8 +23,8 @@ _ARM_CORES = {
 }  # fmt: skip
 # Older kernels list only the largest of each family. An entry stands before those that it implies.
 _RISCV_IMPLIED = {
-    "v": "zve64d", "zve64d": "zve64f", "zve64f": "zve64x zve32f", "zve64x": "zve32x", "zve32f": "zve32x",
-    "zvfh": "zvfhmin", "zfh": "zfhmin", "zvbb": "zvkb",
+    "v": "zve64d", "zve64d": "zve64f d", "zve64f": "zve64x zve32f", "zve64x": "zve32x", "zve32f": "zve32x f",
+    "zvfh": "zvfhmin", "zfh": "zfhmin", "zvbb": "zvkb", "d": "f", "b": "zba zbb zbs",
 }  # fmt: skip
 # What every Armv8 core with floating point has in 32-bit mode. A 64-bit kernel lists some of it, or none.
 _ARMV8_IN_32_BITS = {"vfpv3", "vfpv4", "vfpd32", "idiva"}

@@ -32,6 +32,7 @@ COUNT_DOWN = {
     "riscv64": _RISCV_COUNT_DOWN,
     "riscv32": _RISCV_COUNT_DOWN,
     "armv7": assemble(0xE2500001, 0x1AFFFFFD, 0xE12FFF1E),
+    "cortex-m": assemble(0xD1FD3801, 0x4770),
     "aarch64": assemble(0xF1000400, 0x54FFFFE1, _ARM64_RETURN),
 }
 _RISCV_RETURN_ZERO = assemble(0x00000513, _RISCV_RETURN)
@@ -39,6 +40,7 @@ RETURN_ZERO = {
     "riscv64": _RISCV_RETURN_ZERO,
     "riscv32": _RISCV_RETURN_ZERO,
     "armv7": assemble(0xE3A00000, 0xE12FFF1E),
+    "cortex-m": assemble(0x47702000),
     "aarch64": assemble(0xD2800000, _ARM64_RETURN),
 }
 

@@ -7,7 +7,7 @@ import mmap
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from boardrun_agent.counters import Counts
 from boardrun_agent.counters.readings import Readings, busy_seconds, take_readings
@@ -53,6 +53,8 @@ def measure(program: Program, function: vmfb.Function, inputs: Sequence[Value], 
         calls = _calls(program, function, inputs, schedule)
         started = clock()
         first_call = next(calls)
+        if first_call.label.source == "simulated":  # each call takes long, and tells nothing new
+            schedule = replace(schedule, runs=schedule.runs or 1, warmup=schedule.warmup or 0)
         cap = schedule.max_seconds or (_USUAL_MAX_SECONDS if schedule.runs is None else math.inf)
         pace = Pace(schedule.cooldown, schedule.cold, schedule.timeout, cap < math.inf)
         queued = program.batch(function, inputs, pace) if isinstance(program, RemoteProgram) else None

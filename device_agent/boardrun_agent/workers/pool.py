@@ -66,7 +66,9 @@ class _Template:
             return self.facts
         with self._lock:
             self._pipe.send(None)
-            facts: Facts = self._pipe.receive()[0]
+            facts: Facts | Error = self._pipe.receive()[0]
+        if isinstance(facts, Error):
+            raise facts
         return facts
 
     def fork(self, theirs: Pipe) -> int:
@@ -103,7 +105,7 @@ class Worker:
         self.is_lost = False
 
     def request(self, request: object, descriptor: int | None = None, timeout: float | None = None) -> Any:
-        """Returns the reply, or raises the worker's Error. TimeoutError and WorkerLostError end the worker."""
+        """Returns the reply, or raises the worker's Error. TimeoutError, ConnectError and WorkerLostError end it."""
         try:
             self._pipe.send(request, descriptor)
             reply = self._pipe.receive(timeout)[0]
@@ -117,6 +119,8 @@ class Worker:
         if isinstance(reply, CrashError):
             self.close()
             raise WorkerLostError(str(reply), is_settled=isinstance(reply, SettledCrashError))
+        if isinstance(reply, ConnectError):
+            self.close()
         if isinstance(reply, Error):
             raise reply
         return reply

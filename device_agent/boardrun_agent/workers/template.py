@@ -15,7 +15,7 @@ import sys
 import time
 import traceback
 
-from boardrun_agent.engines import ENGINES, Engine, EngineSettings
+from boardrun_agent.engines import ENGINES, Engine, EngineSettings, Facts
 from boardrun_agent.workers.pipe import Pipe
 from boardrun_agent.workers.serve import serve
 from boardrun_proto.errors import ConnectError, Error
@@ -41,6 +41,15 @@ def _reap(pid: int) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
+def _tried_facts(engine: Engine) -> Facts | Error:
+    try:
+        if engine.facts.is_label_a_guess:
+            engine.try_counters()
+    except Error as error:
+        return error
+    return engine.facts
+
+
 def _serve(agent: Pipe, settings: EngineSettings, workers: set[int]) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are ordinary, and a board's disk is small
     try:
@@ -53,9 +62,7 @@ def _serve(agent: Pipe, settings: EngineSettings, workers: set[int]) -> None:
     while True:
         pid, descriptor = agent.receive()
         if descriptor is None and pid is None:
-            if engine.facts.is_label_a_guess:
-                engine.try_counters()
-            agent.send(engine.facts)
+            agent.send(_tried_facts(engine))
         elif descriptor is None:
             workers.remove(pid)
             agent.send(_reap(pid))

@@ -80,9 +80,10 @@ def histogram(values: Sequence[float], show: Callable[[float], str]) -> list[str
 
 
 def _details(benchmark: "Benchmark") -> list[tuple[str, str]]:
-    def time(usecs: float | None) -> str:
-        emulated = " (the emulator's time)" if benchmark.conditions.emulated else ""
-        return "" if usecs is None else f"{usecs:,.1f} usecs{emulated}"
+    def time(usecs: float | None, source: str = benchmark.cycle_source) -> str:
+        return (
+            "" if usecs is None else printing.explain_time(f"{usecs:,.1f} usecs", source, benchmark.conditions.emulated)
+        )
 
     def cost(sample: "Sample") -> str:
         if sample.cycles is None:
@@ -94,7 +95,7 @@ def _details(benchmark: "Benchmark") -> list[tuple[str, str]]:
     events = benchmark.median.events.items()
     return [
         ("inputs", ", ".join(benchmark.conditions.inputs)),
-        ("load time", time(benchmark.load_usecs)),
+        ("load time", time(benchmark.load_usecs, source="")),
         ("first call", time(benchmark.first_call_usecs)),
         ("peak memory", "" if memory is None else format_bytes(memory)),
         ("empty call", cost(benchmark.empty_call) if benchmark.empty_call else ""),

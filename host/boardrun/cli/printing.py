@@ -2,19 +2,23 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from boardrun.results.formatting import describe_counting as describe_counting
+from boardrun.results.formatting import describe_time as describe_time
 from boardrun.results.formatting import format_cycles as format_cycles
+from boardrun.results.result import TRUE_SOURCES
 from boardrun_proto.text import printable
 
 if TYPE_CHECKING:
     from boardrun.results.layers import LayerCost
     from boardrun.results.result import Kernel, Result
+
+    Part = Kernel | LayerCost
 
 _LONGEST_NAME = 40
 
@@ -34,13 +38,16 @@ def count_rows(result: "Result") -> list[tuple[str, str]]:
     cycles = describe_counting(result.cycle_source, result.cycle_scope)
     if result.cycles is not None:
         cycles = f"{format_cycles(result.cycles, result.cycle_source)} ({cycles})"
-    emulated = " (the emulator's time)" if result.cycle_source == "emulated" else ""
     return [
         ("cycles", cycles),
         ("", result.cycle_note),
         ("instructions", "" if result.instructions is None else f"{result.instructions:,}"),
-        ("usecs", f"{result.usecs:,.1f}{emulated}"),
+        ("usecs", explain_time(f"{result.usecs:,.1f}", result.cycle_source, result.cycle_source == "emulated")),
     ]
+
+
+def explain_time(text: str, cycle_source: str, is_emulated: bool) -> str:
+    return f"{text} ({meaning})" if (meaning := describe_time(cycle_source, is_emulated)) else text
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1, notes: Sequence[str] = ()) -> None:
@@ -53,12 +60,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int 
 
 
 def print_kernels(kernels: Sequence["Kernel"], cycle_source: str) -> None:
-    rows = [
-        (k.name, f"{k.launches:,}", f"{k.share:.1%}", format_cycles(k.cycles, cycle_source), f"{k.usecs:,.1f}")
-        for k in kernels
-    ]
+    header, cells = _cost_columns(kernels, cycle_source)
+    rows = [(k.name, f"{k.launches:,}", *cells(k)) for k in kernels]
     notes = ["layers" * any(k.layers for k in kernels), *(", ".join(map(short_name, k.layers)) for k in kernels)]
-    print_table(("kernel", "launches", "share", "cycles", "usecs"), rows, notes=notes)
+    print_table(("kernel", "launches", *header), rows, notes=notes)
 
 
 def print_layers(layers: Sequence["LayerCost"], cycle_source: str) -> None:
@@ -66,14 +71,26 @@ def print_layers(layers: Sequence["LayerCost"], cycle_source: str) -> None:
         fused = f" (+{len(layer.layers) - 1} fused)" if layer.layers[1:] and layer.name in layer.layers else ""
         per_mac = layer.cycles_per_mac if is_counted else layer.macs and 1e3 * layer.usecs / layer.macs
         return (
-            *(short_name(layer.name) + fused, printable(layer.operator), f"{layer.share:.1%}"),
-            *(format_cycles(layer.cycles, cycle_source), f"{layer.usecs:,.1f}"),
+            *(short_name(layer.name) + fused, printable(layer.operator), *cells(layer)),
             *((f"{layer.macs:,}", f"{per_mac:.3g}") if per_mac else ("-", "-")),
         )
 
     is_counted = all(layer.cycles is not None for layer in layers)
-    header = ("layer", "operator", "share", "cycles", "usecs", "MACs", "cycles/MAC" if is_counted else "ns/MAC")
+    costs, cells = _cost_columns(layers, cycle_source)
+    header = ("layer", "operator", *costs, "MACs", "cycles/MAC" if is_counted else "ns/MAC")
     print_table(header, map(row, layers), left=2)
+
+
+def _cost_columns(parts: Sequence["Part"], cycle_source: str) -> tuple[list[str], Callable[["Part"], list[str]]]:
+    """Their header, and a function that gives the cells of one part."""
+
+    def cells(part: "Part") -> list[str]:
+        ratio = f"{part.cycles / part.instructions:.2f}" if part.cycles and part.instructions else "-"
+        cycles = format_cycles(part.cycles, cycle_source)
+        return [f"{part.share:.1%}", cycles, *[ratio] * has_ratio, f"{part.usecs:,.1f}"]
+
+    has_ratio = cycle_source in TRUE_SOURCES and any(part.instructions for part in parts)
+    return ["share", "cycles", *["cycles/instruction"] * has_ratio, "usecs"], cells
 
 
 def short_name(layer: str) -> str:

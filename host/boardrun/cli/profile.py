@@ -73,7 +73,7 @@ def profile_command(
             ("inputs", ", ".join(types)),
             ("cycles", printing.describe_counting(profile.cycle_source, profile.cycle_scope)),
             ("", profile.cycle_note),
-            ("usecs", "the emulator's time" if device.info.emulated else ""),
+            ("usecs", printing.describe_time(profile.cycle_source, device.info.emulated)),
             (
                 "layers",
                 "unknown, since boardrun did not compile this module" * bool(profile.kernels and not profile.layers),

@@ -11,6 +11,7 @@ from boardrun.compiler.flags import match_runtime
 from boardrun.links.address import Address
 from boardrun.results.benchmark import Readings
 from boardrun.results.benchmark_warnings import FIX_THE_CLOCK, HOT_CELSIUS
+from boardrun_proto.core import UNTRIED_COUNTER
 from boardrun_proto.errors import ConnectError, Error
 
 _STEADY_GOVERNORS = (None, "performance", "userspace")
@@ -28,7 +29,7 @@ class Problem:
 
 def find_problems(host: Mapping[str, str], info: DeviceInfo, readings: Readings | None) -> Iterator[Problem]:
     yield from _of_versions(host, info)
-    if info.cycle_source in ("estimated", "unavailable"):
+    if info.cycle_source in ("estimated", "unavailable") and info.cycle_note != UNTRIED_COUNTER:
         yield _of_counter(f"cycles are {info.cycle_source}: {info.cycle_note}")
     elif "start QEMU" in info.cycle_note:
         yield explained(info.cycle_note)

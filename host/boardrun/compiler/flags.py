@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from boardrun_proto import cortex_m
 from boardrun_proto.errors import ConnectError
 
 _COMMON = (
@@ -13,6 +14,8 @@ _COMMON = (
     "--iree-input-demote-f64-to-f32=false",
 )
 _FILLS_AS_KERNELS = ("--iree-stream-emulate-memset",)  # or the host would make them, and no count would include them
+# A launch then names just the bytes that it uses, not all the weights and activations, so that it can fit by itself.
+EXACT_BINDINGS = "--iree-scheduling-optimize-bindings=false"
 # The CPU stays generic: a named one brings features that the board's kernel may have turned off.
 _TARGETS = {
     "x86_64": {"triple": "x86_64-linux-gnu", "cpu": "generic"},
@@ -41,13 +44,40 @@ class Target(NamedTuple):
         return not self.features.isdisjoint(features)
 
     @property
+    def has_fpu(self) -> bool:
+        """Of a RISC-V core, where many extensions imply F."""
+        return any(re.fullmatch(r"[fdv]|zve\d+[fd]|zv?f(?!inx).+", name) for name in self.features)
+
+    @property
     def vector_bits(self) -> int:
         """Of a RISC-V core. 0 without vectors."""
         stated = (int(match[1]) for name in self.features if (match := re.fullmatch(r"zvl(\d+)b", name)))
         return max(stated, default=128 * self.has("v"))
 
 
-def compile_flags(arch: str, features: Sequence[str], vector_bits: int, engine: str = "") -> tuple[str, ...]:
+def compile_flags(
+    arch: str, features: Sequence[str], vector_bits: int, engine: str = "", *, is_microcontroller: bool = False
+) -> tuple[str, ...]:
+    target = _cortex_m_target(features) if arch == "cortex-m" else _target(arch, features, vector_bits)
+    return (
+        *_COMMON,
+        *_FILLS_AS_KERNELS * (engine == "offload"),
+        *[EXACT_BINDINGS] * is_microcontroller,
+        *(f"--iree-llvmcpu-target-{key}={value}" for key, value in target.items() if value),
+    )
+
+
+def _cortex_m_target(features: Sequence[str]) -> dict[str, str]:
+    core = cortex_m.with_features(features)
+    # LLVM gives a named CPU all its optional units.
+    lacks = ["fpregs"] if "vfp4d16sp" not in features else ["fp64"] if "fp64" not in features else []
+    switches = [*(f"+{name}" for name in features), *(f"-{name}" for name in lacks)]
+    switches += ["+strict-align"] * ("thumb2" not in features)
+    abi = "hard" if core.triple.endswith("hf") else "soft"
+    return {"triple": core.triple, "cpu": core.llvm_cpu, "cpu-features": ",".join(switches), "float-abi": abi}
+
+
+def _target(arch: str, features: Sequence[str], vector_bits: int) -> dict[str, str]:
     if arch not in _TARGETS:
         raise ConnectError(f"the device is {arch}, but this boardrun knows only {', '.join(_TARGETS)}; upgrade it")
     if vector_bits and arch.startswith("riscv"):
@@ -60,11 +90,12 @@ def compile_flags(arch: str, features: Sequence[str], vector_bits: int, engine: 
     target = _TARGETS[arch] | {"cpu-features": ",".join(switches)}
     if arch == "riscv64":
         target["abi"] = "lp64d" if "d" in features else "lp64"
-    return (
-        *_COMMON,
-        *_FILLS_AS_KERNELS * (engine == "offload"),
-        *(f"--iree-llvmcpu-target-{key}={value}" for key, value in target.items() if value),
-    )
+    return target
+
+
+def without_helium_floats(flags: Sequence[str]) -> list[str]:
+    """For a model with f16. On some of Helium's vectors of those, LLVM takes all of this machine's memory."""
+    return [flag.replace("+mve.fp", "+mve,-mve.fp,-fullfp16") for flag in flags]
 
 
 def merge_flags(earlier: Sequence[str], later: Sequence[str]) -> list[str]:
@@ -88,7 +119,7 @@ def match_runtime(engine: str, compiler: str) -> tuple[str, str]:
 
 
 def remedy(flags: Sequence[str], versions: Mapping[str, str]) -> str:
-    is_32_bit = any(flag.partition("triple=")[2].startswith(("armv7", "riscv32")) for flag in flags)
+    is_32_bit = any(flag.partition("triple=")[2].startswith(("armv7", "riscv32", "thumb")) for flag in flags)
     caveat = "\nOn this 32-bit core prefer `boardrun compile`, which also links routines that IREE lacks or has wrong."
     release = versions.get("iree", "of the device's release")  # iree-run-module does not tell it
     return (

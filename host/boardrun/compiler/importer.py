@@ -18,7 +18,7 @@ from iree.compiler import ir
 
 from boardrun.compiler.defaults import default_flags
 from boardrun.compiler.fills import widen_fills
-from boardrun.compiler.flags import merge_flags
+from boardrun.compiler.flags import merge_flags, without_helium_floats
 from boardrun.compiler.formats import FORMATS, Imported
 from boardrun.compiler.gathers import repair_gathers
 from boardrun.compiler.index_operations import replace_index_operations
@@ -43,6 +43,7 @@ def lower(job: Job, target: Path) -> Lowered:
     has_halves = any(re.search(r"(?<!b)f16", type_) for type_ in types)
     defaults = default_flags(job.flags, imported.layers.values(), types) if job.may_add_defaults else []
     flags, marks, names = merge_flags(defaults, job.flags), LaunchMarks(imported.layers), set(public_functions(module))
+    flags = without_helium_floats(flags) if has_halves else flags
     _save(module, target)
     del imported, module  # a model may be large
     lowered = Lowered(flags, has_halves, len(flags) > len(job.flags), KERNELS if has_stages(flags) else "")

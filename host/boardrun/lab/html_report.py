@@ -114,8 +114,8 @@ def _charts(entries: Sequence[_Entry]) -> Iterator[_Chart]:
         if benchmark := entry.cell.case.benchmark:
             kinds.setdefault((benchmark.cycle_source, benchmark.cycle_scope), []).append(entry)
     # Hardware counters first, and what has no counts last.
-    order = {"pmu": 0, "emulated": 1, "unavailable": 3}
-    for (source, scope), members in sorted(kinds.items(), key=lambda kind: order.get(kind[0][0], 2)):
+    order = {"pmu": 0, "simulated": 1, "emulated": 2, "unavailable": 4}
+    for (source, scope), members in sorted(kinds.items(), key=lambda kind: order.get(kind[0][0], 3)):
         cases = _by_case(members)
         has_scale_per_case, largest = len(cases) < len(members), _largest(members)
         tables: list[list[_Bar]] = []

@@ -1,17 +1,21 @@
-"""Finding a gRPC server by the system's resolver. gRPC's own skips mDNS, so it knows no `rpi5.local`."""
+"""Finding a server by the system's resolver. gRPC's own skips mDNS, so it knows no `rpi5.local`."""
 
 import socket
 
 from boardrun_proto.errors import ConnectError
 
 
-def grpc_target(host: str, port: int) -> str:
-    """All of the host's addresses, which gRPC tries in turn."""
+def resolve(host: str, port: int) -> list[tuple[object, ...]]:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
         raise ConnectError(f"the name {host} is unknown; check its spelling, and that the board is on") from None
-    addresses = list(dict.fromkeys(address for *_, address in found))
+    return list(dict.fromkeys(address for *_, address in found))
+
+
+def grpc_target(host: str, port: int) -> str:
+    """All of the host's addresses, which gRPC tries in turn."""
+    addresses = resolve(host, port)
     if all(len(address) == 2 for address in addresses):
         return "ipv4:" + ",".join(f"{address[0]}:{port}" for address in addresses)
     return "ipv6:" + ",".join(f"[{_as_ipv6(address)}]:{port}" for address in addresses)  # a list has one family

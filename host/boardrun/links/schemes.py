@@ -24,6 +24,8 @@ SCHEMES = {
         path_options=("key", "known_hosts", "config", "wheels"),
     ),
     "qemu": Scheme("qemu.scheme", "qemu:MACHINE", is_private=True),
+    "rtl": Scheme("rtl.scheme", "rtl:CORE", is_private=True),
+    "gdb": Scheme("gdb.scheme", "gdb://HOST:PORT"),
     "labgrid": Scheme("labgrid.scheme", "labgrid:KEY=VALUE", reserves=True),
 }
 UNKNOWN = Scheme("", "")

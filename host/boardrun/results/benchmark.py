@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from boardrun.results.footprint import Footprint
+from boardrun.results.result import TRUE_SOURCES, repeats_exactly
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Benchmark:
     @property
     def is_exact(self) -> bool:
         """Whether the same call always gives the same count."""
-        return (self.cycle_source, self.cycle_scope) == ("emulated", "kernels")
+        return repeats_exactly(self.cycle_source, self.cycle_scope)
 
     @property
     def median(self) -> Sample:
@@ -106,9 +107,9 @@ class Benchmark:
 
     @property
     def instructions_per_cycle(self) -> float | None:
-        """Only from hardware counters: an emulator's is 1 by definition."""
+        """Only from hardware counters or RTL: an emulator's is 1 by definition."""
         ratios = [s.instructions / s.cycles for s in self.samples if s.instructions and s.cycles]
-        return statistics.median(ratios) if ratios and self.cycle_source == "pmu" else None
+        return statistics.median(ratios) if ratios and self.cycle_source in TRUE_SOURCES else None
 
 
 def sample_quantile(samples: Sequence[Sample], share: float) -> Sample:

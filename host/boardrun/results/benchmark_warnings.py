@@ -16,7 +16,7 @@ def find_warnings(benchmark: Benchmark, cores: int, wanted_runs: int) -> Iterato
     """`wanted_runs` is 0 for a benchmark that sized itself."""
     conditions, samples = benchmark.conditions, benchmark.samples
     before, after = conditions.before, conditions.after
-    if len(samples) < (wanted_runs or _FEW_SAMPLES):
+    if len(samples) < (wanted_runs or (1 if benchmark.cycle_source == "simulated" else _FEW_SAMPLES)):
         yield f"time ran out after {len(samples)} of {wanted_runs or 'the usual'} runs; raise max_seconds"
     if benchmark.spread > _WIDE_SPREAD:
         yield (

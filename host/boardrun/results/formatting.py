@@ -2,6 +2,7 @@
 
 _SOURCES = {
     "pmu": "hardware counters",
+    "simulated": "simulated: the core's own RTL",
     "emulated": "emulated: one for each instruction, which does not predict hardware",
     "estimated": "estimated from CPU time",
 }
@@ -12,6 +13,11 @@ def describe_counting(source: str, scope: str) -> str:
     if source == "unavailable":
         return source
     return f"{_SOURCES.get(source, source)}; {_SCOPES.get(scope, scope)}"
+
+
+def describe_time(source: str, is_emulated: bool) -> str:
+    """What microseconds are, where they are not a real device's."""
+    return "at the simulated clock" if source == "simulated" else "the emulator's time" * is_emulated
 
 
 def format_cycles(cycles: float | None, source: str) -> str:

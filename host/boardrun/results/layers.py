@@ -28,6 +28,7 @@ class LayerCost:
     layers: tuple[str, ...]
     """Its own name, and those of the layers that are fused with it."""
     kernels: tuple[str, ...]
+    cycles_per_instruction: float | None = None
 
 
 class _Layer(NamedTuple):
@@ -112,7 +113,8 @@ def _row(launches: Sequence[Launch], works: Sequence[Work], total: float, charge
     operator, share = " + ".join(dict.fromkeys(layer.operator for layer in own)), _cost(launches) / total
     counts, per_mac = (len(launches), cycles, instructions, usecs), cycles / macs if cycles and macs else None
     kernels = tuple(dict.fromkeys(launch.kernel for launch in launches))
-    return LayerCost(works[0].name, operator, *counts, share, macs, per_mac, _names(layers), kernels)
+    per_instruction = cycles / instructions if cycles and instructions else None
+    return LayerCost(works[0].name, operator, *counts, share, macs, per_mac, _names(layers), kernels, per_instruction)
 
 
 def _cost(launches: Sequence[Launch]) -> float:

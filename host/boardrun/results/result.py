@@ -4,6 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+TRUE_SOURCES = ("pmu", "simulated")  # whose cycles are a core's own
+
+
+def repeats_exactly(cycle_source: str, cycle_scope: str) -> bool:
+    return cycle_source in ("emulated", "simulated") and cycle_scope == "kernels"
+
 
 @dataclass(frozen=True)
 class Kernel:
@@ -31,7 +37,7 @@ class Result:
     usecs: float
     """Wall time on the device."""
     cycle_source: str
-    """"pmu", "emulated", "estimated" or "unavailable". Counts of different sources do not compare."""
+    """"pmu", "simulated", "emulated", "estimated" or "unavailable". Counts of different sources do not compare."""
     cycle_scope: str
     """"call", "kernels" or "process". Counts of different scopes do not compare."""
     cycle_note: str = field(repr=False)

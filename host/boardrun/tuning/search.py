@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from boardrun.client.model import Model, loaded_of
 from boardrun.results.benchmark import Benchmark
+from boardrun.results.result import repeats_exactly
 from boardrun.results.verification import describe_failure
 from boardrun.tensors.arrays import type_of
 from boardrun.tuning.candidates import Candidates, Flags, Goal
@@ -92,7 +93,7 @@ class Search:
             )
             if found.unit == "usecs" and info.emulated:
                 raise InputError(f"this emulator has no cycles, and its times mean nothing: {info.cycle_note}")
-            self._is_noisy = found.unit != "bytes" and (info.cycle_source, info.cycle_scope) != ("emulated", "kernels")
+            self._is_noisy = found.unit != "bytes" and not repeats_exactly(info.cycle_source, info.cycle_scope)
             self._needs_idle_host = self._is_noisy and loaded.session.address.is_this_host
             found.before = found.after = self._cost(model, ())
             found.layers_before = found.layers_after = self._layers(model)

@@ -22,7 +22,7 @@ from boardrun.util import progress
 from boardrun.util.digests import disk_digest, file_digest, make_key
 from boardrun_proto.errors import ConnectError, InputError, ModelError
 
-Kind = Literal["modules", "checks", "bundles", "offload", "qemu"]
+Kind = Literal["modules", "checks", "bundles", "offload", "qemu", "rtl"]
 MAX_BYTES = 8 << 30
 _IN_USE_SECONDS = 600  # whoever was just given an entry may not have opened its files yet
 _OURS = re.compile(r"[0-9a-f]{32}(\.|$)")

@@ -12,9 +12,9 @@ _terminal = threading.Lock()  # held by the one step that may draw
 
 @contextmanager
 def step(
-    description: str, total_bytes: int | None = None, *, count: int | None = None
+    description: str, total_bytes: int | None = None, *, count: int | None = None, unit: str = ""
 ) -> Iterator[Callable[[int], None]]:
-    """Yields a function, callable from any thread, that takes how many more bytes or counted items are done."""
+    """Yields a function, callable from any thread, that takes how many more bytes, items or units are done."""
     if not (sys.stderr and sys.stderr.isatty() and _terminal.acquire(blocking=False)):
         log.info("%s", description)
         yield lambda _: None
@@ -27,6 +27,7 @@ def step(
             progress.BarColumn(),
             *([progress.DownloadColumn(), progress.TransferSpeedColumn()] if total_bytes else []),
             *([progress.MofNCompleteColumn()] if count else []),
+            *([progress.TextColumn(f"{{task.completed:,}} {unit}")] if unit else []),
             progress.TimeElapsedColumn(),
         ]
         screen = console.Console(stderr=True)

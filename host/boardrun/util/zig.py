@@ -2,8 +2,8 @@
 
 import os
 import subprocess
-from collections.abc import Sequence
-from importlib.metadata import version
+from collections.abc import Callable, Sequence
+from importlib.metadata import distribution, version
 from pathlib import Path
 
 from boardrun.util.cache import cached
@@ -15,10 +15,23 @@ from boardrun_proto.errors import ConnectError
 
 def compile_c(name: str, sources: Path, arguments: Sequence[str]) -> Path:
     """The cached output of `zig cc`, for these arguments and the files in the folder `sources`."""
+    words = [word.replace(str(sources), "") for word in arguments]
+    inputs = words, list(map(file_digest, sorted(sources.glob("*.*"))))
+    return _build(name, inputs, lambda output: ["cc", *arguments, "-o", str(output)])
 
+
+def compiler_runtime(target: str, cpu: str) -> Path:
+    """An object file of zig's routines for what a core has no instruction for. Each is weak, in its own section."""
+    source = str(Path(str(distribution("ziglang").locate_file("ziglang/lib/compiler_rt.zig"))))
+    flags = ["-target", target, "-mcpu", cpu, "-OReleaseFast", "-fPIC", "-fstrip", "-fno-builtin"]
+    flags += ["-fomit-frame-pointer", "-ffunction-sections", "-fdata-sections", "-fno-unwind-tables"]
+    return _build(f"arithmetic-{cpu}.o", flags, lambda output: ["build-obj", source, *flags, f"-femit-bin={output}"])
+
+
+def _build(name: str, inputs: object, arguments: Callable[[Path], Sequence[str]]) -> Path:
     def build(result: Path, scratch: Path) -> None:
         done = subprocess.run(
-            [*PYTHON_MODULE, "ziglang", "cc", *arguments, "-o", result / name],
+            [*PYTHON_MODULE, "ziglang", *arguments(result / name)],
             env=os.environ | dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(scratch)),
             capture_output=True,
             text=True,
@@ -28,6 +41,4 @@ def compile_c(name: str, sources: Path, arguments: Sequence[str]) -> Path:
 
     for module in ("ziglang", "elftools"):
         require_extra("offload", module, "offloading kernels to a core")
-    words = [word.replace(str(sources), "") for word in arguments]
-    recipe = name, version("ziglang"), words, list(map(file_digest, sorted(sources.glob("*.*"))))
-    return cached("offload", recipe, f"building {name}", build) / name
+    return cached("offload", (name, version("ziglang"), inputs), f"building {name}", build) / name

@@ -47,7 +47,7 @@ def check_fit(module: Module, cpu: CpuFacts, *, check_features: bool = True) -> 
             "check_target=False or --no-check-target loads it anyway"
         )
     stamped = any(ROUTINES_STAMP in function.reflection for function in module.functions.values())
-    if target.format in ("embedded-elf-arm_32", "embedded-elf-riscv_32") and not stamped:
+    if target.format in ("embedded-elf-arm_32", "embedded-elf-riscv_32", "embedded-elf-unknown") and not stamped:
         return [_warning_about_routines(target, may_refuse=check_features)]
     return []
 

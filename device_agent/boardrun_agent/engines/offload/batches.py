@@ -9,9 +9,10 @@ from functools import partial
 from boardrun_agent.counters import Counts
 from boardrun_agent.engines import Pace
 from boardrun_agent.engines.offload.counting import LaunchCounts
-from boardrun_agent.engines.offload.monitor import Command, Monitor
+from boardrun_agent.engines.offload.monitor import Monitor
 from boardrun_agent.engines.offload.steps import Plain, Step
 from boardrun_agent.engines.offload.work_queue import WorkQueue
+from boardrun_proto.monitor import Command
 
 _SPARE_SECONDS = 5  # of this machine's alarm, after the core's own; and for each sweep of the caches
 _LONGEST_ALARM_SECONDS = 10**8  # setitimer overflows far above it

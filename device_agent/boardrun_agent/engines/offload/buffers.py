@@ -37,7 +37,7 @@ class Buffer:
     on_core: int | None = None
     is_here: bool = False  # `view` has the newest bytes
     is_fixed: bool = False  # it lies outside the heap, for good
-    is_constant: bool = False
+    is_constant: bool = False  # unless it is fixed, each piece goes to the core with the first launch that needs it
     is_spare: bool = False  # only boardrun needs it, so it is no part of the peak
     users: int = 1
 
@@ -56,6 +56,7 @@ class Buffers:
         self._heap, self._queue, self.may_stay = heap, queue, may_stay
         self._buffers = sorted(fixed, key=lambda each: each.start)
         self._released: list[Buffer] = []
+        self._pieces: dict[Span, Buffer] = {}  # of the constants that are not fixed; the latest in use is last
         self._placed_bytes = self._peak_bytes = 0
 
     def add(self, buffer: Buffer) -> Buffer:
@@ -139,17 +140,24 @@ class Buffers:
                     self._queue.write(buffer.on_core, buffer.view)
         return True
 
+    def split(self, span: Span) -> list[Span]:
+        """Into parts of which any two fit on the core."""
+        most = aligned(self._heap.size // 3 + 1)
+        return [(start, min(most, sum(span) - start)) for start in range(span[0], sum(span), most)]
+
     @contextmanager
-    def bound(self, spans: Sequence[Span], scratch_bytes: int = 0, *, only_read: int = 0) -> Iterator[list[int]]:
+    def bound(
+        self, spans: Sequence[Span], scratch_bytes: int = 0, *, only_read: int = 0, user: str = "the model"
+    ) -> Iterator[list[int]]:
         """For one step: yields the address on the core of each span, and then of some scratch memory.
 
         The step does not write the first `only_read` spans.
         """
         self._free_released()
-        found = {span: self.find(span) for span in spans if span[1]}
+        found = {span: self._find_home(span) for span in spans if span[1]}
         homes = {span: buffer for span, buffer in found.items() if buffer and (self.may_stay or buffer.is_constant)}
         scratch = self.allocate(scratch_bytes) if scratch_bytes else None
-        visitors = self._make_room(homes, list(found.keys() - homes.keys()), [scratch] if scratch else [])
+        visitors = self._make_room(homes, list(found.keys() - homes.keys()), [scratch] if scratch else [], user)
         try:
             addresses = [homes[span].translate(span[0]) if span[1] else self._heap.start for span in spans]
             yield [*addresses, scratch.translate(scratch.start) if scratch else 0]
@@ -163,8 +171,19 @@ class Buffers:
             if scratch:
                 self.release(scratch)
 
+    def _find_home(self, span: Span) -> Buffer | None:
+        buffer = self.find(span)
+        if not buffer or buffer.is_fixed or not buffer.is_constant:
+            return buffer
+        lead = span[0] % ALIGNMENT
+        piece = self._pieces.pop(span, None) or Buffer(
+            _view((span[0] - lead, span[1] + lead)), is_here=True, is_constant=True
+        )
+        self._pieces[span] = piece
+        return piece
+
     def _make_room(
-        self, homes: dict[Span, Buffer], strays: list[Span], scratch: list[Buffer]
+        self, homes: dict[Span, Buffer], strays: list[Span], scratch: list[Buffer], user: str
     ) -> list[tuple[Buffer, Span]]:
         """Places the step's buffers. Spans with none, or too large a one, get a visitor in `homes`, for this step."""
         if not strays and self.try_placing([*homes.values(), *scratch]):
@@ -172,11 +191,12 @@ class Buffers:
         movable = {span: buffer for span, buffer in homes.items() if not buffer.is_fixed}
         visitors = _visitors(strays)
         if _size({*movable.values(), *scratch, *(visitor for visitor, _ in visitors)}) > self._heap.size:
-            strays, movable = [*strays, *movable], {}
+            strays += [span for span, buffer in movable.items() if not buffer.is_constant]
+            movable = {span: buffer for span, buffer in movable.items() if buffer.is_constant}
             visitors = _visitors(strays)
         needed = [*movable.values(), *scratch, *(visitor for visitor, _ in visitors)]
         try:
-            self._heap.check_room(_size(set(needed)))
+            self._heap.check_room(_size(set(needed)), user)
         except ModelError:
             self._released += scratch
             raise
@@ -184,9 +204,10 @@ class Buffers:
         for visitor, span in visitors:
             visitor.view[-span[1] :] = _view(span)
             homes |= {each: visitor for each in strays if span[0] <= each[0] < sum(span)}
-        if not self.try_placing(needed):
-            self.evict([*self._buffers, *(visitor for visitor, _ in visitors)])
-            self.try_placing(needed)
+        # Constants go first, since they need not travel back. The next call needs the latest of them last.
+        idle = [piece for piece in self._pieces.values() if piece.on_core is not None and piece not in needed]
+        while not self.try_placing(needed):
+            self.evict([idle.pop()] if idle else [*self._buffers, *self._pieces.values(), *needed])
         return visitors
 
     def _bring_back(self, visitors: Sequence[tuple[Buffer, Span]]) -> None:

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 from boardrun_agent.counters import events as known
 from boardrun_agent.counters.pmus import GENERIC
-from boardrun_agent.engines.offload.monitor import Command, Counting, Monitor
+from boardrun_agent.engines.offload.monitor import Monitor
 from boardrun_agent.engines.offload.steps import Plain
 from boardrun_agent.engines.offload.work_queue import WorkQueue
 from boardrun_proto.core import Core
 from boardrun_proto.errors import InputError
+from boardrun_proto.monitor import Command, Counting
 from boardrun_proto.text import brief
 
 _SWEEP_BYTES = 16 << 20  # several times the caches of any such board
@@ -23,14 +24,14 @@ class CoreSetup:
 
     def __init__(self, monitor: Monitor, core: Core, queue: WorkQueue, peak_bytes: Callable[[], int]) -> None:
         self._monitor, self._core, self._queue, self._peak_bytes = monitor, core, queue, peak_bytes
-        self._text_place = 0 if core.is_bare else monitor.allocate(_TEXT_BYTES)
+        self._text_place = monitor.allocate(_TEXT_BYTES) if core.has_linux else 0
 
     @contextlib.contextmanager
     def applied(self, cpus: Sequence[int], events: Sequence[str], cold: bool) -> Iterator[None]:
         self._peak_bytes()  # which starts it afresh
-        if self._core.is_bare:
+        if not self._core.has_linux:
             if set(cpus) - {0} or events:
-                raise InputError("an emulated core is the only one, number 0, and counts no events")
+                raise InputError("a core without Linux is the only one, number 0, and counts no events")
             yield
             return
         if len(events) > MOST_EVENTS:
@@ -52,7 +53,7 @@ class CoreSetup:
         self._queue.finish()
 
     def queue_sweep(self) -> None:
-        if not self._core.is_bare:  # an emulator has none
+        if self._core.has_linux:  # any other has none, or has them off
             size = min(_SWEEP_BYTES, self._monitor.free_bytes)  # at the end of the heap, far from its tensors
             self._queue.add(Plain(Command.SWEEP, self._monitor.top + self._monitor.free_bytes - size, size))
 
@@ -63,7 +64,7 @@ class CoreSetup:
         return None  # the SSH server works for us too
 
     def read_text(self, path: str) -> str | None:
-        return None if self._core.is_bare else self._monitor.read_file(path, _TEXT_BYTES, self._text_place)
+        return self._monitor.read_file(path, _TEXT_BYTES, self._text_place) if self._core.has_linux else None
 
     def _pin(self, cpus: Sequence[int]) -> None:
         if cpus and self._monitor.bound_core is not None:

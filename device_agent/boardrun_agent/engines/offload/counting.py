@@ -5,10 +5,11 @@ import os
 from collections import defaultdict
 
 from boardrun_agent.counters import Counts, KernelCounts, Label, Trace, diagnosis, kernel_cycles
-from boardrun_agent.engines.offload.monitor import Command, Counting, Monitor, Ran
+from boardrun_agent.engines.offload.monitor import Monitor, Ran
 from boardrun_agent.util.machine_code import COUNT_DOWN
 from boardrun_proto.core import Core
 from boardrun_proto.launch import Launch
+from boardrun_proto.monitor import Command, Counting
 
 _SCOPE = "kernels"
 _TURNS = 1_000_000
@@ -17,20 +18,20 @@ _TOLERANCE = 0.02  # on Linux, reading the counters and interrupts add some thou
 
 def guess_label(monitor: Monitor, core: Core) -> Label:
     """From the monitor's hello alone, so that it disturbs nobody."""
-    hello, is_emulated = monitor.hello, core.is_bare or core.is_qemu
+    hello = monitor.hello
     if hello.counter_error:
         reason = _explain(hello.counter_error, core)
-        if is_emulated or not core.clock_hertz:
+        if core.counter == "emulated" or not core.clock_hertz:
             return Label("unavailable", _SCOPE, reason)
         return Label("estimated", _SCOPE, f"CPU time at {core.clock_hertz / 1e9:.2f} GHz, because {reason}")
-    note = kernel_cycles.REFUSED if hello.counting & Counting.KERNEL_TOO else ""
-    return Label("emulated" if is_emulated else "pmu", _SCOPE, note)
+    note = kernel_cycles.REFUSED if hello.counting & Counting.KERNEL_TOO else core.counter_note
+    return Label(core.counter, _SCOPE, note)
 
 
 def try_label(monitor: Monitor, core: Core) -> Label:
     """Checks that guess by counting known work."""
     label = guess_label(monitor, core)
-    if not (core.is_bare or label.note):
+    if core.has_linux and not label.note:
         read = kernel_cycles.PROBE_FILE, monitor.top, min(kernel_cycles.PROBE_BYTES, monitor.free_bytes)
         trials = [monitor.perform(Command.COUNT_LOAD, *read) for _ in range(kernel_cycles.TRIALS)]
         label = label._replace(note=kernel_cycles.kernel_note(trials))

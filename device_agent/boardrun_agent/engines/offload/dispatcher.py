@@ -1,16 +1,17 @@
 """Turns what IREE asks of a device, which is kernels, fills and copies, into steps for the core."""
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from boardrun_agent.engines.offload import iree_abi
 from boardrun_agent.engines.offload.buffers import Buffers, Span
 from boardrun_agent.engines.offload.executable import Export
-from boardrun_agent.engines.offload.monitor import Command
-from boardrun_agent.engines.offload.steps import Launch, Plain
+from boardrun_agent.engines.offload.monitor import aligned
+from boardrun_agent.engines.offload.steps import Launch, Plain, structure_bytes
 from boardrun_agent.engines.offload.work_queue import WorkQueue
+from boardrun_proto.monitor import Command
 
 _GRID_BYTES = iree_abi.HOST.dispatch.constants.offset
 
@@ -51,23 +52,35 @@ class Failures:
 
 
 class Dispatcher:
-    def __init__(self, buffers: Buffers, queue: WorkQueue) -> None:
-        self._buffers, self._queue = buffers, queue
+    def __init__(self, buffers: Buffers, queue: WorkQueue, describe_kernel: Callable[[str], str]) -> None:
+        self._buffers, self._queue, self._describe_kernel = buffers, queue, describe_kernel
 
     def launch(self, export: Export, constant_count: int, dispatch: Dispatch) -> None:
         number = self._queue.kernel_number(export.name)
         constants = ctypes.string_at(dispatch.environment.constants, 4 * constant_count)
         lengths, local_bytes = tuple(length for _, length in dispatch.bindings), dispatch.local_memory_bytes
-        with self._buffers.bound(dispatch.bindings, local_bytes) as (*bindings, local_memory):
-            memory = tuple(bindings), lengths, local_memory, local_bytes
+        stack_bytes = aligned(export.stack_bytes)
+        own_bytes = stack_bytes and stack_bytes + aligned(structure_bytes(constants + dispatch.constants, len(lengths)))
+        user = self._describe_kernel(export.name)
+        with self._buffers.bound(dispatch.bindings, own_bytes + local_bytes, user=user) as (*bindings, scratch):
+            memory = (
+                tuple(bindings),
+                lengths,
+                local_bytes and scratch + own_bytes,
+                local_bytes,
+                own_bytes and scratch,
+                stack_bytes,
+            )
             launch = Launch(number, export.address, constants, dispatch.grid, dispatch.constants, *memory)
             self._queue.launch(export.name, launch)
 
     def fill(self, target: Span, pattern: bytes) -> None:
         """The target starts at a multiple of the pattern's size, as IREE demands."""
-        with self._buffers.bound([target]) as (address, _):
-            self._queue.add(Plain(Command.FILL, address, target[1], int.from_bytes((pattern * 8)[:8], "little")))
+        for part in self._buffers.split(target):
+            with self._buffers.bound([part]) as (address, _):
+                self._queue.add(Plain(Command.FILL, address, part[1], int.from_bytes((pattern * 8)[:8], "little")))
 
     def copy(self, source: Span, target: Span) -> None:
-        with self._buffers.bound([source, target], only_read=1) as (origin, address, _):
-            self._queue.add(Plain(Command.COPY, address, target[1], origin))
+        for parts in zip(self._buffers.split(source), self._buffers.split(target), strict=False):
+            with self._buffers.bound(parts, only_read=1) as (origin, address, _):
+                self._queue.add(Plain(Command.COPY, address, parts[1][1], origin))

@@ -11,6 +11,7 @@ from elftools.elf.elffile import ELFFile
 from boardrun_agent.engines.offload import iree_abi, qemu7
 from boardrun_agent.engines.offload.monitor import Monitor
 from boardrun_agent.engines.offload.slides import remove_illegal_slides
+from boardrun_agent.engines.offload.stacks import stack_bytes
 from boardrun_proto.core import Core
 from boardrun_proto.errors import UnfitModuleError
 
@@ -19,6 +20,7 @@ _ELF_KINDS = {
     "riscv64": ("EM_RISCV", 64, 3),
     "riscv32": ("EM_RISCV", 32, 3),
     "armv7": ("EM_ARM", 32, 23),
+    "cortex-m": ("EM_ARM", 32, 23),
     "aarch64": ("EM_AARCH64", 64, 1027),
 }
 _ANY_VERSION = range(1, 33)
@@ -28,6 +30,7 @@ _ANY_VERSION = range(1, 33)
 class Export:
     name: str
     address: int  # on the core
+    stack_bytes: int = 0  # where it must be given a stack of its own
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ def load_executable(monitor: Monitor, core: Core, content: bytes) -> Executable:
     try:
         base, image, query = _relocate(monitor, core, ELFFile(io.BytesIO(content)))
         monitor.write(base, bytes(image), is_code=True)
-        return _read_library(monitor, base, image, query)
+        return _read_library(monitor, core, base, image, query)
     except (ELFError, ValueError, LookupError, TypeError, StopIteration) as error:
         raise UnfitModuleError(f"the module's executable is damaged ({error!r})") from None
 
@@ -56,7 +59,7 @@ def _relocate(monitor: Monitor, core: Core, elf: Any) -> tuple[int, bytearray, i
         )
     segments = list(elf.iter_segments("PT_LOAD"))
     size = max(segment["p_vaddr"] + segment["p_memsz"] for segment in segments)
-    monitor.check_room(size)
+    monitor.check_room(size, "the model's code")
     image = bytearray(size)
     for segment in segments:
         image[segment["p_vaddr"] : segment["p_vaddr"] + segment["p_filesz"]] = segment.data()
@@ -75,7 +78,7 @@ def _relocate(monitor: Monitor, core: Core, elf: Any) -> tuple[int, bytearray, i
     return base, image, base + dynamic.get_symbol_by_name(iree_abi.QUERY_SYMBOL)[0]["st_value"]
 
 
-def _read_library(monitor: Monitor, base: int, image: bytearray, query: int) -> Executable:
+def _read_library(monitor: Monitor, core: Core, base: int, image: bytearray, query: int) -> Executable:
     layouts = iree_abi.layouts(monitor.hello.word_bytes)
 
     def read(kind: Any, address: int) -> Any:
@@ -104,4 +107,7 @@ def _read_library(monitor: Monitor, base: int, image: bytearray, query: int) -> 
     if library.export_names:
         names = list(map(text, read(layouts.pointer * count, library.export_names)))
     attributes = read(ctypes.c_char * (count * iree_abi.EXPORT_ATTRIBUTES.size), library.export_attributes).raw
-    return Executable(text(header.name), list(map(Export, names, functions)), attributes, library.constant_count)
+    stacks = [stack_bytes(core, image, each - base) if core.is_microcontroller else 0 for each in functions]
+    return Executable(
+        text(header.name), list(map(Export, names, functions, stacks)), attributes, library.constant_count
+    )

@@ -2,7 +2,8 @@
 
 import bisect
 
-from boardrun_agent.engines.offload.monitor import ALIGNMENT, Command, Monitor, aligned
+from boardrun_agent.engines.offload.monitor import ALIGNMENT, Monitor, aligned
+from boardrun_proto.monitor import Command
 
 _SPARE_BYTES = 1024  # for vector loads past the last tensor
 
@@ -16,10 +17,10 @@ class Heap:
         self._free = [(self.start, self.start + self.size)]  # starts and ends, in order
         self._touched_bytes = 0
 
-    def check_room(self, size: int) -> None:
+    def check_room(self, size: int, user: str) -> None:
         """Raises ModelError unless an empty heap has that much."""
         if size > self.size:
-            self._monitor.check_room(size + _SPARE_BYTES + ALIGNMENT)
+            self._monitor.check_room(size + _SPARE_BYTES, user)
 
     def take(self, size: int) -> int | None:
         size = aligned(size or 1)

@@ -13,11 +13,11 @@ from boardrun_proto import vmfb
 class Inputs:
     """A module may keep an input or write to it, so it gets a copy of each that is not a mutable tensor.
 
-    One that is the same as in the last call does not travel: the core copies it from a spare.
+    One that is the same as in the last call does not travel: the core copies it from a spare, if it has room for such.
     """
 
-    def __init__(self, buffers: Buffers, dispatcher: Dispatcher) -> None:
-        self._buffers, self._dispatcher = buffers, dispatcher
+    def __init__(self, buffers: Buffers, dispatcher: Dispatcher, *, has_room: bool) -> None:
+        self._buffers, self._dispatcher, self._has_room = buffers, dispatcher, has_room
         self.mutable: dict[int, Buffer] = {}
         self._spares: dict[int, Buffer] = {}  # by the input's index
 
@@ -51,7 +51,7 @@ class Inputs:
         return lent.data
 
     def _unchanged_spare(self, index: int, data: memoryview) -> Buffer | None:
-        if not self._buffers.may_stay:
+        if not (self._has_room and self._buffers.may_stay):
             return None
         if spare := self._spares.get(index):
             if np.array_equal(spare.view, data):

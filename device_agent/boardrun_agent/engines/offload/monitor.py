@@ -1,4 +1,4 @@
-"""A connection to one monitor. The structures are those of its monitor.h."""
+"""A connection to one monitor."""
 
 import ctypes
 import math
@@ -7,55 +7,33 @@ import socket
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from enum import IntEnum, IntFlag
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from boardrun_agent.engines.offload.traps import trap_error
-from boardrun_proto.core import MONITOR_ENDED, Core
-from boardrun_proto.errors import CrashError, ModelError
+from boardrun_proto.core import Core
+from boardrun_proto.errors import ConnectError, CrashError, ModelError
+from boardrun_proto.monitor import (
+    CORE_LOST,
+    DONE,
+    HELLO,
+    LAUNCHER_BYTES,
+    LAUNCHER_STACK_BYTES,
+    MONITOR_ENDED,
+    TRAP,
+    Command,
+    Counting,
+    Entry,
+    Hello,
+    Reply,
+    Request,
+    RunRequest,
+)
 from boardrun_proto.text import format_bytes
 
-_u64, _i64 = ctypes.c_uint64, ctypes.c_int64
-_HELLO, _DONE, _TRAP = 0xB0A2D001, 0xB0A2D002, 0xB0A2D003
 ALIGNMENT = 64  # IREE's kernels assume it
-_SCRATCH_BYTES = 4096  # for a name, or the structures of one call
+_NAME_BYTES, _CALL_BYTES = 4096, 3 * ALIGNMENT  # of scratch memory
 _MOST_HELD_BYTES = 1 << 20
-
-
-class Command(IntEnum):
-    WRITE, SYNC_CODE, PLAY, COPY, FILL, LOG, RUN, NEXT_ENTRY, CALL = range(9)
-    FORGET_SET_UP, SWEEP, SLEEP, ALARM, READ = range(9, 14)
-    LOAD_FILE, SAVE_FILE, CHECKSUM, CLOCK, LISTEN, WATCH, PIN, COUNT, BIND, COUNT_LOAD = range(14, 24)
-
-
-class Counting(IntFlag):
-    INSTRUCTIONS, KERNEL_TOO, COUNTERS_ARE_32_BITS = 1, 2, 4
-
-
-class Request(ctypes.Structure):
-    _fields_ = (("command", _u64), ("address", _u64), ("size", _u64), ("name", _u64))
-
-
-class _Reply(ctypes.Structure):
-    _fields_ = (("kind", _u64), ("value", _i64), ("address", _u64), ("kernel", _u64))
-
-
-class _Counts(ctypes.Structure):
-    """In an entry of the log, the count of each event follows it."""
-
-    _fields_ = (("cycles", _u64), ("instructions", _u64), ("ticks", _u64), ("missed", _u64))
-
-
-class Hello(ctypes.Structure):
-    _fields_ = (
-        *(("kind", _u64), ("word_bytes", _u64), ("memory", _u64), ("memory_bytes", _u64)),
-        *(("tick_hertz", _u64), ("counting", _u64), ("counter_error", _i64)),
-    )
-
-
-class RunRequest(ctypes.Structure):
-    _fields_ = (("function", _u64), ("arguments", _u64 * 3), ("grid", _u64 * 3))
 
 
 class Ran(NamedTuple):
@@ -66,7 +44,7 @@ class Ran(NamedTuple):
     events: tuple[int, ...]
 
 
-Message = TypeVar("Message", Hello, _Reply)
+Message = TypeVar("Message", Hello, Reply)
 
 
 def unwrap(counted: int, nanoseconds: float) -> int:
@@ -95,7 +73,8 @@ class Monitor:
             self._socket.close()
             raise
         self._scratch: int = self.hello.memory
-        self.top: int = self._scratch + _SCRATCH_BYTES  # the memory from here on is free, or the heap's
+        # The memory from here on is free, or the heap's.
+        self.top: int = self._scratch + (_CALL_BYTES if core.is_microcontroller else _NAME_BYTES)
         self.event_count = self.sends = 0
         self.bound_core: int | None = None
         self._shortest_wait = math.inf
@@ -121,11 +100,16 @@ class Monitor:
     def free_bytes(self) -> int:
         return int(self.hello.memory + self.hello.memory_bytes - self.top)
 
-    def check_room(self, size: int) -> None:
+    def check_room(self, size: int, user: str = "the model") -> None:
         if size > self.free_bytes:
-            needed, has = format_bytes(self.top + size - self.hello.memory), format_bytes(self.hello.memory_bytes)
-            remedy = "raise ?memory=, up to 2G" if self._core.is_bare else "stop other programs on the board"
-            raise ModelError(f"the model needs at least {needed} of the core's memory, which has {has} free; {remedy}")
+            taken, has = self.top - self.hello.memory, self.hello.memory_bytes
+            if self._core.is_microcontroller:  # so that the figure is one to put in the address
+                taken, has = (each + LAUNCHER_BYTES + LAUNCHER_STACK_BYTES for each in (taken, has))
+            needed = format_bytes(taken + size + -(taken + size) % 1024)
+            raise ModelError(
+                f"{user} needs at least {needed} of the core's memory, which has {format_bytes(has)} free; "
+                + self._core.more_memory
+            )
 
     def allocate(self, size: int, alignment: int = ALIGNMENT) -> int:
         """The memory stays taken for the life of the monitor."""
@@ -147,7 +131,7 @@ class Monitor:
     def place_code(self, code: bytes) -> int:
         address = self.allocate(len(code))
         self.write(address, code, is_code=True)
-        return address
+        return address + (self._core.arch == "cortex-m")  # Thumb code
 
     def post(self, command: Command, address: int = 0, size: int = 0, name: int = 0) -> None:
         self._unsent += Request(command, address, size, name)
@@ -169,17 +153,17 @@ class Monitor:
 
     @property
     def entry_bytes(self) -> int:
-        return ctypes.sizeof(_Counts) + ctypes.sizeof(_u64) * self.event_count
+        return ctypes.sizeof(Entry) + ctypes.sizeof(ctypes.c_uint64) * self.event_count
 
     def parse_log(self, log: bytearray) -> list[Ran]:
         entries, is_narrow = [], self.hello.counting & Counting.COUNTERS_ARE_32_BITS
         for start in range(0, len(log), self.entry_bytes):
-            counts = _Counts.from_buffer(log, start)
+            counts = Entry.from_buffer(log, start)
             cycles, instructions = counts.cycles, counts.instructions
             nanoseconds = counts.ticks * 1e9 / self.hello.tick_hertz
             if is_narrow:
                 cycles, instructions = unwrap(cycles, nanoseconds), unwrap(instructions, nanoseconds)
-            events = (_u64 * self.event_count).from_buffer(log, start + ctypes.sizeof(_Counts))
+            events = (ctypes.c_uint64 * self.event_count).from_buffer(log, start + ctypes.sizeof(Entry))
             entries.append(Ran(cycles, instructions, nanoseconds, not counts.missed, tuple(events)))
         return entries
 
@@ -194,7 +178,7 @@ class Monitor:
 
     def perform(self, command: Command, name: str = "", address: int = 0, size: int = 0) -> int:
         """One of the commands for Linux. Returns its value, or minus an errno."""
-        self.write(self._scratch, name.encode()[: _SCRATCH_BYTES - 1] + b"\0")
+        self.write(self._scratch, name.encode()[: _NAME_BYTES - 1] + b"\0")
         self.post(command, address, size, self._scratch)
         return self._exchange([memoryview(b"")])
 
@@ -220,11 +204,11 @@ class Monitor:
             size = self._fill(view)
             if size < len(view):
                 raise self._ending(view[:size].tobytes())
-            reply = self._receive(_Reply, view[-1000:])
+            reply = self._receive(Reply, view[-1000:])
         waited = time.monotonic() - started
         self._shortest_wait = min(self._shortest_wait, waited)
         self.busy_seconds += waited - self._shortest_wait
-        if reply.kind == _TRAP:
+        if reply.kind == TRAP:
             raise trap_error(self._core, reply.value, reply.address, reply.kernel)
         return int(reply.value)
 
@@ -232,7 +216,7 @@ class Monitor:
         raw = bytearray(ctypes.sizeof(kind))
         size = self._fill(memoryview(raw))
         message = kind.from_buffer(raw)
-        if size < len(raw) or message.kind not in ((_HELLO,) if kind is Hello else (_DONE, _TRAP)):
+        if size < len(raw) or message.kind not in ((HELLO,) if kind is Hello else (DONE, TRAP)):
             raise self._ending(bytes(earlier) + raw[:size])
         return message
 
@@ -240,8 +224,10 @@ class Monitor:
         """Why the stream ends, from its last bytes."""
         rest = bytearray(1000)
         last, _, reason = (received + rest[: self._fill(memoryview(rest))]).partition(MONITOR_ENDED)
-        if bytes(_Reply(_TRAP, signal.SIGALRM))[: _Reply.address.offset] in last[-ctypes.sizeof(_Reply) :]:
+        if bytes(Reply(TRAP, signal.SIGALRM))[: Reply.address.offset] in last[-ctypes.sizeof(Reply) :]:
             return TimeoutError()
+        if reason.startswith(CORE_LOST):
+            return ConnectError(reason[len(CORE_LOST) :].decode(errors="replace"))
         return CrashError(reason.decode(errors="replace") or "the monitor is gone")
 
     def _fill(self, buffer: memoryview) -> int:

@@ -4,7 +4,7 @@ import hashlib
 import mmap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 
 from boardrun_agent.counters import BenchmarkSetup, Counts, Label, Trace
 from boardrun_agent.engines import Batch, LoadRequest, Pace, SettledCrashError, Value
@@ -27,7 +27,19 @@ from boardrun_agent.util.machine_code import RETURN_ZERO
 from boardrun_proto import vmfb
 from boardrun_proto.core import Core
 from boardrun_proto.errors import InputError, ModelError
-from boardrun_proto.vmfb.stamps import STATELESS_STAMP
+from boardrun_proto.text import brief
+from boardrun_proto.vmfb.stamps import LAYERS_STAMP, STATELESS_STAMP
+
+
+def _describe_kernel(module: vmfb.Module, kernel: str) -> str:
+    """By the first layer that it computes, if the module says."""
+    for function in module.functions.values():
+        with suppress(TypeError, ValueError, LookupError):
+            stamp = function.stamp(LAYERS_STAMP)
+            name, operator, _ = stamp["layers"][stamp["kernels"][kernel][0][0][0]]
+            layer = f"at line {name}" if isinstance(name, int) else brief(name)
+            return f"the layer {layer} ({operator}, in kernel {kernel})"
+    return f"kernel {kernel}"
 
 
 class OffloadedProgram:
@@ -37,7 +49,8 @@ class OffloadedProgram:
         self._monitor, self._core, self._failures = monitor, core, Failures()
         self._new_counts = partial(LaunchCounts, label, core, monitor)
         self._empty_kernel, self._last_seconds = monitor.place_code(RETURN_ZERO[core.arch]), 0.0
-        monitor.check_room(sum(path.stat().st_size for path in (request.path, *request.parameters.values())))
+        if not core.is_microcontroller:
+            monitor.check_room(sum(path.stat().st_size for path in (request.path, *request.parameters.values())))
         with request.path.open("rb") as file:
             image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
             segments, imports = vmfb.read_segments(file), vmfb.read_imports(file)
@@ -52,12 +65,13 @@ class OffloadedProgram:
                 fixed.append(make_resident(monitor, core, memory, name, is_constant=False))
 
         fixed_bytes = monitor.top - monitor.hello.memory
-        self._queue = WorkQueue(monitor, self._new_counts())
+        self._queue = WorkQueue(monitor, self._new_counts(), is_aside=core.is_microcontroller)
         self._setup = CoreSetup(monitor, core, self._queue, lambda: fixed_bytes + self._buffers.take_peak_bytes())
         self.setup: BenchmarkSetup = self._setup
         self._buffers = Buffers(Heap(monitor), self._queue, fixed, may_stay=may_stay)
-        dispatcher, self._mirror = Dispatcher(self._buffers, self._queue), Mirror(self._failures)
-        self._inputs = Inputs(self._buffers, dispatcher)
+        dispatcher = Dispatcher(self._buffers, self._queue, cache(partial(_describe_kernel, request.module)))
+        self._mirror = Mirror(self._failures)
+        self._inputs = Inputs(self._buffers, dispatcher, has_room=not core.is_microcontroller)
         for place, executable in zip(places, executables, strict=True):
             kernels = [partial(dispatcher.launch, export, executable.constant_count) for export in executable.exports]
             stand_in = self._mirror.stand_in(executable, kernels)
@@ -82,7 +96,7 @@ class OffloadedProgram:
         return lambda: self._call(function, inputs)[1].total()
 
     def batch(self, function: vmfb.Function, inputs: Sequence[Value], pace: Pace) -> Batch | None:
-        if self._core.is_bare and (pace.cooldown or pace.timeout):
+        if not self._core.has_linux and (pace.cooldown or pace.timeout):
             return None
 
         def queue_call(when_ready: Callable[[], None]) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from boardrun_agent.engines.offload import iree_abi
-from boardrun_agent.engines.offload.monitor import Command, Request, RunRequest
+from boardrun_proto.monitor import Command, Request, RunRequest
 
 REQUEST_BYTES = ctypes.sizeof(Request)
-_LAUNCH_BYTES = 336  # more than a launch's structures, apart from its constants and bindings
+_LAUNCH_BYTES = 304  # more than a launch's structures, apart from its constants and bindings
 
 
 class Plain(NamedTuple):
@@ -47,44 +47,66 @@ class Launch(NamedTuple):
     binding_lengths: tuple[int, ...]
     local_memory: int
     local_memory_bytes: int
+    # Where the list is not on the core: the launch's stack there, at whose top its structures start.
+    stack: int = 0
+    stack_bytes: int = 0
 
     @property
     def most_bytes(self) -> int:
-        return _LAUNCH_BYTES + len(self.executable_constants) + len(self.constants) + 16 * len(self.bindings)
+        return 3 * REQUEST_BYTES + structure_bytes(self.executable_constants + self.constants, len(self.bindings))
+
+
+def structure_bytes(constants: bytes, binding_count: int) -> int:
+    return _LAUNCH_BYTES + len(constants) + 16 * binding_count
 
 
 Step = Plain | Write | Launch
 
 
-def encode(steps: Sequence[Step], start: int, layouts: iree_abi.Layouts) -> bytes:
-    """A list of requests for the address `start`, and after it all that they point to."""
-    requests, data = bytearray(), bytearray()
-    places: dict[tuple[bytes, bool], int] = {}
+class _Data:
+    """What pointers point to, laid out from an address."""
 
-    def add(value: Any, is_written: bool = False) -> int:
+    def __init__(self, start: int) -> None:
+        self._start, self.content = start, bytearray()
+        self._places: dict[tuple[bytes, bool], int] = {}
+
+    def add(self, value: Any, is_written: bool = False) -> int:
         """Equal values share their place, unless the monitor writes to one and a kernel only reads the other."""
         content = bytes(value)
-        if (content, is_written) not in places:
-            places[content, is_written] = start + REQUEST_BYTES * len(steps) + len(data)
-            data.extend(content + bytes(-len(content) % 8))
-        return places[content, is_written]
+        if (content, is_written) not in self._places:
+            self._places[content, is_written] = self._start + len(self.content)
+            self.content += content + bytes(-len(content) % 8)
+        return self._places[content, is_written]
 
-    def add_launch(launch: Launch) -> int:
+    def add_structures(self, launch: Launch, layouts: iree_abi.Layouts) -> RunRequest:
+        add, pointers = self.add, layouts.pointer * len(launch.bindings)
         dispatch = layouts.dispatch.from_buffer_copy(launch.grid.ljust(ctypes.sizeof(layouts.dispatch), b"\0"))
-        pointers = layouts.pointer * len(launch.bindings)
         dispatch.constants, dispatch.bindings = add(launch.constants), add(pointers(*launch.bindings))
         dispatch.binding_lengths = add(pointers(*launch.binding_lengths))
         environment = layouts.environment(constants=add(launch.executable_constants))
         workgroup = layouts.workgroup(local_memory=launch.local_memory, local_memory_bytes=launch.local_memory_bytes)
-        grid = (dispatch.count_x, dispatch.count_y, dispatch.count_z)
         arguments = add(environment), add(dispatch), add(workgroup, is_written=True)
-        return add(RunRequest(launch.function, arguments, grid))
+        return RunRequest(launch.function, arguments, (dispatch.count_x, dispatch.count_y, dispatch.count_z))
 
+
+def request_count(steps: Sequence[Step]) -> int:
+    return sum(3 if isinstance(step, Launch) and step.stack else 1 for step in steps)
+
+
+def encode(steps: Sequence[Step], start: int, layouts: iree_abi.Layouts) -> bytes:
+    """A list of requests for the address `start`, and after it all that they point to."""
+    requests, data = bytearray(), _Data(start + REQUEST_BYTES * request_count(steps))
     for step in steps:
         if isinstance(step, Launch):
-            requests += Request(Command.RUN, add_launch(step), 0, step.kernel)
+            top = step.stack + step.stack_bytes
+            structures = _Data(top) if step.stack else data
+            run = structures.add_structures(step, layouts)
+            if step.stack:
+                requests += Request(Command.COPY, top, len(structures.content), data.add(structures.content))
+                requests += Request(Command.STACK, step.stack, step.stack_bytes)
+            requests += Request(Command.RUN, data.add(run), 0, step.kernel)
         elif isinstance(step, Write):
-            requests += Request(Command.COPY, step.address, len(step.data), add(step.data))
+            requests += Request(Command.COPY, step.address, len(step.data), data.add(step.data))
         else:
             requests += Request(*step)
-    return bytes(requests + data)
+    return bytes(requests + data.content)

@@ -7,19 +7,25 @@ from typing import Any
 import iree.runtime as rt
 
 from boardrun_agent.engines.offload.buffers import Buffer
-from boardrun_agent.engines.offload.monitor import ALIGNMENT, Command, Monitor
+from boardrun_agent.engines.offload.monitor import ALIGNMENT, Monitor
 from boardrun_proto.core import Core
+from boardrun_proto.monitor import Command
 
 
 def make_resident(monitor: Monitor, core: Core, memory: mmap.mmap, name: str, *, is_constant: bool) -> Buffer:
-    """Copies `memory` to the core. A Linux board keeps it under `name`, so that it crosses the link once."""
+    """Copies `memory` to the core. A Linux board keeps it under `name`, so that it crosses the link once.
+
+    A microcontroller gets nothing yet: its weights go with the launches that need them.
+    """
+    if core.is_microcontroller:
+        return Buffer(memoryview(memory), is_here=True, is_constant=is_constant)
     address, size, view = monitor.allocate(len(memory)), len(memory), memoryview(memory)
     file = f"{core.store}/{name}"
     # The name is a hash of the content. The checksum finds a file that was torn or has decayed.
-    is_stored = not core.is_bare and monitor.perform(Command.LOAD_FILE, file, address, size) == size
+    is_stored = core.has_linux and monitor.perform(Command.LOAD_FILE, file, address, size) == size
     if not (is_stored and monitor.perform(Command.CHECKSUM, "", address, size) == zlib.crc32(memory)):
         monitor.write(address, view)
-        if not core.is_bare:
+        if core.has_linux:
             monitor.perform(Command.SAVE_FILE, file, address, size)  # a full disk only means sending it again
     return Buffer(view, address, is_here=True, is_fixed=True, is_constant=is_constant)
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from boardrun_agent.engines.offload import iree_abi
 from boardrun_agent.engines.offload.counting import LaunchCounts
-from boardrun_agent.engines.offload.monitor import Command, Monitor, aligned
-from boardrun_agent.engines.offload.steps import REQUEST_BYTES, Launch, Plain, Step, Write, encode
+from boardrun_agent.engines.offload.monitor import Monitor, aligned
+from boardrun_agent.engines.offload.steps import REQUEST_BYTES, Launch, Plain, Step, Write, encode, request_count
 from boardrun_agent.engines.offload.traps import TrapError
+from boardrun_proto.monitor import SIDE_MEMORY, Command
 
 # Of each quarter of the queue's memory. The most is enough for 32,768 launches, or as many calls of a benchmark.
 _FEWEST_BYTES, _MOST_BYTES, _SHARE_OF_FREE_MEMORY = 4 << 10, 1 << 20, 128
@@ -20,12 +21,13 @@ class WorkQueue:
     Half of its memory there is for those lists, a quarter for the list of those to play, and a quarter for the log.
     """
 
-    def __init__(self, monitor: Monitor, counts: LaunchCounts) -> None:
+    def __init__(self, monitor: Monitor, counts: LaunchCounts, *, is_aside: bool) -> None:
+        """`is_aside` puts that memory beside a monitor on the host."""
         self._monitor, self._layouts = monitor, iree_abi.layouts(monitor.hello.word_bytes)
-        self._quarter = aligned(min(max(monitor.free_bytes // _SHARE_OF_FREE_MEMORY, _FEWEST_BYTES), _MOST_BYTES))
-        self.memory_bytes = 4 * self._quarter
-        self._lists_start = self._lists_end = monitor.allocate(2 * self._quarter)
-        self._playlist, self._log = monitor.allocate(self._quarter), monitor.allocate(self._quarter)
+        share = aligned(min(max(monitor.free_bytes // _SHARE_OF_FREE_MEMORY, _FEWEST_BYTES), _MOST_BYTES))
+        self._quarter = len(SIDE_MEMORY) // 4 if is_aside else share
+        start = self._lists_start = self._lists_end = SIDE_MEMORY.start if is_aside else monitor.allocate(4 * share)
+        self._playlist, self._log = start + 2 * self._quarter, start + 3 * self._quarter
         self._lists: dict[tuple[Step, ...], int] = {}
         self._steps: list[Step] = []
         self._steps_bytes = 0
@@ -118,7 +120,7 @@ class WorkQueue:
             self._lists[steps], self._lists_end = self._lists_end, self._lists_end + len(encoded)
         if (len(self._plays) + 1) * REQUEST_BYTES > self._quarter:
             self._post_plays()
-        self._plays.append(Plain(Command.PLAY, self._lists[steps], len(steps)))
+        self._plays.append(Plain(Command.PLAY, self._lists[steps], request_count(steps)))
         self._steps, self._steps_bytes = [], 0
 
     def _post_plays(self) -> None:

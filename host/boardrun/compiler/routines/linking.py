@@ -1,10 +1,13 @@
 """The routines that kernels call: ours for a 32-bit core or for f16, and what to say of one that nobody has."""
 
 import re
+import shlex
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from boardrun.compiler.flags import EXACT_BINDINGS, Target, merge_flags
+from boardrun.compiler.routines.linker import packing_linker
 from boardrun.util.zig import compile_c
 
 _SOURCES = Path(__file__).with_name("sources")
@@ -14,8 +17,10 @@ _TARGETS = {
     "riscv32": "riscv32-freestanding-none",
     "riscv64": "riscv64-freestanding-none",
     "arm": "arm-freestanding-eabihf",
+    "thumb": "thumb-freestanding-eabi -mcpu=cortex_m0",
+    "thumb-hard": "thumb-freestanding-eabihf -mcpu=cortex_m4+vfp4d16sp",
 }
-_ARCHES = {"riscv32": "riscv_32", "riscv64": "riscv_64", "arm": "arm_32"}
+_ARCHES = {"riscv32": "riscv_32", "riscv64": "riscv_64", "arm": "arm_32", "thumb": "unknown"}
 _C_FLAGS = (
     *("-O2", "-g0", "-fPIC", "-ffreestanding", "-fno-builtin", "-fno-sanitize=all", "-fno-stack-protector"),
     *("-fno-unwind-tables", "-fno-asynchronous-unwind-tables", "-fomit-frame-pointer"),
@@ -41,12 +46,18 @@ def with_routines(flags: Sequence[str], *, has_halves: bool = False) -> list[str
     """The flags with our routines linked in, or None where the target needs none."""
     values = {name.lstrip("-"): value for name, _, value in (flag.partition("=") for flag in flags)}
     lacks_halves = has_halves and "+zfh" not in values.get("iree-llvmcpu-target-cpu-features", "")
-    family = re.match(r"riscv32|arm(?!64)" + "|riscv64" * lacks_halves, values.get("iree-llvmcpu-target-triple", ""))
+    target = Target.of(flags)
+    family = re.match(r"riscv32|thumb|arm(?!64)" + "|riscv64" * lacks_halves, target.triple)
     if not family or values.get("iree-llvmcpu-link-embedded") in ("false", "0"):  # the system's libraries serve then
         return None
     # "arch=" keeps an equals sign in the path from being read as one. A user's files come later, and so win.
-    files = filter(None, [f"{_ARCHES[family[0]]}={_bitcode(family[0])}", values.get(_LINK_FLAG)])
-    others = (flag for flag in flags if flag.partition("=")[0].lstrip("-") != _LINK_FLAG)
+    bitcode = _bitcode("thumb-hard" if family[0] == "thumb" and target.triple.endswith("hf") else family[0])
+    files = filter(None, [f"{_ARCHES[family[0]]}={bitcode}", values.get(_LINK_FLAG)])
+    others = [flag for flag in flags if flag.partition("=")[0].lstrip("-") != _LINK_FLAG]
+    lacks_fpu = not target.has_fpu and values.get("iree-llvmcpu-target-cpu") == "generic-rv32"
+    if family[0] == "thumb" or (family[0] == "riscv32" and (EXACT_BINDINGS in flags or lacks_fpu)):
+        linker = shlex.quote(str(packing_linker(target)))  # IREE hands it to a shell as it is
+        others = merge_flags([f"--iree-llvmcpu-embedded-linker-path={linker}"], others)
     return [*others, f"--{_LINK_FLAG}={','.join(files)}"]
 
 
@@ -59,7 +70,7 @@ def explain_missing(diagnostics: str) -> str | None:
 
 
 def _bitcode(family: str) -> Path:
-    emit = ["-target", _TARGETS[family], "-emit-llvm"]
+    emit = ["-target", *_TARGETS[family].split(), "-emit-llvm"]
     text = compile_c(f"routines-{family}.ll", _SOURCES, [*emit, "-S", *_C_FLAGS, str(_SOURCES / "routines.c")])
     with tempfile.TemporaryDirectory() as folder:
         neutral = Path(folder, "routines.ll")

@@ -9,12 +9,14 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from boardrun.links.endpoint import Endpoint
 from boardrun.links.private_agent import private_agent
-from boardrun_proto.core import MONITOR_ENDED, Core
+from boardrun_proto.core import Core
 from boardrun_proto.errors import ConnectError
+from boardrun_proto.monitor import MONITOR_ENDED
 
 # Connects a fresh monitor to a worker's socket until either ends. Returns what a dying monitor said,
 # or raises ConnectError if the core itself is lost.
@@ -22,7 +24,9 @@ RunMonitor = Callable[[socket.socket], str]
 
 
 @contextmanager
-def offloading_agent(core: Core, run_monitor: RunMonitor, arguments: Sequence[str] = ()) -> Iterator[Endpoint]:
+def offloading_agent(
+    core: Core, run_monitor: RunMonitor, arguments: Sequence[str] = (), note: str = ""
+) -> Iterator[Endpoint]:
     """Owns the agent and every monitor. Each monitor ends with the worker that asked for it."""
     threads: list[threading.Thread] = []
     agents: list[subprocess.Popen[bytes]] = []  # one, once it has started
@@ -59,7 +63,7 @@ def offloading_agent(core: Core, run_monitor: RunMonitor, arguments: Sequence[st
         try:
             with private_agent(["--engine=offload", f"--core={folder}", *arguments]) as (endpoint, agent):
                 agents.append(agent)
-                yield endpoint
+                yield replace(endpoint, engine_note=note)
         finally:
             listener.shutdown(socket.SHUT_RDWR)
             for thread in threads:

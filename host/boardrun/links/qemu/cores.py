@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from boardrun.links import programs
 from boardrun.links.address import Address
 from boardrun.links.endpoint import Endpoint
 from boardrun.links.offload.building import RAM_BYTES_OFFSET, bare_monitor
 from boardrun.links.offload.serving import offloading_agent
-from boardrun.links.qemu import programs
+from boardrun.links.offload.sizes import memory_bytes
 from boardrun.links.qemu.process import option_value, watched
 from boardrun.util.subprocesses import last_words
 from boardrun_proto.core import Core
@@ -23,7 +24,6 @@ from boardrun_proto.errors import ConnectError, InputError
 from boardrun_proto.text import brief
 
 _WATCH_MILLISECONDS = 200
-_MEMORY_MIB = range(16, 2049)  # a 32-bit core's RAM ends at 4 GiB
 _VECTOR_BITS = ("128", "256", "512", "1024")  # what QEMU offers
 
 
@@ -70,7 +70,8 @@ def emulated_core(core: BareCore, address: Address) -> AbstractContextManager[En
         if chosen not in _ARM64_CORES:
             raise InputError(f"{address}: cpu: expected one of {', '.join(_ARM64_CORES)}, got {chosen!r}")
         core = _ARM64_CORES[chosen]
-    cpu, features, memory = core.qemu_cpu, core.features, _memory_mib(address)
+    cpu, features = core.qemu_cpu, core.features
+    memory = memory_bytes(address, least="16M", usual="1G", most="2G") >> 20  # a 32-bit core's RAM ends at 4 GiB
     if vlen := address.options.get("vlen"):
         if vlen not in _VECTOR_BITS:
             raise InputError(f"{address}: vlen: expected one of {', '.join(_VECTOR_BITS)}, got {vlen!r}")
@@ -90,7 +91,14 @@ def emulated_core(core: BareCore, address: Address) -> AbstractContextManager[En
     command += ["-semihosting-config", "enable=on,target=native"]
     command += ["-device", f"loader,addr={ram_start + RAM_BYTES_OFFSET:#x},data={memory << 20},data-len=4"]
     cpuinfo = f"processor: 0\nmodel name: {core.name}, emulated\nmvendorid: 0x0\n{features}\n"
-    description = Core(core.arch, cpuinfo, is_bare=True, has_qemu7_fault=release is not None and release < (8, 0))
+    description = Core(
+        core.arch,
+        cpuinfo,
+        monitor="bare",
+        counter="emulated",
+        more_memory="raise ?memory=, up to 2G",
+        has_qemu7_fault=release is not None and release < (8, 0),
+    )
     return offloading_agent(description, partial(_run_emulator, command, monitor))
 
 
@@ -106,15 +114,6 @@ def _respell(cpu: str, release: tuple[int, int]) -> str:
     if release >= (8, 0):
         cpu += ",Zawrs=false"  # on by default, and needs A
     return cpu.lower() if release >= (8, 2) else cpu
-
-
-def _memory_mib(address: Address) -> int:
-    text = address.options.get("memory", "1G")
-    match = re.fullmatch(r"(\d{1,6})([MG])(?:i?B)?", text, re.IGNORECASE)
-    mib = int(match[1]) << (10 if match[2] in "Gg" else 0) if match else 0
-    if mib not in _MEMORY_MIB:
-        raise InputError(f"{address}: memory: expected 16M to 2G, got {text!r}")
-    return mib
 
 
 def _run_emulator(command: Sequence[str], monitor: Callable[[], Path], worker: socket.socket) -> str:

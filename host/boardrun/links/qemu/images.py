@@ -13,7 +13,8 @@ from pathlib import Path
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from boardrun.links.qemu import guest_files, initramfs, programs
+from boardrun.links import programs
+from boardrun.links.qemu import guest_files, initramfs
 from boardrun.links.qemu.guest_files import USER, USER_ID
 from boardrun.links.qemu.machines import LinuxMachine
 from boardrun.links.ssh.deployment.bundle import Bundle, compile_python

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from boardrun.links.qemu import guest_files, programs
+from boardrun.links import programs
+from boardrun.links.qemu import guest_files
 from boardrun.links.qemu.images import System
 from boardrun.links.qemu.machines import LinuxMachine
 from boardrun.links.qemu.process import Qemu, option_value, running

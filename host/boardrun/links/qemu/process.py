@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from boardrun.util.forks import parent_only
 from boardrun_proto.errors import ConnectError
@@ -33,6 +33,10 @@ class Qemu:
 
     def __init__(self, process: subprocess.Popen[bytes], output: IO[bytes], monitor: socket.socket) -> None:
         self._process, self._output, self._monitor = process, output, monitor
+        self._replies = monitor.makefile("rb")
+
+    def close(self) -> None:
+        self._replies.close()
 
     def console(self) -> str:
         """What the guest's serial port and QEMU itself have printed."""
@@ -54,15 +58,31 @@ class Qemu:
 
     def ask(self, command: str) -> str:
         """Runs a command of QEMU's monitor."""
+        return str(self._execute("human-monitor-command", {"command-line": command}))
+
+    def executed_instructions(self) -> int:
+        """Since it started, with -icount. It needs no recording."""
+        return int(self._execute("query-replay", {})["icount"])
+
+    def serve_gdb(self, connection: socket.socket) -> None:
+        """On a socket of ours, since anyone on this host could reach a port."""
+        self._execute("getfd", {"fdname": "gdb"}, [connection.fileno()])
+        backend = {"type": "socket", "data": {"addr": {"type": "fd", "data": {"str": "gdb"}}, "server": False}}
+        self._execute("chardev-add", {"id": "gdb", "backend": backend})
+        self.ask("gdbserver chardev:gdb")
+
+    def _execute(self, command: str, arguments: object, descriptors: Sequence[int] = ()) -> Any:
         requests = [
             {"execute": "qmp_capabilities"},  # refused after the first time, which does no harm
-            {"execute": "human-monitor-command", "arguments": {"command-line": command}, "id": "answer"},
+            {"execute": command, "arguments": arguments, "id": "answer"},
         ]
-        with contextlib.suppress(OSError), self._monitor.makefile("rb") as replies:
-            self._monitor.sendall("".join(map(json.dumps, requests)).encode())
-            for reply in map(json.loads, replies):
+        with contextlib.suppress(OSError):
+            socket.send_fds(self._monitor, ["".join(map(json.dumps, requests)).encode()], descriptors)
+            for reply in map(json.loads, self._replies):
                 if reply.get("id") == "answer":
-                    return str(reply["return"])
+                    if "error" in reply:
+                        raise self.failure(f"the emulator refused {command}: {reply['error']['desc']}")
+                    return reply["return"]
         raise self.failure("the emulator does not answer")
 
 
@@ -97,4 +117,5 @@ def running(program: str, arguments: Sequence[str]) -> Iterator[Qemu]:
     command += ["-chardev", "socket,id=monitor,fd=3", "-mon", "chardev=monitor,mode=control"]
     with ours, theirs, tempfile.TemporaryFile("a+b") as output, watched(command, theirs, output) as process:
         theirs.close()
-        yield Qemu(process, output, ours)
+        with contextlib.closing(Qemu(process, output, ours)) as qemu:
+            yield qemu

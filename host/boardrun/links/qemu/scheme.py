@@ -40,10 +40,17 @@ def _bare_core(address: Address) -> AbstractContextManager[Endpoint]:
     return cores.emulated_core(cores.CORES[address.target], address)
 
 
+def _microcontroller(address: Address) -> AbstractContextManager[Endpoint]:
+    from boardrun.links.qemu import microcontrollers
+
+    return microcontrollers.emulated_microcontroller(address)
+
+
 _MACHINES: dict[str, Callable[[Address], AbstractContextManager[Endpoint]]] = {
     "linux-aarch64": partial(_linux_board, AARCH64),
     "linux-riscv64": partial(_linux_board, RISCV64),
     **dict.fromkeys(("riscv64", "riscv32", "aarch64", "armv7", "springbok"), _bare_core),
+    **{f"cortex-m{number}": _microcontroller for number in (0, 3, 4, 7, 55)},
 }
 
 

@@ -11,6 +11,16 @@ ROUTINE float fminf(float x, float y) { return x < y || y != y ? x : y; }
 ROUTINE double fmax(double x, double y) { return x > y || y != y ? x : y; }
 ROUTINE double fmin(double x, double y) { return x < y || y != y ? x : y; }
 
+// Called where floats are soft. The first two let a NaN through, and all put -0 below 0.
+#define EXTREMES(type, f)                                                                                  \
+  static int is_above##f(type x, type y) { return x > y || (x == y && __builtin_signbit(y)); }             \
+  ROUTINE type fmaximum##f(type x, type y) { return is_above##f(x, y) || x != x ? x : y; }                 \
+  ROUTINE type fminimum##f(type x, type y) { return is_above##f(y, x) || x != x ? x : y; }                 \
+  ROUTINE type fmaximum_num##f(type x, type y) { return is_above##f(x, y) || y != y ? x : y; }             \
+  ROUTINE type fminimum_num##f(type x, type y) { return is_above##f(y, x) || y != y ? x : y; }
+EXTREMES(float, f)
+EXTREMES(double, )
+
 // Adding `all_integers`, from which on the type has no fractions, rounds to even.
 #define ROUNDING(type, f, all_integers)                                        \
   static type nearest##f(type x) {                                             \

@@ -1,6 +1,6 @@
 // The monitor: runs kernels on a core, at the word of a worker at the other end of one byte stream.
 // It is freestanding, and knows nothing of IREE but where a workgroup's id stands.
-// boardrun_agent/engines/offload/monitor.py is the other side of these structures.
+// boardrun_proto/monitor.py is the other side of these structures.
 #include <stdint.h>
 
 typedef uintptr_t word;

@@ -49,8 +49,16 @@ def _describe_core(board: Board) -> Core:
     hertz = max((1e3 * int(kilohertz) for kilohertz in re.findall(r"\d+", system["clocks"])), default=None)
     is_qemu, store = "qemu" in system["nameplates"].lower(), f"{system['folder']}/weights"
     kinds = max(len(set(re.findall(r"CPU part.*", system["cpuinfo"]))), len(set(system["clusters"].split())))
-    facts = system["kernel"], is_qemu, hertz, store, system["queue"]
-    return Core(arch, system["cpuinfo"], False, *facts, cores_differ=kinds > 1)
+    return Core(
+        arch,
+        system["cpuinfo"],
+        counter="emulated" if is_qemu else "pmu",
+        queue=system["queue"],
+        kernel=system["kernel"],
+        clock_hertz=hertz,
+        store=store,
+        cores_differ=kinds > 1,
+    )
 
 
 def _stale_weights(listing: str) -> Iterator[str]:

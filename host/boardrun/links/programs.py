@@ -1,4 +1,4 @@
-"""The host's programs that emulation needs."""
+"""The host's programs that emulators and simulators need."""
 
 import os
 import shutil
@@ -14,11 +14,11 @@ def locate(name: str) -> str | None:
     return shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"]))
 
 
-def require(packages: Mapping[str, str]) -> None:
+def require(packages: Mapping[str, str], user: str = "the emulator") -> None:
     """Takes each program's Debian package, and names all that are missing at once."""
     if missing := [name for name in packages if not locate(name)]:
         install = " ".join(dict.fromkeys(packages[name] for name in missing))
-        raise ConnectError(f"the emulator needs {', '.join(missing)}; on Debian, run: sudo apt install {install}")
+        raise ConnectError(f"{user} needs {', '.join(missing)}; on Debian, run: sudo apt install {install}")
 
 
 def run(step: str, *command: str, folder: Path, remedy: str = "") -> None:

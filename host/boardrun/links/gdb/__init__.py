@@ -1,0 +1,1 @@
+"""`gdb://`: a core with no firmware of ours, behind any GDB server."""

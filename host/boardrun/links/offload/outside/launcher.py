@@ -1,0 +1,95 @@
+"""All of ours that lies on such a core: a loop over a kernel's workgroups, a handler for faults, and a mailbox."""
+
+import ctypes
+from functools import cache
+from pathlib import Path
+
+from boardrun.util.zig import compile_c
+from boardrun_proto.cortex_m import CortexM
+from boardrun_proto.monitor import LAUNCHER_BYTES, RunRequest
+
+# Places in the launcher. Ibex starts 0x80 after its boot address. The first and the fourth are only a Cortex-M's.
+FAULT, DONE, LAUNCH, _SETTINGS, MAILBOX = 0x40, 0x70, 0x80, 0x300, LAUNCHER_BYTES - 0x80
+RETURNED, TRAPPED = 1, 2  # the mailbox's state, once a launch has ended
+CFSR, CCR, MPU_CONTROL = 0xE000ED28, 0xE000ED14, 0xE000ED94
+_VTOR, _SHCSR, _CPACR, _FPCCR, _SYSTICK_CONTROL = 0xE000ED08, 0xE000ED24, 0xE000ED88, 0xE000EF34, 0xE000E010
+# Caches off, an aligned stack, no traps on a division or a misaligned access, and loops predicted as usual.
+PLAIN_CONFIGURATION = 0xC0201
+_SOURCES = Path(__file__).with_name("launchers")
+_u32 = ctypes.c_uint32
+
+
+class Reading(ctypes.Structure):
+    """Of a counter: its 64 bits near an end of the counted part, and its low word at that very end."""
+
+    _fields_ = (("near_low", _u32), ("near_high", _u32), ("exact", _u32))
+
+    def since(self, before: "Reading") -> int:
+        roughly: int = (self.near_high - before.near_high << 32) + self.near_low - before.near_low
+        return roughly and unwrap(self.exact - before.exact, roughly)
+
+
+class Mailbox(ctypes.Structure):
+    _fields_ = (
+        *((name, _u32) for name in ("function", "first", "second", "point", "columns", "rows", "layers", "stack")),
+        ("counter", _u32),  # a Cortex-M's: the address of CYCCNT, or of any constant word
+        ("owner", _u32),  # a random number, which shows that nobody else has used the memory
+        *((name, _u32) for name in ("state", "result", "cause", "address", "was_set_up", "misa", "vector_bytes")),
+        *((f"{name}_{end}", Reading) for name in ("cycles", "instructions") for end in ("before", "after")),
+    )
+
+    @classmethod
+    def of(cls, run: RunRequest, stack_top: int) -> "Mailbox":
+        return cls(run.function, *run.arguments, *run.grid, stack_top)
+
+    @property
+    def cycles(self) -> int:
+        return int(self.cycles_after.since(self.cycles_before))
+
+    @property
+    def instructions(self) -> int:
+        return int(self.instructions_after.since(self.instructions_before))
+
+
+def unwrap(low_word: int, roughly: int) -> int:
+    """The count with that low word which is nearest to a rough one."""
+    return roughly + ctypes.c_int32(low_word - roughly).value
+
+
+def launcher(start: int, cortex: CortexM | None) -> bytes:
+    """Up to the mailbox, for a Cortex-M or else for an RV32 core."""
+    code = bytearray(_assemble(cortex))
+    if cortex:
+        code[:FAULT] = _words(*[start + FAULT + 1] * (FAULT // 4))
+        first, second = [_VTOR, start], [_SYSTICK_CONTROL, 0, MPU_CONTROL, 0]
+        if "thumb2" in cortex.features:
+            first += [CCR, PLAIN_CONFIGURATION]
+            second += [_SHCSR, 0, CFSR, 2**32 - 1]  # every fault is a hard one, and none has come yet
+        if cortex.has_fpu:
+            second += [_CPACR, 0xF << 20, _FPCCR, 0]
+        code[_SETTINGS:] = _words(*first, 0, *second, 0).ljust(MAILBOX - _SETTINGS, b"\0")
+    return bytes(code)
+
+
+def _words(*words: int) -> bytes:
+    return bytes((_u32 * len(words))(*words))
+
+
+@cache
+def _assemble(cortex: CortexM | None) -> bytes:
+    if cortex:
+        has_helium = "mve.fp" in cortex.features
+        cpu = "cortex_m55+mve_fp" if has_helium else "cortex_m4+vfp4d16sp" if cortex.has_fpu else "cortex_m0"
+        source, target = "thumb.S", f"thumb-freestanding-eabi{'hf' * cortex.has_fpu}"
+    else:
+        source, target, cpu = "riscv.S", "riscv32-freestanding-none", "generic_rv32+zicsr+zifencei"
+    names = {name.upper(): getattr(Mailbox, name).offset for name, *_ in Mailbox._fields_}
+    names |= {"FAULT": FAULT, "DONE": DONE, "LAUNCH": LAUNCH, "SETTINGS": _SETTINGS, "MAILBOX": MAILBOX}
+    names |= {"RETURNED": RETURNED, "TRAPPED": TRAPPED}
+    flags = ["-target", target, f"-mcpu={cpu}", "-s", "-nostdlib", f"-Wl,-T,{_SOURCES / 'flat.ld'}"]
+    flags += [f"-D{name}={value}" for name, value in names.items()]
+    program = compile_c(f"launcher-{cpu}", _SOURCES, [*flags, str(_SOURCES / source)])
+    from elftools.elf.elffile import ELFFile  # now that it is known to be installed
+
+    with program.open("rb") as file:
+        return bytes(next(ELFFile(file).iter_segments("PT_LOAD")).data())

@@ -1,0 +1,2 @@
+SECTIONS { .text 0 : { *(.text) } }
+ENTRY(launch)

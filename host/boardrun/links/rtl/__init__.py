@@ -1,0 +1,1 @@
+"""`rtl:`: a core's own RTL, simulated cycle by cycle with Verilator."""

@@ -1,0 +1,141 @@
+"""Real GDB servers on loopback: QEMU's, and OpenOCD on a simulated or an imitated board."""
+
+import socket
+import subprocess
+import threading
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import boardrun
+from boardrun.links.gdb.server import Server
+from boardrun.links.qemu.process import running
+from boardrun.links.rtl.building import verilate
+from boardrun.links.rtl.designs import DESIGNS
+from boardrun.util.cache import cached
+from boardrun.util.digests import file_digest
+from support import require_program, wait_until
+from support.arm_debug_port import DebuggedMemory, DebugPort
+
+_BOARD = [Path(__file__).with_name("jtag_board") / name for name in ("board.sv", "board.cpp")]
+_DEBUG_MODULE = ["rtl/rtl/riscv-dbg/src", "rtl/rtl/riscv-dbg/debug_rom"]
+_CELLS = "rtl/rtl/vendor/pulp_platform_common_cells"
+COUNTING = ("-icount", "shift=0,sleep=off")
+
+
+@dataclass(frozen=True)
+class GdbServer:
+    port: int
+    cpu: str
+    ram: str
+    machine: Any  # the emulator, the board's process, or its debug port
+
+    def at(self, **changes):
+        options = {"cpu": self.cpu, "ram": self.ram} | changes
+        return f"gdb://127.0.0.1:{self.port}?cpu={options['cpu']}&ram={options['ram']}"
+
+    @property
+    def address(self):
+        return self.at()
+
+
+def require_verilator():
+    for name in ("verilator", "g++", "make"):
+        require_program(name)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def _qemu(arch, cpu, ram, arguments):
+    port = free_port()
+    with running(require_program(f"qemu-system-{arch}"), [*arguments, "-gdb", f"tcp:127.0.0.1:{port}"]) as qemu:
+        qemu.ask("info status")  # it listens by then
+        yield GdbServer(port, cpu, ram, qemu)
+
+
+def qemu_riscv32(*arguments, cpu="rv32imafdc"):
+    """Its RAM is named from 6 MiB on, so that the stray address of `crash` misses the interrupt controller."""
+    return _qemu("riscv32", cpu, "0x80600000:10M", ["-M", "virt", "-bios", "none", "-m", "16M", *arguments])
+
+
+def qemu_cortex_m4(*arguments):
+    return _qemu("arm", "cortex-m4", "0x21000000:16M", ["-M", "mps2-an386", *arguments])
+
+
+@contextmanager
+def attached(server):
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        yield Server(connection, "the server")
+
+
+def _board_program():
+    def build(result, _):
+        folders = [*_DEBUG_MODULE, f"{_CELLS}/src", f"{_CELLS}/src/deprecated"]
+        arguments = ["--top-module", "board", f"{_DEBUG_MODULE[0]}/dm_pkg.sv", f"+incdir+{_CELLS}/include"]
+        arguments += [word for folder in folders for word in ("-y", folder)]
+        verilate(DESIGNS["cv32e40p"], _BOARD, [*arguments, "-MAKEFLAGS", "OPT_FAST=-O1"], result / "board")
+
+    return cached("rtl", list(map(file_digest, _BOARD)), "", build) / "board"
+
+
+@contextmanager
+def _owned(command, **streams):
+    with subprocess.Popen(command, **streams) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def _openocd(folder, target):
+    """Yields its port for GDB, the cable to its probe, and a function that waits until it has found its core."""
+    openocd, port, log = require_program("openocd"), free_port(), folder / "openocd.log"
+    with socket.create_server(("127.0.0.1", 0)) as probe, log.open("w") as output:
+        script = f"""
+            bindto 127.0.0.1; gdb_port {port}; tcl_port disabled; telnet_port disabled
+            adapter driver remote_bitbang; remote_bitbang host 127.0.0.1; remote_bitbang port {probe.getsockname()[1]}
+        """
+        with _owned([openocd, "-c", script + target], stderr=output, stdout=output):
+            probe.settimeout(30)
+            with probe.accept()[0] as cable:
+                cable.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                yield port, cable, partial(wait_until, lambda: "for gdb connections" in log.read_text())
+
+
+@contextmanager
+def openocd_board(folder):
+    require_verilator()
+    program = _board_program()
+    target = """
+        jtag newtap core cpu -irlen 5; target create core.cpu riscv -chain-position core.cpu
+        riscv set_mem_access sysbus progbuf; riscv set_command_timeout_sec 10
+    """
+    with _openocd(folder, target) as (port, cable, wait), _owned([program], stdin=cable) as board:
+        cable.close()
+        wait()
+        yield GdbServer(port, "rv32imc", "0x80000000:1M", board)
+
+
+@contextmanager
+def openocd_cortex_m4(folder):
+    def serve():
+        with suppress(OSError, boardrun.ConnectError):  # when the test ends
+            debug_port.serve(cable)
+
+    target = """
+        jtag newtap core cpu -irlen 4; dap create core.dap -chain-position core.cpu
+        target create core.cpu cortex_m -dap core.dap
+    """
+    with qemu_cortex_m4("-S") as qemu, attached(qemu) as core, _openocd(folder, target) as (port, cable, wait):
+        debug_port = DebugPort(DebuggedMemory(core, 0x21000000))
+        threading.Thread(target=serve, daemon=True).start()
+        wait()
+        yield GdbServer(port, "cortex-m4", "0x21000000:128K", debug_port)
