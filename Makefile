@@ -34,7 +34,7 @@ operators: .venv/dev-installed
 
 benchmarks: .venv/dev-installed
 	$(INSTALL) --group benchmarks
-	for name in peers transport tunnel startup offload agreement suite_scale node_tests; do \
+	for name in peers transport tunnel startup offload agreement suite_scale gate large_results node_tests; do \
 	  $(BIN)/python benchmarks/$$name.py || exit; \
 	done
 	$(if $(BOARDRUN_MODELS),$(BIN)/python benchmarks/cost.py "$(BOARDRUN_MODELS)")

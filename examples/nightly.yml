@@ -44,13 +44,22 @@ jobs:
             --limit 1 --json databaseId --jq '.[].databaseId')
           if [ -n "$run" ]; then gh run download "$run" --name results --dir baseline; fi
 
+      - name: Fetch the history
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          # The newest one, since a run that failed adds to it too. A download that fails must not start it anew.
+          run=$(gh api "repos/$GITHUB_REPOSITORY/actions/artifacts?name=history&per_page=100" --jq \
+            '[.artifacts[] | select(.expired | not).workflow_run | select(.head_branch == env.GITHUB_REF_NAME)][0].id // ""')
+          if [ -n "$run" ]; then gh run download "$run" --name history --dir history; fi
+
       - name: Run the suite
         run: |
           if [ ! -f baseline/results.json ]; then
             echo "::notice::There is no baseline, so only outputs are checked."
             sed -i '/^baseline *=/d' nightly.toml
           fi
-          boardrun suite nightly.toml --out results --wait 3600
+          exec boardrun suite nightly.toml --out results --wait 3600 # so that it gets the signal of a cancelled job
 
       - name: Summarize the changes
         if: ${{ !cancelled() && hashFiles('baseline/results.json') && hashFiles('results/results.json') }}
@@ -58,7 +67,23 @@ jobs:
         run: boardrun compare baseline/results.json results/results.json --markdown >> "$GITHUB_STEP_SUMMARY"
 
       - uses: actions/upload-artifact@v4
-        if: ${{ !cancelled() }}
+        if: ${{ always() }}
         with:
           name: results
           path: results
+
+      - name: Add this run to the history
+        id: history
+        if: ${{ !cancelled() && hashFiles('results/results.json') }}
+        run: |
+          mkdir -p history
+          cp results/results.json "history/$(date -u +%FT%H%M%S).json"
+          find history -name '*.json' | sort | head -n -366 | xargs -r rm
+          boardrun history history -o history/history.html
+
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() && steps.history.outcome == 'success' }}
+        with:
+          name: history
+          path: history
+          overwrite: true

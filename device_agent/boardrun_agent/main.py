@@ -20,6 +20,7 @@ from boardrun_agent.queue.monitor_sockets import MonitorSockets
 from boardrun_agent.server import trust
 from boardrun_agent.storage.store import Store
 from boardrun_agent.storage.temporary_files import TemporaryFiles
+from boardrun_agent.util.recent_log import RECENT_LOG
 from boardrun_agent.workers.pool import WorkerPool
 from boardrun_proto import __version__
 from boardrun_proto.core import Core
@@ -131,7 +132,8 @@ def _run(arguments: argparse.Namespace, temporary_files: TemporaryFiles) -> None
 
 def main() -> None:
     arguments = _parse_arguments()
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    handlers = logging.StreamHandler(), RECENT_LOG
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", handlers=handlers)
     scratch = Path(os.environ.get("TMPDIR") or "/tmp", f"boardrun-tools-{secrets.token_hex(8)}")  # made at first use
     temporary_files = TemporaryFiles(arguments.store, scratch.absolute(), arguments.core)
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations  # pytest may be older than the types that are named here
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, chdir
 from typing import TYPE_CHECKING
@@ -21,13 +22,28 @@ _FIXTURE, _PREFIX = "boardrun_device", "boardrun."
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("boardrun").addoption(
+    group = parser.getgroup("boardrun")
+    group.addoption(
         "--boardrun-device",
         action="append",
         metavar="DEVICE",
         help="An address, a name or tag:TAG for the boardrun_device fixture. Repeat it to run each test on each. "
         "Default: $BOARDRUN_DEVICE, else local.",
     )
+    group.addoption("--boardrun-results", metavar="FILE", help="Save the counts, for boardrun compare and history.")
+    group.addoption("--boardrun-label", metavar="TEXT", help="A name for those results. Default: the git commit.")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if name := config.getoption("boardrun_results"):
+        from boardrun.lab.pytest_results import ResultsWriter
+
+        path = config.invocation_params.dir / os.path.expanduser(name)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)  # as --junit-xml does
+            config.pluginmanager.register(ResultsWriter(path, config.getoption("boardrun_label"), config.rootpath))
+        except (InputError, OSError) as error:
+            raise pytest.UsageError(f"--boardrun-results: {error}") from None
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -66,6 +82,7 @@ def boardrun_device(request: pytest.FixtureRequest, _boardrun_pool: DevicePool) 
     """A connected boardrun.Device, for each --boardrun-device in turn. What a test leaves on it is freed."""
     from boardrun.client.device import Device
     from boardrun.lab.call_counts import CallCounts
+    from boardrun.lab.device_pool import board_name
 
     address, *others = [request.param] if hasattr(request, "param") else _addresses(request.config)
     if others:
@@ -77,11 +94,14 @@ def boardrun_device(request: pytest.FixtureRequest, _boardrun_pool: DevicePool) 
             # Another fixture may have left the folder in which boardrun.toml is found.
             with chdir(request.config.invocation_params.dir):
                 session = stack.enter_context(_boardrun_pool.borrow(address))
+                properties.append((f"{_PREFIX}ran_on", board_name(address, session)))
         except Error as error:
             raise _failure(error) from None
         session.observer = counts.add
         yield Device(session)
         session.observer = None
+        if request.config.getoption("boardrun_results"):
+            request.node.boardrun_counts = counts
         for number, row in enumerate(counts.rows(), 1):
             properties.extend((f"{_PREFIX}{number}.{name}", value) for name, value in row.items())
 

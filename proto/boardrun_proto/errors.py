@@ -56,6 +56,14 @@ class UnimplementedError(ConnectError):
     """The peer is of another release, and lacks an operation."""
 
 
+class CredentialsError(ConnectError):
+    """The device answers, but it and this host do not trust each other."""
+
+
+class UnreachableError(ConnectError):
+    """Nothing answers at the device's address, as when it is off, rebooting or hung."""
+
+
 class CancelledError(Error):
     """The answer to a batch whose caller has stopped waiting. It has a message if work was under way."""
 

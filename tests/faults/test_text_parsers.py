@@ -13,11 +13,12 @@ from hypothesis import strategies as st
 
 from boardrun import ConnectError, InputError
 from boardrun.compiler.signature_file import read_signature_file
-from boardrun.lab.journal import journal, read_journal
+from boardrun.lab.journal import Journal, read_journal
 from boardrun.lab.suite_file import read_suite
 from boardrun.links.address import parse_address
 from boardrun.links.ssh.host_keys import KnownKeys
-from boardrun.results.results_file import read_results, results_to_json
+from boardrun.results.large_files import read_condensed
+from boardrun.results.results_file import case_from_json, results_to_json
 from boardrun_agent.queue.board_queue import BoardQueue
 from boardrun_agent.util.cpu import parse_cpu
 from boardrun_proto import messages as pb
@@ -82,8 +83,8 @@ def test_damaged_documents(tmp_path, effort):
     def _(edits, random, value):
         for read, name, content in [
             (read_suite, "suite.toml", damaged(suite, edits)),
-            (read_results, "results.json", damaged(json.dumps(results).encode(), edits)),
-            (read_results, "results.json", json.dumps(with_one_value(results, random, value)).encode()),
+            (read_condensed, "results.json", damaged(json.dumps(results).encode(), edits)),
+            (read_condensed, "results.json", json.dumps(with_one_value(results, random, value)).encode()),
         ]:
             (tmp_path / name).write_bytes(content)
             with in_bounded_memory(), suppress(InputError):
@@ -97,12 +98,13 @@ def test_a_damaged_line_of_the_journal_costs_only_its_own_case(tmp_path, effort)
     @for_all(60 * effort, WORDS, EDITS, st.booleans())
     def _(name, edits, is_nested):
         cases = [made_case([100 + number], name=f"{name}{number}") for number in range(3)]
-        with journal(path, cases[:1]) as add:
-            add(cases[1]), add(cases[2])
-        assert list(read_journal(path)) == cases
+        journal = Journal(path, len(cases), None)
+        for case in cases:
+            journal.add(case)
+        assert [case_from_json(fields) for _, fields in read_journal(path)] == cases
         first, second, third = path.read_bytes().splitlines()
         path.write_bytes(b"\n".join([first, b"[" * 100_000 * is_nested + damaged(second, edits), third]))
-        found = list(read_journal(path))
+        found = [case_from_json(fields) for _, fields in read_journal(path)]
         assert (found[0], found[-1]) == (cases[0], cases[2])
 
 
@@ -142,7 +144,7 @@ ENTRY = f"{KEY.get_name()} {base64.b64encode(KEY.asbytes()).decode()}"
 
 def is_trusted(path, host):
     settings = SimpleNamespace(host=host, port=22, host_key_alias=None, known_hosts=(path,), system_known_hosts=())
-    settings.strict_host_key_checking, settings.failure = "yes", lambda _, cause: ConnectError(cause)
+    settings.strict_host_key_checking, settings.refusal = "yes", lambda _, cause: ConnectError(cause)
     settings.may_prompt = False
     with suppress(ConnectError):
         KnownKeys(settings).check(KEY)

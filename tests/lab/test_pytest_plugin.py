@@ -4,7 +4,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from boardrun.results.results_file import read_results
 from support import require_core_emulators
+from support.commands import cli
 from support.modules import BASICS, SQUARE
 
 pytestmark = pytest.mark.slow
@@ -160,3 +162,35 @@ def test_a_bad_address_is_refused_and_not_shown(run, device, words):
     result.assert_outcomes(errors=1)
     assert words in str(result.stdout)
     assert "hush" not in str(result.stdout)
+
+
+SAVED = """
+def test_two(boardrun_device):
+    model = boardrun_device.load(SQUARE)
+    model.run(FOUR), model.benchmark(FOUR, runs=5)
+
+def test_fragile(boardrun_device):
+    assert not os.path.exists("broken")
+    boardrun_device.load(SQUARE).run(FOUR)
+
+def test_without_a_device(): pass
+"""
+
+
+def test_results_for_compare_with_the_board_of_each_test(boards, run, pytester):
+    inventory = (boards[0].folder.parent / "boardrun.toml").read_text()
+    (pytester.path / "boardrun.toml").write_text(
+        inventory.replace("token_file=", f"token_file={boards[0].folder.parent}/")
+    )
+    run(SAVED, "--boardrun-device=tag:shelf", "--boardrun-results=old.json", "--boardrun-label=old")
+    assert properties(pytester)["test_two[tag:shelf]"]["boardrun.ran_on"] == "board0"
+    (pytester.path / "broken").touch()
+    run(SAVED, "--boardrun-device=tag:shelf", "--boardrun-results=new/results.json", "-p", "xdist", "-n1")
+    cases = read_results(pytester.path / "new/results.json")
+    found = [(case.name[12:], case.ran_on, case.benchmark and len(case.benchmark.samples)) for case in cases]
+    assert found == [
+        ("test_two[tag:shelf]", "board0", 1),
+        ("test_two[tag:shelf] #2", "board0", 5),
+        ("test_fragile[tag:shelf]", "board0", None),
+    ]
+    assert "1 broken" in cli("compare", pytester.path / "old.json", pytester.path / "new/results.json", status=1).stdout

@@ -3,7 +3,6 @@
 import json
 import shutil
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
@@ -11,26 +10,14 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from boardrun.lab import recovery
 from boardrun.lab.suite_file import read_suite
 from support import require_core_emulators, wait_until
-from support.commands import cli
+from support.commands import BOARDRUN, cli
 from support.modules import BASICS, FOUR, SQUARE
-from support.shelf import read_cases, shelf, write_suite
+from support.shelf import OUT, SUITE, read_cases, run, shelf, spinning, square, write_suite
 
 pytestmark = pytest.mark.slow
-OUT, SUITE = Path("out"), Path("suite.toml")
-
-
-def square(name, **fields):
-    return {"name": name, "model": SQUARE, "inputs": ["4xf32=3"], "expected_outputs": ["4xf32=9"]} | fields
-
-
-def spinning(name, turns, **fields):
-    return {"name": name, "model": BASICS, "function": "spin", "inputs": [f"1xi32={turns}"]} | fields
-
-
-def run(*arguments, suite=SUITE, status=0):
-    return cli("suite", suite, "--out", OUT, *arguments, status=status)
 
 
 def test_cases_times_devices(boards):
@@ -108,6 +95,7 @@ def test_a_model_is_compiled_once_for_boards_of_one_kind(boards, tmp_path, monke
 
 
 def test_a_board_that_dies_costs_only_its_own_cases(tmp_path, monkeypatch):
+    monkeypatch.setattr(recovery, "REBOOT_SECONDS", 1)
     monkeypatch.chdir(tmp_path)
     write_suite(SUITE, [spinning(f"case{n}", 5000) for n in range(8)], devices=["tag:shelf", "board0"])
     with shelf(tmp_path, 2) as (doomed, _), ThreadPoolExecutor() as threads:
@@ -119,6 +107,7 @@ def test_a_board_that_dies_costs_only_its_own_cases(tmp_path, monkeypatch):
     assert [(case["status"], case["ran_on"]) for case in shared] == [("passed", "board1")] * 8
     assert (own[0]["status"], own[-1]["status"]) == ("passed", "error")
     assert "no board is left" in own[-1]["message"]
+    assert [each["state"] for each in json.loads((OUT / "results.json").read_text())["boards"]] == ["lost"]
 
 
 def test_a_board_with_a_bad_disk_costs_no_case(tmp_path, monkeypatch):
@@ -157,11 +146,12 @@ def test_resume_after_a_kill_runs_what_is_missing_or_changed(boards):
     np.save("x.npy", FOUR)
     cases = [square("kept"), square("failed", expected_outputs=["4xf32=0"]), square("changed", inputs=["@x.npy"])]
     write_suite(SUITE, [*cases, spinning("cut short", 2**30)], devices=["board0"])
-    command = [Path(sys.executable).with_name("boardrun"), "suite", SUITE, "--out", OUT]
+    command = [BOARDRUN, "suite", SUITE, "--out", OUT]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        assert [process.stderr.readline()[:5] for _ in range(5)][-2] == "[3/4]"
-        assert "another suite is writing" in run(status=2).stderr
+        next(line for line in process.stderr if line.startswith("[3/4]"))
+        refusal = run(status=2).stderr
         process.kill()
+    assert "another suite is writing" in refusal
     with (OUT / "finished.jsonl").open("a") as journal:
         journal.write('{"format_version": 1, "case": {"na')
     wait_until(lambda: not boards[0].info().holder)

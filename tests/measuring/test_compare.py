@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from markdown_it import MarkdownIt
 
-from boardrun.results.benchmark import Readings
+from boardrun.results.benchmark import Readings, Sample
 from boardrun.results.comparison import compare_cases
 from boardrun.results.results_file import write_results
 from support.commands import cli
@@ -62,6 +62,50 @@ def test_a_single_sample_is_judged_only_if_it_is_exact():
         assert (found.verdict, found.change_percent, found.interval_percent) == ("no verdict", 100, None)
     found = one(made_case([100], **EXACT), made_case([103], **EXACT))
     assert (found.verdict, found.interval_percent) == ("regression", (3, 3))
+
+
+def test_one_sample_under_an_emulated_linux_is_not_exact():
+    linux = EXACT | {"versions": {"kernel": "6.1.0"}}
+    assert one(made_case([100], **linux), made_case([103], **linux)).verdict == "no verdict"
+    bare = linux | {"cpu": "RV64GC, emulated"}
+    assert one(made_case([100], **bare), made_case([103], **bare)).verdict == "regression"
+
+
+def loaded(*medians, empty_call=1.0, **labels):
+    case = made_case([value for median in medians for value in (median - 1, median, median + 1)], **labels)
+    changes = {"loads": (3,) * len(medians), "empty_call": Sample(None, None, empty_call)}
+    return replace(case, benchmark=replace(case.benchmark, **changes))
+
+
+def test_the_interval_lies_between_loads():
+    assert one(loaded(1000, 1001, 5000, 999, 1002), loaded(2000, 2001, 2002, 9000, 1999)).verdict == "regression"
+    found = one(loaded(*[1000] * 6, *[2000] * 4), loaded(*[1000] * 4, *[2000] * 6))  # as on two kinds of core
+    assert (found.verdict, found.too_noisy) == ("no clear change", True)
+    found = one(loaded(*range(1000, 1050, 10)), loaded(*range(1010, 1060, 10)))
+    assert (found.verdict, found.too_noisy) == ("no clear change", False)
+
+
+def test_a_time_that_rose_with_that_of_an_empty_call_is_no_regression():
+    for source, verdict in (("estimated", "no clear change"), ("pmu", "regression")):
+        old, new = loaded(*[1000] * 5, source=source), loaded(*[1150] * 5, empty_call=1.16, source=source)
+        assert one(old, new).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("others", "message"),
+    [
+        ([], "is missing"),
+        ([steady(100, name="b"), replace(steady(1, name="new"), status="failed")], "does not pass"),
+        ([made_case([100], "b")], "could not be judged"),
+        ([made_case([50, 100, 400], "b")], "could not be judged"),
+        ([steady(100, name="b"), steady(1, name="new")], ""),
+        ([replace(steady(100, name="b"), status="failed", expect_failure=True)], ""),
+    ],
+)
+def test_strict(compare, others, message):
+    old, new = [steady(100), steady(100, name="b")], [steady(100), *others]
+    compare(old, new)
+    assert message in compare(old, new, "--strict", status=bool(message)).stderr
 
 
 def test_a_function_without_kernels(compare):

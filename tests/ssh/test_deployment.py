@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir
 from pathlib import Path
 from urllib.parse import quote
 
@@ -53,7 +54,9 @@ def with_tools(folder, *names):
 @pytest.fixture(scope="module")
 def deployed(tmp_path_factory):
     with openssh_server(tmp_path_factory.mktemp("sshd")) as server:
-        assert CliRunner().invoke(main, ["deploy", server.address]).exit_code == 0
+        (server.folder / "boardrun.toml").write_text(f'[devices.pi]\naddress = "{server.address}"')
+        with chdir(server.folder):
+            assert CliRunner().invoke(main, ["deploy", "pi"]).exit_code == 0
         yield server
 
 
@@ -67,7 +70,7 @@ def test_a_bare_noisy_dropbear_board_with_busybox(tmp_path):
 def test_a_second_connection_sends_nothing_and_shows_no_token(deployed):
     with Relay(deployed.port) as relay, boardrun.connect(deployed.address_via(relay.port)) as device:
         assert relay.sent < 50_000
-        token = device._session.stream._channel._metadata[0][1].split()[1]
+        token = device._session.stream.channel._metadata[0][1].split()[1]
         family = processes_on(deployed)
         assert token not in str([(process.cmdline(), process.environ()) for process in family])
         listening = [c.laddr.ip for process in family for c in process.net_connections() if c.status == "LISTEN"]

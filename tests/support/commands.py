@@ -1,8 +1,13 @@
 """The `boardrun` command, run in this process."""
 
+import sys
+from pathlib import Path
+
 from click.testing import CliRunner
 
 from boardrun.cli import main
+
+BOARDRUN = Path(sys.executable).with_name("boardrun")
 
 
 def cli(*arguments, status=0, charset="utf-8"):

@@ -3,8 +3,25 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from support.agents import running_agent
+from support.commands import cli
+from support.modules import BASICS, SQUARE
+
+OUT, SUITE = Path("out"), Path("suite.toml")
+
+
+def square(name, **fields):
+    return {"name": name, "model": SQUARE, "inputs": ["4xf32=3"], "expected_outputs": ["4xf32=9"]} | fields
+
+
+def spinning(name, turns, **fields):
+    return {"name": name, "model": BASICS, "function": "spin", "inputs": [f"1xi32={turns}"]} | fields
+
+
+def run(*arguments, suite=SUITE, status=0):
+    return cli("suite", suite, "--out", OUT, *arguments, status=status)
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Protocol
 
 from boardrun_agent.queue.agent_queue import Occupancy
+from boardrun_agent.util.watchdog import killed_if_frozen
 
 _CLIENT_BYTES = 52  # a socket's name has at most 107
 _RECHECK_SECONDS = 5.0  # for news of the queue, and in case a connection could not be made
@@ -49,6 +50,7 @@ class Sockets(Protocol):
 class LocalSockets:
     def __init__(self) -> None:
         self._owned = ExitStack()
+        self._is_in_queue = False
         self._woken, self._waker = map(self._owned.enter_context, socket.socketpair())
 
     def now_ns(self) -> int:
@@ -67,6 +69,9 @@ class LocalSockets:
                 raise
             return False
         self._owned.enter_context(listener).listen(socket.SOMAXCONN)
+        if not self._is_in_queue:  # nobody else can close this socket
+            self._is_in_queue = True
+            self._owned.enter_context(killed_if_frozen())
         return True
 
     def watch(self, name: str, seconds: float) -> None:

@@ -18,6 +18,7 @@ from boardrun_agent.session.cancelling import Canceller
 from boardrun_agent.session.session import Session
 from boardrun_agent.storage.store import Store
 from boardrun_agent.util import limits, memory
+from boardrun_agent.util.recent_log import RECENT_LOG
 from boardrun_agent.workers.pool import WorkerPool
 from boardrun_proto import __version__, dtypes, wire
 from boardrun_proto import messages as pb
@@ -37,6 +38,8 @@ class AgentService:
     def info(self, request: pb.InfoRequest) -> pb.DeviceInfo:
         occupancy = self._queue.occupancy()
         found = self._describe(occupancy, may_measure=not (occupancy.holder or self._facts.is_trial_intrusive))
+        if request.log:
+            found.log.extend(RECENT_LOG.lines.copy())
         if request.survey:
             found.survey.CopyFrom(survey(self._files, is_held=bool(occupancy.holder)))
         return found
@@ -48,8 +51,7 @@ class AgentService:
         versions = {
             "boardrun": __version__,
             "python": platform.python_version(),
-            "kernel": platform.release(),
-        }
+        } | ({} if facts.is_microcontroller else {"kernel": platform.release()})
         return pb.DeviceInfo(
             arch=facts.cpu.arch,
             cpu=facts.cpu.name,

@@ -19,8 +19,11 @@ from boardrun_proto import vmfb
 _FEWEST_RUNS, _ENOUGH_SECONDS, _MOST_RUNS = 10, 1.0, 10_000
 _USUAL_MAX_SECONDS = 10.0
 _WARM_UP_SECONDS, _MOST_WARM_UP_CALLS = 0.1, 2000  # long enough for a governor to raise the clock
+_LAST_WARM_UP_CALLS = 16
+# A handful of samples can all fall into one interrupt. If they are this much dearer than the warm-up, it goes on.
+_DISTURBED, _RETAKES = 1.1, 3
 _EMPTY_CALLS = 9
-_SHORTEST_VIEW_OF_OTHERS = 0.2  # seconds; the kernel counts in ticks of 10 ms
+_SHORTEST_VIEW_OF_OTHERS = 0.1  # seconds; the kernel counts in ticks of 10 ms
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,13 @@ class Measured:
 
 
 def measure(program: Program, function: vmfb.Function, inputs: Sequence[Value], schedule: Schedule) -> Measured:
+    def look() -> tuple[Readings, float | None, float]:
+        return take_readings(setup.read_text, schedule.cpus), _others_seconds(program), clock()
+
     setup, clock = program.setup, time.monotonic
     with setup.applied(schedule.cpus, schedule.events, schedule.cold):
         calls = _calls(program, function, inputs, schedule)
+        opening = look() if schedule.warmup == 1 else None  # the first call is then the whole warm-up
         started = clock()
         first_call = next(calls)
         if first_call.label.source == "simulated":  # each call takes long, and tells nothing new
@@ -63,15 +70,17 @@ def measure(program: Program, function: vmfb.Function, inputs: Sequence[Value], 
         deadline, warm = (started + share * cap - schedule.cooldown for share in (1, 0.5))
 
         def warm_up(most: int, since: float) -> int:
-            until = min(warm, since + _WARM_UP_SECONDS) if schedule.warmup is None else warm
+            until = min(warm, since + _WARM_UP_SECONDS / 2) if schedule.warmup is None else warm
             return _add(batch, most, lambda _: batch.now() >= until)
 
         most = (0 if repeats_exactly else _MOST_WARM_UP_CALLS) if schedule.warmup is None else schedule.warmup - 1
-        # Half the warm-up of queued calls tells how long one takes. The rest leads into the samples, with no pause.
-        early = warm_up(most // 2 if queued else most, started)
+        # Reading the sensors cools the caches, so half the warm-up comes after that, and leads into the samples.
+        early = warm_up(most // 2, started)
         batch.finish()
-        before, others_before = take_readings(setup.read_text, schedule.cpus), _others_seconds(program)
-        leading = warm_up(most - early, clock()) if queued else 0
+        before, others_before, watched_since = opening or look()
+        # Even the step from one loop to the next cools them, so the last few are made by the samples' own loop.
+        last = 0 if queued else min(early // 2, _LAST_WARM_UP_CALLS)
+        leading = warm_up(most - early - last, clock()) if early or queued or schedule.warmup else 0
         started = batch.now()
 
         samples, most = [first_call] if schedule.warmup == 0 else [], schedule.runs or _MOST_RUNS
@@ -81,18 +90,27 @@ def measure(program: Program, function: vmfb.Function, inputs: Sequence[Value], 
             is_sized = count >= _FEWEST_RUNS and (repeats_exactly or batch.now() - started >= seconds)
             return count > 0 and (batch.now() >= deadline or (schedule.runs is None and is_sized))
 
-        _add(batch, most - len(samples), is_enough)
-        samples += batch.finish()[leading:]
+        _add(batch, last + most - len(samples), lambda added: is_enough(added - last))
+        made, leading = batch.finish(), leading + last
+        samples += made[leading:]
+        for _ in range(_RETAKES if schedule.warmup is None and last == _LAST_WARM_UP_CALLS else 0):
+            if len(samples) <= _FEWEST_RUNS and _median_usecs(samples) > _DISTURBED * _median_usecs(made[:leading]):
+                early += _add(batch, last + len(samples), lambda _: False)  # the earlier ones were warm-up after all
+                samples = batch.finish()[last:]
         while len(samples) < most and not is_enough(0, _ENOUGH_SECONDS / 2):  # they were faster than expected
             _add(batch, most - len(samples), is_enough)
             samples += batch.finish()
-        others_after, elapsed = _others_seconds(program), clock() - started
+        others_after, elapsed = _others_seconds(program), clock() - watched_since
         after, peak = take_readings(setup.read_text, schedule.cpus), setup.peak_memory_bytes()
         empty_calls = sorted((program.count_empty_call() for _ in range(_EMPTY_CALLS)), key=lambda call: call.usecs)
     busy_cores, warm_up_calls = None, early + leading + (schedule.warmup != 0)
     if others_before is not None and others_after is not None and elapsed >= _SHORTEST_VIEW_OF_OTHERS:
         busy_cores = max(others_after - others_before, 0) / elapsed
     return Measured(samples, warm_up_calls, first_call, empty_calls[_EMPTY_CALLS // 2], peak, before, after, busy_cores)
+
+
+def _median_usecs(calls: Sequence[Counts]) -> float:
+    return sorted(call.usecs for call in calls)[len(calls) // 2]
 
 
 def _add(batch: Batch, most: int, is_enough: Callable[[int], bool]) -> int:

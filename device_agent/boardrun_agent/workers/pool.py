@@ -17,6 +17,7 @@ from boardrun_agent.workers.pipe import Pipe
 from boardrun_proto.errors import ConnectError, CrashError, Error, ModelError
 
 _ANSWER_SECONDS = 60
+_TEMPLATE_SECONDS, _TRIAL_SECONDS = 15, 45  # to fork or reap a worker; to try the counters
 
 
 class WorkerLostError(Exception):
@@ -64,28 +65,35 @@ class _Template:
     def tried_facts(self) -> Facts:
         if not self.facts.is_label_a_guess:
             return self.facts
-        with self._lock:
-            self._pipe.send(None)
-            facts: Facts | Error = self._pipe.receive()[0]
+        # A probe may be slow, and that core's agent is on its user's own host.
+        facts: Facts | Error = self._ask(None, seconds=None if self.facts.is_trial_intrusive else _TRIAL_SECONDS)
         if isinstance(facts, Error):
             raise facts
         return facts
 
     def fork(self, theirs: Pipe) -> int:
         _ = self.tried_facts
-        with self._lock:
-            self._pipe.send(None, theirs.socket.fileno())
-            reply: int | OSError = self._pipe.receive()[0]
+        reply: int | OSError = self._ask(None, theirs.socket.fileno())
         if isinstance(reply, OSError):
             raise reply
         return reply
 
     def reap(self, pid: int) -> int | None:
         """Kills a worker and returns its exit code. Until then, its pid cannot be reused."""
-        with self._lock, contextlib.suppress(EOFError, OSError):
-            self._pipe.send(pid)
-            return int(self._pipe.receive()[0])
+        with contextlib.suppress(EOFError, OSError):
+            return int(self._ask(pid))
         return None
+
+    def _ask(
+        self, request: int | None, descriptor: int | None = None, seconds: float | None = _TEMPLATE_SECONDS
+    ) -> Any:
+        with self._lock:
+            self._pipe.send(request, descriptor)
+            try:
+                return self._pipe.receive(seconds)[0]
+            except TimeoutError:  # it is frozen, and would keep the session, and so the device, for ever
+                os.killpg(self.process.pid, signal.SIGKILL)  # with its workers, which nobody could reap
+                raise EOFError from None
 
     def close(self) -> None:
         self._pipe.close()

@@ -8,6 +8,7 @@ from boardrun.cli.compile import compile_command
 from boardrun.cli.deploy import deploy_command
 from boardrun.cli.devices import devices_command
 from boardrun.cli.exits import ReportingGroup
+from boardrun.cli.history import history_command
 from boardrun.cli.info import info_command
 from boardrun.cli.launch import launch_command
 from boardrun.cli.profile import profile_command
@@ -27,6 +28,7 @@ from boardrun_proto import __version__
         compile_command,
         deploy_command,
         devices_command,
+        history_command,
         info_command,
         launch_command,
         profile_command,

@@ -54,6 +54,7 @@ def _cpus(_: click.Context, __: click.Parameter, values: Sequence[str]) -> list[
 @options.no_verify
 @options.wait
 @click.option("--save", type=click.Path(path_type=Path), metavar="FILE", help="Write the results, for compare.")
+@options.label
 @options.as_json
 def bench_command(
     model_path: Path,
@@ -64,6 +65,7 @@ def bench_command(
     cast: bool,
     wait: float | None,
     save: Path | None,
+    label: str | None,
     as_json: bool,
     **loading: Any,
 ) -> None:
@@ -74,8 +76,10 @@ def bench_command(
     from boardrun.cli import bench_report
     from boardrun.cli.concurrently import distinct_addresses, on_each_device
     from boardrun.client.device import connect_for, load_on
+    from boardrun.client.fresh_loads import benchmark_fresh_loads
     from boardrun.client.model import loaded_of, with_layers
     from boardrun.client.shapes import calls_with
+    from boardrun.results.labels import git_commit, now
     from boardrun.results.results_file import Case, results_to_json, write_results
     from boardrun.tensors.reading import read_inputs
     from boardrun.util.output_files import check_writable
@@ -83,6 +87,7 @@ def bench_command(
     keywords = {name: value for name in _BENCHMARK_KEYWORDS if (value := loading.pop(name)) is not None}
     dims = options.with_shapes(loading, calls_with(function, inputs, cast=cast))
     name, addresses = click.format_filename(model_path.name), distinct_addresses(addresses)
+    header = {"label": git_commit(Path(), model_path.parent) if label is None else label, "time": now()}
     if save:
         check_writable(save)
         options.check_is_not_model("--save", save, model_path)
@@ -92,7 +97,7 @@ def bench_command(
         model = load_on(device, model_path, **loading)
         signature = model.signature(function)
         arrays = read_inputs(inputs, signature, device.info.limits["max_tensor_bytes"], cast=cast)
-        benchmark = model.benchmark(*arrays, function=signature.name, dims=dims, **keywords)
+        benchmark = benchmark_fresh_loads(model, arrays, function=signature.name, dims=dims, **keywords)
         if save or as_json:
             given = arrays or loaded_of(model).seeded_inputs(signature.name, dims)
             benchmark = with_layers(benchmark, model, given, keywords.get("timeout"))
@@ -114,10 +119,10 @@ def bench_command(
             ]
             try:
                 if save:
-                    write_results(save, cases)
+                    write_results(save, cases, **header)
             finally:  # a full disk must not lose the printed results, nor a closed pipe the saved ones
                 if as_json:
-                    printing.print_json(results_to_json(cases))
+                    printing.print_json(results_to_json(cases, **header))
                 else:
                     bench_report.print_report(cases)
     finally:

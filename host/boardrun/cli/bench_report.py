@@ -95,6 +95,7 @@ def _details(benchmark: "Benchmark") -> list[tuple[str, str]]:
     events = benchmark.median.events.items()
     return [
         ("inputs", ", ".join(benchmark.conditions.inputs)),
+        ("loads", f"{len(benchmark.loads)} fresh ones" if benchmark.loads[1:] else ""),
         ("load time", time(benchmark.load_usecs, source="")),
         ("first call", time(benchmark.first_call_usecs)),
         ("peak memory", "" if memory is None else format_bytes(memory)),

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from boardrun.results.comparison import Comparison
     from boardrun.results.results_file import Case
 
-_DEFAULT_THRESHOLD = 2.0
 _TEXT_COLUMNS = ("name", "function", "device", "measure", "verdict")
 _HEADER = (*_TEXT_COLUMNS, "old", "new", "change", "95% interval")
 
@@ -28,30 +27,30 @@ _HEADER = (*_TEXT_COLUMNS, "old", "new", "change", "95% interval")
 @click.command("compare")
 @click.argument("old_path", metavar="OLD", type=options.FILE)
 @click.argument("new_path", metavar="NEW", type=options.FILE)
-@options.number(
-    "--threshold", "PERCENT", f"A change up to this size is no regression. Default: {_DEFAULT_THRESHOLD:g}."
-)
+@options.number("--threshold", "PERCENT", "A change up to this size is no regression. Default: a case's own, else 2.")
+@click.option("--strict", is_flag=True, help="Also fail on a case that is missing, failing, or cannot be judged.")
 @click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
 @options.as_json
-def compare_command(old_path: Path, new_path: Path, threshold: float | None, markdown: bool, as_json: bool) -> None:
+def compare_command(
+    old_path: Path, new_path: Path, threshold: float | None, strict: bool, markdown: bool, as_json: bool
+) -> None:
     """Compare two files of saved results.
 
     The exit status is 1 if a case became significantly slower, by more than the threshold.
     """
-    from boardrun.results.comparison import compare_cases
-    from boardrun.results.results_file import read_results
+    from boardrun.results.comparison import USUAL_THRESHOLD, compare_cases, strict_faults
+    from boardrun.results.large_files import read_condensed
 
     if markdown and as_json:
         raise click.UsageError("expected --markdown or --json, got both")
-    threshold = _DEFAULT_THRESHOLD if threshold is None else threshold
-    old, new = read_results(old_path), read_results(new_path)
+    old, new = read_condensed(old_path), read_condensed(new_path)
     if not {case.key for case in old} & {case.key for case in new}:
         raise InputError(
             "expected a case with the same name, function and device in both files, found none; "
             f"give the models one file name, and write the device the same way\n"
             f"  {old_path} has {_list(old)}\n  {new_path} has {_list(new)}"
         )
-    comparisons = compare_cases(old, new, threshold)
+    comparisons, threshold = compare_cases(old, new, threshold), USUAL_THRESHOLD if threshold is None else threshold
     if as_json:
         printing.print_json({"threshold": threshold, "cases": list(map(asdict, comparisons))})
     else:
@@ -62,7 +61,9 @@ def compare_command(old_path: Path, new_path: Path, threshold: float | None, mar
         raise InputError(
             f"counts of different sources, scopes or CPUs do not compare; measure both on one device{reasons}"
         )
-    if any(case.verdict in ("regression", "broken") for case in comparisons):
+    for case, fault in (faults := strict_faults(comparisons, old, new) if strict else []):
+        click.echo(f"--strict: {_title(case)} {fault}", err=True)
+    if faults or any(case.verdict in ("regression", "broken") for case in comparisons):
         sys.exit(Status.WRONG_OUTPUT)
 
 
@@ -115,7 +116,7 @@ def _row(case: "Comparison") -> list[str]:
 
 
 def _summary(comparisons: Sequence["Comparison"], threshold: float) -> str:
-    counts = Counter(case.verdict for case in comparisons)
+    counts = Counter("too noisy to judge" if case.too_noisy else case.verdict for case in comparisons)
     return f"Threshold {threshold:g}%. Cases: {', '.join(f'{count} {verdict}' for verdict, count in counts.items())}."
 
 

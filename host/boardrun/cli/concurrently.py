@@ -1,15 +1,14 @@
 """One job on several devices at the same time."""
 
-import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import click
 
 from boardrun.links.address import parse_address
+from boardrun.util.progress import notices_about
 
 if TYPE_CHECKING:
     from boardrun import Device
@@ -29,7 +28,7 @@ def on_each_device(
 
     def work(address: str) -> None:
         try:
-            with connect(address) as device:
+            with notices_about(address if addresses[1:] else ""), connect(address) as device:
                 devices.append(device)
                 if not stopping.is_set():
                     outcomes[address] = job(address, device)
@@ -39,38 +38,21 @@ def on_each_device(
     # This thread takes the first device, so that a lone one is interrupted wherever it is.
     first, *others = addresses
     threads = [threading.Thread(target=work, args=(address,), daemon=True) for address in others]
-    owners = {threading.current_thread(): first, **dict(zip(threads, others, strict=True))} if others else {}
-    with _naming_notices(owners):
-        try:
-            for thread in threads:
-                thread.start()
-            work(first)
-            for thread in threads:
-                thread.join()
-        except KeyboardInterrupt:
-            stopping.set()
-            for device in devices:
-                device.close()
-            deadline = time.monotonic() + _GRACE_SECONDS
-            for thread in filter(threading.Thread.is_alive, threads):
-                thread.join(max(0, deadline - time.monotonic()))
-            raise
-    return {address: outcomes[address] for address in addresses}
-
-
-@contextmanager
-def _naming_notices(addresses: dict[threading.Thread, str]) -> Iterator[None]:
-    def add_address(record: logging.LogRecord) -> bool:
-        if address := addresses.get(threading.current_thread()):
-            record.msg, record.args = "%s: %s", (address, record.getMessage())
-        return True
-
-    log = logging.getLogger("boardrun")
-    log.addFilter(add_address)
     try:
-        yield
-    finally:
-        log.removeFilter(add_address)
+        for thread in threads:
+            thread.start()
+        work(first)
+        for thread in threads:
+            thread.join()
+    except KeyboardInterrupt:
+        stopping.set()
+        for device in devices:
+            device.close()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for thread in filter(threading.Thread.is_alive, threads):
+            thread.join(max(0, deadline - time.monotonic()))
+        raise
+    return {address: outcomes[address] for address in addresses}
 
 
 def distinct_addresses(texts: Sequence[str]) -> list[str]:

@@ -13,7 +13,7 @@ from boardrun.cli import printing
 def deploy_command(address: str, service: bool, listen: str | None, remove: bool) -> None:
     """Install the agent on an ssh:// board, or remove it.
 
-    Connecting installs it too. This does it ahead of time.
+    DEVICE is its address, or its name in boardrun.toml. Connecting installs it too. This does it ahead of time.
     """
     from boardrun.client import deploy_commands
 

@@ -1,5 +1,6 @@
 """Turns whatever ends a command into one message and an exit status."""
 
+import errno
 import os
 import sys
 import traceback
@@ -27,6 +28,9 @@ def _fail(status: Status, message: object) -> NoReturn:
 
 
 def explain(error: Exception) -> tuple[Status, str]:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        place = error.filename or "the output folder, boardrun's cache or the temporary folder"
+        return Status.BAD_INPUT, f"the disk that holds {place} is full; free some space"
     if isinstance(error, InputError | ModelError | OSError):
         return Status.BAD_INPUT, str(error)
     if isinstance(error, MemoryError):

@@ -142,6 +142,7 @@ tolerances = _together(
     number("--atol", "X", "Absolute tolerance. Default: 1e-4; 1e-3 for f16, 1e-2 for bf16, 0 for integers."),
     number("--rtol", "X", "Relative tolerance. Default: 1e-5; 0 for integers."),
 )
+label = click.option("--label", metavar="TEXT", help="A name for this run in its results. Default: the git commit.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 

@@ -7,16 +7,22 @@ import signal
 import sys
 import threading
 import warnings
+from functools import partial
 
 import click
 
 from boardrun.results.verification import MismatchWarning
 
 
+def notice(text: str) -> None:
+    """Through sys.stderr itself, which a progress bar replaces to print above it. Click would look behind that."""
+    click.echo(text, file=sys.stderr)
+
+
 class _NoticeHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        click.echo(prefix + record.getMessage(), err=True)
+        notice(prefix + record.getMessage())
 
 
 def prepare_process(context: click.Context) -> None:
@@ -25,7 +31,10 @@ def prepare_process(context: click.Context) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     if threading.current_thread() is threading.main_thread():  # so that a cancelled job cleans up, as after Ctrl-C
         earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-        context.call_on_close(lambda: signal.signal(signal.SIGTERM, earlier))
+        context.call_on_close(partial(signal.signal, signal.SIGTERM, earlier))
+        if callable(earlier := signal.getsignal(signal.SIGINT)):  # see __main__.py
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            context.call_on_close(partial(signal.signal, signal.SIGINT, earlier))
     log, handler = logging.getLogger("boardrun"), _NoticeHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)

@@ -13,28 +13,50 @@ from boardrun_proto.text import printable
 
 if TYPE_CHECKING:
     from boardrun.lab.outcome import Cell
+    from boardrun.lab.suite_file import Suite
 
 
 @click.command("suite")
 @click.argument("suite_path", metavar="SUITE", type=options.FILE)
-@click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="The folder for results.")
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="The folder for results.")
 @click.option("--resume", is_flag=True, help="Run only the cases that are missing from that folder, or have changed.")
+@click.option("--case", "only_cases", multiple=True, metavar="NAME", help="Run only this case; * is a wildcard.")
+@click.option(
+    "-d", "--device", "only_devices", multiple=True, metavar="DEVICE", help="Use only this device, or board of a tag."
+)
+@click.option("--dry-run", is_flag=True, help="Check the suite and list what would run. It needs no --out.")
+@options.label
 @options.wait
 @options.sizes
 @options.no_verify
-def suite_command(suite_path: Path, out: Path, resume: bool, wait: float | None, **settings: Any) -> None:
+def suite_command(
+    suite_path: Path,
+    out: Path | None,
+    resume: bool,
+    dry_run: bool,
+    label: str | None,
+    wait: float | None,
+    **settings: Any,
+) -> None:
     """Run many cases on many devices.
 
     SUITE is a TOML file. The folder gets results.json, junit.xml and report.html.
     """
     import logging
 
+    from boardrun.cli.running import notice
     from boardrun.lab.suite import run_suite
     from boardrun.lab.suite_file import read_suite
     from boardrun.links.endpoint import Caller
+    from boardrun.results.labels import git_commit
     from boardrun.util import progress
 
-    suite = read_suite(suite_path, **settings)
+    if dry_run:
+        _print_plan(read_suite(suite_path, **settings), out, resume)
+        return
+    if not out:
+        raise click.MissingParameter(param_hint="'--out'", param_type="option")
+    suite, label = read_suite(suite_path, **settings), git_commit(suite_path.parent, Path()) if label is None else label
     total, totals, statuses = len(suite.cases) * len(suite.devices), Counter[str](), set[Status]()
 
     def listen(cell: "Cell", error: Exception | None) -> None:
@@ -44,18 +66,36 @@ def suite_command(suite_path: Path, out: Path, resume: bool, wait: float | None,
                 Status.WRONG_OUTPUT if cell.status == "failed" else explain(error)[0] if error else Status.BAD_INPUT
             )
         if cell.status != "passed" or not sys.stderr.isatty():
-            click.echo(f"[{totals.total()}/{total}] {_describe(cell)}", err=True)
+            evidence = f"\n    evidence: {out / cell.case.evidence}" if cell.case.evidence else ""
+            notice(f"[{totals.total()}/{total}] {_describe(cell)}{evidence}")
         advance(1)
 
     logging.getLogger("boardrun").setLevel(logging.WARNING)  # not a line for each upload
-    with progress.step(suite_path.name, count=total) as advance:
-        outcome = run_suite(suite, out, Caller(wait=wait), listen, resume=resume)
+    try:
+        with progress.step(suite_path.name, count=total) as advance:
+            outcome = run_suite(suite, out, Caller(wait=wait), listen, resume=resume, label=label)
+    except (KeyboardInterrupt, SystemExit):
+        notice(f"interrupted, with {total - totals.total()} of {total} cases unfinished; --resume goes on from here")
+        raise
     summary = f"{totals['passed']} passed, {totals['failed']} failed, {totals['error']} ended in an error"
     if unjudged := sum(cell.lacks_verdict for cell in outcome.cells):
         summary += f"; {unjudged} could not be judged against the baseline"
+    if expected := sum(cell.has_failed_as_expected for cell in outcome.cells):
+        summary += f"; {expected} of those that passed failed as expected"
+    summary += "".join(f"; {printable(each.name)} was {each.state}" for each in outcome.mishaps)
     click.echo(f"{summary}; see {out / 'report.html'}")
     if statuses:
         sys.exit(min(statuses))
+
+
+def _print_plan(suite: "Suite", out: Path | None, resume: bool) -> None:
+    from boardrun.lab.suite import plan_suite
+
+    rows = [
+        (spec.name, device, ", ".join(board.name for board in suite.boards[device]), "keep" if is_kept else "run")
+        for spec, device, is_kept in plan_suite(suite, out, resume=resume)
+    ]
+    printing.print_table(("case", "device", "boards", "would"), (list(map(printable, row)) for row in rows), left=4)
 
 
 def _describe(cell: "Cell") -> str:

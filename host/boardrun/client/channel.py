@@ -1,5 +1,6 @@
 """A gRPC channel to an agent, and what its failures mean to a user."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,9 +10,10 @@ from boardrun.links.endpoint import Endpoint
 from boardrun.util import forks
 from boardrun_proto import frames
 from boardrun_proto import messages as pb
-from boardrun_proto.errors import ConnectError
+from boardrun_proto.errors import ConnectError, CredentialsError, UnreachableError
 
 _CONNECT_SECONDS, _CANCEL_SECONDS = 20, 3
+_SILENCE = re.compile(r"refused|timed? ?out|deadline|no route|unreachable|is down|resolv", re.IGNORECASE)
 _OPTIONS = (
     *frames.KEEPALIVE_OPTIONS,
     ("grpc.enable_http_proxy", 0),  # $http_proxy is for the internet, and boards are not there
@@ -32,7 +34,7 @@ class Channel:
                 f"cannot connect to {name}: this process was forked while a device was open, which gRPC does not "
                 'survive; use multiprocessing.get_context("spawn"), or fork while no device is open'
             )
-        self.name, self.engine_note = name, endpoint.engine_note
+        self.name, self.engine_note, self.place = name, endpoint.engine_note, endpoint.place
         self._tls = endpoint.tls
         self._metadata = (("authorization", f"Bearer {endpoint.token}"),)
         # gRPC checks the certificate against the authority.
@@ -52,9 +54,9 @@ class Channel:
     def _note_fork(self) -> None:
         Channel._is_inherited |= self._is_open
 
-    def info(self, *, survey: bool = False) -> pb.DeviceInfo:
+    def info(self, *, survey: bool = False, log: bool = False) -> pb.DeviceInfo:
         call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(f"/{frames.SERVICE}/Info")
-        request = pb.InfoRequest(survey=survey).SerializeToString()
+        request = pb.InfoRequest(survey=survey, log=log).SerializeToString()
         try:
             return pb.DeviceInfo.FromString(call(request, timeout=_CONNECT_SECONDS + 10, metadata=self._metadata))
         except grpc.RpcError as error:
@@ -72,7 +74,7 @@ class Channel:
     def explain(self, error: grpc.RpcError, *, connected: bool) -> ConnectError:
         code, details = error.code(), error.details()
         if code == grpc.StatusCode.UNAUTHENTICATED:
-            return ConnectError(f"{self.name} refused the token; use the one in the agent's token file")
+            return CredentialsError(f"{self.name} refused the token; use the one in the agent's token file")
         if code == grpc.StatusCode.UNIMPLEMENTED:
             return ConnectError(f"{self.name} does not serve {frames.SERVICE}; is it a boardrun agent?")
         if connected:
@@ -80,4 +82,5 @@ class Channel:
                 f"lost the connection to {self.name} ({details}); its models and tensors are gone, so connect again"
             )
         check = "with this certificate (ca=), issued for this host" if self._tls else "without TLS (else use grpcs://)"
-        return ConnectError(f"cannot reach {self.name} ({details}); is an agent listening there, {check}?")
+        kind = UnreachableError if _SILENCE.search(details or "") else ConnectError  # else something answered
+        return kind(f"cannot reach {self.name} ({details}); is an agent listening there, {check}?")

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from boardrun.client.connecting import info
 from boardrun.links import ssh
 from boardrun.links.address import Address, parse_address
+from boardrun.links.inventory import read_inventory
 from boardrun.links.ssh.deployment.board import Board, probe
 from boardrun.links.ssh.deployment.deploying import deploy_agent
 from boardrun.links.ssh.deployment.engine_choice import choose_engine
@@ -24,8 +25,10 @@ _START_SECONDS = 90
 @contextmanager
 def _on_board(text: str) -> Iterator[tuple[Address, ssh.Login, Board]]:
     address = parse_address(text)
+    if address.is_name:
+        address = read_inventory(f"deploy: {address} is no ssh:// address").select(address)[0].address
     if address.scheme != "ssh":
-        raise InputError(f"deploy: expected an ssh:// address, got {address}")
+        raise InputError(f"deploy: expected an ssh:// address, or the name of one in boardrun.toml, got {address}")
     address.check_options(OPTIONS)
     with ssh.log_in(address) as login:
         yield address, login, probe(login, address.options.get("dir"))

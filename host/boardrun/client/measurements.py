@@ -1,6 +1,5 @@
 """The messages of counts, benchmarks and profiles, from and to what the caller sees."""
 
-import datetime
 import logging
 import math
 from collections import defaultdict
@@ -16,6 +15,7 @@ from boardrun.compiler.build import RECIPE_VERSION
 from boardrun.results.benchmark import Benchmark, Conditions, Readings, Sample
 from boardrun.results.benchmark_warnings import find_warnings
 from boardrun.results.footprint import Footprint
+from boardrun.results.labels import now
 from boardrun.results.layers import LayerMap, sum_launches
 from boardrun.results.profile import Profile
 from boardrun.results.result import Result, kernel_rows
@@ -45,14 +45,14 @@ class Origin:
 
 
 def encode_options(
-    runs: int | None,
-    warmup: int | None,
-    max_seconds: float | None,
-    cooldown: float,
-    cold: bool,
-    cpus: Iterable[int] | None,
-    events: Iterable[str] | None,
     info: DeviceInfo,
+    runs: int | None = None,
+    warmup: int | None = None,
+    max_seconds: float | None = None,
+    cooldown: float = 0,
+    cold: bool = False,
+    cpus: Iterable[int] | None = None,
+    events: Iterable[str] | None = None,
 ) -> pb.Benchmark:
     for name, listing in (("cpus", cpus), ("events", events)):
         if isinstance(listing, str) or not isinstance(listing, Iterable | None):
@@ -86,7 +86,7 @@ def describe_conditions(origin: Origin, inputs: Iterable[object]) -> Conditions:
     return Conditions(
         *(info.arch, info.cpu, info.features, info.vector_bits, info.engine, info.emulated, info.versions),
         *(origin.module_sha256, origin.compile_flags, tuple(map(str, inputs)), origin.threads),
-        datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
+        now(),
         defaults_version=None if origin.compile_flags is None else RECIPE_VERSION,
     )
 
@@ -116,7 +116,7 @@ def decode_benchmark(
         empty_call=empty_call,
         footprint=origin.footprint,
     )
-    warnings = tuple(find_warnings(benchmark, origin.info.cores, request.runs))
+    warnings: tuple[str, ...] = ()
     if result.warmup_calls < request.warmup:
         warnings += (f"time ran out after {result.warmup_calls} of {request.warmup} warm-up calls; raise max_seconds",)
     if dynamic := ", ".join(dynamic_dimensions(signature)):
@@ -124,6 +124,12 @@ def decode_benchmark(
             f"the module is compiled for dynamic sizes ({dynamic}), which can cost from a tenth more to over ten times "
             "as much as fixed ones; compile its source with dims or --dims",
         )
+    return replace(benchmark, warnings=warnings)
+
+
+def with_warnings(benchmark: Benchmark, cores: int, wanted_runs: int) -> Benchmark:
+    """Adds those that its samples and conditions call for, and logs them all."""
+    warnings = (*find_warnings(benchmark, cores, wanted_runs), *benchmark.warnings)
     for warning in warnings:
         log.warning("%s", warning)
     return replace(benchmark, warnings=warnings)

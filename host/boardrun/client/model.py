@@ -15,7 +15,7 @@ from boardrun.client.stream import Batch
 from boardrun.client.verifying import given_sample, verify_model
 from boardrun.results.benchmark import Benchmark
 from boardrun.results.profile import Profile
-from boardrun.results.result import Result
+from boardrun.results.result import Result, is_counted_by_kernel
 from boardrun.results.verification import Verification
 from boardrun.util.closable import Closable
 from boardrun.verification.host_time import host_time
@@ -105,17 +105,13 @@ class Model(Closable):
         Before each call, `cooldown` pauses for that many seconds and `cold` empties the data caches.
         `cpus` pins the work to those cores, and `events` names further perf events to count.
         """
-        request = measurements.encode_options(
-            runs, warmup, max_seconds, cooldown, cold, cpus, events, self._loaded.origin.info
+        pace: dict[str, Any] = {"runs": runs, "warmup": warmup, "max_seconds": max_seconds, "cooldown": cooldown}
+        benchmark = benchmark_quietly(
+            self, inputs, function=function, dims=dims, timeout=timeout, cold=cold, cpus=cpus, events=events, **pace
         )
-        with self._measuring(function, inputs, dims, timeout) as (call, payloads):
-            request.call.CopyFrom(call)
-            batch = self._submit(payloads, benchmark=request)
-        benchmark = measurements.decode_benchmark(
-            request, batch.results[0].benchmark, batch.data[0], self._loaded.origin, self.signature(function)
-        )
+        benchmark = measurements.with_warnings(benchmark, self._loaded.origin.info.cores, runs or 0)
         if observer := self._loaded.session.observer:
-            observer(self._loaded.origin, call.function, benchmark.conditions.inputs, benchmark)
+            observer(self._loaded.origin, benchmark.function, benchmark.conditions.inputs, benchmark)
         return benchmark
 
     def profile(
@@ -187,9 +183,30 @@ def loaded_of(model: Model) -> LoadedModel:
     return model._loaded
 
 
+def benchmark_quietly(
+    model: Model,
+    inputs: Sequence[Any],
+    *,
+    function: str | None,
+    timeout: float | None = None,
+    dims: Mapping[str, int] | None = None,
+    **options: Any,
+) -> Benchmark:
+    """As `Model.benchmark`, but its samples and conditions have yet to be searched for warnings."""
+    origin = model._loaded.origin
+    request = measurements.encode_options(origin.info, **options)
+    with model._measuring(function, inputs, dims, timeout) as (call, payloads):
+        request.call.CopyFrom(call)
+        batch = model._submit(payloads, benchmark=request)
+    return measurements.decode_benchmark(
+        request, batch.results[0].benchmark, batch.data[0], origin, model.signature(function)
+    )
+
+
 def with_layers(benchmark: Benchmark, model: Model, inputs: Sequence[Any], timeout: float | None) -> Benchmark:
-    """On an exact core, one more call records each layer's cycles, so that a comparison can say which grew."""
-    if not (benchmark.is_exact and model._loaded.layers[benchmark.function].has_layers):
+    """On an emulated core, one more call records each layer's cycles, so that a comparison can say which grew."""
+    has_layers = model._loaded.layers[benchmark.function].has_layers
+    if not (has_layers and is_counted_by_kernel(benchmark.cycle_source, benchmark.cycle_scope)):
         return benchmark
     rows = model.profile(*inputs, function=benchmark.function, timeout=timeout).layers
     cycles = {f"{row.name} ({row.operator})".removesuffix(" ()"): row.cycles for row in rows if row.cycles is not None}

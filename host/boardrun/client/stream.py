@@ -86,7 +86,7 @@ class Stream:
     """
 
     def __init__(self, channel: Channel, wait: float | None) -> None:
-        self._channel = channel
+        self.channel = channel
         self._lock = threading.RLock()  # a collection may close the stream while a thread holds it
         self._outgoing: queue.SimpleQueue[tuple[Batch, Iterable[bytes]] | None] = queue.SimpleQueue()
         self._in_flight: deque[Batch] = deque()
@@ -116,7 +116,7 @@ class Stream:
         for operation in operations:
             if (kind := str(operation.WhichOneof("kind"))) not in self._known:
                 raise UnimplementedError(
-                    f"the agent at {self._channel.name} (boardrun {self.info.versions.get('boardrun')}) "
+                    f"the agent at {self.channel.name} (boardrun {self.info.versions.get('boardrun')}) "
                     f"lacks the operation {wire.OPERATION_NAMES[kind]}; upgrade the agent"
                 )
         header = pb.Request(operations=operations).SerializeToString()
@@ -158,13 +158,13 @@ class Stream:
             batch.is_abandoned = True
         if self._is_open and batches:
             with suppress(grpc.RpcError, ValueError):  # the connection has ended, and the work with it
-                self._channel.cancel(self.info.session, [batch.number for batch in batches])
+                self.channel.cancel(self.info.session, [batch.number for batch in batches])
 
     def close(self) -> None:
         """Ends the session. If it is idle, this waits until the device is free for the next one."""
         with self._lock:
             is_idle = self.is_idle
-            self._failure = ConnectError(f"the connection to {self._channel.name} is closed; connect again")
+            self._failure = ConnectError(f"the connection to {self.channel.name} is closed; connect again")
         self._outgoing.put(None)
         if is_idle:
             self._reader.join(5)
@@ -180,14 +180,14 @@ class Stream:
             del entry, batch, encoded
 
     def _read(self) -> None:
-        failure: Error = ConnectError(f"{self._channel.name} ended the session; connect again")
+        failure: Error = ConnectError(f"{self.channel.name} ended the session; connect again")
         try:
             for frame in self._call:
                 self._deliver(*frames.decode(pb.Response, frame))
         except grpc.RpcError as error:
-            failure = self._channel.explain(error, connected=self._is_open)
+            failure = self.channel.explain(error, connected=self._is_open)
         except Exception as error:
-            failure = ConnectError(f"cannot follow the answers of {self._channel.name} ({error!r}); connect again")
+            failure = ConnectError(f"cannot follow the answers of {self.channel.name} ({error!r}); connect again")
             self._call.cancel()
         self._fail(failure)
         self._outgoing.put(None)
@@ -212,14 +212,14 @@ class Stream:
 
     def fail_after_fork(self) -> None:
         """A child has none of the threads, and one of them may have held the lock."""
-        self._lock, name = threading.RLock(), self._channel.name
+        self._lock, name = threading.RLock(), self.channel.name
         remedy = 'connect again, in a process from multiprocessing.get_context("spawn")'
         self._fail(ConnectError(f"the connection to {name} belongs to the process that forked this one; {remedy}"))
 
     def _report_queue(self, ahead: pb.Occupancy) -> None:
         others = f", and {ahead.waiting} more ahead of you" if ahead.waiting else ""
         log.warning(
-            "waiting for %s: held by %s for %.0f s%s", self._channel.name, ahead.holder, ahead.held_seconds, others
+            "waiting for %s: held by %s for %.0f s%s", self.channel.name, ahead.holder, ahead.held_seconds, others
         )
 
 

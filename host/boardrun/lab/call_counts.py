@@ -1,45 +1,50 @@
 """The counts of the calls that one test makes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 
-from boardrun.client.measurements import Origin
-from boardrun.results.benchmark import Benchmark, Sample, sample_quantile
+from boardrun.client.measurements import Origin, describe_conditions
+from boardrun.results.benchmark import Benchmark, Sample
 from boardrun.results.result import Result
 
 
-@dataclass(frozen=True)
 class _Series:
-    labels: dict[str, str]
-    samples: list[Sample] = field(default_factory=list)
+    def __init__(self, kind: str, origin: Origin, benchmark: Benchmark) -> None:
+        self.kind, self.model, self.first, self.samples = kind, origin.file_name, benchmark, list(benchmark.samples)
+
+    @property
+    def benchmark(self) -> Benchmark:
+        return replace(self.first, samples=tuple(self.samples))
 
 
 class CallCounts:
-    """Calls share a row only if module, function, source and scope agree. Each benchmark has its own."""
+    """Calls share a row only if module, function, inputs, source and scope agree. Each benchmark has its own."""
 
     def __init__(self) -> None:
         self._series: dict[object, _Series] = {}
 
     def add(self, origin: Origin, function: str, inputs: Sequence[str], measured: Result | Benchmark) -> None:
-        labels = {
-            "model": origin.file_name,
-            "function": function,
-            "inputs": ", ".join(inputs),
-            "cycle_source": measured.cycle_source,
-            "cycle_scope": measured.cycle_scope,
-        }
         if isinstance(measured, Benchmark):
-            labels |= {"kind": "benchmark", "warnings": "; ".join(measured.warnings)}
-            self._series[object()] = _Series(labels, list(measured.samples))
-        else:
-            key = origin.module_sha256, origin.threads, *labels.values()
-            series = self._series.setdefault(key, _Series(labels | {"kind": "run"}))
-            series.samples.append(Sample(measured.cycles, measured.instructions, measured.usecs))
+            self._series[object()] = _Series("benchmark", origin, measured)
+            return
+        labels = measured.cycle_source, measured.cycle_scope
+        key = origin.module_sha256, origin.threads, origin.file_name, function, tuple(inputs), labels
+        if key not in self._series:
+            conditions = describe_conditions(origin, inputs)
+            empty = Benchmark(function, (), *labels, measured.cycle_note, conditions, footprint=origin.footprint)
+            self._series[key] = _Series("run", origin, empty)
+        self._series[key].samples.append(Sample(measured.cycles, measured.instructions, measured.usecs))
+
+    def benchmarks(self) -> list[Benchmark]:
+        return [series.benchmark for series in list(self._series.values())]
 
     def rows(self) -> Iterator[dict[str, object]]:
         """Medians. What was not counted is left out."""
         for series in list(self._series.values()):
-            median = sample_quantile(series.samples, 0.5)
-            figures = {"cycles": median.cycles, "instructions": median.instructions, "usecs": median.usecs}
-            row = {**series.labels, "calls": len(series.samples), **figures}
+            benchmark = series.benchmark
+            median, inputs = benchmark.median, ", ".join(benchmark.conditions.inputs)
+            row: dict[str, object] = {"model": series.model, "function": benchmark.function, "inputs": inputs}
+            row |= {"cycle_source": benchmark.cycle_source, "cycle_scope": benchmark.cycle_scope, "kind": series.kind}
+            row |= {"warnings": "; ".join(benchmark.warnings), "calls": len(benchmark.samples)}
+            row |= {"cycles": median.cycles, "instructions": median.instructions, "usecs": median.usecs}
             yield {name: value for name, value in row.items() if value not in (None, "")}

@@ -8,6 +8,7 @@ from typing import Any
 from boardrun.client import model_file
 from boardrun.client.calls import LoadedModel
 from boardrun.client.device_info import DeviceInfo
+from boardrun.client.fresh_loads import benchmark_fresh_loads
 from boardrun.client.loading import load_model
 from boardrun.client.measurements import describe_conditions
 from boardrun.client.model import Model, loaded_of, with_layers
@@ -78,8 +79,13 @@ class CaseRunner:
             inputs = self._inputs(spec, model)
             return model.run(*inputs, function=spec.function, timeout=spec.timeout).outputs
 
-    def run(self, spec: CaseSpec, session: Session, reference: Sequence[Array] | None) -> Case:
-        """Returns a case that passed or failed, and has yet to be given its device. Anything else is an exception."""
+    def run(
+        self, spec: CaseSpec, session: Session, reference: Sequence[Array] | None, differing: dict[str, Array]
+    ) -> Case:
+        """Returns a case that passed or failed, and has yet to be given its device. Anything else is an exception.
+
+        It adds the tensors that differ to `differing`, by the names of their files.
+        """
         started, function, benchmark = time.monotonic(), spec.function or "", None
         try:
             with Model(loaded := self._load(spec, session)) as model:
@@ -95,11 +101,16 @@ class CaseRunner:
                 mismatches = [] if expected is None else compare_outputs(result.outputs, expected, tolerance)
                 has_passed = not mismatches
                 message = "\n".join(describe_mismatch(each, signature) for each in mismatches)
+                for at in (each.output for each in mismatches if each.output is not None):
+                    wanted = expected[at] if expected else None
+                    assert wanted is not None
+                    differing |= {f"output{at}.actual": result.outputs[at], f"output{at}.expected": wanted}
                 if spec.verify:
                     found = model.verify(*inputs, function=function)
                     if found.passed is None:
                         raise ModelError(f"not verified: {found.note}")
                     if not found.passed:
+                        differing |= {f"output{at}.actual": output for at, output in enumerate(result.outputs)}
                         has_passed, message = False, "\n".join(filter(None, [message, describe_failure(found)]))
                 elif loaded.first_calls.mismatch:
                     message = "\n".join(filter(None, [message, f"warning: {loaded.first_calls.mismatch}"]))
@@ -111,7 +122,7 @@ class CaseRunner:
                     message = "it ran, but no output was checked"
                 if spec.benchmark and has_passed:
                     options = spec.benchmark.model_dump()
-                    benchmark = model.benchmark(*inputs, function=function, timeout=spec.timeout, **options)
+                    benchmark = benchmark_fresh_loads(model, inputs, function=function, timeout=spec.timeout, **options)
                 else:
                     sample = Sample(result.cycles, result.instructions, result.usecs)
                     labels = result.cycle_source, result.cycle_scope, result.cycle_note

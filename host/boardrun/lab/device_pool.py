@@ -5,8 +5,18 @@ from contextlib import contextmanager
 
 from boardrun.client.connecting import is_private, open_session
 from boardrun.client.session import Session
+from boardrun.links.address import parse_address
 from boardrun.links.endpoint import Caller
+from boardrun.links.inventory import read_inventory
 from boardrun.util.closable import Closable
+
+
+def board_name(wanted: str, session: Session) -> str:
+    """Of the board that answered, which a tag or labgrid may have chosen among several."""
+    if (address := parse_address(wanted)).needs_inventory:
+        entries = read_inventory(wanted).select(address)
+        return next((entry.name for entry in entries if entry.address == session.address), session.address.text)
+    return session.stream.channel.place or wanted
 
 
 class DevicePool(Closable):

@@ -3,17 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
-import jinja2
-from markupsafe import Markup
-
 from boardrun.lab.outcome import Cell, SuiteOutcome
-from boardrun.results import formatting
+from boardrun.lab.pages import write_page
 from boardrun.results.benchmark import Benchmark, Sample
-from boardrun.util.output_files import OutputFiles
-from boardrun_proto.text import printable
+from boardrun.results.condensed import condensed
 
 # A browser lays out only the tables that are on the screen, so a long chart is several.
 _TABLE_ROWS = 64
@@ -41,6 +36,14 @@ class _Entry:
         warnings = case.benchmark.warnings if case.benchmark else ()
         return [*([case.message] if case.message and case.status == "passed" else []), *warnings]
 
+    @property
+    def runs(self) -> int:
+        return condensed(self.cell.case.benchmark).runs if self.cell.case.benchmark else 0
+
+    @property
+    def has_article(self) -> bool:
+        return self.cell.status != "passed" or self.cell.has_failed_as_expected
+
 
 @dataclass(frozen=True)
 class _Bar:
@@ -66,39 +69,18 @@ def write_report(path: Path, outcome: SuiteOutcome) -> None:
         for number, cell in enumerate(outcome.cells)
     ]
     rows = [{entry.cell.case.device: entry for entry in case} for case in _by_case(entries)]
-    page = _template().generate(
+    write_page(
+        path,
+        "report.html.jinja",
         outcome=outcome,
         totals=Counter(cell.status for cell in outcome.cells),
         passes=Counter(cell.case.device for cell in outcome.cells if cell.status == "passed"),
         verdicts=Counter(cell.change.verdict for cell in outcome.cells if cell.change),
         rows=sorted(rows, key=lambda row: all(entry.cell.status == "passed" for entry in row.values())),
-        failures=[entry for entry in entries if entry.cell.status != "passed"],
+        failures=[entry for entry in entries if entry.has_article],
         charts=list(_charts(entries)),
         boards=_boards(outcome),
     )
-    with OutputFiles() as files, files.open(path) as file:
-        file.writelines(piece.encode() for piece in page)
-
-
-@cache
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("boardrun.lab"),
-        autoescape=True,
-        finalize=_as_text,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(
-        cycles=formatting.format_cycles, percent=formatting.format_percent, counting=formatting.describe_counting
-    )
-    return environment.get_template("report.html.jinja")
-
-
-def _as_text(value: object) -> object:
-    """Escaping leaves control characters, which a browser hides or obeys, and surrogates, which UTF-8 cannot hold."""
-    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def _by_case(entries: Sequence[_Entry]) -> list[list[_Entry]]:

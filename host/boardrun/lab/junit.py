@@ -18,8 +18,17 @@ def write_junit(path: Path, outcome: SuiteOutcome) -> None:
         by_device[cell.case.device].append(cell)
     for device, cells in by_device.items():
         suite = SubElement(root, "testsuite", _totals(cells), name=_text(device), timestamp=outcome.finished)
+        # The reference's own boards matter to every device.
+        mishaps = [
+            each for each in outcome.mishaps if device in each.devices or by_device.keys().isdisjoint(each.devices)
+        ]
+        facts = [("label", outcome.label), *((f"board {each.name}", each.state) for each in mishaps)]
+        _add_properties(suite, [(name, value) for name, value in facts if value])
         for cell in cells:
             _add_case(suite, cell)
+        if mishaps:
+            lines = (f"{each.name}: {line}" for each in mishaps for line in (each.state, *each.events))
+            SubElement(suite, "system-err").text = _text("\n".join(lines))
     ElementTree.indent(root)
     with OutputFiles() as files, files.open(path) as file:
         ElementTree.ElementTree(root).write(file, "utf-8", xml_declaration=True)
@@ -28,6 +37,7 @@ def write_junit(path: Path, outcome: SuiteOutcome) -> None:
 def _totals(cells: Sequence[Cell]) -> dict[str, str]:
     statuses, seconds = Counter(cell.status for cell in cells), sum(cell.case.seconds for cell in cells)
     counts = {"tests": len(cells), "failures": statuses["failed"], "errors": statuses["error"]}
+    counts["skipped"] = sum(cell.has_failed_as_expected for cell in cells)
     return {name: str(count) for name, count in counts.items()} | {"time": f"{seconds:.3f}"}
 
 
@@ -37,17 +47,25 @@ def _add_case(suite: Element, cell: Cell) -> None:
         suite, "testcase", classname=_text(case.device), name=_text(case.name), time=f"{case.seconds:.3f}"
     )
     if benchmark := case.benchmark:
-        median, properties = benchmark.median, SubElement(test, "properties")
+        median = benchmark.median
         figures = {"cycles": median.cycles, "instructions": median.instructions, "usecs": median.usecs}
         labels = {"cycle_source": benchmark.cycle_source, "cycle_scope": benchmark.cycle_scope, "ran_on": case.ran_on}
-        for name, value in (figures | labels).items():
-            if value is not None:
-                SubElement(properties, "property", name=name, value=_text(str(value)))
+        _add_properties(test, [(name, value) for name, value in (figures | labels).items() if value is not None])
     if cell.status != "passed":
         tag, message = "failure" if cell.status == "failed" else "error", _text(cell.message)
-        SubElement(test, tag, message=message.partition("\n")[0]).text = message
+        evidence = f"\nevidence: {case.evidence}" if case.evidence else ""
+        SubElement(test, tag, message=message.partition("\n")[0]).text = message + _text(evidence)
+    elif cell.has_failed_as_expected:  # as pytest reports one
+        SubElement(test, "skipped", message=_text(cell.message).partition("\n")[0]).text = _text(cell.message)
     elif cell.message:
         SubElement(test, "system-out").text = _text(cell.message)
+
+
+def _add_properties(parent: Element, pairs: Sequence[tuple[str, object]]) -> None:
+    if pairs:
+        properties = SubElement(parent, "properties")
+        for name, value in pairs:
+            SubElement(properties, "property", name=_text(name), value=_text(str(value)))
 
 
 def _text(text: str) -> str:

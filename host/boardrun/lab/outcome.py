@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from boardrun.lab.recovery import Mishap
 from boardrun.results.comparison import Comparison
 from boardrun.results.formatting import format_cycles
 from boardrun.results.results_file import Case
@@ -20,19 +21,30 @@ class Cell:
     @property
     def status(self) -> Literal["passed", "failed", "error"]:
         """A case with the right outputs still fails if it has become slower, or cannot be held against the baseline."""
+        if self.case.expect_failure:
+            return "failed" if self.case.status == "passed" else "passed"
         verdict = self.change.verdict if self.change and self.case.status == "passed" else None
         return "failed" if verdict == "regression" else "error" if verdict == "refused" else self.case.status
 
     @property
     def lacks_verdict(self) -> bool:
-        return self.case.status == "passed" and bool(self.change and self.change.verdict in ("added", "no verdict"))
+        change = self.change
+        return self.case.status == "passed" and bool(change and (change.verdict == "added" or change.is_unjudged))
+
+    @property
+    def has_failed_as_expected(self) -> bool:
+        return self.case.expect_failure and self.case.status != "passed"
 
     @property
     def message(self) -> str:
         change = self.change
+        if self.has_failed_as_expected:
+            return f"it failed, as expected: {self.case.message}"
+        if self.case.expect_failure:
+            return "it passed, but expect_failure is set; remove that key if the fault is mended"
         if self.lacks_verdict:
             assert change
-            reason = "; ".join(change.notes) if change.verdict == "no verdict" else "it has no such case"
+            reason = "; ".join(change.notes) if change.is_unjudged else "it has no such case"
             return "\n".join(filter(None, [self.case.message, f"not judged against the baseline: {reason}"]))
         if change is None or self.status == self.case.status:
             return self.case.message
@@ -41,7 +53,7 @@ class Cell:
         source = str(change.cycle_source) if change.metric == "cycles" else "wall time"
         old, new = (format_cycles(figure, source) for figure in (change.old, change.new))
         summary = f"{change.metric} rose by {change.change_percent:.1f}%, from {old} to {new} ({source})"
-        return "\n".join([summary, *change.notes])
+        return "\n".join(filter(None, [summary, self.case.message, *change.notes]))
 
 
 @dataclass(frozen=True)
@@ -54,3 +66,5 @@ class SuiteOutcome:
     """In percent, if there is a baseline."""
     finished: str
     """In ISO 8601."""
+    label: str = ""
+    mishaps: Sequence[Mishap] = ()

@@ -1,49 +1,54 @@
 """Hands jobs to boards, one thread for each. Every job is finished exactly once."""
 
-import logging
 import queue
 import threading
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Generic, TypeVar
 
-from boardrun.client.connecting import take
 from boardrun.client.device_info import DeviceInfo
 from boardrun.client.session import Session
+from boardrun.lab.recovery import Board
 from boardrun.links.endpoint import Attempt, Caller
 from boardrun.links.inventory import Entry
-from boardrun_proto.errors import ConnectError, Error, StoreError
+from boardrun.util.closable import Closable
+from boardrun.util.progress import notices_about
+from boardrun_proto.errors import ConnectError, StoreError
 
-log = logging.getLogger("boardrun")
 Job = TypeVar("Job", bound=Hashable)
 Outcome = TypeVar("Outcome")
-# A job that brings boards down must not take the whole shelf with it, nor a bad link stall the suite.
-_MOST_LOSSES_OF_A_JOB, _MOST_LOSSES_IN_A_ROW = 3, 2
+_MOST_LOSSES_OF_A_JOB = 3  # one that brings boards down must not take the whole shelf with it
 _CLEAN_UP_SECONDS = 15
 BOARD_FAULTS = ConnectError, StoreError
 
 
 @dataclass
 class _Pool(Generic[Job]):
-    """The jobs of one device of the suite, and how many boards can still take them."""
+    """The jobs of one device of the suite, and the boards that can still take them."""
 
-    waiting: deque[Job]
-    boards: int = 0
+    boards: list[Board] = field(default_factory=list)
+    # By the board that they wait for while it is there, or None.
+    waiting: dict[Board | None, deque[Job]] = field(default_factory=lambda: defaultdict(deque))
     failures: list[str] = field(default_factory=list)
 
+    def open_to(self, board: Board) -> list[deque[Job]]:
+        others = (other for other in self.waiting if other and other is not board and other.is_away)
+        return [jobs for owner in (board, None, *others) if (jobs := self.waiting.get(owner))]
 
-class Scheduler(Generic[Job, Outcome]):
+
+class Scheduler(Closable, Generic[Job, Outcome]):
     """`work` raises one of BOARD_FAULTS if its board is lost. The job then goes to the next board that is free.
 
     `prepare` gets the jobs that a board might take, before the board's queue is joined.
+    `jobs` has each device's, with the name of the board that each should run on, or "".
     """
 
     def __init__(
         self,
-        jobs: Mapping[str, Sequence[Job]],
+        jobs: Mapping[str, Mapping[Job, str]],
         boards: Mapping[str, Sequence[Entry]],
         work: Callable[[Job, Entry, Session], Outcome],
         prepare: Callable[[Sequence[Job], DeviceInfo], None],
@@ -54,88 +59,106 @@ class Scheduler(Generic[Job, Outcome]):
         self._finished: queue.SimpleQueue[tuple[Job, Outcome | Exception]] = queue.SimpleQueue()
         self._losses: Counter[Job] = Counter()
         self._count = sum(map(len, jobs.values()))
-        # One board may stand for several devices, and under several names.
-        self._boards: dict[str, tuple[Entry, list[_Pool[Job]]]] = {}
+        self._pools: dict[Board, list[_Pool[Job]]] = defaultdict(list)
+        self._owners: dict[Job, Board | None] = {}
+        known: dict[str, Board] = {}  # one board may stand for several devices, and under several names
         for device, own_jobs in jobs.items():
-            pool = _Pool(deque(own_jobs))
-            for address, entry in {entry.identity: entry for entry in boards[device]}.items():
-                self._boards.setdefault(address, (entry, []))[1].append(pool)
-                pool.boards += 1
+            pool, by_name = _Pool[Job](), dict[str, Board]()
+            for entry in boards[device]:
+                board = by_name[entry.name] = known.setdefault(entry.identity, Board(entry, self._caller, self._wake))
+                board.entry = board.entry if board.entry.recover or not entry.recover else entry
+                if board not in pool.boards:
+                    pool.boards.append(board)
+                    board.devices.append(device)
+                    self._pools[board].append(pool)
+            for job, name in own_jobs.items():
+                self._owners[job] = by_name.get(name)
+                pool.waiting[self._owners[job]].append(job)
+        self._threads = [threading.Thread(target=self._serve, args=[board], daemon=True) for board in self._pools]
 
-    def outcomes(self) -> Generator[tuple[Job, Outcome | Exception], None, None]:
-        """As they come. Closing the iterator stops all work, and gives every board back."""
-        threads = [threading.Thread(target=self._serve, args=board, daemon=True) for board in self._boards.values()]
-        try:
-            for thread in threads:
-                thread.start()
-            for _ in range(self._count):
-                yield self._finished.get()
-        finally:
-            with self._changed:
-                self._has_ended = True
-                self._changed.notify_all()
-            self._caller.attempt.abandon()
-            deadline = time.monotonic() + _CLEAN_UP_SECONDS
-            for thread in filter(threading.Thread.is_alive, threads):
-                thread.join(max(deadline - time.monotonic(), 0))
+    @property
+    def boards(self) -> list[Board]:
+        return list(self._pools)
 
-    def _serve(self, entry: Entry, pools: list[_Pool[Job]]) -> None:
-        pools, losses = sorted(pools, key=lambda pool: pool.boards), 0  # first the jobs that no other board can take
+    def outcomes(self) -> Iterator[tuple[Job, Outcome | Exception]]:
+        """Starts the work, and yields them as they come."""
+        for thread in self._threads:
+            thread.start()
+        for _ in range(self._count):
+            yield self._finished.get()
+
+    def close(self) -> None:
+        """Stops all work, and gives every board back."""
+        with self._changed:
+            self._has_ended = True
+            self._changed.notify_all()
+        self._caller.attempt.abandon()
+        deadline = time.monotonic() + _CLEAN_UP_SECONDS
+        for thread in filter(threading.Thread.is_alive, self._threads):
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    def _wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
+
+    def _serve(self, board: Board) -> None:
+        self._pools[board].sort(key=lambda pool: len(pool.boards))  # first the jobs that no other board can take
         try:
             # It takes a job only once it has the board, so that no job waits behind another user.
-            while self._await_jobs(pools):
-                with take(entry.address, self._caller, partial(self._prepare_waiting, pools)) as session:
-                    while taken := self._take_job(pools):
-                        lost = self._perform(*taken, entry, session)
-                        losses = losses + 1 if lost else 0
-                        if lost and losses >= _MOST_LOSSES_IN_A_ROW:
-                            raise lost
-                        if lost:
-                            break
+            while self._await_jobs(board):
+                with notices_about(board.entry.name):
+                    session = board.connect(partial(self._prepare_waiting, board))
+                with session:
+                    while (taken := self._take_job(board)) and self._perform(*taken, board, session):
+                        board.note_success()
         except Exception as error:
-            self._retire(entry, pools, error)
+            self._retire(board, error)
 
-    def _await_jobs(self, pools: Sequence[_Pool[Job]]) -> bool:
+    def _open_to(self, board: Board) -> list[tuple[_Pool[Job], deque[Job]]]:
+        return [(pool, jobs) for pool in self._pools[board] for jobs in pool.open_to(board) if not self._has_ended]
+
+    def _await_jobs(self, board: Board) -> bool:
+        """A board that is away is fetched back even with no job for it, so that it is not left dead."""
         with self._changed:
-            self._changed.wait_for(lambda: self._has_ended or any(pool.waiting for pool in pools))
+            self._changed.wait_for(lambda: self._has_ended or board.is_away or self._open_to(board))
             return not self._has_ended
 
-    def _prepare_waiting(self, pools: Sequence[_Pool[Job]], info: DeviceInfo) -> None:
+    def _prepare_waiting(self, board: Board, info: DeviceInfo) -> None:
         with self._changed:
-            jobs = [job for pool in pools for job in pool.waiting]
+            jobs = [job for _, jobs in self._open_to(board) for job in jobs]
         self._prepare(jobs, info)
 
-    def _take_job(self, pools: Sequence[_Pool[Job]]) -> tuple[_Pool[Job], Job] | None:
+    def _take_job(self, board: Board) -> tuple[_Pool[Job], Job] | None:
         with self._changed:
-            return next(
-                ((pool, pool.waiting.popleft()) for pool in pools if pool.waiting and not self._has_ended), None
-            )
+            return next(((pool, jobs.popleft()) for pool, jobs in self._open_to(board)), None)
 
-    def _perform(self, pool: _Pool[Job], job: Job, entry: Entry, session: Session) -> Error | None:
+    def _perform(self, pool: _Pool[Job], job: Job, board: Board, session: Session) -> bool:
+        """Returns whether the board is still there."""
         try:
-            self._finished.put((job, self._work(job, entry, session)))
+            self._finished.put((job, self._work(job, board.entry, session)))
         except BOARD_FAULTS as error:
+            board.note_loss(error)
             with self._changed:
                 self._losses[job] += 1
                 if self._losses[job] < _MOST_LOSSES_OF_A_JOB:
-                    pool.waiting.append(job)
+                    pool.waiting[self._owners[job]].append(job)
                     self._changed.notify_all()
                 else:
                     message = f"a board was lost {self._losses[job]} times during this case; the last time: {error}"
                     self._finished.put((job, ConnectError(message)))
-            return error
+            return False
         except Exception as error:
             self._finished.put((job, error))
-        return None
+        return True
 
-    def _retire(self, entry: Entry, pools: Sequence[_Pool[Job]], error: Exception) -> None:
-        reason = str(error) if isinstance(error, Error) else repr(error)
+    def _retire(self, board: Board, error: Exception) -> None:
         with self._changed:
-            if not self._has_ended:
-                log.warning("giving up on %s: %s", entry.name, reason)
-            for pool in pools:
-                pool.boards -= 1
-                pool.failures.append(f"{entry.name}: {reason}")
-                while pool.waiting and not pool.boards:
-                    message = "\n  ".join(["no board is left to run it:", *pool.failures[-5:]])
-                    self._finished.put((pool.waiting.popleft(), ConnectError(message)))
+            reason = board.give_up(error)
+            for pool in self._pools[board]:
+                pool.boards.remove(board)
+                pool.failures.append(f"{board.entry.name}: {reason}")
+                message = "\n  ".join(["no board is left to run it:", *pool.failures[-5:]])
+                for jobs in () if pool.boards else pool.waiting.values():
+                    while jobs:
+                        self._finished.put((jobs.popleft(), ConnectError(message)))
+            self._changed.notify_all()

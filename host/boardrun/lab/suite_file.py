@@ -15,8 +15,10 @@ import pydantic
 
 from boardrun.compiler.build import declared_inputs, is_source
 from boardrun.compiler.dependencies import data_files, flag_files
+from boardrun.lab.selection import choose_cases, choose_devices
 from boardrun.links.address import parse_address
 from boardrun.links.inventory import Entry, anchored, read_inventory
+from boardrun.results.comparison import USUAL_THRESHOLD
 from boardrun.tensors.dimensions import dynamic_dimensions
 from boardrun.tensors.reading import named_files
 from boardrun.util.config_files import Section, quote, read_document
@@ -62,6 +64,13 @@ class CaseSpec(Section):
     check_target: bool = True
     verify: bool | None = None  # None only warns
     benchmark: Annotated[_BenchmarkOptions | None, pydantic.BeforeValidator(_switch)] = None
+    threshold: _NotNegative | None = None
+    expect_failure: bool = False
+
+
+class _Defaults(CaseSpec):
+    name: _Text = "-"
+    model: _Text = "-"
 
 
 def _each_once(names: Sequence[str], what: str) -> None:
@@ -72,10 +81,20 @@ def _each_once(names: Sequence[str], what: str) -> None:
 
 class _SuiteFile(Section):
     devices: list[_Text] = pydantic.Field(min_length=1, max_length=_MAX_DEVICES)
+    defaults: _Defaults = _Defaults()
     cases: list[CaseSpec] = pydantic.Field(min_length=1, max_length=_MAX_CASES)
     reference: _Text | None = None
     baseline: _Text | None = None
-    threshold: _NotNegative = 2
+    threshold: _NotNegative = USUAL_THRESHOLD
+
+    @pydantic.field_validator("cases", mode="before")
+    @classmethod
+    def _apply_defaults(cls, cases: object, others: pydantic.ValidationInfo) -> object:
+        # Defaults with a mistake are reported once, and not again as a key that each case lacks.
+        defaults = others.data.get("defaults", _Defaults(model="-")).model_dump(exclude_unset=True)
+        if not isinstance(cases, list):
+            return cases
+        return [defaults | case if isinstance(case, dict) else case for case in cases]
 
     @pydantic.model_validator(mode="after")
     def _refuse_repeats(self) -> "_SuiteFile":
@@ -96,6 +115,10 @@ class Suite:
     """For each of the devices and the reference, the boards that can stand for it."""
     case_files: Mapping[str, tuple[str, Mapping[Path, object]]]
     """For each case, a digest of its settings and files, and the state in which each file was."""
+    flags: Sequence[str] = ()
+    """Those of the command line that changed its cases."""
+    is_narrowed: bool = False
+    """To some of the file's cases, devices or boards."""
 
     def locate(self, name: str) -> Path:
         return self.path.parent / os.path.expanduser(name)
@@ -110,9 +133,15 @@ class Suite:
 
 
 def read_suite(
-    path: Path, *, verify: bool = True, dims: Mapping[str, int] | None = None, dynamic: bool = False
+    path: Path,
+    *,
+    verify: bool = True,
+    dims: Mapping[str, int] | None = None,
+    dynamic: bool = False,
+    only_cases: Sequence[str] = (),
+    only_devices: Sequence[str] = (),
 ) -> Suite:
-    """Checks every device's name and every file before anything runs."""
+    """Checks every device's name, and every file of the chosen cases, before anything runs."""
     file = read_document(path, _SuiteFile, "suite")
     changes = ({} if verify else {"verify": False}) | ({"dynamic": True} if dynamic else {})
     cases = [_with_flag_files(case, path.parent).model_copy(update=changes) for case in file.cases]
@@ -128,16 +157,23 @@ def read_suite(
             boards[name] = [Entry(address.text, anchored(address, path.parent))]
     digests: dict[str, tuple[str, dict[Path, object]]] = {}
     baseline = path.parent / os.path.expanduser(file.baseline) if file.baseline else None
-    suite = Suite(path, cases, file.devices, file.reference, baseline, file.threshold, boards, digests)
+    devices = choose_devices(file.devices, boards, only_devices)
+    boards |= devices
+    names = choose_cases([case.name for case in cases], only_cases)
+    flags = [*["--no-verify"] * (not verify), *["--dynamic"] * dynamic]
+    flags += [f"--dims={name}={size}" for name, size in (dims or {}).items()]
+    what = path, [case for case in cases if case.name in names], list(devices), file.reference
+    suite = Suite(*what, baseline, file.threshold, boards, digests, flags, bool(only_cases or only_devices))
     versions = _installed_versions()
     for index, case in enumerate(cases):
+        if case.name not in names:
+            continue
         try:
             files = _files(suite, case, data_of)
             stamps = {each: stamp_of(each) for each in files}
             # Without a key that is not set, so that the journals of releases that lacked it still hold.
-            settings = case.model_dump(
-                exclude={key for key in ("verify", "dynamic") if key not in case.model_fields_set}
-            )
+            unset = {"verify", "dynamic", "threshold", "expect_failure"} - case.model_fields_set
+            settings = case.model_dump(exclude=unset)
             digests[case.name] = make_key(versions, settings, list(map(digest_of, files))), stamps
         except InputError as error:
             raise InputError(f"suite {path}: cases[{index}].{error}") from None

@@ -54,6 +54,7 @@ class Endpoint:
     root_certificates: bytes | None = field(default=None, repr=False)
     engine_note: str = ""  # why this host chose the agent's engine
     authority: str = ""  # HOST:PORT as the user named it, where the target has only its addresses
+    place: str = ""  # of labgrid, which chose this board
 
 
 @dataclass(frozen=True)
@@ -62,3 +63,4 @@ class Redirect:
 
     address: Address
     origin: str  # starts the message of a failure there
+    place: str

@@ -37,9 +37,16 @@ def _address(text: str) -> str:
     return text
 
 
+def _command(words: object) -> object:
+    if not (isinstance(words, list) and words and words[0] and "\0" not in "".join(map(str, words))):
+        raise ValueError(f'expected a command as a list of words, such as ["./power", "cycle"], got {quote(words)}')
+    return words
+
+
 class _Device(Section):
     address: Annotated[str, pydantic.AfterValidator(_address)]
     tags: list[Annotated[str, pydantic.AfterValidator(_plain)]] = []
+    recover: Annotated[list[str], pydantic.BeforeValidator(_command)] = []
 
 
 class _InventoryFile(Section):
@@ -51,6 +58,8 @@ class Entry:
     name: str
     address: Address
     tags: tuple[str, ...] = ()
+    recover: tuple[str, ...] = ()  # a command for this host, to be run in `folder`
+    folder: Path | None = None
 
     @property
     def identity(self) -> str:
@@ -85,9 +94,9 @@ def read_inventory(purpose: str) -> Inventory:
     path = next((path for folder in (here, *here.parents, config) if os.path.isfile(path := folder / _FILE_NAME)), None)
     if path is None:
         raise InputError(f"{purpose}: there is no {_FILE_NAME} in the working folder, above it, or in {config}")
-    devices = read_document(path, _InventoryFile, "inventory").devices
+    devices, folder = read_document(path, _InventoryFile, "inventory").devices, path.parent
     entries = (
-        Entry(name, anchored(parse_address(device.address), path.parent), tuple(device.tags))
+        Entry(name, anchored(parse_address(device.address), folder), tuple(device.tags), tuple(device.recover), folder)
         for name, device in devices.items()
     )
     return Inventory(path, {entry.name: entry for entry in entries})

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from importlib import import_module
 
 from boardrun.links.address import Address
@@ -21,7 +22,7 @@ def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
         found = owned.enter_context(import_module(f"boardrun.links.{address.traits.module}").reach(address, caller))
         if isinstance(found, Redirect):
             try:
-                found = owned.enter_context(reach(found.address, caller))
+                found = replace(owned.enter_context(reach(found.address, caller)), place=found.place)
             except (ConnectError, InputError) as error:
                 raise type(error)(f"{found.origin}: {error}") from None
         yield found

@@ -2,14 +2,14 @@
 
 import socket
 
-from boardrun_proto.errors import ConnectError
+from boardrun_proto.errors import UnreachableError
 
 
 def resolve(host: str, port: int) -> list[tuple[object, ...]]:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
-        raise ConnectError(f"the name {host} is unknown; check its spelling, and that the board is on") from None
+        raise UnreachableError(f"the name {host} is unknown; check its spelling, and that the board is on") from None
     return list(dict.fromkeys(address for *_, address in found))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from boardrun.results.footprint import Footprint
-from boardrun.results.result import TRUE_SOURCES, repeats_exactly
+from boardrun.results.result import TRUE_SOURCES, is_counted_by_kernel
 
 
 @dataclass(frozen=True)
@@ -79,11 +79,15 @@ class Benchmark:
     footprint: Footprint | None = None
     layer_cycles: Mapping[str, int] = field(default_factory=dict, repr=False)
     """From `bench` and suites on an exact core: the cycles of each row of a profile, by "name (operator)"."""
+    loads: tuple[int, ...] = field(default=(), repr=False)
+    """From `bench` and suites on a noisy device: how many of the samples came from each fresh load, in order."""
+    thinned_from: int | None = field(default=None, repr=False)
+    """In a file that would have been too large: how many samples there were."""
 
     @property
     def is_exact(self) -> bool:
         """Whether the same call always gives the same count."""
-        return repeats_exactly(self.cycle_source, self.cycle_scope)
+        return counts_exactly(self.cycle_source, self.cycle_scope, self.conditions.cpu, self.conditions.versions)
 
     @property
     def median(self) -> Sample:
@@ -112,17 +116,24 @@ class Benchmark:
         return statistics.median(ratios) if ratios and self.cycle_source in TRUE_SOURCES else None
 
 
-def sample_quantile(samples: Sequence[Sample], share: float) -> Sample:
-    def of(counts: Sequence[int | None]) -> int | None:
-        known = sorted(count for count in counts if count is not None)
-        return round(quantile(known, share)) if known else None
+def counts_exactly(cycle_source: str, cycle_scope: str, cpu: str, versions: Mapping[str, str]) -> bool:
+    """Under Linux, even an emulator's count includes interrupts and page faults."""
+    has_linux = "kernel" in versions and not cpu.endswith("emulated")  # QEMU's bare cores list the host's kernel
+    return is_counted_by_kernel(cycle_source, cycle_scope) and (cycle_source == "simulated" or not has_linux)
 
+
+def sample_quantile(samples: Sequence[Sample], share: float) -> Sample:
     return Sample(
-        of([sample.cycles for sample in samples]),
-        of([sample.instructions for sample in samples]),
+        count_quantile([sample.cycles for sample in samples], share),
+        count_quantile([sample.instructions for sample in samples], share),
         quantile(sorted(sample.usecs for sample in samples), share),
-        {name: of([sample.events.get(name) for sample in samples]) for name in samples[0].events},
+        {name: count_quantile([sample.events.get(name) for sample in samples], share) for name in samples[0].events},
     )
+
+
+def count_quantile(counts: Sequence[int | None], share: float) -> int | None:
+    known = sorted(count for count in counts if count is not None)
+    return round(quantile(known, share)) if known else None
 
 
 def quantile(ordered: Sequence[float], share: float) -> float:

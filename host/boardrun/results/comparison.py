@@ -1,11 +1,11 @@
 """What changed between two sets of results."""
 
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from boardrun.results.benchmark import Benchmark
+from boardrun.results.condensed import Condensed, condensed
 from boardrun.results.intervals import median_ratio, ratio_interval
 from boardrun.results.results_file import Case
 
@@ -23,6 +23,8 @@ Verdict = Literal[
 # A governor's choice of clock wavers by about this share.
 _CLOCK_TOLERANCE = 0.02
 _LAYERS_SHOWN = 5
+USUAL_THRESHOLD = 2.0
+_HIDDEN_PERCENT = 15  # noise that could hide a larger slowdown is too much
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,16 @@ class Comparison:
     interval_percent: tuple[float, float] | None = None
     notes: tuple[str, ...] = ()
     """Why there is no verdict or a refusal, and the conditions that changed."""
+    too_noisy: bool = False
+    """There is no clear change, but the noise could hide a large slowdown."""
+
+    @property
+    def is_unjudged(self) -> bool:
+        return self.too_noisy or self.verdict == "no verdict"
 
 
-def compare_cases(old: Sequence[Case], new: Sequence[Case], threshold: float) -> list[Comparison]:
-    """One for each case on either side. `threshold` is in percent.
+def compare_cases(old: Sequence[Case], new: Sequence[Case], threshold: float | None) -> list[Comparison]:
+    """One for each case on either side. `threshold` is in percent. Without it, a case may have its own.
 
     A case whose counts do not compare has the verdict "refused" and no figures, and the others still get theirs.
     """
@@ -57,8 +65,27 @@ def compare_cases(old: Sequence[Case], new: Sequence[Case], threshold: float) ->
         elif key not in before:
             comparisons.append(Comparison(*key, "added", notes=_failure("new", after[key])))
         else:
-            comparisons.append(_compare(before[key], after[key], threshold))
+            chosen = next(each for each in (threshold, after[key].threshold, USUAL_THRESHOLD) if each is not None)
+            found = _compare(before[key], after[key], chosen)
+            is_own = threshold is None and after[key].threshold is not None
+            comparisons.append(replace(found, notes=(*found.notes, *[f"its own threshold is {chosen:g}%"] * is_own)))
     return comparisons
+
+
+def strict_faults(
+    comparisons: Sequence[Comparison], old: Sequence[Case], new: Sequence[Case]
+) -> list[tuple[Comparison, str]]:
+    """What keeps the new results from being known to be good, besides a regression or a broken case."""
+
+    def fault(comparison: Comparison) -> str:
+        if not (case := after.get((comparison.name, comparison.function, comparison.device))):
+            return "is missing"
+        if case.status != "passed":
+            return "" if case.expect_failure or comparison.verdict == "broken" else "does not pass"
+        return "could not be judged" * (comparison.is_unjudged and case.key in measured)
+
+    after, measured = {case.key: case for case in new}, {case.key for case in (*old, *new) if case.benchmark}
+    return [(comparison, found) for comparison in comparisons if (found := fault(comparison))]
 
 
 def _failure(side: str, case: Case) -> tuple[str, ...]:
@@ -71,22 +98,29 @@ def _failure(side: str, case: Case) -> tuple[str, ...]:
 def _compare(old: Case, new: Case, threshold: float) -> Comparison:
     failures = _failure("old", old) + _failure("new", new)
     if failures or not (old.benchmark and new.benchmark):
-        is_broken = old.status == "passed" != new.status
+        is_broken = old.status == "passed" != new.status and not new.expect_failure
         return Comparison(*old.key, "broken" if is_broken else "no verdict", notes=failures)
     if obstacles := _differences(_must_agree(old.benchmark), _must_agree(new.benchmark)):
         return Comparison(*old.key, "refused", notes=obstacles)
-    changed = _differences(_may_differ(old.benchmark, old.ran_on), _may_differ(new.benchmark, new.ran_on))
-    comparison = _judge(Comparison(*old.key, "no verdict"), old.benchmark, new.benchmark, threshold)
-    warnings = [
-        f"the {side} run warned: {warning}"
-        for side, benchmark in (("old", old.benchmark), ("new", new.benchmark))
-        for warning in benchmark.warnings
-    ]
-    grown = _grown_layers(old.benchmark, new.benchmark) if comparison.verdict == "regression" else []
-    others = (
-        note for find in (_defaults_change, _size_change, _clock_change) for note in find(old.benchmark, new.benchmark)
+    comparison = _judge(
+        Comparison(*old.key, "no verdict"), condensed(old.benchmark), condensed(new.benchmark), threshold
     )
-    return replace(comparison, notes=(*comparison.notes, *grown, *changed, *others, *warnings))
+    changes = what_changed(old, new, has_grown=comparison.verdict == "regression")
+    return replace(comparison, notes=(*comparison.notes, *changes))
+
+
+def what_changed(old: Case, new: Case, *, has_grown: bool) -> tuple[str, ...]:
+    """Whatever the results record that could explain a change of cost."""
+    before, after = old.benchmark, new.benchmark
+    assert before and after
+    return (
+        *_differences(_must_agree(before), _must_agree(after)),
+        *(_grown_layers(before, after) if has_grown else ()),
+        *_differences(_may_differ(before, old.ran_on), _may_differ(after, new.ran_on)),
+        *(note for find in (_defaults_change, _size_change, _clock_change) for note in find(before, after)),
+        *(f"the old run warned: {warning}" for warning in before.warnings),
+        *(f"the new run warned: {warning}" for warning in after.warnings),
+    )
 
 
 def _grown_layers(old: Benchmark, new: Benchmark) -> list[str]:
@@ -119,27 +153,34 @@ def _size_change(old: Benchmark, new: Benchmark) -> list[str]:
     return [f"footprint: {name} changed from {first} to {second}" for name, first, second in sizes if first != second]
 
 
-def _judge(case: Comparison, old: Benchmark, new: Benchmark, threshold: float) -> Comparison:
+def _judge(case: Comparison, old: Condensed, new: Condensed, threshold: float) -> Comparison:
     case = replace(case, metric="cycles", cycle_source=old.cycle_source, cycle_scope=old.cycle_scope)
-    before: Sequence[float] = [sample.cycles for sample in old.samples if sample.cycles is not None]
-    after: Sequence[float] = [sample.cycles for sample in new.samples if sample.cycles is not None]
-    if not (before and after):
-        if before or after:
+    if not all(has_cycles := [side.median.cycles is not None for side in (old, new)]):
+        if any(has_cycles):
             return replace(case, metric=None, notes=("only one side has cycles",))
         if old.conditions.emulated or new.conditions.emulated:
             return replace(case, metric=None, notes=("there are no cycles, and an emulator's times do not compare",))
         case = replace(case, metric="usecs")
-        before, after = ([sample.usecs for sample in side.samples] for side in (old, new))
 
-    change = _percent(median_ratio(before, after))
-    case = replace(case, old=statistics.median(before), new=statistics.median(after), change_percent=change)
-    interval = ratio_interval(before, after, exact=old.is_exact)
-    if interval is None:
-        single = min(len(before), len(after)) == 1
+    change = _percent(median_ratio(old.cost, new.cost))
+    case = replace(case, old=old.cost.median, new=new.cost.median, change_percent=change)
+    if (interval := ratio_interval(old.cost, new.cost, _drift(old, new))) is None:
+        single = min(old.cost.samples, new.cost.samples) == 1
         reason = "a single sample cannot show its noise; measure more runs" if single else "some counts are zero"
         return replace(case, notes=(reason,))
     low, high = map(_percent, interval)
-    return replace(case, interval_percent=(low, high), verdict=_verdict(change, low, high, threshold))
+    case = replace(case, interval_percent=(low, high), verdict=_verdict(change, low, high, threshold))
+    if case.verdict == "no clear change" and high > max(threshold, _HIDDEN_PERCENT):
+        note = f"too noisy to judge: it may be {high:.0f}% slower; measure more runs, on a quiet device"
+        return replace(case, too_noisy=True, notes=(note,))
+    return case
+
+
+def _drift(old: Benchmark, new: Benchmark) -> float:
+    """A time follows the device's clock and its neighbours, and so does that of an empty call, whatever the model."""
+    is_timed = old.cycle_source in ("estimated", "unavailable") and old.loads[1:] and new.loads[1:]
+    before, after = (side.empty_call.usecs if side.empty_call else 0 for side in (old, new))
+    return after / before if is_timed and before and after else 1.0
 
 
 def _percent(ratio: float) -> float:

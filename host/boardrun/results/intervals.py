@@ -3,36 +3,69 @@
 import math
 import statistics
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 _MOST_BLOCKS = 10
 # The 97.5th percentile of Student's t, by degrees of freedom.
 _T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365, 8: 2.306, 9: 2.262}
+_T99 = {1: 63.657, 2: 9.925, 3: 5.841, 4: 4.604, 5: 4.032, 6: 3.707, 7: 3.499, 8: 3.355, 9: 3.250}
 _NORMAL = 1.96
+_WILD = 0.2  # in logarithms: a load that is further from the others was disturbed
 # A median varies this much more than a mean, for normal noise.
 _MEDIAN_PENALTY = math.sqrt(math.pi / 2)
 
 
-def ratio_interval(old: Sequence[float], new: Sequence[float], *, exact: bool) -> tuple[float, float] | None:
-    """Bounds median(new) / median(old). The samples are in the order of their runs.
+class Estimate(NamedTuple):
+    median: float
+    margin: float | None  # of its logarithm; None if the samples cannot show their noise
+    samples: int
 
-    None if they cannot show their noise. `exact` counts have none, so that one sample is enough.
-    """
-    ratio = median_ratio(old, new)
-    noisy = [side for side in (old, new) if not (exact and min(side) == max(side))]
-    if any(len(side) < 2 or min(side) <= 0 for side in noisy):
+
+def estimate(samples: Sequence[float | None], loads: Sequence[int], *, is_exact: bool) -> Estimate:
+    """The samples are in the order of their runs, and `loads` says how many came from each load, if that is known."""
+    values = [value for value in samples if value is not None]
+    found = Estimate(statistics.median(values), None, len(values))
+    if is_exact and min(values) == max(values):
+        return found._replace(margin=0.0)
+    if len(values) < 2 or min(values) <= 0:
+        return found
+    spans = pairwise(accumulate(loads, initial=0)) if sum(loads) == len(samples) else ()
+    groups = ([value for value in samples[start:end] if value is not None] for start, end in spans)
+    if len(medians := [math.log(statistics.median(group)) for group in groups if group]) > 1:
+        return found._replace(margin=_margin_between_loads(medians))
+    logs = list(map(math.log, values))
+    return found._replace(margin=max(_margin_by_blocks(logs), _margin_by_rank(logs)))
+
+
+def ratio_interval(old: Estimate, new: Estimate, drift: float) -> tuple[float, float] | None:
+    """`drift` is the ratio by which the device's own speed seems to have changed."""
+    if old.margin is None or new.margin is None:
         return None
-    logs = [list(map(math.log, side)) for side in noisy]
-    margin = math.hypot(*(max(_margin_by_blocks(side), _margin_by_rank(side)) for side in logs))
-    factor = math.exp(min(margin, 700))  # short of an overflow
-    return ratio / factor, ratio * factor
+    factor = math.exp(min(math.hypot(old.margin, new.margin), 700))  # short of an overflow
+    ratio, drift = median_ratio(old, new), min(max(drift, math.exp(-_WILD)), math.exp(_WILD))
+    return ratio / factor / max(drift, 1), ratio * factor / min(drift, 1)
 
 
-def median_ratio(old: Sequence[float], new: Sequence[float]) -> float:
-    before, after = statistics.median(old), statistics.median(new)
-    if before == 0:  # a function that launches no kernel
-        return math.inf if after else 1.0
-    return after / before
+def median_ratio(old: Estimate, new: Estimate) -> float:
+    if old.median == 0:  # a function that launches no kernel
+        return math.inf if new.median else 1.0
+    return new.median / old.median
+
+
+def _margin_between_loads(medians: Sequence[float]) -> float:
+    """The larger of two, neither of which one wild load in five can widen much."""
+
+    def clipped_variance(low: float, high: float) -> float:
+        return statistics.variance([min(max(value, low), high) for value in medians])
+
+    # Yuen's margin of a trimmed mean, for loads that fall into two groups, as on two kinds of core.
+    ordered, count, cut = sorted(medians), len(medians), len(medians) // 5
+    kept, middle = count - 2 * cut, statistics.median(medians)
+    trimmed = math.sqrt(clipped_variance(ordered[cut], ordered[-1 - cut]) * (count - 1) / (kept * (kept - 1)))
+    # A state that a few loads met may hold for all of the next benchmark. So those count, and at a level of 99%.
+    whole = math.sqrt(clipped_variance(middle - _WILD, middle + _WILD) / count)
+    return max(_T[min(kept - 1, max(_T))] * trimmed, _T99[min(count - 1, max(_T99))] * whole)
 
 
 def _margin_by_blocks(values: Sequence[float]) -> float:

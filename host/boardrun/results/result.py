@@ -7,7 +7,8 @@ from typing import Any
 TRUE_SOURCES = ("pmu", "simulated")  # whose cycles are a core's own
 
 
-def repeats_exactly(cycle_source: str, cycle_scope: str) -> bool:
+def is_counted_by_kernel(cycle_source: str, cycle_scope: str) -> bool:
+    """Whether an emulator or RTL counts each kernel, so that one call tells what it costs, or very nearly."""
     return cycle_source in ("emulated", "simulated") and cycle_scope == "kernels"
 
 

@@ -2,7 +2,7 @@
 
 import json
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -10,6 +10,7 @@ from typing import Any, Literal
 import pydantic
 
 from boardrun.results.benchmark import Benchmark
+from boardrun.results.thinning import fair_share, thinned
 from boardrun.util import config_files
 from boardrun.util.output_files import OutputFiles
 
@@ -32,12 +33,21 @@ class Case:
     """The device that answered, where `device` names any of several."""
     fingerprint: str = ""
     seconds: float = 0.0
+    threshold: float | None = None
+    """Its own, in percent."""
+    expect_failure: bool = False
+    """Set where the suite expected a failure, and the case ran far enough to tell."""
+    evidence: str = ""
+    """The folder that keeps it, from the suite's output folder."""
 
     @property
     def key(self) -> tuple[str, str, str]:
-        """What is unique in a file, and matches a case to its like in another."""
-        # macOS may spell the same file name with separate accents.
-        return unicodedata.normalize("NFC", self.name), self.function, self.device
+        return key_of(self.name, self.function, self.device)
+
+
+def key_of(name: str, function: str, device: str) -> tuple[str, str, str]:
+    """What is unique in a file, and matches a case to its like in another."""
+    return unicodedata.normalize("NFC", name), function, device  # macOS may spell a file name with separate accents
 
 
 @dataclass(frozen=True)
@@ -68,15 +78,28 @@ def case_from_json(fields: object) -> Case:
     return case
 
 
-def results_to_json(cases: Sequence[Case]) -> dict[str, Any]:
-    return {"format_version": FORMAT_VERSION, "cases": list(map(case_to_json, cases))}
+def encode_case(case: Case) -> str:
+    return json.dumps(case_to_json(case), allow_nan=False)
 
 
-def write_results(path: Path, cases: Sequence[Case]) -> None:
+def results_to_json(cases: Sequence[Case], **header: object) -> dict[str, Any]:
+    return {"format_version": FORMAT_VERSION, **header, "cases": list(map(case_to_json, cases))}
+
+
+def write_results(path: Path, cases: Sequence[Case], **header: object) -> None:
     """The file appears whole or not at all. Call `check_writable` before measuring."""
-    text = json.dumps(results_to_json(cases), allow_nan=False)
+    texts = list(map(encode_case, cases))
+    write_encoded(path, texts, list(map(len, texts)), **header)
+
+
+def write_encoded(path: Path, cases: Iterable[str], sizes: Sequence[int], **header: object) -> None:
+    """Holds one case at a time, so it must be told their sizes."""
+    start = json.dumps(results_to_json([], **header)).removesuffix("]}")
+    share = fair_share(sizes, MAX_BYTES - len(start) - 2 * len(sizes) - 4)
     with OutputFiles() as files, files.open(path) as file:
-        file.write(f"{text}\n".encode())
+        file.write(start.encode())
+        file.writelines(f"{',' * bool(at)}\n{thinned(text, share)}".encode() for at, text in enumerate(cases))
+        file.write(b"\n]}\n")
 
 
 def read_results(path: Path) -> tuple[Case, ...]:

@@ -9,8 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from boardrun.client.model import Model, loaded_of
-from boardrun.results.benchmark import Benchmark
-from boardrun.results.result import repeats_exactly
+from boardrun.results.benchmark import Benchmark, counts_exactly
 from boardrun.results.verification import describe_failure
 from boardrun.tensors.arrays import type_of
 from boardrun.tuning.candidates import Candidates, Flags, Goal
@@ -93,7 +92,8 @@ class Search:
             )
             if found.unit == "usecs" and info.emulated:
                 raise InputError(f"this emulator has no cycles, and its times mean nothing: {info.cycle_note}")
-            self._is_noisy = found.unit != "bytes" and not repeats_exactly(info.cycle_source, info.cycle_scope)
+            is_exact = counts_exactly(info.cycle_source, info.cycle_scope, info.cpu, info.versions)
+            self._is_noisy = found.unit != "bytes" and not is_exact
             self._needs_idle_host = self._is_noisy and loaded.session.address.is_this_host
             found.before = found.after = self._cost(model, ())
             found.layers_before = found.layers_after = self._layers(model)

@@ -13,9 +13,8 @@ from boardrun.client.device import Device, connect_for, load_on
 from boardrun.client.model import Model, loaded_of
 from boardrun.client.shapes import calls_of
 from boardrun.client.verifying import verify_model
-from boardrun.results.benchmark import Benchmark
+from boardrun.results.benchmark import Benchmark, counts_exactly
 from boardrun.results.profile import Profile
-from boardrun.results.result import repeats_exactly
 from boardrun.results.verification import Verification
 from boardrun.tensors.arrays import Array
 from boardrun.tensors.datasets import Sample
@@ -136,7 +135,7 @@ class Trials(Closable):
 
     def benchmark(self, model: Model) -> Benchmark:
         info = loaded_of(model).session.info
-        is_exact = repeats_exactly(info.cycle_source, info.cycle_scope)
+        is_exact = counts_exactly(info.cycle_source, info.cycle_scope, info.cpu, info.versions)
         options: dict[str, Any] = {"runs": 1, "warmup": 0} if is_exact else {"max_seconds": self._sampling_seconds}
         return model.benchmark(*self.inputs, function=self._function, timeout=self._timeout, **options)
 

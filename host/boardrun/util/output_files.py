@@ -12,13 +12,13 @@ from boardrun_proto.errors import InputError
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path, remedy: str = "") -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
+        raise InputError(f"cannot write {path}: {error.strerror or error}{remedy}") from None
 
 
 def _is_stream(path: Path) -> bool:
@@ -28,7 +28,7 @@ def _is_stream(path: Path) -> bool:
 
 def check_writable(path: Path) -> None:
     """Raises InputError now for a file that could not be written after a long run."""
-    with _writing(path):
+    with writing(path):
         folder = Path(os.path.realpath(path)).parent
         if path.is_dir():
             raise OSError("it is a folder")
@@ -51,7 +51,7 @@ class OutputFiles:
         try:
             if error_type is None:
                 for target, temporary in self._temporaries.items():
-                    with _writing(target):
+                    with writing(target):
                         temporary.replace(target)
         finally:
             for temporary in self._temporaries.values():
@@ -60,7 +60,7 @@ class OutputFiles:
     @contextmanager
     def open(self, path: Path, *, append: bool = False) -> Iterator[BinaryIO]:
         """A file opened for a second time goes on where it ended."""
-        with _writing(path), (path if _is_stream(path) else self._temporary(path, append)).open("ab") as file:
+        with writing(path), (path if _is_stream(path) else self._temporary(path, append)).open("ab") as file:
             yield file
 
     def _temporary(self, path: Path, append: bool) -> Path:

@@ -5,9 +5,32 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+
+from boardrun_proto.text import printable
 
 log = logging.getLogger("boardrun")
 _terminal = threading.Lock()  # held by the one step that may draw
+_subject = ContextVar("subject", default="")
+
+
+@contextmanager
+def notices_about(subject: str) -> Iterator[None]:
+    """Starts each line that this thread logs with those words."""
+    earlier = _subject.set(subject)
+    try:
+        yield
+    finally:
+        _subject.reset(earlier)
+
+
+def _name_subject(record: logging.LogRecord) -> bool:
+    if (subject := _subject.get()) and not (message := record.getMessage()).startswith(f"{subject}: "):
+        record.msg, record.args = "%s: %s", (printable(subject), message)
+    return True
+
+
+log.addFilter(_name_subject)
 
 
 @contextmanager
@@ -30,7 +53,7 @@ def step(
             *([progress.TextColumn(f"{{task.completed:,}} {unit}")] if unit else []),
             progress.TimeElapsedColumn(),
         ]
-        screen = console.Console(stderr=True)
+        screen = console.Console(stderr=True, soft_wrap=True)
         with progress.Progress(*columns, console=screen, transient=True, redirect_stdout=False) as bar:
             task = bar.add_task(description, total=total_bytes or count)
             yield lambda done: bar.advance(task, done)

@@ -15,7 +15,7 @@ from boardrun.links.offload.outside.driven_core import CoreResetError, Launched,
 from boardrun.links.offload.outside.launcher import Mailbox
 from boardrun.util.closable import Closable
 from boardrun.util.forks import parent_only
-from boardrun_proto.errors import ConnectError, Error
+from boardrun_proto.errors import ConnectError, Error, UnreachableError
 from boardrun_proto.monitor import LAUNCHER_BYTES
 
 _PATIENCE_SECONDS = 3  # for a server that has yet to notice that its last user has gone
@@ -92,7 +92,9 @@ class SharedCore(Closable):
                 connection = self._connection.enter_context(socket.create_connection(self._place, ANSWER_SECONDS))
             except OSError as error:
                 reason = error.strerror or "no answer"
-                raise ConnectError(f"cannot connect to {self._name} ({reason}); start it, and check its port") from None
+                raise UnreachableError(
+                    f"cannot connect to {self._name} ({reason}); start it, and check its port"
+                ) from None
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             try:
                 return Server(parent_only(connection), self._name)

@@ -35,7 +35,7 @@ def reach(address: Address, caller: Caller) -> Iterator[Redirect]:
             target = _address_of(place)
         except InputError as error:
             raise InputError(f"{origin}: {error}") from None
-        yield Redirect(target, origin)
+        yield Redirect(target, origin, place.name)
 
 
 def _tags(address: Address) -> dict[str, str]:

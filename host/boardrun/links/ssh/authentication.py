@@ -51,7 +51,7 @@ class _Authentication:
         raise self._failure(f"permission denied: {notes}; the server takes {', '.join(self._methods)}; {remedy}")
 
     def _failure(self, cause: str) -> Exception:
-        return self._settings.failure(f"logging in as {self._settings.user}", cause)
+        return self._settings.refusal(f"logging in as {self._settings.user}", cause)
 
     def _attempts(self) -> Generator[_Attempt, None, None]:
         """Resumed only after an attempt has failed."""

@@ -159,7 +159,7 @@ class Connection:
         channel.sendall(data)
 
     def lost(self, step: str) -> ConnectError:
-        return self.settings.failure(step, f"{self._loss}; check the board and the network, and try again")
+        return self.settings.absence(step, f"{self._loss}; check the board and the network, and try again")
 
     def close(self) -> None:
         self._closed.set()
@@ -201,7 +201,7 @@ class Connection:
         cause += f"; check that an SSH server listens on port {self.settings.port} of {self.settings.host}"
         if is_turned_away:
             return TurnedAway(find_excuse(said + proxy_said), cause)
-        return self.settings.failure("connecting", cause)
+        return self.settings.absence("connecting", cause)
 
     def keep_alive(self) -> None:
         in_background(self._ping)

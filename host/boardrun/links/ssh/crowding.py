@@ -45,4 +45,4 @@ def patiently(connect: Callable[[], T], settings: SshSettings) -> T:
             f'for {seconds} s the server answered "{excuse}": it has too many logins under way, or has barred this '
             "host after failed ones; try later, or raise MaxStartups in its sshd_config"
         )
-    raise settings.failure("connecting", cause)
+    raise settings.absence("connecting", cause)

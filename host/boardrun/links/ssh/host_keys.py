@@ -62,13 +62,13 @@ class KnownKeys:
         for entry in same:
             if entry.marker == "@revoked":
                 cause = f"the key {shown} is revoked in {entry.path}:{entry.line}; give the board a new host key"
-                raise self._settings.failure(_STEP, cause)
+                raise self._settings.refusal(_STEP, cause)
         if any(entry in self._trusted for entry in same):
             return
         if self._trusted:
             old = self._trusted[0]
             forget = shlex.join(["ssh-keygen", "-R", self._name, "-f", str(old.path)])
-            raise self._settings.failure(
+            raise self._settings.refusal(
                 _STEP,
                 f"the key has changed: {shown} is not the one in {old.path}:{old.line}, so this may be another "
                 f"machine; if the board was reinstalled, run `{forget}`",
@@ -85,7 +85,7 @@ class KnownKeys:
             question = f"The host {self._name} is unknown. Its key is {shown}.\nTrust it (yes/no)? "
             print(question, end="", file=sys.stderr, flush=True)
             if sys.stdin.readline().strip().lower() not in ("yes", "y", shown.split()[1].lower()):
-                raise settings.failure(_STEP, f"the key {shown} was not accepted; answer yes if it is the board's")
+                raise settings.refusal(_STEP, f"the key {shown} was not accepted; answer yes if it is the board's")
         else:
             where = settings.known_hosts[0] if settings.known_hosts else "a known_hosts file"
             remedy = "connect once from a terminal, or set `StrictHostKeyChecking accept-new` in your SSH config"
@@ -93,7 +93,7 @@ class KnownKeys:
                 remedy = "StrictHostKeyChecking forbids asking, so add the key there (`ssh-keyscan` prints it)"
             if any(entry.marker == "@cert-authority" for entry in self._entries):
                 remedy = f"host certificates are not supported, so {remedy}"
-            raise settings.failure(_STEP, f"{self._name} is unknown: its key {shown} is not in {where}; {remedy}")
+            raise settings.refusal(_STEP, f"{self._name} is unknown: its key {shown} is not in {where}; {remedy}")
 
     def _record(self, key: paramiko.PKey) -> None:
         name = paramiko.HostKeys.hash_host(self._name) if self._settings.hash_known_hosts else self._name
@@ -105,7 +105,7 @@ class KnownKeys:
                     file.write(b"\n" * unfinished + f"{name} {key.get_name()} {key.get_base64()}\n".encode())
             except OSError as error:
                 cause = f"cannot record it in {path}: {error.strerror}; name another file with ?known_hosts="
-                raise self._settings.failure(_STEP, cause) from None
+                raise self._settings.refusal(_STEP, cause) from None
 
     def _read(self, path: Path) -> Iterator[_Entry]:
         try:
@@ -113,7 +113,7 @@ class KnownKeys:
         except (FileNotFoundError, NotADirectoryError):
             return
         except OSError as error:
-            raise self._settings.failure(_STEP, f"cannot read {path}: {error.strerror}; make it readable") from None
+            raise self._settings.refusal(_STEP, f"cannot read {path}: {error.strerror}; make it readable") from None
         for number, line in enumerate(text.split("\n"), 1):  # splitlines would end a comment at a form feed too
             if (fields := line.split()) and not fields[0].startswith("#"):
                 marker = fields.pop(0) if fields[0].startswith("@") else ""

@@ -75,11 +75,11 @@ def _dial(settings: SshSettings) -> socket.socket:
     try:
         stream = socket.create_connection((settings.host, settings.port), settings.connect_seconds)
     except (socket.gaierror, UnicodeError):
-        raise settings.failure("connecting", f"the name {settings.host} is unknown; check its spelling") from None
+        raise settings.absence("connecting", f"the name {settings.host} is unknown; check its spelling") from None
     except OSError as error:
         cause = error.strerror or f"no answer within {settings.connect_seconds} s"
         remedy = "check that the board is on, reachable, and runs an SSH server"
-        raise settings.failure("connecting", f"port {settings.port} of {settings.host}: {cause}; {remedy}") from None
+        raise settings.absence("connecting", f"port {settings.port} of {settings.host}: {cause}; {remedy}") from None
     stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return parent_only(stream)
 

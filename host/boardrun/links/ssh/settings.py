@@ -13,7 +13,7 @@ from pathlib import Path
 
 from boardrun.links.address import Address
 from boardrun.util.progress import log
-from boardrun_proto.errors import ConnectError, InputError
+from boardrun_proto.errors import ConnectError, CredentialsError, InputError, UnreachableError
 
 OPTIONS = ("key", "known_hosts", "config")
 _CONNECT_SECONDS = 20
@@ -46,6 +46,12 @@ class SshSettings:
 
     def failure(self, step: str, cause: str) -> ConnectError:
         return ConnectError(f"{self.name}: {step}: {cause}")
+
+    def absence(self, step: str, cause: str) -> UnreachableError:
+        return UnreachableError(f"{self.name}: {step}: {cause}")
+
+    def refusal(self, step: str, cause: str) -> CredentialsError:
+        return CredentialsError(f"{self.name}: {step}: {cause}")
 
 
 def read_settings(address: Address) -> SshSettings:

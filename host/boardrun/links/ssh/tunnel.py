@@ -27,10 +27,10 @@ def open_channel(connection: Connection, host: str, port: int, step: str) -> par
                 "the server forbids port forwarding; set `AllowTcpForwarding yes` in its sshd_config (or start "
                 "dropbear without -j), and check PermitOpen and the key's options in authorized_keys"
             )
-        raise connection.settings.failure(step, cause) from None
+        raise connection.settings.absence(step, cause) from None
     except LINK_ERRORS:
         if connection.transport.is_active():
-            raise connection.settings.failure(step, f"port {port} of {host} does not answer; check it") from None
+            raise connection.settings.absence(step, f"port {port} of {host} does not answer; check it") from None
         raise connection.lost(step) from None
 
 

@@ -1,0 +1,84 @@
+"""large_results.py [history|samples|cases]...: a year of results, a suite of long benchmarks, and one of many."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+from harness import print_table
+
+from boardrun.results.results_file import write_results
+from support.commands import BOARDRUN
+from support.modules import SQUARE
+from support.results import made_case
+from support.shelf import write_suite
+
+NIGHTS, CASES, RUNS = 365, 100, 10
+
+
+def boardrun(*arguments):
+    """Its seconds, and its peak memory in MB."""
+    started = time.perf_counter()
+    process = subprocess.Popen([BOARDRUN, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return time.perf_counter() - started, usage.ru_maxrss / 1e3
+
+
+def write_year(folder):
+    """Every case has noise. One in ten also has a step, and one in ten creeps."""
+    random = np.random.default_rng(0)
+    for night in range(NIGHTS):
+        cases = []
+        for number in range(CASES):
+            has_stepped = number % 10 == 0 and night > 30 + 3 * number
+            level = 1e6 * (1 + 0.1 * has_stepped + (number % 10 == 1) * night / 3000) * random.lognormal(0, 0.01)
+            cycles = (level * random.lognormal(0, 0.02, RUNS)).astype(int).tolist()
+            case = made_case(cycles, f"model{number}.onnx", versions={"iree": "3.14.1" if has_stepped else "3.14.0"})
+            cases.append(case if random.random() > 0.002 else replace(case, status="failed"))
+        when = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(night)
+        write_results(folder / f"{night}.json", cases, label=random.bytes(20).hex(), time=when.isoformat())
+
+
+def history(folder):
+    write_year(folder)
+    started = time.perf_counter()
+    for path in folder.iterdir():
+        json.loads(path.read_bytes())
+    parsing, (seconds, _) = time.perf_counter() - started, boardrun("history", folder, "-o", folder / "history.html")
+    header = ["Results", "`history` (s)", "Parsing their JSON (s)", "Ratio"]
+    print_table(header, [[f"{NIGHTS} of {CASES} cases, with {RUNS} samples each", seconds, parsing, seconds / parsing]])
+
+
+def suite(folder, count, options):
+    """The second run resumes the first, which leaves it no case to run, and has its results for a baseline."""
+    rows, cases = [], [{"name": f"case{number}"} for number in range(count)]
+    old, new = folder / "old.json", folder / "out/results.json"
+    for name, settings in (("`suite`", {}), ("`suite --resume`, with a baseline", {"baseline": old})):
+        if settings:
+            new.rename(old)
+        path = write_suite(folder / "suite.toml", cases, devices=["local"], **settings)
+        path.write_text(f"{path.read_text()}\n[defaults]\nmodel = {json.dumps(str(SQUARE))}\nbenchmark = {options}")
+        rows.append([name, boardrun("suite", path, "--out", new.parent, "--resume")[1]])
+    rows.append(["`compare`", boardrun("compare", old, new)[1]])
+    size = new.stat().st_size / 1e6
+    header = [f"{count:,} cases with `{options}`: {size:.0f} MB of results", "Peak memory (MB)", "Ratio to that size"]
+    print_table(header, [[*row, row[1] / size] for row in rows])
+
+
+PARTS = {
+    "history": history,
+    "samples": lambda folder: suite(folder, 125, "{runs = 100000}"),
+    "cases": lambda folder: suite(folder, 10_000, "{runs = 1, warmup = 0}"),
+}
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or PARTS:
+        with tempfile.TemporaryDirectory() as name:
+            PARTS[part](Path(name))

@@ -1,0 +1,143 @@
+"""Runs a suite's cases on its boards: first on the reference, and then on each device."""
+
+import pickle
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from boardrun.client.device_info import DeviceInfo
+from boardrun.client.session import Session
+from boardrun.lab.baseline import Baseline
+from boardrun.lab.cases import CaseRunner
+from boardrun.lab.evidence import keep_evidence
+from boardrun.lab.recovery import Board, Mishap
+from boardrun.lab.scheduler import BOARD_FAULTS, Scheduler
+from boardrun.lab.suite_file import CaseSpec, Suite
+from boardrun.links.endpoint import Caller
+from boardrun.links.inventory import Entry
+from boardrun.results.results_file import Case
+from boardrun.tensors.arrays import Array
+from boardrun.util.closable import Closable
+from boardrun.util.progress import notices_about
+from boardrun_proto.errors import Error, ModelError
+
+Ran = tuple[Case, Exception | None]  # with the exception behind an error
+
+
+class Job(NamedTuple):
+    at: int  # among the suite's cases
+    device: str
+
+
+def error_case(spec: CaseSpec, device: str, error: Exception) -> Case:
+    message = str(error) if isinstance(error, Error | OSError) else repr(error)
+    return Case(spec.name, spec.function or "", device, None, "error", message)
+
+
+class Dispatch(Closable):
+    """Owns the boards' threads, and a folder in which the reference's outputs wait."""
+
+    def __init__(self, suite: Suite, baseline: Baseline, out: Path, caller: Caller) -> None:
+        self._suite, self._baseline, self._out, self._caller = suite, baseline, out, caller
+        self._runner, self._owned = CaseRunner(suite), ExitStack()
+        self._folder = Path(self._owned.enter_context(tempfile.TemporaryDirectory(prefix="boardrun-reference-")))
+        self._references: dict[int, str] = {}  # the board that made each
+        self._boards: dict[str, Board] = {}
+
+    @property
+    def mishaps(self) -> list[Mishap]:
+        return [mishap for board in self._boards.values() if (mishap := board.mishap)]
+
+    def close(self) -> None:
+        self._owned.close()
+
+    def outcomes(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Ran]]:
+        suite, failures = self._suite, self._run_reference(jobs)
+        by_device: dict[str, dict[Job, str]] = {device: {} for device in suite.devices}
+        for job in jobs:
+            if error := failures.get(job.at):
+                yield job, (error_case(suite.cases[job.at], job.device, error), error)
+            else:
+                by_device[job.device][job] = self._baseline.board_of(suite.cases[job.at].name, job.device)
+        for job, found in self._schedule(by_device, self._run).outcomes():
+            if isinstance(found, Exception):
+                found = error_case(suite.cases[job.at], job.device, found), found
+            yield job, found
+
+    def _schedule(
+        self, jobs: Mapping[str, Mapping[Job, str]], work: Callable[[Job, Entry, Session], object]
+    ) -> Scheduler[Job, Any]:
+        def work_aloud(job: Job, board: Entry, session: Session) -> object:
+            with notices_about(f"{self._suite.cases[job.at].name} on {board.name}"):
+                return work(job, board, session)
+
+        def compile_cases(jobs: Sequence[Job], info: DeviceInfo) -> None:
+            self._runner.compile((self._suite.cases[job.at] for job in jobs), info)
+
+        scheduler = Scheduler(jobs, self._suite.boards, work_aloud, compile_cases, self._caller)
+        for board in scheduler.boards:
+            if earlier := self._boards.get(board.entry.identity):
+                board.go_on_from(earlier)
+            self._boards[board.entry.identity] = board
+        return self._owned.enter_context(scheduler)
+
+    def _run_reference(self, jobs: Sequence[Job]) -> dict[int, Exception]:
+        """Returns the cases for which it gave no outputs."""
+
+        def record(job: Job, board: Entry, session: Session) -> None:
+            outputs = self._runner.reference_outputs(cases[job.at], session)
+            (self._folder / str(job.at)).write_bytes(pickle.dumps(outputs))
+            self._references[job.at] = board.identity
+
+        cases, reference, failures = self._suite.cases, self._suite.reference, dict[int, Exception]()
+        if reference:
+            unchecked = {Job(job.at, reference): "" for job in jobs if cases[job.at].expected_outputs is None}
+            with self._schedule({reference: unchecked}, record) as scheduler:
+                for job, error in scheduler.outcomes():
+                    if error:
+                        kind = type(error) if isinstance(error, Error) else Error
+                        failures[job.at] = kind(f"the reference, {reference}, gave no outputs: {error}")
+        return failures
+
+    def _run(self, job: Job, board: Entry, session: Session) -> Ran:
+        suite, spec, tensors = self._suite, self._suite.cases[job.at], dict[str, Array]()
+        error: Exception | None = None
+        # A board may stand here under the name that another device of the suite gives it.
+        entry = next(entry for entry in suite.boards[job.device] if entry.identity == board.identity)
+        try:
+            case = replace(self._measure(job, session, tensors), fingerprint=suite.fingerprint(spec, entry))
+        except BOARD_FAULTS:
+            raise
+        except Exception as raised:
+            case, error = error_case(spec, job.device, raised), raised
+        if case.status == "passed" and self._references.get(job.at) == board.identity:
+            case = replace(case, message="this is the reference, so it was compared only with itself")
+        could_tell = isinstance(error, ModelError | None)  # and not a mistake in the suite
+        case = replace(case, ran_on=entry.name, expect_failure=spec.expect_failure and could_tell)
+        if self._baseline.judge(case, spec).status != "passed":
+            case = replace(case, evidence=keep_evidence(self._out, suite, case, tensors, session))
+        return case, error
+
+    def _measure(self, job: Job, session: Session, tensors: dict[str, Array]) -> Case:
+        """On a noisy device, a slowdown must show twice."""
+
+        def once() -> Case:
+            return replace(self._runner.run(spec, session, reference, tensors), device=job.device)
+
+        spec = self._suite.cases[job.at]
+        reference = pickle.loads((self._folder / str(job.at)).read_bytes()) if job.at in self._references else None
+        change = self._baseline.judge(case := once(), spec).change
+        if not (change and change.verdict == "regression" and case.benchmark and not case.benchmark.is_exact):
+            return case
+        second = self._baseline.judge(again := once(), spec).change
+        kept, remark = again, f"measured twice; the first time it was {change.change_percent:.1f}% slower"
+        if second and second.too_noisy and (second.change_percent or 0) > (change.change_percent or 0) / 2:
+            kept, remark = (
+                case,
+                f"measured twice; the second time it was {second.change_percent:.1f}% slower, but noisy",
+            )
+        message = "\n".join(filter(None, [kept.message, remark]))
+        return replace(kept, message=message, seconds=case.seconds + again.seconds)

@@ -1,0 +1,1 @@
+"""`boardrun history`: many runs' results over time."""

@@ -1,0 +1,82 @@
+"""A history as one HTML page, which needs no script and no other file."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from boardrun.lab.history.runs import Run
+from boardrun.lab.history.series import Series, Stretch
+from boardrun.lab.history.trends import LASTING_RUNS, Floats
+from boardrun.lab.pages import write_page
+
+_SIZE = 1000  # of a chart's own units, which are stretched to its box; so its words are HTML, outside the SVG
+_LEAST_RANGE = 0.02  # or a flat line's rounding would fill the chart
+_BAND = 2  # standard deviations
+
+
+@dataclass(frozen=True)
+class _Chart:
+    """One stretch. Each has a scale of its own, since their figures do not compare."""
+
+    stretch: Stretch
+    low: float
+    high: float
+    dots: str
+    levels: str
+    band: str
+
+
+def write_history(path: Path, found: Sequence[Series], runs: Sequence[Run], threshold: float) -> None:
+    def has_news(series: Series) -> bool:
+        return bool(series.changes or series.creep_percent or series.trouble_in(len(runs) - 1))
+
+    ordered = sorted(found, key=lambda series: not has_news(series))
+    changes = sorted(
+        ((change, number) for number, series in enumerate(ordered) for change in series.changes),
+        key=lambda each: -each[0].run,
+    )
+    write_page(
+        path,
+        "history.html.jinja",
+        runs=runs,
+        labels=[short_label(run.label) for run in runs],
+        cases=ordered,
+        charts=[[_chart(stretch, len(runs)) for stretch in series.stretches] for series in ordered],
+        changes_by_run=[(at, list(group)) for at, group in groupby(changes, key=lambda each: each[0].run)],
+        threshold=threshold,
+        lasting_runs=LASTING_RUNS,
+        x_of=lambda at: f"{_x_of(at, len(runs)):.0f}",
+        noise_percent=lambda stretch: 100 * math.expm1(_BAND * stretch.trend.noise),
+    )
+
+
+def short_label(label: str) -> str:
+    return label[:10] if re.fullmatch(r"[0-9a-f]{40,64}", label) else label
+
+
+def _x_of(at: float | Floats, runs: int) -> float | Floats:
+    return _SIZE * (at + 0.5) / runs
+
+
+def _chart(stretch: Stretch, runs: int) -> _Chart:
+    def corners(xs: Floats, logs: Floats) -> list[str]:
+        ys = np.clip(_SIZE * (high - logs) / (high - low), 0, _SIZE)
+        return list(map("{} {}".format, xs.round().astype(int).tolist(), ys.round().astype(int).tolist()))
+
+    trend, xs = stretch.trend, np.asarray(_x_of(np.array(stretch.runs), runs))
+    logs, reach = np.log(np.maximum(stretch.values, 1e-3)), _BAND * trend.noise
+    # One wild night must not flatten the rest, so it is drawn at the edge.
+    room = max(np.ptp(trend.level) / 2, 3 * reach, _LEAST_RANGE)
+    low = min(max(logs.min(), trend.level.min() - room), trend.level.min() - max(reach, _LEAST_RANGE / 2))
+    high = max(min(logs.max(), trend.level.max() + room), trend.level.max() + max(reach, _LEAST_RANGE / 2))
+    bends = (np.abs(np.diff(trend.level, 2)) > 1e-9) | (np.diff(stretch.runs, 2) != 0)  # it is straight between them
+    at = np.unique([0, *np.flatnonzero(bends) + 1, len(logs) - 1])
+    top, bottom = (corners(xs[at], trend.level[at] + side * reach) for side in (1, -1))
+    dots = "".join(f"M{corner}h0" for corner in corners(xs, logs))
+    levels, band = " ".join(corners(xs[at], trend.level[at])), " ".join([*top, *reversed(bottom)])
+    return _Chart(stretch, math.exp(low), math.exp(high), dots, levels, band)

@@ -1,0 +1,67 @@
+"""Saves a pytest run as results, for `compare` and `history`."""
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from boardrun.results.labels import git_commit, now
+from boardrun.results.results_file import Case, case_from_json, case_to_json, write_results
+from boardrun.util.output_files import check_writable
+from boardrun_proto.errors import InputError
+
+_PREFIX = "boardrun."
+
+
+class ResultsWriter:
+    """A plugin. With xdist, each worker's copy adds the counts to its reports, and the controller's writes them."""
+
+    def __init__(self, path: Path, label: str | None, root: Path) -> None:
+        check_writable(path)
+        self._path, self._header = path, {"label": git_commit(root) if label is None else label, "time": now()}
+        self._reports: dict[str, list[Any]] = defaultdict(list)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, item: Any, call: Any) -> Any:
+        report = (yield).get_result()
+        if call.when == "teardown" and (counts := vars(item).pop("boardrun_counts", None)):
+            report.boardrun_counts = [case_to_json(Case("", "", "", each)) for each in counts.benchmarks()]
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if report.when == "setup":  # a test that is run again starts afresh
+            self._reports[report.nodeid].clear()
+        self._reports[report.nodeid].append(report)
+
+    def pytest_sessionfinish(self, session: Any) -> None:
+        if hasattr(session.config, "workerinput") or session.config.option.collectonly:
+            return
+        cases = [case for name, reports in self._reports.items() for case in _cases(name, reports)]
+        try:
+            write_results(self._path, cases, **self._header)
+        except InputError as error:
+            pytest.exit(f"boardrun: {error}", pytest.ExitCode.USAGE_ERROR)
+
+
+def _cases(name: str, reports: list[Any]) -> list[Case]:
+    """One for each row of the test's counts. They name no function, so that a test that fails early still matches."""
+    properties = {key.removeprefix(_PREFIX): value for key, value in reports[-1].user_properties if _PREFIX in str(key)}
+    problem = next((report for report in reports if not report.passed), None)
+    is_expected = hasattr(problem, "wasxfail")
+    if "device" not in properties or (problem and problem.skipped and not is_expected):
+        return []
+    seconds = sum(report.duration for report in reports)
+    case = Case(name, "", properties["device"], None, ran_on=properties.get("ran_on", ""), seconds=seconds)
+    if problem:
+        crash = getattr(problem.longrepr, "reprcrash", None)  # the whole traceback could show a token
+        message = crash.message if crash else problem.longreprtext[-1000:]
+        case = replace(case, status="failed" if problem.when == "call" else "error", message=message)
+        case = replace(case, expect_failure=is_expected)
+    elif [report.when for report in reports] != ["setup", "call", "teardown"]:
+        case = replace(case, status="error", message="not finished: pytest was interrupted")
+    benchmarks = [case_from_json(each).benchmark for each in getattr(reports[-1], "boardrun_counts", ())]
+    return [
+        replace(case, name=f"{name} #{number}" if number > 1 else name, benchmark=benchmark)
+        for number, benchmark in enumerate(benchmarks or [None], 1)
+    ]

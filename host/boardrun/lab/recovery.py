@@ -1,0 +1,172 @@
+"""Getting a suite's board back, and the record of what befell it."""
+
+import logging
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+from boardrun.client.connecting import ask, take
+from boardrun.client.device_info import DeviceInfo
+from boardrun.client.session import Session
+from boardrun.links.endpoint import Caller
+from boardrun.links.inventory import Entry
+from boardrun.results.labels import now
+from boardrun.util.subprocesses import kill_family, last_words
+from boardrun_proto.errors import BusyError, ConnectError, CredentialsError, Error, StoreError, UnreachableError
+
+log = logging.getLogger("boardrun")
+REBOOT_SECONDS = 90  # a Raspberry Pi needs about a third of that
+_RECOVER_SECONDS, _LONGEST_PAUSE_SECONDS, _LONGEST_TRY_SECONDS = 300, 8, 30
+# With no case finished between them. A few cases in a row may each bring a good board down, but a disk does not heal.
+_MOST_LOSSES, _MOST_DISK_FAULTS = 6, 2
+_EVENTS_KEPT = 20
+State = Literal["never reached", "lost", "recovered", "busy"]
+
+
+@dataclass(frozen=True)
+class Mishap:
+    """A board that did not simply work. It is also part of results.json, so fields are only added."""
+
+    name: str
+    devices: tuple[str, ...]
+    state: State
+    events: tuple[str, ...]
+    """The latest ones, each with its time."""
+
+
+class Board:
+    """One thread connects and tells it how its cases went. Any may read its state."""
+
+    def __init__(self, entry: Entry, caller: Caller, note_absence: Callable[[], None]) -> None:
+        self.entry, self.devices, self.is_away = entry, list[str](), False
+        self._caller, self._note_absence = caller, note_absence
+        self._events: list[str] = []
+        self._was_tried = self._has_answered = self._was_recovered = self._is_busy = False
+        self._loss: Error | None = None
+        self._losses = 0
+
+    @property
+    def mishap(self) -> Mishap | None:
+        events = self._events[-_EVENTS_KEPT:]
+        if self._was_tried and not (events or self._has_answered):
+            events = [f"{now()} the suite ended before it answered"]
+        state: State = "never reached" if not self._has_answered else "lost" if self.is_away else "recovered"
+        found = Mishap(self.entry.name, tuple(self.devices), "busy" if self._is_busy else state, tuple(events))
+        return found if events else None
+
+    def go_on_from(self, earlier: "Board") -> None:
+        """The same board, as it was when it served as the reference."""
+        self._events, self._has_answered, self.is_away = earlier._events, earlier._has_answered, earlier.is_away
+        self._was_recovered, self._is_busy = earlier._was_recovered, earlier._is_busy
+
+    def connect(self, prepare: Callable[[DeviceInfo], None]) -> Session:
+        """Raises an Error once there is no hope. `prepare` is as for `take`."""
+
+        def answered(info: DeviceInfo) -> None:
+            self._has_answered |= self.entry.address.scheme != "gdb"  # whose facts come from its address
+            prepare(info)
+
+        self._was_tried = True
+        try:
+            if self._loss and self._losses >= (
+                _MOST_DISK_FAULTS if isinstance(self._loss, StoreError) else _MOST_LOSSES
+            ):
+                raise self._loss
+            return self._keep_trying(answered)
+        except (ConnectError, StoreError) as error:
+            is_down = self._may_be_down(error) and not isinstance(error, CredentialsError)
+            if not (self.entry.recover and is_down) or self._was_recovered or self._has_another_user():
+                raise
+        self._recover()
+        return self._keep_trying(answered)
+
+    def note_success(self) -> None:
+        self._losses, self._was_recovered = 0, False
+
+    def note_loss(self, error: Error) -> None:
+        self._loss, self._losses = error, self._losses + 1
+        self._go_away(f"lost: {error}")
+
+    def give_up(self, error: Exception) -> str:
+        """Returns the reason."""
+        reason = str(error) if isinstance(error, Error) else repr(error)
+        if not self._caller.attempt.abandoned.is_set():
+            self.is_away, self._is_busy = True, isinstance(error, BusyError)
+            self._events.append(f"{now()} given up: {reason}")
+            log.warning("giving up on %s: %s", self.entry.name, reason)
+        return reason
+
+    def _keep_trying(self, prepare: Callable[[DeviceInfo], None]) -> Session:
+        pause, waited = 0.5, 0.0
+        while True:
+            started = time.monotonic()
+            if self.is_away:  # which also lets another board take the case that this one lost
+                self._caller.attempt.abandoned.wait(pause := min(2 * pause, _LONGEST_PAUSE_SECONDS))
+            try:
+                self._check_is_wanted()
+                session = take(self.entry.address, self._caller, prepare)
+                break
+            except ConnectError as error:
+                self._check_is_wanted()
+                waited += min(time.monotonic() - started, _LONGEST_TRY_SECONDS)  # the rest was spent in its queue
+                if not self._may_be_down(error) or waited >= self._patience():
+                    raise
+                if not self.is_away:
+                    self._go_away(f"not reached: {error}")
+        self._has_answered, self._is_busy = True, False
+        if self.is_away:
+            self.is_away = False
+            self._tell("it is back")
+        return session
+
+    def _may_be_down(self, error: Error) -> bool:
+        """Any other failure to reach it at first is a mistake of ours. While it starts, it may fail in many ways."""
+        return isinstance(error, UnreachableError) or self._has_answered or self._was_recovered
+
+    def _has_another_user(self) -> bool:
+        time.sleep(1)  # for the agent to see that we have left
+        with suppress(Error):
+            return bool(ask(self.entry.address, self._caller).holder)
+        return False
+
+    def _patience(self) -> float:
+        if self.entry.address.traits.is_private:  # nothing is rebooting
+            return 0
+        is_expected = self._has_answered or self.entry.recover
+        return REBOOT_SECONDS if is_expected else min(self._caller.wait or 0, REBOOT_SECONDS)
+
+    def _recover(self) -> None:
+        """The command outlives Ctrl-C and the suite's end, or a power cycle could leave the board off."""
+        self._check_is_wanted()
+        self._was_recovered, self._losses = True, 0
+        self._go_away("running its recover command")
+        with tempfile.TemporaryFile() as output:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output.fileno(), "stderr": output.fileno()}
+            try:
+                process = subprocess.Popen(self.entry.recover, cwd=self.entry.folder, start_new_session=True, **streams)  # type: ignore[call-overload]
+                if status := process.wait(_RECOVER_SECONDS):
+                    self._tell(f"its recover command ended with status {status}: {last_words(output)}")
+            except OSError as error:
+                raise ConnectError(f"its recover command cannot start: {error}") from None
+            except subprocess.TimeoutExpired:
+                kill_family(process.pid)
+                process.wait()
+                self._tell(f"its recover command was stopped after {_RECOVER_SECONDS} s")
+
+    def _check_is_wanted(self) -> None:
+        if self._caller.attempt.abandoned.is_set():
+            raise Error("the suite has ended")
+
+    def _go_away(self, event: str) -> None:
+        if not self._caller.attempt.abandoned.is_set():  # which closes every connection
+            self.is_away = True
+            self._tell(event)
+            self._note_absence()
+
+    def _tell(self, event: str) -> None:
+        self._events.append(f"{now()} {event}")
+        log.warning("%s: %s", self.entry.name, event)
