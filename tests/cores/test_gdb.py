@@ -20,9 +20,10 @@ from boardrun.links.gdb.server import Server
 from boardrun_agent.util.machine_code import COUNT_DOWN
 from support.boards import MATMUL, multiply
 from support.commands import cli
-from support.gdb_servers import COUNTING, attached, free_port, qemu_cortex_m4, qemu_riscv32
+from support.gdb_servers import COUNTING, attached, qemu_cortex_m4, qemu_riscv32
 from support.launches import launch
 from support.modules import BASICS, FOUR, SQUARE, crash, spin
+from support.ssh_servers import free_port
 from support.weighty import newest_emulator
 
 RESETTING = ("-action", "reboot=reset")

@@ -18,6 +18,7 @@ from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest
 from support import require_program, wait_until
 from support.arm_debug_port import DebuggedMemory, DebugPort
+from support.ssh_servers import free_port
 
 _BOARD = [Path(__file__).with_name("jtag_board") / name for name in ("board.sv", "board.cpp")]
 _DEBUG_MODULE = ["rtl/rtl/riscv-dbg/src", "rtl/rtl/riscv-dbg/debug_rom"]
@@ -44,11 +45,6 @@ class GdbServer:
 def require_verilator():
     for name in ("verilator", "g++", "make"):
         require_program(name)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextmanager
