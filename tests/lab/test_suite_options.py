@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from support import require_program
 from support.commands import BOARDRUN, cli
 from support.modules import BASICS, SQUARE
 from support.shelf import OUT, SUITE, read_cases, run, spinning, square, write_suite
@@ -131,7 +132,7 @@ def test_a_case_runs_on_the_board_that_made_its_baseline(boards):
 
 
 def test_the_label_is_the_git_commit(boards):
-    git = ["git", "-c", "user.name=boardrun", "-c", "user.email=boardrun@invalid"]
+    git = [require_program("git"), "-c", "user.name=boardrun", "-c", "user.email=boardrun@invalid"]
     for words in (["init"], ["commit", "--allow-empty", "--message=first"]):
         subprocess.run([*git, *words], check=True, capture_output=True)
     results = json.loads(cli("bench", SQUARE, "-d", "board0", "--runs=12", "--json").stdout)
