@@ -1,12 +1,16 @@
 """`labgrid:` against a real coordinator and real agents."""
 
+import json
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import grpc
@@ -15,13 +19,15 @@ import pytest
 
 import boardrun
 from boardrun.client.connecting import take
+from boardrun.lab import recovery
 from boardrun.links.address import parse_address
 from boardrun.links.endpoint import Caller
 from boardrun.links.labgrid import scheme
 from boardrun.links.labgrid.coordinator import CoordinatorStub, pb
 from boardrun.links.labgrid.messages import Place
 from support import REPOSITORY, wait_until
-from support.shelf import write_suite
+from support.agents import running_agent
+from support.shelf import SUITE, run, shelf, square, write_suite
 
 pytestmark = pytest.mark.xdist_group("labgrid")
 PROGRAMS = Path(sys.executable).parent
@@ -215,6 +221,55 @@ def test_labgrids_own_client_tags_a_place_and_sees_the_holder(lab, boards):
     labgrid_client("-p", "first", "set-tags", f"boardrun={boards[1].address}")
     with boardrun.connect("labgrid:board=pi", token=boards[1].token):
         assert labgrid_client("who").splitlines()[1].split()[:3] == ["ada", "desk", "first"]
+
+
+@contextmanager
+def power_strip(lab, switch):
+    """An exporter, with a port that calls `switch` with b"0" or b"1"."""
+
+    class Relay(BaseHTTPRequestHandler):
+        def do_PUT(self):
+            switch(self.rfile.read(1))
+            self.send_response(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Relay) as server:
+        threading.Thread(target=server.serve_forever).start()
+        port = {"model": "rest", "host": f"http://127.0.0.1:{server.server_port}/", "index": 0}
+        Path("exporter.yaml").write_text(json.dumps({"strip": {"NetworkPowerPort": port}}))
+        command = [PROGRAMS / "labgrid-exporter", "--name=desk", "--hostname=127.0.0.1", "exporter.yaml"]
+        with subprocess.Popen(command) as exporter:
+            try:
+                wait_until(lambda: subprocess.check_output([PROGRAMS / "labgrid-client", "resources"]), 60)
+                yield
+            finally:
+                exporter.kill()
+                server.shutdown()
+
+
+@pytest.mark.long
+def test_the_manuals_recover_command_cycles_the_power(lab, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{PROGRAMS}:{os.environ['PATH']}")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(recovery, "REBOOT_SECONDS", 0)
+    monkeypatch.chdir(tmp_path)
+    lab.add("left")
+    lab.stub.AddPlaceMatch(pb.AddPlaceMatchRequest(placename="left", pattern="desk/strip/*"))
+    (line,) = re.findall("(?m)^recover = .*labgrid.*", (REPOSITORY / "docs" / "lab.md").read_text())
+    write_suite(SUITE, [square("a")], devices=["board0"])
+    with shelf(tmp_path, 1) as (board,), ExitStack() as powered:
+        states = []
+
+        def switch(state):
+            states.append(state)
+            if state == b"1":
+                powered.enter_context(running_agent(board.folder, f"--listen={board.target}"))
+
+        board.process.kill()
+        Path("boardrun.toml").write_text(Path("boardrun.toml").read_text() + line)
+        with power_strip(lab, switch):
+            assert "1 passed, 0 failed, 0 ended in an error; board0 was recovered" in run().stdout
+    assert states == [b"0", b"1"]
 
 
 @pytest.mark.slow

@@ -194,3 +194,13 @@ def test_results_for_compare_with_the_board_of_each_test(boards, run, pytester):
         ("test_fragile[tag:shelf]", "board0", None),
     ]
     assert "1 broken" in cli("compare", pytester.path / "old.json", pytester.path / "new/results.json", status=1).stdout
+
+
+def test_a_test_that_ctrl_c_cuts_short_is_saved_as_an_error(run, pytester):
+    source = """
+def test_whole(boardrun_device): boardrun_device.load(SQUARE).run(FOUR)
+def test_cut(boardrun_device): boardrun_device.load(SQUARE).run(FOUR); signal.raise_signal(signal.SIGINT)
+"""
+    assert run(source, "--boardrun-results=results.json").ret == pytest.ExitCode.INTERRUPTED
+    found = [(case.status, case.message) for case in read_results(pytester.path / "results.json")]
+    assert found == [("passed", ""), ("error", "not finished: pytest was interrupted")]

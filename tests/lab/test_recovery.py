@@ -19,6 +19,7 @@ from boardrun.lab import recovery
 from support import wait_until
 from support.agents import running_agent
 from support.commands import BOARDRUN
+from support.leftovers import processes_with
 from support.modules import BASICS, SQUARE, spin
 from support.shelf import OUT, SUITE, read_cases, run, shelf, spinning, square, write_suite
 from support.ssh_servers import free_port, openssh_server
@@ -57,6 +58,20 @@ def test_a_board_that_reboots_loses_no_case(tmp_path):
         with running_agent(board.folder, f"--listen={board.target}"):
             assert "6 passed, 0 failed, 0 ended in an error; board0 was recovered" in running.result().stdout
     assert reported_boards() == {"board0": "recovered"}
+
+
+def test_time_in_a_queue_leaves_a_board_its_time_to_reboot(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(recovery, "REBOOT_SECONDS", 2)
+    monkeypatch.setattr(recovery, "_LONGEST_TRY_SECONDS", 0.1)
+    write_suite(SUITE, [square("a")], devices=["board0"])
+    with shelf(tmp_path, 1) as (board,), ThreadPoolExecutor() as threads, board.connect():
+        running = threads.submit(run)
+        wait_until(lambda: board.info().waiting, 60)
+        time.sleep(2.5)
+        board.process.kill()
+        wait_until(lambda: "not reached" in caplog.text or running.done())
+        with running_agent(board.folder, f"--listen={board.target}"):
+            assert "1 passed, 0 failed, 0 ended in an error; board0 was recovered" in running.result().stdout
 
 
 def test_the_recover_command_brings_a_dead_board_back(tmp_path, monkeypatch):
@@ -143,6 +158,22 @@ def test_ctrl_c_at_any_moment_of_the_start_prints_no_traceback():
             time.sleep(tenths / 10)
             os.killpg(process.pid, signal.SIGINT)
             assert ("Traceback" in process.stderr.read(), process.wait()) == (False, 130)
+
+
+@pytest.mark.long
+def test_ctrl_c_while_the_agent_is_packed_leaves_no_process(tmp_path):
+    def compilers():
+        return [each for each in processes_with(tmp_path) if "compileall" in each.cmdline()]
+
+    environment = os.environ | {"TMPDIR": str(tmp_path), "BOARDRUN_CACHE": str(tmp_path / "cache")}
+    with openssh_server(tmp_path) as server:
+        command = [BOARDRUN, "deploy", server.address]
+        with subprocess.Popen(command, stderr=-1, text=True, env=environment, start_new_session=True) as process:
+            wait_until(compilers, 300)
+            time.sleep(0.5)
+            os.killpg(process.pid, signal.SIGINT)
+            assert ("Traceback" in process.stderr.read(), process.wait()) == (False, 130)
+    wait_until(lambda: not processes_with(tmp_path), 5)
 
 
 def freeze_under_a_client(address, find_victim):
