@@ -17,19 +17,19 @@ from typing import Any
 from iree.compiler import ir
 
 from boardrun.compiler.defaults import default_flags
-from boardrun.compiler.fills import widen_fills
 from boardrun.compiler.flags import merge_flags, without_helium_floats
 from boardrun.compiler.formats import FORMATS, Imported
-from boardrun.compiler.gathers import repair_gathers
-from boardrun.compiler.index_operations import replace_index_operations
 from boardrun.compiler.job import Job, Lowered
-from boardrun.compiler.launches import LaunchMarks
-from boardrun.compiler.memory import planned_memory
+from boardrun.compiler.operations import nested, public_functions
 from boardrun.compiler.passes import DISPATCHES, KERNELS, TILES, has_riscv_vectors, has_stages, run_stage
 from boardrun.compiler.returned_inputs import keep_returned_inputs
-from boardrun.compiler.stamps import public_functions, reflect, stamp
-from boardrun.compiler.state import nested
-from boardrun.compiler.tiles import choose_tiles, wants_tiles
+from boardrun.compiler.stages.fills import widen_fills
+from boardrun.compiler.stages.gathers import repair_gathers
+from boardrun.compiler.stages.index_operations import replace_index_operations
+from boardrun.compiler.stages.launches import LaunchMarks
+from boardrun.compiler.stages.memory import planned_memory
+from boardrun.compiler.stages.tiles import choose_tiles, wants_tiles
+from boardrun.compiler.stamps import reflect, stamp
 from boardrun_proto.errors import ModelError
 from boardrun_proto.vmfb.stamps import LAYERS_STAMP, MEMORY_STAMP
 

@@ -10,7 +10,8 @@ from iree.compiler import ir
 
 from boardrun.compiler.formats import Imported, Shapes, SourceLayer
 from boardrun.compiler.locations import places
-from boardrun.compiler.stamps import own_signatures, public_functions
+from boardrun.compiler.operations import operator_name, public_functions
+from boardrun.compiler.stamps import own_signatures
 from boardrun_proto.signature import Signature, refine
 from boardrun_proto.vmfb.declaration import build_signature
 
@@ -64,7 +65,7 @@ def _layers(parent: Any, source: Path, outer: SourceLayer | None = None) -> Iter
         for place in places(operation.location):
             file, _, line = place.rpartition(":")
             name = int(line) if file in (str(source), "-") else f"{Path(file).name}:{line}" if file else place
-            operator = operation.attributes["name"].value if operation.name == "torch.operator" else operation.name
+            operator = operator_name(operation)
             layer = layer or SourceLayer(name, operator)
             if "constant" not in operator and not operator.endswith(("return", "yield")):
                 yield place, layer

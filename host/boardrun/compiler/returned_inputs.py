@@ -8,8 +8,8 @@ from typing import Any
 from iree.compiler import ir
 
 from boardrun.compiler.kernels.calls import barrier, builtin_type, convert
-from boardrun.compiler.stamps import public_functions
-from boardrun.compiler.state import may_change_state, nested, written_inputs
+from boardrun.compiler.operations import nested, public_functions
+from boardrun.compiler.state import may_change_state, written_inputs
 
 
 def keep_returned_inputs(module: Any) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from iree.compiler import ir
 
 from boardrun.compiler.formats import Imported
+from boardrun.compiler.operations import public_functions
 from boardrun.compiler.state import may_change_state, may_reuse_inputs, written_inputs
 from boardrun_proto import dtypes
 from boardrun_proto.errors import ModelError
@@ -60,16 +61,6 @@ def stamp(imported: Imported, described: Mapping[str, Signature], has_routines: 
             reflect(next(iter(functions.values())), PARAMETERS_STAMP, parameters)
         if has_routines:
             reflect(next(iter(functions.values())), ROUTINES_STAMP, True)
-
-
-def public_functions(module: Any) -> dict[str, Any]:
-    operations = (view.operation for view in module.regions[0].blocks[0])
-    return {
-        function.attributes["sym_name"].value: function
-        for function in operations
-        if function.name in ("func.func", "util.func")
-        and ("sym_visibility" not in function.attributes or function.attributes["sym_visibility"].value == "public")
-    }
 
 
 def own_signatures(functions: Mapping[str, Any]) -> dict[str, Signature]:

@@ -9,6 +9,9 @@ from typing import Any
 
 from iree.compiler import ir
 
+from boardrun.compiler.operations import nested as nested
+from boardrun.compiler.operations import operator_name
+
 _LOADS = ("util.global.load", "ml_program.global_load", "ml_program.global_load_const")
 _PLAIN_VALUE = re.compile(r"tensor<|index$|[su]?i\d|b?f\d")  # unlike a list or a buffer, it cannot be changed
 # Lowering gives these a global seed.
@@ -46,36 +49,12 @@ def written_inputs(function: Any) -> list[int]:
 def may_reuse_inputs(module: Any) -> bool:
     """These operators of ONNX, Torch and TOSA make a new tensor, but IREE may compute it in their operand's memory."""
     operations = (each for each in nested(module) if each.name.startswith(("torch.", "tosa.")))
-    return any(
-        _IN_PLACE.search(each.attributes["name"].value if each.name == "torch.operator" else each.name)
-        for each in operations
-    )
+    return any(_IN_PLACE.search(operator_name(each)) for each in operations)
 
 
 def _is_aliased_value(use: Any) -> bool:
     """The first operand of an alias is what gets written to its storage."""
     return bool(use.owner.operation.name == "hal.tensor.alias" and use.operand_number == 0)
-
-
-def nested(parent: Any) -> Iterator[Any]:
-    for region in parent.regions:
-        for block in region:
-            for view in block:
-                yield view.operation
-                yield from nested(view)
-
-
-def executed(function: Any, callers: tuple[Any, ...] = ()) -> Iterator[Any]:
-    """The operations of a function, or of a part of one, in their order, with those of each function that it calls."""
-    for operation in nested(function):
-        yield operation
-        if operation.name in ("func.call", "util.call"):
-            callee = ir.SymbolTable(_module_of(function))[operation.attributes["callee"].value].operation
-            yield from () if callee in callers else executed(callee, (*callers, callee))
-
-
-def _module_of(operation: Any) -> Any:
-    return operation if operation.name == "builtin.module" else _module_of(operation.parent)
 
 
 def _may_write(operation: Any) -> bool:
@@ -86,11 +65,9 @@ def _may_write(operation: Any) -> bool:
 
 
 def is_random(operation: Any) -> bool:
-    if operation.name == "torch.operator":
-        operator = operation.attributes["name"].value
-        is_inference = operator == "onnx.Dropout" and len(operation.operands) < 3  # the third is training_mode
-        return not is_inference and bool(_RANDOM.search(operator))
-    return bool(operation.name.startswith("torch") and _RANDOM.search(operation.name))
+    operator = operator_name(operation)
+    is_inference = operator == "onnx.Dropout" and len(operation.operands) < 3  # the third is training_mode
+    return bool(operation.name.startswith("torch") and not is_inference and _RANDOM.search(operator))
 
 
 def _references(body: list[Any]) -> Iterator[str]:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import arith, tensor
+from iree.compiler.dialects import tensor
 
 from boardrun.compiler.kernels.kernel import Kernel, Tensor
+from boardrun.compiler.operations import index_value
 
 _OPSET = "torch.onnx_meta.opset_version"
 _TORCH_TENSOR = re.compile(r"!torch\.vtensor<\[([\d?,]*)\],(?:[su](?=i))?(.+)>")
@@ -57,6 +58,6 @@ def _define(module: Any, name: str, definitions: Sequence[str]) -> None:
 def barrier(value: Any) -> Any:
     """The same builtin tensor, which IREE neither folds nor fuses across."""
     axes = [axis for axis in range(value.type.rank) if value.type.is_dynamic_dim(axis)]
-    sizes = [tensor.dim(value, arith.constant(ir.IndexType.get(), axis)) for axis in axes]
+    sizes = [tensor.dim(value, index_value(axis)) for axis in axes]
     hidden = ir.Operation.create("util.optimization_barrier", [value.type], [value]).result
     return ir.Operation.create("flow.tensor.tie_shape", [value.type], [hidden, *sizes]).result if sizes else hidden

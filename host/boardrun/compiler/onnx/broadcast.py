@@ -15,7 +15,7 @@ from onnx.helper import make_node
 
 from boardrun.compiler.onnx.graphs import Scope
 from boardrun.compiler.onnx.values import Shape
-from boardrun.compiler.state import nested
+from boardrun.compiler.operations import nested, operator_name
 from boardrun_proto.signature import Dimension
 
 _STRETCH = "BoardrunStretch"
@@ -82,8 +82,7 @@ def _stretch(node: onnx.NodeProto, index: int, other: str, axis: int, scope: Sco
 
 
 def fill_stretches(module: Any) -> None:
-    operators = (operation for operation in nested(module.operation) if operation.name == "torch.operator")
-    for placeholder in [each for each in operators if each.attributes["name"].value == f"onnx.{_STRETCH}"]:
+    for placeholder in [each for each in nested(module.operation) if operator_name(each) == f"onnx.{_STRETCH}"]:
         with module.context, placeholder.location, ir.InsertionPoint(placeholder):
             placeholder.result.replace_all_uses_with(_build_stretch(placeholder))
         placeholder.erase()

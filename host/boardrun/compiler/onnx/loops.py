@@ -7,11 +7,11 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, scf, tensor
 
 from boardrun.compiler.kernels.calls import barrier, builtin_type, convert
-from boardrun.compiler.state import nested
+from boardrun.compiler.operations import index_value, nested, operator_name
 
 
 def lower_loops(module: Any) -> None:
-    for loop in [each for each in nested(module.operation) if _operator(each) == "onnx.Loop"]:
+    for loop in [each for each in nested(module.operation) if operator_name(each) == "onnx.Loop"]:
         with module.context, loop.location, ir.InsertionPoint(loop):
             _finish_outer_values(loop)
             for old, new in zip(loop.results, _lower(loop), strict=False):
@@ -57,7 +57,7 @@ def _finish_outer_values(loop: Any) -> None:
     finished: dict[Any, Any] = {}
     for operation in inner:
         for place, value in enumerate(operation.operands):
-            is_constant = isinstance(value, ir.OpResult) and _operator(value.owner.operation) == "onnx.Constant"
+            is_constant = isinstance(value, ir.OpResult) and operator_name(value.owner.operation) == "onnx.Constant"
             if value not in own and not is_constant and builtin_type(value.type):
                 finished[value] = finished.get(value) or convert(barrier(_plain(value)), value.type)
                 operation.operands[place] = finished[value]
@@ -73,12 +73,8 @@ def _number(value: Any, type_: Any, default: int) -> Any:
     if value is None or not builtin_type(value.type):
         return arith.constant(type_, default)
     plain = _plain(value)
-    return tensor.extract(plain, [arith.constant(ir.IndexType.get(), 0)] * plain.type.rank)
+    return tensor.extract(plain, [index_value(0)] * plain.type.rank)
 
 
 def _plain(value: Any) -> Any:
     return convert(value, builtin_type(value.type))
-
-
-def _operator(operation: Any) -> str:
-    return str(operation.attributes["name"].value) if operation.name == "torch.operator" else ""

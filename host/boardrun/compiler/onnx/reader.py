@@ -26,8 +26,8 @@ from boardrun.compiler.onnx.rewriter import KERNEL, Rewriter
 from boardrun.compiler.onnx.shapes import describe, describe_output, drop_doubtful_sizes
 from boardrun.compiler.onnx.sizes import guard_sizes
 from boardrun.compiler.onnx.suspects import suspect
+from boardrun.compiler.operations import nested, operator_name
 from boardrun.compiler.repairs import RefusedError, Suspect
-from boardrun.compiler.state import nested
 from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Signature
 from boardrun_proto.text import format_bytes
@@ -59,7 +59,7 @@ def read(source: Path, shapes: Shapes) -> Imported:
         raise RefusedError(str(error)) from None
     fill_stretches(module)
     for each in list(nested(module.operation)):
-        if each.name == "torch.operator" and each.attributes["name"].value == f"onnx.{KERNEL}":
+        if operator_name(each) == f"onnx.{KERNEL}":
             replace_with_call(module, each, *rewriter.kernels[each.attributes["torch.onnx.number"].value])
     lower_loops(module)
     module.operation.verify()

@@ -11,8 +11,8 @@ from tosa_converter_for_tflite import TosaConverterDebugInfo, TosaConverterOutpu
 
 from boardrun.compiler.formats import Imported, Shapes
 from boardrun.compiler.kernels.calls import replace_with_call
+from boardrun.compiler.operations import nested
 from boardrun.compiler.repairs import RefusedError, Suspect
-from boardrun.compiler.state import nested
 from boardrun.compiler.tflite.file import Tensor, TfliteFile, check_supported, read_tflite, stored_shapes
 from boardrun.compiler.tflite.fixed_sizes import fix_sizes
 from boardrun.compiler.tflite.graph import Subgraph, load, save

@@ -8,7 +8,7 @@ from iree.compiler import ir
 from boardrun.compiler.kernels.calls import replace_with_call
 from boardrun.compiler.kernels.kernel import Kernel, Tensor
 from boardrun.compiler.kernels.numbers import Number
-from boardrun.compiler.state import nested
+from boardrun.compiler.operations import nested
 from boardrun.tensors.arrays import Array, integer_range
 
 

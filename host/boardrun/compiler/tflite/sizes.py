@@ -8,7 +8,7 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import arith, cf, tensor
 
-from boardrun.compiler.state import nested
+from boardrun.compiler.operations import index_value, nested
 
 _BROADCASTING = {
     f"tosa.{name}"
@@ -53,10 +53,10 @@ def _axes_that_must_fit(operation: Any) -> list[tuple[Axis, Axis]]:
 
 
 def _fit(axes: tuple[Axis, Axis], may_stretch: bool) -> Any:
-    sizes = [size_of(value, axis) for value, axis in axes]
+    sizes = [_size_of(value, axis) for value, axis in axes]
     fits = arith.cmpi(arith.CmpIPredicate.eq, *sizes)
     for size in sizes if may_stretch else ():
-        fits = arith.ori(fits, arith.cmpi(arith.CmpIPredicate.eq, size, _constant(1)))
+        fits = arith.ori(fits, arith.cmpi(arith.CmpIPredicate.eq, size, index_value(1)))
     return fits
 
 
@@ -65,16 +65,12 @@ def _guard_reshape(operation: Any) -> None:
     if given.type.has_static_shape:
         return
     with ir.InsertionPoint(operation):
-        count = reduce(arith.muli, (size_of(given, axis) for axis in range(given.type.rank)))
+        count = reduce(arith.muli, (_size_of(given, axis) for axis in range(given.type.rank)))
         fixed = prod(size for size in made.shape if size >= 0)
-        left_over = (arith.subi if made.has_static_shape or not fixed else arith.remui)(count, _constant(fixed))
-        fits = arith.cmpi(arith.CmpIPredicate.eq, left_over, _constant(0))
+        left_over = (arith.subi if made.has_static_shape or not fixed else arith.remui)(count, index_value(fixed))
+        fits = arith.cmpi(arith.CmpIPredicate.eq, left_over, index_value(0))
         cf.AssertOp(fits, f"the sizes of a reshape to {made} do not fit")
 
 
-def size_of(value: Any, axis: int) -> Any:
-    return tensor.dim(value, _constant(axis))
-
-
-def _constant(number: int) -> Any:
-    return arith.constant(ir.IndexType.get(), number)
+def _size_of(value: Any, axis: int) -> Any:
+    return tensor.dim(value, index_value(axis))

@@ -9,7 +9,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith
 
 from boardrun.compiler.kernels.calls import barrier
-from boardrun.compiler.state import nested
+from boardrun.compiler.operations import nested
 from boardrun.tensors.arrays import Array
 
 

@@ -14,8 +14,8 @@ from iree.compiler import ir
 
 from boardrun.compiler.formats import SourceLayer
 from boardrun.compiler.locations import places
-from boardrun.compiler.products import as_product
-from boardrun.compiler.state import executed, nested
+from boardrun.compiler.operations import executed, nested
+from boardrun.compiler.stages.products import as_product
 
 _MARK, _LAUNCH = "boardrun launch ", "stream.cmd.dispatch"
 # From the costliest kind of layer down. Elementwise ones lie between the second and the last.

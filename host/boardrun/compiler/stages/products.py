@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
-from boardrun.compiler.state import nested
+from boardrun.compiler.operations import nested
 
 
 class Product(NamedTuple):

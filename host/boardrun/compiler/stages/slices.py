@@ -3,7 +3,6 @@
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import arith
 
 PARTS = ("offsets", "sizes", "strides")
 
@@ -14,7 +13,3 @@ def slice_parts(slice_: Any) -> list[list[Any]]:
     dynamic = iter(list(slice_.operands)[sum(counts[:-3]) :])
     is_dynamic = ir.ShapedType.is_dynamic_size
     return [[next(dynamic) if is_dynamic(n) else n for n in slice_.attributes[f"static_{part}"]] for part in PARTS]
-
-
-def index_value(index: Any) -> Any:
-    return arith.constant(ir.IndexType.get(), index) if isinstance(index, int) else index

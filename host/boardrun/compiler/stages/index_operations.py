@@ -4,7 +4,7 @@ from typing import Any
 
 from iree.compiler import ir
 
-from boardrun.compiler.state import nested
+from boardrun.compiler.operations import nested
 
 _EQUIVALENTS = {
     "index.constant": "arith.constant",

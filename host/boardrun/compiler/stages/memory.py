@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from boardrun.compiler.state import executed
+from boardrun.compiler.operations import executed
 
 _ALLOCATIONS = ("stream.resource.alloca", "stream.resource.alloc")
 

@@ -1,0 +1,50 @@
+"""Finds and names the operations of an MLIR module."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import arith
+
+
+def nested(parent: Any) -> Iterator[Any]:
+    """Every operation inside it, at any depth."""
+    for region in parent.regions:
+        for block in region:
+            for view in block:
+                yield view.operation
+                yield from nested(view)
+
+
+def executed(function: Any, callers: tuple[Any, ...] = ()) -> Iterator[Any]:
+    """The operations of a function, or of a part of one, in their order, with those of each function that it calls."""
+    for operation in nested(function):
+        yield operation
+        if operation.name in ("func.call", "util.call"):
+            callee = ir.SymbolTable(_module_of(function))[operation.attributes["callee"].value].operation
+            if callee not in callers:
+                yield from executed(callee, (*callers, callee))
+
+
+def _module_of(operation: Any) -> Any:
+    return operation if operation.name == "builtin.module" else _module_of(operation.parent)
+
+
+def public_functions(module: Any) -> dict[str, Any]:
+    operations = (view.operation for view in module.regions[0].blocks[0])
+    return {
+        function.attributes["sym_name"].value: function
+        for function in operations
+        if function.name in ("func.func", "util.func")
+        and ("sym_visibility" not in function.attributes or function.attributes["sym_visibility"].value == "public")
+    }
+
+
+def operator_name(operation: Any) -> str:
+    """A `torch.operator` goes by the name of what it stands for, such as `onnx.Loop`."""
+    return str(operation.attributes["name"].value if operation.name == "torch.operator" else operation.name)
+
+
+def index_value(index: Any) -> Any:
+    """An int becomes a constant, at the current insertion point."""
+    return arith.constant(ir.IndexType.get(), index) if isinstance(index, int) else index
