@@ -1,6 +1,6 @@
 """Counts, and what they are counts of."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
@@ -33,11 +33,6 @@ class Counts(NamedTuple):
 class Trace(NamedTuple):
     label: Label
     launches: list[Launch]
-
-
-class Counter(Protocol):
-    def count(self, work: Callable[[], object]) -> Counts:
-        """Calls `work`, and returns what it cost."""
 
 
 class BenchmarkSetup(Protocol):

@@ -1,10 +1,10 @@
-"""Why a counter did not open, and what would fix that."""
+"""Why a counter did not open, what would fix that, and what stands in for it."""
 
 import errno
 import platform
 from pathlib import Path
 
-from boardrun_agent.counters import perf_event
+from boardrun_agent.counters import Label, perf_event
 from boardrun_agent.util.cpu import cpuinfo
 from boardrun_agent.util.kernel_files import number, read_text
 
@@ -31,6 +31,13 @@ def explain(error: OSError, *, user_only: bool) -> str:
     if (present := number(read_text(PARANOID))) is not None and present <= level:
         return "a container or a security policy forbids perf_event_open; give the agent CAP_PERFMON there"
     return ask_for_level(level)
+
+
+def label_without_counter(scope: str, reason: str, clock_hertz: float | None) -> Label:
+    """With a clock rate, cycles are estimated from CPU time."""
+    if not clock_hertz:
+        return Label("unavailable", scope, reason)
+    return Label("estimated", scope, f"CPU time at {clock_hertz / 1e9:.2f} GHz, because {reason}")
 
 
 def ask_for_level(level: int) -> str:

@@ -10,6 +10,7 @@ from boardrun_agent.util.kernel_files import read_text
 from boardrun_agent.util.machine_code import assemble, callable_here
 
 SYSFS = Path("/sys")
+QEMU_REMEDY = "start QEMU with -accel tcg -icount shift=0 -smp 1"
 _TURNS, _BODY_LENGTH = 200_000, 4
 LOOP_INSTRUCTIONS = _TURNS * (_BODY_LENGTH + 2)
 

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 from boardrun_agent.counters import diagnosis, perf_event
 from boardrun_agent.counters.pmus import GENERIC, Event
+from boardrun_agent.util.kernel_files import own_threads
 from boardrun_proto.errors import InputError
 from boardrun_proto.text import brief
 
@@ -29,7 +30,7 @@ class EventCounters:
     def __init__(self, names: Sequence[str], *, user_only: bool) -> None:
         self._descriptors: list[int] = []
         self._parts: list[list[slice]] = []  # of the descriptors: for each event, for each thread, its clusters
-        threads = list(map(int, os.listdir("/proc/self/task")))
+        threads = own_threads()
         with ExitStack() as opened:
             for name in names:
                 events, leaves_kernel_out = _find(name), user_only and name not in IN_KERNEL

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from boardrun_agent.counters.meter import Meter
 from boardrun_agent.util import memory
-from boardrun_agent.util.kernel_files import SensorFiles, read_text
+from boardrun_agent.util.kernel_files import SensorFiles, own_threads, read_text
 from boardrun_proto.errors import InputError
 from boardrun_proto.text import brief
 
@@ -60,16 +60,12 @@ def _sweep_bytes() -> int:
 def _pinned(cpus: Sequence[int]) -> Iterator[None]:
     if not set(cpus) <= (allowed := os.sched_getaffinity(os.getppid())):
         raise InputError(f"cpus: expected some of {sorted(allowed)}, got {brief(list(cpus))}")
-    earlier = {thread: os.sched_getaffinity(thread) for thread in _threads() if cpus}
+    earlier = {thread: os.sched_getaffinity(thread) for thread in own_threads() if cpus}
     own = os.sched_getaffinity(0)
     try:
         for thread in earlier:
             os.sched_setaffinity(thread, cpus)
         yield
     finally:
-        for thread in _threads() if cpus else ():
+        for thread in own_threads() if cpus else ():
             os.sched_setaffinity(thread, earlier.get(thread, own))  # one that started meanwhile inherited the pin
-
-
-def _threads() -> list[int]:
-    return list(map(int, os.listdir("/proc/self/task")))

@@ -48,7 +48,9 @@ class Meter(AbstractContextManager["Meter"]):
         try:
             self._open_counters()
         except OSError as error:
-            self.label = self._without_counters(diagnosis.explain(error, user_only=self._user_only))
+            self._hertz = None if emulation.is_qemu() else clock_hertz()
+            reason = diagnosis.explain(error, user_only=self._user_only)
+            self.label = diagnosis.label_without_counter("call", reason, self._hertz)
             return
         is_qemu = emulation.is_qemu()
         self.label = Label("emulated" if is_qemu else "pmu", "call", _UNTRIED)
@@ -91,12 +93,6 @@ class Meter(AbstractContextManager["Meter"]):
             raise OSError(errno.ENOENT, f"a cluster of cores cannot count {name}")
         return descriptors
 
-    def _without_counters(self, reason: str) -> Label:
-        self._hertz = None if emulation.is_qemu() else clock_hertz()
-        if self._hertz is None:
-            return Label("unavailable", "call", reason)
-        return Label("estimated", "call", f"CPU time at {self._hertz / 1e9:.2f} GHz, because {reason}")
-
     def _about_the_kernel(self) -> str:
         if not self._user_only:
             return kernel_cycles.REFUSED
@@ -133,7 +129,7 @@ class Meter(AbstractContextManager["Meter"]):
                 if abs(cycles - expected) > _TOLERANCE * expected:
                     return (
                         f"this QEMU machine counted {cycles} cycles for {expected} instructions, as it does without "
-                        "-icount or under KVM; start QEMU with -accel tcg -icount shift=0 -smp 1"
+                        f"-icount or under KVM; {emulation.QEMU_REMEDY}"
                     )
         except OSError as error:
             raise _UndecidedError(f"cannot check QEMU's counter ({error.strerror}); allow executable memory") from None

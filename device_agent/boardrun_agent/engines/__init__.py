@@ -1,6 +1,6 @@
-"""What runs a module. An engine is one module here with a class like `Engine`, and one line in ENGINES.
+"""What runs a module. An engine is a folder here with a class like `Engine`, and one line in ENGINES.
 
-Engines are imported only in worker processes.
+Those classes are imported only by the template process and its workers.
 """
 
 import sys
@@ -21,6 +21,8 @@ ENGINES = {
     "tools": "boardrun_agent.engines.tools.engine:ToolsEngine",
     "offload": "boardrun_agent.engines.offload.engine:OffloadEngine",
 }
+# By the code of a scalar that the VM holds as a float: its format, for `struct` and for NumPy.
+VM_FLOATS = {"f": "<f", "F": "<d"}
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import iree.runtime as rt
 import numpy as np
 from iree.runtime import version
 
-from boardrun_agent.engines import Value
+from boardrun_agent.engines import VM_FLOATS, Value
 from boardrun_agent.engines.statuses import explain
 from boardrun_proto import dtypes, vmfb
 from boardrun_proto.dtypes import TensorType
@@ -23,7 +23,6 @@ from boardrun_proto.signature import Argument
 IREE_VERSION: str = version.VERSION.partition("rc")[0]
 _BYTE = np.dtype(np.uint8)
 _ANY_ACCESS = int(rt.MemoryAccess.ALL)  # with the default, IREE cannot copy a slice into an input
-_VM_FLOATS = {"f": "<f4", "F": "<f8"}
 _IREE_ERRORS = (ValueError, RuntimeError, IndexError, MemoryError)
 T = TypeVar("T")
 Work = Callable[[], object]
@@ -128,8 +127,8 @@ class Vm:
 
     def _push(self, arguments: Any, code: str, value: Value) -> None:
         dtype = dtypes.BY_NAME[value.type.dtype]
-        if code in _VM_FLOATS:
-            arguments.push_float(np.frombuffer(value.data, _VM_FLOATS[code]).item())
+        if code in VM_FLOATS:
+            arguments.push_float(np.frombuffer(value.data, VM_FLOATS[code]).item())
         elif code != "r":
             arguments.push_int(value.register())
         else:
@@ -150,7 +149,7 @@ def _failure(function: vmfb.Function, error: Exception) -> Error:
 def _take(results: Any, index: int, code: str, declared: Argument) -> Value:
     if code != "r":
         type_, number = TensorType(str(declared.dtype), ()), results.get_variant(index)
-        raw = np.array(number, _VM_FLOATS.get(code, "<i8")).tobytes()
+        raw = np.array(number, VM_FLOATS.get(code, "<i8")).tobytes()
         return Value(type_, memoryview(raw)[: type_.byte_size])
     view = results.get_as_ref(index).deref(rt.HalBufferView, True)
     if view is None or view.element_type not in dtypes.BY_IREE_CODE:

@@ -31,6 +31,11 @@ def number(text: str | None) -> float | None:
     return float(match[1]) if match else None
 
 
+def own_threads() -> list[int]:
+    """The kernel's id of each thread of this process."""
+    return [int(name) for name in os.listdir("/proc/self/task")]
+
+
 class SensorFiles:
     """Reads in a thread, because sysfs ignores O_NONBLOCK. A file that once kept it waiting is not read again.
 

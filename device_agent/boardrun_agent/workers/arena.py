@@ -20,13 +20,13 @@ class Slot(NamedTuple):
     memory: int = 0  # the number of a mutable tensor, or 0 for the model's arena
 
 
-def lay_out(types: Sequence[TensorType], start: int = 0) -> tuple[list[Slot], int]:
-    """Places tensors one after another, from the aligned `start`. Also returns where they end."""
-    slots = []
+def lay_out(types: Sequence[TensorType]) -> tuple[list[Slot], int]:
+    """Places tensors one after another, each aligned. Also returns where they end."""
+    slots, end = [], 0
     for type_ in types:
-        slots.append(Slot(type_, start))
-        start += -(-type_.byte_size // _ALIGNMENT) * _ALIGNMENT
-    return slots, start
+        slots.append(Slot(type_, end))
+        end += type_.byte_size + -type_.byte_size % _ALIGNMENT
+    return slots, end
 
 
 class Arena:

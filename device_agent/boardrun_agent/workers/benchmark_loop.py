@@ -14,10 +14,10 @@ from boardrun_agent.counters.readings import Readings, busy_seconds, take_readin
 from boardrun_agent.engines import Batch, Pace, Program, RemoteProgram, Value
 from boardrun_agent.util import memory
 from boardrun_proto import vmfb
+from boardrun_proto.benchmarking import time_limit
 
 # A benchmark that sizes itself makes at least the first number of runs, and more until the time or the last is reached.
 _FEWEST_RUNS, _ENOUGH_SECONDS, _MOST_RUNS = 10, 1.0, 10_000
-_USUAL_MAX_SECONDS = 10.0
 _WARM_UP_SECONDS, _MOST_WARM_UP_CALLS = 0.1, 2000  # long enough for a governor to raise the clock
 _LAST_WARM_UP_CALLS = 16
 # A handful of samples can all fall into one interrupt. If they are this much dearer than the warm-up, it goes on.
@@ -62,7 +62,7 @@ def measure(program: Program, function: vmfb.Function, inputs: Sequence[Value], 
         first_call = next(calls)
         if first_call.label.source == "simulated":  # each call takes long, and tells nothing new
             schedule = replace(schedule, runs=schedule.runs or 1, warmup=schedule.warmup or 0)
-        cap = schedule.max_seconds or (_USUAL_MAX_SECONDS if schedule.runs is None else math.inf)
+        cap = time_limit(schedule.runs, schedule.max_seconds)
         pace = Pace(schedule.cooldown, schedule.cold, schedule.timeout, cap < math.inf)
         queued = program.batch(function, inputs, pace) if isinstance(program, RemoteProgram) else None
         batch = queued or _DirectCalls(calls)

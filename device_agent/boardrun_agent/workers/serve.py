@@ -20,7 +20,6 @@ from boardrun_agent.workers.benchmark_loop import Schedule, measure
 from boardrun_agent.workers.pipe import Pipe
 from boardrun_proto import vmfb
 from boardrun_proto.errors import Error
-from boardrun_proto.vmfb.stamps import STATELESS_STAMP
 
 REPEAT = None
 # Inputs up to this size stay bound between calls. Larger ones make way for the outputs, which saves a third.
@@ -120,7 +119,7 @@ def _prepare(program: Program, function: vmfb.Function, call: Call, memories: di
         return partial(program.trace, function, inputs)
     inputs_end = lay_out([slot.type for slot in call.inputs if not slot.memory])[1]
     # While the inputs stay bound, nothing shows whether a global refers to them. So the module must have none to set.
-    stays_bound = function.reflection.get(STATELESS_STAMP) == "true" and inputs_end <= _MOST_BOUND_BYTES
+    stays_bound = function.is_stateless and inputs_end <= _MOST_BOUND_BYTES
     invoke = program.prepare(function, inputs) if stays_bound else lambda: program.prepare(function, inputs)()
 
     def run() -> Called:

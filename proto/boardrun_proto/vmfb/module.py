@@ -15,7 +15,7 @@ from boardrun_proto.signature import Signature
 from boardrun_proto.text import brief
 from boardrun_proto.vmfb.declaration import build_signature
 from boardrun_proto.vmfb.flatbuffer import Table
-from boardrun_proto.vmfb.stamps import REUSES_STAMP, SIGNATURE_STAMP, WRITES_STAMP
+from boardrun_proto.vmfb.stamps import REUSES_STAMP, SIGNATURE_STAMP, STATELESS_STAMP, WRITES_STAMP
 
 # IREE records targets only in the text of its "device not found" message.
 _TARGET = re.compile(rb'#hal\.executable\.target<"[^"]*", "([^"]*)"(?:, \{([^}]*))?')
@@ -50,6 +50,11 @@ class Function:
     # An async function takes a wait fence and a signal fence after its inputs.
     is_async: bool
     reflection: Mapping[str, str]
+
+    @property
+    def is_stateless(self) -> bool:
+        """Whether a call is known to leave every global as it was."""
+        return self.reflection.get(STATELESS_STAMP) == "true"
 
     @property
     def written_inputs(self) -> list[int]:

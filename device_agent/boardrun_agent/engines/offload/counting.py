@@ -4,7 +4,7 @@ import errno
 import os
 from collections import defaultdict
 
-from boardrun_agent.counters import Counts, KernelCounts, Label, Trace, diagnosis, kernel_cycles
+from boardrun_agent.counters import Counts, KernelCounts, Label, Trace, diagnosis, emulation, kernel_cycles
 from boardrun_agent.engines.offload.monitor import Monitor, Ran
 from boardrun_agent.util.machine_code import COUNT_DOWN
 from boardrun_proto.core import Core
@@ -20,10 +20,8 @@ def guess_label(monitor: Monitor, core: Core) -> Label:
     """From the monitor's hello alone, so that it disturbs nobody."""
     hello = monitor.hello
     if hello.counter_error:
-        reason = _explain(hello.counter_error, core)
-        if core.counter == "emulated" or not core.clock_hertz:
-            return Label("unavailable", _SCOPE, reason)
-        return Label("estimated", _SCOPE, f"CPU time at {core.clock_hertz / 1e9:.2f} GHz, because {reason}")
+        hertz = None if core.counter == "emulated" else core.clock_hertz
+        return diagnosis.label_without_counter(_SCOPE, _explain(hello.counter_error, core), hertz)
     note = kernel_cycles.REFUSED if hello.counting & Counting.KERNEL_TOO else core.counter_note
     return Label(core.counter, _SCOPE, note)
 
@@ -41,7 +39,7 @@ def try_label(monitor: Monitor, core: Core) -> Label:
     cycles = min(monitor.call(loop, (_TURNS, 0))[1].cycles for _ in range(3))
     if abs(cycles - 2 * _TURNS) > _TOLERANCE * 2 * _TURNS:
         fault = f"this QEMU machine counted {cycles} cycles for {2 * _TURNS} instructions"
-        return Label("unavailable", _SCOPE, f"{fault}; start QEMU with -accel tcg -icount shift=0 -smp 1")
+        return Label("unavailable", _SCOPE, f"{fault}; {emulation.QEMU_REMEDY}")
     return label
 
 

@@ -28,7 +28,7 @@ from boardrun_proto import vmfb
 from boardrun_proto.core import Core
 from boardrun_proto.errors import InputError, ModelError
 from boardrun_proto.text import brief
-from boardrun_proto.vmfb.stamps import LAYERS_STAMP, STATELESS_STAMP
+from boardrun_proto.vmfb.stamps import LAYERS_STAMP
 
 
 def _describe_kernel(module: vmfb.Module, kernel: str) -> str:
@@ -102,9 +102,15 @@ class OffloadedProgram:
         def queue_call(when_ready: Callable[[], None]) -> None:
             self._queue_call(function, inputs, *[self._setup.queue_sweep] * pace.cold, when_ready)
 
-        is_stateless = function.reflection.get(STATELESS_STAMP) == "true"
-        calls = self._monitor, self._queue, queue_call, self._new_counts, pace
-        return QueuedCalls(*calls, seconds=self._last_seconds, is_stateless=is_stateless)
+        return QueuedCalls(
+            self._monitor,
+            self._queue,
+            queue_call,
+            self._new_counts,
+            pace,
+            seconds=self._last_seconds,
+            is_stateless=function.is_stateless,
+        )
 
     def count_empty_call(self) -> Counts:
         counts = self._new_counts()

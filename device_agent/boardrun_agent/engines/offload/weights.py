@@ -7,7 +7,7 @@ from typing import Any
 import iree.runtime as rt
 
 from boardrun_agent.engines.offload.buffers import Buffer
-from boardrun_agent.engines.offload.monitor import ALIGNMENT, Monitor
+from boardrun_agent.engines.offload.monitor import ALIGNMENT, Monitor, aligned
 from boardrun_proto.core import Core
 from boardrun_proto.monitor import Command
 
@@ -33,13 +33,14 @@ def make_resident(monitor: Monitor, core: Core, memory: mmap.mmap, name: str, *,
 def align_parameters(index: Any) -> tuple[Any, mmap.mmap]:
     """The same parameters in one block of memory, each aligned, so that IREE uses them in place."""
     entries = [index[position] for position in range(len(index))]
-    memory = mmap.mmap(-1, ALIGNMENT + sum(entry.length + -entry.length % ALIGNMENT for entry in entries))
-    aligned, offset = rt.ParameterIndex(), 0
+    memory = mmap.mmap(-1, ALIGNMENT + sum(aligned(entry.length) for entry in entries))
+    copies, offset = rt.ParameterIndex(), 0
     for entry in entries:
         place = memoryview(memory)[offset : offset + entry.length]
-        place[:] = (
-            entry.splat_pattern * (entry.length // len(entry.splat_pattern)) if entry.is_splat else entry.file_view
-        )
-        aligned.add_buffer(entry.key, place)
-        offset += entry.length + -entry.length % ALIGNMENT
-    return aligned, memory
+        if entry.is_splat:
+            place[:] = entry.splat_pattern * (entry.length // len(entry.splat_pattern))
+        else:
+            place[:] = entry.file_view
+        copies.add_buffer(entry.key, place)
+        offset += aligned(entry.length)
+    return copies, memory

@@ -9,14 +9,13 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from pathlib import Path
 
-from boardrun_agent.engines import Value
+from boardrun_agent.engines import VM_FLOATS, Value
 from boardrun_agent.util import memory
 from boardrun_proto import dtypes, vmfb
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Argument
 
-_VM_FLOATS = {"f": "<f", "F": "<d"}
 _SPELLINGS = {dtype.name: dtype.mlir for dtype in dtypes.BY_NAME.values()} | {
     "complex64": "cf64",
     "complex128": "cf128",
@@ -56,8 +55,8 @@ class Files:
 
 def input_text(code: str, value: Value, files: Files) -> str:
     dtype = dtypes.BY_NAME[value.type.dtype]
-    if code in _VM_FLOATS:
-        return repr(struct.unpack(_VM_FLOATS[code], value.data)[0])
+    if code in VM_FLOATS:
+        return repr(struct.unpack(VM_FLOATS[code], value.data)[0])
     if code != "r":
         return str(value.register())
     file = files.new("bin")
