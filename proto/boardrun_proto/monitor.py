@@ -44,8 +44,13 @@ class Entry(ctypes.Structure):
 
 class Hello(ctypes.Structure):
     _fields_ = (
-        *(("kind", _u64), ("word_bytes", _u64), ("memory", _u64), ("memory_bytes", _u64)),
-        *(("tick_hertz", _u64), ("counting", _u64), ("counter_error", _i64)),
+        ("kind", _u64),
+        ("word_bytes", _u64),
+        ("memory", _u64),
+        ("memory_bytes", _u64),
+        ("tick_hertz", _u64),
+        ("counting", _u64),
+        ("counter_error", _i64),
     )
 
 

@@ -123,19 +123,17 @@ def refine(declared: Signature, described: Signature) -> Signature:
             for index, pair in enumerate(zip(ours, theirs, strict=True))
         )
 
-    inputs, outputs = (
-        merged("input", declared.inputs, described.inputs),
-        merged("output", declared.outputs, described.outputs),
-    )
+    inputs = merged("input", declared.inputs, described.inputs)
+    outputs = merged("output", declared.outputs, described.outputs)
     return Signature(declared.name, inputs, outputs)
 
 
 def _refine_argument(what: str, ours: Argument, theirs: Argument) -> Argument:
     if theirs.dtype is not None:
         dtypes.lookup(theirs.dtype)
-    if (ours.dtype and theirs.dtype and not dtypes.same_storage(ours.dtype, theirs.dtype)) or (
-        theirs.shape is not None and not ours.admits_shape(theirs.shape)
-    ):
+    dtypes_differ = ours.dtype and theirs.dtype and not dtypes.same_storage(ours.dtype, theirs.dtype)
+    shapes_differ = theirs.shape is not None and not ours.admits_shape(theirs.shape)
+    if dtypes_differ or shapes_differ:
         raise ModelError(f"{what}: the signature says {theirs}, but the module has {ours}")
     shape = ours.shape if theirs.shape is None else theirs.shape
     if ours.shape and theirs.shape:

@@ -33,7 +33,7 @@ _CODE = {
     "riscv64": _Words(0x02C5D5B3, 0x00000013, 0xFFF50513, 0xFE0516E3, 0x00008067),
 }
 # The root's "linux,dummy-virt" proves nothing: other hypervisors use it too. A UEFI guest has only DMI.
-_NAMEPLATES = (
+_MACHINE_NAME_FILES = (
     "firmware/devicetree/base/fw-cfg*/compatible",
     "firmware/devicetree/base/model",
     "class/dmi/id/sys_vendor",
@@ -41,7 +41,7 @@ _NAMEPLATES = (
 
 
 def is_qemu() -> bool:
-    files = (file for pattern in _NAMEPLATES for file in SYSFS.glob(pattern))
+    files = (file for pattern in _MACHINE_NAME_FILES for file in SYSFS.glob(pattern))
     return platform.machine() in _CODE and any("qemu" in (read_text(file) or "").lower() for file in files)
 
 

@@ -22,4 +22,6 @@ def kernel_note(trials: Iterable[int | None]) -> str:
     A read that failed, or was not counted whole, is None.
     """
     fewest = min((cycles for cycles in trials if cycles), default=None)
-    return UNKNOWN if fewest is None else IGNORED if fewest > PROBE_BYTES else ""
+    if fewest is None:
+        return UNKNOWN
+    return IGNORED if fewest > PROBE_BYTES else ""

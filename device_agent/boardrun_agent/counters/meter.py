@@ -38,7 +38,7 @@ class Meter(AbstractContextManager["Meter"]):
     def __init__(self, *, has_children: bool = False, is_one_thread: bool = False, may_try: bool = True) -> None:
         """Without `may_try` it runs no known work, which would disturb a holder, and its label is a guess."""
         self._is_one_thread = is_one_thread
-        self._children_nanoseconds: Callable[[], float] = _children_nanoseconds if has_children else float
+        self._children_nanoseconds: Callable[[], float] = _children_nanoseconds if has_children else lambda: 0.0
         self._descriptors = ExitStack()
         self._cycles: list[int] = []
         self._instructions: list[int] = []
@@ -55,7 +55,7 @@ class Meter(AbstractContextManager["Meter"]):
         is_qemu = emulation.is_qemu()
         self.label = Label("emulated" if is_qemu else "pmu", "call", _UNTRIED)
         if may_try:
-            self.label = self._on_qemu() if is_qemu else self.label._replace(note=self._about_the_kernel())
+            self.label = self._label_on_qemu() if is_qemu else self.label._replace(note=self._find_kernel_note())
 
     def __exit__(self, *_: object) -> None:
         self._descriptors.close()
@@ -93,7 +93,7 @@ class Meter(AbstractContextManager["Meter"]):
             raise OSError(errno.ENOENT, f"a cluster of cores cannot count {name}")
         return descriptors
 
-    def _about_the_kernel(self) -> str:
+    def _find_kernel_note(self) -> str:
         if not self._user_only:
             return kernel_cycles.REFUSED
         if Meter._kernel_note == kernel_cycles.UNKNOWN:
@@ -103,7 +103,7 @@ class Meter(AbstractContextManager["Meter"]):
                 Meter._kernel_note = kernel_cycles.kernel_note(trials)
         return Meter._kernel_note
 
-    def _on_qemu(self) -> Label:
+    def _label_on_qemu(self) -> Label:
         if Meter._qemu_fault is None:
             try:
                 Meter._qemu_fault = self._try_known_loops()
@@ -114,7 +114,7 @@ class Meter(AbstractContextManager["Meter"]):
             self._cycles = []
             return Label("unavailable", "call", Meter._qemu_fault)
         several = "what other CPUs execute meanwhile is counted too; start QEMU with -smp 1"
-        notes = [self._about_the_kernel(), several if (os.cpu_count() or 1) > 1 else ""]
+        notes = [self._find_kernel_note(), several if (os.cpu_count() or 1) > 1 else ""]
         return Label("emulated", "call", "; ".join(filter(None, notes)))
 
     def _try_known_loops(self) -> str:
@@ -155,9 +155,8 @@ class Meter(AbstractContextManager["Meter"]):
             )
             return Counts(None, None, usecs, Label("unavailable", "call", note), (), events)
         instructions, share = perf_event.difference(before[:split], after[:split]) if split else (0, 0.0)
-        return Counts(
-            cycles, instructions if instructions and share >= perf_event.WHOLE else None, usecs, self.label, (), events
-        )
+        is_counted = instructions and share >= perf_event.WHOLE
+        return Counts(cycles, instructions if is_counted else None, usecs, self.label, (), events)
 
     def _estimate(self, work: Callable[[], object]) -> Counts:
         children_started, events_before = self._children_nanoseconds(), self._events.read()

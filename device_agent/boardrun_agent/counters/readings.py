@@ -31,13 +31,13 @@ def take_readings(read: ReadText, cpus: Sequence[int]) -> Readings:
     hertz, folder = max(clocks, default=(0, None))
     policy = read(f"{folder}/scaling_governor") if folder else None
     governor = re.fullmatch(r"[\w-]{1,16}", (policy or "").strip(), re.ASCII)
-    brakes = [*_cooling_brakes(read), *_raspberry_pi_brakes(read)]
+    throttled = [*_throttled_by_cooling(read), *_throttled_by_raspberry_pi(read)]
     return Readings(
         governor[0] if governor else None,
         hertz or None,
         max(_temperatures(read), default=None),
         number(read("/proc/loadavg")),
-        any(brakes) if brakes else None,
+        any(throttled) if throttled else None,
     )
 
 
@@ -62,13 +62,13 @@ def _temperatures(read: ReadText) -> Iterator[float]:
             yield celsius
 
 
-def _cooling_brakes(read: ReadText) -> Iterator[bool]:
+def _throttled_by_cooling(read: ReadText) -> Iterator[bool]:
     for device, kind in _numbered(read, "/sys/class/thermal/cooling_device", "type"):
         if "freq" in kind and (state := number(read(f"{device}/cur_state"))) is not None:
             yield state > 0
 
 
-def _raspberry_pi_brakes(read: ReadText) -> Iterator[bool]:
+def _throttled_by_raspberry_pi(read: ReadText) -> Iterator[bool]:
     """Its firmware lowers the clock without telling cpufreq. Newer kernels have the alarm alone."""
     monitors = [folder for folder, name in _numbered(read, "/sys/class/hwmon/hwmon", "name") if name == "rpi_volt"]
     for monitor in monitors:

@@ -48,10 +48,9 @@ class AgentService:
         if may_measure and self._facts.is_label_a_guess:
             self._facts = self._workers.tried_facts()
         facts = self._facts
-        versions = {
-            "boardrun": __version__,
-            "python": platform.python_version(),
-        } | ({} if facts.is_microcontroller else {"kernel": platform.release()})
+        versions = {"boardrun": __version__, "python": platform.python_version()}
+        if not facts.is_microcontroller:
+            versions["kernel"] = platform.release()
         return pb.DeviceInfo(
             arch=facts.cpu.arch,
             cpu=facts.cpu.name,

@@ -15,7 +15,7 @@ from boardrun_proto.core import Core
 from boardrun_proto.errors import CrashError
 
 BoardFiles = Callable[[], AbstractContextManager[ReadText]]
-_NAMEPLATES = ("/sys/firmware/devicetree/base/model", "/sys/class/dmi/id/product_name")
+_BOARD_NAME_FILES = ("/sys/firmware/devicetree/base/model", "/sys/class/dmi/id/product_name")
 # What the features were derived from. A serial number is not among them.
 _CPUINFO_LINE = re.compile(r"^(Features|CPU (?:implementer|part)|isa|uarch|m(?:vendor|arch|imp)id)[ \t]*: *(.*)$", re.M)
 _TEXT_BYTES = 1 << 16
@@ -26,7 +26,7 @@ def survey(files: BoardFiles, *, is_held: bool) -> pb.Survey:
     """The sensors of a held board are left alone: reading one may interrupt a core."""
     found = pb.Survey()
     with suppress(CrashError, OSError), files() as read:  # a monitor that is lost has still told a part
-        found.board = next(filter(None, map(read, _NAMEPLATES)), "").strip("\0\n ")[:200]
+        found.board = next(filter(None, map(read, _BOARD_NAME_FILES)), "").strip("\0\n ")[:200]
         if system := re.search(r"^PRETTY_NAME=(.*)$", read("/etc/os-release") or "", re.MULTILINE):
             found.system = system[1].strip("\"'")[:200]
         lines = (f"{key}: {value.strip()}" for key, value in _CPUINFO_LINE.findall(read("/proc/cpuinfo") or ""))

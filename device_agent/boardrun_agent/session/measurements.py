@@ -15,7 +15,8 @@ _LONGEST_SECONDS = 10**6
 
 
 def decode_schedule(request: pb.Benchmark) -> Schedule:
-    runs, warmup = (getattr(request, name) if request.HasField(name) else None for name in ("runs", "warmup"))
+    runs = request.runs if request.HasField("runs") else None
+    warmup = request.warmup if request.HasField("warmup") else None
     max_seconds = request.max_seconds if request.HasField("max_seconds") else None
     timeout = request.call.timeout_seconds if request.call.HasField("timeout_seconds") else None
     for name, value, lowest, highest in (
@@ -48,9 +49,8 @@ def encode_benchmark(measured: Measured, load_usecs: float, first_call_usecs: fl
         busy_cores=measured.busy_cores,
         warmup_calls=measured.warm_up_calls,
     )
-    rows = (
-        (call.cycles, call.instructions, call.usecs, *call.events) for call in (measured.empty_call, *measured.samples)
-    )
+    calls = (measured.empty_call, *measured.samples)
+    rows = ((call.cycles, call.instructions, call.usecs, *call.events) for call in calls)
     return answer(_table(rows), benchmark=result)
 
 

@@ -164,7 +164,8 @@ class Model:
             return self._worker.request(request, None, None if isinstance(request, BenchmarkCall) else call.timeout)
         except TimeoutError:
             self.copies.drop_all()
-            self.prepared, problem = None, f"did not finish within {call.timeout:g} s, and was stopped"
+            self.prepared = None
+            problem = f"did not finish within {call.timeout:g} s, and was stopped"
             raise DeadlineError(f"{call.signature.name} {problem}. {self.describe_loss(call)}") from None
         except WorkerLostError as lost:
             self.prepared = None

@@ -57,7 +57,7 @@ class Session:
         for file in request.files:
             if self._store.pin(file.sha256, file.size, self._awaiting_load) is None:
                 missing[file.sha256] = file
-        self._store.check_room(sum(file.size for file in missing.values()))
+        self._store.make_room(sum(file.size for file in missing.values()))
         return answer(missing_files=pb.MissingFiles(files=missing.values()))
 
     def _put_file(self, request: pb.PutFile) -> None:
@@ -83,9 +83,8 @@ class Session:
             warnings = check_fit(module, facts.cpu, check_features=not request.skip_target_check)
             _check_parameters(module, parameters)
             load = LoadRequest(path, module, parameters, max(request.threads, 1))
-            model = self._models[request.model] = Model(
-                self._workers, load, pins.pop_all(), CoreCopies(self._memory.lost)
-            )
+            model = Model(self._workers, load, pins.pop_all(), CoreCopies(self._memory.lost))
+            self._models[request.model] = model
         try:
             self.canceller.perform(self._inbox.batch_number, model, model.reset)
         except BaseException:
@@ -114,8 +113,10 @@ class Session:
         if request.input.memory:
             self._memory.span(request.input.memory, 0, type_.byte_size)
         else:
-            self._inbox.read_into(data := memory.allocate(type_.byte_size))
-        model.set_inputs[signature.name, request.index], model.prepared = Input(type_, data, request.input.memory), None
+            data = memory.allocate(type_.byte_size)
+            self._inbox.read_into(data)
+        model.set_inputs[signature.name, request.index] = Input(type_, data, request.input.memory)
+        model.prepared = None
 
     def _run(self, request: pb.Run) -> Answer:
         model = self._model(request.model)
@@ -184,7 +185,7 @@ class Session:
         return answer(output=tensor)
 
     def _alloc_mem(self, request: pb.AllocMem) -> None:
-        if request.align & request.align - 1 or request.align > memory.ALIGNMENT:
+        if request.align.bit_count() > 1 or request.align > memory.ALIGNMENT:
             raise InputError(f"align: expected a power of two up to {memory.ALIGNMENT}, got {request.align}")
         self._memory.allocate(request.memory, request.size, mutable=request.mutable)
 

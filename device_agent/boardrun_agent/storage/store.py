@@ -62,7 +62,7 @@ class Store:
             return path
         raise ModelError(f"file {digest[:12]} is not on the device; send it with PutFile first")
 
-    def check_room(self, size: int) -> None:
+    def make_room(self, size: int) -> None:
         """Makes room for `size` more bytes, or raises ModelError and evicts nothing."""
         if size:
             with _failures_reported():
@@ -71,7 +71,7 @@ class Store:
     def put(self, digest: str, size: int, pieces: Iterable[memoryview], pins: ExitStack) -> None:
         """Stores and pins a file, whole and verified or not at all."""
         path, partial = self._path(digest), self._folder / f"partial-{secrets.token_hex(16)}"
-        self.check_room(size)
+        self.make_room(size)
         with _failures_reported(), ExitStack() as attempt:
             with self._exclusively():
                 file = attempt.enter_context(partial.open("xb"))

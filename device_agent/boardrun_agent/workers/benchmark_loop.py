@@ -67,43 +67,50 @@ def measure(program: Program, function: vmfb.Function, inputs: Sequence[Value], 
         queued = program.batch(function, inputs, pace) if isinstance(program, RemoteProgram) else None
         batch = queued or _DirectCalls(calls)
         repeats_exactly = first_call.label.source == "emulated"
-        deadline, warm = (started + share * cap - schedule.cooldown for share in (1, 0.5))
+        deadline = started + cap - schedule.cooldown
+        warm_up_deadline = started + cap / 2 - schedule.cooldown
 
         def warm_up(most: int, since: float) -> int:
-            until = min(warm, since + _WARM_UP_SECONDS / 2) if schedule.warmup is None else warm
+            until = min(warm_up_deadline, since + _WARM_UP_SECONDS / 2) if schedule.warmup is None else warm_up_deadline
             return _add(batch, most, lambda _: batch.now() >= until)
 
-        most = (0 if repeats_exactly else _MOST_WARM_UP_CALLS) if schedule.warmup is None else schedule.warmup - 1
+        if schedule.warmup is None:
+            most_warm_up = 0 if repeats_exactly else _MOST_WARM_UP_CALLS
+        else:
+            most_warm_up = schedule.warmup - 1  # the first call was one
         # Reading the sensors cools the caches, so half the warm-up comes after that, and leads into the samples.
-        early = warm_up(most // 2, started)
+        early = warm_up(most_warm_up // 2, started)
         batch.finish()
         before, others_before, watched_since = opening or look()
         # Even the step from one loop to the next cools them, so the last few are made by the samples' own loop.
         last = 0 if queued else min(early // 2, _LAST_WARM_UP_CALLS)
-        leading = warm_up(most - early - last, clock()) if early or queued or schedule.warmup else 0
-        started = batch.now()
+        leading = warm_up(most_warm_up - early - last, clock()) if early or queued or schedule.warmup else 0
 
-        samples, most = [first_call] if schedule.warmup == 0 else [], schedule.runs or _MOST_RUNS
+        sampling_since = batch.now()
+        samples = [first_call] if schedule.warmup == 0 else []
+        most_runs = schedule.runs or _MOST_RUNS
 
         def is_enough(added: int, seconds: float = _ENOUGH_SECONDS) -> bool:
             count = len(samples) + added
-            is_sized = count >= _FEWEST_RUNS and (repeats_exactly or batch.now() - started >= seconds)
+            is_sized = count >= _FEWEST_RUNS and (repeats_exactly or batch.now() - sampling_since >= seconds)
             return count > 0 and (batch.now() >= deadline or (schedule.runs is None and is_sized))
 
-        _add(batch, last + most - len(samples), lambda added: is_enough(added - last))
-        made, leading = batch.finish(), leading + last
+        _add(batch, last + most_runs - len(samples), lambda added: is_enough(added - last))
+        made = batch.finish()
+        leading += last
         samples += made[leading:]
         for _ in range(_RETAKES if schedule.warmup is None and last == _LAST_WARM_UP_CALLS else 0):
             if len(samples) <= _FEWEST_RUNS and _median_usecs(samples) > _DISTURBED * _median_usecs(made[:leading]):
                 early += _add(batch, last + len(samples), lambda _: False)  # the earlier ones were warm-up after all
                 samples = batch.finish()[last:]
-        while len(samples) < most and not is_enough(0, _ENOUGH_SECONDS / 2):  # they were faster than expected
-            _add(batch, most - len(samples), is_enough)
+        while len(samples) < most_runs and not is_enough(0, _ENOUGH_SECONDS / 2):  # they were faster than expected
+            _add(batch, most_runs - len(samples), is_enough)
             samples += batch.finish()
         others_after, elapsed = _others_seconds(program), clock() - watched_since
         after, peak = take_readings(setup.read_text, schedule.cpus), setup.peak_memory_bytes()
         empty_calls = sorted((program.count_empty_call() for _ in range(_EMPTY_CALLS)), key=lambda call: call.usecs)
-    busy_cores, warm_up_calls = None, early + leading + (schedule.warmup != 0)
+    warm_up_calls = early + leading + (schedule.warmup != 0)
+    busy_cores = None
     if others_before is not None and others_after is not None and elapsed >= _SHORTEST_VIEW_OF_OTHERS:
         busy_cores = max(others_after - others_before, 0) / elapsed
     return Measured(samples, warm_up_calls, first_call, empty_calls[_EMPTY_CALLS // 2], peak, before, after, busy_cores)
@@ -163,7 +170,8 @@ def _calls(program: Program, function: vmfb.Function, inputs: Sequence[Value], s
             counts = program.prepare(function, copies)()[1]
         is_kept = program.holds_inputs()
         yield counts
-    repeat, needs_preparing = program.repeater(function, copies), schedule.cooldown or schedule.cold or schedule.timeout
+    repeat = program.repeater(function, copies)
+    needs_preparing = schedule.cooldown or schedule.cold or schedule.timeout
     pairs = [(copy.data, given.data) for copy, given in zip(copies, inputs, strict=True)]
     while True:
         for copy, given in pairs:

@@ -35,8 +35,8 @@ class _Template:
         self._lock = threading.Lock()
         self._pipe, theirs = Pipe.pair()
         self._pipe.send((settings, temporary_files, os.getpid()))
-        # BLAS threads would not survive the fork, and nothing here uses them.
         search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+        # BLAS threads would not survive the fork, and nothing here uses them.
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": search_path}
         python = [sys.executable, "-S"] if sys.flags.no_site else [sys.executable]
         with contextlib.closing(theirs):

@@ -105,7 +105,9 @@ class Module:
 
 
 def find_function(names: Collection[str], wanted: str | None, module: str) -> str:
-    candidates = [wanted, wanted.removeprefix(f"{module}.")] if wanted else list(names) if len(names) == 1 else ["main"]
+    if not wanted and len(names) == 1:
+        return next(iter(names))
+    candidates = [wanted, wanted.removeprefix(f"{module}.")] if wanted else ["main"]
     for name in candidates:
         if name in names:
             return name
@@ -216,5 +218,6 @@ def _target(format_: bytes, configuration: bytes) -> Target:
     listing = _FEATURES.search(configuration)
     # A feature can be listed twice, as "+pku ... -pku". The last one holds.
     signs = {entry[1:]: entry[:1] for entry in (listing[1].decode().split(",") if listing else ())}
-    features, cpu = frozenset(name for name, sign in signs.items() if sign == "+"), _CPU.search(configuration)
+    features = frozenset(name for name, sign in signs.items() if sign == "+")
+    cpu = _CPU.search(configuration)
     return Target(format_.decode(), features, cpu[1].decode() if cpu else "")

@@ -1,4 +1,4 @@
 """The parts of the `offload` engine: IREE's VM and HAL run in the worker, and every kernel on another core.
 
-docs/offload.md explains the mechanism.
+docs/contributing.md explains the mechanism.
 """

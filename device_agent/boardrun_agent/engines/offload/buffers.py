@@ -18,7 +18,7 @@ from boardrun_agent.engines.offload.work_queue import WorkQueue
 from boardrun_proto.errors import ModelError
 from boardrun_proto.text import format_bytes
 
-Span = tuple[int, int]  # the start and the size of some memory of this process
+Span = tuple[int, int]  # the start and the size of some memory of this process, so `sum(span)` is its end
 
 
 def span_of(view: memoryview) -> Span:
@@ -157,17 +157,17 @@ class Buffers:
         found = {span: self._find_home(span) for span in spans if span[1]}
         homes = {span: buffer for span, buffer in found.items() if buffer and (self.may_stay or buffer.is_constant)}
         scratch = self.allocate(scratch_bytes) if scratch_bytes else None
-        visitors = self._make_room(homes, list(found.keys() - homes.keys()), [scratch] if scratch else [], user)
+        copies = self._make_room(homes, list(found.keys() - homes.keys()), [scratch] if scratch else [], user)
         try:
             addresses = [homes[span].translate(span[0]) if span[1] else self._heap.start for span in spans]
             yield [*addresses, scratch.translate(scratch.start) if scratch else 0]
             for span in spans[only_read:]:
                 if span[1] and not homes[span].is_constant:
                     homes[span].is_here = False
-            self._bring_back(visitors)
+            self._bring_back(copies)
         finally:
-            for visitor, _ in visitors:
-                self._take_off(visitor)
+            for copy, _ in copies:
+                self._take_off(copy)
             if scratch:
                 self.release(scratch)
 
@@ -183,41 +183,41 @@ class Buffers:
         return piece
 
     def _make_room(
-        self, homes: dict[Span, Buffer], strays: list[Span], scratch: list[Buffer], user: str
+        self, homes: dict[Span, Buffer], unplaced: list[Span], scratch: list[Buffer], user: str
     ) -> list[tuple[Buffer, Span]]:
-        """Places the step's buffers. Spans with none, or too large a one, get a visitor in `homes`, for this step."""
-        if not strays and self.try_placing([*homes.values(), *scratch]):
+        """Places the step's buffers. Spans with none, or too large a one, get a temporary copy in `homes`."""
+        if not unplaced and self.try_placing([*homes.values(), *scratch]):
             return []
         movable = {span: buffer for span, buffer in homes.items() if not buffer.is_fixed}
-        visitors = _visitors(strays)
-        if _size({*movable.values(), *scratch, *(visitor for visitor, _ in visitors)}) > self._heap.size:
-            strays += [span for span, buffer in movable.items() if not buffer.is_constant]
+        copies = _temporary_copies(unplaced)
+        if _size({*movable.values(), *scratch, *(copy for copy, _ in copies)}) > self._heap.size:
+            unplaced += [span for span, buffer in movable.items() if not buffer.is_constant]
             movable = {span: buffer for span, buffer in movable.items() if buffer.is_constant}
-            visitors = _visitors(strays)
-        needed = [*movable.values(), *scratch, *(visitor for visitor, _ in visitors)]
+            copies = _temporary_copies(unplaced)
+        needed = [*movable.values(), *scratch, *(copy for copy, _ in copies)]
         try:
             self._heap.check_room(_size(set(needed)), user)
         except ModelError:
             self._released += scratch
             raise
-        self.fetch(strays)
-        for visitor, span in visitors:
-            visitor.view[-span[1] :] = _view(span)
-            homes |= {each: visitor for each in strays if span[0] <= each[0] < sum(span)}
+        self.fetch(unplaced)
+        for copy, span in copies:
+            copy.view[-span[1] :] = _view(span)
+            homes |= {each: copy for each in unplaced if span[0] <= each[0] < sum(span)}
         # Constants go first, since they need not travel back. The next call needs the latest of them last.
         idle = [piece for piece in self._pieces.values() if piece.on_core is not None and piece not in needed]
         while not self.try_placing(needed):
             self.evict([idle.pop()] if idle else [*self._buffers, *self._pieces.values(), *needed])
-        return visitors
+        return copies
 
-    def _bring_back(self, visitors: Sequence[tuple[Buffer, Span]]) -> None:
-        if not visitors:
+    def _bring_back(self, copies: Sequence[tuple[Buffer, Span]]) -> None:
+        if not copies:
             return
-        self._queue.finish([(visitor.translate(visitor.start), visitor.view) for visitor, _ in visitors])
-        for visitor, span in visitors:
-            self._take_off(visitor)
+        self._queue.finish([(copy.translate(copy.start), copy.view) for copy, _ in copies])
+        for copy, span in copies:
+            self._take_off(copy)
             # Memory that a kernel only reads may be read-only here.
-            if not np.array_equal(result := visitor.view[-span[1] :], _view(span)):
+            if not np.array_equal(result := copy.view[-span[1] :], _view(span)):
                 _view(span)[:] = result
             self.note_change(span)
 
@@ -240,7 +240,7 @@ def _size(buffers: Iterable[Buffer]) -> int:
     return sum(aligned(buffer.size) for buffer in buffers)
 
 
-def _visitors(spans: Iterable[Span]) -> list[tuple[Buffer, Span]]:
+def _temporary_copies(spans: Iterable[Span]) -> list[tuple[Buffer, Span]]:
     """A copy for each run of spans that overlap, at the same alignment. It translates the addresses of the original."""
     runs: list[Span] = []
     for start, size in sorted(spans):
@@ -248,9 +248,10 @@ def _visitors(spans: Iterable[Span]) -> list[tuple[Buffer, Span]]:
             runs[-1] = runs[-1][0], max(runs[-1][1], start + size - runs[-1][0])
         else:
             runs.append((start, size))
-    visitors = [
-        (Buffer(np.empty(start % ALIGNMENT + size, np.uint8).data, is_here=True), (start, size)) for start, size in runs
-    ]
-    for visitor, (start, _) in visitors:
-        visitor.start = start - start % ALIGNMENT
-    return visitors
+    copies = []
+    for start, size in runs:
+        lead = start % ALIGNMENT
+        copy = Buffer(np.empty(lead + size, np.uint8).data, is_here=True)
+        copy.start = start - lead
+        copies.append((copy, (start, size)))
+    return copies

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 
-from boardrun_agent.counters import events as known
+from boardrun_agent.counters.events import IN_KERNEL, unknown_event
 from boardrun_agent.counters.pmus import GENERIC
 from boardrun_agent.engines.offload.monitor import Monitor
 from boardrun_agent.engines.offload.steps import Plain
@@ -77,8 +77,8 @@ class CoreSetup:
 
     def _count(self, name: str) -> None:
         if name not in GENERIC:
-            raise known.unknown_event(name)
-        user_only = name not in known.IN_KERNEL and not self._monitor.hello.counting & Counting.KERNEL_TOO
+            raise unknown_event(name)
+        user_only = name not in IN_KERNEL and not self._monitor.hello.counting & Counting.KERNEL_TOO
         event = GENERIC[name]
         if (outcome := self._monitor.perform(Command.COUNT, "", event.type << 1 | user_only, event.config)) < 0:
             raise InputError(f"events: cannot count {name} on this board: {os.strerror(-outcome)}")

@@ -5,7 +5,7 @@ import os
 from collections import defaultdict
 
 from boardrun_agent.counters import Counts, KernelCounts, Label, Trace, diagnosis, emulation, kernel_cycles
-from boardrun_agent.engines.offload.monitor import Monitor, Ran
+from boardrun_agent.engines.offload.monitor import Cost, Monitor
 from boardrun_agent.util.machine_code import COUNT_DOWN
 from boardrun_proto.core import Core
 from boardrun_proto.launch import Launch
@@ -57,26 +57,26 @@ class LaunchCounts:
             label = label._replace(note="; ".join(filter(None, (label.note, place))))
         self._label, self._hertz, self._event_count = label, core.clock_hertz, monitor.event_count
         self._has_instructions = bool(monitor.hello.counting & Counting.INSTRUCTIONS)
-        self._launches: list[tuple[str, Ran]] = []
+        self._launches: list[tuple[str, Cost]] = []
 
-    def add(self, kernel: str, ran: Ran) -> None:
-        self._launches.append((kernel, ran))
+    def add(self, kernel: str, cost: Cost) -> None:
+        self._launches.append((kernel, cost))
 
     def total(self) -> Counts:
-        label, everything = self._final_label(), [ran for _, ran in self._launches]
-        by_kernel: dict[str, list[Ran]] = defaultdict(list)
-        for name, ran in self._launches:
-            by_kernel[name].append(ran)
+        label, everything = self._final_label(), [cost for _, cost in self._launches]
+        by_kernel: dict[str, list[Cost]] = defaultdict(list)
+        for name, cost in self._launches:
+            by_kernel[name].append(cost)
         kernels = tuple(KernelCounts(name, len(runs), *self._sum(runs, label)) for name, runs in by_kernel.items())
-        is_whole = all(ran.is_whole for ran in everything)
-        events = (sum(ran.events[at] for ran in everything) if is_whole else None for at in range(self._event_count))
+        is_whole = all(cost.is_whole for cost in everything)
+        events = (sum(cost.events[at] for cost in everything) if is_whole else None for at in range(self._event_count))
         return Counts(*self._sum(everything, label), label, kernels, tuple(events))
 
     def trace(self) -> Trace:
         """The launches follow each other with no gap, since what lies between them is the link's time."""
         label, start, launches = self._final_label(), 0.0, []
-        for name, ran in self._launches:
-            cycles, instructions, usecs = self._sum([ran], label)
+        for name, cost in self._launches:
+            cycles, instructions, usecs = self._sum([cost], label)
             launches.append(Launch(name, start, usecs, cycles, instructions))
             start += usecs
         return Trace(label, launches)
@@ -86,16 +86,16 @@ class LaunchCounts:
             return self._label
         if not self._launches:
             return self._label._replace(note="no kernel ran, and IREE's own copies and fills are not counted")
-        if all(ran.is_whole and ran.cycles for _, ran in self._launches):
+        if all(cost.is_whole and cost.cycles for _, cost in self._launches):
             return self._label
         remedy = "stop other users of the counters"
         return Label("unavailable", _SCOPE, f"the counters missed part of the call; {remedy}")
 
-    def _sum(self, launches: list[Ran], label: Label) -> tuple[int | None, int | None, float]:
-        usecs = sum(ran.nanoseconds for ran in launches) / 1e3
+    def _sum(self, launches: list[Cost], label: Label) -> tuple[int | None, int | None, float]:
+        usecs = sum(cost.nanoseconds for cost in launches) / 1e3
         if label.source == "unavailable":
             return None, None, usecs
         if label.source == "estimated":
-            return sum(round(ran.cycles * (self._hertz or 0) / 1e9) for ran in launches), None, usecs
-        instructions = sum(ran.instructions for ran in launches) if self._has_instructions else None
-        return sum(ran.cycles for ran in launches), instructions, usecs
+            return sum(round(cost.cycles * (self._hertz or 0) / 1e9) for cost in launches), None, usecs
+        instructions = sum(cost.instructions for cost in launches) if self._has_instructions else None
+        return sum(cost.cycles for cost in launches), instructions, usecs

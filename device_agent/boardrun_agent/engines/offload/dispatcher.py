@@ -22,16 +22,15 @@ class Dispatch:
     def __init__(self, environment: int, dispatch: int, workgroup: Any) -> None:
         host = iree_abi.HOST
         state = host.dispatch.from_address(dispatch)
-        self.environment, self.grid = (
-            host.environment.from_address(environment),
-            ctypes.string_at(dispatch, _GRID_BYTES),
-        )
+        self.environment = host.environment.from_address(environment)
+        self.grid = ctypes.string_at(dispatch, _GRID_BYTES)
         self.constants = ctypes.string_at(state.constants, 4 * state.constant_count)
         self.local_memory_bytes: int = workgroup.local_memory_bytes
-        table = host.pointer * state.binding_count
-        addresses = (state.bindings, state.binding_lengths)
-        starts, lengths = (table.from_address(address) if state.binding_count else () for address in addresses)
-        self.bindings: list[Span] = list(zip(starts, lengths, strict=True))
+        self.bindings: list[Span] = []
+        if state.binding_count:
+            table = host.pointer * state.binding_count
+            starts, lengths = table.from_address(state.bindings), table.from_address(state.binding_lengths)
+            self.bindings = list(zip(starts, lengths, strict=True))
 
 
 class Failures:
@@ -59,19 +58,27 @@ class Dispatcher:
         number = self._queue.kernel_number(export.name)
         constants = ctypes.string_at(dispatch.environment.constants, 4 * constant_count)
         lengths, local_bytes = tuple(length for _, length in dispatch.bindings), dispatch.local_memory_bytes
-        stack_bytes = aligned(export.stack_bytes)
-        own_bytes = stack_bytes and stack_bytes + aligned(structure_bytes(constants + dispatch.constants, len(lengths)))
+        # The scratch memory holds the launch's own stack and structures, if it needs a stack, then its local memory.
+        own_bytes = stack_bytes = aligned(export.stack_bytes)
+        if stack_bytes:
+            own_bytes += aligned(structure_bytes(constants + dispatch.constants, len(lengths)))
         user = self._describe_kernel(export.name)
         with self._buffers.bound(dispatch.bindings, own_bytes + local_bytes, user=user) as (*bindings, scratch):
-            memory = (
+            local_memory = scratch + own_bytes if local_bytes else 0
+            stack = scratch if stack_bytes else 0
+            launch = Launch(
+                number,
+                export.address,
+                constants,
+                dispatch.grid,
+                dispatch.constants,
                 tuple(bindings),
                 lengths,
-                local_bytes and scratch + own_bytes,
+                local_memory,
                 local_bytes,
-                own_bytes and scratch,
+                stack,
                 stack_bytes,
             )
-            launch = Launch(number, export.address, constants, dispatch.grid, dispatch.constants, *memory)
             self._queue.launch(export.name, launch)
 
     def fill(self, target: Span, pattern: bytes) -> None:

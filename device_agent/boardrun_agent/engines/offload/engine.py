@@ -37,7 +37,7 @@ class OffloadEngine:
             read_length = READ_SVE_BYTES if core.arch == "aarch64" else READ_VECTOR_BYTES
             with contextlib.closing(Monitor(self._folder, core)) as monitor:
                 cpu = parse_cpu(core.arch, core.cpuinfo, lambda: monitor.call(monitor.place_code(read_length))[0])
-                label = (guess_label if core.has_linux else try_label)(monitor, core)
+                label = guess_label(monitor, core) if core.has_linux else try_label(monitor, core)
                 memory_bytes = monitor.hello.memory_bytes
         self.facts = Facts(
             cpu,
@@ -81,6 +81,8 @@ class OffloadEngine:
         """Where cores differ, a counter sees only one kind. Boards number the fast kind last."""
         monitor = Monitor(self._folder, self._core)
         if self._core.cores_differ:
-            numbers = sorted(map(int, filter(str.isdecimal, cpuinfo("processor", self._core.cpuinfo))), reverse=True)
-            any(map(monitor.bind, numbers))
+            numbers = [int(text) for text in cpuinfo("processor", self._core.cpuinfo) if text.isdecimal()]
+            for number in sorted(numbers, reverse=True):
+                if monitor.bind(number):
+                    break
         return monitor

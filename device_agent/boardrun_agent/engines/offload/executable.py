@@ -64,7 +64,8 @@ def _relocate(monitor: Monitor, core: Core, elf: Any) -> tuple[int, bytearray, i
     for segment in segments:
         image[segment["p_vaddr"] : segment["p_vaddr"] + segment["p_filesz"]] = segment.data()
     if core.arch.startswith("riscv") and (text := elf.get_section_by_name(".text")):
-        remove_illegal_slides(image, code := range(text["sh_addr"], text["sh_addr"] + text["sh_size"]))
+        code = range(text["sh_addr"], text["sh_addr"] + text["sh_size"])
+        remove_illegal_slides(image, code)
         if core.has_qemu7_fault:
             qemu7.add_detours(image, code)
     base = monitor.allocate(len(image), max(segment["p_align"] for segment in segments))
@@ -108,6 +109,5 @@ def _read_library(monitor: Monitor, core: Core, base: int, image: bytearray, que
         names = list(map(text, read(layouts.pointer * count, library.export_names)))
     attributes = read(ctypes.c_char * (count * iree_abi.EXPORT_ATTRIBUTES.size), library.export_attributes).raw
     stacks = [stack_bytes(core, image, each - base) if core.is_microcontroller else 0 for each in functions]
-    return Executable(
-        text(header.name), list(map(Export, names, functions, stacks)), attributes, library.constant_count
-    )
+    exports = list(map(Export, names, functions, stacks))
+    return Executable(text(header.name), exports, attributes, library.constant_count)

@@ -32,10 +32,11 @@ def _loops(core: Core, can_divide: bool) -> dict[bytes, int]:
 
 
 def label_by_loops(monitor: Monitor, core: Core, *, can_divide: bool) -> Label:
-    counter, counting = "CYCCNT" if core.arch == "cortex-m" else "mcycle", monitor.hello.counting
+    counter = "CYCCNT" if core.arch == "cortex-m" else "mcycle"
+    counting = monitor.hello.counting
     times = "usecs are the host's, and include the probe's delays"
     costs = [_cost(monitor, code, instructions) for code, instructions in _loops(core, can_divide).items()]
-    if None not in costs and all(abs(cost - 1) < _TOLERANCE for cost in costs):  # type: ignore[operator]
+    if all(cost is not None and abs(cost - 1) < _TOLERANCE for cost in costs):
         return Label("emulated", "kernels", f"{counter} counts one for each instruction, so this is no real core")
     known = [cost for cost in costs if cost is not None]
     if len(known) < len(costs):
@@ -47,7 +48,7 @@ def label_by_loops(monitor: Monitor, core: Core, *, can_divide: bool) -> Label:
     elif not _LEAST_COST <= min(known) <= max(known) <= _MOST_COST:
         fault = f"{counter} gives known loops {min(known):.2g} to {max(known):.3g} cycles for each instruction"
     else:
-        halts = "; a launch of over 30 s is halted briefly, and that counts" * bool(counting & Counting.WHILE_HALTED)
+        halts = "; a launch of over 30 s is halted briefly, and that counts" if counting & Counting.WHILE_HALTED else ""
         off = "interrupts and the core's caches" if core.arch == "cortex-m" else "interrupts"
         return Label("pmu", "kernels", f"from {counter}, with code in RAM and {off} off; {times}{halts}")
     if not counting & Counting.ON_QEMU:

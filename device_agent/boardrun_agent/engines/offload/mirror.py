@@ -22,9 +22,8 @@ _LENGTH_BYTES = 4  # before the bytes of a FlatBuffers vector
 def overwrite_text(image: mmap.mmap, start: int, text: bytes) -> None:
     """Puts a text in the place of a FlatBuffers string or vector that is at least as long."""
     old_size = int.from_bytes(image[start - _LENGTH_BYTES : start], "little")
-    image[start - _LENGTH_BYTES : start + old_size] = len(text).to_bytes(_LENGTH_BYTES, "little") + text.ljust(
-        old_size, b"\0"
-    )
+    new_size = len(text).to_bytes(_LENGTH_BYTES, "little")
+    image[start - _LENGTH_BYTES : start + old_size] = new_size + text.ljust(old_size, b"\0")
 
 
 def find_executables(image: mmap.mmap, module: vmfb.Module, segments: Sequence[tuple[int, int]]) -> list[slice]:

@@ -1,4 +1,4 @@
-"""A connection to one monitor."""
+"""A connection to one monitor. The agent itself uses it too, so it must import neither NumPy nor IREE."""
 
 import ctypes
 import math
@@ -36,7 +36,9 @@ _NAME_BYTES, _CALL_BYTES = 4096, 3 * ALIGNMENT  # of scratch memory
 _MOST_HELD_BYTES = 1 << 20
 
 
-class Ran(NamedTuple):
+class Cost(NamedTuple):
+    """One entry of the log: of a launch, or of all those of a benchmark's sample."""
+
     cycles: int  # or CPU time in nanoseconds, where hello.counter_error is set
     instructions: int
     nanoseconds: float
@@ -155,7 +157,7 @@ class Monitor:
     def entry_bytes(self) -> int:
         return ctypes.sizeof(Entry) + ctypes.sizeof(ctypes.c_uint64) * self.event_count
 
-    def parse_log(self, log: bytearray) -> list[Ran]:
+    def parse_log(self, log: bytearray) -> list[Cost]:
         entries, is_narrow = [], self.hello.counting & Counting.COUNTERS_ARE_32_BITS
         for start in range(0, len(log), self.entry_bytes):
             counts = Entry.from_buffer(log, start)
@@ -164,10 +166,10 @@ class Monitor:
             if is_narrow:
                 cycles, instructions = unwrap(cycles, nanoseconds), unwrap(instructions, nanoseconds)
             events = (ctypes.c_uint64 * self.event_count).from_buffer(log, start + ctypes.sizeof(Entry))
-            entries.append(Ran(cycles, instructions, nanoseconds, not counts.missed, tuple(events)))
+            entries.append(Cost(cycles, instructions, nanoseconds, not counts.missed, tuple(events)))
         return entries
 
-    def call(self, function: int, arguments: Sequence[int] = (0, 0)) -> tuple[int, Ran]:
+    def call(self, function: int, arguments: Sequence[int] = (0, 0)) -> tuple[int, Cost]:
         """Calls a function of two arguments once. Returns its result, and what it cost."""
         launch, point, log = (self._scratch + index * ALIGNMENT for index in range(3))
         self.write(launch, bytes(RunRequest(function, (*arguments, point), (1, 1, 1))))

@@ -55,7 +55,8 @@ class OffloadedProgram:
             image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
             segments, imports = vmfb.read_segments(file), vmfb.read_imports(file)
         fixed = [make_resident(monitor, core, image, request.path.name, is_constant=True)]
-        may_stay, places = redirect_imports(image, imports), find_executables(image, request.module, segments)
+        may_stay = redirect_imports(image, imports)
+        places = find_executables(image, request.module, segments)
         executables = [load_executable(monitor, core, image[place]) for place in places]
         parameters = {}
         for scope, path in request.parameters.items():
@@ -65,7 +66,7 @@ class OffloadedProgram:
                 fixed.append(make_resident(monitor, core, memory, name, is_constant=False))
 
         fixed_bytes = monitor.top - monitor.hello.memory
-        self._queue = WorkQueue(monitor, self._new_counts(), is_aside=core.is_microcontroller)
+        self._queue = WorkQueue(monitor, self._new_counts(), in_side_memory=core.is_microcontroller)
         self._setup = CoreSetup(monitor, core, self._queue, lambda: fixed_bytes + self._buffers.take_peak_bytes())
         self.setup: BenchmarkSetup = self._setup
         self._buffers = Buffers(Heap(monitor), self._queue, fixed, may_stay=may_stay)
@@ -100,7 +101,8 @@ class OffloadedProgram:
             return None
 
         def queue_call(when_ready: Callable[[], None]) -> None:
-            self._queue_call(function, inputs, *[self._setup.queue_sweep] * pace.cold, when_ready)
+            first = (self._setup.queue_sweep, when_ready) if pace.cold else (when_ready,)
+            self._queue_call(function, inputs, first)
 
         return QueuedCalls(
             self._monitor,
@@ -139,7 +141,10 @@ class OffloadedProgram:
         self._last_seconds = self._monitor.busy_seconds - busy_before
         return outputs, counts
 
-    def _queue_call(self, function: vmfb.Function, inputs: Sequence[Value], *first: Callable[[], None]) -> list[Value]:
+    def _queue_call(
+        self, function: vmfb.Function, inputs: Sequence[Value], first: Sequence[Callable[[], None]] = ()
+    ) -> list[Value]:
+        """Each of `first` is called once the inputs are in place, before the module runs."""
         try:
             lent = self._inputs.lend(function, inputs)
             for step in first:

@@ -24,9 +24,10 @@ _RISCV_ARITHMETIC: dict[int, Callable[[int, int], int]] = {
 
 def stack_bytes(core: Core, image: bytearray, start: int) -> int:
     """Of the function at that place in the image. The monitor's guard catches a frame that this overlooks."""
-    steps = (
-        _thumb_steps(image, start & ~1) if core.arch == "cortex-m" else _riscv_steps(image, start, core.vector_bytes)
-    )
+    if core.arch == "cortex-m":
+        steps = _thumb_steps(image, start & ~1)
+    else:
+        steps = _riscv_steps(image, start, core.vector_bytes)
     return _MARGIN_BYTES + sum(step for step in steps if 0 < step <= _LARGEST_FRAME_BYTES)
 
 

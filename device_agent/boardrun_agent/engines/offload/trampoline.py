@@ -15,24 +15,44 @@ _MACHINES = {
 
 class _Header(ctypes.Structure):
     _fields_ = (
-        *(("identity", c_char * 16), ("type", c_uint16), ("machine", c_uint16), ("version", c_uint32)),
-        *(("entry", c_uint64), ("segments", c_uint64), ("sections", c_uint64), ("flags", c_uint32)),
-        *(("size", c_uint16), ("segment_size", c_uint16), ("segment_count", c_uint16)),
-        *(("section_size", c_uint16), ("section_count", c_uint16), ("section_names", c_uint16)),
+        ("identity", c_char * 16),
+        ("type", c_uint16),
+        ("machine", c_uint16),
+        ("version", c_uint32),
+        ("entry", c_uint64),
+        ("segments", c_uint64),
+        ("sections", c_uint64),
+        ("flags", c_uint32),
+        ("size", c_uint16),
+        ("segment_size", c_uint16),
+        ("segment_count", c_uint16),
+        ("section_size", c_uint16),
+        ("section_count", c_uint16),
+        ("section_names", c_uint16),
     )
 
 
 class _Segment(ctypes.Structure):
     _fields_ = (
-        *(("type", c_uint32), ("flags", c_uint32), ("offset", c_uint64), ("address", c_uint64)),
-        *(("physical", c_uint64), ("file_size", c_uint64), ("memory_size", c_uint64), ("alignment", c_uint64)),
+        ("type", c_uint32),
+        ("flags", c_uint32),
+        ("offset", c_uint64),
+        ("address", c_uint64),
+        ("physical", c_uint64),
+        ("file_size", c_uint64),
+        ("memory_size", c_uint64),
+        ("alignment", c_uint64),
     )
 
 
 class _Symbol(ctypes.Structure):
     _fields_ = (
-        *(("name", c_uint32), ("info", c_uint8), ("other", c_uint8)),
-        *(("section", c_uint16), ("value", c_uint64), ("size", c_uint64)),
+        ("name", c_uint32),
+        ("info", c_uint8),
+        ("other", c_uint8),
+        ("section", c_uint16),
+        ("value", c_uint64),
+        ("size", c_uint64),
     )
 
 

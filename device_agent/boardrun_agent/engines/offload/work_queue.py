@@ -21,12 +21,15 @@ class WorkQueue:
     Half of its memory there is for those lists, a quarter for the list of those to play, and a quarter for the log.
     """
 
-    def __init__(self, monitor: Monitor, counts: LaunchCounts, *, is_aside: bool) -> None:
-        """`is_aside` puts that memory beside a monitor on the host."""
+    def __init__(self, monitor: Monitor, counts: LaunchCounts, *, in_side_memory: bool) -> None:
+        """`in_side_memory` puts that memory in the SIDE_MEMORY of a monitor on the host."""
         self._monitor, self._layouts = monitor, iree_abi.layouts(monitor.hello.word_bytes)
-        share = aligned(min(max(monitor.free_bytes // _SHARE_OF_FREE_MEMORY, _FEWEST_BYTES), _MOST_BYTES))
-        self._quarter = len(SIDE_MEMORY) // 4 if is_aside else share
-        start = self._lists_start = self._lists_end = SIDE_MEMORY.start if is_aside else monitor.allocate(4 * share)
+        if in_side_memory:
+            self._quarter, start = len(SIDE_MEMORY) // 4, SIDE_MEMORY.start
+        else:
+            self._quarter = aligned(min(max(monitor.free_bytes // _SHARE_OF_FREE_MEMORY, _FEWEST_BYTES), _MOST_BYTES))
+            start = monitor.allocate(4 * self._quarter)
+        self._lists_start = self._lists_end = start
         self._playlist, self._log = start + 2 * self._quarter, start + 3 * self._quarter
         self._lists: dict[tuple[Step, ...], int] = {}
         self._steps: list[Step] = []
@@ -95,8 +98,8 @@ class WorkQueue:
         except TrapError as error:
             name = next((name for name, number in self._kernels.items() if number == error.kernel), None)
             raise TrapError(f"kernel {name}: {error}" if name else str(error)) from None
-        for (counts, name), ran in zip(entries, self._monitor.parse_log(log), strict=True):
-            counts.add(name, ran)
+        for (counts, name), cost in zip(entries, self._monitor.parse_log(log), strict=True):
+            counts.add(name, cost)
 
     def _close_entry(self) -> None:
         self._is_entry_open = False

@@ -75,9 +75,8 @@ class ModuleTools:
         last = launches[len(launches) - len(launches) // _PROFILED_CALLS :]
         if [launch.kernel for launch in launches] != [launch.kernel for launch in last] * _PROFILED_CALLS:
             last = self._profile(function, inputs, 1)  # the calls differ, so nothing shows where the last began
-        return Trace(
-            _PROFILER, [launch._replace(start_usecs=launch.start_usecs - last[0].start_usecs) for launch in last]
-        )
+        from_zero = [launch._replace(start_usecs=launch.start_usecs - last[0].start_usecs) for launch in last]
+        return Trace(_PROFILER, from_zero)
 
     def _profile(self, function: vmfb.Function, inputs: Sequence[Value], calls: int) -> list[Launch]:
         with self.new_files() as files:
