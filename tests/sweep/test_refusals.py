@@ -38,7 +38,7 @@ def test_every_cause_is_named_and_no_other_layer(local_device, tmp_path):
     assert 'Col2Im in "folded": it does not compile with' in causes
     assert 'Det in "volume": IREE gets it wrong' in causes
     assert 'Frobnicate in "own": IREE has no such operator' in causes
-    assert "fine" not in causes and "docs/operators.md" in remedy
+    assert "fine" not in causes and "docs/reference/operators.md" in remedy
 
 
 def test_the_option_at_fault_comes_before_the_compilers_text(local_device, tmp_path):

@@ -10,10 +10,9 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from importlib import import_module
 from pathlib import Path
 
-from boardrun.compiler.formats import FORMATS
+from boardrun.compiler.formats import reader_of
 from boardrun.compiler.importer import lower
 from boardrun.compiler.job import Job
 from boardrun.compiler.passes import run_stage
@@ -29,7 +28,7 @@ _FIRST_HALF = "--compile-to=stream"  # takes a tenth of the time, and finds most
 def find_causes(job: Job) -> list[str]:
     source, flags = job.source, job.flags
     kinds, deadline = defaultdict[object, list[Suspect]](list), time.monotonic() + _SECONDS
-    for suspect in import_module(FORMATS[source.suffix.lower()].reader).suspects(source, job.shapes):
+    for suspect in reader_of(source).suspects(source, job.shapes):
         kinds[suspect.operator, suspect.reason, suspect.kind].append(suspect)
     causes = defaultdict[tuple[str, str], list[str]](list)
     for stage in [*flags, _FIRST_HALF], flags:
@@ -39,7 +38,9 @@ def find_causes(job: Job) -> list[str]:
         if causes:
             break
     lines = [f"{operator} in {_listing(names)}: {reason}" for (operator, reason), names in causes.items()]
-    return lines + [f"(not every layer was tried in {_SECONDS} s)"] * (bool(lines) and time.monotonic() >= deadline)
+    if lines and time.monotonic() >= deadline:
+        lines.append(f"(not every layer was tried in {_SECONDS} s)")
+    return lines
 
 
 def _reason(suspect: Suspect, suffix: str, flags: Sequence[str]) -> str:
@@ -54,9 +55,11 @@ def _reason(suspect: Suspect, suffix: str, flags: Sequence[str]) -> str:
 def _try(model: bytes, suffix: str, flags: Sequence[str]) -> str:
     """What went wrong, if anything. It has a process of its own, since the converter crashes on some."""
     with tempfile.TemporaryDirectory() as folder:
-        (source := Path(folder, f"layer{suffix}")).write_bytes(model)
-        (problem := Path(folder, "problem.txt")).write_text("it crashed")
-        (process := multiprocessing.Process(target=_compile, args=(source, flags, problem))).start()
+        source, problem = Path(folder, f"layer{suffix}"), Path(folder, "problem.txt")
+        source.write_bytes(model)
+        problem.write_text("it crashed")
+        process = multiprocessing.Process(target=_compile, args=(source, flags, problem))
+        process.start()
         process.join()
         return problem.read_text()
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from boardrun.compiler.dependencies import expand_flags, flag_files, source_digests
 from boardrun.compiler.flags import flag_name, merge_flags
-from boardrun.compiler.formats import EXPORT_LINES, FORMATS, Shapes
+from boardrun.compiler.formats import EXPORT_LINES, FORMATS, Shapes, format_of
 from boardrun.compiler.job import Job, Lowered
 from boardrun.compiler.passes import run_stage
 from boardrun.compiler.routines.linking import explain_missing, with_routines
@@ -33,7 +33,7 @@ RECIPE_VERSION = 17
 _FLAGS_FILE = "flags.json"
 _REMEDY = (
     "Export the model with other operators or options in their place, or end it before them and do the rest on the "
-    "host. boardrun's docs/operators.md lists what runs."
+    "host. boardrun's docs/reference/operators.md lists what runs."
 )
 _compilers = threading.Semaphore(os.cpu_count() or 1)
 
@@ -127,7 +127,7 @@ def _check_source(source: Path) -> list[str]:
     """Returns the versions of the packages that compile it."""
     if not is_source(source):
         raise ModelError(f"cannot compile {source}: expected a name that ends in {', '.join(FORMATS)}")
-    format_ = FORMATS[source.suffix.lower()]
+    format_ = format_of(source)
     for module in format_.packages:
         require_extra(format_.extra, module, f"compiling {source.name}")
     if not os.path.isfile(source) or not os.path.getsize(source):
@@ -142,17 +142,18 @@ def _naming_layers(job: Job, scratch: Path) -> Iterator[None]:
     try:
         yield
     except ModelError as error:
-        if FORMATS[job.source.suffix.lower()].has_layers:
+        if format_of(job.source).has_layers:
             (scratch / "job").write_bytes(pickle.dumps(replace(job, flags=with_routines(job.flags) or job.flags)))
             with suppress(ModelError):  # the file cannot be read at all
                 run_tool([*PYTHON_MODULE, "boardrun.compiler.blame", str(scratch)], "", scratch)
         if not (found := scratch / "blame.txt").exists() or not (causes := found.read_text(encoding="utf-8")):
             raise
         said = str(error).partition("\n")[2]
-        if all(part in causes for part in said.strip().removesuffix("...").split("; ")):  # our own refusals
-            said = ""
+        is_our_refusal = all(part in causes for part in said.strip().removesuffix("...").split("; "))
         lines = [f"cannot compile {job.source}, because of these layers:", textwrap.indent(causes, "  "), _REMEDY]
-        raise ModelError("\n".join(lines + [f"The compiler said:\n{said}"] * bool(said))) from None
+        if not is_our_refusal:
+            lines.append(f"The compiler said:\n{said}")
+        raise ModelError("\n".join(lines)) from None
 
 
 def _compile(job: Job, scratch: Path, compiled: Path) -> Sequence[str]:

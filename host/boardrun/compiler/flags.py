@@ -13,7 +13,7 @@ _COMMON = (
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-input-demote-f64-to-f32=false",
 )
-_FILLS_AS_KERNELS = ("--iree-stream-emulate-memset",)  # or the host would make them, and no count would include them
+_FILLS_AS_KERNELS = "--iree-stream-emulate-memset"  # or the host would make them, and no count would include them
 # A launch then names just the bytes that it uses, not all the weights and activations, so that it can fit by itself.
 EXACT_BINDINGS = "--iree-scheduling-optimize-bindings=false"
 # The CPU stays generic: a named one brings features that the board's kernel may have turned off.
@@ -36,7 +36,7 @@ class Target(NamedTuple):
 
     @classmethod
     def of(cls, flags: Sequence[str]) -> "Target":
-        values = {flag_name(flag): flag.partition("=")[2] for flag in flags}
+        values = flag_values(flags)
         signs = {each[1:]: each[:1] for each in values.get("iree-llvmcpu-target-cpu-features", "").split(",")}
         return cls(values.get("iree-llvmcpu-target-triple", ""), frozenset(x for x in signs if signs[x] == "+"))
 
@@ -59,12 +59,12 @@ def compile_flags(
     arch: str, features: Sequence[str], vector_bits: int, engine: str = "", *, is_microcontroller: bool = False
 ) -> tuple[str, ...]:
     target = _cortex_m_target(features) if arch == "cortex-m" else _target(arch, features, vector_bits)
-    return (
-        *_COMMON,
-        *_FILLS_AS_KERNELS * (engine == "offload"),
-        *[EXACT_BINDINGS] * is_microcontroller,
-        *(f"--iree-llvmcpu-target-{key}={value}" for key, value in target.items() if value),
-    )
+    flags = list(_COMMON)
+    if engine == "offload":
+        flags.append(_FILLS_AS_KERNELS)
+    if is_microcontroller:
+        flags.append(EXACT_BINDINGS)
+    return (*flags, *(f"--iree-llvmcpu-target-{key}={value}" for key, value in target.items() if value))
 
 
 def _cortex_m_target(features: Sequence[str]) -> dict[str, str]:
@@ -72,7 +72,8 @@ def _cortex_m_target(features: Sequence[str]) -> dict[str, str]:
     # LLVM gives a named CPU all its optional units.
     lacks = ["fpregs"] if "vfp4d16sp" not in features else ["fp64"] if "fp64" not in features else []
     switches = [*(f"+{name}" for name in features), *(f"-{name}" for name in lacks)]
-    switches += ["+strict-align"] * ("thumb2" not in features)
+    if "thumb2" not in features:
+        switches.append("+strict-align")
     abi = "hard" if core.triple.endswith("hf") else "soft"
     return {"triple": core.triple, "cpu": core.llvm_cpu, "cpu-features": ",".join(switches), "float-abi": abi}
 
@@ -106,6 +107,11 @@ def merge_flags(earlier: Sequence[str], later: Sequence[str]) -> list[str]:
 
 def flag_name(flag: str) -> str:
     return flag.partition("=")[0].lstrip("-")
+
+
+def flag_values(flags: Sequence[str]) -> dict[str, str]:
+    """By name. Of two with one name, the later counts."""
+    return {flag_name(flag): flag.partition("=")[2] for flag in flags}
 
 
 def match_runtime(engine: str, compiler: str) -> tuple[str, str]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from boardrun_proto.signature import Signature
@@ -34,21 +36,15 @@ class Imported:
     stored_shapes: Shapes = field(default_factory=dict)  # those that the framework takes for dynamic inputs
 
 
-# Files that hold no graph which can be read without the code of their model.
-_EXPORT = 'torch.onnx.export({}, "model.onnx")'
+# Files that hold no graph which can be read without the code of their model, and the Python that exports each.
+_NEW_MODEL = "model = YourModel().eval()"
+_EXPORT_MODEL = 'torch.onnx.export(model, (example_input,), "model.onnx")'
+_EXPORT_STATE_DICT = _NEW_MODEL + "; model.load_state_dict(torch.load({!r}))", _EXPORT_MODEL
 EXPORT_LINES = {
-    **dict.fromkeys(
-        (".pt", ".pth"),
-        (
-            "model = YourModel().eval(); model.load_state_dict(torch.load({!r}))",
-            _EXPORT.format("model, (example_input,)"),
-        ),
-    ),
-    ".pt2": ("program = torch.export.load({!r})", _EXPORT.format("program, ()")),
-    ".safetensors": (
-        "model = YourModel().eval(); safetensors.torch.load_model(model, {!r})",
-        _EXPORT.format("model, (example_input,)"),
-    ),
+    ".pt": _EXPORT_STATE_DICT,
+    ".pth": _EXPORT_STATE_DICT,
+    ".pt2": ("program = torch.export.load({!r})", 'torch.onnx.export(program, (), "model.onnx")'),
+    ".safetensors": (_NEW_MODEL + "; safetensors.torch.load_model(model, {!r})", _EXPORT_MODEL),
 }
 _COMPILER = {"iree.compiler": "iree-base-compiler"}
 _MLIR = Format("boardrun.compiler.mlir_reader", "compile", _COMPILER, has_layers=False)
@@ -62,3 +58,12 @@ FORMATS = {
         _COMPILER | {"tosa_converter_for_tflite": "tosa-converter-for-tflite", "ai_edge_litert": "ai-edge-litert"},
     ),
 }
+
+
+def format_of(source: Path) -> Format:
+    return FORMATS[source.suffix.lower()]
+
+
+def reader_of(source: Path) -> Any:
+    """It imports IREE's compiler, so only subprocesses call it."""
+    return import_module(format_of(source).reader)

@@ -10,7 +10,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from iree.compiler import ir
 
 from boardrun.compiler.defaults import default_flags
 from boardrun.compiler.flags import merge_flags, without_helium_floats
-from boardrun.compiler.formats import FORMATS, Imported
+from boardrun.compiler.formats import Imported, format_of, reader_of
 from boardrun.compiler.job import Job, Lowered
 from boardrun.compiler.operations import nested, public_functions
 from boardrun.compiler.passes import DISPATCHES, KERNELS, TILES, has_riscv_vectors, has_stages, run_stage
@@ -35,15 +34,17 @@ from boardrun_proto.vmfb.stamps import LAYERS_STAMP, MEMORY_STAMP
 
 
 def lower(job: Job, target: Path) -> Lowered:
-    format_ = FORMATS[job.source.suffix.lower()]
-    imported: Imported = import_module(format_.reader).read(job.source, job.shapes)
+    has_layers = format_of(job.source).has_layers
+    imported: Imported = reader_of(job.source).read(job.source, job.shapes)
     stamp(imported, job.signatures, job.has_routines)
     keep_returned_inputs(module := imported.module.operation)
     types = {str(value.type) for each in nested(module) for value in (*each.operands, *each.results)}
     has_halves = any(re.search(r"(?<!b)f16", type_) for type_ in types)
     defaults = default_flags(job.flags, imported.layers.values(), types) if job.may_add_defaults else []
-    flags, marks, names = merge_flags(defaults, job.flags), LaunchMarks(imported.layers), set(public_functions(module))
-    flags = without_helium_floats(flags) if has_halves else flags
+    flags = merge_flags(defaults, job.flags)
+    if has_halves:
+        flags = without_helium_floats(flags)
+    marks, names = LaunchMarks(imported.layers), set(public_functions(module))
     _save(module, target)
     del imported, module  # a model may be large
     lowered = Lowered(flags, has_halves, len(flags) > len(job.flags), KERNELS if has_stages(flags) else "")
@@ -54,7 +55,7 @@ def lower(job: Job, target: Path) -> Lowered:
                 marks.mark(module)
             with _advanced(target, flags, job, DISPATCHES, KERNELS) as module:
                 for function in (each for name, each in public_functions(module).items() if name in names):
-                    reflect(function, LAYERS_STAMP, marks.read(function, with_macs=not format_.has_layers))
+                    reflect(function, LAYERS_STAMP, marks.read(function, with_macs=not has_layers))
                     reflect(function, MEMORY_STAMP, planned_memory(function))
                 if has_riscv_vectors(flags):
                     repair_gathers(module)

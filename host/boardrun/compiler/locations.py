@@ -13,4 +13,6 @@ def places(location: Any) -> list[str]:
         return [f"{location.filename}:{location.start_line}"]
     if isinstance(location, ir.CallSiteLoc):
         return [*places(location.callee), *places(location.caller)]
-    return [place for each in location.locations for place in places(each)] if isinstance(location, ir.FusedLoc) else []
+    if isinstance(location, ir.FusedLoc):
+        return [place for each in location.locations for place in places(each)]
+    return []

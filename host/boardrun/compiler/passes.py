@@ -23,5 +23,8 @@ def has_stages(flags: Sequence[str]) -> bool:
 def run_stage(source: Path, flags: Sequence[str], target: Path, failure: str, after: str = "", to: str = "") -> None:
     """By default from the start to a module. `failure` starts an error's message."""
     command = [str(compiler_path()), _KEEP_CHECKS, *flags, str(source), "-o", str(target)]
-    command += [f"--compile-from={after}"] * bool(after) + [f"--compile-to={to}", "--emit-mlir-bytecode"] * bool(to)
+    if after:
+        command.append(f"--compile-from={after}")
+    if to:
+        command += [f"--compile-to={to}", "--emit-mlir-bytecode"]
     run_tool(command, failure, source.parent)

@@ -46,12 +46,14 @@ class Tensor:
 
     def broadcast(self, indices: Sequence[Scalar], shape: Sequence[Scalar]) -> Number:
         """The element that stands at `indices` of a larger shape."""
-        axes = zip(self.shape[::-1], indices[::-1], shape[::-1], strict=False)
-        stretched = (
-            at if size is full or (isinstance(size, int) and size != 1) else 0 if size == 1 else minimum(at, size - 1)
-            for size, at, full in axes
-        )
-        return self[list(stretched)[::-1]]
+
+        def own_index(size: Scalar, at: Scalar, full: Scalar) -> Scalar:
+            if size is full or (isinstance(size, int) and size != 1):
+                return at
+            return 0 if size == 1 else minimum(at, size - 1)
+
+        from_last = list(map(own_index, self.shape[::-1], indices[::-1], shape[::-1]))
+        return self[from_last[::-1]]
 
     def reshape(self, shape: Sequence[Scalar]) -> "Tensor":
         source, result = (f"{tensor_type(self.dtype, each)}{{{_dynamic(each)}}}" for each in (self.shape, shape))
@@ -95,7 +97,7 @@ class Kernel(Lines):
         numbers = list(found) if isinstance(found, tuple) else [found]
         earlier = [tensor for tensor in self.tensors if _dynamic(tensor.shape)]
         if any("scf.for" in line for line in loops.body):  # IREE would compute them on the stack
-            loops.body = self._finished(earlier, "\n".join(loops.body)).splitlines()
+            loops.body = self._behind_barriers(earlier, "\n".join(loops.body)).splitlines()
         tensors = self._generic(loops, numbers, [(self._empty(shape, each.dtype), self.new_name()) for each in numbers])
         return tensors if isinstance(found, tuple) else tensors[0]
 
@@ -140,10 +142,10 @@ class Kernel(Lines):
         following = step(index, *carried) if len(start) > 1 else [step(index, *carried)]
         ending = f"scf.yield {_names(following)} : {types} }}"
         # IREE loses the offset of a dynamic tensor that shares its memory with another.
-        self.lines.append(self._finished(following, ending) if "?" in types else ending)
+        self.lines.append(self._behind_barriers(following, ending) if "?" in types else ending)
         if self._loops is None:  # IREE schedules work with no regard to its uses inside a loop
             loop, self.lines = "\n".join(self.lines[first:]), self.lines[:first]
-            self.lines.append(self._finished(earlier, loop))
+            self.lines.append(self._behind_barriers(earlier, loop))
         return results if len(start) > 1 else results[0]
 
     def require(self, condition: Scalar, expected: str) -> None:
@@ -160,7 +162,8 @@ class Kernel(Lines):
 
     def constant(self, array: Array) -> Tensor:
         line = f"{(name := self.new_name())} = arith.constant {_literal(array)}"
-        self.lines.append(line) if self._loops is None else self._outside.append(line)
+        lines = self.lines if self._loops is None else self._outside
+        lines.append(line)
         return Tensor(self, name, array.dtype.name, array.shape)
 
     def load(self, variable: str, first: Array) -> Tensor:
@@ -172,7 +175,7 @@ class Kernel(Lines):
         value = self.fitted(value, first.shape)
         store = f"ml_program.global_store {self._declare(variable, first).replace(':', f'= {value.name} :')}"
         # If IREE sees what is stored, it merges variables that start alike, and loses first values.
-        self.lines.append(self._finished([value], store))
+        self.lines.append(self._behind_barriers([value], store))
 
     def fitted(self, tensor: Tensor, shape: Sequence[Scalar]) -> Tensor:
         """The same tensor, which must have that shape."""
@@ -194,7 +197,7 @@ class Kernel(Lines):
         name = f"boardrun_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
         return name, f"func.func private @{name}{text}"
 
-    def _finished(self, tensors: Sequence[Tensor], body: str) -> str:
+    def _behind_barriers(self, tensors: Sequence[Tensor], body: str) -> str:
         """The body of a loop, which gets each of those tensors through a barrier."""
         for tensor in tensors:
             if re.search(use := rf"{tensor.name}\b", body):

@@ -1,4 +1,4 @@
-"""Functions of one element that IREE has wrong for some arguments."""
+"""Functions of one element that both formats need. IREE has most of them wrong for some arguments."""
 
 import math
 from collections.abc import Callable
@@ -24,6 +24,10 @@ def in_float32(function: Callable[..., Number]) -> Callable[..., Number]:
         return function(*numbers)
 
     return widened
+
+
+def sigmoid(x: Number) -> Number:
+    return 1 / (1 + (-x).apply("math.exp"))
 
 
 def power(base: Number, exponent: Number) -> Scalar:
@@ -61,9 +65,9 @@ def trigonometric(name: str) -> Callable[[Number], Number]:
             int(_TURNS_PER_RADIAN * Fraction(2) ** (exponent - 150 + 64)) % (1 << 64) for exponent in range(256)
         ]
         bits = x.view("uint32")
-        turns = x.code.constant(np.array(fractions, np.uint64))[(bits >> 23) & 255] * ((bits & 0x7FFFFF) | 1 << 23).to(
-            "uint64"
-        )
+        per_unit = x.code.constant(np.array(fractions, np.uint64))[(bits >> 23) & 255]
+        mantissa = (bits & 0x7FFFFF) | 1 << 23
+        turns = per_unit * mantissa.to("uint64")
         angle = (turns >> 32).to("int32").to("float32") * (2 * math.pi / 2**32) * x.like(1).apply("math.copysign", x)
         return where(abs(x) > math.pi, angle + (x - x), x).apply(f"math.{name}")
 

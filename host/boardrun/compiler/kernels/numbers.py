@@ -122,8 +122,10 @@ class Number:
                 return self.to("float32").to(dtype)
             return self._convert("extf" if other > own else "truncf", dtype)
         if self.is_float:
-            if own < 32 or other < 32 or dtype == "index":
-                return self.to("float32").to(dtype) if own < 32 else self.to("int32").to(dtype)
+            if own < 32:
+                return self.to("float32").to(dtype)
+            if other < 32 or dtype == "index":
+                return self.to("int32").to(dtype)
             return self._convert("fptoui" if dtype.startswith("uint") else "fptosi", dtype)
         if "float" in dtype:
             if self.dtype == "index" or other < 32:
@@ -135,11 +137,9 @@ class Number:
 
     def view(self, dtype: str) -> "Number":
         """The same bits, as another dtype of that size."""
-        return (
-            self.to(dtype)
-            if mlir_type(dtype) == self.type or "bool" in (dtype, self.dtype)
-            else self._convert("bitcast", dtype)
-        )
+        if mlir_type(dtype) == self.type or "bool" in (dtype, self.dtype):
+            return self.to(dtype)
+        return self._convert("bitcast", dtype)
 
     def _convert(self, operation: str, dtype: str) -> "Number":
         name = self.code.write(f"arith.{operation} {self.name} : {self.type} to {mlir_type(dtype)}")

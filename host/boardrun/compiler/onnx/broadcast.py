@@ -38,12 +38,12 @@ class StretchMarker:
         if node.op_type in _OWN_AXES:
             own_axes, operands = _OWN_AXES[node.op_type], list(node.input)
             for index, other in permutations(range(len(operands)), 2):
-                for axis in self._doubtful_axes(scope.shape(operands[index]), scope.shape(operands[other]), own_axes):
+                for axis in self._axes_to_stretch(scope.shape(operands[index]), scope.shape(operands[other]), own_axes):
                     yield _stretch(node, index, operands[other], axis, scope)
             self._record_joins(scope.shape(node.output[0]) or [], [scope.shape(x) or [] for x in operands], own_axes)
         yield node
 
-    def _doubtful_axes(self, sizes: Shape | None, others: Shape | None, own_axes: int) -> list[int]:
+    def _axes_to_stretch(self, sizes: Shape | None, others: Shape | None, own_axes: int) -> list[int]:
         """Counted from the end: those on which `sizes` is dynamic, and may have to grow to meet `others`."""
         sizes, others = sizes or [], others or []
         return [

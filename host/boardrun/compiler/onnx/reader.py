@@ -23,7 +23,7 @@ from boardrun.compiler.onnx.layers import source_layers
 from boardrun.compiler.onnx.loops import lower_loops
 from boardrun.compiler.onnx.repairs.table import REPAIRS
 from boardrun.compiler.onnx.rewriter import KERNEL, Rewriter
-from boardrun.compiler.onnx.shapes import describe, describe_output, drop_doubtful_sizes
+from boardrun.compiler.onnx.shapes import describe, describe_output, drop_unproven_sizes
 from boardrun.compiler.onnx.sizes import guard_sizes
 from boardrun.compiler.onnx.suspects import suspect
 from boardrun.compiler.operations import nested, operator_name
@@ -95,7 +95,7 @@ def _open(source: Path, shapes: Shapes) -> tuple[onnx.ModelProto, list[onnx.Valu
             if wanted is not None:
                 size.dim_value = wanted
     declared = [deepcopy(output) for output in model.graph.output]
-    drop_doubtful_sizes(model)
+    drop_unproven_sizes(model)
     return onnx.shape_inference.infer_shapes(_upgrade(model), data_prop=True), declared
 
 

@@ -62,8 +62,9 @@ class Rewriter:
         constants = [value.tensor for value in used if value.tensor and outer is None]  # the outermost graph has all
         made = (self._values[name] for node in nodes for name in node.output if name)
         inner_values = [value for value in made if value not in outputs]
-        infos = ([helper.make_value_info(v.name, v.type) for v in side] for side in (inputs, outputs, inner_values))
-        return helper.make_graph(nodes, source.name, next(infos), next(infos), constants, value_info=next(infos))
+        return helper.make_graph(
+            nodes, source.name, _infos(inputs), _infos(outputs), constants, value_info=_infos(inner_values)
+        )
 
     def inline(self, body: Any, inputs: Sequence[Value | None], node: Node) -> list[Value]:
         """Adds the nodes of a function, or of a graph in one of the node's attributes."""
@@ -175,10 +176,10 @@ class Rewriter:
             values[name] = value
 
     def _is_known(self, proto: onnx.NodeProto) -> bool:
+        if not proto.domain and onnx.defs.has(proto.op_type):
+            return True
         name = f"{proto.domain}.{proto.op_type}".lstrip(".")
-        return (not proto.domain and onnx.defs.has(proto.op_type)) or any(
-            name in each.operators.split() for each in self._repairs
-        )
+        return any(name in each.operators.split() for each in self._repairs)
 
     def _add_plainly(self, node: Node) -> list[Value]:
         for name, value in node.attributes.items():
@@ -224,6 +225,10 @@ class Rewriter:
 
 def layer_name(node: onnx.NodeProto) -> str:
     return str(node.name or next(filter(None, node.output), node.op_type))
+
+
+def _infos(values: Sequence[Value]) -> list[onnx.ValueInfoProto]:
+    return [helper.make_value_info(value.name, value.type) for value in values]
 
 
 def _body_inputs(node: Node) -> list[onnx.TypeProto]:

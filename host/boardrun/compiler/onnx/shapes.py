@@ -30,7 +30,7 @@ def describe(value: onnx.ValueInfoProto) -> Argument:
     return Argument(value.name, tuple(map(_dimension, tensor.shape.dim)), dtype)
 
 
-def drop_doubtful_sizes(model: onnx.ModelProto) -> None:
+def drop_unproven_sizes(model: onnx.ModelProto) -> None:
     """Leaves the sizes of the inputs, from which inference puts back those that it can prove.
 
     Afterwards two sizes have the same name only if they are certain to be equal.
@@ -58,10 +58,8 @@ def drop_doubtful_sizes(model: onnx.ModelProto) -> None:
 
 def describe_output(value: onnx.ValueInfoProto, declared: onnx.ValueInfoProto) -> Argument:
     """With the names that the model's author gave to its dynamic sizes."""
-    found, names = (
-        describe(onnx.helper.make_value_info(declared.name, value.type)),
-        [_dimension(size) for size in _sizes(declared)],
-    )
+    found = describe(onnx.helper.make_value_info(declared.name, value.type))
+    names = [_dimension(size) for size in _sizes(declared)]
     if found.shape is None or len(names) != len(found.shape):
         return found
     pairs = zip(found.shape, names, strict=True)

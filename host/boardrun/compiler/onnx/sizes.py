@@ -85,12 +85,11 @@ def _blocks(node: Node, image: Any) -> Pairs:
 
 
 def _scatter(node: Node, data: Any, indices: Any, updates: Any) -> Pairs:
-    wanted = (
-        indices
-        if node.operator == "ScatterElements"
-        else [*indices[:-1], *data[len(data) - len(updates) + len(indices) - 1 :]]
-    )
-    yield from zip(wanted, updates, strict=True)
+    if node.operator == "ScatterElements":
+        yield from zip(indices, updates, strict=True)
+    else:
+        indexed_axes = len(data) - len(updates) + len(indices) - 1
+        yield from zip([*indices[:-1], *data[indexed_axes:]], updates, strict=True)
 
 
 _RULES: dict[str, Callable[..., Pairs]] = {

@@ -10,7 +10,7 @@ from boardrun.compiler.onnx.rewriter import Layer, layer_name
 from boardrun.compiler.onnx.values import Value, attribute_value
 from boardrun.compiler.repairs import Suspect
 
-_MOST_WORDS = 40  # characters of an attribute's value
+_CHARACTERS_SHOWN = 40  # of an attribute's value
 
 
 def suspect(layer: Layer, source: onnx.ModelProto) -> Suspect:
@@ -25,7 +25,7 @@ def suspect(layer: Layer, source: onnx.ModelProto) -> Suspect:
         for place, attribute in enumerate(node.attribute):
             (plain := onnx.NodeProto()).CopyFrom(node)
             del plain.attribute[place]
-            yield f"{attribute.name}={str(attribute_value(attribute))[:_MOST_WORDS]}", model(plain, layer.inputs)
+            yield f"{attribute.name}={str(attribute_value(attribute))[:_CHARACTERS_SHOWN]}", model(plain, layer.inputs)
         for place, name in list(enumerate(node.input))[1:]:
             (plain := onnx.NodeProto()).CopyFrom(node)
             plain.input[place] = ""

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from boardrun.compiler.flags import EXACT_BINDINGS, Target, merge_flags
+from boardrun.compiler.flags import EXACT_BINDINGS, Target, flag_name, flag_values, merge_flags
 from boardrun.compiler.routines.linker import packing_linker
 from boardrun.util.zig import compile_c
 
@@ -44,7 +44,7 @@ _REASONS = {
 
 def with_routines(flags: Sequence[str], *, has_halves: bool = False) -> list[str] | None:
     """The flags with our routines linked in, or None where the target needs none."""
-    values = {name.lstrip("-"): value for name, _, value in (flag.partition("=") for flag in flags)}
+    values = flag_values(flags)
     lacks_halves = has_halves and "+zfh" not in values.get("iree-llvmcpu-target-cpu-features", "")
     target = Target.of(flags)
     family = re.match(r"riscv32|thumb|arm(?!64)" + "|riscv64" * lacks_halves, target.triple)
@@ -53,7 +53,7 @@ def with_routines(flags: Sequence[str], *, has_halves: bool = False) -> list[str
     # "arch=" keeps an equals sign in the path from being read as one. A user's files come later, and so win.
     bitcode = _bitcode("thumb-hard" if family[0] == "thumb" and target.triple.endswith("hf") else family[0])
     files = filter(None, [f"{_ARCHES[family[0]]}={bitcode}", values.get(_LINK_FLAG)])
-    others = [flag for flag in flags if flag.partition("=")[0].lstrip("-") != _LINK_FLAG]
+    others = [flag for flag in flags if flag_name(flag) != _LINK_FLAG]
     lacks_fpu = not target.has_fpu and values.get("iree-llvmcpu-target-cpu") == "generic-rv32"
     if family[0] == "thumb" or (family[0] == "riscv32" and (EXACT_BINDINGS in flags or lacks_fpu)):
         linker = shlex.quote(str(packing_linker(target)))  # IREE hands it to a shell as it is

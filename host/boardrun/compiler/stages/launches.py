@@ -8,6 +8,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 from iree.compiler import ir
@@ -18,7 +19,7 @@ from boardrun.compiler.operations import executed, nested
 from boardrun.compiler.stages.products import as_product
 
 _MARK, _LAUNCH = "boardrun launch ", "stream.cmd.dispatch"
-# From the costliest kind of layer down. Elementwise ones lie between the second and the last.
+_Cost = IntEnum("_Cost", "MOVE ELEMENTWISE REDUCTION PRODUCT")  # the kinds of layer, from the cheapest up
 _PRODUCTS = re.compile(
     r"conv(?!ert)|mat_?mul|gemm|\bdot|fully|linear$|einsum|lstm|gru|rnn|svdf|attention|mm$|matvec", re.I
 )
@@ -67,7 +68,7 @@ class LaunchMarks:
         inner = [each for each in nested(dispatch) if not _SHARED.search(each.name)]
         # The location of a dispatch is that of the operation around which it was formed.
         layers = list(dict.fromkeys(layer for each in (dispatch, *inner) for layer in self._found(each)))
-        if layers and _cost_of_kind(layers[0]) < 2:
+        if layers and _cost_of_kind(layers[0]) < _Cost.REDUCTION:
             layers.sort(key=_cost_of_kind, reverse=True)
         loops = [product.sizes for product in map(as_product, inner) if product]
         is_padded = any("mmt4d" in each.name for each in inner) and not any("mmt4d" in x.operator for x in layers)
@@ -98,13 +99,9 @@ def is_product(layer: SourceLayer) -> bool:
     return bool(_PRODUCTS.search(layer.operator))
 
 
-def _cost_of_kind(layer: SourceLayer) -> int:
-    return (
-        3
-        if is_product(layer)
-        else 2
-        if _REDUCTIONS.search(layer.operator)
-        else 0
-        if _MOVES.search(layer.operator)
-        else 1
-    )
+def _cost_of_kind(layer: SourceLayer) -> _Cost:
+    if is_product(layer):
+        return _Cost.PRODUCT
+    if _REDUCTIONS.search(layer.operator):
+        return _Cost.REDUCTION
+    return _Cost.MOVE if _MOVES.search(layer.operator) else _Cost.ELEMENTWISE

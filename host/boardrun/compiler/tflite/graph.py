@@ -88,10 +88,17 @@ def load(content: bytes) -> list[Subgraph]:
         # A large model keeps the data after the FlatBuffer.
         data = memoryview(content)[buffer.offset :][: buffer.size] if buffer.offset > 1 else buffer.data
         scales, zero_points = _listed(quantization.scale), _listed(quantization.zeroPoint)
+        if len(zero_points) < 2:
+            zero_points = (zero_points or (0,)) * len(scales)
         return Tensor(
-            *(_text(stored.name), _DTYPES.get(stored.type, ""), _listed(stored.shape), _listed(stored.shapeSignature)),
-            *(scales, (zero_points or (0,)) * len(scales) if len(zero_points) < 2 else zero_points),
-            *(quantization.quantizedDimension, data if data is not None and len(data) else None),
+            name=_text(stored.name),
+            dtype=_DTYPES.get(stored.type, ""),
+            shape=_listed(stored.shape),
+            signature=_listed(stored.shapeSignature),
+            scales=scales,
+            zero_points=zero_points,
+            axis=quantization.quantizedDimension,
+            data=data if data is not None and len(data) else None,
             is_variable=stored.isVariable,
             stored=stored,
         )
@@ -102,10 +109,8 @@ def load(content: bytes) -> list[Subgraph]:
 
         def operator(each: Any) -> Operator:
             code = model.operatorCodes[each.opcodeIndex]
-            number, options = (
-                max(code.builtinCode, code.deprecatedBuiltinCode),
-                each.builtinOptions or each.builtinOptions2,
-            )
+            number = max(code.builtinCode, code.deprecatedBuiltinCode)
+            options = each.builtinOptions or each.builtinOptions2
             name = _OPERATORS.get(number, f"operator {number}")
             if name == "CUSTOM":
                 name, options = _text(code.customCode), bytes(_listed(each.customOptions))
@@ -163,16 +168,14 @@ def save(subgraphs: Iterable[Subgraph]) -> bytes:
 
 def used_subgraphs(operator: Operator) -> list[int]:
     """Those that an operator such as IF or WHILE runs."""
-    return [number for name, number in getattr(operator.options, "__dict__", {}).items() if "ubgraph" in name]
+    options = getattr(operator.options, "__dict__", {})
+    return [number for name, number in options.items() if "subgraph" in name.lower()]
 
 
 def _stored(tensor: Tensor, buffers: list[Any]) -> Any:
     stored = copy.copy(tensor.stored)
-    stored.name, stored.type, stored.isVariable = (
-        tensor.name,
-        getattr(schema.TensorType, tensor.dtype.upper()),
-        tensor.is_variable,
-    )
+    stored.name, stored.isVariable = tensor.name, tensor.is_variable
+    stored.type = getattr(schema.TensorType, tensor.dtype.upper())
     stored.shape, stored.shapeSignature, stored.quantization = list(tensor.shape), list(tensor.signature) or None, None
     if tensor.scales:
         stored.quantization = copy.copy(tensor.stored.quantization) or schema.QuantizationParametersT()

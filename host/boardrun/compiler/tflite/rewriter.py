@@ -64,10 +64,8 @@ class Node:
         self, write: Callable[..., Any], inputs: Sequence[Any] | None = None, outputs: Sequence[Tensor] | None = None
     ) -> None:
         """`write` gets a Kernel and its tensors, by default for the node's own inputs, once their shapes are final."""
-        inputs, outputs = (
-            self.operator.inputs if inputs is None else inputs,
-            self.operator.outputs if outputs is None else outputs,
-        )
+        inputs = self.operator.inputs if inputs is None else inputs
+        outputs = self.operator.outputs if outputs is None else outputs
         self.rewriter.add_kernel(write, inputs, outputs)
 
     def elementwise(
@@ -130,37 +128,40 @@ class Rewriter:
         self._operators.append(Operator(name, [x for x in inputs if x and x.data is None], list(outputs), b""))
 
     def _rewrite(self, subgraph: Subgraph) -> Subgraph:
+        def signed(tensors: Sequence[Tensor]) -> list[Tensor]:
+            return [twins.get(tensor, tensor) for tensor in tensors]
+
         self._operators, self.subgraph = [], subgraph
-        inner, is_entry = self._make_signed(subgraph), subgraph is self.originals[0] or subgraph.signatures
+        twins = self._make_signed(subgraph)
+        is_entry = subgraph is self.originals[0] or subgraph.signatures
         for tensor in dict.fromkeys(subgraph.inputs):
-            if tensor in inner and is_entry:
-                self._flip(tensor, inner[tensor])
+            if tensor in twins and is_entry:
+                self._flip(tensor, twins[tensor])
         for operator in subgraph.operators:
-            sides = ([inner.get(tensor, tensor) for tensor in side] for side in (operator.inputs, operator.outputs))
             try:
-                self.add(replace(operator, inputs=next(sides), outputs=next(sides)))
+                self.add(replace(operator, inputs=signed(operator.inputs), outputs=signed(operator.outputs)))
             except Exception as error:
                 self.refusals[operator] = reason_of(error)
         if not is_entry:  # it is given twins, and returns them
-            inputs, outputs = ([inner.get(x, x) for x in side] for side in (subgraph.inputs, subgraph.outputs))
+            inputs, outputs = signed(subgraph.inputs), signed(subgraph.outputs)
             return replace(subgraph, inputs=inputs, outputs=outputs, operators=self._operators)
         for tensor in dict.fromkeys(subgraph.outputs):
-            if tensor in inner and tensor not in subgraph.inputs:
-                self._flip(inner[tensor], tensor)
+            if tensor in twins and tensor not in subgraph.inputs:
+                self._flip(twins[tensor], tensor)
         return replace(subgraph, operators=self._operators)
 
     def _make_signed(self, subgraph: Subgraph) -> dict[Tensor, Tensor]:
         """The converter lacks many operators for uint8, so each such tensor gets a twin that is 128 lower."""
-        inner = {}
+        twins = {}
         for tensor in subgraph.tensors:
             if tensor.dtype == "uint8":
                 zero_points = tuple(each - 128 for each in tensor.zero_points)
-                inner[tensor] = twin = replace(tensor, dtype="int8", zero_points=zero_points, was_unsigned=True)
+                twins[tensor] = twin = replace(tensor, dtype="int8", zero_points=zero_points, was_unsigned=True)
                 twin.data = None if tensor.data is None else np.frombuffer(tensor.data, np.uint8) ^ 0x80
                 if tensor.data is not None and tensor in subgraph.outputs:
                     tensor.data = None
                 tensor.dtype, tensor.scales, tensor.zero_points = "int8", (), ()  # the signature has the real type
-        return inner
+        return twins
 
     def _flip(self, source: Tensor, target: Tensor) -> None:
         self.add_kernel(lambda kernel, tensor: kernel.elementwise(lambda x: x ^ -128, tensor), [source], [target])

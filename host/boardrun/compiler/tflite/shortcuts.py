@@ -85,9 +85,8 @@ def _gather_windows(module: Any, convolution: Any) -> None:
     convolution.operands[0] = _call(module, kernel, windows, convolution.operands[0], ir.Type.parse(windows.type))
     flat = [filters, 1, 1, height * width]
     type_ = ir.RankedTensorType.get(flat, weights.element_type)
-    convolution.operands[1] = ir.Operation.create(
-        "tosa.reshape", [type_], [convolution.operands[1], _sizes(flat)]
-    ).result
+    reshape = ir.Operation.create("tosa.reshape", [type_], [convolution.operands[1], _sizes(flat)])
+    convolution.operands[1] = reshape.result
     convolution.attributes["stride"] = convolution.attributes["dilation"] = ir.DenseI64ArrayAttr.get([1, 1])
 
 

@@ -50,7 +50,7 @@ def _numbers(values: Any) -> Array:
     return np.array([int.from_bytes(raw[at : at + 6], "little", signed=True) for at in range(0, len(raw), 6)])
 
 
-TOSA_REPAIRS: dict[str, Callable[[Any], None]] = {
+_REPAIRS: dict[str, Callable[[Any], None]] = {
     "tosa.table": _separate_dynamic_table,
     "tosa.const": _keep_sign,
     "tosa.transpose_conv2d": _start_at_edge,
@@ -59,6 +59,6 @@ TOSA_REPAIRS: dict[str, Callable[[Any], None]] = {
 
 def repair_tosa(module: Any) -> None:
     for operation in list(nested(module)):
-        if repair := TOSA_REPAIRS.get(operation.name):
+        if repair := _REPAIRS.get(operation.name):
             with operation.location:
                 repair(operation)

@@ -52,12 +52,8 @@ def tanh_gelu(x: Number) -> Scalar:
 
 def power(node: Node) -> Any:
     exponent = node[1].array
-    if (
-        exponent is not None
-        and exponent.size == 1
-        and exponent.item() in (1, 2, 3, 4)
-        and exponent.ndim <= node[0].rank
-    ):
+    is_one_number = exponent is not None and exponent.size == 1 and exponent.ndim <= node[0].rank
+    if is_one_number and exponent.item() in (1, 2, 3, 4):
         return reduce(Value.__mul__, [node[0]] * int(exponent.item()))
     return node.elementwise(maths.power)
 

@@ -11,7 +11,7 @@ from boardrun.compiler.kernels.numbers import equal
 from boardrun.compiler.onnx.repairs.operands import LARGEST
 from boardrun.compiler.onnx.values import Node, Value
 
-MOST_UNROLLED = 64  # iterations
+_MOST_UNROLLED = 64  # iterations
 
 
 def take_branch(node: Node) -> list[Value]:
@@ -33,7 +33,7 @@ def may_stop_early(loop: Node) -> bool:
 
 
 def has_fixed_count(loop: Node) -> bool:
-    return bool(not may_stop_early(loop) and loop[0] and loop[0].tensor and 0 < loop[0].array.item() <= MOST_UNROLLED)
+    return bool(not may_stop_early(loop) and loop[0] and loop[0].tensor and 0 < loop[0].array.item() <= _MOST_UNROLLED)
 
 
 def has_open_rows(loop: Node) -> bool:

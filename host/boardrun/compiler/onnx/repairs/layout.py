@@ -75,12 +75,8 @@ def _cut(kernel: Kernel, x: Tensor, axes: Sequence[Scalar], *parts: Sequence[Sca
     """`parts` are the first indices, lengths and steps on those axes."""
 
     def element(*at: Number) -> Number:
-        return x[
-            [
-                index if (first, step) == (0, 1) else index * step + first
-                for index, (first, _, step) in zip(at, ranges, strict=True)
-            ]
-        ]
+        pairs = zip(at, ranges, strict=True)
+        return x[[index if (first, step) == (0, 1) else index * step + first for index, (first, _, step) in pairs]]
 
     ranges = [
         [lookup(axis, axes, part, default) for part, default in zip(parts, (0, size, 1), strict=True)]
@@ -92,11 +88,9 @@ def _cut(kernel: Kernel, x: Tensor, axes: Sequence[Scalar], *parts: Sequence[Sca
 def slice_(node: Node) -> Any:
     def write(kernel: Kernel, x: Tensor, *given: Tensor | None) -> Any:
         starts, stops, axes, steps = (integers(node, place, each) for place, each in enumerate(given, 1))
-        axes, steps, ranges = (
-            checked_axes(kernel, axes or list(range(len(starts))), x.rank),
-            steps or [1] * len(starts),
-            [],
-        )
+        axes = checked_axes(kernel, axes or list(range(len(starts))), x.rank)
+        steps = steps or [1] * len(starts)
+        ranges = []
         for start, stop, axis, step in zip(starts, stops, axes, steps, strict=True):
             kernel.require((step < 0) | (step > 0), "steps of Slice that are not 0")
             size = lookup(axis, range(x.rank), x.shape, 0)
@@ -153,10 +147,8 @@ def padded(kernel: Kernel, x: Tensor, pads: Sequence[tuple[Scalar, Scalar]], mod
 
 def pad(node: Node) -> Any:
     def write(kernel: Kernel, x: Tensor, given: Tensor, filling: Tensor | None, some: Tensor | None) -> Any:
-        pads, axes = (
-            integers(node, 1, given),
-            checked_axes(kernel, integers(node, 3, some) or list(range(x.rank)), x.rank),
-        )
+        pads = integers(node, 1, given)
+        axes = checked_axes(kernel, integers(node, 3, some) or list(range(x.rank)), x.rank)
         sides = pads[: len(axes)], pads[len(axes) :]
         pairs = [(lookup(axis, axes, sides[0], 0), lookup(axis, axes, sides[1], 0)) for axis in range(x.rank)]
         return padded(kernel, x, pairs, node["mode"], filling or 0)

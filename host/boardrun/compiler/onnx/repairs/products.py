@@ -23,16 +23,15 @@ def centred(value: Value, zero: Value | None) -> Value:
     return value.to("int32") - zero.to("int32") if zero else value.to("int32")
 
 
-def whole_product(node: Node) -> Value:
+def integer_product(node: Node) -> Value:
     """A zero point is one number, or one for each row or column."""
     rows = node[2] and (node[2].then("Unsqueeze", [1]) if node[2].rank == 1 else node[2])
     return centred(node[0], rows).then("MatMul", centred(node[1], node[3]))
 
 
 def general_product(node: Node) -> Value:
-    first, second = (
-        x.then("Transpose") if node[f"trans{name}"] else x for x, name in zip(node.inputs, "AB", strict=False)
-    )
+    first = node[0].then("Transpose") if node["transA"] else node[0]
+    second = node[1].then("Transpose") if node["transB"] else node[1]
     product: Value = first.then("MatMul", second)
     product = product if node["alpha"] == 1 else product * node["alpha"]
     return product + (node[2] if node["beta"] == 1 else node[2] * node["beta"]) if node[2] and node["beta"] else product
@@ -44,12 +43,10 @@ def _letters(node: Node) -> tuple[list[str], str]:
     pairs = [(term, value.rank - len(term) + 3) for term, value in zip(left.split(","), node.inputs, strict=True)]
     unnamed = string.digits[: max(count if "..." in term else 0 for term, count in pairs)]
     if not arrow:
-        right = "..." + "".join(
-            sorted(letter for letter, count in Counter(left).items() if count == 1 and letter.isalpha())
-        )
-    return [term.replace("...", unnamed[len(unnamed) - count :]) for term, count in pairs], right.replace(
-        "...", unnamed
-    )
+        once = [letter for letter, count in Counter(left).items() if count == 1 and letter.isalpha()]
+        right = "..." + "".join(sorted(once))
+    terms = [term.replace("...", unnamed[len(unnamed) - count :]) for term, count in pairs]
+    return terms, right.replace("...", unnamed)
 
 
 def is_plain_einsum(node: Node) -> bool:

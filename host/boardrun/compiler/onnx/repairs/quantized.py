@@ -21,8 +21,8 @@ def is_plain(node: Node) -> bool:
 
 
 def quantizer(node: Node) -> Any:
-    is_back = node.operator == "DequantizeLinear"
-    default = node[1].dtype if is_back else node[2].dtype if node[2] else "uint8"
+    dequantizes = node.operator == "DequantizeLinear"
+    default = node[1].dtype if dequantizes else node[2].dtype if node[2] else "uint8"
     target = dtype_of(node["output_dtype"]) if node["output_dtype"] else default
 
     def quantized(x: Number, scale: Number, zero: Scalar) -> Scalar:
@@ -40,11 +40,9 @@ def quantizer(node: Node) -> Any:
 
         def element(*at: Number) -> Scalar:
             scale, zero = own(scales, at), own(zeros, at).to("float32") if zeros else 0
-            return (
-                ((x[at].to("float32") - zero) * scale.to("float32")).to(target)
-                if is_back
-                else quantized(x[at], scale, zero)
-            )
+            if dequantizes:
+                return ((x[at].to("float32") - zero) * scale.to("float32")).to(target)
+            return quantized(x[at], scale, zero)
 
         def fitted(table: Any) -> Any:
             is_by_channel = table and not node["block_size"] and not set(table.shape) <= {1}
@@ -99,13 +97,12 @@ def product(node: Node) -> Value:
 
 
 def general_product(node: Node) -> Value:
-    first, second = (
-        node[at].then("Transpose") if node[f"trans{name}"] else node[at] for at, name in ((0, "A"), (3, "B"))
-    )
+    first = node[0].then("Transpose") if node["transA"] else node[0]
+    second = node[3].then("Transpose") if node["transB"] else node[3]
     total = first.then("MatMulInteger", second, node[2], node[5])
-    result: Value = (total + node[6] if node[6] else total).to("float32") * (
-        node[1] * node[4] * node.attributes.get("alpha", 1)
-    )
+    if node[6]:
+        total = total + node[6]
+    result: Value = total.to("float32") * (node[1] * node[4] * node.attributes.get("alpha", 1))
     return stored(node, result, 7, node[0]) if node[7] else result
 
 

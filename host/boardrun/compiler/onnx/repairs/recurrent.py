@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from boardrun.compiler.kernels.kernel import Kernel, Tensor
+from boardrun.compiler.kernels.maths import sigmoid
 from boardrun.compiler.kernels.numbers import Number, Scalar, where
 from boardrun.compiler.onnx.values import Node
 from boardrun.compiler.repairs import RefusedError
@@ -14,7 +15,7 @@ from boardrun.compiler.repairs import RefusedError
 _ACTIVATIONS: dict[str, tuple[Callable[..., Scalar], *tuple[float, ...]]] = {
     "relu": (lambda x: x.at_least(0),),
     "tanh": (lambda x: x.apply("math.tanh"),),
-    "sigmoid": (lambda x: 1 / (1 + (-x).apply("math.exp")),),
+    "sigmoid": (sigmoid,),
     "softsign": (lambda x: x / (1 + abs(x)),),
     "softplus": (lambda x: x.at_least(0) + (1 + (-abs(x)).apply("math.exp")).apply("math.log"),),
     "leakyrelu": (lambda x, alpha: where(x < 0, x * alpha, x), 0.01),
@@ -65,11 +66,10 @@ class _Cell:
             return (1 - (kept := gate(0, batch, unit))) * new + kept * hidden[batch, unit]
 
         back, units, is_linear = self._fed_back(hidden), hidden.shape[1], self.node["linear_before_reset"]
-        last = (
-            back
-            if is_linear
-            else self._fed_back(self.kernel.compute(hidden.shape, lambda b, u: gate(1, b, u) * hidden[b, u]))
-        )
+        if is_linear:
+            last = back
+        else:
+            last = self._fed_back(self.kernel.compute(hidden.shape, lambda b, u: gate(1, b, u) * hidden[b, u]))
         return [self.kernel.compute(hidden.shape, element)]
 
     def lstm(self, hidden: Tensor, cell: Tensor) -> Any:
@@ -110,10 +110,8 @@ def batch_first(node: Node) -> Any:
 
 def recurrent(node: Node) -> Any:
     ways, count = 1 + (node["direction"] == "bidirectional"), len(_USUAL[node.operator])
-    functions, fed = (
-        list(_activations(node)),
-        node[0].then("MatMul", node[1].then("Transpose", perm=[0, 2, 1]).then("Unsqueeze", [1])),
-    )
+    functions = list(_activations(node))
+    fed = node[0].then("MatMul", node[1].then("Transpose", perm=[0, 2, 1]).then("Unsqueeze", [1]))
 
     def one_way(way: int, kernel: Kernel, fed: Tensor, both: Tensor, bias: Any, lengths: Any, *rest: Any) -> Any:
         def step(index: Number, rows: Tensor, *states: Tensor) -> tuple[Tensor, ...]:
@@ -123,12 +121,9 @@ def recurrent(node: Node) -> Any:
             time = steps - 1 - index if way or node["direction"] == "reverse" else index
             cell = _Cell(kernel, node, functions[way * count :], way, time, fed, weights, bias, peepholes)
             new = getattr(cell, node.operator.lower())(*states)
-            pairs = list(zip(new, states, strict=True))
+            pairs = [(new[0], None), *zip(new, states, strict=True)]  # past a sequence's end, its output is zero
             row, *kept = kernel.compute(
-                shape,
-                lambda b, u: tuple(
-                    where(is_running(b), x[b, u], old[b, u] if old else 0) for x, old in [(new[0], None), *pairs]
-                ),
+                shape, lambda b, u: tuple(where(is_running(b), x[b, u], old[b, u] if old else 0) for x, old in pairs)
             )
             return rows.with_row(time, row), *kept
 
@@ -136,7 +131,8 @@ def recurrent(node: Node) -> Any:
             given = given and kernel.fitted(given, [ways, *shape])
             return kernel.compute(shape, lambda b, unit: given[way, b, unit] if given else kernel.number(0, fed.dtype))
 
-        (*starts, peepholes), steps, shape = rest, fed.shape[1], [fed.shape[2], both.shape[2]]
+        *starts, peepholes = rest
+        steps, shape = fed.shape[1], [fed.shape[2], both.shape[2]]
         lengths = lengths and kernel.fitted(lengths, shape[:1])
         weights = kernel.compute(both.shape[1:], lambda row, unit: both[way, row, unit])
         states = map(first, starts[: 1 + (node.operator == "LSTM")])

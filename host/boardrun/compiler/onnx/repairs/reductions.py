@@ -63,13 +63,10 @@ def _like(node: Node, operator: str, value: Value) -> Value:
 def by_loop(node: Node) -> Any:
     """A product, a minimum or a maximum."""
     axes = sorted(int(axis) % node[0].rank for axis in node[1].array)
-    lowest, highest = (
-        (-math.inf, math.inf)
-        if "float" in node.dtype
-        else (0, 1)
-        if node.dtype == "bool"
-        else integer_range(node.dtype)
-    )
+    if "float" in node.dtype:
+        lowest, highest = -math.inf, math.inf
+    else:
+        lowest, highest = (0, 1) if node.dtype == "bool" else integer_range(node.dtype)
     rules = {
         "ReduceProd": (Number.__mul__, 1),
         "ReduceMax": (Number.at_least, lowest),
@@ -92,7 +89,7 @@ def by_loop(node: Node) -> Any:
     return node.kernel(write, node[0])
 
 
-def whole_mean(node: Node) -> Any:
+def integer_mean(node: Node) -> Any:
     def write(kernel: Kernel, x: Tensor, total: Tensor) -> Any:
         count = math.prod(x.shape[axis] for axis in node[1].array)
         return kernel.elementwise(lambda each: (each // each.like(count)).to(x.dtype), total)
@@ -147,16 +144,11 @@ def running_product(node: Node) -> Any:
 
 def position_of_extreme(node: Node) -> Any:
     def write(kernel: Kernel, x: Tensor) -> Any:
-        return extreme_indices(
-            kernel,
-            x,
-            node["axis"] % x.rank,
-            "int64",
-            is_largest=node.operator == "ArgMax",
-            takes_last=node["select_last_index"],
-        )
+        axis, is_largest = node["axis"] % x.rank, node.operator == "ArgMax"
+        return extreme_indices(kernel, x, axis, "int64", is_largest=is_largest, takes_last=node["select_last_index"])
 
-    return node.kernel(write).then("Unsqueeze", [node["axis"]]) if node["keepdims"] else node.kernel(write)
+    indices = node.kernel(write)
+    return indices.then("Unsqueeze", [node["axis"]]) if node["keepdims"] else indices
 
 
 def top(node: Node) -> Any:
@@ -188,9 +180,8 @@ def top(node: Node) -> Any:
 
         (count,), rest = integers(node, 1, given), without_axes(x.shape, [axis])
         kernel.require((count >= 0) & (count <= x.shape[axis]), "a k of TopK that is at most the size of its axis")
-        rows = kernel.repeat(count, following, kernel.full(rest, -1, "int32"), kernel.full([count, *rest], 0, "int32"))[
-            1
-        ]
+        start = kernel.full(rest, -1, "int32"), kernel.full([count, *rest], 0, "int32")
+        _, rows = kernel.repeat(count, following, *start)
         return kernel.compute([*rest[:axis], count, *rest[axis:]], chosen)
 
     return node.kernel(write)

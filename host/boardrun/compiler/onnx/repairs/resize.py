@@ -69,24 +69,25 @@ def resize(node: Node) -> Any:
             if value.dtype != x.dtype and "int" in x.dtype:
                 rounded = value if x.dtype == "int32" else value.apply("math.roundeven")  # onnxruntime cuts those off
                 value = rounded.clamp(*integer_range(x.dtype))
-            for axis, table in zip(axes, tables, strict=True) if transformation == "tf_crop_and_resize" else ():
-                is_outside = (table[at[axis.number]] < 0) | (
-                    table[at[axis.number]] > value.code.number(axis.size - 1, "float32")
-                )
-                value = where(is_outside, node["extrapolation_value"], value)
+            if transformation == "tf_crop_and_resize":
+                for axis, table in zip(axes, tables, strict=True):
+                    is_before = table[at[axis.number]] < 0
+                    is_after = table[at[axis.number]] > kernel.number(axis.size - 1, "float32")
+                    value = where(is_before | is_after, node["extrapolation_value"], value)
             return value.to(x.dtype)
 
         axes = [axis for axis in _axes(kernel, node, x, *given) if axis[2:] != (axis.size, 1, 0, 1)]
         y, tables = x, list(map(positions, axes))
         if node["mode"] == "nearest":
             y = _nearest(kernel, node, x, axes, tables)
-        for axis, table in zip(axes, tables, strict=True) if node["mode"] != "nearest" else ():
-            y = _filtered(kernel, node, y, axis, table)
+        else:
+            for axis, table in zip(axes, tables, strict=True):
+                y = _filtered(kernel, node, y, axis, table)
         return kernel.compute(y.shape, finished)
 
-    return node.kernel(
-        write, *(node[at] if node[at] and (not at or node[at].shape != [0]) else None for at in range(4))
-    )
+    # An empty region, scales or sizes stands for one that is left out.
+    optional = [node[at] if node[at] and node[at].shape != [0] else None for at in (1, 2, 3)]
+    return node.kernel(write, node[0], *optional)
 
 
 def _real(value: Scalar) -> Scalar:
@@ -168,11 +169,11 @@ def _filtered(kernel: Kernel, node: Node, x: Tensor, axis: Axis, positions: Tens
             return total + where(weight.equals(0), 0, weight * value.to(real))
 
         zero = kernel.number(0, real)
-        total = (
-            kernel.repeat(2 * reach, step, zero)
-            if node["antialias"]
-            else reduce(lambda sum_, place: step(place, sum_), range(2 * reach), zero)
-        )
+        total: Number
+        if node["antialias"]:
+            total = kernel.repeat(2 * reach, step, zero)
+        else:
+            total = reduce(lambda sum_, place: step(place, sum_), range(2 * reach), zero)
         return total / sums[at[axis.number]] if sums else total
 
     indices, weights = kernel.compute([axis.length, 2 * reach], tap)

@@ -43,25 +43,24 @@ def grid_sample(node: Node) -> Any:
         turns = (abs(at + margin) / (span * 2)).apply("math.floor")
         return where(span > 0, span - abs(abs(at + margin) - turns * span * 2 - span) - margin, 0)
 
+    def weight_of(place: Number, at: Number) -> Scalar:
+        if mode == "nearest":
+            return at.like(1)
+        distance = abs(at - place)
+        return 1 - distance if mode == "linear" else cubic(distance, -0.75)
+
     def taps(unit: Number, size: Scalar) -> list[tuple[Scalar, Scalar]]:
         """Indices with their weights."""
         extent = unit.like(size)
         at = ((unit + 1) * (extent - 1 + 2 * margin) / 2 - margin).clamp(-_FAR, _FAR)
         at = at if mode == "cubic" else folded(at, extent)
-        places = (
-            [at.apply("math.roundeven")]
-            if mode == "nearest"
-            else [at.apply("math.floor") + step for step in (range(2) if mode == "linear" else range(-1, 3))]
-        )
+        if mode == "nearest":
+            places = [at.apply("math.roundeven")]
+        else:
+            places = [at.apply("math.floor") + step for step in (range(2) if mode == "linear" else range(-1, 3))]
         found = []
         for place in places:
-            weight = (
-                at.like(1)
-                if mode == "nearest"
-                else 1 - abs(at - place)
-                if mode == "linear"
-                else cubic(abs(at - place), -0.75)
-            )
+            weight = weight_of(place, at)
             index = within((folded(place, extent) if mode == "cubic" else place).to("index"), size)
             found.append((index, where(padding == "zeros" and ~index.equals(place.to("index")), 0, weight)))
         return found

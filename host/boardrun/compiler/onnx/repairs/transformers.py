@@ -25,13 +25,11 @@ def skip_normalization(node: Node) -> list[Any]:
     if any(node.wanted[1:3]):
         raise RefusedError("it has outputs for training; export the model for inference")
     operator, count = ("RMSNormalization", 1) if "Simplified" in node.operator else ("LayerNormalization", 2)
-    total = node[0] + node[1] + bias if (bias := node[2 + count]) else node[0] + node[1]
-    return [
-        total.then(operator, *node.inputs[2 : 2 + count], epsilon=node.attributes.get("epsilon", 1e-12)),
-        None,
-        None,
-        total,
-    ]
+    total = node[0] + node[1]
+    if bias := node[2 + count]:
+        total = total + bias
+    normalized = total.then(operator, *node.inputs[2 : 2 + count], epsilon=node.attributes.get("epsilon", 1e-12))
+    return [normalized, None, None, total]
 
 
 def as_standard(node: Node) -> list[Value]:
@@ -65,13 +63,11 @@ def packed_product(node: Node) -> Any:
 
 
 def fused_product(node: Node) -> Any:
+    def transposed(x: Value) -> Value:
+        return x.then("Transpose", perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2]) if x.rank > 1 else x
+
     _only(node, "alpha", "transA", "transB")
-    first, second = (
-        x.then("Transpose", perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
-        if node[f"trans{name}"] and x.rank > 1
-        else x
-        for x, name in zip(node.inputs, "AB", strict=True)
-    )
+    first, second = (transposed(x) if node[f"trans{name}"] else x for x, name in zip(node.inputs, "AB", strict=True))
     return first.then("MatMul", second) * node.attributes.get("alpha", 1)
 
 
@@ -109,7 +105,7 @@ def grouped_attention(node: Node) -> Any:
     if not node[1]:
         widths = [node[0].shape[-1] // sum(heads) * count for count in heads]
         parts = node.builder.add(Node(node.builder, "Split", [node[0], widths], {"axis": 2}, [True] * 3))
-    for at in range(2 * bool(node["do_rotary"])):
+    for at in (0, 1) if node["do_rotary"] else ():  # the queries and the keys
         first = node[3].then("Shape", start=2, end=3) if node[3] else [0]
         options = {
             "num_heads": heads[at],

@@ -130,9 +130,8 @@ def max_pool_by_loop(node: Node) -> Any:
                 nearest = [within(place, each.size) for place, each in zip(places, windows, strict=True)]
                 value, index = x[batch, channel, *nearest], batch * x.shape[1] + channel
                 wins = (found < 0) | (value > best)
-                for place, inside, each in list(zip(places, nearest, windows, strict=True))[
-                    :: -1 if node["storage_order"] else 1
-                ]:
+                axes = list(zip(places, nearest, windows, strict=True))
+                for place, inside, each in axes[::-1] if node["storage_order"] else axes:
                     wins, index = wins & place.equals(inside), index * each.size + place
                 return where(wins, value, best), where(wins, index, found)
 
@@ -194,20 +193,19 @@ def has_gaps_at_the_end(node: Node) -> bool:
     return node["auto_pad"].startswith("SAME") and not node["output_shape"] and any(gaps)
 
 
-def is_plain_whole(node: Node) -> bool:
+def is_plain_integer_convolution(node: Node) -> bool:
     has_zero_points = all(node[place] and not node[place].rank for place in (2, 3))
     pads = node["pads"] or []
     return has_zero_points and node[0].rank == 4 and node["auto_pad"] == "NOTSET" and pads[:2] == pads[2:]
 
 
-def whole_convolution(node: Node) -> Any:
+def integer_convolution(node: Node) -> Any:
     def write(kernel: Kernel, x: Tensor, w: Tensor) -> Tensor:
         def term(batch: Number, output: Number, *at: Number) -> Number:
             channel, *taps = unravel(at[-1], w.shape[1:])
             places = (each.source(*pair) + each.before for each, *pair in zip(windows, at, taps, strict=False))
-            return (
-                rows[output, at[-1]] * x[batch, output // (w.shape[0] // node["group"]) * w.shape[1] + channel, *places]
-            )
+            weight, group = rows[output, at[-1]], output // (w.shape[0] // node["group"])
+            return weight * x[batch, group * w.shape[1] + channel, *places]
 
         windows, rows = _windows(node, x.shape[2:]), w.reshape([w.shape[0], math.prod(w.shape[1:])])
         x = kernel.fitted(x, [x.shape[0], w.shape[1] * node["group"], *x.shape[2:]])

@@ -47,11 +47,11 @@ def angle(y: Number, x: Number) -> Scalar:
 
 
 def bucketize(node: Node) -> None:
-    node.elementwise(
-        lambda x: sum(
-            ((x.to("float32") >= float(each)).to("int32") for each in node["boundaries"]), x.code.number(0, "int32")
-        )
-    )
+    def bucket(x: Number) -> Number:
+        passed = ((x.to("float32") >= float(each)).to("int32") for each in node["boundaries"])
+        return sum(passed, x.code.number(0, "int32"))
+
+    node.elementwise(bucket)
 
 
 def position_of_extreme(node: Node) -> None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from boardrun.compiler.kernels import maths
 from boardrun.compiler.kernels.kernel import Kernel, Tensor
 from boardrun.compiler.kernels.numbers import Number, Scalar, where
 from boardrun.compiler.repairs import RefusedError
@@ -23,9 +24,8 @@ _GATE_SCALE = 2**-12
 def lstm(node: Node) -> None:
     if node["kernelType"] or node["diagonalRecurrentTensors"]:
         raise RefusedError("it has kernelType=BASIC or diagonalRecurrentTensors; export it as a plain LSTM")
-    if is_quantized(node[0]) and (
-        node[_NORM + FORGET] or node[0].dtype != "int8" or len(node.operator.intermediates) != 5
-    ):
+    is_plain_int8 = node[0].dtype == "int8" and not node[_NORM + FORGET] and len(node.operator.intermediates) == 5
+    if is_quantized(node[0]) and not is_plain_int8:
         raise RefusedError("an integer LSTM runs only with int8 inputs and no layer normalization; export it in float")
     kind = _Integers if is_quantized(node[0]) else _Floats
     node.kernel(lambda kernel, *tensors: kind(node, kernel, [*tensors, *[None] * 4]).run(), operands(node))
@@ -70,12 +70,12 @@ class _Floats:
         return fed + back + (0 if self.tensors[_NORM + gate] else bias) + (peephole[0] * peephole[1] if peephole else 0)
 
     def cell(self, earlier: Number, gates: dict[int, Number]) -> Number:
-        kept = _sigmoid(gates[FORGET])
-        taken = _sigmoid(gates[INPUT]) if INPUT in gates else 1 - kept
+        kept = maths.sigmoid(gates[FORGET])
+        taken = maths.sigmoid(gates[INPUT]) if INPUT in gates else 1 - kept
         return _clipped(kept * earlier + taken * self._activated(gates[CELL]), self.node["cellClip"])
 
     def hidden(self, gate: Number, cell: Number) -> Scalar:
-        return _sigmoid(gate) * self._activated(cell)
+        return maths.sigmoid(gate) * self._activated(cell)
 
     def output(self, total: Number) -> Number:
         return _clipped(total, self.node["projClip"])
@@ -139,20 +139,14 @@ class _Integers(_Floats):
 
     def hidden(self, gate: Number, cell: Number) -> Scalar:
         product = fixed_point.sigmoid(gate) * fixed_point.tanh(cell.to("int32"), 15 + self._cell_bits)
-        return saturated(scaled(product, 2**-30 / self._unprojected.scale) + self._unprojected.zero_point, "int8").to(
-            "int8"
-        )
+        steps = scaled(product, 2**-30 / self._unprojected.scale) + self._unprojected.zero_point
+        return saturated(steps, "int8").to("int8")
 
     def output(self, total: Number) -> Number:
         state = self.node[_HIDDEN]
         steps = scaled(total, self.node[_PROJECTION].scale * self._unprojected.scale / state.scale) + state.zero_point
-        return _clipped(saturated(steps, "int8"), min(int(self.node["projClip"] / self.node.output.scale), 127)).to(
-            "int8"
-        )
-
-
-def _sigmoid(x: Number) -> Number:
-    return 1 / (1 + (-x).apply("math.exp"))
+        limit = min(int(self.node["projClip"] / self.node.output.scale), 127)
+        return _clipped(saturated(steps, "int8"), limit).to("int8")
 
 
 def _clipped(x: Number, limit: float) -> Number:

@@ -119,7 +119,7 @@ def in_int32(node: Node) -> None:
     node.add("CAST", [result], node.output)
 
 
-def is_signed_in_disguise(node: Node, tensor: Tensor | None) -> bool:
+def is_mistyped_weight(node: Node, tensor: Tensor | None) -> bool:
     """Old converters gave the int8 weights of a float layer the type uint8."""
     return bool(tensor and tensor.was_unsigned and tensor.data is not None and node[0].dtype == "float32")
 
@@ -128,4 +128,4 @@ def with_signed_weights(node: Node) -> None:
     def signed(tensor: Tensor) -> Tensor:
         return replace(tensor, data=tensor.data ^ 0x80, zero_points=(0,) * len(tensor.scales), was_unsigned=False)
 
-    node.again(*(signed(each) if is_signed_in_disguise(node, each) else each for each in node.operator.inputs))
+    node.again(*(signed(each) if is_mistyped_weight(node, each) else each for each in node.operator.inputs))

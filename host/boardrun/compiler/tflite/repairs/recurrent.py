@@ -9,7 +9,6 @@ from boardrun.compiler.tflite.repairs.fixed_point import saturated, scaled
 from boardrun.compiler.tflite.repairs.quantization import activated, as_float, is_quantized
 from boardrun.compiler.tflite.repairs.state import variable_tensor
 from boardrun.compiler.tflite.rewriter import Node
-from boardrun.tensors.arrays import integer_range
 
 
 def operands(node: Node) -> list[Any]:
@@ -51,11 +50,10 @@ def rnn(node: Node) -> None:
         def advance(time: Number, state: Any) -> list[Tensor]:
             fed_back = kernel.total(state.shape, units, lambda b, unit, c: state[b, c] * recurrent[unit, c])
             activation = node["fusedActivationFunction"]
-            return [
-                kernel.compute(
-                    state.shape, lambda b, u: activated(fed[time, b, u] + fed_back[b, u] + bias[u], activation)
-                )
-            ]
+            following = kernel.compute(
+                state.shape, lambda b, u: activated(fed[time, b, u] + fed_back[b, u] + bias[u], activation)
+            )
+            return [following]
 
         units, width = weights.shape
         x = in_time_order(kernel, node, x, node[4].shape[0], width)
@@ -67,31 +65,28 @@ def rnn(node: Node) -> None:
 
 def svdf(node: Node) -> None:
     """Each filter keeps its last few features, and weighs them. LiteRT ignores the activation of an integer one."""
-    variable, rank, is_whole = variable_tensor(node, 4), node["rank"], is_quantized(node[0])
+    variable, rank, is_integer = variable_tensor(node, 4), node["rank"], is_quantized(node[0])
     source, state, target = node[0], node[4], node.output
 
     def wide(x: Number, tensor: Any = None) -> Number:
-        return x.to("int32") - (tensor.zero_point if tensor else 0) if is_whole else x
+        return x.to("int32") - (tensor.zero_point if tensor else 0) if is_integer else x
 
     def remembered(feature: Number) -> Scalar:
-        if not is_whole:
+        if not is_integer:
             return feature
         steps = scaled(feature, source.scale * node[1].scale / state.scale) + state.zero_point
-        return steps.clamp(*integer_range(state.dtype)).to(state.dtype)
+        return saturated(steps, state.dtype).to(state.dtype)
 
     def finished(total: Number) -> Scalar:
-        if not is_whole:
+        if not is_integer:
             return activated(total, node["fusedActivationFunction"])
-        return saturated(scaled(total, state.scale * node[2].scale / target.scale) + target.zero_point, "int8").to(
-            "int8"
-        )
+        steps = scaled(total, state.scale * node[2].scale / target.scale) + target.zero_point
+        return saturated(steps, "int8").to("int8")
 
     def write(kernel: Kernel, x: Any, weights: Any, by_age: Any, bias: Any, _: None) -> Any:
         batch, (filters, length) = state.shape[0], by_age.shape
-        x, earlier = (
-            kernel.fitted(x, [batch, weights.shape[1]]),
-            variable.load(kernel).reshape([batch, filters, length]),
-        )
+        x = kernel.fitted(x, [batch, weights.shape[1]])
+        earlier = variable.load(kernel).reshape([batch, filters, length])
         features = kernel.total(
             [batch, filters], x.shape[1], lambda b, f, c: wide(x[b, c], source) * wide(weights[f, c])
         )

@@ -34,30 +34,30 @@ def resize_nearest(node: Node) -> None:
 
 def resize_bilinear(node: Node) -> None:
     """An integer is interpolated with weights of 10 bits."""
-    is_whole, tables = "int" in node[0].dtype, []
+    is_integer, tables = "int" in node[0].dtype, []
     for axis in 1, 2:
         at, size = _positions(node, axis)
         at = at - np.float32(0.5 * node["halfPixelCenters"])
-        if is_whole and not node[0].was_unsigned:  # LiteRT rounds the scale to 10 bits too
+        if is_integer and not node[0].was_unsigned:  # LiteRT rounds the scale to 10 bits too
             ends = int(node["alignCorners"] and len(at) > 1)
             step = (1024 * (size - ends) + (len(at) - ends) // 2) // (len(at) - ends)
             at = (np.arange(len(at)) * step + (step // 2 - 512) * node["halfPixelCenters"]) / 1024
         lower, share = np.floor(at), at - np.floor(at)
         tables += [np.clip([lower, np.ceil(at)], 0, size - 1).astype(np.int32)]
-        tables += [np.rint(share * 1024).astype(np.int32) if is_whole else share.astype(np.float32)]
+        tables += [np.rint(share * 1024).astype(np.int32) if is_integer else share.astype(np.float32)]
 
     def write(kernel: Kernel, x: Any, rows: Any, downward: Any, columns: Any, rightward: Any) -> Any:
         wide = {"int8": "int32", "int16": "int64"}.get(x.dtype, x.dtype)
 
         def mixed(pair: list[Number], share: Number) -> Number:
-            return pair[0] * ((1024 if is_whole else 1) - share.to(wide)) + pair[1] * share.to(wide)
+            return pair[0] * ((1024 if is_integer else 1) - share.to(wide)) + pair[1] * share.to(wide)
 
         def element(batch: Number, row: Number, column: Number, channel: Number) -> Number:
             corners = [
                 [x[batch, rows[y, row], columns[side, column], channel].to(wide) for side in (0, 1)] for y in (0, 1)
             ]
             value = mixed([mixed(pair, rightward[column]) for pair in corners], downward[row])
-            return ((value + (1 << 19) - (value < 0).to(wide)) >> 20).to(x.dtype) if is_whole else value
+            return ((value + (1 << 19) - (value < 0).to(wide)) >> 20).to(x.dtype) if is_integer else value
 
         return kernel.compute([x.shape[0], *downward.shape, *rightward.shape, x.shape[3]], element)
 

@@ -42,7 +42,7 @@ REPAIRS: list[Repair[Node]] = [
         "takes old hybrid weights for unsigned",
         "CONV_2D FULLY_CONNECTED LSTM RNN SVDF UNIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN",
         quantization.with_signed_weights,
-        lambda n: any(quantization.is_signed_in_disguise(n, each) for each in n.operator.inputs),
+        lambda n: any(quantization.is_mistyped_weight(n, each) for each in n.operator.inputs),
     ),
     Repair("needs the bits of a byte", "BITWISE_XOR SCATTER_ND", quantization.in_int32, _is("int8")),
     Repair(
