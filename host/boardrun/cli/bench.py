@@ -74,7 +74,7 @@ def bench_command(
     MODEL is a .vmfb, .mlir, .onnx or .tflite file. Without --input, seeded inputs are made from its signature.
     """
     from boardrun.cli import bench_report
-    from boardrun.cli.concurrently import distinct_addresses, on_each_device
+    from boardrun.cli.concurrently import distinct_addresses, on_each_device, print_failures
     from boardrun.client.device import connect_for, load_on
     from boardrun.client.fresh_loads import benchmark_fresh_loads
     from boardrun.client.model import loaded_of, with_layers
@@ -126,7 +126,6 @@ def bench_command(
                 else:
                     bench_report.print_report(cases)
     finally:
-        for address, (_, message) in failures.items():
-            click.echo(f"error: {address}: {message}" if len(addresses) > 1 else f"error: {message}", err=True)
+        print_failures(failures, addresses)
     if failures:
         sys.exit(max(status for status, _ in failures.values()))

@@ -12,13 +12,7 @@ from boardrun.cli import options, printing
 
 @click.command("compile")
 @click.argument("model_path", metavar="MODEL", type=options.FILE)
-@click.option(
-    "-o",
-    "--output",
-    required=True,
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="The .vmfb to write.",
-)
+@options.output("The .vmfb to write.")
 @options.device
 @options.signature
 @options.compile_flags
@@ -39,13 +33,9 @@ def compile_command(
     Compiles on this machine, and never waits for a busy device.
     """
     from boardrun.client import model_file
-    from boardrun.compiler.build import is_source
-    from boardrun.util.output_files import OutputFiles, check_writable
+    from boardrun.util.output_files import OutputFiles
 
-    if not is_source(model_path):
-        raise click.UsageError(f"expected a model to compile, such as a .mlir, .onnx or .tflite file, got {model_path}")
-    check_writable(output)
-    options.check_is_not_model("-o", output, model_path)
+    options.check_can_compile(model_path, output)
     info = boardrun.info(address, ca=ca)
     file = model_file.prepare(
         model_path, info, signature=signature, compile_flags=compile_flags, dims=None if dynamic else dims

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import click
@@ -53,6 +53,12 @@ def on_each_device(
             thread.join(max(0, deadline - time.monotonic()))
         raise
     return {address: outcomes[address] for address in addresses}
+
+
+def print_failures(failures: Mapping[str, tuple[int, str]], addresses: Sequence[str]) -> None:
+    """Each is a status and a message, by address."""
+    for address, (_, message) in failures.items():
+        click.echo(f"error: {address}: {message}" if len(addresses) > 1 else f"error: {message}", err=True)
 
 
 def distinct_addresses(texts: Sequence[str]) -> list[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from boardrun.cli import options, printing
+from boardrun.util.plurals import counted
 from boardrun_proto.text import printable
 
 
@@ -48,4 +49,4 @@ def history_command(paths: Sequence[Path], output: Path | None, threshold: float
         news += [f"{trouble} in the latest run"] if (trouble := series.trouble_in(len(runs) - 1)) else []
         if news:
             click.echo(printable(f"{series.key[0]} on {series.key[2]}: {', '.join(news)}"))
-    click.echo(f"{len(runs):,} runs of {len(found):,} cases; see {output}")
+    click.echo(f"{counted(len(runs), 'run')} of {counted(len(found), 'case')}; see {output}")

@@ -22,6 +22,16 @@ def check_is_not_model(flag: str, written: Path, model: Path) -> None:
         )
 
 
+def check_can_compile(model: Path, output: Path) -> None:
+    from boardrun.compiler.build import is_source
+    from boardrun.util.output_files import check_writable
+
+    if not is_source(model):
+        raise click.UsageError(f"expected a model to compile, such as a .mlir, .onnx or .tflite file, got {model}")
+    check_writable(output)
+    check_is_not_model("-o", output, model)
+
+
 def _together(*options: Option) -> Option:
     def decorate(command: Command) -> Command:
         for option in reversed(options):
@@ -29,6 +39,12 @@ def _together(*options: Option) -> Option:
         return command
 
     return decorate
+
+
+def output(help_text: str) -> Option:
+    return click.option(
+        "-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help=help_text
+    )
 
 
 def _finite(_: click.Context, __: click.Parameter, value: float | None) -> float | None:

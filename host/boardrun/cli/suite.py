@@ -20,9 +20,17 @@ if TYPE_CHECKING:
 @click.argument("suite_path", metavar="SUITE", type=options.FILE)
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="The folder for results.")
 @click.option("--resume", is_flag=True, help="Run only the cases that are missing from that folder, or have changed.")
-@click.option("--case", "only_cases", multiple=True, metavar="NAME", help="Run only this case; * is a wildcard.")
 @click.option(
-    "-d", "--device", "only_devices", multiple=True, metavar="DEVICE", help="Use only this device, or board of a tag."
+    "--case", "only_cases", multiple=True, metavar="NAME", help="Run only this case; * is a wildcard. Repeatable."
+)
+@click.option(
+    "-d",
+    "--device",
+    "only_devices",
+    multiple=True,
+    metavar="DEVICE",
+    help="Use only this one of the suite's devices: an address, a name or tag:TAG, or the name of a board that has "
+    "such a tag. Repeatable.",
 )
 @click.option("--dry-run", is_flag=True, help="Check the suite and list what would run. It needs no --out.")
 @options.label

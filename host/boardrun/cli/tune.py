@@ -23,13 +23,7 @@ _MOST_ROWS = 30
 
 @click.command("tune")
 @click.argument("model_path", metavar="MODEL", type=options.FILE)
-@click.option(
-    "-o",
-    "--output",
-    required=True,
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="The file of flags to write, for --compile-flag=@FILE.",
-)
+@options.output("The file of flags to write, for --compile-flag=@FILE.")
 @options.device
 @options.calling
 @click.option(
@@ -64,15 +58,12 @@ def tune_command(
     """
     from boardrun.cli.concurrently import distinct_addresses
     from boardrun.client.shapes import calls_with
-    from boardrun.compiler.build import checked_flags, is_source
+    from boardrun.compiler.build import checked_flags
     from boardrun.tuning.search import Search, WrongDefaultError
     from boardrun.tuning.trials import Subject
-    from boardrun.util.output_files import OutputFiles, check_writable
+    from boardrun.util.output_files import OutputFiles
 
-    if not is_source(model_path):
-        raise click.UsageError(f"expected a model to compile, such as a .mlir, .onnx or .tflite file, got {model_path}")
-    check_writable(output)
-    options.check_is_not_model("-o", output, model_path)
+    options.check_can_compile(model_path, output)
     own = loading["compile_flags"] = checked_flags(loading["compile_flags"])  # they may come from the output file
     dims = options.with_shapes(loading, calls_with(function, inputs, cast=cast))
     (address,) = distinct_addresses([address] if address else [])

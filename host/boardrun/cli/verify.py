@@ -59,7 +59,7 @@ def verify_command(
     MODEL is a .onnx, .tflite or .mlir file. Without --input or --data, it makes seeded inputs.
     The exit status is 1 if the outputs differ, and 2 if they could not be verified.
     """
-    from boardrun.cli.concurrently import distinct_addresses, on_each_device
+    from boardrun.cli.concurrently import distinct_addresses, on_each_device, print_failures
     from boardrun.client.device import connect_for, load_on
     from boardrun.client.verify_command import Job, calls_for, run_job
     from boardrun.verification.reproducer import check_folder
@@ -93,8 +93,7 @@ def verify_command(
     elif not as_json:
         for address, report in reports.items():
             _print_report(address, report)
-    for address, (_, message) in failures.items():
-        click.echo(f"error: {address}: {message}" if len(addresses) > 1 else f"error: {message}", err=True)
+    print_failures(failures, addresses)
     if not passed:
         statuses = (status for status, _ in failures.values())
         sys.exit(Status.WRONG_OUTPUT if passed is False else max(statuses, default=Status.BAD_INPUT))

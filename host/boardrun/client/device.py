@@ -67,9 +67,9 @@ def connect(
 ) -> Device:
     """Takes a device, and holds it until the Device is closed.
 
-    `address` defaults to `$BOARDRUN_DEVICE`, else "local". `wait` is the longest time, in seconds, to
-    queue for a busy device; None waits, and logs who holds it. `token` and `ca` (a certificate file)
-    are for `grpc://` and `grpcs://`, and default to `$BOARDRUN_TOKEN` and `$BOARDRUN_CA`.
+    `address` may also be a name or "tag:TAG" of boardrun.toml, and defaults to `$BOARDRUN_DEVICE`, else "local".
+    `wait` is the longest time, in seconds, to queue for a busy device; None waits, and logs who holds it. `token` and
+    `ca` (a certificate file) are for `grpc://` and `grpcs://`, and default to `$BOARDRUN_TOKEN` and `$BOARDRUN_CA`.
     """
     return Device(open_session(address, Caller(token, ca, seconds("wait", wait))))
 

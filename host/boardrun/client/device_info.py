@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from boardrun.compiler.flags import compile_flags
+from boardrun.results.benchmark import counts_exactly
 from boardrun_proto import messages as pb
 
 
@@ -28,6 +29,10 @@ class DeviceInfo:
     holder: str | None
     held_seconds: float | None
     waiting: int
+
+
+def has_exact_counts(info: DeviceInfo) -> bool:
+    return counts_exactly(info.cycle_source, info.cycle_scope, info.cpu, info.versions)
 
 
 def decode_info(message: pb.DeviceInfo, engine_note: str) -> DeviceInfo:

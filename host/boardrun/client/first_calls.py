@@ -47,12 +47,8 @@ class FirstCalls:
     def __init__(
         self, source: Source | None, origin: Origin, address: Address, module: vmfb.Module, is_on: bool
     ) -> None:
-        self._source, self._origin, self._address, self._has_several = (
-            source,
-            origin,
-            address,
-            len(module.functions) > 1,
-        )
+        self._source, self._origin, self._address = source, origin, address
+        self._has_several = len(module.functions) > 1
         self._lock, self._is_remembered = threading.Lock(), cache(self._recall)
         self._checked_weakly, self._fetches = set[str](), Counter[str]()
         self.unchecked = set(module.functions) if is_on and source and has_framework(source.path) else set()
@@ -133,15 +129,8 @@ class FirstCalls:
         """With the source, because a converter that drops something makes one module of two models."""
         assert self._source
         origin, info = self._origin, self._origin.info
-        device = (
-            info.arch,
-            info.cpu,
-            info.features,
-            info.vector_bits,
-            info.engine,
-            info.versions.get("iree"),
-            info.emulated,
-        )
+        core = info.arch, info.cpu, info.features, info.vector_bits
+        device = *core, info.engine, info.versions.get("iree"), info.emulated
         call = function, shapes, origin.threads > 1, is_weak
         return _RULES_VERSION, self._source.digests, origin.module_sha256, device, call
 

@@ -8,13 +8,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from boardrun.client.device_info import has_exact_counts
 from boardrun.client.measurements import with_warnings
 from boardrun.client.model import Model, benchmark_quietly, loaded_of
-from boardrun.results.benchmark import Benchmark, counts_exactly, sample_quantile
+from boardrun.results.benchmark import Benchmark, sample_quantile
+from boardrun_proto.benchmarking import time_limit
 
 _LOADS = 10
 # Without `runs`, together these come to what one load's benchmark would take by itself.
-_MOST_RUNS_OF_A_LOAD, _SECONDS_OF_A_LOAD, _USUAL_MAX_SECONDS = 1000, 0.1, 10
+_MOST_RUNS_OF_A_LOAD, _SECONDS_OF_A_LOAD = 1000, 0.1
 
 
 def benchmark_fresh_loads(
@@ -22,11 +24,11 @@ def benchmark_fresh_loads(
 ) -> Benchmark:
     """Takes the options of `Model.benchmark`, whose `runs` and `max_seconds` are the totals. It resets the model."""
     info = loaded_of(model).origin.info
-    is_exact = counts_exactly(info.cycle_source, info.cycle_scope, info.cpu, info.versions)
+    is_exact = has_exact_counts(info)
     if is_exact or info.engine == "tools" or (runs or 0) > info.limits["max_runs"]:  # each call of `tools` is a load
         return model.benchmark(*inputs, runs=runs, max_seconds=max_seconds, **options)
     measure = partial(benchmark_quietly, model, inputs, **options)
-    left, window = max_seconds or (math.inf if runs else _USUAL_MAX_SECONDS), math.inf
+    left, window = time_limit(runs, max_seconds), math.inf
     if total := runs or _LOADS * info.emulated:
         counts = [(total + index) // _LOADS for index in reversed(range(_LOADS))][:total]
     else:  # the agent gives half of a window to the warm-up

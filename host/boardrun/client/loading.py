@@ -84,11 +84,20 @@ def load_model(
     origin = Origin(info, Path(file.name).name, files[0].sha256, file.compile_flags, threads, file.footprint)
     source = None
     if file.source_digests:
-        paths, flags = {scope: path.absolute() for scope, path in paths.items()}, tuple(compile_flags or ())
         functions = [file.module.functions[name] for name in file.chosen.shapes or file.module.functions]
-        is_dynamic = any(dynamic_dimensions(function.signature) for function in functions)
-        how = flags, paths, threads, check_target, file.signatures, *file.chosen, is_dynamic
-        source = Source(file.name, Path(file.name).absolute(), file.source_digests, *how)
+        source = Source(
+            name=file.name,
+            path=Path(file.name).absolute(),
+            digests=file.source_digests,
+            compile_flags=tuple(compile_flags or ()),
+            parameters={scope: path.absolute() for scope, path in paths.items()},
+            threads=threads,
+            check_target=check_target,
+            signatures=file.signatures,
+            shapes=file.chosen.shapes,
+            dims=file.chosen.dims,
+            is_dynamic=any(dynamic_dimensions(function.signature) for function in functions),
+        )
     return LoadedModel(handle, file.module, origin, source, bool(verify))
 
 

@@ -81,7 +81,7 @@ def _count(cell: float) -> int | None:
     return None if math.isnan(cell) else int(cell)
 
 
-def describe_conditions(origin: Origin, inputs: Iterable[object]) -> Conditions:
+def _describe_conditions(origin: Origin, inputs: Iterable[object]) -> Conditions:
     info = origin.info
     return Conditions(
         *(info.arch, info.cpu, info.features, info.vector_bits, info.engine, info.emulated, info.versions),
@@ -89,6 +89,13 @@ def describe_conditions(origin: Origin, inputs: Iterable[object]) -> Conditions:
         now(),
         defaults_version=None if origin.compile_flags is None else RECIPE_VERSION,
     )
+
+
+def call_as_benchmark(result: Result, origin: Origin, function: str, inputs: Iterable[object]) -> Benchmark:
+    """With one sample. `inputs` are their types."""
+    samples = (Sample(result.cycles, result.instructions, result.usecs),)
+    labels = result.cycle_source, result.cycle_scope, result.cycle_note
+    return Benchmark(function, samples, *labels, _describe_conditions(origin, inputs), footprint=origin.footprint)
 
 
 def decode_benchmark(
@@ -100,12 +107,12 @@ def decode_benchmark(
         for cycles, instructions, usecs, *rest in table.view("<f8").reshape(-1, 3 + len(names)).tolist()
     )
     conditions = replace(
-        describe_conditions(origin, (wire.decode_tensor(given.tensor) for given in request.call.inputs)),
+        _describe_conditions(origin, (wire.decode_tensor(given.tensor) for given in request.call.inputs)),
         cpus=tuple(request.cpus),
         cold=request.cold,
         cooldown=request.cooldown_seconds,
-        before=_decode_readings(result.before),
-        after=_decode_readings(result.after),
+        before=decode_readings(result.before),
+        after=decode_readings(result.after),
         busy_cores=result.busy_cores if result.HasField("busy_cores") else None,
     )
     benchmark = Benchmark(
@@ -135,7 +142,7 @@ def with_warnings(benchmark: Benchmark, cores: int, wanted_runs: int) -> Benchma
     return replace(benchmark, warnings=warnings)
 
 
-def _decode_readings(message: pb.Readings) -> Readings:
+def decode_readings(message: pb.Readings) -> Readings:
     return Readings(**{field.name: value for field, value in message.ListFields()})
 
 

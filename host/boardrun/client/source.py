@@ -35,5 +35,10 @@ class Source:
     def options(self) -> list[str]:
         """Those of a command that loads it in the same way, apart from the compile flags."""
         words = [f"--parameters={scope}={path}" for scope, path in self.parameters.items()]
-        words += [f"--threads={self.threads}"] * (self.threads > 1) + ["--no-check-target"] * (not self.check_target)
-        return words + ["--dynamic"] * self.is_dynamic
+        if self.threads > 1:
+            words.append(f"--threads={self.threads}")
+        if not self.check_target:
+            words.append("--no-check-target")
+        if self.is_dynamic:
+            words.append("--dynamic")
+        return words

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 
+from boardrun.client.measurements import decode_readings
 from boardrun.results.benchmark import Readings
 from boardrun_proto import __version__
 from boardrun_proto import messages as pb
@@ -24,13 +25,12 @@ class Survey:
 
 
 def decode_survey(message: pb.Survey) -> Survey:
-    readings = Readings(**{field.name: value for field, value in message.readings.ListFields()})
     return Survey(
         message.board,
         message.system,
         tuple(message.cpuinfo),
         message.perf_event_paranoid if message.HasField("perf_event_paranoid") else None,
-        readings if message.HasField("readings") else None,
+        decode_readings(message.readings) if message.HasField("readings") else None,
     )
 
 

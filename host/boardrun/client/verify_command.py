@@ -16,6 +16,7 @@ from boardrun.tensors.dimensions import known_sizes, with_sizes
 from boardrun.tensors.reading import read_inputs
 from boardrun.tensors.seeded import StoredShapes
 from boardrun.util import progress
+from boardrun.util.plurals import counted
 from boardrun.verification.accuracy import Accuracy
 from boardrun.verification.reproducer import write_reproducer
 from boardrun.verification.samples import shared_sizes
@@ -61,7 +62,7 @@ def run_job(model: Model, job: Job, reproducer: Path | None) -> Report:
     samples: Iterable[Sample] | None
     if job.data:
         data = DataSet(job.data, signature, most, job.labels, cast=job.cast)
-        samples, inputs = _with_progress(data), f"{data.count:,} sample{'s' * (data.count > 1)}"
+        samples, inputs = _with_progress(data), counted(data.count, "sample")
         accuracy = None if job.labels is None else Accuracy(*data.highest_label, data.one_hot_widths)
     else:
         samples = given_sample(loaded, job.function, read_inputs(job.inputs, signature, most, cast=job.cast), job.dims)

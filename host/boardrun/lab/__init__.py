@@ -1,1 +1,1 @@
-"""Many boards and many cases: the inventory, suites and their reports."""
+"""Many boards and many cases: suites, their reports and their history."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from boardrun.client.measurements import Origin, describe_conditions
+from boardrun.client.measurements import Origin, call_as_benchmark
 from boardrun.results.benchmark import Benchmark, Sample
 from boardrun.results.result import Result
 
@@ -29,11 +29,10 @@ class CallCounts:
             return
         labels = measured.cycle_source, measured.cycle_scope
         key = origin.module_sha256, origin.threads, origin.file_name, function, tuple(inputs), labels
-        if key not in self._series:
-            conditions = describe_conditions(origin, inputs)
-            empty = Benchmark(function, (), *labels, measured.cycle_note, conditions, footprint=origin.footprint)
-            self._series[key] = _Series("run", origin, empty)
-        self._series[key].samples.append(Sample(measured.cycles, measured.instructions, measured.usecs))
+        if key in self._series:
+            self._series[key].samples.append(Sample(measured.cycles, measured.instructions, measured.usecs))
+        else:
+            self._series[key] = _Series("run", origin, call_as_benchmark(measured, origin, function, inputs))
 
     def benchmarks(self) -> list[Benchmark]:
         return [series.benchmark for series in list(self._series.values())]

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, wait
+from dataclasses import replace
 from typing import Any
 
 from boardrun.client import model_file
@@ -10,12 +11,11 @@ from boardrun.client.calls import LoadedModel
 from boardrun.client.device_info import DeviceInfo
 from boardrun.client.fresh_loads import benchmark_fresh_loads
 from boardrun.client.loading import load_model
-from boardrun.client.measurements import describe_conditions
+from boardrun.client.measurements import call_as_benchmark
 from boardrun.client.model import Model, loaded_of, with_layers
 from boardrun.client.session import Session
 from boardrun.client.shapes import calls_with
 from boardrun.lab.suite_file import CaseSpec, Suite
-from boardrun.results.benchmark import Benchmark, Sample
 from boardrun.results.results_file import Case
 from boardrun.results.verification import describe_failure
 from boardrun.tensors import reading
@@ -89,58 +89,57 @@ class CaseRunner:
         started, function, benchmark = time.monotonic(), spec.function or "", None
         try:
             with Model(loaded := self._load(spec, session)) as model:
-                signature, most = model.signature(spec.function), session.info.limits["max_tensor_bytes"]
-                inputs = self._inputs(spec, model)
-                function, expected = signature.name, list[Array | None](reference) if reference is not None else None
+                signature, inputs = model.signature(spec.function), self._inputs(spec, model)
+                function, most = signature.name, session.info.limits["max_tensor_bytes"]
+                expected: Sequence[Array | None] | None = reference
                 if spec.expected_outputs is not None:
                     expected = reading.read_expected_outputs(
                         spec.expected_outputs, signature, most, cast=spec.cast, folder=self._suite.path.parent
                     )
                 result = model.run(*inputs, function=function, timeout=spec.timeout)
-                tolerance = Tolerance(spec.atol, spec.rtol)
-                mismatches = [] if expected is None else compare_outputs(result.outputs, expected, tolerance)
-                has_passed = not mismatches
-                message = "\n".join(describe_mismatch(each, signature) for each in mismatches)
-                for at in (each.output for each in mismatches if each.output is not None):
-                    wanted = expected[at] if expected else None
-                    assert wanted is not None
-                    differing |= {f"output{at}.actual": result.outputs[at], f"output{at}.expected": wanted}
-                if spec.verify:
-                    found = model.verify(*inputs, function=function)
-                    if found.passed is None:
-                        raise ModelError(f"not verified: {found.note}")
-                    if not found.passed:
-                        differing |= {f"output{at}.actual": output for at, output in enumerate(result.outputs)}
-                        has_passed, message = False, "\n".join(filter(None, [message, describe_failure(found)]))
-                elif loaded.first_calls.mismatch:
-                    message = "\n".join(filter(None, [message, f"warning: {loaded.first_calls.mismatch}"]))
-                elif (
-                    has_passed
-                    and all(wanted is None for wanted in expected or ())
-                    and not loaded.first_calls.has_passed
-                ):
-                    message = "it ran, but no output was checked"
+                has_passed, message = _check(spec, model, inputs, result.outputs, expected, differing)
                 if spec.benchmark and has_passed:
                     options = spec.benchmark.model_dump()
                     benchmark = benchmark_fresh_loads(model, inputs, function=function, timeout=spec.timeout, **options)
                 else:
-                    sample = Sample(result.cycles, result.instructions, result.usecs)
-                    labels = result.cycle_source, result.cycle_scope, result.cycle_note
-                    conditions = describe_conditions(loaded.origin, map(type_of, inputs))
-                    benchmark = Benchmark(
-                        function,
-                        (sample,),
-                        *labels,
-                        conditions,
-                        first_call_usecs=result.usecs,
-                        footprint=model.footprint,
-                    )
+                    benchmark = call_as_benchmark(result, loaded.origin, function, map(type_of, inputs))
+                    benchmark = replace(benchmark, first_call_usecs=result.usecs)
                 if has_passed:
                     benchmark = with_layers(benchmark, model, inputs, spec.timeout)
         except (CrashError, DeadlineError) as error:
             has_passed, message = False, str(error)
         seconds = time.monotonic() - started
         return Case(spec.name, function, "", benchmark, "passed" if has_passed else "failed", message, seconds=seconds)
+
+
+def _check(
+    spec: CaseSpec,
+    model: Model,
+    inputs: Sequence[Array],
+    outputs: Sequence[Array],
+    expected: Sequence[Array | None] | None,
+    differing: dict[str, Array],
+) -> tuple[bool, str]:
+    """Whether the outputs are right, and the case's message."""
+    signature, first_calls = model.signature(spec.function), loaded_of(model).first_calls
+    mismatches = [] if expected is None else compare_outputs(outputs, expected, Tolerance(spec.atol, spec.rtol))
+    has_passed, lines = not mismatches, [describe_mismatch(each, signature) for each in mismatches]
+    for at in (each.output for each in mismatches if each.output is not None):
+        wanted = expected[at] if expected else None
+        assert wanted is not None
+        differing |= {f"output{at}.actual": outputs[at], f"output{at}.expected": wanted}
+    if spec.verify:
+        found = model.verify(*inputs, function=signature.name)
+        if found.passed is None:
+            raise ModelError(f"not verified: {found.note}")
+        if not found.passed:
+            differing |= {f"output{at}.actual": output for at, output in enumerate(outputs)}
+            has_passed, lines = False, [*lines, describe_failure(found)]
+    elif first_calls.mismatch:
+        lines.append(f"warning: {first_calls.mismatch}")
+    elif has_passed and all(wanted is None for wanted in expected or ()) and not first_calls.has_passed:
+        lines.append("it ran, but no output was checked")
+    return has_passed, "\n".join(lines)
 
 
 def _recipe(spec: CaseSpec, info: DeviceInfo) -> object:

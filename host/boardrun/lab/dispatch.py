@@ -135,9 +135,7 @@ class Dispatch(Closable):
         second = self._baseline.judge(again := once(), spec).change
         kept, remark = again, f"measured twice; the first time it was {change.change_percent:.1f}% slower"
         if second and second.too_noisy and (second.change_percent or 0) > (change.change_percent or 0) / 2:
-            kept, remark = (
-                case,
-                f"measured twice; the second time it was {second.change_percent:.1f}% slower, but noisy",
-            )
+            kept = case
+            remark = f"measured twice; the second time it was {second.change_percent:.1f}% slower, but noisy"
         message = "\n".join(filter(None, [kept.message, remark]))
         return replace(kept, message=message, seconds=case.seconds + again.seconds)

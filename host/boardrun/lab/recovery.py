@@ -71,10 +71,9 @@ class Board:
             prepare(info)
 
         self._was_tried = True
+        most_losses = _MOST_DISK_FAULTS if isinstance(self._loss, StoreError) else _MOST_LOSSES
         try:
-            if self._loss and self._losses >= (
-                _MOST_DISK_FAULTS if isinstance(self._loss, StoreError) else _MOST_LOSSES
-            ):
+            if self._loss and self._losses >= most_losses:
                 raise self._loss
             return self._keep_trying(answered)
         except (ConnectError, StoreError) as error:

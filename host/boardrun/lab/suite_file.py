@@ -162,8 +162,18 @@ def read_suite(
     names = choose_cases([case.name for case in cases], only_cases)
     flags = [*["--no-verify"] * (not verify), *["--dynamic"] * dynamic]
     flags += [f"--dims={name}={size}" for name, size in (dims or {}).items()]
-    what = path, [case for case in cases if case.name in names], list(devices), file.reference
-    suite = Suite(*what, baseline, file.threshold, boards, digests, flags, bool(only_cases or only_devices))
+    suite = Suite(
+        path=path,
+        cases=[case for case in cases if case.name in names],
+        devices=list(devices),
+        reference=file.reference,
+        baseline=baseline,
+        threshold=file.threshold,
+        boards=boards,
+        case_files=digests,
+        flags=flags,
+        is_narrowed=bool(only_cases or only_devices),
+    )
     versions = _installed_versions()
     for index, case in enumerate(cases):
         if case.name not in names:

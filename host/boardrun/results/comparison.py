@@ -67,8 +67,9 @@ def compare_cases(old: Sequence[Case], new: Sequence[Case], threshold: float | N
         else:
             chosen = next(each for each in (threshold, after[key].threshold, USUAL_THRESHOLD) if each is not None)
             found = _compare(before[key], after[key], chosen)
-            is_own = threshold is None and after[key].threshold is not None
-            comparisons.append(replace(found, notes=(*found.notes, *[f"its own threshold is {chosen:g}%"] * is_own)))
+            if threshold is None and after[key].threshold is not None:
+                found = replace(found, notes=(*found.notes, f"its own threshold is {chosen:g}%"))
+            comparisons.append(found)
     return comparisons
 
 
@@ -82,7 +83,7 @@ def strict_faults(
             return "is missing"
         if case.status != "passed":
             return "" if case.expect_failure or comparison.verdict == "broken" else "does not pass"
-        return "could not be judged" * (comparison.is_unjudged and case.key in measured)
+        return "could not be judged" if comparison.is_unjudged and case.key in measured else ""
 
     after, measured = {case.key: case for case in new}, {case.key for case in (*old, *new) if case.benchmark}
     return [(comparison, found) for comparison in comparisons if (found := fault(comparison))]
@@ -133,8 +134,9 @@ def _grown_layers(old: Benchmark, new: Benchmark) -> list[str]:
         else f"layer {name} is new, or no longer fused, with {after[name]:,} cycles"
         for name in names[:_LAYERS_SHOWN]
     ]
-    rest = names[_LAYERS_SHOWN:]
-    return notes + [f"{len(rest)} more layers grew, by {sum(growth[name] for name in rest):,} cycles"] * bool(rest)
+    if rest := names[_LAYERS_SHOWN:]:
+        notes.append(f"{len(rest)} more layers grew, by {sum(growth[name] for name in rest):,} cycles")
+    return notes
 
 
 def _defaults_change(old: Benchmark, new: Benchmark) -> list[str]:

@@ -17,7 +17,9 @@ def describe_counting(source: str, scope: str) -> str:
 
 def describe_time(source: str, is_emulated: bool) -> str:
     """What microseconds are, where they are not a real device's."""
-    return "at the simulated clock" if source == "simulated" else "the emulator's time" * is_emulated
+    if source == "simulated":
+        return "at the simulated clock"
+    return "the emulator's time" if is_emulated else ""
 
 
 def format_cycles(cycles: float | None, source: str) -> str:

@@ -95,7 +95,7 @@ class LayerMap:
         for launch, work in zip(launches, self.charge(launches), strict=True):
             groups[work.charged].append((launch, work))
         total, charged = _cost(launches) or 1, {layer for key in groups for layer in key}
-        rows = (_row(*zip(*group, strict=True), total, charged) for group in groups.values())  # type: ignore[arg-type, call-arg]
+        rows = (_row(group, total, charged) for group in groups.values())
         return () if self._kernels is None else tuple(sorted(rows, key=lambda row: -row.share))
 
 
@@ -105,7 +105,8 @@ def sum_launches(launches: Sequence[Launch]) -> tuple[int | None, int | None, fl
     return _sum(cycles), _sum(instructions), sum(each.usecs for each in launches)
 
 
-def _row(launches: Sequence[Launch], works: Sequence[Work], total: float, charged: set[_Layer]) -> LayerCost:
+def _row(group: Sequence[tuple[Launch, Work]], total: float, charged: set[_Layer]) -> LayerCost:
+    launches, works = [launch for launch, _ in group], [work for _, work in group]
     own, (cycles, instructions, usecs) = works[0].charged, sum_launches(launches)
     layers = dict.fromkeys([*own, *(layer for work in works for layer in work.layers)])
     stated = [layer.macs or 0 for layer in layers if layer in own or layer not in charged]

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+_ON_LOCAL = {True: "also on local", False: "not on local", None: "which could not be tried on local"}
+
 
 class MismatchWarning(UserWarning):
     """The first call of a model gave other outputs on the device than in the model's own framework."""
@@ -53,11 +55,9 @@ class Verification:
 
 def describe_place(found: Verification) -> str:
     """Where a fault is."""
-    where = {True: "also on local", False: "not on local", None: "which could not be tried on local"}[
-        found.also_on_local
-    ]
     if found.layer is None:
         return ""
+    where = _ON_LOCAL[found.also_on_local]
     if len(found.span) < 2:
         return f"{found.layer}, {where}"
     return f"{found.layer}, as the last of {len(found.span)} layers that start at {found.span[0]}, {where}"

@@ -7,6 +7,7 @@ import numpy as np
 
 from boardrun.tensors.arrays import Array, is_whole, type_of
 from boardrun.tensors.text import format_value
+from boardrun.util.plurals import counted
 from boardrun_proto.errors import InputError
 from boardrun_proto.signature import Signature
 
@@ -65,7 +66,7 @@ def describe_mismatch(mismatch: Mismatch, signature: Signature) -> str:
 def compare_outputs(outputs: Sequence[Array], expected: Sequence[Array | None], tolerance: Tolerance) -> list[Mismatch]:
     """Returns no mismatch if all is well. An expected None matches anything."""
     if len(outputs) != len(expected):
-        return [Mismatch(None, f"expected {len(expected)} output{'s' * (len(expected) != 1)}, got {len(outputs)}")]
+        return [Mismatch(None, f"expected {counted(len(expected), 'output')}, got {len(outputs)}")]
     mismatches = (
         _compare(index, actual, wanted, tolerance)
         for index, (actual, wanted) in enumerate(zip(outputs, expected, strict=True))

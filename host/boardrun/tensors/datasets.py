@@ -79,10 +79,8 @@ class DataSet:
             raise InputError(
                 f"expected the labels in an entry named {self._labels!r}, but {file} has {listing(entries)}"
             )
-        wanted, others = (
-            [each.name for each in self._signature.inputs],
-            [name for name in entries if name != self._labels],
-        )
+        wanted = [each.name for each in self._signature.inputs]
+        others = [name for name in entries if name != self._labels]
         numbered = [f"arr_{index}" for index in range(len(wanted))]
         if not set(wanted) <= set(entries):
             if set(others) != set(numbered) and not len(others) == len(wanted) == 1:

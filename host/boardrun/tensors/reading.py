@@ -12,6 +12,7 @@ from boardrun.tensors import archives, formats, tensor_proto, text
 from boardrun.tensors.arrays import Array, type_of
 from boardrun.tensors.casting import cast_array
 from boardrun.tensors.references import Reference, parse_reference
+from boardrun.util.plurals import counted
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
@@ -143,7 +144,7 @@ class _Reader:
 
     def _too_many(self) -> InputError:
         count = len(self._arguments)
-        return InputError(f"expected {count} {self._role}{'s' * (count != 1)}, got more")
+        return InputError(f"expected {counted(count, self._role)}, got more")
 
     def _read_file(self, reference: Reference, stated: TensorType | None) -> None:
         path = reference.path

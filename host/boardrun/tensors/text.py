@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from boardrun.tensors.arrays import Array, integer_range, numpy_dtype, overflowed, type_of
+from boardrun.util.plurals import counted
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
@@ -44,7 +45,7 @@ def parse_values(text: str, type_: TensorType) -> Array:
     words, count = _VALUE.findall(text), math.prod(type_.shape)
     if len(words) not in (0, min(count, 1), count):
         alternative = " (or one, to fill it)" if count > 1 else ""
-        raise InputError(f"expected {count} value{'s' * (count != 1)} for {type_}{alternative}, got {len(words)}")
+        raise InputError(f"expected {counted(count, 'value')} for {type_}{alternative}, got {len(words)}")
     rows = [len(_VALUE.findall(row)) for row in _ROW.findall(text)]
     if len(rows) > 1 and type_.shape and (wrong := [size for size in rows if size != type_.shape[-1]]):
         raise InputError(f"expected {type_.shape[-1]} values in each row of {type_}, got a row of {wrong[0]}")

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,55 +19,13 @@ from boardrun_proto.text import as_unicode, brief
 
 log = logging.getLogger("boardrun")
 _FORMATS = ".npy, .npz, .safetensors and .pb"
-_OTHER_FORMATS = {
-    *(".csv", ".tsv", ".txt", ".json", ".jsonl", ".yaml", ".yml", ".toml", ".xml", ".html", ".xls", ".xlsx", ".pdf"),
-    *(
-        ".pt",
-        ".pth",
-        ".pkl",
-        ".pickle",
-        ".h5",
-        ".hdf5",
-        ".hdf",
-        ".mat",
-        ".nc",
-        ".parquet",
-        ".arrow",
-        ".feather",
-        ".zarr",
-    ),
-    *(
-        ".png",
-        ".jpg",
-        ".jpeg",
-        ".bmp",
-        ".gif",
-        ".tif",
-        ".tiff",
-        ".pgm",
-        ".ppm",
-        ".webp",
-        ".exr",
-        ".wav",
-        ".flac",
-        ".mp3",
-    ),
-    *(
-        ".onnx",
-        ".tflite",
-        ".pbtxt",
-        ".tfrecord",
-        ".gguf",
-        ".irpa",
-        ".mlir",
-        ".gz",
-        ".xz",
-        ".bz2",
-        ".zst",
-        ".zip",
-        ".tar",
-    ),
-}
+# Whoever names one of these expects more than raw bytes.
+_OTHER_FORMATS = re.compile(
+    r"\.(csv|tsv|txt|json|jsonl|yaml|yml|toml|xml|html|xls|xlsx|pdf"
+    r"|pt|pth|pkl|pickle|h5|hdf5|hdf|mat|nc|parquet|arrow|feather|zarr"
+    r"|png|jpg|jpeg|bmp|gif|tif|tiff|pgm|ppm|webp|exr|wav|flac|mp3"
+    r"|onnx|tflite|pbtxt|tfrecord|gguf|irpa|mlir|gz|xz|bz2|zst|zip|tar)"
+)
 
 
 @dataclass(frozen=True)
@@ -114,7 +73,7 @@ def _parse(spec: str, argument: Argument, earlier: Sequence[Destination]) -> Des
         tensor_proto.require_onnx(path)
         return Destination(path=path, entry=argument.name)
     if not (archive := archive_of(path)):
-        if path.suffix.lower() in _OTHER_FORMATS:
+        if _OTHER_FORMATS.fullmatch(path.suffix.lower()):
             log.warning("%s gets raw bytes, not a %s file; the formats are %s", path, path.suffix, _FORMATS)
         if sharing and not append:
             raise InputError(f"an earlier output goes to {path} too, and would be lost; append with +{path}")

@@ -8,8 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
+from boardrun.client.device_info import has_exact_counts
 from boardrun.client.model import Model, loaded_of
-from boardrun.results.benchmark import Benchmark, counts_exactly
+from boardrun.results.benchmark import Benchmark
 from boardrun.results.verification import describe_failure
 from boardrun.tensors.arrays import type_of
 from boardrun.tuning.candidates import Candidates, Flags, Goal
@@ -60,6 +61,7 @@ class Search:
         self._subject, self._goal, self._listen = subject, goal, listen
         self._trials, self.found = Trials(subject), Tuning()
         self._by_module: dict[str, Trial] = {}
+        self._is_noisy = self._needs_idle_host = False  # known once the default is loaded
 
     def run(self, budget_seconds: float) -> None:
         """The default is always measured. No other work starts after the budget."""
@@ -92,8 +94,7 @@ class Search:
             )
             if found.unit == "usecs" and info.emulated:
                 raise InputError(f"this emulator has no cycles, and its times mean nothing: {info.cycle_note}")
-            is_exact = counts_exactly(info.cycle_source, info.cycle_scope, info.cpu, info.versions)
-            self._is_noisy = found.unit != "bytes" and not is_exact
+            self._is_noisy = found.unit != "bytes" and not has_exact_counts(info)
             self._needs_idle_host = self._is_noisy and loaded.session.address.is_this_host
             found.before = found.after = self._cost(model, ())
             found.layers_before = found.layers_after = self._layers(model)
@@ -102,14 +103,8 @@ class Search:
         self._record(default)
 
         def compile_(flags: Flags) -> Compilation:
-            arguments = (
-                source.path,
-                info.compile_flags,
-                [*source.compile_flags, *flags],
-                source.signatures,
-                source.shapes,
-                False,
-            )
+            own_flags = [*source.compile_flags, *flags]
+            arguments = source.path, info.compile_flags, own_flags, source.signatures, source.shapes, False
             return Compilation(arguments, most_seconds=max(60, budget_seconds / 2))
 
         return Candidates(self._goal, source.compile_flags, loaded.origin.compile_flags), compile_

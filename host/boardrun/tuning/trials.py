@@ -10,10 +10,11 @@ from typing import Any
 from boardrun.client import model_file
 from boardrun.client.connecting import is_private
 from boardrun.client.device import Device, connect_for, load_on
+from boardrun.client.device_info import has_exact_counts
 from boardrun.client.model import Model, loaded_of
 from boardrun.client.shapes import calls_of
 from boardrun.client.verifying import verify_model
-from boardrun.results.benchmark import Benchmark, counts_exactly
+from boardrun.results.benchmark import Benchmark
 from boardrun.results.profile import Profile
 from boardrun.results.verification import Verification
 from boardrun.tensors.arrays import Array
@@ -134,8 +135,7 @@ class Trials(Closable):
         return is_same
 
     def benchmark(self, model: Model) -> Benchmark:
-        info = loaded_of(model).session.info
-        is_exact = counts_exactly(info.cycle_source, info.cycle_scope, info.cpu, info.versions)
+        is_exact = has_exact_counts(loaded_of(model).session.info)
         options: dict[str, Any] = {"runs": 1, "warmup": 0} if is_exact else {"max_seconds": self._sampling_seconds}
         return model.benchmark(*self.inputs, function=self._function, timeout=self._timeout, **options)
 

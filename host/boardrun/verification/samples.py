@@ -56,9 +56,8 @@ def _values(type_: TensorType, range_: str, table_size: int | None, random: np.r
     if not is_whole(type_.dtype):
         values = random.random(shape) if range_.startswith("from") else random.standard_normal(shape)
         values = values - 3 if range_ == "below 0" else values
-        values = (
-            values * 255 if range_ == "from 0 to 255" and dtype.itemsize > 2 else values
-        )  # narrower floats overflow
+        if range_ == "from 0 to 255" and dtype.itemsize > 2:  # narrower floats overflow
+            values = values * 255
     elif table_size:
         values = random.integers(0, min(table_size, integer_range(type_.dtype)[1] + 1), shape)
     elif dtype.itemsize > 2 or type_.dtype == "bool":

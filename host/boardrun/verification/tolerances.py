@@ -1,4 +1,4 @@
-"""How far a right answer may be from the reference's, before any drift. docs/verifying.md has the measurements."""
+"""How far a right answer may be from the reference's, before any drift. docs/verifying.md explains it."""
 
 from dataclasses import dataclass
 

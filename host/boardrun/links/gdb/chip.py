@@ -40,9 +40,9 @@ class Chip:
 
     @property
     def cpuinfo(self) -> str:
-        return (
-            cortex_cpuinfo(self.cortex.name, self.cortex) if self.cortex else riscv_cpuinfo(self.cpu.upper(), self.cpu)
-        )
+        if self.cortex:
+            return cortex_cpuinfo(self.cortex.name, self.cortex)
+        return riscv_cpuinfo(self.cpu.upper(), self.cpu)
 
 
 def overlap(first: range, second: range) -> bool:

@@ -92,7 +92,7 @@ def watched(
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Owns a process that has `connection` as its descriptor 3, and perhaps as its standard input and output too."""
     with subprocess.Popen(
-        ["/bin/sh", "-c", _WATCHED + " <&3 >&3" * as_stdio, "sh", *command],
+        ["/bin/sh", "-c", f"{_WATCHED} <&3 >&3" if as_stdio else _WATCHED, "sh", *command],
         stdin=subprocess.PIPE,
         stdout=output,
         stderr=connection.fileno(),

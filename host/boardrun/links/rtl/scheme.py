@@ -14,6 +14,7 @@ from boardrun.links.offload.sizes import memory_bytes
 from boardrun.links.rtl.building import rtl_version, simulator_library
 from boardrun.links.rtl.designs import DESIGNS
 from boardrun.links.rtl.simulator import CLOCK_HERTZ, Simulator, load_library
+from boardrun.util.plurals import counted
 from boardrun_proto.core import Core, riscv_cpuinfo
 from boardrun_proto.errors import InputError
 
@@ -26,7 +27,7 @@ def reach(address: Address, caller: Caller) -> AbstractContextManager[Endpoint]:
     address.check_options(["wait_states", "memory"])
     ram_bytes, wait_states = memory_bytes(address, least="32K", usual="16M", most="1G"), _wait_states(address)
     require_linux_host(address.text)
-    memory = f"{wait_states} wait state{'s' * (wait_states != 1)}"
+    memory = counted(wait_states, "wait state")
     note = f"exact for {design.name}'s RTL {rtl_version(design)} with {memory} on both buses"
     core = Core(
         "riscv32",

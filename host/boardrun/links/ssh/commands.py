@@ -156,9 +156,9 @@ class Command:
         done, since = 0, time.monotonic()
         while done < len(data):
             try:
-                if self._channel.exit_status_ready() or not (
-                    sent := self._channel.send(data[done : done + _PIECE_BYTES])
-                ):
+                if self._channel.exit_status_ready():
+                    return False
+                if not (sent := self._channel.send(data[done : done + _PIECE_BYTES])):
                     return False
                 done, since = done + sent, time.monotonic()
             except TimeoutError:

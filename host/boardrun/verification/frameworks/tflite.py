@@ -92,12 +92,8 @@ class Framework:
         return tuple(self._indices[tensor] for tensor in tensors if tensor)
 
     def _describe(self, operator: Operator) -> Node:
-        kind, inputs, outputs, rounding = (
-            operator.name,
-            self._keys(operator.inputs),
-            self._keys(operator.outputs),
-            Rounding.NONE,
-        )
+        kind, rounding = operator.name, Rounding.NONE
+        inputs, outputs = self._keys(operator.inputs), self._keys(operator.outputs)
         if not _EXACT.match(kind) and any(map(_is_quantized, filter(None, (*operator.inputs, *operator.outputs)))):
             rounding = Rounding.RARELY if _NEARLY_EXACT.match(kind) else Rounding.OFTEN
             rounding = Rounding.HYBRID if all(tensor.dtype == "float32" for tensor in operator.outputs) else rounding

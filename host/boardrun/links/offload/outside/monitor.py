@@ -80,9 +80,8 @@ class _Monitor:
                 self._stack = _span(address, size)
             case Command.RUN | Command.CALL:
                 self._reply.kernel = request.name
-                self._reply.value = self._run(
-                    RunRequest.from_buffer_copy(self._read(address, ctypes.sizeof(RunRequest)))
-                )
+                run = RunRequest.from_buffer_copy(self._read(address, ctypes.sizeof(RunRequest)))
+                self._reply.value = self._run(run)
                 if request.command == Command.RUN and self._reply.value:
                     raise Trap(protocol.KERNEL_FAILED, self._reply.value)
                 self._reply.kernel = 0

@@ -28,7 +28,7 @@ _SYSTEM = {
     "cpuinfo": "$(cat /proc/cpuinfo)",
     "clusters": "$(cat /sys/bus/event_source/devices/*/cpus)",  # a line for each PMU of the cores
     "meminfo": "$(cat /proc/meminfo)",
-    "nameplates": "$(cd /sys/firmware/devicetree/base && cat fw-cfg*/compatible model)",
+    "machine_names": "$(cd /sys/firmware/devicetree/base && cat fw-cfg*/compatible model)",
     "clocks": "$(cat /sys/devices/system/cpu/cpu*/cpufreq/scaling_max_freq)",
     "monitors": '$(wc -c "$folder"/monitor-linux-*)',
     "weights": '$(LC_ALL=C ls -lnt "$folder/weights")',
@@ -142,7 +142,7 @@ def why_no_python(board: Board) -> str | None:
         found = f"Python {dotted(python.version)}" if python else "no python3 that works on its PATH"
         return f"the agent needs Python {dotted(OLDEST_PYTHON)} or later, and the board has {found}"
     if missing := python.missing_modules:
-        more = f" and {len(missing) - _MODULES_NAMED} more" * (len(missing) > _MODULES_NAMED)
+        more = f" and {len(missing) - _MODULES_NAMED} more" if len(missing) > _MODULES_NAMED else ""
         return (
             f"the board's Python lacks {', '.join(missing[:_MODULES_NAMED])}{more} of the standard library "
             "(the rest is in Debian's python3, or Yocto's python3-modules)"

@@ -47,7 +47,7 @@ def _describe_core(board: Board) -> Core:
     arch, system = board.offload_architecture, board.system
     assert arch
     hertz = max((1e3 * int(kilohertz) for kilohertz in re.findall(r"\d+", system["clocks"])), default=None)
-    is_qemu, store = "qemu" in system["nameplates"].lower(), f"{system['folder']}/weights"
+    is_qemu = "qemu" in system["machine_names"].lower()
     kinds = max(len(set(re.findall(r"CPU part.*", system["cpuinfo"]))), len(set(system["clusters"].split())))
     return Core(
         arch,
@@ -56,7 +56,7 @@ def _describe_core(board: Board) -> Core:
         queue=system["queue"],
         kernel=system["kernel"],
         clock_hertz=hertz,
-        store=store,
+        store=f"{system['folder']}/weights",
         cores_differ=kinds > 1,
     )
 
