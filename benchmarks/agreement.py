@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from harness import print_table
+from real_models import minilm
 
 import boardrun
 from support import REPOSITORY
@@ -18,8 +19,6 @@ from support.boards import MATMUL
 from support.modules import compiled
 
 sys.path.insert(0, str(REPOSITORY / "examples"))
-import common
-import minilm
 import mnist
 
 ROUNDS, SECONDS = 7, 0.5
@@ -28,14 +27,13 @@ CPU = max(os.sched_getaffinity(0))
 
 def models(folder):
     random = np.random.default_rng(0)
-    weights = mnist.train(mnist.load_digits()[0])
-    source = common.write_with_weights(REPOSITORY / "examples/mnist.mlir.in", weights, folder)
-    yield "MNIST", source, "predict", [random.random((1, 28, 28, 1), np.float32)]
+    source = mnist.export(mnist.train(mnist.load_digits()[0]), folder)
+    yield "MNIST", source, "predict", [random.random((1, 1, 28, 28), np.float32)]
     yield "256x256 matmul", MATMUL, "matmul256", list(random.random((2, 256, 256), np.float32))
     tokens = random.integers(1000, 2000, (2, 16))
     yield (
         "MiniLM, 2x16 tokens",
-        minilm.download_model(),
+        minilm(),
         "torch_jit",
         [tokens, np.ones_like(tokens), np.zeros_like(tokens)],
     )

@@ -1,9 +1,6 @@
-"""What the models in a folder cost with dynamic sizes, with boardrun's defaults, and after `tune`.
+"""What real models cost with dynamic sizes, with boardrun's defaults, and after `tune`.
 
-Usage: cost.py FOLDER [SECONDS FOR EACH TUNE]
-
-A .tflite file is counted on two emulated cores. An .onnx file is timed on `local` beside onnxruntime, with one thread,
-a batch of 1, and 32 for any other dynamic size.
+The int8 models are counted on two emulated cores. The float ones are timed on `local` beside onnxruntime.
 """
 
 import json
@@ -16,45 +13,39 @@ from pathlib import Path
 
 import onnxruntime
 from harness import print_table
+from real_models import minilm, resnet18, signature_and_dims, tiny
 
 import boardrun
-from boardrun.compiler.build import declared_inputs
-from boardrun.tensors.dimensions import dynamic_dimensions
 from boardrun.tensors.seeded import seeded_inputs
 
 CORES = ("qemu:riscv32", "qemu:riscv64?vlen=256")
 BOARDRUN = Path(sys.executable).with_name("boardrun")
-BUDGET = sys.argv[2] if sys.argv[2:] else "300"
+INT8_SECONDS, FLOAT_SECONDS = 60, 180  # for each `tune`
 
 
 def command(*words):
     return json.loads(subprocess.run([BOARDRUN, *words, "--json"], stdout=subprocess.PIPE, check=True).stdout)
 
 
-def tune(model, *options):
+def tune(model, seconds, *options):
     with tempfile.TemporaryDirectory() as folder:
-        return command("tune", model, *options, f"--budget={BUDGET}", "-o", Path(folder, "flags.txt"))
+        return command("tune", model, *options, f"--budget={seconds}", "-o", Path(folder, "flags.txt"))
 
 
-def count(model, core):
+def count(title, model, core):
     (case,) = command("bench", model, "-d", core, "--dynamic", "--runs=1", "--warmup=0", "--no-verify")["cases"]
-    found, costs = tune(model, "-d", core), [case["benchmark"]["median"]["cycles"]]
-    return model.stem, f"`{core}`", *(each / 1e6 for each in (*costs, found["before"], found["after"])), found["tried"]
+    found = tune(model, INT8_SECONDS, "-d", core)
+    return title, f"`{core}`", case["benchmark"]["median"]["cycles"], found["before"], found["after"], found["tried"]
 
 
-def time_beside_onnxruntime(model):
-    (signature,) = declared_inputs(model).values()
-    dims = {name: 32 if axis else 1 for name, (_, axis) in dynamic_dimensions(signature).items()}
-    found, inputs = (
-        tune(model, *(f"--dims={name}={size}" for name, size in dims.items())),
-        seeded_inputs(signature, dims, 1 << 30),
-    )
+def time_beside_onnxruntime(title, model):
+    signature, dims = signature_and_dims(model)
+    found = tune(model, FLOAT_SECONDS, *(f"--dims={name}={size}" for name, size in dims.items()))
+    inputs = seeded_inputs(signature, dims, 1 << 30)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    session, feed = (
-        onnxruntime.InferenceSession(model, options),
-        {x.name: y for x, y in zip(signature.inputs, inputs, strict=True)},
-    )
+    session = onnxruntime.InferenceSession(model, options)
+    feed = {x.name: y for x, y in zip(signature.inputs, inputs, strict=True)}
 
     def theirs():
         start = time.perf_counter()
@@ -74,14 +65,16 @@ def time_beside_onnxruntime(model):
             for _ in range(7)
         ]
     base, *others = map(statistics.median, zip(*rounds, strict=True))
-    return model.stem, base / 1e3, *(each / base for each in others), found["tried"]
+    return title, base / 1e3, *(each / base for each in others), found["tried"]
 
 
 if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    if rows := [count(model, core) for core in CORES for model in sorted(folder.glob("*.tflite"))]:
-        gains = (statistics.geometric_mean(row[2] / row[at] for row in rows) for at in (2, 3, 4))
-        header = ["Model", "Core", "Dynamic (millions)", "Default", "Tuned", "Sets tried"]
-        print_table(header, [*rows, ("Times cheaper, geometric mean", "", *gains, "")])
-    if rows := [time_beside_onnxruntime(model) for model in sorted(folder.glob("*.onnx"))]:
-        print_table(["Model", "onnxruntime (ms)", "Dynamic (times that)", "Default", "Tuned", "Sets tried"], rows)
+    with tempfile.TemporaryDirectory() as scratch:
+        models = {"MiniLM": minilm(), "ResNet-18": resnet18(Path(scratch))}
+        timed = [time_beside_onnxruntime(*each) for each in models.items()]
+    counted = [count(*each, core) for core in CORES for each in tiny().items()]
+    gains = (statistics.geometric_mean(row[2] / row[at] for row in counted) for at in (2, 3, 4))
+    rows = [[title, core, *(f"{number:,.0f}" for number in numbers)] for title, core, *numbers in counted]
+    header = ["Model", "Core", "Dynamic", "Default", "Tuned", "Sets tried"]
+    print_table(header, [*rows, ("Times cheaper, geometric mean", "", *gains, "")])
+    print_table(["Model", "onnxruntime (ms)", "Dynamic (times that)", "Default", "Tuned", "Sets tried"], timed)

@@ -1,11 +1,11 @@
-"""large_results.py [history|samples|cases]...: a year of results, a suite of long benchmarks, and one of many."""
+"""A year of results, a suite of long benchmarks, and a suite of many."""
 
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -20,6 +20,7 @@ from support.results import made_case
 from support.shelf import write_suite
 
 NIGHTS, CASES, RUNS = 365, 100, 10
+SUITES = (125, "runs = 100000"), (10_000, "runs = 1, warmup = 0")
 
 
 def boardrun(*arguments):
@@ -58,27 +59,26 @@ def history(folder):
 
 def suite(folder, count, options):
     """The second run resumes the first, which leaves it no case to run, and has its results for a baseline."""
-    rows, cases = [], [{"name": f"case{number}"} for number in range(count)]
+    peaks, cases = [], [{"name": f"case{number}"} for number in range(count)]
     old, new = folder / "old.json", folder / "out/results.json"
-    for name, settings in (("`suite`", {}), ("`suite --resume`, with a baseline", {"baseline": old})):
+    for settings in ({}, {"baseline": old}):
         if settings:
             new.rename(old)
         path = write_suite(folder / "suite.toml", cases, devices=["local"], **settings)
-        path.write_text(f"{path.read_text()}\n[defaults]\nmodel = {json.dumps(str(SQUARE))}\nbenchmark = {options}")
-        rows.append([name, boardrun("suite", path, "--out", new.parent, "--resume")[1]])
-    rows.append(["`compare`", boardrun("compare", old, new)[1]])
-    size = new.stat().st_size / 1e6
-    header = [f"{count:,} cases with `{options}`: {size:.0f} MB of results", "Peak memory (MB)", "Ratio to that size"]
-    print_table(header, [[*row, row[1] / size] for row in rows])
+        path.write_text(f"{path.read_text()}\n[defaults]\nmodel = {json.dumps(str(SQUARE))}\nbenchmark = {{{options}}}")
+        peaks.append(boardrun("suite", path, "--out", new.parent, "--resume")[1])
+    peaks.append(boardrun("compare", old, new)[1])
+    return [f"{count:,} cases with `{options}`", *(f"{each:.0f}" for each in (*peaks, new.stat().st_size / 1e6))]
 
 
-PARTS = {
-    "history": history,
-    "samples": lambda folder: suite(folder, 125, "{runs = 100000}"),
-    "cases": lambda folder: suite(folder, 10_000, "{runs = 1, warmup = 0}"),
-}
+def in_scratch(part, *arguments):
+    with tempfile.TemporaryDirectory() as name:
+        return part(Path(name), *arguments)
+
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or PARTS:
-        with tempfile.TemporaryDirectory() as name:
-            PARTS[part](Path(name))
+    with ThreadPoolExecutor() as threads:  # only memory is measured, so they can share the machine
+        suites = [threads.submit(in_scratch, suite, *each) for each in SUITES]
+    header = ["Peak memory (MB)", "`suite`", "`suite --resume`, with a baseline", "`compare`", "The results (MB)"]
+    print_table(header, [each.result() for each in suites])
+    in_scratch(history)

@@ -58,7 +58,7 @@ if __name__ == "__main__":
     rows = [
         row(f"onnxruntime {onnxruntime.__version__}", {case.name: in_onnxruntime(case) for case in standard_cases()})
     ]
-    for address in sys.argv[1:] or ["local", "qemu:riscv64?vlen=256"]:
+    for address in sys.argv[1:] or ["local"]:
         with boardrun.connect(address) as device:
-            rows.append(row(f"`{address}`", run_cases(device, standard_cases())))
+            rows.append(row(f"boardrun on `{address}`", run_cases(device, standard_cases())))
     print_table(["Runtime", "Right", "Wrong", "Refused", "Random"], rows)

@@ -39,4 +39,4 @@ def rows(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        print_table(["Case", f"`{CORE}`", "Beside", "Its figure", "Ratio"], list(rows(Path(scratch))))
+        print_table(["Case", f"`{CORE}`", "Compared with", "Its result", "Ratio"], list(rows(Path(scratch))))

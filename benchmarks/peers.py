@@ -108,6 +108,7 @@ if __name__ == "__main__":
         build_library(scratch)
         found = {(size, link): measure(link, size, everyone, scratch) for size in TENSORS for link in LINKS}
     rows = [(*case, *ms, ms[0] / ms[1], ms[0] / ms[3]) for case, ms in found.items()]
-    print_table(["Tensors", "Link", *(f"{name} (ms)" for name in CONTENDERS), "÷ TVM RPC", "÷ raw TCP"], rows)
+    times = (f"{name} (ms)" for name in CONTENDERS)
+    print_table(["Tensors", "Link", *times, "Ratio to TVM RPC", "Ratio to raw TCP"], rows)
     if picture:
         plot(found, picture)

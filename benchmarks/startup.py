@@ -8,13 +8,10 @@ import time
 from pathlib import Path
 
 from harness import print_table
+from real_models import minilm
 
 import boardrun
-from support import REPOSITORY
 from support.modules import compiled
-
-sys.path.insert(0, str(REPOSITORY / "examples"))
-import minilm
 
 
 def milliseconds(work, *arguments, **options):
@@ -35,7 +32,7 @@ def help_row():
 def load_rows(folder):
     with boardrun.connect("local") as device:
         module = folder / "minilm.vmfb"
-        module.write_bytes(compiled(minilm.download_model(), device.info))
+        module.write_bytes(compiled(minilm(), device.info))
         time.sleep(3)  # a file that has just been written is hashed every time
         device.load(module.read_bytes()).close()
         models = []
@@ -47,4 +44,6 @@ def load_rows(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        print_table(["Case", "boardrun", "Beside", "Its figure", "Ratio"], [help_row(), *load_rows(Path(scratch))])
+        print_table(
+            ["Case", "boardrun", "Compared with", "Its result", "Ratio"], [help_row(), *load_rows(Path(scratch))]
+        )

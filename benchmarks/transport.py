@@ -108,4 +108,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, running_agent(Path(folder)) as agent, raw_server() as raw_port:
         rows = [*loading(agent), *memory(agent), *over_grpc(agent)]
         rows += [*mutable_tensor(agent, Path(folder)), *round_trips(agent, raw_port)]
-    print_table(["Case", "boardrun", "Beside", "Its figure", "Ratio"], rows)
+    print_table(["Case", "boardrun", "Compared with", "Its result", "Ratio"], rows)

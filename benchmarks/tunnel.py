@@ -74,4 +74,4 @@ if __name__ == "__main__":
         with running_agent(Path(folder)) as agent:
             rows = list(calls(server, agent))
         rows += connecting(server)
-    print_table(["Case", "boardrun", "Beside", "Its figure", "Ratio"], rows)
+    print_table(["Case", "boardrun", "Compared with", "Its result", "Ratio"], rows)

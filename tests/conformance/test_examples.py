@@ -21,23 +21,24 @@ def test_simple_mul_is_exact(device):
 
 
 @pytest.fixture(scope="session")
-def trained():
+def trained(tmp_path_factory):
     training, held_out = mnist.load_digits()
-    return training, held_out, mnist.train(training)
+    weights = mnist.train(training)
+    return training, held_out, weights, mnist.export(weights, tmp_path_factory.mktemp("digits"))
 
 
 @pytest.mark.slow
 @pytest.mark.core
 def test_mnist_is_right_on_held_out_digits(device, local_device, trained):
-    training, held_out, weights = trained
+    training, held_out, weights, path = trained
     count = {"emulated": 20, "simulated": 2}.get(device.info.cycle_source, mnist.HELD_OUT)
     images, labels = held_out.images[:count], held_out.labels[:count]
     assert not {image.tobytes() for image in images} & {image.tobytes() for image in training.images}
 
-    probabilities = np.concatenate([result.outputs[0] for result in mnist.classify(device, weights, images)])
+    probabilities = np.concatenate([result.outputs[0] for result in mnist.classify(device, path, images)])
 
-    np.testing.assert_allclose(probabilities, mnist.forward(weights, images.reshape(-1, 784))[1], atol=1e-4)
-    (on_host,) = mnist.classify(local_device, weights, images[:1])
+    np.testing.assert_allclose(probabilities, mnist.forward(weights, images)[1], atol=1e-4)
+    (on_host,) = mnist.classify(local_device, path, images[:1])
     np.testing.assert_allclose(probabilities[:1], on_host.outputs[0], atol=1e-5)
     if count == mnist.HELD_OUT:  # an emulator's few digits are too small a sample
         assert np.mean(probabilities.argmax(axis=1) == labels) >= 0.9

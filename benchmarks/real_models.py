@@ -1,0 +1,63 @@
+"""Models that others made. Each is found or fetched when it is asked for.
+
+$BOARDRUN_MODELS names a folder with MLPerf Tiny's .tflite files (mlcommons/tiny, benchmark/training/*/trained_models).
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import harness  # noqa: F401, since it puts the tests' support on the path
+from huggingface_hub import hf_hub_download
+
+from boardrun.compiler.build import declared_inputs
+from boardrun.tensors.dimensions import dynamic_dimensions
+from support.environments import environment, uv
+
+_TINY = {
+    "Anomaly detection": "ad01_int8",
+    "Keyword spotting": "kws_ref_model",
+    "ResNet-8": "pretrainedResnet_quant",
+    "Visual wake words": "vww_96_int8",
+}
+_MEDIAPIPE = {
+    "Face detection": "face_detection/face_detection_short_range",
+    "Face landmarks": "face_landmark/face_landmark",
+    "Hand landmarks": "hand_landmark/hand_landmark_full",
+    "Palm detection": "palm_detection/palm_detection_full",
+}
+_EXPORT = """import sys, timm, torch
+model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+torch.onnx.export(model, (torch.zeros(2, 3, 128, 128),), sys.argv[1], dynamic_shapes=[{0: "batch"}], verbose=False)"""
+
+
+def tiny_file(name):
+    return Path(os.environ["BOARDRUN_MODELS"], f"{name}.tflite")
+
+
+def tiny():
+    """The four int8 models, by title."""
+    return {title: tiny_file(name) for title, name in _TINY.items()}
+
+
+def minilm(name="model"):
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx"))
+
+
+def mediapipe(folder):
+    uv("pip", "install", "--no-deps", "--python-version=3.11", f"--target={folder}", "mediapipe==0.10.14")
+    return {title: folder / f"mediapipe/modules/{name}.tflite" for title, name in _MEDIAPIPE.items()}
+
+
+def resnet18(folder):
+    """timm's, exported by PyTorch for images of 128x128."""
+    programs = environment(folder / "torch", sys.executable, "timm", "onnxscript")
+    subprocess.run([programs / "python", "-c", _EXPORT, folder / "resnet18.onnx"], check=True)
+    return folder / "resnet18.onnx"
+
+
+def signature_and_dims(path):
+    """The sizes are a batch of 1, and 32 for any other dynamic one."""
+    (signature,) = declared_inputs(path).values()
+    return signature, {name: 32 if axis else 1 for name, (_, axis) in dynamic_dimensions(signature).items()}
