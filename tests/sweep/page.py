@@ -1,4 +1,4 @@
-"""Writes docs/operators.md from the sweep's verdicts. `make operators` runs it."""
+"""Writes docs/reference/operators.md from the sweep's verdicts. `make operators` runs it."""
 
 from collections import defaultdict
 
@@ -8,15 +8,15 @@ from sweep.cases import make_cases
 from sweep.onnx_standard import is_random, standard_cases
 from sweep.running import run_cases
 
-PAGE = REPOSITORY / "docs/operators.md"
+PAGE = REPOSITORY / "docs/reference/operators.md"
 _TITLES = {".onnx": "ONNX", ".tflite": "TFLite"}
 _OPENING = """# Supported operators
 
-`make operators` writes this page from the [operator sweep](models.md#operators) and ONNX's node tests, on `local`.
+`make operators` writes this page from the [operator sweep](../models.md#operators) and ONNX's node tests, on `local`.
 
 Each type is that of an operator's first input, and 16x8 and hybrid are TFLite's quantization schemes. In the second
 column, every case that was tried gave the framework's answer. In the third, some options are refused by name, and the
-others are right. An operator or a type that is missing was not tried, so [verify](verifying.md) a model that has one.
+others are right. An operator or a type that is missing was not tried, so [verify](../verifying.md) any model with it.
 """
 
 

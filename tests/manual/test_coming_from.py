@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import REPOSITORY, tflite_models
+from support import REPOSITORY, tflite_models, transcripts
 
 pytestmark = pytest.mark.slow
 A, B = np.random.default_rng(0).random((2, 1024), np.float32)
@@ -19,7 +18,7 @@ A, B = np.random.default_rng(0).random((2, 1024), np.float32)
 
 def blocks(heading, language):
     section = (REPOSITORY / "docs/coming-from.md").read_text().partition(f"## {heading}\n")[2].partition("\n## ")[0]
-    return re.findall(rf"```{language}\n(.*?)```", section, re.DOTALL)
+    return transcripts.blocks(section, language)
 
 
 def shell(script):
@@ -44,6 +43,11 @@ def test_the_hexagon_launcher():
     assert shell(command).returncode == 0
     (output,) = json.loads(Path("output.json").read_text())["outputs"]
     np.testing.assert_array_equal(np.fromfile(output["file"], output["dtype"]), A * B)
+
+
+def test_execution_session():
+    (program,) = blocks("TVM's Hexagon launcher", "python")
+    assert "6., 6., 6." in subprocess.check_output([sys.executable, "-c", program], text=True)
 
 
 def test_tflite():
