@@ -49,8 +49,12 @@ def measure(address):
 
 
 if __name__ == "__main__":
+    timed = [f"rtl:{name}" for name in DESIGNS]
+    untimed = [address for address in CORES if address not in timed]
+    found = dict(zip(timed, map(measure, timed), strict=True))
     with ThreadPoolExecutor(2) as threads:
-        counts, speeds = zip(*threads.map(measure, CORES), strict=True)
+        found |= zip(untimed, threads.map(measure, untimed), strict=True)
+    counts, speeds = zip(*(found[address] for address in CORES), strict=True)
     print_table(["Core", "Count", *tiny()], [row for rows in counts for row in rows])
     header = ["Core", "Million cycles a second, in those calls", "In a bare loop", "Ratio"]
     print_table(header, [row for rows in speeds for row in rows])

@@ -59,6 +59,7 @@ def test_the_readmes_session(demo, tmp_path):
     shutil.copytree(demo[0], tmp_path / "demo")
     (tmp_path / ".venv").symlink_to(sys.prefix)
     check(steps := run_page(README.read_text(), tmp_path), any_numbers_in=("after",))
+    assert steps[1].printed[-1].endswith("they agree on 100.00%")
     assert tuning_gain(steps) < 0.5
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from iree.compiler import ir
 
-from boardrun.compiler.operations import nested as nested
+from boardrun.compiler.operations import nested
 from boardrun.compiler.operations import operator_name
 
 _LOADS = ("util.global.load", "ml_program.global_load", "ml_program.global_load_const")

@@ -9,7 +9,8 @@ from typing import Any
 from iree.compiler import ir
 
 from boardrun.compiler import mlir_reader
-from boardrun.compiler.state import is_random, nested
+from boardrun.compiler.operations import nested
+from boardrun.compiler.state import is_random
 from boardrun.results.verification import Layer
 from boardrun.tensors.arrays import Array
 from boardrun.verification.graph import Graph, Node, Part
