@@ -48,9 +48,9 @@ def run_page(text, folder, programs=_PROGRAMS):
 def check(steps, any_numbers_in=()):
     """Lines that start with one of `any_numbers_in` depend on the host's speed."""
     assert steps
-    for step in steps:
-        if not matches(step.shown, step.printed, any_numbers_in):
-            pytest.fail("\n".join([f"$ {step.command}", *step.printed, "The page shows:", *step.shown]))
+    if wrong := [step for step in steps if not matches(step.shown, step.printed, any_numbers_in)]:
+        reports = ("\n".join([f"$ {step.command}", *step.printed, "The page shows:", *step.shown]) for step in wrong)
+        pytest.fail("\n\n".join(reports))
 
 
 def matches(shown, printed, any_numbers_in=()):

@@ -9,8 +9,7 @@ from typing import Any
 
 from iree.compiler import ir
 
-from boardrun.compiler.operations import nested
-from boardrun.compiler.operations import operator_name
+from boardrun.compiler.operations import nested, operator_name
 
 _LOADS = ("util.global.load", "ml_program.global_load", "ml_program.global_load_const")
 _PLAIN_VALUE = re.compile(r"tensor<|index$|[su]?i\d|b?f\d")  # unlike a list or a buffer, it cannot be changed
