@@ -6,6 +6,8 @@ BENCHMARKS := transport tunnel startup offload agreement suite_scale gate node_t
   $(if $(BOARDRUN_MODELS),devices link verification cores cost) large_results
 # Tests start hundreds of Python processes, which would each compile their imports again.
 unexport PYTHONDONTWRITEBYTECODE
+# Tests and benchmarks run onnxruntime themselves.
+export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: demo test test-quick test-long lint proto operators benchmarks
 

@@ -201,3 +201,12 @@ def test_no_reference_runs_during_a_benchmark_on_this_host(local_device, chain, 
         model.run(X)
         thread.join()
     assert overlaps == [False]
+
+
+def test_the_reference_keeps_no_telemetry(local_device, chain, monkeypatch, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    for name in ("ORT_DISABLE_TELEMETRY", "XDG_CACHE_HOME", "CI"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(home))
+    assert local_device.load(chain(), verify=False).verify(X).passed
+    assert not list(home.rglob("*onnxruntime*"))  # its identifier and its events, which it would upload

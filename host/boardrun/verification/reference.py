@@ -1,5 +1,6 @@
 """The host's side of a reference. It runs in a process of its own, because frameworks crash on some models."""
 
+import os
 import pickle
 import re
 import subprocess
@@ -163,6 +164,7 @@ def _process(name: str) -> Iterator[Callable[..., Any]]:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
+            env={"ORT_DISABLE_TELEMETRY": "1", **os.environ},  # or onnxruntime reports each model to Microsoft
             start_new_session=True,  # Ctrl-C is for the host to handle
         )
         try:
