@@ -10,8 +10,9 @@ from support.modules import BASICS
 
 pytest_plugins = ["pytester", "support.boards"]
 
-# A background job starts with Ctrl-C ignored, which the programs under test would inherit.
+# A background job ignores Ctrl-C, and one under nohup ignores SIGHUP, which the programs under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 

@@ -201,8 +201,11 @@ def test_a_frozen_template_frees_the_board(tmp_path):
 @pytest.mark.parametrize("word", ["--attached", "workers.template"], ids=["agent", "template"])
 def test_a_frozen_agent_over_ssh_frees_the_board(tmp_path, word):
     def victim():
-        family = psutil.Process().children(recursive=True)
-        return next(each for each in family if each.name().startswith("python") and word in " ".join(each.cmdline()))
+        on_board = [each for each in processes_with(temporary) if each.name().startswith("python")]
+        matching = [each for each in on_board if word in " ".join(each.cmdline())]
+        (found,) = [each for each in matching if each.parent() not in matching]  # a worker is its template's fork
+        return found
 
-    with openssh_server(tmp_path) as server:
+    (temporary := tmp_path / "tmp").mkdir()
+    with openssh_server(tmp_path, login_script=f"export TMPDIR={temporary}") as server:
         freeze_under_a_client(server.address, victim)
