@@ -1,6 +1,7 @@
 """`boardrun tune`"""
 
 import json
+import logging
 import signal
 import subprocess
 import sys
@@ -112,3 +113,9 @@ def test_a_search_that_fails_keeps_the_earlier_file(monkeypatch):
     Path("flags.txt").write_text(UNROLLING)
     assert "[1]" in cli("tune", SQUARE, "--goal=size", "-o", "flags.txt", status=3).stderr
     assert Path("flags.txt").read_text() == UNROLLING
+
+
+def test_the_command_leaves_its_callers_log_level_alone(caplog):
+    caplog.set_level(logging.DEBUG, "boardrun")
+    tune(SQUARE, "--goal=size", "--budget=1")
+    assert logging.getLogger("boardrun").level == logging.DEBUG

@@ -36,6 +36,7 @@ def prepare_process(context: click.Context) -> None:
             signal.signal(signal.SIGINT, signal.default_int_handler)
             context.call_on_close(partial(signal.signal, signal.SIGINT, earlier))
     log, handler = logging.getLogger("boardrun"), _NoticeHandler()
+    context.call_on_close(partial(log.setLevel, log.level))
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     context.call_on_close(lambda: log.removeHandler(handler))
