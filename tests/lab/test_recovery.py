@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -207,5 +208,5 @@ def test_a_frozen_agent_over_ssh_frees_the_board(tmp_path, word):
         return found
 
     (temporary := tmp_path / "tmp").mkdir()
-    with openssh_server(tmp_path, login_script=f"export TMPDIR={temporary}") as server:
+    with openssh_server(tmp_path, login_script=f"export TMPDIR={shlex.quote(str(temporary))}") as server:
         freeze_under_a_client(server.address, victim)

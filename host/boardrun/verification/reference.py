@@ -164,7 +164,7 @@ def _process(name: str) -> Iterator[Callable[..., Any]]:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
-            env={"ORT_DISABLE_TELEMETRY": "1", **os.environ},  # or onnxruntime reports each model to Microsoft
+            env={"ORT_DISABLE_TELEMETRY": "1", **os.environ},  # or onnxruntime sends its telemetry to Microsoft
             start_new_session=True,  # Ctrl-C is for the host to handle
         )
         try:
