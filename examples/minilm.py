@@ -4,12 +4,12 @@ The model is Xenova's ONNX export of sentence-transformers/all-MiniLM-L6-v2 (90 
 Needs boardrun's `onnx` extra, huggingface_hub and onnxruntime.
 """
 
+import os
 import sys
 from pathlib import Path
 
 import common
 import numpy as np
-import onnxruntime
 from huggingface_hub import hf_hub_download
 from iree.runtime import Tokenizer
 
@@ -40,6 +40,14 @@ def embed(token_states: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
 
+def run_in_onnxruntime(path: Path, inputs: dict[str, np.ndarray]) -> np.ndarray:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # before the import, which would start its telemetry
+    import onnxruntime
+
+    (token_states,) = onnxruntime.InferenceSession(path).run(None, inputs)
+    return np.asarray(token_states)
+
+
 def main(argv: list[str] | None = None) -> int:
     address = common.argument_parser(__doc__).parse_args(argv).device
     path, inputs = download_model(), tokenize(SENTENCES)
@@ -53,8 +61,7 @@ def main(argv: list[str] | None = None) -> int:
     print(f"{inputs['input_ids'].size} tokens: {common.counts(result)}, {result.usecs:,.0f} us")
     common.print_count_labels(result)
 
-    (expected,) = onnxruntime.InferenceSession(path).run(None, inputs)
-    difference = np.abs(result.outputs[0] - expected).max()
+    difference = np.abs(result.outputs[0] - run_in_onnxruntime(path, inputs)).max()
     print(f"Largest difference from ONNX Runtime: {difference:.1e} (allowed: {TOLERANCE:.0e})")
     return 0 if difference <= TOLERANCE else 1
 
