@@ -34,8 +34,8 @@ SLOW_FOLDERS = (
 
 def _group(item):
     """Tests that share a boot or a connection run in one of xdist's processes."""
-    if item.name.startswith("test_nothing_is_wrong"):  # each whole sweep takes many minutes, and shares nothing
-        return f"{item.name.replace(']', '')}-sweep"  # xdist ignores a group with that bracket
+    if item.get_closest_marker("alone"):
+        return f"{item.name.replace(']', '')}-alone"  # xdist ignores a group with that bracket
     if item.path.name == "test_linux_board.py":
         return "riscv64-board"
     if "bare_arm64_board" in item.fixturenames or "bare_riscv64_board" in item.fixturenames:
@@ -47,7 +47,7 @@ def _group(item):
 def _order(item):
     """Boards and sweeps take longest, so they start first. The conformance suite holds its board, so it has it last."""
     group = _group(item)
-    return (group, "device" in item.fixturenames) if group.endswith(("-board", "-sweep")) else ("~", False)
+    return (group, "device" in item.fixturenames) if group.endswith(("-board", "-alone")) else ("~", False)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -97,6 +97,7 @@ def test_a_witness_fails_without_its_repair(local_device, tmp_path, format_, fau
 
 
 @pytest.mark.long
+@pytest.mark.alone
 @pytest.mark.timeout(7200)
 def test_nothing_is_wrong_and_the_page_says_what_is_refused(local_device):
     verdicts = run_cases(local_device, cases := all_cases())
@@ -105,6 +106,7 @@ def test_nothing_is_wrong_and_the_page_says_what_is_refused(local_device):
 
 
 @pytest.mark.long
+@pytest.mark.alone
 @pytest.mark.timeout(7200)
 @pytest.mark.parametrize("format_", TABLES)
 @pytest.mark.parametrize("address", ["local", VECTOR_CORE])
