@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from boardrun.links.address import parse_address
-from boardrun.util.progress import notices_about
+from boardrun.util.notices import notices_about
 
 if TYPE_CHECKING:
     from boardrun import Device

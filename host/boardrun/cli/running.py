@@ -12,6 +12,7 @@ from functools import partial
 import click
 
 from boardrun.results.verification import MismatchWarning
+from boardrun.util.notices import log
 
 
 def notice(text: str) -> None:
@@ -35,7 +36,7 @@ def prepare_process(context: click.Context) -> None:
         if callable(earlier := signal.getsignal(signal.SIGINT)):  # see __main__.py
             signal.signal(signal.SIGINT, signal.default_int_handler)
             context.call_on_close(partial(signal.signal, signal.SIGINT, earlier))
-    log, handler = logging.getLogger("boardrun"), _NoticeHandler()
+    handler = _NoticeHandler()
     context.call_on_close(partial(log.setLevel, log.level))
     log.setLevel(logging.INFO)
     log.addHandler(handler)

@@ -58,6 +58,7 @@ def suite_command(
     from boardrun.links.endpoint import Caller
     from boardrun.results.labels import git_commit
     from boardrun.util import progress
+    from boardrun.util.notices import log
 
     if dry_run:
         _print_plan(read_suite(suite_path, **settings), out, resume)
@@ -78,7 +79,7 @@ def suite_command(
             notice(f"[{totals.total()}/{total}] {_describe(cell)}{evidence}")
         advance(1)
 
-    logging.getLogger("boardrun").setLevel(logging.WARNING)  # not a line for each upload
+    log.setLevel(logging.WARNING)  # not a line for each upload
     try:
         with progress.step(suite_path.name, count=total) as advance:
             outcome = run_suite(suite, out, Caller(wait=wait), listen, resume=resume, label=label)

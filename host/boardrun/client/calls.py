@@ -1,6 +1,5 @@
 """Calls of a loaded module. One is checked and serialized once, and then sent any number of times."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from operator import attrgetter
@@ -20,6 +19,7 @@ from boardrun.results.result import Result
 from boardrun.tensors import arrays
 from boardrun.tensors.arrays import Array
 from boardrun.tensors.seeded import seeded_inputs
+from boardrun.util.notices import log
 from boardrun_proto import frames, vmfb, wire
 from boardrun_proto import messages as pb
 from boardrun_proto.dtypes import TensorType
@@ -32,9 +32,6 @@ from boardrun_proto.signature import (
     describe_input,
 )
 from boardrun_proto.vmfb.stamps import LAYERS_STAMP, SHAPES_STAMP
-
-log = logging.getLogger("boardrun")
-
 
 _LAYOUT = attrgetter("dtype", "shape", "flags.c_contiguous")
 _ONLY_ARRAYS = frozenset([np.ndarray])

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,12 +17,11 @@ from boardrun.client.source import Source
 from boardrun.tensors.dimensions import dynamic_dimensions
 from boardrun.util import progress
 from boardrun.util.digests import open_file_digest
+from boardrun.util.notices import log
 from boardrun_proto import frames, vmfb, wire
 from boardrun_proto import messages as pb
 from boardrun_proto.errors import InputError, ModelError
 from boardrun_proto.text import format_bytes
-
-log = logging.getLogger("boardrun")
 
 
 def load_model(

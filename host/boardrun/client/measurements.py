@@ -1,6 +1,5 @@
 """The messages of counts, benchmarks and profiles, from and to what the caller sees."""
 
-import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterable
@@ -21,6 +20,7 @@ from boardrun.results.profile import Profile
 from boardrun.results.result import Result, kernel_rows
 from boardrun.tensors.arrays import Array
 from boardrun.tensors.dimensions import dynamic_dimensions
+from boardrun.util.notices import log
 from boardrun_proto import messages as pb
 from boardrun_proto import wire
 from boardrun_proto.errors import InputError
@@ -28,7 +28,6 @@ from boardrun_proto.launch import Launch
 from boardrun_proto.signature import Signature
 from boardrun_proto.text import brief
 
-log = logging.getLogger("boardrun")
 _HIGHEST_CPU = 8191  # Linux's own limit
 
 

@@ -1,7 +1,6 @@
 """From what a user calls a model to a .vmfb for one device. Nothing here queues for the device."""
 
 import io
-import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,12 +17,12 @@ from boardrun.compiler import build, flags
 from boardrun.compiler.dependencies import source_digests
 from boardrun.compiler.formats import Shapes
 from boardrun.results.footprint import Footprint
+from boardrun.util.notices import log
 from boardrun_proto import vmfb
 from boardrun_proto.errors import OTHER_RELEASE, InputError, ModelError, UnfitModuleError
 from boardrun_proto.signature import Signature
 from boardrun_proto.vmfb.fit import check_fit
 
-log = logging.getLogger("boardrun")
 _stay_dynamic: set[str] = set()  # a command prepares its model twice, and a failure is slow
 PathLike = str | os.PathLike[str]
 

@@ -1,7 +1,6 @@
 """The host's side of a session: batches out, answers in, any number in flight."""
 
 import getpass
-import logging
 import os
 import queue
 import socket
@@ -16,11 +15,11 @@ import numpy as np
 
 from boardrun.client.channel import Channel
 from boardrun.tensors.arrays import Array
+from boardrun.util.notices import log
 from boardrun_proto import frames, wire
 from boardrun_proto import messages as pb
 from boardrun_proto.errors import CancelledError, ConnectError, Error, InputError, UnimplementedError
 
-log = logging.getLogger("boardrun")
 _DATA_HEADER_BYTES = 4  # the tag and length of a frame's data
 _NO_DATA = np.empty(0, np.uint8)
 

@@ -21,7 +21,7 @@ from boardrun.links.inventory import Entry
 from boardrun.results.results_file import Case
 from boardrun.tensors.arrays import Array
 from boardrun.util.closable import Closable
-from boardrun.util.progress import notices_about
+from boardrun.util.notices import notices_about
 from boardrun_proto.errors import Error, ModelError
 
 Ran = tuple[Case, Exception | None]  # with the exception behind an error

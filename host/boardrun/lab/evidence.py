@@ -1,6 +1,5 @@
 """What a case that did not pass leaves in the output folder."""
 
-import logging
 import re
 import shlex
 import shutil
@@ -13,9 +12,9 @@ from boardrun.results.results_file import Case
 from boardrun.tensors.arrays import Array
 from boardrun.tensors.writing import Destination, write_outputs
 from boardrun.util.digests import make_key
+from boardrun.util.notices import log
 from boardrun_proto.errors import Error
 
-log = logging.getLogger("boardrun")
 _FOLDER, _COMMAND = "failures", "repeat.sh"
 _SPARE_DISK_BYTES = 256 << 20  # for the results, which matter more
 

@@ -1,6 +1,5 @@
 """Getting a suite's board back, and the record of what befell it."""
 
-import logging
 import subprocess
 import tempfile
 import time
@@ -15,10 +14,10 @@ from boardrun.client.session import Session
 from boardrun.links.endpoint import Caller
 from boardrun.links.inventory import Entry
 from boardrun.results.labels import now
+from boardrun.util.notices import log
 from boardrun.util.subprocesses import kill_family, last_words
 from boardrun_proto.errors import BusyError, ConnectError, CredentialsError, Error, StoreError, UnreachableError
 
-log = logging.getLogger("boardrun")
 REBOOT_SECONDS = 90  # a Raspberry Pi needs about a third of that
 _RECOVER_SECONDS, _LONGEST_PAUSE_SECONDS, _LONGEST_TRY_SECONDS = 300, 8, 30
 # With no case finished between them. A few cases in a row may each bring a good board down, but a disk does not heal.

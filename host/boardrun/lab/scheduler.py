@@ -15,7 +15,7 @@ from boardrun.lab.recovery import Board
 from boardrun.links.endpoint import Attempt, Caller
 from boardrun.links.inventory import Entry
 from boardrun.util.closable import Closable
-from boardrun.util.progress import notices_about
+from boardrun.util.notices import notices_about
 from boardrun_proto.errors import ConnectError, StoreError
 
 Job = TypeVar("Job", bound=Hashable)

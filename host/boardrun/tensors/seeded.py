@@ -1,6 +1,5 @@
 """Inputs made from a signature, the same every time."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import cast
@@ -9,6 +8,7 @@ import numpy as np
 
 from boardrun.tensors.arrays import Array, check_size, numpy_dtype
 from boardrun.tensors.dimensions import dynamic_dimensions, with_sizes
+from boardrun.util.notices import log
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
@@ -62,4 +62,4 @@ def input_types(signature: Signature, dims: Mapping[str, int], stored: StoredSha
 def _warn_of_ones(function: str, *names: str) -> None:
     """The converter stores 1 for a size that it does not know. That is usual only for a batch."""
     message = "%s: seeded inputs have the size 1 for %s, which may be far below real ones; give --dims %s=SIZE"
-    logging.getLogger("boardrun").warning(message, function, ", ".join(names), names[0])
+    log.warning(message, function, ", ".join(names), names[0])

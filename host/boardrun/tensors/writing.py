@@ -1,6 +1,5 @@
 """Sends outputs where the values of iree-run-module's --output say."""
 
-import logging
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -12,12 +11,12 @@ from boardrun.tensors.archives import ARCHIVES, Archive, archive_of
 from boardrun.tensors.arrays import Array, to_bytes, type_of
 from boardrun.tensors.formats import is_npy
 from boardrun.tensors.references import parse_reference
+from boardrun.util.notices import log
 from boardrun.util.output_files import OutputFiles, check_writable
 from boardrun_proto.errors import InputError
 from boardrun_proto.signature import Argument, Signature
 from boardrun_proto.text import as_unicode, brief
 
-log = logging.getLogger("boardrun")
 _FORMATS = ".npy, .npz, .safetensors and .pb"
 # Whoever names one of these expects more than raw bytes.
 _OTHER_FORMATS = re.compile(

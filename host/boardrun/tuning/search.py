@@ -1,6 +1,5 @@
 """One search: compiles candidates on every core of the host, tries each on the device, and keeps the best."""
 
-import logging
 import os
 import statistics
 import time
@@ -16,10 +15,10 @@ from boardrun.tensors.arrays import type_of
 from boardrun.tuning.candidates import Candidates, Flags, Goal
 from boardrun.tuning.compilations import Compilation
 from boardrun.tuning.trials import DroppedError, Subject, Trials
+from boardrun.util.notices import log
 from boardrun.verification.verifying import Request
 from boardrun_proto.errors import CrashError, DeadlineError, InputError, ModelError
 
-log = logging.getLogger("boardrun")
 _POLL_SECONDS = 0.05
 _LEAST_GAIN_IN_NOISE = 0.02
 _ROUNDS = 4  # of fresh loads, when a winner is measured again

@@ -1,36 +1,13 @@
 """Progress of slow steps: a bar on standard error if that is a terminal, and a log line in any case."""
 
-import logging
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 
-from boardrun_proto.text import printable
+from boardrun.util.notices import log
 
-log = logging.getLogger("boardrun")
 _terminal = threading.Lock()  # held by the one step that may draw
-_subject = ContextVar("subject", default="")
-
-
-@contextmanager
-def notices_about(subject: str) -> Iterator[None]:
-    """Starts each line that this thread logs with those words."""
-    earlier = _subject.set(subject)
-    try:
-        yield
-    finally:
-        _subject.reset(earlier)
-
-
-def _name_subject(record: logging.LogRecord) -> bool:
-    if (subject := _subject.get()) and not (message := record.getMessage()).startswith(f"{subject}: "):
-        record.msg, record.args = "%s: %s", (printable(subject), message)
-    return True
-
-
-log.addFilter(_name_subject)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from typing import IO
 from boardrun.links.endpoint import Attempt
 from boardrun.links.labgrid.messages import Place, Request
 from boardrun.util.forks import parent_only
-from boardrun.util.progress import log
+from boardrun.util.notices import log
 from boardrun.util.subprocesses import PYTHON_MODULE, last_words
 from boardrun_proto.errors import BusyError, ConnectError, InputError
 from boardrun_proto.text import printable

@@ -11,7 +11,7 @@ from boardrun.links.endpoint import Caller, Redirect
 from boardrun.links.labgrid.messages import Place, Request
 from boardrun.links.labgrid.reserving import reserved_places
 from boardrun.util.extras import require_extra
-from boardrun.util.progress import log
+from boardrun.util.notices import log
 from boardrun_proto.errors import ConnectError, InputError
 
 _DEFAULT_PORT = 20408

@@ -1,7 +1,6 @@
 """An agent on this host whose kernels run elsewhere, and the socket from which it gets its monitors."""
 
 import contextlib
-import logging
 import shutil
 import socket
 import subprocess
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from boardrun.links.endpoint import Endpoint
 from boardrun.links.private_agent import private_agent
+from boardrun.util.notices import log
 from boardrun_proto.core import Core
 from boardrun_proto.errors import ConnectError
 from boardrun_proto.monitor import MONITOR_ENDED
@@ -38,7 +38,7 @@ def offloading_agent(
             except ConnectError as error:
                 reason = str(error)
                 for agent in agents:  # so that the caller is told of a lost connection, not of a crash
-                    logging.getLogger("boardrun").warning("%s", error)
+                    log.warning("%s", error)
                     agent.kill()
                     agent.wait()
             worker.sendall(MONITOR_ENDED + reason.encode()[-900:], socket.MSG_DONTWAIT)

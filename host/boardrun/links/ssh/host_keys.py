@@ -13,7 +13,7 @@ from pathlib import Path
 import paramiko
 
 from boardrun.links.ssh.settings import SshSettings
-from boardrun.util.progress import log
+from boardrun.util.notices import log
 
 _STEP = "checking the host key"
 
@@ -102,7 +102,9 @@ class KnownKeys:
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 unfinished = path.exists() and path.read_bytes()[-1:] not in (b"", b"\n")
                 with path.open("ab") as file:
-                    file.write(b"\n" * unfinished + f"{name} {key.get_name()} {key.get_base64()}\n".encode())
+                    if unfinished:
+                        file.write(b"\n")
+                    file.write(f"{name} {key.get_name()} {key.get_base64()}\n".encode())
             except OSError as error:
                 cause = f"cannot record it in {path}: {error.strerror}; name another file with ?known_hosts="
                 raise self._settings.refusal(_STEP, cause) from None

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from boardrun.links.address import Address
-from boardrun.util.progress import log
+from boardrun.util.notices import log
 from boardrun_proto.errors import ConnectError, CredentialsError, InputError, UnreachableError
 
 OPTIONS = ("key", "known_hosts", "config")

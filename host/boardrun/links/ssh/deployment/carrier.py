@@ -19,7 +19,7 @@ from boardrun.links.ssh.connection import in_background
 from boardrun.links.ssh.deployment.board import Board
 from boardrun.links.ssh.deployment.offload_board import offloaded_board
 from boardrun.util.forks import parent_only
-from boardrun.util.progress import log
+from boardrun.util.notices import log
 from boardrun.util.subprocesses import PYTHON_MODULE
 from boardrun_proto.errors import Error
 

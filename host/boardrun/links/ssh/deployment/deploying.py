@@ -7,7 +7,7 @@ from boardrun.links.ssh import Login
 from boardrun.links.ssh.deployment.board import WHEEL_MACHINES, Board
 from boardrun.links.ssh.deployment.engine_choice import choose_engine
 from boardrun.links.ssh.deployment.installing import Installation, install
-from boardrun.util.progress import log
+from boardrun.util.notices import log
 from boardrun_proto.errors import ConnectError
 
 _ASKS_FOR_AN_AGENT = ("engine", "wheels")

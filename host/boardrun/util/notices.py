@@ -1,0 +1,30 @@
+"""The host's one logger, and the subject that starts its lines while several devices are at work."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from boardrun_proto.text import printable
+
+log = logging.getLogger("boardrun")
+_subject = ContextVar("subject", default="")
+
+
+@contextmanager
+def notices_about(subject: str) -> Iterator[None]:
+    """Starts each line that this thread logs with those words."""
+    earlier = _subject.set(subject)
+    try:
+        yield
+    finally:
+        _subject.reset(earlier)
+
+
+def _name_subject(record: logging.LogRecord) -> bool:
+    if (subject := _subject.get()) and not (message := record.getMessage()).startswith(f"{subject}: "):
+        record.msg, record.args = "%s: %s", (printable(subject), message)
+    return True
+
+
+log.addFilter(_name_subject)
