@@ -113,7 +113,8 @@ def _problem_rows(problems: Sequence["Problem"]) -> Rows:
     for each in problems:
         first, *more = each.problem.split("\n")
         rows += [("problem", first), *(("", line) for line in more)]
-        rows += [("  remedy", each.remedy + ":" * bool(each.remedy and each.command)), ("", each.command or "")]
+        remedy = f"{each.remedy}:" if each.remedy and each.command else each.remedy
+        rows += [("  remedy", remedy), ("", each.command or "")]
     return rows or [("problems", "none found")]
 
 
@@ -121,7 +122,7 @@ def _model_rows(file: "ModelFile") -> Rows:
     from boardrun.tensors.dimensions import dynamic_dimensions
 
     functions, footprint = [function.signature for function in file.module.functions.values()], file.footprint
-    remedy = "; give --dims" * any(map(dynamic_dimensions, functions))
+    remedy = "; give --dims" if any(map(dynamic_dimensions, functions)) else ""
     remedy = remedy if file.compile_flags else ", or boardrun did not compile it"
     activations = footprint.activation_bytes
     return [

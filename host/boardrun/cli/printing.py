@@ -62,7 +62,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int 
 def print_kernels(kernels: Sequence["Kernel"], cycle_source: str) -> None:
     header, cells = _cost_columns(kernels, cycle_source)
     rows = [(k.name, f"{k.launches:,}", *cells(k)) for k in kernels]
-    notes = ["layers" * any(k.layers for k in kernels), *(", ".join(map(short_name, k.layers)) for k in kernels)]
+    title = "layers" if any(k.layers for k in kernels) else ""
+    notes = [title, *(", ".join(map(short_name, k.layers)) for k in kernels)]
     print_table(("kernel", "launches", *header), rows, notes=notes)
 
 
@@ -87,16 +88,18 @@ def _cost_columns(parts: Sequence["Part"], cycle_source: str) -> tuple[list[str]
     def cells(part: "Part") -> list[str]:
         ratio = f"{part.cycles / part.instructions:.2f}" if part.cycles and part.instructions else "-"
         cycles = format_cycles(part.cycles, cycle_source)
-        return [f"{part.share:.1%}", cycles, *[ratio] * has_ratio, f"{part.usecs:,.1f}"]
+        return [f"{part.share:.1%}", cycles, *([ratio] if has_ratio else []), f"{part.usecs:,.1f}"]
 
     has_ratio = cycle_source in TRUE_SOURCES and any(part.instructions for part in parts)
-    return ["share", "cycles", *["cycles/instruction"] * has_ratio, "usecs"], cells
+    return ["share", "cycles", *(["cycles/instruction"] if has_ratio else []), "usecs"], cells
 
 
 def short_name(layer: str) -> str:
     """TFLite joins the names of all that it has fused, often to hundreds of letters. The first tells them apart."""
     first, more, _ = printable(layer).partition(";")
-    return first + ";..." * bool(more) if len(layer) > _LONGEST_NAME else printable(layer)
+    if len(layer) <= _LONGEST_NAME:
+        return printable(layer)
+    return f"{first};..." if more else first
 
 
 def print_json(fields: Mapping[str, Any]) -> None:

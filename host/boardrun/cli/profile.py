@@ -68,15 +68,13 @@ def profile_command(
         printing.print_layers(profile.layers, profile.cycle_source)
         click.echo()
     printing.print_kernels(profile.kernels, profile.cycle_source)
+    lacks_layers = profile.kernels and not profile.layers
     printing.print_rows(
         [
             ("inputs", ", ".join(types)),
             ("cycles", printing.describe_counting(profile.cycle_source, profile.cycle_scope)),
             ("", profile.cycle_note),
             ("usecs", printing.describe_time(profile.cycle_source, device.info.emulated)),
-            (
-                "layers",
-                "unknown, since boardrun did not compile this module" * bool(profile.kernels and not profile.layers),
-            ),
+            ("layers", "unknown, since boardrun did not compile this module" if lacks_layers else ""),
         ]
     )

@@ -11,6 +11,7 @@ import click
 
 from boardrun.cli import options, printing
 from boardrun.cli.exits import Status
+from boardrun.util.notices import log
 from boardrun_proto.text import printable, shorten
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ def tune_command(
             file.write("".join(f"{shlex.quote(flag)}\n" for flag in (*own, *search.found.flags)).encode())
 
     def listen(trial: "Trial") -> None:
-        logging.getLogger("boardrun").setLevel(logging.ERROR)  # from here on, one line for each candidate
+        log.setLevel(logging.ERROR)  # from here on, one line for each candidate
         if trial.is_best and trial.flags and output.is_file() == output.exists():  # a pipe gets only the last
             save()
         click.echo(f"[{len(search.found.trials)}] {_describe(trial, search.found)}", err=True)
@@ -109,7 +110,8 @@ def _describe(trial: "Trial", found: "Tuning") -> str:
     flags = shlex.join(trial.flags) or "the default"
     if trial.cost is None:
         return f"dropped: {flags}: {shorten(printable(trial.dropped))}"
-    return f"{_figure(trial.cost, found)}{', the best so far' * (trial.is_best and bool(trial.flags))}: {flags}"
+    remark = ", the best so far" if trial.is_best and trial.flags else ""
+    return f"{_figure(trial.cost, found)}{remark}: {flags}"
 
 
 def _layer_rows(found: "Tuning") -> list[tuple[str, str, float | None, float | None]]:

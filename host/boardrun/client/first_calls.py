@@ -1,7 +1,6 @@
 """Compares the first call of each function with the model's own framework, on the host."""
 
 import hashlib
-import logging
 import shlex
 import sys
 import threading
@@ -22,6 +21,7 @@ from boardrun.results.verification import MismatchWarning
 from boardrun.tensors import npz
 from boardrun.tensors.arrays import Array, to_bytes, type_of
 from boardrun.util.cache import cached, is_cached
+from boardrun.util.notices import log
 from boardrun.verification.reference import NoReferenceError, has_framework, open_reference
 from boardrun.verification.verifying import describe_difference, is_blank
 from boardrun_proto import vmfb
@@ -29,7 +29,6 @@ from boardrun_proto.errors import Error
 from boardrun_proto.signature import Signature
 from boardrun_proto.vmfb.stamps import STATELESS_STAMP
 
-log = logging.getLogger("boardrun")
 _MOST_FETCHES = 3  # of device tensors, in the hope of a call that is not weak
 _RULES_VERSION = 2  # raise it when a stricter check should no longer trust earlier passes
 Check = Callable[[Sequence[Input]], None]
@@ -144,7 +143,8 @@ class FirstCalls:
         assert self._source
         words = ["boardrun", "verify", self._source.name, "-d", self._address.text, *self._source.options()]
         words += [f"--compile-flag={flag}" for flag in self._source.compile_flags]
-        words += [f"--function={signature.name}"] * self._has_several
+        if self._has_several:
+            words.append(f"--function={signature.name}")
         recipe = [(str(type_of(array)), hashlib.sha256(to_bytes(array)).hexdigest()) for array in inputs]
         with suppress(Error):
             words += [f"--input=*{cached('checks', recipe, '', save) / 'inputs.npz'}"] if inputs else []

@@ -38,5 +38,5 @@ def choose_devices(
 
 
 def _unknown(flag: str, given: str, known: Sequence[str]) -> InputError:
-    names = ", ".join(map(quote, known[:_NAMES_SHOWN])) + ", ..." * (len(known) > _NAMES_SHOWN)
+    names = ", ".join(map(quote, known[:_NAMES_SHOWN])) + (", ..." if len(known) > _NAMES_SHOWN else "")
     return InputError(f"{flag}: expected one that the suite has ({names}), got {quote(given)}")

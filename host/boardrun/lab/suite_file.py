@@ -160,7 +160,7 @@ def read_suite(
     devices = choose_devices(file.devices, boards, only_devices)
     boards |= devices
     names = choose_cases([case.name for case in cases], only_cases)
-    flags = [*["--no-verify"] * (not verify), *["--dynamic"] * dynamic]
+    flags = [flag for flag, is_set in (("--no-verify", not verify), ("--dynamic", dynamic)) if is_set]
     flags += [f"--dims={name}={size}" for name, size in (dims or {}).items()]
     suite = Suite(
         path=path,

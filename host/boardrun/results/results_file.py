@@ -98,7 +98,7 @@ def write_encoded(path: Path, cases: Iterable[str], sizes: Sequence[int], **head
     share = fair_share(sizes, MAX_BYTES - len(start) - 2 * len(sizes) - 4)
     with OutputFiles() as files, files.open(path) as file:
         file.write(start.encode())
-        file.writelines(f"{',' * bool(at)}\n{thinned(text, share)}".encode() for at, text in enumerate(cases))
+        file.writelines(f"{',' if at else ''}\n{thinned(text, share)}".encode() for at, text in enumerate(cases))
         file.write(b"\n]}\n")
 
 

@@ -19,9 +19,9 @@ exec {linker} "$@" {objects} -z max-page-size=64
 
 def packing_linker(target: Target) -> Path:
     if target.triple.startswith("thumb"):
-        cpu = "cortex_m4+vfp4d16sp" if (is_hard := target.triple.endswith("hf")) else "cortex_m3"
+        abi, cpu = ("eabihf", "cortex_m4+vfp4d16sp") if target.triple.endswith("hf") else ("eabi", "cortex_m3")
         cpu = "cortex_m0" if target.triple.startswith("thumbv6") else cpu
-        machine, objects = _ARM, [compiler_runtime(f"thumb-freestanding-eabi{'hf' * is_hard}", cpu)]
+        machine, objects = _ARM, [compiler_runtime(f"thumb-freestanding-{abi}", cpu)]
     elif target.has_fpu:  # our own routines are enough, as on a larger core
         machine, objects = _RISCV, []
     else:

@@ -47,7 +47,7 @@ def with_routines(flags: Sequence[str], *, has_halves: bool = False) -> list[str
     values = flag_values(flags)
     lacks_halves = has_halves and "+zfh" not in values.get("iree-llvmcpu-target-cpu-features", "")
     target = Target.of(flags)
-    family = re.match(r"riscv32|thumb|arm(?!64)" + "|riscv64" * lacks_halves, target.triple)
+    family = re.match(r"riscv32|thumb|arm(?!64)" + ("|riscv64" if lacks_halves else ""), target.triple)
     if not family or values.get("iree-llvmcpu-link-embedded") in ("false", "0"):  # the system's libraries serve then
         return None
     # "arch=" keeps an equals sign in the path from being read as one. A user's files come later, and so win.

@@ -53,7 +53,8 @@ class Tensor:
 
     def __str__(self) -> str:
         sizes = ", ".join("?" if size < 0 else str(size) for size in self.sizes)
-        return f"{'constant ' * (self.data is not None)}{'uint8' if self.was_unsigned else self.dtype}[{sizes}]"
+        type_ = f"{'uint8' if self.was_unsigned else self.dtype}[{sizes}]"
+        return type_ if self.data is None else f"constant {type_}"
 
 
 @dataclass(eq=False)

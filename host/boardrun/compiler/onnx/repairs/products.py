@@ -14,7 +14,7 @@ from boardrun.compiler.repairs import RefusedError
 def with_vectors(node: Node) -> Any:
     """A vector takes part as a matrix of one row or column."""
     first, second = node[0], node[1]
-    added = [-2] * (first.rank == 1) + [-1] * (second.rank == 1)
+    added = [axis for axis, operand in ((-2, first), (-1, second)) if operand.rank == 1]
     first, second = (x.then("Unsqueeze", [axis]) if x.rank == 1 else x for axis, x in enumerate((first, second)))
     return node.again(first, second)[0].then("Squeeze", added)
 

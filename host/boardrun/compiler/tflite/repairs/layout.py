@@ -31,7 +31,8 @@ def strided_slice(node: Node) -> None:
         unnamed = rank - sum(not (is_set("ellipsis", at) or is_set("newAxis", at)) for at in range(len(strides)))
         for at in range(len(strides)):
             yield from [None] * unnamed if is_set("ellipsis", at) else [at]
-        yield from [None] * unnamed * (not node["ellipsisMask"])
+        if not node["ellipsisMask"]:
+            yield from [None] * unnamed
 
     def bound(tensor: Any, place: int, entry: int) -> Scalar:
         return tensor[entry].to("index") if node[place].data is None else int(node[place].array[entry])

@@ -80,7 +80,7 @@ def _assemble(cortex: CortexM | None) -> bytes:
     if cortex:
         has_helium = "mve.fp" in cortex.features
         cpu = "cortex_m55+mve_fp" if has_helium else "cortex_m4+vfp4d16sp" if cortex.has_fpu else "cortex_m0"
-        source, target = "thumb.S", f"thumb-freestanding-eabi{'hf' * cortex.has_fpu}"
+        source, target = "thumb.S", "thumb-freestanding-eabihf" if cortex.has_fpu else "thumb-freestanding-eabi"
     else:
         source, target, cpu = "riscv.S", "riscv32-freestanding-none", "generic_rv32+zicsr+zifencei"
     names = {name.upper(): getattr(Mailbox, name).offset for name, *_ in Mailbox._fields_}
