@@ -16,10 +16,11 @@ from safetensors.numpy import save_file
 
 import boardrun
 from boardrun.cli import printing
+from support import REPOSITORY
 from support.commands import cli
 
 COMMAND = Path(sys.executable).with_name("boardrun")
-SIMPLE_MUL = Path(__file__).parents[1] / "examples/simple_mul.mlir"
+SIMPLE_MUL = REPOSITORY / "examples/simple_mul.mlir"
 SOURCE = """
 func.func @main(%x: tensor<?xf32>, %n: i32) -> (tensor<?xf32>, i32) {
   %ratio = arith.divf %x, %x : tensor<?xf32>

@@ -16,6 +16,7 @@ from support import tflite_models
 from support.commands import cli
 from support.modules import BASICS
 from support.planting import BF16_FLAGS, plant
+from support.telemetry import keeping_no_telemetry
 
 pytestmark = pytest.mark.filterwarnings("error::boardrun.MismatchWarning")
 X = np.random.default_rng(1).standard_normal((1, 8), np.float32)
@@ -203,10 +204,6 @@ def test_no_reference_runs_during_a_benchmark_on_this_host(local_device, chain, 
     assert overlaps == [False]
 
 
-def test_the_reference_keeps_no_telemetry(local_device, chain, monkeypatch, tmp_path):
-    (home := tmp_path / "home").mkdir()
-    for name in ("ORT_DISABLE_TELEMETRY", "XDG_CACHE_HOME", "CI"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("HOME", str(home))
-    assert local_device.load(chain(), verify=False).verify(X).passed
-    assert not list(home.rglob("*onnxruntime*"))  # its identifier and its events, which it would upload
+def test_the_reference_keeps_no_telemetry(local_device, chain, tmp_path):
+    with keeping_no_telemetry(tmp_path / "home"):
+        assert local_device.load(chain(), verify=False).verify(X).passed
