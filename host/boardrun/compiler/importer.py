@@ -7,9 +7,8 @@ import io
 import pickle
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +16,20 @@ from iree.compiler import ir
 
 from boardrun.compiler.defaults import default_flags
 from boardrun.compiler.flags import merge_flags, without_helium_floats
-from boardrun.compiler.formats import Imported, format_of, reader_of
+from boardrun.compiler.formats import Imported, SourceLayer, format_of, reader_of
+from boardrun.compiler.ir_repairs.applying import apply_repairs
 from boardrun.compiler.job import Job, Lowered
 from boardrun.compiler.operations import nested, public_functions
-from boardrun.compiler.passes import DISPATCHES, KERNELS, TILES, has_riscv_vectors, has_stages, run_stage
+from boardrun.compiler.passes import (
+    DISPATCHES,
+    KERNELS,
+    LINALG,
+    TILES,
+    has_riscv_vectors,
+    run_stage,
+    stage_of_source,
+    stops_early,
+)
 from boardrun.compiler.returned_inputs import keep_returned_inputs
 from boardrun.compiler.stages.fills import widen_fills
 from boardrun.compiler.stages.gathers import repair_gathers
@@ -34,53 +43,92 @@ from boardrun_proto.vmfb.stamps import LAYERS_STAMP, MEMORY_STAMP
 
 
 def lower(job: Job, target: Path) -> Lowered:
-    has_layers = format_of(job.source).has_layers
+    """Reads the source, and leaves it in `target` at the last stage at which boardrun changes it."""
     imported: Imported = reader_of(job.source).read(job.source, job.shapes)
     stamp(imported, job.signatures, job.has_routines)
-    keep_returned_inputs(module := imported.module.operation)
+    module = imported.module.operation
+    keep_returned_inputs(module)
     types = {str(value.type) for each in nested(module) for value in (*each.operands, *each.results)}
     has_halves = any(re.search(r"(?<!b)f16", type_) for type_ in types)
     defaults = default_flags(job.flags, imported.layers.values(), types) if job.may_add_defaults else []
     flags = merge_flags(defaults, job.flags)
     if has_halves:
         flags = without_helium_floats(flags)
-    marks, names = LaunchMarks(imported.layers), set(public_functions(module))
+    has_default_flags = len(flags) > len(job.flags)
+    stages = _Stages(job, flags, target, imported.layers, set(public_functions(module)))
     _save(module, target)
     del imported, module  # a model may be large
-    lowered = Lowered(flags, has_halves, len(flags) > len(job.flags), KERNELS if has_stages(flags) else "")
+    failure = ""
     try:
-        if lowered.stage:
-            with _advanced(target, flags, job, "", DISPATCHES) as module:
-                replace_index_operations(module)
-                marks.mark(module)
-            with _advanced(target, flags, job, DISPATCHES, KERNELS) as module:
-                for function in (each for name, each in public_functions(module).items() if name in names):
+        stages.repair()
+        if not stops_early(flags):
+            stages.make_kernels()
+    except ModelError as error:
+        failure = str(error)
+    return Lowered(flags, has_halves, has_default_flags or stages.has_defaults, stages.reached, failure)
+
+
+class _Stages:
+    """Takes the module in one file through IREE's stages, and changes it between them."""
+
+    def __init__(
+        self, job: Job, flags: Sequence[str], path: Path, layers: Mapping[str, SourceLayer], functions: Set[str]
+    ) -> None:
+        self._job = job
+        self._flags = flags
+        self._path = path
+        self._layers = layers
+        self._functions = functions
+        self.reached = stage_of_source(flags)
+        self.has_defaults = False  # whether a fill or a tile is of boardrun's choosing
+
+    def repair(self) -> None:
+        """Applies the repairs that all formats share."""
+        with self._advanced(self.reached or LINALG) as module:
+            try:
+                apply_repairs(module, self._flags, self._layers)
+            except ModelError as error:
+                raise ModelError(f"cannot compile {self._job.source}:\n  {error}") from None
+            replace_index_operations(module)
+
+    def make_kernels(self) -> None:
+        """Stamps each function with its layers and its memory, and repairs and tunes its kernels."""
+        marks = LaunchMarks(self._layers)
+        with self._advanced(DISPATCHES) as module:
+            replace_index_operations(module)
+            marks.mark(module)
+        with self._advanced(KERNELS) as module:
+            has_layers = format_of(self._job.source).has_layers
+            for name, function in public_functions(module).items():
+                if name in self._functions:
                     reflect(function, LAYERS_STAMP, marks.read(function, with_macs=not has_layers))
                     reflect(function, MEMORY_STAMP, planned_memory(function))
-                if has_riscv_vectors(flags):
-                    repair_gathers(module)
-                if job.may_add_defaults and widen_fills(module):
-                    lowered = replace(lowered, has_defaults=True)
-                if job.may_add_defaults and wants_tiles(module, flags):
-                    lowered = replace(lowered, has_defaults=True, stage=TILES)
-        if lowered.stage == TILES:
-            with _advanced(target, flags, job, KERNELS, TILES) as module:
-                choose_tiles(module, flags)
-    except ModelError as error:
-        return replace(lowered, failure=str(error))
-    return lowered
+            if has_riscv_vectors(self._flags):
+                repair_gathers(module)
+            if not self._job.may_add_defaults:
+                return
+            self.has_defaults = widen_fills(module)
+            needs_tiles = wants_tiles(module, self._flags)
+        if needs_tiles:
+            self.has_defaults = True
+            with self._advanced(TILES) as module:
+                choose_tiles(module, self._flags)
 
-
-@contextmanager
-def _advanced(path: Path, flags: Sequence[str], job: Job, after: str, to: str) -> Iterator[Any]:
-    """Takes the module in that file to a later stage, at which it can be changed."""
-    run_stage(path, flags, staged := path.with_name(f"{to}.mlirbc"), f"cannot compile {job.source}", after, to)
-    if not staged.exists():
-        raise ModelError(f"the compiler made no module of {job.source}; check the compile flags")
-    with ir.Context():
-        yield (module := ir.Module.parse(staged.read_bytes()).operation)
-        _save(module, path)
-    staged.unlink()
+    @contextmanager
+    def _advanced(self, stage: str) -> Iterator[Any]:
+        """Takes the module to that stage, and saves what the caller then changes in it."""
+        source = self._job.source
+        if stage != self.reached:
+            staged = self._path.with_name(f"{stage}.mlirbc")
+            run_stage(self._path, self._flags, staged, f"cannot compile {source}", self.reached, stage)
+            if not staged.exists():
+                raise ModelError(f"the compiler made no module of {source}; check the compile flags")
+            staged.replace(self._path)
+            self.reached = stage
+        with ir.Context():
+            module = ir.Module.parse(self._path.read_bytes()).operation
+            yield module
+            _save(module, self._path)
 
 
 def _save(module: Any, path: Path) -> None:

@@ -4,9 +4,16 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from boardrun.compiler.flags import flag_values
 from boardrun.compiler.subprocesses import compiler_path, run_tool
+from boardrun_proto.errors import ModelError
 
-DISPATCHES, KERNELS, TILES = "dispatch-creation", "executable-sources", "executable-configurations"
+LINALG = "input"
+DISPATCHES = "dispatch-creation"
+KERNELS = "executable-sources"
+TILES = "executable-configurations"
+# At these stages a model is still linalg on tensors, which is what the repairs read.
+_REPAIRABLE_STAGES = (LINALG, "abi", "preprocessing", "global-optimization")
 _RISCV_VECTORS = re.compile(r"-+iree-llvmcpu-target-(cpu-features=(.*,)?\+(v|zve\w+)(,|$)|cpu=(sifive|spacemit|andes))")
 _KEEP_CHECKS = "--iree-opt-strip-assertions=false"  # higher levels would drop the checks of dynamic sizes
 
@@ -15,9 +22,22 @@ def has_riscv_vectors(flags: Sequence[str]) -> bool:
     return any(map(_RISCV_VECTORS.match, flags))
 
 
-def has_stages(flags: Sequence[str]) -> bool:
-    """Not where the user names a stage."""
-    return not any(re.match(r"-+compile-", flag) for flag in flags)
+def stage_of_source(flags: Sequence[str]) -> str:
+    """Returns the stage that `--compile-from` says the source has reached, or "" if it is at the start."""
+    stage = flag_values(flags).get("compile-from", "start")
+    if stage == "start":
+        return ""
+    if stage not in _REPAIRABLE_STAGES:
+        raise ModelError(
+            f"expected --compile-from=STAGE with one of {', '.join(_REPAIRABLE_STAGES)}, got {stage!r}: boardrun "
+            "cannot repair IREE's faults in a later stage. Load the model's source, or a .vmfb from iree-compile."
+        )
+    return stage
+
+
+def stops_early(flags: Sequence[str]) -> bool:
+    """Returns whether `--compile-to` ends the compilation before there is a module that could run."""
+    return flag_values(flags).get("compile-to", "end") != "end"
 
 
 def run_stage(source: Path, flags: Sequence[str], target: Path, failure: str, after: str = "", to: str = "") -> None:

@@ -1,0 +1,1 @@
+"""Repairs of a model in linalg, arith and math on tensors, which is what IREE makes of every format."""

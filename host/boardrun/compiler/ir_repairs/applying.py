@@ -1,0 +1,50 @@
+"""Passes a module through the table of repairs."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from iree.compiler import ir
+
+from boardrun.compiler.formats import SourceLayer
+from boardrun.compiler.ir_repairs.sites import Site
+from boardrun.compiler.ir_repairs.table import REPAIRS
+from boardrun.compiler.repairs import RefusedError, Repair
+from boardrun_proto.errors import ModelError
+
+
+def apply_repairs(module: Any, flags: Sequence[str], layers: Mapping[str, SourceLayer]) -> None:
+    """Applies each repair in turn to the whole module. Raises a ModelError that names a layer which is refused."""
+    by_name = _operations_by_name(module)
+    for repair in REPAIRS:
+        operations = [operation for name in repair.operators.split() for operation in by_name[name]]
+        applied = [_apply(repair, Site(operation, flags, layers)) for operation in operations]
+        if any(applied):
+            by_name = _operations_by_name(module)
+
+
+def _apply(repair: Repair[Site], site: Site) -> bool:
+    """Returns whether the repair applied."""
+    operation = site.operation
+    is_module = operation.parent is None
+    insertion_point = ir.InsertionPoint(operation.regions[0].blocks[0] if is_module else operation)
+    with operation.location, insertion_point:
+        if not repair.applies(site):
+            return False
+        try:
+            repair.rewrite(site)
+        except RefusedError as error:
+            raise ModelError(str(error) if is_module else f"{site.layer}: {error}") from None
+    return True
+
+
+def _operations_by_name(module: Any) -> dict[str, list[Any]]:
+    """Lists the module and all its operations. Each comes after those inside it."""
+    found = defaultdict[str, list[Any]](list)
+
+    def add(operation: Any) -> Any:
+        found[operation.name].append(operation)
+        return ir.WalkResult.ADVANCE
+
+    module.walk(add, ir.WalkOrder.POST_ORDER)
+    return found

@@ -1,0 +1,33 @@
+"""What a repair of the IR is told about the operation that it may rewrite."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from boardrun.compiler.formats import SourceLayer
+from boardrun.compiler.locations import places
+
+
+@dataclass(frozen=True)
+class Site:
+    """One operation of the module, with the facts of the compilation that it belongs to."""
+
+    operation: Any
+    flags: Sequence[str]  # of iree-compile, which tell the core
+    layers: Mapping[str, SourceLayer]  # of the whole source, by what stands for each in MLIR's locations
+
+    @property
+    def source_layer(self) -> SourceLayer | None:
+        """Returns the layer that the operation was made from, if its location tells."""
+        known = (self.layers[place] for place in places(self.operation.location) if place in self.layers)
+        return next(known, None)
+
+    @property
+    def layer(self) -> str:
+        """Names the operation's layer for a message, as in `Gather in "embed"` or `tosa.gather at line 7`."""
+        layer = self.source_layer
+        if layer is None:
+            return str(self.operation.name)
+        if isinstance(layer.name, int):
+            return f"{layer.operator} at line {layer.name}"
+        return f'{layer.operator} in "{layer.name}"'
