@@ -24,3 +24,10 @@ def shared_mappings(process):
 def assert_whole(store):
     for path in store.iterdir():
         assert path.name == hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def is_running(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

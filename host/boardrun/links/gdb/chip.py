@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from boardrun.links.address import Address
-from boardrun.links.offload.sizes import parse_size
+from boardrun.util.sizes import parse_size
 from boardrun_proto.architectures import ARCHITECTURES
 from boardrun_proto.core import cortex_cpuinfo, riscv_cpuinfo
 from boardrun_proto.cortex_m import CORTEX_M, CortexM

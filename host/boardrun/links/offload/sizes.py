@@ -1,19 +1,8 @@
 """The sizes of memory that addresses name."""
 
-import re
-
 from boardrun.links.address import Address
+from boardrun.util.sizes import parse_size
 from boardrun_proto.errors import InputError
-
-_SHIFTS = {"": 0, "k": 10, "m": 20, "g": 30}
-
-
-def parse_size(text: str) -> int | None:
-    """Such as 256K, 1MiB or 0x40000."""
-    if re.fullmatch(r"0x[0-9a-f]{1,9}", text, re.IGNORECASE):
-        return int(text, 16)
-    match = re.fullmatch(r"([0-9]{1,10})(?:([KMG])(?:i?B)?)?", text, re.IGNORECASE)
-    return int(match[1]) << _SHIFTS[(match[2] or "").lower()] if match else None
 
 
 def memory_bytes(address: Address, *, least: str, usual: str, most: str) -> int:

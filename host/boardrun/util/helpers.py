@@ -1,0 +1,122 @@
+"""The one way to start a helper process: under limits of memory and time, and unable to outlive boardrun."""
+
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from boardrun.util.closable import Closable
+from boardrun.util.families import family_bytes, kill_family
+from boardrun.util.lifeline import Lifeline
+from boardrun.util.limits import Limits, ToolStoppedError
+from boardrun_proto.text import format_bytes
+
+# Memory is watched, and not capped with an rlimit. A cap would show as any of a dozen errors inside the helper, some of
+# which look like a refusal of the model; it counts address space that is never used; and macOS and Windows have none.
+_POLL_SECONDS = 0.2
+_LONGEST_TICK_SECONDS = 5  # a longer gap between two polls means that this process was suspended
+# A program raises these by a fault of its own. Any other signal was sent to it.
+_CRASHES = ("SIGSEGV", "SIGABRT", "SIGILL", "SIGFPE", "SIGTRAP")
+
+
+class Helper(Closable):
+    """Owns a process and all that it starts, until it is closed.
+
+    `name` is the subject of messages, such as "the compiler". `options` are those of `subprocess.Popen`.
+    The limits hold inside `working()`, so a helper that waits for requests may be idle for any length of time.
+    """
+
+    def __init__(self, name: str, command: Sequence[str], limits: Limits, **options: Any) -> None:
+        self._name = name
+        self._limits = limits
+        self._most_bytes = limits.memory_bytes()
+        self._most_seconds = limits.seconds()
+        self._reached = ""  # the limit at which it was killed
+        with ExitStack() as owned:
+            lifeline = owned.enter_context(Lifeline())
+            self.process = lifeline.start(list(command), **({"stdin": subprocess.DEVNULL} | options))
+            self._owned = owned.pop_all()
+
+    @contextmanager
+    def working(self, seconds: float | None = None, remedy: str = "") -> Iterator[None]:
+        """Kills the helper if it passes a limit during the block, which ends any wait for it or read from it.
+
+        `seconds` replaces the limit of time, and `remedy` then says how to raise that.
+        """
+        if seconds is None:
+            seconds = self._most_seconds
+            remedy = f"set {self._limits.seconds_variable} to allow more"
+        is_done = threading.Event()
+        guard = threading.Thread(target=self._enforce, args=(is_done, seconds, remedy), daemon=True)
+        guard.start()
+        try:
+            yield
+        finally:
+            is_done.set()
+            guard.join()
+
+    def wait(self) -> int:
+        """Waits under the limits for the helper to end, and returns its status. It raises as `check` does."""
+        with self.working():
+            status = self.process.wait()
+        self.check()
+        return status
+
+    def check(self) -> None:
+        """Raises ToolStoppedError if the helper has ended at a limit or was killed. A crash of its own is neither."""
+        if self._reached:
+            raise ToolStoppedError(f"{self._name} {self._reached}")
+        status = self.process.poll()
+        if status is None or status >= 0 or is_crash(status):
+            return
+        problem = f"{self._name} was ended by a signal ({signal.strsignal(-status)})"
+        if -status == signal.SIGKILL:
+            problem += ", as happens when the machine runs out of memory"
+        raise ToolStoppedError(problem)
+
+    def close(self) -> None:
+        with self._owned:
+            self._kill()
+            with suppress(OSError), self.process:  # closes the pipes, and waits
+                pass
+
+    def _kill(self) -> None:
+        if self.process.poll() is None:
+            kill_family(self.process.pid)
+            self.process.kill()
+
+    def _enforce(self, is_done: threading.Event, most_seconds: float, remedy: str) -> None:
+        elapsed = 0.0
+        last_poll = time.monotonic()
+        while not is_done.wait(_POLL_SECONDS) and self.process.returncode is None:
+            now = time.monotonic()
+            elapsed += min(now - last_poll, _LONGEST_TICK_SECONDS)
+            last_poll = now
+            if family_bytes(self.process.pid) > self._most_bytes:
+                self._reached = (
+                    f"needed over {format_bytes(self._most_bytes)} of memory; "
+                    f"set {self._limits.memory_variable} to allow more"
+                )
+            elif elapsed > most_seconds:
+                self._reached = f"took over {most_seconds:g} s" + (f"; {remedy}" if remedy else "")
+            if self._reached:
+                self._kill()
+                return
+
+
+def is_crash(status: int) -> bool:
+    """Tells whether a process with that exit status died by a fault of its own."""
+    return any(status == -getattr(signal, name) for name in _CRASHES if hasattr(signal, name))
+
+
+def run_helper(name: str, command: Sequence[str], limits: Limits, **options: Any) -> tuple[int, str]:
+    """Runs a helper to its end, and returns its status and all that it printed. It raises as `Helper.check` does."""
+    with tempfile.TemporaryFile() as log:
+        with Helper(name, command, limits, stdout=log, stderr=log, **options) as helper:
+            status = helper.wait()
+        log.seek(0)
+        return status, log.read().decode(errors="replace").strip()
