@@ -14,7 +14,7 @@ from support.environments import environment
 from support.modules import FOUR
 
 pytestmark = pytest.mark.long
-RELEASES = ["839466e"]
+RELEASES = ["839466e", "eb1e67b"]
 TODAY = Path(sys.executable).parent
 
 
@@ -33,6 +33,7 @@ def test_every_operation(released, older, tmp_path):
         assert subprocess.check_output(program, cwd=tmp_path, text=True) == "done\n"
 
 
+@pytest.mark.parametrize("released", ["839466e"], indirect=True)
 def test_an_agent_without_mutable_tensors_says_so(released, tmp_path):
     with running_agent(tmp_path, command=[released / "boardrun-agent"]) as agent, agent.connect() as device:
         with pytest.raises(boardrun.ConnectError, match="Upgrade the agent"):

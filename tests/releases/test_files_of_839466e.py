@@ -1,6 +1,5 @@
-"""What a release wrote or read, in a folder named after its commit. Never write one again: users have its like."""
+"""What the release 839466e wrote or read still opens, whole."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -11,35 +10,20 @@ from boardrun.compiler.signature_file import read_signature_file
 from boardrun.lab import suite_file
 from boardrun.links.inventory import read_inventory
 from boardrun.results.results_file import read_results, results_to_json
-from boardrun_proto import messages as pb
 from boardrun_proto import vmfb
 from boardrun_proto.signature import Argument, Quantization, Signature
 from boardrun_proto.vmfb.stamps import STATELESS_STAMP
-from support import REPOSITORY, require_core_emulators
-from support.agents import running_agent
+from support import require_core_emulators
 from support.commands import cli
 from support.modules import FOUR
-from support.raw import raw_session
+from support.stored_files import FIXTURES, cases_in, contains, missing_from_store
 
-FIXTURES = REPOSITORY / "tests/fixtures"
 SAMPLES = Argument("samples", (4,), "float32")
 
 
 @pytest.fixture(autouse=True)
 def _in_a_copy(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FIXTURES / "839466e", tmp_path / "copy"))
-
-
-def contains(whole, part):
-    if isinstance(part, dict):
-        return all(key in whole and contains(whole[key], value) for key, value in part.items())
-    if isinstance(part, list):
-        return len(whole) == len(part) and all(map(contains, whole, part))
-    return whole == (pytest.approx(part, rel=1e-12) if isinstance(part, float) else part)
-
-
-def cases_in(path):
-    return json.loads(Path(path).read_text())["cases"]
 
 
 @pytest.mark.parametrize(
@@ -96,8 +80,4 @@ def test_a_module_with_every_stamp(caplog):
 
 @pytest.mark.slow
 def test_an_agents_store():
-    files = [pb.File(sha256=path.name, size=path.stat().st_size) for path in Path("store").iterdir()]
-    absent = pb.File(sha256="0" * 64, size=1)
-    with running_agent(Path.cwd()) as agent, raw_session(agent) as session:
-        (found,), _ = session.batch(pb.Operation(find_files={"files": [*files, absent]}))
-    assert (len(files), list(found.missing_files.files)) == (2, [absent])
+    assert missing_from_store(Path.cwd(), count=2) == []
