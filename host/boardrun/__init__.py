@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from boardrun.results.benchmark import Benchmark
     from boardrun.results.profile import Profile
     from boardrun.results.result import Result
-    from boardrun.results.verification import MismatchWarning, Verification
+    from boardrun.results.verification import MismatchError, Verification
     from boardrun_proto.signature import Signature
 
 __all__ = [
@@ -42,7 +42,7 @@ __all__ = [
     "ExecutionSession",
     "InputError",
     "Interpreter",
-    "MismatchWarning",
+    "MismatchError",
     "Model",
     "ModelError",
     "Profile",
@@ -62,7 +62,7 @@ _HOMES = {
     "DeviceTensor": "boardrun.client.memory",
     "ExecutionSession": "boardrun.client.execution_session",
     "Interpreter": "boardrun.compat.tflite",
-    "MismatchWarning": "boardrun.results.verification",
+    "MismatchError": "boardrun.results.verification",
     "Model": "boardrun.client.model",
     "Profile": "boardrun.results.profile",
     "Result": "boardrun.results.result",

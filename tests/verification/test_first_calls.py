@@ -18,7 +18,6 @@ from support.modules import BASICS
 from support.planting import BF16_FLAGS, plant
 from support.telemetry import keeping_no_telemetry
 
-pytestmark = pytest.mark.filterwarnings("error::boardrun.MismatchWarning")
 X = np.random.default_rng(1).standard_normal((1, 8), np.float32)
 INPUT = f"--input=1x8xf32={' '.join(map(str, X[0]))}"
 FLAGS = [f"--compile-flag={flag}" for flag in BF16_FLAGS]
@@ -57,14 +56,14 @@ CALLS = {
 def test_only_a_wrong_model_warns_and_only_once(local_device, chain, call):
     call(local_device, local_device.load(chain()))
     model = local_device.load(chain(), compile_flags=BF16_FLAGS)
-    with pytest.warns(boardrun.MismatchWarning, match="differs from onnxruntime") as caught:
+    with pytest.raises(boardrun.MismatchError, match="differs from onnxruntime") as caught:
         call(local_device, model), call(local_device, model)
     assert [each.filename for each in caught] == [__file__]
 
 
 def test_it_changes_no_output_and_its_command_finds_the_layer(local_device, chain):
     unchecked = local_device.load(chain(), compile_flags=BF16_FLAGS, verify=False).run(X)
-    with pytest.warns(boardrun.MismatchWarning) as caught:
+    with pytest.raises(boardrun.MismatchError) as caught:
         checked = local_device.load(chain(), compile_flags=BF16_FLAGS).run(X)
     np.testing.assert_array_equal(checked.outputs[0], unchecked.outputs[0], strict=True)
     program, *arguments = shlex.split(str(caught[0].message).partition("run: ")[2])
@@ -78,7 +77,7 @@ def test_an_execution_session_is_checked(chain):
         session.set_input(0, np.zeros_like(X))
         session.run()
         session.set_input(0, X)
-        with pytest.warns(boardrun.MismatchWarning):
+        with pytest.raises(boardrun.MismatchError):
             session.run()
 
 
@@ -91,14 +90,14 @@ def test_an_interpreter_is_checked(monkeypatch):
 
     plant(monkeypatch, "logits", factor=-1)
     invoke(verify=False)
-    with pytest.warns(boardrun.MismatchWarning, match="LiteRT"):
+    with pytest.raises(boardrun.MismatchError, match="LiteRT"):
         invoke()
 
 
 def test_a_pass_is_remembered_but_not_a_difference(local_device, chain, references):
     for _ in range(2):
         local_device.load(chain()).run(X)
-        with pytest.warns(boardrun.MismatchWarning):
+        with pytest.raises(boardrun.MismatchError):
             local_device.load(chain(), compile_flags=BF16_FLAGS).run(X)
     assert len(references) == 3
 
@@ -108,7 +107,7 @@ def test_a_warm_up_with_zeros_does_not_stand_for_real_inputs(local_device, chain
         model = local_device.load(chain(), compile_flags=BF16_FLAGS)
         model.run(0 * X), model.run(0 * X)
     assert len(references) == 1
-    with pytest.warns(boardrun.MismatchWarning):
+    with pytest.raises(boardrun.MismatchError):
         model.run(X)
 
 
@@ -117,7 +116,7 @@ def test_a_warm_up_with_zeros_does_not_stand_for_real_inputs(local_device, chain
 def test_nor_does_one_on_the_device_or_without_numbers(local_device, chain, warm_up):
     model = local_device.load(chain(), compile_flags=BF16_FLAGS)
     model.run(local_device.put(warm_up))
-    with pytest.warns(boardrun.MismatchWarning):
+    with pytest.raises(boardrun.MismatchError):
         model.run(local_device.put(X))
 
 

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import click
 
+from boardrun.results.verification import MismatchError
 from boardrun_proto.errors import Error, InputError, ModelError
 
 
@@ -31,6 +32,8 @@ def explain(error: Exception) -> tuple[Status, str]:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         place = error.filename or "the output folder, boardrun's cache or the temporary folder"
         return Status.BAD_INPUT, f"the disk that holds {place} is full; free some space"
+    if isinstance(error, MismatchError):
+        return Status.WRONG_OUTPUT, str(error)
     if isinstance(error, InputError | ModelError | OSError):
         return Status.BAD_INPUT, str(error)
     if isinstance(error, MemoryError):

@@ -11,7 +11,6 @@ from functools import partial
 
 import click
 
-from boardrun.results.verification import MismatchWarning
 from boardrun.util.notices import log
 
 
@@ -42,5 +41,4 @@ def prepare_process(context: click.Context) -> None:
     log.addHandler(handler)
     context.call_on_close(lambda: log.removeHandler(handler))
     context.with_resource(warnings.catch_warnings())
-    warnings.simplefilter("always", MismatchWarning)  # whatever $PYTHONWARNINGS says, it changes no exit status
     warnings.showwarning = lambda message, *_, **__: log.warning("%s", message)

@@ -2,10 +2,7 @@
 
 import hashlib
 import shlex
-import sys
 import threading
-import traceback
-import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -17,7 +14,7 @@ from boardrun.client.measurements import Origin
 from boardrun.client.memory import DeviceTensor
 from boardrun.client.source import Source
 from boardrun.links.address import Address
-from boardrun.results.verification import MismatchWarning
+from boardrun.results.verification import MismatchError
 from boardrun.tensors import npz
 from boardrun.tensors.arrays import Array, to_bytes, type_of
 from boardrun.util.cache import cached, is_cached
@@ -94,7 +91,7 @@ class FirstCalls:
                 self.unchecked.discard(signature.name)
         if difference:
             self.mismatch = f"{difference}. To find the layer, run: {self._command(signature, inputs)}"
-            warnings.warn(self.mismatch, MismatchWarning, stacklevel=_depth_of_caller())
+            raise MismatchError(self.mismatch)
 
     def _compare(
         self, signature: Signature, inputs: Sequence[Array], actual: Sequence[Array], is_weak: bool
@@ -160,10 +157,3 @@ def _are_uniform(inputs: Sequence[Input]) -> bool:
     arrays = [each for each in inputs if not isinstance(each, DeviceTensor) and each.size != 1]
     most = max((array.size for array in arrays), default=0)
     return bool(arrays) and all(not most or (array == array.flat[0]).all() for array in arrays if array.size == most)
-
-
-def _depth_of_caller() -> int:
-    """Makes a warning point at the user's own line."""
-    frames = traceback.walk_stack(sys._getframe(1))
-    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames)
-    return next((depth for depth, package in enumerate(packages, 1) if package not in ("boardrun", "contextlib")), 1)

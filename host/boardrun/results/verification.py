@@ -1,14 +1,24 @@
 """What a comparison with a model's own framework found."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from boardrun_proto.errors import Error
+
+if TYPE_CHECKING:
+    from boardrun.results.result import Result
 
 _ON_LOCAL = {True: "also on local", False: "not on local", None: "which could not be tried on local"}
 
 
-class MismatchWarning(UserWarning):
-    """The first call of a model gave other outputs on the device than in the model's own framework."""
+class MismatchError(Error):
+    """A model gave other outputs on the device than in its own framework. `result` is that call's."""
 
     __module__ = "boardrun"
+
+    def __init__(self, message: str, result: "Result | None" = None) -> None:
+        super().__init__(message)
+        self.result = result
 
 
 @dataclass(frozen=True)
