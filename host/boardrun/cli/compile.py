@@ -7,7 +7,8 @@ from pathlib import Path
 import click
 
 import boardrun
-from boardrun.cli import options, printing
+from boardrun.cli import guard, options, printing
+from boardrun.util import file_kinds
 
 
 @click.command("compile")
@@ -35,7 +36,8 @@ def compile_command(
     from boardrun.client import model_file
     from boardrun.util.output_files import OutputFiles
 
-    options.check_can_compile(model_path, output)
+    options.check_is_source(model_path)
+    guard.check_output(output, file_kinds.MODULE)
     info = boardrun.info(address, ca=ca)
     file = model_file.prepare(
         model_path, info, signature=signature, compile_flags=compile_flags, dims=None if dynamic else dims

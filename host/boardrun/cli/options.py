@@ -22,14 +22,11 @@ def check_is_not_model(flag: str, written: Path, model: Path) -> None:
         )
 
 
-def check_can_compile(model: Path, output: Path) -> None:
+def check_is_source(model: Path) -> None:
     from boardrun.compiler.build import is_source
-    from boardrun.util.output_files import check_writable
 
     if not is_source(model):
         raise click.UsageError(f"expected a model to compile, such as a .mlir, .onnx or .tflite file, got {model}")
-    check_writable(output)
-    check_is_not_model("-o", output, model)
 
 
 def _together(*options: Option) -> Option:

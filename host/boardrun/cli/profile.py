@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from boardrun.cli import options, printing
+from boardrun.cli import guard, options, printing
+from boardrun.util import file_kinds
 
 
 @click.command("profile")
@@ -46,7 +47,7 @@ def profile_command(
 
     if trace:
         traces.check_can_write(trace)
-        options.check_is_not_model("--trace", trace, model_path)
+        guard.check_output(trace, file_kinds.TRACE)
     dims = options.with_shapes(loading, calls_with(function, inputs, cast=cast))
     with connect_for(model_path, address, wait=wait, ca=ca, **loading) as device:
         model = load_on(device, model_path, **loading)

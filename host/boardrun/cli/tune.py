@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from boardrun.cli import options, printing
+from boardrun.cli import guard, options, printing
 from boardrun.cli.exits import Status
+from boardrun.util import file_kinds
 from boardrun.util.notices import log
 from boardrun_proto.text import printable, shorten
 
@@ -62,9 +63,10 @@ def tune_command(
     from boardrun.compiler.build import checked_flags
     from boardrun.tuning.search import Search, WrongDefaultError
     from boardrun.tuning.trials import Subject
-    from boardrun.util.output_files import OutputFiles
+    from boardrun.util.output_files import OutputFiles, check_output
 
-    options.check_can_compile(model_path, output)
+    options.check_is_source(model_path)
+    check_output(output, file_kinds.FLAGS, guard.files_read_besides_flags())
     own = loading["compile_flags"] = checked_flags(loading["compile_flags"])  # they may come from the output file
     dims = options.with_shapes(loading, calls_with(function, inputs, cast=cast))
     (address,) = distinct_addresses([address] if address else [])

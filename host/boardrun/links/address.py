@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from boardrun.links.schemes import IREE_DRIVERS, SCHEMES, UNKNOWN, Scheme
@@ -41,6 +42,12 @@ class Address:
         """Whether its calls run on this host's own cores, as far as the address tells."""
         is_loopback = self.traits.is_remote and re.fullmatch(r"localhost|127[\d.]+|::1", self.user_host_port()[1])
         return self.scheme == "local" or bool(is_loopback)
+
+    @property
+    def files(self) -> list[Path]:
+        """The files of this host that its options name, such as a token or a key."""
+        names = [value for name, value in self.options.items() if name in self.traits.path_options and value]
+        return [Path(os.path.expanduser(name)) for name in names]
 
     def check_options(self, known: Collection[str]) -> None:
         for name in self.options:

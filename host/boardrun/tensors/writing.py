@@ -11,8 +11,9 @@ from boardrun.tensors.archives import ARCHIVES, Archive, archive_of
 from boardrun.tensors.arrays import Array, to_bytes, type_of
 from boardrun.tensors.formats import is_npy
 from boardrun.tensors.references import parse_reference
+from boardrun.util import file_kinds
 from boardrun.util.notices import log
-from boardrun.util.output_files import OutputFiles, check_writable
+from boardrun.util.output_files import OutputFiles, check_output
 from boardrun_proto.errors import InputError
 from boardrun_proto.signature import Argument, Signature
 from boardrun_proto.text import as_unicode, brief
@@ -37,8 +38,8 @@ class Destination:
     entry: str | None = None  # its name, if the file is an archive or a .pb
 
 
-def parse_destinations(specs: Sequence[str], signature: Signature) -> list[Destination]:
-    """One for each output. Refuses what it can already tell would fail after the run."""
+def parse_destinations(specs: Sequence[str], signature: Signature, reads: Sequence[Path] = ()) -> list[Destination]:
+    """One for each output. Refuses what it can already tell would fail after the run, or lose one of `reads`."""
     if len(specs) != len(signature.outputs):
         raise InputError(
             f"expected one --output for each of the {len(signature.outputs)} outputs of {signature.name}, "
@@ -47,20 +48,22 @@ def parse_destinations(specs: Sequence[str], signature: Signature) -> list[Desti
     destinations: list[Destination] = []
     for index, (spec, argument) in enumerate(zip(specs, signature.outputs, strict=True)):
         try:
-            destinations.append(_parse(spec.strip(), argument, destinations))
+            destinations.append(_parse(spec.strip(), argument, destinations, reads))
         except InputError as error:
             raise InputError(f'output {index} ("{argument.name}") of {signature.name}: {error}') from None
     return destinations
 
 
-def _parse(spec: str, argument: Argument, earlier: Sequence[Destination]) -> Destination:
+def _parse(spec: str, argument: Argument, earlier: Sequence[Destination], reads: Sequence[Path]) -> Destination:
     if spec in ("", "-"):
         return Destination(printed=spec == "-")
     if not spec.startswith(("@", "+")):
         raise InputError(f"expected @FILE, +FILE, - or nothing, got {brief(spec)}")
     reference = parse_reference(spec)
     path, append = reference.path, reference.sigil == "+"
-    check_writable(path)
+    # A .npz file of inputs may take new entries, since its own stay as they are and it is never a model's weights.
+    only_gains_entries = append and path.suffix.lower() == ".npz"
+    check_output(path, file_kinds.TENSORS, () if only_gains_entries else reads)
     sharing = [each for each in earlier if each.path and os.path.realpath(each.path) == os.path.realpath(path)]
     if any(each.path and archive_of(each.path) is not archive_of(path) for each in sharing):
         raise InputError(f"an earlier output goes to {path} too, through a link and in another format")

@@ -1,13 +1,18 @@
-"""Files written for the user, which appear whole or not at all."""
+"""Files written for the user.
+
+`check_output` is the guard that each of them passes before the work starts. `OutputFiles` then makes them appear
+whole, or not at all.
+"""
 
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, Self
 
+from boardrun.util.file_kinds import Kind, other_kind
 from boardrun_proto.errors import InputError
 
 
@@ -23,7 +28,31 @@ def writing(path: Path, remedy: str = "") -> Iterator[None]:
 
 def _is_stream(path: Path) -> bool:
     """A pipe or a device, such as /dev/null, is written in place: a rename would replace it."""
+    if path.as_posix().startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/")):
+        return True  # also where the shell has sent it to a file, which may be a log that it appends to
     return path.exists() and not path.is_file()
+
+
+def check_output(path: Path, kind: Kind, reads: Iterable[str | os.PathLike[str]] = ()) -> None:
+    """Raises InputError if `path` cannot be written, or if writing a file of this kind there would lose another.
+
+    It refuses any of the files in `reads`, under whatever name or link, and an existing file of another kind.
+    """
+    check_writable(path)
+    if not path.is_file():
+        return
+    for read in reads:
+        if os.path.exists(read) and path.samefile(read):
+            raise InputError(f"writing {path} would overwrite {read}, which this command reads; name another file")
+    if _is_stream(path):
+        return
+    with writing(path):
+        found = other_kind(path, kind)
+    if found:
+        raise InputError(
+            f"writing {kind.name} to {path} would overwrite what looks like {found.name}; "
+            "name another file, or delete that one first"
+        )
 
 
 def check_writable(path: Path) -> None:
@@ -59,12 +88,14 @@ class OutputFiles:
 
     @contextmanager
     def open(self, path: Path, *, append: bool = False) -> Iterator[BinaryIO]:
-        """A file opened for a second time goes on where it ended."""
+        """With `append`, it goes on where the file ends. Only then may a file be opened a second time."""
         with writing(path), (path if _is_stream(path) else self._temporary(path, append)).open("ab") as file:
             yield file
 
     def _temporary(self, path: Path, append: bool) -> Path:
         target = Path(os.path.realpath(path))
+        if target in self._temporaries and not append:
+            raise InputError(f"two outputs go to {target}, so one would be lost; give each a file of its own")
         if target not in self._temporaries:
             temporary = target.with_name(f".boardrun-{secrets.token_hex(8)}")
             temporary.touch(exist_ok=False)

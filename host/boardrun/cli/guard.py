@@ -1,0 +1,76 @@
+"""Works out which files the running command reads, so that none of its outputs can replace one."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from boardrun.util import output_files
+from boardrun.util.file_kinds import Kind
+from boardrun_proto.errors import InputError, ModelError
+
+
+def check_output(path: Path | None, kind: Kind) -> None:
+    """Raises InputError unless the running command may write a file of this kind at `path`, if one was given."""
+    if path is not None:
+        output_files.check_output(path, kind, files_read())
+
+
+def files_read() -> list[Path]:
+    """Returns every file that the running command's arguments name for reading, directly or through another file."""
+    from boardrun.compiler.dependencies import flag_files
+
+    context = click.get_current_context()
+    return [*files_read_besides_flags(), *flag_files(context.params.get("compile_flags", ()))]
+
+
+def files_read_besides_flags() -> list[Path]:
+    """Returns the files of `files_read` without those that only `--compile-flag` names."""
+    from boardrun.compiler.dependencies import data_files
+    from boardrun.tensors.reading import named_files
+
+    context = click.get_current_context()
+    given = context.params
+    files = [*_existing_paths(context), *given.get("parameters", {}).values(), *_device_files(given)]
+    # The command reports a bad tensor or a bad model itself, with more to say about it.
+    for tensor in (*given.get("inputs", ()), *given.get("expected_outputs", ())):
+        with suppress(InputError):
+            files += named_files([tensor])
+    if model := given.get("model_path"):
+        with suppress(ModelError):
+            files += data_files(model)
+    return files
+
+
+def _existing_paths(context: click.Context) -> Iterator[Path]:
+    """Yields the values of the arguments that must exist, which are those that are read."""
+    for parameter in context.command.params:
+        if isinstance(parameter.type, click.Path) and parameter.type.exists:
+            value = context.params.get(str(parameter.name))
+            if isinstance(value, tuple):
+                yield from value
+            elif value is not None:
+                yield value
+
+
+def _device_files(given: Mapping[str, Any]) -> Iterator[Path]:
+    """Yields the tokens, keys, certificates and inventory through which the command's devices are reached."""
+    from boardrun.links.address import parse_address
+    from boardrun.links.inventory import read_inventory
+
+    if "address" not in given and "addresses" not in given:
+        return
+    if certificate := os.environ.get("BOARDRUN_CA"):
+        yield Path(os.path.expanduser(certificate))
+    for text in given.get("addresses") or [given.get("address")]:
+        with suppress(InputError):  # connecting reports it
+            address = parse_address(text)
+            yield from address.files
+            if address.needs_inventory or address.traits.reserves:
+                inventory = read_inventory(address.text)
+                yield inventory.path
+                for entry in inventory.entries.values():
+                    yield from entry.address.files

@@ -1,0 +1,67 @@
+"""Tells what an existing file holds, so that an output never replaces a file of another kind."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+_HEAD_BYTES = 512
+
+
+@dataclass(frozen=True)
+class Kind:
+    """One kind of file, with the two signs by which it is known."""
+
+    name: str  # as it reads in a sentence
+    suffixes: str  # with spaces between them
+    start: bytes | None = None  # a pattern for its first bytes, which no other kind matches
+
+    def has_start(self, head: bytes) -> bool:
+        return self.start is not None and re.match(self.start, head, re.DOTALL) is not None
+
+    def has_suffix(self, path: Path) -> bool:
+        return path.suffix.lower() in self.suffixes.split()
+
+
+# Those that boardrun writes.
+MODULE = Kind("a compiled module", ".vmfb", rb"PK\x03\x04.{26}module\.fb|.{8}IREE\0")
+TENSORS = Kind("tensors", ".npy .npz .safetensors .pb .bin .dat .raw .csv .tsv .txt", rb"\x93NUMPY")
+RESULTS = Kind("results", ".json .jsonl", rb'\{\s*"format_version"')
+FLAGS = Kind("compile flags", ".txt .flags", rb"'?--iree-")
+PAGE = Kind("an HTML page", ".html .htm", rb"\s*(?i:<!doctype html)")
+JUNIT = Kind("a JUnit report", ".xml")
+TRACE = Kind("a trace", ".pftrace .perfetto-trace .trace .pb", rb"\n.{1,2}\xe2\x03.{1,2}\x08\x01")
+LAUNCHER_REPORT = Kind("a launcher's report", ".json", rb'\{\s*"pcycles"')
+
+_KINDS = (
+    *(MODULE, TENSORS, RESULTS, FLAGS, PAGE, JUNIT, TRACE, LAUNCHER_REPORT),
+    # Those that it only reads, and others that lie beside them.
+    Kind("a model", ".onnx .ort .tflite .lite .mlir .mlirbc .pt .pth .pt2 .ckpt .h5 .keras", rb".{4}TFL3|ML\xefR"),
+    Kind("a model's weights", ".irpa .gguf .onnx_data .data", rb"IRPA\0|GGUF.\0"),
+    Kind("a signature", "", rb'(\xef\xbb\xbf)?\s*\{\s*"functions"'),
+    Kind("a launcher's configuration", "", rb'(\xef\xbb\xbf)?\s*\{.*"model-library"'),
+    Kind("settings", ".toml .yaml .yml .ini .cfg"),
+    Kind("a key or a certificate", ".pem .key .crt", rb"-----BEGIN "),
+    Kind("source code or a document", ".py .ipynb .c .cc .cpp .h .sh .md .rst"),
+)
+
+
+def other_kind(path: Path, expected: Kind) -> Kind | None:
+    """Returns the kind of the file at `path`, if that can be told and is not the expected one.
+
+    Its content counts for more than its name, so that a command can always replace what it wrote before.
+    """
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    if not head or expected.has_start(head):
+        return None
+    for kind in _KINDS:
+        if kind.has_start(head):
+            return kind
+    for name in (Path(os.path.realpath(path)), path):
+        if expected.has_suffix(name):
+            continue
+        for kind in _KINDS:
+            if kind.has_suffix(name):
+                return kind
+    return None
