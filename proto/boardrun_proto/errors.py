@@ -28,11 +28,11 @@ class ModelError(Error):
 
 
 class CrashError(Error):
-    """A model's process died. The model lost its globals, and works again at the next call."""
+    """A model's process died. If earlier calls had changed its state, it needs a reset before the next call."""
 
 
 class DeadlineError(Error):
-    """A call overran its timeout. The model lost its globals, and works again at the next call."""
+    """A call overran its timeout. If earlier calls had changed the model's state, it needs a reset before the next."""
 
 
 class BusyError(Error):

@@ -89,10 +89,10 @@ def test_the_limit_on_mutable_tensors(device):
     ],
     ids=["output", "alias"],
 )
-def test_mlirs_own_ways_to_write_to_an_input(device, tmp_path, caplog, text):
+def test_mlirs_own_ways_to_write_to_an_input(device, tmp_path, text):
     (tmp_path / "model.mlir").write_text(text)
     model, out = device.load(tmp_path / "model.mlir"), device.put(FOUR, mutable=True)
     model.run(FOUR, out)
-    assert (out.numpy().tolist(), "mutable=True" in caplog.text) == ([2, 4, 6, 8], False)
-    model.run(FOUR, FOUR)
-    assert "updates input 1 " in caplog.text
+    assert_array_equal(out.numpy(), 2 * FOUR)
+    # The function never reads that input, so it is no cache, and an array loses nothing.
+    assert_array_equal(model.run(FOUR, FOUR).outputs[0], 2 * FOUR)

@@ -21,7 +21,7 @@ def stepper(device):
 
 @pytest.mark.core
 @pytest.mark.usefixtures("keeps_globals")
-def test_a_cache_keeps_its_updates(device, stepper, caplog):
+def test_a_cache_keeps_its_updates(device, stepper):
     cache = device.put(ZEROS, mutable=True)
     outputs = [stepper.run(cache, FOUR, ONES).outputs[0] for _ in range(3)]
     outputs += [result.outputs[0] for result in stepper.run_many([(cache, FOUR, ONES)] * 2)]
@@ -29,16 +29,15 @@ def test_a_cache_keeps_its_updates(device, stepper, caplog):
     stepper.reset()
     stepper.run(cache, FOUR, ONES)
     assert_array_equal([*outputs[:-1], outputs[-1].numpy(), cache.numpy()], np.outer(range(1, 8), FOUR))
-    assert "mutable" not in caplog.text
 
 
-def test_any_other_input_stays_as_it_was_with_one_warning(device, stepper, caplog):
+def test_a_cache_that_would_lose_its_updates_is_refused(device, stepper):
+    refusal = r'updates input 0 \("input0"\) of step in place.*mutable=True'  # and not input 2, which it only reads
     for cache in (ZEROS, device.put(ZEROS)):
-        for _ in range(2):
-            assert_array_equal(stepper.run(cache, FOUR, ONES).outputs[0], FOUR)
-    (warning,) = [record.getMessage() for record in caplog.records if "mutable=True" in record.getMessage()]
-    assert 'input 0 ("input0") of step' in warning
-    assert "input 2" not in warning  # which it only reads
+        with pytest.raises(boardrun.InputError, match=refusal):
+            stepper.run(cache, FOUR, ONES)
+        with pytest.raises(boardrun.InputError, match=refusal):
+            next(stepper.run_many([(cache, FOUR, ONES)]))
 
 
 def test_an_engine_without_state_refuses(device):

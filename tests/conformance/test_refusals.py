@@ -133,5 +133,9 @@ def test_a_lost_call_costs_only_its_own_globals(device, basics, fail, kind, mess
         model.run(function="tick")
     with pytest.raises(kind, match=f"{message}.*globals were lost"):
         fail(basics)
+    for function in ("tick", "recall"):  # one that only reads the state would be wrong too
+        with pytest.raises(boardrun.ModelError, match=r"lost its state.*reset\(\)"):
+            basics.run(function=function)
+    basics.reset()
     assert [model.run(function="tick").outputs[0] for model in (basics, other)] == [1, 2]
     assert_array_equal(basics.run(tensor, tensor, function="mul").outputs[0], FOUR * FOUR)

@@ -9,6 +9,7 @@ from iree.compiler import tools
 from numpy.testing import assert_array_equal
 
 import boardrun
+from boardrun.client.model import run_alone
 from boardrun.client.memory import DeviceMemory
 from boardrun_proto import vmfb
 from support import require_core_emulators
@@ -232,10 +233,10 @@ def test_a_failed_call_does_not_tie_its_tensor_to_the_core(core, tmp_path):
     with pytest.raises(boardrun.Error, match="failed: no"):
         model.run(cache, function="fail")
     model.run(cache, function="step")
-    model.run(zeros, function="step")
+    run_alone(model, [zeros], function="step")
     newest_emulator().kill()
     with pytest.raises(boardrun.CrashError, match="device tensors are untouched"):
-        model.run(zeros, function="step")
+        run_alone(model, [zeros], function="step")
     assert_array_equal(cache.numpy(), 1)
 
 

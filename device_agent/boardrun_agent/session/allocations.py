@@ -13,7 +13,7 @@ class Allocations:
         self._max_mutable = max_mutable
         self._views: dict[int, memoryview] = {}
         self.mutable: dict[int, Arena] = {}  # those that workers map too
-        self.lost: set[int] = set()  # mutable ones whose newest bytes were on a core when its model stopped
+        self.lost: set[int] = set()  # mutable ones that a model was updating, or held on a core, when it stopped
 
     def allocate(self, number: int, size: int, *, mutable: bool = False) -> memoryview:
         check_unused("memory", number, self._views)
@@ -48,8 +48,8 @@ class Allocations:
     def check_intact(self, number: int) -> None:
         if number in self.lost:
             raise InputError(
-                f"the contents of a mutable tensor (device memory {number}) were lost: they were on the core when "
-                "the model that last used it was stopped. Make a new one"
+                f"the contents of a mutable tensor (device memory {number}) were lost: a model was updating it, or "
+                "held it on the core, when that model crashed or was stopped. Make a new one"
             )
 
     def note_written(self, number: int, size: int) -> None:

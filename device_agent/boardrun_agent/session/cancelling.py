@@ -52,7 +52,7 @@ class Canceller:
             if not is_cancelled:
                 raise
         model.recover()
-        raise CancelledError(f"the work on the device was stopped. {model.describe_loss(call)}")
+        raise CancelledError(f"the work on the device was stopped. {model.note_stopped(call)}")
 
     def _is_cancelled(self) -> bool:
         return self.has_ended or self._batch in self._cancelled

@@ -21,6 +21,10 @@ from boardrun_proto.signature import Signature
 
 # An arena this large is replaced when a call needs less than a quarter of it.
 _ARENA_WORTH_SHRINKING = 32 << 20
+_RESET_REMEDY = (
+    "To start again from its first state, call reset() on a Model or reset_all_variables() on an Interpreter, "
+    "or load it again"
+)
 
 
 class Model:
@@ -35,6 +39,7 @@ class Model:
         self.prepared: PreparedCall | None = None
         self.outputs: Sequence[Output] | None = None
         self._interrupted = False
+        self._has_state = False  # a call may have changed a global since the model was loaded or reset
         # By function and index: the bytes, or the number of the memory that holds them.
         self.set_inputs: dict[tuple[str, int], Input] = {}
         # Of the present worker.
@@ -51,6 +56,7 @@ class Model:
     def reset(self) -> None:
         """Loads the module into a new worker."""
         self._stop_worker()
+        self._has_state = False
         self.copies.dropped.clear()
         started, self._first_calls, self._shared = time.perf_counter(), {}, {}
         self._worker = self._workers.start_worker()
@@ -134,16 +140,31 @@ class Model:
         self._stop_worker()
         self._interrupted, self.outputs = False, None
 
-    def describe_loss(self, call: PreparedCall | None) -> str:
-        lost = "This module's globals were lost, and the next call starts it afresh; other models and"
+    def note_stopped(self, call: PreparedCall | None) -> str:
+        """Records what a call that was stopped part way has spoiled, and returns the sentences that tell the user."""
+        if self._has_state:
+            model = f"This module's globals were lost, so it refuses further calls. {_RESET_REMEDY}."
+        else:
+            model = "This module's globals were lost, but no earlier call had changed them, so the next call works."
+        return f"{model} Other models and {self._note_spoiled_tensors(call)}"
+
+    def _note_spoiled_tensors(self, call: PreparedCall | None) -> str:
         mutable = {given.memory for given in call.inputs if given.in_place} if call else set()
         if mutable & self.copies.lost:
-            return f"{lost} tensors are untouched, but this call's mutable inputs were on the core, and are lost"
+            return "tensors are untouched, but this call's mutable inputs were on the core, and are lost"
         if self.copies.dropped:
-            return f"{lost} tensors are untouched, but mutable tensors that it kept on the core are lost"
+            return "tensors are untouched, but mutable tensors that it kept on the core are lost"
+        if call and not self._is_remote and (updated := self._updated_in_place(call)):
+            self.copies.lost |= updated
+            return "tensors are untouched, but the mutable inputs that this call was updating are lost"
         if mutable:
-            return f"{lost} tensors are untouched, but this call's mutable inputs may be partly written"
-        return f"{lost} device tensors are untouched"
+            return "tensors are untouched, but this call's mutable inputs may be partly written"
+        return "device tensors are untouched"
+
+    def _updated_in_place(self, call: PreparedCall) -> set[int]:
+        """Returns the numbers of the mutable tensors that the call's source says it updates."""
+        updated = (call.inputs[index] for index in self.module.functions[call.signature.name].updated_inputs)
+        return {given.memory for given in updated if given.in_place}
 
     def close(self) -> None:
         self._stop_worker()
@@ -153,6 +174,11 @@ class Model:
 
     def _request(self, call: PreparedCall, request: Call | None) -> Any:
         if self._worker is None or self._worker.is_lost:
+            if self._has_state:
+                raise ModelError(
+                    f"{call.signature.name} was not called: the model lost its state when an earlier call crashed "
+                    f"or was stopped. {_RESET_REMEDY}"
+                )
             self.reset()
         assert self._worker
         try:
@@ -166,14 +192,14 @@ class Model:
             self.copies.drop_all()
             self.prepared = None
             problem = f"did not finish within {call.timeout:g} s, and was stopped"
-            raise DeadlineError(f"{call.signature.name} {problem}. {self.describe_loss(call)}") from None
+            raise DeadlineError(f"{call.signature.name} {problem}. {self.note_stopped(call)}") from None
         except WorkerLostError as lost:
             self.prepared = None
             self.copies.drop_all(are_settled=lost.is_settled)
-            raise CrashError(f"{call.signature.name} crashed: {lost}. {self.describe_loss(call)}") from None
+            raise CrashError(f"{call.signature.name} crashed: {lost}. {self.note_stopped(call)}") from None
         except ConnectError as error:
             self._stop_worker()
-            raise ConnectError(f"{call.signature.name} failed: {error}. {self.describe_loss(call)}") from None
+            raise ConnectError(f"{call.signature.name} failed: {error}. {self.note_stopped(call)}") from None
         except (InputError, ModelError):
             self.prepared, self._arena_is_spent = None, True  # a failed call does not say what it kept
             self._note_use(call, self._is_remote and self._is_input_kept(self._worker))
@@ -186,6 +212,8 @@ class Model:
             return True  # the next request loses them
 
     def _note_use(self, call: PreparedCall, is_kept: bool) -> None:
+        if not self.module.functions[call.signature.name].is_stateless:
+            self._has_state = True
         if self._is_remote:
             self.copies.note_use([given.memory for given in call.inputs if given.in_place], are_kept=is_kept)
 

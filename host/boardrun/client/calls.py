@@ -19,7 +19,6 @@ from boardrun.results.result import Result
 from boardrun.tensors import arrays
 from boardrun.tensors.arrays import Array
 from boardrun.tensors.seeded import seeded_inputs
-from boardrun.util.notices import log
 from boardrun_proto import frames, vmfb, wire
 from boardrun_proto import messages as pb
 from boardrun_proto.dtypes import TensorType
@@ -79,7 +78,6 @@ class LoadedModel:
         self.first_calls = FirstCalls(source, origin, self.session.address, module, verify)
         name = origin.file_name if source else "source"
         self.layers = {key: LayerMap(each.stamp(LAYERS_STAMP), name) for key, each in module.functions.items()}
-        self._warned: set[str] = set()
         # It must not refer to this object, which would then wait for a collection before it is unloaded.
         self._prepare = lru_cache(maxsize=64)(
             partial(_prepare, self.session.stream, handle.number, module, self.layers)
@@ -131,10 +129,12 @@ class LoadedModel:
         *,
         copy: bool = False,
         is_checked: bool = True,
+        must_keep_updates: bool = False,
     ) -> SentCall:
+        """Starts a call. `must_keep_updates` is for callers whose later calls may build on this one."""
         call, payloads = self.prepare(function, given, timeout)
-        if call.lost_writes:
-            self.warn_of_lost_writes(call)
+        if call.lost_writes and must_keep_updates:
+            raise self.lost_writes_error(call)
         header, kept, check = call.header, None, None
         if self.first_calls.unchecked and is_checked:
             check = self.first_calls.begin(call.signature, inputs.bind(call.signature, given, self.session))
@@ -145,15 +145,16 @@ class LoadedModel:
         encoded = frames.encode(header.serialized, payloads, call.input_bytes)
         return SentCall(call, self.session.stream.send(header, list(encoded) if copy else encoded), kept, check)
 
-    def warn_of_lost_writes(self, call: PreparedCall) -> None:
-        if call.lost_writes and call.signature.name not in self._warned:
-            self._warned.add(call.signature.name)
-            log.warning(
-                "%s: the model updates %s in place, but it gets a copy, so each call loses the update; "
-                "to keep it for later calls, pass device.put(array, mutable=True) to Model.run",
-                self.origin.file_name,
-                ", ".join(describe_input(call.signature, index) for index in call.lost_writes),
-            )
+    def lost_writes_error(self, call: PreparedCall) -> InputError:
+        """Returns the refusal of a call that would update a copy of an input, such as a key-value cache."""
+        updated = ", ".join(describe_input(call.signature, index) for index in call.lost_writes)
+        remedy = "pass device.put(array, mutable=True) to Model.run"
+        if not self.session.info.limits["max_mutable_allocations"]:
+            remedy = f"the {self.session.info.engine} engine keeps no state, so use another one, and {remedy}"
+        return InputError(
+            f"{self.origin.file_name} updates {updated} in place, but it would get a copy, "
+            f"and the update would be lost; {remedy}"
+        )
 
 
 def _prepare(
@@ -185,7 +186,7 @@ def _prepare(
         total -= type_.byte_size if place.memory else 0
     fetches = (pb.GetOutput(model=model, index=index) for index in range(len(signature.outputs)))
     operations = [pb.Operation(run=run), *(pb.Operation(get_output=fetch) for fetch in fetches)]
-    lost = [index for index in function.written_inputs if not (places and places[index].mutable)]
+    lost = [index for index in function.updated_inputs if not (places and places[index].mutable)]
     return PreparedCall(
         signature, types, operations, stream.encode(operations), total, is_plain, lost, layers[signature.name]
     )

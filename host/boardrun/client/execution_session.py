@@ -120,7 +120,8 @@ class ExecutionSession(Closable):
             for index, (message, _) in self._unsent.items()
         ]
         call, _ = model.prepare(signature.name, None, timeout)
-        model.warn_of_lost_writes(call)
+        if call.lost_writes:
+            raise model.lost_writes_error(call)
         check = None
         if signature.name not in model.first_calls.unchecked:
             self._unchecked = {}

@@ -58,8 +58,9 @@ class Model(Closable):
         Inputs are given in order, or as one dict by name. Each is a DeviceTensor, an array of exactly
         the declared dtype, or a Python number. `timeout` limits the call itself, in seconds.
         `keep_outputs` leaves the outputs on the device, as DeviceTensors.
+        An input that the model updates in place must be a mutable DeviceTensor.
         """
-        return self._finish(self._loaded.send(function, inputs, timeout, keep_outputs))
+        return self._finish(self._loaded.send(function, inputs, timeout, keep_outputs, must_keep_updates=True))
 
     def run_many(
         self,
@@ -75,7 +76,12 @@ class Model(Closable):
         calls that were already sent still run.
         """
         send = partial(
-            self._loaded.send, self.signature(function).name, timeout=timeout, keep_outputs=keep_outputs, copy=True
+            self._loaded.send,
+            self.signature(function).name,
+            timeout=timeout,
+            keep_outputs=keep_outputs,
+            copy=True,
+            must_keep_updates=True,
         )
         try:
             yield from map(self._finish, _pipelined(send, inputs))
@@ -137,7 +143,7 @@ class Model(Closable):
         return verify_model(self._loaded, function, samples, Request(), dims=dims)
 
     def reset(self) -> None:
-        """Returns the module's globals to their first values."""
+        """Returns the module's globals to their first values. A model that has lost its state then runs again."""
         self._submit(reset_model=pb.ResetModel(model=self._loaded.number()))
         self._loaded.first_calls.is_fresh = True
 
@@ -181,6 +187,13 @@ class Model(Closable):
 
 def loaded_of(model: Model) -> LoadedModel:
     return model._loaded
+
+
+def run_alone(
+    model: Model, inputs: Sequence[Any], *, function: str | None = None, timeout: float | None = None
+) -> Result:
+    """Makes a call that no later one builds on. Unlike `Model.run`, it lets the model update a copy of an input."""
+    return model._finish(model._loaded.send(function, inputs, timeout))
 
 
 def benchmark_quietly(

@@ -9,11 +9,12 @@ from iree.compiler import ir
 
 from boardrun.compiler.formats import Imported
 from boardrun.compiler.operations import public_functions
-from boardrun.compiler.state import may_change_state, may_reuse_inputs, written_inputs
+from boardrun.compiler.state import may_change_state, may_reuse_inputs, output_buffers, written_inputs
 from boardrun_proto import dtypes
 from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Argument, Signature, from_json, refine, to_json
 from boardrun_proto.vmfb.stamps import (
+    OUTPUT_BUFFERS_STAMP,
     PARAMETERS_STAMP,
     REUSES_STAMP,
     ROUTINES_STAMP,
@@ -55,6 +56,8 @@ def stamp(imported: Imported, described: Mapping[str, Signature], has_routines: 
             reflect(function, STATELESS_STAMP, name not in stateful)
             if written := written_inputs(function):
                 reflect(function, WRITES_STAMP, written)
+            if buffers := output_buffers(function):
+                reflect(function, OUTPUT_BUFFERS_STAMP, buffers)
             if reuses:
                 reflect(function, REUSES_STAMP, True)
         if parameters := _parameters(module):

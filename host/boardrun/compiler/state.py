@@ -45,6 +45,14 @@ def written_inputs(function: Any) -> list[int]:
     return sorted(written)
 
 
+def output_buffers(function: Any) -> list[int]:
+    """Returns the written inputs that the function never reads. They only give an output its place."""
+    if not function.regions[0].blocks:
+        return []
+    arguments = function.regions[0].blocks[0].arguments
+    return [index for index in written_inputs(function) if all(map(_is_alias_storage, arguments[index].uses))]
+
+
 def may_reuse_inputs(module: Any) -> bool:
     """These operators of ONNX, Torch and TOSA make a new tensor, but IREE may compute it in their operand's memory."""
     operations = (each for each in nested(module) if each.name.startswith(("torch.", "tosa.")))
@@ -54,6 +62,10 @@ def may_reuse_inputs(module: Any) -> bool:
 def _is_aliased_value(use: Any) -> bool:
     """The first operand of an alias is what gets written to its storage."""
     return bool(use.owner.operation.name == "hal.tensor.alias" and use.operand_number == 0)
+
+
+def _is_alias_storage(use: Any) -> bool:
+    return use.owner.operation.name == "hal.tensor.alias" and not _is_aliased_value(use)
 
 
 def _may_write(operation: Any) -> bool:

@@ -11,7 +11,7 @@ from boardrun.client import model_file
 from boardrun.client.connecting import is_private
 from boardrun.client.device import Device, connect_for, load_on
 from boardrun.client.device_info import has_exact_counts
-from boardrun.client.model import Model, loaded_of
+from boardrun.client.model import Model, loaded_of, run_alone
 from boardrun.client.shapes import calls_of
 from boardrun.client.verifying import verify_model
 from boardrun.results.benchmark import Benchmark
@@ -101,7 +101,7 @@ class Trials(Closable):
         self.inputs = read_inputs(subject.inputs, default.signature(self._function), limit, cast=subject.cast)
         self.inputs = self.inputs or loaded.seeded_inputs(self._function, subject.dims)
         started = time.monotonic()
-        outputs = default.run(*self.inputs, function=self._function, timeout=subject.timeout).outputs
+        outputs = run_alone(default, self.inputs, function=self._function, timeout=subject.timeout).outputs
         self._expected = _Expected([(Sample("the measured input", self.inputs), outputs)], time.monotonic() - started)
         return self.verify(default, Request(on_sample=self._remember))
 
@@ -125,7 +125,7 @@ class Trials(Closable):
         for sample, expected in self._expected.samples:
             if loaded_of(model).first_calls.keeps_state:
                 model.reset()
-            outputs = model.run(*sample.inputs, function=self._function, timeout=self._timeout).outputs
+            outputs = run_alone(model, sample.inputs, function=self._function, timeout=self._timeout).outputs
             for argument, output, wanted in zip(
                 model.signature(self._function).outputs, outputs, expected, strict=True
             ):

@@ -15,7 +15,13 @@ from boardrun_proto.signature import Signature
 from boardrun_proto.text import brief
 from boardrun_proto.vmfb.declaration import build_signature
 from boardrun_proto.vmfb.flatbuffer import Table
-from boardrun_proto.vmfb.stamps import REUSES_STAMP, SIGNATURE_STAMP, STATELESS_STAMP, WRITES_STAMP
+from boardrun_proto.vmfb.stamps import (
+    OUTPUT_BUFFERS_STAMP,
+    REUSES_STAMP,
+    SIGNATURE_STAMP,
+    STATELESS_STAMP,
+    WRITES_STAMP,
+)
 
 # IREE records targets only in the text of its "device not found" message.
 _TARGET = re.compile(rb'#hal\.executable\.target<"[^"]*", "([^"]*)"(?:, \{([^}]*))?')
@@ -58,8 +64,17 @@ class Function:
 
     @property
     def written_inputs(self) -> list[int]:
-        """Those that its source is known to update in place."""
-        stamped = re.findall(r"\d+", self.reflection.get(WRITES_STAMP, ""))
+        """The inputs that its source is known to write to."""
+        return self._stamped_inputs(WRITES_STAMP)
+
+    @property
+    def updated_inputs(self) -> list[int]:
+        """The written inputs that it also reads, so that they carry state from call to call, as a cache does."""
+        output_buffers = self._stamped_inputs(OUTPUT_BUFFERS_STAMP)
+        return [index for index in self.written_inputs if index not in output_buffers]
+
+    def _stamped_inputs(self, key: str) -> list[int]:
+        stamped = re.findall(r"\d+", self.reflection.get(key, ""))
         return [index for index in range(len(self.signature.inputs)) if str(index) in stamped]
 
     def stamp(self, key: str) -> Any:

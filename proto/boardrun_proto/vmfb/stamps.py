@@ -3,6 +3,7 @@
 SIGNATURE_STAMP = "boardrun.signature"  # as in a signature file
 STATELESS_STAMP = "boardrun.stateless"  # true if a call leaves every global as it was, and false if it may not
 WRITES_STAMP = "boardrun.writes"  # the indices of the inputs that the source says it updates in place
+OUTPUT_BUFFERS_STAMP = "boardrun.output_buffers"  # those of them that it never reads, which only hold an output
 REUSES_STAMP = "boardrun.reuses"  # true if IREE may also overwrite inputs that the source leaves alone
 SHAPES_STAMP = "boardrun.shapes"  # the shape that the source stores for each input, if some are dynamic
 LAYERS_STAMP = "boardrun.layers"  # the source's layers, and those that each launch of each kernel computes
