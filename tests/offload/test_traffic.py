@@ -9,8 +9,8 @@ from iree.compiler import tools
 from numpy.testing import assert_array_equal
 
 import boardrun
-from boardrun.client.model import run_alone
 from boardrun.client.memory import DeviceMemory
+from boardrun.client.model import run_alone
 from boardrun_proto import vmfb
 from support import require_core_emulators
 from support.modules import BASICS, FOUR, SQUARE
