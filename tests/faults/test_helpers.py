@@ -1,5 +1,6 @@
 """A helper process stops at its limits, and neither it nor its descendants outlive the program that started it."""
 
+import math
 import signal
 import subprocess
 import sys
@@ -9,8 +10,8 @@ import psutil
 import pytest
 
 import boardrun
-from boardrun.util.helpers import Helper, run_helper
-from boardrun.util.limits import COMPILER, ToolStoppedError
+from boardrun.util.helpers import Helper, deadline, run_helper, seconds_left
+from boardrun.util.limits import COMPILER, DeadlinePassedError, ToolStoppedError
 from support import wait_until
 from support.leftovers import is_running
 
@@ -64,6 +65,15 @@ def test_time_is_limited(monkeypatch):
     monkeypatch.setenv("BOARDRUN_COMPILER_SECONDS", "0.3")
     with pytest.raises(ToolStoppedError, match=r"it took over 0\.3 s; set BOARDRUN_COMPILER_SECONDS"):
         run_helper("it", ["sleep", "99"], COMPILER)
+
+
+def test_the_earliest_deadline_stops_a_helper_and_any_later_one():
+    with deadline(0.3), deadline(99):
+        for command in ["sleep", "99"], ["true"]:
+            with pytest.raises(DeadlinePassedError):
+                run_helper("it", command, COMPILER)
+        assert seconds_left() == 0
+    assert seconds_left() == math.inf
 
 
 def test_a_kill_is_told_from_a_failure_and_from_a_crash(tmp_path):

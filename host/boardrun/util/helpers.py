@@ -1,5 +1,6 @@
 """The one way to start a helper process: under limits of memory and time, and unable to outlive boardrun."""
 
+import math
 import signal
 import subprocess
 import tempfile
@@ -7,12 +8,13 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from boardrun.util.closable import Closable
 from boardrun.util.families import family_bytes, kill_family
 from boardrun.util.lifeline import Lifeline
-from boardrun.util.limits import Limits, ToolStoppedError
+from boardrun.util.limits import DeadlinePassedError, Limits, ToolStoppedError
 from boardrun_proto.text import format_bytes
 
 # Memory is watched, and not capped with an rlimit. A cap would show as any of a dozen errors inside the helper, some of
@@ -21,6 +23,25 @@ _POLL_SECONDS = 0.2
 _LONGEST_TICK_SECONDS = 5  # a longer gap between two polls means that this process was suspended
 # A program raises these by a fault of its own. Any other signal was sent to it.
 _CRASHES = ("SIGSEGV", "SIGABRT", "SIGILL", "SIGFPE", "SIGTRAP")
+_deadline = ContextVar("deadline", default=math.inf)
+
+
+@contextmanager
+def deadline(seconds: float) -> Iterator[None]:
+    """Stops any helper that works for this thread once that time is up, with DeadlinePassedError.
+
+    Inside another deadline, the earlier one holds.
+    """
+    earlier = _deadline.set(min(_deadline.get(), time.monotonic() + seconds))
+    try:
+        yield
+    finally:
+        _deadline.reset(earlier)
+
+
+def seconds_left() -> float:
+    """Returns the time until this thread's deadline: 0 once it has passed, and infinity if there is none."""
+    return max(0.0, _deadline.get() - time.monotonic())
 
 
 class Helper(Closable):
@@ -35,7 +56,7 @@ class Helper(Closable):
         self._limits = limits
         self._most_bytes = limits.memory_bytes()
         self._most_seconds = limits.seconds()
-        self._reached = ""  # the limit at which it was killed
+        self._reached: ToolStoppedError | None = None  # the limit at which it was killed
         with ExitStack() as owned:
             lifeline = owned.enter_context(Lifeline())
             self.process = lifeline.start(list(command), **({"stdin": subprocess.DEVNULL} | options))
@@ -47,11 +68,13 @@ class Helper(Closable):
 
         `seconds` replaces the limit of time, and `remedy` then says how to raise that.
         """
+        if not seconds_left():
+            raise self._too_late()
         if seconds is None:
             seconds = self._most_seconds
             remedy = f"set {self._limits.seconds_variable} to allow more"
         is_done = threading.Event()
-        guard = threading.Thread(target=self._enforce, args=(is_done, seconds, remedy), daemon=True)
+        guard = threading.Thread(target=self._enforce, args=(is_done, seconds, remedy, _deadline.get()), daemon=True)
         guard.start()
         try:
             yield
@@ -69,7 +92,7 @@ class Helper(Closable):
     def check(self) -> None:
         """Raises ToolStoppedError if the helper has ended at a limit or was killed. A crash of its own is neither."""
         if self._reached:
-            raise ToolStoppedError(f"{self._name} {self._reached}")
+            raise self._reached
         status = self.process.poll()
         if status is None or status >= 0 or is_crash(status):
             return
@@ -84,12 +107,15 @@ class Helper(Closable):
             with suppress(OSError), self.process:  # closes the pipes, and waits
                 pass
 
+    def _too_late(self) -> DeadlinePassedError:
+        return DeadlinePassedError(f"the time was up before {self._name} had finished")
+
     def _kill(self) -> None:
         if self.process.poll() is None:
             kill_family(self.process.pid)
             self.process.kill()
 
-    def _enforce(self, is_done: threading.Event, most_seconds: float, remedy: str) -> None:
+    def _enforce(self, is_done: threading.Event, most_seconds: float, remedy: str, ends_at: float) -> None:
         elapsed = 0.0
         last_poll = time.monotonic()
         while not is_done.wait(_POLL_SECONDS) and self.process.returncode is None:
@@ -97,12 +123,15 @@ class Helper(Closable):
             elapsed += min(now - last_poll, _LONGEST_TICK_SECONDS)
             last_poll = now
             if family_bytes(self.process.pid) > self._most_bytes:
-                self._reached = (
-                    f"needed over {format_bytes(self._most_bytes)} of memory; "
+                self._reached = ToolStoppedError(
+                    f"{self._name} needed over {format_bytes(self._most_bytes)} of memory; "
                     f"set {self._limits.memory_variable} to allow more"
                 )
             elif elapsed > most_seconds:
-                self._reached = f"took over {most_seconds:g} s" + (f"; {remedy}" if remedy else "")
+                problem = f"{self._name} took over {most_seconds:g} s"
+                self._reached = ToolStoppedError(f"{problem}; {remedy}" if remedy else problem)
+            elif now > ends_at:
+                self._reached = self._too_late()
             if self._reached:
                 self._kill()
                 return

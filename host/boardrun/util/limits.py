@@ -21,6 +21,10 @@ class ToolStoppedError(ModelError):
     """
 
 
+class DeadlinePassedError(ToolStoppedError):
+    """A helper process was stopped because the time for a larger piece of work was up."""
+
+
 @dataclass(frozen=True)
 class Limits:
     """The limits of one kind of helper, which two environment variables can change."""
@@ -62,5 +66,7 @@ class Limits:
 
 COMPILER = Limits("BOARDRUN_COMPILER", usual_seconds=1800)
 REFERENCE = Limits("BOARDRUN_REFERENCE", usual_seconds=600)
+# For the search for the layer at fault. Only its time is used.
+SEARCH = Limits("BOARDRUN_SEARCH", usual_seconds=120)
 # For what builds monitors, simulators, images and bundles. Some of these download hundreds of megabytes.
 BUILD = Limits("BOARDRUN_BUILD", usual_seconds=7200)
