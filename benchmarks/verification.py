@@ -9,13 +9,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+from boardrun.verification.tolerances import errors, tolerance_for
 from harness import print_table
 from real_models import mediapipe, minilm, tiny, tiny_file
 
 import boardrun
 from boardrun.verification.reference import open_reference
 from boardrun.verification.samples import seeded_samples
-from boardrun.verification.tolerances import errors, tolerance_for
 from boardrun.verification.verifying import Totals, describe_difference
 
 INPUTS = 20

@@ -15,8 +15,9 @@ from iree import _runtime_libs, compiler
 
 from boardrun import InputError
 from boardrun.tensors.arrays import numpy_dtype, to_bytes
-from boardrun.tensors.compare import Tolerance, compare_outputs
+from boardrun.tensors.compare import compare_outputs
 from boardrun.tensors.reading import read_expected_outputs, read_inputs
+from boardrun.tensors.tolerances import Tolerance
 from boardrun.tensors.writing import parse_destinations, write_outputs
 from boardrun_proto import dtypes
 from boardrun_proto.signature import Argument, Signature
@@ -118,6 +119,12 @@ def test_inputs_are_the_same_tensors(tool, specs):
         assert bytes(to_bytes(ours)) == theirs.tobytes(), spec
 
 
+ITS_TOLERANCES = {
+    name: Tolerance(atol, 1e-5)
+    for name, atol in {"float16": 1e-3, "bfloat16": 1e-2, "float32": 1e-4, "float64": 1e-4}.items()
+}
+
+
 def near_pair(rng):
     """An output, and an expectation that is equal, about a tolerance away, or of another type."""
     element = rng.choice(["i8", "i32", "i64", *WIDE_FLOATS * 2])
@@ -138,13 +145,19 @@ def near_pair(rng):
 
 @seeded
 @given(pairs=batch(near_pair))
-def test_verdicts_are_the_same(tool, pairs):
+def test_verdicts_are_the_same_with_its_tolerances(tool, pairs):
     inputs, expected = zip(*pairs, strict=True)
     result = tool(input=inputs, expected_output=expected)
     theirs = {int(index) for index in re.findall(r"\[FAILED\] result\[(\d+)\]", result.stdout)}
     assert 0 < len(theirs) < BATCH, result.stderr
     outputs, wanted = read_inputs(inputs, IDENTITY, 1 << 20), read_expected_outputs(expected, IDENTITY, 1 << 20)
-    ours = {mismatch.output for mismatch in compare_outputs(outputs, wanted, Tolerance())}
+    ours = {
+        index
+        for index, output in enumerate(outputs)
+        if compare_outputs(
+            [output], [wanted[index]], ITS_TOLERANCES.get(output.dtype.name, Tolerance()), [Argument("")]
+        )
+    }
     assert not [pairs[index] for index in ours ^ theirs]
 
 

@@ -15,6 +15,7 @@ BF16_FLAGS = [
     "--iree-global-opt-demote-contraction-inputs-type=bf16",
     "--iree-global-opt-demote-contraction-inputs-operations=all",
 ]
+F16_FLAGS = [flag.replace("bf16", "f16") for flag in BF16_FLAGS]
 
 
 def plant(monkeypatch, layer, *, fused_with=None, arch="", factor=1.02):

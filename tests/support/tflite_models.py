@@ -146,6 +146,28 @@ def accumulator():
     return writer.end_graph([], [], name="NoOp").content()
 
 
+def echo():
+    """Adds to its input a product of its last output, which starts as zeros. So its first call shows no weights."""
+    writer = Writer()
+
+    def variable():
+        handle = writer.tensor("handle", [], "resource")
+        writer.operator("VAR_HANDLE", [], [handle], "VarHandle", sharedName="last", container="")
+        return handle
+
+    writer.operator("CALL_ONCE", [], [], "CallOnce", initSubgraphIndex=1)
+    handle = variable()
+    x, before, product, y = (writer.tensor(name, [1, 4]) for name in ("x", "before", "echo", "y"))
+    weights = writer.tensor("weights", [4, 4], data=np.random.default_rng(0).uniform(-0.5, 0.5, (4, 4)))
+    writer.operator("READ_VARIABLE", [handle], [before])
+    writer.operator("FULLY_CONNECTED", [before, weights, -1], [product], "FullyConnected")
+    writer.operator("ADD", [x, product], [y], "Add")
+    writer.operator("ASSIGN_VARIABLE", [handle, y], [])
+    writer.end_graph([x], [y])
+    writer.operator("ASSIGN_VARIABLE", [variable(), writer.tensor("first", [1, 4], data=np.zeros((1, 4)))], [])
+    return writer.end_graph([], [], name="NoOp").content()
+
+
 def one_operator(name, given, returned, options=None, **fields):
     """`given` and `returned` are the arguments of `Writer.tensor`."""
     writer = Writer()

@@ -4,8 +4,7 @@ import re
 
 import numpy as np
 
-from boardrun.verification.graph import Rounding
-from boardrun.verification.tolerances import errors, tolerance_for
+from boardrun.tensors.tolerances import Leeway, errors, tolerance_for
 from sweep import (  # noqa: F401
     onnx_elementwise,
     onnx_layout,
@@ -44,7 +43,7 @@ def difference(case, actual, expected):
     for place, (found, wanted, has_steps) in enumerate(zip(actual, expected, case.steps, strict=True)):
         if (found.dtype, found.shape) != (wanted.dtype, wanted.shape):
             return f"output {place} is {found.dtype}{list(found.shape)}, not {wanted.dtype}{list(wanted.shape)}"
-        atol, rtol = tolerance_for(wanted, Rounding.OFTEN if has_steps else Rounding.NONE)
+        atol, rtol = tolerance_for(wanted, Leeway(is_quantized=has_steps, is_approximated=True))
         if case.tolerance:  # no finer than the dtype itself
             atol, rtol = case.tolerance[0], max(case.tolerance[1], LAST_PLACE.get(wanted.dtype.name, 0))
         if case.slack:

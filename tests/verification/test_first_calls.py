@@ -3,7 +3,6 @@
 import json
 import shlex
 import threading
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +10,31 @@ import pytest
 
 import boardrun
 from boardrun.client import first_calls
-from boardrun.verification import reference
+from boardrun.verification import process, reference
 from support import tflite_models
 from support.commands import cli
 from support.modules import BASICS
-from support.planting import BF16_FLAGS, plant
+from support.planting import BF16_FLAGS, F16_FLAGS, plant
 from support.telemetry import keeping_no_telemetry
 
 X = np.random.default_rng(1).standard_normal((1, 8), np.float32)
 INPUT = f"--input=1x8xf32={' '.join(map(str, X[0]))}"
 FLAGS = [f"--compile-flag={flag}" for flag in BF16_FLAGS]
+# The inputs that real frameworks reject also fail on the device, so the reference is taught to reject some others.
+REJECTS_SEVEN = """
+import onnx.reference
+import onnxruntime
+
+def without_sevens(run):
+    def checked(self, names, inputs, *rest, **options):
+        if any((array == 7).any() for array in inputs.values()):
+            raise ValueError("no sevens")
+        return run(self, names, inputs, *rest, **options)
+    return checked
+
+for runner in onnxruntime.InferenceSession, onnx.reference.ReferenceEvaluator:
+    runner.run = without_sevens(runner.run)
+"""
 
 
 @pytest.fixture
@@ -53,26 +67,29 @@ CALLS = {
 
 
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
-def test_only_a_wrong_model_warns_and_only_once(local_device, chain, call):
+def test_every_call_of_a_wrong_model_raises(local_device, chain, call, references):
     call(local_device, local_device.load(chain()))
     model = local_device.load(chain(), compile_flags=BF16_FLAGS)
-    with pytest.raises(boardrun.MismatchError, match="differs from onnxruntime") as caught:
-        call(local_device, model), call(local_device, model)
-    assert [each.filename for each in caught] == [__file__]
+    with pytest.raises(boardrun.MismatchError, match="differs from onnxruntime"):
+        call(local_device, model)
+    started = len(references)
+    with pytest.raises(boardrun.MismatchError, match="differs from onnxruntime"):
+        call(local_device, model)
+    assert len(references) == started
 
 
-def test_it_changes_no_output_and_its_command_finds_the_layer(local_device, chain):
+def test_the_error_has_the_outputs_and_its_command_finds_the_layer(local_device, chain):
     unchecked = local_device.load(chain(), compile_flags=BF16_FLAGS, verify=False).run(X)
     with pytest.raises(boardrun.MismatchError) as caught:
-        checked = local_device.load(chain(), compile_flags=BF16_FLAGS).run(X)
-    np.testing.assert_array_equal(checked.outputs[0], unchecked.outputs[0], strict=True)
-    program, *arguments = shlex.split(str(caught[0].message).partition("run: ")[2])
+        local_device.load(chain(), compile_flags=BF16_FLAGS).run(X)
+    np.testing.assert_array_equal(caught.value.result.outputs[0], unchecked.outputs[0], strict=True)
+    program, *arguments = shlex.split(str(caught.value).partition("run: ")[2])
     printed = cli(*arguments, status=1).stdout
-    assert program == "boardrun" and "dense0 (MatMul)" in printed and "the given input" in printed
+    assert program == "boardrun" and "dense0 (MatMul)" in printed and "1 given input" in printed
 
 
 def test_an_execution_session_is_checked(chain):
-    with boardrun.ExecutionSession("local") as session, warnings.catch_warnings(action="ignore"):
+    with boardrun.ExecutionSession("local") as session:
         session.load_model(chain(), compile_flags=BF16_FLAGS)
         session.set_input(0, np.zeros_like(X))
         session.run()
@@ -120,10 +137,64 @@ def test_nor_does_one_on_the_device_or_without_numbers(local_device, chain, warm
         model.run(local_device.put(X))
 
 
-def test_a_pass_is_not_remembered_for_other_shapes(local_device, chain, references):
-    for rows in 1, 2, 1:
-        local_device.load(chain()).run(np.repeat(X, rows, 0))
-    assert len(references) == 2
+def test_a_pass_is_remembered_only_for_the_same_inputs(local_device, chain, references):
+    for given in X, np.repeat(X, 2, 0), X + 1, X:
+        local_device.load(chain()).run(given)
+    assert len(references) == 3
+
+
+def test_an_overflow_after_a_pass_is_a_mismatch(local_device, written):
+    """Whether that pass was this model's, or is remembered from an earlier one."""
+    path = written("g (float[2, 2] x) => (float[2, 2] y) { y = MatMul(x, x) }")
+    small = np.float32([[1, 2], [3, 4]])
+    for _ in range(2):
+        model = local_device.load(path, compile_flags=F16_FLAGS)
+        np.testing.assert_array_equal(model.run(small).outputs[0], small @ small)
+        with pytest.raises(boardrun.MismatchError, match="NaN or infinity"):
+            model.run(small * 1e5)
+
+
+def test_an_infinity_that_the_framework_gives_too_is_returned(local_device, written, references):
+    model = local_device.load(written("g (float[2] x) => (float[2] y) { y = Log(x) }"))
+    for value in range(1, 8):
+        assert model.run(np.float32([0, value])).outputs[0][0] == -np.inf
+    assert len(references) == 3
+
+
+def test_an_input_that_the_framework_rejects_is_an_error_and_ends_no_checks(local_device, written, monkeypatch):
+    path = written("""g (float[2] x, int64[2] at) => (float[2, 3] y)
+        <int64 depth = {3}, float[2] values = {0, 1}, int64[1] axes = {1}> {
+        hot = OneHot(at, depth, values)
+        column = Unsqueeze(x, axes)
+        [wrong] y = Mul(hot, column) }""")
+    plant(monkeypatch, "wrong")
+    rejecting = Path("sitecustomize.py")
+    rejecting.write_text(REJECTS_SEVEN)
+    model = local_device.load(path)
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+    with pytest.raises(boardrun.InputError, match="no sevens"):
+        model.run(X[0, :2], np.int64([7, 1]))
+    with pytest.raises(boardrun.MismatchError):
+        model.run(X[0, :2], np.int64([2, 1]))
+
+
+def test_that_there_is_no_reference_is_said_once(local_device, written, caplog):
+    model = local_device.load(written("g (float[4] x) => (float[4] y) { y = RandomUniformLike(x) }"))
+    for value in range(3):
+        model.run(X[0, :4] + value)
+    assert caplog.text.count("nothing was checked") == 1
+
+
+def test_a_model_with_state_is_checked_on_its_second_call(local_device, monkeypatch):
+    Path("echo.tflite").write_bytes(tflite_models.echo())
+    sound = local_device.load("echo.tflite")
+    plant(monkeypatch, "echo", factor=0.5)
+    wrong = local_device.load("echo.tflite")
+    for given in X[:, :4], X[:, 4:]:
+        sound.run(given)
+    wrong.run(X[:, :4])
+    with pytest.raises(boardrun.MismatchError, match="LiteRT"):
+        wrong.run(X[:, 4:])
 
 
 def test_random_numbers_raise_no_alarm(written):
@@ -141,31 +212,36 @@ def test_run_says_in_one_line_what_was_checked(chain):
     assert said(chain(), INPUT, "--no-verify") == "nothing was checked: verification is turned off"
     assert said(chain(), INPUT).endswith("the outputs agree")
     assert said(chain(), INPUT).startswith("checked earlier")
-    assert said(chain(), INPUT, *FLAGS).endswith("the outputs differ")
     assert said(BASICS, "--function=tick").startswith("nothing was checked: MLIR")
+
+
+def test_run_writes_no_wrong_output(chain):
+    cli("run", chain(), INPUT, *FLAGS, "--output=@y.npy", status=1)
+    assert not Path("y.npy").exists()
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("command", ["run", "bench", "profile"])
-def test_a_command_warns_and_succeeds(chain, command):
-    assert "boardrun verify" in cli(command, chain(), INPUT, *FLAGS).stderr
+def test_a_command_fails_and_prints_no_result(chain, command):
+    done = cli(command, chain(), INPUT, *FLAGS, status=1)
+    assert "boardrun verify" in done.stderr and done.stdout == ""
     assert "boardrun verify" not in cli(command, chain(), INPUT, *FLAGS, "--no-verify").stderr
 
 
 @pytest.mark.long
-def test_launch_warns(chain, monkeypatch):
+def test_launch_fails_and_writes_nothing(chain, monkeypatch):
     plant(monkeypatch, "dense0")
     X.tofile("x.dat")
     tensor = {"file": "x.dat", "shape": [1, 8], "dtype": "float32"}
     Path("in.json").write_text(json.dumps({"model-library": str(chain()), "inputs": [tensor]}))
     arguments = ["launch", "--in_config=in.json", "--out_config=out.json"]
-    assert (
-        "boardrun verify" in cli(*arguments).stderr and "boardrun verify" not in cli(*arguments, "--no-verify").stderr
-    )
+    assert "boardrun verify" in cli(*arguments, status=1).stderr
+    assert not Path("out.json").exists()
+    assert "boardrun verify" not in cli(*arguments, "--no-verify").stderr
 
 
 @pytest.mark.long
-def test_a_suite_warns_unless_a_case_asks_to_fail(chain, written):
+def test_a_mismatch_fails_its_case_of_a_suite(chain, written):
     def results(*arguments, status):
         cli("suite", "suite.toml", "--out=out", *arguments, status=status)
         cases = json.loads(Path("out/results.json").read_text())["cases"]
@@ -173,26 +249,27 @@ def test_a_suite_warns_unless_a_case_asks_to_fail(chain, written):
 
     chain(), written("g (float[2] x) => (float[2] y) { y = RandomUniformLike(x) }")
     case = '[[cases]]\nname = "{}"\nmodel = "chain.onnx"\ndims = {{batch = 2}}\ncompile_flags = {}\n{}\n'
-    cases = [("sound", [], "verify = true"), ("warned", BF16_FLAGS, ""), ("strict", BF16_FLAGS, "verify = true")]
+    cases = [("sound", [], "verify = true"), ("unasked", BF16_FLAGS, ""), ("strict", BF16_FLAGS, "verify = true")]
     random = '[[cases]]\nname = "random"\nmodel = "text.onnx"\nverify = true'
     Path("suite.toml").write_text('devices = ["local"]\n' + "".join(case.format(*each) for each in cases) + random)
     assert {status for status, _ in results("--no-verify", status=0).values()} == {"passed"}
     found = results("--resume", status=1)
-    assert [status for status, _ in found.values()] == ["passed", "passed", "failed", "error"]
-    assert "boardrun verify" in found["warned"][1] and "dense0 (MatMul)" in found["strict"][1]
+    assert [status for status, _ in found.values()] == ["passed", "failed", "failed", "error"]
+    assert "boardrun verify" in found["unasked"][1] and "dense0 (MatMul)" in found["strict"][1]
 
 
 @pytest.mark.long
 def test_no_reference_runs_during_a_benchmark_on_this_host(local_device, chain, monkeypatch):
-    def spied_process(name):
+    def spied_start(self):
         overlaps.append(agent_is_measuring())
-        return original(name)
+        return original(self)
 
     def agent_is_measuring():
         return not other._session.stream.is_idle
 
-    original, overlaps = reference._process, []
-    monkeypatch.setattr(reference, "_process", spied_process)
+    original = process.FrameworkProcess._start
+    overlaps = []
+    monkeypatch.setattr(process.FrameworkProcess, "_start", spied_start)
     with boardrun.connect("local") as other:
         slow, model = other.load(BASICS), local_device.load(chain())
         (thread := threading.Thread(target=lambda: slow.benchmark(function="tick", runs=3, cooldown=0.5))).start()

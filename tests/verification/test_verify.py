@@ -236,7 +236,7 @@ def test_the_references_integer_products_are_exact_on_a_cpu_without_vnni(written
     program = f"""import numpy
 from boardrun.verification.frameworks.onnx import Framework
 x, reference = numpy.full((1, 64), 255, "u1"), Framework({str(path)!r}, "g")
-print(reference.run(reference.graph.whole, [x])[0].item())"""
+print(reference.run(reference.graph.whole, [[x]], "")[0][0].item())"""
     command = [require_program("qemu-x86_64"), "-cpu", "Haswell", sys.executable, "-c", program]
     assert int(subprocess.check_output(command, stderr=subprocess.DEVNULL)) == 255 * 127 * 64
 

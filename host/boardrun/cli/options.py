@@ -152,8 +152,8 @@ sizes = _together(
     click.option("--dynamic", is_flag=True, help="Compile for inputs of any size, which can cost much more."),
 )
 tolerances = _together(
-    number("--atol", "X", "Absolute tolerance. Default: 1e-4; 1e-3 for f16, 1e-2 for bf16, 0 for integers."),
-    number("--rtol", "X", "Relative tolerance. Default: 1e-5; 0 for integers."),
+    number("--atol", "X", "Absolute tolerance. By default it follows the type and the size of the values."),
+    number("--rtol", "X", "Relative tolerance. Default: 1e-4 for f32, and 0 for integers."),
 )
 label = click.option("--label", metavar="TEXT", help="A name for this run in its results. Default: the git commit.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from boardrun.cli import options, printing
+from boardrun.cli import guard, options, printing
 from boardrun.cli.exits import Status
+from boardrun_proto.text import printable
 
 if TYPE_CHECKING:
     from boardrun import Result, Signature
@@ -71,10 +72,11 @@ def run_command(
     from boardrun.client.model import loaded_of
     from boardrun.client.shapes import calls_with
     from boardrun.tensors import compare, reading, writing
+    from boardrun.tensors.tolerances import Tolerance
 
     if not expected_outputs and (atol, rtol) != (None, None):
         raise click.UsageError("--atol and --rtol check nothing without --expected-output")
-    tolerance = compare.Tolerance(atol, rtol)
+    tolerance = Tolerance(atol, rtol)
     options.with_shapes(loading, calls_with(function, inputs, cast=cast))
     with connect_for(model_path, address, wait=wait, ca=ca, **loading) as device:
         model = load_on(device, model_path, **loading)
@@ -82,12 +84,18 @@ def run_command(
         arrays = reading.read_inputs(inputs, signature, max_bytes, cast=cast)
         expected = reading.read_expected_outputs(expected_outputs, signature, max_bytes, cast=cast)
         unasked = [writing.Destination(printed=not expected_outputs)] * len(signature.outputs)
-        destinations = writing.parse_destinations(outputs, signature) if outputs else unasked
+        destinations = writing.parse_destinations(outputs, signature, guard.files_read()) if outputs else unasked
         loaded = loaded_of(model)
         result = loaded.send(signature.name, arrays, timeout, is_checked=False).result()
 
+    # The device is free while the reference runs. A mismatch raises before any output is written or printed.
+    loaded.first_calls.is_quiet = True
+    if check := loaded.first_calls.begin(signature, arrays):
+        check(result)
     writing.write_outputs(destinations, result.outputs)
-    mismatches = compare.compare_outputs(result.outputs, expected, tolerance) if expected_outputs else None
+    mismatches = None
+    if expected_outputs:
+        mismatches = compare.compare_outputs(result.outputs, expected, tolerance, signature.outputs)
     if as_json:
         _print_json(signature, result, destinations, mismatches)
     else:
@@ -97,13 +105,10 @@ def run_command(
             printing.print_kernels(result.kernels, result.cycle_source)
         if mismatches is not None:
             _print_verdict(signature, mismatches, checked=sum(array is not None for array in expected))
-    # Only now, so that neither the device nor the user waits for the reference.
-    if check := loaded.first_calls.begin(signature, arrays):
-        check(result.outputs)
     summary = loaded.first_calls.summary
     if any(array is not None for array in expected):
         summary = summary.replace("nothing was checked", "only the expected outputs were checked")
-    click.echo(summary, err=True)
+    click.echo(printable(summary), err=True)
     if mismatches:
         sys.exit(Status.WRONG_OUTPUT)
 
@@ -116,7 +121,7 @@ def _print_outputs(
     for argument, output, destination in zip(signature.outputs, result.outputs, destinations, strict=True):
         if destination.printed:
             elided = " (--output=- prints them all)" if max_values and output.size > max_values else ""
-            click.echo(f"{argument.name}: {format_tensor(output, max_values)}{elided}")
+            click.echo(f"{printable(argument.name)}: {format_tensor(output, max_values)}{elided}")
 
 
 def _print_verdict(signature: "Signature", mismatches: Sequence["Mismatch"], checked: int) -> None:

@@ -11,7 +11,7 @@ import click
 
 from boardrun.cli import options, printing
 from boardrun.cli.exits import Status, explain
-from boardrun.results.verification import Verification, describe_place
+from boardrun.results.verification import OutputDifference, Verification, describe_evidence, describe_place
 from boardrun_proto.text import printable
 
 if TYPE_CHECKING:
@@ -106,13 +106,22 @@ def _as_json(address: str, report: "Report | None", failures: Mapping[str, tuple
     return {"device": address, **asdict(found), **shares, "reproducer": reproducer}
 
 
+def _row(output: OutputDifference) -> tuple[str, ...]:
+    name = printable(output.name)
+    if not output.samples and not output.largest_error:
+        return name, "0", "-", "-"
+    return name, f"{output.samples:,}", f"{output.largest_error:.3g}", f"{output.snr_db:.1f}"
+
+
 def _print_report(address: str, report: "Report") -> None:
     found, shares = report.found, report.shares
-    against = f" against {found.reference}, on {report.inputs}" if found.passed is not None else ""
+    against = ""
+    if found.passed is not None:
+        against = f" against {found.reference}, on {describe_evidence(found, report.noun)}"
     click.echo(f"{address}: {_VERDICTS[found.passed]}{against}")
     if found.outputs:
-        rows = [(printable(each.name), f"{each.largest_error:.3g}", f"{each.snr_db:.1f}") for each in found.outputs]
-        printing.print_table(("output", "largest error", "signal-to-noise (dB)"), rows)
+        rows = list(map(_row, found.outputs))
+        printing.print_table(("output", "samples", "largest error", "signal-to-noise (dB)"), rows)
     accuracy = "{accuracy:.2%} on the device, {reference_accuracy:.2%} in the reference; they agree on {agreement:.2%}"
     printing.print_rows(
         [

@@ -62,9 +62,10 @@ class SentCall(NamedTuple):
             if self.kept is None
             else map(DeviceTensor, self.kept, types)
         )
+        result = decode_result(outputs, run.counts, self.prepared.layers)
         if self.check:
-            self.check(outputs)
-        return decode_result(outputs, run.counts, self.prepared.layers)
+            self.check(result)
+        return result
 
 
 class LoadedModel:
@@ -136,8 +137,9 @@ class LoadedModel:
         if call.lost_writes and must_keep_updates:
             raise self.lost_writes_error(call)
         header, kept, check = call.header, None, None
-        if self.first_calls.unchecked and is_checked:
-            check = self.first_calls.begin(call.signature, inputs.bind(call.signature, given, self.session))
+        if self.first_calls.is_on and is_checked:
+            bound = given if payloads is given else inputs.bind(call.signature, given, self.session)
+            check = self.first_calls.begin(call.signature, bound, may_change=copy)
         if keep_outputs:
             kept = [self.session.new_memory() for _ in call.signature.outputs]
             keeps = (pb.KeepOutput(model=self.number(), index=at, memory=each.number) for at, each in enumerate(kept))

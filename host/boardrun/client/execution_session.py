@@ -40,7 +40,7 @@ class ExecutionSession(Closable):
         self._loaded: tuple[LoadedModel, Signature] | None = None
         self._unsent: dict[int, tuple[pb.Input, bytes]] = {}
         self._on_device: dict[int, DeviceTensor] = {}  # keeps the memory of set inputs from being collected
-        self._unchecked: dict[int, inputs.Input] = {}  # the inputs, for as long as a run may be checked
+        self._unchecked: dict[int, inputs.Input] = {}  # the inputs, if runs are checked
         self._has_warned = False
         self.result: Result | None = None
         """The last run, with the labels of its count. None if it failed."""
@@ -104,7 +104,7 @@ class ExecutionSession(Closable):
             self._unsent[index] = message, bytes(arrays.to_bytes(converted))
             self._on_device.pop(index, None)
             converted = arrays.from_bytes(self._unsent[index][1], type_)
-        if signature.name in model.first_calls.unchecked:
+        if model.first_calls.is_on:
             self._unchecked[index] = converted
 
     def run(self, *, timeout: float | None = None) -> tuple[int | None, float]:
@@ -123,9 +123,7 @@ class ExecutionSession(Closable):
         if call.lost_writes:
             raise model.lost_writes_error(call)
         check = None
-        if signature.name not in model.first_calls.unchecked:
-            self._unchecked = {}
-        elif len(self._unchecked) == len(signature.inputs):
+        if len(self._unchecked) == len(signature.inputs):
             check = model.first_calls.begin(signature, [value for _, value in sorted(self._unchecked.items())])
         batch = self._session.stream.submit([*sets, *call.operations], [data for _, data in self._unsent.values()])
         result = self.result = SentCall(call, batch, check=check).result()

@@ -1,155 +1,277 @@
-"""Compares the first call of each function with the model's own framework, on the host."""
+"""Decides which calls are compared with the model's own framework, and raises MismatchError where one differs."""
 
-import hashlib
 import shlex
 import threading
-from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import cache, partial
-from pathlib import Path
+from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
+
+from boardrun.client.checked_calls import Call, History, Passes
 from boardrun.client.inputs import Input, as_arrays
 from boardrun.client.measurements import Origin
 from boardrun.client.memory import DeviceTensor
 from boardrun.client.source import Source
 from boardrun.links.address import Address
+from boardrun.results.result import Result
 from boardrun.results.verification import MismatchError
-from boardrun.tensors import npz
-from boardrun.tensors.arrays import Array, to_bytes, type_of
-from boardrun.util.cache import cached, is_cached
+from boardrun.tensors.arrays import Array
+from boardrun.util.limits import ToolStoppedError
 from boardrun.util.notices import log
-from boardrun.verification.reference import NoReferenceError, has_framework, open_reference
-from boardrun.verification.verifying import describe_difference, is_blank
+from boardrun.verification.outputs_only import Finding, check_outputs
+from boardrun.verification.process import NoReferenceError
+from boardrun.verification.reference import has_framework, open_reference
+from boardrun.verification.sequences import stacked
 from boardrun_proto import vmfb
-from boardrun_proto.errors import Error
 from boardrun_proto.signature import Signature
 from boardrun_proto.vmfb.stamps import STATELESS_STAMP
 
-_MOST_FETCHES = 3  # of device tensors, in the hope of a call that is not weak
-_RULES_VERSION = 2  # raise it when a stricter check should no longer trust earlier passes
-Check = Callable[[Sequence[Input]], None]
-Shapes = tuple[tuple[int, ...], ...]
+Check = Callable[[Result], None]
+_SHOWING_NOTHING = "empty, all NaN, or drowned by rounding"
+_MOST_TRIES = 3
+_PASSES_WITH_STATE = 2  # since the first call reads no state
+
+
+@dataclass
+class _Progress:
+    """How far the checks of one function have come. Each count is of what is left."""
+
+    passes: int  # on real inputs
+    fetches: int = _MOST_TRIES  # of inputs that are on the device
+    empty_checks: int = _MOST_TRIES  # that compare no number
+    non_finite_checks: int = _MOST_TRIES  # of outputs with a NaN or an infinity, which some models rightly give
+    has_weak_pass: bool = False
+    mismatch: str = ""  # its message, once there has been one
+
+    def needs(self, call: Call) -> bool:
+        """Returns whether comparing that call could add to what is known."""
+        is_one_more_weak_call = call.is_weak and self.has_weak_pass and self.fetches > 0
+        return self.passes > 0 and not self.mismatch and not is_one_more_weak_call
+
+    def raise_if_wrong(self, result: Result) -> None:
+        if self.mismatch:
+            raise MismatchError(self.mismatch, result)
 
 
 class FirstCalls:
-    """Any thread may use it.
+    """The checks of one loaded model. Any thread may use it.
 
-    A weak call hides most faults: one on made-up inputs, a warm-up with zeros, or one that gives no number.
-    It is checked, but so is the first call that is not weak.
-    The reference starts afresh, so a model with state is checked only as it is loaded or reset.
+    A function is checked until it has passed on real inputs, and after that only if it returns a NaN or an infinity.
+    A model with state must pass twice. After a mismatch, every call raises.
     """
 
     def __init__(
         self, source: Source | None, origin: Origin, address: Address, module: vmfb.Module, is_on: bool
     ) -> None:
-        self._source, self._origin, self._address = source, origin, address
-        self._has_several = len(module.functions) > 1
-        self._lock, self._is_remembered = threading.Lock(), cache(self._recall)
-        self._checked_weakly, self._fetches = set[str](), Counter[str]()
-        self.unchecked = set(module.functions) if is_on and source and has_framework(source.path) else set()
         self.keeps_state = any(each.reflection.get(STATELESS_STAMP) != "true" for each in module.functions.values())
-        self.is_fresh = True  # no call has changed that state
-        self.has_passed, self.mismatch = False, ""  # the text of the warning, if there was one
-        self.summary = "nothing was checked: "
-        if not source:
-            self.summary += "a compiled module has no reference"
-        elif not is_on:
-            self.summary += "verification is turned off"
-        else:
-            self.summary += "MLIR has no framework of its own; `boardrun verify` compares it with this host"
+        self.is_on = bool(is_on and source and has_framework(source.path))
+        self.has_passed = False
+        self.summary = f"nothing was checked: {_why_unchecked(source, is_on)}"
+        self.is_quiet = False  # set by a caller that shows `summary` itself
+        self._source = source
+        self._origin = origin
+        self._address = address
+        passes = _PASSES_WITH_STATE if self.keeps_state else 1
+        self._progress = {name: _Progress(passes) for name in module.functions}
+        self._history = History()
+        self._lock = threading.Lock()
 
-    def begin(self, signature: Signature, inputs: Sequence[Input], *, is_made_up: bool = False) -> Check | None:
-        """Before a call. If that call is to be checked, it returns a function that takes its outputs."""
-        name, shapes, was_fresh, self.is_fresh = signature.name, _shapes(inputs), self.is_fresh, not self.keeps_state
-        if name not in self.unchecked or self._is_remembered(name, shapes, False):
-            self.unchecked.discard(name)
-            return None
-        if not was_fresh:
-            return None
-        copies = None
-        if any(isinstance(each, DeviceTensor) for each in inputs):
-            copies, self._fetches[name] = as_arrays(inputs), self._fetches[name] + 1
-        is_weak, is_last = is_made_up or _are_uniform(copies or inputs), self._fetches[name] >= _MOST_FETCHES
-        if is_weak and not is_last and (name in self._checked_weakly or self._is_remembered(name, shapes, True)):
-            return None
-        return partial(self._finish, signature, copies or as_arrays(inputs), is_weak, is_last)
+    def is_due(self, function: str) -> bool:
+        """Returns whether a measurement, which gives no outputs, should make a call for the check."""
+        progress = self._progress[function]
+        can_be_followed = self._history.is_fresh or not self.keeps_state
+        return self.is_on and (bool(progress.mismatch) or (progress.passes > 0 and can_be_followed))
 
-    def _finish(
-        self, signature: Signature, inputs: Sequence[Array], is_weak: bool, is_last: bool, outputs: Sequence[Input]
-    ) -> None:
+    def note_reset(self) -> None:
+        self._history = History()
+
+    def note_unseen_calls(self) -> None:
+        self._history.break_off()
+
+    def begin(
+        self, signature: Signature, inputs: Sequence[Input], *, is_made_up: bool = False, may_change: bool = False
+    ) -> Check | None:
+        """Comes before a call. If that call needs a look, it returns a function that takes its result.
+
+        `may_change` says that the caller could write to the inputs before the result is there.
+        """
+        if not self.is_on:
+            return None
+        progress = self._progress[signature.name]
+        if progress.mismatch:
+            return progress.raise_if_wrong
+        if self.keeps_state:
+            return self._begin_with_state(progress, signature, inputs, is_made_up)
+        if progress.passes and (call := _call_to_check(progress, signature, inputs, is_made_up)):
+            if self._recall(progress, [call]):
+                return None
+            return partial(self._finish, progress, call)
+        if is_made_up or not progress.non_finite_checks or _any_on_device(inputs):
+            return None
+        return partial(self._watch, progress, signature, as_arrays(inputs) if may_change else inputs)
+
+    def _begin_with_state(
+        self, progress: _Progress, signature: Signature, inputs: Sequence[Input], is_made_up: bool
+    ) -> Check | None:
+        history = self._history
+        history.note_thread()
+        calls = []
+        if progress.passes and history.is_whole:
+            calls = history.add(_copied_call(progress, signature, inputs, is_made_up))
+            if not calls and progress.passes == _PASSES_WITH_STATE:
+                self._say("nothing was checked on real inputs: a model with state is followed only for its first calls")
+        if not calls:
+            history.break_off()
+            return None
+        return partial(self._finish_with_state, progress, history, calls)
+
+    def _finish(self, progress: _Progress, call: Call, result: Result) -> None:
         with self._lock:
-            if signature.name not in self.unchecked:
-                return
-            actual = [each.numpy() if isinstance(each, DeviceTensor) else each for each in outputs]
-            is_weak = is_weak or all(map(is_blank, actual))
-            if is_weak and not is_last and signature.name in self._checked_weakly:
-                return
-            difference = self._compare(signature, inputs, actual, is_weak)
-            self._checked_weakly.add(signature.name)
-            if is_last or not is_weak or difference != "":
-                self.unchecked.discard(signature.name)
-        if difference:
-            self.mismatch = f"{difference}. To find the layer, run: {self._command(signature, inputs)}"
-            raise MismatchError(self.mismatch)
+            if progress.needs(call):
+                call.outputs = as_arrays(result.outputs) if _any_on_device(result.outputs) else result.outputs
+                self._compare(progress, [call])
+        self._watch(progress, call.signature, call.inputs, result, is_compared=call.outputs is not None)
 
-    def _compare(
-        self, signature: Signature, inputs: Sequence[Array], actual: Sequence[Array], is_weak: bool
-    ) -> str | None:
-        """What is wrong, which is "" after a pass and None if nothing could be compared."""
+    def _finish_with_state(self, progress: _Progress, history: History, calls: Sequence[Call], result: Result) -> None:
+        with self._lock:
+            if progress.passes:
+                calls[-1].outputs = as_arrays(result.outputs)
+            is_known = len(history.threads) == 1 and all(call.outputs is not None for call in calls)
+            if is_known and progress.needs(calls[-1]) and not self._recall(progress, calls):
+                self._compare(progress, calls)
+        progress.raise_if_wrong(result)
+
+    def _watch(
+        self,
+        progress: _Progress,
+        signature: Signature,
+        inputs: Sequence[Input],
+        result: Result,
+        is_compared: bool = False,
+    ) -> None:
+        """A NaN or an infinity is worth a comparison at any time: an overflow may need larger inputs than the first."""
+        outputs = result.outputs
+        if progress.non_finite_checks and not (is_compared or _any_on_device(outputs) or _are_finite(outputs)):
+            with self._lock:
+                if not progress.mismatch:
+                    self._compare(progress, [Call(signature, as_arrays(inputs), is_weak=True, outputs=outputs)])
+        progress.raise_if_wrong(result)
+
+    def _compare(self, progress: _Progress, calls: Sequence[Call]) -> None:
         assert self._source
+        signature = calls[0].signature
+        inputs = stacked([call.inputs for call in calls])
+        outputs = stacked([call.outputs or () for call in calls])
         try:
             self._source.check_unchanged()
-            with open_reference(self._source.path, signature.name, None) as reference:
-                wrong = describe_difference(reference, signature, inputs, actual)
-        except (NoReferenceError, OSError, MemoryError) as reason:
-            self.summary = f"nothing was checked: {reason}"
-            log.debug("%s: %s", self._source.name, self.summary)
-            return None
-        self.summary = f"checked against {reference.name}: the outputs {'differ' if wrong else 'agree'}"
-        if wrong:
-            return f"{self._source.name} on {self._address} differs from {reference.name}: {wrong}"
-        self.has_passed = True
-        with suppress(Error):  # a cache that cannot be written only means checking again
-            recipe = self._recipe(signature.name, _shapes(inputs), is_weak)
-            cached("checks", recipe, "", lambda result, _: (result / "passed").touch())
-        return ""
+            with open_reference(self._source.path, signature.name) as reference:
+                finding = check_outputs(reference.over_calls(len(calls)), signature, inputs, outputs)
+        except (NoReferenceError, ToolStoppedError, OSError, MemoryError) as reason:
+            progress.passes = progress.non_finite_checks = 0
+            self._say(f"nothing was checked: {reason}")
+            return
+        if progress.non_finite_checks and not _are_finite(outputs):
+            progress.non_finite_checks -= 1
+        if finding.difference:
+            self.summary = f"checked against {reference.name}: the outputs differ"
+            progress.mismatch = (
+                f"{self._source.name} on {self._address} differs from {reference.name}: {finding.difference}. "
+                f"To find the layer, run: {self._command(calls[-1])}"
+            )
+        elif finding.agreeing:
+            self._accept(progress, calls, finding, reference.name)
+        else:
+            self._note_empty_check(progress, calls[-1])
 
-    def _recall(self, function: str, shapes: Shapes, is_weak: bool) -> bool:
-        if found := is_cached("checks", self._recipe(function, shapes, is_weak)):
-            self.has_passed = True
-            self.summary = "checked earlier: this module agreed with its framework on this kind of device"
-        return found
-
-    def _recipe(self, function: str, shapes: Shapes, is_weak: bool) -> object:
-        """With the source, because a converter that drops something makes one module of two models."""
+    def _accept(self, progress: _Progress, calls: Sequence[Call], finding: Finding, reference: str) -> None:
         assert self._source
-        origin, info = self._origin, self._origin.info
-        core = info.arch, info.cpu, info.features, info.vector_bits
-        device = *core, info.engine, info.versions.get("iree"), info.emulated
-        call = function, shapes, origin.threads > 1, is_weak
-        return _RULES_VERSION, self._source.digests, origin.module_sha256, device, call
+        self._count_pass(progress, calls[-1])
+        count = len(calls[0].signature.outputs)
+        if finding.note:
+            self._say(finding.note)
+        elif finding.agreeing < count:
+            agreeing = f"{finding.agreeing} of {count} outputs agree"
+            self.summary = f"checked against {reference}: {agreeing}, and the rest are {_SHOWING_NOTHING}"
+        else:
+            self.summary = f"checked against {reference}: the outputs agree"
+            Passes(self._source, self._origin).add(calls)
 
-    def _command(self, signature: Signature, inputs: Sequence[Array]) -> str:
-        """With these very inputs, which go in the cache, since others may not show the fault."""
+    def _recall(self, progress: _Progress, calls: Sequence[Call]) -> bool:
+        assert self._source
+        if not Passes(self._source, self._origin).has(calls):
+            return False
+        self._count_pass(progress, calls[-1])
+        self.summary = "checked earlier: on these inputs and this kind of device, it agreed with its framework"
+        return True
 
-        def save(result: Path, _: Path) -> None:
-            with (result / "inputs.npz").open("wb") as file:
-                npz.write(file, {f"arr_{index}": array for index, array in enumerate(inputs)}, None)
+    def _count_pass(self, progress: _Progress, call: Call) -> None:
+        self.has_passed = True
+        if not progress.fetches:
+            progress.passes = 0
+        elif call.is_weak:
+            progress.has_weak_pass = True
+        else:
+            progress.passes = max(progress.passes - 1, 0)
 
+    def _note_empty_check(self, progress: _Progress, call: Call) -> None:
+        if not progress.passes:
+            return
+        self.summary = f"nothing was checked: the outputs are {_SHOWING_NOTHING}"
+        progress.has_weak_pass |= call.is_weak
+        progress.empty_checks -= 1
+        if not progress.empty_checks or not progress.fetches:
+            progress.passes = 0
+            self._say(self.summary)
+
+    def _say(self, summary: str) -> None:
+        assert self._source
+        self.summary = summary
+        if not self.is_quiet:
+            log.warning("%s: %s", self._source.name, summary)
+
+    def _command(self, call: Call) -> str:
+        """Returns a command with these very inputs, since others may not show the fault."""
         assert self._source
         words = ["boardrun", "verify", self._source.name, "-d", self._address.text, *self._source.options()]
         words += [f"--compile-flag={flag}" for flag in self._source.compile_flags]
-        if self._has_several:
-            words.append(f"--function={signature.name}")
-        recipe = [(str(type_of(array)), hashlib.sha256(to_bytes(array)).hexdigest()) for array in inputs]
-        with suppress(Error):
-            words += [f"--input=*{cached('checks', recipe, '', save) / 'inputs.npz'}"] if inputs else []
+        if len(self._progress) > 1:
+            words.append(f"--function={call.signature.name}")
+        if call.inputs and (path := call.save_inputs()):
+            words.append(f"--input=*{path}")
         return shlex.join(words)
 
 
-def _shapes(inputs: Sequence[Input]) -> Shapes:
-    return tuple(tuple(each.shape) for each in inputs)
+def _why_unchecked(source: Source | None, is_on: bool) -> str:
+    if not source:
+        return "a compiled module has no reference"
+    if not is_on:
+        return "verification is turned off"
+    if has_framework(source.path):
+        return "the reference has not seen a call"
+    return "MLIR has no framework of its own; `boardrun verify` compares it with this host"
+
+
+def _call_to_check(progress: _Progress, signature: Signature, inputs: Sequence[Input], is_made_up: bool) -> Call | None:
+    """Returns None for a weak call after another that has passed."""
+    if progress.has_weak_pass and not _any_on_device(inputs) and (is_made_up or _are_uniform(inputs)):
+        return None
+    return _copied_call(progress, signature, inputs, is_made_up)
+
+
+def _copied_call(progress: _Progress, signature: Signature, inputs: Sequence[Input], is_made_up: bool) -> Call:
+    if progress.fetches and _any_on_device(inputs):
+        progress.fetches -= 1
+    copies = as_arrays(inputs)
+    return Call(signature, copies, is_made_up or _are_uniform(copies))
+
+
+def _any_on_device(tensors: Sequence[Input]) -> bool:
+    return DeviceTensor in map(type, tensors)
+
+
+def _are_finite(outputs: Sequence[Array]) -> bool:
+    return all(output.dtype.kind in "iub" or np.isfinite(output).all() for output in outputs)
 
 
 def _are_uniform(inputs: Sequence[Input]) -> bool:

@@ -145,7 +145,7 @@ class Model(Closable):
     def reset(self) -> None:
         """Returns the module's globals to their first values. A model that has lost its state then runs again."""
         self._submit(reset_model=pb.ResetModel(model=self._loaded.number()))
-        self._loaded.first_calls.is_fresh = True
+        self._loaded.first_calls.note_reset()
 
     def close(self) -> None:
         """Unloads the model. Closing it again does nothing."""
@@ -163,22 +163,25 @@ class Model(Closable):
     ) -> Iterator[tuple[pb.Run, Sequence[Any]]]:
         """A measurement returns no outputs. So an unchecked model makes one more call, first if it has state."""
 
-        def check_once() -> bool:
+        def check_once() -> None:
             bound = bind(signature, values, loaded.session)
-            if check := loaded.first_calls.begin(signature, bound, is_made_up=not given):
-                check(loaded.send(function, as_arrays(bound), timeout, is_checked=False).result().outputs)
-            return bool(check)
+            if check := first_calls.begin(signature, bound, is_made_up=not given):
+                check(loaded.send(function, as_arrays(bound), timeout, is_checked=False).result())
 
-        loaded, signature = self._loaded, self.signature(function)
+        loaded = self._loaded
+        first_calls = loaded.first_calls
+        signature = self.signature(function)
         if given and loaded.open_dims(dims):
             raise InputError("dims: expected none, since inputs were given")
         values = given or loaded.seeded_inputs(function, dims)
         call, payloads = loaded.prepare(function, values, timeout)
-        if loaded.first_calls.unchecked and loaded.first_calls.keeps_state and check_once():
-            self._submit(reset_model=pb.ResetModel(model=loaded.number()))
+        if first_calls.keeps_state and first_calls.is_due(signature.name):
+            check_once()
+            self.reset()
+        first_calls.note_unseen_calls()
         with host_time("measurement") if loaded.session.address.is_this_host else nullcontext():
             yield call.operations[0].run, payloads
-        if loaded.first_calls.unchecked:
+        if first_calls.is_due(signature.name):
             check_once()
 
     def _submit(self, payloads: Sequence[Any] = (), **operation: Any) -> Batch:

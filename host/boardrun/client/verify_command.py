@@ -10,13 +10,12 @@ from boardrun.client.model import Model, loaded_of
 from boardrun.client.shapes import Calls, InputShapes, calls_with, common_shapes
 from boardrun.client.verifying import given_sample, verify_model
 from boardrun.results.verification import Verification, describe_place
-from boardrun.tensors.compare import Tolerance
 from boardrun.tensors.datasets import DataSet, Sample
 from boardrun.tensors.dimensions import known_sizes, with_sizes
 from boardrun.tensors.reading import read_inputs
 from boardrun.tensors.seeded import StoredShapes
+from boardrun.tensors.tolerances import Tolerance
 from boardrun.util import progress
-from boardrun.util.plurals import counted
 from boardrun.verification.accuracy import Accuracy
 from boardrun.verification.reproducer import write_reproducer
 from boardrun.verification.samples import shared_sizes
@@ -40,7 +39,7 @@ class Job(NamedTuple):
 @dataclass(frozen=True)
 class Report:
     found: Verification
-    inputs: str  # in words
+    noun: str  # for one of its samples
     shares: dict[str, float] = field(default_factory=dict)  # see Accuracy
     script: Path | None = None  # of the reproducer
 
@@ -62,11 +61,12 @@ def run_job(model: Model, job: Job, reproducer: Path | None) -> Report:
     samples: Iterable[Sample] | None
     if job.data:
         data = DataSet(job.data, signature, most, job.labels, cast=job.cast)
-        samples, inputs = _with_progress(data), counted(data.count, "sample")
+        samples = _with_progress(data)
+        noun = "sample"
         accuracy = None if job.labels is None else Accuracy(*data.highest_label, data.one_hot_widths)
     else:
         samples = given_sample(loaded, job.function, read_inputs(job.inputs, signature, most, cast=job.cast), job.dims)
-        inputs = "the given input" if samples else "seeded inputs"
+        noun = "given input" if samples else "seeded sample"
 
     def on_fault(fault: Fault, found: Verification) -> None:
         if reproducer:
@@ -75,7 +75,7 @@ def run_job(model: Model, job: Job, reproducer: Path | None) -> Report:
     request = Request(Tolerance(job.atol, job.rtol), accuracy=accuracy, on_fault=on_fault)
     found = verify_model(loaded, job.function, samples, request, dims=job.dims, timeout=job.timeout)
     shares = accuracy.shares() if accuracy and accuracy.count == data.count else {}
-    return Report(found, inputs, shares, *scripts)
+    return Report(found, noun, shares, *scripts)
 
 
 def _with_progress(data: DataSet) -> Iterator[Sample]:

@@ -20,7 +20,8 @@ from boardrun.results.results_file import Case
 from boardrun.results.verification import describe_failure
 from boardrun.tensors import reading
 from boardrun.tensors.arrays import Array, type_of
-from boardrun.tensors.compare import Tolerance, compare_outputs, describe_mismatch
+from boardrun.tensors.compare import compare_outputs, describe_mismatch
+from boardrun.tensors.tolerances import Tolerance
 from boardrun_proto.errors import CrashError, DeadlineError, ModelError
 
 
@@ -122,7 +123,11 @@ def _check(
 ) -> tuple[bool, str]:
     """Whether the outputs are right, and the case's message."""
     signature, first_calls = model.signature(spec.function), loaded_of(model).first_calls
-    mismatches = [] if expected is None else compare_outputs(outputs, expected, Tolerance(spec.atol, spec.rtol))
+    mismatches = (
+        []
+        if expected is None
+        else compare_outputs(outputs, expected, Tolerance(spec.atol, spec.rtol), signature.outputs)
+    )
     has_passed, lines = not mismatches, [describe_mismatch(each, signature) for each in mismatches]
     for at in (each.output for each in mismatches if each.output is not None):
         wanted = expected[at] if expected else None
@@ -135,8 +140,6 @@ def _check(
         if not found.passed:
             differing |= {f"output{at}.actual": output for at, output in enumerate(outputs)}
             has_passed, lines = False, [*lines, describe_failure(found)]
-    elif first_calls.mismatch:
-        lines.append(f"warning: {first_calls.mismatch}")
     elif has_passed and all(wanted is None for wanted in expected or ()) and not first_calls.has_passed:
         lines.append("it ran, but no output was checked")
     return has_passed, "\n".join(lines)

@@ -1,8 +1,9 @@
 """What a comparison with a model's own framework found."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from boardrun.util.plurals import counted
 from boardrun_proto.errors import Error
 
 if TYPE_CHECKING:
@@ -16,9 +17,12 @@ class MismatchError(Error):
 
     __module__ = "boardrun"
 
-    def __init__(self, message: str, result: "Result | None" = None) -> None:
+    def __init__(self, message: str, result: "Result") -> None:
         super().__init__(message)
         self.result = result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.result)
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class OutputDifference:
     name: str
     largest_error: float
     snr_db: float
+    samples: int
+    """On how many it was compared. One on which it was empty, all NaN or drowned by rounding does not count."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,12 @@ class Verification:
     """Whether those layers are wrong on `local` too, if that is known."""
     note: str = ""
     """Why it could not be verified, or what else the verdict rests on."""
+    samples: int = 0
+    """How many were compared, in at least one output."""
+    skipped: int = 0
+    """How many others were tried, and showed nothing."""
+    calls: int = 1
+    """How many calls each sample was. A model with state gets a sequence."""
 
     def __bool__(self) -> bool:
         return bool(self.passed)
@@ -66,15 +78,28 @@ class Verification:
 def describe_place(found: Verification) -> str:
     """Where a fault is."""
     if found.layer is None:
-        return ""
+        return f"one of the {len(found.span)} from {found.span[0]} to {found.span[-1]}" if found.span else ""
     where = _ON_LOCAL[found.also_on_local]
     if len(found.span) < 2:
         return f"{found.layer}, {where}"
     return f"{found.layer}, as the last of {len(found.span)} layers that start at {found.span[0]}, {where}"
 
 
+def describe_evidence(found: Verification, noun: str) -> str:
+    """Says how much was compared, as in "3 of 4 seeded samples and 2 outputs". `noun` is the word for a sample."""
+    samples = _share(found.samples, found.samples + found.skipped, noun)
+    if found.calls > 1:
+        samples += f" of {found.calls} calls"
+    outputs = _share(sum(bool(output.samples) for output in found.outputs), len(found.outputs), "output")
+    return f"{samples} and {outputs}"
+
+
+def _share(count: int, total: int, noun: str) -> str:
+    return counted(total, noun) if count == total else f"{count:,} of {counted(total, noun)}"
+
+
 def describe_failure(found: Verification) -> str:
     worst = min(found.outputs, key=lambda output: output.snr_db)
     summary = f'it differs from {found.reference}: "{worst.name}" is off by up to {worst.largest_error:.3g}'
-    place = f"first wrong layer: {describe_place(found)}" if found.layer else ""
+    place = f"first wrong layer: {describe_place(found)}" if found.span else ""
     return "\n".join(filter(None, [summary, place, found.note]))

@@ -20,10 +20,9 @@ from boardrun.results.verification import Verification
 from boardrun.tensors.arrays import Array
 from boardrun.tensors.datasets import Sample
 from boardrun.tensors.reading import read_inputs
+from boardrun.tensors.tolerances import Leeway, errors, tolerance_for
 from boardrun.tuning.candidates import Flags
 from boardrun.util.closable import Closable
-from boardrun.verification.graph import Rounding
-from boardrun.verification.tolerances import errors, tolerance_for
 from boardrun.verification.verifying import Request
 from boardrun_proto.errors import ConnectError, CrashError, DeadlineError, InputError
 
@@ -129,7 +128,7 @@ class Trials(Closable):
             for argument, output, wanted in zip(
                 model.signature(self._function).outputs, outputs, expected, strict=True
             ):
-                if (off := errors(output, wanted, *tolerance_for(wanted, Rounding.NONE))).any():
+                if (off := errors(output, wanted, *tolerance_for(wanted, Leeway()))).any():
                     raise DroppedError(f'on {sample.name}, "{argument.name}" is off by up to {off.max():.3g}')
                 is_same &= not errors(output, wanted).any()
         return is_same

@@ -1,11 +1,20 @@
 """A model as layers and the tensors between them, whatever its format."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 
 from boardrun.results.verification import Layer
+from boardrun.tensors.tolerances import Leeway
+
+# The operators, of any format, that are computed to an absolute error, and those that may hold such ones.
+_APPROXIMATED = re.compile(
+    r"sigmoid|logistic|swish|silu|mish|erf|soft|(?<!r)elu|exp(?!and)|log(?!ical)|sin|cos|(?<!cons)tan|lstm|gru|rnn|attention"
+    r"|norm|fft|dft|stft|mel|detection|\bif\b|loop|scan|while|call|generic|composite",
+    re.IGNORECASE,
+)
 
 
 class Rounding(IntEnum):
@@ -26,6 +35,8 @@ class Node:
     rounding: Rounding = Rounding.NONE
     reads_only_sizes: bool = False
     ends_steps: bool = False  # a cast gives plain integers, such as a mask, where one off is wrong
+    # A node that reads a variable needs the nodes that assign it, which may stand later, since they act on later calls.
+    companions: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -69,33 +80,42 @@ class Graph:
     def rounding(self, part: Part) -> Rounding:
         return max((self.nodes[index].rounding for index in part.nodes), default=Rounding.NONE)
 
-    def output_roundings(self, part: Part) -> list[Rounding]:
-        """For each output, that of the layers on the way to it."""
-        found: dict[str, Rounding] = {}
+    def leeways(self, part: Part) -> list[Leeway]:
+        """Returns, for each output, what the layers on the way to it allow."""
+        quantized: set[str] = set()
+        approximated: set[str] = set()
         for node in (self.nodes[index] for index in part.nodes):
-            earlier = () if node.ends_steps else (found.get(name, Rounding.NONE) for name in node.inputs)
-            found |= dict.fromkeys(node.outputs, max([node.rounding, *earlier]))
-        return [found.get(name, Rounding.NONE) for name in part.outputs]
+            if node.rounding or (quantized.intersection(node.inputs) and not node.ends_steps):
+                quantized.update(node.outputs)
+            if _APPROXIMATED.search(node.layer.operator) or approximated.intersection(node.inputs):
+                approximated.update(node.outputs)
+        return [Leeway(name in quantized, name in approximated) for name in part.outputs]
 
     def part(self, outputs: Iterable[str], given: Collection[str]) -> Part:
-        """All that it takes to compute `outputs` from tensors among `given`."""
-        outputs, nodes, inputs = tuple(outputs), set[int](), dict[str, None]()
+        """Returns all that it takes to compute `outputs` from tensors among `given`."""
+        outputs = tuple(outputs)
+        nodes: set[int] = set()
+        used: dict[str, None] = {}
         wanted = [self.makers[name] for name in outputs]
         while wanted:
-            if (index := wanted.pop()) not in nodes:
-                nodes.add(index)
-                for name in self.nodes[index].inputs:
-                    if name in given or name in self.inputs:
-                        inputs[name] = None
-                    elif name in self.makers:
-                        wanted.append(self.makers[name])
+            index = wanted.pop()
+            if index in nodes:
+                continue
+            nodes.add(index)
+            wanted += self.nodes[index].companions
+            for name in self.nodes[index].inputs:
+                if name in given or name in self.inputs:
+                    used[name] = None
+                elif name in self.makers:
+                    wanted.append(self.makers[name])
         order = {name: place for place, name in enumerate(self.inputs)}
-        in_order = sorted(inputs, key=lambda name: (self.makers.get(name, -1), order.get(name, 0)))
-        return Part(tuple(sorted(nodes)), tuple(in_order), outputs)
+        inputs = [name for name in used if self.makers.get(name) not in nodes]
+        inputs.sort(key=lambda name: (self.makers.get(name, -1), order.get(name, 0)))
+        return Part(tuple(sorted(nodes)), tuple(inputs), outputs)
 
     def _downstream(self, nodes: Iterable[Node]) -> set[str]:
         found = set(self.inputs)
         for node in nodes:
-            if not found.isdisjoint(node.inputs):
+            if node.companions or not found.isdisjoint(node.inputs):
                 found.update(node.outputs)
         return found

@@ -1,33 +1,27 @@
-"""The host's side of a reference. It runs in a process of its own, because frameworks crash on some models."""
+"""The host's side of a reference: it runs a model, or any part of one, in the model's own framework."""
 
-import os
-import pickle
+import copy
 import re
-import subprocess
 import tempfile
-import threading
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, Self
 
 from boardrun.tensors.arrays import Array
 from boardrun.util.extras import require_extra
-from boardrun.util.forks import parent_only
-from boardrun.util.subprocesses import PYTHON_MODULE, last_words
+from boardrun.util.limits import ToolStoppedError
 from boardrun.verification.graph import Graph, Part
 from boardrun.verification.host_time import host_time
+from boardrun.verification.process import FrameworkProcess, NoReferenceError
+from boardrun.verification.sequences import Calls, RunFile, stacked, unstacked
 from boardrun_proto import dtypes
-from boardrun_proto.errors import Error
-from boardrun_proto.text import shorten
+from boardrun_proto.errors import Error, ModelError
 
-# Compiles a file, and calls a function of it once: by default, its only one.
-RunFile = Callable[[Path, str | None, Sequence[Array]], list[Array]]
-_ANSWER_SECONDS = 600
-_PACKAGE = "boardrun.verification.frameworks"
+# A reference is slower than the device's code, and must first read the model. So it gets more than the user's timeout.
+_TIMEOUT_FACTOR = 3
+_START_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -44,8 +38,11 @@ _KINDS = {
 }
 
 
-class NoReferenceError(Exception):
-    """The reference cannot answer. The message says why."""
+class Steps(NamedTuple):
+    """A part, cut into single layers."""
+
+    parts: list[Part]
+    values: dict[str, Array]  # of the tensors between them, as the framework computes the part in one piece
 
 
 def has_framework(path: Path) -> bool:
@@ -53,40 +50,111 @@ def has_framework(path: Path) -> bool:
 
 
 class Reference:
-    """One function of one model. It is for one thread, and `open_reference` owns it."""
+    """One function of one model. It is for one thread, and `open_reference` owns it and its copies."""
 
     caveat = ""
     is_quick = True  # a part costs no compilation
 
-    def __init__(self, ask: Callable[..., Any], path: Path, function: str, folder: Path) -> None:
-        self._ask, self.path, self.function = ask, path, function
-        self._folder, self._numbers = folder, count()
+    def __init__(self, process: FrameworkProcess, path: Path, function: str, folder: Path, timeout: float | None):
+        self.path = path
+        self.function = function
+        self.calls = 1  # above 1, every tensor is stacked: see sequences.py
+        self.overruled: Mapping[int, str] = {}  # for each node that the framework gets wrong, the opinion that counts
+        self._process = process
+        self._folder = folder
+        self._timeout = timeout
+        self._written: dict[object, Path] = {}
         self.name: str
         self.graph: Graph
-        self.name, self.graph = ask(f"{_PACKAGE}.{_KINDS[path.suffix.lower()].module}", path, function)
+        self.opinions: Sequence[str]  # the names of other implementations of its layers
+        kind = _KINDS[path.suffix.lower()]
+        self.name, self.graph, self.opinions = process.open(kind.needs, kind.module, path, function)
+
+    def over_calls(self, count: int) -> Self:
+        """Returns a copy that makes that many calls for each run, from the model's first state."""
+        changed = copy.copy(self)
+        changed.calls = count
+        return changed
+
+    def overruling(self, opinions: Mapping[int, str]) -> Self:
+        """Returns a copy that takes those nodes' results from second opinions."""
+        changed = copy.copy(self)
+        changed.overruled = {**self.overruled, **opinions}
+        return changed
 
     def run(self, part: Part, inputs: Sequence[Array]) -> list[Array]:
-        outputs: list[Array] = self._ask("run", (part, inputs))
-        return outputs
+        if self.overruled.keys().isdisjoint(part.nodes):
+            return self.ask("", part, inputs)
+        steps, values = self.steps(part, inputs)
+        for step in steps:
+            opinion = next((self.overruled[index] for index in step.nodes if index in self.overruled), "")
+            outputs = self.ask(opinion, step, [values[name] for name in step.inputs])
+            values.update(zip(step.outputs, outputs, strict=True))
+        return [values[name] for name in part.outputs]
+
+    def ask(self, opinion: str, part: Part, inputs: Sequence[Array]) -> list[Array]:
+        """Runs a part in one of `opinions`, or in the framework itself if that is ""."""
+        answers = self._run_calls(opinion, part, unstacked(inputs, self.calls))
+        try:
+            return stacked(answers)
+        except ModelError as error:
+            raise NoReferenceError(str(error)) from None
+
+    def steps(self, part: Part, inputs: Sequence[Array]) -> Steps:
+        """Gives each node a step, which includes the nodes that only prepare its constants, or make no tensor."""
+        graph = self.graph
+        values = dict(zip(part.inputs, inputs, strict=True))
+        made = [name for index in part.nodes for name in graph.nodes[index].outputs]
+        wanted = tuple(name for name in made if name in graph.varying or name in part.outputs)
+        returns_a_constant = not set(part.outputs) <= {*wanted, *part.inputs}
+        if len(part.nodes) < 2 or returns_a_constant or not self.is_quick:
+            return Steps([part], values)
+        try:
+            values.update(zip(wanted, self.ask("", Part(part.nodes, part.inputs, wanted), inputs), strict=True))
+        except NoReferenceError:
+            return Steps([part], values)
+        tensors = {name for name in wanted if values[name] is not None}
+        given = (tensors & graph.varying) | set(part.inputs)
+        outputs = ([name for name in graph.nodes[index].outputs if name in tensors] for index in part.nodes)
+        return Steps([graph.part(names, given) for names in outputs if names], values)
 
     def trace(self, inputs: Sequence[Array]) -> dict[str, Array]:
-        """The inputs, and each tensor that a node makes and that a device could return."""
+        """Returns the inputs, and each tensor that a node makes and that a device could return."""
         names = self._tensors()
         made = self.run(Part(self.graph.whole.nodes, self.graph.inputs, names), inputs) if names else []
         pairs = zip((*self.graph.inputs, *names), (*inputs, *made), strict=True)
         return {name: array for name, array in pairs if array is not None and array.dtype.name in dtypes.BY_NAME}
 
     def write(self, part: Part, values: Mapping[str, Array]) -> tuple[Path, list[Array]]:
-        """A file that holds the part, and its inputs. Sizes that it is given are built in, as the compiler needs."""
+        """Returns a file that holds the part, and its inputs.
+
+        Sizes that it is given are built in, as the compiler needs.
+        """
+        names = [name for name in (*part.inputs, *part.outputs) if name in values]
+        first_call = unstacked([values[name] for name in names], self.calls)[0]
         fixed = [name for name in part.inputs if name not in self.graph.data]
-        folder = self._folder / str(next(self._numbers))
-        folder.mkdir()
-        operator = re.sub(r"\W", "_", self.graph.nodes[part.nodes[-1]].layer.operator, flags=re.ASCII)[:40]
-        stem = operator if len(part.nodes) == 1 else f"{len(part.nodes)}-layers"  # progress shows it
-        path = folder / f"{stem}{self.path.suffix.lower().removesuffix('bc')}"
-        own = {name: values[name] for name in (*part.inputs, *part.outputs) if name in values}
-        self._ask("write", (path, part, own, fixed))
+        path = self._file(part, dict(zip(names, first_call, strict=True)), fixed)
         return path, [values[name] for name in part.inputs if name not in fixed]
+
+    def _file(self, part: Part, values: Mapping[str, Array], fixed: Sequence[str]) -> Path:
+        """Samples of the same sizes share one, so that a device can keep it loaded."""
+        shapes = tuple(array.shape for array in values.values())
+        key = part, shapes, tuple(values[name].tobytes() for name in fixed)
+        if key not in self._written:
+            operator = re.sub(r"\W", "_", self.graph.nodes[part.nodes[-1]].layer.operator, flags=re.ASCII)[:40]
+            stem = operator if len(part.nodes) == 1 else f"{len(part.nodes)}-layers"  # progress shows it
+            folder = Path(tempfile.mkdtemp(dir=self._folder))
+            path = folder / f"{stem}{self.path.suffix.lower().removesuffix('bc')}"
+            self._process.ask("write", path, part, values, fixed)
+            self._written[key] = path
+        return self._written[key]
+
+    def _run_calls(self, opinion: str, part: Part, calls: Calls) -> Calls:
+        seconds = None
+        if self._timeout and part == self.graph.whole:
+            seconds = _TIMEOUT_FACTOR * self._timeout * len(calls) + _START_SECONDS
+        answers: Calls = self._process.ask("run", part, calls, opinion, seconds=seconds)
+        return answers
 
     def _tensors(self) -> tuple[str, ...]:
         return tuple(self.graph.makers)
@@ -98,26 +166,36 @@ class _CompiledReference(Reference):
         "This is the weaker check: it cannot see a fault that IREE has on every device."
     )
     is_quick = False
+    run_plainly: RunFile
 
-    def __init__(self, ask: Callable[..., Any], path: Path, function: str, folder: Path, run_plainly: RunFile) -> None:
-        super().__init__(ask, path, function, folder)
-        self._run_plainly = run_plainly
-
-    def run(self, part: Part, inputs: Sequence[Array]) -> list[Array]:
+    def _run_calls(self, opinion: str, part: Part, calls: Calls) -> Calls:
         try:
             if part == self.graph.whole:
-                return self._run_plainly(self.path, self.function, inputs)
-            return self._run_plainly(self.write(part, dict(zip(part.inputs, inputs, strict=True)))[0], None, inputs)
+                return self.run_plainly(self.path, self.function, calls)
+            values = dict(zip(part.inputs, calls[0], strict=True))
+            return self.run_plainly(self._file(part, values, ()), None, calls)
+        except ToolStoppedError:
+            raise
         except Error as error:
             raise NoReferenceError(f"{self.name} cannot run the model: {error}") from None
 
     def _tensors(self) -> tuple[str, ...]:
-        return tuple(self._ask("passable", ()))
+        return tuple(self._process.ask("passable"))
 
 
 @contextmanager
-def open_reference(path: Path, function: str, run_plainly: RunFile | None) -> Iterator[Reference]:
-    """Owns the process and its files. `run_plainly` is the reference for MLIR."""
+def open_reference(
+    path: Path,
+    function: str,
+    run_plainly: RunFile | None = None,
+    *,
+    timeout: float | None = None,
+    process: FrameworkProcess | None = None,
+) -> Iterator[Reference]:
+    """Owns the reference's files, and its process unless one is lent.
+
+    `run_plainly` is the reference for MLIR. `timeout` is the user's limit for one call on the device.
+    """
     kind = _KINDS[path.suffix.lower()]
     try:
         require_extra(kind.extra, kind.needs, "the reference")
@@ -126,51 +204,13 @@ def open_reference(path: Path, function: str, run_plainly: RunFile | None) -> It
     with ExitStack() as owned:
         owned.enter_context(host_time("reference"))
         folder = Path(owned.enter_context(tempfile.TemporaryDirectory(prefix="boardrun-verify-")))
-        ask = owned.enter_context(_process(kind.needs))
+        process = process or owned.enter_context(FrameworkProcess())
         if has_framework(path):
-            reference = Reference(ask, path, function, folder)
+            reference = Reference(process, path, function, folder, timeout)
         else:
             assert run_plainly
-            reference = _CompiledReference(ask, path, function, folder, run_plainly)
+            reference = _CompiledReference(process, path, function, folder, timeout)
+            reference.run_plainly = run_plainly
         if operator := reference.graph.random_operator:
             raise NoReferenceError(f"the model draws random numbers ({operator}), so no two runs agree")
         yield reference
-
-
-@contextmanager
-def _process(name: str) -> Iterator[Callable[..., Any]]:
-    def ask(*request: object) -> Any:
-        assert process.stdin and process.stdout
-        deadline = time.monotonic() + _ANSWER_SECONDS
-        (timer := threading.Timer(_ANSWER_SECONDS, process.kill)).start()
-        try:
-            pickle.dump(request, process.stdin, pickle.HIGHEST_PROTOCOL)
-            process.stdin.flush()
-            problem, value = pickle.load(process.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            ending = (
-                f"took over {_ANSWER_SECONDS} s" if time.monotonic() >= deadline else f"died (status {process.wait()})"
-            )
-            problem = f"its process {ending}. {last_words(log)[-300:]}"
-        finally:
-            timer.cancel()
-        if problem:
-            raise NoReferenceError(f"{name} cannot run the model: {shorten(' '.join(problem.split()))}")
-        return value
-
-    with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(
-            [*PYTHON_MODULE, f"{_PACKAGE}.serve"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            env={"ORT_DISABLE_TELEMETRY": "1", **os.environ},  # or onnxruntime sends its telemetry to Microsoft
-            start_new_session=True,  # Ctrl-C is for the host to handle
-        )
-        try:
-            parent_only(process.stdin)
-            yield ask
-        finally:
-            process.kill()
-            with suppress(OSError), process:  # closes the pipes, and waits
-                pass

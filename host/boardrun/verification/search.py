@@ -10,16 +10,22 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
 
+from boardrun.results.verification import Layer
 from boardrun.tensors.arrays import Array
+from boardrun.tensors.tolerances import errors, tolerance_for
+from boardrun.util import progress
+from boardrun.util.limits import ToolStoppedError
 from boardrun.verification.drift import wrong_outputs
 from boardrun.verification.graph import Part
-from boardrun.verification.reference import NoReferenceError, Reference, RunFile
-from boardrun.verification.tolerances import errors, tolerance_for
+from boardrun.verification.opinions import appeal
+from boardrun.verification.process import NoReferenceError
+from boardrun.verification.reference import Reference
+from boardrun.verification.sequences import RunFile, stacked, unstacked
 from boardrun_proto.errors import CrashError, DeadlineError, InputError, ModelError
 
 
@@ -30,54 +36,90 @@ class Fault:
     part: Part
     path: Path  # the reference owns it
     inputs: Sequence[Array]
+    actual: Sequence[Array]
     expected: Sequence[Array]
     output: int
     tolerance: tuple[float, float]  # for that output
 
 
 class Search:
-    """For one sample."""
+    """For one sample, whose outputs differ. It keeps what it has learnt, in case a time limit stops it."""
 
-    def __init__(self, reference: Reference, run: RunFile, inputs: Sequence[Array]) -> None:
-        self._reference, self._graph, self._run, self._inputs = reference, reference.graph, run, inputs
-        self._values: dict[str, Array] = {}
-        with suppress(NoReferenceError):  # then there is a verdict, but no layer
-            self._values = reference.trace(inputs)
-        self._passed = {name for name in self._values if name in self._graph.varying}
-        # The nodes whose results can be seen. Each of the others goes with the nodes that use it.
-        self._visible = sorted(
-            {self._graph.makers[name] for name in self._passed & self._graph.data - set(self._graph.inputs)}
-        )
+    def __init__(
+        self,
+        reference: Reference,
+        run: RunFile,
+        inputs: Sequence[Array],
+        actual: Sequence[Array],
+        expected: Sequence[Array],
+    ) -> None:
+        self.suspect: Layer | None = None  # the first layer that is wrong when every tensor is an output
+        self._reference = reference
+        self._graph = reference.graph
+        self._run = run
+        self._inputs = inputs
+        self._actual = actual
+        self._expected = expected
+        self._faults: list[Fault] = []
         self._check = cache(self._check_part)
 
-    def judge(self, actual: Sequence[Array], expected: Sequence[Array]) -> Fault | None:
-        """None if the outputs only drift. The fault is the whole model's if no part of it shows one."""
-        whole = self._graph.whole
+    def judge(self) -> Fault | None:
+        """Returns None if the outputs only drift. The fault is the whole model's if no part of it shows one."""
         seen = self._expose() if self._reference.is_quick else None
         if seen is not None:
-            suspect = next((index for index in self._visible if self._is_wrong(index, self._values | seen)), None)
-            # Small errors in each layer do not excuse a NaN or an infinity at the end.
-            pairs = zip(actual, expected, strict=True)
-            is_finite = all(np.isfinite(errors(a, e)).all() for a, e in pairs if a.shape == e.shape)
-            if suspect is None and is_finite and self._is_same_run(seen, actual):
+            values = self._values | seen
+            suspect = next((index for index in self._visible if self._is_wrong(index, values)), None)
+            if suspect is None and self._is_finite(seen) and self._is_same_run(values):
                 return None
-            if suspect is not None and (fault := self._shortest_span(suspect)):
-                return fault
-        if not (wrong := wrong_outputs(self._reference, whole, self._inputs, actual, expected)):
+            if suspect is not None:
+                self.suspect = self._graph.nodes[suspect].layer
+                if fault := self._shortest_span(suspect):
+                    return fault
+        if not self._whole_fault:
             return None
         place = bisect_left(self._visible, True, key=lambda end: bool(self._check(self._span(0, end))))
         fault = self._shortest_span(self._visible[place]) if place < len(self._visible) else None
-        return fault or self._fault(whole, self._reference.path, self._inputs, expected, wrong[0])
+        return fault or self._whole_fault
+
+    def best_known(self) -> Fault | None:
+        """Returns the fewest layers that were seen to be wrong. It compiles nothing more."""
+        return min(self._faults, key=lambda fault: len(fault.part.nodes), default=None) or self._whole_fault
+
+    def appeal(self, fault: Fault) -> Reference | None:
+        """Returns a corrected reference, if the fault is the framework's."""
+        return appeal(self._reference, fault.part, self._inputs_of(fault.part), fault.actual)
 
     def shows_on(self, run: RunFile, fault: Fault) -> bool | None:
-        """Whether another device has the fault. None if it cannot run those layers."""
+        """Returns whether another device has the fault, or None if it cannot run those layers."""
+        function = self._reference.function if fault.path == self._reference.path else None
         try:
-            actual = run(
-                fault.path, self._reference.function if fault.path == self._reference.path else None, fault.inputs
-            )
+            actual = stacked(run(fault.path, function, unstacked(fault.inputs, self._reference.calls)))
+            return fault.output in self._wrong(fault.part, actual, fault.expected)
         except (ModelError, InputError, CrashError, DeadlineError):
             return None
-        return fault.output in self._wrong(fault.part, actual, fault.expected)
+
+    @cached_property
+    def _values(self) -> dict[str, Array]:
+        """The reference's tensors. Without them there is a verdict, but no layer."""
+        with suppress(NoReferenceError):
+            return self._reference.trace(self._inputs)
+        return {}
+
+    @cached_property
+    def _passed(self) -> set[str]:
+        """The tensors at which the model can be cut."""
+        return self._values.keys() & self._graph.varying
+
+    @cached_property
+    def _visible(self) -> list[int]:
+        """The nodes whose results can be seen. Each of the others goes with the nodes that use it."""
+        made = (self._passed & self._graph.data) - set(self._graph.inputs)
+        return sorted({self._graph.makers[name] for name in made})
+
+    @cached_property
+    def _whole_fault(self) -> Fault | None:
+        """The model's own outputs, if they are further off than drift can go."""
+        return self._fault(self._graph.whole, self._reference.path, self._inputs, self._actual, self._expected)
 
     def _expose(self) -> dict[str, Array] | None:
         names = tuple(name for index in self._visible for name in self._outputs(index))
@@ -86,18 +128,25 @@ class Search:
 
     def _is_wrong(self, index: int, values: Mapping[str, Array]) -> bool:
         part = self._graph.part(self._outputs(index), self._passed)
-        inputs, actual = ([values[name] for name in side] for side in (part.inputs, part.outputs))
+        inputs = [values[name] for name in part.inputs]
+        actual = [values[name] for name in part.outputs]
         try:
             return bool(wrong_outputs(self._reference, part, inputs, actual, self._reference.run(part, inputs)))
         except NoReferenceError:
             return True
 
-    def _is_same_run(self, seen: Mapping[str, Array], actual: Sequence[Array]) -> bool:
-        """Whether exposing the tensors left the outputs as they were, so that it hid nothing."""
-        roundings, values = self._graph.output_roundings(self._graph.whole), self._values | dict(seen)
+    def _is_finite(self, seen: Mapping[str, Array]) -> bool:
+        """Small errors in each layer do not excuse a NaN or an infinity that the reference lacks."""
+        pairs = [(array, self._values[name]) for name, array in seen.items()]
+        pairs += zip(self._actual, self._expected, strict=True)
+        return all(np.isfinite(errors(own, other)).all() for own, other in pairs if own.shape == other.shape)
+
+    def _is_same_run(self, values: Mapping[str, Array]) -> bool:
+        """Returns whether exposing the tensors left the outputs as they were, so that it hid nothing."""
+        outputs = zip(self._graph.outputs, self._actual, self._graph.leeways(self._graph.whole), strict=True)
         return all(
-            name in values and not errors(output, values[name], *tolerance_for(values[name], rounding)).any()
-            for name, output, rounding in zip(self._graph.outputs, actual, roundings, strict=True)
+            name in values and not errors(output, values[name], *tolerance_for(values[name], leeway)).any()
+            for name, output, leeway in outputs
         )
 
     def _shortest_span(self, end: int) -> Fault | None:
@@ -134,24 +183,37 @@ class Search:
         return [name for name in self._graph.nodes[index].outputs if name in self._values]
 
     def _check_part(self, part: Part) -> Fault | None:
-        if not (ran := self._run_part(part)):
-            return None
-        (path, inputs, actual), expected = ran, [self._values[name] for name in part.outputs]
-        wrong = self._wrong(part, actual, expected)
-        return self._fault(part, path, inputs, expected, wrong[0]) if wrong else None
+        first = self._graph.nodes[part.nodes[0]].layer
+        last = self._graph.nodes[part.nodes[-1]].layer
+        with progress.step(f"trying {last} alone" if first == last else f"trying the layers from {first} to {last}"):
+            ran = self._run_part(part)
+        fault = self._fault(part, *ran, [self._values[name] for name in part.outputs]) if ran else None
+        if fault:
+            self._faults.append(fault)
+        return fault
 
-    def _fault(self, part: Part, path: Path, inputs: Sequence[Array], expected: Sequence[Array], output: int) -> Fault:
-        tolerance = tolerance_for(expected[output], self._graph.output_roundings(part)[output])
-        return Fault(part, path, inputs, expected, output, tolerance)
+    def _fault(
+        self, part: Part, path: Path, inputs: Sequence[Array], actual: Sequence[Array], expected: Sequence[Array]
+    ) -> Fault | None:
+        wrong = self._wrong(part, actual, expected)
+        if not wrong:
+            return None
+        output = wrong[0]
+        tolerance = tolerance_for(expected[output], self._graph.leeways(part)[output])
+        return Fault(part, path, inputs, actual, expected, output, tolerance)
 
     def _wrong(self, part: Part, actual: Sequence[Array], expected: Sequence[Array]) -> list[int]:
-        inputs = self._inputs if part == self._graph.whole else [self._values[name] for name in part.inputs]
-        return wrong_outputs(self._reference, part, inputs, actual, expected)
+        return wrong_outputs(self._reference, part, self._inputs_of(part), actual, expected)
+
+    def _inputs_of(self, part: Part) -> Sequence[Array]:
+        return self._inputs if part == self._graph.whole else [self._values[name] for name in part.inputs]
 
     def _run_part(self, part: Part) -> tuple[Path, list[Array], list[Array]] | None:
-        """IREE refuses some parts of a model that it takes whole. Such a part shows nothing."""
+        """Returns its file, inputs and outputs. IREE refuses some parts of a model that it takes whole."""
         try:
             path, inputs = self._reference.write(part, self._values)
-            return path, inputs, self._run(path, None, inputs)
+            return path, inputs, stacked(self._run(path, None, unstacked(inputs, self._reference.calls)))
+        except ToolStoppedError:
+            raise
         except (NoReferenceError, ModelError, InputError, CrashError, DeadlineError):
             return None

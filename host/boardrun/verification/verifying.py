@@ -1,34 +1,21 @@
-"""One verification: all samples through the device and the reference, and then a look at the worst of them."""
+"""One verification: every sample through the device and the reference, and one verdict with its evidence."""
 
-import heapq
-import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-from boardrun.results.verification import OutputDifference, Verification
-from boardrun.tensors.arrays import Array, type_of
-from boardrun.tensors.compare import Tolerance
+from boardrun.results.verification import Verification
+from boardrun.tensors.arrays import Array
 from boardrun.tensors.datasets import Sample
+from boardrun.tensors.tolerances import DEFAULT, Tolerance, magnitudes
+from boardrun.util.limits import ToolStoppedError
 from boardrun.verification.accuracy import Accuracy
-from boardrun.verification.drift import wrong_outputs
-from boardrun.verification.reference import NoReferenceError, Reference, RunFile
-from boardrun.verification.search import Fault, Search
-from boardrun.verification.tolerances import DEFAULT, errors, magnitudes, tolerance_for
-from boardrun_proto.signature import Signature
-
-_SAMPLES_SEARCHED = 3
-
-
-@dataclass(frozen=True)
-class Subject:
-    """The model on the device."""
-
-    signature: Signature
-    call: Callable[[Sequence[Array]], list[Array]]
-    run: RunFile  # another file, compiled in the same way for the same device
-    run_on_local: RunFile | None  # None if the device is `local`
+from boardrun.verification.evidence import Totals, describe_shape, has_lost_signal
+from boardrun.verification.judging import Blame, Judge, Judgement, Subject, describe_time_limit
+from boardrun.verification.opinions import describe_overruled
+from boardrun.verification.process import NoReferenceError
+from boardrun.verification.reference import Reference
+from boardrun.verification.search import Fault
+from boardrun.verification.sequences import CALLS_OF_A_SAMPLE, sequence_from
 
 
 @dataclass(frozen=True)
@@ -36,126 +23,164 @@ class Request:
     tolerance: Tolerance = DEFAULT
     is_seeded: bool = False  # then a sample that does not suit the model is passed over
     accuracy: Accuracy | None = None
-    on_fault: Callable[[Fault, Verification], None] | None = None
+    on_fault: Callable[[Fault, Verification], None] | None = None  # only for one that a single call shows
     on_sample: Callable[[Sample, Sequence[Array]], None] | None = None  # with the device's outputs
 
 
-@dataclass(order=True)
-class _Suspect:
-    excess: float
-    sample: Sample = field(compare=False)
-    actual: Sequence[Array] = field(compare=False)
-    expected: Sequence[Array] = field(compare=False)
-
-
-class Totals:
-    """The error of one output, over any number of samples."""
-
-    def __init__(self, name: str) -> None:
-        self.name, self._largest, self._signal, self._noise = name, 0.0, 0.0, 0.0
-        self.is_blank = True
-
-    def add(self, actual: Array, expected: Array) -> None:
-        found = errors(actual, expected)
-        self.is_blank &= is_blank(expected)
-        self._largest = max(self._largest, float(found.max(initial=0)))
-        self._signal = math.hypot(self._signal, np.linalg.norm(magnitudes(expected)))
-        self._noise = math.hypot(self._noise, np.linalg.norm(found))
-
-    def difference(self) -> OutputDifference:
-        ratio = self._signal / self._noise if self._noise else math.inf
-        return OutputDifference(self.name, self._largest, 20 * math.log10(ratio) if ratio else -math.inf)
-
-
-def is_blank(output: Array) -> bool:
-    """Empty or all NaN, so that agreeing on it shows nothing."""
-    return not (output == output).any()
-
-
 def verify(subject: Subject, reference: Reference, samples: Iterable[Sample], request: Request) -> Verification:
-    totals, worst = [Totals(output.name) for output in subject.signature.outputs], list[_Suspect]()
-    roundings, count, obstacle = reference.graph.output_roundings(reference.graph.whole), 0, ""
-    for sample in samples:
+    tally = _Tally(subject, reference, request)
+    try:
+        for sample in samples:
+            tally.add(sample)
+    except ToolStoppedError as error:
+        tally.doubt = f"It could not be finished: {error}."
+    return tally.verdict()
+
+
+class _Tally:
+    """What the samples so far have shown."""
+
+    def __init__(self, subject: Subject, reference: Reference, request: Request) -> None:
+        self.doubt = ""  # why it cannot pass, although no fault was found
+        self._subject = subject
+        self._request = request
+        self._graph = reference.graph
+        self._judge = Judge(subject, reference, request.tolerance)
+        self._totals = [Totals(output.name) for output in subject.signature.outputs]
+        self._given = 0
+        self._compared = 0
+        self._calls = 1
+        self._refusal = ""  # of the first sample that the reference could not run
+        self._differs = False
+        self._wrong: tuple[Sample, Judgement, Blame] | None = None
+
+    def add(self, sample: Sample) -> None:
+        self._given += 1
         try:
-            expected = reference.run(reference.graph.whole, sample.inputs)
-            if request.is_seeded and any(magnitudes(each).size < each.size for each in expected):
-                raise NoReferenceError("its outputs are not finite; give inputs that suit the model")
+            judgement = self._judge_first_call(sample)
+            if self._subject.keeps_state and self._judge.is_searching:
+                judgement = self._judge_sequence(sample)
         except NoReferenceError as error:
-            obstacle = obstacle or f"on {sample.name}, {error}"
-            if request.is_seeded:
-                continue
-            break
+            self._refusal = self._refusal or f"On {sample.name}, {error}"
+            return
+        self._add_to_totals(judgement)
+
+    def verdict(self) -> Verification:
+        reference = self._judge.reference
+        has_figures = any(each.compared or each.unclear for each in self._totals)
+        outputs = tuple(each.difference() for each in self._totals) if has_figures else ()
+        skipped = self._given - self._compared
+        found = Verification(None, reference.name, outputs, samples=self._compared, skipped=skipped, calls=self._calls)
+        if self._wrong:
+            found = self._failure(found, *self._wrong)
+        elif self._differs and self._request.tolerance != DEFAULT and not self.doubt:
+            note = "No layer is wrong: rounding adds up to more than the given tolerance."
+            found = replace(found, passed=False, note=note)
+        elif doubt := self._reason_not_to_pass():
+            found = replace(found, note=doubt)
+        else:
+            found = replace(found, passed=True, note=self._note_of_a_pass())
+        return replace(found, note=_joined(found.note, describe_overruled(reference), reference.caveat))
+
+    def _judge_first_call(self, sample: Sample) -> Judgement:
+        request = self._request
+        expected = self._judge.reference.run(self._graph.whole, sample.inputs)
+        if request.is_seeded and any(magnitudes(each).size < each.size for each in expected):
+            raise NoReferenceError("its outputs are not finite; give inputs that suit the model")
         if request.accuracy:
             request.accuracy.check_classes(expected[0])
-        actual, count, excess = subject.call(sample.inputs), count + 1, 0.0
+        judgement = self._judge.judge(sample.inputs, expected, 1)
+        self._note(sample, judgement)
         if request.on_sample:
-            request.on_sample(sample, actual)
-        for total, output, wanted, rounding in zip(totals, actual, expected, roundings, strict=True):
-            total.add(output, wanted)
-            atol, rtol = tolerance_for(wanted, rounding, request.tolerance)
-            excess = max(excess, float(errors(output, wanted, atol, rtol).max(initial=0)) / (atol or 1))
+            request.on_sample(sample, judgement.actual)
         if request.accuracy:
-            request.accuracy.add(actual[0], expected[0], sample.label)
-        if excess:
-            worst = heapq.nlargest(_SAMPLES_SEARCHED, [*worst, _Suspect(excess, sample, actual, expected)])
-    found = Verification(True, reference.name, tuple(total.difference() for total in totals if count))
-    if worst:
-        found = _search(subject, reference, worst, request, found)
-    if found.passed and obstacle and not (request.is_seeded and count):
-        found = replace(found, passed=None, note=obstacle)
-    elif not totals:
-        found = replace(found, passed=None, note="the function has no outputs")
-    elif found.passed and (blank := [f'"{total.name}"' for total in totals if total.is_blank]):
-        note = f"No number was compared in {', '.join(blank)}, which had none or only NaN; give inputs that make some."
-        found = replace(found, passed=len(blank) < len(totals) or None, note=f"{found.note} {note}".strip())
-    return replace(found, note=" ".join(filter(None, [found.note, reference.caveat])))
+            request.accuracy.add(judgement.actual[0], judgement.expected[0], sample.label)
+        return judgement
+
+    def _judge_sequence(self, sample: Sample) -> Judgement:
+        inputs = sequence_from(sample.inputs)
+        expected = self._judge.reference.over_calls(CALLS_OF_A_SAMPLE).run(self._graph.whole, inputs)
+        judgement = self._judge.judge(inputs, expected, CALLS_OF_A_SAMPLE)
+        self._note(sample, judgement)
+        self._calls = CALLS_OF_A_SAMPLE
+        return judgement
+
+    def _note(self, sample: Sample, judgement: Judgement) -> None:
+        self._differs |= judgement.differs
+        self.doubt = self.doubt or judgement.doubt
+        if judgement.blame:
+            self._wrong = sample, judgement, judgement.blame
+            self._judge.is_searching = False
+
+    def _add_to_totals(self, judgement: Judgement) -> None:
+        # Whoever gives an absolute tolerance has said how small a signal matters.
+        may_be_unclear = not self._wrong and self._request.tolerance.atol is None
+        leeways = self._graph.leeways(self._graph.whole)
+        is_compared = False
+        for totals, actual, expected, leeway in zip(
+            self._totals, judgement.actual, judgement.expected, leeways, strict=True
+        ):
+            is_unclear = may_be_unclear and has_lost_signal(actual, expected, leeway)
+            is_compared |= totals.add(actual, expected, is_unclear=is_unclear)
+        self._compared += is_compared
+
+    def _reason_not_to_pass(self) -> str:
+        if self.doubt:
+            return self.doubt
+        if not self._totals:
+            return "The function has no outputs."
+        if self._refusal and not (self._request.is_seeded and self._compared):
+            return self._refusal
+        if unclear := [each for each in self._totals if each.is_unclear]:
+            return (
+                f"The difference in {_names(unclear)} is about as large as the values. Rounding alone can do that "
+                "on these inputs, so they show nothing; give inputs that suit the model."
+            )
+        return "" if self._compared else self._describe_blanks()
+
+    def _note_of_a_pass(self) -> str:
+        notes = [self._describe_blanks(), self._refusal and f"{self._refusal.rstrip('.')}."]
+        if unclear := [each for each in self._totals if each.unclear]:
+            notes.append(f"On some samples, rounding alone drowns {_names(unclear)}, which is then not counted.")
+        if self._differs:
+            notes.append("The outputs differ only by rounding that adds up from layer to layer.")
+        return _joined(*notes)
+
+    def _describe_blanks(self) -> str:
+        blank = [each for each in self._totals if not each.compared]
+        if not blank:
+            return ""
+        return f"No number was compared in {_names(blank)}, which had none or only NaN; give inputs that make some."
+
+    def _failure(self, found: Verification, sample: Sample, judgement: Judgement, blame: Blame) -> Verification:
+        fault = blame.fault
+        notes = [f"The fault shows on {sample.name}."]
+        if judgement.calls > 1:
+            notes.append(f"Its first call is right, and a later one of {judgement.calls} is wrong.")
+        for totals, actual, expected in zip(self._totals, judgement.actual, judgement.expected, strict=True):
+            if problem := describe_shape(actual, expected):
+                notes.append(f'"{totals.name}" {problem}.')
+        is_whole_model = fault.path == self._judge.reference.path
+        if not blame.is_narrowest:
+            notes.append(describe_time_limit())
+        elif is_whole_model:
+            notes.append("No part of the model shows it alone.")
+        found = replace(found, passed=False, also_on_local=blame.also_on_local, note=_joined(*notes))
+        if not is_whole_model:
+            nodes = [self._graph.nodes[index] for index in fault.part.nodes]
+            span = [node.layer for node in nodes if self._graph.data.intersection(node.outputs)] or [nodes[-1].layer]
+            maker = self._graph.nodes[self._graph.makers[fault.part.outputs[fault.output]]]
+            # Until the search has ended, the last of these layers need not be the wrong one.
+            is_named = blame.is_narrowest or len(span) == 1
+            found = replace(found, layer=maker.layer if is_named else None, span=tuple(span))
+        if self._request.on_fault and judgement.calls == 1:
+            self._request.on_fault(fault, found)
+        return found
 
 
-def describe_difference(
-    reference: Reference, signature: Signature, inputs: Sequence[Array], actual: Sequence[Array]
-) -> str:
-    """What is wrong with one call's outputs, if anything. It asks nothing more of the device."""
-    expected, descriptions = reference.run(reference.graph.whole, inputs), []
-    for place in wrong_outputs(reference, reference.graph.whole, inputs, actual, expected)[:3]:
-        (total := Totals(signature.outputs[place].name)).add(actual[place], expected[place])
-        found = total.difference()
-        off = f"is off by up to {found.largest_error:.3g} (signal-to-noise ratio {found.snr_db:.0f} dB)"
-        descriptions.append(f'"{found.name}" {_wrong_shape(actual[place], expected[place]) or off}')
-    return "; ".join(descriptions)
+def _names(outputs: Iterable[Totals]) -> str:
+    return ", ".join(f'"{each.name}"' for each in outputs)
 
 
-def _wrong_shape(actual: Array, expected: Array) -> str:
-    return "" if actual.shape == expected.shape else f"is {type_of(actual)}, and should be {type_of(expected)}"
-
-
-def _search(
-    subject: Subject, reference: Reference, worst: Sequence[_Suspect], request: Request, found: Verification
-) -> Verification:
-    graph = reference.graph
-    for suspect in worst:
-        search = Search(reference, subject.run, suspect.sample.inputs)
-        if fault := search.judge(suspect.actual, suspect.expected):
-            break
-    else:
-        if request.tolerance == DEFAULT:
-            return replace(found, note="The outputs differ only by rounding that adds up from layer to layer.")
-        return replace(
-            found, passed=False, note="No layer is wrong: rounding adds up to more than the given tolerance."
-        )
-    notes = [f"The fault shows on {suspect.sample.name}."]
-    for output, actual, expected in zip(subject.signature.outputs, suspect.actual, suspect.expected, strict=True):
-        if problem := _wrong_shape(actual, expected):
-            notes.append(f'"{output.name}" {problem}.')
-    if fault.path == reference.path:
-        notes.append("No part of the model shows it alone.")
-    else:
-        nodes = [graph.nodes[index] for index in fault.part.nodes]
-        span = [node.layer for node in nodes if graph.data.intersection(node.outputs)] or [nodes[-1].layer]
-        found = replace(
-            found, layer=graph.nodes[graph.makers[fault.part.outputs[fault.output]]].layer, span=tuple(span)
-        )
-    also_on_local = search.shows_on(subject.run_on_local, fault) if subject.run_on_local else True
-    found = replace(found, passed=False, also_on_local=also_on_local, note=" ".join(notes))
-    if request.on_fault:
-        request.on_fault(fault, found)
-    return found
+def _joined(*sentences: str) -> str:
+    return " ".join(filter(None, sentences))

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from boardrun.tensors.arrays import Array
 from boardrun.verification.graph import Graph, Part
+from boardrun.verification.sequences import Calls
 
 
 class Framework(Protocol):
@@ -13,9 +14,10 @@ class Framework(Protocol):
 
     name: str  # with its version
     graph: Graph
+    opinions: Sequence[str]  # the names of other implementations, as a sentence would give them
 
-    def run(self, part: Part, inputs: Sequence[Array]) -> list[Array | None]:
-        """An output that is no tensor is None."""
+    def run(self, part: Part, calls: Calls, opinion: str) -> list[list[Array | None]]:
+        """Makes the calls from the first state, in one of `opinions` unless that is "". No tensor comes as None."""
 
     def write(self, path: Path, part: Part, values: Mapping[str, Array], fixed: Sequence[str]) -> None:
         """Saves a part as a model. `values` has its inputs and outputs, and the inputs in `fixed` become constants."""

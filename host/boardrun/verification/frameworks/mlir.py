@@ -14,6 +14,7 @@ from boardrun.compiler.state import is_random
 from boardrun.results.verification import Layer
 from boardrun.tensors.arrays import Array
 from boardrun.verification.graph import Graph, Node, Part
+from boardrun.verification.sequences import Calls
 
 _PASSABLE = re.compile(r"tensor<|!torch\.vtensor<")
 _LINE = re.compile(r'([^"/\\]*)":(\d+)')
@@ -22,13 +23,19 @@ _LOCAL = "_"  # starts the name of a value that cannot be an input or output, su
 
 class Framework:
     name = f"IREE {version('iree-base-compiler')} on this host"
+    opinions = ()
 
     def __init__(self, path: Path, function: str) -> None:
         self._path, self._function = path, function
         module, _, block = self._open()
         names, (*operations, ending) = _names(block), [view.operation for view in block]
         nodes = [
-            Node(self._layer(each), _uses(each, names), tuple(names[result] for result in each.results))
+            Node(
+                self._layer(each),
+                _uses(each, names),
+                tuple(names[result] for result in each.results),
+                companions=_stores_for(each, operations),
+            )
             for each in operations
         ]
         random = next((each.name for each in nested(module.operation) if is_random(each)), "")
@@ -36,7 +43,7 @@ class Framework:
         is_straight = ending.name.endswith(".return")
         self.graph = Graph(nodes if is_straight else [], inputs, outputs if is_straight else (), random)
 
-    def run(self, part: Part, inputs: Sequence[Array]) -> list[Array | None]:
+    def run(self, part: Part, calls: Calls, opinion: str) -> list[list[Array | None]]:
         raise NotImplementedError
 
     def passable(self) -> list[str]:
@@ -84,6 +91,19 @@ class Framework:
 def _names(block: Any) -> dict[Any, str]:
     values = [*block.arguments, *(result for view in block for result in view.operation.results)]
     return {value: f"{'' if _PASSABLE.match(str(value.type)) else _LOCAL}{at}" for at, value in enumerate(values)}
+
+
+def _stores_for(load: Any, operations: Sequence[Any]) -> tuple[int, ...]:
+    """Returns the places of the operations that store to the global which this one loads, if it loads one."""
+    if "global" not in load.attributes or not load.results:
+        return ()
+    return tuple(
+        index
+        for index, each in enumerate(operations)
+        if "store" in each.name
+        and "global" in each.attributes
+        and each.attributes["global"] == load.attributes["global"]
+    )
 
 
 def _uses(operation: Any, names: Mapping[Any, str]) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from boardrun.results.verification import Layer
 from boardrun.tensors.arrays import Array
 from boardrun.verification.frameworks.onnx_products import mixed_products, with_unsigned_weights
 from boardrun.verification.graph import Graph, Node, Part, Rounding
+from boardrun.verification.sequences import Calls
 
 _RANDOM = re.compile(r"Random|Bernoulli|Multinomial")
 _KEEPING_VALUES = ("Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
@@ -23,6 +24,7 @@ _KEEPING_VALUES = ("Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identi
 
 class Framework:
     name = f"onnxruntime {onnxruntime.__version__}"
+    opinions = (f"the reference evaluator of ONNX {onnx.__version__}",)
 
     def __init__(self, path: Path, function: str) -> None:
         self._model = model = onnx.load(path, format="protobuf")
@@ -37,10 +39,9 @@ class Framework:
             dict(self._table_sizes()),
         )
 
-    def run(self, part: Part, inputs: Sequence[Array]) -> list[Array | None]:
-        session = self._session(part, tuple(array.dtype for array in inputs))
-        outputs = session.run(list(part.outputs), dict(zip(part.inputs, inputs, strict=True)))
-        return [output if isinstance(output, np.ndarray) else None for output in outputs]
+    def run(self, part: Part, calls: Calls, opinion: str) -> list[list[Array | None]]:
+        run_once = self._evaluate if opinion else self._run_in_onnxruntime
+        return [run_once(part, inputs) for inputs in calls]
 
     def write(self, path: Path, part: Part, values: Mapping[str, Array], fixed: Sequence[str]) -> None:
         def typed(name: str) -> onnx.ValueInfoProto:
@@ -54,9 +55,35 @@ class Framework:
         model.graph.value_info.extend(value for value in self._model.graph.value_info if value.name in made)
         path.write_bytes(model.SerializeToString())
 
-    def _start(self, part: Part, dtypes: Sequence[np.dtype[Any]]) -> Any:
+    def _run_in_onnxruntime(self, part: Part, inputs: Sequence[Array]) -> list[Array | None]:
+        session = self._session(part, tuple(array.dtype for array in inputs))
+        outputs = session.run(list(part.outputs), dict(zip(part.inputs, inputs, strict=True)))
+        types = {output.name: output.type for output in session.get_outputs()}
+        return [self._as_tensor(name, output, types[name]) for name, output in zip(part.outputs, outputs, strict=True)]
+
+    def _as_tensor(self, name: str, output: object, type_: str) -> Array | None:
+        """onnxruntime gives 8-bit floats as their bytes, and cannot take them back as the input of another part."""
+        if not isinstance(output, np.ndarray):
+            return None
+        if not (float8 := re.fullmatch(r"tensor\((float8\w+)\)", type_)):
+            return output
+        dtype = helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, float8[1].upper()))
+        return output.view(dtype) if name in self.graph.outputs else None
+
+    def _evaluate(self, part: Part, inputs: Sequence[Array]) -> list[Array | None]:
+        from onnx.reference import ReferenceEvaluator  # which is slow to import, and seldom needed
+
+        evaluator = ReferenceEvaluator(self._cut_for_any_sizes(part, [array.dtype for array in inputs]))
+        with np.errstate(all="ignore"):
+            outputs = evaluator.run(list(part.outputs), dict(zip(part.inputs, inputs, strict=True)))
+        return list(map(np.asarray, outputs))
+
+    def _cut_for_any_sizes(self, part: Part, dtypes: Sequence[np.dtype[Any]]) -> onnx.ModelProto:
         inputs = [_value(name, dtype, None) for name, dtype in zip(part.inputs, dtypes, strict=True)]
-        model = self._cut(part, inputs, [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(part.outputs)])
+        return self._cut(part, inputs, [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(part.outputs)])
+
+    def _start(self, part: Part, dtypes: Sequence[np.dtype[Any]]) -> Any:
+        model = self._cut_for_any_sizes(part, dtypes)
         if any(self._mixed.intersection(node.output) for node in model.graph.node):
             nodes = [with_unsigned_weights(n) if self._mixed.intersection(n.output) else [n] for n in model.graph.node]
             replaced = list(chain.from_iterable(nodes))

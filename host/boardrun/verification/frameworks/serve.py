@@ -1,27 +1,31 @@
-"""The reference's process. It reads a pickled (module, path, function), and then (method, arguments) for its Framework.
+"""The reference's process. It reads pickled (method, arguments), and answers each with a pickled (error, value).
 
-Each answer is a pickled (error, value).
+The method `open` makes a Framework from a module's name, a path and a function. Any other is that Framework's own.
 """
 
 import os
 import pickle
 from importlib import import_module
+from typing import Any
 
 
 def main() -> None:
-    requests, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
+    requests = os.fdopen(0, "rb")
+    answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # the frameworks print
     framework = None
     while requests.peek():
-        request = pickle.load(requests)
+        method, arguments = pickle.load(requests)
+        answer: tuple[str, Any]
         try:
-            if framework is None:
-                framework = import_module(request[0]).Framework(*request[1:])
-                answer = "", (framework.name, framework.graph)
+            if method == "open":
+                module, path, function = arguments
+                framework = import_module(module).Framework(path, function)
+                answer = "", (framework.name, framework.graph, framework.opinions)
             else:
-                answer = "", getattr(framework, request[0])(*request[1])
+                answer = "", getattr(framework, method)(*arguments)
         except Exception as error:  # the libraries report a bad model with many classes
-            answer = str(error) or type(error).__name__, None  # type: ignore[assignment]
+            answer = str(error) or type(error).__name__, None
         pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
         answers.flush()
 

@@ -16,7 +16,9 @@ from boardrun.compiler.tflite.graph import Operator, Subgraph, Tensor, load, sav
 from boardrun.results.verification import Layer
 from boardrun.tensors.arrays import Array
 from boardrun.verification.frameworks.tflite_faults import clear_unused_rows, runnable
+from boardrun.verification.frameworks.tflite_floats import dequantized, in_floats, quantized
 from boardrun.verification.graph import Graph, Node, Part, Rounding
+from boardrun.verification.sequences import Calls
 
 _RANDOM = re.compile(r"RANDOM|MULTINOMIAL|.*_RNG_")
 # These only move or choose values, so they are exact even when they are quantized.
@@ -26,10 +28,12 @@ _EXACT = re.compile(
 )
 _NEARLY_EXACT = re.compile(r"(DEPTHWISE_)?CONV_2D|(ADD|SUB|MUL)$")  # TOSA defines these as TFLite computes them
 _INDEX_OPERAND = {"GATHER": 1, "EMBEDDING_LOOKUP": 0}
+_IN_FLOATS = "the same layer in floats"
 
 
 class Framework:
     name = f"LiteRT {version('ai-edge-litert')} (reference kernels)"
+    opinions = ("LiteRT's optimized kernels", _IN_FLOATS)
 
     def __init__(self, path: Path, function: str) -> None:
         content = path.read_bytes()
@@ -48,22 +52,21 @@ class Framework:
             {at: tensor.shape for at, tensor in enumerate(subgraph.inputs)},
         )
 
-    def run(self, part: Part, inputs: Sequence[Array]) -> list[Array | None]:
-        """A new interpreter each time, so that no state carries over."""
-        interpreter = Interpreter(
-            model_content=self._runnable(part), experimental_op_resolver_type=OpResolverType.BUILTIN_REF
-        )
-        given = list(zip(interpreter.get_input_details(), inputs, strict=True))
-        for details, array in given:
-            if tuple(details["shape"]) != array.shape:
-                interpreter.resize_tensor_input(details["index"], array.shape)
-        interpreter.allocate_tensors()
-        for details, array in given:
-            interpreter.set_tensor(details["index"], array)
-        interpreter.invoke()
-        outputs = [_output(interpreter, details) for details in interpreter.get_output_details()]
-        clear_unused_rows(self._subgraph.operators, dict(zip(self._tensors(part.outputs), outputs, strict=True)))
-        return list(outputs)
+    def run(self, part: Part, calls: Calls, opinion: str) -> list[list[Array | None]]:
+        if opinion == _IN_FLOATS:
+            return self._run_in_floats(part, calls)
+        kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES if opinion else OpResolverType.BUILTIN_REF
+        answers = _run_calls(self._runnable(part), kernels, calls)
+        for outputs in answers:
+            clear_unused_rows(self._subgraph.operators, dict(zip(self._tensors(part.outputs), outputs, strict=True)))
+        return answers
+
+    def _run_in_floats(self, part: Part, calls: Calls) -> list[list[Array | None]]:
+        subgraph, *others = self._cut(part)
+        content = save([in_floats(runnable(subgraph)), *others])
+        real_calls = [list(map(dequantized, subgraph.inputs, inputs)) for inputs in calls]
+        answers = _run_calls(content, OpResolverType.BUILTIN_REF, real_calls)
+        return [list(map(quantized, subgraph.outputs, outputs)) for outputs in answers]
 
     def write(self, path: Path, part: Part, values: Mapping[str, Array], fixed: Sequence[str]) -> None:
         path.write_bytes(save(self._cut(part, values, fixed)))
@@ -98,7 +101,23 @@ class Framework:
             rounding = Rounding.RARELY if _NEARLY_EXACT.match(kind) else Rounding.OFTEN
             rounding = Rounding.HYBRID if all(tensor.dtype == "float32" for tensor in operator.outputs) else rounding
         layer = Layer((outputs and operator.outputs[0].name) or f"tensor {outputs[0] if outputs else ''}", kind)
-        return Node(layer, inputs, outputs, rounding, kind in ("SHAPE", "RANK"), kind == "CAST")
+        return Node(
+            layer, inputs, outputs, rounding, kind in ("SHAPE", "RANK"), kind == "CAST", self._assigners(operator)
+        )
+
+    def _assigners(self, reader: Operator) -> tuple[int, ...]:
+        """Returns the places of the operators that give a variable its values, if this one reads a variable."""
+        if reader.name != "READ_VARIABLE":
+            return ()
+        operators = self._subgraph.operators
+        # Several handles may name one variable.
+        names = {each.outputs[0]: each.options.sharedName for each in operators if each.name == "VAR_HANDLE"}
+        variable = names.get(reader.inputs[0])
+        return tuple(
+            index
+            for index, each in enumerate(operators)
+            if each.name == "CALL_ONCE" or (each.name == "ASSIGN_VARIABLE" and names.get(each.inputs[0]) == variable)
+        )
 
     def _table_sizes(self) -> Iterator[tuple[int, int]]:
         origins = {tensor: at for at, tensor in enumerate(self._subgraph.inputs)}
@@ -114,7 +133,26 @@ def _is_quantized(tensor: Tensor) -> bool:
     return tensor.dtype in ("int4", "int8", "uint8", "int16") and bool(tensor.scales)
 
 
-def _output(interpreter: Any, details: Mapping[str, Any]) -> Array:
+def _run_calls(content: bytes, kernels: Any, calls: Calls) -> list[list[Any]]:
+    """Makes a new interpreter, so that no state carries over from other calls."""
+    interpreter = Interpreter(model_content=content, experimental_op_resolver_type=kernels)
+    slots = interpreter.get_input_details()
+    for slot, array in zip(slots, calls[0], strict=True):
+        if tuple(slot["shape"]) != array.shape:
+            interpreter.resize_tensor_input(slot["index"], array.shape)
+    interpreter.allocate_tensors()
+    answers = []
+    for inputs in calls:
+        for slot, array in zip(slots, inputs, strict=True):
+            interpreter.set_tensor(slot["index"], array)
+        interpreter.invoke()
+        answers.append([_output(interpreter, details) for details in interpreter.get_output_details()])
+    return answers
+
+
+def _output(interpreter: Any, details: Mapping[str, Any]) -> Array | None:
+    if details["dtype"] is np.object_:  # the handle of a variable
+        return None
     if 0 in details["shape"]:  # LiteRT refuses to read a tensor that has no memory
         return np.empty(details["shape"], details["dtype"])
     return np.asarray(interpreter.get_tensor(details["index"]))

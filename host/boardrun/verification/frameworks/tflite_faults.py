@@ -11,7 +11,19 @@ from boardrun.tensors.arrays import Array
 
 
 def runnable(subgraph: Subgraph) -> Subgraph:
-    return replace(subgraph, operators=[each for operator in subgraph.operators for each in _with_wide_state(operator)])
+    """Returns a subgraph that computes the same, without what LiteRT refuses or misreads."""
+    operators = map(_with_valid_axes, subgraph.operators)
+    return replace(subgraph, operators=[each for operator in operators for each in _with_wide_state(operator)])
+
+
+def _with_valid_axes(operator: Operator) -> Operator:
+    """Old converters gave a bias the quantized axis of its weights. TFLite Micro ignores that, and LiteRT refuses."""
+
+    def valid(tensor: Tensor | None) -> Tensor | None:
+        is_such_a_bias = tensor and tensor.data is not None and len(tensor.shape) == 1 and tensor.axis
+        return replace(tensor, axis=0) if tensor and is_such_a_bias else tensor
+
+    return replace(operator, inputs=list(map(valid, operator.inputs)))
 
 
 def _with_wide_state(operator: Operator) -> Iterator[Operator]:

@@ -1,0 +1,118 @@
+"""The verdict on one sample: are its outputs right, and if not, where is the fault?"""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from boardrun.tensors.arrays import Array
+from boardrun.tensors.tolerances import Tolerance, errors, tolerance_for
+from boardrun.util import progress
+from boardrun.util.helpers import deadline
+from boardrun.util.limits import SEARCH, DeadlinePassedError
+from boardrun.verification.reference import Reference
+from boardrun.verification.search import Fault, Search
+from boardrun.verification.sequences import Calls, RunFile, stacked, unstacked
+from boardrun_proto.signature import Signature
+
+_CALLS_OF_A_SEARCH = 3  # its time limit grows by so many calls, since one may take minutes on a simulated core
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The model on the device."""
+
+    signature: Signature
+    keeps_state: bool  # this function leaves something behind for its later calls
+    call: Callable[[Calls], Calls]  # from the model's first state
+    run: RunFile  # another file, compiled in the same way for the same device
+    run_on_local: RunFile | None  # None if the device is `local`
+
+
+class Blame(NamedTuple):
+    fault: Fault
+    also_on_local: bool | None
+    is_narrowest: bool  # the search came to its end
+
+
+@dataclass(frozen=True)
+class Judgement:
+    calls: int  # above 1, the tensors are stacked
+    actual: Sequence[Array]
+    expected: Sequence[Array]
+    differs: bool = False  # by more than the tolerance, which drift may explain
+    blame: Blame | None = None
+    doubt: str = ""  # why it is not known whether drift explains it
+
+
+class Judge:
+    """Judges each sample as it would judge it alone, so that more samples can only show more faults."""
+
+    def __init__(self, subject: Subject, reference: Reference, tolerance: Tolerance) -> None:
+        self.reference = reference  # with the corrections that second opinions have made so far
+        self.is_searching = True  # once a verdict is certain, later samples only add to the figures
+        self._subject = subject
+        self._tolerance = tolerance
+        self._has_searched = False
+        self._doubt = ""  # set once a search has run out of time, since the next one would too
+
+    def judge(self, inputs: Sequence[Array], expected: Sequence[Array], calls: int) -> Judgement:
+        """`expected` is from `reference`, over that many calls."""
+        started = time.monotonic()
+        actual = stacked(self._subject.call(unstacked(inputs, calls)))
+        seconds = SEARCH.seconds() + _CALLS_OF_A_SEARCH * (time.monotonic() - started)
+        while self._differ(actual, expected):
+            if not self.is_searching:
+                return Judgement(calls, actual, expected, differs=True)
+            search = Search(self.reference.over_calls(calls), self._subject.run, inputs, actual, expected)
+            fault = self._find_fault(search, seconds)
+            if not fault:
+                return Judgement(calls, actual, expected, differs=True, doubt=self._doubt)
+            corrected = search.appeal(fault)
+            if not corrected:
+                blame = Blame(fault, self._shows_on_local(search, fault), is_narrowest=not self._doubt)
+                return Judgement(calls, actual, expected, differs=True, blame=blame)
+            self.reference = corrected.over_calls(1)
+            expected = corrected.run(corrected.graph.whole, inputs)
+        return Judgement(calls, actual, expected)
+
+    def _differ(self, actual: Sequence[Array], expected: Sequence[Array]) -> bool:
+        graph = self.reference.graph
+        return any(
+            errors(found, wanted, *tolerance_for(wanted, leeway, self._tolerance)).any()
+            for found, wanted, leeway in zip(actual, expected, graph.leeways(graph.whole), strict=True)
+        )
+
+    def _find_fault(self, search: Search, seconds: float) -> Fault | None:
+        if not self._doubt:
+            # A data set may have thousands of samples that drift, and only the first costs a compilation.
+            notice = nullcontext() if self._has_searched else progress.step("the outputs differ; checking each layer")
+            self._has_searched = True
+            try:
+                with notice, deadline(seconds):
+                    return search.judge()
+            except DeadlinePassedError:
+                self._doubt = _describe_limit(search)
+        with suppress(DeadlinePassedError), deadline(seconds / 2):
+            return search.best_known()
+        return None
+
+    def _shows_on_local(self, search: Search, fault: Fault) -> bool | None:
+        if not self._subject.run_on_local:
+            return True
+        if self._doubt:
+            return None
+        with deadline(SEARCH.seconds() / 2):
+            return search.shows_on(self._subject.run_on_local, fault)
+
+
+def describe_time_limit() -> str:
+    return f"The search for a layer stopped after {SEARCH.seconds():g} s; set {SEARCH.seconds_variable} to allow more."
+
+
+def _describe_limit(search: Search) -> str:
+    known = "The outputs differ, but no fault was proved: rounding may explain it."
+    if search.suspect:
+        known += f" The first layer in doubt is {search.suspect}."
+    return f"{known} {describe_time_limit()}"

@@ -1,0 +1,47 @@
+"""The rounding of another right implementation, imitated with random numbers."""
+
+import numpy as np
+
+from boardrun.tensors.arrays import Array, integer_range
+from boardrun.tensors.tolerances import STEPS, magnitudes
+from boardrun.verification.graph import Rounding
+
+# What one layer's rounding may add, relative to an element.
+_FLOAT_NOISE = {
+    "float32": 2e-6,
+    "complex64": 2e-6,
+    "float64": 1e-14,
+    "complex128": 1e-14,
+    "float16": 1e-3,
+    "bfloat16": 8e-3,
+}
+_SHARE_A_STEP_OFF = {Rounding.RARELY: 0.005, Rounding.OFTEN: 0.1}  # of a layer's outputs
+_HYBRID_NOISE = 0.02  # of the mean size
+
+
+def with_noise(array: Array, rounding: Rounding, random: np.random.Generator) -> Array:
+    """Returns what another right implementation of the layer that made the array might have given."""
+    dtype = array.dtype.name
+    if dtype in STEPS and rounding in _SHARE_A_STEP_OFF and array.size:
+        return _with_steps(array, _SHARE_A_STEP_OFF[rounding], random)
+    if dtype not in _FLOAT_NOISE:
+        return array
+    normal = random.standard_normal(array.shape, np.float32)
+    with np.errstate(all="ignore"):
+        if rounding == Rounding.HYBRID:
+            return np.asarray(array + (array != 0) * normal * _HYBRID_NOISE * magnitudes(array).mean(), array.dtype)
+        # A short number, such as a size or a tie of 2.5, was computed exactly.
+        is_exact = array == (array.real.astype(np.float16) if array.dtype.itemsize > 2 else 0)
+        noisy = array * (1 + _FLOAT_NOISE[dtype] * normal.astype(float))
+        return np.asarray(np.where(is_exact, array, noisy), array.dtype)
+
+
+def _with_steps(array: Array, share: float, random: np.random.Generator) -> Array:
+    dtype = array.dtype.name
+    longest = max(STEPS[dtype] // 4, 1)
+    steps = random.integers(1, longest + 1, array.shape) * random.choice([-1, 1], array.shape)
+    # Few trials must cover each of a few logits. In a large tensor, the zeros of a ReLU are there for anyone.
+    is_small = array.size < 64
+    moves = random.random(array.shape) < share * (3 if is_small else 1)
+    moves &= is_small | (array > array.min())
+    return np.asarray(np.clip(array.astype(np.int32) + steps * moves, *integer_range(dtype)), array.dtype)

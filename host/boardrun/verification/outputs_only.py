@@ -1,0 +1,106 @@
+"""The check of a call that has been made. It sees only the outputs, and asks nothing more of the device."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from boardrun.tensors.arrays import Array
+from boardrun.util.limits import ToolStoppedError
+from boardrun.verification.drift import wrong_outputs
+from boardrun.verification.evidence import Totals, describe_shape, has_lost_signal, is_blank
+from boardrun.verification.opinions import appeal, describe_overruled
+from boardrun.verification.process import NoReferenceError
+from boardrun.verification.reference import Reference
+from boardrun.verification.samples import seeded_samples
+from boardrun_proto.errors import InputError, ModelError
+from boardrun_proto.signature import Signature
+
+_OUTPUTS_DESCRIBED = 3
+_MOST_PROBE_BYTES = 1 << 28
+
+
+class Finding(NamedTuple):
+    difference: str = ""  # what is wrong, in words
+    agreeing: int = 0  # how many outputs were shown to be right
+    note: str = ""  # where the framework is the one that is wrong
+
+
+def check_outputs(
+    reference: Reference, signature: Signature, inputs: Sequence[Array], actual: Sequence[Array]
+) -> Finding:
+    """Raises InputError if the framework rejects these inputs, and NoReferenceError if it cannot run the model."""
+    whole = reference.graph.whole
+    try:
+        expected = reference.run(whole, inputs)
+    except NoReferenceError as refusal:
+        return _check_without_framework(reference, signature, inputs, actual, refusal)
+    try:
+        wrong = wrong_outputs(reference, whole, inputs, actual, expected)
+        if wrong and (corrected := appeal(reference, whole, inputs, actual)):
+            agreeing = _count_agreeing(reference, actual, corrected.run(whole, inputs))
+            return Finding(agreeing=agreeing, note=describe_overruled(corrected))
+    except ToolStoppedError as error:
+        raise ModelError(
+            f"not verified: the outputs differ from those of {reference.name}, "
+            f"and before it was known whether rounding explains that, {error}"
+        ) from None
+    if wrong:
+        described = (_describe(signature.outputs[at].name, actual[at], expected[at]) for at in wrong)
+        return Finding(difference="; ".join(list(described)[:_OUTPUTS_DESCRIBED]))
+    return Finding(agreeing=_count_agreeing(reference, actual, expected))
+
+
+def _count_agreeing(reference: Reference, actual: Sequence[Array], expected: Sequence[Array]) -> int:
+    """Of outputs that are not wrong, those count that have numbers and have kept their signal."""
+    outputs = zip(actual, expected, reference.graph.leeways(reference.graph.whole), strict=True)
+    return sum(not is_blank(wanted) and not has_lost_signal(found, wanted, leeway) for found, wanted, leeway in outputs)
+
+
+def _describe(name: str, actual: Array, expected: Array) -> str:
+    if problem := describe_shape(actual, expected):
+        return f'"{name}" {problem}'
+    totals = Totals(name)
+    totals.add(actual, expected)
+    found = totals.difference()
+    if np.isinf(found.largest_error):
+        return f'"{name}" has NaN or infinity in other places'
+    return f'"{name}" is off by up to {found.largest_error:.3g} (signal-to-noise ratio {found.snr_db:.0f} dB)'
+
+
+def _check_without_framework(
+    reference: Reference,
+    signature: Signature,
+    inputs: Sequence[Array],
+    actual: Sequence[Array],
+    refusal: NoReferenceError,
+) -> Finding:
+    """The framework has refused. The fault is the inputs' if it runs others, and no second opinion runs these."""
+    whole = reference.graph.whole
+    if not any(_runs(reference.over_calls(1), probe) for probe in _probes(reference, signature, inputs)):
+        raise refusal
+    for opinion in reference.opinions:
+        with suppress(NoReferenceError):
+            expected = reference.ask(opinion, whole, inputs)
+            if not wrong_outputs(reference, whole, inputs, actual, expected):
+                note = f"{reference.name} refuses these inputs, but the device agrees with {opinion}."
+                return Finding(agreeing=_count_agreeing(reference, actual, expected), note=note)
+    raise InputError(f"{signature.name} runs on other inputs, but on these, {refusal}")
+
+
+def _probes(reference: Reference, signature: Signature, inputs: Sequence[Array]) -> Iterator[Sequence[Array]]:
+    """Yields inputs that suit most models: ones and zeros in the same shapes, and then a seeded sample."""
+    if reference.calls == 1:
+        yield list(map(np.ones_like, inputs))
+        yield list(map(np.zeros_like, inputs))
+    with suppress(InputError):
+        yield next(seeded_samples(signature, reference.graph, {}, _MOST_PROBE_BYTES)).inputs
+
+
+def _runs(reference: Reference, inputs: Sequence[Array]) -> bool:
+    try:
+        reference.run(reference.graph.whole, inputs)
+    except NoReferenceError:
+        return False
+    return True
