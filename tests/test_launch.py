@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from boardrun.compat import tvm_launcher
+from boardrun.results.result import Result
 from support import require_core_emulators
 from support.commands import cli
 
@@ -39,7 +40,7 @@ def launch(config, *arguments, status=0, encode=str.encode):
 
 def assert_outputs():
     report = json.loads(Path("output.json").read_text())
-    assert list(report) == ["pcycles", "usecs", "outputs"]
+    assert list(report) == ["pcycles", "usecs", "outputs", "cycle_source", "cycle_scope", "estimated_cycles"]
     assert type(report["usecs"]) is int
     assert [record["file"] for record in report["outputs"]] == ["output0.dat", "output1.dat", "output2.dat"]
     arrays = [np.fromfile(each["file"], each["dtype"]).reshape(each["shape"]).tolist() for each in report["outputs"]]
@@ -50,7 +51,8 @@ def assert_outputs():
 def test_a_config_as_windows_saves_it(config):
     config["inputs"][0]["dtype"] = "Float32"
     result = launch(config, encode=lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"))
-    assert assert_outputs()["pcycles"] > 0
+    report = assert_outputs()
+    assert report["estimated_cycles" if report["cycle_source"] == "estimated" else "pcycles"] > 0
     assert (result.stdout, "the call alone" in result.stderr) == ("", True)
 
 
@@ -58,12 +60,27 @@ def test_a_config_as_windows_saves_it(config):
 def test_on_an_emulated_core(config):
     require_core_emulators()
     assert "emulated" in launch(config, "-d", "qemu:riscv32").stderr
-    assert_outputs()
+    report = assert_outputs()
+    assert (report["pcycles"] > 0, report["cycle_source"]) == (True, "emulated")
 
 
-def test_an_unavailable_count_is_null(tmp_path):
-    tvm_launcher._write(tmp_path / "output.json", None, 1.6, [])
-    assert json.loads((tmp_path / "output.json").read_text()) == {"pcycles": None, "usecs": 2, "outputs": []}
+@pytest.mark.parametrize(
+    ("source", "cycles", "pcycles", "estimate"),
+    [("pmu", 70, 70, None), ("estimated", 70, None, 70), ("unavailable", None, None, None)],
+)
+def test_pcycles_is_only_ever_a_count(tmp_path, source, cycles, pcycles, estimate):
+    tvm_launcher._write(tmp_path / "output.json", Result([], cycles, None, 1.6, source, "call", "", ()))
+    report = json.loads((tmp_path / "output.json").read_text())
+    assert (report["pcycles"], report["estimated_cycles"], report["usecs"]) == (pcycles, estimate, 2)
+
+
+def test_no_output_replaces_an_input_or_a_model(config):
+    Path("n.dat").rename("output1.dat")
+    config["inputs"][1]["file"] = "output1.dat"
+    assert "would overwrite output1.dat, which this command reads" in launch(config, status=2).stderr
+    assert np.fromfile("output1.dat", np.int32).tolist() == [21]
+    Path("other.onnx").write_text("a model")
+    assert "looks like a model" in launch(config, "--out_config=other.onnx", status=2).stderr
 
 
 @pytest.mark.parametrize(

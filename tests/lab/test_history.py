@@ -83,6 +83,23 @@ def test_the_page_and_the_json(nights):
     assert "<b>stepped</b> on ssh://pi@rpi5: +20.0% at <night 7>" in cli("history", nights, "-o", nights / "h").stdout
 
 
+@pytest.mark.parametrize("change", [{"inputs": ("float32[2]",)}, {"threads": 2}, {"cold": True}])
+def test_no_percentage_joins_unlike_measurements(tmp_path, change):
+    for night in range(8):
+        case = made_case([1000]) if night < 4 else made_case([500], **change)
+        write_results(tmp_path / f"{night}.json", [case], time=f"2026-01-0{night + 1}")
+    (case,) = json.loads(cli("history", tmp_path, "--json").stdout)["cases"]
+    assert [each["change_percent"] for each in case["changes"]] == [None]
+
+
+@pytest.mark.parametrize("name", ["net.onnx", "4.json"])
+def test_the_page_never_replaces_a_model_or_results(nights, name):
+    (nights / "net.onnx").write_text("a model")
+    before = (nights / name).read_bytes()
+    assert "would overwrite" in cli("history", nights, "-o", nights / name, status=2).stderr
+    assert (nights / name).read_bytes() == before
+
+
 def test_files_of_the_first_release_have_their_names_as_labels(tmp_path):
     shutil.copy(REPOSITORY / "tests/fixtures/results-v1.json", tmp_path / "monday.json")
     case, *_ = json.loads(cli("history", tmp_path / "monday.json", "--json").stdout)["cases"]

@@ -22,8 +22,8 @@ def cell(device, cycles, old=None, **fields):
 def page(tmp_path):
     def page(*cells, name="nightly"):
         devices = list(dict.fromkeys(each.case.device for each in cells))
-        threshold = 2 if any(each.change for each in cells) else None
-        write_report(tmp_path / "report.html", SuiteOutcome(name, devices, cells, threshold, "2026-01-01T00:00:00"))
+        with (tmp_path / "report.html").open("wb") as file:
+            write_report(file, SuiteOutcome(name, devices, cells, "2026-01-01T00:00:00"))
         return BeautifulSoup((tmp_path / "report.html").read_text("utf-8"), "html.parser")
 
     return page
@@ -32,6 +32,11 @@ def page(tmp_path):
 def details(page):
     """What each cell of the matrix says, and the text that it links to."""
     return [(link.text, page.select_one(link["href"]).text) for link in page.select(".matrix a")]
+
+
+def test_a_case_that_could_not_be_judged_is_not_called_slower(page):
+    ((mark, text),) = details(page(cell("once", [100], old=[100])))
+    assert mark == "✗ not judged" and "could not be judged" in text
 
 
 def test_the_matrix_links_to_counts_changes_and_failures(page):

@@ -204,3 +204,20 @@ def test_cut(boardrun_device): boardrun_device.load(SQUARE).run(FOUR); signal.ra
     assert run(source, "--boardrun-results=results.json").ret == pytest.ExitCode.INTERRUPTED
     found = [(case.status, case.message) for case in read_results(pytester.path / "results.json")]
     assert found == [("passed", ""), ("error", "not finished: pytest was interrupted")]
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [("raise boardrun.MismatchError('it differs')", 1), ("signal.raise_signal(signal.SIGINT)", 2)],
+)
+def test_a_mismatch_or_ctrl_c_leaves_the_earlier_results(run, pytester, body, status):
+    (pytester.path / "results.json").write_text("earlier")
+    result = run(f"def test_it(): {body}", "--boardrun-results=results.json")
+    assert (result.ret, (pytester.path / "results.json").read_text()) == (status, "earlier")
+    result.stdout.fnmatch_lines(["boardrun: *results.json was not written, because *"])
+
+
+def test_results_never_replace_a_model(run, pytester):
+    (pytester.path / "net.onnx").write_text("a model")
+    assert run("", "--boardrun-results=net.onnx").ret == pytest.ExitCode.USAGE_ERROR
+    assert (pytester.path / "net.onnx").read_text() == "a model"

@@ -52,7 +52,7 @@ def test_cases_times_devices(boards):
     assert "[14/14]" in printed.stderr
     assert len(ElementTree.parse(OUT / "junit.xml").findall(".//testcase")) == 14
     assert sum(board.log.count("SIGSEGV") for board in boards) == 2  # a crash is not retried
-    cli("compare", OUT / "results.json", OUT / "results.json")
+    cli("compare", OUT / "results.json", OUT / "results.json", "--no-strict")
 
 
 def test_a_reference_and_a_baseline_on_an_emulated_core(boards):
@@ -66,7 +66,7 @@ def test_a_reference_and_a_baseline_on_an_emulated_core(boards):
     for arguments in ([], ["--resume"]):
         printed = run(*arguments, status=1)
         assert "cycles rose by 4.0%" in printed.stderr
-        assert "1 could not be judged against the baseline" in printed.stdout
+        assert "1 not in the baseline; 1 only in the baseline" in printed.stdout
 
 
 def test_a_reference_finds_a_wrong_output(boards):

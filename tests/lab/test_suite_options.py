@@ -121,13 +121,13 @@ def test_a_case_runs_on_the_board_that_made_its_baseline(boards):
         case["ran_on"] = board
     Path("baseline.json").write_text(json.dumps(results))
     write_suite(SUITE, cases, devices=["tag:shelf"], baseline="baseline.json")
-    run()
+    run("--no-strict")
     assert [case["ran_on"] for case in read_cases(OUT)] == wanted
 
     shutil.copytree(boards[0].folder, "board0", ignore=shutil.ignore_patterns("store"))
     inventory = Path("../boardrun.toml").read_text().replace(boards[1].target, "127.0.0.1:1")
     Path("boardrun.toml").write_text(inventory.replace("board1/token", "board0/token"))
-    run("--wait=3600")
+    run("--wait=3600", "--no-strict")
     assert {case["ran_on"] for case in read_cases(OUT)} == {"board0"}
 
 

@@ -77,7 +77,7 @@ def test_a_run_without_results_keeps_the_earlier_file():
         (f"--device={NO_SUCH_DEVICE}/", "expected each device once"),
         ("--device=local?token=secret", "a token does not belong in an address"),
         ("--save=missing/r.json", "not a writable folder"),
-        ("--save=net.mlir", "would overwrite the model"),
+        ("--save=net.mlir", "would overwrite net.mlir, which this command reads"),
         ("--cpus=3-1", "rising ranges"),
         ("--cpus=0-99999999999", "rising ranges"),
         ("--dims=batch", "expected NAME=SIZE"),
@@ -92,7 +92,7 @@ def test_bad_usage_is_refused_before_connecting(argument, message):
 
 @pytest.mark.slow
 def test_ctrl_c_frees_every_device(agent, address):
-    command = [Path(sys.executable).with_name("boardrun"), "bench", BASICS, "-d", "local", "-d", address]
+    command = [Path(sys.executable).with_name("boardrun"), "bench", BASICS, "-d", address, "-d", "local"]
     with subprocess.Popen([*command, "--function=spin", "--input=1xi32=1000000000", "--save=r.json"]) as process:
         try:
             wait_until(lambda: any(worker.cpu_times().user > 0.5 for worker in agent.workers()), 120)
@@ -107,12 +107,28 @@ def test_ctrl_c_frees_every_device(agent, address):
 @pytest.mark.slow
 def test_compare_catches_one_percent_on_an_emulated_core():
     require_program("qemu-system-riscv64")
-    for name, size in (("old", 6400), ("new", 6464)):
-        Path("net.mlir").write_text(SQUARES.replace("SIZE", str(size)))
-        cli("bench", "net.mlir", "-d", "qemu:riscv64", "--runs=3", f"--save={name}.json")
+    for name, turns in (("old", 200), ("new", 201)):  # the cost grows with the square
+        arguments = ["--function=spin", f"--input=1xi32={turns}", "--runs=3", f"--save={name}.json"]
+        cli("bench", BASICS, "-d", "qemu:riscv64", *arguments)
     (case,) = json.loads(cli("compare", "old.json", "new.json", "--threshold=0.5", "--json", status=1).stdout)["cases"]
     assert case["change_percent"] == pytest.approx(1, abs=0.2)
     cli("compare", "old.json", "new.json")
+
+
+@pytest.mark.slow
+def test_other_shapes_are_refused():
+    require_program("qemu-system-riscv64")
+    for name, size in (("old", 64), ("new", 32)):
+        Path("net.mlir").write_text(SQUARES.replace("SIZE", str(size)))
+        cli("bench", "net.mlir", "-d", "qemu:riscv64", "--runs=1", f"--save={name}.json")
+    result = cli("compare", "old.json", "new.json", status=2)
+    assert "inputs changed from (float32[64]) to (float32[32])" in result.stderr and "improvement" not in result.output
+
+
+def test_saving_never_replaces_another_kind_of_file():
+    Path("net.mlir").touch()
+    Path("other.onnx").write_text("a model")
+    assert "a model" in cli("bench", "net.mlir", "-d", NO_SUCH_DEVICE, "--save=other.onnx", status=2).stderr
 
 
 def test_estimates_are_marked_and_an_emulators_times_left_out(capsys):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from markdown_it import MarkdownIt
 
-from boardrun.results.benchmark import Readings, Sample
+from boardrun.results.benchmark import Readings
 from boardrun.results.comparison import compare_cases
 from boardrun.results.results_file import write_results
 from support.commands import cli
@@ -16,7 +16,7 @@ EXACT = {"source": "emulated", "scope": "kernels", "emulated": True}
 
 
 def steady(cycles, **changes):
-    return made_case([cycles + offset for offset in (-1, 0, 1) * 10], **changes)
+    return made_case([cycles + offset for offset in (-1, 0, 1) * 3], **changes)
 
 
 def one(old, new):
@@ -38,7 +38,8 @@ def compare(tmp_path):
     ("cycles", "arguments", "verdict", "status"),
     [
         (10300, [], "regression", 1),
-        (10200, [], "within threshold", 0),
+        (10200, [], "no clear change", 1),  # the interval reaches just past the threshold
+        (10200, ["--no-strict"], "no clear change", 0),
         (10100, ["--threshold=0.5"], "regression", 1),
         (10100, ["--threshold=0"], "regression", 1),
         (10000, [], "within threshold", 0),
@@ -53,7 +54,46 @@ def test_status_follows_the_threshold(compare, cycles, arguments, verdict, statu
 
 
 def test_noise_that_could_hide_a_change_is_no_all_clear():
-    assert one(made_case([900, 1000, 1100]), made_case([950, 1050, 1150])).verdict == "no clear change"
+    found = one(made_case([900, 1000, 1000, 1100]), made_case([950, 1000, 1000, 1035]))
+    assert (found.verdict, found.change_percent, found.too_noisy) == ("no clear change", 0, True)
+    assert found.interval_percent == pytest.approx((100 * (950 / 1100 - 1), 15))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict", "status"),
+    [
+        ([1000] * 4, [990, 1000, 1000, 1150], "no clear change", 1),
+        ([1000] * 4, [1005, 1010, 1010, 1150], "no clear change", 1),  # surely slower, and perhaps by a lot
+        ([1000] * 4, [700, 800, 800, 1150], "no clear change", 1),
+        ([1000] * 4, [700, 800, 800, 1020], "within threshold", 0),
+        ([1000] * 3, [1000] * 3, "no verdict", 1),
+    ],
+)
+def test_only_an_interval_that_is_wholly_under_the_threshold_passes(compare, old, new, verdict, status):
+    printed = compare([made_case(old)], [made_case(new)], "--json", status=status).stdout
+    assert json.loads(printed)["cases"][0]["verdict"] == verdict
+
+
+def test_times_have_a_threshold_that_they_can_resolve(compare):
+    def both(cycles):
+        return [steady(cycles, name="counted"), steady(cycles, name="timed", source="estimated")]
+
+    found = json.loads(compare(both(10000), both(10500), "--json", status=1).stdout)
+    verdicts = [(case["threshold"], case["verdict"]) for case in found["cases"]]
+    assert (found["threshold"], verdicts) == (None, [(2, "regression"), (10, "within threshold")])
+    assert "Threshold 2% or 10%. Cases: 2 regression." in compare(both(10000), both(11500), status=1).stdout
+    assert "Threshold 3%. Cases: 2 regression." in compare(both(10000), both(10500), "--threshold=3", status=1).stdout
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [Readings("powersave", 2.4e9), Readings("performance", 1.2e9), Readings("performance", 2.4e9, throttled=True)],
+)
+def test_a_device_that_ran_slower_before_cannot_hide_a_slowdown_of_its_times(earlier):
+    for source, verdict in (("estimated", "no verdict"), ("pmu", "within threshold")):
+        old = steady(1000, source=source, after=earlier)
+        new = steady(1000, source=source, after=Readings("performance", 2.4e9))
+        assert one(old, new).verdict == verdict
 
 
 def test_a_single_sample_is_judged_only_if_it_is_exact():
@@ -71,41 +111,33 @@ def test_one_sample_under_an_emulated_linux_is_not_exact():
     assert one(made_case([100], **bare), made_case([103], **bare)).verdict == "regression"
 
 
-def loaded(*medians, empty_call=1.0, **labels):
-    case = made_case([value for median in medians for value in (median - 1, median, median + 1)], **labels)
-    changes = {"loads": (3,) * len(medians), "empty_call": Sample(None, None, empty_call)}
-    return replace(case, benchmark=replace(case.benchmark, **changes))
+def loaded(*medians):
+    case = made_case([value for median in medians for value in (median - 1, median, median + 1)])
+    return replace(case, benchmark=replace(case.benchmark, loads=(3,) * len(medians)))
 
 
 def test_the_interval_lies_between_loads():
-    assert one(loaded(1000, 1001, 5000, 999, 1002), loaded(2000, 2001, 2002, 9000, 1999)).verdict == "regression"
+    assert one(loaded(*[1000] * 9, 5000), loaded(*[2000] * 9, 500)).interval_percent == (100, 100)
     found = one(loaded(*[1000] * 6, *[2000] * 4), loaded(*[1000] * 4, *[2000] * 6))  # as on two kinds of core
     assert (found.verdict, found.too_noisy) == ("no clear change", True)
-    found = one(loaded(*range(1000, 1050, 10)), loaded(*range(1010, 1060, 10)))
-    assert (found.verdict, found.too_noisy) == ("no clear change", False)
-
-
-def test_a_time_that_rose_with_that_of_an_empty_call_is_no_regression():
-    for source, verdict in (("estimated", "no clear change"), ("pmu", "regression")):
-        old, new = loaded(*[1000] * 5, source=source), loaded(*[1150] * 5, empty_call=1.16, source=source)
-        assert one(old, new).verdict == verdict
+    assert one(loaded(1000, 1000, 1000), loaded(1000, 1000, 1000)).verdict == "no verdict"  # though it has 9 samples
 
 
 @pytest.mark.parametrize(
     ("others", "message"),
     [
         ([], "is missing"),
-        ([steady(100, name="b"), replace(steady(1, name="new"), status="failed")], "does not pass"),
+        ([steady(1000, name="b"), replace(steady(1, name="new"), status="failed")], "does not pass"),
         ([made_case([100], "b")], "could not be judged"),
-        ([made_case([50, 100, 400], "b")], "could not be judged"),
-        ([steady(100, name="b"), steady(1, name="new")], ""),
+        ([made_case([500, 1000, 1000, 4000], "b")], "could not be judged"),
+        ([steady(1000, name="b"), steady(1, name="new")], ""),
         ([replace(steady(100, name="b"), status="failed", expect_failure=True)], ""),
     ],
 )
-def test_strict(compare, others, message):
-    old, new = [steady(100), steady(100, name="b")], [steady(100), *others]
-    compare(old, new)
-    assert message in compare(old, new, "--strict", status=bool(message)).stderr
+def test_strict_by_default(compare, others, message):
+    old, new = [steady(1000), steady(1000, name="b")], [steady(1000), *others]
+    compare(old, new, "--no-strict")
+    assert message in compare(old, new, status=bool(message)).stderr
 
 
 def test_a_function_without_kernels(compare):
@@ -113,7 +145,7 @@ def test_a_function_without_kernels(compare):
     assert "+0.00%" in compare(idle, idle).stdout
     assert "-100.00%" in compare(busy, idle).stdout
     assert json.loads(compare(idle, busy, "--json", status=1).stdout)["cases"][0]["change_percent"] == "Infinity"
-    assert one(made_case([0, 5]), made_case([5, 6])).verdict == "no verdict"
+    assert one(made_case([0, 5, 5, 5]), made_case([5, 5, 5, 5])).too_noisy
 
 
 def test_times_are_compared_only_without_cycles_and_without_an_emulator():
@@ -137,10 +169,18 @@ def test_times_are_compared_only_without_cycles_and_without_an_emulator():
         ({"cpu": "cortex-a53"}, "cpu changed from cortex-a76 to cortex-a53"),
         ({"features": ("neon", "sve")}, "features changed: removed dotprod; added sve"),
         ({"vector_bits": 256}, "vector_bits changed from 128 to 256"),
+        ({"inputs": ("float32[2]",)}, "inputs changed from (float32[4]) to (float32[2])"),
+        ({"inputs": ("int8[4]",)}, "inputs changed from (float32[4]) to (int8[4])"),
+        ({"threads": 4}, "threads changed from 1 to 4"),
+        ({"cold": True}, "cold changed from False to True"),
+        ({"cpus": (2, 3)}, "cpus changed from () to (2, 3)"),
+        ({"cooldown": 0.5}, "cooldown changed from 0.0 to 0.5"),
+        ({"engine": "tools"}, "engine changed from native to tools"),
     ],
 )
 def test_unlike_counts_are_refused(compare, change, reason):
-    result = compare([steady(1000), steady(100, name="b")], [steady(2000, **change), steady(300, name="b")], status=2)
+    old, new = [steady(1000), steady(100, name="b")], [steady(2000, **change), steady(300, name="b")]
+    result = compare(old, new, "--no-strict", status=2)
     assert reason in result.stderr
     assert "2,000" not in result.stdout and "+200.00%" in result.stdout
 
@@ -148,16 +188,10 @@ def test_unlike_counts_are_refused(compare, change, reason):
 def test_changed_conditions_are_pointed_out():
     old = steady(1000, before=Readings("performance", 2.4e9))
     changes = {"module_sha256": "cd" * 32, "compile_flags": ("--one", "--two"), "versions": {"iree": "3.15.0"}}
-    changes |= {"inputs": ("float32[8]",), "threads": 4, "cpus": (2, 3), "cold": True, "engine": "tools"}
     assert set(one(old, steady(1000, before=Readings("powersave", 6e8), **changes)).notes) == {
         "module changed from abababababab to cdcdcdcdcdcd",
         "compile_flags changed: added --two",
         "version of iree changed from 3.14.0 to 3.15.0",
-        "inputs changed from (float32[4]) to (float32[8])",
-        "threads changed from 1 to 4",
-        "cpus changed from () to (2, 3)",
-        "cold changed from False to True",
-        "engine changed from native to tools",
         "governor changed from performance to powersave",
         "frequency changed from 2,400 MHz to 600 MHz",
     }
@@ -174,11 +208,14 @@ def test_cases_that_are_lone_or_failed(compare):
 
 @pytest.mark.parametrize("name", ["a|b", r"a\|b", "`x`` *y*", "<img src=x> [a](b) @team &amp;", "end\\"])
 def test_names_stay_text_in_markdown(compare, name):
-    old, new = steady(1000, name=name, source="estimated"), steady(1000, name=name, source="estimated", engine=name)
+    old, new = (
+        steady(1000, name=name, source="estimated"),
+        steady(1000, name=name, source="estimated", versions={"iree": name}),
+    )
     blocks = MarkdownIt("commonmark").enable("table").parse(compare([old], [new], "--markdown").stdout)
     spans = [span for block in blocks for span in block.children or () if span.content or span.type != "text"]
     assert {span.type for span in spans} == {"text", "code_inline"}
-    assert {name, "~1,000", f"engine changed from native to {name}"} <= {span.content for span in spans}
+    assert {name, "~1,000", f"version of iree changed from 3.14.0 to {name}"} <= {span.content for span in spans}
     assert sum(block.type == "td_open" for block in blocks) == 9
 
 

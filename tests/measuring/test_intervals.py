@@ -27,16 +27,18 @@ NOISES = {
     "wandering": lambda random, runs: np.cumsum(random.normal(size=runs)) / np.sqrt(runs),
 }
 # A few runs cannot show noise that is slower than they are.
-FEWEST_RUNS = {"sticky": 100, "wandering": 30}
+FEWEST_RUNS = {"correlated": 10, "sticky": 100}
+# A random walk moves the cost itself, however many runs there are. Only the threshold can allow for that.
+THRESHOLDS = {"wandering": 5}
 
 
-def verdicts(noise, runs, factor, trials):
+def comparisons(noise, runs, factor, trials, threshold=0):
     random = np.random.default_rng(0)
 
     def measure(cost):
         return [made_case((cost * (1 + 0.02 * NOISES[noise](random, runs))).astype(int).tolist())]
 
-    return [compare_cases(measure(1e6), measure(1e6 * factor), threshold=0)[0].verdict for _ in range(trials)]
+    return [compare_cases(measure(1e6), measure(1e6 * factor), threshold)[0] for _ in range(trials)]
 
 
 @pytest.mark.parametrize(
@@ -44,22 +46,40 @@ def verdicts(noise, runs, factor, trials):
     [
         pytest.param(noise, runs, marks=[pytest.mark.slow] if runs == 100 else [pytest.mark.long] * (runs > 100))
         for noise in NOISES
-        for runs in (3, 10, 30, 100, 1000)
+        for runs in (4, 10, 30, 100, 1000)
         if runs >= FEWEST_RUNS.get(noise, 0)
     ],
 )
 def test_at_most_one_false_alarm_in_twenty(noise, runs):
-    found = verdicts(noise, runs, 1.0, TRIALS)
+    found = [each.verdict for each in comparisons(noise, runs, 1.0, TRIALS, THRESHOLDS.get(noise, 0))]
     assert found.count("regression") + found.count("improvement") <= TRIALS / 20
 
 
 @pytest.mark.parametrize("noise", NOISES)
 def test_a_real_change_is_found(noise):
-    assert verdicts(noise, 100, 1.1, 50).count("regression") >= (40 if noise in FEWEST_RUNS else 48)
+    found = [each.verdict for each in comparisons(noise, 100, 1.1, 50)]
+    assert found.count("regression") >= 48
 
 
-def test_the_interval_of_two_runs_is_students():
-    # Each side's logs are log(1.01) apart, so its mean's standard error is half of that. t is tan(0.475 pi).
-    margin = np.tan(0.475 * np.pi) * np.sqrt(np.pi / 2) * np.sqrt(2) * np.log(1.01) / 2
-    (found,) = compare_cases([made_case([1000, 1010])], [made_case([2000, 2020])], threshold=2)
-    assert found.interval_percent == pytest.approx(100 * (2 * np.exp([-margin, margin]) - 1), rel=1e-4)
+@pytest.mark.parametrize("noise", NOISES)
+def test_a_slowdown_of_15_percent_never_passes_a_threshold_of_10(noise):
+    assert all(each.interval_percent[1] > 10 for each in comparisons(noise, 100, 1.15, 50, threshold=10))
+
+
+def test_the_interval_joins_the_second_lowest_and_highest_blocks():
+    def measured(medians):
+        return [made_case([count for median in medians for count in (median, 1, 10**6)])]
+
+    old = measured([1000, 1010, 500, 1020, 990, 1000, 1000, 3000, 1000, 1000])
+    new = measured([2000, 2100, 2000, 1900, 2000, 2000, 9000, 2000, 100, 2000])
+    (found,) = compare_cases(old, new, threshold=2)
+    assert found.interval_percent == pytest.approx((100 * (1900 / 1020 - 1), 100 * (2100 / 990 - 1)))
+
+
+def test_more_samples_do_not_hide_a_slow_spell():
+    def measured(runs):
+        return [made_case([1000] * (7 * runs // 10) + [1200] * (3 * runs // 10))]
+
+    for runs in (10, 10_000):
+        (found,) = compare_cases(measured(runs), measured(runs), threshold=10)
+        assert (found.too_noisy, found.interval_percent[1]) == (True, 20)

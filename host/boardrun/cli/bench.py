@@ -10,8 +10,9 @@ from typing import Any
 import click
 
 import boardrun
-from boardrun.cli import options, printing
-from boardrun.cli.exits import explain
+from boardrun.cli import guard, options, printing
+from boardrun.cli.exits import Status, explain
+from boardrun.util import file_kinds
 
 _BENCHMARK_KEYWORDS = ("runs", "warmup", "max_seconds", "cooldown", "cold", "cpus", "events", "timeout")
 
@@ -35,7 +36,7 @@ def _cpus(_: click.Context, __: click.Parameter, values: Sequence[str]) -> list[
 @options.devices
 @options.calling
 @click.option(
-    "--runs", type=click.IntRange(min=1), metavar="N", help="Default: 10, and more until a second has passed."
+    "--runs", type=click.IntRange(min=1), metavar="N", help="Default: until the margin is small, or the time is up."
 )
 @click.option("--warmup", type=click.IntRange(min=0), metavar="N", help="Calls to make before measuring.")
 @options.number("--max-seconds", "SECONDS", "Start no further call after this time.", zero_allowed=False)
@@ -69,7 +70,7 @@ def bench_command(
     as_json: bool,
     **loading: Any,
 ) -> None:
-    """Measure repeated calls of a model, on one device or on several at the same time.
+    """Measure repeated calls of a model, on one device or on several.
 
     MODEL is a .vmfb, .mlir, .onnx or .tflite file. Without --input, seeded inputs are made from its signature.
     """
@@ -82,15 +83,12 @@ def bench_command(
     from boardrun.results.labels import git_commit, now
     from boardrun.results.results_file import Case, results_to_json, write_results
     from boardrun.tensors.reading import read_inputs
-    from boardrun.util.output_files import check_writable
 
     keywords = {name: value for name in _BENCHMARK_KEYWORDS if (value := loading.pop(name)) is not None}
     dims = options.with_shapes(loading, calls_with(function, inputs, cast=cast))
     name, addresses = click.format_filename(model_path.name), distinct_addresses(addresses)
     header = {"label": git_commit(Path(), model_path.parent) if label is None else label, "time": now()}
-    if save:
-        check_writable(save)
-        options.check_is_not_model("--save", save, model_path)
+    guard.check_output(save, file_kinds.RESULTS)
 
     def measure(address: str, device: "boardrun.Device") -> Case:
         started = time.monotonic()
@@ -108,17 +106,20 @@ def bench_command(
     )
     measured = [case for case in outcomes.values() if isinstance(case, Case)]
     failures = {address: explain(error) for address, error in outcomes.items() if isinstance(error, Exception)}
+    wrong = {address for address, error in outcomes.items() if isinstance(error, boardrun.MismatchError)}
+
+    def unmeasured(address: str) -> Case:
+        _, message = failures[address]
+        return Case(name, measured[0].function, address, None, "failed" if address in wrong else "error", message)
+
     try:
         # With nothing measured, an earlier file is worth more than a list of errors.
         if measured:
             cases = [
-                outcome
-                if isinstance(outcome, Case)
-                else Case(name, measured[0].function, address, None, "error", failures[address][1])
-                for address, outcome in outcomes.items()
+                outcome if isinstance(outcome, Case) else unmeasured(address) for address, outcome in outcomes.items()
             ]
             try:
-                if save:
+                if save and not wrong:
                     write_results(save, cases, **header)
             finally:  # a full disk must not lose the printed results, nor a closed pipe the saved ones
                 if as_json:
@@ -127,5 +128,7 @@ def bench_command(
                     bench_report.print_report(cases)
     finally:
         print_failures(failures, addresses)
+    if wrong:
+        sys.exit(Status.WRONG_OUTPUT)
     if failures:
         sys.exit(max(status for status, _ in failures.values()))

@@ -79,6 +79,15 @@ def histogram(values: Sequence[float], show: Callable[[float], str]) -> list[str
     return [f"  {label:>{margin}} |{'#' * -(-count * _BAR_WIDTH // most)} {count:,}" for label, count in rows]
 
 
+def _margin(benchmark: "Benchmark") -> str:
+    from boardrun.results.condensed import condensed
+
+    if benchmark.is_exact:
+        return ""
+    cost = condensed(benchmark).cost
+    return f"{cost.margin_percent:.1f}% of the median" if cost.bounds else "unknown, from so few runs"
+
+
 def _details(benchmark: "Benchmark") -> list[tuple[str, str]]:
     def time(usecs: float | None, source: str = benchmark.cycle_source) -> str:
         return (
@@ -96,6 +105,7 @@ def _details(benchmark: "Benchmark") -> list[tuple[str, str]]:
     return [
         ("inputs", ", ".join(benchmark.conditions.inputs)),
         ("loads", f"{len(benchmark.loads)} fresh ones" if benchmark.loads[1:] else ""),
+        ("margin", _margin(benchmark)),
         ("load time", time(benchmark.load_usecs, source="")),
         ("first call", time(benchmark.first_call_usecs)),
         ("peak memory", "" if memory is None else format_bytes(memory)),

@@ -12,7 +12,7 @@ import click
 
 from boardrun.cli import options, printing
 from boardrun.cli.exits import Status
-from boardrun.results.formatting import format_percent
+from boardrun.results.formatting import format_percent, format_thresholds
 from boardrun_proto.errors import InputError
 from boardrun_proto.text import printable
 
@@ -27,8 +27,16 @@ _HEADER = (*_TEXT_COLUMNS, "old", "new", "change", "95% interval")
 @click.command("compare")
 @click.argument("old_path", metavar="OLD", type=options.FILE)
 @click.argument("new_path", metavar="NEW", type=options.FILE)
-@options.number("--threshold", "PERCENT", "A change up to this size is no regression. Default: a case's own, else 2.")
-@click.option("--strict", is_flag=True, help="Also fail on a case that is missing, failing, or cannot be judged.")
+@options.number(
+    "--threshold",
+    "PERCENT",
+    "A change up to this size is no regression. Default: a case's own, else 2, or 10 for what is measured by time.",
+)
+@click.option(
+    "--strict/--no-strict",
+    default=True,
+    help="Whether a case that is missing, is new and fails, or cannot be judged is a failure. It is by default.",
+)
 @click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
 @options.as_json
 def compare_command(
@@ -36,9 +44,9 @@ def compare_command(
 ) -> None:
     """Compare two files of saved results.
 
-    The exit status is 1 if a case became significantly slower, by more than the threshold.
+    The exit status is 0 only if every case is known to be no slower than the threshold allows.
     """
-    from boardrun.results.comparison import USUAL_THRESHOLD, compare_cases, strict_faults
+    from boardrun.results.comparison import compare_cases, strict_faults, thresholds_of
     from boardrun.results.large_files import read_condensed
 
     if markdown and as_json:
@@ -50,33 +58,39 @@ def compare_command(
             f"give the models one file name, and write the device the same way\n"
             f"  {old_path} has {_list(old)}\n  {new_path} has {_list(new)}"
         )
-    comparisons, threshold = compare_cases(old, new, threshold), USUAL_THRESHOLD if threshold is None else threshold
+    comparisons = compare_cases(old, new, threshold)
+    thresholds = thresholds_of(comparisons) if threshold is None else [threshold]
     if as_json:
-        printing.print_json({"threshold": threshold, "cases": list(map(asdict, comparisons))})
+        shared = thresholds[0] if len(thresholds) == 1 else None
+        printing.print_json({"threshold": shared, "cases": list(map(asdict, comparisons))})
+    elif markdown:
+        _print_markdown(comparisons, thresholds)
     else:
-        (_print_markdown if markdown else _print_text)(comparisons, threshold)
+        _print_text(comparisons, thresholds)
 
     if refused := [case for case in comparisons if case.verdict == "refused"]:
         reasons = "".join(f"\n  {_title(case)}: {printable('; '.join(case.notes))}" for case in refused)
         raise InputError(
-            f"counts of different sources, scopes or CPUs do not compare; measure both on one device{reasons}"
+            "unlike measurements do not compare; "
+            f"measure both on one kind of device, with the same shapes and options{reasons}"
         )
-    for case, fault in (faults := strict_faults(comparisons, old, new) if strict else []):
-        click.echo(f"--strict: {_title(case)} {fault}", err=True)
+    faults = strict_faults(comparisons, old, new) if strict else []
+    for case, fault in faults:
+        click.echo(f"error: {_title(case)} {fault}", err=True)
     if faults or any(case.verdict in ("regression", "broken") for case in comparisons):
         sys.exit(Status.WRONG_OUTPUT)
 
 
-def _print_text(comparisons: Sequence["Comparison"], threshold: float) -> None:
+def _print_text(comparisons: Sequence["Comparison"], thresholds: Sequence[float]) -> None:
     printing.print_table(_HEADER, map(_row, comparisons), left=len(_TEXT_COLUMNS))
     for case in comparisons:
         if case.notes:
             click.echo("\n  ".join([f"\n{_title(case)}:", *map(printable, case.notes)]))
-    click.echo(f"\n{_summary(comparisons, threshold)}")
+    click.echo(f"\n{_summary(comparisons, thresholds)}")
 
 
-def _print_markdown(comparisons: Sequence["Comparison"], threshold: float) -> None:
-    click.echo(f"{_summary(comparisons, threshold)}\n")
+def _print_markdown(comparisons: Sequence["Comparison"], thresholds: Sequence[float]) -> None:
+    click.echo(f"{_summary(comparisons, thresholds)}\n")
     rule = ["---" if column in _TEXT_COLUMNS else "--:" for column in _HEADER]
     for row in (_HEADER, rule, *map(_markdown_row, comparisons)):
         click.echo(f"| {' | '.join(row)} |")
@@ -88,7 +102,8 @@ def _print_markdown(comparisons: Sequence["Comparison"], threshold: float) -> No
 def _markdown_row(case: "Comparison") -> list[str]:
     name, function, device, measure, verdict, *figures = _row(case)
     texts = [_code(text).replace("|", r"\|") for text in (name, function, device, measure)]
-    verdict = f"**{verdict}**" if verdict in ("regression", "broken", "refused") else verdict
+    if case.is_unjudged or verdict in ("regression", "broken", "refused", "removed"):
+        verdict = f"**{verdict}**"
     return [*texts, verdict, *(figure.replace("~", r"\~") for figure in figures)]
 
 
@@ -108,16 +123,17 @@ def _row(case: "Comparison") -> list[str]:
         medians = ["-" if median is None else f"{median:,.1f}" for median in (case.old, case.new)]
     return [
         *map(printable, (case.name, case.function, case.device, measure)),
-        case.verdict,
+        case.shown_verdict,
         *medians,
         format_percent(case.change_percent),
         " to ".join(map(format_percent, case.interval_percent or [None])),
     ]
 
 
-def _summary(comparisons: Sequence["Comparison"], threshold: float) -> str:
-    counts = Counter("too noisy to judge" if case.too_noisy else case.verdict for case in comparisons)
-    return f"Threshold {threshold:g}%. Cases: {', '.join(f'{count} {verdict}' for verdict, count in counts.items())}."
+def _summary(comparisons: Sequence["Comparison"], thresholds: Sequence[float]) -> str:
+    counts = Counter(case.shown_verdict for case in comparisons)
+    cases = f"Cases: {', '.join(f'{count} {verdict}' for verdict, count in counts.items())}."
+    return f"Threshold {format_thresholds(thresholds)}. {cases}" if thresholds else cases
 
 
 def _title(case: "Case | Comparison") -> str:

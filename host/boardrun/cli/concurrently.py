@@ -1,14 +1,16 @@
-"""One job on several devices at the same time."""
+"""One job on several devices, at the same time where that cannot disturb it."""
 
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 import click
 
 from boardrun.links.address import parse_address
 from boardrun.util.notices import notices_about
+from boardrun_proto.errors import InputError
 
 if TYPE_CHECKING:
     from boardrun import Device
@@ -21,7 +23,11 @@ _GRACE_SECONDS = 1.0
 def on_each_device(
     addresses: Sequence[str], connect: Callable[[str], "Device"], job: Callable[[str, "Device"], T]
 ) -> dict[str, T | Exception]:
-    """What the job returned or raised, by address. Ctrl-C closes every device, which ends its work."""
+    """Returns what the job returned or raised, by address. Ctrl-C closes every device, which ends its work.
+
+    Each device that runs on this host has it to itself, before the others start. Their emulators, compilers and
+    references would compete for its cores.
+    """
     outcomes: dict[str, T | Exception] = {}
     devices: list[Device] = []
     stopping = threading.Event()
@@ -35,13 +41,17 @@ def on_each_device(
         except Exception as error:
             outcomes[address] = error
 
-    # This thread takes the first device, so that a lone one is interrupted wherever it is.
-    first, *others = addresses
-    threads = [threading.Thread(target=work, args=(address,), daemon=True) for address in others]
+    alone = list(filter(_needs_this_host, addresses))
+    together = [address for address in addresses if address not in alone]
+    # This thread takes the first of those, so that a lone device is interrupted wherever it is.
+    threads = [threading.Thread(target=work, args=(address,), daemon=True) for address in together[1:]]
     try:
+        for address in alone:
+            work(address)
         for thread in threads:
             thread.start()
-        work(first)
+        if together:
+            work(together[0])
         for thread in threads:
             thread.join()
     except KeyboardInterrupt:
@@ -53,6 +63,14 @@ def on_each_device(
             thread.join(max(0, deadline - time.monotonic()))
         raise
     return {address: outcomes[address] for address in addresses}
+
+
+def _needs_this_host(address: str) -> bool:
+    from boardrun.client.connecting import may_run_on_this_host
+
+    with suppress(InputError):  # connecting reports it
+        return may_run_on_this_host(address)
+    return False
 
 
 def print_failures(failures: Mapping[str, tuple[int, str]], addresses: Sequence[str]) -> None:

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import click
 
-from boardrun.cli import options, printing
+from boardrun.cli import guard, options, printing
+from boardrun.util import file_kinds
+from boardrun.util.output_files import OutputFiles
 from boardrun.util.plurals import counted
 from boardrun_proto.text import printable
 
@@ -24,18 +26,15 @@ def history_command(paths: Sequence[Path], output: Path | None, threshold: float
     from boardrun.lab.history.runs import read_runs
     from boardrun.lab.history.series import find_series, series_to_json
     from boardrun.results.comparison import USUAL_THRESHOLD
-    from boardrun.util.output_files import check_writable
 
     if not (output or as_json):
         raise click.UsageError("expected -o FILE.html, or --json")
-    if output:
-        if output.suffix.lower() == ".json":  # as when -o is put before a list of results
-            raise click.UsageError(f"-o: expected the name of an HTML page, got {click.format_filename(output)}")
-        check_writable(output)
+    guard.check_output(output, file_kinds.PAGE)
     runs, threshold = read_runs(paths), USUAL_THRESHOLD if threshold is None else threshold
     found = find_series(runs, threshold)
     if output:
-        write_history(output, found, runs, threshold)
+        with OutputFiles() as files, files.open(output) as file:
+            write_history(file, found, runs, threshold)
     if as_json:
         printing.print_json({"threshold": threshold, "cases": [series_to_json(series, runs) for series in found]})
         return

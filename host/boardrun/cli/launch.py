@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from boardrun.cli import options, printing
+from boardrun.cli import guard, options, printing
 
 
 @click.command("launch")
@@ -24,5 +24,5 @@ def launch_command(
     """
     from boardrun.compat.tvm_launcher import launch
 
-    result = launch(in_config, out_config, address, wait=wait, ca=ca, **settings)
+    result = launch(in_config, out_config, address, wait=wait, ca=ca, also_read=guard.files_read(), **settings)
     printing.print_rows(printing.count_rows(result), to_stderr=True)

@@ -12,7 +12,7 @@ from boardrun.cli.exits import Status, explain
 from boardrun_proto.text import printable
 
 if TYPE_CHECKING:
-    from boardrun.lab.outcome import Cell
+    from boardrun.lab.outcome import Cell, SuiteOutcome
     from boardrun.lab.suite_file import Suite
 
 
@@ -33,6 +33,11 @@ if TYPE_CHECKING:
     "such a tag. Repeatable.",
 )
 @click.option("--dry-run", is_flag=True, help="Check the suite and list what would run. It needs no --out.")
+@click.option(
+    "--strict/--no-strict",
+    default=True,
+    help="Whether a case that the baseline cannot judge, or that only it has, is a failure. It is by default.",
+)
 @options.label
 @options.wait
 @options.sizes
@@ -53,6 +58,7 @@ def suite_command(
     import logging
 
     from boardrun.cli.running import notice
+    from boardrun.lab.outcome import MISSING
     from boardrun.lab.suite import run_suite
     from boardrun.lab.suite_file import read_suite
     from boardrun.links.endpoint import Caller
@@ -86,15 +92,27 @@ def suite_command(
     except (KeyboardInterrupt, SystemExit):
         notice(f"interrupted, with {total - totals.total()} of {total} cases unfinished; --resume goes on from here")
         raise
-    summary = f"{totals['passed']} passed, {totals['failed']} failed, {totals['error']} ended in an error"
-    if unjudged := sum(cell.lacks_verdict for cell in outcome.cells):
-        summary += f"; {unjudged} could not be judged against the baseline"
-    if expected := sum(cell.has_failed_as_expected for cell in outcome.cells):
-        summary += f"; {expected} of those that passed failed as expected"
-    summary += "".join(f"; {printable(each.name)} was {each.state}" for each in outcome.mishaps)
-    click.echo(f"{summary}; see {out / 'report.html'}")
+    for case in outcome.missing:
+        notice(printable(f"MISSING {case.name} on {case.device}") + f"\n    {MISSING}")
+        statuses.add(Status.WRONG_OUTPUT)
+    ending = f"see {out / 'report.html'}" if outcome.is_written else f"the earlier reports in {out} stay as they were"
+    click.echo(f"{_summary(outcome)}; {ending}")
     if statuses:
         sys.exit(min(statuses))
+
+
+def _summary(outcome: "SuiteOutcome") -> str:
+    totals = Counter(cell.status for cell in outcome.cells)
+    remarks = {
+        "could not be judged against the baseline": sum(cell.lacks_verdict for cell in outcome.cells),
+        "not in the baseline": sum(cell.is_new for cell in outcome.cells),
+        "only in the baseline": len(outcome.missing),
+        "of those that passed failed as expected": sum(cell.has_failed_as_expected for cell in outcome.cells),
+    }
+    parts = [f"{totals['passed']} passed, {totals['failed']} failed, {totals['error']} ended in an error"]
+    parts += (f"{count} {remark}" for remark, count in remarks.items() if count)
+    parts += (f"{printable(each.name)} was {each.state}" for each in outcome.mishaps)
+    return "; ".join(parts)
 
 
 def _print_plan(suite: "Suite", out: Path | None, resume: bool) -> None:

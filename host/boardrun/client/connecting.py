@@ -89,6 +89,11 @@ def is_private(address: str) -> bool:
     return all(candidate.traits.is_private for candidate in _candidates(parse_address(address)))
 
 
+def may_run_on_this_host(address: str) -> bool:
+    """Whether the device, or any that a name or a tag stands for, runs its calls on this host's own cores."""
+    return any(candidate.is_this_host for candidate in _candidates(parse_address(address)))
+
+
 def _candidates(wanted: Address) -> list[Address]:
     if not wanted.needs_inventory:
         return [wanted]

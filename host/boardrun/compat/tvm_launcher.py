@@ -10,11 +10,14 @@ import numpy as np
 import pydantic
 
 from boardrun.client.device import connect_for, load_on
+from boardrun.client.model import run_alone
+from boardrun.compiler.dependencies import data_files
 from boardrun.compiler.signature_file import MAX_DIMENSION, dtype_name
 from boardrun.results.result import Result
-from boardrun.tensors.arrays import Array, check_size, from_bytes, to_bytes
+from boardrun.tensors.arrays import check_size, from_bytes, to_bytes
+from boardrun.util import file_kinds
 from boardrun.util.config_files import Section, quote, read_document, read_validated
-from boardrun.util.output_files import OutputFiles, check_writable
+from boardrun.util.output_files import OutputFiles, check_output
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
@@ -59,9 +62,13 @@ def launch(
     verify: bool = True,
     dims: Mapping[str, int] | None = None,
     dynamic: bool = False,
+    also_read: Sequence[Path] = (),
     **connecting: Any,
 ) -> Result:
-    """As in the launcher, paths start at the working folder, and the outputs go there. All are written, or none."""
+    """As in the launcher, paths start at the working folder, and the outputs go there. All are written, or none.
+
+    No output may replace a file that the configuration names, or one in `also_read`.
+    """
     config = read_document(in_config, _Config, _KIND)
     for key, name in (("model-library", config.model), ("model-json", config.signature)):
         if name and not os.path.isfile(name):
@@ -71,11 +78,9 @@ def launch(
     if config.signature:
         read_validated(config.signature, _refuse_tvm_graph, "model-json", max_bytes=1 << 28)
     types = [_checked_type(f"{_KIND} {in_config}: inputs[{at}]", tensor) for at, tensor in enumerate(config.inputs)]
-    for path in (out_config, _output_file(0)):
-        check_writable(path)
-    for given in filter(None, (in_config, config.model, config.signature, *(each.file for each in config.inputs))):
-        if out_config.exists() and out_config.samefile(given):
-            raise InputError(f"--out_config would overwrite {given}, which this run reads; name another file")
+    named = [config.model, config.signature, *(each.file for each in config.inputs)]
+    files_read = [in_config, *map(Path, filter(None, named)), *data_files(Path(config.model)), *also_read]
+    check_output(out_config, file_kinds.LAUNCHER_REPORT, files_read)
 
     def fitting_shapes(signature: Signature, *_: object) -> list[tuple[int, ...]]:
         check_inputs(signature, types)
@@ -86,13 +91,15 @@ def launch(
     with connect_for(config.model, address, **loading, **connecting) as device:
         model = load_on(device, config.model, verify=verify, **loading)
         check_callable(model.signature())
+        _check_output_files(len(model.signature().outputs), out_config, files_read)
         try:
             check_inputs(model.signature(), types)
             check_size("all together", sum(type_.byte_size for type_ in types), device.info.limits["max_tensor_bytes"])
         except InputError as error:
             raise InputError(f"{_KIND} {in_config}: inputs: {error}") from None
-        result = model.run(*map(from_bytes, (np.fromfile(each.file, np.uint8) for each in config.inputs), types))
-    _write(out_config, result.cycles, result.usecs, result.outputs)
+        contents = (np.fromfile(each.file, np.uint8) for each in config.inputs)
+        result = run_alone(model, list(map(from_bytes, contents, types)))
+    _write(out_config, result)
     return result
 
 
@@ -122,16 +129,31 @@ def _output_file(index: int) -> Path:
     return Path(f"output{index}.dat")
 
 
-def _write(out_config: Path, pcycles: int | None, usecs: float, outputs: Sequence[Array]) -> None:
+def _check_output_files(count: int, out_config: Path, files_read: Sequence[Path]) -> None:
+    for index in range(count):
+        path = _output_file(index)
+        check_output(path, file_kinds.TENSORS, files_read)
+        if path.resolve() == out_config.resolve():
+            raise InputError(f"--out_config {out_config} is the file of output {index}; choose another name")
+
+
+def _write(out_config: Path, result: Result) -> None:
     records = []
     with OutputFiles() as files:
-        for index, output in enumerate(outputs):
-            check_writable(path := _output_file(index))
-            if path.resolve() == out_config.resolve():
-                raise InputError(f"--out_config {out_config} is the file of output {index}; choose another name")
+        for index, output in enumerate(result.outputs):
+            path = _output_file(index)
             with files.open(path) as file:
                 file.write(to_bytes(output))
             records.append({"file": path.name, "shape": output.shape, "dtype": output.dtype.name})
+        # A reader of the launcher's report takes pcycles for a count, so an estimate has a key of its own.
+        is_estimate = result.cycle_source == "estimated"
+        report = {
+            "pcycles": None if is_estimate else result.cycles,
+            "usecs": round(result.usecs),
+            "outputs": records,
+            "cycle_source": result.cycle_source,
+            "cycle_scope": result.cycle_scope,
+            "estimated_cycles": result.cycles if is_estimate else None,
+        }
         with files.open(out_config) as file:
-            report = {"pcycles": pcycles, "usecs": round(usecs), "outputs": records}
             file.write(f"{json.dumps(report, indent=2)}\n".encode())

@@ -1,11 +1,10 @@
 """The earlier results that a suite's cases are held against."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from boardrun.lab.outcome import Cell
 from boardrun.lab.suite_file import CaseSpec, Suite
-from boardrun.results.comparison import compare_cases
+from boardrun.results.comparison import Comparison, compare_cases
 from boardrun.results.large_files import read_condensed
 from boardrun.results.results_file import Case
 from boardrun_proto.errors import InputError
@@ -14,24 +13,38 @@ from boardrun_proto.errors import InputError
 class Baseline:
     """It is empty if the suite names none."""
 
-    def __init__(self, suite: Suite, results: Path | None) -> None:
-        """`results` is the file that this run will write."""
-        path, self.threshold = suite.baseline, suite.threshold if suite.baseline else None
-        if path and results and path.resolve() == results.resolve():
-            raise InputError(f"suite {suite.path}: baseline: this run would overwrite {path}; copy it elsewhere")
+    def __init__(self, suite: Suite) -> None:
+        self._suite = suite
+        path = suite.baseline
         self.cases = {case.key: case for case in read_condensed(path)} if path else {}
-        self._boards = {(case.name, case.device): case.ran_on for case in self.cases.values()}
-        names, devices = {spec.name for spec in suite.cases}, set(suite.devices)
-        if path and not (suite.is_narrowed or any(name in names and on in devices for name, on in self._boards)):
+        self._by_job = {(case.name, case.device): case for case in self.cases.values()}
+        names = {spec.name for spec in suite.cases}
+        devices = set(suite.devices)
+        others = [case for case in self.cases.values() if case.name not in names or case.device not in devices]
+        # The cases that only the baseline has. A run of some of the suite's cases cannot tell.
+        self.removed = [] if suite.is_narrowed else others
+        if path and not suite.is_narrowed and len(others) == len(self.cases):
             raise InputError(f"suite {suite.path}: baseline: {path} has none of these cases on these devices")
 
     def board_of(self, name: str, device: str) -> str:
-        return self._boards.get((name, device), "")
+        old = self._by_job.get((name, device))
+        return old.ran_on if old else ""
 
     def judge(self, case: Case, spec: CaseSpec) -> Cell:
-        if self.threshold is None:
+        if not self._suite.baseline:
             return Cell(case, None)
-        old = [self.cases[case.key]] if case.key in self.cases else []
-        (change,) = compare_cases(old, [case], self.threshold if spec.threshold is None else spec.threshold)
-        is_judged = spec.benchmark is not None or change.verdict != "refused"
-        return Cell(case, change if is_judged else replace(change, verdict="no verdict"))
+        return Cell(case, self._compare(case, spec), self._suite.is_strict)
+
+    def _compare(self, case: Case, spec: CaseSpec) -> Comparison:
+        old = self.cases.get(case.key) or self._by_job.get((case.name, case.device))
+        if old and old.benchmark and case.benchmark and old.function != case.function:
+            note = f"function changed from {old.function} to {case.function}"
+            change = Comparison(*case.key, "refused", notes=(note,))
+        else:
+            # A case that never loaded does not know its function.
+            olds = [replace(old, function=case.function)] if old else []
+            (change,) = compare_cases(olds, [case], self._suite.threshold_of(spec))
+        # Without strictness, a case that asks for no benchmark is only there for its outputs.
+        if change.verdict == "refused" and spec.benchmark is None and not self._suite.is_strict:
+            return replace(change, verdict="no verdict")
+        return change

@@ -12,12 +12,12 @@ from boardrun.client.device_info import DeviceInfo
 from boardrun.client.fresh_loads import benchmark_fresh_loads
 from boardrun.client.loading import load_model
 from boardrun.client.measurements import call_as_benchmark
-from boardrun.client.model import Model, loaded_of, with_layers
+from boardrun.client.model import Model, loaded_of, run_alone, with_layers
 from boardrun.client.session import Session
 from boardrun.client.shapes import calls_with
 from boardrun.lab.suite_file import CaseSpec, Suite
 from boardrun.results.results_file import Case
-from boardrun.results.verification import describe_failure
+from boardrun.results.verification import MismatchError, describe_failure
 from boardrun.tensors import reading
 from boardrun.tensors.arrays import Array, type_of
 from boardrun.tensors.compare import compare_outputs, describe_mismatch
@@ -78,7 +78,7 @@ class CaseRunner:
     def reference_outputs(self, spec: CaseSpec, session: Session) -> list[Array]:
         with Model(self._load(spec, session)) as model:
             inputs = self._inputs(spec, model)
-            return model.run(*inputs, function=spec.function, timeout=spec.timeout).outputs
+            return run_alone(model, inputs, function=spec.function, timeout=spec.timeout).outputs
 
     def run(
         self, spec: CaseSpec, session: Session, reference: Sequence[Array] | None, differing: dict[str, Array]
@@ -97,16 +97,22 @@ class CaseRunner:
                     expected = reading.read_expected_outputs(
                         spec.expected_outputs, signature, most, cast=spec.cast, folder=self._suite.path.parent
                     )
-                result = model.run(*inputs, function=function, timeout=spec.timeout)
+                result = run_alone(model, inputs, function=function, timeout=spec.timeout)
                 has_passed, message = _check(spec, model, inputs, result.outputs, expected, differing)
                 if spec.benchmark and has_passed:
                     options = spec.benchmark.model_dump()
+                    options["threshold"] = self._suite.threshold_of(spec)
                     benchmark = benchmark_fresh_loads(model, inputs, function=function, timeout=spec.timeout, **options)
                 else:
                     benchmark = call_as_benchmark(result, loaded.origin, function, map(type_of, inputs))
                     benchmark = replace(benchmark, first_call_usecs=result.usecs)
                 if has_passed:
                     benchmark = with_layers(benchmark, model, inputs, spec.timeout)
+        except MismatchError as error:
+            has_passed, message = False, str(error)
+            benchmark = None
+            outputs = error.result.outputs if error.result else []
+            differing |= {f"output{at}.actual": output for at, output in enumerate(outputs)}
         except (CrashError, DeadlineError) as error:
             has_passed, message = False, str(error)
         seconds = time.monotonic() - started

@@ -2,8 +2,9 @@
 
 import pickle
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ from boardrun.util.notices import notices_about
 from boardrun_proto.errors import Error, ModelError
 
 Ran = tuple[Case, Exception | None]  # with the exception behind an error
+_AT_ONCE = nullcontext()
 
 
 class Job(NamedTuple):
@@ -62,20 +64,44 @@ class Dispatch(Closable):
                 yield job, (error_case(suite.cases[job.at], job.device, error), error)
             else:
                 by_device[job.device][job] = self._baseline.board_of(suite.cases[job.at].name, job.device)
-        for job, found in self._schedule(by_device, self._run).outcomes():
+
+        # Devices that run on this host go first. The others' emulators and compilers would compete for its cores.
+        here = {device: own for device, own in by_device.items() if self._may_run_here(device)}
+        elsewhere = {device: own for device, own in by_device.items() if device not in here}
+        if here:
+            # They would disturb each other's benchmarks too, so they take turns.
+            has_benchmarks = any(spec.benchmark for spec in suite.cases)
+            scheduler = self._schedule(here, self._run, threading.Lock() if has_benchmarks else _AT_ONCE)
+            yield from self._outcomes_of(scheduler)
+            if elsewhere:  # otherwise the reports come first
+                scheduler.close()
+        if elsewhere:
+            yield from self._outcomes_of(self._schedule(elsewhere, self._run))
+
+    def _may_run_here(self, device: str) -> bool:
+        return any(board.address.is_this_host for board in self._suite.boards[device])
+
+    def _outcomes_of(self, scheduler: Scheduler[Job, Any]) -> Iterator[tuple[Job, Ran]]:
+        for job, found in scheduler.outcomes():
             if isinstance(found, Exception):
-                found = error_case(suite.cases[job.at], job.device, found), found
+                found = error_case(self._suite.cases[job.at], job.device, found), found
             yield job, found
 
     def _schedule(
-        self, jobs: Mapping[str, Mapping[Job, str]], work: Callable[[Job, Entry, Session], object]
+        self,
+        jobs: Mapping[str, Mapping[Job, str]],
+        work: Callable[[Job, Entry, Session], object],
+        turn: AbstractContextManager[object] = _AT_ONCE,
     ) -> Scheduler[Job, Any]:
+        """Each job, and each board's compiling, is done inside `turn`."""
+
         def work_aloud(job: Job, board: Entry, session: Session) -> object:
-            with notices_about(f"{self._suite.cases[job.at].name} on {board.name}"):
+            with turn, notices_about(f"{self._suite.cases[job.at].name} on {board.name}"):
                 return work(job, board, session)
 
         def compile_cases(jobs: Sequence[Job], info: DeviceInfo) -> None:
-            self._runner.compile((self._suite.cases[job.at] for job in jobs), info)
+            with turn:
+                self._runner.compile((self._suite.cases[job.at] for job in jobs), info)
 
         scheduler = Scheduler(jobs, self._suite.boards, work_aloud, compile_cases, self._caller)
         for board in scheduler.boards:
@@ -134,8 +160,8 @@ class Dispatch(Closable):
             return case
         second = self._baseline.judge(again := once(), spec).change
         kept, remark = again, f"measured twice; the first time it was {change.change_percent:.1f}% slower"
-        if second and second.too_noisy and (second.change_percent or 0) > (change.change_percent or 0) / 2:
+        if second and second.is_unjudged:
             kept = case
-            remark = f"measured twice; the second time it was {second.change_percent:.1f}% slower, but noisy"
+            remark = "measured twice; the second time it could not be judged"
         message = "\n".join(filter(None, [kept.message, remark]))
         return replace(kept, message=message, seconds=case.seconds + again.seconds)

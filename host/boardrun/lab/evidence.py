@@ -1,9 +1,11 @@
 """What a case that did not pass leaves in the output folder."""
 
 import re
+import secrets
 import shlex
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from boardrun.client.session import Session
@@ -11,30 +13,38 @@ from boardrun.lab.suite_file import Suite
 from boardrun.results.results_file import Case
 from boardrun.tensors.arrays import Array
 from boardrun.tensors.writing import Destination, write_outputs
-from boardrun.util.digests import make_key
 from boardrun.util.notices import log
 from boardrun_proto.errors import Error
 
-_FOLDER, _COMMAND = "failures", "repeat.sh"
+_FOLDER, _COMMAND, _LOG = "failures", "repeat.sh", "agent.log"
+_OWN_FOLDER = re.compile(r".*-[0-9a-f]{8}")
+_OWN_TENSOR = re.compile(r"output[0-9]+\.(actual|expected)\.npy")
 _SPARE_DISK_BYTES = 256 << 20  # for the results, which matter more
 
 
 def clear_evidence(out: Path, kept: set[str]) -> None:
-    for command in out.glob(f"{_FOLDER}/*/{_COMMAND}"):
-        if command.parent.relative_to(out).as_posix() not in kept:
-            shutil.rmtree(command.parent)
+    """Removes the evidence that is not in the folders in `kept`, and leaves any file that a suite did not write."""
+    for command in list(out.glob(f"{_FOLDER}/*/{_COMMAND}")):
+        folder = command.parent
+        if folder.relative_to(out).as_posix() in kept or folder.is_symlink() or not _OWN_FOLDER.fullmatch(folder.name):
+            continue
+        with suppress(OSError):  # as when the folder has other files too
+            for path in list(folder.iterdir()):
+                if path.name in (_COMMAND, _LOG) or _OWN_TENSOR.fullmatch(path.name):
+                    path.unlink()
+            folder.rmdir()
 
 
 def keep_evidence(out: Path, suite: Suite, case: Case, tensors: Mapping[str, Array], session: Session | None) -> str:
-    """Returns its folder, from `out`, or "" if that cannot be written."""
+    """Returns its folder, from `out`, or "" if that cannot be written. The folder is new, so nothing is replaced."""
     words = re.sub(r"[^\w.-]+", "_", f"{case.name[:60]}-on-{case.device[:40]}", flags=re.ASCII).lstrip(".-")
-    folder = out / _FOLDER / f"{words}-{make_key(case.name, case.device)[:8]}"
+    folder = out / _FOLDER / f"{words}-{secrets.token_hex(4)}"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True)
         (folder / _COMMAND).write_text(_script(suite, case), "utf-8", "surrogateescape")
         (folder / _COMMAND).chmod(0o755)
         if session:
-            (folder / "agent.log").write_text(_agent_log(session), "utf-8")
+            (folder / _LOG).write_text(_agent_log(session), "utf-8")
         if tensors and shutil.disk_usage(folder).free < sum(x.nbytes for x in tensors.values()) + _SPARE_DISK_BYTES:
             log.warning("the disk has no room for the tensors that differ")
         else:

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import BinaryIO
 
 from boardrun.lab.outcome import Cell, SuiteOutcome
 from boardrun.lab.pages import write_page
 from boardrun.results.benchmark import Benchmark, Sample
+from boardrun.results.comparison import thresholds_of
 from boardrun.results.condensed import condensed
 
 # A browser lays out only the tables that are on the screen, so a long chart is several.
@@ -41,6 +42,16 @@ class _Entry:
         return condensed(self.cell.case.benchmark).runs if self.cell.case.benchmark else 0
 
     @property
+    def word(self) -> str:
+        """What the matrix says of it."""
+        cell = self.cell
+        if cell.has_failed_as_expected:
+            return "known failure"
+        if cell.status == "failed" and cell.case.status == "passed" and not cell.case.expect_failure:
+            return "not judged" if cell.lacks_verdict else "slower"
+        return cell.status
+
+    @property
     def has_article(self) -> bool:
         return self.cell.status != "passed" or self.cell.has_failed_as_expected
 
@@ -63,19 +74,21 @@ class _Chart:
     tables: Sequence[Sequence[_Bar]]
 
 
-def write_report(path: Path, outcome: SuiteOutcome) -> None:
+def write_report(file: BinaryIO, outcome: SuiteOutcome) -> None:
     entries = [
         _Entry(number, cell, cell.case.benchmark.median if cell.case.benchmark else None)
         for number, cell in enumerate(outcome.cells)
     ]
     rows = [{entry.cell.case.device: entry for entry in case} for case in _by_case(entries)]
+    changes = [cell.change for cell in outcome.cells if cell.change]
     write_page(
-        path,
+        file,
         "report.html.jinja",
         outcome=outcome,
         totals=Counter(cell.status for cell in outcome.cells),
         passes=Counter(cell.case.device for cell in outcome.cells if cell.status == "passed"),
-        verdicts=Counter(cell.change.verdict for cell in outcome.cells if cell.change),
+        verdicts=Counter(change.shown_verdict for change in changes),
+        thresholds=thresholds_of(changes),
         rows=sorted(rows, key=lambda row: all(entry.cell.status == "passed" for entry in row.values())),
         failures=[entry for entry in entries if entry.has_article],
         charts=list(_charts(entries)),

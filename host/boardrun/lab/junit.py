@@ -2,20 +2,22 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
+from typing import BinaryIO
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from boardrun.lab.outcome import Cell, SuiteOutcome
-from boardrun.util.output_files import OutputFiles
+from boardrun.lab.outcome import MISSING, Cell, SuiteOutcome
+from boardrun.results.results_file import Case
 from boardrun_proto.text import printable
 
 
-def write_junit(path: Path, outcome: SuiteOutcome) -> None:
-    root = Element("testsuites", _totals(outcome.cells), name=_text(outcome.name))
+def write_junit(file: BinaryIO, outcome: SuiteOutcome) -> None:
+    missing = [Case(case.name, case.function, case.device, None, "failed", MISSING) for case in outcome.missing]
+    every = [*outcome.cells, *(Cell(case, None) for case in missing)]
+    root = Element("testsuites", _totals(every), name=_text(outcome.name))
     by_device: dict[str, list[Cell]] = {device: [] for device in outcome.devices}
-    for cell in outcome.cells:
-        by_device[cell.case.device].append(cell)
+    for cell in every:
+        by_device.setdefault(cell.case.device, []).append(cell)
     for device, cells in by_device.items():
         suite = SubElement(root, "testsuite", _totals(cells), name=_text(device), timestamp=outcome.finished)
         # The reference's own boards matter to every device.
@@ -30,8 +32,7 @@ def write_junit(path: Path, outcome: SuiteOutcome) -> None:
             lines = (f"{each.name}: {line}" for each in mishaps for line in (each.state, *each.events))
             SubElement(suite, "system-err").text = _text("\n".join(lines))
     ElementTree.indent(root)
-    with OutputFiles() as files, files.open(path) as file:
-        ElementTree.ElementTree(root).write(file, "utf-8", xml_declaration=True)
+    ElementTree.ElementTree(root).write(file, "utf-8", xml_declaration=True)
 
 
 def _totals(cells: Sequence[Cell]) -> dict[str, str]:

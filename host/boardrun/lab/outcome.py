@@ -9,6 +9,8 @@ from boardrun.results.comparison import Comparison
 from boardrun.results.formatting import format_cycles
 from boardrun.results.results_file import Case
 
+MISSING = "the baseline has this case, but the suite does not; put it back, or renew the baseline"
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -17,19 +19,29 @@ class Cell:
     case: Case
     change: Comparison | None
     """From the baseline, if there is one."""
+    is_strict: bool = True
 
     @property
     def status(self) -> Literal["passed", "failed", "error"]:
         """A case with the right outputs still fails if it has become slower, or cannot be held against the baseline."""
         if self.case.expect_failure:
             return "failed" if self.case.status == "passed" else "passed"
-        verdict = self.change.verdict if self.change and self.case.status == "passed" else None
-        return "failed" if verdict == "regression" else "error" if verdict == "refused" else self.case.status
+        if self.case.status != "passed" or not self.change:
+            return self.case.status
+        if self.change.verdict == "refused":
+            return "error"
+        if self.change.verdict == "regression" or (self.is_strict and self.lacks_verdict):
+            return "failed"
+        return "passed"
 
     @property
     def lacks_verdict(self) -> bool:
-        change = self.change
-        return self.case.status == "passed" and bool(change and (change.verdict == "added" or change.is_unjudged))
+        return self.case.status == "passed" and self.change is not None and self.change.is_unjudged
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it passed, and the baseline has nothing that it could be slower than."""
+        return self.case.status == "passed" and self.change is not None and self.change.verdict == "added"
 
     @property
     def has_failed_as_expected(self) -> bool:
@@ -44,8 +56,10 @@ class Cell:
             return "it passed, but expect_failure is set; remove that key if the fault is mended"
         if self.lacks_verdict:
             assert change
-            reason = "; ".join(change.notes) if change.is_unjudged else "it has no such case"
-            return "\n".join(filter(None, [self.case.message, f"not judged against the baseline: {reason}"]))
+            reason = f"it could not be judged against the baseline: {'; '.join(change.notes)}"
+            return "\n".join(filter(None, [reason, self.case.message]))
+        if self.is_new:
+            return "\n".join(filter(None, [self.case.message, "the baseline has no such case"]))
         if change is None or self.status == self.case.status:
             return self.case.message
         if change.verdict == "refused":
@@ -62,9 +76,11 @@ class SuiteOutcome:
     devices: Sequence[str]
     cells: Sequence[Cell]
     """By case, and then by device, in the order of the suite's file."""
-    threshold: float | None
-    """In percent, if there is a baseline."""
     finished: str
     """In ISO 8601."""
     label: str = ""
     mishaps: Sequence[Mishap] = ()
+    missing: Sequence[Case] = ()
+    """The cases that only the baseline has, each of which fails a strict suite. Otherwise it is empty."""
+    is_written: bool = True
+    """False if its reports were left unwritten, so as not to replace those of a run that had results."""

@@ -1,19 +1,17 @@
 """Writes an HTML page from a template, in which whatever a user named stays text."""
 
 from functools import cache
-from pathlib import Path
+from typing import BinaryIO
 
 import jinja2
 from markupsafe import Markup
 
 from boardrun.results import formatting
-from boardrun.util.output_files import OutputFiles
 from boardrun_proto.text import printable
 
 
-def write_page(path: Path, template: str, **values: object) -> None:
-    with OutputFiles() as files, files.open(path) as file:
-        file.writelines(piece.encode() for piece in _environment().get_template(template).generate(**values))
+def write_page(file: BinaryIO, template: str, **values: object) -> None:
+    file.writelines(piece.encode() for piece in _environment().get_template(template).generate(**values))
 
 
 @cache
@@ -27,7 +25,10 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        cycles=formatting.format_cycles, percent=formatting.format_percent, counting=formatting.describe_counting
+        cycles=formatting.format_cycles,
+        percent=formatting.format_percent,
+        counting=formatting.describe_counting,
+        thresholds=formatting.format_thresholds,
     )
     return environment
 

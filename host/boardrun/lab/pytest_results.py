@@ -9,7 +9,9 @@ import pytest
 
 from boardrun.results.labels import git_commit, now
 from boardrun.results.results_file import Case, case_from_json, case_to_json, write_results
-from boardrun.util.output_files import check_writable
+from boardrun.results.verification import MismatchError
+from boardrun.util import file_kinds
+from boardrun.util.output_files import check_output
 from boardrun_proto.errors import InputError
 
 _PREFIX = "boardrun."
@@ -19,13 +21,16 @@ class ResultsWriter:
     """A plugin. With xdist, each worker's copy adds the counts to its reports, and the controller's writes them."""
 
     def __init__(self, path: Path, label: str | None, root: Path) -> None:
-        check_writable(path)
+        check_output(path, file_kinds.RESULTS)
         self._path, self._header = path, {"label": git_commit(root) if label is None else label, "time": now()}
         self._reports: dict[str, list[Any]] = defaultdict(list)
+        self._reason_not_to_write = ""
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, item: Any, call: Any) -> Any:
         report = (yield).get_result()
+        if call.excinfo and call.excinfo.errisinstance(MismatchError):
+            report.boardrun_mismatch = True
         if call.when == "teardown" and (counts := vars(item).pop("boardrun_counts", None)):
             report.boardrun_counts = [case_to_json(Case("", "", "", each)) for each in counts.benchmarks()]
 
@@ -34,14 +39,25 @@ class ResultsWriter:
             self._reports[report.nodeid].clear()
         self._reports[report.nodeid].append(report)
 
-    def pytest_sessionfinish(self, session: Any) -> None:
+    def pytest_sessionfinish(self, session: Any, exitstatus: int) -> None:
         if hasattr(session.config, "workerinput") or session.config.option.collectonly:
+            return
+        every = [report for reports in self._reports.values() for report in reports]
+        if any(report.failed and hasattr(report, "boardrun_mismatch") for report in every):
+            self._reason_not_to_write = "a model's outputs differ from its framework's"
+            return
+        if exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) and self._path.is_file():
+            self._reason_not_to_write = "pytest did not run its tests to the end"
             return
         cases = [case for name, reports in self._reports.items() for case in _cases(name, reports)]
         try:
             write_results(self._path, cases, **self._header)
         except InputError as error:
             pytest.exit(f"boardrun: {error}", pytest.ExitCode.USAGE_ERROR)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._reason_not_to_write:
+            terminalreporter.line(f"boardrun: {self._path} was not written, because {self._reason_not_to_write}")
 
 
 def _cases(name: str, reports: list[Any]) -> list[Case]:

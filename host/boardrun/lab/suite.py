@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import BinaryIO
 
 import filelock
 
@@ -20,10 +21,12 @@ from boardrun.links.endpoint import Caller
 from boardrun.results.condensed import condensed_case
 from boardrun.results.labels import now
 from boardrun.results.results_file import Case, encode_case, write_encoded
-from boardrun.util.output_files import writing
+from boardrun.util import file_kinds
+from boardrun.util.output_files import OutputFiles, check_output, writing
 from boardrun_proto.errors import Error, InputError
 
 _JOURNAL, _RESULTS, _JUNIT, _REPORT = "finished.jsonl", "results.json", "junit.xml", "report.html"
+_REPORTS = {_RESULTS: file_kinds.RESULTS, _JUNIT: file_kinds.JUNIT, _REPORT: file_kinds.PAGE}
 _UNFINISHED = Error("not finished: the suite was interrupted; --resume runs it")
 # Gets each cell once: those kept from before, and then the others, with the exception behind an error.
 Listener = Callable[[Cell, Exception | None], None]
@@ -31,7 +34,9 @@ Listener = Callable[[Cell, Exception | None], None]
 
 def plan_suite(suite: Suite, out: Path | None, *, resume: bool) -> Iterator[tuple[CaseSpec, str, bool]]:
     """Each case with each device, and whether its earlier result would be kept. It connects and writes nothing."""
-    Baseline(suite, out and out / _RESULTS)
+    if out:
+        _check_outputs(suite, out)
+    Baseline(suite)
     jobs = _jobs(suite)
     earlier = (case for case, _ in read_journal(out / _JOURNAL)) if out and resume else ()
     kept = {job for case in earlier if (job := jobs.get((case.name, case.device))) and _still_holds(case, suite, job)}
@@ -39,8 +44,15 @@ def plan_suite(suite: Suite, out: Path | None, *, resume: bool) -> Iterator[tupl
 
 
 def run_suite(suite: Suite, out: Path, caller: Caller, listen: Listener, *, resume: bool, label: str) -> SuiteOutcome:
-    """After Ctrl-C or SIGTERM it still writes the reports, and then lets the exception go on."""
-    baseline, jobs, started = Baseline(suite, out / _RESULTS), _jobs(suite), now()
+    """Replaces the folder's reports at the end, all together.
+
+    A run that is interrupted, or in which every case ends in an error, writes reports only if the folder has none.
+    After Ctrl-C or SIGTERM, the exception then goes on.
+    """
+    _check_outputs(suite, out)
+    baseline = Baseline(suite)
+    jobs = _jobs(suite)
+    started = now()
     cells: dict[Job, Cell] = {}
     evidence: set[str] = set()
 
@@ -55,23 +67,29 @@ def run_suite(suite: Suite, out: Path, caller: Caller, listen: Listener, *, resu
         evidence.add(case.evidence)
         return True
 
-    def report() -> SuiteOutcome:
+    def report(*, is_finished: bool) -> SuiteOutcome:
         every = [
             cells.get(job) or Cell(error_case(suite.cases[job.at], job.device, _UNFINISHED), None)
             for job in jobs.values()
         ]
-        outcome = SuiteOutcome(
-            suite.path.stem, suite.devices, every, baseline.threshold, now(), label, dispatch.mishaps
-        )
+        missing = baseline.removed if suite.is_strict else []
+        outcome = SuiteOutcome(suite.path.stem, suite.devices, every, now(), label, dispatch.mishaps, missing)
+        has_results = any(cell.case.status != "error" or cell.case.expect_failure for cell in every)
+        if not (is_finished and has_results) and any((out / name).exists() for name in _REPORTS):
+            return replace(outcome, is_written=False)
         with _undisturbed():
-            _write_results(out / _RESULTS, outcome, started, journal, list(baseline.cases.values()))
-            junit.write_junit(out / _JUNIT, outcome)
-            html_report.write_report(out / _REPORT, outcome)
+            with OutputFiles() as files:
+                with files.open(out / _RESULTS) as file:
+                    _write_results(file, outcome, started, journal, list(baseline.cases.values()))
+                with files.open(out / _JUNIT) as file:
+                    junit.write_junit(file, outcome)
+                with files.open(out / _REPORT) as file:
+                    html_report.write_report(file, outcome)
+            clear_evidence(out, evidence)
         return outcome
 
     with _claimed(out), Dispatch(suite, baseline, out, caller) as dispatch:
         journal = Journal(out / _JOURNAL, len(jobs), keep if resume or suite.is_narrowed else None)
-        clear_evidence(out, evidence)
         try:
             for cell in [cells[job] for job in jobs.values() if job in cells]:
                 listen(cell, None)
@@ -80,12 +98,23 @@ def run_suite(suite: Suite, out: Path, caller: Caller, listen: Listener, *, resu
                 if not case.ran_on:
                     case = replace(case, evidence=keep_evidence(out, suite, case, {}, None))
                 journal.add(case)
+                evidence.add(case.evidence)
                 cells[job] = judge(job, case)
                 listen(cells[job], error)
         except (KeyboardInterrupt, SystemExit):
-            report()  # before the boards are given back, since a CI job has only seconds left
+            report(is_finished=False)  # before the boards are given back, since a CI job has only seconds left
             raise
-        return report()
+        return report(is_finished=True)
+
+
+def _check_outputs(suite: Suite, out: Path) -> None:
+    """Raises InputError if a file that the suite would write there must not be replaced."""
+    if suite.baseline and suite.baseline.resolve() == (out / _RESULTS).resolve():
+        raise InputError(f"suite {suite.path}: baseline: this run would overwrite {suite.baseline}; copy it elsewhere")
+    if out.is_dir():
+        files_read = suite.files_read()
+        for name, kind in (_REPORTS | {_JOURNAL: file_kinds.RESULTS}).items():
+            check_output(out / name, kind, files_read)
 
 
 def _jobs(suite: Suite) -> dict[tuple[str, str], Job]:
@@ -100,7 +129,7 @@ def _still_holds(case: Case, suite: Suite, job: Job) -> bool:
 
 @contextmanager
 def _claimed(out: Path) -> Iterator[None]:
-    """Removes an earlier run's reports, which a run that is killed would leave to be taken for its own."""
+    """Makes the folder, and keeps other suites out of it."""
     try:
         with writing(out):
             out.mkdir(parents=True, exist_ok=True)
@@ -109,8 +138,6 @@ def _claimed(out: Path) -> Iterator[None]:
     except filelock.Timeout:
         raise InputError(f"another suite is writing to {out}; name another folder with --out") from None
     with lock:
-        for path in (out / _RESULTS, out / _JUNIT, out / _REPORT):
-            path.unlink(missing_ok=True)
         yield
 
 
@@ -126,7 +153,9 @@ def _undisturbed() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _write_results(path: Path, outcome: SuiteOutcome, time: str, journal: Journal, baseline: Sequence[Case]) -> None:
+def _write_results(
+    file: BinaryIO, outcome: SuiteOutcome, time: str, journal: Journal, baseline: Sequence[Case]
+) -> None:
     def encode(case: Case) -> str:
         """A case that never loaded does not know its function, by which `compare` matches it."""
         return encode_case(replace(case, function=functions.get(case.name, case.function)))
@@ -134,7 +163,7 @@ def _write_results(path: Path, outcome: SuiteOutcome, time: str, journal: Journa
     cases = [cell.case for cell in outcome.cells]
     functions = {case.name: case.function for case in (*baseline, *cases) if case.benchmark}
     write_encoded(
-        path,
+        file,
         (journal.text_of(case) if case.benchmark else encode(case) for case in cases),
         [journal.size_of(case) if case.benchmark else len(encode(case)) for case in cases],
         label=outcome.label,

@@ -13,16 +13,16 @@ from typing import Annotated
 
 import pydantic
 
-from boardrun.compiler.build import declared_inputs, is_source
+from boardrun.compiler.build import RECIPE_VERSION, declared_inputs, is_source
 from boardrun.compiler.dependencies import data_files, flag_files
 from boardrun.lab.selection import choose_cases, choose_devices
 from boardrun.links.address import parse_address
 from boardrun.links.inventory import Entry, anchored, read_inventory
-from boardrun.results.comparison import USUAL_THRESHOLD
 from boardrun.tensors.dimensions import dynamic_dimensions
 from boardrun.tensors.reading import named_files
 from boardrun.util.config_files import Section, quote, read_document
 from boardrun.util.digests import file_digest, make_key
+from boardrun_proto import __version__
 from boardrun_proto.errors import InputError, ModelError
 
 _MAX_CASES, _MAX_DEVICES = 100_000, 1000
@@ -62,7 +62,7 @@ class CaseSpec(Section):
     threads: pydantic.PositiveInt = 1
     compile_flags: list[str] = []
     check_target: bool = True
-    verify: bool | None = None  # None only warns
+    verify: bool | None = None  # None checks only the first call
     benchmark: Annotated[_BenchmarkOptions | None, pydantic.BeforeValidator(_switch)] = None
     threshold: _NotNegative | None = None
     expect_failure: bool = False
@@ -85,7 +85,7 @@ class _SuiteFile(Section):
     cases: list[CaseSpec] = pydantic.Field(min_length=1, max_length=_MAX_CASES)
     reference: _Text | None = None
     baseline: _Text | None = None
-    threshold: _NotNegative = USUAL_THRESHOLD
+    threshold: _NotNegative | None = None
 
     @pydantic.field_validator("cases", mode="before")
     @classmethod
@@ -110,7 +110,7 @@ class Suite:
     devices: Sequence[str]
     reference: str | None
     baseline: Path | None
-    threshold: float
+    threshold: float | None
     boards: Mapping[str, Sequence[Entry]]
     """For each of the devices and the reference, the boards that can stand for it."""
     case_files: Mapping[str, tuple[str, Mapping[Path, object]]]
@@ -119,6 +119,19 @@ class Suite:
     """Those of the command line that changed its cases."""
     is_narrowed: bool = False
     """To some of the file's cases, devices or boards."""
+    is_strict: bool = True
+    """Whether it fails for a case that the baseline cannot judge, and for one that only the baseline has."""
+
+    def threshold_of(self, case: CaseSpec) -> float | None:
+        """Returns None where the default for the device's kind of count applies."""
+        return self.threshold if case.threshold is None else case.threshold
+
+    def files_read(self) -> list[Path]:
+        """Returns the suite's own file, its baseline, and the files of its cases and boards."""
+        files = [self.path, *filter(None, [self.baseline])]
+        files += (path for _, stamps in self.case_files.values() for path in stamps)
+        files += (path for boards in self.boards.values() for board in boards for path in board.address.files)
+        return list(dict.fromkeys(files))
 
     def locate(self, name: str) -> Path:
         return self.path.parent / os.path.expanduser(name)
@@ -138,6 +151,7 @@ def read_suite(
     verify: bool = True,
     dims: Mapping[str, int] | None = None,
     dynamic: bool = False,
+    strict: bool = True,
     only_cases: Sequence[str] = (),
     only_devices: Sequence[str] = (),
 ) -> Suite:
@@ -160,7 +174,8 @@ def read_suite(
     devices = choose_devices(file.devices, boards, only_devices)
     boards |= devices
     names = choose_cases([case.name for case in cases], only_cases)
-    flags = [flag for flag, is_set in (("--no-verify", not verify), ("--dynamic", dynamic)) if is_set]
+    switches = {"--no-verify": not verify, "--dynamic": dynamic, "--no-strict": not strict}
+    flags = [flag for flag, is_set in switches.items() if is_set]
     flags += [f"--dims={name}={size}" for name, size in (dims or {}).items()]
     suite = Suite(
         path=path,
@@ -173,6 +188,7 @@ def read_suite(
         case_files=digests,
         flags=flags,
         is_narrowed=bool(only_cases or only_devices),
+        is_strict=strict,
     )
     versions = _installed_versions()
     for index, case in enumerate(cases):
@@ -215,7 +231,12 @@ def _with_dims(cases: Sequence[CaseSpec], dims: Mapping[str, int], folder: Path)
 
 
 def _installed_versions() -> list[str]:
-    return [found.version for name in ("boardrun", "iree-base-compiler") for found in distributions(name=name)]
+    """Returns the versions that a result depends on.
+
+    boardrun's own come from its code, since the metadata of an editable install stays as it was at the install.
+    """
+    compilers = [found.version for found in distributions(name="iree-base-compiler")]
+    return [__version__, str(RECIPE_VERSION), *compilers]
 
 
 def _files(suite: Suite, case: CaseSpec, data_of: Callable[[Path], list[Path]]) -> list[Path]:

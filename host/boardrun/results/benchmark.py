@@ -90,6 +90,11 @@ class Benchmark:
         return counts_exactly(self.cycle_source, self.cycle_scope, self.conditions.cpu, self.conditions.versions)
 
     @property
+    def is_timed(self) -> bool:
+        """Whether its cost comes from a clock, and so follows the device's speed and its other work."""
+        return self.cycle_source in ("estimated", "unavailable")
+
+    @property
     def median(self) -> Sample:
         return sample_quantile(self.samples, 0.5)
 

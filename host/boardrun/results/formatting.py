@@ -1,5 +1,7 @@
 """How counts and names are written, in a terminal and on a page alike."""
 
+from collections.abc import Iterable
+
 _SOURCES = {
     "pmu": "hardware counters",
     "simulated": "simulated: the core's own RTL",
@@ -24,6 +26,10 @@ def describe_time(source: str, is_emulated: bool) -> str:
 
 def format_cycles(cycles: float | None, source: str) -> str:
     return "-" if cycles is None else f"{'~' if source == 'estimated' else ''}{cycles:,.0f}"
+
+
+def format_thresholds(thresholds: Iterable[float]) -> str:
+    return " or ".join(f"{threshold:g}%" for threshold in thresholds)
 
 
 def format_percent(value: float | None) -> str:

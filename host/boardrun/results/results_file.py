@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
 
 import pydantic
 
@@ -87,19 +87,19 @@ def results_to_json(cases: Sequence[Case], **header: object) -> dict[str, Any]:
 
 
 def write_results(path: Path, cases: Sequence[Case], **header: object) -> None:
-    """The file appears whole or not at all. Call `check_writable` before measuring."""
+    """The file appears whole or not at all. Call `check_output` before measuring."""
     texts = list(map(encode_case, cases))
-    write_encoded(path, texts, list(map(len, texts)), **header)
+    with OutputFiles() as files, files.open(path) as file:
+        write_encoded(file, texts, list(map(len, texts)), **header)
 
 
-def write_encoded(path: Path, cases: Iterable[str], sizes: Sequence[int], **header: object) -> None:
+def write_encoded(file: BinaryIO, cases: Iterable[str], sizes: Sequence[int], **header: object) -> None:
     """Holds one case at a time, so it must be told their sizes."""
     start = json.dumps(results_to_json([], **header)).removesuffix("]}")
     share = fair_share(sizes, MAX_BYTES - len(start) - 2 * len(sizes) - 4)
-    with OutputFiles() as files, files.open(path) as file:
-        file.write(start.encode())
-        file.writelines(f"{',' if at else ''}\n{thinned(text, share)}".encode() for at, text in enumerate(cases))
-        file.write(b"\n]}\n")
+    file.write(start.encode())
+    file.writelines(f"{',' if at else ''}\n{thinned(text, share)}".encode() for at, text in enumerate(cases))
+    file.write(b"\n]}\n")
 
 
 def read_results(path: Path) -> tuple[Case, ...]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class _Chart:
     band: str
 
 
-def write_history(path: Path, found: Sequence[Series], runs: Sequence[Run], threshold: float) -> None:
+def write_history(file: BinaryIO, found: Sequence[Series], runs: Sequence[Run], threshold: float) -> None:
     def has_news(series: Series) -> bool:
         return bool(series.changes or series.creep_percent or series.trouble_in(len(runs) - 1))
 
@@ -41,7 +41,7 @@ def write_history(path: Path, found: Sequence[Series], runs: Sequence[Run], thre
         key=lambda each: -each[0].run,
     )
     write_page(
-        path,
+        file,
         "history.html.jinja",
         runs=runs,
         labels=[short_label(run.label) for run in runs],

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from boardrun.results.benchmark import Conditions
+from boardrun.results.changes import LIKE_CONDITIONS
 from boardrun.results.condensed import condensed_case
 from boardrun.results.large_files import ODD_JSON, condensed_from_json, stream_cases
 from boardrun.results.results_file import Case, case_to_json, key_of, read_results
@@ -25,7 +27,7 @@ class Kind(NamedTuple):
     metric: str
     cycle_source: str
     cycle_scope: str
-    machine: tuple[object, ...]
+    conditions: tuple[object, ...]
 
 
 class Figure(NamedTuple):
@@ -99,10 +101,18 @@ def _figure(benchmark: Any) -> Iterator[Figure]:
     values = cycles or [sample["usecs"] for sample in samples]
     if not (min(values) >= 0 and math.isfinite(sum(values))):
         raise ValueError("not a valid count")
-    machine = conditions["arch"], conditions["cpu"], conditions["vector_bits"], frozenset(conditions["features"])
+    like = tuple(_condition(conditions, name) for name in LIKE_CONDITIONS)
     if cycles or not conditions["emulated"]:  # an emulator's times mean nothing
         labels = benchmark["cycle_source"] + "", benchmark["cycle_scope"] + ""
-        yield Figure(statistics.median(values), Kind("cycles" if cycles else "usecs", *labels, machine))
+        yield Figure(statistics.median(values), Kind("cycles" if cycles else "usecs", *labels, like))
+
+
+def _condition(conditions: Any, name: str) -> object:
+    """Returns it in a form that can be compared and hashed. A file may leave out one that has a default."""
+    value = conditions[name] if name in conditions else getattr(Conditions, name)
+    if name == "features":
+        return frozenset(value)
+    return tuple(value) if isinstance(value, list) else value
 
 
 def _time(path: Path, text: object) -> datetime.datetime:

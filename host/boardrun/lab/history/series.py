@@ -11,7 +11,7 @@ import numpy as np
 
 from boardrun.lab.history.runs import Key, Kind, Run, cases_of
 from boardrun.lab.history.trends import Trend, find_trend
-from boardrun.results.comparison import what_changed
+from boardrun.results.changes import what_changed
 
 
 @dataclass(frozen=True)

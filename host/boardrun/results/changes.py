@@ -1,0 +1,126 @@
+"""How two measurements of one case differ, apart from their cost."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+
+from boardrun.results.benchmark import Benchmark
+from boardrun.results.results_file import Case
+
+# Measurements compare only if they agree in these conditions, and in the source and scope of their counts.
+LIKE_CONDITIONS = ("arch", "cpu", "vector_bits", "features", "engine", "inputs", "threads", "cpus", "cold", "cooldown")
+# A governor's choice of clock wavers by about this many percent.
+_CLOCK_TOLERANCE = 2.0
+_LAYERS_SHOWN = 5
+
+
+def what_is_unlike(old: Benchmark, new: Benchmark) -> tuple[str, ...]:
+    """Returns the differences that make these measurements of two different things, which must not be compared."""
+    return _differences(_must_agree(old), _must_agree(new))
+
+
+def speed_has_changed(old: Benchmark, new: Benchmark, percent: float) -> bool:
+    """Returns whether the device's own sensors say that it may have run slower or faster, by over that much."""
+    readings = (old.conditions.before, old.conditions.after, new.conditions.before, new.conditions.after)
+    governors = {each.governor for each in readings if each.governor}
+    was_throttled = any(each.throttled for each in readings)
+    return was_throttled or len(governors) > 1 or bool(_clock_change(old, new, max(percent, _CLOCK_TOLERANCE)))
+
+
+def what_changed(old: Case, new: Case, *, has_grown: bool) -> tuple[str, ...]:
+    """Whatever the results record that could explain a change of cost."""
+    before, after = old.benchmark, new.benchmark
+    assert before and after
+    return (
+        *what_is_unlike(before, after),
+        *(_grown_layers(before, after) if has_grown else ()),
+        *_differences(_may_differ(before, old.ran_on), _may_differ(after, new.ran_on)),
+        *(note for find in (_defaults_change, _size_change, _clock_change) for note in find(before, after)),
+        *(f"the old run warned: {warning}" for warning in before.warnings),
+        *(f"the new run warned: {warning}" for warning in after.warnings),
+    )
+
+
+def _grown_layers(old: Benchmark, new: Benchmark) -> list[str]:
+    before, after = old.layer_cycles, new.layer_cycles if old.layer_cycles else {}
+    growth = {name: cycles - before.get(name, 0) for name, cycles in after.items() if cycles > before.get(name, 0)}
+    names = sorted(growth, key=lambda name: -growth[name])
+    notes = [
+        f"layer {name} grew from {before[name]:,} to {after[name]:,} cycles"
+        if name in before
+        else f"layer {name} is new, or no longer fused, with {after[name]:,} cycles"
+        for name in names[:_LAYERS_SHOWN]
+    ]
+    if rest := names[_LAYERS_SHOWN:]:
+        notes.append(f"{len(rest)} more layers grew, by {sum(growth[name] for name in rest):,} cycles")
+    return notes
+
+
+def _defaults_change(old: Benchmark, new: Benchmark) -> list[str]:
+    before, after = old.conditions, new.conditions
+    are_ours = before.compile_flags is not None and after.compile_flags is not None
+    if are_ours and before.defaults_version != after.defaults_version and before.module_sha256 != after.module_sha256:
+        return ["boardrun's defaults for compiling changed between these results; renew the baseline"]
+    return []
+
+
+def _size_change(old: Benchmark, new: Benchmark) -> list[str]:
+    if not (old.footprint and new.footprint):
+        return []
+    before, after = asdict(old.footprint), asdict(new.footprint)
+    sizes = ((name, *("dynamic" if x[name] is None else f"{x[name]:,}" for x in (before, after))) for name in before)
+    return [f"footprint: {name} changed from {first} to {second}" for name, first, second in sizes if first != second]
+
+
+def _must_agree(benchmark: Benchmark) -> dict[str, object]:
+    return {
+        "cycle_source": benchmark.cycle_source,
+        "cycle_scope": benchmark.cycle_scope,
+        **{name: getattr(benchmark.conditions, name) for name in LIKE_CONDITIONS},
+        "features": frozenset(benchmark.conditions.features),  # in any order
+    }
+
+
+def _may_differ(benchmark: Benchmark, ran_on: str) -> dict[str, object]:
+    conditions = benchmark.conditions
+    return {
+        "module": conditions.module_sha256[:12],
+        "compile_flags": conditions.compile_flags,
+        **{f"version of {name}": version for name, version in conditions.versions.items()},
+        "governor": conditions.before.governor,
+        "ran_on": ran_on,
+    }
+
+
+def _differences(old: Mapping[str, object], new: Mapping[str, object]) -> tuple[str, ...]:
+    notes = []
+    for name in {**old, **new}:
+        before, after = old.get(name), new.get(name)
+        if before == after:
+            continue
+        if name in ("features", "compile_flags") and (edits := _edits(before, after)):
+            notes.append(f"{name} changed: {edits}")
+        else:
+            notes.append(f"{name} changed from {_show(before)} to {_show(after)}")
+    return tuple(notes)
+
+
+def _edits(before: object, after: object) -> str:
+    """These lists are long, and differ in a few places."""
+    if not (isinstance(before, tuple | frozenset) and isinstance(after, tuple | frozenset)):
+        return ""
+    edits = (("removed", set(before) - set(after)), ("added", set(after) - set(before)))
+    return "; ".join(f"{verb} {' '.join(sorted(items))}" for verb, items in edits if items)
+
+
+def _show(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"({', '.join(map(str, value))})"
+    return "unknown" if value is None or value == "" else str(value)
+
+
+def _clock_change(old: Benchmark, new: Benchmark, percent: float = _CLOCK_TOLERANCE) -> tuple[str, ...]:
+    # Before a run, a core may still be at its idle clock.
+    before, after = (side.conditions.after.hertz or side.conditions.before.hertz for side in (old, new))
+    if before and after and 100 * abs(after / before - 1) > percent:
+        return (f"frequency changed from {before / 1e6:,.0f} MHz to {after / 1e6:,.0f} MHz",)
+    return ()

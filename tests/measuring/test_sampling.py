@@ -1,0 +1,83 @@
+"""When `bench` and suites stop sampling, and what else runs meanwhile."""
+
+import itertools
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from boardrun.client import fresh_loads
+from boardrun.results.benchmark import Sample
+from support import require_core_emulators
+from support.commands import cli
+from support.modules import FOUR, SQUARE
+from support.shelf import SUITE, square, write_suite
+
+pytestmark = pytest.mark.slow
+SECONDS_OF_A_LOAD = 0.125
+
+
+@pytest.fixture
+def benchmark_with(local_device, monkeypatch):
+    """Benchmarks real loads, but gives each the next of these costs, and a made-up duration."""
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(fresh_loads, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    really_measure = fresh_loads.benchmark_quietly
+
+    def benchmark_with(costs, source, **options):
+        def measure(model, inputs, **_):
+            clock.now += SECONDS_OF_A_LOAD
+            found = really_measure(model, inputs, function=None, runs=1, warmup=0)
+            return replace(found, samples=(Sample(next(costs), None, 1.0),), cycle_source=source)
+
+        monkeypatch.setattr(fresh_loads, "benchmark_quietly", measure)
+        with local_device.load(SQUARE) as model:
+            return fresh_loads.benchmark_fresh_loads(model, [FOUR], **options)
+
+    return benchmark_with
+
+
+@pytest.mark.parametrize(("source", "loads"), [("pmu", 10), ("estimated", 20)])
+def test_steady_counts_stop_at_once_and_steady_times_after_two_seconds(benchmark_with, source, loads):
+    assert len(benchmark_with(itertools.repeat(1000), source).loads) == loads
+
+
+def test_it_goes_on_until_a_slow_spell_is_within_one_block(benchmark_with):
+    found = benchmark_with(itertools.chain([1300] * 3, itertools.repeat(1000)), "pmu")
+    assert len(found.loads) == 30
+    assert not any("margin" in warning for warning in found.warnings)
+
+
+def test_noise_that_lasts_uses_up_the_time_unless_the_threshold_allows_it(benchmark_with):
+    found = benchmark_with(itertools.count(1000, 5), "pmu", max_seconds=3)
+    assert len(found.loads) == 3 / SECONDS_OF_A_LOAD
+    assert any("time ran out with a margin" in warning for warning in found.warnings)
+    assert len(benchmark_with(itertools.count(1000, 5), "pmu", threshold=10).loads) == 10
+
+
+@pytest.mark.parametrize("command", ["bench", "suite"])
+def test_no_emulator_is_alive_while_this_host_is_timed(command, tmp_path, monkeypatch):
+    def emulators():
+        return {child for child in psutil.Process().children(recursive=True) if "qemu" in child.name()}
+
+    def measure(model, inputs, **options):
+        found = really_measure(model, inputs, **options)
+        seen.append(emulators() - of_other_tests)
+        return found
+
+    require_core_emulators()
+    monkeypatch.chdir(tmp_path)
+    Path("boardrun.toml").write_text('[devices.here]\naddress = "local"')
+    really_measure = fresh_loads.benchmark_quietly
+    monkeypatch.setattr(fresh_loads, "benchmark_quietly", measure)
+    of_other_tests = emulators()
+    seen = []
+    if command == "bench":
+        cli("bench", SQUARE, "-d", "qemu:riscv32", "-d", "here", "--runs=10")
+    else:
+        write_suite(SUITE, [square("a")], devices=["qemu:riscv32", "here"])
+        SUITE.write_text(f"{SUITE.read_text()}\nbenchmark = {{runs = 10}}")
+        cli("suite", SUITE, "--out=out")
+    assert seen == [set()] * 10
