@@ -2,12 +2,18 @@
 
 from typing import Any
 
+from boardrun_proto.text import without_controls
+
 # In the message of an UnfitModuleError, whose remedy then depends on who compiled the module.
 OTHER_RELEASE = "the module was compiled by another release of IREE than the device runs"
 
 
 class Error(Exception):
     """The base of every error that boardrun raises."""
+
+    def __str__(self) -> str:
+        # Messages quote names from files and peers, and a traceback would send their control codes to the terminal.
+        return without_controls(super().__str__())
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         # By default, pickle would look for the class in `boardrun`, which a board lacks.

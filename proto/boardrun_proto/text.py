@@ -1,10 +1,13 @@
 """Text from a file, a peer or a caller, and sizes, made fit to show."""
 
+import re
 import reprlib
 
 _LONGEST = 200
 _REPR = reprlib.Repr()  # which never spells out the whole of a large container
 _REPR.maxstring = _REPR.maxother = 4 * _LONGEST
+# The control codes of C0 and C1 but for tab and line feed, those that reorder a line, and lone surrogates.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def shorten(text: str) -> str:
@@ -19,6 +22,11 @@ def brief(value: object) -> str:
 def printable(text: str, *, keep: str = "") -> str:
     """Escapes line breaks, a terminal's control codes, and whatever else UTF-8 or XML cannot hold."""
     return "".join(letter if letter.isprintable() or letter in keep else ascii(letter)[1:-1] for letter in text)
+
+
+def without_controls(text: str) -> str:
+    """Escapes whatever a terminal would obey and not show. Unlike `printable`, it keeps lines and tabs."""
+    return _CONTROL.sub(lambda control: printable(control[0]), text)
 
 
 def as_unicode(text: str) -> str:

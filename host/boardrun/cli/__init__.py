@@ -1,5 +1,7 @@
 """The `boardrun` command. Each command imports the library only when it runs, so that --help is quick."""
 
+from typing import Any
+
 import click
 
 from boardrun.cli.bench import bench_command
@@ -16,12 +18,19 @@ from boardrun.cli.run import run_command
 from boardrun.cli.suite import suite_command
 from boardrun.cli.tune import tune_command
 from boardrun.cli.verify import verify_command
+from boardrun.util import terminal
 from boardrun_proto import __version__
+
+
+class _Commands(ReportingGroup):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        with terminal.plain_text():  # around Click's own messages too
+            return super().main(*arguments, **options)
 
 
 @click.group(
     "boardrun",
-    cls=ReportingGroup,
+    cls=_Commands,
     commands=[
         bench_command,
         compare_command,

@@ -52,7 +52,7 @@ def explain_time(text: str, cycle_source: str, is_emulated: bool) -> str:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1, notes: Sequence[str] = ()) -> None:
     """The first `left` columns are text, and the rest numbers. `notes` end the lines, starting with the header."""
-    lines = [header, *rows]
+    lines = [[printable(cell) for cell in line] for line in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line, note in zip_longest(lines, notes, fillvalue=""):
         cells = (c.ljust(w) if i < left else c.rjust(w) for i, (c, w) in enumerate(zip(line, widths, strict=True)))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from boardrun_proto.text import printable
+from boardrun_proto.text import printable, without_controls
 
 log = logging.getLogger("boardrun")
 _subject = ContextVar("subject", default="")
@@ -27,4 +27,13 @@ def _name_subject(record: logging.LogRecord) -> bool:
     return True
 
 
+def _escape_controls(record: logging.LogRecord) -> bool:
+    """A program's own handlers get these lines too, and may write them to a terminal."""
+    message = record.getMessage()
+    if (plain := without_controls(message)) != message:
+        record.msg, record.args = "%s", (plain,)
+    return True
+
+
 log.addFilter(_name_subject)
+log.addFilter(_escape_controls)

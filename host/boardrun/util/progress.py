@@ -5,7 +5,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from boardrun.util import terminal
 from boardrun.util.notices import log
+from boardrun_proto.text import printable
 
 _terminal = threading.Lock()  # held by the one step that may draw
 
@@ -30,9 +32,9 @@ def step(
             *([progress.TextColumn(f"{{task.completed:,}} {unit}")] if unit else []),
             progress.TimeElapsedColumn(),
         ]
-        screen = console.Console(stderr=True, soft_wrap=True)
+        screen = console.Console(file=terminal.unfiltered(sys.stderr), soft_wrap=True)
         with progress.Progress(*columns, console=screen, transient=True, redirect_stdout=False) as bar:
-            task = bar.add_task(description, total=total_bytes or count)
+            task = bar.add_task(printable(description), total=total_bytes or count)
             yield lambda done: bar.advance(task, done)
     finally:
         _terminal.release()

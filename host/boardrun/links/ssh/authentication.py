@@ -13,6 +13,7 @@ import paramiko
 from boardrun.links.ssh.algorithms import may_want_sha1
 from boardrun.links.ssh.key_files import NeedsPassphrase, holds, load_key
 from boardrun.links.ssh.settings import SshSettings
+from boardrun_proto.text import without_controls
 
 _PROMPTS = 3
 _OLD_RSA = " (this server may take RSA keys only with SHA-1, so make another with `ssh-keygen -t ecdsa`)"
@@ -130,12 +131,12 @@ def _agent_keys(settings: SshSettings) -> Iterator[list[paramiko.AgentKey]]:
 
 def _secret(prompt: str) -> str:
     try:
-        return getpass.getpass(prompt)
+        return getpass.getpass(without_controls(prompt))  # the server may have written it
     except EOFError:
         return ""
 
 
 def _answer(title: str, instructions: str, prompts: list[tuple[str, bool]]) -> list[str]:
     for text in filter(None, (title, instructions)):
-        print(text, file=sys.stderr)
+        print(without_controls(text), file=sys.stderr)
     return [_secret(prompt) for prompt, _ in prompts]
