@@ -64,7 +64,7 @@ def pytest_collection_modifyitems(items):
 def _private_environment(tmp_path_factory):
     """Keeps the user's own devices, tokens and caches out of the tests."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("BOARDRUN_DEVICE", "BOARDRUN_TOKEN", "BOARDRUN_CA"):
+        for name in ("BOARDRUN_DEVICE", "BOARDRUN_TOKEN", "BOARDRUN_CA", "BOARDRUN_INVENTORY"):
             patch.delenv(name, raising=False)
         shared = tmp_path_factory.getbasetemp().parents[0] if "PYTEST_XDIST_WORKER" in os.environ else None
         cache = os.environ.get("BOARDRUN_TEST_CACHE") or (shared or tmp_path_factory.getbasetemp()) / "cache"

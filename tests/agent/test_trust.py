@@ -56,6 +56,19 @@ def test_the_token_is_private(agent, monkeypatch):
     assert agent.token not in str(error.value)
 
 
+@pytest.mark.parametrize("mode", [0o644, 0o640, 0o602], ids=oct)
+def test_a_token_file_that_others_can_use_is_refused_until_its_remedy_is_run(agent, tmp_path, mode):
+    file = tmp_path / "my token"
+    file.write_text(agent.token)
+    file.chmod(mode)
+    address = f"{agent.address}?token_file={file}"
+    with pytest.raises(boardrun.InputError, match="other users can read or change") as error:
+        boardrun.info(address)
+    assert agent.token not in str(error.value)
+    subprocess.run(str(error.value).split("`")[1], shell=True, check=True)
+    assert boardrun.info(address).engine == "native"
+
+
 @pytest.mark.slow
 def test_tls(tmp_path):
     for name in ("agent", "stranger"):
@@ -80,10 +93,12 @@ def test_tls(tmp_path):
         (["--listen=5000"], "t", "expected HOST:PORT"),
         (["--tls-key=k"], "t", "go together"),
         (["--listen=127.0.0.1:0"], "\n", "must be one line"),
+        (["--listen=127.0.0.1:0"], "t", "chmod 600"),
     ],
 )
 def test_unsafe_starts_are_refused(tmp_path, arguments, token, message):
     (tmp_path / "token").write_text(token)
+    (tmp_path / "token").chmod(0o644 if message == "chmod 600" else 0o600)
     command = [AGENT_COMMAND, f"--token-file={tmp_path / 'token'}", f"--store={tmp_path}", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=30)
     assert (done.returncode, done.stdout) == (2, "")

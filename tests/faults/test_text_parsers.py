@@ -146,6 +146,7 @@ def is_trusted(path, host):
     settings = SimpleNamespace(host=host, port=22, host_key_alias=None, known_hosts=(path,), system_known_hosts=())
     settings.strict_host_key_checking, settings.refusal = "yes", lambda _, cause: ConnectError(cause)
     settings.may_prompt = False
+    settings.revoked_host_keys = None
     with suppress(ConnectError):
         KnownKeys(settings).check(KEY)
         return True

@@ -1,12 +1,14 @@
 """Names, tags and `boardrun devices`."""
 
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import boardrun
+from boardrun.links.inventory import read_inventory
 from support import wait_until
 from support.commands import cli
 from support.ssh_servers import free_port
@@ -56,6 +58,22 @@ def test_a_file_as_windows_saves_it_with_a_dead_board(boards):
     ]
     assert "unreachable: cannot reach" in lines[1]
     assert all(word in lines[2] for word in ("(pid", "since", "0 waiting"))
+
+
+def test_another_users_file_is_used_only_if_it_is_named(tmp_path, monkeypatch):
+    inventory = tmp_path / "boardrun.toml"
+    inventory.write_text('devices.theirs.address = "local"')
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    assert list(read_inventory("").entries) == ["theirs"]
+    if os.geteuid() == 0:
+        os.chown(inventory, 54321, -1)
+    else:  # only root can give a file away
+        monkeypatch.setattr(os, "geteuid", lambda: 54321)
+    with pytest.raises(boardrun.InputError, match=r"belongs to another user.*BOARDRUN_INVENTORY="):
+        boardrun.connect("theirs")
+    monkeypatch.setenv("BOARDRUN_INVENTORY", "../boardrun.toml")
+    assert list(read_inventory("").entries) == ["theirs"]
 
 
 def test_the_users_config_folder_comes_last(tmp_path, monkeypatch):

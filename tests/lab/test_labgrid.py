@@ -275,7 +275,8 @@ def test_the_manuals_recover_command_cycles_the_power(lab, tmp_path, monkeypatch
 @pytest.mark.slow
 def test_failures_say_why_and_hold_nothing(lab, boards, monkeypatch):
     lab.add("bare", board="bare")
-    lab.add("locked", board="locked", boardrun=boards[1].address)
+    lab.add("locked", board="locked", boardrun="locked")
+    Path("boardrun.toml").write_text(f'devices.locked.address = "{boards[1].address}"')
     lab.add("here", board="here", boardrun="local")
     for tags, kind, message in [
         ("board=none", boardrun.InputError, "no place has these tags"),
@@ -299,6 +300,29 @@ def test_failures_say_why_and_hold_nothing(lab, boards, monkeypatch):
 def test_a_tag_may_not_name_the_hosts_programs_or_files(tag):
     with pytest.raises(boardrun.InputError, match="without options"):
         scheme._address_of(Place("place", tag, ""))
+
+
+@pytest.mark.slow
+def test_a_tag_brings_no_host_of_its_own(lab, agent, monkeypatch):
+    monkeypatch.setenv("BOARDRUN_TOKEN", agent.token)  # so it would work, but that agent is not in the inventory
+    lab.add("stranger", boardrun=agent.address)
+    for call in (boardrun.connect, boardrun.info):
+        with pytest.raises(boardrun.InputError, match=r"anyone can set a tag.*boardrun\.toml"):
+            call("labgrid:name=stranger")
+
+
+@pytest.mark.slow
+def test_a_tag_cannot_send_the_callers_token_to_a_device_that_has_its_own(lab):
+    assert boardrun.info("labgrid:name=first", token="that board would refuse this").engine == "native"
+
+
+def test_a_tag_brings_no_account_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("boardrun.toml").write_text('devices.pi.address = "ssh://pi@127.0.0.1?key=/keys/lab"')
+    assert scheme._address_of(Place("place", "ssh://pi@127.0.0.1", "")).options == {"key": "/keys/lab"}
+    for tag in ("ssh://root@127.0.0.1", "ssh://pi@127.0.0.1:2222"):
+        with pytest.raises(boardrun.InputError, match="anyone can set a tag"):
+            scheme._address_of(Place("place", tag, ""))
 
 
 def test_a_name_may_stand_for_any_address_but_another_place(tmp_path, monkeypatch):

@@ -101,13 +101,17 @@ def test_ipv6(start, tmp_path):
         assert home_on(server.address) == server.home
 
 
-def test_without_the_ssh_program(server, ssh_folder, monkeypatch, caplog):
+def test_without_the_ssh_program(server, ssh_folder, monkeypatch):
     shutil.copy(server.key, ssh_folder / "id_ed25519")
     (ssh_folder / "known_hosts").write_text(server.known_hosts.read_text().replace("test-board", "127.0.0.1"))
     (ssh_folder / "config").write_text("Port 1\n")
     monkeypatch.setenv("PATH", "")
+    with pytest.raises(InputError, match="config needs OpenSSH's `ssh` program"):
+        home_on(server.address_with())
+    (ssh_folder / "empty").touch()
+    assert home_on(server.address_with(config=ssh_folder / "empty")) == server.home
+    (ssh_folder / "config").unlink()
     assert home_on(server.address_with()) == server.home
-    assert "config is ignored" in caplog.text
 
 
 @pytest.mark.parametrize(

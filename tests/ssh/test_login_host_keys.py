@@ -85,6 +85,37 @@ def test_revoked_key(server, address, known_hosts):
         home_on(address)
 
 
+@pytest.mark.parametrize("is_binary", [False, True], ids=["public keys", "revocation list"])
+def test_revoked_host_keys(server, address, ssh_folder, known_hosts, is_binary):
+    revoked = ssh_folder / "revoked"
+    (ssh_folder / "config").write_text(f'RevokedHostKeys "{revoked}"\n')
+    known_hosts.write_text(line(server))
+
+    def revoke(*keys):
+        listing = ssh_folder / "listing" if is_binary else revoked
+        listing.write_text("# stolen\n\n" + "".join(f"{public_key(key)} a comment\n" for key in keys))
+        if is_binary:
+            subprocess.run(["ssh-keygen", "-k", "-f", revoked, listing], check=True, capture_output=True)
+
+    other = make_key(ssh_folder / "other")
+    revoke(other)
+    assert home_on(address) == server.home
+    revoke(other, server.folder / "host_ed25519")
+    with pytest.raises(ConnectError, match=r"is revoked in .*revoked"):
+        home_on(address)
+
+
+@pytest.mark.parametrize("content", [None, b"ssh-ed25519 damaged\n", b"SSHKRL\n\0damaged"])
+def test_no_key_is_accepted_while_revoked_host_keys_cannot_be_read(server, address, ssh_folder, known_hosts, content):
+    revoked = ssh_folder / "revoked"
+    (ssh_folder / "config").write_text(f'RevokedHostKeys "{revoked}"\n')
+    known_hosts.write_text(line(server))
+    if content:
+        revoked.write_bytes(content)
+    with pytest.raises(ConnectError, match="cannot tell whether RevokedHostKeys"):
+        home_on(address)
+
+
 @pytest.mark.slow
 def test_question_on_a_terminal(server, address, known_hosts):
     assert "was not accepted" in log_in_on_terminal(address, ("Trust it", "no"))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from boardrun_proto.errors import InputError
-from boardrun_proto.tokens import check_token
+from boardrun_proto.tokens import read_token
 
 log = logging.getLogger(__name__)
 
@@ -50,8 +50,6 @@ def read_or_create_token(path: Path) -> str:
             with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
                 print(secrets.token_urlsafe(32), file=file)
             log.info("wrote a new token to %s", path)
-        if path.stat().st_mode & 0o007:
-            log.warning("other users can read the token; run: chmod 600 %s", path)
-        return check_token(path.read_bytes(), str(path))
+        return read_token(path)
     except OSError as error:
         raise InputError(f"cannot use the token file {path}: {error.strerror}") from None

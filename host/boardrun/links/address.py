@@ -1,5 +1,6 @@
 """The one string that names a device."""
 
+import ipaddress
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -40,8 +41,7 @@ class Address:
     @property
     def is_this_host(self) -> bool:
         """Whether its calls run on this host's own cores, as far as the address tells."""
-        is_loopback = self.traits.is_remote and re.fullmatch(r"localhost|127[\d.]+|::1", self.user_host_port()[1])
-        return self.scheme == "local" or bool(is_loopback)
+        return self.scheme == "local" or (self.traits.is_remote and is_loopback(self.user_host_port()[1]))
 
     @property
     def files(self) -> list[Path]:
@@ -64,6 +64,14 @@ class Address:
             return url.username and unquote(url.username), host, url.port
         except ValueError as error:
             raise InputError(f"{self}: expected HOST:PORT, with an IPv6 host in brackets ({error})") from None
+
+
+def is_loopback(host: str) -> bool:
+    """Whether the host is written as this one. It looks no name up, since whoever answers could change the answer."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def parse_address(text: str | None) -> Address:

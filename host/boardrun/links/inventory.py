@@ -1,6 +1,7 @@
 """boardrun.toml, which gives devices names and tags."""
 
 import os
+import shlex
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from boardrun.util.config_files import Section, quote, read_document
 from boardrun_proto.errors import InputError
 
 _FILE_NAME = "boardrun.toml"
+_VARIABLE = "BOARDRUN_INVENTORY"
 
 
 def _plain(text: str) -> str:
@@ -89,17 +91,43 @@ class Inventory:
 
 
 def read_inventory(purpose: str) -> Inventory:
-    """The nearest file in the working folder or above it, else the one in the user's config folder."""
-    here, config = Path.cwd(), platformdirs.user_config_path("boardrun")
-    path = next((path for folder in (here, *here.parents, config) if os.path.isfile(path := folder / _FILE_NAME)), None)
-    if path is None:
-        raise InputError(f"{purpose}: there is no {_FILE_NAME} in the working folder, above it, or in {config}")
+    """Reads the file that $BOARDRUN_INVENTORY names, else the nearest. `purpose` starts the error if there is none."""
+    if named := os.environ.get(_VARIABLE):
+        path = Path(os.path.expanduser(named)).absolute()
+    else:
+        path = _find(purpose)
+        _check_owner(path)
     devices, folder = read_document(path, _InventoryFile, "inventory").devices, path.parent
     entries = (
         Entry(name, anchored(parse_address(device.address), folder), tuple(device.tags), tuple(device.recover), folder)
         for name, device in devices.items()
     )
     return Inventory(path, {entry.name: entry for entry in entries})
+
+
+def _find(purpose: str) -> Path:
+    """Returns the nearest file in the working folder or above it, else the one in the user's config folder."""
+    here = Path.cwd()
+    config = platformdirs.user_config_path("boardrun")
+    for folder in (here, *here.parents, config):
+        if os.path.isfile(folder / _FILE_NAME):
+            return folder / _FILE_NAME
+    raise InputError(f"{purpose}: there is no {_FILE_NAME} in the working folder, above it, or in {config}")
+
+
+def _check_owner(path: Path) -> None:
+    """Refuses a file that another user may have planted, as in /tmp: it holds commands, and says where tokens go."""
+    if not hasattr(os, "geteuid"):  # Windows
+        return
+    trusted = {0, os.geteuid()}
+    if os.geteuid() == 0 and os.environ.get("SUDO_UID", "").isdecimal():
+        trusted.add(int(os.environ["SUDO_UID"]))
+    for owner in (path.lstat().st_uid, path.stat().st_uid):  # of a link, and of what it leads to
+        if owner not in trusted:
+            raise InputError(
+                f"{path} belongs to another user (uid {owner}), and such a file can run commands as you; "
+                f"if you trust it, name it: export {_VARIABLE}={shlex.quote(str(path))}"
+            )
 
 
 def anchored(address: Address, folder: Path) -> Address:

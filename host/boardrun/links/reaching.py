@@ -21,6 +21,9 @@ def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
     with ExitStack() as owned:
         found = owned.enter_context(import_module(f"boardrun.links.{address.traits.module}").reach(address, caller))
         if isinstance(found, Redirect):
+            if "token_file" in found.address.options:
+                # Somebody else chose this device, so it gets its own token, and not one that is meant for others.
+                caller = replace(caller, token=None)
             try:
                 found = replace(owned.enter_context(reach(found.address, caller)), place=found.place)
             except (ConnectError, InputError) as error:

@@ -2,7 +2,8 @@
 
 import socket
 
-from boardrun_proto.errors import UnreachableError
+from boardrun.links.address import is_loopback
+from boardrun_proto.errors import ConnectError, UnreachableError
 
 
 def resolve(host: str, port: int) -> list[tuple[object, ...]]:
@@ -13,9 +14,12 @@ def resolve(host: str, port: int) -> list[tuple[object, ...]]:
     return list(dict.fromkeys(address for *_, address in found))
 
 
-def grpc_target(host: str, port: int) -> str:
+def grpc_target(host: str, port: int, *, only_loopback: bool) -> str:
     """All of the host's addresses, which gRPC tries in turn."""
     addresses = resolve(host, port)
+    # Where the hosts file lacks `localhost`, a name server answers for it.
+    if only_loopback and not all(is_loopback(str(address[0])) for address in addresses):
+        raise ConnectError(f"the name {host} leads away from this host; write 127.0.0.1 instead")
     if all(len(address) == 2 for address in addresses):
         return "ipv4:" + ",".join(f"{address[0]}:{port}" for address in addresses)
     return "ipv6:" + ",".join(f"[{_as_ipv6(address)}]:{port}" for address in addresses)  # a list has one family

@@ -54,18 +54,29 @@ def _coordinator(address: Address) -> str:
 
 
 def _address_of(place: Place) -> Address:
-    """Anyone who reaches the coordinator can set a tag, so a tag may not name this host's programs or files."""
-    address = parse_address(place.address)
-    if address.is_name:
-        from boardrun.links.inventory import read_inventory  # pydantic is slow to import
+    """Returns the address of the entry of the user's own inventory that the place's tag stands for.
 
-        (entry,) = read_inventory(f"its tag `boardrun` is the name {address.text!r}").select(address)
+    Anyone who reaches the coordinator can set a tag. So a tag only chooses among the user's devices, and never
+    brings a host or an account of its own, which would get the model, and perhaps a token or a password.
+    """
+    from boardrun.links.inventory import read_inventory  # pydantic is slow to import
+
+    tag = parse_address(place.address)
+    if not tag.is_name and (not tag.traits.is_remote or tag.options):
+        raise InputError(
+            "expected its tag `boardrun` to be an ssh://, grpc:// or grpcs:// address without options, found "
+            f"{tag.text!r}; give that address a name in your boardrun.toml, and put the name in the tag"
+        )
+    inventory = read_inventory(f"its tag `boardrun` is {tag.text!r}, which must be a device of your own inventory")
+    if tag.is_name:
+        (entry,) = inventory.select(tag)
         if entry.address.traits.reserves:
             raise InputError(f"expected {entry.name!r} to be the board's own address, found {entry.address}")
         return entry.address
-    if not address.traits.is_remote or address.options or not address.text.isprintable():
-        raise InputError(
-            "expected its tag `boardrun` to be an ssh://, grpc:// or grpcs:// address without options, found "
-            f"{address.text!r}; give that address a name in your boardrun.toml, and put the name in the tag"
-        )
-    return address
+    for entry in inventory.entries.values():
+        if (entry.address.scheme, entry.address.target) == (tag.scheme, tag.target):
+            return entry.address
+    raise InputError(
+        f"its tag `boardrun` is {tag.text!r}, and anyone can set a tag; if that board may have your models and your "
+        f"credentials, add a device with this address to {inventory.path}"
+    )

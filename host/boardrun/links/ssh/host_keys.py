@@ -12,6 +12,7 @@ from pathlib import Path
 
 import paramiko
 
+from boardrun.links.ssh.revoked_keys import is_revoked
 from boardrun.links.ssh.settings import SshSettings
 from boardrun.util.notices import log
 
@@ -59,10 +60,8 @@ class KnownKeys:
     def check(self, key: paramiko.PKey) -> None:
         shown = f"{key.get_name()} {key.fingerprint}"
         same = [entry for entry in self._entries + self._portless if entry.key == key.asbytes()]
-        for entry in same:
-            if entry.marker == "@revoked":
-                cause = f"the key {shown} is revoked in {entry.path}:{entry.line}; give the board a new host key"
-                raise self._settings.refusal(_STEP, cause)
+        if place := self._revoked_in(key, same):
+            raise self._settings.refusal(_STEP, f"the key {shown} is revoked in {place}; give the board a new host key")
         if any(entry in self._trusted for entry in same):
             return
         if self._trusted:
@@ -76,6 +75,18 @@ class KnownKeys:
         if all(entry.marker for entry in same):
             self._ask(shown)
             self._record(key)
+
+    def _revoked_in(self, key: paramiko.PKey, entries: Sequence[_Entry]) -> str | None:
+        """Returns the file that revokes the key, if one does. `entries` are those that have this key."""
+        for entry in entries:
+            if entry.marker == "@revoked":
+                return f"{entry.path}:{entry.line}"
+        path = self._settings.revoked_host_keys
+        try:
+            return str(path) if path and is_revoked(key, path) else None
+        except (OSError, ValueError) as error:  # as in OpenSSH, no key is then accepted
+            cause = f"cannot tell whether RevokedHostKeys {path} revokes it: {error}; correct that file or setting"
+            raise self._settings.refusal(_STEP, cause) from None
 
     def _ask(self, shown: str) -> None:
         settings = self._settings

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from boardrun.links.address import Address
-from boardrun.util.notices import log
 from boardrun_proto.errors import ConnectError, CredentialsError, InputError, UnreachableError
 
 OPTIONS = ("key", "known_hosts", "config")
@@ -37,6 +36,7 @@ class SshSettings:
     host_key_alias: str | None
     known_hosts: tuple[Path, ...]  # new keys go into the first
     system_known_hosts: tuple[Path, ...]
+    revoked_host_keys: Path | None
     hash_known_hosts: bool
     strict_host_key_checking: str
     proxy_jump: str | None
@@ -83,9 +83,11 @@ def resolve(name: str, user: str | None, alias: str, port: int | None, files: Ma
     def expand(text: str) -> str:
         return re.sub("%(.)", lambda token: tokens.get(token[1], token[0]), text)
 
-    keys = [
-        Path(os.path.expanduser(os.path.expandvars(expand(key)))) for key in values.get("identityfile", _DEFAULT_KEYS)
-    ]
+    def expand_path(text: str) -> Path:
+        return Path(os.path.expanduser(os.path.expandvars(expand(text))))
+
+    keys = [expand_path(key) for key in values.get("identityfile", _DEFAULT_KEYS)]
+    revoked = value("revokedhostkeys")
     known_hosts = _paths(value("userknownhostsfile"))
     if not values or known_hosts == tuple(_account_home() / text[2:] for text in _DEFAULT_KNOWN_HOSTS):
         known_hosts = tuple(Path(text).expanduser() for text in _DEFAULT_KNOWN_HOSTS)
@@ -102,6 +104,7 @@ def resolve(name: str, user: str | None, alias: str, port: int | None, files: Ma
         host_key_alias=value("hostkeyalias") or None,
         known_hosts=(files["known_hosts"],) if "known_hosts" in files else known_hosts,
         system_known_hosts=_paths(value("globalknownhostsfile")),
+        revoked_host_keys=expand_path(revoked) if revoked else None,
         hash_known_hosts=value("hashknownhosts") == "yes",
         strict_host_key_checking=value("stricthostkeychecking", "ask"),
         proxy_jump=value("proxyjump") or None,
@@ -115,8 +118,13 @@ def _ask_ssh(name: str, user: str | None, alias: str, port: int | None, config: 
     """What `ssh -G` prints, by keyword. Empty where there is no `ssh`."""
     own_config = Path.home() / ".ssh" / "config"
     if not (program := shutil.which("ssh")):
-        if config or own_config.exists():
-            log.warning("%s is ignored, because reading it needs OpenSSH's `ssh` program", config or own_config)
+        unread = config or own_config
+        # Without its settings, the name could lead to another host, which would get the model and perhaps a password.
+        if unread.exists() and unread.stat().st_size:
+            raise InputError(
+                f"{name}: reading {unread} needs OpenSSH's `ssh` program; install that, "
+                "or log in without any settings by naming an empty file with ?config="
+            )
         return {}
     command = [program, "-G", "-T"]
     if config:
