@@ -3,11 +3,11 @@
 import json
 import os
 import re
-import shlex
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 
+from boardrun.compiler.flags_file import read_flags
 from boardrun.compiler.subprocesses import run_tool
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest
@@ -45,7 +45,7 @@ def flag_files(flags: Iterable[str]) -> list[Path]:
         if folder := _FOLDER_TO_READ.search(flag):
             found += sorted(map(str, Path(folder[1]).glob("*")))
         if flag.startswith("@") and os.path.isfile(flag[1:]):
-            seen += [word for word in _words(Path(flag[1:])) if word not in seen]
+            seen += [word for word in read_flags(Path(flag[1:])) if word not in seen]
     return [Path(name) for name in dict.fromkeys(found) if os.path.isfile(name) and os.access(name, os.R_OK)]
 
 
@@ -59,15 +59,5 @@ def expand_flags(flags: Iterable[str], inside: tuple[str, ...] = ()) -> list[str
             found = "names itself" if flag in inside else "is no readable file"
             raise ModelError(f"compile_flags: expected a file of flags after the @, but {flag[1:]} {found}")
         else:
-            expanded += expand_flags(_words(Path(flag[1:])), (*inside, flag))
+            expanded += expand_flags(read_flags(Path(flag[1:])), (*inside, flag))
     return expanded
-
-
-def _words(file: Path) -> list[str]:
-    """As LLVM reads a file of flags: in UTF-8 or UTF-16, with no need to close a quote. Ours may have # comments."""
-    content = file.read_bytes()
-    text = re.sub(r"(?m)^\s*#.*|\s# .*|\\\r?\n", "", content.decode(json.detect_encoding(content), "replace"))
-    try:
-        return shlex.split(text)
-    except ValueError:
-        return text.split()
