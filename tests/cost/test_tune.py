@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shlex
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 from boardrun import ConnectError
 from boardrun.tuning import candidates
 from boardrun.tuning.compilations import Compilation
+from boardrun.tuning.search import Search
 from support import wait_until
 from support.commands import cli
 from support.modules import SQUARE
@@ -112,6 +114,31 @@ def test_a_search_that_fails_keeps_the_earlier_file(monkeypatch):
     monkeypatch.setattr(candidates.Candidates, "take", lose_the_board)
     Path("flags.txt").write_text(UNROLLING)
     assert "[1]" in cli("tune", SQUARE, "--goal=size", "-o", "flags.txt", status=3).stderr
+    assert Path("flags.txt").read_text() == UNROLLING
+
+
+def test_the_files_flags_stay_unless_they_are_beaten(only):
+    smallest = candidates._STARTS["size"][0]
+    typed = f"# from last week\n{shlex.join(smallest)}\n"
+    Path("flags.txt").write_text(typed)
+    only()
+    found = tune(SQUARE, "--goal=size")
+    assert (found["flags"], found["tried"]) == (list(smallest), 2)
+    assert Path("flags.txt").read_text() == typed
+
+    Path("flags.txt").write_text(UNROLLING)
+    only(smallest)
+    tune(SQUARE, "--goal=size")
+    assert Path("flags.txt").read_text().split() == list(smallest)
+
+
+def test_ctrl_c_before_the_files_flags_are_measured_leaves_them(monkeypatch):
+    def press_ctrl_c(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Search, "_try_earlier", press_ctrl_c)
+    Path("flags.txt").write_text(UNROLLING)
+    assert tune(SQUARE, "--goal=size", status=130)["interrupted"]
     assert Path("flags.txt").read_text() == UNROLLING
 
 

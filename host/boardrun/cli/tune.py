@@ -11,8 +11,8 @@ import click
 
 from boardrun.cli import guard, options, printing
 from boardrun.cli.exits import Status
-from boardrun.util import file_kinds
 from boardrun.util.notices import log
+from boardrun.util.output_files import is_stream
 from boardrun_proto.text import printable, shorten
 
 if TYPE_CHECKING:
@@ -57,34 +57,32 @@ def tune_command(
     """Search for the compile flags with which a model is cheapest.
 
     MODEL is a .mlir, .onnx or .tflite file. Every candidate's outputs are verified. Ctrl-C keeps the best so far.
+    Flags that are already in the output file stay, unless they are beaten.
     """
     from boardrun.cli.concurrently import distinct_addresses
     from boardrun.client.shapes import calls_with
     from boardrun.compiler.build import checked_flags
+    from boardrun.compiler.dependencies import flag_files
+    from boardrun.tuning.saved_flags import SavedFlags
     from boardrun.tuning.search import Search, WrongDefaultError
     from boardrun.tuning.trials import Subject
-    from boardrun.util.output_files import OutputFiles, check_output
 
     options.check_is_source(model_path)
-    check_output(output, file_kinds.FLAGS, guard.files_read_besides_flags())
     own = loading["compile_flags"] = checked_flags(loading["compile_flags"])  # they may come from the output file
+    saved = SavedFlags(output, own, reads=[*guard.files_read_besides_flags(), *flag_files(own)])
     dims = options.with_shapes(loading, calls_with(function, inputs, cast=cast))
     (address,) = distinct_addresses([address] if address else [])
     subject = Subject(model_path, address, {"wait": wait, "ca": ca}, loading, function, inputs, cast, dims, timeout)
 
-    def save() -> None:
-        with OutputFiles() as files, files.open(output) as file:
-            file.write("".join(f"{shlex.quote(flag)}\n" for flag in (*own, *search.found.flags)).encode())
-
     def listen(trial: "Trial") -> None:
         log.setLevel(logging.ERROR)  # from here on, one line for each candidate
-        if trial.is_best and trial.flags and output.is_file() == output.exists():  # a pipe gets only the last
-            save()
+        if trial.is_best and trial.flags and not is_stream(output):  # a pipe gets only the last
+            saved.save(trial.flags)
         click.echo(f"[{len(search.found.trials)}] {_describe(trial, search.found)}", err=True)
 
     search, is_interrupted = Search(subject, goal, listen), False
     try:
-        search.run(budget or _DEFAULT_BUDGET)
+        search.run(budget or _DEFAULT_BUDGET, saved.earlier)
     except WrongDefaultError as error:
         click.echo(
             f"error: {model_path} is wrong on {address} before any tuning: {printable(str(error), keep=chr(10))}",
@@ -95,7 +93,12 @@ def tune_command(
         if not search.found.trials:
             raise
         is_interrupted = True
-    save()
+    # A search that was cut short without a winner may not even have measured the earlier flags.
+    leaves_file = is_interrupted and saved.earlier and not search.found.flags
+    if leaves_file:
+        click.echo(f"interrupted before there was a winner, so {output} stays as it was", err=True)
+    else:
+        saved.save(search.found.flags)
     if as_json:
         printing.print_json(_as_json(search.found, own) | {"goal": goal, "interrupted": is_interrupted})
     else:
@@ -146,7 +149,7 @@ def _print_report(found: "Tuning", own: Sequence[str], output: Path) -> None:
         printing.print_table(header, (cells(*row) for row in rows), left=2)
         click.echo()
     dropped = sum(bool(trial.dropped) for trial in found.trials)
-    gain = f", which is {1 - found.after / found.before:.1%} less" if found.flags else ""
+    gain = f", which is {1 - found.after / found.before:.1%} less" if found.after < found.before else ""
     printing.print_rows(
         [
             ("inputs", ", ".join(found.inputs)),

@@ -62,11 +62,13 @@ class Search:
         self._by_module: dict[str, Trial] = {}
         self._is_noisy = self._needs_idle_host = False  # known once the default is loaded
 
-    def run(self, budget_seconds: float) -> None:
-        """The default is always measured. No other work starts after the budget."""
+    def run(self, budget_seconds: float, earlier: Flags = ()) -> None:
+        """It always measures the default, and an `earlier` winner. No other work starts after the budget."""
         deadline, running = time.monotonic() + budget_seconds, dict[Flags, Compilation]()
         with self._trials, ExitStack() as owned:
             candidates, compile_ = self._try_default(budget_seconds)
+            if earlier:
+                self._record(self._try_earlier(earlier))
             while time.monotonic() < deadline:
                 while len(running) < _host_cores() and (flags := candidates.take(self._ranking())) is not None:
                     running[flags] = owned.enter_context(compile_(flags))
@@ -132,8 +134,8 @@ class Search:
                 self._by_module[digest] = trial
                 if trial.cost >= self.found.after * (1 - _LEAST_GAIN_IN_NOISE * self._is_noisy):
                     return trial
-                if not is_same and (verification := self._trials.verify(model, Request())).passed is False:
-                    raise DroppedError(describe_failure(verification).partition("\n")[0])
+                if not is_same:
+                    self._verify(model)
                 layers = self._layers(model)
             costs = self._measure_again(flags) if self._is_noisy else (self.found.before, trial.cost, True)
         except (DroppedError, ModelError, CrashError, DeadlineError) as error:
@@ -143,18 +145,50 @@ class Search:
             self.found = replace(self.found, before=before, after=after, flags=flags, layers_after=layers)
         return Trial(flags, after, is_best=is_best)
 
+    def _try_earlier(self, flags: Flags) -> Trial:
+        """Unlike a new candidate, these flags are the best so far unless the default clearly beats them."""
+        try:
+            with self._trials.loaded(flags) as (model,):
+                if not self._trials.check(model):
+                    self._verify(model)
+                digest = loaded_of(model).origin.module_sha256
+                cost = self._cost(model, flags)
+                layers = self._layers(model)
+            before = self.found.before
+            is_beaten = before < cost
+            if self._is_noisy:
+                samples = self._sample_in_turns((), flags)
+                before = statistics.median(samples[()])
+                cost = statistics.median(samples[flags])
+                is_beaten = _clearly_beats(samples[()], samples[flags])
+        except (DroppedError, ModelError, CrashError, DeadlineError) as error:
+            return Trial(flags, dropped=str(error).partition("\n")[0])
+        trial = Trial(flags, cost, is_best=not is_beaten)
+        self._by_module[digest] = trial
+        if trial.is_best:
+            self.found = replace(self.found, before=before, after=cost, flags=flags, layers_after=layers)
+        return trial
+
+    def _verify(self, model: Model) -> None:
+        verification = self._trials.verify(model, Request())
+        if verification.passed is False:
+            raise DroppedError(describe_failure(verification).partition("\n")[0])
+
     def _measure_again(self, flags: Flags) -> tuple[float, float, bool]:
         """In turns with the default and the best so far. Returns the default's cost, its own, and whether it wins."""
-        samples = {each: list[float]() for each in ((), self.found.flags, flags)}
+        samples = self._sample_in_turns((), self.found.flags, flags)
+        *others, own = samples.values()
+        wins = all(_clearly_beats(own, other) for other in others)
+        return statistics.median(samples[()]), statistics.median(own), wins
+
+    def _sample_in_turns(self, *candidates: Flags) -> dict[Flags, list[float]]:
+        """Returns each candidate's cost in each of several fresh loads."""
+        samples = {flags: list[float]() for flags in candidates}
         for _ in range(_ROUNDS):
             with self._trials.loaded(*samples) as models:
                 for own, model in zip(samples.values(), models, strict=True):
                     own.append(self._median(self._trials.benchmark(model)))
-        *others, own = samples.values()
-        # With four on each side, chance would give this once in 70 times.
-        wins = all(max(own) < min(other) for other in others)
-        wins &= statistics.median(own) < (1 - _LEAST_GAIN_IN_NOISE) * min(map(statistics.median, others))
-        return statistics.median(samples[()]), statistics.median(own), wins
+        return samples
 
     def _cost(self, model: Model, flags: Flags) -> float:
         if self._goal == "size":
@@ -184,6 +218,11 @@ class Search:
     def _record(self, trial: Trial) -> None:
         self.found.trials.append(trial)
         self._listen(trial)
+
+
+def _clearly_beats(costs: Sequence[float], others: Sequence[float]) -> bool:
+    are_apart = max(costs) < min(others)  # with four on each side, chance would give this once in 70 times
+    return are_apart and statistics.median(costs) < (1 - _LEAST_GAIN_IN_NOISE) * statistics.median(others)
 
 
 def _host_cores() -> int:

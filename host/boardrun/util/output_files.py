@@ -26,7 +26,7 @@ def writing(path: Path, remedy: str = "") -> Iterator[None]:
         raise InputError(f"cannot write {path}: {error.strerror or error}{remedy}") from None
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     """A pipe or a device, such as /dev/null, is written in place: a rename would replace it."""
     if path.as_posix().startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/")):
         return True  # also where the shell has sent it to a file, which may be a log that it appends to
@@ -41,10 +41,8 @@ def check_output(path: Path, kind: Kind, reads: Iterable[str | os.PathLike[str]]
     check_writable(path)
     if not path.is_file():
         return
-    for read in reads:
-        if os.path.exists(read) and path.samefile(read):
-            raise InputError(f"writing {path} would overwrite {read}, which this command reads; name another file")
-    if _is_stream(path):
+    check_is_not_read(path, reads)
+    if is_stream(path):
         return
     with writing(path):
         found = other_kind(path, kind)
@@ -55,6 +53,12 @@ def check_output(path: Path, kind: Kind, reads: Iterable[str | os.PathLike[str]]
         )
 
 
+def check_is_not_read(path: Path, reads: Iterable[str | os.PathLike[str]]) -> None:
+    for read in reads:
+        if path.exists() and os.path.exists(read) and path.samefile(read):
+            raise InputError(f"writing {path} would overwrite {read}, which this command reads; name another file")
+
+
 def check_writable(path: Path) -> None:
     """Raises InputError now for a file that could not be written after a long run."""
     with writing(path):
@@ -63,7 +67,7 @@ def check_writable(path: Path) -> None:
             raise OSError("it is a folder")
         if path.exists() and not os.access(path, os.W_OK):
             raise OSError("it is read-only")
-        if not _is_stream(path) and not (folder.is_dir() and os.access(folder, os.W_OK)):
+        if not is_stream(path) and not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise OSError(f"{folder} is not a writable folder")
 
 
@@ -89,8 +93,14 @@ class OutputFiles:
     @contextmanager
     def open(self, path: Path, *, append: bool = False) -> Iterator[BinaryIO]:
         """With `append`, it goes on where the file ends. Only then may a file be opened a second time."""
-        with writing(path), (path if _is_stream(path) else self._temporary(path, append)).open("ab") as file:
-            yield file
+        with writing(path):
+            in_place = is_stream(path)
+            with (path if in_place else self._temporary(path, append)).open("ab") as file:
+                yield file
+                if not in_place:
+                    # Otherwise a power cut soon after the rename could leave neither the old content nor the new.
+                    file.flush()
+                    os.fsync(file.fileno())
 
     def _temporary(self, path: Path, append: bool) -> Path:
         target = Path(os.path.realpath(path))
