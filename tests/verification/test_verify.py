@@ -282,8 +282,9 @@ def test_seeded_inputs_try_an_odd_size(local_device, written, monkeypatch):
 
 @pytest.mark.long
 def test_a_reproducer_keeps_nothing_of_an_earlier_one(chain):
-    Path("bug").mkdir()
-    for name in "reproduce.sh", "model.tflite", "input1.npy", "notes.txt":
-        Path("bug", name).touch()
+    Path("flags.txt").write_text("\n".join(BF16_FLAGS))
+    cli("verify", chain(), "--compile-flag=@flags.txt", "--reproducer=bug", status=1)
+    assert Path("bug/flag0.txt").exists()
+    Path("bug/notes.txt").touch()
     cli("verify", chain(), *(f"--compile-flag={flag}" for flag in BF16_FLAGS), "--reproducer=bug", status=1)
     assert sorted(os.listdir("bug")) == ["expected.npy", "input0.npy", "model.onnx", "notes.txt", "reproduce.sh"]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from boardrun.cli import options, printing
+from boardrun.cli import guard, options, printing
 from boardrun.cli.exits import Status, explain
 from boardrun.results.verification import OutputDifference, Verification, describe_evidence, describe_place
 from boardrun_proto.text import printable
@@ -71,7 +71,7 @@ def verify_command(
     if job.labels is not None and not job.data:
         raise click.UsageError("--labels names an entry of --data, which is missing")
     if reproducer:
-        check_folder(reproducer, model_path)
+        check_folder(reproducer, guard.files_read())
     addresses = distinct_addresses(addresses)
 
     def verify(address: str, device: "Device") -> "Report":

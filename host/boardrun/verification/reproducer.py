@@ -1,33 +1,43 @@
-"""A fault as files of its own, fit to attach to a bug report."""
+"""A fault as files of its own, fit to attach to a bug report.
 
-import re
+The script's last line lists the files with their digests. A later reproducer replaces or deletes a file only if that
+list shows that boardrun wrote it, and that nobody has changed it since.
+"""
+
+import hashlib
+import json
+import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from io import BytesIO
 from pathlib import Path
 
 from boardrun.compiler.dependencies import data_files, flag_files
 from boardrun.tensors import npy
 from boardrun.tensors.arrays import Array
-from boardrun.util.output_files import OutputFiles
+from boardrun.util.digests import file_digest
+from boardrun.util.output_files import OutputFiles, check_is_not_read, writing
 from boardrun.verification.search import Fault
 from boardrun_proto.errors import InputError
 from boardrun_proto.text import printable
 
 _SCRIPT = "reproduce.sh"
-_OWN_FILE = re.compile(r"model\.(onnx|tflite|mlir|mlirbc)|input\d+\.npy|flag\d+(\.\w+)?")
+_LIST_START = b"# Written by boardrun: "
 
 
-def check_folder(folder: Path, model: Path) -> None:
-    """Refuses, before anything runs, a folder in which the user's own files could be overwritten."""
-    if (
-        folder.exists()
-        and any(folder.iterdir())
-        and not any(folder.glob(_SCRIPT))
-        and not any(folder.glob(f"*/{_SCRIPT}"))
-    ):
-        raise InputError(f"--reproducer: {folder} has other files in it; name a new folder")
-    if folder.resolve() in model.resolve().parents:
-        raise InputError(f"--reproducer: {folder} holds the model, which would be overwritten; name a new folder")
+def check_folder(folder: Path, reads: Collection[Path]) -> None:
+    """Refuses, before anything runs, a folder that is the user's own, or whose reproducer is among `reads`."""
+    if not folder.exists():
+        return
+    # With several devices, each has a folder inside this one.
+    earlier = [folder] if _listed_files(folder) else list(folder.iterdir())
+    for each in earlier:
+        listed = _listed_files(each)
+        if not listed:
+            raise InputError(f"--reproducer: {folder} has other files in it; name a new folder")
+        _check_can_replace(listed, _own_files(each))
+        for path in listed:
+            check_is_not_read(path, reads)
 
 
 def write_reproducer(
@@ -35,28 +45,88 @@ def write_reproducer(
 ) -> Path:
     """Returns the script. `options` and `flags` go to its `boardrun run`."""
     model = f"model{fault.path.suffix.lower()}"
-    copies = {model: fault.path} | {str(path.relative_to(fault.path.parent)): path for path in data_files(fault.path)}
+    contents = {model: fault.path.read_bytes()}
+    for path in data_files(fault.path):
+        name = path.relative_to(fault.path.parent).as_posix()
+        if not _is_inside(folder / name, folder):
+            raise InputError(f"--reproducer: the model keeps weights outside its own folder, in {name}")
+        contents[name] = path.read_bytes()
     for number, path in enumerate(flag_files(flags)):
-        copies[name := f"flag{number}{path.suffix}"] = path
+        name = f"flag{number}{path.suffix}"
+        contents[name] = path.read_bytes()
         flags = [flag.replace(str(path), name) for flag in flags]
-    arrays: Mapping[str, Array] = {f"input{index}.npy": array for index, array in enumerate(fault.inputs)}
-    words = [*options, *(f"--compile-flag={flag}" for flag in flags), *(f"--input=@{name}" for name in arrays)]
+
+    words = ["boardrun", "run", model, "--no-verify", *options, *(f"--compile-flag={flag}" for flag in flags)]
+    for index, array in enumerate(fault.inputs):
+        contents[f"input{index}.npy"] = _as_npy(array)
+        words.append(f"--input=@input{index}.npy")
+    contents["expected.npy"] = _as_npy(fault.expected[fault.output])
     for index in range(len(fault.expected)):
         words.append(f"--expected-output={'@expected.npy' if index == fault.output else '(ignored)'}")
-    lines = ["#!/bin/sh", *(f"# {printable(comment)}" for comment in comments), 'cd "$(dirname "$0")" || exit']
-    lines.append(shlex.join(["boardrun", "run", model, "--no-verify", *words]))
-    with OutputFiles() as files:
-        for name, path in copies.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with files.open(folder / name) as file:
-                file.write(path.read_bytes())
-        for name, array in {**arrays, "expected.npy": fault.expected[fault.output]}.items():
-            with files.open(folder / name) as file:
-                npy.write(file, array)
-        with files.open(folder / _SCRIPT) as file:
-            file.write("".join(f"{line}\n" for line in lines).encode(errors="surrogateescape"))
+
+    lines = ["#!/bin/sh", *(f"# {printable(comment)}" for comment in comments)]
+    lines += ['cd "$(dirname "$0")" || exit', shlex.join(words)]
+    contents[_SCRIPT] = "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
+    digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+    contents[_SCRIPT] += _LIST_START + json.dumps(digests).encode() + b"\n"
+
+    _replace_files(folder, {folder / name: content for name, content in contents.items()})
     (folder / _SCRIPT).chmod(0o755)
-    for path in folder.iterdir():  # of an earlier reproducer, which may be of another model
-        if _OWN_FILE.fullmatch(path.name) and path.name not in {*copies, *arrays}:
-            path.unlink()
     return folder / _SCRIPT
+
+
+def _as_npy(array: Array) -> bytes:
+    file = BytesIO()
+    npy.write(file, array)
+    return file.getvalue()
+
+
+def _replace_files(folder: Path, contents: Mapping[Path, bytes]) -> None:
+    """Writes these files, and deletes the rest of the earlier reproducer, which may be of another model."""
+    earlier = _own_files(folder)
+    _check_can_replace(contents, earlier)
+    with OutputFiles() as files:
+        for path, content in contents.items():
+            with writing(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+            with files.open(path) as file:
+                file.write(content)
+    for path in earlier - contents.keys():
+        path.unlink()
+
+
+def _check_can_replace(paths: Iterable[Path], own_files: Collection[Path]) -> None:
+    for path in paths:
+        if os.path.lexists(path) and path not in own_files:
+            raise InputError(
+                f"--reproducer would overwrite {path}, which boardrun did not write, or which has changed since; "
+                "name a new folder"
+            )
+
+
+def _listed_files(folder: Path) -> dict[Path, str]:
+    """Returns the files that the script in this folder lists, with their digests. Any other folder has none."""
+    try:
+        _, start, listing = (folder / _SCRIPT).read_bytes().rpartition(_LIST_START)
+        digests = json.loads(listing) if start else {}
+        return {folder / name: digest for name, digest in digests.items() if _is_inside(folder / name, folder)}
+    except (OSError, ValueError, AttributeError):
+        return {}
+
+
+def _own_files(folder: Path) -> set[Path]:
+    """Returns the files of the folder's reproducer that are still as boardrun wrote them."""
+    listed = _listed_files(folder)
+    present = (path for path in listed if path.is_file() and not path.is_symlink())
+    return {path for path in present if _digest(path) == listed[path]}
+
+
+def _digest(path: Path) -> str:
+    if path.name != _SCRIPT:
+        return file_digest(path)
+    without_list = path.read_bytes().rpartition(_LIST_START)[0]
+    return hashlib.sha256(without_list).hexdigest()
+
+
+def _is_inside(path: Path, folder: Path) -> bool:
+    return path.parent.resolve().is_relative_to(folder.resolve())
