@@ -148,7 +148,7 @@ def test_tensor_protos_in_and_out():
     cli(*both, "--expected-output=@c.pb")
     assert "holds one tensor" in cli(*both, "--output=+c.pb", status=2).stderr
     assert "expected an ONNX tensor" in cli("run", model, "--input=@raw.pb", "--input=@a.pb", status=2).stderr
-    assert "raw bytes, not a .csv file" in cli(*both, "--output=@c.csv").stderr
+    assert "cannot write a .png file" in cli(*both, "--output=@c.png", status=2).stderr
     assert "warning" not in cli(*both, "--output=@c.out").stderr
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from boardrun.cli import guard, options, printing
-from boardrun.util import file_kinds
 
 
 @click.command("profile")
@@ -46,8 +45,7 @@ def profile_command(
     from boardrun.tensors.arrays import type_of
 
     if trace:
-        traces.check_can_write(trace)
-        guard.check_output(trace, file_kinds.TRACE)
+        traces.check_can_write(trace, guard.files_read())
     dims = options.with_shapes(loading, calls_with(function, inputs, cast=cast))
     with connect_for(model_path, address, wait=wait, ca=ca, **loading) as device:
         model = load_on(device, model_path, **loading)

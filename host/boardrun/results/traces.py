@@ -1,20 +1,21 @@
 """Kernel launches as a trace in Perfetto's own format."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from pathlib import Path
 
 from boardrun.results.layers import Work
+from boardrun.util import file_kinds
 from boardrun.util.extras import require_extra
-from boardrun.util.output_files import OutputFiles, check_writable
+from boardrun.util.output_files import OutputFiles, check_output
 from boardrun_proto.launch import Launch
 
 _FUNCTION_TRACK = 1
 
 
-def check_can_write(path: Path) -> None:
+def check_can_write(path: Path, reads: Iterable[Path] = ()) -> None:
     require_extra("trace", "perfetto", "writing a trace")
-    check_writable(path)
+    check_output(path, file_kinds.TRACE, reads)
 
 
 def write_trace(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from boardrun.tensors import archives, formats, tensor_proto, text
+from boardrun.tensors import archives, formats, tables, tensor_proto, text
 from boardrun.tensors.arrays import Array, type_of
 from boardrun.tensors.casting import cast_array
 from boardrun.tensors.references import Reference, parse_reference
@@ -21,7 +21,7 @@ from boardrun_proto.text import brief, format_bytes
 
 IGNORED = "(ignored)"
 _INPUT, _EXPECTED_OUTPUT = "input", "expected output"
-_FILE_SUFFIXES = (".npy", ".pb", *formats.RAW_SUFFIXES, *archives.ARCHIVES)
+_FILE_SUFFIXES = (".npy", ".pb", ".csv", ".tsv", ".txt", *formats.RAW_SUFFIXES, *archives.ARCHIVES)
 
 
 def read_inputs(
@@ -160,6 +160,11 @@ class _Reader:
             _, array = tensor_proto.read(path)
             self._admit(type_of(array), path)
             return self._add(array)
+        if table_type := self._table_type(path, stated):
+            if reference.sigil == "+":
+                raise InputError(f"expected @{path}; a text file holds one tensor, so it has no next one")
+            self._admit(table_type, path)
+            return self._add(tables.read(path, table_type))
         opened = self._open(path)
         if reference.sigil == "@":
             opened.file.seek(0)
@@ -169,6 +174,13 @@ class _Reader:
             if self._argument is None and opened.is_raw:
                 break  # _check_used_up gives the sizes
             self._read_next(opened, path, None)
+
+    def _table_type(self, path: Path, stated: TensorType | None) -> TensorType | None:
+        """Returns the type of the file's tensor if the file is text, and None if it is not."""
+        type_ = stated or _static_type(self._argument)
+        if type_ is None and tables.has_table_suffix(path):
+            raise InputError(f"{path} is text, which does not say its sizes; give the type too, as in 2x3xf32=@FILE")
+        return type_ if type_ and not formats.is_npy(path) and tables.is_table(path, type_) else None
 
     def _choose_entries(self, reference: Reference, entries: Sequence[str]) -> list[str]:
         path, wanted = reference.path, [argument.name for argument in self._arguments[len(self._arrays) :]]

@@ -49,14 +49,15 @@ def parse_values(text: str, type_: TensorType) -> Array:
     rows = [len(_VALUE.findall(row)) for row in _ROW.findall(text)]
     if len(rows) > 1 and type_.shape and (wrong := [size for size in rows if size != type_.shape[-1]]):
         raise InputError(f"expected {type_.shape[-1]} values in each row of {type_}, got a row of {wrong[0]}")
-    values = _convert(words, type_.dtype) if words else np.zeros(1, numpy_dtype(type_.dtype))
+    values = convert(words, type_.dtype) if words else np.zeros(1, numpy_dtype(type_.dtype))
     # A fill takes no memory until it is sent, so one of the wrong shape is refused cheaply.
     return values.reshape(type_.shape) if len(values) == count else np.broadcast_to(values[0], type_.shape)
 
 
-def _convert(words: list[str], dtype: str) -> Array:
+def convert(words: list[str], dtype: str) -> Array:
+    """Returns a vector with the value of each word."""
     if dtype == "bool":
-        return np.array([_boolean(word) for word in words])
+        return np.array([_boolean(word) for word in words], bool)
     if odd := next(filter(_PYTHON_ONLY.search, words), None):
         raise InputError(f"expected a plain decimal or hexadecimal number for {dtype}, got {brief(odd)}")
     if dtypes.BY_NAME[dtype].is_integer:

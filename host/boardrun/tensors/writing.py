@@ -5,23 +5,23 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
-from boardrun.tensors import npy, tensor_proto
+from boardrun.tensors import npy, tables, tensor_proto
 from boardrun.tensors.archives import ARCHIVES, Archive, archive_of
 from boardrun.tensors.arrays import Array, to_bytes, type_of
 from boardrun.tensors.formats import is_npy
 from boardrun.tensors.references import parse_reference
 from boardrun.util import file_kinds
-from boardrun.util.notices import log
 from boardrun.util.output_files import OutputFiles, check_output
 from boardrun_proto.errors import InputError
 from boardrun_proto.signature import Argument, Signature
 from boardrun_proto.text import as_unicode, brief
 
-_FORMATS = ".npy, .npz, .safetensors and .pb"
+_FORMATS = ".npy, .npz, .safetensors, .pb, .csv, .tsv, .txt"
 # Whoever names one of these expects more than raw bytes.
 _OTHER_FORMATS = re.compile(
-    r"\.(csv|tsv|txt|json|jsonl|yaml|yml|toml|xml|html|xls|xlsx|pdf"
+    r"\.(json|jsonl|yaml|yml|toml|xml|html|xls|xlsx|pdf"
     r"|pt|pth|pkl|pickle|h5|hdf5|hdf|mat|nc|parquet|arrow|feather|zarr"
     r"|png|jpg|jpeg|bmp|gif|tif|tiff|pgm|ppm|webp|exr|wav|flac|mp3"
     r"|onnx|tflite|pbtxt|tfrecord|gguf|irpa|mlir|gz|xz|bz2|zst|zip|tar)"
@@ -76,7 +76,7 @@ def _parse(spec: str, argument: Argument, earlier: Sequence[Destination], reads:
         return Destination(path=path, entry=argument.name)
     if not (archive := archive_of(path)):
         if _OTHER_FORMATS.fullmatch(path.suffix.lower()):
-            log.warning("%s gets raw bytes, not a %s file; the formats are %s", path, path.suffix, _FORMATS)
+            raise InputError(f"cannot write a {path.suffix} file; the formats are {_FORMATS}, and .bin for raw bytes")
         if sharing and not append:
             raise InputError(f"an earlier output goes to {path} too, and would be lost; append with +{path}")
         return Destination(path=path, append=append)
@@ -122,10 +122,19 @@ def write_outputs(destinations: Sequence[Destination], outputs: Sequence[Array])
                 entries[destination.entry] = output
             elif path:
                 with files.open(path, append=destination.append) as file:
-                    npy.write(file, output) if is_npy(path) else file.write(to_bytes(output))
+                    _write_one(file, output, path)
         for path, append, entries in archives.values():
             archive = ARCHIVES[path.suffix.lower()]
             for name, output in entries.items():
                 archive.check_entry(name, type_of(output).dtype)
             with files.open(path) as file:
                 archive.write(file, entries, _kept(archive, path, entries, append))
+
+
+def _write_one(file: BinaryIO, output: Array, path: Path) -> None:
+    if is_npy(path):
+        npy.write(file, output)
+    elif tables.has_table_suffix(path):
+        tables.write(file, output, path)
+    else:
+        file.write(to_bytes(output))

@@ -42,7 +42,9 @@ _KINDS = (
     Kind("a launcher's configuration", "", rb'(\xef\xbb\xbf)?\s*\{.*"model-library"'),
     Kind("settings", ".toml .yaml .yml .ini .cfg"),
     Kind("a key or a certificate", ".pem .key .crt", rb"-----BEGIN "),
-    Kind("source code or a document", ".py .ipynb .c .cc .cpp .h .sh .md .rst"),
+    Kind("source code or a document", ".py .ipynb .c .cc .cpp .h .sh .md .rst .docx .xlsx .pptx", rb"#! ?/|%PDF-"),
+    Kind("a program or a library", ".elf .exe .so .dll .dylib", rb"\x7fELF"),
+    Kind("a picture or a recording", "", rb"\x89PNG|\xff\xd8\xff.{3}(JFIF|Exif)|GIF8[79]a|RIFF.{4}(WAVE|WEBP)|fLaC"),
 )
 
 
