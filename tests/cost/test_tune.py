@@ -132,6 +132,15 @@ def test_the_files_flags_stay_unless_they_are_beaten(only):
     assert Path("flags.txt").read_text().split() == list(smallest)
 
 
+def test_the_files_flags_become_a_comment_if_they_are_dropped(only):
+    only()
+    Path("flags.txt").write_text("--no-such-flag")
+    tune(SQUARE, "--goal=size")
+    reason, flag = Path("flags.txt").read_text().splitlines()
+    assert reason.startswith("# These were dropped: ")
+    assert flag == "# --no-such-flag"
+
+
 def test_ctrl_c_before_the_files_flags_are_measured_leaves_them(monkeypatch):
     def press_ctrl_c(*_):
         raise KeyboardInterrupt

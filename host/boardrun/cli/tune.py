@@ -76,6 +76,7 @@ def tune_command(
 
     def listen(trial: "Trial") -> None:
         log.setLevel(logging.ERROR)  # from here on, one line for each candidate
+        saved.note(trial)
         if trial.is_best and trial.flags and not is_stream(output):  # a pipe gets only the last
             saved.save(trial.flags)
         click.echo(f"[{len(search.found.trials)}] {_describe(trial, search.found)}", err=True)

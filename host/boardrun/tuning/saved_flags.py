@@ -7,10 +7,11 @@ from pathlib import Path
 from boardrun.compiler.build import checked_flags
 from boardrun.compiler.flags import flag_name
 from boardrun.tuning.candidates import Flags
+from boardrun.tuning.search import Trial
 from boardrun.util import file_kinds
 from boardrun.util.output_files import OutputFiles, check_output, is_stream
 from boardrun_proto.errors import InputError
-from boardrun_proto.text import brief
+from boardrun_proto.text import brief, printable
 
 
 class SavedFlags:
@@ -19,17 +20,25 @@ class SavedFlags:
         check_output(path, file_kinds.FLAGS, reads)
         self._path = path
         self._own = own
+        self._comment = ""
         self._in_file = _read(path) if path.exists() and not is_stream(path) else None
         # The file's flags as a candidate: what they add to the user's.
         self.earlier: Flags = _without(self._in_file or [], own)
+
+    def note(self, trial: Trial) -> None:
+        """Keeps the earlier flags as a comment if they are dropped, since they may be right for another device."""
+        if trial.dropped and trial.flags == self.earlier:
+            self._comment = f"# These were dropped: {printable(trial.dropped)}\n"
+            self._comment += "".join(f"# {printable(shlex.quote(flag))}\n" for flag in trial.flags)
 
     def save(self, found: Flags) -> None:
         """Writes the user's flags and these. A file that has just those already keeps its comments and its layout."""
         flags = [*self._own, *found]
         if self._in_file is not None and sorted(flags) == sorted(self._in_file):
             return
+        text = "".join(f"{shlex.quote(flag)}\n" for flag in flags) + self._comment
         with OutputFiles() as files, files.open(self._path) as file:
-            file.write("".join(f"{shlex.quote(flag)}\n" for flag in flags).encode(errors="surrogateescape"))
+            file.write(text.encode(errors="surrogateescape"))
         self._in_file = flags
 
 
