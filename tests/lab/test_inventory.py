@@ -95,6 +95,8 @@ def test_the_users_config_folder_comes_last(tmp_path, monkeypatch):
         ('[devices.a]\naddress = "b"', "devices.a.address: expected an address"),
         ('[devices.a]\naddress = "local"\ntags = "x"', "devices.a.tags: expected a list"),
         ('[devices.local]\naddress = "local"', 'other than "local"'),
+        ('[devices.a]\raddress = "local"', "ends in CR alone"),
+        ('[devices.a]\naddress =\xa0"local"', "only looks like a space"),
         ('[devices.a]\naddress = "grpc://b:1?token=hunter2"', "a token does not belong"),
     ],
 )

@@ -3,6 +3,7 @@
 import difflib
 import json
 import os
+import re
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -116,9 +117,20 @@ def _parse(path: Path, max_bytes: int) -> object:
             f"at line {error.lineno}, column {error.colno}, near {near!r}"
         ) from None
     except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"not valid TOML: {error}") from None
+        raise ValueError(f"not valid TOML: {error}{_invisible_cause(content.decode())}") from None
     except RecursionError:
         raise ValueError(f"expected at most {MAX_DEPTH} levels of nesting, got more") from None
+
+
+def _invisible_cause(text: str) -> str:
+    """Names the first letter that TOML refuses between its words, and that an editor does not show."""
+    found = re.search(r"\r(?!\n)|[^\S \t\r\n]", text)
+    if not found:
+        return ""
+    if found[0] == "\r":
+        return "; a line ends in CR alone, so save the file with LF or CRLF line ends"
+    line = text.count("\n", 0, found.start()) + 1
+    return f"; line {line} has {found[0]!a}, which only looks like a space"
 
 
 class _Pairs(list[tuple[str, object]]):
