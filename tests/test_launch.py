@@ -98,10 +98,12 @@ def test_no_output_replaces_an_input_or_a_model(config):
         ({}, {"shape": [3]}, "inputs[0].file: expected 12 raw bytes for float32[3], but données x.dat has 16"),
         ({}, {"shape": [4]}, "expected float32[2, 2], got float32[4]"),
         ({}, {"dtype": "float32x4"}, "inputs[0].dtype: expected one of bool"),
+        ({}, {"file": "numbers.dat"}, "numbers.dat looks like text"),
         ({}, {"file": "\0"}, "inputs[0].file: expected a file"),
     ],
 )
 def test_mistakes_name_the_file_and_the_key(config, changes, first_input, message):
+    Path("numbers.dat").write_text("1.0,2.0,3.0,4.0\n")
     Path("graph.json").write_text('{"nodes": [], "arg_nodes": [], "heads": []}')
     config["inputs"][0] |= first_input
     error = launch(config | changes, status=2).stderr

@@ -72,6 +72,11 @@ def test_a_command_replaces_what_it_wrote_before(command, output):
     assert Path(output).read_bytes() == written
 
 
+def test_tensors_do_not_replace_flags_that_share_their_suffix():
+    Path("good.txt").write_text("# from last week\n--pre-RA-sched=list-burr\n")
+    assert "looks like compile flags" in write_with("run", "good.txt", status=2).stderr
+
+
 def test_tune_takes_no_notes_for_flags():
     Path("notes.txt").write_text("Ask Ada about the board\n")
     assert "would overwrite other text" in write_with("tune", "notes.txt", status=2).stderr

@@ -33,6 +33,13 @@ def test_text_is_numbers_even_where_its_size_fits_raw_bytes(name):
     assert read(f"4xf32=@{name}").tolist() == [1, 2, 3, 4]
 
 
+@pytest.mark.parametrize("content", [b"a,b,c,d\n1,2,3,4\n", "1,2,3,4".encode("utf-16")])
+def test_text_under_another_suffix_may_have_a_header_or_be_utf16(content):
+    Path("x.dat").write_bytes(content)
+    assert len(content) == 4 * 4
+    assert read("4xf32=@x.dat").tolist() == [1, 2, 3, 4]
+
+
 def test_a_run_reads_and_writes_text():
     Path("x.csv").write_text("1,2,3,4\n")
     cli("run", SQUARE, "--input=@x.csv", "--output=@y.csv")
@@ -63,6 +70,8 @@ def test_tables_as_people_save_them(content):
         ("1,2\n3,4\n5,6\n", "line 1: expected 3 values in each row"),
         ("1,2,3\n4,,6\n", "line 2"),
         ("1,2,3\n4,#N/A,6\n", "line 2"),
+        ("N/A,0,0\n1,2,3\n4,5,6\n", "line 1: expected a number for float32, got 'N/A'"),
+        ("1,5;2;3\n4;5;6.000,5\n", "line 2: cannot tell what the comma"),
         ("1,2,3\n", "expected 6 values"),
         ("1,000;2;3\n4;5;6\n", "line 1: cannot tell what the comma"),
     ],
@@ -89,3 +98,9 @@ def test_written_digits_read_back_exactly(name, delimiter):
     write_outputs(parse_destinations([f"@{name}"], Signature("f", (), (Argument("y"),))), [array])
     assert_same(np.loadtxt(name, np.float32, delimiter=delimiter), array)
     assert_same(read(f"2x3xf32=@{name}"), array)
+
+
+def test_appended_rows_start_on_a_line_of_their_own():
+    Path("y.csv").write_text("1.5,-2,3")
+    write_outputs(parse_destinations(["+y.csv"], Signature("f", (), (Argument("y"),))), [TABLE[1]])
+    assert_same(np.loadtxt("y.csv", np.float32, delimiter=","), TABLE)

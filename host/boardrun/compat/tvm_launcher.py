@@ -14,6 +14,7 @@ from boardrun.client.model import run_alone
 from boardrun.compiler.dependencies import data_files
 from boardrun.compiler.signature_file import MAX_DIMENSION, dtype_name
 from boardrun.results.result import Result
+from boardrun.tensors import tables
 from boardrun.tensors.arrays import check_size, from_bytes, to_bytes
 from boardrun.util import file_kinds
 from boardrun.util.config_files import Section, quote, read_document, read_validated
@@ -122,6 +123,8 @@ def _checked_type(place: str, tensor: _Tensor) -> TensorType:
         raise InputError(
             f"{place}.file: expected {type_.byte_size} raw bytes for {type_}, but {tensor.file} has {size}"
         )
+    if tables.is_table(Path(tensor.file), type_):
+        raise InputError(f"{place}.file: expected raw bytes, as in a .bin file, but {tensor.file} looks like text")
     return type_
 
 

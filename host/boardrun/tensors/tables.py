@@ -1,11 +1,14 @@
 """A tensor as a text file of numbers, as spreadsheets and `np.savetxt` write it."""
 
+import codecs
 import csv
 import json
 import math
+import os
 import re
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from itertools import dropwhile
 from pathlib import Path
 from typing import BinaryIO
 
@@ -25,7 +28,9 @@ _FEWEST_BYTES_OF_A_LINE = 4  # raw values often look like anything shorter
 _FEWEST_BYTES_WITHOUT_A_LINE_END = 8
 
 _NUMBER = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?|nan|inf)"
+_ONE_NUMBER = re.compile(_NUMBER, re.IGNORECASE)
 _NUMBERS = re.compile(rf"[ \t\r\n\[]*(?:(?>{_NUMBER})[ \t\r\n,;\[\]]+)+(?>{_NUMBER})?", re.IGNORECASE)
+_HEADINGS = re.compile(r'\A(?:[A-Za-z"][\t -~]*[\r\n]+)+')
 _STARTS_A_VALUE = re.compile(r"[-+\u2212(\[]*(?:[.,]?[0-9]|(?:nan|inf|infinity|true|false)$)", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]*,[0-9]+(?:e[+-]?[0-9]+)?", re.IGNORECASE)
 _THOUSANDS_COMMA = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
@@ -52,10 +57,12 @@ def is_table(path: Path, type_: TensorType) -> bool:
         head = file.read(_HEAD_BYTES)
     if len(head) < (_FEWEST_BYTES_OF_A_LINE if head.endswith(b"\n") else _FEWEST_BYTES_WITHOUT_A_LINE_END):
         return False
-    start = head.decode("utf-8-sig", "replace")
+    is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    start = head.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
     if len(head) == _HEAD_BYTES:
         start = start.rstrip("+-.eEnNaAiI")  # of a number that is cut short
-    return _NUMBERS.fullmatch(re.sub(r"(?m)^#[ -~]*\r?\n", "", start)) is not None
+    start = re.sub(r"(?m)^#[ -~]*\r?\n", "", start)
+    return any(_NUMBERS.fullmatch(each) for each in (start, _HEADINGS.sub("", start)))
 
 
 def read(path: Path, type_: TensorType) -> Array:
@@ -67,9 +74,10 @@ def read(path: Path, type_: TensorType) -> Array:
     content = path.read_bytes()
     try:
         rows = _rows(content.decode(json.detect_encoding(content), "replace"))
-        return _parse(_with_decimal_points(rows), type_)
+        return _parse(_with_decimal_points(list(dropwhile(_is_heading, rows))), type_)
     except (InputError, csv.Error) as error:
-        raise InputError(f"{path} is read as text: {error}; for raw bytes, end its name in .bin") from None
+        remedy = "" if path.suffix.lower() == ".bin" else "; for raw bytes, end its name in .bin"
+        raise InputError(f"{path} is read as text: {error}{remedy}") from None
 
 
 def write(file: BinaryIO, array: Array, path: Path) -> None:
@@ -80,8 +88,17 @@ def write(file: BinaryIO, array: Array, path: Path) -> None:
             file.write(f"{delimiter.join(map(text.format_value, row))}\n".encode())
 
 
+def has_open_line(path: Path) -> bool:
+    """Whether the file is text without a last line end, so that appended digits would join its last number."""
+    if not (has_table_suffix(path) and path.is_file() and path.stat().st_size):
+        return False
+    with path.open("rb") as file:
+        file.seek(-1, os.SEEK_END)
+        return file.read() not in (b"\n", b"\r")
+
+
 def _rows(content: str) -> list[_Row]:
-    """Returns the rows from the first that has a number, without the empty cells at their ends."""
+    """Returns the rows that hold anything, without the empty cells at their ends."""
     lines = enumerate(re.split(r"\r\n|\r|\n", content), 1)
     rows: list[_Row] = []
     for number, line in lines:
@@ -90,7 +107,7 @@ def _rows(content: str) -> list[_Row]:
         cells = _cells(line)
         while cells and not cells[-1]:
             cells.pop()
-        if cells and (rows or not _is_heading(cells)):
+        if cells:
             rows.append(_Row(number, cells))
     return rows
 
@@ -105,10 +122,13 @@ def _cells(line: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _is_heading(cells: list[str]) -> bool:
+def _is_heading(row: _Row) -> bool:
     """Whether a line is a title, or the names of columns. Control codes mean that the file is no text."""
-    first_word = next((cell for cell in cells if cell), "")
-    return not _STARTS_A_VALUE.match(first_word) and "".join(cells).isprintable()
+    first, *others = (cell for cell in row.cells if cell)
+    if _STARTS_A_VALUE.match(first) or not "".join(row.cells).isprintable():
+        return False
+    # A row of numbers whose first cell is wrong is to be reported, but a title may be "Sample 3".
+    return len(others) < 2 or not all(_ONE_NUMBER.fullmatch(cell) for cell in others)
 
 
 def _with_decimal_points(rows: list[_Row]) -> list[_Row]:
@@ -117,10 +137,10 @@ def _with_decimal_points(rows: list[_Row]) -> list[_Row]:
     if not with_comma:
         return rows
     has_points = any("." in cell for row in rows for cell in row.cells)
-    are_decimal = all(_DECIMAL_COMMA.fullmatch(cell) for _, cell in with_comma)
+    not_decimal = [(line, cell) for line, cell in with_comma if not _DECIMAL_COMMA.fullmatch(cell)]
     may_be_thousands = all(_THOUSANDS_COMMA.fullmatch(cell) for _, cell in with_comma)
-    if has_points or may_be_thousands or not are_decimal:
-        line, cell = with_comma[0]
+    if has_points or may_be_thousands or not_decimal:
+        line, cell = (not_decimal or with_comma)[0]
         raise InputError(
             f"line {line}: cannot tell what the comma in {brief(cell)} means; "
             "write numbers with a decimal point, and with no separator for thousands"

@@ -122,6 +122,8 @@ def write_outputs(destinations: Sequence[Destination], outputs: Sequence[Array])
                 entries[destination.entry] = output
             elif path:
                 with files.open(path, append=destination.append) as file:
+                    if destination.append and tables.has_open_line(path):
+                        file.write(b"\n")
                     _write_one(file, output, path)
         for path, append, entries in archives.values():
             archive = ARCHIVES[path.suffix.lower()]

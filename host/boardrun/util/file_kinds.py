@@ -27,7 +27,7 @@ class Kind:
 MODULE = Kind("a compiled module", ".vmfb", rb"PK\x03\x04.{26}module\.fb|.{8}IREE\0")
 TENSORS = Kind("tensors", ".npy .npz .safetensors .pb .bin .dat .raw .csv .tsv .txt", rb"\x93NUMPY")
 RESULTS = Kind("results", ".json .jsonl", rb'\{\s*"format_version"')
-FLAGS = Kind("compile flags", ".txt .flags", rb"'?--iree-")
+FLAGS = Kind("compile flags", ".txt .flags", rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*'?--[A-Za-z][A-Za-z-]{3}")
 PAGE = Kind("an HTML page", ".html .htm", rb"\s*(?i:<!doctype html)")
 JUNIT = Kind("a JUnit report", ".xml")
 TRACE = Kind("a trace", ".pftrace .perfetto-trace .trace .pb", rb"\n.{1,2}\xe2\x03.{1,2}\x08\x01")
