@@ -14,7 +14,7 @@ from harness import print_table
 import boardrun
 from sweep.cases import difference
 from sweep.onnx_standard import is_random, standard_cases
-from sweep.running import Verdict, run_cases
+from sweep.running import Verdict, false_alarms, run_cases
 
 
 def in_onnxruntime(case):
@@ -39,7 +39,7 @@ def differs(case, actual, expected):
     return difference(replace(case, steps=[False]), [actual], [expected])
 
 
-def row(title, verdicts):
+def row(title, verdicts, alarms=""):
     kinds = Counter("random" if is_random(case) else verdicts[case.name].kind for case in standard_cases())
     for case in standard_cases():
         if verdicts[case.name].kind == "wrong" and not is_random(case):
@@ -50,6 +50,7 @@ def row(title, verdicts):
         kinds["wrong"],
         kinds["refused"],
         kinds["random"],
+        alarms,
     )
 
 
@@ -60,5 +61,9 @@ if __name__ == "__main__":
     ]
     for address in sys.argv[1:] or ["local"]:
         with boardrun.connect(address) as device:
-            rows.append(row(f"boardrun on `{address}`", run_cases(device, standard_cases())))
-    print_table(["Runtime", "Right", "Wrong", "Refused", "Random"], rows)
+            verdicts = run_cases(device, standard_cases())
+        alarms = false_alarms(standard_cases(), verdicts)
+        for name, alarm in alarms.items():
+            logging.warning("%s raises a false alarm on %s: %s", name, address, alarm)
+        rows.append(row(f"boardrun on `{address}`", verdicts, len(alarms)))
+    print_table(["Runtime", "Right", "Wrong", "Refused", "Random", "False alarms"], rows)

@@ -9,39 +9,53 @@ import sys
 import tempfile
 from pathlib import Path
 
-from boardrun.verification.tolerances import errors, tolerance_for
 from harness import print_table
 from real_models import mediapipe, minilm, tiny, tiny_file
 
 import boardrun
+from boardrun.tensors.tolerances import errors, tolerance_for
+from boardrun.verification.evidence import Totals
+from boardrun.verification.outputs_only import check_outputs
 from boardrun.verification.reference import open_reference
 from boardrun.verification.samples import seeded_samples
-from boardrun.verification.verifying import Totals, describe_difference
 
 INPUTS = 20
 
 
 def measure(device, title, path):
-    """An input that does not drift passes `verify` at once, so only the others are tried there."""
+    """An input that does not drift passes both checks at once, so only the others are tried there."""
     model = device.load(path, verify=False)
-    signature, drifting, warnings, differences = model.signature(), [], 0, []
-    with open_reference(path, signature.name, None) as reference:
-        whole, seeds = reference.graph.whole, itertools.count()
+    signature = model.signature()
+    drifting = []
+    differences = []
+    mismatches = 0
+    with open_reference(path, signature.name) as reference:
+        whole = reference.graph.whole
+        seeds = itertools.count()
         samples = (each for seed in seeds for each in seeded_samples(signature, reference.graph, {}, 1 << 30, seed))
         for sample in itertools.islice(samples, INPUTS):
-            actual, roundings = model.run(*sample.inputs).outputs, reference.graph.output_roundings(whole)
-            pairs = list(zip(actual, reference.run(whole, sample.inputs), strict=True))
-            for pair in pairs:
-                (total := Totals("")).add(*pair)
-                differences.append(total.difference())
-            if any(errors(a, e, *tolerance_for(e, r)).any() for (a, e), r in zip(pairs, roundings, strict=True)):
+            actual = model.run(*sample.inputs).outputs
+            expected = reference.run(whole, sample.inputs)
+            differences += map(difference, actual, expected)
+            if any(map(drifts, actual, expected, reference.graph.leeways(whole))):
                 drifting.append(sample)
-                warnings += bool(describe_difference(reference, signature, sample.inputs, actual))
+                mismatches += bool(check_outputs(reference, signature, sample.inputs, actual).difference)
     failures = [found for sample in drifting if not (found := model.verify(*sample.inputs))]
-    for layer in {found.layer for found in failures}:
-        logging.warning("%s: the first wrong layer is %s", title, layer)
-    largest, lowest = max(each.largest_error for each in differences), min(each.snr_db for each in differences)
-    return title, f"{largest:.2g}", f"{lowest:.0f}", len(drifting), warnings, len(failures)
+    for found in failures:
+        logging.warning("%s did not pass. First wrong layer: %s. %s", title, found.layer, found.note)
+    largest = max(each.largest_error for each in differences)
+    lowest = min(each.snr_db for each in differences)
+    return title, f"{largest:.2g}", f"{lowest:.0f}", len(drifting), mismatches, len(failures)
+
+
+def difference(actual, expected):
+    totals = Totals("")
+    totals.add(actual, expected)
+    return totals.difference()
+
+
+def drifts(actual, expected, leeway):
+    return errors(actual, expected, *tolerance_for(expected, leeway)).any()
 
 
 if __name__ == "__main__":
@@ -50,4 +64,5 @@ if __name__ == "__main__":
         models |= {"ResNet-8, float": tiny_file("pretrainedResnet"), **mediapipe(Path(scratch))}
         models |= {"MiniLM, float": minilm(), "MiniLM, quantized": minilm("model_quantized")}
         rows = [measure(connected, *each) for each in models.items()]
-    print_table(["Model", "Largest error", "Lowest SNR (dB)", "Inputs that drift", "Warnings", "Failed `verify`"], rows)
+    figures = ["Largest error", "Lowest SNR (dB)", "Inputs that drift", "`MismatchError`", "Not passed by `verify`"]
+    print_table(["Model", *figures], rows)

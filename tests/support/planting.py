@@ -55,7 +55,7 @@ def _tflite(source, layer, factor):
     model = schema.ModelT.InitFromPackedBuf(source.read_bytes())
     graph = model.subgraphs[0]
     for operator in graph.operators:
-        if graph.tensors[operator.outputs[0]].name.decode() == layer:
+        if [graph.tensors[index].name.decode() for index in operator.outputs] == [layer]:
             weights = graph.tensors[operator.inputs[1]]
             buffer, dtype = (
                 model.buffers[weights.buffer],

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import boardrun
 from boardrun.compiler.formats import FORMATS as READERS
 from boardrun.compiler.repairs import RefusedError
+from boardrun.verification.process import FrameworkProcess
+from sweep.alarms import false_alarm
 from sweep.cases import FORMATS, difference
 
 CASES_TO_A_MODULE = 24
@@ -18,6 +20,7 @@ CASES_TO_A_MODULE = 24
 class Verdict(NamedTuple):
     kind: str  # "right", "wrong" or "refused"
     message: str = ""
+    outputs: tuple = ()  # of each call, if they are right
 
 
 def run_cases(device, cases):
@@ -35,15 +38,26 @@ def run_cases(device, cases):
     return verdicts
 
 
+def false_alarms(cases, verdicts):
+    """Returns what the check of first calls says against right outputs, by the case's name."""
+    right = (case for case in cases if verdicts[case.name].kind == "right")
+    with tempfile.TemporaryDirectory() as folder, FrameworkProcess() as process:
+        said = {case.name: false_alarm(case, verdicts[case.name].outputs, process, Path(folder)) for case in right}
+    return {name: alarm for name, alarm in said.items() if alarm}
+
+
 def judge(model, cases):
     """The model has the inputs and outputs of each case in turn."""
-    verdicts = dict.fromkeys((case.name for case in cases), Verdict("right"))
+    problems = {}
+    returned = defaultdict(list)
     for calls in zip(*(case.calls for case in cases), strict=True):
         outputs = iter(model.run(*(array for inputs, _ in calls for array in inputs), timeout=300).outputs)
         for case, (_, expected) in zip(cases, calls, strict=True):
-            if problem := difference(case, [next(outputs) for _ in expected], expected):
-                verdicts[case.name] = Verdict("wrong", problem)
-    return verdicts
+            actual = [next(outputs) for _ in expected]
+            returned[case.name].append(actual)
+            if problem := difference(case, actual, expected):
+                problems[case.name] = Verdict("wrong", problem)
+    return {name: Verdict("right", outputs=tuple(calls)) for name, calls in returned.items()} | problems
 
 
 def _refusal(case, folder):

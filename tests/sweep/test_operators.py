@@ -14,7 +14,7 @@ from support import require_core_emulators
 from sweep.cases import make_cases
 from sweep.onnx_standard import standard_cases
 from sweep.page import PAGE, all_cases, render
-from sweep.running import judge, run_cases
+from sweep.running import false_alarms, judge, run_cases
 from sweep.witnesses import OWN_CASES, REFUSED, WITNESSES
 
 VECTOR_CORE = "qemu:riscv64?vlen=256"
@@ -56,7 +56,9 @@ def test_each_repair_has_a_witness():
 @pytest.mark.parametrize("format_", TABLES)
 def test_each_witness_is_right(local_device, format_, part):
     names = set(sorted(set(WITNESSES[format_].values()))[part::6])
-    verdicts = run_cases(local_device, cases_named(names))
+    cases = cases_named(names)
+    verdicts = run_cases(local_device, cases)
+    assert false_alarms(cases, verdicts) == {}
     assert verdicts.keys() == names
     assert those(verdicts, "wrong") == {}
     assert those(verdicts, "refused").keys() == REFUSED & names
@@ -79,7 +81,7 @@ def test_gathers_from_views_are_right_with_vectors():
 def test_what_another_seed_found_is_right(address, name):
     require_core_emulators()
     with boardrun.connect(address) as device:
-        assert run_cases(device, make_cases(7, f"^{name}$"))[name] == ("right", "")
+        assert run_cases(device, make_cases(7, f"^{name}$"))[name].kind == "right"
 
 
 @pytest.mark.long
@@ -102,6 +104,7 @@ def test_a_witness_fails_without_its_repair(local_device, tmp_path, format_, fau
 def test_nothing_is_wrong_and_the_page_says_what_is_refused(local_device):
     verdicts = run_cases(local_device, cases := all_cases())
     assert those(verdicts, "wrong") == {}
+    assert false_alarms(cases, verdicts) == {}
     assert render(cases, verdicts) == PAGE.read_text(), "run `make operators`"
 
 
@@ -112,7 +115,9 @@ def test_nothing_is_wrong_and_the_page_says_what_is_refused(local_device):
 @pytest.mark.parametrize("address", ["local", VECTOR_CORE])
 def test_nothing_is_wrong_with_a_new_seed(address, format_):
     require_core_emulators()
+    cases = make_cases(int(os.environ.get("SWEEP_SEED", 1)), f"^{format_}")
     with boardrun.connect(address) as device:
-        verdicts = run_cases(device, make_cases(int(os.environ.get("SWEEP_SEED", 1)), f"^{format_}"))
+        verdicts = run_cases(device, cases)
     assert those(verdicts, "wrong") == {}
+    assert false_alarms(cases, verdicts) == {}
     assert len(those(verdicts, "right")) > 0.85 * len(verdicts)
