@@ -1,11 +1,14 @@
 """Control codes in names never reach the terminal."""
 
+import io
 import json
 import subprocess
+import sys
 
 import pytest
 
 import boardrun
+from boardrun.util import progress, terminal
 from boardrun.util.notices import log
 from support.commands import BOARDRUN, cli
 from support.modules import FOUR, SQUARE
@@ -38,3 +41,16 @@ def test_errors_and_the_log_spell_them_out_in_python(device, signature, caplog):
     assert SHOWN in str(error.value)
     log.warning("about %s", NAME)
     assert caplog.messages[-1] == f"about {SHOWN}"
+
+
+def test_a_progress_bar_draws_but_lets_no_name_through(monkeypatch):
+    class Screen(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys, "stderr", screen := Screen())
+    with terminal.plain_text(), progress.step("working"):
+        print(NAME, file=sys.stderr)
+    assert SHOWN in screen.getvalue()
+    assert "\x1b[?25l" in screen.getvalue()  # the bar hid the cursor

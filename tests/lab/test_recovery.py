@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -94,6 +95,7 @@ def test_a_mistake_of_ours_or_another_user_is_no_reason_for_a_power_cycle(tmp_pa
     monkeypatch.delenv("BOARDRUN_TOKEN", raising=False)
     with shelf(tmp_path, 1) as (board,), board.connect():
         add_to_inventory('recover = ["touch", "cycled"]')
+        Path("wrong").touch(0o600)
         Path("wrong").write_text("x" * 43)
         wrong = [f"{board.address}?token_file=wrong", board.address, f"grpcs://{board.target}?token_file=board0/token"]
         for number, address in enumerate(wrong):
@@ -101,6 +103,7 @@ def test_a_mistake_of_ours_or_another_user_is_no_reason_for_a_power_cycle(tmp_pa
             write_suite(SUITE, [square("a")], devices=[f"wrong{number}"])
             run("--wait=3600", status=3)
             assert reported_boards() == {f"wrong{number}": "never reached"}
+            shutil.rmtree(OUT)  # a run without results replaces no earlier report
         write_suite(SUITE, [square("a")], devices=["board0"])
         run("--wait=0.1", status=3)
         assert reported_boards() == {"board0": "busy"}

@@ -33,7 +33,8 @@ def step(
             progress.TimeElapsedColumn(),
         ]
         screen = console.Console(file=terminal.unfiltered(sys.stderr), soft_wrap=True)
-        with progress.Progress(*columns, console=screen, transient=True, redirect_stdout=False) as bar:
+        bar = progress.Progress(*columns, console=screen, transient=True, redirect_stdout=False)
+        with terminal.keeping_filter(bar):
             task = bar.add_task(printable(description), total=total_bytes or count)
             yield lambda done: bar.advance(task, done)
     finally:

@@ -7,7 +7,7 @@ and so let them hide a verdict, retitle the window or write to the clipboard.
 import io
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import AbstractContextManager, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO, cast
 
 from boardrun_proto.text import without_controls
@@ -40,6 +40,14 @@ def plain_text() -> Iterator[None]:
 def unfiltered(stream: TextIO) -> TextIO:
     """Returns the stream beneath the filter, for a progress bar, which must move the cursor."""
     return stream.stream if isinstance(stream, _PlainText) else stream
+
+
+@contextmanager
+def keeping_filter(bar: AbstractContextManager[object]) -> Iterator[None]:
+    """Shows a progress bar. That puts its own stream in the place of standard error, which needs the filter too."""
+    was_filtered = isinstance(sys.stderr, _PlainText)
+    with bar, redirect_stderr(_filtered(sys.stderr) if was_filtered else sys.stderr):
+        yield
 
 
 def _filtered(stream: TextIO | None) -> TextIO | None:
