@@ -280,7 +280,7 @@ def test_failures_say_why_and_hold_nothing(lab, boards, monkeypatch):
     lab.add("here", board="here", boardrun="local")
     for tags, kind, message in [
         ("board=none", boardrun.InputError, "no place has these tags"),
-        ("board=bare", boardrun.ConnectError, "-p bare set-tags boardrun=ADDRESS"),
+        ("board=bare", boardrun.ConnectError, "-p bare set-tags boardrun=NAME"),
         ("board=locked", boardrun.ConnectError, "token"),
         ("board=here", boardrun.InputError, "place 'here': expected its tag"),
     ]:

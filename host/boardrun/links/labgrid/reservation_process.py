@@ -49,7 +49,7 @@ def _usable(places: list[Place]) -> list[Place]:
     if not any(place.address for place in places):
         raise ConnectError(
             f"expected a place with the tag `boardrun`, found only {', '.join(place.name for place in places)}; "
-            f"run: labgrid-client -p {places[0].name} set-tags boardrun=ADDRESS"
+            f"run: labgrid-client -p {places[0].name} set-tags boardrun=NAME, with its name in your boardrun.toml"
         )
     return [place for place in places if place.address]
 
