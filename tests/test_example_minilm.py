@@ -20,10 +20,10 @@ def test_the_example_agrees_with_onnxruntime_and_keeps_no_telemetry(monkeypatch,
 
 
 @pytest.mark.long
-def test_a_token_id_that_crashes_the_model_leaves_it_usable(local_device):
+def test_a_token_id_out_of_range_fails_the_call_and_leaves_the_model_usable(local_device):
     model = local_device.load(minilm.download_model())
     inputs = minilm.tokenize(["A short sentence."])
     (before,) = model.run(inputs).outputs
-    with pytest.raises(boardrun.CrashError, match="SIGSEGV"):
+    with pytest.raises(boardrun.InputError, match=r"Gather in .*word_embeddings.*out of range"):
         model.run(inputs | {"input_ids": np.full_like(inputs["input_ids"], 10**9)})
     np.testing.assert_array_equal(model.run(inputs).outputs[0], before)

@@ -121,8 +121,7 @@ def test_maximum_and_minimum_keep_a_nan(single):
 
 @pytest.mark.parametrize("bits", [32, 64])
 def test_integer_division(single, bits):
-    """Whole vectors, since with AVX2 IREE also divides by the unused lanes of a last one, and traps."""
-    a, b, unsigned = integers(f"int{bits}", 1)[:144], integers(f"int{bits}", 2)[143::-1], f"uint{bits}"
+    a, b, unsigned = integers(f"int{bits}", 1)[:143], integers(f"int{bits}", 2)[142::-1], f"uint{bits}"
     found = single.run(a, b, function=f"divide_i{bits}").outputs
     assert_array_equal(found[:2], [(a - np.fmod(a, b)) // b, np.fmod(a, b)])
     assert_array_equal(np.array(found[2:]).view(unsigned), np.divmod(a.view(unsigned), b.view(unsigned)))

@@ -139,3 +139,16 @@ def test_a_lost_call_costs_only_its_own_globals(device, basics, fail, kind, mess
     basics.reset()
     assert [model.run(function="tick").outputs[0] for model in (basics, other)] == [1, 2]
     assert_array_equal(basics.run(tensor, tensor, function="mul").outputs[0], FOUR * FOUR)
+
+
+@pytest.mark.core
+def test_an_index_out_of_range_fails_only_its_call(device, tmp_path):
+    (path := tmp_path / "lookup.mlir").write_text("""
+    func.func @main(%table: tensor<1x4x1xf32>, %indices: tensor<1x2xi32>) -> tensor<1x2x1xf32> {
+      %rows = tosa.gather %table, %indices : (tensor<1x4x1xf32>, tensor<1x2xi32>) -> tensor<1x2x1xf32>
+      return %rows : tensor<1x2x1xf32>
+    }""")
+    model, table = device.load(path), FOUR.reshape(1, 4, 1)
+    with pytest.raises(boardrun.InputError, match=r"tosa.gather at line 3: expected indices within an axis of size 4"):
+        model.run(table, [[0, 4]])
+    assert_array_equal(model.run(table, [[3, 0]]).outputs[0], [[[4], [1]]])

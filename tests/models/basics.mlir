@@ -56,7 +56,7 @@ func.func @recall() -> tensor<4xf32> {
   return %0 : tensor<4xf32>
 }
 
-// Crashes when an index is far out of range.
+// Crashes when an index is far out of range, since it promises boardrun that none is.
 func.func @gather(%table: tensor<4xf32>, %indices: tensor<1xi32>) -> tensor<1xf32> {
   %empty = tensor.empty() : tensor<1xf32>
   %0 = linalg.generic {indexing_maps = [#same, #same], iterator_types = ["parallel"]}
@@ -65,7 +65,7 @@ func.func @gather(%table: tensor<4xf32>, %indices: tensor<1xi32>) -> tensor<1xf3
     %at = arith.index_cast %index : i32 to index
     %stride = arith.constant 4093 : index
     %far = arith.muli %at, %stride : index
-    %value = tensor.extract %table[%far] : tensor<4xf32>
+    %value = tensor.extract %table[%far] {boardrun.in_range} : tensor<4xf32>
     linalg.yield %value : f32
   } -> tensor<1xf32>
   return %0 : tensor<1xf32>

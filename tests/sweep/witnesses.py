@@ -3,6 +3,7 @@
 import numpy as np
 import onnx.parser
 
+from support.tflite_models import one_operator
 from sweep.drawing import Case
 
 WITNESSES = {
@@ -16,7 +17,7 @@ WITNESSES = {
         "lacks BitCast": "test_bitcast_uint32_to_int32",
         "takes an unsigned number's sign off": "onnx Abs plain uint8 3",
         "cannot negate wide integers": "onnx Neg plain int32 4",
-        "divides unsigned as signed, and by unused lanes": "onnx Div division uint64 16",
+        "divides unsigned as signed": "onnx Div division uint64 16",
         "has wrong remainders": "onnx Mod division uint16 15",
         "has no power of a negative base": "onnx Pow hard_power float32 1",
         "shifts too far": "onnx BitShift long_shift uint64 10",
@@ -49,6 +50,7 @@ WITNESSES = {
         "misreads these functions": "onnx CenterCropPad crop float32 1",
         "ignores the order of blocks": "onnx SpaceToDepth blocks uint8 5",
         "lacks a scattered mean": "test_scatter_elements_mean_integer",
+        "lets an index run on into the next row": "point past a row",
         "scatters elements wrongly": "test_scatter_elements_with_reduction_min",
         "lacks TensorScatter": "onnx TensorScatter cache float32 2",
         "lacks most of OneHot": "test_onehot_negative_indices",
@@ -144,6 +146,7 @@ WITNESSES = {
         "overflows in a quantized sum": "tflite SUM reduction int8 5",
         "rounds the boundaries of buckets": "tflite BUCKETIZE buckets int32 1",
         "selects columns for rows": "tflite SELECT select float32 1",
+        "lets an index run on into the next row": "point past a row in TFLite",
         "writes outside a one-hot tensor": "tflite ONE_HOT one_hot float32 2",
         "miscounts the rest of a split": "tflite SPLIT_V parts uint8 4",
         "counts a repeated axis twice": "tflite REDUCE_MAX reduction 16x8 11",
@@ -158,6 +161,8 @@ REFUSED = {
     "onnx ConvTranspose gapped_convolution float32 0",
     "onnx Unique unique float32 0",
     "parts that do not add up",
+    "point past a row",
+    "point past a row in TFLite",
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
     "test_loop11",
     "test_scatter_elements_mean_integer",
@@ -171,7 +176,11 @@ def _case(name, graph, inputs, expected):
 
 
 _BYTES = np.random.default_rng(0).integers(0, 256, (4, 4), np.uint8)
-OWN_CASES = [  # onnxruntime runs none of them
+_PAST_A_ROW = [np.zeros((2, 2), "f4"), np.array([[0, 2]])], [np.ones(1, "f4")]
+_GATHER_ND = one_operator("GATHER_ND", [("x", [2, 2]), ("point", [1, 2], "int64")], ("y", [1]))
+OWN_CASES = [  # their frameworks run none of them
+    _case("point past a row", "(float[2,2] x, int64[1,2] at) => (float[1] y) { y = GatherND(x, at) }", *_PAST_A_ROW),
+    Case("point past a row in TFLite", "", "", ".tflite", _GATHER_ND, [_PAST_A_ROW], [False], group="past a row"),
     _case(
         "parts that do not add up",
         "(float[7] x, int64[2] parts) => (float[?] a, float[?] b) { a, b = Split(x, parts) }",

@@ -30,7 +30,7 @@ from boardrun_proto.signature import (
     check_inputs,
     describe_input,
 )
-from boardrun_proto.vmfb.stamps import LAYERS_STAMP, SHAPES_STAMP
+from boardrun_proto.vmfb.stamps import LAYERS_STAMP, SEEDS_STAMP, SHAPES_STAMP
 
 _LAYOUT = attrgetter("dtype", "shape", "flags.c_contiguous")
 _ONLY_ARRAYS = frozenset([np.ndarray])
@@ -96,7 +96,8 @@ class LoadedModel:
 
     def seeded_inputs(self, function: str | None, dims: Mapping[str, int] | None) -> list[Array]:
         found, most = self.module.function(function), self.session.info.limits["max_tensor_bytes"]
-        return seeded_inputs(found.signature, self.open_dims(dims), most, found.stamp(SHAPES_STAMP) or ())
+        stored, limits = found.stamp(SHAPES_STAMP) or (), found.stamp(SEEDS_STAMP) or ()
+        return seeded_inputs(found.signature, self.open_dims(dims), most, stored, limits)
 
     def number(self) -> int:
         if not self.handle.is_live:

@@ -24,7 +24,7 @@ from boardrun.verification.samples import seeded_samples
 from boardrun.verification.sequences import Calls
 from boardrun.verification.verifying import Request
 from boardrun_proto.errors import ConnectError, InputError, ModelError
-from boardrun_proto.vmfb.stamps import STATELESS_STAMP
+from boardrun_proto.vmfb.stamps import SEEDS_STAMP, STATELESS_STAMP
 
 # No optional instruction, no vector wider than a number, and none of IREE's own hand-written kernels.
 _PLAIN_FLAGS = (
@@ -84,7 +84,8 @@ def verify_model(
                 if samples is None:
                     request = replace(request, is_seeded=True)
                     most = session.info.limits["max_tensor_bytes"]
-                    samples = seeded_samples(signature, reference.graph, loaded.open_dims(dims), most)
+                    limits = function.stamp(SEEDS_STAMP) or ()
+                    samples = seeded_samples(signature, reference.graph, loaded.open_dims(dims), most, limits=limits)
                 return verifying.verify(subject, reference, samples, request)
         except (NoReferenceError, ToolStoppedError) as reason:
             return Verification(None, None, note=str(reason))

@@ -29,7 +29,7 @@ from boardrun_proto.signature import Signature, from_json, to_json
 from boardrun_proto.text import brief
 
 # Raise this with any change to what the same source and flags compile to. Results record it, for `compare`.
-RECIPE_VERSION = 18
+RECIPE_VERSION = 19
 _FLAGS_FILE = "flags.json"
 _REMEDY = (
     "Export the model with other operators or options in their place, or end it before them and do the rest on the "

@@ -18,6 +18,7 @@ class Format:
     extra: str
     packages: Mapping[str, str]  # the distribution of each module that must be installed
     has_layers: bool = True  # then the reader has `suspects(source, shapes)` too
+    has_size_checks: bool = True  # whether the reader makes a call fail whose dynamic sizes do not fit each other
 
 
 class SourceLayer(NamedTuple):
@@ -47,7 +48,7 @@ EXPORT_LINES = {
     ".safetensors": (_NEW_MODEL + "; safetensors.torch.load_model(model, {!r})", _EXPORT_MODEL),
 }
 _COMPILER = {"iree.compiler": "iree-base-compiler"}
-_MLIR = Format("boardrun.compiler.mlir_reader", "compile", _COMPILER, has_layers=False)
+_MLIR = Format("boardrun.compiler.mlir_reader", "compile", _COMPILER, has_layers=False, has_size_checks=False)
 FORMATS = {
     ".mlir": _MLIR,
     ".mlirbc": _MLIR,

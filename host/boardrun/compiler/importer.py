@@ -31,6 +31,7 @@ from boardrun.compiler.passes import (
     stops_early,
 )
 from boardrun.compiler.returned_inputs import keep_returned_inputs
+from boardrun.compiler.stages.checks import finish_checks
 from boardrun.compiler.stages.fills import widen_fills
 from boardrun.compiler.stages.gathers import repair_gathers
 from boardrun.compiler.stages.index_operations import replace_index_operations
@@ -86,7 +87,7 @@ class _Stages:
         """Applies the repairs that all formats share."""
         with self._advanced(self.reached or LINALG) as module:
             try:
-                apply_repairs(module, self._flags, self._layers)
+                apply_repairs(module, self._flags, self._layers, format_of(self._job.source).has_size_checks)
             except ModelError as error:
                 raise ModelError(f"cannot compile {self._job.source}:\n  {error}") from None
             replace_index_operations(module)
@@ -96,6 +97,7 @@ class _Stages:
         marks = LaunchMarks(self._layers)
         with self._advanced(DISPATCHES) as module:
             replace_index_operations(module)
+            finish_checks(module)
             marks.mark(module)
         with self._advanced(KERNELS) as module:
             has_layers = format_of(self._job.source).has_layers

@@ -30,6 +30,11 @@ def _module_of(operation: Any) -> Any:
     return operation if operation.name == "builtin.module" else _module_of(operation.parent)
 
 
+def maker_of(value: Any) -> Any:
+    """Returns the operation whose result it is, or None for an argument of a block."""
+    return value.owner.operation if isinstance(value, ir.OpResult) else None
+
+
 def public_functions(module: Any) -> dict[str, Any]:
     operations = (view.operation for view in module.regions[0].blocks[0])
     return {

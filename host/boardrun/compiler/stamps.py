@@ -71,7 +71,7 @@ def own_signatures(functions: Mapping[str, Any]) -> dict[str, Signature]:
     signatures = {}
     for name, function in functions.items():
         type_ = function.attributes["function_type"].value
-        if earlier := _reflection(function).get(SIGNATURE_STAMP):
+        if earlier := reflection(function).get(SIGNATURE_STAMP):
             signatures[name] = from_json(name, json.loads(earlier.value))
         elif "!torch." in str(type_):
             signatures[name] = Signature(name, _torch_arguments(type_.inputs), _torch_arguments(type_.results))
@@ -104,7 +104,7 @@ def _parameters(module: Any) -> list[tuple[str, str, str, list[int]]]:
     ]
 
 
-def _reflection(function: Any) -> dict[str, Any]:
+def reflection(function: Any) -> dict[str, Any]:
     entries = function.attributes.get(_REFLECTION, ())
     return {entry.name: entry.attr for entry in entries}
 
@@ -112,4 +112,4 @@ def _reflection(function: Any) -> dict[str, Any]:
 def reflect(function: Any, key: str, value: object) -> None:
     # IREE drops every reflection value but strings and integers.
     text = ir.StringAttr.get(json.dumps(value, separators=(",", ":")))
-    function.attributes[_REFLECTION] = ir.DictAttr.get(_reflection(function) | {key: text})
+    function.attributes[_REFLECTION] = ir.DictAttr.get(reflection(function) | {key: text})

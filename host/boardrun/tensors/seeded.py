@@ -15,10 +15,11 @@ from boardrun_proto.errors import InputError
 from boardrun_proto.signature import SCALAR, Signature, check_callable, describe_input
 
 StoredShapes = Sequence[Sequence[int]]  # for each input, if the source has sizes for the dynamic dimensions
+Limits = Sequence[tuple[int, int, int | None]]  # inputs that are indices or divisors, with their lowest and highest
 
 
 def seeded_inputs(
-    signature: Signature, dims: Mapping[str, int], max_bytes: int, stored: StoredShapes = ()
+    signature: Signature, dims: Mapping[str, int], max_bytes: int, stored: StoredShapes = (), limits: Limits = ()
 ) -> list[Array]:
     types = input_types(signature, dims, stored)
     check_size(f"the inputs of {signature.name}", sum(type_.byte_size for type_ in types), max_bytes)
@@ -33,7 +34,17 @@ def seeded_inputs(
         else:
             values = random.random(type_.shape, np.float32)
         arrays.append(np.asarray(values).astype(numpy_dtype(type_.dtype)))
-    return arrays
+    return within_limits(arrays, limits)
+
+
+def within_limits(arrays: Sequence[Array], limits: Limits) -> list[Array]:
+    """Returns the inputs, with the nearest values that pass the model's checks in place of those that do not."""
+    found = list(arrays)
+    for place, lowest, highest in limits:
+        values = found[place].astype(np.float64)
+        nearest = np.clip(values, lowest, highest)
+        found[place] = np.where(values == nearest, found[place], nearest.astype(found[place].dtype))
+    return found
 
 
 def input_types(signature: Signature, dims: Mapping[str, int], stored: StoredShapes = ()) -> list[TensorType]:

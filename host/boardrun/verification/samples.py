@@ -7,7 +7,7 @@ import numpy as np
 from boardrun.tensors.arrays import Array, check_size, integer_range, is_whole, numpy_dtype
 from boardrun.tensors.datasets import Sample
 from boardrun.tensors.dimensions import dynamic_dimensions, with_sizes
-from boardrun.tensors.seeded import StoredShapes, input_types
+from boardrun.tensors.seeded import Limits, StoredShapes, input_types, within_limits
 from boardrun.verification.graph import Graph
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.signature import Signature
@@ -31,7 +31,7 @@ def shared_sizes(signature: Signature, stored: StoredShapes) -> dict[str, int]:
 
 
 def seeded_samples(
-    signature: Signature, graph: Graph, dims: Mapping[str, int], max_bytes: int, seed: int = 0
+    signature: Signature, graph: Graph, dims: Mapping[str, int], max_bytes: int, seed: int = 0, limits: Limits = ()
 ) -> Iterator[Sample]:
     (signature,) = with_sizes([signature], dims)
     shared = shared_sizes(signature, list(graph.stored_shapes.values()))
@@ -40,7 +40,10 @@ def seeded_samples(
         return input_types(signature, dict.fromkeys(dynamic_dimensions(signature), size) | shared)
 
     def sample(name: str, types: list[TensorType], range_: str) -> Sample:
-        return Sample(name, [_values(each, range_, graph.table_sizes.get(at), random) for at, each in enumerate(types)])
+        inputs = [_values(each, range_, graph.table_sizes.get(at), random) for at, each in enumerate(types)]
+        # Indices that are all 0 suit an axis of any size, but would hide a wrong gather. So only one sample has them.
+        kept = [(at, lowest, highest) for at, lowest, highest in limits if highest != 0 or range_ == "below 0"]
+        return Sample(name, within_limits(inputs, kept))
 
     even, odd, random = types_with(_EVEN_SIZE), types_with(_ODD_SIZE), np.random.default_rng(seed)
     check_size(f"the inputs of {signature.name}", sum(type_.byte_size for type_ in even), max_bytes)

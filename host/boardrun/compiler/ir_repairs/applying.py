@@ -13,12 +13,12 @@ from boardrun.compiler.repairs import RefusedError, Repair
 from boardrun_proto.errors import ModelError
 
 
-def apply_repairs(module: Any, flags: Sequence[str], layers: Mapping[str, SourceLayer]) -> None:
+def apply_repairs(module: Any, flags: Sequence[str], layers: Mapping[str, SourceLayer], has_size_checks: bool) -> None:
     """Applies each repair in turn to the whole module. Raises a ModelError that names a layer which is refused."""
     by_name = _operations_by_name(module)
     for repair in REPAIRS:
         operations = [operation for name in repair.operators.split() for operation in by_name[name]]
-        applied = [_apply(repair, Site(operation, flags, layers)) for operation in operations]
+        applied = [_apply(repair, Site(operation, flags, layers, has_size_checks)) for operation in operations]
         if any(applied):
             by_name = _operations_by_name(module)
 
@@ -43,7 +43,9 @@ def _operations_by_name(module: Any) -> dict[str, list[Any]]:
     found = defaultdict[str, list[Any]](list)
 
     def add(operation: Any) -> Any:
-        found[operation.name].append(operation)
+        name = operation.name
+        found[name].append(operation)
+        found[f"{name.partition('.')[0]}.*"].append(operation)
         return ir.WalkResult.ADVANCE
 
     module.walk(add, ir.WalkOrder.POST_ORDER)

@@ -15,12 +15,24 @@ class Site:
     operation: Any
     flags: Sequence[str]  # of iree-compile, which tell the core
     layers: Mapping[str, SourceLayer]  # of the whole source, by what stands for each in MLIR's locations
+    has_size_checks: bool  # whether the source's reader has checked that dynamic sizes fit each other
 
     @property
     def source_layer(self) -> SourceLayer | None:
         """Returns the layer that the operation was made from, if its location tells."""
         known = (self.layers[place] for place in places(self.operation.location) if place in self.layers)
         return next(known, None)
+
+    @property
+    def operator(self) -> str:
+        """Returns the source's name for the operator that it was made from, or "" if its location does not tell."""
+        layer = self.source_layer
+        return layer.operator if layer else ""
+
+    @property
+    def is_from_stablehlo(self) -> bool:
+        """StableHLO defines a result for every index and every divisor."""
+        return self.operator.startswith(("stablehlo.", "vhlo."))
 
     @property
     def layer(self) -> str:

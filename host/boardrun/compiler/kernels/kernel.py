@@ -17,6 +17,8 @@ from boardrun.compiler.repairs import RefusedError
 from boardrun.tensors.arrays import Array
 
 Layout = tuple[str, Sequence[Any]]  # a dtype and its sizes, of which each that is not an int is dynamic
+IN_RANGE = "boardrun.in_range"  # an attribute of a tensor.extract whose indices need no check
+OF_VALUES = "boardrun.of_values"  # an attribute of a cf.assert that checks elements, not sizes
 
 
 def tensor_type(dtype: str, shape: Sequence[Any]) -> str:
@@ -30,8 +32,12 @@ class Tensor:
         kernel.tensors.append(self)
 
     def __getitem__(self, indices: Any) -> Number:
-        """Nothing checks that they are in range."""
+        """The caller answers for their being in range."""
         return self.kernel.element(self, list(indices) if isinstance(indices, tuple | list) else [indices])
+
+    def checked(self, indices: Sequence[Scalar]) -> Number:
+        """Returns the element at indices that come from the model's data. The call fails if one is out of range."""
+        return self.kernel.extract(self, indices, "")
 
     def __iter__(self) -> Iterator[Number]:
         """Over a vector of static length."""
@@ -155,6 +161,16 @@ class Kernel(Lines):
         elif not condition:
             raise RefusedError(f"expected {expected}")
 
+    def require_each(self, shape: Sequence[Scalar], holds: Callable[..., Number], expected: str) -> None:
+        """Fails the call unless `holds` is true at all indices of that shape."""
+
+        def element(*at: Number) -> Number:
+            condition = holds(*at)
+            self.lines.append(f"cf.assert {condition.name}, {json.dumps(f'expected {expected}')} {{{OF_VALUES}}}")
+            return condition
+
+        self.compute(shape, element)
+
     def full(self, shape: Sequence[Scalar], value: Scalar, dtype: str) -> Tensor:
         number, empty = self.number(value, dtype), self._empty(shape, dtype)
         operands = f"ins({number.name} : {number.type}) outs({empty.name} : {empty.type})"
@@ -186,8 +202,12 @@ class Kernel(Lines):
     def element(self, tensor: Tensor, indices: Sequence[Scalar]) -> Number:
         if self._loops and (map_ := _affine_map(self._loops, tensor, indices)) is not None:
             return self._loops.operands.setdefault((tensor, map_), Number(self, self.new_name(), tensor.dtype))
+        return self.extract(tensor, indices, f"{{{IN_RANGE}}}")
+
+    def extract(self, tensor: Tensor, indices: Sequence[Scalar], attributes: str) -> Number:
         names = _names([self.number(index, "index") for index in indices])
-        return Number(self, self.write(f"tensor.extract {tensor.name}[{names}] : {tensor.type}"), tensor.dtype)
+        name = self.write(f"tensor.extract {tensor.name}[{names}] {attributes} : {tensor.type}")
+        return Number(self, name, tensor.dtype)
 
     def function(self, outputs: Sequence[Tensor]) -> tuple[str, str]:
         """Its name, which is the same for the same code, and its text."""

@@ -76,7 +76,7 @@ def trigonometric(name: str) -> Callable[[Number], Number]:
 
 def truncated_remainder(x: Number, y: Number) -> Scalar:
     """It has the sign of x."""
-    return in_float32(Number.__mod__)(x, y) if x.is_float else x % _safe(y)
+    return in_float32(Number.__mod__)(x, y) if x.is_float else x % y
 
 
 def floored_remainder(x: Number, y: Number) -> Scalar:
@@ -89,14 +89,4 @@ def floored_remainder(x: Number, y: Number) -> Scalar:
 def floored_quotient(x: Number, y: Number) -> Scalar:
     if x.is_float:
         return (x / y).apply("math.floor")
-    return truncated_quotient(x, y) - (~truncated_remainder(x, y).equals(0) & ((x < 0) ^ (y < 0))).to(x.dtype)
-
-
-def truncated_quotient(x: Number, y: Number) -> Scalar:
-    """Of integers."""
-    return x // _safe(y) if x.is_unsigned else where(y.equals(-1), -x, x // _safe(y))
-
-
-def _safe(divisor: Number) -> Scalar:
-    """Some cores trap on the lowest integer over -1, and on a zero, which IREE puts in a vector's unused lanes."""
-    return where(divisor.equals(0) | (not divisor.is_unsigned and divisor.equals(-1)), 1, divisor)
+    return x // y - (~truncated_remainder(x, y).equals(0) & ((x < 0) ^ (y < 0))).to(x.dtype)

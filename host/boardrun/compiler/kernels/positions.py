@@ -3,7 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from boardrun.compiler.kernels.numbers import Scalar, equal, maximum, minimum, where
+from boardrun.compiler.kernels.kernel import Kernel, Tensor
+from boardrun.compiler.kernels.numbers import Number, Scalar, equal, maximum, minimum, where
+from boardrun.compiler.repairs import RefusedError
 
 
 def unravel(index: Scalar, shape: Sequence[Scalar]) -> list[Scalar]:
@@ -13,6 +15,34 @@ def unravel(index: Scalar, shape: Sequence[Scalar]) -> list[Scalar]:
 def from_start(index: Scalar, size: Scalar) -> Scalar:
     """A negative index counts from the end."""
     return where(index < 0, index + size, index)
+
+
+def is_index(index: Number, size: Scalar, *, from_end: bool = False) -> Number:
+    """It compares in 64 bits, since a cast to an index drops the upper half on a 32-bit core."""
+    index = index.to("int64")
+    end = index.like(size)
+    return (index >= (-end if from_end else 0)) & (index < end)
+
+
+def gather_points(kernel: Kernel, x: Tensor, indices: Tensor, batch: int = 0, *, from_end: bool = False) -> Tensor:
+    """The last axis of `indices` holds an index for each of some axes of x, which follow `batch` shared ones."""
+
+    def element(*at: Number) -> Number:
+        point = [indices[*at[:count], part].to("int64") for part in range(depth)]
+        if from_end:
+            point = [from_start(index, index.like(x.shape[batch + part])) for part, index in enumerate(point)]
+        return x.checked([*at[:batch], *point, *at[count:]])
+
+    count, depth = indices.rank - 1, indices.shape[-1]
+    if not isinstance(depth, int):
+        raise RefusedError("the length of its indices is dynamic; export the model with static shapes")
+    indices = kernel.fitted(indices, [*x.shape[:batch], *indices.shape[batch:]])
+    result: Tensor = kernel.compute([*indices.shape[:-1], *x.shape[batch + depth :]], element)
+    return result
+
+
+def require_lengths(kernel: Kernel, lengths: Tensor, steps: Scalar) -> None:
+    kernel.require_each(lengths.shape, lambda at: is_index(lengths[at], steps + 1), "lengths within its sequences")
 
 
 def within(index: Scalar, size: Scalar) -> Scalar:

@@ -6,6 +6,8 @@ from typing import Any
 
 from boardrun.compiler.kernels.kernel import Kernel, Tensor
 from boardrun.compiler.kernels.numbers import equal
+from boardrun.compiler.onnx.repairs.scattering import check_points
+from boardrun.compiler.onnx.repairs.windows import check_image
 from boardrun.compiler.onnx.values import Node
 
 # Each rule gets the node and its inputs' shapes, and yields the pairs of sizes that must be equal.
@@ -17,6 +19,8 @@ def guard_sizes(node: Node) -> None:
         for first, second in rule(node, *(tensor and tensor.shape for tensor in tensors)):
             kernel.require(equal(first, second), f"inputs of {node.operator} with sizes that fit; check their shapes")
 
+    if check := _CHECKS.get(node.operator):
+        check(node)
     rule: Any = _RULES.get(node.operator)
     if rule and not all(value.is_static for value in node.inputs if value):
         named = rule(node, *(value and [_Name.of(size) for size in value.shape] for value in node.inputs))
@@ -92,6 +96,32 @@ def _scatter(node: Node, data: Any, indices: Any, updates: Any) -> Pairs:
         yield from zip([*indices[:-1], *data[indexed_axes:]], updates, strict=True)
 
 
+def _check_fixed_image(node: Node) -> None:
+    if any(isinstance(size, int) for size in node[0].shape[2:]):
+        check_image(node)
+
+
+def _check_elements(node: Node) -> None:
+    """GatherElements reads its data at the indices' own places, on all axes but one."""
+
+    def write(kernel: Kernel, x: Tensor, indices: Tensor) -> None:
+        for axis in doubtful:
+            kernel.require(indices.shape[axis] <= x.shape[axis], "indices that are no larger than its data")
+
+    def fits(size: Any, whole: Any) -> bool:
+        return size <= whole if isinstance(size, int) and isinstance(whole, int) else bool(size) and size == whole
+
+    pairs = enumerate(zip(node[1].shape, node[0].shape, strict=True))
+    doubtful = [axis for axis, pair in pairs if axis != node["axis"] % node[0].rank and not fits(*pair)]
+    if doubtful:
+        node.kernel(write)
+
+
+_CHECKS: dict[str, Callable[[Node], None]] = {
+    **dict.fromkeys(("Conv", "ConvInteger", "MaxPool", "AveragePool"), _check_fixed_image),
+    "GatherElements": _check_elements,
+    "ScatterND": check_points,
+}
 _RULES: dict[str, Callable[..., Pairs]] = {
     **dict.fromkeys(("MatMul", "MatMulInteger", "Gemm"), _product),
     **dict.fromkeys(("Conv", "ConvInteger", "ConvTranspose"), _convolution),

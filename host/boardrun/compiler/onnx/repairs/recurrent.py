@@ -8,6 +8,7 @@ from typing import Any
 from boardrun.compiler.kernels.kernel import Kernel, Tensor
 from boardrun.compiler.kernels.maths import sigmoid
 from boardrun.compiler.kernels.numbers import Number, Scalar, where
+from boardrun.compiler.kernels.positions import require_lengths
 from boardrun.compiler.onnx.values import Node
 from boardrun.compiler.repairs import RefusedError
 
@@ -134,6 +135,8 @@ def recurrent(node: Node) -> Any:
         *starts, peepholes = rest
         steps, shape = fed.shape[1], [fed.shape[2], both.shape[2]]
         lengths = lengths and kernel.fitted(lengths, shape[:1])
+        if lengths:
+            require_lengths(kernel, lengths, steps)
         weights = kernel.compute(both.shape[1:], lambda row, unit: both[way, row, unit])
         states = map(first, starts[: 1 + (node.operator == "LSTM")])
         rows, *last = kernel.repeat(steps, step, kernel.full([steps, *shape], 0, fed.dtype), *states)

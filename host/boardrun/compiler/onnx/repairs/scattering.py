@@ -1,11 +1,14 @@
 """Operators that write or choose elements by index."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
+
+import numpy as np
 
 from boardrun.compiler.kernels.kernel import Kernel, Tensor
 from boardrun.compiler.kernels.numbers import Number, Scalar, where
-from boardrun.compiler.kernels.positions import from_start, within, wrapped
+from boardrun.compiler.kernels.positions import from_start, is_index, require_lengths, within, wrapped
 from boardrun.compiler.onnx.repairs.operands import integers
 from boardrun.compiler.onnx.values import Node, Value
 
@@ -33,9 +36,32 @@ def scatter_elements(node: Node) -> Any:
             return kernel.repeat(count, step, x[at])
 
         axis, updates = node["axis"] % x.rank, kernel.fitted(updates, indices.shape)
+        kernel.require_each(
+            indices.shape, lambda *at: is_index(indices[at], x.shape[axis], from_end=True), "indices within its data"
+        )
         return kernel.compute(x.shape, element)
 
     return node.kernel(write)
+
+
+def check_points(node: Node) -> None:
+    """IREE's ScatterND makes one flat index of each point, in which a part that is out of range goes unseen."""
+
+    def write(kernel: Kernel, x: Tensor, indices: Tensor) -> None:
+        def holds(*at: Number) -> Number:
+            parts = (is_index(indices[*at, part], x.shape[part], from_end=True) for part in range(depth))
+            return reduce(Number.__and__, parts)
+
+        kernel.require_each(indices.shape[:-1], holds, "indices within its data")
+
+    depth, points, sizes = node[1].shape[-1], node[1].array, node[0].shape
+    if not isinstance(depth, int) or depth < 2:
+        return
+    if points is not None and node[0].is_static:
+        ends = np.array(sizes[:depth])
+        if ((-ends <= points) & (points < ends)).all():
+            return
+    node.kernel(write, node[0], node[1])
 
 
 def update_cache(node: Node) -> Any:
@@ -48,6 +74,9 @@ def update_cache(node: Node) -> Any:
         length = update.shape[axis := node["axis"] % cache.rank]
         update = kernel.fitted(update, [*cache.shape[:axis], length, *cache.shape[axis + 1 :]])
         starts = starts and kernel.fitted(starts, cache.shape[:1])
+        if starts and node["mode"] != "circular":
+            room = cache.shape[axis] - length + 1
+            kernel.require_each(starts.shape, lambda at: is_index(starts[at], room), "an update within its cache")
         return kernel.compute(cache.shape, element)
 
     return node.kernel(write, node[0], node[1], node[2])
@@ -78,6 +107,7 @@ def reverse_sequences(node: Node) -> Any:
             return x.along(time, within(where(at[time] < length, length - 1 - at[time], at[time]), x.shape[time]), at)
 
         time, lengths = node["time_axis"], kernel.fitted(lengths, [x.shape[node["batch_axis"]]])
+        require_lengths(kernel, lengths, x.shape[time])
         return kernel.compute(x.shape, element)
 
     return node.kernel(write)

@@ -1,9 +1,11 @@
 """Every repair of an ONNX operator, with what IREE does without it. The first that applies is used."""
 
 from collections.abc import Callable
+from functools import partial
 
 from boardrun.compiler.kernels import maths
 from boardrun.compiler.kernels.numbers import Number
+from boardrun.compiler.kernels.positions import gather_points
 from boardrun.compiler.kernels.products import matrix_product
 from boardrun.compiler.onnx.opsets import REDUCTIONS
 from boardrun.compiler.onnx.repairs import (
@@ -83,12 +85,7 @@ REPAIRS: list[Repair[Node]] = [
     # Arithmetic.
     Repair("takes an unsigned number's sign off", "Abs", lambda n: n[0], _is("uint")),
     Repair("cannot negate wide integers", "Neg", each(Number.__neg__), _is("int")),
-    Repair(
-        "divides unsigned as signed, and by unused lanes",
-        "Div",
-        each(maths.truncated_quotient),
-        lambda n: _is("uint")(n) or (_is("int")(n) and not n[1].tensor and n[1].rank),
-    ),
+    Repair("divides unsigned as signed", "Div", each(Number.__floordiv__), _is("uint")),
     Repair("has wrong remainders", "Mod", arithmetic.modulo),
     Repair("has no power of a negative base", "Pow", arithmetic.power),
     Repair("shifts too far", "BitShift", arithmetic.shift),
@@ -179,6 +176,11 @@ REPAIRS: list[Repair[Node]] = [
         "ScatterElements ScatterND",
         refuse("IREE lacks reduction=mean"),
         lambda n: n["reduction"] == "mean",
+    ),
+    Repair(
+        "lets an index run on into the next row",
+        "GatherND",
+        lambda n: n.kernel(partial(gather_points, batch=n["batch_dims"], from_end=True)),
     ),
     Repair("scatters elements wrongly", "ScatterElements", scattering.scatter_elements),
     Repair("lacks TensorScatter", "TensorScatter", scattering.update_cache),

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from boardrun.compiler.kernels.kernel import Kernel, Tensor
 from boardrun.compiler.kernels.numbers import Number, Scalar, maximum, where
-from boardrun.compiler.kernels.positions import unravel, within
+from boardrun.compiler.kernels.positions import is_index, unravel, within
 from boardrun.compiler.onnx.repairs.layout import padded
 from boardrun.compiler.onnx.repairs.operands import constant
 from boardrun.compiler.onnx.repairs.products import centred
@@ -60,6 +60,21 @@ def _windows(node: Node, sizes: Sequence[Scalar]) -> list[Window]:
         return Window(size, taps, stride, dilation, before, after, count)
 
     return [window(size, *options) for size, options in zip(sizes, _options(node), strict=True)]
+
+
+def check_image(node: Node) -> None:
+    """For what a repair of the IR cannot see: a loop of our own, or an empty output, which IREE folds away."""
+
+    def write(kernel: Kernel, x: Tensor) -> None:
+        for window in _windows(node, x.shape[2:]):
+            if isinstance(window.outputs, Number) or window.outputs <= 0:
+                kernel.require(kernel.number(window.outputs > 0, "bool"), "an image that is no smaller than its window")
+
+    sizes = node[0].shape[2:]
+    has_fixed_taps = node["kernel_shape"] or all(isinstance(size, int) for size in node[1].shape[2:])
+    is_fixed = all(isinstance(size, int) for size in sizes)
+    if has_fixed_taps and not (is_fixed and all(window.outputs > 0 for window in _windows(node, sizes))):
+        node.kernel(write, node[0])
 
 
 def has_edges(node: Node) -> bool:
@@ -142,7 +157,8 @@ def max_pool_by_loop(node: Node) -> Any:
         windows = _windows(node, x.shape[2:])
         return kernel.compute([*x.shape[:2], *(each.outputs for each in windows)], element)
 
-    return node.kernel(write)
+    check_image(node)
+    return node.kernel(write, node[0])
 
 
 def transposed_convolution(node: Node) -> Any:
@@ -212,6 +228,7 @@ def integer_convolution(node: Node) -> Any:
         x = padded(kernel, x, [(0, 0), (0, 0), *(each.pads for each in windows)], "constant", 0)
         return kernel.total([x.shape[0], w.shape[0], *(each.outputs for each in windows)], rows.shape[1], term)
 
+    check_image(node)
     zeros = node[3] and node[3].then("Reshape", [-1, *[1] * (node[1].rank - 1)])
     return node.kernel(write, centred(node[0], node[2]), centred(node[1], zeros))
 
@@ -249,6 +266,8 @@ def unpool(node: Node) -> Any:
             for size, (taps, stride, _, a, b) in zip(x.shape[2:], options, strict=True)
         )
         shape = constant(node, 2).tolist() if node[2] else [*x.shape[:2], *sizes]
+        count = math.prod(shape)
+        kernel.require_each(x.shape, lambda *at: is_index(indices[at], count), "indices within its output")
         return kernel.compute(shape, element)
 
     options = _options(node)

@@ -50,6 +50,8 @@ def strided_slice(node: Node) -> None:
                 stop = stop + bound(begins, 1, entry) if node["offset"] and stop is not None else stop
             start, length = slice_range(size, start, stop, stride)
             is_shrunk = entry is not None and is_set("shrinkAxis", entry)
+            if is_shrunk:
+                kernel.require((start >= 0) & (start < size), "an index within the axis that it takes out")
             sources.append((start, stride, None if is_shrunk else len(shape)))
             shape += [] if is_shrunk else [length]
         return kernel.compute(
@@ -78,7 +80,9 @@ def gather(node: Node) -> None:
         axis, batch = node["axis"] % x.rank, node["batchDims"] + indices.rank * (node["batchDims"] < 0)
         indices, end = kernel.fitted(indices, [*x.shape[:batch], *indices.shape[batch:]]), axis + indices.rank - batch
         shape = [*x.shape[:axis], *indices.shape[batch:], *x.shape[axis + 1 :]]
-        return kernel.compute(shape, lambda *at: x[*at[:axis], indices[*at[:batch], *at[axis:end]], *at[end:]])
+        return kernel.compute(
+            shape, lambda *at: x.checked([*at[:axis], indices[*at[:batch], *at[axis:end]], *at[end:]])
+        )
 
     node.kernel(write)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from boardrun.compiler.kernels import maths
 from boardrun.compiler.kernels.numbers import where
+from boardrun.compiler.kernels.positions import gather_points
 from boardrun.compiler.repairs import Repair, refuse
 from boardrun.compiler.tflite.repairs import (
     arithmetic,
@@ -132,6 +133,7 @@ REPAIRS: list[Repair[Node]] = [
     Repair("overflows in a quantized sum", "SUM", in_float, lambda n: is_quantized(n[0])),
     Repair("rounds the boundaries of buckets", "BUCKETIZE", arithmetic.bucketize),
     Repair("selects columns for rows", "SELECT", layout.select_rows, lambda n: len(n[0].shape) == 1 < len(n[1].shape)),
+    Repair("lets an index run on into the next row", "GATHER_ND", lambda n: n.kernel(gather_points)),
     Repair("writes outside a one-hot tensor", "ONE_HOT", layout.one_hot),
     Repair(
         "miscounts the rest of a split", "SPLIT_V", layout.split_without_rest, lambda n: -1 in layout.constant(n, 1)

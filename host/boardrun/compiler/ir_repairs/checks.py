@@ -1,0 +1,195 @@
+"""Checks that fail a call. IREE drops a cf.assert inside a kernel, so those get a kernel of their own."""
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import arith, cf, linalg, tensor
+
+from boardrun.compiler.ir_repairs.loops import (
+    axes_of_loops,
+    body_of,
+    enclosing_loops,
+    ending_of,
+    indexing_maps,
+    size_value,
+)
+from boardrun.compiler.ir_repairs.ranges import always_holds
+from boardrun.compiler.ir_repairs.scalars import element_type
+from boardrun.compiler.ir_repairs.sites import Site
+from boardrun.compiler.kernels.kernel import OF_VALUES
+from boardrun.compiler.operations import maker_of, nested
+from boardrun.compiler.repairs import RefusedError
+
+
+def compare(first: Any, predicate: str, second: Any) -> Any:
+    """Writes a comparison of integers. The second may be a Python int."""
+    second = arith.constant(first.type, second) if isinstance(second, int) else second
+    return arith.cmpi(arith.CmpIPredicate[predicate], first, second)
+
+
+def all_of(conditions: Iterable[Any]) -> Any:
+    return reduce(arith.andi, conditions)
+
+
+def require(condition: Any, expected: str, *, of_values: bool) -> None:
+    """Fails the call at the insertion point, unless the condition holds. `of_values` is false for one on sizes."""
+    check = cf.AssertOp(condition, f"expected {expected}")
+    if of_values:
+        check.attributes[OF_VALUES] = ir.UnitAttr.get()
+
+
+def name_layer(site: Site) -> None:
+    message = site.operation.attributes["msg"].value
+    site.operation.attributes["msg"] = ir.StringAttr.get(f"{site.layer}: {message}")
+
+
+def is_inside_loops(site: Site) -> bool:
+    return OF_VALUES in site.operation.attributes and enclosing_loops(site.operation) is not None
+
+
+def lift(site: Site) -> None:
+    """Computes the condition ahead of its kernel, over only the loops that it depends on, and checks it there."""
+    check, loops = site.operation, enclosing_loops(site.operation)
+    if always_holds(check.operands[0]):
+        check.erase()
+        return
+    holder = check
+    while holder.parent != loops:
+        holder = holder.parent
+    steps, arguments = _needed_by(holder, body_of(loops))
+    maps = indexing_maps(loops)
+    for argument in arguments:
+        is_output = argument.arg_number >= len(loops.operands) - len(loops.results)
+        if is_output and not maps[argument.arg_number].is_permutation:
+            raise RefusedError("an index or a divisor depends on a reduction's running value, and cannot be checked")
+    with ir.InsertionPoint(loops):
+        misfit = _any(_misfits(loops, steps, arguments, check))
+        lifted = cf.AssertOp(compare(misfit, "eq", 0), check.attributes["msg"])
+        lifted.attributes[OF_VALUES] = ir.UnitAttr.get()
+    check.erase()
+
+
+def _needed_by(last: Any, body: Any) -> tuple[list[Any], list[Any]]:
+    """Returns the operations of a body that lead up to one of them, in order, and the arguments that they read."""
+    needed, waiting, read = {last}, [last], set()
+    while waiting:
+        operation = waiting.pop()
+        for value in (value for each in (operation, *nested(operation)) for value in each.operands):
+            maker = maker_of(value)
+            if maker is None:
+                read.add(value)
+            elif maker.block == body and maker not in needed:
+                needed.add(maker)
+                waiting.append(maker)
+    steps = [view.operation for view in body if view.operation in needed]
+    return steps, [argument for argument in body.arguments if argument in read]
+
+
+def _misfits(loops: Any, steps: Sequence[Any], arguments: Sequence[Any], check: Any) -> Any:
+    """Returns a tensor of i32 that is 1 where the check fails. The last step is the check, or holds it."""
+    maps = [indexing_maps(loops)[argument.arg_number] for argument in arguments]
+    operands = [loops.operands[argument.arg_number] for argument in arguments]
+    counted = {_loop_of(each) for each in _all_of_name(steps, "linalg.index")}
+    axes = axes_of_loops(loops)
+    kept = [loop for loop in sorted(axes) if loop in counted or any(_uses_loop(map_, loop) for map_ in maps)]
+    sizes = [_size(*axes[loop][0]) for loop in kept]
+    start = tensor.empty(sizes, ir.IntegerType.get_signless(32))
+    maps = [*(_over(kept, map_) for map_ in maps), ir.AffineMap.get_identity(len(kept))]
+    misfits, body = _generic(operands, start, maps, "parallel")
+    place = _all_of_name(steps[-1:], "cf.assert").index(check)
+    with ir.InsertionPoint(body):
+        renamed = {old: body.arguments[at] for at, old in enumerate(arguments)}
+        copies = [_copy(step, renamed) for step in steps]
+        for each in _all_of_name(copies, "linalg.index"):
+            each.attributes["dim"] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), kept.index(_loop_of(each)))
+        checks = _all_of_name(copies[-1:], "cf.assert")
+        holds = _carry_out(checks[place], body)
+        for each in _all_of_name([view.operation for view in body], "cf.assert"):
+            each.erase()
+        linalg.yield_([arith.extui(start.type.element_type, compare(holds, "eq", 0))])
+    return misfits
+
+
+def _size(value: Any, axis: int) -> Any:
+    return size_value(value, axis) if value.type.is_dynamic_dim(axis) else value.type.shape[axis]
+
+
+def _loop_of(index: Any) -> int:
+    return int(index.attributes["dim"].value)
+
+
+def _all_of_name(operations: Sequence[Any], name: str) -> list[Any]:
+    return [each for outer in operations for each in (outer, *nested(outer)) if each.name == name]
+
+
+def _uses_loop(map_: Any, loop: int) -> bool:
+    return bool(map_.replace(ir.AffineDimExpr.get(loop), ir.AffineConstantExpr.get(0), map_.n_dims, 0) != map_)
+
+
+def _over(kept: Sequence[int], map_: Any) -> Any:
+    """Returns the same map, for loops of which only those are kept."""
+    for new, old in enumerate(kept):
+        map_ = map_.replace(ir.AffineDimExpr.get(old), ir.AffineDimExpr.get(new), map_.n_dims, 0)
+    return ir.AffineMap.get(len(kept), 0, list(map_.results))
+
+
+def _copy(operation: Any, renamed: dict[Any, Any]) -> Any:
+    copy = operation.clone(ir.InsertionPoint.current).operation
+    for each in (copy, *nested(copy)):
+        for place, value in enumerate(list(each.operands)):
+            each.operands[place] = renamed.get(value, value)
+    renamed.update(zip(operation.results, copy.results, strict=True))
+    return copy
+
+
+def _carry_out(check: Any, body: Any) -> Any:
+    """Returns whether the check held, as a value of the body. Each loop or branch around it gets one more result."""
+    holds, block = check.operands[0], check.block
+    while block != body:
+        old = block.owner.operation
+        is_loop = old.name == "scf.for"
+        with ir.InsertionPoint(old):
+            true = arith.constant(holds.type, 1)
+            operands = [*old.operands, true] if is_loop else list(old.operands)
+            types = [*old.results.types, holds.type]
+            new = ir.Operation.create(old.name, types, operands, regions=len(old.regions)).operation
+        for old_region, region in zip(old.regions, new.regions, strict=True):
+            if not len(old_region.blocks):  # an scf.if without an else
+                ir.Operation.create("scf.yield", [], [true], ip=ir.InsertionPoint(region.blocks.append()))
+                continue
+            inner = old_region.blocks[0]
+            inner.append_to(region)
+            ending = ending_of(inner)
+            with ir.InsertionPoint(ending):
+                value = holds if inner == block else true
+                if is_loop:
+                    value = arith.andi(value, inner.add_argument(holds.type, ir.Location.current))
+                ir.Operation.create("scf.yield", [], [*ending.operands, value])
+            ending.erase()
+        for result, replacement in zip(old.results, new.results, strict=False):
+            result.replace_all_uses_with(replacement)
+        old.erase()
+        holds, block = new.results[len(types) - 1], new.block
+    return holds
+
+
+def _any(misfits: Any) -> Any:
+    """Returns a scalar that is 0 only if all the elements are."""
+    type_, rank = misfits.type.element_type, misfits.type.rank
+    if rank:
+        zero = linalg.fill(arith.constant(type_, 0), outs=[tensor.empty([], type_)])
+        maps = [ir.AffineMap.get_identity(rank), ir.AffineMap.get(rank, 0, [])]
+        misfits, body = _generic([misfits], zero, maps, "reduction")
+        with ir.InsertionPoint(body):
+            linalg.yield_([arith.ori(*body.arguments)])
+    return tensor.extract(misfits, [])
+
+
+def _generic(inputs: Sequence[Any], start: Any, maps: Sequence[Any], kind: str) -> tuple[Any, Any]:
+    """Returns the result of a linalg.generic, and its body, which is still empty."""
+    kinds = ir.ArrayAttr.get([ir.Attribute.parse(f"#linalg.iterator_type<{kind}>")] * maps[-1].n_dims)
+    generic = linalg.GenericOp([start.type], inputs, [start], list(maps), kinds)
+    types = [element_type(value.type) for value in (*inputs, start)]
+    return generic.result, generic.regions[0].blocks.append(*types)

@@ -1,0 +1,55 @@
+"""Division of integers. By zero, one core traps and another makes up a result."""
+
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import arith
+
+from boardrun.compiler.ir_repairs.checks import compare, require
+from boardrun.compiler.ir_repairs.ranges import depends_on_data, range_of
+from boardrun.compiler.ir_repairs.seeds import note_divisor
+from boardrun.compiler.ir_repairs.sites import Site
+
+_SIGNED_QUOTIENTS = ("arith.divsi", "arith.floordivsi", "arith.ceildivsi")
+_SIGNED = (*_SIGNED_QUOTIENTS, "arith.remsi")
+OPERATIONS = " ".join([*_SIGNED, "arith.divui", "arith.ceildivui", "arith.remui"])
+
+
+def may_divide_by_zero(site: Site) -> bool:
+    divisor = site.operation.operands[1]
+    is_doubtful = _is_plain(site) and (depends_on_data(divisor) or not site.has_size_checks)
+    return is_doubtful and range_of(divisor).may_be(0)
+
+
+def check_divisor(site: Site) -> None:
+    divisor = site.operation.operands[1]
+    require(compare(divisor, "ne", 0), "a divisor other than 0, got an integer division by zero", of_values=True)
+    note_divisor(divisor)
+
+
+def may_trap(site: Site) -> bool:
+    """Even a divisor that is never 0 is 0 in the unused lanes of a vector, if it is read from a tensor."""
+    return _is_plain(site) and depends_on_data(site.operation.operands[1])
+
+
+def avoid_traps(site: Site) -> None:
+    """Divides by 1 in place of 0, and of -1, by which the lowest integer overflows."""
+    operation = site.operation
+    dividend, divisor = operation.operands
+    may_overflow = operation.name in _SIGNED and range_of(divisor).may_be(-1)
+    is_unsafe = compare(divisor, "eq", 0)
+    if may_overflow:
+        negates = compare(divisor, "eq", -1)
+        is_unsafe = arith.ori(is_unsafe, negates)
+        if operation.name in _SIGNED_QUOTIENTS:
+            operation.operands[0] = arith.select(negates, arith.subi(_constant(dividend, 0), dividend), dividend)
+    operation.operands[1] = arith.select(is_unsafe, _constant(divisor, 1), divisor)
+
+
+def _is_plain(site: Site) -> bool:
+    """IREE's lowering of StableHLO has replaced the awkward divisors already."""
+    return not site.is_from_stablehlo and not isinstance(site.operation.result.type, ir.ShapedType)
+
+
+def _constant(like: Any, number: int) -> Any:
+    return arith.constant(like.type, number)

@@ -1,0 +1,210 @@
+"""Indices that may be out of range. IREE reads and writes wherever they point."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import arith
+
+from boardrun.compiler.ir_repairs.checks import all_of, compare, require
+from boardrun.compiler.ir_repairs.loops import Size, as_size, size_of, size_value
+from boardrun.compiler.ir_repairs.ranges import Range, depends_on_data, range_of, width_of
+from boardrun.compiler.ir_repairs.scalars import layout_of, write_inline
+from boardrun.compiler.ir_repairs.seeds import note_index
+from boardrun.compiler.ir_repairs.sites import Site
+from boardrun.compiler.kernels.kernel import IN_RANGE, Kernel, Tensor
+from boardrun.compiler.kernels.numbers import Number
+from boardrun.compiler.kernels.positions import is_index
+from boardrun.compiler.operations import index_value, maker_of
+from boardrun.compiler.stages.slices import slice_parts
+
+
+def doubtful_axes(site: Site) -> list[int]:
+    """Returns the axes on which a tensor.extract or a tensor.insert may be out of range."""
+    if IN_RANGE in site.operation.attributes:
+        return []
+    whole, indices = _indexed(site.operation)
+    doubtful = (axis for axis, index in enumerate(indices) if _is_doubtful(site, index))
+    return [axis for axis in doubtful if not _is_index(indices[axis], size_of(whole, axis))]
+
+
+def check_element(site: Site) -> None:
+    whole, indices = _indexed(site.operation)
+    axes, conditions = doubtful_axes(site), []
+    for axis in axes:
+        index = _uncut(indices[axis])
+        conditions.append(compare(index, "ult", _like(index, size_value(whole, axis))))  # a negative one is huge
+        note_index(indices[axis], size_of(whole, axis))
+    require(all_of(conditions), _expected(whole, axes), of_values=True)
+
+
+def clamp_element(site: Site) -> None:
+    whole, indices = _indexed(site.operation)
+    for axis in doubtful_axes(site):
+        index = _uncut(indices[axis])
+        last = _like(index, arith.subi(size_value(whole, axis), index_value(1)))
+        nearest = arith.maxsi(arith.minsi(index, last), arith.constant(index.type, 0))
+        site.operation.operands[1 + axis] = _like(indices[axis], nearest)
+
+
+def doubtful_slice_axes(site: Site) -> list[int]:
+    """Returns the axes on which a tensor.extract_slice or a tensor.insert_slice may be out of range."""
+    whole, found = _sliced(site.operation), []
+    for axis, parts in enumerate(zip(*slice_parts(site.operation), strict=True)):
+        computed = [part for part in parts if not isinstance(part, int)]
+        may_misfit = whole.type.is_dynamic_dim(axis) and not site.has_size_checks
+        is_doubtful = may_misfit or any(_is_doubtful(site, part) for part in computed)
+        if is_doubtful and not _fits(size_of(whole, axis), *parts):
+            found.append(axis)
+    return found
+
+
+def check_slice(site: Site) -> None:
+    whole, parts = _sliced(site.operation), slice_parts(site.operation)
+    axes, conditions, of_values = doubtful_slice_axes(site), [], False
+    for axis in axes:
+        first, count, step = (index_value(part[axis]) for part in parts)
+        last = arith.addi(first, arith.muli(arith.subi(count, index_value(1)), step))
+        are_inside = all_of(compare(each, "ult", size_value(whole, axis)) for each in (first, last))
+        conditions.append(arith.select(compare(count, "sgt", 0), are_inside, compare(count, "eq", 0)))
+        of_values = of_values or depends_on_data(last)
+        note_index(first, size_of(whole, axis))
+    require(all_of(conditions), f"a slice within {_shape(whole)}", of_values=of_values)
+
+
+def is_clamped_scatter(site: Site) -> bool:
+    """IREE makes a StableHLO scatter of one window into an update whose start is clamped."""
+    offsets = slice_parts(site.operation)[0]
+    return site.operator == "stablehlo.scatter" and any(_unclamped(offset) is not None for offset in offsets)
+
+
+def skip_clamped_scatter(site: Site) -> None:
+    """Where the start had to be clamped, the update becomes what stands there already."""
+    insertion = site.operation
+    update, whole, *places = insertion.operands
+    clamped = [offset for offset in slice_parts(insertion)[0] if _unclamped(offset) is not None]
+    fits = all_of(compare(offset, "eq", _unclamped(offset)) for offset in clamped)
+    attributes = {name: insertion.attributes[name] for name in insertion.attributes if name.startswith("static_")}
+    attributes["operandSegmentSizes"] = ir.DenseI32ArrayAttr.get(list(insertion.attributes["operandSegmentSizes"])[1:])
+    old = ir.Operation.create("tensor.extract_slice", [update.type], [whole, *places], attributes).result
+    insertion.operands[0] = arith.select(fits, update, old)
+
+
+def has_doubtful_rows(site: Site) -> bool:
+    """For IREE's own scatter and gather, whose indices are a tensor."""
+    whole, indices, axes = _rows(site.operation)
+    return not all(_is_index(indices, size_of(whole, axis)) for axis in axes)
+
+
+def check_rows(site: Site) -> None:
+    whole, indices, axes = _rows(site.operation)
+    kernel, operands = _kernel_of_rows(site.operation)
+    shape = kernel.inputs[1].shape[: _batch_rank(site.operation)]
+    kernel.require_each(shape, lambda *at: _is_row(kernel.inputs, axes, at), _expected(whole, axes))
+    write_inline(kernel, kernel.inputs, operands, [])
+    for axis in axes:
+        note_index(indices, size_of(whole, axis))
+
+
+def skip_rows(site: Site) -> None:
+    """Gives a scatter a mask, which leaves out each update that is out of range."""
+    old, (_, _, axes) = site.operation, _rows(site.operation)
+    kernel, operands = _kernel_of_rows(old)
+    shape = kernel.inputs[1].shape[: _batch_rank(old)]
+    fits = kernel.compute(shape, lambda *at: _is_row(kernel.inputs, axes, at))
+    (mask,) = write_inline(kernel, kernel.inputs, operands, [fits])
+    updates, indices, whole = old.operands
+    attributes = {name: old.attributes[name] for name in ("dimension_map", "unique_indices")}
+    new = ir.Operation.create(old.name, [whole.type], [updates, indices, mask, whole], attributes, regions=1)
+    old.regions[0].blocks[0].append_to(new.regions[0])
+    old.result.replace_all_uses_with(new.result)
+    old.erase()
+
+
+def _rows(operation: Any) -> tuple[Any, Any, list[int]]:
+    """Returns the tensor that is indexed, the indices, and the axis that each part of an index is for."""
+    whole = operation.operands[len(operation.operands) - 1 if operation.name.endswith("scatter") else 0]
+    return whole, operation.operands[1], list(operation.attributes["dimension_map"])
+
+
+def _batch_rank(operation: Any) -> int:
+    whole, _, axes = _rows(operation)
+    rows = operation.operands[0 if operation.name.endswith("scatter") else len(operation.operands) - 1]
+    return int(rows.type.rank - (whole.type.rank - len(axes)))
+
+
+def _kernel_of_rows(operation: Any) -> tuple[Kernel, list[Any]]:
+    """Its inputs are the indexed tensor, the indices, and the mask if there is one."""
+    whole, indices, _ = _rows(operation)
+    operands = [whole, indices, *list(operation.operands)[2:-1]]
+    return Kernel(map(layout_of, operands)), operands
+
+
+def _is_row(inputs: Sequence[Tensor], axes: Sequence[int], at: Sequence[Number]) -> Number:
+    whole, indices, *masks = inputs
+    parts = [indices[at]] if indices.rank == len(at) else [indices[*at, part] for part in range(len(axes))]
+    fits, *others = (is_index(index, whole.shape[axis]) for index, axis in zip(parts, axes, strict=True))
+    for other in others:
+        fits = fits & other
+    return fits | ~masks[0][at].to("bool") if masks else fits
+
+
+def _indexed(operation: Any) -> tuple[Any, list[Any]]:
+    whole, *indices = list(operation.operands)[operation.name == "tensor.insert" :]
+    return whole, indices
+
+
+def _sliced(operation: Any) -> Any:
+    return operation.operands[int(operation.name == "tensor.insert_slice")]
+
+
+def _is_doubtful(site: Site, index: Any) -> bool:
+    """Once a layer's sizes fit, the indices that it computes from them do too."""
+    return not site.has_size_checks or depends_on_data(index)
+
+
+def _is_index(index: Any, size: Size) -> bool:
+    return range_of(index).is_index_of(size)
+
+
+def _fits(size: Size, offset: Any, count: Any, step: Any) -> bool:
+    first, most, stride = (Range(x, x) if isinstance(x, int) else range_of(x) for x in (offset, count, step))
+    if stride != Range(1, 1) or first.lowest < 0 or most.lowest < 0:
+        return False
+    if first.highest == 0 and not isinstance(count, int) and as_size(count) == size:
+        return True
+    if most.highest <= 1 and first.is_index_of(size):
+        return True
+    return isinstance(size, int) and first.highest + most.highest <= size
+
+
+def _uncut(index: Any) -> Any:
+    """Returns the i64 that an index was cast from, if any. On a 32-bit core that cast drops the upper half."""
+    maker = maker_of(index)
+    is_cast = maker is not None and maker.name in ("arith.index_cast", "arith.index_castui")
+    return maker.operands[0] if is_cast and width_of(maker.operands[0]) == 64 else index
+
+
+def _like(other: Any, value: Any) -> Any:
+    return value if value.type == other.type else arith.index_cast(other.type, value)
+
+
+def _unclamped(offset: Any) -> Any:
+    """Returns x for min(max(x, 0), last), or None."""
+    for name in ("arith.minsi", "arith.maxsi"):
+        maker = None if isinstance(offset, int) else maker_of(offset)
+        if maker is None or maker.name != name:
+            return None
+        offset = maker.operands[0]
+    return offset
+
+
+def _shape(value: Any) -> str:
+    return f"[{', '.join('?' if size < 0 else str(size) for size in value.type.shape)}]"
+
+
+def _expected(whole: Any, axes: Sequence[int]) -> str:
+    size = whole.type.shape[axes[0]]
+    if len(axes) > 1:
+        return f"indices within {_shape(whole)}, got one out of range"
+    return f"indices within an axis{'' if size < 0 else f' of size {size}'}, got one out of range"

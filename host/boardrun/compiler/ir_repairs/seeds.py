@@ -1,0 +1,68 @@
+"""Stamps which values of an input pass the checks that it reaches, so that seeded inputs can keep to them."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from iree.compiler import ir
+
+from boardrun.compiler.ir_repairs.loops import Size, body_of, ending_of, indexing_maps
+from boardrun.compiler.ir_repairs.ranges import MOVES
+from boardrun.compiler.ir_repairs.scalars import element_type
+from boardrun.compiler.operations import maker_of, public_functions
+from boardrun.compiler.stamps import reflect, reflection
+from boardrun_proto.vmfb.stamps import SEEDS_STAMP
+
+_ASYNC = "$async"  # IREE moves the body of a Torch or ONNX function into one with this suffix
+_MOST_VALUES = 1000  # that one search visits
+
+
+def note_index(index: Any, size: Size) -> None:
+    """Only 0 suits an axis of any size."""
+    _note(index, 0, size - 1 if isinstance(size, int) else 0)
+
+
+def note_divisor(divisor: Any) -> None:
+    _note(divisor, 1, None)
+
+
+def _note(value: Any, lowest: int, highest: int | None) -> None:
+    for argument in _inputs_behind(value):
+        owner = argument.owner.owner.operation
+        name = owner.attributes["sym_name"].value.removesuffix(_ASYNC)
+        if (function := public_functions(owner.parent).get(name)) is not None:
+            earlier = reflection(function).get(SEEDS_STAMP)
+            limits = json.loads(earlier.value) if earlier else []
+            if (limit := [argument.arg_number, lowest, highest]) not in limits:
+                reflect(function, SEEDS_STAMP, [*limits, limit])
+
+
+def _inputs_behind(value: Any) -> Iterator[Any]:
+    """Yields the arguments of its function from whose elements the value is computed."""
+    waiting, seen = [value], set[Any]()
+    while waiting and len(seen) < _MOST_VALUES:
+        value = waiting.pop()
+        if value in seen:
+            continue
+        seen.add(value)
+        if isinstance(value, ir.BlockArgument) and value.owner.owner.name == "util.func":
+            if value.owner == body_of(value.owner.owner):
+                yield value
+        else:
+            waiting += _sources(value)
+
+
+def _sources(value: Any) -> list[Any]:
+    """The search ends at a condition and at arithmetic on floats, past which an input's range says little."""
+    maker = maker_of(value)
+    if maker is None:
+        owner = value.owner.owner.operation
+        return [owner.operands[value.arg_number]] if indexing_maps(owner) else []
+    if indexing_maps(maker):
+        return [ending_of(body_of(maker)).operands[value.result_number]]
+    if maker.name in MOVES or maker.name == "hal.tensor.import":
+        return [maker.operands[0]]
+    if maker.name in ("arith.cmpi", "arith.cmpf") or isinstance(element_type(value.type), ir.FloatType):
+        return []
+    is_followed = maker.name.startswith("arith.") or maker.name in ("tensor.concat", "tensor.insert_slice")
+    return list(maker.operands) if is_followed else []

@@ -1,0 +1,67 @@
+"""Dynamic sizes that may not fit a layer. IREE assumes that they do, and reads past a tensor that is too small."""
+
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import affine, arith
+
+from boardrun.compiler.ir_repairs.checks import all_of, compare, require
+from boardrun.compiler.ir_repairs.loops import axes_of_loops, indexing_maps, size_of, size_value
+from boardrun.compiler.ir_repairs.sites import Site
+from boardrun.compiler.operations import index_value
+
+Axis = tuple[Any, int]  # a tensor and one of its axes
+
+
+def doubtful_windows(site: Site) -> list[tuple[Axis, Any]]:
+    """Returns each dynamic axis that a window slides over, with the expression that indexes it."""
+    loops = site.operation
+    if not _has_dynamic_operand(loops) or not (maps := indexing_maps(loops)):
+        return []
+    return [
+        ((operand, axis), expression)
+        for operand, map_ in zip(loops.operands, maps, strict=True)
+        for axis, expression in enumerate(map_.results)
+        if isinstance(expression, ir.AffineAddExpr)
+    ]
+
+
+def check_windows(site: Site) -> None:
+    """The first window must fit, and so must the last. Without the first, the output's size is 0 or less."""
+    loops, conditions = site.operation, []
+    axes = axes_of_loops(loops)
+    lasts = [arith.subi(size_value(*axes[loop][0]), index_value(1)) for loop in sorted(axes)]
+    output = loops.operands[len(loops.operands) - 1]
+    firsts = [index_value(0) if any(each == output for each, _ in axes[loop]) else lasts[loop] for loop in sorted(axes)]
+    for image, expression in doubtful_windows(site):
+        map_ = ir.AffineMap.get(len(axes), 0, [expression])
+        for places in [firsts] if site.has_size_checks else [firsts, lasts]:
+            conditions.append(compare(affine.apply(map_, places), "slt", size_value(*image)))
+    require(all_of(conditions), "an image that is no smaller than its window", of_values=False)
+
+
+def doubtful_pairs(site: Site) -> list[tuple[Axis, Axis]]:
+    """Returns the axes that one loop runs along, and that are not known to have one size."""
+    loops = site.operation
+    if site.has_size_checks or not _has_dynamic_operand(loops):
+        return []
+    if loops.name == "tensor.concat":
+        kept = [axis for axis in range(loops.result.type.rank) if axis != loops.attributes["dim"].value]
+        groups = [[(operand, axis) for operand in loops.operands] for axis in kept]
+    else:
+        groups = list(axes_of_loops(loops).values()) if indexing_maps(loops) else []
+    pairs = []
+    for group in groups:
+        first, *others = {size_of(*axis): axis for axis in group}.values()
+        pairs += [(first, other) for other in others]
+    return pairs
+
+
+def check_pairs(site: Site) -> None:
+    conditions = (compare(size_value(*first), "eq", size_value(*other)) for first, other in doubtful_pairs(site))
+    require(all_of(conditions), "inputs with sizes that fit; check their shapes", of_values=False)
+
+
+def _has_dynamic_operand(operation: Any) -> bool:
+    types = (each.type for each in operation.operands)
+    return any(isinstance(type_, ir.RankedTensorType) and not type_.has_static_shape for type_ in types)

@@ -1,0 +1,69 @@
+"""Gives each check its place and its kind of error, at the stage dispatch-creation, when sizes are plain arithmetic."""
+
+from functools import cmp_to_key
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import arith
+
+from boardrun.compiler.kernels.kernel import OF_VALUES
+from boardrun.compiler.operations import maker_of, nested
+
+_INVALID_ARGUMENT = 3  # IREE's status, which becomes an InputError
+_MOVABLE = ("arith.", "affine.", "util.assume.int", "hal.buffer_view.dim")
+
+
+def finish_checks(module: Any) -> None:
+    checks = [each for each in nested(module) if each.name == "cf.assert" and not _is_in_dispatch(each)]
+    last_in_block: dict[Any, Any] = {}
+    for check in checks:
+        _hoist(check, last_in_block.get(check.block))
+        last_in_block[check.block] = check
+    for check in checks:
+        if OF_VALUES in check.attributes:
+            _blame_input(check)
+
+
+def _is_in_dispatch(operation: Any) -> bool:
+    parent = operation.parent
+    return parent is not None and (parent.name.startswith("flow.") or _is_in_dispatch(parent))
+
+
+def _hoist(check: Any, earlier: Any) -> None:
+    """Moves a check up as far as its values allow, but not past an earlier one, which may guard its arithmetic.
+
+    A call then fails before it allocates a size that makes no sense. And IREE, which ends a batch of kernels at each
+    check, can still make one batch of a whole model.
+    """
+    block, after = check.block, earlier
+    steps, waiting = {check}, [check]
+    while waiting:
+        for maker in map(maker_of, waiting.pop().operands):
+            if maker is None or maker in steps or maker.block != block:
+                continue
+            if after is not None and maker.is_before_in_block(after):
+                continue
+            if maker.name.startswith(_MOVABLE) and not isinstance(maker.results[0].type, ir.ShapedType):
+                steps.add(maker)
+                waiting.append(maker)
+            else:
+                after = maker
+    late = [step for step in steps if after is None or after.is_before_in_block(step)]
+    for step in sorted(late, key=cmp_to_key(_order)):
+        if after is not None:
+            step.move_after(after)
+        elif step != (first := block.operations[0].operation):
+            step.move_before(first)
+        after = step
+
+
+def _order(first: Any, second: Any) -> int:
+    return -1 if first.is_before_in_block(second) else 1
+
+
+def _blame_input(check: Any) -> None:
+    with check.location, ir.InsertionPoint(check):
+        passed, failed = (arith.constant(ir.IntegerType.get_signless(32), code) for code in (0, _INVALID_ARGUMENT))
+        status = arith.select(check.operands[0], passed, failed)
+        ir.Operation.create("util.status.check_ok", [], [status], {"message": check.attributes["msg"]})
+    check.erase()
