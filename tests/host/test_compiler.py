@@ -136,10 +136,11 @@ def test_bad_arguments_are_refused_at_once(source):
 
 def test_a_tool_that_floods_and_dies_gives_a_short_error(tmp_path):
     script = """
-import os
+import os, resource
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 os.write(2, b"warning: noise\\n" * 100 + (b"error: bad " + b"x" * 1_000_000 + b"\\n") * 20)
-os.kill(os.getpid(), 9)
+os.abort()
 """
-    with pytest.raises(ModelError, match=r"Killed.*\n  error: bad x") as caught:
+    with pytest.raises(ModelError, match=r"Abort.*\n  error: bad x") as caught:
         run_tool([sys.executable, "-c", script], "cannot compile", tmp_path)
     assert len(str(caught.value)) < 6000

@@ -44,5 +44,7 @@ def compile_command(
     )
     for warning in model_file.check_fits(file, info):
         printing.warn(warning)
+    if file.fallback_note:
+        printing.warn(f"{file.name}: {file.fallback_note}")
     with OutputFiles() as files, files.open(output) as target, model_file.open_content(file.content) as compiled:
         shutil.copyfileobj(compiled, target)

@@ -79,7 +79,11 @@ def load_model(
                 ).wait()
     for warning in batch.results[-1].loaded_model.warnings:
         log.warning("%s: %s", file.name, warning)
-    origin = Origin(info, Path(file.name).name, files[0].sha256, file.compile_flags, threads, file.footprint)
+    if file.fallback_note:
+        log.warning("%s: %s", file.name, file.fallback_note)
+    origin = Origin(
+        info, Path(file.name).name, files[0].sha256, file.compile_flags, threads, file.footprint, file.fallback_note
+    )
     source = None
     if file.source_digests:
         functions = [file.module.functions[name] for name in file.chosen.shapes or file.module.functions]

@@ -41,6 +41,7 @@ class Origin:
     compile_flags: tuple[str, ...] | None
     threads: int
     footprint: Footprint
+    fallback_note: str  # why it lacks boardrun's defaults, if it does
 
 
 def encode_options(
@@ -130,6 +131,8 @@ def decode_benchmark(
             f"the module is compiled for dynamic sizes ({dynamic}), which can cost from a tenth more to over ten times "
             "as much as fixed ones; compile its source with dims or --dims",
         )
+    if origin.fallback_note:
+        warnings += (origin.fallback_note,)
     return replace(benchmark, warnings=warnings)
 
 

@@ -17,6 +17,7 @@ from boardrun.compiler import build, flags
 from boardrun.compiler.dependencies import source_digests
 from boardrun.compiler.formats import Shapes
 from boardrun.results.footprint import Footprint
+from boardrun.util.limits import ToolStoppedError
 from boardrun.util.notices import log
 from boardrun_proto import vmfb
 from boardrun_proto.errors import OTHER_RELEASE, InputError, ModelError, UnfitModuleError
@@ -37,6 +38,7 @@ class ModelFile:
     footprint: Footprint
     signatures: Mapping[str, Signature]  # of the signature file
     chosen: Chosen
+    fallback_note: str  # why it lacks boardrun's defaults, if it does
 
 
 def open_content(content: Path | bytes) -> BinaryIO:
@@ -71,7 +73,11 @@ def prepare(
         raise InputError(f"compile_flags: expected a list of flags, got the string {compile_flags!r}")
     content = Path(model) if isinstance(model, str | os.PathLike) else bytes(model)
     name = str(content) if isinstance(content, Path) else "the given bytes"
-    signatures, used_flags, digests, chosen = {}, None, [], Chosen({}, {})
+    signatures = {}
+    used_flags = None
+    digests = []
+    chosen = Chosen({}, {})
+    fallback_note = ""
     if signature is not None:
         from boardrun.compiler.signature_file import read_signature_file  # pydantic is slow to import
 
@@ -85,14 +91,17 @@ def prepare(
             content, chosen = _fixed_or_dynamic(partial(compile_for, signatures or None), chosen, name)
         else:
             content = compile_for(signatures or None, chosen.shapes)
-        digests, used_flags = source_digests(source), build.used_flags(content)
+        digests = source_digests(source)
+        used_flags = build.used_flags(content)
+        fallback_note = build.fallback_note(content)
     elif compile_flags:
         raise InputError(f"{name} is compiled already, so compile flags would have no effect; load its source")
     elif dims and not calls:
         raise InputError(f"{name} is compiled already, so dims would have no effect; load its source")
     with with_remedy(name, info), open_content(content) as stream:
         module = vmfb.read_module(stream).described_by(signatures)
-        return ModelFile(name, content, module, used_flags, digests, read_footprint(stream, module), signatures, chosen)
+        footprint = read_footprint(stream, module)
+        return ModelFile(name, content, module, used_flags, digests, footprint, signatures, chosen, fallback_note)
 
 
 def _fixed_or_dynamic(compile_for: Callable[[Shapes, bool], Path], chosen: Chosen, name: str) -> tuple[Path, Chosen]:
@@ -101,9 +110,13 @@ def _fixed_or_dynamic(compile_for: Callable[[Shapes, bool], Path], chosen: Chose
         return compile_for({}, False), Chosen({}, {})
     try:
         return compile_for(chosen.shapes, True), chosen
+    except ToolStoppedError:
+        raise
     except ModelError as error:
         try:
             compiled = compile_for({}, False)
+        except ToolStoppedError:
+            raise
         except ModelError:
             raise error from None
         _stay_dynamic.add(key)

@@ -18,6 +18,8 @@ from boardrun.compiler.job import Job
 from boardrun.compiler.passes import run_stage
 from boardrun.compiler.repairs import Suspect
 from boardrun.compiler.routines.linking import explain_missing
+from boardrun.util.helpers import is_crash
+from boardrun.util.limits import ToolStoppedError
 from boardrun_proto.text import printable, shorten
 
 _SECONDS = 120
@@ -61,6 +63,8 @@ def _try(model: bytes, suffix: str, flags: Sequence[str]) -> str:
         process = multiprocessing.Process(target=_compile, args=(source, flags, problem))
         process.start()
         process.join()
+        if process.exitcode and not is_crash(process.exitcode):
+            raise ToolStoppedError("the compiler was stopped")  # which is no fault of this layer
         return problem.read_text()
 
 
@@ -70,6 +74,8 @@ def _compile(source: Path, flags: Sequence[str], problem: Path) -> None:
         if not lowered.failure:
             run_stage(imported, flags, source.with_suffix(".out"), "", lowered.stage)
         problem.write_text(ascii(lowered.failure) if lowered.failure else "")
+    except (ToolStoppedError, MemoryError, OSError):
+        raise
     except Exception as error:  # the libraries report a bad model with many classes
         problem.write_text(ascii(error))
 

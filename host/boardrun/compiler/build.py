@@ -22,15 +22,17 @@ from boardrun.compiler.tflite import file as tflite_file
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest
 from boardrun.util.extras import require_extra
+from boardrun.util.limits import ToolStoppedError
 from boardrun.util.subprocesses import PYTHON_MODULE
 from boardrun_proto import vmfb
 from boardrun_proto.errors import InputError, ModelError
 from boardrun_proto.signature import Signature, from_json, to_json
-from boardrun_proto.text import brief
+from boardrun_proto.text import brief, shorten
 
 # Raise this with any change to what the same source and flags compile to. Results record it, for `compare`.
-RECIPE_VERSION = 19
+RECIPE_VERSION = 20
 _FLAGS_FILE = "flags.json"
+_FALLBACK_FILE = "fallback.txt"
 _REMEDY = (
     "Export the model with other operators or options in their place, or end it before them and do the rest on the "
     "host. boardrun's docs/reference/operators.md lists what runs."
@@ -56,9 +58,10 @@ def compile_model(
     shapes: Shapes | None = None,
     names_layers: bool = True,
 ) -> Path:
-    """Returns a file that the cache owns: read it soon, and never change it. `used_flags` tells how it was made.
+    """Returns a file that the cache owns: read it soon, and never change it.
 
-    With `names_layers`, a failure takes the time to find the layers that are its cause.
+    `used_flags` and `fallback_note` tell how it was made. With `names_layers`, a failure takes the time to find the
+    layers that are its cause.
     """
     versions, merged = _check_source(source), merge_flags(device_flags, checked_flags(extra_flags))
 
@@ -82,6 +85,12 @@ def compile_model(
 
 def used_flags(compiled: Path) -> tuple[str, ...]:
     return tuple(json.loads(compiled.with_name(_FLAGS_FILE).read_bytes()))
+
+
+def fallback_note(compiled: Path) -> str:
+    """Says why a module lacks boardrun's defaults, or returns "" if it has them."""
+    note = compiled.with_name(_FALLBACK_FILE)
+    return note.read_text(encoding="utf-8") if note.exists() else ""
 
 
 def checked_flags(flags: Sequence[str]) -> list[str]:
@@ -141,6 +150,8 @@ def _naming_layers(job: Job, scratch: Path) -> Iterator[None]:
     """Puts the layers that are the cause before the text of a failure."""
     try:
         yield
+    except ToolStoppedError:
+        raise
     except ModelError as error:
         if format_of(job.source).has_layers:
             (scratch / "job").write_bytes(pickle.dumps(replace(job, flags=with_routines(job.flags) or job.flags)))
@@ -166,10 +177,13 @@ def _compile(job: Job, scratch: Path, compiled: Path) -> Sequence[str]:
             raise ModelError(lowered.failure)
         flags = with_routines(lowered.flags, has_halves=lowered.has_halves) or lowered.flags
         run_stage(scratch / "module.mlirbc", flags, compiled, f"cannot compile {job.source}", lowered.stage)
+    except ToolStoppedError:
+        raise
     except ModelError as error:
         if reason := explain_missing(str(error)):
             raise ModelError(f"cannot compile {job.source}: {reason}") from None
         if lowered.has_defaults:
+            compiled.with_name(_FALLBACK_FILE).write_text(_describe_fallback(error), encoding="utf-8")
             return _compile(replace(job, may_add_defaults=False), scratch, compiled)
         raise
     if not compiled.exists():
@@ -177,3 +191,10 @@ def _compile(job: Job, scratch: Path, compiled: Path) -> Sequence[str]:
     with compiled.open("rb") as file:
         vmfb.read_module(file)  # holds each stamp against what the compiler itself declares
     return lowered.flags
+
+
+def _describe_fallback(refusal: ModelError) -> str:
+    heading, _, details = str(refusal).partition("\n")
+    first_line = (details.strip() or heading).partition("\n")[0]
+    reason = shorten(first_line.rpartition("error: ")[2])
+    return f"it is compiled without boardrun's defaults, and may cost more, because IREE refused those: {reason}"

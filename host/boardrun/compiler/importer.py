@@ -16,6 +16,7 @@ from iree.compiler import ir
 
 from boardrun.compiler.defaults import default_flags
 from boardrun.compiler.flags import merge_flags, without_helium_floats
+from boardrun.compiler.folded_constants import check_folded_constants
 from boardrun.compiler.formats import Imported, SourceLayer, format_of, reader_of
 from boardrun.compiler.ir_repairs.applying import apply_repairs
 from boardrun.compiler.job import Job, Lowered
@@ -39,6 +40,8 @@ from boardrun.compiler.stages.launches import LaunchMarks
 from boardrun.compiler.stages.memory import planned_memory
 from boardrun.compiler.stages.tiles import choose_tiles, wants_tiles
 from boardrun.compiler.stamps import reflect, stamp
+from boardrun.compiler.subprocesses import as_tool
+from boardrun.util.limits import ToolStoppedError
 from boardrun_proto.errors import ModelError
 from boardrun_proto.vmfb.stamps import LAYERS_STAMP, MEMORY_STAMP
 
@@ -64,6 +67,8 @@ def lower(job: Job, target: Path) -> Lowered:
         stages.repair()
         if not stops_early(flags):
             stages.make_kernels()
+    except ToolStoppedError:
+        raise
     except ModelError as error:
         failure = str(error)
     return Lowered(flags, has_halves, has_default_flags or stages.has_defaults, stages.reached, failure)
@@ -87,6 +92,7 @@ class _Stages:
         """Applies the repairs that all formats share."""
         with self._advanced(self.reached or LINALG) as module:
             try:
+                check_folded_constants(module, self._layers)
                 apply_repairs(module, self._flags, self._layers, format_of(self._job.source).has_size_checks)
             except ModelError as error:
                 raise ModelError(f"cannot compile {self._job.source}:\n  {error}") from None
@@ -140,8 +146,6 @@ def _save(module: Any, path: Path) -> None:
 
 if __name__ == "__main__":
     scratch = Path(sys.argv[1])
-    try:
+    with as_tool():
         lowered = lower(pickle.loads((scratch / "job").read_bytes()), scratch / "module.mlirbc")
-    except Exception as error:  # the libraries report a bad model with many classes
-        sys.exit(str(error) or type(error).__name__)
-    (scratch / "lowered").write_bytes(pickle.dumps(lowered))
+        (scratch / "lowered").write_bytes(pickle.dumps(lowered))

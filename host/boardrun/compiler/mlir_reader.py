@@ -8,14 +8,16 @@ from typing import Any
 
 from iree.compiler import ir
 
+from boardrun.compiler.expansion import Function, check_inlined_size
 from boardrun.compiler.formats import Imported, Shapes, SourceLayer
 from boardrun.compiler.locations import places
-from boardrun.compiler.operations import operator_name, public_functions
+from boardrun.compiler.operations import nested, operator_name, public_functions
 from boardrun.compiler.stamps import own_signatures
 from boardrun_proto.signature import Signature, refine
 from boardrun_proto.vmfb.declaration import build_signature
 
 _WRAPPED = "iree.abi.stub"  # of a function that IREE has wrapped already
+_CALLEES = ("callee", "decomposition")  # of a call, and of a StableHLO composite
 _NAMES = ("iree.abi.name", "ml_program.identifier")
 
 
@@ -29,6 +31,7 @@ def parse(source: Path) -> Any:
 
 def read(source: Path, shapes: Shapes) -> Imported:
     module = parse(source)
+    check_inlined_size(dict(_functions(module)))
     functions = public_functions(module.operation)
     layers = dict(pair for function in module.body for pair in _layers(function.operation, source))
     for name, wanted in shapes.items():
@@ -51,6 +54,21 @@ def declared_inputs(source: Path) -> dict[str, Signature]:
             plain = [replace(each, kind="tensor") for each in found[name].inputs]
             found[name] = refine(Signature(name, tuple(plain), ()), replace(stated[name], outputs=()))
     return {name: each for name, each in found.items() if _WRAPPED not in functions[name].attributes}
+
+
+def _functions(module: Any) -> Iterator[tuple[str, Function]]:
+    """Leaves out a function's calls of itself, which IREE does not inline."""
+    for function in (view.operation for view in module.body):
+        if function.name in ("func.func", "util.func"):
+            name = function.attributes["sym_name"].value
+            operations = list(nested(function))
+            callees = (_callee(operation) for operation in operations)
+            yield name, Function(len(operations), [callee for callee in callees if callee not in (None, name)])
+
+
+def _callee(operation: Any) -> Any:
+    symbols = (operation.attributes[key] for key in _CALLEES if key in operation.attributes)
+    return next((symbol.value for symbol in symbols if isinstance(symbol, ir.FlatSymbolRefAttr)), None)
 
 
 def _name(function: Any, place: int) -> str:

@@ -46,5 +46,7 @@ def refuse(reason: str) -> Callable[[Any], None]:
 
 
 def reason_of(error: Exception) -> str:
-    """A repair that meets what it never expected refuses its layer too."""
+    """A repair that meets what it never expected refuses its layer too. A lack of memory is no layer's fault."""
+    if isinstance(error, MemoryError):
+        raise error
     return str(error) if isinstance(error, RefusedError) else f"boardrun cannot rewrite it ({error!r})"

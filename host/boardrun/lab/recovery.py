@@ -14,8 +14,9 @@ from boardrun.client.session import Session
 from boardrun.links.endpoint import Caller
 from boardrun.links.inventory import Entry
 from boardrun.results.labels import now
+from boardrun.util.families import kill_family
 from boardrun.util.notices import log
-from boardrun.util.subprocesses import kill_family, last_words
+from boardrun.util.subprocesses import last_words
 from boardrun_proto.errors import BusyError, ConnectError, CredentialsError, Error, StoreError, UnreachableError
 
 REBOOT_SECONDS = 90  # a Raspberry Pi needs about a third of that

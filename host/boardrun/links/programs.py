@@ -2,9 +2,7 @@
 
 import os
 import shutil
-import subprocess
 from collections.abc import Mapping
-from pathlib import Path
 
 from boardrun_proto.errors import ConnectError
 
@@ -19,11 +17,3 @@ def require(packages: Mapping[str, str], user: str = "the emulator") -> None:
     if missing := [name for name in packages if not locate(name)]:
         install = " ".join(dict.fromkeys(packages[name] for name in missing))
         raise ConnectError(f"{user} needs {', '.join(missing)}; on Debian, run: sudo apt install {install}")
-
-
-def run(step: str, *command: str, folder: Path, remedy: str = "") -> None:
-    done = subprocess.run(
-        command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
-    )
-    if done.returncode:
-        raise ConnectError(f"{step}: {command[0]} failed:\n{(done.stdout + done.stderr).strip()[-1500:]}\n{remedy}")

@@ -18,6 +18,7 @@ from boardrun_proto.errors import InputError
 from boardrun_proto.signature import Argument, Signature, check_callable, check_inputs, describe_input
 
 _ONNX_FOLDER = re.compile(r"test_data_set_\d+")
+_MOST_SAMPLES = 10_000_000  # in one file: eight times as many as ImageNet trains on
 
 
 @dataclass(frozen=True)
@@ -158,7 +159,12 @@ def _count(columns: Sequence[_Column]) -> int:
                 f"expected entries of equal length, but {columns[0].name} has {first} samples, "
                 f"and {column.name} has {count}"
             )
-    return columns[0].type.shape[0] if columns else 0
+    count = columns[0].type.shape[0] if columns else 0
+    if count > _MOST_SAMPLES:
+        raise InputError(f"expected at most {_MOST_SAMPLES:,} samples, but {columns[0].name} has {count:,}")
+    if count > 1 and not any(column.type.byte_size for column in columns):
+        raise InputError(f"expected samples with values, but {columns[0].name} is {columns[0].type}")
+    return count
 
 
 def _with_batch(shape: tuple[int, ...], argument: Argument) -> tuple[int, ...]:

@@ -1,10 +1,9 @@
-"""Compilations that run side by side and can be stopped. Each fills the module cache, from a process group of its own.
+"""Compilations that run side by side and can be stopped. Each fills the module cache, from a process of its own.
 
 `python -m boardrun.tuning.compilations` reads the pickled arguments of `compile_model`.
 """
 
 import pickle
-import subprocess
 import sys
 import tempfile
 import time
@@ -12,7 +11,9 @@ from collections.abc import Sequence
 
 from boardrun.compiler.build import compile_model
 from boardrun.util.closable import Closable
-from boardrun.util.subprocesses import PYTHON_MODULE, kill_family, last_words
+from boardrun.util.helpers import Helper
+from boardrun.util.limits import COMPILER
+from boardrun.util.subprocesses import PYTHON_MODULE, last_words
 from boardrun_proto.errors import Error
 
 
@@ -20,27 +21,24 @@ class Compilation(Closable):
     """Owns the processes until it is closed."""
 
     def __init__(self, arguments: Sequence[object], most_seconds: float) -> None:
-        self._log, self._most_seconds = tempfile.TemporaryFile(), most_seconds  # noqa: SIM115
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._most_seconds = most_seconds
         with tempfile.TemporaryFile() as request:
             pickle.dump(arguments, request)
             request.seek(0)
             command = [*PYTHON_MODULE, __name__]
-            self._process = subprocess.Popen(
-                command, stdin=request, stdout=self._log, stderr=self._log, start_new_session=True
-            )
+            self._helper = Helper("the compiler", command, COMPILER, stdin=request, stdout=self._log, stderr=self._log)
         self._started = time.monotonic()
 
     def outcome(self) -> str | None:
         """None while it runs, and then why it failed, or ""."""
-        if (status := self._process.poll()) is None:
+        if (status := self._helper.process.poll()) is None:
             is_late = time.monotonic() > self._started + self._most_seconds
             return f"the compiler took over {self._most_seconds:.0f} s" if is_late else None
         return f"it does not compile: {last_words(self._log)}" if status else ""
 
     def close(self) -> None:
-        if self._process.poll() is None:
-            kill_family(self._process.pid)
-            self._process.wait()
+        self._helper.close()
         self._log.close()
 
 

@@ -20,7 +20,9 @@ import platformdirs
 
 from boardrun.util import progress
 from boardrun.util.digests import disk_digest, file_digest, make_key
-from boardrun_proto.errors import ConnectError, InputError, ModelError
+from boardrun.util.limits import ToolStoppedError
+from boardrun.util.shortages import shortage_in
+from boardrun_proto.errors import ConnectError, InputError
 
 Kind = Literal["modules", "checks", "bundles", "offload", "qemu", "rtl"]
 MAX_BYTES = 8 << 30
@@ -53,8 +55,10 @@ def cached(kind: Kind, recipe: object, description: str, build: Callable[[Path, 
                     with progress.step(description) if description else nullcontext():
                         _build(entry, build)
         except OSError as error:
-            problem = f"{description or 'using the cache'}: {error}; set BOARDRUN_CACHE to a writable folder with room"
-            raise (ModelError if kind == "modules" else ConnectError)(problem) from None
+            problem = f"{error}; set BOARDRUN_CACHE to a writable folder with room"
+            problem = shortage_in(str(error), entry.parent) or problem
+            error_class = ToolStoppedError if kind == "modules" else ConnectError
+            raise error_class(f"{description or 'using the cache'}: {problem}") from None
         _evict(entry.parents[1])
     return entry
 

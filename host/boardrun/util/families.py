@@ -1,7 +1,6 @@
-"""A process together with all that it has started, and the watcher that ends them once boardrun is gone.
+"""A process together with all that it has started.
 
-Run as a script, this file is that watcher. It reads a line with a process's id, and then waits for its input to end,
-which happens when boardrun does, even by SIGKILL. It imports nothing of boardrun's, so that it starts quickly.
+Run as a script, it kills the family of the process whose id is its input, once that input has ended.
 """
 
 import os
@@ -12,7 +11,7 @@ from contextlib import suppress
 
 def family_bytes(pid: int) -> int:
     """Returns the resident memory of a process and its descendants."""
-    import psutil  # type: ignore[import-untyped]
+    import psutil
 
     total = 0
     with suppress(psutil.Error):
@@ -47,18 +46,6 @@ def kill_family(pid: int) -> None:
             member.kill()
 
 
-def _watch() -> None:
-    pid = sys.stdin.readline()
-    sys.stdin.read()
-    try:
-        if pid:
-            kill_family(int(pid))
-    finally:
-        if sys.platform != "win32":
-            os.killpg(os.getpid(), signal.SIGKILL)  # the group that this process leads, which helpers join
-
-
 if __name__ == "__main__":
-    if sys.platform != "win32":
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a group with a suspended member gets it when boardrun dies
-    _watch()
+    if tied := sys.stdin.read().strip():
+        kill_family(int(tied))

@@ -3,18 +3,22 @@
 import math
 import signal
 import subprocess
-import tempfile
+import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 from boardrun.util.closable import Closable
 from boardrun.util.families import family_bytes, kill_family
 from boardrun.util.lifeline import Lifeline
-from boardrun.util.limits import DeadlinePassedError, Limits, ToolStoppedError
+from boardrun.util.limits import BUILD, DeadlinePassedError, Limits, ToolStoppedError
+from boardrun.util.shortages import shortage_in
+from boardrun.util.subprocesses import PYTHON_MODULE
+from boardrun_proto.errors import ConnectError
 from boardrun_proto.text import format_bytes
 
 # Memory is watched, and not capped with an rlimit. A cap would show as any of a dozen errors inside the helper, some of
@@ -23,6 +27,7 @@ _POLL_SECONDS = 0.2
 _LONGEST_TICK_SECONDS = 5  # a longer gap between two polls means that this process was suspended
 # A program raises these by a fault of its own. Any other signal was sent to it.
 _CRASHES = ("SIGSEGV", "SIGABRT", "SIGILL", "SIGFPE", "SIGTRAP")
+_CHARACTERS_SHOWN = 2000
 _deadline = ContextVar("deadline", default=math.inf)
 
 
@@ -58,8 +63,8 @@ class Helper(Closable):
         self._most_seconds = limits.seconds()
         self._reached: ToolStoppedError | None = None  # the limit at which it was killed
         with ExitStack() as owned:
-            lifeline = owned.enter_context(Lifeline())
-            self.process = lifeline.start(list(command), **({"stdin": subprocess.DEVNULL} | options))
+            self._lifeline = owned.enter_context(Lifeline())
+            self.process = self._lifeline.start(list(command), **({"stdin": subprocess.DEVNULL} | options))
             self._owned = owned.pop_all()
 
     @contextmanager
@@ -114,6 +119,7 @@ class Helper(Closable):
         if self.process.poll() is None:
             kill_family(self.process.pid)
             self.process.kill()
+        self._lifeline.kill_group()  # an orphan there could hold the helper's pipes open
 
     def _enforce(self, is_done: threading.Event, most_seconds: float, remedy: str, ends_at: float) -> None:
         elapsed = 0.0
@@ -144,8 +150,28 @@ def is_crash(status: int) -> bool:
 
 def run_helper(name: str, command: Sequence[str], limits: Limits, **options: Any) -> tuple[int, str]:
     """Runs a helper to its end, and returns its status and all that it printed. It raises as `Helper.check` does."""
-    with tempfile.TemporaryFile() as log:
-        with Helper(name, command, limits, stdout=log, stderr=log, **options) as helper:
-            status = helper.wait()
-        log.seek(0)
-        return status, log.read().decode(errors="replace").strip()
+    # A pipe, since a file could not take the news that the disk is full.
+    with Helper(name, command, limits, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options) as helper:
+        with helper.working():
+            output, _ = helper.process.communicate()
+        helper.check()
+        return helper.process.returncode, output.decode(errors="replace").strip()
+
+
+def run_build(step: str, command: Sequence[str], folder: Path, remedy: str = "", **options: Any) -> None:
+    """Runs a program that builds something for a device, in that folder. Any failure of it is a ConnectError.
+
+    `step` starts the error's message, and `remedy` ends it if the program failed by itself.
+    """
+    program = command[len(PYTHON_MODULE)] if command[0] == sys.executable else Path(command[0]).name
+    try:
+        status, output = run_helper(program, command, BUILD, cwd=folder, **options)
+    except DeadlinePassedError:
+        raise
+    except ToolStoppedError as error:
+        raise ConnectError(f"{step}: {error}") from None
+    if not status:
+        return
+    if shortage := shortage_in(output, folder):
+        raise ConnectError(f"{step}: {shortage}")
+    raise ConnectError(f"{step}: {program} failed:\n{output[-_CHARACTERS_SHOWN:]}\n{remedy}".rstrip())

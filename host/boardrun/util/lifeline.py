@@ -15,13 +15,18 @@ from boardrun.util import families
 from boardrun.util.closable import Closable
 from boardrun.util.forks import parent_only
 
+# The watcher's input ends when this process does, however that comes about. A shell does the waiting, since it starts
+# far sooner than Python. It ignores the SIGHUP that a group with a suspended member gets when its parent dies.
+_WAITING_SHELL = ("/bin/sh", "-c", 'trap "" HUP; read -r pid; read -r _; echo "$pid" | "$@"; kill -KILL 0', "sh")
+
 
 class Lifeline(Closable):
     """Owns a watcher, which kills the tied process and its descendants if this process dies before `close`."""
 
     def __init__(self) -> None:
+        killer = [sys.executable, "-P", families.__file__]
         self._watcher = subprocess.Popen(
-            [sys.executable, "-P", families.__file__],
+            killer if sys.platform == "win32" else [*_WAITING_SHELL, *killer],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -42,12 +47,15 @@ class Lifeline(Closable):
         with suppress(OSError):  # someone has killed the watcher
             self._pipe.write(f"{pid}\n".encode())
 
-    def close(self) -> None:
-        """Ends the watcher, and whatever is left in its group."""
+    def kill_group(self) -> None:
+        """Kills the watcher, and whatever is left in its group."""
         if sys.platform != "win32" and self._watcher.returncode is None:
             with suppress(OSError):
                 os.killpg(self._watcher.pid, signal.SIGKILL)
         self._watcher.kill()
+
+    def close(self) -> None:
+        self.kill_group()
         self._watcher.wait()
         self._pipe.close()
 

@@ -2,9 +2,8 @@
 
 import math
 import os
+import sys
 from dataclasses import dataclass
-
-import psutil  # type: ignore[import-untyped]
 
 from boardrun.util.sizes import parse_size
 from boardrun_proto.errors import InputError, ModelError
@@ -44,7 +43,7 @@ class Limits:
         """Returns the resident memory that a helper may have, together with all the processes that it starts."""
         text = os.environ.get(self.memory_variable)
         if not text:
-            return min(_USUAL_BYTES, int(_SHARE_OF_MACHINE * psutil.virtual_memory().total))
+            return min(_USUAL_BYTES, int(_SHARE_OF_MACHINE * _machine_bytes()))
         size = parse_size(text)
         if not size:
             raise InputError(f"{self.memory_variable}: expected a size such as 32G, got {brief(text)}")
@@ -62,6 +61,14 @@ class Limits:
         if not seconds > 0:
             raise InputError(f"{self.seconds_variable}: expected a number of seconds above 0, got {brief(text)}")
         return seconds
+
+
+def _machine_bytes() -> int:
+    if sys.platform != "win32":
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    import psutil  # which is slow to import
+
+    return int(psutil.virtual_memory().total)
 
 
 COMPILER = Limits("BOARDRUN_COMPILER", usual_seconds=1800)

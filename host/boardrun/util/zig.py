@@ -1,7 +1,6 @@
 """Compiles C for any core, with the compiler in the `ziglang` wheel."""
 
 import os
-import subprocess
 from collections.abc import Callable, Sequence
 from importlib.metadata import distribution, version
 from pathlib import Path
@@ -9,8 +8,8 @@ from pathlib import Path
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest
 from boardrun.util.extras import require_extra
+from boardrun.util.helpers import run_build
 from boardrun.util.subprocesses import PYTHON_MODULE
-from boardrun_proto.errors import ConnectError
 
 
 def compile_c(name: str, sources: Path, arguments: Sequence[str]) -> Path:
@@ -30,14 +29,9 @@ def compiler_runtime(target: str, cpu: str) -> Path:
 
 def _build(name: str, inputs: object, arguments: Callable[[Path], Sequence[str]]) -> Path:
     def build(result: Path, scratch: Path) -> None:
-        done = subprocess.run(
-            [*PYTHON_MODULE, "ziglang", *arguments(result / name)],
-            env=os.environ | dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(scratch)),
-            capture_output=True,
-            text=True,
-        )
-        if done.returncode:
-            raise ConnectError(f"building {name} failed:\n{done.stderr.strip()[-2000:]}")
+        environment = os.environ | dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(scratch))
+        command = [*PYTHON_MODULE, "ziglang", *arguments(result / name)]
+        run_build(f"building {name}", command, scratch, env=environment)
 
     for module in ("ziglang", "elftools"):
         require_extra("offload", module, "offloading kernels to a core")

@@ -1,7 +1,6 @@
 """Runs a module's VM and HAL here, and each of its kernels on another core."""
 
 import contextlib
-import sys
 from dataclasses import replace
 
 from boardrun_agent.counters import Label
@@ -21,6 +20,8 @@ from boardrun_proto.monitor import Counting
 
 # OpenSSH allows ten sessions on a connection. Each model takes one, and three go to the board's queue and watchdog.
 _MAX_MODELS_ON_A_BOARD = 7
+# A microcontroller holds only the tensors of one launch at a time, so a call's inputs may be larger than its memory.
+_MOST_BYTES_IN_PARTS = 256 << 20
 _UNTRIED = Label("unavailable", "kernels", UNTRIED_COUNTER)
 
 
@@ -47,7 +48,7 @@ class OffloadEngine:
             max_threads=1,
             max_models=_MAX_MODELS_ON_A_BOARD if core.has_linux else limits.MAX_MODELS,
             max_events=MOST_EVENTS if core.has_linux else 0,
-            memory_bytes=sys.maxsize if core.is_microcontroller else memory_bytes,  # a launch takes only its parts
+            memory_bytes=max(memory_bytes, _MOST_BYTES_IN_PARTS) if core.is_microcontroller else memory_bytes,
             is_remote=True,
             is_label_a_guess=core.has_linux or core.counter == "unknown",
             is_trial_intrusive=core.counter == "unknown",

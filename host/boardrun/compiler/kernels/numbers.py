@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from boardrun.compiler.expansion import MOST_KERNEL_LINES
+from boardrun.compiler.repairs import RefusedError
 from boardrun.tensors.arrays import numpy_dtype
 from boardrun_proto import dtypes
 
@@ -34,6 +36,8 @@ class Lines:
 
     def write(self, operation: str) -> str:
         """Returns the name of its result."""
+        if len(self.lines) > MOST_KERNEL_LINES:
+            raise RefusedError(f"its sizes or options are so large that it needs over {MOST_KERNEL_LINES:,} operations")
         self.lines.append(f"{(name := self.new_name())} = {operation}")
         return name
 

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from boardrun.compiler.expansion import check_computed_constant
 from boardrun.compiler.onnx.values import Node, Value, shape_of
 from boardrun.compiler.repairs import RefusedError
 from boardrun.tensors.arrays import Array
@@ -97,6 +98,7 @@ def constant_value(node: Node) -> Array | None:
 
 def dense(sparse: onnx.SparseTensorProto) -> Array:
     values, indices = numpy_helper.to_array(sparse.values), numpy_helper.to_array(sparse.indices)
+    check_computed_constant(math.prod(sparse.dims) * values.itemsize)
     array = np.zeros(tuple(sparse.dims), values.dtype)
     array.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape)] = values
     return array

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from iree.compiler import ir
 from iree.compiler.extras import onnx_importer
 
+from boardrun.compiler.expansion import Function, check_inlined_size
 from boardrun.compiler.formats import Imported, Shapes
 from boardrun.compiler.kernels.calls import replace_with_call
 from boardrun.compiler.onnx.broadcast import StretchMarker, fill_stretches
@@ -84,7 +85,21 @@ def _load(source: Path) -> onnx.ModelProto:
     if not model.graph.output:
         raise ModelError("expected an ONNX model, got a file without a graph that has outputs")
     _tidy(model)
+    check_inlined_size(_functions(model))
     return model
+
+
+def _functions(model: onnx.ModelProto) -> dict[str, Function]:
+    def describe_body(body: Any) -> Function:
+        nodes = [node for graph in graphs(body) for node in graph.node]
+        return Function(len(nodes), [_qualified(node.domain, node.op_type, node.overload) for node in nodes])
+
+    local = {_qualified(each.domain, each.name, each.overload): describe_body(each) for each in model.functions}
+    return {model.graph.name: describe_body(model.graph)} | local
+
+
+def _qualified(domain: str, name: str, overload: str) -> str:
+    return f"{domain}::{name}:{overload}".removesuffix(":")
 
 
 def _open(source: Path, shapes: Shapes) -> tuple[onnx.ModelProto, list[onnx.ValueInfoProto]]:

@@ -45,6 +45,7 @@ class Rewriter:
         self._nodes: list[onnx.NodeProto] = []
         self._values: dict[str, Value] = {}
         self._numbers, self._layer = count(), ""
+        self.copies = 1
         self.layers: list[Layer] = []
         self.kernels: list[tuple[Kernel, list[Tensor]]] = []
 

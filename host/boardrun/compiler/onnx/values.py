@@ -30,6 +30,8 @@ def shape_of(type_: onnx.TypeProto.Tensor) -> Shape | None:
 
 
 class Builder(Protocol):
+    copies: int  # how many times the loops that are being unrolled repeat the current node
+
     def add(self, node: "Node") -> list["Value"]: ...
 
     def constant(self, array: Array) -> "Value": ...

@@ -19,6 +19,7 @@ from boardrun.links.qemu.guest_files import USER, USER_ID
 from boardrun.links.qemu.machines import LinuxMachine
 from boardrun.links.ssh.deployment.bundle import Bundle, compile_python
 from boardrun.util.cache import cached
+from boardrun.util.helpers import run_build
 
 _LAYOUT = 2  # raise it when a change here makes cached images unusable
 _DISK, _DISK_SIZE = "disk.img", "8G"  # sparse
@@ -58,7 +59,7 @@ def home_disk(machine: LinuxMachine) -> Path:
         name, archive = bundle.build()
         agent = scratch / "home" / USER / ".boardrun" / name
         agent.mkdir(parents=True)
-        programs.run("unpacking the agent", "tar", "-xzf", str(archive), folder=agent)
+        run_build("unpacking the agent", ["tar", "-xzf", str(archive)], agent)
         _make_disk(scratch / "home", USER_ID, result / _DISK)
 
     return cached("qemu", (_LAYOUT, bundle.prefix), "putting the agent in the image", build) / _DISK
@@ -98,11 +99,11 @@ def _build_system(
 
 def _extract(machine: LinuxMachine, packages: Sequence[str], destination: Path) -> None:
     """Unpacks packages and their dependencies. None of their scripts runs, so it needs neither root nor binfmt."""
-    programs.run(
+    options = ["--mode=chrootless", "--variant=extract", f"--arch={machine.debian_arch}"]
+    run_build(
         f"downloading Debian {machine.suite} for {machine.debian_arch}",
-        *("mmdebstrap", "--mode=chrootless", "--variant=extract", f"--arch={machine.debian_arch}"),
-        *(f"--include={','.join(packages)}", machine.suite, destination.name),
-        folder=destination.parent,
+        ["mmdebstrap", *options, f"--include={','.join(packages)}", machine.suite, destination.name],
+        destination.parent,
         remedy="It needs Debian's archive (directly, or through $http_proxy) and the package debian-archive-keyring.",
     )
 
@@ -125,4 +126,4 @@ def _make_disk(tree: Path, owner: int, disk: Path) -> None:
     script = 'chmod -R go-w,a+rX . && chmod -f 600 etc/ssh/host_key*; chown -hR "$1:$1" . && shift && exec "$@"'
     mke2fs = [programs.locate("mke2fs") or "mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", "-N", "65536", "-d", "."]
     command = ["fakeroot", "sh", "-c", script, "sh", str(owner), *mke2fs, str(disk), _DISK_SIZE]
-    programs.run("making the board's disk", *command, folder=tree)
+    run_build("making the board's disk", command, tree)

@@ -13,6 +13,7 @@ from boardrun.links.rtl.designs import Design
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest
 from boardrun.util.extras import require_extra
+from boardrun.util.helpers import run_build
 
 _BENCH = Path(__file__).with_name("bench.cpp")
 _FLAGS = (
@@ -46,5 +47,5 @@ def verilate(design: Design, sources: Sequence[Path], arguments: Sequence[str], 
             shutil.copy(source, folder)
         words = [*_FLAGS, *design.prepare(folder), *arguments, *(source.name for source in sources), "-o", "built"]
         remedy = "It needs Verilator 5, which Debian has from release 12, Ubuntu from 24.04, and conda-forge."
-        programs.run(f"building {design.name}", "verilator", *words, folder=folder, remedy=remedy)
+        run_build(f"building {design.name}", ["verilator", *words], folder, remedy)
         shutil.copy(folder / "obj_dir/built", output)

@@ -16,6 +16,7 @@ from boardrun.links.ssh.crowding import patiently
 from boardrun.links.ssh.settings import SshSettings, resolve
 from boardrun.links.ssh.tunnel import open_channel
 from boardrun.util.forks import parent_only
+from boardrun.util.lifeline import Lifeline
 from boardrun.util.subprocesses import last_words
 from boardrun_proto.errors import InputError
 
@@ -101,10 +102,11 @@ def _proxy(command: str) -> Iterator[tuple[socket.socket, Callable[[], str]]]:
             far.shutdown(socket.SHUT_RDWR)
 
     near, far = map(parent_only, socket.socketpair())
-    with near, far, tempfile.TemporaryFile() as complaints:
+    with near, far, tempfile.TemporaryFile() as complaints, Lifeline() as lifeline:
         line = f"exec {command}" if os.name == "posix" else command
         process = subprocess.Popen(line, shell=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=complaints)
         try:
+            lifeline.tie(process.pid)
             in_background(feed, parent_only(process.stdin))
             in_background(drain, process.stdout)
             yield near, partial(last_words, complaints)

@@ -1,13 +1,14 @@
 """Branches and loops."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from onnx import helper, numpy_helper
 
+from boardrun.compiler.expansion import MOST_UNROLLED_NODES
 from boardrun.compiler.kernels.kernel import Kernel, Tensor
 from boardrun.compiler.kernels.numbers import equal
+from boardrun.compiler.onnx.graphs import graphs
 from boardrun.compiler.onnx.repairs.operands import LARGEST
 from boardrun.compiler.onnx.values import Node, Value
 
@@ -32,8 +33,12 @@ def may_stop_early(loop: Node) -> bool:
     return not goes_on or bool(loop[1] and not (loop[1].tensor and loop[1].array.item()))
 
 
-def has_fixed_count(loop: Node) -> bool:
-    return bool(not may_stop_early(loop) and loop[0] and loop[0].tensor and 0 < loop[0].array.item() <= _MOST_UNROLLED)
+def can_be_unrolled(loop: Node) -> bool:
+    if may_stop_early(loop) or not (loop[0] and loop[0].tensor):
+        return False
+    count = int(loop[0].array.item())
+    nodes = sum(len(graph.node) for graph in graphs(loop["body"]))
+    return 0 < count <= _MOST_UNROLLED and loop.builder.copies * count * nodes <= MOST_UNROLLED_NODES
 
 
 def has_open_rows(loop: Node) -> bool:
@@ -42,12 +47,19 @@ def has_open_rows(loop: Node) -> bool:
 
 
 def unroll_loop(node: Node) -> list[Value]:
-    carried, rows, constant = node.inputs[2:], list[Any](), node.builder.constant
-    for index in range(node[0].array.item()):
-        _, *outputs = node.builder.inline(
-            node["body"], [constant(np.array(index)), constant(np.array(True)), *carried], node
-        )
-        carried, rows = outputs[: len(carried)], [*rows, outputs[len(carried) :]]
+    builder = node.builder
+    count = int(node[0].array.item())
+    carried = node.inputs[2:]
+    rows = []
+    builder.copies *= count
+    try:
+        for index in range(count):
+            counters = builder.constant(np.array(index)), builder.constant(np.array(True))
+            _, *outputs = builder.inline(node["body"], [*counters, *carried], node)
+            rows.append(outputs[len(carried) :])
+            carried = outputs[: len(carried)]
+    finally:
+        builder.copies //= count
     return carried + [stack(list(column), 0) for column in zip(*rows, strict=True)]
 
 

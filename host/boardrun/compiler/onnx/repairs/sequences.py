@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
+from boardrun.compiler.expansion import MOST_PARTS
 from boardrun.compiler.onnx.repairs.control_flow import stack
 from boardrun.compiler.onnx.repairs.operands import constant
 from boardrun.compiler.onnx.values import Node, Value
@@ -39,6 +40,8 @@ def _split(node: Node) -> Value:
     if not lengths.ndim:
         if not isinstance(size, int):
             raise RefusedError("the number of its parts is dynamic; export the model with static shapes")
+        if size > MOST_PARTS * int(lengths):
+            raise RefusedError(f"it makes a sequence of over {MOST_PARTS:,} tensors; export the model with a loop")
         lengths = np.diff([*range(0, size, int(lengths)), size])
     parts = node.builder.add(
         Node(node.builder, "Split", [node[0], lengths.tolist()], {"axis": axis}, [True] * len(lengths))

@@ -296,7 +296,7 @@ REPAIRS: list[Repair[Node]] = [
     Repair("needs the type of a rotation", _microsoft("RotaryEmbedding"), transformers.rotary),
     # Control flow.
     Repair("needs branches of one shape", "If", control_flow.take_branch, lambda n: n[0].array is not None),
-    Repair("cannot change shapes in a loop", "Loop", control_flow.unroll_loop, control_flow.has_fixed_count),
+    Repair("cannot change shapes in a loop", "Loop", control_flow.unroll_loop, control_flow.can_be_unrolled),
     Repair(
         "cannot collect an open number of rows",
         "Loop",

@@ -1,10 +1,12 @@
 """Operators that move elements."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from boardrun.compiler.expansion import check_computed_constant
 from boardrun.compiler.kernels.kernel import Kernel
 from boardrun.compiler.kernels.numbers import Number, Scalar, where
 from boardrun.compiler.kernels.positions import slice_range
@@ -118,6 +120,7 @@ def densify(node: Node) -> None:
     """The levels of a sparse tensor are its axes, and then those of a block, each dense or compressed."""
     sparse, form = node[0], node[0].stored.sparsity
     order, blocked = list(form.traversalOrder), [] if form.blockMap is None else list(form.blockMap)
+    check_computed_constant(math.prod(sparse.shape) * numpy_dtype(sparse.dtype).itemsize)
     places, coordinates = np.zeros(1, np.int64), np.zeros((0, 1), np.int64)  # of what each level reaches
     for level in form.dimMetadata:
         if level.arraySegments is None:

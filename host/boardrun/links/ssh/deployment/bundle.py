@@ -6,7 +6,6 @@ import io
 import re
 import shlex
 import shutil
-import subprocess
 import sys
 import tarfile
 from collections.abc import Iterator
@@ -19,7 +18,9 @@ from pathlib import Path
 from boardrun.links.ssh.deployment.board import OWN_LIBRARY_MACHINES, dotted, script_text
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest, make_key
-from boardrun_proto.errors import ConnectError, InputError
+from boardrun.util.helpers import run_build, run_helper
+from boardrun.util.limits import BUILD
+from boardrun_proto.errors import InputError
 
 _PACKAGES = ("boardrun_agent", "boardrun_proto")
 # Half of the wheels' bytes, and of no use to the agent.
@@ -84,17 +85,15 @@ class Bundle:
             if not self.wheels.is_dir():
                 raise InputError(f"wheels: expected a folder of .whl files, got {self.wheels}")
             command += ["--no-index", "--offline", f"--find-links={self.wheels}"]
+        platforms = [f"--platform={tag}_{self.arch}" for tag in ("manylinux_2_28", "manylinux2014")]
+        download = ["pip", "download", "--dest=DIR", *wanted, *platforms]
+        step = f"collecting the agent's wheels for Python {python} on {self.arch}"
+        remedy = (
+            "Without internet, add ?wheels=DIR to the address, after filling DIR elsewhere with:\n"
+            f"  {shlex.join([*download, *self.requirements])}"
+        )
         # Not in the working folder, where uv would read the settings of the user's own project.
-        done = subprocess.run([*command, *self.requirements], capture_output=True, text=True, cwd=site.parent)
-        if done.returncode:
-            platforms = [f"--platform={tag}_{self.arch}" for tag in ("manylinux_2_28", "manylinux2014")]
-            download = ["pip", "download", "--dest=DIR", *wanted, *platforms]
-            raise ConnectError(
-                f"collecting the agent's wheels for Python {python} on {self.arch} failed:\n"
-                f"{done.stderr.strip()[-1500:]}\n"
-                f"Without internet, add ?wheels=DIR to the address, after filling DIR elsewhere with:\n"
-                f"  {shlex.join([*download, *self.requirements])}"
-            )
+        run_build(step, [*command, *self.requirements], site.parent, remedy)
 
 
 def unpacked_bytes(archive: Path) -> int:
@@ -136,6 +135,5 @@ def compile_python(version: tuple[int, int], folder: Path) -> None:
     """Bytecode belongs to one version of Python. If the host lacks that one, the board compiles what it imports."""
     python = sys.executable if sys.version_info[:2] == version else shutil.which(f"python{version[0]}.{version[1]}")
     if python:
-        # In one process: the workers of -j would wait for ever once Ctrl-C had ended their parent.
         command = [python, "-I", "-m", "compileall", "-qq", "--invalidation-mode=unchecked-hash", "."]
-        subprocess.run(command, cwd=folder, capture_output=True, check=False)
+        run_helper("compileall", command, BUILD, cwd=folder)  # a file that fails is compiled on the board

@@ -1,0 +1,65 @@
+"""Measures the constants that IREE will compute while it compiles, since it sets no limit to them itself."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from iree.compiler import ir
+
+from boardrun.compiler.expansion import check_computed_constant
+from boardrun.compiler.formats import SourceLayer
+from boardrun.compiler.ir_repairs.sites import Site
+from boardrun.compiler.operations import nested
+from boardrun.compiler.repairs import RefusedError
+from boardrun_proto.errors import ModelError
+
+_NOT_COMPUTED = ("arith.constant", "tensor.empty", "tensor.splat", "linalg.fill")  # IREE does not write these out
+_WIDEST_BITS = 64
+
+
+def check_folded_constants(module: Any, layers: Mapping[str, SourceLayer]) -> None:
+    """Raises a ModelError that names a layer which makes a huge tensor from small constants alone."""
+    stored: dict[Any, int] = {}  # for each constant value, the bytes of the largest literal that it comes from
+    for operation in _outside_kernels(module):
+        sources = list(_used_values(operation))
+        if not operation.results or not all(value in stored for value in sources):
+            continue
+        if not sources and operation.name not in _NOT_COMPUTED:
+            continue  # it reads a variable or the like
+        largest = max((stored[value] for value in sources), default=_literal_bytes(operation))
+        for result in operation.results:
+            stored[result] = largest
+            if operation.name not in _NOT_COMPUTED:
+                try:
+                    check_computed_constant(_static_bytes(result.type), largest)
+                except RefusedError as error:
+                    raise ModelError(f"{Site(operation, (), layers).layer}: {error}") from None
+
+
+def _outside_kernels(parent: Any) -> Iterator[Any]:
+    for operation in (view.operation for region in parent.regions for block in region for view in block):
+        yield operation
+        if not operation.name.startswith("linalg."):
+            yield from _outside_kernels(operation)
+
+
+def _used_values(operation: Any) -> Iterator[Any]:
+    """Yields its operands, and the tensors that its body picks elements from."""
+    yield from operation.operands
+    if operation.name == "linalg.generic":
+        yield from (each.operands[0] for each in nested(operation) if each.name == "tensor.extract")
+
+
+def _literal_bytes(operation: Any) -> int:
+    if operation.name != "arith.constant":
+        return 0
+    value = operation.attributes["value"]
+    is_splat = isinstance(value, ir.DenseElementsAttr) and value.is_splat
+    return 0 if is_splat else _static_bytes(operation.result.type)
+
+
+def _static_bytes(type_: Any) -> int:
+    if not isinstance(type_, ir.RankedTensorType) or not type_.has_static_shape:
+        return 0
+    bits: int = getattr(type_.element_type, "width", _WIDEST_BITS)
+    return int(math.prod(type_.shape)) * bits // 8
