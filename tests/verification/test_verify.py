@@ -114,6 +114,19 @@ def test_rounding_that_a_later_layer_magnifies_is_no_fault(local_device, written
 
 
 @pytest.mark.long
+def test_rounding_that_adds_up_in_a_long_loop_is_no_fault(local_device, written, monkeypatch):
+    path = written("""g (float[4] x) => (float[4] y) <int64 steps = {4096}, bool go = {1}> {
+        [loop] y = Loop(steps, go, x) <body = body (int64 i, bool c, float[4] v) => (bool d, float[4] w) {
+            d = Identity(c)
+            w = Sin(v) }> }""")
+    model = local_device.load(path)
+    model.run(FOUR)
+    assert model.verify()
+    plant(monkeypatch, "loop", factor=1.03)
+    assert local_device.load(path).verify().layer.name == "loop"
+
+
+@pytest.mark.long
 def test_float_layers_with_8_bit_weights_only_drift(local_device, recwarn):
     writer, random = tflite_models.Writer(), np.random.default_rng(0)
     weights = writer.tensor("w", [16, 64], "int8", 0.01, data=random.integers(-127, 128, (16, 64)))

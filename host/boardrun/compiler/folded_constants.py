@@ -33,7 +33,7 @@ def check_folded_constants(module: Any, layers: Mapping[str, SourceLayer]) -> No
                 try:
                     check_computed_constant(_static_bytes(result.type), largest)
                 except RefusedError as error:
-                    raise ModelError(f"{Site(operation, (), layers).layer}: {error}") from None
+                    raise ModelError(f"{Site(operation, (), layers, has_size_checks=False).layer}: {error}") from None
 
 
 def _outside_kernels(parent: Any) -> Iterator[Any]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from boardrun.tensors.arrays import Array, is_whole
 from boardrun.tensors.tolerances import STEPS, errors, tolerance_for, typical_size, widened
-from boardrun.verification.graph import Part, Rounding
+from boardrun.verification.graph import Part
 from boardrun.verification.noise import with_noise
 from boardrun.verification.process import NoReferenceError
 from boardrun.verification.reference import Reference, Steps
@@ -92,15 +92,18 @@ def _trials(
     a value may overflow only when the layers run one by one. That is no effect of noise.
     """
 
-    def add_noise(name: str, array: Array, rounding: Rounding) -> Array:
-        return with_noise(array, rounding, random) if name in reference.graph.data or name in part.outputs else array
+    def add_noise(name: str, array: Array, maker: Part) -> Array:
+        if name not in graph.data and name not in part.outputs:
+            return array
+        return with_noise(array, graph.rounding(maker), graph.repeats(maker), random)
 
+    graph = reference.graph
     random = np.random.default_rng(0)
     steps = reference.steps(part, inputs)
     clean = expected
     if len(steps.parts) > 1:
         try:
-            clean = _run_steps(reference, part, steps, inputs, lambda name, array, rounding: array)
+            clean = _run_steps(reference, part, steps, inputs, lambda name, array, maker: array)
         except NoReferenceError:  # the framework takes some layer only as a part of the whole
             steps = Steps([part], {})
     for _ in range(_TRIALS):
@@ -113,14 +116,17 @@ def _run_steps(
     part: Part,
     steps: Steps,
     inputs: Sequence[Array],
-    change: Callable[[str, Array, Rounding], Array],
+    change: Callable[[str, Array, Part], Array],
 ) -> list[Array]:
-    """Passes each tensor through `change`. A variable is read before it is assigned, and so gets the last run's."""
+    """Passes each tensor through `change`, with the step that made it.
+
+    A variable is read before it is assigned, and so gets the last run's value.
+    """
     values = steps.values
     for name, array in zip(part.inputs, inputs, strict=True):
-        values[name] = change(name, array, Rounding.NONE)
+        values[name] = change(name, array, Part((), (), part.inputs))
     for step in steps.parts:
         outputs = reference.run(step, [values[name] for name in step.inputs])
         for name, array in zip(step.outputs, outputs, strict=True):
-            values[name] = change(name, array, reference.graph.rounding(step))
+            values[name] = change(name, array, step)
     return [values[name] for name in part.outputs]

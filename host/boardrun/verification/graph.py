@@ -37,6 +37,7 @@ class Node:
     ends_steps: bool = False  # a cast gives plain integers, such as a mask, where one off is wrong
     # A node that reads a variable needs the nodes that assign it, which may stand later, since they act on later calls.
     companions: tuple[int, ...] = ()
+    repeats: int = 1  # how often a loop runs its innermost layers, where the model states that
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,9 @@ class Graph:
 
     def rounding(self, part: Part) -> Rounding:
         return max((self.nodes[index].rounding for index in part.nodes), default=Rounding.NONE)
+
+    def repeats(self, part: Part) -> int:
+        return max((self.nodes[index].repeats for index in part.nodes), default=1)
 
     def leeways(self, part: Part) -> list[Leeway]:
         """Returns, for each output, what the layers on the way to it allow."""

@@ -16,10 +16,12 @@ _FLOAT_NOISE = {
     "bfloat16": 8e-3,
 }
 _SHARE_A_STEP_OFF = {Rounding.RARELY: 0.005, Rounding.OFTEN: 0.1}  # of a layer's outputs
+_SHARE_THAT_ADDS_UP = 0.25  # of the noise of a loop's step: an approximation errs the same way each time
+_MOST_NOISE_OF_A_LOOP = 2e-3
 _HYBRID_NOISE = 0.02  # of the mean size
 
 
-def with_noise(array: Array, rounding: Rounding, random: np.random.Generator) -> Array:
+def with_noise(array: Array, rounding: Rounding, repeats: int, random: np.random.Generator) -> Array:
     """Returns what another right implementation of the layer that made the array might have given."""
     dtype = array.dtype.name
     if dtype in STEPS and rounding in _SHARE_A_STEP_OFF and array.size:
@@ -32,7 +34,9 @@ def with_noise(array: Array, rounding: Rounding, random: np.random.Generator) ->
             return np.asarray(array + (array != 0) * normal * _HYBRID_NOISE * magnitudes(array).mean(), array.dtype)
         # A short number, such as a size or a tie of 2.5, was computed exactly.
         is_exact = array == (array.real.astype(np.float16) if array.dtype.itemsize > 2 else 0)
-        noisy = array * (1 + _FLOAT_NOISE[dtype] * normal.astype(float))
+        once = _FLOAT_NOISE[dtype]
+        size = max(once, min(once * _SHARE_THAT_ADDS_UP * repeats, _MOST_NOISE_OF_A_LOOP))
+        noisy = array * (1 + size * normal.astype(float))
         return np.asarray(np.where(is_exact, array, noisy), array.dtype)
 
 

@@ -19,6 +19,7 @@ from boardrun.verification.graph import Graph, Node, Part, Rounding
 from boardrun.verification.sequences import Calls
 
 _RANDOM = re.compile(r"Random|Bernoulli|Multinomial")
+_ENDLESS = 2**31 - 1  # exporters give a loop such a count if only its condition ends it
 _KEEPING_VALUES = ("Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 
 
@@ -32,7 +33,7 @@ class Framework:
         self._declared = {value.name: value for value in model.graph.input if value.name not in self._constants}
         self._session, self._mixed = cache(self._start), mixed_products(model)
         self.graph = Graph(
-            list(map(_describe, model.graph.node)),
+            [_describe(node, self._repeats(node)) for node in model.graph.node],
             tuple(self._declared),
             tuple(value.name for value in model.graph.output),
             next(self._random_operators(), ""),
@@ -119,9 +120,22 @@ class Framework:
                 yield node.op_type
 
     def _is_false(self, name: str) -> bool:
-        nodes = (node for node in self._model.graph.node if node.op_type == "Constant" and node.output[0] == name)
-        tensor = self._constants.get(name) or next((node.attribute[0].t for node in nodes), None)
-        return tensor is not None and not numpy_helper.to_array(tensor).any()
+        value = self._constant_value(name)
+        return value is not None and not value.any()
+
+    def _repeats(self, node: onnx.NodeProto) -> int:
+        inner = (each for attribute in node.attribute for each in attribute.g.node)
+        repeats = max(map(self._repeats, inner), default=1)
+        count = self._constant_value(node.input[0]) if node.op_type == "Loop" else None
+        if count is None or count.item() >= _ENDLESS:
+            return repeats
+        return repeats * int(count.item())
+
+    def _constant_value(self, name: str) -> Array | None:
+        nodes = (node for outer in self._model.graph.node for node in _with_nested(outer))
+        makers = (node for node in nodes if node.op_type == "Constant" and node.output[0] == name)
+        tensor = self._constants.get(name) or next((node.attribute[0].t for node in makers), None)
+        return numpy_helper.to_array(tensor) if tensor is not None and tensor.data_type else None
 
     def _table_sizes(self) -> Iterator[tuple[int, int]]:
         """The smallest table of an input comes last."""
@@ -135,7 +149,7 @@ class Framework:
         yield from sorted(found, reverse=True)
 
 
-def _describe(node: onnx.NodeProto) -> Node:
+def _describe(node: onnx.NodeProto, repeats: int) -> Node:
     outputs = tuple(filter(None, node.output))
     # The graphs inside an If or a Loop use outer tensors by name.
     inputs = dict.fromkeys(name for inner in _with_nested(node) for name in inner.input if name)
@@ -144,7 +158,7 @@ def _describe(node: onnx.NodeProto) -> Node:
     rounding = Rounding.AT_TIES if node.op_type.endswith("QuantizeLinear") else rounding
     layer = Layer(node.name or next(iter(outputs), ""), node.op_type)
     reads_only_sizes, is_cast = node.op_type in ("Shape", "Size"), "Cast" in node.op_type
-    return Node(layer, (*inputs, *returned), outputs, rounding, reads_only_sizes, is_cast)
+    return Node(layer, (*inputs, *returned), outputs, rounding, reads_only_sizes, is_cast, repeats=repeats)
 
 
 def _with_nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
