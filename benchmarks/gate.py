@@ -21,8 +21,8 @@ from support.modules import BASICS
 
 PAIRS = 40
 SLOWDOWNS = 20
-# The kernel takes a few microseconds, and its cost grows with the square of its turns.
-TURNS = 60
+# The kernel's cost grows with the square of its turns, so one more turn adds under 2%.
+TURNS = 120
 SLOWDOWN = 1.15
 SECONDS_OF_A_STATE = 165
 DEFAULT_MAX_SECONDS = 10

@@ -56,9 +56,12 @@ def test_flags_reach_the_device_and_json_is_the_saved_format(agent, address):
 
 
 @pytest.mark.slow
-def test_one_failure_keeps_the_other_results(address, tmp_path_factory):
+def test_one_failure_keeps_the_other_results_and_an_earlier_file(address, tmp_path_factory):
     with running_agent(tmp_path_factory.mktemp("other")) as other:  # which has another token
         result = cli("bench", SIMPLE_MUL, "-d", other.address, "-d", address, "--runs=5", "--save=r.json", status=3)
+        saved = Path("r.json").read_bytes()
+        again = cli("bench", SIMPLE_MUL, "-d", other.address, "-d", address, "--runs=4", "--save=r.json", status=3)
+    assert "r.json was not written" in again.stderr and Path("r.json").read_bytes() == saved
     assert f"error: {other.address}: " in result.stderr
     assert all(words in result.stdout for words in ("p99", "|#", "load time", "first call", "peak memory"))
     failed, passed = read_results(Path("r.json"))
@@ -108,11 +111,11 @@ def test_ctrl_c_frees_every_device(agent, address):
 def test_compare_catches_one_percent_on_an_emulated_core():
     require_program("qemu-system-riscv64")
     for name, turns in (("old", 200), ("new", 201)):  # the cost grows with the square
-        arguments = ["--function=spin", f"--input=1xi32={turns}", "--runs=3", f"--save={name}.json"]
+        arguments = ["--function=spin", f"--input=1xi32={turns}", "--runs=3", "--threshold=0.5", f"--save={name}.json"]
         cli("bench", BASICS, "-d", "qemu:riscv64", *arguments)
-    (case,) = json.loads(cli("compare", "old.json", "new.json", "--threshold=0.5", "--json", status=1).stdout)["cases"]
+    (case,) = json.loads(cli("compare", "old.json", "new.json", "--json", status=1).stdout)["cases"]
     assert case["change_percent"] == pytest.approx(1, abs=0.2)
-    cli("compare", "old.json", "new.json")
+    cli("compare", "old.json", "new.json", "--threshold=2")
 
 
 @pytest.mark.slow

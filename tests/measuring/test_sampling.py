@@ -57,6 +57,12 @@ def test_noise_that_lasts_uses_up_the_time_unless_the_threshold_allows_it(benchm
     assert len(benchmark_with(itertools.count(1000, 5), "pmu", threshold=10).loads) == 10
 
 
+def test_too_few_loads_to_show_the_noise_are_pointed_out(benchmark_with):
+    found = benchmark_with(itertools.repeat(1000), "pmu", max_seconds=3 * SECONDS_OF_A_LOAD)
+    assert len(found.loads) == 3
+    assert any("a comparison cannot judge this" in warning for warning in found.warnings)
+
+
 @pytest.mark.parametrize("command", ["bench", "suite"])
 def test_no_emulator_is_alive_while_this_host_is_timed(command, tmp_path, monkeypatch):
     def emulators():

@@ -220,6 +220,11 @@ def test_run_writes_no_wrong_output(chain):
     assert not Path("y.npy").exists()
 
 
+def test_bench_saves_no_result_of_a_wrong_model(chain):
+    cli("bench", chain(), INPUT, *FLAGS, "--save=r.json", status=1)
+    assert not Path("r.json").exists()
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("command", ["run", "bench", "profile"])
 def test_a_command_fails_and_prints_no_result(chain, command):

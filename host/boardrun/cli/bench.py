@@ -40,6 +40,7 @@ def _cpus(_: click.Context, __: click.Parameter, values: Sequence[str]) -> list[
 )
 @click.option("--warmup", type=click.IntRange(min=0), metavar="N", help="Calls to make before measuring.")
 @options.number("--max-seconds", "SECONDS", "Start no further call after this time.", zero_allowed=False)
+@options.number("--threshold", "PERCENT", "Sample until compare can judge a change of this size, and save it for that.")
 @options.number("--cooldown", "SECONDS", "A pause between calls.")
 @click.option("--cold", is_flag=True, help="Empty the data caches before each call.")
 @click.option("--cpus", multiple=True, callback=_cpus, metavar="LIST", help="The cores to run on, such as 0,2-3.")
@@ -64,6 +65,7 @@ def bench_command(
     function: str | None,
     inputs: Sequence[str],
     cast: bool,
+    threshold: float | None,
     wait: float | None,
     save: Path | None,
     label: str | None,
@@ -76,6 +78,7 @@ def bench_command(
     """
     from boardrun.cli import bench_report
     from boardrun.cli.concurrently import distinct_addresses, on_each_device, print_failures
+    from boardrun.cli.running import notice
     from boardrun.client.device import connect_for, load_on
     from boardrun.client.fresh_loads import benchmark_fresh_loads
     from boardrun.client.model import loaded_of, with_layers
@@ -95,11 +98,13 @@ def bench_command(
         model = load_on(device, model_path, **loading)
         signature = model.signature(function)
         arrays = read_inputs(inputs, signature, device.info.limits["max_tensor_bytes"], cast=cast)
-        benchmark = benchmark_fresh_loads(model, arrays, function=signature.name, dims=dims, **keywords)
+        benchmark = benchmark_fresh_loads(
+            model, arrays, function=signature.name, dims=dims, threshold=threshold, **keywords
+        )
         if save or as_json:
             given = arrays or loaded_of(model).seeded_inputs(signature.name, dims)
             benchmark = with_layers(benchmark, model, given, keywords.get("timeout"))
-        return Case(name, signature.name, address, benchmark, seconds=time.monotonic() - started)
+        return Case(name, signature.name, address, benchmark, seconds=time.monotonic() - started, threshold=threshold)
 
     outcomes = on_each_device(
         addresses, lambda address: connect_for(model_path, address, wait=wait, ca=ca, **loading), measure
@@ -112,14 +117,17 @@ def bench_command(
         _, message = failures[address]
         return Case(name, measured[0].function, address, None, "failed" if address in wrong else "error", message)
 
+    # Results that lack a device are better than none, but must not replace those of a run that succeeded.
+    if save and (wrong or (failures and save.is_file())):
+        notice(f"{click.format_filename(save)} was not written, because a device failed")
+        save = None
     try:
-        # With nothing measured, an earlier file is worth more than a list of errors.
         if measured:
             cases = [
                 outcome if isinstance(outcome, Case) else unmeasured(address) for address, outcome in outcomes.items()
             ]
             try:
-                if save and not wrong:
+                if save:
                     write_results(save, cases, **header)
             finally:  # a full disk must not lose the printed results, nor a closed pipe the saved ones
                 if as_json:

@@ -128,12 +128,15 @@ def _until_steady(
 
 
 def _with_margin_warning(benchmark: Benchmark, margin: float, wanted: float) -> Benchmark:
-    if margin == math.inf:  # there were too few runs, which has a warning of its own
-        return benchmark
-    warning = (
-        f"time ran out with a margin of {margin:.1f}%, where a comparison wants {wanted:.2g}%; "
-        "stop other programs, or raise max_seconds"
-    )
+    if margin == math.inf:
+        warning = (
+            "time ran out before the noise could be measured, so a comparison cannot judge this; raise max_seconds"
+        )
+    else:
+        warning = (
+            f"time ran out with a margin of {margin:.1f}%, where a comparison wants {wanted:.2g}%; "
+            "stop other programs, or raise max_seconds"
+        )
     return replace(benchmark, warnings=(*benchmark.warnings, warning))
 
 

@@ -145,7 +145,9 @@ def _judge(case: Comparison, old: Condensed, new: Condensed, threshold: float) -
     case = replace(case, metric="cycles" if has_cycles else "usecs")
     interval = ratio_interval(old.cost, new.cost)
     if interval is None:
-        reason = f"fewer than {FEWEST_BLOCKS} runs cannot show their noise; measure both with a benchmark of more runs"
+        reason = (
+            f"fewer than {FEWEST_BLOCKS} runs or loads cannot show their noise; measure both with a longer benchmark"
+        )
         return replace(case, notes=(reason,))
 
     low, high = map(_percent, interval)
@@ -155,7 +157,10 @@ def _judge(case: Comparison, old: Condensed, new: Condensed, threshold: float) -
         return replace(case, verdict="improvement" if is_faster else "within threshold")
     if change > threshold and low > 0:
         return replace(case, verdict="regression")
-    note = f"it may be {high:.1f}% slower, which is over the threshold; measure both for longer, on a quiet device"
+    note = (
+        f"it may be {high:.1f}% slower, which is over the threshold; "
+        "measure both on a quiet device, with this threshold and enough max_seconds"
+    )
     return replace(case, verdict="no clear change", too_noisy=True, notes=(note,))
 
 
