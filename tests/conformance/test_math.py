@@ -127,6 +127,18 @@ def test_integer_division(single, bits):
     assert_array_equal(np.array(found[2:]).view(unsigned), np.divmod(a.view(unsigned), b.view(unsigned)))
 
 
+@pytest.mark.core
+def test_subnormals_depend_on_the_core_alone(device, tmp_path):
+    """IREE's runtime has x86 and Cortex-A flush them (fpu_state.c), and a microcontroller keeps them."""
+    flushes = device.info.arch in ("x86_64", "aarch64", "armv7")
+    a, b = np.float32([1e30, 1e-20, 3, -1e30] * 4), np.float32([1e-40, 1e-20, 2, 1e-40] * 4)
+    expected = np.float32([0, 0, 6, 0] * 4) if flushes else a * b
+    (tmp_path / "product.mlir").write_text(elementwise("product", ["f32"] * 2, ("arith.mulf %a, %b :", "f32")))
+    for threads in {1, min(2, device.info.limits["max_threads"])}:
+        with device.load(tmp_path / "product.mlir", threads=threads) as model:
+            assert_array_equal(model.run(a, b).outputs[0], expected)
+
+
 def test_casts_between_f32_and_i64(single):
     check_casts(single, np.float32)
 

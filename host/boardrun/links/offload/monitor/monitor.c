@@ -96,7 +96,24 @@ void quit_with_trap(word cause) {
   quit();
 }
 
+// IREE's runtime makes an Arm core treat subnormal floats as zero while a kernel runs (see its fpu_state.c), and
+// leaves a RISC-V core as it is. These are the same bits, so that a core gives one answer under every engine.
+static void flush_subnormals(void) {
+#if defined(__aarch64__)
+  enum { FZ = 1 << 24, FZ16 = 1 << 19 };
+  word fpcr;  // by its number, since the monitor is built without floating point
+  __asm__ volatile("mrs %0, s3_3_c4_c4_0" : "=r"(fpcr));
+  __asm__ volatile("msr s3_3_c4_c4_0, %0" :: "r"(fpcr | FZ | FZ16));
+#elif defined(__arm__)
+  enum { FZ = 1 << 24 };
+  word fpscr;
+  __asm__ volatile(".fpu vfpv3\n vmrs %0, fpscr" : "=r"(fpscr));
+  __asm__ volatile(".fpu vfpv3\n vmsr fpscr, %0" :: "r"(fpscr | FZ));
+#endif
+}
+
 void serve(struct hello *hello) {
+  flush_subnormals();
   hello->kind = HELLO;
   hello->word_bytes = sizeof(word);
   move(1, hello, sizeof *hello);
