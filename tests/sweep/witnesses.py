@@ -119,6 +119,7 @@ WITNESSES = {
         "lacks the detectors' last layer": "tflite TFLite_Detection_PostProcess detection float32 1",
         "lacks FLOOR_MOD": "tflite FLOOR_MOD division_of_rows int32 2",
         "lacks an integer FLOOR_DIV": "tflite FLOOR_DIV division int32 12",
+        "cannot scale a product so far": "product with a tiny scale",
         "lacks FILL": "tflite FILL from_shape float32 1",
         "lacks a slope that broadcasts": "tflite PRELU parametric int8 3",
         "lacks most gathers": "tflite GATHER gather int8 5",
@@ -178,9 +179,12 @@ def _case(name, graph, inputs, expected):
 _BYTES = np.random.default_rng(0).integers(0, 256, (4, 4), np.uint8)
 _PAST_A_ROW = [np.zeros((2, 2), "f4"), np.array([[0, 2]])], [np.ones(1, "f4")]
 _GATHER_ND = one_operator("GATHER_ND", [("x", [2, 2]), ("point", [1, 2], "int64")], ("y", [1]))
+_TINY_SCALE = one_operator("MUL", [(name, [3], "int8", 0.1) for name in "ab"], ("y", [3], "int8", 1e-35), "Mul")
+_SATURATED = [np.int8([0, 2, -3]), np.int8([5, 5, 5])], [np.int8([0, 127, -128])]
 OWN_CASES = [  # their frameworks run none of them
     _case("point past a row", "(float[2,2] x, int64[1,2] at) => (float[1] y) { y = GatherND(x, at) }", *_PAST_A_ROW),
     Case("point past a row in TFLite", "", "", ".tflite", _GATHER_ND, [_PAST_A_ROW], [False], group="past a row"),
+    Case("product with a tiny scale", "", "", ".tflite", _TINY_SCALE, [_SATURATED], [False], group="tiny scale"),
     _case(
         "parts that do not add up",
         "(float[7] x, int64[2] parts) => (float[?] a, float[?] b) { a, b = Split(x, parts) }",

@@ -69,6 +69,13 @@ def in_float(node: Node) -> None:
         node.add("QUANTIZE", [node.again(*inputs, outputs=[node.new(node.output, "float32")])], node.output)
 
 
+def has_extreme_factor(product: Node) -> bool:
+    """Returns whether TOSA lacks the shift that would scale it, as when a converter saw only zeros in its output."""
+    if not is_quantized(product.output):
+        return False
+    return bool(product[0].scale * product[1].scale / product.output.scale >= 2**28)
+
+
 def requantized_first(node: Node) -> None:
     def requantized(tensor: Tensor) -> Tensor:
         same = replace(node.new(tensor), scales=node.output.scales, zero_points=node.output.zero_points)

@@ -95,6 +95,7 @@ REPAIRS: list[Repair[Node]] = [
         in_float,
         lambda n: is_quantized(n[0]),
     ),
+    Repair("cannot scale a product so far", "MUL", in_float, quantization.has_extreme_factor),
     Repair("lacks these in int16, or is far off", "TANH TRANSPOSE_CONV", in_float, _is("int16")),
     Repair("lacks LiteRT's tables for int16", "EXP GELU LOG RSQRT", lookup.interpolated, _is("int16")),
     Repair(
