@@ -71,19 +71,46 @@ def test_riscv64_without_doubles_compiles_f32():
     assert "--iree-llvmcpu-target-abi=lp64" in compile_flags("riscv64", ["m", "f"], 0)
 
 
-def test_a_32_bit_module_compiled_elsewhere_is_doubted(tmp_path):
-    def by_hand(flags):
-        subprocess.run([compiler_path(), SQUARE, *flags, "-o", tmp_path / "m.vmfb"], check=True)
-        with (tmp_path / "m.vmfb").open("rb") as file:
-            return read_module(file)
+def compiled_elsewhere(folder, flags, operation, element):
+    kind = f"tensor<4x{element}>"
+    source, module = folder / "elsewhere.mlir", folder / "elsewhere.vmfb"
+    source.write_text(f"func.func @main(%a: {kind}) -> {kind} {{ %0 = {operation} : {kind} return %0 : {kind} }}")
+    subprocess.run([compiler_path(), source, *flags, "-o", module], check=True)
+    return module
 
-    cpu = SimpleNamespace(arch="armv7", features=("vfp3", "vfp4", "d32", "neon"), vector_bits=0)
-    (warning,) = check_fit(by_hand(compile_flags("armv7", cpu.features, 0)), cpu)
-    assert "exp, log, floor and round of f64" in warning
-    unsafe = by_hand(BASIC_ARM)
-    with pytest.raises(UnfitModuleError, match="without fused multiply-add"):
-        check_fit(unsafe, cpu)
-    assert "softmax" in check_fit(unsafe, cpu, check_features=False)[0]
+
+@pytest.mark.parametrize("address", ["qemu:riscv32", "qemu:armv7", "qemu:cortex-m7"])
+def test_a_module_compiled_elsewhere_loads_only_if_it_calls_no_routine(tmp_path, caplog, address):
+    require_core_emulators()
+    a = np.float32([-3, -0.5, 1, 7])
+    with boardrun.connect(address) as device:
+        flags = device.info.compile_flags
+        sound = device.load(compiled_elsewhere(tmp_path, flags, "math.tanh %a", "f32"))
+        np.testing.assert_allclose(sound.run(a).outputs[0], np.tanh(a), rtol=1e-6)
+        assert "routines" not in caplog.text
+
+        faulty = compiled_elsewhere(tmp_path, flags, "math.exp %a", "f64")
+        with pytest.raises(boardrun.ModelError, match=r"(?s)32-bit routines.*check_target=False.*boardrun compile"):
+            device.load(faulty)
+        assert device.load(faulty, check_target=False).functions
+        assert "hang or give wrong numbers" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        BASIC_ARM,
+        [*BASIC_ARM, "--iree-llvmcpu-debug-symbols=false"],
+        compile_flags("armv7", ["vfp3", "thumb-mode"], 0),
+        compile_flags("armv7", ["vfp3", "long-calls"], 0),
+    ],
+    ids=["plain", "stripped", "thumb", "long-calls"],
+)
+def test_the_call_of_fmaf_is_found_on_an_armv7_without_it(tmp_path, flags):
+    with compiled_elsewhere(tmp_path, flags, "math.exp %a", "f32").open("rb") as file:
+        module = read_module(file)
+    with pytest.raises(UnfitModuleError, match="32-bit routines"):
+        check_fit(module, SimpleNamespace(arch="armv7", features=("vfp3",), vector_bits=0))
 
 
 def test_a_missing_maths_function_is_explained(tmp_path):

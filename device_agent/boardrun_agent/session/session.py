@@ -80,7 +80,7 @@ class Session:
             with path.open("rb") as stream:
                 module = vmfb.read_module(stream)
             module = module.described_by({n: wire.decode_signature(n, s) for n, s in request.signatures.items()})
-            warnings = check_fit(module, facts.cpu, check_features=not request.skip_target_check)
+            warnings = check_fit(module, facts.cpu, check_target=not request.skip_target_check)
             _check_parameters(module, parameters)
             load = LoadRequest(path, module, parameters, max(request.threads, 1))
             model = Model(self._workers, load, pins.pop_all(), CoreCopies(self._memory.lost))

@@ -124,7 +124,9 @@ loading = _together(
     ),
     click.option("--threads", type=click.IntRange(min=1), default=1, metavar="N", help="Default: 1."),
     _off(
-        "--no-check-target", "check_target", "Load a module that is compiled for CPU features which the device lacks."
+        "--no-check-target",
+        "check_target",
+        "Load a module that names CPU features which the device lacks, or may call a faulty routine.",
     ),
 )
 

@@ -41,7 +41,8 @@ class Device(Closable):
         """Loads a .vmfb or its bytes, or compiles a .mlir, .onnx or .tflite file for this device and loads that.
 
         `signature` is a signature file, and `parameters` maps each scope to its file. `compile_flags` add
-        to the device's own. `check_target=False` loads a module that names CPU features the device lacks.
+        to the device's own. `check_target=False` loads a module that names CPU features the device lacks,
+        or that may call one of IREE's faulty 32-bit routines.
         The first call of an .onnx or .tflite model is compared with its own framework, unless `verify` is False.
         `dims` fixes dynamic sizes before compiling, each by its name or as "INPUT.AXIS". That can be much cheaper.
         """

@@ -133,7 +133,7 @@ def source_options(options: Mapping[str, Any]) -> dict[str, Any]:
 def check_fits(file: ModelFile, info: DeviceInfo, *, check_target: bool = True) -> list[str]:
     """The agent's own check, made before an upload. Returns its warnings."""
     with with_remedy(file.name, info):
-        return check_fit(file.module, info, check_features=check_target)
+        return check_fit(file.module, info, check_target=check_target)
 
 
 @contextmanager

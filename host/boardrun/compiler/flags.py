@@ -126,7 +126,9 @@ def match_runtime(engine: str, compiler: str) -> tuple[str, str]:
 
 def remedy(flags: Sequence[str], versions: Mapping[str, str]) -> str:
     is_32_bit = any(flag.partition("triple=")[2].startswith(("armv7", "riscv32", "thumb")) for flag in flags)
-    caveat = "\nOn this 32-bit core prefer `boardrun compile`, which also links routines that IREE lacks or has wrong."
+    caveat = (
+        "\nOn this 32-bit core, a model whose kernels call routines needs `boardrun compile`, which links sound ones."
+    )
     release = versions.get("iree", "of the device's release")  # iree-run-module does not tell it
     return (
         f"Load the .mlir, .onnx or .tflite file instead, or compile it with IREE {release}:\n"

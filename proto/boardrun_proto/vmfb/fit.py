@@ -5,10 +5,13 @@ from typing import Protocol
 
 from boardrun_proto.architectures import ARCHITECTURES
 from boardrun_proto.errors import UnfitModuleError
-from boardrun_proto.vmfb.module import Module, Target
-from boardrun_proto.vmfb.stamps import ROUTINES_STAMP
+from boardrun_proto.vmfb.module import FORMATS_WITH_FAULTY_ROUTINES, Module, Target
 
-_ARM_CPUS_WITHOUT_FMA = ("", "generic", "cortex-a8", "cortex-a9")
+_OPT_OUT = "check_target=False or --no-check-target loads it anyway"
+_FAULTY_ROUTINES = (
+    "the module's kernels may call IREE's own 32-bit routines, some of which hang or give wrong numbers, "
+    "and it does not name them"
+)
 
 
 class CpuFacts(Protocol):
@@ -20,7 +23,7 @@ class CpuFacts(Protocol):
     def vector_bits(self) -> int: ...
 
 
-def check_fit(module: Module, cpu: CpuFacts, *, check_features: bool = True) -> list[str]:
+def check_fit(module: Module, cpu: CpuFacts, *, check_target: bool = True) -> list[str]:
     """Raises UnfitModuleError, or returns warnings about a module that will run."""
     arch, architecture = cpu.arch, ARCHITECTURES[cpu.arch]
     if "hal_inline" in module.dependencies:
@@ -40,35 +43,16 @@ def check_fit(module: Module, cpu: CpuFacts, *, check_features: bool = True) -> 
             f"the module is compiled for vectors of at least {needed} bits, but this device's have {cpu.vector_bits}"
         )
     missing = sorted(target.features.intersection(architecture.features).difference(cpu.features))
-    if missing and check_features:
+    if missing and check_target:
         raise UnfitModuleError(
             f"the module is compiled for CPU features that this {arch} device lacks: {', '.join(missing)} "
-            f"(it has {', '.join(cpu.features) or 'no optional ones'}); "
-            "check_target=False or --no-check-target loads it anyway"
+            f"(it has {', '.join(cpu.features) or 'no optional ones'}); {_OPT_OUT}"
         )
-    stamped = any(ROUTINES_STAMP in function.reflection for function in module.functions.values())
-    if target.format in ("embedded-elf-arm_32", "embedded-elf-riscv_32", "embedded-elf-unknown") and not stamped:
-        return [_warning_about_routines(target, may_refuse=check_features)]
+    if module.may_call_faulty_routines and target.format in FORMATS_WITH_FAULTY_ROUTINES:
+        if check_target:
+            raise UnfitModuleError(f"{_FAULTY_ROUTINES}; {_OPT_OUT}")
+        return [_FAULTY_ROUTINES]
     return []
-
-
-def _warning_about_routines(target: Target, *, may_refuse: bool) -> str:
-    """A module keeps no trace of which routines it calls, so this goes by its target alone."""
-    broken = "exp, log, floor and round of f64"
-    has_fma = target.cpu not in _ARM_CPUS_WITHOUT_FMA or any(
-        name.startswith(("vfp4", "fp-armv8")) for name in target.features
-    )
-    if target.format.endswith("arm_32") and not has_fma:
-        if may_refuse:
-            raise UnfitModuleError(
-                "the module is compiled for ARMv7 without fused multiply-add (vfp4), where IREE's own routines make "
-                "exp, tanh and softmax hang or give wrong numbers; check_target=False or --no-check-target loads it"
-            )
-        broken = "exp, tanh, softmax and most other functions"
-    return (
-        f"the module has IREE's own 32-bit routines, with which {broken} hang or give wrong numbers; "
-        "if it uses any, load its source or compile it with `boardrun compile`"
-    )
 
 
 def _vector_bits(target: Target) -> int:

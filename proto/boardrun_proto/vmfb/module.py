@@ -15,9 +15,11 @@ from boardrun_proto.signature import Signature
 from boardrun_proto.text import brief
 from boardrun_proto.vmfb.declaration import build_signature
 from boardrun_proto.vmfb.flatbuffer import Table
+from boardrun_proto.vmfb.routine_calls import ELF32_MAGIC, may_call
 from boardrun_proto.vmfb.stamps import (
     OUTPUT_BUFFERS_STAMP,
     REUSES_STAMP,
+    ROUTINES_STAMP,
     SIGNATURE_STAMP,
     STATELESS_STAMP,
     WRITES_STAMP,
@@ -27,6 +29,8 @@ from boardrun_proto.vmfb.stamps import (
 _TARGET = re.compile(rb'#hal\.executable\.target<"[^"]*", "([^"]*)"(?:, \{([^}]*))?')
 _FEATURES = re.compile(rb'cpu_features = "([^"]*)"')
 _CPU = re.compile(rb'\bcpu = "([^"]*)"')
+_THUMB_FORMAT = "embedded-elf-unknown"
+FORMATS_WITH_FAULTY_ROUTINES = ("embedded-elf-arm_32", "embedded-elf-riscv_32", _THUMB_FORMAT)
 _SEGMENT_ALIGNMENT = 64
 _LENGTH_BYTES = 4  # before the FlatBuffer
 _ZIP_HEADER_BYTES = 30  # before a member's name and its extra field, whose lengths are its last four bytes
@@ -102,6 +106,7 @@ class Module:
     functions: Mapping[str, Function]
     dependencies: tuple[str, ...]
     targets: tuple[Target, ...]
+    may_call_faulty_routines: bool = False  # from its 32-bit code, in which IREE's routines were not replaced
 
     def function(self, wanted: str | None) -> Function:
         """Resolves "main", "module.main" or nothing."""
@@ -135,9 +140,11 @@ def read_module(file: BinaryIO, *, verify: bool = False) -> Module:
     try:
         start, flatbuffer = _read_flatbuffer(file, verify)
         size = file.seek(0, 2)
-        if any(at + length > size for at, length in _segments(file, start, flatbuffer)):
+        segments = _segments(file, start, flatbuffer)
+        if any(at + length > size for at, length in segments):
             raise ValueError("a constant runs past the end")
-        return _parse(flatbuffer)
+        module = _parse(flatbuffer)
+        return replace(module, may_call_faulty_routines=_may_call_faulty_routines(module, file, segments))
     # zipfile reports damage with most of these.
     except (zipfile.BadZipFile, ValueError, LookupError, TypeError, EOFError, RuntimeError, OSError) as error:
         raise UnfitModuleError(f"expected an IREE module, got a truncated or damaged one ({error})") from None
@@ -165,6 +172,19 @@ def _segments(file: BinaryIO, start: int, flatbuffer: bytes) -> list[tuple[int, 
         outside = end + -end % _SEGMENT_ALIGNMENT + segment.unsigned(_SegmentField.OFFSET, 8)
         spans.append((start + inside, size) if inside else (outside, segment.unsigned(_SegmentField.LENGTH, 8)))
     return spans
+
+
+def _may_call_faulty_routines(module: Module, file: BinaryIO, segments: Collection[tuple[int, int]]) -> bool:
+    targets = [target for target in module.targets if target.format in FORMATS_WITH_FAULTY_ROUTINES]
+    if not targets or any(ROUTINES_STAMP in function.reflection for function in module.functions.values()):
+        return False
+    if any("long-calls" in target.features for target in targets):  # such calls cannot be told from constants
+        return True
+    is_thumb_only = all(target.format == _THUMB_FORMAT for target in targets)
+    executables = {(at, size) for at, size in segments if _read_at(file, at, len(ELF32_MAGIC)) == ELF32_MAGIC}
+    if sum(size for _, size in executables) > file.seek(0, 2):
+        raise ValueError("its executables overlap")
+    return any(may_call(_read_at(file, at, size), is_thumb_only=is_thumb_only) for at, size in executables)
 
 
 def _read_at(file: BinaryIO, start: int, size: int) -> bytes:
