@@ -58,7 +58,10 @@ def history(folder):
 
 
 def suite(folder, count, options):
-    """The second run resumes the first, which leaves it no case to run, and has its results for a baseline."""
+    """The second run resumes the first, which leaves it no case to run, and has its results for a baseline.
+
+    Only memory is measured, so a case that cannot be judged does not matter.
+    """
     peaks, cases = [], [{"name": f"case{number}"} for number in range(count)]
     old, new = folder / "old.json", folder / "out/results.json"
     for settings in ({}, {"baseline": old}):
@@ -66,8 +69,8 @@ def suite(folder, count, options):
             new.rename(old)
         path = write_suite(folder / "suite.toml", cases, devices=["local"], **settings)
         path.write_text(f"{path.read_text()}\n[defaults]\nmodel = {json.dumps(str(SQUARE))}\nbenchmark = {{{options}}}")
-        peaks.append(boardrun("suite", path, "--out", new.parent, "--resume")[1])
-    peaks.append(boardrun("compare", old, new)[1])
+        peaks.append(boardrun("suite", path, "--out", new.parent, "--resume", "--no-strict")[1])
+    peaks.append(boardrun("compare", old, new, "--no-strict")[1])
     return [f"{count:,} cases with `{options}`", *(f"{each:.0f}" for each in (*peaks, new.stat().st_size / 1e6))]
 
 
