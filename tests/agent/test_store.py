@@ -37,6 +37,12 @@ def test_the_least_recently_used_goes_first(tmp_path):
     assert (tmp_path / "notes.txt").exists()
 
 
+def test_other_users_cannot_read_a_model_in_a_folder_that_is_open_to_them(tmp_path):
+    tmp_path.chmod(0o755)
+    digest = put(Store(tmp_path, 30), b"weights")
+    assert (tmp_path / digest).stat().st_mode & 0o077 == 0
+
+
 def test_a_file_in_use_stays_even_for_another_agent(tmp_path):
     store, other = Store(tmp_path, 30), Store(tmp_path, 30)
     with ExitStack() as pins:

@@ -118,3 +118,8 @@ def test_a_truncated_bundle_is_packed_again(root, tmp_path):
         (archive,) = root.rglob("*.tar.gz")
         os.truncate(archive, archive.stat().st_size // 2)
         assert square_on(f"{server.address}&dir=another") == [1, 4, 9, 16]
+
+
+def test_a_new_cache_is_closed_to_other_users(tmp_path, monkeypatch):
+    monkeypatch.setenv("BOARDRUN_CACHE", str(tmp_path / "new"))
+    assert cache.cache_folder("modules").parent.stat().st_mode & 0o077 == 0

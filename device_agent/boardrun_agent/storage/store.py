@@ -74,7 +74,7 @@ class Store:
         self.make_room(size)
         with _failures_reported(), ExitStack() as attempt:
             with self._exclusively():
-                file = attempt.enter_context(partial.open("xb"))
+                file = attempt.enter_context(open(partial, "xb", opener=_open_privately))
                 fcntl.flock(file, fcntl.LOCK_SH)
             try:
                 file.truncate(size)  # so that other agents count it in full
@@ -150,6 +150,11 @@ def remove_abandoned_uploads(folder: Path) -> None:
         for path in folder.iterdir():
             if _is_abandoned(path):
                 path.unlink()
+
+
+def _open_privately(path: str, flags: int) -> int:
+    """A model may be a secret, and the store's folder may be one that other users can read."""
+    return os.open(path, flags, 0o600)
 
 
 def _is_abandoned(path: Path) -> bool:

@@ -36,7 +36,8 @@ def cache_folder(name: str) -> Path:
     root = os.environ.get("BOARDRUN_CACHE") or platformdirs.user_cache_dir("boardrun")
     folder = Path(root, name).expanduser().absolute()
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds copies of models, which may be secret
+        folder.mkdir(exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot create {folder}: {error.strerror}; set BOARDRUN_CACHE to a writable folder") from None
     return folder
