@@ -1,13 +1,9 @@
-import warnings
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import boardrun
 from support.modules import BASICS, FOUR, SQUARE
-
-pytestmark = pytest.mark.filterwarnings("ignore:pcycles is an estimate")
 
 
 @pytest.fixture
@@ -24,7 +20,7 @@ def test_inputs_are_copied_and_stay_set(session):
         session.set_input(index, given)
     given[:] = 0
     for _ in range(3):
-        assert session.run() == (session.result.cycles, session.result.usecs)
+        assert session.run()[1] == session.result.usecs
         assert_array_equal(session.get_output(0), a @ a + a)
         session.get_output(0)[:] = 0
     session.set_input(2, given)
@@ -87,10 +83,9 @@ def test_mistakes(session):
         session.get_num_outputs()
 
 
-def test_an_estimate_warns_once(session):
+def test_pcycles_is_never_an_estimate(session):
     session.load_model(SQUARE)
     session.set_input("input0", FOUR)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        session.run()
-        session.run()
-    assert len(caught) == (session.result.cycle_source == "estimated")
+    pcycles, _ = session.run()
+    is_counted = session.result.cycle_source in ("pmu", "emulated")
+    assert pcycles == (session.result.cycles if is_counted else None)

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from iree.compiler import compile_file
 
 import boardrun
-from support import MODELS
+from support import MODELS, require_core_emulators
 from support.commands import cli
 from support.modules import BASICS, FOUR, spin
 
@@ -41,6 +42,38 @@ func.func private @count(%old: tensor<1xf32>, %turns: tensor<1xi32>) -> tensor<1
     linalg.yield %outer : f32
   }
   return %new : tensor<1xf32>
+}"""
+
+
+# Each function counts before it looks up an index, which may be out of range.
+COUNT_THEN_LOOK_UP = """
+util.global private mutable @total = dense<0.0> : tensor<4xf32>
+func.func @in_global(%at: tensor<i32>) -> tensor<f32> {
+  %old = util.global.load @total : tensor<4xf32>
+  %new = func.call @count(%old) : (tensor<4xf32>) -> tensor<4xf32>
+  util.global.store %new, @total : tensor<4xf32>
+  %found = func.call @look_up(%new, %at) : (tensor<4xf32>, tensor<i32>) -> tensor<f32>
+  return %found : tensor<f32>
+}
+func.func @in_cache(%cache: tensor<4xf32> {iree.abi.output = 0 : index}, %at: tensor<i32>)
+    -> (tensor<4xf32>, tensor<f32>) {
+  %new = func.call @count(%cache) : (tensor<4xf32>) -> tensor<4xf32>
+  %found = func.call @look_up(%new, %at) : (tensor<4xf32>, tensor<i32>) -> tensor<f32>
+  return %new, %found : tensor<4xf32>, tensor<f32>
+}
+func.func private @count(%old: tensor<4xf32>) -> tensor<4xf32> {
+  %one = arith.constant dense<1.0> : tensor<4xf32>
+  %new = arith.addf %old, %one : tensor<4xf32>
+  return %new : tensor<4xf32>
+}
+func.func private @look_up(%table: tensor<4xf32>, %at: tensor<i32>) -> tensor<f32> {
+  %empty = tensor.empty() : tensor<f32>
+  %found = linalg.map ins(%at : tensor<i32>) outs(%empty : tensor<f32>) (%number: i32, %unused: f32) {
+    %index = arith.index_cast %number : i32 to index
+    %value = tensor.extract %table[%index] : tensor<4xf32>
+    linalg.yield %value : f32
+  }
+  return %found : tensor<f32>
 }"""
 
 
@@ -89,7 +122,52 @@ def test_a_cache_whose_update_was_stopped_is_not_used_again(device, counters):
     assert model.run(device.put(ONES[:1], mutable=True), [1], function="in_cache").outputs[0] == 2
 
 
-@pytest.mark.filterwarnings("ignore:pcycles is an estimate")
+@pytest.mark.parametrize("address", ["local", pytest.param("qemu:riscv32", marks=pytest.mark.slow)])
+def test_a_call_that_fails_a_check_leaves_no_half_update_in_use(tmp_path, address):
+    if address != "local":
+        require_core_emulators()
+    (source := tmp_path / "look_up.mlir").write_text(COUNT_THEN_LOOK_UP)
+    with boardrun.connect(address) as device:
+        model = device.load(source)
+        with pytest.raises(boardrun.InputError):
+            model.run(9, function="in_global")
+        assert model.run(0, function="in_global").outputs[0] == 1  # it had no state to lose
+
+        with pytest.raises(boardrun.InputError):
+            model.benchmark(0, function="in_global", cpus=[999])
+        assert model.run(0, function="in_global").outputs[0] == 2  # no call was made
+
+        with pytest.raises(boardrun.InputError, match=r"half updated.*reset\(\)"):
+            model.run(9, function="in_global")
+        with pytest.raises(boardrun.ModelError, match="lost its state"):
+            model.run(0, function="in_global")
+        model.reset()
+
+        cache = device.put(ZEROS, mutable=True)
+        with pytest.raises(boardrun.InputError, match="was updating are lost"):
+            model.run(cache, 9, function="in_cache")
+        with pytest.raises(boardrun.InputError, match="Make a new one"):
+            model.run(cache, 0, function="in_cache")
+
+
+@pytest.mark.slow
+def test_a_cache_is_lost_with_its_update_under_offload_too(counters):
+    require_core_emulators()
+    with boardrun.connect("qemu:riscv32") as device:
+        model, cache = device.load(counters), device.put(ZEROS[:1], mutable=True)
+        with pytest.raises(boardrun.DeadlineError, match="was updating are lost"):
+            model.run(cache, FOR_EVER, function="in_cache", timeout=0.2)
+        with pytest.raises(boardrun.InputError, match="Make a new one"):
+            cache.numpy()
+
+
+def test_a_module_from_elsewhere_may_have_been_updating_any_mutable_input(device, counters):
+    module = compile_file(str(counters), extra_args=list(device.info.compile_flags))
+    model, cache = device.load(module), device.put(ZEROS[:1], mutable=True)
+    with pytest.raises(boardrun.DeadlineError, match="was updating are lost"):
+        model.run(cache, FOR_EVER, function="in_cache", timeout=0.1)
+
+
 def test_an_execution_session_refuses_both(counters):
     with boardrun.ExecutionSession("local") as session:
         session.load_model(counters, function="in_cache")

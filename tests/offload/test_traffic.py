@@ -232,6 +232,7 @@ def test_a_failed_call_does_not_tie_its_tensor_to_the_core(core, tmp_path):
     cache = core.put(zeros, mutable=True)
     with pytest.raises(boardrun.Error, match="failed: no"):
         model.run(cache, function="fail")
+    overwrite(cache, 0)
     model.run(cache, function="step")
     run_alone(model, [zeros], function="step")
     newest_emulator().kill()

@@ -1,6 +1,7 @@
 """TFLite models whose state lasts from call to call."""
 
 import numpy as np
+import psutil
 import pytest
 from ai_edge_litert.interpreter import Interpreter as LiteRT
 
@@ -62,6 +63,30 @@ def test_the_interpreter_keeps_and_clears_state_as_litert_does():
 
     with Interpreter(model_content=memory(), device="local") as ours:
         assert list(script(ours)) == list(script(LiteRT(model_content=memory()))) == [1, 5, 15, 0, 7, 16]
+
+
+def test_the_interpreter_neither_goes_on_nor_shows_outputs_after_losing_its_state():
+    earlier = set(psutil.Process().children())
+    with Interpreter(model_content=memory(), device="local", verify=False) as interpreter:
+        (agent,) = set(psutil.Process().children()) - earlier
+        interpreter.allocate_tensors()
+        output = interpreter.get_output_details()[0]["index"]
+        interpreter.set_tensor(0, np.float32([[1]]))
+        interpreter.invoke()
+        (template,) = agent.children()
+        for worker in template.children():
+            worker.kill()
+        with pytest.raises(RuntimeError, match=r"reset_all_variables\(\)"):
+            interpreter.invoke()
+        with pytest.raises(RuntimeError, match="lost its state"):
+            interpreter.invoke()
+        with pytest.raises(ValueError, match="the last invoke failed"):
+            interpreter.get_tensor(output)
+        assert interpreter.get_output_details()[0]["shape"].tolist() == [1, 1]
+
+        interpreter.reset_all_variables()
+        interpreter.invoke()
+        assert interpreter.get_tensor(output).item() == 1
 
 
 def test_an_int8_state_starts_at_its_zero_point_and_is_verified(local_device, tmp_path):

@@ -14,7 +14,7 @@ from boardrun_agent.util import limits
 from boardrun_agent.util.cpu import Cpu
 from boardrun_proto import vmfb
 from boardrun_proto.dtypes import TensorType
-from boardrun_proto.errors import CrashError
+from boardrun_proto.errors import CrashError, InputError
 
 ENGINES = {
     "native": "boardrun_agent.engines.native.engine:NativeEngine",
@@ -127,6 +127,10 @@ class RemoteProgram(Program, Protocol):
 
 class SettledCrashError(CrashError):
     """The worker is of no further use, but it has brought every mutable tensor back from its core."""
+
+
+class SetupError(InputError):
+    """A benchmark was refused before its first call, so the model is as it was."""
 
 
 class Engine(Protocol):

@@ -49,7 +49,7 @@ class Allocations:
         if number in self.lost:
             raise InputError(
                 f"the contents of a mutable tensor (device memory {number}) were lost: a model was updating it, or "
-                "held it on the core, when that model crashed or was stopped. Make a new one"
+                "held it on the core, when that model failed or was stopped. Make a new one"
             )
 
     def note_written(self, number: int, size: int) -> None:

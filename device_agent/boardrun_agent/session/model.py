@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from boardrun_agent.counters import Trace
-from boardrun_agent.engines import LoadRequest
+from boardrun_agent.engines import LoadRequest, SetupError
 from boardrun_agent.session.batches import Answer
 from boardrun_agent.session.core_copies import CoreCopies
 from boardrun_agent.session.prepared_call import Input, Output, PreparedCall
@@ -150,21 +150,45 @@ class Model:
 
     def _note_spoiled_tensors(self, call: PreparedCall | None) -> str:
         mutable = {given.memory for given in call.inputs if given.in_place} if call else set()
-        if mutable & self.copies.lost:
+        were_on_core = bool(mutable & self.copies.dropped)
+        updated = self._updated_in_place(call) if call else set()
+        self.copies.lost |= updated
+        if were_on_core:
             return "tensors are untouched, but this call's mutable inputs were on the core, and are lost"
         if self.copies.dropped:
-            return "tensors are untouched, but mutable tensors that it kept on the core are lost"
-        if call and not self._is_remote and (updated := self._updated_in_place(call)):
-            self.copies.lost |= updated
+            also = ", as are those that this call was updating" if updated else ""
+            return f"tensors are untouched, but mutable tensors that it kept on the core are lost{also}"
+        if updated:
             return "tensors are untouched, but the mutable inputs that this call was updating are lost"
         if mutable:
             return "tensors are untouched, but this call's mutable inputs may be partly written"
         return "device tensors are untouched"
 
     def _updated_in_place(self, call: PreparedCall) -> set[int]:
-        """Returns the numbers of the mutable tensors that the call's source says it updates."""
-        updated = (call.inputs[index] for index in self.module.functions[call.signature.name].updated_inputs)
-        return {given.memory for given in updated if given.in_place}
+        """Returns the numbers of the mutable tensors that a call updates. A module from elsewhere may update any."""
+        function = self.module.functions[call.signature.name]
+        indices = function.updated_inputs if function.is_stamped else range(len(call.inputs))
+        return {call.inputs[index].memory for index in indices if call.inputs[index].in_place}
+
+    def _note_failed(self, call: PreparedCall) -> list[str]:
+        """Records what a failed call may have half updated, and returns the sentences that tell the user.
+
+        The checks that boardrun compiles into a model can fail between two of its updates.
+        """
+        function = self.module.functions[call.signature.name]
+        sentences: list[str] = []
+        if not function.is_stamped:  # it has none of them, and its own failures leave what its author meant
+            self._has_state = True
+            return sentences
+        if not function.is_stateless:
+            self.settle_all()
+            self._stop_worker()  # so the next call starts afresh, or is refused
+            if self._has_state:
+                sentences.append(f"Its state may be half updated, so the model refuses further calls. {_RESET_REMEDY}")
+        if updated := self._updated_in_place(call):
+            self.copies.lost |= updated
+            sentences.append("The mutable inputs that this call was updating are lost")
+        return sentences
 
     def close(self) -> None:
         self._stop_worker()
@@ -176,7 +200,7 @@ class Model:
         if self._worker is None or self._worker.is_lost:
             if self._has_state:
                 raise ModelError(
-                    f"{call.signature.name} was not called: the model lost its state when an earlier call crashed "
+                    f"{call.signature.name} was not called: the model lost its state when an earlier call failed "
                     f"or was stopped. {_RESET_REMEDY}"
                 )
             self.reset()
@@ -200,10 +224,12 @@ class Model:
         except ConnectError as error:
             self._stop_worker()
             raise ConnectError(f"{call.signature.name} failed: {error}. {self.note_stopped(call)}") from None
-        except (InputError, ModelError):
-            self.prepared, self._arena_is_spent = None, True  # a failed call does not say what it kept
-            self._note_use(call, self._is_remote and self._is_input_kept(self._worker))
+        except SetupError:
             raise
+        except (InputError, ModelError) as error:
+            self.prepared, self._arena_is_spent = None, True  # a failed call does not say what it kept
+            self._note_copies(call, self._is_remote and self._is_input_kept(self._worker))
+            raise type(error)(". ".join([str(error), *self._note_failed(call)])) from None
 
     def _is_input_kept(self, worker: Worker) -> bool:
         try:
@@ -214,6 +240,9 @@ class Model:
     def _note_use(self, call: PreparedCall, is_kept: bool) -> None:
         if not self.module.functions[call.signature.name].is_stateless:
             self._has_state = True
+        self._note_copies(call, is_kept)
+
+    def _note_copies(self, call: PreparedCall, is_kept: bool) -> None:
         if self._is_remote:
             self.copies.note_use([given.memory for given in call.inputs if given.in_place], are_kept=is_kept)
 

@@ -11,10 +11,11 @@ from dataclasses import dataclass, replace
 
 from boardrun_agent.counters import Counts
 from boardrun_agent.counters.readings import Readings, busy_seconds, take_readings
-from boardrun_agent.engines import Batch, Pace, Program, RemoteProgram, Value
+from boardrun_agent.engines import Batch, Pace, Program, RemoteProgram, SetupError, Value
 from boardrun_agent.util import memory
 from boardrun_proto import vmfb
 from boardrun_proto.benchmarking import time_limit
+from boardrun_proto.errors import InputError
 
 # A benchmark that sizes itself makes at least the first number of runs, and more until the time or the last is reached.
 _FEWEST_RUNS, _ENOUGH_SECONDS, _MOST_RUNS = 10, 1.0, 10_000
@@ -55,7 +56,11 @@ def measure(program: Program, function: vmfb.Function, inputs: Sequence[Value], 
         return take_readings(setup.read_text, schedule.cpus), _others_seconds(program), clock()
 
     setup, clock = program.setup, time.monotonic
-    with setup.applied(schedule.cpus, schedule.events, schedule.cold):
+    with contextlib.ExitStack() as applied:
+        try:
+            applied.enter_context(setup.applied(schedule.cpus, schedule.events, schedule.cold))
+        except InputError as error:
+            raise SetupError(str(error)) from None
         calls = _calls(program, function, inputs, schedule)
         opening = look() if schedule.warmup == 1 else None  # the first call is then the whole warm-up
         started = clock()

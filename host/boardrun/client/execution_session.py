@@ -1,6 +1,5 @@
 """The interface of TVM's Hexagon launcher."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,7 +40,6 @@ class ExecutionSession(Closable):
         self._unsent: dict[int, tuple[pb.Input, bytes]] = {}
         self._on_device: dict[int, DeviceTensor] = {}  # keeps the memory of set inputs from being collected
         self._unchecked: dict[int, inputs.Input] = {}  # the inputs, if runs are checked
-        self._has_warned = False
         self.result: Result | None = None
         """The last run, with the labels of its count. None if it failed."""
 
@@ -108,7 +106,10 @@ class ExecutionSession(Closable):
             self._unchecked[index] = converted
 
     def run(self, *, timeout: float | None = None) -> tuple[int | None, float]:
-        """Runs the model, and returns its cycles and microseconds. `result` says what kind of count it is."""
+        """Runs the model, and returns its cycles and microseconds. `result` says what kind of count it is.
+
+        The cycles are None unless they were counted. An estimate from time is only in `result`.
+        """
         model, signature = self._model()
         self.result = None
         for index, tensor in self._on_device.items():
@@ -128,10 +129,8 @@ class ExecutionSession(Closable):
         batch = self._session.stream.submit([*sets, *call.operations], [data for _, data in self._unsent.values()])
         result = self.result = SentCall(call, batch, check=check).result()
         self._unsent = {}
-        if result.cycle_source == "estimated" and not self._has_warned:
-            self._has_warned = True
-            warnings.warn(f"pcycles is an estimate: {result.cycle_note}", stacklevel=2)
-        return result.cycles, result.usecs
+        pcycles = None if result.cycle_source == "estimated" else result.cycles
+        return pcycles, result.usecs
 
     def get_num_outputs(self) -> int:
         return len(self._model()[1].outputs)

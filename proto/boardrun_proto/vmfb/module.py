@@ -62,6 +62,11 @@ class Function:
     reflection: Mapping[str, str]
 
     @property
+    def is_stamped(self) -> bool:
+        """Whether boardrun compiled it, and so recorded what it does to its globals and inputs."""
+        return STATELESS_STAMP in self.reflection
+
+    @property
     def is_stateless(self) -> bool:
         """Whether a call is known to leave every global as it was."""
         return self.reflection.get(STATELESS_STAMP) == "true"

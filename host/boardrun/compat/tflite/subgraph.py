@@ -29,10 +29,12 @@ class Subgraph:
         self._arrays: dict[int, Array] = {}
         self._loans: WeakSet[_Loan] = WeakSet()
         self._is_allocated = self._was_resized = False
+        self._has_failed = False  # the last call did, so it left no outputs
 
     def details(self, index: int) -> dict[str, Any]:
         tensor = self._tensors[index]
-        shape = self._array(index).shape if self._is_allocated else self._input_shapes.get(index, tensor.shape)
+        has_value = self._is_allocated and (index in self._arrays or not self._has_failed)
+        shape = self._array(index).shape if has_value else self._input_shapes.get(index, tensor.shape)
         is_dynamic = -1 in tensor.shape_signature
         return {
             "name": tensor.name,
@@ -83,6 +85,7 @@ class Subgraph:
             elif index in self._input_shapes or not self._was_resized:
                 self._arrays[index] = np.zeros(shape, tensor.dtype)
         self._is_allocated = True
+        self._has_failed = False
         return self._was_resized
 
     def set(self, index: int, value: Any) -> None:
@@ -109,7 +112,10 @@ class Subgraph:
             raise InputRuntimeError("call allocate_tensors before invoke, and again after resize_tensor_input")
         for index in self._tensors.keys() - self._input_shapes.keys():
             self._arrays.pop(index, None)  # a failed call must not leave the outputs of the one before
-        return self._compute()
+        self._has_failed = True
+        result = self._compute()
+        self._has_failed = False
+        return result
 
     def _compute(self, *, is_trial: bool = False) -> Result:
         inputs = [self._arrays[tensor.index] for tensor in self.graph.inputs]
@@ -123,6 +129,8 @@ class Subgraph:
         if not self._is_allocated:
             raise InputValueError(f"tensor {index} is not allocated; call allocate_tensors first")
         if index not in self._arrays:
+            if self._has_failed:
+                raise InputValueError(f"tensor {index} has no value, because the last invoke failed")
             self._compute(is_trial=True)  # only a call tells an output's shape
         return self._arrays[index]
 
