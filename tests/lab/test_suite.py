@@ -5,11 +5,13 @@ import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
+from boardrun.compiler import subprocesses
 from boardrun.lab import recovery
 from boardrun.lab.suite_file import read_suite
 from support import require_core_emulators, wait_until
@@ -86,12 +88,15 @@ def test_a_reference_finds_a_wrong_output(boards):
 
 
 def test_a_model_is_compiled_once_for_boards_of_one_kind(boards, tmp_path, monkeypatch):
-    monkeypatch.setenv("BOARDRUN_CACHE", str(tmp_path))
-    write_suite(SUITE, [square("a"), square("b")], devices=["board0", "board1"])
-    compilers, real = [], subprocess.run
-    monkeypatch.setattr(subprocess, "run", lambda command, **k: compilers.append(command[0]) or real(command, **k))
-    run()
-    assert sum(program.endswith("iree-compile") for program in compilers) == 1
+    def compiler_starts(cases, devices):
+        with mock.patch.object(subprocesses, "Helper", wraps=subprocesses.Helper) as helper:
+            monkeypatch.setenv("BOARDRUN_CACHE", str(tmp_path / f"cache{len(devices)}"))
+            write_suite(SUITE, cases, devices=devices)
+            run()
+        return helper.call_count
+
+    once = compiler_starts([square("a")], ["board0"])
+    assert compiler_starts([square("a"), square("b")], ["board0", "board1"]) == once > 0
 
 
 def test_a_board_that_dies_costs_only_its_own_cases(tmp_path, monkeypatch):
