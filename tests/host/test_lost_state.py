@@ -1,5 +1,7 @@
 """No interface lets a model go on after an update or its state was lost. What loses nothing still works."""
 
+import json
+
 import numpy as np
 import pytest
 from iree.compiler import compile_file
@@ -194,3 +196,17 @@ def test_a_cache_may_be_an_array_where_no_later_call_needs_it(device):
     assert model.verify(ZEROS, FOUR, ONES).passed
     inputs = [f"--input=4xf32={value}" for value in (1, 2, 3)]
     cli("run", CACHE, "-d", "local", *inputs, "--expected-output=4xf32=9")
+
+
+def test_each_case_of_a_suite_starts_with_state_of_its_own(counters, tmp_path):
+    cases = {
+        "stopped": f'function = "in_global"\ninputs = ["1xi32={FOR_EVER[0]}"]\ntimeout = 0.1',
+        "global": 'function = "in_global"\ninputs = ["1xi32=1"]\nexpected_outputs = ["1xf32=1"]',
+        "cache": 'function = "in_cache"\ninputs = ["1xf32=4", "1xi32=1"]\nexpected_outputs = ["1xf32=5"]',
+    }
+    tables = (f'[[cases]]\nname = "{name}"\nmodel = "{counters}"\n{keys}\n' for name, keys in cases.items())
+    (suite := tmp_path / "suite.toml").write_text("".join(tables))
+    cli("suite", suite, "-d", "local", "--out", tmp_path / "out", status=1)
+    results = json.loads((tmp_path / "out" / "results.json").read_text())
+    statuses = {case["name"]: case["status"] for case in results["cases"]}
+    assert statuses == {"stopped": "failed", "global": "passed", "cache": "passed"}

@@ -56,6 +56,13 @@ def test_counts_crashes_and_the_queue(board):
     wait_until(lambda: not monitors(board))
 
 
+@pytest.mark.long
+def test_subnormals_are_treated_as_on_a_bare_core(board):
+    with boardrun.connect(board.address) as device:
+        (product,) = device.load(BASICS).run([1e30], [1e-40], function="mul").outputs[0]
+        assert product == (0 if device.info.arch == "armv7" else np.float32(1e30) * np.float32(1e-40))
+
+
 def test_a_call_is_one_round_trip_and_a_sample_is_none(board, tmp_path):
     with relayed(board, tmp_path) as (relay, address), boardrun.connect(address) as device:
         model, moved = device.load(BASICS), []

@@ -230,7 +230,7 @@ def test_a_failed_call_does_not_tie_its_tensor_to_the_core(core, tmp_path):
     (source := tmp_path / "failing.mlir").write_text(step + failing)
     model, zeros = core.load(source), np.zeros(65536, np.float32)
     cache = core.put(zeros, mutable=True)
-    with pytest.raises(boardrun.Error, match="failed: no"):
+    with pytest.raises(boardrun.Error, match=r"cf\.assert at line \d+: no"):
         model.run(cache, function="fail")
     overwrite(cache, 0)
     model.run(cache, function="step")
