@@ -49,7 +49,7 @@ def test_armv7_without_optional_features(tmp_path):
     np.testing.assert_array_equal([quotient, remainder], [np.trunc(n / d), np.fmod(n, d)])
 
 
-@pytest.mark.parametrize("address", ["qemu:riscv64", "qemu:riscv32", "qemu:armv7"])
+@pytest.mark.parametrize("address", ["qemu:riscv64", "qemu:riscv32", "qemu:armv7", "local"])
 def test_each_float16_is_rounded_as_in_numpy(tmp_path, address):
     require_core_emulators()
     (source := tmp_path / "halves.mlir").write_text(
@@ -62,7 +62,9 @@ def test_each_float16_is_rounded_as_in_numpy(tmp_path, address):
         [every, -ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), np.float32([np.nan, 1e30, 1e-30])]
     )
     with boardrun.connect(address) as device, np.errstate(over="ignore"):
-        np.testing.assert_array_equal(device.load(source).run(x).outputs[0], x.astype(np.float16))
+        without_f16c = ["--iree-llvmcpu-target-cpu-features=+sse3"] if device.info.arch == "x86_64" else []
+        model = device.load(source, compile_flags=without_f16c)
+        np.testing.assert_array_equal(model.run(x).outputs[0], x.astype(np.float16))
 
 
 def test_riscv64_without_doubles_compiles_f32():

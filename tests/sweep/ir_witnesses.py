@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -17,6 +18,7 @@ class Witness:
     globals: str = ""
     address: str = "local"
     rtol: float = 1e-5
+    is_torch: bool = False  # IREE converts a module from only one dialect
 
     def source(self, name):
         return f"{self.globals}\nfunc.func @{name}{self.text}\n"
@@ -72,17 +74,149 @@ def stablehlo_scatter(whole, indices, updates, numbers):
     }}"""
 
 
+def function(name, *inputs, expected, rtol=1e-5):
+    """The witness of one of MLIR's functions of f32, against that of NumPy in f64."""
+    names = ", ".join(["%a", "%b"][: len(inputs)])
+    with np.errstate(all="ignore"):
+        call = [np.float32(values) for values in inputs], [expected(*np.float64(np.float32(inputs))).astype("f4")]
+    return Witness(each(f"%y = math.{name} {names} : f32", *["f32"] * (len(inputs) + 1)), [call], rtol=rtol)
+
+
+def attended(x, mask):
+    weights = np.exp(x @ x.swapaxes(-1, -2) / np.sqrt(x.shape[-1])) * mask
+    return weights @ x / np.maximum(weights.sum(-1, keepdims=True), 1e-30)
+
+
+nan, inf = np.nan, np.inf
 f32, i32, i64 = np.float32, np.int32, np.int64
 FIVE, ROWS = f32([10, 11, 12, 13, 14]), np.arange(10, dtype=f32).reshape(5, 2)
 LOWEST = np.iinfo(i32).min
+EDGES = f32([nan, inf, -inf, 0, -0.0, 1e-20, -1e-6, 0.3, -0.9, 1, -1, 2.5, -3, 20, 1e10, -1e30])
+PAIRS = [grid.ravel() for grid in np.meshgrid(*[f32([nan, inf, -inf, 0, -0.0, 1, -1, 2, -3, 0.5])] * 2)]
+E8M0 = ml_dtypes.float8_e8m0fnu
+SCALES = np.uint8([1, 64, 126, 127, 129, 190, 191, 255]).view(E8M0)
+TO_ROUND = f32([1, 1.4, 1.5, 3, 0, -2, inf, 3e38])
+HALVES = np.float16([[300, -4000, 7, 60000], [1, 2, 3, 4]])
+TOKENS, MASK = np.sin(np.arange(12, dtype=f32)).reshape(1, 1, 3, 4), np.tri(3, k=-1, dtype=bool)[None, None]
 
 WITNESSES = {
+    "loses a NaN in a clamp or an extreme": Witness(
+        """(%a: !torch.vtensor<[3],f32>, %b: !torch.vtensor<[3],f32>)
+            -> (!torch.vtensor<[3],f32>, !torch.vtensor<[3],f32>) {
+          %low = torch.constant.float 0.0
+          %high = torch.constant.float 6.0
+          %clamped = torch.aten.clamp %a, %low, %high
+            : !torch.vtensor<[3],f32>, !torch.float, !torch.float -> !torch.vtensor<[3],f32>
+          %least = torch.aten.minimum %a, %b
+            : !torch.vtensor<[3],f32>, !torch.vtensor<[3],f32> -> !torch.vtensor<[3],f32>
+          return %clamped, %least : !torch.vtensor<[3],f32>, !torch.vtensor<[3],f32>
+        }""",
+        [([f32([nan, -1, 7]), f32([1, nan, 2])], [[nan, 0, 6], [nan, nan, 2]])],
+        is_torch=True,
+    ),
+    "rounds to e8m0 wrongly": Witness(
+        """(%x: tensor<8xf32>, %s: tensor<8xf8E8M0FNU>) -> (tensor<8xf8E8M0FNU>, tensor<8xf8E8M0FNU>) {
+          %rounded = arith.truncf %x : tensor<8xf32> to tensor<8xf8E8M0FNU>
+          %squares = arith.mulf %s, %s : tensor<8xf8E8M0FNU>
+          return %rounded, %squares : tensor<8xf8E8M0FNU>, tensor<8xf8E8M0FNU>
+        }""",
+        [([TO_ROUND, SCALES], [TO_ROUND.astype(E8M0), [nan, 2.0**-126, 0.25, 1, 16, 2.0**126, nan, nan]])],
+    ),
+    "has no whole power of a negative base": Witness(
+        each("%y = math.fpowi %a, %b : f32, i32", "f32", "i32", "f32"),
+        [([f32([-2, -2, 0, -1]), i32([3, -2, 0, 2**30 + 1])], [[-8, 0.25, 1, -1]])],
+    ),
+    "has no power of a negative base": function("powf", *PAIRS, expected=np.power),
+    "loses a large angle": function("sin", EDGES, expected=np.sin, rtol=1e-4),
+    "has no angle at the origin": function("atan2", *PAIRS, expected=np.arctan2),
+    "overflows in asinh": function("asinh", EDGES, expected=np.arcsinh),
+    "overflows in acosh": function("acosh", EDGES, expected=np.arccosh),
+    "loses a small atanh": function("atanh", EDGES, expected=np.arctanh),
+    "loses a small sinh": function("sinh", EDGES, expected=np.sinh),
+    "has no cube root of infinity": function("cbrt", EDGES, expected=np.cbrt),
+    "overflows in squares of f16": Witness(
+        """(%x: tensor<2x4xf16>) -> tensor<2xf16> {
+          %zeros = arith.constant dense<0.0> : tensor<2xf16>
+          %squares = arith.mulf %x, %x : tensor<2x4xf16>
+          %sums = linalg.reduce { arith.addf } ins(%squares : tensor<2x4xf16>) outs(%zeros : tensor<2xf16>)
+            dimensions = [1]
+          %norms = math.sqrt %sums : tensor<2xf16>
+          return %norms : tensor<2xf16>
+        }""",
+        [([HALVES], [np.linalg.norm(HALVES.astype(float), axis=1)])],
+        rtol=1e-3,
+    ),
+    "divides a hidden row by 0": Witness(
+        """(%x: !tokens, %mask: !torch.vtensor<[1,1,3,3],i1>) -> !tokens {
+          %dropout = torch.constant.float 0.0
+          %no = torch.constant.bool false
+          %none = torch.constant.none
+          %y = torch.aten.scaled_dot_product_attention %x, %x, %x, %mask, %dropout, %no, %none, %no
+            : !tokens, !tokens, !tokens, !torch.vtensor<[1,1,3,3],i1>, !torch.float, !torch.bool, !torch.none,
+              !torch.bool -> !tokens
+          return %y : !tokens
+        }""",
+        [([TOKENS, MASK], [attended(TOKENS, MASK)])],
+        globals="!tokens = !torch.vtensor<[1,1,3,4],f32>",
+        rtol=1e-4,
+        is_torch=True,
+    ),
+    "folds and merges globals": Witness(
+        """() -> tensor<2xf32> {
+          %before = util.global.load @once : tensor<2xf32>
+          %after = arith.constant dense<[5.0, 6.0]> : tensor<2xf32>
+          util.global.store %after, @once : tensor<2xf32>
+          return %before : tensor<2xf32>
+        }""",
+        [([], [[1, 2]]), ([], [[5, 6]])],
+        globals="util.global private mutable @once = dense<[1.0, 2.0]> : tensor<2xf32>",
+    ),
+    "moves a global past a loop": Witness(
+        """(%x: tensor<2xf32>) -> tensor<2xf32> {
+          %zero = arith.constant 0 : index
+          %one = arith.constant 1 : index
+          %three = arith.constant 3 : index
+          util.global.store %x, @total : tensor<2xf32>
+          scf.for %turn = %zero to %three step %one {
+            %before = util.global.load @total : tensor<2xf32>
+            %after = arith.addf %before, %x : tensor<2xf32>
+            util.global.store %after, @total : tensor<2xf32>
+          }
+          %last = util.global.load @total : tensor<2xf32>
+          return %last : tensor<2xf32>
+        }""",
+        [([FIVE[:2]], [[40, 44]]), ([FIVE[3:]], [[52, 56]])],
+        globals="util.global private mutable @total = dense<0.0> : tensor<2xf32>",
+    ),
+    "loses a NaN on Helium": Witness(
+        """(%x: tensor<16xf32>) -> (tensor<16xf32>, tensor<16xf32>, tensor<16xf32>, tensor<16xi1>) {
+          %zeros = arith.constant dense<0.0> : tensor<16xf32>
+          %exp = math.exp %x : tensor<16xf32>
+          %tanh = math.tanh %x : tensor<16xf32>
+          %rectified = arith.maximumf %zeros, %x : tensor<16xf32>
+          %is_negative = arith.cmpf olt, %x, %zeros : tensor<16xf32>
+          return %exp, %tanh, %rectified, %is_negative : tensor<16xf32>, tensor<16xf32>, tensor<16xf32>, tensor<16xi1>
+        }""",
+        [([SOME := f32([nan, 1, -2, 0] * 4)], [np.exp(SOME), np.tanh(SOME), np.maximum(SOME, 0), SOME < 0])],
+        address="qemu:cortex-m55",
+    ),
     "has arithmetic on whole tensors": Witness(
         """(%a: tensor<2xi32>, %b: tensor<2xi32>) -> tensor<2xi32> {
           %y = arith.remui %a, %b : tensor<2xi32>
           return %y : tensor<2xi32>
         }""",
         [([i32([7, 8]), i32([4, 3])], [[3, 2]]), ([i32([7, 8]), i32([4, 0])], r"arith.remui at line \d+: .* by zero")],
+    ),
+    "has loops outside linalg": Witness(
+        """(%x: tensor<?xf32>) -> tensor<4xf32> {
+          %y = tensor.generate {
+            ^element(%at: index):
+            %value = tensor.extract %x[%at] : tensor<?xf32>
+            tensor.yield %value : f32
+          } : tensor<4xf32>
+          return %y : tensor<4xf32>
+        }""",
+        [([FIVE], [FIVE[:4]]), ([FIVE[:3]], "out of range")],
     ),
     "does not clamp the index of a gather": Witness(
         """(%x: tensor<5x2xf32>, %i: tensor<4x1xi64>) -> tensor<4x2xf32> {
@@ -180,5 +314,22 @@ WITNESSES = {
     "traps on unused lanes, and on an overflow": Witness(
         each("%y = arith.divsi %a, %b : i32", "i32", "i32", "i32"),
         [([i32([7, -7, LOWEST, 5, 9]), i32([2, 2, -1, -1, 3])], [[3, -3, LOWEST, -5, 3]])],
+    ),
+}
+
+# The last index is found by a search inside the kernel. Its layer is refused.
+REFUSED = {
+    "drops a check that cannot be lifted": Witness(
+        lookup("""%one = arith.constant 1 : index
+          %end, %y = scf.while (%place = %at) : (index) -> (index, f32) {
+            %value = tensor.extract %table[%place] : tensor<5xf32>
+            %goes_on = arith.cmpi ult, %place, %one : index
+            scf.condition(%goes_on) %place, %value : index, f32
+          } do {
+            ^step(%before: index, %unused: f32):
+            %after = arith.addi %before, %one : index
+            scf.yield %after : index
+          }"""),
+        [([FIVE, i64([0, 1, 4])], [[11, 11, 14]]), ([FIVE, i64([0, 1, 5])], "out of range")],
     ),
 }

@@ -62,6 +62,7 @@ def test_onnx_indices_and_divisors(local_device, tmp_path):
     check_each(local_device.load(onnx_file(tmp_path, text), verify=False), good, bad)
 
 
+@pytest.mark.long
 def test_onnx_layers_that_take_positions(local_device, tmp_path):
     text = """(float[1, 5, 2] x, float[1, 1, 2] u, int64[1] start, int64[1] length, int64[1] label, int64[1, 1, 2] at,
         int64[1, 2] point) => (float[1, 5, 2] cache, float[1, 5, 2] back, float loss, float[1, 1, 4] wide,
@@ -88,6 +89,31 @@ def test_onnx_layers_that_take_positions(local_device, tmp_path):
     model.run(good | {"label": np.int64([-100])})
 
 
+@pytest.mark.long
+def test_onnx_indices_from_constants_sizes_and_counters(local_device, tmp_path):
+    text = """(float[A] a, float[3] b, float[N] n, float[3] c, int64 turns, float[M] m, float start)
+        => (float fixed, float sized, float total, int64 share)
+        <int64 two = {2}, int64 zero = {0}, bool yes = {1}> {
+      fixed = Gather(a, two)
+      shape = Shape(n)
+      size = Gather(shape, zero)
+      sized = Gather(b, size)
+      total = Loop<body = step (int64 turn, bool goes, float before) => (bool goes_on, float after) {
+        term = Gather(c, turn)
+        after = Add(before, term)
+        goes_on = Identity(goes)
+      }>(turns, yes, start)
+      other = Shape(m)
+      count = Gather(other, zero)
+      share = Div(two, count)
+    }"""
+    three = np.float32([1, 2, 3])
+    good = {"a": three, "b": three, "n": three[:2], "c": three, "turns": np.array(3), "m": three[:1]}
+    good["start"] = np.array(0, np.float32)
+    bad = [("a", [1, 2], 'in "fixed"'), ("n", three, 'in "sized"'), ("turns", 4, 'in "total"'), ("m", [], 'in "share"')]
+    check_each(local_device.load(onnx_file(tmp_path, text), verify=False), good, bad)
+
+
 def test_onnx_windows(local_device, tmp_path):
     text = """(float[1, 1, A, 5] a, float[1, 1, B, 5] b, float[1, 1, C, 5] c, float[1, 1, 3, 3] w)
         => (float[1, 1, D, E] conv, float[1, 1, F, G] largest, float[1, 1, H, I] mean) {
@@ -102,6 +128,7 @@ def test_onnx_windows(local_device, tmp_path):
     check_each(local_device.load(onnx_file(tmp_path, text), verify=False), good, bad)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("layer", ["Conv(x, w)", "MaxPool<kernel_shape = [3, 3]>(x)"])
 def test_an_image_of_a_fixed_size_that_is_too_small_never_runs(local_device, tmp_path, layer):
     path = onnx_file(tmp_path, f"(float[1, 1, 2, 4] x, float[1, 1, 3, 3] w) => (float[1, 1, A, B] y) {{ y = {layer} }}")
@@ -170,3 +197,11 @@ def test_seeded_inputs_pass_the_checks(local_device, tmp_path):
     model = local_device.load(onnx_file(tmp_path, text))
     assert len(model.benchmark(runs=2).samples) >= 2
     assert model.verify()
+
+
+@pytest.mark.long
+def test_only_the_flag_for_it_takes_the_checks_out(local_device, tmp_path):
+    path = onnx_file(tmp_path, "(float[5, 2] x, int64[1] at) => (float[1, 2] y) { y = Gather(x, at) }")
+    for flag, is_checked in ("--iree-opt-level=O3", True), ("--iree-opt-strip-assertions", False):
+        module = compile_model(path, local_device.info.compile_flags, [flag])
+        assert (b"out of range" in module.read_bytes()) == is_checked

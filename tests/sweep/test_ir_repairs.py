@@ -4,12 +4,15 @@ import subprocess
 import sys
 from contextlib import nullcontext
 
+import numpy as np
+import onnx
+import onnx.parser
 import pytest
 
 import boardrun
 from boardrun.compiler.ir_repairs.table import REPAIRS
 from support import require_core_emulators
-from sweep.ir_witnesses import WITNESSES
+from sweep.ir_witnesses import HALVES, REFUSED, WITNESSES
 
 NAMES = {fault: f"witness{number}" for number, fault in enumerate(WITNESSES)}
 WITHOUT_A_REPAIR = """
@@ -38,39 +41,120 @@ def connected(address, local_device):
     return boardrun.connect(address)
 
 
-def load_witnesses(device, folder, faults):
-    (path := folder / "witnesses.mlir").write_text("".join(WITNESSES[each].source(NAMES[each]) for each in faults))
-    return device.load(path, verify=False)
+def load_witnesses(device, folder):
+    """Returns the model that has each witness. Those in Torch's dialect need a module of their own."""
+    models = {}
+    for is_torch in (False, True):
+        faults = [fault for fault, witness in WITNESSES.items() if witness.is_torch == is_torch]
+        path = folder / f"witnesses{int(is_torch)}.mlir"
+        path.write_text("".join(WITNESSES[fault].source(NAMES[fault]) for fault in faults))
+        models |= dict.fromkeys(faults, device.load(path, verify=False))
+    return models
 
 
 @pytest.fixture(scope="module")
 def witnesses(local_device, tmp_path_factory):
-    with load_witnesses(local_device, tmp_path_factory.mktemp("witnesses"), WITNESSES) as model:
-        yield model
+    return load_witnesses(local_device, tmp_path_factory.mktemp("witnesses"))
 
 
 def test_each_repair_has_a_witness():
-    assert sorted(repair.fault for repair in REPAIRS) == sorted(WITNESSES)
+    assert sorted(repair.fault for repair in REPAIRS) == sorted(WITNESSES | REFUSED)
 
 
 @pytest.mark.parametrize("fault", WITNESSES)
 def test_a_witness_is_right(witnesses, fault):
-    WITNESSES[fault].check(witnesses, NAMES[fault])
+    WITNESSES[fault].check(witnesses[fault], NAMES[fault])
+
+
+@pytest.mark.long
+def test_an_index_that_cannot_be_checked_is_refused_unless_it_is_promised(local_device, tmp_path):
+    (witness,) = REFUSED.values()
+    (path := tmp_path / "search.mlir").write_text(witness.source("main"))
+    with pytest.raises(boardrun.ModelError, match=r"at line \d+: .* cannot be checked"):
+        local_device.load(path)
+    path.write_text(witness.source("main").replace("[%place]", "[%place] {boardrun.in_range}"))
+    inputs, (expected,) = witness.calls[0]
+    assert local_device.load(path).run(*inputs).outputs[0].tolist() == expected
+
+
+def test_an_imported_onnx_operator_that_iree_gets_wrong_is_refused(local_device, tmp_path):
+    (path := tmp_path / "imported.mlir").write_text("""!t = !torch.vtensor<[2],si32>
+    func.func @main(%x: !t, %y: !t) -> !t attributes {torch.onnx_meta.opset_version = 21 : si64} {
+      %rest = torch.operator "onnx.Mod"(%x, %y) : (!t, !t) -> !t
+      return %rest : !t
+    }""")
+    with pytest.raises(boardrun.ModelError, match=r"(?s)onnx.Mod at line 3.*Load the .onnx file"):
+        local_device.load(path)
+
+
+def test_a_nan_is_kept_on_helium(local_device, tmp_path):
+    (path := tmp_path / "nans.mlir").write_text(
+        WITNESSES["loses a NaN on Helium"].source("main")
+        + """func.func @largest(%x: tensor<4x16xf32>) -> tensor<16xf32> {
+          %lowest = arith.constant dense<0xFF800000> : tensor<16xf32>
+          %y = linalg.reduce { arith.maximumf } ins(%x : tensor<4x16xf32>) outs(%lowest : tensor<16xf32>)
+            dimensions = [0]
+          return %y : tensor<16xf32>
+        }"""
+    )
+    (softmax := tmp_path / "softmax.mlir").write_text("""func.func @main(%x: tensor<4x16xf32>) -> tensor<4x16xf32> {
+      %like = tensor.empty() : tensor<4x16xf32>
+      %y = linalg.softmax dimension(1) ins(%x : tensor<4x16xf32>) outs(%like : tensor<4x16xf32>) -> tensor<4x16xf32>
+      return %y : tensor<4x16xf32>
+    }""")
+    x = np.where(np.eye(4, 16), np.nan, np.arange(64).reshape(4, 16)).astype(np.float32)
+    with connected("qemu:cortex-m55", local_device) as device:
+        model = device.load(path, verify=False)
+        WITNESSES["loses a NaN on Helium"].check(model, "main")
+        np.testing.assert_array_equal(model.run(x, function="largest").outputs[0], x.max(axis=0))
+        assert np.isnan(device.load(softmax, verify=False).run(x).outputs[0]).all()
+
+
+def test_a_negative_i48_constant_of_tosa_keeps_its_sign(local_device, tmp_path):
+    (path := tmp_path / "wide.mlir").write_text("""!image = tensor<1x1x1x1xi16>
+    !zero = tensor<1xi16>
+    func.func @main(%x: !image) -> tensor<1x1x1x2xf32> {
+      %w = "tosa.const"() <{values = dense<2> : tensor<2x1x1x1xi8>}> : () -> tensor<2x1x1x1xi8>
+      %bias = "tosa.const"() <{values = dense<[-100, 7]> : tensor<2xi48>}> : () -> tensor<2xi48>
+      %zero = "tosa.const"() <{values = dense<0> : !zero}> : () -> !zero
+      %w_zero = "tosa.const"() <{values = dense<0> : tensor<1xi8>}> : () -> tensor<1xi8>
+      %sums = "tosa.conv2d"(%x, %w, %bias, %zero, %w_zero)
+        {acc_type = i48, dilation = array<i64: 1, 1>, pad = array<i64: 0, 0, 0, 0>, stride = array<i64: 1, 1>}
+        : (!image, tensor<2x1x1x1xi8>, tensor<2xi48>, !zero, tensor<1xi8>) -> tensor<1x1x1x2xi48>
+      %y = arith.sitofp %sums : tensor<1x1x1x2xi48> to tensor<1x1x1x2xf32>
+      return %y : tensor<1x1x1x2xf32>
+    }""")
+    assert local_device.load(path).run(np.int16([[[[3]]]])).outputs[0].ravel().tolist() == [-94, 13]
+
+
+@pytest.mark.parametrize("square", [pytest.param("Mul(x, x)", marks=pytest.mark.long), "Pow(x, two)"])
+def test_a_normalization_in_f16_does_not_overflow(local_device, tmp_path, square):
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21]>
+    main (float16[N, 4] x, float16 small) => (float16[N, 4] y) <int64[1] last = {{-1}}, float16 two = {{16384}}> {{
+      squares = {square}
+      mean = ReduceMean(squares, last)
+      padded = Add(mean, small)
+      root = Sqrt(padded)
+      y = Div(x, root)
+    }}""")  # 16384 is the bits of 2.0
+    onnx.save(model, path := tmp_path / "norm.onnx")
+    expected = HALVES / np.sqrt(np.mean(HALVES.astype(float) ** 2, axis=1, keepdims=True) + 0.5)
+    np.testing.assert_allclose(local_device.load(path).run(HALVES, np.float16(0.5)).outputs[0], expected, rtol=2e-3)
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("address", ["qemu:cortex-m55", "qemu:riscv64?vlen=256", "qemu:armv7"])
 def test_each_witness_is_right_on_a_core(local_device, tmp_path, address):
-    with connected(address, local_device) as device, load_witnesses(device, tmp_path, WITNESSES) as model:
-        for fault, witness in WITNESSES.items():
-            witness.check(model, NAMES[fault])
+    with connected(address, local_device) as device:
+        for fault, model in load_witnesses(device, tmp_path).items():
+            WITNESSES[fault].check(model, NAMES[fault])
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("fault", WITNESSES)
+@pytest.mark.parametrize("fault", WITNESSES | REFUSED)
 def test_a_witness_fails_without_its_repair(local_device, tmp_path, fault):
     """Once this fails, IREE is mended, and the repair can be deleted."""
-    witness = WITNESSES[fault]
+    witness = (WITNESSES | REFUSED)[fault]
     (source := tmp_path / "witness.mlir").write_text(witness.source("main"))
     with connected(witness.address, local_device) as device:
         command = [sys.executable, "-c", WITHOUT_A_REPAIR, fault, source, *device.info.compile_flags]

@@ -77,22 +77,6 @@ def test_each_tflite_cause_is_named(local_device, tmp_path):
     assert 'Frobnicate in "own": it is a custom operator' in message and "ABS" not in message
 
 
-def test_an_assignment_inside_a_loop_is_refused(local_device, tmp_path):
-    writer = tflite_models.Writer()
-    given, last = (writer.tensor(name, [], "bool") for name in ("given", "last"))
-    writer.operator("WHILE", [given], [last], "While", condSubgraphIndex=1, bodySubgraphIndex=2)
-    writer.end_graph([given], [last])
-    writer.end_graph([tested := writer.tensor("tested", [], "bool")], [tested], name="condition")
-    before, after = (writer.tensor(name, [], "bool") for name in ("before", "after"))
-    handle = writer.tensor("handle", [], "resource")
-    writer.operator("VAR_HANDLE", [], [handle], "VarHandle", sharedName="seen", container="")
-    writer.operator("ASSIGN_VARIABLE", [handle, before], [])
-    writer.operator("LOGICAL_NOT", [before], [after])
-    (path := tmp_path / "net.tflite").write_bytes(writer.end_graph([before], [after], name="body").content())
-    assert "loses an assignment inside a WHILE" in (message := refusal(local_device, path))
-    assert "WHILE in" not in message
-
-
 @pytest.mark.parametrize("name", ["net.pt", "net.PT2", "it's.safetensors"])
 def test_a_pytorch_file_gets_the_lines_that_export_it(local_device, tmp_path, name):
     (path := tmp_path / name).write_bytes(b"PK")

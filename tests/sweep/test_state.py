@@ -94,3 +94,33 @@ def test_an_int8_state_starts_at_its_zero_point_and_is_verified(local_device, tm
     model = local_device.load(path)
     assert [model.run(np.int8([[step]])).outputs[0].item() for step in (1, 3, 5)] == [1, 5, 15]
     assert model.verify()
+
+
+def test_an_assignment_inside_a_loop_lasts(local_device, tmp_path):
+    """A loop counts down from its input, and adds each count to a variable, which is read before and after it."""
+    writer = tflite_models.Writer()
+
+    def variable():
+        handle = writer.tensor("handle", [], "resource")
+        writer.operator("VAR_HANDLE", [], [handle], "VarHandle", sharedName="total", container="")
+        return handle
+
+    def numbers(*names):
+        return [writer.tensor(name, [], "int32") for name in names]
+
+    given, last, before, after = numbers("given", "last", "before", "after")
+    writer.operator("READ_VARIABLE", [handle := variable()], [before])
+    writer.operator("WHILE", [given], [last], "While", condSubgraphIndex=1, bodySubgraphIndex=2)
+    writer.operator("READ_VARIABLE", [handle], [after])
+    writer.end_graph([given], [before, after, last])
+    (count,), goes_on = numbers("tested"), writer.tensor("goes on", [], "bool")
+    writer.operator("GREATER", [count, writer.tensor("zero", [], "int32", data=0)], [goes_on])
+    writer.end_graph([count], [goes_on], name="condition")
+    count, old, new, less = numbers("count", "old", "new", "less")
+    writer.operator("READ_VARIABLE", [handle := variable()], [old])
+    writer.operator("ADD", [old, count], [new], "Add")
+    writer.operator("ASSIGN_VARIABLE", [handle, new], [])
+    writer.operator("SUB", [count, writer.tensor("one", [], "int32", data=1)], [less], "Sub")
+    (path := tmp_path / "net.tflite").write_bytes(writer.end_graph([count], [less], name="body").content())
+    model = local_device.load(path, verify=False)
+    assert [list(model.run(np.int32(count)).outputs) for count in (3, 2)] == [[0, 6, 0], [6, 9, 0]]

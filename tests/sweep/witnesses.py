@@ -19,14 +19,11 @@ WITNESSES = {
         "cannot negate wide integers": "onnx Neg plain int32 4",
         "divides unsigned as signed": "onnx Div division uint64 16",
         "has wrong remainders": "onnx Mod division uint16 15",
-        "has no power of a negative base": "onnx Pow hard_power float32 1",
+        "has wrong powers of integers, and of mixed types": "test_pow_types_int64_int64",
         "shifts too far": "onnx BitShift long_shift uint64 10",
         "clips unsigned as signed": "onnx Clip clip uint32 20",
         "broadcasts only two inputs": "onnx Mean variadic float32 0",
-        "loses a NaN": "onnx Max not_a_number float32 0",
-        "loses a large angle": "onnx Tan angle float32 0",
-        "overflows in Asinh": "onnx Asinh function float16 1",
-        "overflows in Acosh": "onnx Acosh function float16 1",
+        "gives a NaN the sign 0": "sign of a NaN",
         "lacks Log1p": "test_log1p_small_inputs_float32",
         "lacks Expm1": "test_expm1_float64",
         "loses a small Gelu": "test_geglu_tanh",
@@ -140,9 +137,8 @@ WITNESSES = {
         "wraps a value that is out of range": "tflite QUANTIZE quantize int8 0",
         "rounds in a cast, and takes unsigned for signed": "tflite SPACE_TO_BATCH_ND plain_bytes uint8 0",
         "rounds halves up": "tflite ROUND function float32 0",
-        "has no power of a negative base": "tflite POW power int32 5",
-        "loses a large angle": "tflite COS angle float32 0",
-        "loses an angle's sign": "tflite ATAN2 angle_of_point float32 0",
+        "lacks an integer power": "tflite POW power int32 5",
+        "makes a wrong angle of other operators": "tflite ATAN2 angle_of_point float32 0",
         "takes the wrong kind of GELU": "tflite GELU activation float32 1",
         "overflows in a quantized sum": "tflite SUM reduction int8 5",
         "rounds the boundaries of buckets": "tflite BUCKETIZE buckets int32 1",
@@ -177,14 +173,16 @@ def _case(name, graph, inputs, expected):
 
 
 _BYTES = np.random.default_rng(0).integers(0, 256, (4, 4), np.uint8)
+_SIGNED = np.float32([np.nan, -2, 0])
 _PAST_A_ROW = [np.zeros((2, 2), "f4"), np.array([[0, 2]])], [np.ones(1, "f4")]
 _GATHER_ND = one_operator("GATHER_ND", [("x", [2, 2]), ("point", [1, 2], "int64")], ("y", [1]))
 _TINY_SCALE = one_operator("MUL", [(name, [3], "int8", 0.1) for name in "ab"], ("y", [3], "int8", 1e-35), "Mul")
 _SATURATED = [np.int8([0, 2, -3]), np.int8([5, 5, 5])], [np.int8([0, 127, -128])]
-OWN_CASES = [  # their frameworks run none of them
+OWN_CASES = [  # which the sweep does not draw
     _case("point past a row", "(float[2,2] x, int64[1,2] at) => (float[1] y) { y = GatherND(x, at) }", *_PAST_A_ROW),
     Case("point past a row in TFLite", "", "", ".tflite", _GATHER_ND, [_PAST_A_ROW], [False], group="past a row"),
     Case("product with a tiny scale", "", "", ".tflite", _TINY_SCALE, [_SATURATED], [False], group="tiny scale"),
+    _case("sign of a NaN", "(float[3] x) => (float[3] y) { y = Sign(x) }", [_SIGNED], [np.sign(_SIGNED)]),
     _case(
         "parts that do not add up",
         "(float[7] x, int64[2] parts) => (float[?] a, float[?] b) { a, b = Split(x, parts) }",

@@ -95,7 +95,7 @@ def _target(arch: str, features: Sequence[str], vector_bits: int) -> dict[str, s
 
 
 def without_helium_floats(flags: Sequence[str]) -> list[str]:
-    """For a model with f16. On some of Helium's vectors of those, LLVM takes all of this machine's memory."""
+    """On some of Helium's vectors of f16, LLVM takes all of this machine's memory. A softmax on them loses a NaN."""
     return [flag.replace("+mve.fp", "+mve,-mve.fp,-fullfp16") for flag in flags]
 
 

@@ -26,6 +26,11 @@ class SourceLayer(NamedTuple):
     operator: str
     macs: int | None = None  # multiply-accumulates, where the source tells
 
+    @property
+    def description(self) -> str:
+        place = f"at line {self.name}" if isinstance(self.name, int) else f'in "{self.name}"'
+        return f"{self.operator} {place}"
+
 
 @dataclass(frozen=True)
 class Imported:

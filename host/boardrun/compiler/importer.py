@@ -19,6 +19,7 @@ from boardrun.compiler.flags import merge_flags, without_helium_floats
 from boardrun.compiler.folded_constants import check_folded_constants
 from boardrun.compiler.formats import Imported, SourceLayer, format_of, reader_of
 from boardrun.compiler.ir_repairs.applying import apply_repairs
+from boardrun.compiler.ir_repairs.nans import hides_comparisons
 from boardrun.compiler.job import Job, Lowered
 from boardrun.compiler.operations import nested, public_functions
 from boardrun.compiler.passes import (
@@ -41,6 +42,7 @@ from boardrun.compiler.stages.memory import planned_memory
 from boardrun.compiler.stages.tiles import choose_tiles, wants_tiles
 from boardrun.compiler.stamps import reflect, stamp
 from boardrun.compiler.subprocesses import as_tool
+from boardrun.compiler.wide_constants import keep_signs
 from boardrun.util.limits import ToolStoppedError
 from boardrun_proto.errors import ModelError
 from boardrun_proto.vmfb.stamps import LAYERS_STAMP, MEMORY_STAMP
@@ -53,10 +55,12 @@ def lower(job: Job, target: Path) -> Lowered:
     module = imported.module.operation
     keep_returned_inputs(module)
     types = {str(value.type) for each in nested(module) for value in (*each.operands, *each.results)}
+    if any("i48" in type_ for type_ in types):
+        keep_signs(module)
     has_halves = any(re.search(r"(?<!b)f16", type_) for type_ in types)
     defaults = default_flags(job.flags, imported.layers.values(), types) if job.may_add_defaults else []
     flags = merge_flags(defaults, job.flags)
-    if has_halves:
+    if has_halves or hides_comparisons(module, flags):
         flags = without_helium_floats(flags)
     has_default_flags = len(flags) > len(job.flags)
     stages = _Stages(job, flags, target, imported.layers, set(public_functions(module)))

@@ -10,6 +10,7 @@ from iree.compiler import ir
 
 from boardrun.compiler.expansion import Function, check_inlined_size
 from boardrun.compiler.formats import Imported, Shapes, SourceLayer
+from boardrun.compiler.imported_onnx import refuse_wrong_operators
 from boardrun.compiler.locations import places
 from boardrun.compiler.operations import nested, operator_name, public_functions
 from boardrun.compiler.stamps import own_signatures
@@ -34,6 +35,7 @@ def read(source: Path, shapes: Shapes) -> Imported:
     check_inlined_size(dict(_functions(module)))
     functions = public_functions(module.operation)
     layers = dict(pair for function in module.body for pair in _layers(function.operation, source))
+    refuse_wrong_operators(layers.values())
     for name, wanted in shapes.items():
         with module.context, functions[name].location:
             _fix_sizes(module, functions[name], wanted)

@@ -12,6 +12,8 @@ from boardrun.compiler.ir_repairs.table import REPAIRS
 from boardrun.compiler.repairs import RefusedError, Repair
 from boardrun_proto.errors import ModelError
 
+_FORMED_KERNELS = ("flow.dispatch.", "flow.executable", "stream.executable", "hal.executable")
+
 
 def apply_repairs(module: Any, flags: Sequence[str], layers: Mapping[str, SourceLayer], has_size_checks: bool) -> None:
     """Applies each repair in turn to the whole module. Raises a ModelError that names a layer which is refused."""
@@ -39,14 +41,14 @@ def _apply(repair: Repair[Site], site: Site) -> bool:
 
 
 def _operations_by_name(module: Any) -> dict[str, list[Any]]:
-    """Lists the module and all its operations. Each comes after those inside it."""
+    """Lists the module and its operations, apart from the insides of kernels that the source has formed itself."""
     found = defaultdict[str, list[Any]](list)
 
     def add(operation: Any) -> Any:
         name = operation.name
         found[name].append(operation)
         found[f"{name.partition('.')[0]}.*"].append(operation)
-        return ir.WalkResult.ADVANCE
+        return ir.WalkResult.SKIP if name.startswith(_FORMED_KERNELS) else ir.WalkResult.ADVANCE
 
-    module.walk(add, ir.WalkOrder.POST_ORDER)
+    module.walk(add, ir.WalkOrder.PRE_ORDER)
     return found

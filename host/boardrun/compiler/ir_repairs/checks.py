@@ -13,14 +13,17 @@ from boardrun.compiler.ir_repairs.loops import (
     enclosing_loops,
     ending_of,
     indexing_maps,
-    size_value,
+    new_generic,
+    sizes_of,
 )
 from boardrun.compiler.ir_repairs.ranges import always_holds
-from boardrun.compiler.ir_repairs.scalars import element_type
 from boardrun.compiler.ir_repairs.sites import Site
-from boardrun.compiler.kernels.kernel import OF_VALUES
+from boardrun.compiler.kernels.kernel import IN_RANGE, OF_VALUES
 from boardrun.compiler.operations import maker_of, nested
 from boardrun.compiler.repairs import RefusedError
+
+_CONTROL_FLOW = ("scf.for", "scf.if", "scf.while", "scf.index_switch", "scf.execute_region", "affine.for", "affine.if")
+UNCHECKABLE = f"an index or a divisor in it cannot be checked; if it is always valid, give its use {{{IN_RANGE}}}"
 
 
 def compare(first: Any, predicate: str, second: Any) -> Any:
@@ -49,6 +52,16 @@ def is_inside_loops(site: Site) -> bool:
     return OF_VALUES in site.operation.attributes and enclosing_loops(site.operation) is not None
 
 
+def is_out_of_reach(site: Site) -> bool:
+    """Returns whether a check of values still stands in what becomes a kernel, such as a sort's comparison."""
+    if OF_VALUES not in site.operation.attributes:
+        return False
+    parent = site.operation.parent
+    while parent.name in _CONTROL_FLOW:
+        parent = parent.parent
+    return parent.name not in ("util.func", "util.initializer")
+
+
 def lift(site: Site) -> None:
     """Computes the condition ahead of its kernel, over only the loops that it depends on, and checks it there."""
     check, loops = site.operation, enclosing_loops(site.operation)
@@ -63,7 +76,7 @@ def lift(site: Site) -> None:
     for argument in arguments:
         is_output = argument.arg_number >= len(loops.operands) - len(loops.results)
         if is_output and not maps[argument.arg_number].is_permutation:
-            raise RefusedError("an index or a divisor depends on a reduction's running value, and cannot be checked")
+            raise RefusedError(UNCHECKABLE)  # it depends on the running value of a reduction
     with ir.InsertionPoint(loops):
         misfit = _any(_misfits(loops, steps, arguments, check))
         lifted = cf.AssertOp(compare(misfit, "eq", 0), check.attributes["msg"])
@@ -94,10 +107,10 @@ def _misfits(loops: Any, steps: Sequence[Any], arguments: Sequence[Any], check: 
     counted = {_loop_of(each) for each in _all_of_name(steps, "linalg.index")}
     axes = axes_of_loops(loops)
     kept = [loop for loop in sorted(axes) if loop in counted or any(_uses_loop(map_, loop) for map_ in maps)]
-    sizes = [_size(*axes[loop][0]) for loop in kept]
+    sizes = [sizes_of(operand)[axis] for operand, axis in (axes[loop][0] for loop in kept)]
     start = tensor.empty(sizes, ir.IntegerType.get_signless(32))
     maps = [*(_over(kept, map_) for map_ in maps), ir.AffineMap.get_identity(len(kept))]
-    misfits, body = _generic(operands, start, maps, "parallel")
+    misfits, body = new_generic(operands, start, maps)
     place = _all_of_name(steps[-1:], "cf.assert").index(check)
     with ir.InsertionPoint(body):
         renamed = {old: body.arguments[at] for at, old in enumerate(arguments)}
@@ -110,10 +123,6 @@ def _misfits(loops: Any, steps: Sequence[Any], arguments: Sequence[Any], check: 
             each.erase()
         linalg.yield_([arith.extui(start.type.element_type, compare(holds, "eq", 0))])
     return misfits
-
-
-def _size(value: Any, axis: int) -> Any:
-    return size_value(value, axis) if value.type.is_dynamic_dim(axis) else value.type.shape[axis]
 
 
 def _loop_of(index: Any) -> int:
@@ -181,15 +190,7 @@ def _any(misfits: Any) -> Any:
     if rank:
         zero = linalg.fill(arith.constant(type_, 0), outs=[tensor.empty([], type_)])
         maps = [ir.AffineMap.get_identity(rank), ir.AffineMap.get(rank, 0, [])]
-        misfits, body = _generic([misfits], zero, maps, "reduction")
+        misfits, body = new_generic([misfits], zero, maps)
         with ir.InsertionPoint(body):
             linalg.yield_([arith.ori(*body.arguments)])
     return tensor.extract(misfits, [])
-
-
-def _generic(inputs: Sequence[Any], start: Any, maps: Sequence[Any], kind: str) -> tuple[Any, Any]:
-    """Returns the result of a linalg.generic, and its body, which is still empty."""
-    kinds = ir.ArrayAttr.get([ir.Attribute.parse(f"#linalg.iterator_type<{kind}>")] * maps[-1].n_dims)
-    generic = linalg.GenericOp([start.type], inputs, [start], list(maps), kinds)
-    types = [element_type(value.type) for value in (*inputs, start)]
-    return generic.result, generic.regions[0].blocks.append(*types)

@@ -9,16 +9,20 @@ from boardrun.compiler.ir_repairs.checks import compare, require
 from boardrun.compiler.ir_repairs.ranges import depends_on_data, range_of
 from boardrun.compiler.ir_repairs.seeds import note_divisor
 from boardrun.compiler.ir_repairs.sites import Site
+from boardrun.compiler.kernels.kernel import IN_RANGE
 
 _SIGNED_QUOTIENTS = ("arith.divsi", "arith.floordivsi", "arith.ceildivsi")
 _SIGNED = (*_SIGNED_QUOTIENTS, "arith.remsi")
+_DIVISIONS = ("DIV", "MOD", "FLOOR_DIV", "FLOOR_MOD")  # layers whose divisor may have been folded into a size
 OPERATIONS = " ".join([*_SIGNED, "arith.divui", "arith.ceildivui", "arith.remui"])
 
 
 def may_divide_by_zero(site: Site) -> bool:
+    if IN_RANGE in site.operation.attributes:
+        return False
     divisor = site.operation.operands[1]
-    is_doubtful = _is_plain(site) and (depends_on_data(divisor) or not site.has_size_checks)
-    return is_doubtful and range_of(divisor).may_be(0)
+    is_given = not site.has_size_checks or site.operator.upper() in _DIVISIONS or depends_on_data(divisor)
+    return _is_plain(site) and is_given and range_of(divisor).may_be(0)
 
 
 def check_divisor(site: Site) -> None:

@@ -1,5 +1,6 @@
 """Indices that may be out of range. IREE reads and writes wherever they point."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,9 @@ from boardrun.compiler.kernels.numbers import Number
 from boardrun.compiler.kernels.positions import is_index
 from boardrun.compiler.operations import index_value, maker_of
 from boardrun.compiler.stages.slices import slice_parts
+
+# Their indices may have been folded into constants, sizes or the counter of a loop.
+_TAKES_INDICES = re.compile(r"gather|scatter|loss", re.IGNORECASE)
 
 
 def doubtful_axes(site: Site) -> list[int]:
@@ -159,8 +163,8 @@ def _sliced(operation: Any) -> Any:
 
 
 def _is_doubtful(site: Site, index: Any) -> bool:
-    """Once a layer's sizes fit, the indices that it computes from them do too."""
-    return not site.has_size_checks or depends_on_data(index)
+    """Once a layer's sizes fit, the indices that it computes from them do too, unlike those that it is given."""
+    return not site.has_size_checks or bool(_TAKES_INDICES.search(site.operator)) or depends_on_data(index)
 
 
 def _is_index(index: Any, size: Size) -> bool:

@@ -1,5 +1,6 @@
 """The loops of a linalg operation, and the sizes of tensors."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from iree.compiler import ir
@@ -10,6 +11,11 @@ from boardrun.compiler.operations import index_value, maker_of
 # An int, a value of the module, or a tensor and one of its axes. Sizes that compare equal are equal in every call.
 Size = Any
 _INDEX_CASTS = ("arith.index_cast", "arith.index_castui")
+
+
+def element_type(type_: Any) -> Any:
+    """Returns the type of a tensor's elements. A scalar is its own element."""
+    return type_.element_type if isinstance(type_, ir.ShapedType) else type_
 
 
 def indexing_maps(operation: Any) -> list[Any]:
@@ -36,6 +42,19 @@ def ending_of(block: Any) -> Any:
 
 def output_operands(loops: Any) -> list[Any]:
     return list(loops.operands)[len(loops.operands) - len(loops.results) :]
+
+
+def input_of(argument: Any) -> Any:
+    """Returns the input of a linalg operation whose element this argument of its body is, or None."""
+    owner = argument.owner.owner.operation
+    is_input = indexing_maps(owner) and argument.arg_number < len(owner.operands) - len(owner.results)
+    return owner.operands[argument.arg_number] if is_input else None
+
+
+def is_elementwise(operation: Any) -> bool:
+    """Returns whether it is one of linalg's loops, and reduces nothing."""
+    maps = indexing_maps(operation)
+    return bool(maps) and maps[-1].is_permutation
 
 
 def axes_of_loops(loops: Any) -> dict[int, list[tuple[Any, int]]]:
@@ -93,3 +112,17 @@ def size_value(value: Any, axis: int) -> Any:
     """Writes the size of an axis at the insertion point."""
     is_dynamic = value.type.is_dynamic_dim(axis)
     return tensor.dim(value, index_value(axis)) if is_dynamic else index_value(value.type.shape[axis])
+
+
+def sizes_of(value: Any) -> list[Any]:
+    """Returns an int for each static size, and writes each dynamic one at the insertion point."""
+    return [size_value(value, axis) if size < 0 else size for axis, size in enumerate(value.type.shape)]
+
+
+def new_generic(inputs: Sequence[Any], start: Any, maps: Sequence[Any]) -> tuple[Any, Any]:
+    """Returns the result of a linalg.generic, and its empty body. It reduces the loops that the last map lacks."""
+    kept = [each.position for each in maps[-1].results]
+    names = ["parallel" if loop in kept else "reduction" for loop in range(maps[-1].n_dims)]
+    kinds = ir.ArrayAttr.get([ir.Attribute.parse(f"#linalg.iterator_type<{name}>") for name in names])
+    generic = linalg.GenericOp([start.type], inputs, [start], list(maps), kinds)
+    return generic.result, generic.regions[0].blocks.append(*(element_type(each.type) for each in generic.operands))

@@ -15,12 +15,13 @@ from boardrun.compiler.ir_repairs.loops import (
     Size,
     as_size,
     body_of,
+    element_type,
     enclosing_loops,
     ending_of,
     indexing_maps,
+    input_of,
     loop_size,
 )
-from boardrun.compiler.ir_repairs.scalars import element_type
 from boardrun.compiler.operations import maker_of
 from boardrun.tensors.arrays import Array
 
@@ -165,7 +166,7 @@ class _Search:
         if _is_counter(argument):
             first, end = (self.range_of(each) for each in list(owner.operands)[:2])
             return Range(first.lowest, end.highest - 1, frozenset([as_size(owner.operands[1])]))
-        operand = _input_of(argument)
+        operand = input_of(argument)
         return None if operand is None else self.range_of(operand)
 
     def _of_pair(self, name: str, first: Any, second: Any) -> Range | None:
@@ -247,19 +248,12 @@ def _of_array(numbers: Array) -> Range:
     return Range(int(numbers.min()), int(numbers.max()))
 
 
-def _input_of(argument: Any) -> Any:
-    """Returns the input of a linalg operation whose element this argument of its body is, or None."""
-    owner = argument.owner.owner.operation
-    is_input = indexing_maps(owner) and argument.arg_number < len(owner.operands) - len(owner.results)
-    return owner.operands[argument.arg_number] if is_input else None
-
-
 def _origin(value: Any) -> Any:
     """Follows an element back through operations that keep its place. Elements with one origin are the same number."""
     while True:
         maker = maker_of(value)
         if maker is None:
-            operand = _input_of(value)
+            operand = input_of(value)
             if operand is None or not _keeps_place(value.owner.owner.operation, value.arg_number):
                 return value
             value = operand

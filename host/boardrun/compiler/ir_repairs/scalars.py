@@ -6,17 +6,14 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import linalg, tensor
 
-from boardrun.compiler.ir_repairs.loops import size_value
+from boardrun.compiler.ir_repairs.loops import body_of, element_type, new_generic, sizes_of
 from boardrun.compiler.ir_repairs.sites import Site
 from boardrun.compiler.kernels.kernel import Kernel, Layout
 from boardrun.compiler.kernels.numbers import Number
 from boardrun.compiler.operations import nested
 from boardrun_proto import dtypes
 
-
-def element_type(type_: Any) -> Any:
-    """Returns the type of a tensor's elements. A scalar is its own element."""
-    return type_.element_type if isinstance(type_, ir.ShapedType) else type_
+_WIDE_FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
 def dtype_of(value: Any) -> str:
@@ -30,10 +27,11 @@ def layout_of(value: Any) -> Layout:
     return dtype_of(value), [None if size < 0 else size for size in value.type.shape]
 
 
-def is_in_kernel(operation: Any) -> bool:
-    """Returns whether it may become machine code. IREE's VM computes the other scalars, with C's library."""
-    if isinstance(operation.results[0].type, ir.ShapedType):
-        return True
+def is_in_kernel(site: Site) -> bool:
+    """Returns whether an operation on floats may become machine code. IREE's VM computes others with C's library."""
+    operation = site.operation
+    if isinstance(operation.result.type, ir.ShapedType) or dtype_of(operation.operands[0]) not in _WIDE_FLOATS:
+        return False
     parent = operation.parent
     while parent.name.startswith("scf."):
         parent = parent.parent
@@ -43,24 +41,43 @@ def is_in_kernel(operation: Any) -> bool:
 
 
 def is_of_tensors(site: Site) -> bool:
-    return isinstance(site.operation.result.type, ir.RankedTensorType)
+    values = [*site.operation.operands, *site.operation.results]
+    return len(site.operation.results) == 1 and all(isinstance(value.type, ir.RankedTensorType) for value in values)
 
 
 def as_loops(site: Site) -> None:
     """Makes an operation on tensors into a linalg.generic, in which it is an operation on scalars."""
     operation, type_ = site.operation, site.operation.result.type
     operands = list(operation.operands)
-    sizes = [size_value(operands[0], axis) if size < 0 else size for axis, size in enumerate(type_.shape)]
-    maps = [ir.AffineMap.get_identity(type_.rank)] * (len(operands) + 1)
-    kinds = ir.ArrayAttr.get([ir.Attribute.parse("#linalg.iterator_type<parallel>")] * type_.rank)
-    generic = linalg.GenericOp([type_], operands, [tensor.empty(sizes, type_.element_type)], maps, kinds)
-    body = generic.regions[0].blocks.append(*(each.type.element_type for each in generic.operands))
+    start = tensor.empty(sizes_of(operands[0]), type_.element_type)
+    result, body = new_generic(operands, start, [ir.AffineMap.get_identity(type_.rank)] * (len(operands) + 1))
     with ir.InsertionPoint(body):
         attributes = {name: operation.attributes[name] for name in operation.attributes}
         element = ir.Operation.create(operation.name, [type_.element_type], list(body.arguments)[:-1], attributes)
         linalg.yield_([element.result])
-    operation.result.replace_all_uses_with(generic.result)
+    operation.result.replace_all_uses_with(result)
     operation.erase()
+
+
+def generate_in_loops(site: Site) -> None:
+    """Makes a tensor.generate into a linalg.generic, as IREE would later."""
+    old, type_ = site.operation, site.operation.result.type
+    dynamic = iter(old.operands)
+    start = tensor.empty([next(dynamic) if size < 0 else size for size in type_.shape], type_.element_type)
+    result, body = new_generic([], start, [ir.AffineMap.get_identity(type_.rank)])
+    *steps, ending = list(body_of(old))
+    with ir.InsertionPoint(body) as place:
+        for loop, argument in enumerate(body_of(old).arguments):
+            argument.replace_all_uses_with(linalg.IndexOp(loop).result)
+        for step in steps:
+            place.insert(step.detach_from_parent())
+        linalg.yield_(list(ending.operands))
+    old.result.replace_all_uses_with(result)
+    old.erase()
+
+
+def each(function: Callable[..., Number]) -> Callable[[Site], None]:
+    return lambda site: replace_scalar(site.operation, function)
 
 
 def replace_scalar(operation: Any, function: Callable[..., Number]) -> None:
@@ -74,9 +91,9 @@ def replace_scalar(operation: Any, function: Callable[..., Number]) -> None:
 
 def write_inline(kernel: Kernel, inputs: Sequence[Any], operands: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
     """Writes a kernel at the insertion point, with `operands` for its `inputs`. Returns the values of `outputs`."""
-    arguments = ", ".join(f"{each.name}: {each.type}" for each in inputs)
-    names = ", ".join(each.name for each in outputs)
-    types = ", ".join(each.type for each in outputs)
+    arguments = ", ".join(f"{value.name}: {value.type}" for value in inputs)
+    names = ", ".join(value.name for value in outputs)
+    types = ", ".join(value.type for value in outputs)
     ending = f"return {names} : {types}" if outputs else "return"
     lines = [f"func.func @kernel({arguments}) -> ({types}) {{", *kernel.lines, ending, "}"]
     parsed = ir.Module.parse("\n".join(lines))

@@ -6,9 +6,8 @@ from typing import Any
 
 from iree.compiler import ir
 
-from boardrun.compiler.ir_repairs.loops import Size, body_of, ending_of, indexing_maps
+from boardrun.compiler.ir_repairs.loops import Size, body_of, element_type, ending_of, indexing_maps
 from boardrun.compiler.ir_repairs.ranges import MOVES
-from boardrun.compiler.ir_repairs.scalars import element_type
 from boardrun.compiler.operations import maker_of, public_functions
 from boardrun.compiler.stamps import reflect, reflection
 from boardrun_proto.vmfb.stamps import SEEDS_STAMP

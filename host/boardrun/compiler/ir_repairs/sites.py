@@ -38,8 +38,4 @@ class Site:
     def layer(self) -> str:
         """Names the operation's layer for a message, as in `Gather in "embed"` or `tosa.gather at line 7`."""
         layer = self.source_layer
-        if layer is None:
-            return str(self.operation.name)
-        if isinstance(layer.name, int):
-            return f"{layer.operator} at line {layer.name}"
-        return f'{layer.operator} in "{layer.name}"'
+        return str(self.operation.name) if layer is None else layer.description

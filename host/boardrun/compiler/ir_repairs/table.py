@@ -5,16 +5,85 @@ A rewrite starts with the operation's location, and with an insertion point just
 module names `builtin.module`, and `linalg.*` stands for a whole dialect.
 """
 
-from boardrun.compiler.ir_repairs import checks, division, indices, scalars, sizes
+from boardrun.compiler.ir_repairs import (
+    attention,
+    checks,
+    division,
+    functions,
+    indices,
+    nans,
+    norms,
+    powers_of_two,
+    scalars,
+    sizes,
+    variables,
+)
+from boardrun.compiler.ir_repairs.constants import constant_number
+from boardrun.compiler.ir_repairs.scalars import each, is_in_kernel
 from boardrun.compiler.ir_repairs.sites import Site
-from boardrun.compiler.repairs import Repair
+from boardrun.compiler.kernels import maths
+from boardrun.compiler.repairs import Repair, refuse
 
 _SCATTER = "iree_linalg_ext.scatter"
+_TRIGONOMETRIC = "math.sin math.cos math.tan"
+_SMALL_EXPONENTS = (1, 2, 3, 4)
+
+
+def _may_need_repair(site: Site) -> bool:
+    operation = site.operation
+    if not scalars.is_of_tensors(site):
+        return False
+    is_named = any(operation.name in repair.operators.split() for repair in REPAIRS)
+    is_in_norm = operation.name in norms.ARITHMETIC and scalars.dtype_of(operation.result) == "float16"
+    return is_named or is_in_norm or powers_of_two.is_rounded_to_e8m0(site)
+
+
+def _is_narrow(site: Site) -> bool:
+    return scalars.dtype_of(site.operation.result) != "float64"
+
+
+def _repair_power(site: Site) -> None:
+    exponent = constant_number(site.operation.operands[1])
+    if exponent is not None and exponent in _SMALL_EXPONENTS:
+        scalars.replace_scalar(site.operation, functions.small_power(int(exponent)))
+    else:
+        scalars.replace_scalar(site.operation, maths.power if site.operation.name == "math.fpowi" else functions.power)
+
+
+def _repair_angle(site: Site) -> None:
+    scalars.replace_scalar(site.operation, functions.trigonometric(site.operation.name))
+
 
 REPAIRS: list[Repair[Site]] = [
-    Repair("has arithmetic on whole tensors", division.OPERATIONS, scalars.as_loops, scalars.is_of_tensors),
+    # The repairs below read operations on scalars.
+    Repair("has arithmetic on whole tensors", "arith.* math.*", scalars.as_loops, _may_need_repair),
+    Repair("has loops outside linalg", "tensor.generate", scalars.generate_in_loops),
     # Values.
+    Repair("loses a NaN in a clamp or an extreme", "arith.select", nans.keep_nan_of_extreme, nans.is_extreme),
+    Repair(
+        "rounds to e8m0 wrongly", "arith.* math.*", powers_of_two.round_to_nearest, powers_of_two.is_rounded_to_e8m0
+    ),
+    Repair("has no whole power of a negative base", "math.fpowi", _repair_power, is_in_kernel),
+    Repair("has no power of a negative base", "math.powf", _repair_power, is_in_kernel),
+    Repair("loses a large angle", _TRIGONOMETRIC, _repair_angle, lambda site: is_in_kernel(site) and _is_narrow(site)),
+    Repair("has no angle at the origin", "math.atan2", each(functions.angle), is_in_kernel),
+    Repair("overflows in asinh", "math.asinh", each(functions.asinh), is_in_kernel),
+    Repair("overflows in acosh", "math.acosh", each(functions.acosh), is_in_kernel),
+    Repair("loses a small atanh", "math.atanh", each(functions.atanh), is_in_kernel),
+    Repair("loses a small sinh", "math.sinh", each(functions.sinh), is_in_kernel),
+    Repair("has no cube root of infinity", "math.cbrt", each(functions.cube_root), is_in_kernel),
+    Repair("overflows in squares of f16", "math.sqrt math.rsqrt", norms.widen_chain, norms.is_root_of_squares),
+    Repair("divides a hidden row by 0", "iree_linalg_ext.attention", attention.zero_hidden_rows, attention.has_mask),
+    # State.
+    Repair("folds and merges globals", "util.global", variables.publish, variables.is_private_variable),
+    Repair("moves a global past a loop", "scf.for scf.while scf.if", variables.fence, variables.may_access_inside),
     # Faults of one kind of core.
+    Repair(
+        "loses a NaN on Helium",
+        f"arith.cmpf {nans.FUNCTIONS_THAT_COMPARE}",
+        nans.decide_nan_by_bits,
+        nans.compares_with_helium,
+    ),
     # What StableHLO defines for an index that is out of range.
     Repair(
         "does not clamp the index of a gather",
@@ -52,6 +121,7 @@ REPAIRS: list[Repair[Site]] = [
     ),
     Repair("does not check a divisor", division.OPERATIONS, division.check_divisor, division.may_divide_by_zero),
     Repair("drops a check inside a kernel", "cf.assert", checks.lift, checks.is_inside_loops),
+    Repair("drops a check that cannot be lifted", "cf.assert", refuse(checks.UNCHECKABLE), checks.is_out_of_reach),
     Repair("does not say which layer failed", "cf.assert", checks.name_layer, lambda site: site.source_layer),
     # This comes last, since it would hide a divisor of 0 from its check.
     Repair("traps on unused lanes, and on an overflow", division.OPERATIONS, division.avoid_traps, division.may_trap),

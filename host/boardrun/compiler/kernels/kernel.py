@@ -17,7 +17,7 @@ from boardrun.compiler.repairs import RefusedError
 from boardrun.tensors.arrays import Array
 
 Layout = tuple[str, Sequence[Any]]  # a dtype and its sizes, of which each that is not an int is dynamic
-IN_RANGE = "boardrun.in_range"  # an attribute of a tensor.extract whose indices need no check
+IN_RANGE = "boardrun.in_range"  # an attribute of a tensor.extract or a division that needs no check
 OF_VALUES = "boardrun.of_values"  # an attribute of a cf.assert that checks elements, not sizes
 
 
@@ -189,9 +189,7 @@ class Kernel(Lines):
 
     def store(self, variable: str, first: Array, value: Tensor) -> None:
         value = self.fitted(value, first.shape)
-        store = f"ml_program.global_store {self._declare(variable, first).replace(':', f'= {value.name} :')}"
-        # If IREE sees what is stored, it merges variables that start alike, and loses first values.
-        self.lines.append(self._behind_barriers([value], store))
+        self.lines.append(f"ml_program.global_store {self._declare(variable, first).replace(':', f'= {value.name} :')}")
 
     def fitted(self, tensor: Tensor, shape: Sequence[Scalar]) -> Tensor:
         """The same tensor, which must have that shape."""

@@ -2,16 +2,9 @@
 
 import math
 from collections.abc import Callable
-from fractions import Fraction
-from functools import wraps
+from functools import reduce, wraps
 
-import numpy as np
-
-from boardrun.compiler.kernels.kernel import Kernel
 from boardrun.compiler.kernels.numbers import Number, Scalar, bits_of, where
-
-# 1 / (2 pi) to 192 bits, which the largest float32 needs.
-_TURNS_PER_RADIAN = Fraction(0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410, 1 << 192)
 
 
 def in_float32(function: Callable[..., Number]) -> Callable[..., Number]:
@@ -30,19 +23,34 @@ def sigmoid(x: Number) -> Number:
     return 1 / (1 + (-x).apply("math.exp"))
 
 
+@in_float32
+def log1p(x: Number) -> Scalar:
+    """The quotient makes up for what the sum rounds off."""
+    sum_ = x + 1
+    return where(sum_.equals(1) | x.equals(math.inf), x, sum_.apply("math.log") * (x / (sum_ - 1)))
+
+
+@in_float32
+def expm1(x: Number) -> Scalar:
+    terms = 16 if x.dtype == "float64" else 9
+    series = reduce(lambda rest, term: 1 + x * rest / term, range(terms, 1, -1), x.like(1))
+    return where(abs(x) < 0.5, x * series, x.apply("math.exp") - 1)
+
+
 def power(base: Number, exponent: Number) -> Scalar:
-    """IREE computes exp(y log x), which is NaN for a negative x and for 0 to the 0, and is not exact for integers."""
+    """For a base or an exponent that is an integer. A power of floats is not exact for those."""
     is_wide = bits_of(base.dtype) == 64 and (base.is_float or exponent.is_float)
     x, y = (each.to("float64" if is_wide else "float32") for each in (base, exponent))
-    is_whole, half = y.apply("math.floor").equals(y), y * 0.5
-    is_odd = is_whole & ~half.apply("math.floor").equals(half) if exponent.is_float else (exponent & 1).equals(1)
-    size = where(is_whole | x.equals(-math.inf), abs(x), x)
-    size = where(y.equals(0) | size.equals(1), 1, size.apply("math.powf", y))
-    result = where(is_odd, size.apply("math.copysign", x), size)
+    if exponent.is_float:
+        result = x.apply("math.powf", y)
+    else:  # a float may be too short to tell whether the exponent is odd
+        size = abs(x).apply("math.powf", y)
+        result = where((exponent & 1).equals(1), size.apply("math.copysign", x), size)
     if is_wide and not base.is_float:  # the root of a square must not fall just short of a whole number
         result = result * (1 + 2**-46)
     if base.is_float:
         return result.to(base.dtype)
+    is_whole = y.apply("math.floor").equals(y)
     return where(is_whole & (y >= 0), _whole_power(base, exponent.to("int32")), result.to(base.dtype))
 
 
@@ -52,26 +60,6 @@ def _whole_power(base: Number, exponent: Number) -> Scalar:
     for bit in range(6):
         result, base = where((exponent & 1 << bit).equals(0), result, result * base), base * base
     return result
-
-
-def trigonometric(name: str) -> Callable[[Number], Number]:
-    """IREE takes whole turns off an angle in float32, which loses all digits of a large one. Here that is exact."""
-
-    @in_float32
-    def function(x: Number) -> Scalar:
-        assert isinstance(x.code, Kernel)
-        # x = mantissa * 2 ** exponent. The table has the fraction of a turn in each power of two, in 64 bits.
-        fractions = [
-            int(_TURNS_PER_RADIAN * Fraction(2) ** (exponent - 150 + 64)) % (1 << 64) for exponent in range(256)
-        ]
-        bits = x.view("uint32")
-        per_unit = x.code.constant(np.array(fractions, np.uint64))[(bits >> 23) & 255]
-        mantissa = (bits & 0x7FFFFF) | 1 << 23
-        turns = per_unit * mantissa.to("uint64")
-        angle = (turns >> 32).to("int32").to("float32") * (2 * math.pi / 2**32) * x.like(1).apply("math.copysign", x)
-        return where(abs(x) > math.pi, angle + (x - x), x).apply(f"math.{name}")
-
-    return function
 
 
 def truncated_remainder(x: Number, y: Number) -> Scalar:

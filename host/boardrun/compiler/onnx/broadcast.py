@@ -20,7 +20,7 @@ from boardrun_proto.signature import Dimension
 
 _STRETCH = "BoardrunStretch"
 _ELEMENTWISE = (
-    *("Add", "Sub", "Mul", "Div", "Where", "PRelu", "LayerNormalization"),
+    *("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Where", "PRelu", "LayerNormalization"),
     *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "And", "Or", "Xor"),
     *("BitwiseAnd", "BitwiseOr", "BitwiseXor"),
 )

@@ -213,6 +213,8 @@ class Rewriter:
         return proto
 
     def _constant(self, tensor: onnx.TensorProto) -> Value:
+        if tensor.int32_data and tensor.data_type in (tensor.FLOAT16, tensor.BFLOAT16):  # IREE reads those only raw
+            tensor = numpy_helper.from_array(numpy_helper.to_array(tensor))
         value = self._new(helper.make_tensor_type_proto(tensor.data_type, tensor.dims))
         value.tensor = onnx.TensorProto()
         value.tensor.CopyFrom(tensor)

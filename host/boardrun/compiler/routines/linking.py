@@ -16,11 +16,12 @@ _LINK_FLAG = "iree-link-bitcode"
 _TARGETS = {
     "riscv32": "riscv32-freestanding-none",
     "riscv64": "riscv64-freestanding-none",
+    "x86_64": "x86_64-freestanding-none",
     "arm": "arm-freestanding-eabihf",
     "thumb": "thumb-freestanding-eabi -mcpu=cortex_m0",
     "thumb-hard": "thumb-freestanding-eabihf -mcpu=cortex_m4+vfp4d16sp",
 }
-_ARCHES = {"riscv32": "riscv_32", "riscv64": "riscv_64", "arm": "arm_32", "thumb": "unknown"}
+_ARCHES = {"riscv32": "riscv_32", "riscv64": "riscv_64", "x86_64": "x86_64", "arm": "arm_32", "thumb": "unknown"}
 _C_FLAGS = (
     *("-O2", "-g0", "-fPIC", "-ffreestanding", "-fno-builtin", "-fno-sanitize=all", "-fno-stack-protector"),
     *("-fno-unwind-tables", "-fno-asynchronous-unwind-tables", "-fomit-frame-pointer"),
@@ -45,9 +46,9 @@ _REASONS = {
 def with_routines(flags: Sequence[str], *, has_halves: bool = False) -> list[str] | None:
     """The flags with our routines linked in, or None where the target needs none."""
     values = flag_values(flags)
-    lacks_halves = has_halves and "+zfh" not in values.get("iree-llvmcpu-target-cpu-features", "")
     target = Target.of(flags)
-    family = re.match(r"riscv32|thumb|arm(?!64)" + ("|riscv64" if lacks_halves else ""), target.triple)
+    lacks_halves = has_halves and not target.has("zfh", "zfhmin", "f16c")
+    family = re.match(r"riscv32|thumb|arm(?!64)" + ("|riscv64|x86_64" if lacks_halves else ""), target.triple)
     if not family or values.get("iree-llvmcpu-link-embedded") in ("false", "0"):  # the system's libraries serve then
         return None
     # "arch=" keeps an equals sign in the path from being read as one. A user's files come later, and so win.

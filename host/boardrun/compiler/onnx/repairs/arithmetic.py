@@ -10,44 +10,23 @@ from boardrun.compiler.kernels.maths import in_float32
 from boardrun.compiler.kernels.numbers import Number, Scalar, bits_of, where
 from boardrun.compiler.onnx.values import Node, Value
 
-_HUGE = 1e9  # past it, 1 is lost beside the square, which may overflow
-
 
 def each(function: Callable[..., Any]) -> Callable[[Node], Any]:
     return lambda node: node.elementwise(function)
 
 
 @in_float32
-def log1p(x: Number) -> Scalar:
-    """The quotient makes up for what the sum rounds off."""
-    sum_ = x + 1
-    return where(sum_.equals(1) | x.equals(math.inf), x, sum_.apply("math.log") * (x / (sum_ - 1)))
-
-
-@in_float32
-def expm1(x: Number) -> Scalar:
-    terms = 16 if x.dtype == "float64" else 9
-    series = reduce(lambda rest, term: 1 + x * rest / term, range(terms, 1, -1), x.like(1))
-    return where(abs(x) < 0.5, x * series, x.apply("math.exp") - 1)
-
-
-@in_float32
-def asinh(x: Number) -> Scalar:
-    size = abs(x)
-    small = log1p(size + size * size / ((size * size + 1).apply("math.sqrt") + 1))
-    return where(size > _HUGE, size.apply("math.log") + math.log(2), small).apply("math.copysign", x)
-
-
-@in_float32
-def acosh(x: Number) -> Scalar:
-    small = log1p(x - 1 + ((x - 1) * (x + 1)).apply("math.sqrt"))
-    return where(x > _HUGE, x.apply("math.log") + math.log(2), where(x < 1, math.nan, small))
-
-
-@in_float32
 def tanh_gelu(x: Number) -> Scalar:
     """As a logistic function, since 1 + tanh loses its digits for a negative x."""
     return x / (1 + (-math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)).apply("math.exp"))
+
+
+def sign(x: Number) -> Scalar:
+    return where(x > 0, 1, where(x < 0, -1, x))
+
+
+def is_mixed(node: Node) -> bool:
+    return "float" not in node.dtype or node[1].dtype != node.dtype
 
 
 def power(node: Node) -> Any:
@@ -84,7 +63,3 @@ def in_pairs(node: Node) -> Value:
     operator = "Add" if node.operator in ("Sum", "Mean") else node.operator
     result: Value = reduce(lambda first, second: first.then(operator, second), node.inputs)
     return result / len(node.inputs) if node.operator == "Mean" else result
-
-
-def extreme(node: Node) -> Any:
-    return node.elementwise(Number.at_least if node.operator == "Max" else Number.at_most)

@@ -8,9 +8,9 @@ import numpy as np
 
 from boardrun.compiler.kernels.choosing import best_index, extreme_indices
 from boardrun.compiler.kernels.kernel import Kernel, Tensor
+from boardrun.compiler.kernels.maths import log1p
 from boardrun.compiler.kernels.numbers import Number, Scalar, equal, where
 from boardrun.compiler.kernels.positions import lookup, unravel
-from boardrun.compiler.onnx.repairs.arithmetic import log1p
 from boardrun.compiler.onnx.repairs.layout import reshaped_like, without_axes
 from boardrun.compiler.onnx.repairs.operands import checked_axes, integers
 from boardrun.compiler.onnx.values import Node, Value

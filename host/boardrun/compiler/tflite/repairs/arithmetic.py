@@ -7,7 +7,7 @@ from typing import Any
 
 from boardrun.compiler.kernels.choosing import extreme_indices
 from boardrun.compiler.kernels.kernel import Kernel
-from boardrun.compiler.kernels.numbers import Number, Scalar, where
+from boardrun.compiler.kernels.numbers import Number
 from boardrun.compiler.kernels.products import matrix_product
 from boardrun.compiler.repairs import RefusedError
 from boardrun.compiler.tflite.repairs.layout import constant
@@ -38,12 +38,6 @@ def gelu(node: Node) -> None:
         return (x * math.sqrt(0.5)).apply("math.erf")
 
     node.elementwise(lambda x: x * 0.5 * (1 + rise(x)))
-
-
-def angle(y: Number, x: Number) -> Scalar:
-    size = abs(y).apply("math.atan2", x)
-    at_origin = where(x.like(1).apply("math.copysign", x) < 0, x.like(math.pi), 0)
-    return where(y.equals(0) & x.equals(x), at_origin, size).apply("math.copysign", y)
 
 
 def bucketize(node: Node) -> None:

@@ -1,13 +1,13 @@
 """State that lasts from call to call. Each variable becomes a global of the module, which `reset` restores."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from boardrun.compiler.kernels.kernel import Kernel
 from boardrun.compiler.repairs import RefusedError
-from boardrun.compiler.tflite.graph import Operator, Subgraph, Tensor, used_subgraphs
+from boardrun.compiler.tflite.graph import Operator, Subgraph, Tensor
 from boardrun.compiler.tflite.rewriter import Node
 from boardrun.tensors.arrays import Array
 
@@ -35,8 +35,6 @@ def read_resource(node: Node) -> None:
 
 
 def assign_resource(node: Node) -> None:
-    if _is_in_loop(node.rewriter.originals, node.rewriter.subgraph):
-        raise RefusedError("IREE loses an assignment inside a WHILE; export the model with the value carried instead")
     node.kernel(_resource(node, node[1]).store, [node[1]], [])
 
 
@@ -70,15 +68,6 @@ def _resource(node: Node, like: Tensor) -> Variable:
     if first.shape != like.shape or -1 in like.sizes[1:]:
         raise RefusedError("its variable changes its shape; export the model with a fixed one")
     return Variable(node, key, (first ^ 0x80).view(np.int8) if first.dtype == np.uint8 else first)
-
-
-def _is_in_loop(subgraphs: Sequence[Subgraph], inner: Subgraph) -> bool:
-    return any(
-        operator.name == "WHILE" or _is_in_loop(subgraphs, outer)
-        for outer in subgraphs
-        for operator in outer.operators
-        if subgraphs.index(inner) in used_subgraphs(operator)
-    )
 
 
 def _initializers(node: Node, subgraph: Subgraph) -> Iterator[Operator]:

@@ -125,11 +125,8 @@ REPAIRS: list[Repair[Node]] = [
     Repair("wraps a value that is out of range", "QUANTIZE", quantization.quantize),
     Repair("rounds in a cast, and takes unsigned for signed", "CAST", quantization.cast),
     Repair("rounds halves up", "ROUND", _each(lambda x: x.apply("math.roundeven"))),
-    Repair("has no power of a negative base", "POW", _each(maths.power)),
-    Repair(
-        "loses a large angle", "SIN COS", lambda n: n.elementwise(maths.trigonometric(n.name.lower())), _is("float32")
-    ),
-    Repair("loses an angle's sign", "ATAN2", _each(arithmetic.angle)),
+    Repair("lacks an integer power", "POW", _each(maths.power), _is("int32")),
+    Repair("makes a wrong angle of other operators", "ATAN2", _each(lambda y, x: y.apply("math.atan2", x))),
     Repair("takes the wrong kind of GELU", "GELU", arithmetic.gelu, _is("float32")),
     Repair("overflows in a quantized sum", "SUM", in_float, lambda n: is_quantized(n[0])),
     Repair("rounds the boundaries of buckets", "BUCKETIZE", arithmetic.bucketize),

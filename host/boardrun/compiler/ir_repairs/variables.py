@@ -1,0 +1,58 @@
+"""Mutable globals, which IREE optimizes as if it saw more of their life than it does."""
+
+from typing import Any
+
+from iree.compiler import ir
+
+from boardrun.compiler.ir_repairs.sites import Site
+from boardrun.compiler.operations import nested
+
+_FENCE = "boardrun_fence"
+# IREE would delete the calls of a function that does nothing.
+_DEFINITIONS = f"""util.global public mutable @{_FENCE}_passed = 0 : i32
+util.func private @{_FENCE}() attributes {{inlining_policy = #util.inline.never}} {{
+  %one = arith.constant 1 : i32
+  util.global.store %one, @{_FENCE}_passed : i32
+  util.return
+}}"""
+_ACCESSES = ("util.global.load", "util.global.store", "util.call")
+
+
+def is_private_variable(site: Site) -> bool:
+    attributes = site.operation.attributes
+    visibility = attributes["sym_visibility"].value if "sym_visibility" in attributes else "public"
+    return "is_mutable" in attributes and visibility != "public"
+
+
+def publish(site: Site) -> None:
+    """IREE merges private globals that are given one value, and takes a stored constant for the first value."""
+    site.operation.attributes["sym_visibility"] = ir.StringAttr.get("public")
+
+
+def may_access_inside(site: Site) -> bool:
+    """Returns whether a loop or a branch may read or write a mutable global."""
+    accesses = [each for each in nested(site.operation) if each.name in _ACCESSES]
+    if not accesses:
+        return False
+    symbols = (view.operation for view in _ancestor(site.operation, "builtin.module").regions[0].blocks[0])
+    mutable = {each.attributes["sym_name"].value for each in symbols if "is_mutable" in each.attributes}
+    return bool(mutable) and any(
+        each.name == "util.call" or each.attributes["global"].value in mutable for each in accesses
+    )
+
+
+def fence(site: Site) -> None:
+    """IREE moves the loads and stores of a block past its loops and branches, but never past a call."""
+    module = _ancestor(site.operation, "builtin.module")
+    if _FENCE not in ir.SymbolTable(module):
+        parsed = ir.Module.parse(_DEFINITIONS)
+        for symbol in parsed.body:
+            symbol.clone(ir.InsertionPoint(module.regions[0].blocks[0]))
+    for place in (ir.InsertionPoint(site.operation), ir.InsertionPoint.after(site.operation)):
+        ir.Operation.create("util.call", [], [], {"callee": ir.FlatSymbolRefAttr.get(_FENCE)}, ip=place)
+
+
+def _ancestor(operation: Any, name: str) -> Any:
+    while operation is not None and operation.name != name:
+        operation = operation.parent
+    return operation
