@@ -205,8 +205,8 @@ def test_each_case_of_a_suite_starts_with_state_of_its_own(counters, tmp_path):
         "cache": 'function = "in_cache"\ninputs = ["1xf32=4", "1xi32=1"]\nexpected_outputs = ["1xf32=5"]',
     }
     tables = (f'[[cases]]\nname = "{name}"\nmodel = "{counters}"\n{keys}\n' for name, keys in cases.items())
-    (suite := tmp_path / "suite.toml").write_text("".join(tables))
-    cli("suite", suite, "-d", "local", "--out", tmp_path / "out", status=1)
+    (suite := tmp_path / "suite.toml").write_text('devices = ["local"]\n' + "".join(tables))
+    cli("suite", suite, "--out", tmp_path / "out", status=1)
     results = json.loads((tmp_path / "out" / "results.json").read_text())
     statuses = {case["name"]: case["status"] for case in results["cases"]}
     assert statuses == {"stopped": "failed", "global": "passed", "cache": "passed"}
