@@ -1,3 +1,5 @@
+import struct
+
 import iree.runtime
 import numpy as np
 import pytest
@@ -28,9 +30,25 @@ def module(tmp_path_factory):
         return vmfb.read_module(file)
 
 
+def gguf_content(array):
+    """One tensor, after metadata that is a number and a list of strings."""
+
+    def text(string):
+        return struct.pack("<Q", len(string.encode())) + string.encode()
+
+    header = b"GGUF" + struct.pack("<IQQ", 3, 1, 2)
+    header += text("layers") + struct.pack("<II", 4, 12)
+    header += text("words") + struct.pack("<IIQ", 9, 8, 2) + text("a") + text("bc")
+    header += text(KEY) + struct.pack(f"<I{array.ndim}Q", array.ndim, *array.shape[::-1])
+    header += struct.pack("<IQ", {"float32": 0, "float16": 1}[array.dtype.name], 0)
+    return header + bytes(-len(header) % 32) + array.tobytes()
+
+
 def save(path, array):
     if path.suffix == ".safetensors":
         save_file({KEY: array, "unused": np.zeros(1)}, path, metadata={"format": "np"})
+    elif path.suffix == ".gguf":
+        path.write_bytes(gguf_content(array))
     else:
         index = iree.runtime.ParameterIndex()
         index.add_buffer(KEY, array)
@@ -44,6 +62,7 @@ def save(path, array):
         ("w.safetensors", np.zeros((2, 4), "i4"), r"int32\[2, 4\]"),
         ("w.safetensors", np.zeros((3, 4), "f4"), r"float32\[3, 4\]"),
         ("w.safetensors", np.zeros((4, 2), "f4"), r"float32\[4, 2\]"),
+        ("w.gguf", np.zeros((2, 8), "f2"), "32 bytes of float16"),
         ("w.irpa", np.zeros((2, 4), "f8"), "64 bytes"),
     ],
 )
@@ -54,7 +73,7 @@ def test_only_an_entry_of_the_expected_type_passes(module, tmp_path, name, wrong
         check_parameters(module, save(tmp_path / name, wrong))
 
 
-@pytest.mark.parametrize("name", ["w.safetensors", "w.irpa"])
+@pytest.mark.parametrize("name", ["w.safetensors", "w.irpa", "w.gguf"])
 @pytest.mark.parametrize("length", [0, 20])
 def test_a_truncated_file_is_named(module, tmp_path, name, length):
     files = save(tmp_path / name, np.zeros((2, 4), "f4"))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from boardrun.tensors import safetensors
+from boardrun.tensors import gguf, safetensors
 from boardrun_proto import dtypes, vmfb
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError, ModelError
@@ -17,14 +17,16 @@ from boardrun_proto.vmfb.stamps import PARAMETERS_STAMP
 
 @dataclass(frozen=True)
 class _Entry:
-    """What a parameter file says of one key. Only .safetensors records a dtype and a shape."""
+    """What a parameter file says of one key. An .irpa file records no dtype, and only .safetensors a shape."""
 
     byte_size: int
     dtype: str | None = None
-    shape: tuple[int, ...] = ()
+    shape: tuple[int, ...] | None = None
 
     def __str__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}" if self.dtype else f"{self.byte_size} bytes"
+        if self.shape is not None:
+            return f"{self.dtype}{list(self.shape)}"
+        return f"{self.byte_size} bytes of {self.dtype}" if self.dtype else f"{self.byte_size} bytes"
 
     def holds(self, expected: TensorType) -> bool:
         if self.byte_size != expected.byte_size:
@@ -32,13 +34,13 @@ class _Entry:
         # A dtype that the format lacks, such as int4, can only be stored as raw bytes.
         if self.dtype is None or expected.dtype not in safetensors.DTYPES.values():
             return True
+        if self.dtype not in dtypes.BY_NAME or not dtypes.same_storage(self.dtype, expected.dtype):
+            return False
+        if self.shape is None:
+            return True
         ours, theirs = ([size for size in shape if size != 1] for shape in (self.shape, expected.shape))
         # A flattened tensor has its elements in the same order; a transposed one has not.
-        return (
-            self.dtype in dtypes.BY_NAME
-            and dtypes.same_storage(self.dtype, expected.dtype)
-            and (ours == theirs or ours == [math.prod(theirs)] or theirs == [math.prod(ours)])
-        )
+        return ours == theirs or ours == [math.prod(theirs)] or theirs == [math.prod(ours)]
 
 
 def check_parameters(module: vmfb.Module, files: Mapping[str, Path]) -> None:
@@ -81,4 +83,5 @@ def _read(path: Path, format_: str) -> dict[str, _Entry]:
 
     index = ParameterIndex()
     index.load(str(path), format=format_)
-    return {key: _Entry(entry.length) for key, entry in index.items()}
+    stated = gguf.read_dtypes(path) if format_ == "gguf" else {}
+    return {key: _Entry(entry.length, stated.get(key)) for key, entry in index.items()}

@@ -1,0 +1,58 @@
+"""Reads the dtypes in the header of a .gguf file, which IREE does not tell."""
+
+import os
+from pathlib import Path
+from typing import BinaryIO
+
+# By ggml's number for each. The others are blocks of quantized values, which a module takes as raw bytes.
+_DTYPES = {
+    0: "float32",
+    1: "float16",
+    24: "int8",
+    25: "int16",
+    26: "int32",
+    27: "int64",
+    28: "float64",
+    30: "bfloat16",
+}
+_STRING, _ARRAY = 8, 9  # types of metadata
+_METADATA_BYTES = {0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 6: 4, 7: 1, 10: 8, 11: 8, 12: 8}  # of the other types
+_MAGIC_AND_VERSION_BYTES = 8
+
+
+def read_dtypes(path: Path) -> dict[str, str | None]:
+    """Returns the dtype of each tensor by its name, or None for quantized blocks. IREE must have accepted the file."""
+    found = {}
+    with path.open("rb") as file:
+        file.seek(_MAGIC_AND_VERSION_BYTES)
+        tensor_count = _number(file, 8)
+        for _ in range(_number(file, 8)):
+            _skip(file, _STRING)
+            _skip(file, _number(file, 4))
+        for _ in range(tensor_count):
+            name = file.read(_number(file, 8)).decode(errors="replace")
+            file.seek(8 * _number(file, 4), os.SEEK_CUR)  # its sizes
+            found[name] = _DTYPES.get(_number(file, 4))
+            file.seek(8, os.SEEK_CUR)  # its offset
+    return found
+
+
+def _skip(file: BinaryIO, type_: int) -> None:
+    if type_ == _STRING:
+        file.seek(_number(file, 8), os.SEEK_CUR)
+    elif type_ == _ARRAY:
+        element = _number(file, 4)
+        count = _number(file, 8)
+        if element in _METADATA_BYTES:
+            file.seek(count * _METADATA_BYTES[element], os.SEEK_CUR)
+        else:
+            for _ in range(count):
+                _skip(file, element)
+    else:
+        file.seek(_METADATA_BYTES[type_], os.SEEK_CUR)
+
+
+def _number(file: BinaryIO, size: int) -> int:
+    if len(content := file.read(size)) < size:
+        raise ValueError("its header is cut short")
+    return int.from_bytes(content, "little")
