@@ -90,7 +90,7 @@ def attended(x, mask):
 nan, inf = np.nan, np.inf
 f32, i32, i64 = np.float32, np.int32, np.int64
 FIVE, ROWS = f32([10, 11, 12, 13, 14]), np.arange(10, dtype=f32).reshape(5, 2)
-LOWEST = np.iinfo(i32).min
+LOWEST = np.iinfo(i64).min
 EDGES = f32([nan, inf, -inf, 0, -0.0, 1e-20, -1e-6, 0.3, -0.9, 1, -1, 2.5, -3, 20, 1e10, -1e30])
 PAIRS = [grid.ravel() for grid in np.meshgrid(*[f32([nan, inf, -inf, 0, -0.0, 1, -1, 2, -3, 0.5])] * 2)]
 E8M0 = ml_dtypes.float8_e8m0fnu
@@ -218,6 +218,21 @@ WITNESSES = {
         }""",
         [([FIVE], [FIVE[:4]]), ([FIVE[:3]], "out of range")],
     ),
+    "does not count an index from the end": Witness(
+        """(%x: !rows, %i: !two, %j: !two, %u: !torch.vtensor<[2],f32>) -> !rows {
+          %at = torch.prim.ListConstruct %i, %j : (!two, !two) -> !torch.list<optional<vtensor>>
+          %no = torch.constant.bool false
+          %y = torch.aten.index_put %x, %at, %u, %no
+            : !rows, !torch.list<optional<vtensor>>, !torch.vtensor<[2],f32>, !torch.bool -> !rows
+          return %y : !rows
+        }""",
+        [
+            ([ROWS[:3], i64([-1, 0]), i64([0, -1]), f32([8, 9])], [[[0, 9], [2, 3], [8, 5]]]),
+            ([ROWS[:3], i64([-4, 0]), i64([0, 0]), f32([8, 9])], "out of range"),
+        ],
+        globals="!rows = !torch.vtensor<[3,2],f32>\n!two = !torch.vtensor<[2],si64>",
+        is_torch=True,
+    ),
     "does not clamp the index of a gather": Witness(
         """(%x: tensor<5x2xf32>, %i: tensor<4x1xi64>) -> tensor<4x2xf32> {
           %y = "stablehlo.gather"(%x, %i) <{slice_sizes = array<i64: 1, 2>, dimension_numbers = #stablehlo.gather<
@@ -312,8 +327,8 @@ WITNESSES = {
         [([np.array(False)], r"cf.assert at line \d+: it is false")],
     ),
     "traps on unused lanes, and on an overflow": Witness(
-        each("%y = arith.divsi %a, %b : i32", "i32", "i32", "i32"),
-        [([i32([7, -7, LOWEST, 5, 9]), i32([2, 2, -1, -1, 3])], [[3, -3, LOWEST, -5, 3]])],
+        each("%y = arith.divsi %a, %b : i64", "i64", "i64", "i64"),
+        [([i64([7, -7, LOWEST, 5, 9]), i64([2, 2, -1, -1, 3])], [[3, -3, LOWEST, -5, 3]])],
     ),
 }
 

@@ -19,7 +19,7 @@ WITNESSES = {
         "cannot negate wide integers": "onnx Neg plain int32 4",
         "divides unsigned as signed": "onnx Div division uint64 16",
         "has wrong remainders": "onnx Mod division uint16 15",
-        "has wrong powers of integers, and of mixed types": "test_pow_types_int64_int64",
+        "has wrong powers of integers, and of mixed types": "onnx Pow power int32 12",
         "shifts too far": "onnx BitShift long_shift uint64 10",
         "clips unsigned as signed": "onnx Clip clip uint32 20",
         "broadcasts only two inputs": "onnx Mean variadic float32 0",

@@ -17,7 +17,7 @@ _OF_ANOTHER_RELEASE = re.compile(
 
 def explain(text: str, doing: str, default: type[Error], **by_status: type[Error]) -> Error:
     match = _STATUS.search(text)
-    status, detail = (match[1], match[2] or match[1]) if match else ("", text.strip())
+    status, detail = (match[1], (match[2] or match[1]).rstrip("; ")) if match else ("", text.strip())
     if _OF_ANOTHER_RELEASE.search(detail):
         return UnfitModuleError(f"{doing}: {OTHER_RELEASE} ({detail[:600]})")
     return by_status.get(status, default)(f"{doing}: {detail[:600]}")

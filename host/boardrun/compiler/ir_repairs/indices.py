@@ -14,8 +14,8 @@ from boardrun.compiler.ir_repairs.scalars import layout_of, write_inline
 from boardrun.compiler.ir_repairs.seeds import note_index
 from boardrun.compiler.ir_repairs.sites import Site
 from boardrun.compiler.kernels.kernel import IN_RANGE, Kernel, Tensor
-from boardrun.compiler.kernels.numbers import Number
-from boardrun.compiler.kernels.positions import is_index
+from boardrun.compiler.kernels.numbers import Number, Scalar
+from boardrun.compiler.kernels.positions import from_start, is_index, lookup
 from boardrun.compiler.operations import index_value, maker_of
 from boardrun.compiler.stages.slices import slice_parts
 
@@ -108,6 +108,25 @@ def check_rows(site: Site) -> None:
     write_inline(kernel, kernel.inputs, operands, [])
     for axis in axes:
         note_index(indices, size_of(whole, axis))
+
+
+def may_count_from_end(site: Site) -> bool:
+    return "index_put" in site.operator and range_of(site.operation.operands[1]).lowest < 0
+
+
+def count_from_end(site: Site) -> None:
+    """In PyTorch, a negative index of `x[i] = y` counts from the end."""
+    axes, count = _rows(site.operation)[2], _batch_rank(site.operation)
+    kernel, operands = _kernel_of_rows(site.operation)
+    whole, given, *_ = kernel.inputs
+
+    def element(*at: Number) -> Scalar:
+        sizes = [whole.shape[axis] for axis in axes]
+        size = sizes[0] if len(at) == count else lookup(at[count], range(len(axes)), sizes, 0)
+        return from_start(given[at], given[at].like(size))
+
+    wrapped = kernel.compute(given.shape, element)
+    (site.operation.operands[1],) = write_inline(kernel, kernel.inputs, operands, [wrapped])
 
 
 def skip_rows(site: Site) -> None:

@@ -84,7 +84,8 @@ REPAIRS: list[Repair[Site]] = [
         nans.decide_nan_by_bits,
         nans.compares_with_helium,
     ),
-    # What StableHLO defines for an index that is out of range.
+    # What PyTorch and StableHLO define for an index that is out of range.
+    Repair("does not count an index from the end", _SCATTER, indices.count_from_end, indices.may_count_from_end),
     Repair(
         "does not clamp the index of a gather",
         "tensor.extract",
