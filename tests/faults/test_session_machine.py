@@ -51,6 +51,8 @@ class Loaded:
     ticks: int = 0
     inputs: dict = field(default_factory=dict)
     outputs: tuple = ()
+    has_state: bool = False
+    has_lost_state: bool = False
 
 
 class Expected:
@@ -71,10 +73,11 @@ class Expected:
         loaded = self._model(model)
         self._start()
         loaded.ticks = 0
+        loaded.has_state = loaded.has_lost_state = False
 
     def crash(self, model):
-        self._model(model).outputs = ()
-        self.reset_model(model)
+        loaded, _ = self._stage(model, "gather", ())
+        loaded.has_lost_state = loaded.has_state
         raise Refusal(pb.Error.CRASHED)
 
     def set_input(self, model, index, given):
@@ -135,6 +138,8 @@ class Expected:
             require(len(inputs) == 2)
         values = tuple(map(self._bytes, inputs))
         self._start()
+        require(not loaded.has_lost_state, pb.Error.BAD_MODEL)
+        loaded.has_state |= function == "tick"
         return loaded, values
 
 

@@ -208,7 +208,7 @@ def test_cut(boardrun_device): boardrun_device.load(SQUARE).run(FOUR); signal.ra
 
 @pytest.mark.parametrize(
     ("body", "status"),
-    [("raise boardrun.MismatchError('it differs')", 1), ("signal.raise_signal(signal.SIGINT)", 2)],
+    [("raise boardrun.MismatchError('it differs', None)", 1), ("signal.raise_signal(signal.SIGINT)", 2)],
 )
 def test_a_mismatch_or_ctrl_c_leaves_the_earlier_results(run, pytester, body, status):
     (pytester.path / "results.json").write_text("earlier")

@@ -116,9 +116,10 @@ def test_a_search_that_has_no_time_passes_nothing(chain, monkeypatch):
     assert "no fault was proved" in found["note"] and "set BOARDRUN_SEARCH_SECONDS" in found["note"]
 
 
+@pytest.mark.long
 def test_at_its_limit_the_search_says_what_it_knows(local_device, chain, monkeypatch):
     def compile_until_the_limit(source, *rest):
-        if len(files) == 4:
+        if len({*files, source}) > 3:
             raise DeadlinePassedError("the time was up")
         return planted(source, *rest)
 
