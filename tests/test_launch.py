@@ -112,10 +112,11 @@ def test_mistakes_name_the_file_and_the_key(config, changes, first_input, messag
 
 
 def test_a_failed_run_leaves_the_earlier_outputs(config):
-    for name in ("output0.dat", "output.json"):
-        Path(name).write_text("earlier")
+    earlier = {"output0.dat": "earlier", "output.json": '{"pcycles": 7}'}
+    for name, content in earlier.items():
+        Path(name).write_text(content)
     Path("output2.dat").mkdir()
     before = {*os.listdir(), "input.json"}
     assert "output2.dat: it is a folder" in launch(config, status=2).stderr
     assert set(os.listdir()) == before
-    assert Path("output0.dat").read_text() == Path("output.json").read_text() == "earlier"
+    assert {name: Path(name).read_text() for name in earlier} == earlier

@@ -72,6 +72,25 @@ def test_a_command_replaces_what_it_wrote_before(command, output):
     assert Path(output).read_bytes() == written
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "command"),
+    [
+        ("Makefile", "all:\n", ("compile", "net.mlir", "--output=Makefile")),
+        ("Makefile", "all:\n", ("profile", *CALL, "--trace=Makefile")),
+        ("package.json", '{"name": "mine"}', ("bench", *CALL, "--save=package.json")),
+        ("index.html", "<!doctype html><p>Mine", ("history", ".", "--output=index.html")),
+        ("results.json", '{"accuracy": 0.93}', ("suite", "suite.toml", "--out=.")),
+        ("report.html", "<!doctype html><p>Mine", ("suite", "suite.toml", "--out=.")),
+    ],
+)
+def test_a_usual_suffix_or_none_does_not_give_away_a_file_of_the_user(name, content, command):
+    Path("suite.toml").write_text('devices = ["local"]\n[[cases]]\nname = "net"\nmodel = "net.mlir"\n')
+    Path(name).write_text(content)
+    before = contents()
+    assert "would overwrite what looks like" in cli(*command, status=2).stderr
+    assert contents() == before
+
+
 def test_tensors_do_not_replace_flags_that_share_their_suffix():
     Path("good.txt").write_text("# from last week\n--pre-RA-sched=list-burr\n")
     assert "looks like compile flags" in write_with("run", "good.txt", status=2).stderr
@@ -93,9 +112,9 @@ def test_a_trace_from_python_passes_the_guard(device):
 
 def test_a_failed_command_leaves_the_old_file():
     Path("broken.mlir").write_text("func.func @main(")
-    Path("net.vmfb").write_bytes(b"old")
+    write_with("compile", "net.vmfb")
     before = contents()
-    cli("compile", "broken.mlir", "--output=net.vmfb", status=2)
+    assert "would overwrite" not in cli("compile", "broken.mlir", "--output=net.vmfb", status=2).stderr
     assert contents() == before
 
 

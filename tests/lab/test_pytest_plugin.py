@@ -211,9 +211,10 @@ def test_cut(boardrun_device): boardrun_device.load(SQUARE).run(FOUR); signal.ra
     [("raise boardrun.MismatchError('it differs', None)", 1), ("signal.raise_signal(signal.SIGINT)", 2)],
 )
 def test_a_mismatch_or_ctrl_c_leaves_the_earlier_results(run, pytester, body, status):
-    (pytester.path / "results.json").write_text("earlier")
+    earlier = '{"format_version": 1, "cases": []}'
+    (pytester.path / "results.json").write_text(earlier)
     result = run(f"def test_it(): {body}", "--boardrun-results=results.json")
-    assert (result.ret, (pytester.path / "results.json").read_text()) == (status, "earlier")
+    assert (result.ret, (pytester.path / "results.json").read_text()) == (status, earlier)
     result.stdout.fnmatch_lines(["boardrun: *results.json was not written, because *"])
 
 

@@ -69,9 +69,10 @@ def test_one_failure_keeps_the_other_results_and_an_earlier_file(address, tmp_pa
 
 
 def test_a_run_without_results_keeps_the_earlier_file():
-    Path("r.json").write_text("earlier")
+    earlier = '{"format_version": 1, "cases": []}'
+    Path("r.json").write_text(earlier)
     assert "unknown emulator" in cli("bench", SIMPLE_MUL, "-d", NO_SUCH_DEVICE, "--save=r.json", status=2).stderr
-    assert Path("r.json").read_text() == "earlier"
+    assert Path("r.json").read_text() == earlier
 
 
 @pytest.mark.parametrize(

@@ -15,13 +15,6 @@ Option = Callable[[Command], Command]
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-def check_is_not_model(flag: str, written: Path, model: Path) -> None:
-    if written.exists() and written.samefile(model):
-        raise click.UsageError(
-            f"{flag} would overwrite the model {click.format_filename(model.name)}; name another file"
-        )
-
-
 def check_is_source(model: Path) -> None:
     from boardrun.compiler.build import is_source
 

@@ -27,6 +27,8 @@ from boardrun_proto.errors import Error, InputError
 
 _JOURNAL, _RESULTS, _JUNIT, _REPORT = "finished.jsonl", "results.json", "junit.xml", "report.html"
 _REPORTS = {_RESULTS: file_kinds.RESULTS, _JUNIT: file_kinds.JUNIT, _REPORT: file_kinds.PAGE}
+# A power cut can damage even the journal's first line, and that must not keep the suite from being resumed.
+_JOURNAL_KIND = replace(file_kinds.RESULTS, is_marked=False)
 _UNFINISHED = Error("not finished: the suite was interrupted; --resume runs it")
 # Gets each cell once: those kept from before, and then the others, with the exception behind an error.
 Listener = Callable[[Cell, Exception | None], None]
@@ -113,7 +115,7 @@ def _check_outputs(suite: Suite, out: Path) -> None:
         raise InputError(f"suite {suite.path}: baseline: this run would overwrite {suite.baseline}; copy it elsewhere")
     if out.is_dir():
         files_read = suite.files_read()
-        for name, kind in (_REPORTS | {_JOURNAL: file_kinds.RESULTS}).items():
+        for name, kind in (_REPORTS | {_JOURNAL: _JOURNAL_KIND}).items():
             check_output(out / name, kind, files_read)
 
 

@@ -14,7 +14,8 @@ class Kind:
 
     name: str  # as it reads in a sentence
     suffixes: str  # with spaces between them
-    start: bytes | None = None  # a pattern for its first bytes, which no other kind matches
+    start: bytes | None = None  # a pattern for its first bytes, which no earlier kind matches
+    is_marked: bool = False  # all that boardrun writes of this kind have that start, so a file without it is not one
 
     def has_start(self, head: bytes) -> bool:
         return self.start is not None and re.match(self.start, head, re.DOTALL) is not None
@@ -24,14 +25,14 @@ class Kind:
 
 
 # Those that boardrun writes.
-MODULE = Kind("a compiled module", ".vmfb", rb"PK\x03\x04.{26}module\.fb|.{8}IREE\0")
+MODULE = Kind("a compiled module", ".vmfb", rb"PK\x03\x04.{26}module\.fb|.{8}IREE\0", is_marked=True)
 TENSORS = Kind("tensors", ".npy .npz .safetensors .pb .bin .dat .raw .csv .tsv .txt", rb"\x93NUMPY")
-RESULTS = Kind("results", ".json .jsonl", rb'\{\s*"format_version"')
+RESULTS = Kind("results", ".json .jsonl", rb'\{\s*"format_version"', is_marked=True)
 FLAGS = Kind("compile flags", ".txt .flags", rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*'?--[A-Za-z][A-Za-z-]{3}")
-PAGE = Kind("an HTML page", ".html .htm", rb"\s*(?i:<!doctype html)")
+PAGE = Kind("an HTML page", "", rb"<!doctype html>.*default-src 'none'; style-src 'unsafe-inline'", is_marked=True)
 JUNIT = Kind("a JUnit report", ".xml")
-TRACE = Kind("a trace", ".pftrace .perfetto-trace .trace .pb", rb"\n.{1,2}\xe2\x03.{1,2}\x08\x01")
-LAUNCHER_REPORT = Kind("a launcher's report", ".json", rb'\{\s*"pcycles"')
+TRACE = Kind("a trace", ".pftrace .perfetto-trace .trace .pb", rb"\n.{1,2}\xe2\x03.{1,2}\x08\x01", is_marked=True)
+LAUNCHER_REPORT = Kind("a launcher's report", ".json", rb'\{\s*"pcycles"', is_marked=True)
 
 _KINDS = (
     *(MODULE, TENSORS, RESULTS, FLAGS, PAGE, JUNIT, TRACE, LAUNCHER_REPORT),
@@ -40,12 +41,14 @@ _KINDS = (
     Kind("a model's weights", ".irpa .gguf .onnx_data .data", rb"IRPA\0|GGUF.\0"),
     Kind("a signature", "", rb'(\xef\xbb\xbf)?\s*\{\s*"functions"'),
     Kind("a launcher's configuration", "", rb'(\xef\xbb\xbf)?\s*\{.*"model-library"'),
+    Kind("a web page", ".html .htm", rb"\s*(?i:<!doctype html)"),
     Kind("settings", ".toml .yaml .yml .ini .cfg"),
     Kind("a key or a certificate", ".pem .key .crt", rb"-----BEGIN "),
     Kind("source code or a document", ".py .ipynb .c .cc .cpp .h .sh .md .rst .docx .xlsx .pptx", rb"#! ?/|%PDF-"),
     Kind("a program or a library", ".elf .exe .so .dll .dylib", rb"\x7fELF"),
     Kind("a picture or a recording", "", rb"\x89PNG|\xff\xd8\xff.{3}(JFIF|Exif)|GIF8[79]a|RIFF.{4}(WAVE|WEBP)|fLaC"),
 )
+_UNKNOWN = Kind("a file that boardrun did not write", "")
 
 
 def other_kind(path: Path, expected: Kind) -> Kind | None:
@@ -66,4 +69,4 @@ def other_kind(path: Path, expected: Kind) -> Kind | None:
         for kind in _KINDS:
             if kind.has_suffix(name):
                 return kind
-    return None
+    return _UNKNOWN if expected.is_marked else None
