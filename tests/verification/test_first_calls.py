@@ -161,6 +161,52 @@ def test_an_infinity_that_the_framework_gives_too_is_returned(local_device, writ
     assert len(references) == 3
 
 
+def test_a_mask_of_infinities_does_not_end_the_watch_for_nan(local_device, written):
+    path = written("""g (float[2, 2] x, float[2, 2] mask) => (float[2, 2] y) {
+        product = MatMul(x, x)
+        y = Add(product, mask) }""")
+    model = local_device.load(path, compile_flags=F16_FLAGS)
+    small = np.float32([[1, 2], [3, 4]])
+    mask = np.float32([[0, -np.inf], [0, 0]])
+    for scale in range(1, 5):
+        model.run(small * scale, mask)
+    with pytest.raises(boardrun.MismatchError, match="NaN or infinity"):
+        model.run(small * 1e5, mask)
+
+
+def test_a_sum_of_pixels_that_cancels_raises_no_alarm(local_device, written):
+    """As a linear classifier's score does, near its boundary."""
+    random = np.random.default_rng(0)
+    weights = random.standard_normal((2048, 1), np.float32)
+    listed = ", ".join(map(str, weights.flat))
+    path = written(f"g (float[1, 2048] x) => (float[1, 1] y) <float[2048, 1] w = {{{listed}}}> {{ y = MatMul(x, w) }}")
+    images = random.integers(0, 256, (4000, 1, 2048)).astype(np.float32)
+    scores = (images @ weights.astype(np.float64)).ravel()
+    for index in np.argsort(abs(scores))[:3]:
+        (score,) = local_device.load(path).run(images[index]).outputs
+        assert score.item() == pytest.approx(scores[index], abs=0.05)
+
+
+def test_scores_that_the_framework_rounds_to_zero_raise_no_alarm(local_device, written):
+    path = written("""g (float[64] x) => (float[8] best, int64[8] places) <int64[1] count = {8}> {
+        scores = Sigmoid(x)
+        best, places = TopK(scores, count) }""")
+    logits = np.linspace(-30, -20, 64, dtype=np.float32)
+    assert local_device.load(path).run(logits).outputs[1].tolist() == list(range(63, 55, -1))
+
+
+@pytest.mark.long
+def test_an_output_that_rounding_drowns_is_named_once(local_device, written, caplog):
+    path = written("""g (float[8, 4096] x) => (float[8, 1] y) <float large = {1e9}, int64[1] axis = {1}> {
+        a = ReduceSum(x, axis)
+        b = Mul(a, large)
+        y = Sin(b) }""")
+    model = local_device.load(path)
+    for given in np.random.default_rng(0).standard_normal((2, 8, 4096), np.float32):
+        model.run(given)
+        assert caplog.text.count('the difference in "y" is about as large as the values') == 1
+
+
 def test_an_input_that_the_framework_rejects_is_an_error_and_ends_no_checks(local_device, written, monkeypatch):
     path = written("""g (float[2] x, int64[2] at) => (float[2, 3] y)
         <int64 depth = {3}, float[2] values = {0, 1}, int64[1] axes = {1}> {

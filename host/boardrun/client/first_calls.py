@@ -2,8 +2,9 @@
 
 import shlex
 import threading
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -30,6 +31,11 @@ from boardrun_proto.vmfb.stamps import STATELESS_STAMP
 Check = Callable[[Result], None]
 _SHOWING_NOTHING = "empty, all NaN, or drowned by rounding"
 _MOST_TRIES = 3
+_NON_FINITE: dict[str, Callable[[Array], Array]] = {
+    "nan": np.isnan,
+    "inf": lambda array: np.isinf(array) & (array != -np.inf),  # a complex one too
+    "-inf": lambda array: array == -np.inf,
+}
 _PASSES_WITH_STATE = 2  # since the first call reads no state
 
 
@@ -40,8 +46,10 @@ class _Progress:
     passes: int  # on real inputs
     fetches: int = _MOST_TRIES  # of inputs that are on the device
     empty_checks: int = _MOST_TRIES  # that compare no number
-    non_finite_checks: int = _MOST_TRIES  # of outputs with a NaN or an infinity, which some models rightly give
+    # Some models rightly give one kind, such as a mask's -inf. That must not end the watch for the others.
+    non_finite_checks: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(_NON_FINITE, _MOST_TRIES)))
     has_weak_pass: bool = False
+    has_drowned: bool = False  # an output has lost its signal, and that was said
     mismatch: str = ""  # its message, once there has been one
 
     def needs(self, call: Call) -> bool:
@@ -152,7 +160,8 @@ class FirstCalls:
     ) -> None:
         """A NaN or an infinity is worth a comparison at any time: an overflow may need larger inputs than the first."""
         outputs = result.outputs
-        if progress.non_finite_checks and not (is_compared or _any_on_device(outputs) or _are_finite(outputs)):
+        can_look = not is_compared and not _any_on_device(outputs)
+        if can_look and any(progress.non_finite_checks[kind] for kind in _non_finite_kinds(outputs)):
             with self._lock:
                 if not progress.mismatch:
                     self._compare(progress, [Call(signature, as_arrays(inputs), is_weak=True, outputs=outputs)])
@@ -168,11 +177,11 @@ class FirstCalls:
             with open_reference(self._source.path, signature.name) as reference:
                 finding = check_outputs(reference.over_calls(len(calls)), signature, inputs, outputs)
         except (NoReferenceError, ToolStoppedError, OSError, MemoryError) as reason:
-            progress.passes = progress.non_finite_checks = 0
+            progress.passes = 0
+            progress.non_finite_checks.clear()
             self._say(f"nothing was checked: {reason}")
             return
-        if progress.non_finite_checks and not _are_finite(outputs):
-            progress.non_finite_checks -= 1
+        progress.non_finite_checks -= Counter(_non_finite_kinds(outputs))
         if finding.difference:
             self.summary = f"checked against {reference.name}: the outputs differ"
             progress.mismatch = (
@@ -183,6 +192,9 @@ class FirstCalls:
             self._accept(progress, calls, finding, reference.name)
         else:
             self._note_empty_check(progress, calls[-1])
+        if finding.drowned and not progress.has_drowned:
+            progress.has_drowned = True
+            self._say(_describe_drowned(finding, reference.name))
 
     def _accept(self, progress: _Progress, calls: Sequence[Call], finding: Finding, reference: str) -> None:
         assert self._source
@@ -252,6 +264,12 @@ def _why_unchecked(source: Source | None, is_on: bool) -> str:
     return "MLIR has no framework of its own; `boardrun verify` compares it with this host"
 
 
+def _describe_drowned(finding: Finding, reference: str) -> str:
+    names = ", ".join(f'"{name}"' for name in finding.drowned)
+    verdict = f"checked against {reference} only in part" if finding.agreeing else "nothing was checked"
+    return f"{verdict}: the difference in {names} is about as large as the values, which rounding alone can cause here"
+
+
 def _call_to_check(progress: _Progress, signature: Signature, inputs: Sequence[Input], is_made_up: bool) -> Call | None:
     """Returns None for a weak call after another that has passed."""
     if progress.has_weak_pass and not _any_on_device(inputs) and (is_made_up or _are_uniform(inputs)):
@@ -270,8 +288,9 @@ def _any_on_device(tensors: Sequence[Input]) -> bool:
     return DeviceTensor in map(type, tensors)
 
 
-def _are_finite(outputs: Sequence[Array]) -> bool:
-    return all(output.dtype.kind in "iub" or np.isfinite(output).all() for output in outputs)
+def _non_finite_kinds(outputs: Sequence[Array]) -> set[str]:
+    suspects = [output for output in outputs if output.dtype.kind not in "iub" and not np.isfinite(output).all()]
+    return {kind for output in suspects for kind, is_kind in _NON_FINITE.items() if is_kind(output).any()}
 
 
 def _are_uniform(inputs: Sequence[Input]) -> bool:

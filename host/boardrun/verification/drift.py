@@ -13,7 +13,7 @@ import numpy as np
 from boardrun.tensors.arrays import Array, is_whole
 from boardrun.tensors.tolerances import STEPS, errors, tolerance_for, typical_size, widened
 from boardrun.verification.graph import Part
-from boardrun.verification.noise import with_noise
+from boardrun.verification.noise import with_noise, with_tail
 from boardrun.verification.process import NoReferenceError
 from boardrun.verification.reference import Reference, Steps
 
@@ -95,7 +95,9 @@ def _trials(
     def add_noise(name: str, array: Array, maker: Part) -> Array:
         if name not in graph.data and name not in part.outputs:
             return array
-        return with_noise(array, graph.rounding(maker), graph.repeats(maker), random)
+        if name in graph.sigmoids:
+            array = with_tail(array, random)
+        return with_noise(array, graph.rounding(maker), graph.repeats(maker), name in graph.summed, random)
 
     graph = reference.graph
     random = np.random.default_rng(0)

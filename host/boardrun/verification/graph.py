@@ -15,6 +15,8 @@ _APPROXIMATED = re.compile(
     r"|norm|fft|dft|stft|mel|detection|\bif\b|loop|scan|while|call|generic|composite",
     re.IGNORECASE,
 )
+_SUMMING = re.compile(r"matmul|gemm|einsum|conv(?!ert)|fully_connected|dot_general|sum$|mean$", re.IGNORECASE)
+_SIGMOIDS = ("Sigmoid", "LOGISTIC")
 
 
 class Rounding(IntEnum):
@@ -77,6 +79,16 @@ class Graph:
     def data(self) -> set[str]:
         """Those that depend on the inputs' values, and not only on their sizes."""
         return self._downstream(node for node in self.nodes if not node.reads_only_sizes)
+
+    @cached_property
+    def summed(self) -> set[str]:
+        """The tensors that some layer makes long sums of."""
+        return {name for node in self.nodes if _SUMMING.search(node.layer.operator) for name in node.inputs}
+
+    @cached_property
+    def sigmoids(self) -> set[str]:
+        """The tensors that a sigmoid makes."""
+        return {name for node in self.nodes if node.layer.operator in _SIGMOIDS for name in node.outputs}
 
     def rounding(self, part: Part) -> Rounding:
         return max((self.nodes[index].rounding for index in part.nodes), default=Rounding.NONE)

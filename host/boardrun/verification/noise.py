@@ -19,10 +19,14 @@ _SHARE_A_STEP_OFF = {Rounding.RARELY: 0.005, Rounding.OFTEN: 0.1}  # of a layer'
 _SHARE_THAT_ADDS_UP = 0.25  # of the noise of a loop's step: an approximation errs the same way each time
 _MOST_NOISE_OF_A_LOOP = 2e-3
 _HYBRID_NOISE = 0.02  # of the mean size
+_TAIL_OF_A_SIGMOID = 2e-8  # onnxruntime gives 0 for less than this
 
 
-def with_noise(array: Array, rounding: Rounding, repeats: int, random: np.random.Generator) -> Array:
-    """Returns what another right implementation of the layer that made the array might have given."""
+def with_noise(array: Array, rounding: Rounding, repeats: int, is_summed: bool, random: np.random.Generator) -> Array:
+    """Returns what another right implementation of the layer that made the array might have given.
+
+    The rounding of a sum follows the size of its terms, which may cancel. So `is_summed` spares no exact number.
+    """
     dtype = array.dtype.name
     if dtype in STEPS and rounding in _SHARE_A_STEP_OFF and array.size:
         return _with_steps(array, _SHARE_A_STEP_OFF[rounding], random)
@@ -32,12 +36,22 @@ def with_noise(array: Array, rounding: Rounding, repeats: int, random: np.random
     with np.errstate(all="ignore"):
         if rounding == Rounding.HYBRID:
             return np.asarray(array + (array != 0) * normal * _HYBRID_NOISE * magnitudes(array).mean(), array.dtype)
-        # A short number, such as a size or a tie of 2.5, was computed exactly.
-        is_exact = array == (array.real.astype(np.float16) if array.dtype.itemsize > 2 else 0)
         once = _FLOAT_NOISE[dtype]
         size = max(once, min(once * _SHARE_THAT_ADDS_UP * repeats, _MOST_NOISE_OF_A_LOOP))
         noisy = array * (1 + size * normal.astype(float))
-        return np.asarray(np.where(is_exact, array, noisy), array.dtype)
+        if not is_summed:
+            # A short number, such as a size or a tie of 2.5, was computed exactly.
+            is_exact = array == (array.real.astype(np.float16) if array.dtype.itemsize > 2 else 0)
+            noisy = np.where(is_exact, array, noisy)
+        return np.asarray(noisy, array.dtype)
+
+
+def with_tail(sigmoid: Array, random: np.random.Generator) -> Array:
+    """Returns a sigmoid's output with tiny values for its zeros, which another implementation need not make ties of."""
+    if sigmoid.dtype != np.float32:
+        return sigmoid
+    tail = _TAIL_OF_A_SIGMOID * random.random(sigmoid.shape, np.float32)
+    return np.asarray(np.where(sigmoid == 0, tail, sigmoid), np.float32)
 
 
 def _with_steps(array: Array, share: float, random: np.random.Generator) -> Array:

@@ -24,6 +24,7 @@ _MOST_PROBE_BYTES = 1 << 28
 class Finding(NamedTuple):
     difference: str = ""  # what is wrong, in words
     agreeing: int = 0  # how many outputs were shown to be right
+    drowned: Sequence[str] = ()  # the names of those that have lost their signal, as rounding alone can make them
     note: str = ""  # where the framework is the one that is wrong
 
 
@@ -39,8 +40,8 @@ def check_outputs(
     try:
         wrong = wrong_outputs(reference, whole, inputs, actual, expected)
         if wrong and (corrected := appeal(reference, whole, inputs, actual)):
-            agreeing = _count_agreeing(reference, actual, corrected.run(whole, inputs))
-            return Finding(agreeing=agreeing, note=describe_overruled(corrected))
+            note = describe_overruled(corrected)
+            return _weigh(reference, signature, actual, corrected.run(whole, inputs), note)
     except ToolStoppedError as error:
         raise ModelError(
             f"not verified: the outputs differ from those of {reference.name}, "
@@ -49,13 +50,22 @@ def check_outputs(
     if wrong:
         described = (_describe(signature.outputs[at].name, actual[at], expected[at]) for at in wrong)
         return Finding(difference="; ".join(list(described)[:_OUTPUTS_DESCRIBED]))
-    return Finding(agreeing=_count_agreeing(reference, actual, expected))
+    return _weigh(reference, signature, actual, expected)
 
 
-def _count_agreeing(reference: Reference, actual: Sequence[Array], expected: Sequence[Array]) -> int:
+def _weigh(
+    reference: Reference, signature: Signature, actual: Sequence[Array], expected: Sequence[Array], note: str = ""
+) -> Finding:
     """Of outputs that are not wrong, those count that have numbers and have kept their signal."""
-    outputs = zip(actual, expected, reference.graph.leeways(reference.graph.whole), strict=True)
-    return sum(not is_blank(wanted) and not has_lost_signal(found, wanted, leeway) for found, wanted, leeway in outputs)
+    agreeing = 0
+    drowned = []
+    leeways = reference.graph.leeways(reference.graph.whole)
+    for output, found, wanted, leeway in zip(signature.outputs, actual, expected, leeways, strict=True):
+        if has_lost_signal(found, wanted, leeway):
+            drowned.append(output.name)
+        elif not is_blank(wanted):
+            agreeing += 1
+    return Finding(agreeing=agreeing, drowned=drowned, note=note)
 
 
 def _describe(name: str, actual: Array, expected: Array) -> str:
@@ -85,7 +95,7 @@ def _check_without_framework(
             expected = reference.ask(opinion, whole, inputs)
             if not wrong_outputs(reference, whole, inputs, actual, expected):
                 note = f"{reference.name} refuses these inputs, but the device agrees with {opinion}."
-                return Finding(agreeing=_count_agreeing(reference, actual, expected), note=note)
+                return _weigh(reference, signature, actual, expected, note)
     raise InputError(f"{signature.name} runs on other inputs, but on these, {refusal}")
 
 
