@@ -89,6 +89,21 @@ def test_mlir_functions_that_double_are_refused(capped, tmp_path):
     assert "once calls are inlined" in capped("run", "small.mlir", FOUR, status=2)
 
 
+def test_an_mlir_function_that_calls_itself_is_refused(capped, tmp_path):
+    (tmp_path / "small.mlir").write_text("""func.func @main(%n: i32) -> i32 {
+        %one = arith.constant 1 : i32
+        %is_last = arith.cmpi sle, %n, %one : i32
+        cf.cond_br %is_last, ^last, ^more
+    ^last:
+        return %one : i32
+    ^more:
+        %less = arith.subi %n, %one : i32
+        %rest = call @main(%less) : (i32) -> i32
+        %product = arith.muli %rest, %n : i32
+        return %product : i32 }""")
+    assert '"main" calls itself' in capped("run", "small.mlir", "--input=5", status=2)
+
+
 HUGE_CONSTANT = """g (float[4] x) => (float[4] y) <int64[2] sizes = {100000, 100000}, int64 axis = {0}> {
     ones = ConstantOfShape<value = float[1] {1}>(sizes)
     [huge] sums = CumSum(ones, axis)

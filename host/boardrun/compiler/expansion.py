@@ -42,7 +42,9 @@ def check_inlined_size(functions: Mapping[str, Function]) -> None:
     try:
         callees_first = list(graphlib.TopologicalSorter(calls).static_order())
     except graphlib.CycleError as error:
-        raise ModelError(f'the function "{error.args[1][0]}" calls itself, so it cannot be inlined') from None
+        # IREE takes any length of time over one, even if it is told not to inline it.
+        cycle = error.args[1]
+        raise ModelError(f'the function "{cycle[0]}" calls itself; write the recursion as a loop') from None
     most = max(_FREE_OPERATIONS, _MOST_GROWTH * sum(function.operations for function in functions.values()))
     sizes: dict[str, int] = {}
     for name in callees_first:

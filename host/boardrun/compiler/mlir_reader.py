@@ -59,13 +59,12 @@ def declared_inputs(source: Path) -> dict[str, Signature]:
 
 
 def _functions(module: Any) -> Iterator[tuple[str, Function]]:
-    """Leaves out a function's calls of itself, which IREE does not inline."""
     for function in (view.operation for view in module.body):
         if function.name in ("func.func", "util.func"):
             name = function.attributes["sym_name"].value
             operations = list(nested(function))
             callees = (_callee(operation) for operation in operations)
-            yield name, Function(len(operations), [callee for callee in callees if callee not in (None, name)])
+            yield name, Function(len(operations), [callee for callee in callees if callee])
 
 
 def _callee(operation: Any) -> Any:
