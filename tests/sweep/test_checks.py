@@ -114,6 +114,13 @@ def test_onnx_indices_from_constants_sizes_and_counters(local_device, tmp_path):
     check_each(local_device.load(onnx_file(tmp_path, text), verify=False), good, bad)
 
 
+def test_a_divisor_that_is_never_used_may_be_zero(local_device, tmp_path):
+    model = local_device.load(onnx_file(tmp_path, "(int32[N] n, int32 by) => (int32[N] y) { y = Div(n, by) }"))
+    assert model.run(np.int32([]), np.int32(0)).outputs[0].size == 0
+    with pytest.raises(boardrun.InputError, match="by zero"):
+        model.run(np.int32([1]), np.int32(0))
+
+
 def test_onnx_windows(local_device, tmp_path):
     text = """(float[1, 1, A, 5] a, float[1, 1, B, 5] b, float[1, 1, C, 5] c, float[1, 1, 3, 3] w)
         => (float[1, 1, D, E] conv, float[1, 1, F, G] largest, float[1, 1, H, I] mean) {

@@ -30,7 +30,7 @@ from boardrun_proto.signature import Signature, from_json, to_json
 from boardrun_proto.text import brief, shorten
 
 # Raise this with any change to what the same source and flags compile to. Results record it, for `compare`.
-RECIPE_VERSION = 23
+RECIPE_VERSION = 24
 _FLAGS_FILE = "flags.json"
 _FALLBACK_FILE = "fallback.txt"
 _REMEDY = (

@@ -14,11 +14,13 @@ from boardrun.compiler.ir_repairs.loops import (
     ending_of,
     indexing_maps,
     new_generic,
+    size_value,
     sizes_of,
 )
 from boardrun.compiler.ir_repairs.ranges import always_holds
 from boardrun.compiler.ir_repairs.sites import Site
-from boardrun.compiler.kernels.kernel import IN_RANGE, OF_VALUES
+from boardrun.compiler.kernels.kernel import OF_VALUES
+from boardrun.compiler.kernels.numbers import IN_RANGE
 from boardrun.compiler.operations import maker_of, nested
 from boardrun.compiler.repairs import RefusedError
 
@@ -79,7 +81,10 @@ def lift(site: Site) -> None:
             raise RefusedError(UNCHECKABLE)  # it depends on the running value of a reduction
     with ir.InsertionPoint(loops):
         misfit = _any(_misfits(loops, steps, arguments, check))
-        lifted = cf.AssertOp(compare(misfit, "eq", 0), check.attributes["msg"])
+        holds = compare(misfit, "eq", 0)
+        for first, *_ in axes_of_loops(loops).values():  # a kernel with an empty loop uses no index and no divisor
+            holds = arith.ori(holds, compare(size_value(*first), "eq", 0))
+        lifted = cf.AssertOp(holds, check.attributes["msg"])
         lifted.attributes[OF_VALUES] = ir.UnitAttr.get()
     check.erase()
 

@@ -13,8 +13,8 @@ from boardrun.compiler.ir_repairs.ranges import Range, depends_on_data, range_of
 from boardrun.compiler.ir_repairs.scalars import layout_of, write_inline
 from boardrun.compiler.ir_repairs.seeds import note_index
 from boardrun.compiler.ir_repairs.sites import Site
-from boardrun.compiler.kernels.kernel import IN_RANGE, Kernel, Tensor
-from boardrun.compiler.kernels.numbers import Number, Scalar
+from boardrun.compiler.kernels.kernel import Kernel, Tensor
+from boardrun.compiler.kernels.numbers import IN_RANGE, Number, Scalar
 from boardrun.compiler.kernels.positions import from_start, is_index, lookup
 from boardrun.compiler.operations import index_value, maker_of
 from boardrun.compiler.stages.slices import slice_parts

@@ -12,12 +12,11 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
-from boardrun.compiler.kernels.numbers import Lines, Number, Scalar, equal, minimum, mlir_type, where
+from boardrun.compiler.kernels.numbers import IN_RANGE, Lines, Number, Scalar, equal, minimum, mlir_type, where
 from boardrun.compiler.repairs import RefusedError
 from boardrun.tensors.arrays import Array
 
 Layout = tuple[str, Sequence[Any]]  # a dtype and its sizes, of which each that is not an int is dynamic
-IN_RANGE = "boardrun.in_range"  # an attribute of a tensor.extract or a division that needs no check
 OF_VALUES = "boardrun.of_values"  # an attribute of a cf.assert that checks elements, not sizes
 
 

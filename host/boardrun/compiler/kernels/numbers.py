@@ -13,6 +13,7 @@ from boardrun_proto import dtypes
 
 # A Number, or a Python number where the value is known already, as a static size is.
 Scalar = Any
+IN_RANGE = "boardrun.in_range"  # an attribute of a tensor.extract or a division that needs no check
 
 
 def mlir_type(dtype: str) -> str:
@@ -59,7 +60,9 @@ def _arithmetic(*operations: str, is_reflected: bool = False) -> Callable[["Numb
         assert not isinstance(other, Number) or other.dtype == self.dtype, f"{self.dtype} meets {other.dtype}"
         operation = operations[0 if self.is_float else -1 if self.is_unsigned else 1]
         names = [self.name, self.like(other).name][:: -1 if is_reflected else 1]
-        name = self.code.write(f"arith.{operation} {', '.join(names)} : {self.type}")
+        divides_by_size = self.dtype == "index" and operation in ("divsi", "remsi")  # 0 only if nothing is computed
+        attributes = f" {{{IN_RANGE}}}" if divides_by_size else ""
+        name = self.code.write(f"arith.{operation} {', '.join(names)}{attributes} : {self.type}")
         return Number(self.code, name, "bool" if operation.startswith("cmp") else self.dtype)
 
     return method
