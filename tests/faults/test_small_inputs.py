@@ -109,6 +109,11 @@ HUGE_CONSTANT = """g (float[4] x) => (float[4] y) <int64[2] sizes = {100000, 100
     [huge] sums = CumSum(ones, axis)
     total = ReduceSum<keepdims = 0>(sums)
     y = Add(x, total) }"""
+HUGE_PRODUCT = """g (float[4] x) => (float[4] y) <int64[2] sizes = {12000, 12000}, float[1] one = {1}> {
+    ones = Expand(one, sizes)
+    [huge] product = MatMul(ones, ones)
+    largest = ReduceMax<keepdims = 0>(product)
+    y = Add(x, largest) }"""
 HUGE_WINDOW = "g (float[1, 4, 1, 1] x) => (float[1, 4, 1, 1] y) { [huge] y = LRN<size = 1000000001>(x) }"
 HUGE_SEQUENCE = """g (float[1000000000] x) => (float[1] y) <int64 first = {0}> {
     [huge] parts = SplitToSequence(x)
@@ -117,8 +122,11 @@ HUGE_SEQUENCE = """g (float[1000000000] x) => (float[1] y) <int64 first = {0}> {
 
 @pytest.mark.parametrize(
     "text",
-    [HUGE_CONSTANT, *(pytest.param(each, marks=pytest.mark.long) for each in (HUGE_WINDOW, HUGE_SEQUENCE))],
-    ids=["constant", "window", "sequence"],
+    [
+        HUGE_CONSTANT,
+        *(pytest.param(each, marks=pytest.mark.long) for each in (HUGE_PRODUCT, HUGE_WINDOW, HUGE_SEQUENCE)),
+    ],
+    ids=["constant", "product", "window", "sequence"],
 )
 def test_a_layer_that_grows_is_refused_by_name(capped, written, text):
     assert 'in "huge"' in capped("compile", written(text), "-d", "local", "-o", "small.vmfb", status=2)

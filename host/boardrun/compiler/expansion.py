@@ -16,6 +16,8 @@ MOST_UNROLLED_NODES = 2048  # of one loop, in all its copies. IREE's time grows 
 MOST_PARTS = 4096  # that one tensor is split into
 MOST_KERNEL_LINES = 50_000
 _MOST_COMPUTED_CONSTANT_BYTES = 1 << 30
+_MOST_CONSTANT_STEPS = 1 << 35  # of one layer's loops
+_MOST_STEPS_PER_BYTE = 4096  # of stored weights, enough for the product of two matrices of 16,384 rows
 _MOST_WIDENING = 32  # as from one bit to a float
 # A network of 100 like blocks, each a call of one function, grows less than this.
 _MOST_GROWTH = 100
@@ -34,6 +36,12 @@ def check_computed_constant(size: int, stored: int = 0) -> None:
             f"expected to compute constants of at most {format_bytes(_MOST_COMPUTED_CONSTANT_BYTES)}, "
             f"got one of {format_bytes(size)}"
         )
+
+
+def check_constant_steps(steps: int, stored: int) -> None:
+    """Refuses to compute a constant in that many steps, unless the `stored` bytes that it comes from explain them."""
+    if steps > max(_MOST_CONSTANT_STEPS, _MOST_STEPS_PER_BYTE * stored):
+        raise RefusedError(f"expected to compute a constant in at most {_MOST_CONSTANT_STEPS:,} steps, got {steps:,}")
 
 
 def check_inlined_size(functions: Mapping[str, Function]) -> None:

@@ -6,8 +6,9 @@ from typing import Any
 
 from iree.compiler import ir
 
-from boardrun.compiler.expansion import check_computed_constant
+from boardrun.compiler.expansion import check_computed_constant, check_constant_steps
 from boardrun.compiler.formats import SourceLayer
+from boardrun.compiler.ir_repairs.loops import axes_of_loops, indexing_maps
 from boardrun.compiler.ir_repairs.sites import Site
 from boardrun.compiler.operations import nested
 from boardrun.compiler.repairs import RefusedError
@@ -18,7 +19,7 @@ _WIDEST_BITS = 64
 
 
 def check_folded_constants(module: Any, layers: Mapping[str, SourceLayer]) -> None:
-    """Raises a ModelError that names a layer which makes a huge tensor from small constants alone."""
+    """Raises a ModelError that names a layer which makes a huge tensor, or huge work, of small constants alone."""
     stored: dict[Any, int] = {}  # for each constant value, the bytes of the largest literal that it comes from
     for operation in _outside_kernels(module):
         sources = list(_used_values(operation))
@@ -32,6 +33,7 @@ def check_folded_constants(module: Any, layers: Mapping[str, SourceLayer]) -> No
             if operation.name not in _NOT_COMPUTED:
                 try:
                     check_computed_constant(_static_bytes(result.type), largest)
+                    check_constant_steps(_static_steps(operation), largest)
                 except RefusedError as error:
                     raise ModelError(f"{Site(operation, (), layers, has_size_checks=False).layer}: {error}") from None
 
@@ -56,6 +58,14 @@ def _literal_bytes(operation: Any) -> int:
     value = operation.attributes["value"]
     is_splat = isinstance(value, ir.DenseElementsAttr) and value.is_splat
     return 0 if is_splat else _static_bytes(operation.result.type)
+
+
+def _static_steps(operation: Any) -> int:
+    """Returns how often its innermost loop runs. A dynamic size counts as 1."""
+    if not indexing_maps(operation):
+        return 1
+    first_axes = (axes[0] for axes in axes_of_loops(operation).values())
+    return math.prod(max(tensor.type.shape[axis], 1) for tensor, axis in first_axes)
 
 
 def _static_bytes(type_: Any) -> int:
