@@ -3,6 +3,7 @@
 import json
 import shlex
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -241,6 +242,35 @@ def test_a_model_with_state_is_checked_on_its_second_call(local_device, monkeypa
     wrong.run(X[:, :4])
     with pytest.raises(boardrun.MismatchError, match="LiteRT"):
         wrong.run(X[:, 4:])
+
+
+def after_a_warm_up_in_another_thread(model):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(model.run, X[:, :4]).result()
+    model.run(X[:, 4:])
+
+
+CALLS_WITH_STATE = {
+    "threads": after_a_warm_up_in_another_thread,
+    "benchmark": lambda model: model.benchmark(runs=2),
+}
+
+
+@pytest.mark.parametrize("call", CALLS_WITH_STATE.values(), ids=CALLS_WITH_STATE)
+def test_state_is_followed_across_threads_and_before_a_measurement(local_device, monkeypatch, call):
+    Path("echo.tflite").write_bytes(tflite_models.echo())
+    plant(monkeypatch, "echo", factor=0.5)
+    with pytest.raises(boardrun.MismatchError, match="LiteRT"):
+        call(local_device.load("echo.tflite"))
+
+
+@pytest.mark.long
+def test_threads_that_call_a_model_with_state_at_once_raise_no_alarm(local_device):
+    Path("echo.tflite").write_bytes(tflite_models.echo())
+    inputs = np.random.default_rng(0).standard_normal((16, 1, 4), np.float32)
+    for _ in range(4):
+        with local_device.load("echo.tflite") as model, ThreadPoolExecutor(4) as pool:
+            assert len(list(pool.map(model.run, inputs))) == len(inputs)
 
 
 def test_random_numbers_raise_no_alarm(written):

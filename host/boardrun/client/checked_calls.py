@@ -56,22 +56,27 @@ class History:
 
     calls: list[Call] = field(default_factory=list)
     is_whole: bool = True  # no call is missing
-    threads: set[int] = field(default_factory=set)  # calls from several may reach the device in any order
+    is_ordered: bool = True  # calls that two threads make at once may reach the device in any order
+    _last_thread: int | None = None
+    _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def is_fresh(self) -> bool:
         return self.is_whole and not self.calls
 
-    def note_thread(self) -> None:
-        self.threads.add(threading.get_ident())
-
     def add(self, call: Call) -> list[Call]:
         """Returns all the calls up to this one, or none if the reference could not follow them."""
-        if len(self.calls) >= _MOST_CALLS or (self.calls and not call.is_like(self.calls[0])):
-            self.break_off()
-        if self.is_whole:
-            self.calls.append(call)
-        return list(self.calls)
+        thread = threading.get_ident()
+        with self._lock:
+            if thread != self._last_thread and any(earlier.outputs is None for earlier in self.calls):
+                self.is_ordered = False
+            self._last_thread = thread
+            is_unlike = bool(self.calls) and not call.is_like(self.calls[0])
+            if is_unlike or not self.is_ordered or len(self.calls) >= _MOST_CALLS:
+                self.break_off()
+            if self.is_whole:
+                self.calls.append(call)
+            return list(self.calls)
 
     def break_off(self) -> None:
         self.is_whole = False

@@ -30,6 +30,7 @@ from boardrun_proto.vmfb.stamps import STATELESS_STAMP
 
 Check = Callable[[Result], None]
 _SHOWING_NOTHING = "empty, all NaN, or drowned by rounding"
+_FOLLOWED = "a model with state is followed only for its first calls, while they are alike and made one at a time"
 _MOST_TRIES = 3
 _NON_FINITE: dict[str, Callable[[Array], Array]] = {
     "nan": np.isnan,
@@ -80,8 +81,8 @@ class FirstCalls:
         self._source = source
         self._origin = origin
         self._address = address
-        passes = _PASSES_WITH_STATE if self.keeps_state else 1
-        self._progress = {name: _Progress(passes) for name in module.functions}
+        self.least_calls = _PASSES_WITH_STATE if self.keeps_state else 1  # that must pass
+        self._progress = {name: _Progress(self.least_calls) for name in module.functions}
         self._history = History()
         self._lock = threading.Lock()
 
@@ -123,12 +124,12 @@ class FirstCalls:
         self, progress: _Progress, signature: Signature, inputs: Sequence[Input], is_made_up: bool
     ) -> Check | None:
         history = self._history
-        history.note_thread()
         calls = []
         if progress.passes and history.is_whole:
             calls = history.add(_copied_call(progress, signature, inputs, is_made_up))
-            if not calls and progress.passes == _PASSES_WITH_STATE:
-                self._say("nothing was checked on real inputs: a model with state is followed only for its first calls")
+            if not calls:
+                checked = "nothing was" if progress.passes == _PASSES_WITH_STATE else "only one call was"
+                self._say(f"{checked} checked on real inputs: {_FOLLOWED}")
         if not calls:
             history.break_off()
             return None
@@ -145,7 +146,7 @@ class FirstCalls:
         with self._lock:
             if progress.passes:
                 calls[-1].outputs = as_arrays(result.outputs)
-            is_known = len(history.threads) == 1 and all(call.outputs is not None for call in calls)
+            is_known = history.is_ordered and all(call.outputs is not None for call in calls)
             if is_known and progress.needs(calls[-1]) and not self._recall(progress, calls):
                 self._compare(progress, calls)
         progress.raise_if_wrong(result)
@@ -198,7 +199,7 @@ class FirstCalls:
 
     def _accept(self, progress: _Progress, calls: Sequence[Call], finding: Finding, reference: str) -> None:
         assert self._source
-        self._count_pass(progress, calls[-1])
+        self._count_pass(progress, calls)
         count = len(calls[0].signature.outputs)
         if finding.note:
             self._say(finding.note)
@@ -213,16 +214,16 @@ class FirstCalls:
         assert self._source
         if not Passes(self._source, self._origin).has(calls):
             return False
-        self._count_pass(progress, calls[-1])
+        self._count_pass(progress, calls)
         self.summary = "checked earlier: on these inputs and this kind of device, it agreed with its framework"
         return True
 
-    def _count_pass(self, progress: _Progress, call: Call) -> None:
+    def _count_pass(self, progress: _Progress, calls: Sequence[Call]) -> None:
         self.has_passed = True
         if not progress.fetches:
             progress.passes = 0
-        elif call.is_weak:
-            progress.has_weak_pass = True
+        elif calls[-1].is_weak:
+            progress.has_weak_pass |= len(calls) >= self.least_calls
         else:
             progress.passes = max(progress.passes - 1, 0)
 

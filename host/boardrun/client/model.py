@@ -161,7 +161,7 @@ class Model(Closable):
     def _measuring(
         self, function: str | None, given: Sequence[Any], dims: Mapping[str, int] | None, timeout: float | None
     ) -> Iterator[tuple[pb.Run, Sequence[Any]]]:
-        """A measurement returns no outputs. So an unchecked model makes one more call, first if it has state."""
+        """A measurement returns no outputs. So an unchecked model makes one more call, or two first if it has state."""
 
         def check_once() -> None:
             bound = bind(signature, values, loaded.session)
@@ -176,7 +176,8 @@ class Model(Closable):
         values = given or loaded.seeded_inputs(function, dims)
         call, payloads = loaded.prepare(function, values, timeout)
         if first_calls.keeps_state and first_calls.is_due(signature.name):
-            check_once()
+            for _ in range(first_calls.least_calls):
+                check_once()
             self.reset()
         first_calls.note_unseen_calls()
         with host_time("measurement") if loaded.session.address.is_this_host else nullcontext():
