@@ -123,6 +123,13 @@ def test_the_interval_lies_between_loads():
     assert one(loaded(1000, 1000, 1000), loaded(1000, 1000, 1000)).verdict == "no verdict"  # though it has 9 samples
 
 
+def test_one_load_of_bench_gets_no_verdict_however_many_samples_it_has():
+    case = made_case([1000] * 100)
+    assert one(case, case).verdict == "within threshold"  # as from model.benchmark, which counts no loads
+    case = replace(case, benchmark=replace(case.benchmark, loads=(100,)))
+    assert one(case, case).verdict == "no verdict"
+
+
 @pytest.mark.parametrize(
     ("others", "message"),
     [

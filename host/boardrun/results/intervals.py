@@ -66,9 +66,9 @@ def _ratio(new: float, old: float) -> float:
 def _blocks(samples: Sequence[float | None], loads: Sequence[int]) -> list[list[float]]:
     """Cuts the samples into blocks, and leaves out those that lack a count.
 
-    The samples of one load share its luck, so where there are several loads, a cut falls only between two of them.
+    The samples of one load share its luck, so where the loads are known, a cut falls only between two of them.
     """
-    has_loads = len(loads) > 1 and sum(loads) == len(samples)
+    has_loads = sum(loads) == len(samples)
     possible_cuts = list(accumulate(loads, initial=0)) if has_loads else range(len(samples) + 1)
     pieces = len(possible_cuts) - 1
     count = min(pieces, BLOCKS)
