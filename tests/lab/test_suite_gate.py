@@ -1,5 +1,6 @@
 """A suite passes only what it could judge, and loses none of the files in its folder."""
 
+import json
 import shutil
 import signal
 import subprocess
@@ -46,6 +47,17 @@ def test_a_case_that_could_not_be_judged_fails(boards):
     assert "0 passed, 1 failed" in printed.stdout and "could not be judged against the baseline" in printed.stderr
     assert ElementTree.parse(OUT / "junit.xml").getroot().get("failures") == "1"
     assert "1 passed, 0 failed" in run("--no-strict").stdout
+
+
+def test_compare_goes_by_the_threshold_of_the_suite(boards):
+    def threshold_of_compare():
+        printed = cli("compare", OUT / "results.json", OUT / "results.json", "--json", "--no-strict")
+        return json.loads(printed.stdout)["threshold"]
+
+    for threshold in (50, 0.5):
+        write_suite(SUITE, [square("only")], threshold=threshold, **ON_A_BOARD)
+        run("--resume")
+        assert threshold_of_compare() == threshold
 
 
 def test_a_removed_case_fails_and_a_new_one_does_not(boards):

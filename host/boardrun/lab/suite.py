@@ -96,7 +96,7 @@ def run_suite(suite: Suite, out: Path, caller: Caller, listen: Listener, *, resu
             for cell in [cells[job] for job in jobs.values() if job in cells]:
                 listen(cell, None)
             for job, (case, error) in dispatch.outcomes([job for job in jobs.values() if job not in cells]):
-                case = replace(case, threshold=suite.cases[job.at].threshold)
+                case = replace(case, threshold=suite.threshold_of(suite.cases[job.at]))
                 if not case.ran_on:
                     case = replace(case, evidence=keep_evidence(out, suite, case, {}, None))
                 journal.add(case)
@@ -124,9 +124,12 @@ def _jobs(suite: Suite) -> dict[tuple[str, str], Job]:
 
 
 def _still_holds(case: Case, suite: Suite, job: Job) -> bool:
+    spec = suite.cases[job.at]
+    if case.threshold != suite.threshold_of(spec):  # it was sampled for that one, and is saved with it
+        return False
     boards = (board for board in suite.boards[case.device] if board.name == case.ran_on)
     is_result = case.status != "error" and bool(case.fingerprint)
-    return is_result and any(case.fingerprint == suite.fingerprint(suite.cases[job.at], board) for board in boards)
+    return is_result and any(case.fingerprint == suite.fingerprint(spec, board) for board in boards)
 
 
 @contextmanager

@@ -75,6 +75,7 @@ def compare_cases(old: Sequence[Case], new: Sequence[Case], threshold: float | N
     """
     before = {case.key: case for case in old}
     after = {case.key: case for case in new}
+    thresholds_differ = len({case.threshold for case in new}) > 1
     comparisons = []
     for key in before | after:
         if key not in after:
@@ -83,7 +84,8 @@ def compare_cases(old: Sequence[Case], new: Sequence[Case], threshold: float | N
             found = Comparison(*key, "added", notes=_failure("new", after[key]))
         elif threshold is None and (own := after[key].threshold) is not None:
             found = _compare(before[key], after[key], own)
-            found = replace(found, notes=(*found.notes, f"its own threshold is {own:g}%"))
+            if thresholds_differ:
+                found = replace(found, notes=(*found.notes, f"its own threshold is {own:g}%"))
         else:
             found = _compare(before[key], after[key], threshold)
         comparisons.append(found)

@@ -34,7 +34,7 @@ class Case:
     fingerprint: str = ""
     seconds: float = 0.0
     threshold: float | None = None
-    """Its own, in percent."""
+    """Its own or its suite's, in percent."""
     expect_failure: bool = False
     """Set where the suite expected a failure, and the case ran far enough to tell."""
     evidence: str = ""
