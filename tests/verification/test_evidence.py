@@ -7,6 +7,7 @@ import numpy as np
 import psutil
 import pytest
 
+import boardrun
 from boardrun.compiler import build
 from boardrun.util.limits import DeadlinePassedError
 from boardrun.verification.process import FrameworkProcess
@@ -46,6 +47,24 @@ def test_a_reference_that_is_killed_gives_no_verdict(local_device, chain, monkey
     kill_the_reference_at(monkeypatch, request_)
     found = model.verify()
     assert found.passed is None and "the reference was ended by a signal" in found.note
+
+
+def test_after_a_killed_reference_the_next_call_is_checked(local_device, chain, monkeypatch, caplog):
+    model = local_device.load(chain(), compile_flags=F16_FLAGS)
+    kill_the_reference_at(monkeypatch, 1)
+    model.run(SAMPLES[0])
+    assert "nothing was checked: the reference was ended by a signal" in caplog.text
+    with pytest.raises(boardrun.MismatchError):
+        model.run(SAMPLES[1])
+
+
+@pytest.mark.long
+def test_a_suite_checks_a_call_that_reads_state(monkeypatch):
+    Path("echo.tflite").write_bytes(tflite_models.echo())
+    Path("suite.toml").write_text('devices = ["local"]\n[[cases]]\nname = "echo"\nmodel = "echo.tflite"\n')
+    cli("suite", "suite.toml", "--out=sound")
+    plant(monkeypatch, "echo", factor=0.5)
+    assert "differs from LiteRT" in cli("suite", "suite.toml", "--out=wrong", status=1).output
 
 
 def test_it_counts_only_the_samples_that_it_compared(chain):

@@ -46,7 +46,7 @@ class _Progress:
 
     passes: int  # on real inputs
     fetches: int = _MOST_TRIES  # of inputs that are on the device
-    empty_checks: int = _MOST_TRIES  # that compare no number
+    empty_checks: int = _MOST_TRIES  # that compare no number, or whose reference is stopped
     # Some models rightly give one kind, such as a mask's -inf. That must not end the watch for the others.
     non_finite_checks: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(_NON_FINITE, _MOST_TRIES)))
     has_weak_pass: bool = False
@@ -178,8 +178,10 @@ class FirstCalls:
             with open_reference(self._source.path, signature.name) as reference:
                 finding = check_outputs(reference.over_calls(len(calls)), signature, inputs, outputs)
         except (NoReferenceError, ToolStoppedError, OSError, MemoryError) as reason:
-            progress.passes = 0
-            progress.non_finite_checks.clear()
+            progress.empty_checks -= 1
+            if isinstance(reason, NoReferenceError) or progress.empty_checks <= 0:  # the others may not recur
+                progress.passes = 0
+                progress.non_finite_checks.clear()
             self._say(f"nothing was checked: {reason}")
             return
         progress.non_finite_checks -= Counter(_non_finite_kinds(outputs))
@@ -233,7 +235,7 @@ class FirstCalls:
         self.summary = f"nothing was checked: the outputs are {_SHOWING_NOTHING}"
         progress.has_weak_pass |= call.is_weak
         progress.empty_checks -= 1
-        if not progress.empty_checks or not progress.fetches:
+        if progress.empty_checks <= 0 or not progress.fetches:
             progress.passes = 0
             self._say(self.summary)
 

@@ -98,6 +98,8 @@ class CaseRunner:
                         spec.expected_outputs, signature, most, cast=spec.cast, folder=self._suite.path.parent
                     )
                 result = run_alone(model, inputs, function=function, timeout=spec.timeout)
+                if loaded.first_calls.is_on and loaded.first_calls.keeps_state:
+                    run_alone(model, inputs, function=function, timeout=spec.timeout)  # the first call read no state
                 has_passed, message = _check(spec, model, inputs, result.outputs, expected, differing)
                 if spec.benchmark and has_passed:
                     options = spec.benchmark.model_dump()
