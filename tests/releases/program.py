@@ -34,6 +34,7 @@ with boardrun.connect(address) as device:
     assert len(model.benchmark(four, four, function="mul", runs=3).samples) == 3
     assert len(model.profile(four, four, function="mul").kernels) == 1
     assert raises(boardrun.DeadlineError, model.run, [2**30], function="spin", timeout=0.1)
+    model.reset()  # the timeout has lost the state that `tick` changed
     assert raises(boardrun.CrashError, model.run, four, [2**29 + 12345], function="gather")
     model.close()
 
