@@ -15,6 +15,8 @@ from boardrun import ConnectError
 from boardrun.tuning import candidates
 from boardrun.tuning.compilations import Compilation
 from boardrun.tuning.search import Search
+from boardrun.tuning.trials import Trials
+from boardrun.util.limits import ToolStoppedError
 from support import wait_until
 from support.commands import cli
 from support.modules import SQUARE
@@ -114,6 +116,21 @@ def test_a_search_that_fails_keeps_the_earlier_file(monkeypatch):
     monkeypatch.setattr(candidates.Candidates, "take", lose_the_board)
     Path("flags.txt").write_text(UNROLLING)
     assert "[1]" in cli("tune", SQUARE, "--goal=size", "-o", "flags.txt", status=3).stderr
+    assert Path("flags.txt").read_text() == UNROLLING
+
+
+def test_a_killed_compiler_does_not_drop_the_files_flags(only, monkeypatch):
+    really_load = Trials.loaded
+
+    def loaded(self, *sets):
+        if any(sets):
+            raise ToolStoppedError("the compiler was ended by a signal")
+        return really_load(self, *sets)
+
+    monkeypatch.setattr(Trials, "loaded", loaded)
+    only()
+    Path("flags.txt").write_text(UNROLLING)
+    assert "ended by a signal" in cli("tune", SQUARE, "--goal=size", "-o", "flags.txt", status=2).stderr
     assert Path("flags.txt").read_text() == UNROLLING
 
 

@@ -15,6 +15,7 @@ from boardrun.tensors.arrays import type_of
 from boardrun.tuning.candidates import Candidates, Flags, Goal
 from boardrun.tuning.compilations import Compilation
 from boardrun.tuning.trials import DroppedError, Subject, Trials
+from boardrun.util.limits import ToolStoppedError
 from boardrun.util.notices import log
 from boardrun.verification.verifying import Request
 from boardrun_proto.errors import CrashError, DeadlineError, InputError, ModelError
@@ -161,6 +162,8 @@ class Search:
                 before = statistics.median(samples[()])
                 cost = statistics.median(samples[flags])
                 is_beaten = _clearly_beats(samples[()], samples[flags])
+        except ToolStoppedError:  # a killed compiler or a full disk says nothing against them
+            raise
         except (DroppedError, ModelError, CrashError, DeadlineError) as error:
             return Trial(flags, dropped=str(error).partition("\n")[0])
         trial = Trial(flags, cost, is_best=not is_beaten)
