@@ -64,6 +64,13 @@ def test_each_witness_is_right(local_device, format_, part):
     assert those(verdicts, "refused").keys() == REFUSED & names
 
 
+@pytest.mark.long
+def test_an_interpolated_byte_that_is_one_off_raises_no_alarm(local_device):
+    cases = cases_named({"onnx Resize resize uint8 22", "onnx Resize resize uint8 25"})
+    verdicts = run_cases(local_device, cases)
+    assert len(those(verdicts, "right")) == 2 and false_alarms(cases, verdicts) == {}
+
+
 def test_gathers_from_views_are_right_with_vectors():
     require_core_emulators()
     with boardrun.connect(VECTOR_CORE) as device:

@@ -154,11 +154,21 @@ def _describe(node: onnx.NodeProto, repeats: int) -> Node:
     # The graphs inside an If or a Loop use outer tensors by name.
     inputs = dict.fromkeys(name for inner in _with_nested(node) for name in inner.input if name)
     returned = (value.name for inner in _with_nested(node) for each in inner.attribute for value in each.g.output)
-    rounding = Rounding.OFTEN if node.op_type.startswith(("QLinear", "QGemm")) else Rounding.NONE
-    rounding = Rounding.AT_TIES if node.op_type.endswith("QuantizeLinear") else rounding
     layer = Layer(node.name or next(iter(outputs), ""), node.op_type)
     reads_only_sizes, is_cast = node.op_type in ("Shape", "Size"), "Cast" in node.op_type
-    return Node(layer, (*inputs, *returned), outputs, rounding, reads_only_sizes, is_cast, repeats=repeats)
+    return Node(layer, (*inputs, *returned), outputs, _rounding(node), reads_only_sizes, is_cast, repeats=repeats)
+
+
+def _rounding(node: onnx.NodeProto) -> Rounding:
+    if node.op_type.endswith("QuantizeLinear"):
+        return Rounding.AT_TIES
+    if node.op_type.startswith(("QLinear", "QGemm")):
+        return Rounding.OFTEN
+    # An image of bytes is interpolated in floats or in fixed point, and then rounded.
+    is_resize = node.op_type in ("Resize", "Upsample")
+    if is_resize and any(each.name == "mode" and each.s != b"nearest" for each in node.attribute):
+        return Rounding.AT_TIES
+    return Rounding.NONE
 
 
 def _with_nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
