@@ -167,7 +167,8 @@ def test_ctrl_c_at_any_moment_of_the_start_prints_no_traceback():
 @pytest.mark.long
 def test_ctrl_c_while_the_agent_is_packed_leaves_no_process(tmp_path):
     def compilers():
-        return [each for each in processes_with(tmp_path) if "compileall" in each.cmdline()]
+        with suppress(psutil.NoSuchProcess):  # one has just ended
+            return [each for each in processes_with(tmp_path) if "compileall" in each.cmdline()]
 
     environment = os.environ | {"TMPDIR": str(tmp_path), "BOARDRUN_CACHE": str(tmp_path / "cache")}
     with openssh_server(tmp_path) as server:

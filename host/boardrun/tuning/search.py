@@ -22,7 +22,7 @@ from boardrun_proto.errors import CrashError, DeadlineError, InputError, ModelEr
 
 _POLL_SECONDS = 0.05
 _LEAST_GAIN_IN_NOISE = 0.02
-_ROUNDS = 4  # of fresh loads, when a winner is measured again
+_ROUNDS = 6  # of fresh loads, when a winner is measured again
 _NEIGHBOURHOODS = 3  # of the best sets. Once these have nothing better, the search ends early.
 
 
@@ -224,7 +224,7 @@ class Search:
 
 
 def _clearly_beats(costs: Sequence[float], others: Sequence[float]) -> bool:
-    are_apart = max(costs) < min(others)  # with four on each side, chance would give this once in 70 times
+    are_apart = max(costs) < min(others)  # with six on each side, chance would give this once in 924 times
     return are_apart and statistics.median(costs) < (1 - _LEAST_GAIN_IN_NOISE) * statistics.median(others)
 
 
