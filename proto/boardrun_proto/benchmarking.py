@@ -3,6 +3,7 @@
 import math
 
 _DEFAULT_MAX_SECONDS = 10.0
+SHORTEST_SECONDS = 0.001  # of a time limit that an agent takes
 
 
 def time_limit(runs: int | None, max_seconds: float | None) -> float:

@@ -57,6 +57,11 @@ def test_noise_that_lasts_uses_up_the_time_unless_the_threshold_allows_it(benchm
     assert len(benchmark_with(itertools.count(1000, 5), "pmu", threshold=10).loads) == 10
 
 
+def test_a_rest_of_time_that_an_agent_would_refuse_starts_no_load(benchmark_with):
+    found = benchmark_with(itertools.count(1000, 50), "pmu", max_seconds=12 * SECONDS_OF_A_LOAD + 0.0002)
+    assert len(found.loads) == 12
+
+
 def test_too_few_loads_to_show_the_noise_are_pointed_out(benchmark_with):
     found = benchmark_with(itertools.repeat(1000), "pmu", max_seconds=3 * SECONDS_OF_A_LOAD)
     assert len(found.loads) == 3

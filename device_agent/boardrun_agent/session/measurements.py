@@ -9,6 +9,7 @@ from boardrun_agent.session.batches import Answer, answer
 from boardrun_agent.util import limits
 from boardrun_agent.workers.benchmark_loop import Measured, Schedule
 from boardrun_proto import messages as pb
+from boardrun_proto.benchmarking import SHORTEST_SECONDS
 from boardrun_proto.errors import InputError
 
 _LONGEST_SECONDS = 10**6
@@ -22,8 +23,8 @@ def decode_schedule(request: pb.Benchmark) -> Schedule:
     for name, value, lowest, highest in (
         ("runs", runs, 1, limits.MAX_RUNS),
         ("warmup", warmup, 0, limits.MAX_RUNS),
-        ("max_seconds", max_seconds, 0.001, _LONGEST_SECONDS),
-        ("timeout", timeout, 0.001, _LONGEST_SECONDS),
+        ("max_seconds", max_seconds, SHORTEST_SECONDS, _LONGEST_SECONDS),
+        ("timeout", timeout, SHORTEST_SECONDS, _LONGEST_SECONDS),
         ("cooldown", request.cooldown_seconds, 0, _LONGEST_SECONDS),
         ("the number of events", len(request.events), 0, limits.MAX_EVENTS),
     ):

@@ -14,7 +14,7 @@ from boardrun.results.benchmark import Benchmark, sample_quantile
 from boardrun.results.comparison import default_threshold
 from boardrun.results.condensed import condensed
 from boardrun.results.intervals import BLOCKS
-from boardrun_proto.benchmarking import time_limit
+from boardrun_proto.benchmarking import SHORTEST_SECONDS, time_limit
 
 # The noise lies between loads, so time is better spent on more loads than on more samples of one.
 _MOST_RUNS_OF_A_LOAD = 100
@@ -93,6 +93,8 @@ class _Budget:
                 self.seconds_left -= (count + 1) * part.median.usecs / 1e6
             else:
                 self.seconds_left -= time.monotonic() - started
+            if self.seconds_left < SHORTEST_SECONDS:
+                self.seconds_left = 0
             yield part
 
 
