@@ -126,37 +126,32 @@ def two_signatures():
     return writer.end_graph({"x": x}, {"y": y}, "negate", name="second").content()
 
 
+def _variable(writer):
+    """Returns a new handle of the model's one resource variable."""
+    handle = writer.tensor("handle", [], "resource")
+    writer.operator("VAR_HANDLE", [], [handle], "VarHandle", sharedName="total", container="")
+    return handle
+
+
 def accumulator():
     """Adds its input to a resource variable that starts at [10, 20], and returns the sum."""
     writer = Writer()
-
-    def variable():
-        handle = writer.tensor("handle", [], "resource")
-        writer.operator("VAR_HANDLE", [], [handle], "VarHandle", sharedName="total", container="")
-        return handle
-
     writer.operator("CALL_ONCE", [], [], "CallOnce", initSubgraphIndex=1)
-    handle = variable()
+    handle = _variable(writer)
     step, before, after = (writer.tensor(name, [2]) for name in ("step", "before", "after"))
     writer.operator("READ_VARIABLE", [handle], [before])
     writer.operator("ADD", [before, step], [after], "Add")
     writer.operator("ASSIGN_VARIABLE", [handle, after], [])
     writer.end_graph([step], [after])
-    writer.operator("ASSIGN_VARIABLE", [variable(), writer.tensor("first", [2], data=[10, 20])], [])
+    writer.operator("ASSIGN_VARIABLE", [_variable(writer), writer.tensor("first", [2], data=[10, 20])], [])
     return writer.end_graph([], [], name="NoOp").content()
 
 
 def echo():
     """Adds to its input a product of its last output, which starts as zeros. So its first call shows no weights."""
     writer = Writer()
-
-    def variable():
-        handle = writer.tensor("handle", [], "resource")
-        writer.operator("VAR_HANDLE", [], [handle], "VarHandle", sharedName="last", container="")
-        return handle
-
     writer.operator("CALL_ONCE", [], [], "CallOnce", initSubgraphIndex=1)
-    handle = variable()
+    handle = _variable(writer)
     x, before, product, y = (writer.tensor(name, [1, 4]) for name in ("x", "before", "echo", "y"))
     weights = writer.tensor("weights", [4, 4], data=np.random.default_rng(0).uniform(-0.5, 0.5, (4, 4)))
     writer.operator("READ_VARIABLE", [handle], [before])
@@ -164,7 +159,7 @@ def echo():
     writer.operator("ADD", [x, product], [y], "Add")
     writer.operator("ASSIGN_VARIABLE", [handle, y], [])
     writer.end_graph([x], [y])
-    writer.operator("ASSIGN_VARIABLE", [variable(), writer.tensor("first", [1, 4], data=np.zeros((1, 4)))], [])
+    writer.operator("ASSIGN_VARIABLE", [_variable(writer), writer.tensor("first", [1, 4], data=np.zeros((1, 4)))], [])
     return writer.end_graph([], [], name="NoOp").content()
 
 

@@ -17,7 +17,7 @@ from boardrun.compiler.formats import EXPORT_LINES, FORMATS, Shapes, format_of
 from boardrun.compiler.job import Job, Lowered
 from boardrun.compiler.passes import run_stage
 from boardrun.compiler.routines.linking import explain_missing, with_routines
-from boardrun.compiler.subprocesses import run_tool
+from boardrun.compiler.subprocesses import first_complaint, run_tool
 from boardrun.compiler.tflite import file as tflite_file
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest
@@ -194,7 +194,5 @@ def _compile(job: Job, scratch: Path, compiled: Path) -> Sequence[str]:
 
 
 def _describe_fallback(refusal: ModelError) -> str:
-    heading, _, details = str(refusal).partition("\n")
-    first_line = (details.strip() or heading).partition("\n")[0]
-    reason = shorten(first_line.rpartition("error: ")[2])
+    reason = shorten(first_complaint(refusal))
     return f"it is compiled without boardrun's defaults, and may cost more, because IREE refused those: {reason}"

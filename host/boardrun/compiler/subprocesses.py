@@ -59,6 +59,13 @@ def run_tool(command: Sequence[str], failure: str, scratch: Path) -> None:
     raise ModelError("\n  ".join([f"{failure}:", *said.shown()]))
 
 
+def first_complaint(failure: Exception) -> str:
+    """Returns the first thing that a tool said in a failure of `run_tool`, without its place in the file."""
+    heading, _, details = str(failure).partition("\n")
+    first_line = (details.strip() or heading).partition("\n")[0]
+    return first_line.rpartition("error: ")[2]
+
+
 @contextmanager
 def as_tool() -> Iterator[None]:
     """Ends a process of ours after an exception, in the way that `run_tool` understands."""

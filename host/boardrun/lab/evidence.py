@@ -16,7 +16,9 @@ from boardrun.tensors.writing import Destination, write_outputs
 from boardrun.util.notices import log
 from boardrun_proto.errors import Error
 
-_FOLDER, _COMMAND, _LOG = "failures", "repeat.sh", "agent.log"
+_FOLDER = "failures"
+_COMMAND = "repeat.sh"
+_LOG = "agent.log"
 _OWN_FOLDER = re.compile(r".*-[0-9a-f]{8}")
 _OWN_TENSOR = re.compile(r"output[0-9]+\.(actual|expected)\.npy")
 _SPARE_DISK_BYTES = 256 << 20  # for the results, which matter more

@@ -10,6 +10,7 @@ import time
 from collections.abc import Sequence
 
 from boardrun.compiler.build import compile_model
+from boardrun.compiler.subprocesses import first_complaint
 from boardrun.util.closable import Closable
 from boardrun.util.helpers import Helper
 from boardrun.util.limits import COMPILER
@@ -46,5 +47,4 @@ if __name__ == "__main__":
     try:
         compile_model(*pickle.load(sys.stdin.buffer))
     except Error as error:
-        heading, _, details = str(error).partition("\n")
-        sys.exit((details.strip() or heading).partition("\n")[0].rpartition("error: ")[2])
+        sys.exit(first_complaint(error))

@@ -91,7 +91,9 @@ def lift(site: Site) -> None:
 
 def _needed_by(last: Any, body: Any) -> tuple[list[Any], list[Any]]:
     """Returns the operations of a body that lead up to one of them, in order, and the arguments that they read."""
-    needed, waiting, read = {last}, [last], set()
+    needed = {last}
+    waiting = [last]
+    read = set()
     while waiting:
         operation = waiting.pop()
         for value in (value for each in (operation, *nested(operation)) for value in each.operands):

@@ -225,7 +225,11 @@ def _sizes_above(name: str, first: Any, left: Range, right: Range) -> frozenset[
     if name == "arith.minsi":
         return left.below | right.below
     if name == "arith.maxsi":  # with 0, which is an index of any axis that has elements
-        return left.below if right.highest <= 0 else right.below if left.highest <= 0 else left.below & right.below
+        if right.highest <= 0:
+            return left.below
+        if left.highest <= 0:
+            return right.below
+        return left.below & right.below
     if (name == "arith.subi" and right.lowest > 0) or (name == "arith.addi" and right.highest < 0):
         return left.below | {as_size(first)}
     return frozenset()

@@ -52,5 +52,7 @@ def _has_scales(tensor: Tensor) -> bool:
 
 def _along_axis(tensor: Tensor, rank: int) -> tuple[Array, Array]:
     """Returns the scales and the zero points, shaped to broadcast over the tensor."""
-    shape = [-1 if axis == tensor.axis else 1 for axis in range(rank)] if len(tensor.scales) > 1 else []
+    shape = []
+    if len(tensor.scales) > 1:
+        shape = [-1 if axis == tensor.axis else 1 for axis in range(rank)]
     return np.reshape(tensor.scales, shape), np.reshape(tensor.zero_points, shape)

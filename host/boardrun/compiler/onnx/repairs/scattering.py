@@ -54,7 +54,9 @@ def check_points(node: Node) -> None:
 
         kernel.require_each(indices.shape[:-1], holds, "indices within its data")
 
-    depth, points, sizes = node[1].shape[-1], node[1].array, node[0].shape
+    depth = node[1].shape[-1]
+    points = node[1].array
+    sizes = node[0].shape
     if not isinstance(depth, int) or depth < 2:
         return
     if points is not None and node[0].is_static:
