@@ -15,9 +15,7 @@ from boardrun_proto.errors import (
 )
 
 if TYPE_CHECKING:
-    from boardrun.client.connecting import info
     from boardrun.client.device import Device, connect
-    from boardrun.client.device_info import DeviceInfo
     from boardrun.client.execution_session import ExecutionSession
     from boardrun.client.memory import DeviceMemory, DeviceTensor
     from boardrun.client.model import Model
@@ -26,6 +24,8 @@ if TYPE_CHECKING:
     from boardrun.results.profile import Profile
     from boardrun.results.result import Result
     from boardrun.results.verification import MismatchError, Verification
+    from boardrun.transport.connecting import info
+    from boardrun.transport.device_info import DeviceInfo
     from boardrun_proto.signature import Signature
 
 __all__ = [
@@ -57,7 +57,7 @@ __all__ = [
 _HOMES = {
     "Benchmark": "boardrun.results.benchmark",
     "Device": "boardrun.client.device",
-    "DeviceInfo": "boardrun.client.device_info",
+    "DeviceInfo": "boardrun.transport.device_info",
     "DeviceMemory": "boardrun.client.memory",
     "DeviceTensor": "boardrun.client.memory",
     "ExecutionSession": "boardrun.client.execution_session",
@@ -69,7 +69,7 @@ _HOMES = {
     "Signature": "boardrun_proto.signature",
     "Verification": "boardrun.results.verification",
     "connect": "boardrun.client.device",
-    "info": "boardrun.client.connecting",
+    "info": "boardrun.transport.connecting",
 }
 
 

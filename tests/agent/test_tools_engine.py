@@ -12,8 +12,8 @@ from iree.compiler import ir
 from numpy.testing import assert_array_equal
 
 import boardrun
-from boardrun.compiler.state import may_change_state
 from boardrun.compiler.subprocesses import compiler_path
+from boardrun.rewriting.state import may_change_state
 from support import wait_until
 from support.agents import AGENT_COMMAND, WHEEL_TOOLS, running_agent
 from support.modules import BASICS, FOUR, crash, spin

@@ -3,7 +3,7 @@
 import pytest
 
 import boardrun
-from boardrun.client.deploy_commands import remove
+from boardrun.workflows.deploy import remove
 from support.boards import ARMV7_ON_AARCH64, MATMUL, arm64_board, emulated_board, multiply
 from support.modules import BASICS, crash
 

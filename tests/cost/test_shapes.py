@@ -118,8 +118,8 @@ def test_a_stored_size_of_one_is_warned_of_unless_it_is_the_batch():
 
 
 def test_a_size_that_depends_on_values_is_not_fixed():
-    from boardrun.compiler.tflite.fixed_sizes import fix_sizes
-    from boardrun.compiler.tflite.graph import load
+    from boardrun.formats.tflite.fixed_sizes import fix_sizes
+    from boardrun.formats.tflite.graph import load
 
     writer = Writer()
     x, counts = writer.tensor("x", [-1, 2]), writer.tensor("counts", [2], "int32")

@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 
 from boardrun import ConnectError
-from boardrun.tuning import candidates
-from boardrun.tuning.compilations import Compilation
-from boardrun.tuning.search import Search
-from boardrun.tuning.trials import Trials
 from boardrun.util.limits import ToolStoppedError
+from boardrun.workflows.tuning import candidates
+from boardrun.workflows.tuning.compilations import Compilation
+from boardrun.workflows.tuning.search import Search
+from boardrun.workflows.tuning.trials import Trials
 from support import wait_until
 from support.commands import cli
 from support.modules import SQUARE

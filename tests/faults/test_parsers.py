@@ -14,7 +14,7 @@ from hypothesis.extra import numpy as arrays
 from safetensors.numpy import save
 
 from boardrun import InputError, ModelError
-from boardrun.compiler.tflite.file import check_supported, read_tflite
+from boardrun.formats.tflite.file import check_supported, read_tflite
 from boardrun.tensors.reading import read_inputs
 from boardrun_proto import frames, vmfb, wire
 from boardrun_proto import messages as pb

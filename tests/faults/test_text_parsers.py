@@ -12,7 +12,7 @@ import pytest
 from hypothesis import strategies as st
 
 from boardrun import ConnectError, InputError
-from boardrun.compiler.signature_file import read_signature_file
+from boardrun.formats.signature_file import read_signature_file
 from boardrun.lab.journal import Journal, read_journal
 from boardrun.lab.suite_file import read_suite
 from boardrun.links.address import parse_address

@@ -6,9 +6,9 @@ import pytest
 from safetensors.numpy import save_file
 
 from boardrun import ModelError
-from boardrun.client.parameters import check_parameters
 from boardrun.compiler.build import compile_model
 from boardrun.compiler.flags import compile_flags
+from boardrun.compiler.parameters import check_parameters
 from boardrun_proto import vmfb
 
 KEY = "layer.poids é"

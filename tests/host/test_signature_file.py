@@ -4,7 +4,7 @@ import re
 import pytest
 
 from boardrun import InputError
-from boardrun.compiler.signature_file import read_signature_file
+from boardrun.formats.signature_file import read_signature_file
 from boardrun.util.config_files import MAX_BYTES
 from boardrun_proto.signature import Argument, Quantization, Signature
 

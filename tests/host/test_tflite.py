@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from boardrun import Error, ModelError
 from boardrun.compiler.build import compile_model
-from boardrun.compiler.tflite.file import check_supported, read_tflite
+from boardrun.formats.tflite.file import check_supported, read_tflite
 from boardrun_proto.signature import Argument, Quantization
 from support import tflite_models as models
 

@@ -18,13 +18,13 @@ import psutil
 import pytest
 
 import boardrun
-from boardrun.client.connecting import take
 from boardrun.lab import recovery
 from boardrun.links.address import parse_address
 from boardrun.links.endpoint import Caller
 from boardrun.links.labgrid import scheme
 from boardrun.links.labgrid.coordinator import CoordinatorStub, pb
 from boardrun.links.labgrid.messages import Place
+from boardrun.transport.connecting import take
 from support import REPOSITORY, wait_until
 from support.agents import running_agent
 from support.shelf import SUITE, run, shelf, square, write_suite

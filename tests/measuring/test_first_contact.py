@@ -10,9 +10,9 @@ from dataclasses import asdict, replace
 import pytest
 
 import boardrun
-from boardrun.client.problems import find_problems, not_reached
-from boardrun.client.survey import host_versions
 from boardrun.links.address import parse_address
+from boardrun.transport.survey import host_versions
+from boardrun.workflows.problems import find_problems, not_reached
 from boardrun_agent.counters import diagnosis, kernel_cycles
 from boardrun_agent.queue.board_queue import BoardQueue, LocalSockets
 from support import require_core_emulators, wait_until

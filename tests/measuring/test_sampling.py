@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from boardrun.client import fresh_loads
 from boardrun.results.benchmark import Sample
+from boardrun.workflows import fresh_loads
 from support import require_core_emulators
 from support.commands import cli
 from support.modules import FOUR, SQUARE

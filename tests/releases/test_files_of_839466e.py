@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import boardrun
-from boardrun.compiler.signature_file import read_signature_file
+from boardrun.formats.signature_file import read_signature_file
 from boardrun.lab import suite_file
 from boardrun.links.inventory import read_inventory
 from boardrun.results.results_file import read_results, results_to_json

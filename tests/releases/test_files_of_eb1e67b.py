@@ -8,7 +8,7 @@ import pytest
 
 import boardrun
 from boardrun.compiler.build import checked_flags
-from boardrun.compiler.signature_file import read_signature_file
+from boardrun.formats.signature_file import read_signature_file
 from boardrun.lab import suite_file
 from boardrun.links.inventory import read_inventory
 from boardrun.results.results_file import read_results, results_to_json

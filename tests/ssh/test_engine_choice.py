@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import boardrun
-from boardrun.client.deploy_commands import deploy_service
 from boardrun.links.ssh.deployment.board import Board, Python
 from boardrun.links.ssh.deployment.engine_choice import choose_engine
+from boardrun.workflows.deploy import deploy_service
 from support.agents import WHEEL_TOOLS
 from support.modules import FOUR, SQUARE
 from support.ssh_servers import openssh_server

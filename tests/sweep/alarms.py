@@ -1,11 +1,11 @@
 """Shows a case's right outputs to the check of first calls, which must then raise no alarm."""
 
 from boardrun import InputError
-from boardrun.compiler.tflite.file import read_tflite
+from boardrun.formats.sequences import stacked
+from boardrun.formats.tflite.file import read_tflite
 from boardrun.verification.outputs_only import check_outputs
 from boardrun.verification.process import NoReferenceError
 from boardrun.verification.reference import open_reference
-from boardrun.verification.sequences import stacked
 from boardrun_proto.signature import Argument, Signature
 
 

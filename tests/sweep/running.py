@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import boardrun
-from boardrun.compiler.formats import FORMATS as READERS
-from boardrun.compiler.repairs import RefusedError
+from boardrun.formats.table import FORMATS as READERS
+from boardrun.rewriting.repairs import RefusedError
 from boardrun.verification.process import FrameworkProcess
 from sweep.alarms import false_alarm
 from sweep.cases import FORMATS, difference

@@ -8,8 +8,8 @@ from contextlib import suppress
 import pytest
 
 import boardrun
-from boardrun.compiler.onnx.repairs.table import REPAIRS as ONNX_REPAIRS
-from boardrun.compiler.tflite.repairs.table import REPAIRS as TFLITE_REPAIRS
+from boardrun.formats.onnx.repairs.table import REPAIRS as ONNX_REPAIRS
+from boardrun.formats.tflite.repairs.table import REPAIRS as TFLITE_REPAIRS
 from support import require_core_emulators
 from sweep.cases import make_cases
 from sweep.onnx_standard import standard_cases

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from boardrun.compiler.tflite import graph as tflite
+from boardrun.formats.tflite import graph as tflite
 from support.tflite_models import Writer
 from sweep.drawing import Case, Draw
 

@@ -247,7 +247,7 @@ def test_the_references_integer_products_are_exact_on_a_cpu_without_vnni(written
     path = written(f"""g (uint8[1, 64] x) => (int32[1, 1] y) <int8[64, 1] w = {{{", ".join(["127"] * 64)}}}> {{
         y = MatMulInteger(x, w) }}""")
     program = f"""import numpy
-from boardrun.verification.frameworks.onnx import Framework
+from boardrun.formats.onnx.reference import Framework
 x, reference = numpy.full((1, 64), 255, "u1"), Framework({str(path)!r}, "g")
 print(reference.run(reference.graph.whole, [[x]], "")[0][0].item())"""
     command = [require_program("qemu-x86_64"), "-cpu", "Haswell", sys.executable, "-c", program]

@@ -77,15 +77,15 @@ def bench_command(
     MODEL is a .vmfb, .mlir, .onnx or .tflite file. Without --input, seeded inputs are made from its signature.
     """
     from boardrun.cli import bench_report
-    from boardrun.cli.concurrently import distinct_addresses, on_each_device, print_failures
     from boardrun.cli.running import notice
     from boardrun.client.device import connect_for, load_on
-    from boardrun.client.fresh_loads import benchmark_fresh_loads
     from boardrun.client.model import loaded_of, with_layers
-    from boardrun.client.shapes import calls_with
+    from boardrun.compiler.shapes import calls_with
     from boardrun.results.labels import git_commit, now
     from boardrun.results.results_file import Case, results_to_json, write_results
     from boardrun.tensors.reading import read_inputs
+    from boardrun.workflows.concurrently import distinct_addresses, on_each_device, print_failures
+    from boardrun.workflows.fresh_loads import benchmark_fresh_loads
 
     keywords = {name: value for name in _BENCHMARK_KEYWORDS if (value := loading.pop(name)) is not None}
     dims = options.with_shapes(loading, calls_with(function, inputs, cast=cast))

@@ -15,7 +15,7 @@ def deploy_command(address: str, service: bool, listen: str | None, remove: bool
 
     DEVICE is its address, or its name in boardrun.toml. Connecting installs it too. This does it ahead of time.
     """
-    from boardrun.client import deploy_commands
+    from boardrun.workflows import deploy as deploy_commands
 
     if (service and remove) or (listen and not service):
         raise click.UsageError("give --service, with or without --listen, or give --remove")

@@ -35,8 +35,8 @@ def devices_command(as_json: bool) -> None:
 
 
 def _survey(entry: "Entry") -> dict[str, Any]:
-    from boardrun.client.connecting import ask
     from boardrun.links.endpoint import Caller
+    from boardrun.transport.connecting import ask
 
     fields = {"name": entry.name, "address": entry.address.text, "tags": entry.tags}
     try:

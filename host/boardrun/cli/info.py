@@ -14,10 +14,10 @@ from boardrun.cli import exits, options, printing
 from boardrun_proto.text import format_bytes, printable
 
 if TYPE_CHECKING:
-    from boardrun.client.device_info import DeviceInfo
     from boardrun.client.model_file import ModelFile
-    from boardrun.client.problems import Problem
-    from boardrun.client.survey import Survey
+    from boardrun.transport.device_info import DeviceInfo
+    from boardrun.transport.survey import Survey
+    from boardrun.workflows.problems import Problem
 
 Rows = list[tuple[str, str]]
 
@@ -46,11 +46,11 @@ def info_command(
     Never waits for a busy device, and measures nothing on it.
     """
     from boardrun.client import model_file
-    from boardrun.client.connecting import examine
-    from boardrun.client.problems import Problem, explained, find_problems, not_reached
-    from boardrun.client.survey import host_versions
     from boardrun.links.address import parse_address
     from boardrun.links.endpoint import Caller
+    from boardrun.transport.connecting import examine
+    from boardrun.transport.survey import host_versions
+    from boardrun.workflows.problems import Problem, explained, find_problems, not_reached
 
     if model_path is None and (signature or compile_flags or dims):
         raise click.UsageError("--dims, --signature and --compile-flag need a MODEL")

@@ -39,7 +39,7 @@ def profile_command(
     """
     from boardrun.client.device import connect_for, load_on
     from boardrun.client.model import loaded_of
-    from boardrun.client.shapes import calls_with
+    from boardrun.compiler.shapes import calls_with
     from boardrun.results import traces
     from boardrun.tensors import reading
     from boardrun.tensors.arrays import type_of

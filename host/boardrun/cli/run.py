@@ -70,7 +70,7 @@ def run_command(
     """
     from boardrun.client.device import connect_for, load_on
     from boardrun.client.model import loaded_of
-    from boardrun.client.shapes import calls_with
+    from boardrun.compiler.shapes import calls_with
     from boardrun.tensors import compare, reading, writing
     from boardrun.tensors.tolerances import Tolerance
 

@@ -16,8 +16,8 @@ from boardrun.util.output_files import is_stream
 from boardrun_proto.text import printable, shorten
 
 if TYPE_CHECKING:
-    from boardrun.tuning.candidates import Goal
-    from boardrun.tuning.search import Trial, Tuning
+    from boardrun.workflows.tuning.candidates import Goal
+    from boardrun.workflows.tuning.search import Trial, Tuning
 
 _DEFAULT_BUDGET = 300
 _MOST_ROWS = 30
@@ -59,13 +59,13 @@ def tune_command(
     MODEL is a .mlir, .onnx or .tflite file. Every candidate's outputs are verified. Ctrl-C keeps the best so far.
     Flags that are already in the output file stay, unless they are beaten.
     """
-    from boardrun.cli.concurrently import distinct_addresses
-    from boardrun.client.shapes import calls_with
     from boardrun.compiler.build import checked_flags
     from boardrun.compiler.dependencies import flag_files
-    from boardrun.tuning.saved_flags import SavedFlags
-    from boardrun.tuning.search import Search, WrongDefaultError
-    from boardrun.tuning.trials import Subject
+    from boardrun.compiler.shapes import calls_with
+    from boardrun.workflows.concurrently import distinct_addresses
+    from boardrun.workflows.tuning.saved_flags import SavedFlags
+    from boardrun.workflows.tuning.search import Search, WrongDefaultError
+    from boardrun.workflows.tuning.trials import Subject
 
     options.check_is_source(model_path)
     own = loading["compile_flags"] = checked_flags(loading["compile_flags"])  # they may come from the output file

@@ -16,7 +16,7 @@ from boardrun_proto.text import printable
 
 if TYPE_CHECKING:
     from boardrun import Device
-    from boardrun.client.verify_command import Report
+    from boardrun.workflows.verify import Report
 
 _VERDICTS = {True: "passed", False: "FAILED", None: "not verified"}
 
@@ -59,10 +59,10 @@ def verify_command(
     MODEL is a .onnx, .tflite or .mlir file. Without --input or --data, it makes seeded inputs.
     The exit status is 1 if the outputs differ, and 2 if they could not be verified.
     """
-    from boardrun.cli.concurrently import distinct_addresses, on_each_device, print_failures
     from boardrun.client.device import connect_for, load_on
-    from boardrun.client.verify_command import Job, calls_for, run_job
     from boardrun.verification.reproducer import check_folder
+    from boardrun.workflows.concurrently import distinct_addresses, on_each_device, print_failures
+    from boardrun.workflows.verify import Job, calls_for, run_job
 
     job = Job(dims=settings["dims"], **{name: settings.pop(name) for name in Job._fields if name != "dims"})
     options.with_shapes(settings, calls_for(job))

@@ -11,14 +11,14 @@ from boardrun.client import inputs
 from boardrun.client.first_calls import Check, FirstCalls
 from boardrun.client.measurements import Origin, decode_result
 from boardrun.client.memory import DeviceTensor, Place, describe
-from boardrun.client.session import Handle
 from boardrun.client.source import Source
-from boardrun.client.stream import Batch, Header, Stream
 from boardrun.results.layers import LayerMap
 from boardrun.results.result import Result
 from boardrun.tensors import arrays
 from boardrun.tensors.arrays import Array
 from boardrun.tensors.seeded import seeded_inputs
+from boardrun.transport.session import Handle
+from boardrun.transport.stream import Batch, Header, Stream
 from boardrun_proto import frames, vmfb, wire
 from boardrun_proto import messages as pb
 from boardrun_proto.dtypes import TensorType

@@ -5,14 +5,14 @@ from functools import partial
 from typing import Any
 
 from boardrun.client import memory, model_file
-from boardrun.client.connecting import open_session
 from boardrun.client.inputs import seconds
 from boardrun.client.loading import load_model
 from boardrun.client.memory import DeviceTensor
 from boardrun.client.model import Model
 from boardrun.client.model_file import PathLike
-from boardrun.client.session import Session
 from boardrun.links.endpoint import Caller
+from boardrun.transport.connecting import open_session
+from boardrun.transport.session import Session
 from boardrun.util.closable import Closable
 
 

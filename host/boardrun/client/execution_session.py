@@ -5,7 +5,6 @@ from typing import Any
 
 from boardrun.client import inputs
 from boardrun.client.calls import LoadedModel, SentCall
-from boardrun.client.connecting import open_session
 from boardrun.client.loading import load_model
 from boardrun.client.memory import DeviceMemory, DeviceTensor, allocate, as_tensor, number_in
 from boardrun.client.model_file import PathLike
@@ -13,6 +12,7 @@ from boardrun.links.endpoint import Caller
 from boardrun.results.result import Result
 from boardrun.tensors import arrays
 from boardrun.tensors.arrays import Array
+from boardrun.transport.connecting import open_session
 from boardrun.util.closable import Closable
 from boardrun_proto import messages as pb
 from boardrun_proto import signature as signatures

@@ -7,12 +7,12 @@ from typing import Any
 from boardrun.client import model_file
 from boardrun.client.calls import LoadedModel
 from boardrun.client.loading import load_model
-from boardrun.client.session import Session
-from boardrun.client.shapes import calls_of
 from boardrun.client.source import Source
+from boardrun.compiler.shapes import calls_of
+from boardrun.formats.sequences import Calls
 from boardrun.tensors.arrays import Array, numpy_dtype
+from boardrun.transport.session import Session
 from boardrun.util.closable import Closable
-from boardrun.verification.sequences import Calls
 from boardrun_proto import dtypes
 from boardrun_proto import messages as pb
 from boardrun_proto.signature import Signature

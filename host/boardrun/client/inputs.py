@@ -8,9 +8,9 @@ import numpy as np
 
 from boardrun.client import memory
 from boardrun.client.memory import DeviceTensor
-from boardrun.client.session import Session
 from boardrun.tensors import arrays
 from boardrun.tensors.arrays import Array
+from boardrun.transport.session import Session
 from boardrun_proto import dtypes
 from boardrun_proto import signature as signatures
 from boardrun_proto.dtypes import TensorType

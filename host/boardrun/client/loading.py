@@ -10,11 +10,11 @@ from typing import BinaryIO
 from boardrun.client.calls import LoadedModel
 from boardrun.client.measurements import Origin
 from boardrun.client.model_file import PathLike, check_fits, open_content, prepare, with_remedy
-from boardrun.client.parameters import check_parameters
-from boardrun.client.session import Session
-from boardrun.client.shapes import Calls
 from boardrun.client.source import Source
+from boardrun.compiler.parameters import check_parameters
+from boardrun.compiler.shapes import Calls
 from boardrun.tensors.dimensions import dynamic_dimensions
+from boardrun.transport.session import Session
 from boardrun.util import progress
 from boardrun.util.digests import open_file_digest
 from boardrun.util.notices import log

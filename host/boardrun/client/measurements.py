@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from boardrun.client.device_info import DeviceInfo
 from boardrun.client.inputs import seconds
 from boardrun.compiler.build import RECIPE_VERSION
 from boardrun.results.benchmark import Benchmark, Conditions, Readings, Sample
@@ -20,6 +19,7 @@ from boardrun.results.profile import Profile
 from boardrun.results.result import Result, kernel_rows
 from boardrun.tensors.arrays import Array
 from boardrun.tensors.dimensions import dynamic_dimensions
+from boardrun.transport.device_info import DeviceInfo
 from boardrun.util.notices import log
 from boardrun_proto import messages as pb
 from boardrun_proto import wire

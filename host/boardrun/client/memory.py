@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from boardrun.client.session import Handle, Session
 from boardrun.tensors import arrays
 from boardrun.tensors.arrays import Array
+from boardrun.transport.session import Handle, Session
 from boardrun_proto import messages as pb
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError

@@ -11,12 +11,12 @@ from boardrun.client import measurements
 from boardrun.client.calls import LoadedModel, SentCall
 from boardrun.client.inputs import as_arrays, bind
 from boardrun.client.measurements import decode_profile
-from boardrun.client.stream import Batch
 from boardrun.client.verifying import given_sample, verify_model
 from boardrun.results.benchmark import Benchmark
 from boardrun.results.profile import Profile
 from boardrun.results.result import Result, is_counted_by_kernel
 from boardrun.results.verification import Verification
+from boardrun.transport.stream import Batch
 from boardrun.util.closable import Closable
 from boardrun.verification.host_time import host_time
 from boardrun.verification.verifying import Request

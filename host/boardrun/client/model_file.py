@@ -10,13 +10,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from boardrun.client.device_info import DeviceInfo
-from boardrun.client.footprints import read_footprint
-from boardrun.client.shapes import Calls, Chosen, choose_shapes
 from boardrun.compiler import build, flags
 from boardrun.compiler.dependencies import source_digests
-from boardrun.compiler.formats import Shapes
+from boardrun.compiler.footprints import read_footprint
+from boardrun.compiler.shapes import Calls, Chosen, choose_shapes
+from boardrun.formats.table import Shapes
 from boardrun.results.footprint import Footprint
+from boardrun.transport.device_info import DeviceInfo
 from boardrun.util.limits import ToolStoppedError
 from boardrun.util.notices import log
 from boardrun_proto import vmfb
@@ -79,7 +79,7 @@ def prepare(
     chosen = Chosen({}, {})
     fallback_note = ""
     if signature is not None:
-        from boardrun.compiler.signature_file import read_signature_file  # pydantic is slow to import
+        from boardrun.formats.signature_file import read_signature_file  # pydantic is slow to import
 
         signatures = read_signature_file(Path(signature))
     if isinstance(content, Path) and build.is_source(content):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from boardrun.compiler.dependencies import source_digests
-from boardrun.compiler.formats import Shapes
+from boardrun.formats.table import Shapes
 from boardrun.verification.process import NoReferenceError
 from boardrun_proto.errors import Error
 from boardrun_proto.signature import Signature

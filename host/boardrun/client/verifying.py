@@ -8,20 +8,20 @@ from typing import Any
 
 from boardrun.client import inputs
 from boardrun.client.calls import LoadedModel
-from boardrun.client.connecting import open_session
 from boardrun.client.file_runner import FileRunner
-from boardrun.client.session import Session
 from boardrun.compiler.build import checked_flags
+from boardrun.formats.sequences import Calls
 from boardrun.links.endpoint import Caller
 from boardrun.results.verification import Verification
 from boardrun.tensors.datasets import Sample
+from boardrun.transport.connecting import open_session
+from boardrun.transport.session import Session
 from boardrun.util.limits import ToolStoppedError
 from boardrun.verification import verifying
 from boardrun.verification.judging import Subject
 from boardrun.verification.process import NoReferenceError
 from boardrun.verification.reference import open_reference
 from boardrun.verification.samples import seeded_samples
-from boardrun.verification.sequences import Calls
 from boardrun.verification.verifying import Request
 from boardrun_proto.errors import ConnectError, InputError, ModelError
 from boardrun_proto.vmfb.stamps import SEEDS_STAMP, STATELESS_STAMP

@@ -12,7 +12,7 @@ import pydantic
 from boardrun.client.device import connect_for, load_on
 from boardrun.client.model import run_alone
 from boardrun.compiler.dependencies import data_files
-from boardrun.compiler.signature_file import MAX_DIMENSION, dtype_name
+from boardrun.formats.signature_file import MAX_DIMENSION, dtype_name
 from boardrun.results.result import Result
 from boardrun.tensors import tables
 from boardrun.tensors.arrays import check_size, from_bytes, to_bytes

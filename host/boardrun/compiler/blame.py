@@ -12,12 +12,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from boardrun.compiler.formats import reader_of
 from boardrun.compiler.importer import lower
 from boardrun.compiler.job import Job
 from boardrun.compiler.passes import run_stage
-from boardrun.compiler.repairs import Suspect
 from boardrun.compiler.routines.linking import explain_missing
+from boardrun.formats.table import reader_of
+from boardrun.rewriting.repairs import Suspect
 from boardrun.util.helpers import is_crash
 from boardrun.util.limits import ToolStoppedError
 from boardrun_proto.text import printable, shorten

@@ -13,12 +13,12 @@ from pathlib import Path
 
 from boardrun.compiler.dependencies import expand_flags, flag_files, source_digests
 from boardrun.compiler.flags import flag_name, merge_flags
-from boardrun.compiler.formats import EXPORT_LINES, FORMATS, Shapes, format_of
 from boardrun.compiler.job import Job, Lowered
 from boardrun.compiler.passes import run_stage
 from boardrun.compiler.routines.linking import explain_missing, with_routines
 from boardrun.compiler.subprocesses import first_complaint, run_tool
-from boardrun.compiler.tflite import file as tflite_file
+from boardrun.formats.table import EXPORT_LINES, FORMATS, Shapes, format_of
+from boardrun.formats.tflite import file as tflite_file
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest
 from boardrun.util.extras import require_extra

@@ -4,8 +4,8 @@ import json
 import sys
 from pathlib import Path
 
-from boardrun.compiler.formats import reader_of
 from boardrun.compiler.subprocesses import as_tool
+from boardrun.formats.table import reader_of
 from boardrun_proto.signature import to_json
 
 if __name__ == "__main__":

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Sequence
 
 from boardrun.compiler.flags import Target
-from boardrun.compiler.formats import SourceLayer
 from boardrun.compiler.stages.launches import is_product
+from boardrun.formats.table import SourceLayer
 
 _TRANSPOSES = re.compile(r"transpose$|permute|einsum|attention|batch_matmul|linalg|dot", re.I)
 _BYTES = re.compile(r"tensor<.*i8>")

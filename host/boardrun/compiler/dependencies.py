@@ -23,7 +23,7 @@ def data_files(model: Path) -> list[Path]:
     def build(result: Path, scratch: Path) -> None:
         (result / "names.json").write_text("[]")
         if b"location" in model.read_bytes():  # the key of any such file; most models spare the process
-            command = [*PYTHON_MODULE, "boardrun.compiler.onnx.data_files", str(model), str(result / "names.json")]
+            command = [*PYTHON_MODULE, "boardrun.formats.onnx.data_files", str(model), str(result / "names.json")]
             run_tool(command, f"cannot import {model}", scratch)
 
     if model.suffix.lower() != ".onnx" or not find_spec("onnx"):

@@ -6,12 +6,12 @@ from typing import Any
 
 from iree.compiler import ir
 
-from boardrun.compiler.expansion import check_computed_constant, check_constant_steps
-from boardrun.compiler.formats import SourceLayer
 from boardrun.compiler.ir_repairs.loops import axes_of_loops, indexing_maps
 from boardrun.compiler.ir_repairs.sites import Site
-from boardrun.compiler.operations import nested
-from boardrun.compiler.repairs import RefusedError
+from boardrun.formats.table import SourceLayer
+from boardrun.rewriting.expansion import check_computed_constant, check_constant_steps
+from boardrun.rewriting.operations import nested
+from boardrun.rewriting.repairs import RefusedError
 from boardrun_proto.errors import ModelError
 
 _NOT_COMPUTED = ("arith.constant", "tensor.empty", "tensor.splat", "linalg.fill")  # IREE does not write these out

@@ -17,11 +17,9 @@ from iree.compiler import ir
 from boardrun.compiler.defaults import default_flags
 from boardrun.compiler.flags import merge_flags, without_helium_floats
 from boardrun.compiler.folded_constants import check_folded_constants
-from boardrun.compiler.formats import Imported, SourceLayer, format_of, reader_of
 from boardrun.compiler.ir_repairs.applying import apply_repairs
 from boardrun.compiler.ir_repairs.nans import hides_comparisons
 from boardrun.compiler.job import Job, Lowered
-from boardrun.compiler.operations import nested, public_functions
 from boardrun.compiler.passes import (
     DISPATCHES,
     KERNELS,
@@ -43,6 +41,8 @@ from boardrun.compiler.stages.tiles import choose_tiles, wants_tiles
 from boardrun.compiler.stamps import reflect, stamp
 from boardrun.compiler.subprocesses import as_tool
 from boardrun.compiler.wide_constants import keep_signs
+from boardrun.formats.table import Imported, SourceLayer, format_of, reader_of
+from boardrun.rewriting.operations import nested, public_functions
 from boardrun.util.limits import ToolStoppedError
 from boardrun_proto.errors import ModelError
 from boardrun_proto.vmfb.stamps import LAYERS_STAMP, MEMORY_STAMP

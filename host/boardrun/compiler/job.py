@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from boardrun.compiler.formats import Shapes
+from boardrun.formats.table import Shapes
 from boardrun_proto.signature import Signature
 
 

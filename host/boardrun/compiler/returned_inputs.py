@@ -7,9 +7,9 @@ from typing import Any
 
 from iree.compiler import ir
 
-from boardrun.compiler.kernels.calls import barrier, builtin_type, convert
-from boardrun.compiler.operations import nested, public_functions
-from boardrun.compiler.state import may_change_state, written_inputs
+from boardrun.kernels.mlir.calls import barrier, builtin_type, convert
+from boardrun.rewriting.operations import nested, public_functions
+from boardrun.rewriting.state import may_change_state, written_inputs
 
 
 def keep_returned_inputs(module: Any) -> None:

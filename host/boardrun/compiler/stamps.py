@@ -7,9 +7,9 @@ from typing import Any
 
 from iree.compiler import ir
 
-from boardrun.compiler.formats import Imported
-from boardrun.compiler.operations import public_functions
-from boardrun.compiler.state import may_change_state, may_reuse_inputs, output_buffers, written_inputs
+from boardrun.formats.table import Imported
+from boardrun.rewriting.operations import public_functions
+from boardrun.rewriting.state import may_change_state, may_reuse_inputs, output_buffers, written_inputs
 from boardrun_proto import dtypes
 from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Argument, Signature, from_json, refine, to_json

@@ -10,8 +10,8 @@ import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import arith
 
-from boardrun.compiler.kernels.calls import barrier
-from boardrun.compiler.operations import nested
+from boardrun.kernels.mlir.calls import barrier
+from boardrun.rewriting.operations import nested
 from boardrun.tensors.arrays import Array
 
 _ATTRIBUTES = {"tosa.const": "values", "arith.constant": "value"}

@@ -8,13 +8,10 @@ from typing import Any
 
 from boardrun.client import model_file
 from boardrun.client.calls import LoadedModel
-from boardrun.client.device_info import DeviceInfo
-from boardrun.client.fresh_loads import benchmark_fresh_loads
 from boardrun.client.loading import load_model
 from boardrun.client.measurements import call_as_benchmark
 from boardrun.client.model import Model, loaded_of, run_alone, with_layers
-from boardrun.client.session import Session
-from boardrun.client.shapes import calls_with
+from boardrun.compiler.shapes import calls_with
 from boardrun.lab.suite_file import CaseSpec, Suite
 from boardrun.results.results_file import Case
 from boardrun.results.verification import MismatchError, describe_failure
@@ -22,6 +19,9 @@ from boardrun.tensors import reading
 from boardrun.tensors.arrays import Array, type_of
 from boardrun.tensors.compare import compare_outputs, describe_mismatch
 from boardrun.tensors.tolerances import Tolerance
+from boardrun.transport.device_info import DeviceInfo
+from boardrun.transport.session import Session
+from boardrun.workflows.fresh_loads import benchmark_fresh_loads
 from boardrun_proto.errors import CrashError, DeadlineError, ModelError
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from boardrun.client.connecting import is_private, open_session
-from boardrun.client.session import Session
 from boardrun.links.address import parse_address
 from boardrun.links.endpoint import Caller
 from boardrun.links.inventory import read_inventory
+from boardrun.transport.connecting import is_private, open_session
+from boardrun.transport.session import Session
 from boardrun.util.closable import Closable
 
 

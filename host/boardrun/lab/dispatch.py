@@ -9,8 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from boardrun.client.device_info import DeviceInfo
-from boardrun.client.session import Session
 from boardrun.lab.baseline import Baseline
 from boardrun.lab.cases import CaseRunner
 from boardrun.lab.evidence import keep_evidence
@@ -21,6 +19,8 @@ from boardrun.links.endpoint import Caller
 from boardrun.links.inventory import Entry
 from boardrun.results.results_file import Case
 from boardrun.tensors.arrays import Array
+from boardrun.transport.device_info import DeviceInfo
+from boardrun.transport.session import Session
 from boardrun.util.closable import Closable
 from boardrun.util.notices import notices_about
 from boardrun_proto.errors import Error, ModelError

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from boardrun.client.session import Session
 from boardrun.lab.suite_file import Suite
 from boardrun.results.results_file import Case
 from boardrun.tensors.arrays import Array
 from boardrun.tensors.writing import Destination, write_outputs
+from boardrun.transport.session import Session
 from boardrun.util.notices import log
 from boardrun_proto.errors import Error
 

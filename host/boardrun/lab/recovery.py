@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from boardrun.client.connecting import ask, take
-from boardrun.client.device_info import DeviceInfo
-from boardrun.client.session import Session
 from boardrun.links.endpoint import Caller
 from boardrun.links.inventory import Entry
 from boardrun.results.labels import now
+from boardrun.transport.connecting import ask, take
+from boardrun.transport.device_info import DeviceInfo
+from boardrun.transport.session import Session
 from boardrun.util.families import kill_family
 from boardrun.util.notices import log
 from boardrun.util.subprocesses import last_words

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Generic, TypeVar
 
-from boardrun.client.device_info import DeviceInfo
-from boardrun.client.session import Session
 from boardrun.lab.recovery import Board
 from boardrun.links.endpoint import Attempt, Caller
 from boardrun.links.inventory import Entry
+from boardrun.transport.device_info import DeviceInfo
+from boardrun.transport.session import Session
 from boardrun.util.closable import Closable
 from boardrun.util.notices import notices_about
 from boardrun_proto.errors import ConnectError, StoreError

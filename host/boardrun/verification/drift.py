@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boardrun.formats.graph import Part
 from boardrun.tensors.arrays import Array, is_whole
 from boardrun.tensors.tolerances import STEPS, errors, tolerance_for, typical_size, widened
-from boardrun.verification.graph import Part
 from boardrun.verification.noise import with_noise, with_tail
 from boardrun.verification.process import NoReferenceError
 from boardrun.verification.reference import Reference, Steps

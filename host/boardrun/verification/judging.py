@@ -6,6 +6,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from boardrun.formats.sequences import Calls, RunFile, stacked, unstacked
 from boardrun.tensors.arrays import Array
 from boardrun.tensors.tolerances import Tolerance, errors, tolerance_for
 from boardrun.util import progress
@@ -13,7 +14,6 @@ from boardrun.util.helpers import deadline
 from boardrun.util.limits import SEARCH, DeadlinePassedError
 from boardrun.verification.reference import Reference
 from boardrun.verification.search import Fault, Search
-from boardrun.verification.sequences import Calls, RunFile, stacked, unstacked
 from boardrun_proto.signature import Signature
 
 _CALLS_OF_A_SEARCH = 3  # its time limit grows by so many calls, since one may take minutes on a simulated core

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from boardrun.formats.graph import Rounding
 from boardrun.tensors.arrays import Array, integer_range
 from boardrun.tensors.tolerances import STEPS, magnitudes
-from boardrun.verification.graph import Rounding
 
 # What one layer's rounding may add, relative to an element.
 _FLOAT_NOISE = {

@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from boardrun.formats.graph import Part
 from boardrun.tensors.arrays import Array
 from boardrun.util.helpers import deadline
 from boardrun.util.limits import SEARCH, DeadlinePassedError
 from boardrun.util.plurals import counted
 from boardrun.verification.drift import wrong_outputs
-from boardrun.verification.graph import Part
 from boardrun.verification.process import NoReferenceError
 from boardrun.verification.reference import Reference
 

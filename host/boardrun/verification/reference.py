@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from boardrun.formats.graph import Graph, Part
+from boardrun.formats.sequences import Calls, RunFile, stacked, unstacked
 from boardrun.tensors.arrays import Array
 from boardrun.util.extras import require_extra
 from boardrun.util.limits import ToolStoppedError
-from boardrun.verification.graph import Graph, Part
 from boardrun.verification.host_time import host_time
 from boardrun.verification.process import FrameworkProcess, NoReferenceError
-from boardrun.verification.sequences import Calls, RunFile, stacked, unstacked
 from boardrun_proto import dtypes
 from boardrun_proto.errors import Error, ModelError
 

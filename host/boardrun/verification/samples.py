@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from boardrun.formats.graph import Graph
 from boardrun.tensors.arrays import Array, check_size, integer_range, is_whole, numpy_dtype
 from boardrun.tensors.datasets import Sample
 from boardrun.tensors.dimensions import dynamic_dimensions, with_sizes
 from boardrun.tensors.seeded import Limits, StoredShapes, input_types, within_limits
-from boardrun.verification.graph import Graph
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.signature import Signature
 

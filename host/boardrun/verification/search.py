@@ -15,17 +15,17 @@ from pathlib import Path
 
 import numpy as np
 
+from boardrun.formats.graph import Part
+from boardrun.formats.sequences import RunFile, stacked, unstacked
 from boardrun.results.verification import Layer
 from boardrun.tensors.arrays import Array
 from boardrun.tensors.tolerances import errors, tolerance_for
 from boardrun.util import progress
 from boardrun.util.limits import ToolStoppedError
 from boardrun.verification.drift import wrong_outputs
-from boardrun.verification.graph import Part
 from boardrun.verification.opinions import appeal
 from boardrun.verification.process import NoReferenceError
 from boardrun.verification.reference import Reference
-from boardrun.verification.sequences import RunFile, stacked, unstacked
 from boardrun_proto.errors import CrashError, DeadlineError, InputError, ModelError
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from boardrun.formats.sequences import CALLS_OF_A_SAMPLE, sequence_from
 from boardrun.results.verification import Verification
 from boardrun.tensors.arrays import Array
 from boardrun.tensors.datasets import Sample
@@ -15,7 +16,6 @@ from boardrun.verification.opinions import describe_overruled
 from boardrun.verification.process import NoReferenceError
 from boardrun.verification.reference import Reference
 from boardrun.verification.search import Fault
-from boardrun.verification.sequences import CALLS_OF_A_SAMPLE, sequence_from
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from boardrun.compat.tflite.errors import InputValueError, ModelValueError
 from boardrun.compat.tflite.remote_model import RemoteModel
 from boardrun.compat.tflite.signature_runner import SignatureRunner
 from boardrun.compat.tflite.subgraph import Subgraph
-from boardrun.compiler.tflite.file import check_supported, read_tflite
+from boardrun.formats.tflite.file import check_supported, read_tflite
 from boardrun.results.result import Result
 from boardrun.tensors.arrays import Array
 from boardrun.util.closable import Closable

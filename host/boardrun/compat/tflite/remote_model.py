@@ -8,8 +8,8 @@ from typing import Any
 
 from boardrun.client.device import Device, load_on
 from boardrun.client.model import Model, loaded_of
-from boardrun.client.shapes import calls_of
 from boardrun.compat.tflite.errors import CrashRuntimeError, InputRuntimeError, ModelRuntimeError
+from boardrun.compiler.shapes import calls_of
 from boardrun.results.result import Result
 from boardrun.tensors.arrays import Array
 from boardrun.util.cache import cached

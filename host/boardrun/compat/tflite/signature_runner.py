@@ -7,7 +7,7 @@ import numpy as np
 
 from boardrun.compat.tflite.errors import InputValueError
 from boardrun.compat.tflite.subgraph import Subgraph
-from boardrun.compiler.tflite.file import SignatureDef
+from boardrun.formats.tflite.file import SignatureDef
 from boardrun.tensors.arrays import Array
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from boardrun.compat.tflite.errors import InputRuntimeError, InputValueError
 from boardrun.compat.tflite.remote_model import RemoteModel
-from boardrun.compiler.tflite.file import Graph, Tensor
+from boardrun.formats.tflite.file import Graph, Tensor
 from boardrun.results.result import Result
 from boardrun.tensors.arrays import Array
 from boardrun_proto.text import brief

@@ -6,10 +6,10 @@ from typing import Any
 
 from iree.compiler import ir
 
-from boardrun.compiler.formats import SourceLayer
 from boardrun.compiler.ir_repairs.sites import Site
 from boardrun.compiler.ir_repairs.table import REPAIRS
-from boardrun.compiler.repairs import RefusedError, Repair
+from boardrun.formats.table import SourceLayer
+from boardrun.rewriting.repairs import RefusedError, Repair
 from boardrun_proto.errors import ModelError
 
 _FORMED_KERNELS = ("flow.dispatch.", "flow.executable", "stream.executable", "hal.executable")

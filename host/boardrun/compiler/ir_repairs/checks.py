@@ -19,10 +19,10 @@ from boardrun.compiler.ir_repairs.loops import (
 )
 from boardrun.compiler.ir_repairs.ranges import always_holds
 from boardrun.compiler.ir_repairs.sites import Site
-from boardrun.compiler.kernels.kernel import OF_VALUES
-from boardrun.compiler.kernels.numbers import IN_RANGE
-from boardrun.compiler.operations import maker_of, nested
-from boardrun.compiler.repairs import RefusedError
+from boardrun.kernels.mlir.kernel import OF_VALUES
+from boardrun.kernels.mlir.numbers import IN_RANGE
+from boardrun.rewriting.operations import maker_of, nested
+from boardrun.rewriting.repairs import RefusedError
 
 _CONTROL_FLOW = ("scf.for", "scf.if", "scf.while", "scf.index_switch", "scf.execute_region", "affine.for", "affine.if")
 UNCHECKABLE = f"an index or a divisor in it cannot be checked; if it is always valid, give its use {{{IN_RANGE}}}"

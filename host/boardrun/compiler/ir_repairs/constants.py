@@ -7,7 +7,7 @@ import numpy as np
 from iree.compiler import ir
 
 from boardrun.compiler.ir_repairs.loops import body_of, ending_of, input_of, is_elementwise
-from boardrun.compiler.operations import maker_of
+from boardrun.rewriting.operations import maker_of
 from boardrun.tensors.arrays import Array
 
 _DTYPES = {"i1": "?", "i8": "i1", "i16": "<i2", "i32": "<i4", "i64": "<i8", "index": "<i8"}

@@ -9,7 +9,7 @@ from boardrun.compiler.ir_repairs.checks import compare, require
 from boardrun.compiler.ir_repairs.ranges import depends_on_data, range_of
 from boardrun.compiler.ir_repairs.seeds import note_divisor
 from boardrun.compiler.ir_repairs.sites import Site
-from boardrun.compiler.kernels.numbers import IN_RANGE
+from boardrun.kernels.mlir.numbers import IN_RANGE
 
 _SIGNED_QUOTIENTS = ("arith.divsi", "arith.floordivsi", "arith.ceildivsi")
 _SIGNED = (*_SIGNED_QUOTIENTS, "arith.remsi")

@@ -7,9 +7,9 @@ from functools import reduce
 
 import numpy as np
 
-from boardrun.compiler.kernels.kernel import Kernel
-from boardrun.compiler.kernels.maths import expm1, in_float32, log1p
-from boardrun.compiler.kernels.numbers import Number, Scalar, where
+from boardrun.kernels.mlir.kernel import Kernel
+from boardrun.kernels.mlir.maths import expm1, in_float32, log1p
+from boardrun.kernels.mlir.numbers import Number, Scalar, where
 
 # 1 / (2 pi) to 192 bits, which the largest float32 needs.
 _TURNS_PER_RADIAN = Fraction(0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410, 1 << 192)

@@ -6,7 +6,7 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import linalg, tensor
 
-from boardrun.compiler.operations import index_value, maker_of
+from boardrun.rewriting.operations import index_value, maker_of
 
 # An int, a value of the module, or a tensor and one of its axes. Sizes that compare equal are equal in every call.
 Size = Any

@@ -11,7 +11,7 @@ from boardrun.compiler.flags import Target
 from boardrun.compiler.ir_repairs.constants import constant_number
 from boardrun.compiler.ir_repairs.loops import enclosing_loops, is_elementwise
 from boardrun.compiler.ir_repairs.sites import Site
-from boardrun.compiler.operations import maker_of, nested
+from boardrun.rewriting.operations import maker_of, nested
 
 _PREDICATE = arith.CmpFPredicate
 _ORDERINGS = ("OGT", "OGE", "OLT", "OLE", "UGT", "UGE", "ULT", "ULE")

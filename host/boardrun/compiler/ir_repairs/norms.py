@@ -17,7 +17,7 @@ from boardrun.compiler.ir_repairs.loops import (
     sizes_of,
 )
 from boardrun.compiler.ir_repairs.sites import Site
-from boardrun.compiler.operations import maker_of
+from boardrun.rewriting.operations import maker_of
 
 _CASTS = ("arith.extf", "arith.truncf")
 ARITHMETIC = {*_CASTS, "arith.addf", "arith.mulf", "arith.divf", "arith.maximumf"}

@@ -8,7 +8,7 @@ from iree.compiler.dialects import arith
 from boardrun.compiler.ir_repairs.loops import element_type
 from boardrun.compiler.ir_repairs.scalars import replace_scalar
 from boardrun.compiler.ir_repairs.sites import Site
-from boardrun.compiler.kernels.numbers import Number, Scalar, where
+from boardrun.kernels.mlir.numbers import Number, Scalar, where
 
 _E8M0 = "f8E8M0FNU"
 _NAN = 255

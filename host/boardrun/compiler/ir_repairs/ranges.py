@@ -22,7 +22,7 @@ from boardrun.compiler.ir_repairs.loops import (
     input_of,
     loop_size,
 )
-from boardrun.compiler.operations import maker_of
+from boardrun.rewriting.operations import maker_of
 from boardrun.tensors.arrays import Array
 
 _MOST_STEPS = 150  # for one value, so that a long chain of integer layers costs no compile time

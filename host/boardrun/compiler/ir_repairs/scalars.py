@@ -8,9 +8,9 @@ from iree.compiler.dialects import linalg, tensor
 
 from boardrun.compiler.ir_repairs.loops import body_of, element_type, new_generic, sizes_of
 from boardrun.compiler.ir_repairs.sites import Site
-from boardrun.compiler.kernels.kernel import Kernel, Layout
-from boardrun.compiler.kernels.numbers import Number
-from boardrun.compiler.operations import nested
+from boardrun.kernels.mlir.kernel import Kernel, Layout
+from boardrun.kernels.mlir.numbers import Number
+from boardrun.rewriting.operations import nested
 from boardrun_proto import dtypes
 
 _WIDE_FLOATS = ("float16", "bfloat16", "float32", "float64")

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from boardrun.compiler.formats import SourceLayer
-from boardrun.compiler.locations import places
+from boardrun.formats.table import SourceLayer
+from boardrun.rewriting.locations import places
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from iree.compiler.dialects import affine, arith
 from boardrun.compiler.ir_repairs.checks import all_of, compare, require
 from boardrun.compiler.ir_repairs.loops import axes_of_loops, indexing_maps, size_of, size_value
 from boardrun.compiler.ir_repairs.sites import Site
-from boardrun.compiler.operations import index_value
+from boardrun.rewriting.operations import index_value
 
 Axis = tuple[Any, int]  # a tensor and one of its axes
 

@@ -21,8 +21,8 @@ from boardrun.compiler.ir_repairs import (
 from boardrun.compiler.ir_repairs.constants import constant_number
 from boardrun.compiler.ir_repairs.scalars import each, is_in_kernel
 from boardrun.compiler.ir_repairs.sites import Site
-from boardrun.compiler.kernels import maths
-from boardrun.compiler.repairs import Repair, refuse
+from boardrun.kernels.mlir import maths
+from boardrun.rewriting.repairs import Repair, refuse
 
 _SCATTER = "iree_linalg_ext.scatter"
 _TRIGONOMETRIC = "math.sin math.cos math.tan"

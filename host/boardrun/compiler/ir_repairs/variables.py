@@ -5,7 +5,7 @@ from typing import Any
 from iree.compiler import ir
 
 from boardrun.compiler.ir_repairs.sites import Site
-from boardrun.compiler.operations import nested
+from boardrun.rewriting.operations import nested
 
 _FENCE = "boardrun_fence"
 # IREE would delete the calls of a function that does nothing.

@@ -6,8 +6,8 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import arith
 
-from boardrun.compiler.kernels.kernel import OF_VALUES
-from boardrun.compiler.operations import maker_of, nested
+from boardrun.kernels.mlir.kernel import OF_VALUES
+from boardrun.rewriting.operations import maker_of, nested
 
 _INVALID_ARGUMENT = 3  # IREE's status, which becomes an InputError
 _MOVABLE = ("arith.", "affine.", "util.assume.int", "hal.buffer_view.dim")

@@ -4,7 +4,7 @@ from typing import Any
 
 from iree.compiler import ir
 
-from boardrun.compiler.operations import nested
+from boardrun.rewriting.operations import nested
 
 _EQUIVALENTS = {
     "index.constant": "arith.constant",

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 from iree.compiler import ir
 
-from boardrun.compiler.formats import SourceLayer
-from boardrun.compiler.locations import places
-from boardrun.compiler.operations import executed, nested
 from boardrun.compiler.stages.products import as_product
+from boardrun.formats.table import SourceLayer
+from boardrun.rewriting.locations import places
+from boardrun.rewriting.operations import executed, nested
 
 _MARK, _LAUNCH = "boardrun launch ", "stream.cmd.dispatch"
 _Cost = IntEnum("_Cost", "MOVE ELEMENTWISE REDUCTION PRODUCT")  # the kinds of layer, from the cheapest up

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from boardrun.compiler.operations import executed
+from boardrun.rewriting.operations import executed
 
 _ALLOCATIONS = ("stream.resource.alloca", "stream.resource.alloc")
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
-from boardrun.compiler.operations import nested
+from boardrun.rewriting.operations import nested
 
 
 class Product(NamedTuple):

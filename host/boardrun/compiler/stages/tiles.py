@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from iree.compiler import ir
 
 from boardrun.compiler.flags import Target
-from boardrun.compiler.operations import nested
 from boardrun.compiler.stages.products import Product, as_product
+from boardrun.rewriting.operations import nested
 
 _CONFIG = "lowering_config"
 _PIPELINES = re.compile(r"<(DoubleTilingExpert|ConvTileAndDecomposeExpert)>")  # the others have no such tiles

@@ -1,0 +1,1 @@
+"""MLIR, as text or bytecode."""

@@ -1,0 +1,123 @@
+"""Reads MLIR, as text or bytecode."""
+
+import codecs
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from iree.compiler import ir
+
+from boardrun.compiler.stamps import own_signatures
+from boardrun.formats.mlir.imported_onnx import refuse_wrong_operators
+from boardrun.formats.table import Imported, Shapes, SourceLayer
+from boardrun.rewriting.expansion import Function, check_inlined_size
+from boardrun.rewriting.locations import places
+from boardrun.rewriting.operations import nested, operator_name, public_functions
+from boardrun_proto.signature import Signature, refine
+from boardrun_proto.vmfb.declaration import build_signature
+
+_WRAPPED = "iree.abi.stub"  # of a function that IREE has wrapped already
+_CALLEES = ("callee", "decomposition")  # of a call, and of a StableHLO composite
+_NAMES = ("iree.abi.name", "ml_program.identifier")
+
+
+def parse(source: Path) -> Any:
+    context = ir.Context()
+    with source.open("rb") as file:
+        if file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:  # MLIR's parser refuses one
+            return ir.Module.parse(file.read(), context)
+    return ir.Module.parseFile(str(source), context)  # which keeps the file's name for diagnostics
+
+
+def read(source: Path, shapes: Shapes) -> Imported:
+    module = parse(source)
+    check_inlined_size(dict(_functions(module)))
+    functions = public_functions(module.operation)
+    layers = dict(pair for function in module.body for pair in _layers(function.operation, source))
+    refuse_wrong_operators(layers.values())
+    for name, wanted in shapes.items():
+        with module.context, functions[name].location:
+            _fix_sizes(module, functions[name], wanted)
+    return Imported(module, layers=layers)
+
+
+def declared_inputs(source: Path) -> dict[str, Signature]:
+    """With the names that IREE will give them."""
+    module = parse(source)
+    functions, found = public_functions(module.operation), {}
+    stated = own_signatures(functions)
+    for name, function in functions.items():
+        types = function.attributes["function_type"].value.inputs
+        entries = [f"%{_name(function, at)}: {type_}" for at, type_ in enumerate(types)]
+        codes = "".join("r" if str(type_).startswith(("tensor", "!")) else "i" for type_ in types)
+        found[name] = build_signature(name, codes, "", f"sync func @{name}({', '.join(entries)}) -> ()")
+        if name in stated:
+            plain = [replace(each, kind="tensor") for each in found[name].inputs]
+            found[name] = refine(Signature(name, tuple(plain), ()), replace(stated[name], outputs=()))
+    return {name: each for name, each in found.items() if _WRAPPED not in functions[name].attributes}
+
+
+def _functions(module: Any) -> Iterator[tuple[str, Function]]:
+    for function in (view.operation for view in module.body):
+        if function.name in ("func.func", "util.func"):
+            name = function.attributes["sym_name"].value
+            operations = list(nested(function))
+            callees = (_callee(operation) for operation in operations)
+            yield name, Function(len(operations), [callee for callee in callees if callee])
+
+
+def _callee(operation: Any) -> Any:
+    symbols = (operation.attributes[key] for key in _CALLEES if key in operation.attributes)
+    return next((symbol.value for symbol in symbols if isinstance(symbol, ir.FlatSymbolRefAttr)), None)
+
+
+def _name(function: Any, place: int) -> str:
+    attributes = function.attributes["arg_attrs"][place] if "arg_attrs" in function.attributes else {}
+    return next((attributes[key].value for key in _NAMES if key in attributes), f"input{place}")
+
+
+def _layers(parent: Any, source: Path, outer: SourceLayer | None = None) -> Iterator[tuple[str, SourceLayer]]:
+    """The lines of an operation's body belong to it, unless it is a loop or a branch."""
+    for operation in (view.operation for region in parent.regions for block in region for view in block):
+        layer = outer
+        for place in places(operation.location):
+            file, _, line = place.rpartition(":")
+            name = int(line) if file in (str(source), "-") else f"{Path(file).name}:{line}" if file else place
+            operator = operator_name(operation)
+            layer = layer or SourceLayer(name, operator)
+            if "constant" not in operator and not operator.endswith(("return", "yield")):
+                yield place, layer
+        is_flow = operation.name.startswith(("scf.", "flow.", "torch.prim.")) or operation.name.endswith("while")
+        yield from _layers(operation, source, None if is_flow else layer)
+
+
+def _fix_sizes(module: Any, function: Any, shapes: Sequence[Sequence[int | None] | None]) -> None:
+    """Each input is cast back to its dynamic type, and IREE folds the casts into the body."""
+    name, block = function.attributes["sym_name"].value, function.regions[0].blocks[0]
+    # Other functions go on calling it with any size.
+    general = function.clone(ir.InsertionPoint(module.body))
+    general.attributes["sym_name"] = ir.StringAttr.get(f"{name}.general")
+    general.attributes["sym_visibility"] = ir.StringAttr.get("private")
+    for each in module.body:
+        ir.SymbolTable.replace_all_symbol_uses(name, f"{name}.general", each.operation)
+    for argument, shape in zip(block.arguments, shapes, strict=True):
+        old, uses = argument.type, [(use.owner, use.operand_number) for use in argument.uses]
+        if shape is None or (new := _with_shape(old, shape)) == old:
+            continue
+        argument.set_type(new)
+        cast = "torch.tensor_static_info_cast" if str(old).startswith("!torch") else "tensor.cast"
+        general_value = ir.Operation.create(cast, [old], [argument], ip=ir.InsertionPoint.at_block_begin(block)).result
+        for user, place in uses:
+            user.operands[place] = general_value
+    results = function.attributes["function_type"].value.results
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(block.arguments.types, results))
+
+
+def _with_shape(type_: Any, shape: Sequence[int | None]) -> Any:
+    sizes = ["?" if size is None else str(size) for size in shape]
+    if isinstance(type_, ir.RankedTensorType):
+        numbers = [ir.ShapedType.get_dynamic_size() if size is None else size for size in shape]
+        return ir.RankedTensorType.get(numbers, type_.element_type, type_.encoding)
+    start, _, rest = str(type_).partition("[")
+    return ir.Type.parse(f"{start}[{','.join(sizes)}]{rest.partition(']')[2]}") if start.startswith("!torch") else type_

@@ -1,0 +1,111 @@
+"""The operations of an MLIR function as layers. Nothing interprets MLIR, so the host compiles a part to run it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from iree.compiler import ir
+
+from boardrun.formats.graph import Graph, Node, Part
+from boardrun.formats.mlir import reader as mlir_reader
+from boardrun.formats.sequences import Calls
+from boardrun.results.verification import Layer
+from boardrun.rewriting.operations import nested
+from boardrun.rewriting.state import is_random
+from boardrun.tensors.arrays import Array
+
+_PASSABLE = re.compile(r"tensor<|!torch\.vtensor<")
+_LINE = re.compile(r'([^"/\\]*)":(\d+)')
+_LOCAL = "_"  # starts the name of a value that cannot be an input or output, such as an index
+
+
+class Framework:
+    name = f"IREE {version('iree-base-compiler')} on this host"
+    opinions = ()
+
+    def __init__(self, path: Path, function: str) -> None:
+        self._path, self._function = path, function
+        module, _, block = self._open()
+        names, (*operations, ending) = _names(block), [view.operation for view in block]
+        nodes = [
+            Node(
+                self._layer(each),
+                _uses(each, names),
+                tuple(names[result] for result in each.results),
+                companions=_stores_for(each, operations),
+            )
+            for each in operations
+        ]
+        random = next((each.name for each in nested(module.operation) if is_random(each)), "")
+        inputs, outputs = (tuple(names[value] for value in values) for values in (block.arguments, ending.operands))
+        is_straight = ending.name.endswith(".return")
+        self.graph = Graph(nodes if is_straight else [], inputs, outputs if is_straight else (), random)
+
+    def run(self, part: Part, calls: Calls, opinion: str) -> list[list[Array | None]]:
+        raise NotImplementedError
+
+    def passable(self) -> list[str]:
+        return [name for name in self.graph.makers if not name.startswith(_LOCAL)]
+
+    def write(self, path: Path, part: Part, values: Mapping[str, Array], fixed: Sequence[str]) -> None:
+        module, function, block = self._open()
+        found = {name: value for value, name in _names(block).items()}
+        (*operations, ending), earlier = [view.operation for view in block], len(block.arguments)
+        with module.context, function.location:
+            with ir.InsertionPoint(ending):
+                ir.Operation.create(ending.name, operands=[found[name] for name in part.outputs])
+            ending.erase()
+            types = [[found[name].type for name in side] for side in (part.inputs, part.outputs)]
+            for name in part.inputs:
+                found[name].replace_all_uses_with(block.add_argument(found[name].type, function.location))
+            for index in reversed(range(len(operations))):
+                if index not in part.nodes:
+                    operations[index].erase()
+            for _ in range(earlier):
+                block.erase_argument(0)
+            function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*types))
+            for stale in {"arg_attrs", "res_attrs", "iree.reflection", "tied_operands"} & set(function.attributes):
+                del function.attributes[stale]
+            for other in self._functions(module):
+                if other != function:
+                    other.attributes["sym_visibility"] = ir.StringAttr.get("private")
+        module.operation.verify()
+        path.write_text(str(module))
+
+    def _open(self) -> tuple[Any, Any, Any]:
+        module = mlir_reader.parse(self._path)
+        function = next(each for each in self._functions(module) if each.attributes["sym_name"].value == self._function)
+        return module, function, function.regions[0].blocks[0]
+
+    def _functions(self, module: Any) -> list[Any]:
+        return [view.operation for view in module.body if view.operation.name in ("func.func", "util.func")]
+
+    def _layer(self, operation: Any) -> Layer:
+        line = _LINE.search(str(operation.location))
+        name = f"{self._path.name if line[1] in ('', '-') else line[1]}:{line[2]}" if line else str(operation.location)
+        return Layer(name, operation.attributes["name"].value if operation.name == "torch.operator" else operation.name)
+
+
+def _names(block: Any) -> dict[Any, str]:
+    values = [*block.arguments, *(result for view in block for result in view.operation.results)]
+    return {value: f"{'' if _PASSABLE.match(str(value.type)) else _LOCAL}{at}" for at, value in enumerate(values)}
+
+
+def _stores_for(load: Any, operations: Sequence[Any]) -> tuple[int, ...]:
+    """Returns the places of the operations that store to the global which this one loads, if it loads one."""
+    if "global" not in load.attributes or not load.results:
+        return ()
+    return tuple(
+        index
+        for index, each in enumerate(operations)
+        if "store" in each.name
+        and "global" in each.attributes
+        and each.attributes["global"] == load.attributes["global"]
+    )
+
+
+def _uses(operation: Any, names: Mapping[Any, str]) -> tuple[str, ...]:
+    operands = (value for each in (operation, *nested(operation)) for value in each.operands)
+    return tuple(dict.fromkeys(names[value] for value in operands if value in names))

@@ -1,0 +1,123 @@
+"""What can be known of a node's outputs before it runs: their types, and the values of small constants."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import onnx
+from boardrun.formats.onnx.values import Node, Value, shape_of
+from boardrun.rewriting.expansion import check_computed_constant
+from boardrun.rewriting.repairs import RefusedError
+from boardrun.tensors.arrays import Array
+from onnx import helper, numpy_helper
+
+NEWEST_OPSET = onnx.defs.onnx_opset_version()
+_SMALL = 4096  # elements of a constant that may be a shape or the like, and is no weight
+# Exporters and ONNX's own functions compute shapes with these, and IREE often needs the result as a constant.
+_FOLDED = {
+    *("Abs", "Add", "And", "Cast", "Ceil", "Concat", "ConstantOfShape", "Div", "Equal", "Expand", "Flatten", "Floor"),
+    *("Gather", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or"),
+    *("Range", "Reciprocal", "ReduceProd", "Reshape", "Slice", "Sqrt", "Squeeze", "Sub", "Tile", "Transpose"),
+    *("Unsqueeze", "Where"),
+}
+_SHAPE_INPUT = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0}
+
+
+def infer_types(node: Node, proto: onnx.NodeProto, outer: Sequence[Value] = ()) -> list[onnx.TypeProto]:
+    """`outer` has the values that the node's graphs use."""
+    if not node.schema:
+        return [onnx.TypeProto() for _ in proto.output]
+    given = [*filter(None, node.inputs), *outer]
+    data = {value.name: value.tensor for value in given if value.tensor is not None and _is_small(value.type)}
+    opsets = [helper.make_opsetid("", NEWEST_OPSET)]
+    try:
+        found = onnx.shape_inference.infer_node_outputs(
+            node.schema, proto, {value.name: value.type for value in given}, data, opset_imports=opsets
+        )
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        raise RefusedError(f"it is not valid ONNX: {str(error).splitlines()[0]}") from None
+    types = [found.get(name, onnx.TypeProto()) for name in proto.output]
+    if node.operator in _SHAPE_INPUT and shape_of(types[0].tensor_type) is None:
+        with suppress(RefusedError, TypeError):
+            rank = max(node[_SHAPE_INPUT[node.operator]].shape[0], node[0].rank * (node.operator == "Expand"))
+            types[0] = helper.make_tensor_type_proto(types[0].tensor_type.elem_type, [None] * rank)
+    if node.operator == "Loop":
+        for place, (first, following) in enumerate(zip(node.inputs[2:], node["body"].output[1:], strict=False)):
+            types[place : place + 1] = [_carried_type(first, following.type)]
+        rows = (shape_of(row.type.tensor_type) for row in node["body"].output[len(node.inputs) - 1 :])
+        if not all(isinstance(size, int) for shape in rows for size in ([None] if shape is None else shape)):
+            raise RefusedError("it collects rows of a dynamic size; export the model with static shapes")
+    return types[: len(proto.output)]
+
+
+def _carried_type(first: Value, following: onnx.TypeProto) -> onnx.TypeProto:
+    if nameless(first) != nameless(replace(first, type=following)):
+        raise RefusedError("a value changes its shape from one iteration to the next; export the model without that")
+    return nameless(first)
+
+
+def nameless(value: Value) -> onnx.TypeProto:
+    """Its type, with no claim that a dynamic size equals another."""
+    sizes = [size if isinstance(size, int) else None for size in value.shape]
+    return helper.make_tensor_type_proto(value.type.tensor_type.elem_type, sizes)
+
+
+def refined(type_: onnx.TypeProto, known: onnx.TypeProto) -> onnx.TypeProto:
+    """With what `known` adds to it."""
+    own, other = shape_of(type_.tensor_type), shape_of(known.tensor_type)
+    if not type_.WhichOneof("value") or (own is None and other is not None):
+        return known
+    if own is None or other is None or len(own) != len(other):
+        return type_
+    sizes = [size if isinstance(size, int) or new is None else new for size, new in zip(own, other, strict=True)]
+    return helper.make_tensor_type_proto(type_.tensor_type.elem_type, sizes)
+
+
+def contradicts(type_: onnx.TypeProto, known: onnx.TypeProto) -> bool:
+    pairs = zip(shape_of(type_.tensor_type) or (), shape_of(known.tensor_type) or (), strict=False)
+    return any(isinstance(own, int) and isinstance(other, int) and own != other for own, other in pairs)
+
+
+def constant_value(node: Node) -> Array | None:
+    """That of a node which needs no arithmetic."""
+    if node.operator == "Constant":
+        ((name, value),) = node.attributes.items()
+        if name == "sparse_value":
+            return dense(value)
+        return np.array(value, np.float32 if "float" in name else np.int64 if "int" in name else object)
+    if node.operator in ("Shape", "Size") and shape_of(node[0].type.tensor_type) is not None:
+        sizes = node[0].shape[node["start"] : node["end"]]
+        if all(isinstance(size, int) for size in sizes):
+            return np.array(sizes if node.operator == "Shape" else math.prod(sizes), np.int64)
+    return None
+
+
+def dense(sparse: onnx.SparseTensorProto) -> Array:
+    values, indices = numpy_helper.to_array(sparse.values), numpy_helper.to_array(sparse.indices)
+    check_computed_constant(math.prod(sparse.dims) * values.itemsize)
+    array = np.zeros(tuple(sparse.dims), values.dtype)
+    array.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape)] = values
+    return array
+
+
+def fold(node: Node, proto: onnx.NodeProto, type_: onnx.TypeProto) -> Array | None:
+    given = list(filter(None, node.inputs))
+    if node.operator not in _FOLDED or not _is_small(type_) or any(value.tensor is None for value in given):
+        return None
+    if not all(_is_small(value.type) for value in given):
+        return None
+    from onnx.reference import ReferenceEvaluator  # slow to import, and many models fold nothing
+
+    evaluator: Any = ReferenceEvaluator(proto, opsets={"": NEWEST_OPSET})
+    with np.errstate(all="ignore"):
+        (result,) = evaluator.run(None, {value.name: value.array for value in given})
+    return np.asarray(result, helper.tensor_dtype_to_np_dtype(type_.tensor_type.elem_type))
+
+
+def _is_small(type_: onnx.TypeProto) -> bool:
+    shape: Any = shape_of(type_.tensor_type)
+    return shape is not None and all(isinstance(size, int) for size in shape) and math.prod(shape) <= _SMALL

@@ -1,0 +1,51 @@
+"""The layers of an ONNX model, with the multiply-accumulates that their operators define."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from boardrun.formats.onnx.rewriter import Layer, layer_name
+from boardrun.formats.onnx.values import attribute_value, shape_of
+from boardrun.formats.table import SourceLayer
+
+# The place of the second factor.
+_CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "FusedConv": 1}
+_PRODUCTS = ("MatMul", "MatMulInteger", "QLinearMatMul", "FusedMatMul", "DynamicQuantizeMatMul", "MatMulNBits")
+
+
+def source_layers(layers: Sequence[Layer]) -> dict[str, SourceLayer]:
+    found: dict[str, SourceLayer] = {}
+    for layer in layers:
+        name = layer_name(layer.node)
+        try:
+            macs = _macs(layer)
+        except (TypeError, LookupError):  # a size is dynamic
+            macs = None
+        operators = [layer.node.op_type]
+        if name in found:  # layers of one name cannot be told apart in the kernels
+            operators, macs = [*found[name].operator.split(" + "), *operators], None
+        found[name] = SourceLayer(name, " + ".join(dict.fromkeys(operators)), macs)
+    return found
+
+
+def _macs(layer: Layer) -> int | None:
+    def shape(name: str) -> Any:
+        sizes = shape_of({**layer.inputs, **layer.outputs}[name].type.tensor_type)
+        return [size if isinstance(size, int) else None for size in sizes]  # type: ignore[union-attr]
+
+    node, kind = layer.node, layer.node.op_type
+    attributes = {each.name: attribute_value(each) for each in node.attribute if not each.HasField("t")}
+    if kind in _CONVOLUTIONS:
+        sizes = [*shape(node.output[0]), *shape(node.input[_CONVOLUTIONS[kind]])[1:]]
+    elif kind == "ConvTranspose":
+        sizes = [*shape(node.input[0]), *shape(node.input[1])[1:]]
+    elif kind in (*_PRODUCTS, "Gemm", "QGemm"):
+        sizes = [*shape(node.output[0]), shape(node.input[0])[-2 if attributes.get("transA") else -1]]
+    elif kind in ("LSTM", "GRU", "RNN"):
+        sizes = [*shape(node.input[0])[:2], sum(math.prod(shape(name)) for name in node.input[1:3])]
+    elif kind == "Einsum" and len(node.input) == 2 and "." not in (equation := attributes["equation"]):
+        letters = equation.partition("->")[0].replace(",", "").replace(" ", "")
+        sizes = list(dict(zip(letters, [*shape(node.input[0]), *shape(node.input[1])], strict=True)).values())
+    else:
+        return None
+    return int(math.prod(sizes))

@@ -1,0 +1,80 @@
+"""Lowers Loop. IREE's own lowering ignores the condition, and fails on rows and on a body that has a kernel."""
+
+from typing import Any
+
+import numpy as np
+from iree.compiler import ir
+from iree.compiler.dialects import arith, scf, tensor
+
+from boardrun.kernels.mlir.calls import barrier, builtin_type, convert
+from boardrun.rewriting.operations import index_value, nested, operator_name
+
+
+def lower_loops(module: Any) -> None:
+    for loop in [each for each in nested(module.operation) if operator_name(each) == "onnx.Loop"]:
+        with module.context, loop.location, ir.InsertionPoint(loop):
+            _finish_outer_values(loop)
+            for old, new in zip(loop.results, _lower(loop), strict=False):
+                old.replace_all_uses_with(convert(new, old.type))
+        loop.erase()
+
+
+def _lower(loop: Any) -> list[Any]:
+    """The index and the condition are carried too, and so are the tensors that collect rows."""
+    body, wide, truth = loop.regions[0].blocks[0], ir.IntegerType.get_signless(64), ir.IntegerType.get_signless(1)
+    *operations, ending = (view.operation for view in body)
+    operands, kept = [*loop.operands, None], len(body.arguments) - 2
+    count, goes_on = _number(operands[0], wide, np.iinfo(np.int64).max), _number(operands[1], truth, 1)
+    length = arith.index_cast(ir.IndexType.get(), arith.maxsi(count, zero := arith.constant(wide, 0)))
+    rows = (builtin_type(row.type) for row in list(ending.operands)[1 + kept :])
+    start = [zero, goes_on, *map(_plain, operands[2 : 2 + kept])]
+    start += [tensor.empty([length, *row.shape], row.element_type) for row in rows]
+    lowered = scf.WhileOp(types := [each.type for each in start], start)
+    with ir.InsertionPoint(block := lowered.before.blocks.append(*types)):
+        index, goes_on, *_ = block.arguments
+        scf.condition(arith.andi(goes_on, arith.cmpi(arith.CmpIPredicate.slt, index, count)), block.arguments)
+    with ir.InsertionPoint(block := lowered.after.blocks.append(*types)) as place:
+        index, goes_on, *carried = block.arguments
+        counters = [tensor.from_elements(ir.RankedTensorType.get([], each.type), [each]) for each in (index, goes_on)]
+        for old, new in zip(body.arguments, [*counters, *carried], strict=False):
+            old.replace_all_uses_with(convert(new, old.type))
+        for operation in operations:
+            place.insert(operation.detach_from_parent())
+        more, *made = ending.operands
+        following = [convert(value, type_) for value, type_ in zip(made[:kept], types[2:], strict=False)]
+        following += [_with_row(*pair, index) for pair in zip(carried[kept:], made[kept:], strict=True)]
+        # IREE loses the offset of a dynamic tensor that shares its memory with another.
+        following = [each if each.type.has_static_shape else barrier(each) for each in following]
+        scf.yield_([arith.addi(index, arith.constant(wide, 1)), _number(more, truth, 1), *following])
+    return list(lowered.results)[2:]
+
+
+def _finish_outer_values(loop: Any) -> None:
+    """IREE schedules work with no regard to its uses inside a loop."""
+    inner = list(nested(loop))
+    blocks = (block for each in (loop, *inner) for region in each.regions for block in region)
+    own = {*(value for each in inner for value in each.results), *(x for block in blocks for x in block.arguments)}
+    finished: dict[Any, Any] = {}
+    for operation in inner:
+        for place, value in enumerate(operation.operands):
+            is_constant = isinstance(value, ir.OpResult) and operator_name(value.owner.operation) == "onnx.Constant"
+            if value not in own and not is_constant and builtin_type(value.type):
+                finished[value] = finished.get(value) or convert(barrier(_plain(value)), value.type)
+                operation.operands[place] = finished[value]
+
+
+def _with_row(rows: Any, row: Any, index: Any) -> Any:
+    shape, offset = list(rows.type.shape)[1:], arith.index_cast(ir.IndexType.get(), index)
+    offsets = [ir.ShapedType.get_dynamic_size(), *[0] * len(shape)]
+    return tensor.insert_slice(_plain(row), rows, [offset], [], [], offsets, [1, *shape], [1] * len(offsets))
+
+
+def _number(value: Any, type_: Any, default: int) -> Any:
+    if value is None or not builtin_type(value.type):
+        return arith.constant(type_, default)
+    plain = _plain(value)
+    return tensor.extract(plain, [index_value(0)] * plain.type.rank)
+
+
+def _plain(value: Any) -> Any:
+    return convert(value, builtin_type(value.type))

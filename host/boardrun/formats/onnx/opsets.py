@@ -1,0 +1,97 @@
+"""Brings a node of opset 7 or later to the newest form, so that repairs know only one.
+
+ONNX's own converter does that for a whole model, but lacks some operators, and changes the meaning of others.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from boardrun.formats.onnx.values import Node, Value
+from boardrun.rewriting.repairs import RefusedError
+
+REDUCTIONS = (
+    "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"
+)
+# The opset from which an operator takes these attributes as its next inputs.
+_BECAME_INPUTS = {
+    **dict.fromkeys(REDUCTIONS.split(), (18, "axes")),
+    **dict.fromkeys(("ReduceSum", "Squeeze", "Unsqueeze"), (13, "axes")),
+    "Clip": (11, "min max"),
+    "Dropout": (12, "ratio"),
+    "Pad": (11, "pads value"),
+    "Slice": (10, "starts ends axes"),
+    "Split": (13, "split"),
+    "Upsample": (9, "scales"),
+}
+
+
+def add_upgraded(node: Node, opset: int) -> list[Value]:
+    since, names = _BECAME_INPUTS.get(node.operator, (0, ""))
+    for name in names.split() if opset < since else ():
+        value = node.attributes.pop(name, None)
+        dtype = np.float32 if name in ("scales", "ratio") else np.int64
+        if isinstance(value, float) and name != "ratio":
+            node.inputs.append(node[0].like(value))
+        else:
+            node.inputs.append(None if value is None else node.builder.constant(np.array(value, dtype)))
+    since, change = _CHANGES.get(node.operator, (0, None))
+    result = change(node) if change and opset < since else node.builder.add(node)
+    return result if isinstance(result, list) else [result]
+
+
+def _on_rows(node: Node) -> Value:
+    """It took all axes from `axis` on as one."""
+    axis = node.attributes.get("axis", 1) % node[0].rank
+    if set(node[0].shape[axis + 1 :]) <= {1}:
+        return node.again(axis=axis)[0]
+    return node.again(node[0].then("Flatten", axis=axis), axis=1)[0].then("Reshape", node[0].then("Shape"))
+
+
+def _upsample(node: Node) -> Any:
+    mode = node.attributes.get("mode", "nearest").replace("bilinear", "linear")
+    rounds_up = node[1].array is not None and (node[1].array < 1).any()
+    if mode == "nearest" and rounds_up and (node[1].array > 1).any():  # onnxruntime rounds each kind its own way
+        shrunk = _upsample(Node(node.builder, "Resize", [node[0], np.minimum(node[1].array, 1)], node.attributes))
+        return _upsample(Node(node.builder, "Resize", [shrunk, np.maximum(node[1].array, 1)], node.attributes))
+    options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "ceil" if rounds_up else "floor"}
+    return node[0].then("Resize", None, node[1], mode=mode, **options)
+
+
+def _group_normalization(node: Node) -> list[Value]:
+    """It had a scale and a bias for each group, and now has them for each channel."""
+    repeats = node[0].then("Shape", start=1, end=2) / node["num_groups"]
+    sizes = repeats.like([1]).then("Concat", repeats, axis=0)
+    scale, bias = (node[at].then("Unsqueeze", [1]).then("Tile", sizes).then("Reshape", [-1]) for at in (1, 2))
+    return node.again(node[0], scale, bias)
+
+
+def _batch_normalization(node: Node) -> list[Value]:
+    if not node.attributes.pop("spatial", 1) or any(node.wanted[1:]):
+        raise RefusedError("it has spatial=0 or outputs for training; export the model for inference, with opset 14")
+    return node.again()
+
+
+def _batched_scan(node: Node) -> None:
+    raise RefusedError("opset 8 has another Scan than all later ones; export the model with opset 9 or later")
+
+
+_SAMPLING_MODES = {"bilinear": "linear", "bicubic": "cubic"}
+# The opset before which an operator meant something else.
+_CHANGES: dict[str, tuple[int, Callable[[Node], Any]]] = {
+    **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), (13, _on_rows)),
+    "BatchNormalization": (14, _batch_normalization),
+    "DFT": (20, lambda node: node.again(node[0], node[1], node.attributes.get("axis", 1), axis=None)),
+    "GridSample": (20, lambda node: node.again(mode=_SAMPLING_MODES.get(node["mode"], node["mode"]))),
+    "GroupNormalization": (21, _group_normalization),
+    "HammingWindow": (29, lambda node: node.again(alpha=25 / 46, beta=21 / 46)),
+    "MeanVarianceNormalization": (29, lambda node: node.again(epsilon=1e-9)),
+    "Resize": (11, _upsample),
+    "RoiAlign": (16, lambda node: node.again(coordinate_transformation_mode="output_half_pixel")),
+    "Scan": (9, _batched_scan),
+    "Scatter": (99, lambda node: node[0].then("ScatterElements", *node.inputs[1:], **node.attributes)),
+    "Split": (18, lambda node: node.again(num_outputs=None if node[1] else len(node.wanted))),
+    "TopK": (10, lambda node: node.again(node[0], [node["k"]], k=None)),
+    "Upsample": (99, _upsample),
+}

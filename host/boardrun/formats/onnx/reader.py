@@ -1,0 +1,167 @@
+"""Reads an ONNX model into MLIR, and keeps the names, signedness and linked dimensions that IREE drops."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from iree.compiler import ir
+from iree.compiler.extras import onnx_importer
+
+import onnx
+import onnx.inliner
+from boardrun.formats.onnx.broadcast import StretchMarker, fill_stretches
+from boardrun.formats.onnx.data_files import data_file_names
+from boardrun.formats.onnx.graphs import graphs, rewrite
+from boardrun.formats.onnx.inference import NEWEST_OPSET
+from boardrun.formats.onnx.layers import source_layers
+from boardrun.formats.onnx.loops import lower_loops
+from boardrun.formats.onnx.repairs.table import REPAIRS
+from boardrun.formats.onnx.rewriter import KERNEL, Rewriter
+from boardrun.formats.onnx.shapes import describe, describe_output, drop_unproven_sizes
+from boardrun.formats.onnx.sizes import guard_sizes
+from boardrun.formats.onnx.suspects import suspect
+from boardrun.formats.table import Imported, Shapes
+from boardrun.kernels.mlir.calls import replace_with_call
+from boardrun.rewriting.expansion import Function, check_inlined_size
+from boardrun.rewriting.operations import nested, operator_name
+from boardrun.rewriting.repairs import RefusedError, Suspect
+from boardrun_proto.errors import ModelError
+from boardrun_proto.signature import Signature
+from boardrun_proto.text import format_bytes
+
+_OLDEST_OPSET = 7  # before it, broadcasting had other rules, which ONNX's converter knows
+_MAX_BYTES = onnx.checker.MAXIMUM_PROTOBUF
+# The function's name becomes part of symbols and file names, and IREE reads "." and "$" in it.
+_FUNCTION_NAME = re.compile(r"[A-Za-z][\w-]{0,99}", re.ASCII)
+
+
+def read(source: Path, shapes: Shapes) -> Imported:
+    model, declared = _open(source, shapes)
+    inputs = tuple(map(describe, model.graph.input))
+    rewriter, rewritten = _rewrite(model)
+    if any(layer.refusal for layer in rewriter.layers):
+        raise RefusedError("; ".join(layer.refusal for layer in rewriter.layers if layer.refusal))
+    layers = source_layers(rewriter.layers)
+    del model
+    opsets = [onnx.helper.make_opsetid("", NEWEST_OPSET)]
+    model = onnx.shape_inference.infer_shapes(onnx.helper.make_model(rewritten, opset_imports=opsets), data_prop=True)
+    graph = model.graph
+    signature = Signature(graph.name, inputs, tuple(map(describe_output, graph.output, declared)))
+    rewrite(graph, StretchMarker().mark)
+    info = onnx_importer.ModelInfo(model)
+    module = info.create_module(context=ir.Context())
+    try:
+        onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
+    except onnx_importer.OnnxImportError as error:
+        raise RefusedError(str(error)) from None
+    fill_stretches(module)
+    for each in list(nested(module.operation)):
+        if operator_name(each) == f"onnx.{KERNEL}":
+            replace_with_call(module, each, *rewriter.kernels[each.attributes["torch.onnx.number"].value])
+    lower_loops(module)
+    module.operation.verify()
+    return Imported(module, {graph.name: signature}, layers)
+
+
+def suspects(source: Path, shapes: Shapes) -> Iterator[Suspect]:
+    model, _ = _open(source, shapes)
+    return (suspect(layer, model) for layer in _rewrite(model)[0].layers if layer.refusal or layer.inputs)
+
+
+def declared_inputs(source: Path) -> dict[str, Signature]:
+    graph = _load(source).graph
+    return {graph.name: Signature(graph.name, tuple(map(describe, graph.input)), ())}
+
+
+def _load(source: Path) -> onnx.ModelProto:
+    try:
+        model = onnx.load(source, format="protobuf", load_external_data=False)
+    except DecodeError:
+        raise ModelError("expected an ONNX model, got a truncated file or one of another kind") from None
+    if not model.graph.output:
+        raise ModelError("expected an ONNX model, got a file without a graph that has outputs")
+    _tidy(model)
+    check_inlined_size(_functions(model))
+    return model
+
+
+def _functions(model: onnx.ModelProto) -> dict[str, Function]:
+    def describe_body(body: Any) -> Function:
+        nodes = [node for graph in graphs(body) for node in graph.node]
+        return Function(len(nodes), [_qualified(node.domain, node.op_type, node.overload) for node in nodes])
+
+    local = {_qualified(each.domain, each.name, each.overload): describe_body(each) for each in model.functions}
+    return {model.graph.name: describe_body(model.graph)} | local
+
+
+def _qualified(domain: str, name: str, overload: str) -> str:
+    return f"{domain}::{name}:{overload}".removesuffix(":")
+
+
+def _open(source: Path, shapes: Shapes) -> tuple[onnx.ModelProto, list[onnx.ValueInfoProto]]:
+    """The model with only proven sizes, and its outputs as it declares them."""
+    _load_data_files(model := _load(source), source)
+    for value, shape in zip(model.graph.input, shapes.get(model.graph.name, ()), strict=False):
+        for size, wanted in zip(value.type.tensor_type.shape.dim, shape or (), strict=False):
+            if wanted is not None:
+                size.dim_value = wanted
+    declared = [deepcopy(output) for output in model.graph.output]
+    drop_unproven_sizes(model)
+    return onnx.shape_inference.infer_shapes(_upgrade(model), data_prop=True), declared
+
+
+def _rewrite(model: onnx.ModelProto) -> tuple[Rewriter, onnx.GraphProto]:
+    rewriter = Rewriter(REPAIRS, _opset(model), guard_sizes)
+    return rewriter, rewriter.graph(model.graph)
+
+
+def _load_data_files(model: onnx.ModelProto, source: Path) -> None:
+    paths = {name: source.parent / name for name in data_file_names(model)}
+    for name, path in paths.items():
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise ModelError(f"its data file {name!r} is outside the model's folder")
+        if not path.is_file():
+            raise ModelError(f"its data file {path} is missing; copy it along with the model")
+    size = sum(path.stat().st_size for path in (source, *paths.values()))
+    if size > _MAX_BYTES:
+        raise ModelError(
+            f"expected at most {format_bytes(_MAX_BYTES)} with its data, got {format_bytes(size)}; "
+            "convert it with `iree-import-onnx --large-model --externalize-params`, and load the .mlir"
+        )
+    onnx.load_external_data_for_model(model, str(source.parent))
+
+
+def _tidy(model: onnx.ModelProto) -> None:
+    graph = model.graph
+    if not (isinstance(graph.name, str) and _FUNCTION_NAME.fullmatch(graph.name)):
+        graph.name = "main"
+    each: Any
+    for each in (*model.opset_import, *(node for inner in graphs(graph) for node in inner.node)):
+        each.domain = "" if each.domain == "ai.onnx" else each.domain
+    # Before IR version 4, every initializer had to be listed as an input too.
+    model.ir_version = max(model.ir_version, 4)
+    constants = {tensor.name for tensor in graph.initializer}
+    inputs = [value for value in graph.input if value.name not in constants]
+    del graph.input[:]
+    graph.input.extend(inputs)
+    for value in (*graph.input, *graph.output):
+        if not value.type.HasField("tensor_type"):
+            found = (value.type.WhichOneof("value") or "no_type").replace("_", " ")
+            raise ModelError(f'"{value.name}" has {found}; only tensors can be inputs and outputs')
+
+
+def _upgrade(model: onnx.ModelProto) -> onnx.ModelProto:
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model, convert_version=True)
+    if _opset(model) < _OLDEST_OPSET:
+        with suppress(RuntimeError, onnx.version_converter.ConvertError):  # then the operator at fault is named later
+            return onnx.version_converter.convert_version(model, _OLDEST_OPSET)
+    return model
+
+
+def _opset(model: onnx.ModelProto) -> int:
+    return next((int(each.version) for each in model.opset_import if not each.domain), NEWEST_OPSET)

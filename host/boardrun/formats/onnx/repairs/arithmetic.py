@@ -1,0 +1,65 @@
+"""Operators that work on each element alone."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from boardrun.formats.onnx.values import Node, Value
+from boardrun.kernels.mlir import maths
+from boardrun.kernels.mlir.maths import in_float32
+from boardrun.kernels.mlir.numbers import Number, Scalar, bits_of, where
+
+
+def each(function: Callable[..., Any]) -> Callable[[Node], Any]:
+    return lambda node: node.elementwise(function)
+
+
+@in_float32
+def tanh_gelu(x: Number) -> Scalar:
+    """As a logistic function, since 1 + tanh loses its digits for a negative x."""
+    return x / (1 + (-math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)).apply("math.exp"))
+
+
+def sign(x: Number) -> Scalar:
+    return where(x > 0, 1, where(x < 0, -1, x))
+
+
+def is_mixed(node: Node) -> bool:
+    return "float" not in node.dtype or node[1].dtype != node.dtype
+
+
+def power(node: Node) -> Any:
+    exponent = node[1].array
+    is_one_number = exponent is not None and exponent.size == 1 and exponent.ndim <= node[0].rank
+    if is_one_number and exponent.item() in (1, 2, 3, 4):
+        return reduce(Value.__mul__, [node[0]] * int(exponent.item()))
+    return node.elementwise(maths.power)
+
+
+def modulo(node: Node) -> Any:
+    return node.elementwise(maths.truncated_remainder if node["fmod"] else maths.floored_remainder)
+
+
+def shift(node: Node) -> Any:
+    def element(x: Number, count: Number) -> Scalar:
+        most = bits_of(x.dtype) - 1
+        is_too_far = (count < 0) | (count > most)
+        count = where(is_too_far, most, count)
+        if node["direction"] == "LEFT":
+            return where(is_too_far, 0, x << count)
+        return where(is_too_far & x.is_unsigned, 0, x >> count)
+
+    return node.elementwise(element)
+
+
+def clip(node: Node) -> Value:
+    lowest, highest = node[1], node[2]
+    value: Value = node[0].then("Max", lowest) if lowest else node[0]
+    return value.then("Min", highest) if highest else value
+
+
+def in_pairs(node: Node) -> Value:
+    operator = "Add" if node.operator in ("Sum", "Mean") else node.operator
+    result: Value = reduce(lambda first, second: first.then(operator, second), node.inputs)
+    return result / len(node.inputs) if node.operator == "Mean" else result

@@ -1,0 +1,66 @@
+"""Casts, and operators that are right only in another dtype."""
+
+from collections.abc import Callable
+
+import ml_dtypes
+import numpy as np
+
+from boardrun.formats.onnx.values import Node, Value, dtype_of
+from boardrun.kernels.mlir.numbers import Number, Scalar, bits_of, where
+from boardrun.rewriting.repairs import RefusedError
+from boardrun.tensors.arrays import numpy_dtype
+
+NARROW_FLOATS = ("float16", "bfloat16")
+
+
+def in_dtype(dtype: str) -> Callable[[Node], list[Value]]:
+    def rewrite(node: Node) -> list[Value]:
+        outputs = node.again(*(each.to(dtype) if each and each.dtype == node.dtype else each for each in node.inputs))
+        own = outputs[:1] if node.operator == "LayerNormalization" else outputs  # its statistics are float32 anyway
+        return [each.to(node.dtype) if each in own and each.dtype == dtype else each for each in outputs]
+
+    return rewrite
+
+
+def in_signed(node: Node) -> list[Value]:
+    """For an operator that only compares and moves elements. Flipping the top bit keeps their order."""
+    unsigned, signed, top = node.dtype, node.dtype[1:], 1 << bits_of(node.dtype) - 1
+
+    def flipped(value: Value, dtype: str) -> Value:
+        result: Value = node.elementwise(lambda x: (x ^ top).to(dtype), value)
+        return result
+
+    first, *others = node.again(*(flipped(x, signed) if x and x.dtype == unsigned else x for x in node.inputs))
+    return [flipped(first, unsigned), *others]
+
+
+def target_of(node: Node) -> str:
+    return dtype_of(node["to"])
+
+
+def cast(node: Node) -> Value:
+    target = target_of(node)
+
+    def element(x: Number) -> Scalar:
+        return narrowed(x.to("float32"), target, node["saturate"]) if target.startswith("float8") else x.to(target)
+
+    result: Value = node[0] if target == node.dtype else node.elementwise(element)
+    return result
+
+
+def narrowed(x: Number, dtype: str, saturate: bool) -> Scalar:
+    """A float32 as an 8-bit float."""
+    if "e8m0" in dtype:
+        raise RefusedError(f"IREE has none of ONNX's roundings to {dtype}")
+    largest = float(ml_dtypes.finfo(numpy_dtype(dtype)).max)  # type: ignore[no-untyped-call]
+    return (where(x.equals(x), x.clamp(-largest, largest), x) if saturate else x).to(dtype)
+
+
+def widened_constant(value: Value) -> Value:
+    """IREE cannot read a constant of less than a byte for each element."""
+    dtype = np.int8 if "int" in value.dtype else np.float32
+    return value.builder.constant(value.array.astype(dtype)) if value.tensor and is_packed(value.dtype) else value
+
+
+def is_packed(dtype: str) -> bool:
+    return dtype.startswith(("int2", "uint2", "int4", "uint4", "float4", "float6"))

@@ -1,0 +1,47 @@
+"""The small operands that say how an operator works. Most are constants, but ONNX lets a model compute them."""
+
+from typing import Any
+
+from boardrun.formats.onnx.values import Node
+from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.kernels.mlir.numbers import Scalar, equal, where
+from boardrun.kernels.mlir.positions import from_start
+from boardrun.rewriting.repairs import RefusedError
+
+LARGEST = 2**31 - 1  # exporters write "to the end" as 2**63 - 1, which a 32-bit core's index does not hold
+
+
+def is_computed(node: Node, *places: int) -> bool:
+    return any(node[place] and node[place].tensor is None for place in places)
+
+
+def constant(node: Node, place: int) -> Any:
+    if node[place].tensor is None:
+        raise RefusedError(f"its input {place} is not a constant; export the model with static shapes")
+    return node[place].array
+
+
+def elements(node: Node, place: int, tensor: Tensor | None) -> list[Scalar]:
+    """Those of the kernel's `tensor` for that input, which is a scalar or a vector, or left out."""
+    if tensor is None:
+        return []
+    if node[place].tensor is not None:
+        return list(node[place].array.reshape(-1).tolist())
+    if not node[place].is_static:
+        raise RefusedError(f"its input {place} has a dynamic length; export the model with static shapes")
+    return list(tensor) if tensor.rank == 1 else [tensor.item()]
+
+
+def integers(node: Node, place: int, tensor: Tensor | None) -> list[Scalar]:
+    if is_computed(node, place):
+        return [each.to("int64").clamp(-LARGEST, LARGEST).to("index") for each in elements(node, place, tensor)]
+    return [min(max(int(each), -LARGEST), LARGEST) for each in elements(node, place, tensor)]
+
+
+def checked_axes(kernel: Kernel, given: list[Scalar], rank: int) -> list[Scalar]:
+    """Counted from the start."""
+    axes = [from_start(axis, rank) for axis in given]
+    for place, axis in enumerate(axes):
+        repeats = sum(where(equal(axis, other), 1, 0) for other in axes[:place])
+        kernel.require((axis >= 0) & (axis < rank) & equal(repeats, 0), f"distinct axes of a tensor of rank {rank}")
+    return axes

@@ -1,0 +1,187 @@
+"""Operators that sum up, or choose among, the elements along axes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from boardrun.formats.onnx.repairs.layout import reshaped_like, without_axes
+from boardrun.formats.onnx.repairs.operands import checked_axes, integers
+from boardrun.formats.onnx.values import Node, Value
+from boardrun.kernels.mlir.choosing import best_index, extreme_indices
+from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.kernels.mlir.maths import log1p
+from boardrun.kernels.mlir.numbers import Number, Scalar, equal, where
+from boardrun.kernels.mlir.positions import lookup, unravel
+from boardrun.tensors.arrays import integer_range
+
+# What a reduction does to each element, if it has no axis to reduce.
+_ALONE: dict[str, Callable[[Value], Value]] = {
+    **dict.fromkeys(("ReduceL1", "ReduceL2"), lambda x: x.then("Abs")),
+    "ReduceLogSum": lambda x: x.then("Log"),
+    "ReduceSumSquare": lambda x: x * x,
+}
+
+
+def lacks_axes(node: Node) -> bool:
+    return not node[1] or node[1].shape == [0]
+
+
+def all_or_no_axes(node: Node) -> Any:
+    if node["noop_with_empty_axes"] or not node[0].rank:
+        return _ALONE.get(node.operator, lambda x: x)(node[0])
+    return node.again(node[0], list(range(node[0].rank)))
+
+
+def as_rows(node: Node) -> Any:
+    """Gathers what each output element sums up into one row, so that the axis is a constant."""
+
+    def split(kernel: Kernel, x: Tensor, given: Tensor) -> tuple[list[Scalar], list[Scalar], list[Scalar]]:
+        axes = checked_axes(kernel, integers(node, 1, given), x.rank)
+        kept = [lookup(axis, axes, [1] * len(axes), size) for axis, size in enumerate(x.shape)]
+        return axes, kept, [lookup(axis, axes, [size] * len(axes), 1) for axis, size in enumerate(x.shape)]
+
+    def gather(kernel: Kernel, x: Tensor, given: Tensor) -> Any:
+        def element(row: Number, column: Number) -> Number:
+            return x[[a + b for a, b in zip(unravel(row, kept), unravel(column, reduced), strict=True)]]
+
+        _, kept, reduced = split(kernel, x, given)
+        return kernel.compute([math.prod(kept), math.prod(reduced)], element)
+
+    def restore(kernel: Kernel, x: Tensor, given: Tensor, totals: Tensor) -> Tensor:
+        axes, kept, _ = split(kernel, x, given)
+        return totals.reshape(kept if node["keepdims"] else without_axes(x.shape, axes))
+
+    return node.kernel(restore, node[0], node[1], *node.again(node.kernel(gather), [1], keepdims=0))
+
+
+def _like(node: Node, operator: str, value: Value) -> Value:
+    return value.then(operator, node[1], keepdims=node["keepdims"])
+
+
+def by_loop(node: Node) -> Any:
+    """A product, a minimum or a maximum."""
+    axes = sorted(int(axis) % node[0].rank for axis in node[1].array)
+    if "float" in node.dtype:
+        lowest, highest = -math.inf, math.inf
+    else:
+        lowest, highest = (0, 1) if node.dtype == "bool" else integer_range(node.dtype)
+    rules = {
+        "ReduceProd": (Number.__mul__, 1),
+        "ReduceMax": (Number.at_least, lowest),
+        "ReduceMin": (Number.at_most, highest),
+    }
+    combine, start = rules[node.operator]
+
+    def write(kernel: Kernel, x: Tensor) -> Any:
+        def element(*at: Number) -> Any:
+            def step(index: Number, total: Number) -> Number:
+                inner = dict(zip(axes, unravel(index, sizes), strict=True))
+                return combine(total, x[[inner.get(axis, outer) for axis, outer in enumerate(at)]])
+
+            return kernel.repeat(math.prod(sizes), step, kernel.number(start, x.dtype))
+
+        sizes = [x.shape[axis] for axis in axes]
+        result = kernel.compute([1 if axis in axes else size for axis, size in enumerate(x.shape)], element)
+        return result if node["keepdims"] else result.reshape(without_axes(x.shape, axes))
+
+    return node.kernel(write, node[0])
+
+
+def integer_mean(node: Node) -> Any:
+    def write(kernel: Kernel, x: Tensor, total: Tensor) -> Any:
+        count = math.prod(x.shape[axis] for axis in node[1].array)
+        return kernel.elementwise(lambda each: (each // each.like(count)).to(x.dtype), total)
+
+    return node.kernel(write, node[0], _like(node, "ReduceSum", node[0].to("int64")))
+
+
+def log_sum_exp(node: Node) -> Value:
+    """The largest finite element is taken out first."""
+    largest = node.elementwise(lambda x: where(abs(x) < math.inf, x, 0), node[0].then("ReduceMax", node[1]))
+    total = _like(node, "ReduceSum", (node[0] - largest).then("Exp")).then("Log")
+    result: Value = total + (largest if node["keepdims"] else largest.then("Squeeze", node[1]))
+    return result
+
+
+def log_softmax(node: Node) -> Any:
+    """The 1 of the largest element stays out of the sum, where it would swallow the small ones."""
+
+    def terms(x: Number) -> tuple[Scalar, Scalar]:
+        return where(x.equals(0), 0, x.apply("math.exp")), where(x.equals(0), x.like(1), 0)
+
+    lowered = node[0] - node[0].then("ReduceMax", [node["axis"]])
+    rest, ties = (each.then("ReduceSum", [node["axis"]]) for each in node.elementwise(terms, lowered))
+    return lowered - node.elementwise(lambda rest, ties: log1p(rest + (ties - 1)), rest, ties)
+
+
+def along_middle(node: Node) -> Any:
+    """A running sum or product. Its input is made [before, axis, after], so that the axis is a constant."""
+
+    def write(kernel: Kernel, x: Tensor, given: Tensor) -> Tensor:
+        (axis,), shape = checked_axes(kernel, integers(node, 1, given), x.rank), list(enumerate(x.shape))
+        sides = ([at < axis for at, _ in shape], [equal(at, axis) for at, _ in shape], [at > axis for at, _ in shape])
+        return x.reshape([math.prod(where(side[at], size, 1) for at, size in shape) for side in sides])
+
+    return reshaped_like(node, node.again(node.kernel(write), np.array(1))[0], node[0])
+
+
+def running_product(node: Node) -> Any:
+    def write(kernel: Kernel, x: Tensor) -> Any:
+        def element(*at: Number) -> Any:
+            def step(index: Number, product: Number) -> Number:
+                return product * x.along(axis, last - index if node["reverse"] else index, at)
+
+            count = (last - at[axis] if node["reverse"] else at[axis]) + (1 - node["exclusive"])
+            return kernel.repeat(count, step, kernel.number(1, x.dtype))
+
+        last = x.shape[axis := node[1].array.item() % x.rank] - 1
+        return kernel.compute(x.shape, element)
+
+    return node.kernel(write, node[0])
+
+
+def position_of_extreme(node: Node) -> Any:
+    def write(kernel: Kernel, x: Tensor) -> Any:
+        axis, is_largest = node["axis"] % x.rank, node.operator == "ArgMax"
+        return extreme_indices(kernel, x, axis, "int64", is_largest=is_largest, takes_last=node["select_last_index"])
+
+    indices = node.kernel(write)
+    return indices.then("Unsqueeze", [node["axis"]]) if node["keepdims"] else indices
+
+
+def top(node: Node) -> Any:
+    """Each round finds the best element that comes after that of the round before. Ties go to the lower index."""
+    axis = node["axis"] % node[0].rank
+
+    def precedes(index: Number, value: Number, other_index: Number, other: Number) -> Number:
+        is_nan, other_is_nan = ~value.equals(value), ~other.equals(other)  # NaN counts as the largest
+        larger, smaller = (value > other) | (is_nan & ~other_is_nan), (value < other) | (other_is_nan & ~is_nan)
+        return (larger if node["largest"] else smaller) | (~larger & ~smaller & (index < other_index))
+
+    def write(kernel: Kernel, x: Tensor, given: Tensor) -> Any:
+        def following(round_: Number, last: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+            def element(*others: Number) -> Number:
+                def beats(index: Number, value: Number, found: Number, best: Number) -> Number:
+                    is_left = (before < 0) | precedes(before, taken, index, value)
+                    return is_left & ((found < 0) | precedes(index, value, found, best))
+
+                at, before = [*others[:axis], 0, *others[axis:]], last[others].to("index")
+                taken = x.along(axis, before.at_least(0), at)
+                return best_index(kernel, x, axis, at, beats).to("int32")
+
+            row = kernel.compute(rest, element)
+            return row, rows.with_row(round_, row)
+
+        def chosen(*at: Number) -> tuple[Number, Number]:
+            index = rows[at[axis], *at[:axis], *at[axis + 1 :]]
+            return x.along(axis, index, at), index.to("int64")
+
+        (count,), rest = integers(node, 1, given), without_axes(x.shape, [axis])
+        kernel.require((count >= 0) & (count <= x.shape[axis]), "a k of TopK that is at most the size of its axis")
+        start = kernel.full(rest, -1, "int32"), kernel.full([count, *rest], 0, "int32")
+        _, rows = kernel.repeat(count, following, *start)
+        return kernel.compute([*rest[:axis], count, *rest[axis:]], chosen)
+
+    return node.kernel(write)

@@ -1,0 +1,115 @@
+"""Operators that write or choose elements by index."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from boardrun.formats.onnx.repairs.operands import integers
+from boardrun.formats.onnx.values import Node, Value
+from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.kernels.mlir.numbers import Number, Scalar, where
+from boardrun.kernels.mlir.positions import from_start, is_index, require_lengths, within, wrapped
+
+_REDUCTIONS: dict[str, Callable[[Number, Number], Number]] = {
+    "none": lambda old, new: new,
+    "add": lambda old, new: old | new if old.dtype == "bool" else old + new,
+    "mul": Number.__mul__,
+    "max": Number.at_least,
+    "min": Number.at_most,
+}
+
+
+def scatter_elements(node: Node) -> Any:
+    """Each element looks through the updates of its own row."""
+
+    def write(kernel: Kernel, x: Tensor, indices: Tensor, updates: Tensor) -> Any:
+        def element(*at: Number) -> Any:
+            def step(place: Number, value: Number) -> Scalar:
+                is_own = from_start(indices.along(axis, place, row).to("index"), x.shape[axis]).equals(at[axis])
+                return where(is_own, _REDUCTIONS[node["reduction"]](value, updates.along(axis, place, row)), value)
+
+            row, count = list(at), indices.shape[axis]
+            for other in sorted(set(range(x.rank)) - {axis}):
+                count = where(at[other] < indices.shape[other], count, 0)
+            return kernel.repeat(count, step, x[at])
+
+        axis, updates = node["axis"] % x.rank, kernel.fitted(updates, indices.shape)
+        kernel.require_each(
+            indices.shape, lambda *at: is_index(indices[at], x.shape[axis], from_end=True), "indices within its data"
+        )
+        return kernel.compute(x.shape, element)
+
+    return node.kernel(write)
+
+
+def check_points(node: Node) -> None:
+    """IREE's ScatterND makes one flat index of each point, in which a part that is out of range goes unseen."""
+
+    def write(kernel: Kernel, x: Tensor, indices: Tensor) -> None:
+        def holds(*at: Number) -> Number:
+            parts = (is_index(indices[*at, part], x.shape[part], from_end=True) for part in range(depth))
+            return reduce(Number.__and__, parts)
+
+        kernel.require_each(indices.shape[:-1], holds, "indices within its data")
+
+    depth = node[1].shape[-1]
+    points = node[1].array
+    sizes = node[0].shape
+    if not isinstance(depth, int) or depth < 2:
+        return
+    if points is not None and node[0].is_static:
+        ends = np.array(sizes[:depth])
+        if ((-ends <= points) & (points < ends)).all():
+            return
+    node.kernel(write, node[0], node[1])
+
+
+def update_cache(node: Node) -> Any:
+    def write(kernel: Kernel, cache: Tensor, update: Tensor, starts: Tensor | None) -> Any:
+        def element(*at: Number) -> Scalar:
+            index = at[axis] - (starts[at[0]].to("index") if starts else 0)
+            index = wrapped(index, cache.shape[axis]) if node["mode"] == "circular" else index
+            return where((index >= 0) & (index < length), update.along(axis, within(index, length), at), cache[at])
+
+        length = update.shape[axis := node["axis"] % cache.rank]
+        update = kernel.fitted(update, [*cache.shape[:axis], length, *cache.shape[axis + 1 :]])
+        starts = starts and kernel.fitted(starts, cache.shape[:1])
+        if starts and node["mode"] != "circular":
+            room = cache.shape[axis] - length + 1
+            kernel.require_each(starts.shape, lambda at: is_index(starts[at], room), "an update within its cache")
+        return kernel.compute(cache.shape, element)
+
+    return node.kernel(write, node[0], node[1], node[2])
+
+
+def compress(node: Node) -> Value:
+    indices = node[1].then("NonZero").then("Squeeze", [0])
+    source: Value = node[0].then("Reshape", [-1]) if node["axis"] is None else node[0]
+    return source.then("Gather", indices, axis=node["axis"] or 0)
+
+
+def one_hot(node: Node) -> Any:
+    def write(kernel: Kernel, indices: Tensor, given: Tensor, values: Tensor) -> Any:
+        def element(*at: Number) -> Scalar:
+            index = from_start(indices[*at[:axis], *at[axis + 1 :]].to("int64"), at[axis].like(depth).to("int64"))
+            return where(index.equals(at[axis].to("int64")), values[1], values[0])
+
+        axis, (depth,) = node["axis"] % (indices.rank + 1), integers(node, 1, given)
+        return kernel.compute([*indices.shape[:axis], depth, *indices.shape[axis:]], element)
+
+    return node.kernel(write, node[0], node[1] if node[1].tensor else node[1].to("int64"), node[2])
+
+
+def reverse_sequences(node: Node) -> Any:
+    def write(kernel: Kernel, x: Tensor, lengths: Tensor) -> Any:
+        def element(*at: Number) -> Number:
+            length = lengths[at[node["batch_axis"]]].to("index")
+            return x.along(time, within(where(at[time] < length, length - 1 - at[time], at[time]), x.shape[time]), at)
+
+        time, lengths = node["time_axis"], kernel.fitted(lengths, [x.shape[node["batch_axis"]]])
+        require_lengths(kernel, lengths, x.shape[time])
+        return kernel.compute(x.shape, element)
+
+    return node.kernel(write)

@@ -1,0 +1,66 @@
+"""Sequences of tensors. Each is a list while the graph is rewritten, and is gone afterwards."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from boardrun.formats.onnx.repairs.control_flow import stack
+from boardrun.formats.onnx.repairs.operands import constant
+from boardrun.formats.onnx.values import Node, Value
+from boardrun.rewriting.expansion import MOST_PARTS
+from boardrun.rewriting.repairs import RefusedError
+from onnx import helper
+
+
+def _sequence(node: Node, items: Sequence[Value]) -> Value:
+    element = items[0].type if items else helper.make_tensor_type_proto(0, None)
+    return Value(node.builder, "", helper.make_sequence_type_proto(element), items=list(items))
+
+
+def _position(node: Node, place: int, default: int = 0, *, may_end: bool = False) -> int:
+    length, position = len(node[0].items), int(constant(node, place).item()) if node[place] else default
+    if not -length <= position < length + may_end:
+        raise RefusedError(f"it is not valid ONNX: a sequence of {length} has no position {position}")
+    return position + length if position < 0 else position
+
+
+def _insert(node: Node) -> Value:
+    at = _position(node, 2, len(items := node[0].items), may_end=True)
+    return _sequence(node, [*items[:at], node[1], *items[at:]])
+
+
+def _erase(node: Node) -> Value:
+    at, items = _position(node, 1, -1), node[0].items
+    return _sequence(node, items[:at] + items[at + 1 :])
+
+
+def _split(node: Node) -> Value:
+    size, lengths = node[0].shape[axis := node["axis"]], constant(node, 1) if node[1] else np.array(1)
+    if not lengths.ndim:
+        if not isinstance(size, int):
+            raise RefusedError("the number of its parts is dynamic; export the model with static shapes")
+        if size > MOST_PARTS * int(lengths):
+            raise RefusedError(f"it makes a sequence of over {MOST_PARTS:,} tensors; export the model with a loop")
+        lengths = np.diff([*range(0, size, int(lengths)), size])
+    parts = node.builder.add(
+        Node(node.builder, "Split", [node[0], lengths.tolist()], {"axis": axis}, [True] * len(lengths))
+    )
+    return _sequence(node, parts if node[1] or node["keepdims"] else [each.then("Squeeze", [axis]) for each in parts])
+
+
+def _join(node: Node) -> Any:
+    first, *others = items = node[0].items
+    return stack(items, node["axis"]) if node["new_axis"] else first.then("Concat", *others, axis=node["axis"])
+
+
+OPERATORS: dict[str, Callable[[Node], Any]] = {
+    "ConcatFromSequence": _join,
+    "SequenceAt": lambda node: node[0].items[_position(node, 1)],
+    "SequenceConstruct": lambda node: _sequence(node, node.inputs),
+    "SequenceEmpty": lambda node: _sequence(node, []),
+    "SequenceErase": _erase,
+    "SequenceInsert": _insert,
+    "SequenceLength": lambda node: node.builder.constant(np.array(len(node[0].items), np.int64)),
+    "SplitToSequence": _split,
+}

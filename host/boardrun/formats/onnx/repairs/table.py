@@ -1,0 +1,302 @@
+"""Every repair of an ONNX operator, with what IREE does without it. The first that applies is used."""
+
+from collections.abc import Callable
+from functools import partial
+
+from boardrun.formats.onnx.opsets import REDUCTIONS
+from boardrun.formats.onnx.repairs import (
+    arithmetic,
+    control_flow,
+    dtypes,
+    functions,
+    layout,
+    normalization,
+    products,
+    quantized,
+    recurrent,
+    reductions,
+    resize,
+    sampling,
+    scattering,
+    sequences,
+    transformers,
+    windows,
+)
+from boardrun.formats.onnx.repairs.arithmetic import each
+from boardrun.formats.onnx.repairs.operands import is_computed
+from boardrun.formats.onnx.values import Node
+from boardrun.kernels.mlir import maths
+from boardrun.kernels.mlir.numbers import Number
+from boardrun.kernels.mlir.positions import gather_points
+from boardrun.kernels.mlir.products import matrix_product
+from boardrun.rewriting.repairs import Repair, refuse
+
+
+def _is(*starts: str) -> Callable[[Node], bool]:
+    return lambda node: node.dtype.startswith(starts)
+
+
+def _computed(*places: int) -> Callable[[Node], bool]:
+    return lambda node: is_computed(node, *places)
+
+
+def _microsoft(names: str) -> str:
+    return " ".join(f"com.microsoft.{name}" for name in names.split())
+
+
+def _casts(*starts: str) -> Callable[[Node], bool]:
+    return lambda node: node.dtype.startswith(starts) or dtypes.target_of(node).startswith(starts)
+
+
+def _has_negative(place: int) -> Callable[[Node], bool]:
+    return lambda node: bool(node[place] and (node[place].array < 0).any())
+
+
+_LACKING_FUNCTIONS = (
+    "Attention CausalConvWithState GeGLU GroupedMatMul LinearAttention LogCumSumExp Pack RMSNormalization "
+    "RotaryEmbedding SwiGLU Swish Unpack ai.onnx.preview.FlexAttention"
+)
+_SUMS = (
+    f"{REDUCTIONS} CumSum CumProd AveragePool GlobalAveragePool LpPool GlobalLpPool Softmax LogSoftmax Einsum LSTM GRU "
+    "RNN InstanceNormalization GroupNormalization LayerNormalization LpNormalization LRN MeanVarianceNormalization"
+)
+
+REPAIRS: list[Repair[Node]] = [
+    # Dtypes.
+    Repair("keeps sums in 16 bits", _SUMS, dtypes.in_dtype("float32"), _is(*dtypes.NARROW_FLOATS)),
+    Repair(
+        "compares unsigned as signed",
+        "MaxPool ScatterND ReduceMax ReduceMin",
+        dtypes.in_signed,
+        lambda n: _is("uint")(n) and (n.operator != "ScatterND" or n["reduction"] in ("max", "min")),
+    ),
+    Repair(
+        "lacks CastLike's options",
+        "CastLike",
+        lambda n: n[0].then("Cast", to=n[1].type.tensor_type.elem_type, **n.attributes),
+    ),
+    Repair(
+        "lacks casts of wide unsigned types and 8-bit floats, and casts a float to uint8 as if to int8",
+        "Cast",
+        dtypes.cast,
+        lambda n: _casts("uint16", "uint32", "uint64", "float8")(n) or ("float" in n.dtype and _casts("uint8")(n)),
+    ),
+    Repair("lacks BitCast", "BitCast", lambda n: n.elementwise(lambda x: x.view(dtypes.target_of(n)))),
+    # Arithmetic.
+    Repair("takes an unsigned number's sign off", "Abs", lambda n: n[0], _is("uint")),
+    Repair("cannot negate wide integers", "Neg", each(Number.__neg__), _is("int")),
+    Repair("divides unsigned as signed", "Div", each(Number.__floordiv__), _is("uint")),
+    Repair("has wrong remainders", "Mod", arithmetic.modulo),
+    Repair("has wrong powers of integers, and of mixed types", "Pow", arithmetic.power, arithmetic.is_mixed),
+    Repair("shifts too far", "BitShift", arithmetic.shift),
+    Repair("clips unsigned as signed", "Clip", arithmetic.clip, _is("uint", "int")),
+    Repair(
+        "broadcasts only two inputs",
+        "Sum Mean Max Min",
+        arithmetic.in_pairs,
+        lambda n: len(n.inputs) != 2 or n.operator in ("Sum", "Mean"),
+    ),
+    Repair("gives a NaN the sign 0", "Sign", each(arithmetic.sign), lambda n: "float" in n.dtype),
+    Repair("lacks Log1p", "Log1p", each(maths.log1p)),
+    Repair("lacks Expm1", "Expm1", each(maths.expm1)),
+    Repair("loses a small Gelu", "Gelu", each(arithmetic.tanh_gelu), lambda n: n["approximate"] == "tanh"),
+    # Reductions.
+    Repair("mistakes an empty list of axes", REDUCTIONS, reductions.all_or_no_axes, reductions.lacks_axes),
+    Repair("guesses computed axes", REDUCTIONS, reductions.as_rows, _computed(1)),
+    Repair(
+        "lacks products and truth values",
+        "ReduceProd ReduceMax ReduceMin",
+        reductions.by_loop,
+        lambda n: n.operator == "ReduceProd" or n.dtype == "bool",
+    ),
+    Repair("lacks an integer mean", "ReduceMean", reductions.integer_mean, _is("int", "uint")),
+    Repair("overflows in a sum of exponentials", "ReduceLogSumExp", reductions.log_sum_exp),
+    Repair("loses a logarithm near 0", "LogSoftmax", reductions.log_softmax),
+    Repair("needs a running sum's axis", "CumSum CumProd", reductions.along_middle, _computed(1)),
+    Repair("lacks CumProd", "CumProd", reductions.running_product),
+    Repair(
+        "finds no extreme in dynamic or unsigned rows",
+        "ArgMax ArgMin",
+        reductions.position_of_extreme,
+        lambda n: not n[0].is_static or _is("uint")(n),
+    ),
+    Repair(
+        "needs a constant k, and signed numbers", "TopK", reductions.top, lambda n: is_computed(n, 1) or _is("uint")(n)
+    ),
+    # Layout.
+    Repair("guesses dynamic sizes in a reshape", "Reshape", layout.reshape, layout.is_ambiguous_reshape),
+    Repair("guesses the axes to squeeze", "Squeeze", layout.squeeze, _computed(1)),
+    Repair("guesses the axes to add", "Unsqueeze", layout.unsqueeze, _computed(1)),
+    Repair(
+        "lacks computed axes and backward slices",
+        "Slice",
+        layout.slice_,
+        lambda n: is_computed(n, 3, 4) or _has_negative(4)(n),
+    ),
+    Repair(
+        "does not check that parts add up",
+        "Split",
+        layout.split,
+        lambda n: is_computed(n, 1) or (not n[1] and not n[0].is_static),
+    ),
+    Repair(
+        "lacks most kinds of padding",
+        "Pad",
+        layout.pad,
+        lambda n: n["mode"] != "constant" or is_computed(n, 1, 2, 3) or _has_negative(1)(n),
+    ),
+    Repair(
+        "expands only static shapes of one rank",
+        "Expand",
+        layout.expand,
+        lambda n: is_computed(n, 1) or not n[0].is_static or n[1].shape != [n[0].rank],
+    ),
+    Repair(
+        "misreads these functions",
+        "CenterCropPad GroupNormalization HammingWindow MeanVarianceNormalization NegativeLogLikelihoodLoss "
+        "SoftmaxCrossEntropyLoss",
+        functions.expand,
+    ),
+    Repair(
+        "ignores the order of blocks",
+        "DepthToSpace SpaceToDepth",
+        functions.expand,
+        lambda n: n["mode"] == "CRD" or not n[0].is_static,
+    ),
+    Repair(
+        "lacks a scattered mean",
+        "ScatterElements ScatterND",
+        refuse("IREE lacks reduction=mean"),
+        lambda n: n["reduction"] == "mean",
+    ),
+    Repair(
+        "lets an index run on into the next row",
+        "GatherND",
+        lambda n: n.kernel(partial(gather_points, batch=n["batch_dims"], from_end=True)),
+    ),
+    Repair("scatters elements wrongly", "ScatterElements", scattering.scatter_elements),
+    Repair("lacks TensorScatter", "TensorScatter", scattering.update_cache),
+    Repair("lacks most of OneHot", "OneHot", scattering.one_hot),
+    Repair("lacks ReverseSequence", "ReverseSequence", scattering.reverse_sequences),
+    Repair("takes the wrong slices", "Compress", scattering.compress),
+    # Windows and images.
+    Repair(
+        "has wrong indices of maxima",
+        "MaxPool",
+        windows.max_pool_by_loop,
+        lambda n: any(n.wanted[1:]) or (n[0].rank > 4 and _is("int")(n)),
+    ),
+    Repair(
+        "pads a maximum wrongly",
+        "MaxPool",
+        windows.padded_first,
+        lambda n: windows.has_edges(n) and (n.dtype != "float32" or n["ceil_mode"] or n["auto_pad"] != "NOTSET"),
+    ),
+    Repair(
+        "meets a mean that has no agreed answer",
+        "AveragePool",
+        refuse("with dilations, ceil_mode=1 and count_include_pad=1, ONNX and onnxruntime disagree on its result"),
+        lambda n: n["ceil_mode"] and n["count_include_pad"] and max(n["dilations"] or [1]) > 1,
+    ),
+    Repair("miscounts a mean at the edge", "AveragePool", windows.average_pool, windows.has_edges),
+    Repair("has wrong norms of windows", "LpPool GlobalLpPool", windows.norm_pool),
+    Repair("lacks MaxUnpool", "MaxUnpool", windows.unpool),
+    Repair("lacks groups in three dimensions", "Conv", windows.by_groups, lambda n: n[0].rank > 4 and n["group"] > 1),
+    Repair(
+        "meets a length that has no agreed answer",
+        "ConvTranspose",
+        refuse("with auto_pad=SAME and strides longer than its kernel, ONNX and onnxruntime disagree; give it pads"),
+        windows.has_gaps_at_the_end,
+    ),
+    Repair("pads a transposed convolution wrongly", "ConvTranspose", windows.transposed_convolution),
+    Repair("resizes wrongly", "Resize", resize.resize),
+    Repair("lacks AffineGrid", "AffineGrid", sampling.affine_grid),
+    Repair("samples wrongly", "GridSample", sampling.grid_sample),
+    Repair("lacks batches and classes of boxes", "NonMaxSuppression", sampling.suppress),
+    # Layers.
+    Repair(
+        "lacks a product with a vector",
+        "MatMul MatMulInteger",
+        products.with_vectors,
+        lambda n: 1 in (n[0].rank, n[1].rank),
+    ),
+    Repair("lacks an integer product", "MatMul", lambda n: n.kernel(matrix_product), _is("int", "uint")),
+    Repair("lacks a Gemm of more than matrices", "Gemm", functions.expand, lambda n: n[0].rank != 2 or n[1].rank != 2),
+    Repair(
+        "does not check a dynamic bias",
+        "Gemm",
+        products.general_product,
+        lambda n: n[2] and not (n[2].is_static and set(n[2].shape[:-1]) <= {1} and n[1].is_static),
+    ),
+    Repair("lacks most equations", "Einsum", products.einsum, lambda n: not products.is_plain_einsum(n)),
+    Repair("has no pivot in a determinant", "Det", products.determinant),
+    Repair("divides by a norm of zero", "LpNormalization", normalization.by_norm),
+    Repair(
+        "miscounts a dynamic instance", "InstanceNormalization", normalization.by_instance, lambda n: not n[0].is_static
+    ),
+    Repair("lacks a dynamic LRN", "LRN", normalization.by_neighbours),
+    Repair("lacks a recurrent layer's layout", "LSTM GRU RNN", recurrent.batch_first, lambda n: n["layout"]),
+    Repair("ignores a recurrent layer's options", "LSTM GRU RNN", recurrent.recurrent),
+    Repair("lacks these functions", _LACKING_FUNCTIONS, functions.expand),
+    # Quantization.
+    Repair(
+        "lacks most quantizers",
+        "QuantizeLinear DequantizeLinear",
+        quantized.quantizer,
+        lambda n: not quantized.is_plain(n),
+    ),
+    Repair(
+        "takes unsigned for signed without a zero point",
+        "MatMulInteger",
+        lambda n: n.again(n[0], n[1], n[2] or n[0].like(0), n[3] or n[1].like(0)),
+        lambda n: not (n[2] and n[3]),
+    ),
+    Repair("misreads a zero point for each row", "MatMulInteger", products.integer_product, lambda n: n[2].rank),
+    Repair(
+        "lacks most integer convolutions",
+        "ConvInteger",
+        windows.integer_convolution,
+        lambda n: not windows.is_plain_integer_convolution(n),
+    ),
+    Repair("has no scale for all zeros", "DynamicQuantizeLinear", quantized.dynamic_quantizer),
+    Repair("lacks QLinearConv", "QLinearConv", quantized.convolution),
+    Repair("is wrong on batches of QLinearMatMul", "QLinearMatMul", quantized.product),
+    Repair("lacks QGemm", _microsoft("QGemm"), quantized.general_product),
+    Repair(
+        "lacks QLinear functions",
+        _microsoft("QLinearLeakyRelu QLinearSigmoid QLinearSoftmax QLinearAveragePool QLinearGlobalAveragePool"),
+        quantized.function,
+    ),
+    Repair("lacks QLinear arithmetic", _microsoft("QLinearAdd QLinearMul"), quantized.pair),
+    Repair("lacks QLinearWhere", _microsoft("QLinearWhere"), quantized.choice),
+    Repair("lacks QLinearConcat", _microsoft("QLinearConcat"), quantized.concatenation),
+    # onnxruntime's operators for transformers, whose outputs ONNX cannot infer.
+    Repair("needs the type of a normalization", "SimplifiedLayerNormalization", transformers.normalization),
+    Repair(
+        "needs the type of a skip connection",
+        _microsoft("SkipSimplifiedLayerNormalization SkipLayerNormalization"),
+        transformers.skip_normalization,
+    ),
+    Repair(
+        "needs the type of an early form",
+        _microsoft("DequantizeLinear GatherND Gelu GridSample QuantizeLinear Trilu"),
+        transformers.as_standard,
+    ),
+    Repair("needs the type of a packed product", _microsoft("MatMulNBits"), transformers.packed_product),
+    Repair("needs the type of a fused product", _microsoft("FusedMatMul"), transformers.fused_product),
+    Repair("needs the type of grouped attention", _microsoft("GroupQueryAttention"), transformers.grouped_attention),
+    Repair("needs the type of a rotation", _microsoft("RotaryEmbedding"), transformers.rotary),
+    # Control flow.
+    Repair("needs branches of one shape", "If", control_flow.take_branch, lambda n: n[0].array is not None),
+    Repair("cannot change shapes in a loop", "Loop", control_flow.unroll_loop, control_flow.can_be_unrolled),
+    Repair(
+        "cannot collect an open number of rows",
+        "Loop",
+        refuse("it collects rows, and its condition can end it; export the model with a fixed number of steps"),
+        control_flow.has_open_rows,
+    ),
+    Repair("lacks most of Scan", "Scan", control_flow.scan_as_loop),
+    Repair("lacks most of sequences", " ".join(sequences.OPERATORS), lambda n: sequences.OPERATORS[n.operator](n)),
+    # Refusals.
+    Repair("compiles no form of these", "DFT DeformConv MaxRoiPool RoiAlign Unique", refuse("IREE cannot compile it")),
+]

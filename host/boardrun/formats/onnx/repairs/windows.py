@@ -1,0 +1,274 @@
+"""Pools and convolutions. IREE is right on a plain window, so padding and the like are done apart."""
+
+import math
+from collections.abc import Sequence
+from itertools import repeat
+from typing import Any, NamedTuple
+
+from boardrun.formats.onnx.repairs.layout import padded
+from boardrun.formats.onnx.repairs.operands import constant
+from boardrun.formats.onnx.repairs.products import centred
+from boardrun.formats.onnx.values import Node, Value
+from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.kernels.mlir.numbers import Number, Scalar, maximum, where
+from boardrun.kernels.mlir.positions import is_index, unravel, within
+from boardrun.rewriting.repairs import RefusedError
+from boardrun.tensors.arrays import integer_range
+
+_PLAIN = dict.fromkeys(("pads", "auto_pad", "ceil_mode"))
+
+
+class Window(NamedTuple):
+    """Along one axis of the input."""
+
+    size: Scalar
+    taps: int
+    stride: int
+    dilation: int
+    before: Scalar
+    after: Scalar
+    outputs: Scalar
+
+    def source(self, output: Scalar, tap: Scalar) -> Scalar:
+        return output * self.stride + tap * self.dilation - self.before
+
+    @property
+    def pads(self) -> tuple[Scalar, Scalar]:
+        """Those with which the last window ends where the input does."""
+        return self.before, self.source(self.outputs - 1, self.taps - 1) + 1 - self.size
+
+
+def _options(node: Node) -> list[Any]:
+    """For each axis: the taps, stride, dilation, and the two pads."""
+    taps = node["kernel_shape"] or node[1].shape[2:]
+    if not all(isinstance(each, int) for each in taps):
+        raise RefusedError("its weights have dynamic sizes; export the model with static shapes")
+    ones, pads = [1] * len(taps), node["pads"] or [0] * 2 * len(taps)
+    return list(zip(taps, node["strides"] or ones, node["dilations"] or ones, pads, pads[len(taps) :], strict=False))
+
+
+def _windows(node: Node, sizes: Sequence[Scalar]) -> list[Window]:
+    def window(size: Scalar, taps: int, stride: int, dilation: int, before: Scalar, after: Scalar) -> Window:
+        span = (taps - 1) * dilation + 1
+        if node["auto_pad"].startswith("SAME"):
+            total = maximum((size - 1) // stride * stride + span - size, 0)
+            before = (total + (node["auto_pad"] == "SAME_LOWER")) // 2
+            after = total - before
+        rounds_up = bool(node["ceil_mode"]) and not node["auto_pad"].startswith("SAME")
+        count = (size + before + after - span + (stride - 1) * rounds_up + stride) // stride
+        count = where(rounds_up and (count - 1) * stride >= size + before, count - 1, count)
+        return Window(size, taps, stride, dilation, before, after, count)
+
+    return [window(size, *options) for size, options in zip(sizes, _options(node), strict=True)]
+
+
+def check_image(node: Node) -> None:
+    """For what a repair of the IR cannot see: a loop of our own, or an empty output, which IREE folds away."""
+
+    def write(kernel: Kernel, x: Tensor) -> None:
+        for window in _windows(node, x.shape[2:]):
+            if isinstance(window.outputs, Number) or window.outputs <= 0:
+                kernel.require(kernel.number(window.outputs > 0, "bool"), "an image that is no smaller than its window")
+
+    sizes = node[0].shape[2:]
+    has_fixed_taps = node["kernel_shape"] or all(isinstance(size, int) for size in node[1].shape[2:])
+    is_fixed = all(isinstance(size, int) for size in sizes)
+    if has_fixed_taps and not (is_fixed and all(window.outputs > 0 for window in _windows(node, sizes))):
+        node.kernel(write, node[0])
+
+
+def has_edges(node: Node) -> bool:
+    return bool(any(node["pads"] or ()) or node["auto_pad"].startswith("SAME") or node["ceil_mode"])
+
+
+def _lowest(dtype: str) -> float:
+    return -math.inf if "float" in dtype else integer_range(dtype)[0]
+
+
+def padded_first(node: Node) -> list[Value]:
+    def write(kernel: Kernel, x: Tensor) -> Any:
+        return padded(
+            kernel, x, [(0, 0), (0, 0), *(each.pads for each in _windows(node, x.shape[2:]))], "constant", filling
+        )
+
+    filling, sizes = _lowest(node.dtype) if node.operator == "MaxPool" else 0, node[0].shape[2:]
+    if not all(isinstance(size, int) for size in sizes):
+        return node.again(node.kernel(write, node[0]), **_PLAIN)
+    pads = [
+        max(pad, 0)
+        for side in zip(*(each.pads for each in _windows(node, sizes)), strict=True)
+        for pad in (0, 0, *side)
+    ]
+    return node.again(node[0].then("Pad", pads, node[0].like(filling)) if any(pads) else node[0], **_PLAIN)
+
+
+def average_pool(node: Node) -> Any:
+    """Scales each mean by the share of its window that counts."""
+
+    def factors(kernel: Kernel, window: Window, dtype: str) -> Any:
+        def factor(output: Number) -> Scalar:
+            places = (window.source(output, tap) for tap in range(window.taps))
+            return window.taps / sum(where((at >= first) & (at < end), kernel.number(1, dtype), 0) for at in places)
+
+        first, end = (-window.before, window.size + window.after) if node["count_include_pad"] else (0, window.size)
+        return kernel.compute([window.outputs], factor)
+
+    def write(kernel: Kernel, x: Tensor, means: Tensor) -> Any:
+        tables = [factors(kernel, each, x.dtype) for each in _windows(node, x.shape[2:])]
+        return kernel.compute(
+            means.shape, lambda *at: math.prod((t[i] for t, i in zip(tables, at[2:], strict=True)), start=means[at])
+        )
+
+    return node.kernel(write, node[0], *padded_first(node))
+
+
+def norm_pool(node: Node) -> Any:
+    x, exponent = node[0].then("Abs"), node["p"]
+    powers = x.then("Pow", x.like(exponent))
+    if node.operator == "GlobalLpPool":
+        total = powers.then("ReduceSum", list(range(2, x.rank)))
+    else:
+        options = {name: value for name, value in node.attributes.items() if name != "p"}
+        (means,) = padded_first(Node(node.builder, "AveragePool", [powers], options))
+        total = means * math.prod(node["kernel_shape"])
+    return total.then("Pow", x.like(1 / exponent))
+
+
+def max_pool_by_loop(node: Node) -> Any:
+    """With the flat index of each maximum."""
+
+    def write(kernel: Kernel, x: Tensor) -> Any:
+        def element(batch: Number, channel: Number, *at: Number) -> tuple[Number, Number]:
+            def step(tap: Number, best: Number, found: Number) -> tuple[Scalar, Scalar]:
+                taps = unravel(tap, [each.taps for each in windows])
+                places = [each.source(*pair) for each, *pair in zip(windows, at, taps, strict=True)]
+                nearest = [within(place, each.size) for place, each in zip(places, windows, strict=True)]
+                value, index = x[batch, channel, *nearest], batch * x.shape[1] + channel
+                wins = (found < 0) | (value > best)
+                axes = list(zip(places, nearest, windows, strict=True))
+                for place, inside, each in axes[::-1] if node["storage_order"] else axes:
+                    wins, index = wins & place.equals(inside), index * each.size + place
+                return where(wins, value, best), where(wins, index, found)
+
+            start = kernel.number(_lowest(x.dtype), x.dtype), kernel.number(-1, "index")
+            best, found = kernel.repeat(math.prod(each.taps for each in windows), step, *start)
+            return best, found.to("int64")
+
+        windows = _windows(node, x.shape[2:])
+        return kernel.compute([*x.shape[:2], *(each.outputs for each in windows)], element)
+
+    check_image(node)
+    return node.kernel(write, node[0])
+
+
+def transposed_convolution(node: Node) -> Any:
+    """A convolution with the weights reversed, over the input with zeros between its elements."""
+    options, group = _options(node), node["group"]
+
+    def edges(axis: int, size: Scalar) -> tuple[Scalar, Scalar]:
+        """Where the first element goes, and the new size."""
+        taps, stride, dilation, before, after = options[axis]
+        reach = (taps - 1) * dilation
+        full = (size - 1) * stride + reach + 1 + (node["output_padding"] or [0] * len(options))[axis]
+        length = full - before - after
+        if node["output_shape"] or node["auto_pad"].startswith("SAME"):
+            length = node["output_shape"][axis - len(options)] if node["output_shape"] else size * stride
+            before = (maximum(full - length, 0) + (node["auto_pad"] != "SAME_UPPER")) // 2
+        return reach - before, length + reach
+
+    def spread(kernel: Kernel, x: Tensor) -> Any:
+        def element(batch: Number, channel: Number, *at: Number) -> Scalar:
+            indices, is_element = [], True
+            for index, size, (first, _), (_, stride, *_) in zip(at, x.shape[2:], axes, options, strict=True):
+                indices.append(within((index - first) // stride, size))
+                is_element = (indices[-1] * stride + first).equals(index) & is_element
+            return where(is_element, x[batch, channel, *indices], 0)
+
+        axes = [edges(*each) for each in enumerate(x.shape[2:])]
+        return kernel.compute([*x.shape[:2], *(length for _, length in axes)], element)
+
+    def reverse(kernel: Kernel, w: Tensor) -> Any:
+        def element(output: Number, channel: Number, *at: Number) -> Number:
+            taps = (size - 1 - index for size, index in zip(w.shape[2:], at, strict=True))
+            return w[output // w.shape[1] * channels + channel, output % w.shape[1], *taps]
+
+        channels = w.shape[0] // group
+        return kernel.compute([w.shape[1] * group, channels, *w.shape[2:]], element)
+
+    image, weights = node.kernel(spread, node[0]), node.kernel(reverse, node[1])
+    return image.then("Conv", weights, node[2], group=group, dilations=node["dilations"])
+
+
+def has_gaps_at_the_end(node: Node) -> bool:
+    """Whether SAME would make a transposed convolution longer than its last window reaches."""
+    options, more = _options(node), node["output_padding"] or repeat(0)
+    gaps = (
+        stride > (taps - 1) * dilation + 1 + extra
+        for (taps, stride, dilation, *_), extra in zip(options, more, strict=False)
+    )
+    return node["auto_pad"].startswith("SAME") and not node["output_shape"] and any(gaps)
+
+
+def is_plain_integer_convolution(node: Node) -> bool:
+    has_zero_points = all(node[place] and not node[place].rank for place in (2, 3))
+    pads = node["pads"] or []
+    return has_zero_points and node[0].rank == 4 and node["auto_pad"] == "NOTSET" and pads[:2] == pads[2:]
+
+
+def integer_convolution(node: Node) -> Any:
+    def write(kernel: Kernel, x: Tensor, w: Tensor) -> Tensor:
+        def term(batch: Number, output: Number, *at: Number) -> Number:
+            channel, *taps = unravel(at[-1], w.shape[1:])
+            places = (each.source(*pair) + each.before for each, *pair in zip(windows, at, taps, strict=False))
+            weight, group = rows[output, at[-1]], output // (w.shape[0] // node["group"])
+            return weight * x[batch, group * w.shape[1] + channel, *places]
+
+        windows, rows = _windows(node, x.shape[2:]), w.reshape([w.shape[0], math.prod(w.shape[1:])])
+        x = kernel.fitted(x, [x.shape[0], w.shape[1] * node["group"], *x.shape[2:]])
+        x = padded(kernel, x, [(0, 0), (0, 0), *(each.pads for each in windows)], "constant", 0)
+        return kernel.total([x.shape[0], w.shape[0], *(each.outputs for each in windows)], rows.shape[1], term)
+
+    check_image(node)
+    zeros = node[3] and node[3].then("Reshape", [-1, *[1] * (node[1].rank - 1)])
+    return node.kernel(write, centred(node[0], node[2]), centred(node[1], zeros))
+
+
+def by_groups(node: Node) -> Any:
+    def parts(value: Value | None, axis: int) -> Sequence[Any]:
+        split = Node(node.builder, "Split", [value], {"axis": axis, "num_outputs": count}, [True] * count)
+        return node.builder.add(split) if value else [None] * count
+
+    count = node["group"]
+    groups = zip(parts(node[0], 1), parts(node[1], 0), parts(node[2], 0), strict=True)
+    first, *others = (node.again(*each, group=1)[0] for each in groups)
+    return first.then("Concat", *others, axis=1)
+
+
+def unpool(node: Node) -> Any:
+    """An element looks for its own index among those of the windows that hold it."""
+
+    def write(kernel: Kernel, x: Tensor, indices: Tensor) -> Any:
+        def element(batch: Number, channel: Number, *at: Number) -> Any:
+            def step(place: Number, value: Number) -> Scalar:
+                backs, near = unravel(place, spans), []
+                for index, back, size, (_, stride, _, before, _) in zip(at, backs, x.shape[2:], options, strict=True):
+                    near.append(within((index + before) // stride - back, size))
+                return where(indices[batch, channel, *near].to("index").equals(own), x[batch, channel, *near], value)
+
+            own = batch
+            for index, size in zip((channel, *at), shape[1:], strict=True):
+                own = own * size + index
+            return kernel.repeat(math.prod(spans), step, kernel.number(0, x.dtype))
+
+        indices, spans = kernel.fitted(indices, x.shape), [-(-taps // stride) for taps, stride, *_ in options]
+        sizes = (
+            (size - 1) * stride + taps - a - b
+            for size, (taps, stride, _, a, b) in zip(x.shape[2:], options, strict=True)
+        )
+        shape = constant(node, 2).tolist() if node[2] else [*x.shape[:2], *sizes]
+        count = math.prod(shape)
+        kernel.require_each(x.shape, lambda *at: is_index(indices[at], count), "indices within its output")
+        return kernel.compute(shape, element)
+
+    options = _options(node)
+    return node.kernel(write, node[0], node[1])

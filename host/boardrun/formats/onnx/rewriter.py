@@ -1,0 +1,277 @@
+"""Writes a graph afresh, node by node, with each node's repair in its place. New nodes keep their layer's name."""
+
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from itertools import count
+from typing import Any, NamedTuple
+
+import onnx
+from boardrun.formats.onnx.inference import (
+    NEWEST_OPSET,
+    constant_value,
+    contradicts,
+    dense,
+    fold,
+    infer_types,
+    nameless,
+    refined,
+)
+from boardrun.formats.onnx.opsets import add_upgraded
+from boardrun.formats.onnx.values import Node, Value, attribute_value, element_type, shape_of
+from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.rewriting.repairs import RefusedError, Repair, find_repair, reason_of
+from boardrun.tensors.arrays import Array
+from boardrun_proto import dtypes
+from onnx import helper, numpy_helper
+
+KERNEL = "BoardrunKernel"  # the operator that keeps a kernel's place
+
+
+class Layer(NamedTuple):
+    """A node of the source's outermost graph."""
+
+    node: onnx.NodeProto
+    inputs: Mapping[str, Value]
+    outputs: Mapping[str, Value]
+    refusal: str
+
+
+class Rewriter:
+    def __init__(self, repairs: Sequence[Repair[Node]], opset: int, guard: Callable[[Node], None]) -> None:
+        """`guard` sees each node that is left to IREE."""
+        self._repairs, self._opset, self._guard = repairs, opset, guard
+        self._nodes: list[onnx.NodeProto] = []
+        self._values: dict[str, Value] = {}
+        self._numbers, self._layer = count(), ""
+        self.copies = 1
+        self.layers: list[Layer] = []
+        self.kernels: list[tuple[Kernel, list[Tensor]]] = []
+
+    def graph(self, source: onnx.GraphProto, types: Sequence[Any] = (), outer: Any = None) -> onnx.GraphProto:
+        """A graph inside a node has the `types` that its inputs will really have."""
+        earlier, self._nodes = self._nodes, []
+        inputs = [self._new(type_) for type_ in types or (value.type for value in source.input)]
+        outputs = self._translate(source, inputs, outer or {}, self._opset)
+        if any(value.items is not None for value in outputs):
+            raise RefusedError("it gives a sequence that is known only as it runs; export the model with tensors")
+        # Each output needs a node of its own.
+        outputs = [self._add_plainly(Node(self, "Identity", [value], {}))[0] for value in outputs]
+        nodes, self._nodes = _needed(self._nodes, outputs), earlier
+        used = dict.fromkeys(self._values[name] for node in nodes for name in _used_names(node))
+        constants = [value.tensor for value in used if value.tensor and outer is None]  # the outermost graph has all
+        made = (self._values[name] for node in nodes for name in node.output if name)
+        inner_values = [value for value in made if value not in outputs]
+        return helper.make_graph(
+            nodes, source.name, _infos(inputs), _infos(outputs), constants, value_info=_infos(inner_values)
+        )
+
+    def inline(self, body: Any, inputs: Sequence[Value | None], node: Node) -> list[Value]:
+        """Adds the nodes of a function, or of a graph in one of the node's attributes."""
+        if isinstance(body, onnx.GraphProto):
+            return self._translate(body, inputs, *node.scope)
+        values = dict(zip(body.input, [*inputs, *[None] * len(body.input)], strict=False))
+        opset = next((each.version for each in body.opset_import if not each.domain), NEWEST_OPSET)
+        for inner in body.node:
+            self._translate_node(_bound(inner, node), values, opset, {})
+        return [values.get(name) for name in body.output][: len(node.wanted)]  # type: ignore[return-value]
+
+    def add(self, node: Node) -> list[Value]:
+        if node.operator == "Identity":
+            return [node[0]]
+        if node.operator == "Constant" and "value" in node.attributes:
+            return [self._constant(node["value"])]
+        if (array := constant_value(node)) is not None:
+            return [self.constant(array)]
+        if all(value.tensor for value in filter(None, node.inputs)) and node.scope is None:
+            proto = self._proto(node)
+            if (array := fold(node, proto, infer_types(node, proto)[0])) is not None:
+                return [self.constant(array)]
+        name = f"{node.domain}.{node.operator}".lstrip(".")
+        if repair := find_repair(self._repairs, name, node):
+            result = repair.rewrite(node)
+            return list(result) if isinstance(result, list | tuple) else [result]
+        if any(value and value.items is not None for value in node.inputs):
+            raise RefusedError("it takes a sequence that is known only as it runs; export the model with tensors")
+        self._guard(node)
+        return self._add_plainly(node)
+
+    def constant(self, array: Array) -> Value:
+        return self._constant(numpy_helper.from_array(array))
+
+    def kernel(self, write: Callable[..., Any], *inputs: Value | None) -> Any:
+        """Returns a value or a list, as `write` does."""
+        given = list(filter(None, inputs))
+        if unknown := [value for value in given if value.dtype not in dtypes.BY_NAME]:
+            raise RefusedError(f"IREE cannot compute with {unknown[0]}")
+        kernel = Kernel((value.dtype, value.shape) for value in given)
+        tensors = iter(kernel.inputs)
+        written = write(kernel, *(value and next(tensors) for value in inputs))
+        outputs = [written] if isinstance(written, Tensor) else list(written or ())
+        pairs = zip(kernel.inputs, given, strict=True)
+        names_of_sizes = dict(pair for tensor, value in pairs for pair in zip(tensor.shape, value.shape, strict=True))
+        shapes = ([s if isinstance(s, int) else names_of_sizes.get(s) for s in each.shape] for each in outputs)
+        types = map(helper.make_tensor_type_proto, (element_type(each.dtype) for each in outputs), shapes)
+        values = list(map(self._new, types))
+        used, made = ([value.name for value in side] for side in (given, values))
+        self._nodes.append(helper.make_node(KERNEL, used, made, self._layer, number=len(self.kernels)))
+        self.kernels.append((kernel, outputs))
+        return values[0] if isinstance(written, Tensor) else values
+
+    def _translate(self, source: onnx.GraphProto, inputs: Sequence[Any], outer: Any, opset: int) -> list[Value]:
+        values: dict[str, Any] = {tensor.name: self._constant(tensor) for tensor in source.initializer}
+        values |= {each.values.name: self.constant(dense(each)) for each in source.sparse_initializer}
+        values |= zip((value.name for value in source.input), inputs, strict=True)
+        scope = ChainMap(values, outer)
+        known = {value.name: deepcopy(value.type) for value in (*source.value_info, *source.output)}
+        for node in source.node:
+            if self._layer:
+                self._translate_node(node, scope, opset, {})
+            else:
+                self._translate_layer(node, scope, known)
+        return [scope[value.name] for value in source.output]
+
+    def _translate_layer(self, proto: onnx.NodeProto, values: Any, known: Mapping[str, Any]) -> None:
+        """It goes on past a refusal, so that all causes are found."""
+        self._layer, reason, inputs = layer_name(proto), "", [values.get(name) for name in _used_names(proto)]
+        is_lost = any(value and not value.type.WhichOneof("value") for value in inputs)  # past an earlier refusal
+        try:
+            self._translate_node(proto, values, self._opset, known)
+        except Exception as error:
+            is_echo = is_lost and self._is_known(proto) and any(each.refusal for each in self.layers)
+            reason = "" if is_echo else reason_of(error)
+            values |= {name: self._new(known.get(name, onnx.TypeProto())) for name in proto.output}
+        if reason or not is_lost:
+            sides = (_used_names(proto), proto.output)
+            used, made = ({name: values[name] for name in side if name and values.get(name)} for side in sides)
+            self.layers.append(Layer(proto, used, made, reason))
+        self._layer = ""
+
+    def _translate_node(self, proto: onnx.NodeProto, values: Any, opset: int, known: Mapping[str, Any]) -> None:
+        if not self._is_known(proto):
+            raise RefusedError("IREE has no such operator")
+        if missing := [name for name in proto.input if name and name not in values]:
+            raise RefusedError(f'it is not valid ONNX: no earlier node makes its input "{missing[0]}"')
+        if any(name and not values[name].type.WhichOneof("value") for name in proto.input if values.get(name)):
+            raise RefusedError("the type of an input is not known; export the model with static shapes")
+        attributes = {attribute.name: attribute_value(attribute) for attribute in proto.attribute}
+        scope = (values, opset) if any(attribute.HasField("g") for attribute in proto.attribute) else None
+        inputs, wanted = [values[name] if name else None for name in proto.input], list(map(bool, proto.output))
+        node = Node(self, proto.op_type, inputs, attributes, wanted, proto.domain, scope)
+        if proto.output and proto.output[0] in known:
+            node.known_shape = shape_of(known[proto.output[0]].tensor_type)
+        first = len(self._nodes)
+        outputs = self.add(node) if node.domain else add_upgraded(node, opset)
+        is_inferred = proto.op_type in ("Expand", "Reshape", "Tile")  # ONNX's inference is wrong for some other kernels
+        made = {name for each in self._nodes[first:] if is_inferred or each.op_type != KERNEL for name in each.output}
+        for name, value in zip(proto.output, outputs, strict=False):
+            if name in known and value and contradicts(value.type, known[name]):
+                # ONNX's inference miscounts some windows, and has passed that on to later layers.
+                for size in (size for type_ in known.values() for size in type_.tensor_type.shape.dim):
+                    size.Clear()
+            if name and value and value.name in made and name in known:
+                value.type = refined(value.type, known[name])
+            if name and value and value.dtype and shape_of(value.type.tensor_type) is None:
+                raise RefusedError("the rank of its output is not known; export the model with static shapes")
+            values[name] = value
+
+    def _is_known(self, proto: onnx.NodeProto) -> bool:
+        if not proto.domain and onnx.defs.has(proto.op_type):
+            return True
+        name = f"{proto.domain}.{proto.op_type}".lstrip(".")
+        return any(name in each.operators.split() for each in self._repairs)
+
+    def _add_plainly(self, node: Node) -> list[Value]:
+        for name, value in node.attributes.items():
+            if isinstance(value, onnx.GraphProto):
+                node.attributes[name] = self._inner_graph(node, value)
+        proto = self._proto(node)
+        outer = [self._values[name] for name in _used_names(proto)] if node.scope else []
+        outputs = list(map(self._new, infer_types(node, proto, outer)))
+        for value in outputs:
+            value.is_from_sizes = node.operator == "Shape" or all(x.tensor or x.is_from_sizes for x in node.inputs if x)
+        proto.output[:] = [value.name for value in outputs]
+        self._nodes.append(proto)
+        return outputs
+
+    def _inner_graph(self, node: Node, body: onnx.GraphProto) -> onnx.GraphProto:
+        earlier, self._opset = self._opset, node.scope[1]
+        graph = self.graph(body, _body_inputs(node), node.scope[0])
+        self._opset = earlier
+        return graph
+
+    def _proto(self, node: Node) -> onnx.NodeProto:
+        inputs = [value.name if value else "" for value in node.inputs]
+        while inputs and not inputs[-1]:
+            inputs.pop()
+        length = max(place for place, is_wanted in enumerate(node.wanted, 1) if is_wanted or place == 1)
+        proto = helper.make_node(node.operator, inputs, [f"output {at}" for at in range(length)], self._layer)
+        proto.domain = node.domain
+        for name, value in node.attributes.items():
+            proto.attribute.append(_attribute(name, value))
+        return proto
+
+    def _constant(self, tensor: onnx.TensorProto) -> Value:
+        if tensor.int32_data and tensor.data_type in (tensor.FLOAT16, tensor.BFLOAT16):  # IREE reads those only raw
+            tensor = numpy_helper.from_array(numpy_helper.to_array(tensor))
+        value = self._new(helper.make_tensor_type_proto(tensor.data_type, tensor.dims))
+        value.tensor = onnx.TensorProto()
+        value.tensor.CopyFrom(tensor)
+        value.tensor.name = value.name
+        return value
+
+    def _new(self, type_: onnx.TypeProto) -> Value:
+        name = f"v{next(self._numbers)}"
+        return self._values.setdefault(name, Value(self, name, type_))
+
+
+def layer_name(node: onnx.NodeProto) -> str:
+    return str(node.name or next(filter(None, node.output), node.op_type))
+
+
+def _infos(values: Sequence[Value]) -> list[onnx.ValueInfoProto]:
+    return [helper.make_value_info(value.name, value.type) for value in values]
+
+
+def _body_inputs(node: Node) -> list[onnx.TypeProto]:
+    """A body's own declarations may be stale, and a dynamic size may change from one iteration to the next."""
+    if node.operator == "Loop":
+        counters = (helper.make_tensor_type_proto(element_type(dtype), []) for dtype in ("int64", "bool"))
+        return [*counters, *map(nameless, node.inputs[2:])]
+    return []
+
+
+def _attribute(name: str, value: Any) -> onnx.AttributeProto:
+    return helper.make_attribute(name, value, attr_type=onnx.AttributeProto.INTS if value == [] else None)
+
+
+def _bound(source: onnx.NodeProto, caller: Node) -> onnx.NodeProto:
+    """A node of a function, with the caller's attributes where it refers to them."""
+    node = onnx.NodeProto()
+    node.CopyFrom(source)
+    del node.attribute[:]
+    for attribute in source.attribute:
+        if not attribute.ref_attr_name:
+            node.attribute.append(attribute)
+            for inner in node.attribute[-1].g.node:
+                inner.CopyFrom(_bound(inner, caller))
+        elif (value := caller[attribute.ref_attr_name]) is not None:
+            node.attribute.append(_attribute(attribute.name, value))
+    return node
+
+
+def _used_names(node: onnx.NodeProto) -> Iterator[str]:
+    yield from filter(None, node.input)
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _used_names(inner)
+
+
+def _needed(nodes: Sequence[onnx.NodeProto], outputs: Sequence[Value]) -> list[onnx.NodeProto]:
+    """A node without outputs checks something."""
+    needed, kept = {value.name for value in outputs}, []
+    for node in reversed(nodes):
+        if not node.output or needed.intersection(node.output):
+            needed.update(_used_names(node))
+            kept.append(node)
+    return kept[::-1]

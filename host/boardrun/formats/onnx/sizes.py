@@ -1,0 +1,135 @@
+"""Makes a run fail when dynamic sizes do not fit, as onnxruntime does. IREE would read past the smaller tensor."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from boardrun.formats.onnx.repairs.scattering import check_points
+from boardrun.formats.onnx.repairs.windows import check_image
+from boardrun.formats.onnx.values import Node
+from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.kernels.mlir.numbers import equal
+
+# Each rule gets the node and its inputs' shapes, and yields the pairs of sizes that must be equal.
+Pairs = Iterator[tuple[Any, Any]]
+
+
+def guard_sizes(node: Node) -> None:
+    def write(kernel: Kernel, *tensors: Tensor | None) -> None:
+        for first, second in rule(node, *(tensor and tensor.shape for tensor in tensors)):
+            kernel.require(equal(first, second), f"inputs of {node.operator} with sizes that fit; check their shapes")
+
+    if check := _CHECKS.get(node.operator):
+        check(node)
+    rule: Any = _RULES.get(node.operator)
+    if rule and not all(value.is_static for value in node.inputs if value):
+        named = rule(node, *(value and [_Name.of(size) for size in value.shape] for value in node.inputs))
+        if any(first != second for first, second in named):
+            node.kernel(write)
+
+
+class _Name:
+    """A dynamic size. It is known to equal only one of the same name, and arithmetic gives an unknown one."""
+
+    @classmethod
+    def of(cls, size: int | str | None) -> Any:
+        return size if isinstance(size, int) else cls(size)
+
+    def __init__(self, name: object) -> None:
+        self._name = name or object()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Name) and self._name == other._name
+
+    def _unknown(self, other: object) -> "_Name":
+        return _Name(None)
+
+    __add__ = __radd__ = __mul__ = __rmul__ = __mod__ = __rmod__ = _unknown
+
+
+def _product(node: Node, first: Any, second: Any, *rest: Any) -> Pairs:
+    if node.operator == "Gemm":
+        yield first[1 - node["transA"]], second[node["transB"]]
+    else:
+        yield first[-1], second[-2:][0]
+
+
+def _convolution(node: Node, image: Any, weights: Any, *rest: Any) -> Pairs:
+    yield image[1], weights[0] if node.operator == "ConvTranspose" else weights[1] * node["group"]
+    if rest and rest[0] and node.operator == "Conv":
+        yield rest[0][0], weights[0]
+
+
+def _for_each_channel(node: Node, image: Any, *vectors: Any) -> Pairs:
+    yield from ((image[1], vector[0]) for vector in vectors)
+
+
+def _concatenation(node: Node, first: Any, *others: Any) -> Pairs:
+    axes = set(range(len(first))) - {node["axis"] % len(first)}
+    yield from ((first[axis], other[axis]) for other in others for axis in sorted(axes))
+
+
+def _split(node: Node, whole: Any, *rest: Any) -> Pairs:
+    if node[1] and node[1].array is not None:
+        yield whole[node["axis"]], int(node[1].array.sum())
+
+
+def _squeeze(node: Node, whole: Any, *rest: Any) -> Pairs:
+    yield from ((whole[axis], 1) for axis in (node[1].array if node[1] else ()))
+
+
+def _reshape(node: Node, whole: Any, *rest: Any) -> Pairs:
+    if node[1].array is not None and (sizes := node[1].array.tolist()) and 0 not in sizes:
+        yield (math.prod(whole) % -math.prod(sizes), 0) if -1 in sizes else (math.prod(whole), math.prod(sizes))
+
+
+def _blocks(node: Node, image: Any) -> Pairs:
+    is_deep = node.operator == "DepthToSpace"
+    yield from ((size % node["blocksize"] ** (1 + is_deep), 0) for size in (image[1:2] if is_deep else image[2:]))
+
+
+def _scatter(node: Node, data: Any, indices: Any, updates: Any) -> Pairs:
+    if node.operator == "ScatterElements":
+        yield from zip(indices, updates, strict=True)
+    else:
+        indexed_axes = len(data) - len(updates) + len(indices) - 1
+        yield from zip([*indices[:-1], *data[indexed_axes:]], updates, strict=True)
+
+
+def _check_fixed_image(node: Node) -> None:
+    if any(isinstance(size, int) for size in node[0].shape[2:]):
+        check_image(node)
+
+
+def _check_elements(node: Node) -> None:
+    """GatherElements reads its data at the indices' own places, on all axes but one."""
+
+    def write(kernel: Kernel, x: Tensor, indices: Tensor) -> None:
+        for axis in doubtful:
+            kernel.require(indices.shape[axis] <= x.shape[axis], "indices that are no larger than its data")
+
+    def fits(size: Any, whole: Any) -> bool:
+        return size <= whole if isinstance(size, int) and isinstance(whole, int) else bool(size) and size == whole
+
+    pairs = enumerate(zip(node[1].shape, node[0].shape, strict=True))
+    doubtful = [axis for axis, pair in pairs if axis != node["axis"] % node[0].rank and not fits(*pair)]
+    if doubtful:
+        node.kernel(write)
+
+
+_CHECKS: dict[str, Callable[[Node], None]] = {
+    **dict.fromkeys(("Conv", "ConvInteger", "MaxPool", "AveragePool"), _check_fixed_image),
+    "GatherElements": _check_elements,
+    "ScatterND": check_points,
+}
+_RULES: dict[str, Callable[..., Pairs]] = {
+    **dict.fromkeys(("MatMul", "MatMulInteger", "Gemm"), _product),
+    **dict.fromkeys(("Conv", "ConvInteger", "ConvTranspose"), _convolution),
+    **dict.fromkeys(("BatchNormalization", "InstanceNormalization"), _for_each_channel),
+    **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), _blocks),
+    **dict.fromkeys(("ScatterElements", "ScatterND"), _scatter),
+    "Concat": _concatenation,
+    "Reshape": _reshape,
+    "Split": _split,
+    "Squeeze": _squeeze,
+}

@@ -1,0 +1,125 @@
+"""Converts a TFLite model to TOSA, and keeps the names, signedness and quantization that the converter drops."""
+
+import io
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from iree.compiler import ir
+from tosa_converter_for_tflite import TosaConverterDebugInfo, TosaConverterOutputFormat, tflite_flatbuffer_to_tosa_mlir
+
+from boardrun.formats.table import Imported, Shapes
+from boardrun.formats.tflite.file import Tensor, TfliteFile, check_supported, read_tflite, stored_shapes
+from boardrun.formats.tflite.fixed_sizes import fix_sizes
+from boardrun.formats.tflite.graph import Subgraph, load, save
+from boardrun.formats.tflite.layers import name_apart, source_layers
+from boardrun.formats.tflite.repairs.table import REPAIRS
+from boardrun.formats.tflite.rewriter import PlannedKernel, Rewriter
+from boardrun.formats.tflite.shortcuts import take_shortcuts
+from boardrun.formats.tflite.sizes import guard_sizes
+from boardrun.formats.tflite.suspects import find_suspects
+from boardrun.formats.tflite.tosa import repair_tosa
+from boardrun.kernels.mlir.calls import replace_with_call
+from boardrun.rewriting.operations import nested
+from boardrun.rewriting.repairs import RefusedError, Suspect
+from boardrun_proto.errors import ModelError
+from boardrun_proto.signature import Argument, Quantization, Signature
+
+_ENTRY, _KEYS = "tf.entry_function", "tf_saved_model.exported_names"
+_HARMLESS = ("pseudo_", "no_value", "yield")  # what is left of an operator that is itself named
+
+
+def read(source: Path, shapes: Shapes) -> Imported:
+    file, originals = _open(source, shapes)
+    layers = source_layers(originals, file.graphs)
+    subgraphs = (rewriter := Rewriter(REPAIRS, originals)).rewrite()
+    if rewriter.refusals:
+        raise RefusedError("; ".join(rewriter.refusals.values()))
+    module, signatures = _convert(save(subgraphs)), {}
+    _fill_kernels(module, rewriter.kernels)
+    with module.context, ir.Location.unknown():
+        for number, function in _entry_points(file, module).items():
+            graph = file.graphs[number]
+            _check_order(subgraphs[number], function)
+            function.attributes["sym_name"] = ir.StringAttr.get(graph.function)
+            type_ = function.attributes["function_type"].value
+            inputs, outputs = _describe(graph.inputs, type_.inputs), _describe(graph.outputs, type_.results)
+            signatures[graph.function] = Signature(graph.function, inputs, outputs)
+        repair_tosa(module.operation)
+        guard_sizes(module.operation)
+        take_shortcuts(module)
+    module.operation.verify()
+    return Imported(module, signatures, layers, stored_shapes(file))
+
+
+def suspects(source: Path, shapes: Shapes) -> Iterator[Suspect]:
+    return find_suspects(_open(source, shapes)[1], _open(source, shapes)[1])
+
+
+def _open(source: Path, shapes: Shapes) -> tuple[TfliteFile, list[Subgraph]]:
+    check_supported(file := read_tflite(content := source.read_bytes()))
+    name_apart(subgraphs := load(content))
+    for number, graph in file.graphs.items():
+        if graph.function in shapes:
+            fix_sizes(subgraphs, number, shapes[graph.function])
+    return file, subgraphs
+
+
+def _convert(content: bytes) -> Any:
+    bytecode, context = io.BytesIO(), ir.Context()
+    options = TosaConverterOutputFormat.Bytecode, TosaConverterDebugInfo.Enable  # locations name the layers
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "repaired.tflite")).write_bytes(content)
+            tflite_flatbuffer_to_tosa_mlir(str(path), bytecode, *options)
+    except RuntimeError as error:
+        raise RefusedError(f"the TFLite converter failed. {error}") from None
+    context.allow_unregistered_dialects = True  # an operator that has no conversion stays as it was
+    try:
+        return ir.Module.parse(bytecode.getvalue(), context)
+    except ir.MLIRError as error:
+        raise RefusedError(f"IREE cannot read what the TFLite converter made. {error}") from None
+
+
+def _fill_kernels(module: Any, kernels: Mapping[str, PlannedKernel]) -> None:
+    for operation in list(nested(module.operation)):
+        dialect, _, name = operation.name.partition(".")
+        if operation.name == "tosa.custom" and (name := operation.attributes["operator_name"].value) in kernels:
+            shapes = [[None if size < 0 else size for size in value.type.shape] for value in operation.operands]
+            replace_with_call(module, operation, *kernels[name].build(shapes))
+        elif operation.name == "tosa.custom" or (dialect in ("tfl", "tf", "vhlo") and not name.startswith(_HARMLESS)):
+            raise RefusedError(f"the converter has no conversion of {name}")
+
+
+def _entry_points(file: TfliteFile, module: Any) -> dict[int, Any]:
+    """The converter names functions after subgraphs, whose names are optional, and keeps their order."""
+    functions = [view.operation for view in module.body if view.operation.name == "func.func"]
+    found = {0: functions[0]}
+    for function in functions:
+        for key in function.attributes.get(_KEYS, ()):
+            found[file.signatures[key.value].subgraph] = function
+    if missing := [key for key, signature in file.signatures.items() if signature.subgraph not in found]:
+        raise ModelError(f"the converter dropped the signature {missing[0]!r}; export it as a model of its own")
+    return {number: found[number] for number in file.graphs}
+
+
+def _check_order(graph: Subgraph, function: Any) -> None:
+    listed = {entry.name: entry.attr.value for entry in function.attributes.get(_ENTRY, ())}
+    for side, tensors in (("inputs", graph.inputs), ("outputs", graph.outputs)):
+        expected = ",".join(tensor.name for tensor in tensors)
+        if listed.get(side, expected) != expected:
+            raise ModelError(f"expected the {side} {expected}, but the converter made {listed[side]}")
+
+
+def _describe(tensors: Sequence[Tensor], types: Sequence[Any]) -> tuple[Argument, ...]:
+    def argument(tensor: Tensor, type_: Any) -> Argument:
+        if not isinstance(type_, ir.RankedTensorType):
+            raise ModelError(f'"{tensor.name}" has no known rank; export the model with a shape for each input')
+        # Shapes come from the converter's inference, since a file can hold a stale one for an output.
+        shape = tuple(None if size < 0 else size for size in type_.shape)
+        is_per_tensor = len(tensor.scales) == 1 and tensor.scales[0] > 0
+        quantization = Quantization(tensor.scales[0], tensor.zero_points[0]) if is_per_tensor else None
+        return Argument(tensor.name, shape, tensor.dtype, quantization)
+
+    return tuple(argument(*pair) for pair in zip(tensors, types, strict=True))

@@ -1,0 +1,47 @@
+"""Operators that are rewritten as other operators."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from boardrun.formats.tflite.graph import Tensor
+from boardrun.formats.tflite.repairs.layout import constant
+from boardrun.formats.tflite.repairs.quantization import as_float
+from boardrun.formats.tflite.rewriter import Node
+
+_LEAST_EXPONENT = math.log(2 / 32768)  # LiteRT's table for an int16 softmax ends there
+
+
+def _of_rows(node: Node, name: str, x: Tensor) -> Tensor:
+    row = replace(node.new(x), shape=(*x.shape[:-1], 1), signature=(*x.sizes[:-1], 1))
+    return node.add(name, [x, node.constant(np.array([len(x.shape) - 1], np.int32))], row, "Reducer", keepDims=True)
+
+
+def _below_maximum(node: Node, x: Tensor) -> Tensor:
+    return node.add("SUB", [x, _of_rows(node, "REDUCE_MAX", x)], node.new(x), "Sub")
+
+
+def log_softmax(node: Node) -> None:
+    lowered = _below_maximum(node, node[0])
+    total = _of_rows(node, "SUM", node.add("EXP", [lowered], node.new(lowered)))
+    node.add("SUB", [lowered, node.add("LOG", [total], node.new(total))], node.output, "Sub")
+
+
+def wide_softmax(node: Node) -> None:
+    lowered = _below_maximum(node, as_float(node, node[0]))
+    limited = node.elementwise(lambda x: x.at_least(_LEAST_EXPONENT), [lowered], node.new(lowered))
+    node.add("QUANTIZE", [node.again(limited, outputs=[node.new(limited)])], node.output)
+
+
+def plain_axes(node: Node) -> list[int]:
+    return sorted({int(axis) % len(node[0].shape) for axis in constant(node, 1).flat})
+
+
+def softmax_without_beta(node: Node) -> None:
+    x, beta = node[0], node["beta"]
+    if x.scales:
+        scaled = node.elementwise(lambda each: each, [x], replace(node.new(x), scales=(x.scale * beta,)))
+    else:
+        scaled = node.elementwise(lambda each: each * beta, [x], node.new(x))
+    node.again(scaled, beta=1.0)

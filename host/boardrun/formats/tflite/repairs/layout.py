@@ -1,0 +1,136 @@
+"""Operators that move elements."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from boardrun.formats.tflite.folding import fold
+from boardrun.formats.tflite.rewriter import Node
+from boardrun.kernels.mlir.kernel import Kernel
+from boardrun.kernels.mlir.numbers import Number, Scalar, where
+from boardrun.kernels.mlir.positions import slice_range
+from boardrun.rewriting.expansion import check_computed_constant
+from boardrun.rewriting.repairs import RefusedError
+from boardrun.tensors.arrays import numpy_dtype
+
+
+def constant(node: Node, place: int) -> Any:
+    if (value := fold(node.rewriter.subgraph, node[place])) is None:
+        raise RefusedError(f"its input {place} is not a constant; export the model with static shapes")
+    return value
+
+
+def strided_slice(node: Node) -> None:
+    strides = constant(node, 3).tolist()
+
+    def is_set(mask: str, entry: int) -> bool:
+        return bool(node[f"{mask}Mask"] >> entry & 1)
+
+    def entries(rank: int) -> Iterator[int | None]:
+        """None stands for a whole axis that no entry names."""
+        unnamed = rank - sum(not (is_set("ellipsis", at) or is_set("newAxis", at)) for at in range(len(strides)))
+        for at in range(len(strides)):
+            yield from [None] * unnamed if is_set("ellipsis", at) else [at]
+        if not node["ellipsisMask"]:
+            yield from [None] * unnamed
+
+    def bound(tensor: Any, place: int, entry: int) -> Scalar:
+        return tensor[entry].to("index") if node[place].data is None else int(node[place].array[entry])
+
+    def write(kernel: Kernel, x: Any, begins: Any, ends: Any, _: Any) -> Any:
+        shape, sources, sizes = [], [], iter(x.shape)  # each source is a start, a stride and an axis of the output
+        for entry in entries(x.rank):
+            if entry is not None and is_set("newAxis", entry):
+                shape.append(1)
+                continue
+            size, stride, start, stop = next(sizes), 1 if entry is None else strides[entry], None, None
+            if entry is not None:
+                start = None if is_set("begin", entry) else bound(begins, 1, entry)
+                stop = None if is_set("end", entry) else bound(ends, 2, entry)
+                stop = stop + bound(begins, 1, entry) if node["offset"] and stop is not None else stop
+            start, length = slice_range(size, start, stop, stride)
+            is_shrunk = entry is not None and is_set("shrinkAxis", entry)
+            if is_shrunk:
+                kernel.require((start >= 0) & (start < size), "an index within the axis that it takes out")
+            sources.append((start, stride, None if is_shrunk else len(shape)))
+            shape += [] if is_shrunk else [length]
+        return kernel.compute(
+            shape, lambda *at: x[[s if axis is None else at[axis] * step + s for s, step, axis in sources]]
+        )
+
+    node.kernel(write)
+
+
+def is_plain_slice(node: Node) -> bool:
+    has_options = node["offset"] or node["ellipsisMask"] or node["newAxisMask"] or node["shrinkAxisMask"]
+    are_constant = all(node[place].data is not None for place in (1, 2, 3))
+    return are_constant and not has_options and node[3].array.tolist() == [1] * len(node[0].shape)
+
+
+def split_without_rest(node: Node) -> None:
+    """A size of -1 stands for what the others leave."""
+    sizes, whole = constant(node, 1), node[0].sizes[constant(node, 2).item()]
+    if whole < 0:
+        raise RefusedError("the axis that it splits is dynamic; export the model with static shapes")
+    node.again(node[0], node.constant(np.where(sizes < 0, whole - sizes.sum() - 1, sizes).astype(sizes.dtype)))
+
+
+def gather(node: Node) -> None:
+    def write(kernel: Kernel, x: Any, indices: Any) -> Any:
+        axis, batch = node["axis"] % x.rank, node["batchDims"] + indices.rank * (node["batchDims"] < 0)
+        indices, end = kernel.fitted(indices, [*x.shape[:batch], *indices.shape[batch:]]), axis + indices.rank - batch
+        shape = [*x.shape[:axis], *indices.shape[batch:], *x.shape[axis + 1 :]]
+        return kernel.compute(
+            shape, lambda *at: x.checked([*at[:axis], indices[*at[:batch], *at[axis:end]], *at[end:]])
+        )
+
+    node.kernel(write)
+
+
+def select_rows(node: Node) -> None:
+    def write(kernel: Kernel, rows: Any, chosen: Any, other: Any) -> Any:
+        rows, other = kernel.fitted(rows, chosen.shape[:1]), kernel.fitted(other, chosen.shape)
+        return kernel.compute(chosen.shape, lambda *at: where(rows[at[0]], chosen[at], other[at]))
+
+    node.kernel(write)
+
+
+def one_hot(node: Node) -> None:
+    def write(kernel: Kernel, indices: Any, _: Any, on: Any, off: Any) -> Any:
+        def element(*at: Number) -> Scalar:
+            return where(indices[*at[:axis], *at[axis + 1 :]].to("index").equals(at[axis]), on.item(), off.item())
+
+        axis = node["axis"] % (indices.rank + 1)
+        return kernel.compute([*indices.shape[:axis], constant(node, 1).item(), *indices.shape[axis:]], element)
+
+    node.kernel(write)
+
+
+def fill(node: Node) -> None:
+    def write(kernel: Kernel, sizes: Any, value: Any) -> Any:
+        shape = [each.to("index") for each in sizes] if node[0].data is None else node[0].array.tolist()
+        return kernel.compute(shape, lambda *at: value.item())
+
+    node.kernel(write)
+
+
+def densify(node: Node) -> None:
+    """The levels of a sparse tensor are its axes, and then those of a block, each dense or compressed."""
+    sparse, form = node[0], node[0].stored.sparsity
+    order, blocked = list(form.traversalOrder), [] if form.blockMap is None else list(form.blockMap)
+    check_computed_constant(math.prod(sparse.shape) * numpy_dtype(sparse.dtype).itemsize)
+    places, coordinates = np.zeros(1, np.int64), np.zeros((0, 1), np.int64)  # of what each level reaches
+    for level in form.dimMetadata:
+        if level.arraySegments is None:
+            counts, own = level.denseSize, np.tile(np.arange(level.denseSize), len(places))
+        else:
+            counts, own = np.diff(level.arraySegments.values.astype(np.int64)), level.arrayIndices.values
+        coordinates, places = np.vstack([np.repeat(coordinates, counts, axis=1), own]), np.arange(len(own))
+    by_axis, rank = coordinates[np.argsort(order)], len(sparse.shape)
+    for block, axis in enumerate(blocked):
+        by_axis[axis] = by_axis[axis] * form.dimMetadata[order.index(rank + block)].denseSize + by_axis[rank + block]
+    array = np.zeros(sparse.shape, numpy_dtype(sparse.dtype))
+    array[tuple(by_axis[:rank])] = np.frombuffer(sparse.data, array.dtype)
+    node.output.fill(array)

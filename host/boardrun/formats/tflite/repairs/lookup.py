@@ -1,0 +1,49 @@
+"""Functions of int16, which LiteRT interpolates in a table. Where they are steep, that is far from the true value."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from boardrun.formats.tflite.rewriter import Node
+from boardrun.kernels.mlir.kernel import Kernel
+from boardrun.kernels.mlir.numbers import Number
+from boardrun.tensors.arrays import Array
+
+_LOWEST, _HIGHEST = -32768, 32767
+_BITS = 7  # a segment of the table covers the inputs that differ only in these
+_SEGMENTS = 2**16 >> _BITS
+
+
+def interpolated(node: Node) -> None:
+    def write(kernel: Kernel, x: Any, table: Any) -> Any:
+        def element(stored: Number) -> Any:
+            segment, offset = (stored.to("int32") - _LOWEST) >> _BITS, stored.to("int32") & 2**_BITS - 1
+            start, end = table[segment].to("int32"), table[segment + 1].to("int32")
+            return (start + (((end - start) * offset + 2 ** (_BITS - 1)) >> _BITS)).to("int16")
+
+        return kernel.elementwise(element, x)
+
+    node.kernel(write, [node[0], node.constant(_table(node))])
+
+
+def _table(node: Node) -> Array:
+    """Each entry is moved by half the error in the middle of its segment."""
+    x = np.linspace(_LOWEST, _HIGHEST, 2 * _SEGMENTS + 1) * node[0].scale
+    with np.errstate(all="ignore"):
+        y = np.clip(_function(node, x) / node.output.scale, -1e30, 1e30) * 2**16 / (_HIGHEST - _LOWEST)
+    ends, middles = np.rint(y[::2]), np.rint(y[1::2])
+    errors = np.rint((ends[:-1] + y[2::2]) / 2) - middles
+    return np.asarray(np.clip(ends - np.append(np.rint(errors / 2), 0), _LOWEST, _HIGHEST), np.int16)
+
+
+def _function(node: Node, x: Array) -> Any:
+    if node.name == "LOG":
+        return np.where(x > 0, np.log(x), _LOWEST * node.output.scale)
+    if node.name == "RSQRT":
+        return np.where(x > 0, x**-0.5, _HIGHEST * node.output.scale)
+    if node.name == "EXP":
+        return np.exp(x)
+    if node["approximate"]:
+        return x / 2 * (1 + np.tanh((x + 0.044715 * x**3) * math.sqrt(2 / math.pi)))
+    return x / 2 * (1 + np.vectorize(math.erf)(x / math.sqrt(2)))

@@ -1,0 +1,138 @@
+"""Between stored integers and the real numbers that they stand for."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from boardrun.formats.tflite.graph import Tensor
+from boardrun.formats.tflite.repairs.fixed_point import saturated, scaled
+from boardrun.formats.tflite.rewriter import Node
+from boardrun.kernels.mlir.numbers import Number, Scalar, where
+from boardrun.rewriting.repairs import RefusedError
+from boardrun.tensors.arrays import Array, integer_range
+
+# For each of the schema's fused activations that only clamps.
+_BOUNDS = {0: (-math.inf, math.inf), 1: (0, math.inf), 2: (-1, 1), 3: (0, 6)}
+_TANH = 4
+
+
+def is_quantized(tensor: Tensor | None) -> bool:
+    return bool(tensor and tensor.scales and "int" in tensor.dtype)
+
+
+def real(x: Number, tensor: Tensor) -> Number:
+    return (x.to("int32") - tensor.zero_point).to("float32") * tensor.scale if is_quantized(tensor) else x
+
+
+def stored(value: Number, tensor: Tensor) -> Number:
+    lowest, highest = (bound - tensor.zero_point for bound in integer_range(tensor.dtype))
+    steps = (value.to("float32") / tensor.scale).clamp(lowest, min(highest, 2**31 - 128)).apply("math.round")
+    return (steps.to("int32") + tensor.zero_point).to(tensor.dtype)
+
+
+def real_array(tensor: Tensor) -> Array:
+    """Of a constant."""
+    if not is_quantized(tensor):
+        return np.asarray(tensor.array, np.float32)
+    along = [-1 if axis == tensor.axis else 1 for axis in range(len(tensor.shape))] if len(tensor.scales) > 1 else []
+    steps = tensor.array.astype(np.int64) - np.reshape(tensor.zero_points, along)
+    return np.asarray(steps * np.reshape(tensor.scales, along), np.float32)
+
+
+def quantize(node: Node) -> None:
+    source, target = node[0], node.output
+
+    def requantized(x: Number) -> Number:
+        steps = scaled(x.to("int32") - source.zero_point, source.scale / target.scale)
+        return saturated(steps + target.zero_point, target.dtype).to(target.dtype)
+
+    if len(target.scales) > 1:
+        raise RefusedError("it has a scale for each channel; quantize activations with one scale")
+    node.elementwise(requantized if is_quantized(source) else lambda x: stored(x, target))
+
+
+def as_float(node: Node, tensor: Any) -> Any:
+    if not is_quantized(tensor):
+        return tensor
+    if tensor.data is not None:
+        return node.constant(real_array(tensor))
+    return node.elementwise(lambda x: real(x, tensor), [tensor], node.new(tensor, "float32"))
+
+
+def in_float(node: Node) -> None:
+    inputs = [as_float(node, tensor) for tensor in node.operator.inputs]
+    if not is_quantized(node.output):
+        node.again(*inputs)
+    else:
+        node.add("QUANTIZE", [node.again(*inputs, outputs=[node.new(node.output, "float32")])], node.output)
+
+
+def has_extreme_factor(product: Node) -> bool:
+    """Returns whether TOSA lacks the shift that would scale it, as when a converter saw only zeros in its output."""
+    if not is_quantized(product.output):
+        return False
+    return bool(product[0].scale * product[1].scale / product.output.scale >= 2**28)
+
+
+def requantized_first(node: Node) -> None:
+    def requantized(tensor: Tensor) -> Tensor:
+        same = replace(node.new(tensor), scales=node.output.scales, zero_points=node.output.zero_points)
+        return node.add("QUANTIZE", [tensor], same) if differs(tensor, node.output) else tensor
+
+    node.again(*map(requantized, node.operator.inputs))
+
+
+def differs(first: Tensor, second: Tensor) -> bool:
+    return is_quantized(first) and (first.scales, first.zero_points) != (second.scales, second.zero_points)
+
+
+def activated(x: Number, activation: int, tensor: Tensor | None = None) -> Scalar:
+    """`x` is a float, or a stored value of `tensor`."""
+    if activation == _TANH and x.is_float:
+        return x.apply("math.tanh")
+    if activation not in _BOUNDS:
+        raise RefusedError(f"it has fusedActivationFunction={activation}; export the activation as a layer of its own")
+    bounds: Any = _BOUNDS[activation]
+    if tensor and not x.is_float:
+        scale, zero_point = (tensor.scale, tensor.zero_point) if tensor.scales else (1, 0)
+        bounds = np.trunc(np.divide(bounds, scale) + np.copysign(0.5, bounds)) + zero_point
+        bounds = np.clip(bounds, *np.clip(integer_range(tensor.dtype), -(2**62), 2**62))
+    return where(x < bounds[0], bounds[0], where(x > bounds[1], bounds[1], x)) if activation else x
+
+
+def separate_activation(node: Node) -> None:
+    plain = node.again(outputs=[node.new(node.output)], fusedActivationFunction=0)
+    node.elementwise(lambda x: activated(x, node["fusedActivationFunction"], node.output), [plain])
+
+
+def cast(node: Node) -> None:
+    def element(x: Number) -> Number:
+        x = (x ^ -128).to("uint8") if node[0].was_unsigned else x
+        return x.to("uint8").to("int8") ^ -128 if node.output.was_unsigned else x.to(node.output.dtype)
+
+    node.elementwise(element)
+
+
+def in_int32(node: Node) -> None:
+    """For an operator that needs the stored bytes themselves, and not their twins."""
+
+    def widened(tensor: Any) -> Any:
+        is_byte = tensor and tensor.dtype == "int8"
+        return node.add("CAST", [tensor], node.new(tensor, "int32")) if is_byte else tensor
+
+    result = node.again(*map(widened, node.operator.inputs), outputs=[node.new(node.output, "int32")])
+    node.add("CAST", [result], node.output)
+
+
+def is_mistyped_weight(node: Node, tensor: Tensor | None) -> bool:
+    """Old converters gave the int8 weights of a float layer the type uint8."""
+    return bool(tensor and tensor.was_unsigned and tensor.data is not None and node[0].dtype == "float32")
+
+
+def with_signed_weights(node: Node) -> None:
+    def signed(tensor: Tensor) -> Tensor:
+        return replace(tensor, data=tensor.data ^ 0x80, zero_points=(0,) * len(tensor.scales), was_unsigned=False)
+
+    node.again(*(signed(each) if is_mistyped_weight(node, each) else each for each in node.operator.inputs))

@@ -1,0 +1,150 @@
+"""Every repair of a TFLite operator, with the fault of the converter or IREE. The first that applies is used."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from boardrun.formats.tflite.repairs import (
+    arithmetic,
+    composed,
+    detection,
+    layout,
+    lookup,
+    lstm,
+    quantization,
+    recurrent,
+    resize,
+    state,
+)
+from boardrun.formats.tflite.repairs.quantization import in_float, is_quantized
+from boardrun.formats.tflite.rewriter import Node
+from boardrun.kernels.mlir import maths
+from boardrun.kernels.mlir.numbers import where
+from boardrun.kernels.mlir.positions import gather_points
+from boardrun.rewriting.repairs import Repair, refuse
+
+
+def _each(function: Callable[..., Any]) -> Callable[[Node], Any]:
+    return lambda node: node.elementwise(function)
+
+
+def _is(*dtypes: str) -> Callable[[Node], bool]:
+    return lambda node: node.output.dtype in dtypes
+
+
+def _broadcasts(node: Node) -> bool:
+    return bool(node[0].sizes[:-2] != node[1].sizes[:-2])
+
+
+REPAIRS: list[Repair[Node]] = [
+    # Where the int8 twin of a uint8 tensor does not serve.
+    Repair(
+        "takes old hybrid weights for unsigned",
+        "CONV_2D FULLY_CONNECTED LSTM RNN SVDF UNIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN",
+        quantization.with_signed_weights,
+        lambda n: any(quantization.is_mistyped_weight(n, each) for each in n.operator.inputs),
+    ),
+    Repair("needs the bits of a byte", "BITWISE_XOR SCATTER_ND", quantization.in_int32, _is("int8")),
+    Repair(
+        "needs the zero of a byte",
+        "ADD MEAN MUL PAD REDUCE_PROD SPACE_TO_BATCH_ND SUB SUM",
+        quantization.in_int32,
+        lambda n: n.output.was_unsigned and not n.output.scales,
+    ),
+    # What it lacks.
+    Repair("lacks LSTM", "LSTM UNIDIRECTIONAL_SEQUENCE_LSTM", lstm.lstm),
+    Repair("lacks RNN", "RNN UNIDIRECTIONAL_SEQUENCE_RNN", recurrent.rnn),
+    Repair("lacks SVDF", "SVDF", recurrent.svdf),
+    Repair("lacks resource variables", " ".join(state.OPERATORS), lambda n: state.OPERATORS[n.name](n)),
+    Repair("lacks sparse weights", "DENSIFY", layout.densify),
+    Repair("lacks the detectors' last layer", "TFLite_Detection_PostProcess", detection.postprocess),
+    Repair("lacks FLOOR_MOD", "FLOOR_MOD", _each(maths.floored_remainder)),
+    Repair("lacks an integer FLOOR_DIV", "FLOOR_DIV", _each(maths.floored_quotient), _is("int8", "int16", "int32")),
+    Repair("lacks FILL", "FILL", layout.fill),
+    Repair(
+        "lacks a slope that broadcasts",
+        "PRELU",
+        _each(lambda x, slope: where(x < 0, x * slope, x)),
+        lambda n: _is("float32")(n) and n[1].shape[-1:] != n[0].shape[-1:],
+    ),
+    Repair("lacks most gathers", "GATHER", layout.gather),
+    Repair("lacks most strided slices", "STRIDED_SLICE", layout.strided_slice, lambda n: not layout.is_plain_slice(n)),
+    Repair("lacks a softmax's beta", "SOFTMAX", composed.softmax_without_beta, lambda n: n["beta"] != 1),
+    Repair(
+        "compares only wide numbers",
+        " ".join(arithmetic.COMPARISONS),
+        arithmetic.compare,
+        lambda n: n[0].dtype != "float32",
+    ),
+    Repair(
+        "lacks most extremes of integers",
+        "ARG_MAX ARG_MIN",
+        arithmetic.position_of_extreme,
+        lambda n: "int" in n[0].dtype,
+    ),
+    Repair(
+        "joins only tensors of one scale",
+        "CONCATENATION",
+        quantization.requantized_first,
+        lambda n: any(quantization.differs(x, n.output) for x in n.operator.inputs),
+    ),
+    Repair(
+        "lacks these in integers",
+        "ABS DIV ELU L2_NORMALIZATION LOG_SOFTMAX PRELU SQRT",
+        in_float,
+        lambda n: is_quantized(n[0]),
+    ),
+    Repair("cannot scale a product so far", "MUL", in_float, quantization.has_extreme_factor),
+    Repair("lacks these in int16, or is far off", "TANH TRANSPOSE_CONV", in_float, _is("int16")),
+    Repair("lacks LiteRT's tables for int16", "EXP GELU LOG RSQRT", lookup.interpolated, _is("int16")),
+    Repair(
+        "lacks zeros of a dynamic size",
+        "ZEROS_LIKE",
+        _each(lambda x: x.like(0)),
+        lambda n: -1 in n[0].sizes and not n[0].was_unsigned,
+    ),
+    Repair(
+        "cannot broadcast quantized batches", "BATCH_MATMUL", in_float, lambda n: is_quantized(n[1]) and _broadcasts(n)
+    ),
+    Repair("cannot broadcast batches", "BATCH_MATMUL", arithmetic.product, _broadcasts),
+    Repair(
+        "lacks an integer's activation",
+        "ADD SUB MUL DIV",
+        quantization.separate_activation,
+        lambda n: _is("int32", "int64")(n) and n["fusedActivationFunction"],
+    ),
+    Repair("crashes on SPARSE_TO_DENSE", "SPARSE_TO_DENSE", refuse("the TFLite converter crashes on it")),
+    # What it gets wrong.
+    Repair(
+        "drops a fused activation",
+        "MAX_POOL_2D AVERAGE_POOL_2D",
+        quantization.separate_activation,
+        lambda n: n["fusedActivationFunction"],
+    ),
+    Repair("wraps a value that is out of range", "QUANTIZE", quantization.quantize),
+    Repair("rounds in a cast, and takes unsigned for signed", "CAST", quantization.cast),
+    Repair("rounds halves up", "ROUND", _each(lambda x: x.apply("math.roundeven"))),
+    Repair("lacks an integer power", "POW", _each(maths.power), _is("int32")),
+    Repair("makes a wrong angle of other operators", "ATAN2", _each(lambda y, x: y.apply("math.atan2", x))),
+    Repair("takes the wrong kind of GELU", "GELU", arithmetic.gelu, _is("float32")),
+    Repair("overflows in a quantized sum", "SUM", in_float, lambda n: is_quantized(n[0])),
+    Repair("rounds the boundaries of buckets", "BUCKETIZE", arithmetic.bucketize),
+    Repair("selects columns for rows", "SELECT", layout.select_rows, lambda n: len(n[0].shape) == 1 < len(n[1].shape)),
+    Repair("lets an index run on into the next row", "GATHER_ND", lambda n: n.kernel(gather_points)),
+    Repair("writes outside a one-hot tensor", "ONE_HOT", layout.one_hot),
+    Repair(
+        "miscounts the rest of a split", "SPLIT_V", layout.split_without_rest, lambda n: -1 in layout.constant(n, 1)
+    ),
+    Repair(
+        "counts a repeated axis twice",
+        "MEAN SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD REDUCE_ALL REDUCE_ANY",
+        lambda n: n.again(n[0], n.constant(np.array(composed.plain_axes(n), np.int32))),
+        lambda n: n[1].data is None or composed.plain_axes(n) != n[1].array.tolist(),
+    ),
+    Repair("takes the wrong neighbour", "RESIZE_NEAREST_NEIGHBOR", resize.resize_nearest),
+    Repair("lacks steep ratios of sizes", "RESIZE_BILINEAR", resize.resize_bilinear),
+    Repair("overflows in a softmax", "SOFTMAX", composed.wide_softmax, lambda n: n[0].dtype == "int16"),
+    Repair("lacks a softmax from int8 to int16", "SOFTMAX", in_float, _is("int16")),
+    Repair("does not subtract the maximum", "LOG_SOFTMAX", composed.log_softmax),
+]

@@ -1,0 +1,167 @@
+"""Replaces each operator of a TFLite model by its repair, before the converter sees it."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from boardrun.formats.tflite.graph import Operator, Subgraph, Tensor
+from boardrun.kernels.mlir.kernel import Kernel
+from boardrun.rewriting.repairs import RefusedError, Repair, find_repair, reason_of
+from boardrun.tensors.arrays import Array
+
+KERNEL = "boardrun kernel "  # and a number: the custom operator that keeps a kernel's place
+
+
+@dataclass
+class Node:
+    """An operator, for a repair. `node[2]` is an input or None, and `node["axis"]` an option."""
+
+    rewriter: "Rewriter"
+    operator: Operator
+
+    def __getitem__(self, key: int | str) -> Any:
+        if isinstance(key, str):
+            return getattr(self.operator.options, key, None)
+        return self.operator.inputs[key] if key < len(self.operator.inputs) else None
+
+    @property
+    def name(self) -> str:
+        return self.operator.name
+
+    @property
+    def output(self) -> Tensor:
+        return self.operator.outputs[0]
+
+    def new(self, like: Tensor, dtype: str = "") -> Tensor:
+        """A tensor of that shape, named after this layer. With a `dtype`, it is not quantized."""
+        plain = {"dtype": dtype, "scales": (), "zero_points": (), "was_unsigned": False} if dtype else {}
+        return replace(like, name=self.operator.layer, data=None, is_variable=False, **plain)  # type: ignore[arg-type]
+
+    def constant(self, array: Array) -> Tensor:
+        return Tensor(self.operator.layer, "", ()).fill(array)
+
+    def add(self, name: str, inputs: Sequence[Any], output: Tensor, kind: str = "", **options: Any) -> Tensor:
+        """`kind` starts the name of the options' table in the schema."""
+        table = getattr(schema, f"{kind}OptionsT")(**options) if kind else None
+        self.rewriter.add(Operator(name, list(inputs), [output], table))
+        return output
+
+    def again(self, *inputs: Any, outputs: Sequence[Tensor] = (), **options: Any) -> Tensor:
+        """The same operator, with other first inputs, outputs or options."""
+        changed = copy.copy(self.operator)
+        changed.inputs, changed.outputs = [*inputs, *changed.inputs[len(inputs) :]], list(outputs or changed.outputs)
+        if options:
+            changed.options = copy.copy(changed.options)
+            vars(changed.options).update(options)
+        self.rewriter.add(changed)
+        return changed.outputs[0]
+
+    def kernel(
+        self, write: Callable[..., Any], inputs: Sequence[Any] | None = None, outputs: Sequence[Tensor] | None = None
+    ) -> None:
+        """`write` gets a Kernel and its tensors, by default for the node's own inputs, once their shapes are final."""
+        inputs = self.operator.inputs if inputs is None else inputs
+        outputs = self.operator.outputs if outputs is None else outputs
+        self.rewriter.add_kernel(write, inputs, outputs)
+
+    def elementwise(
+        self, function: Callable[..., Any], inputs: Sequence[Tensor] | None = None, output: Tensor | None = None
+    ) -> Tensor:
+        self.kernel(lambda kernel, *tensors: kernel.elementwise(function, *tensors), inputs, [output or self.output])
+        return output or self.output
+
+
+@dataclass(frozen=True)
+class PlannedKernel:
+    write: Callable[..., Any]
+    inputs: Sequence[Tensor | None]  # the placeholder has those that are neither left out nor constant
+
+    def build(self, shapes: Sequence[Sequence[Any]]) -> tuple[Kernel, list[Any]]:
+        passed = [tensor for tensor in self.inputs if tensor and tensor.data is None]
+        kernel = Kernel(zip((tensor.dtype for tensor in passed), shapes, strict=True))
+        arguments = iter(kernel.inputs)
+        tensors = [x and (next(arguments) if x.data is None else kernel.constant(x.array)) for x in self.inputs]
+        written = self.write(kernel, *tensors)
+        return kernel, list(written or ()) if isinstance(written, list | tuple | None) else [written]
+
+
+class Rewriter:
+    def __init__(self, repairs: Sequence[Repair[Node]], subgraphs: Sequence[Subgraph]) -> None:
+        self._repairs, self.originals = repairs, subgraphs
+        self.subgraph = subgraphs[0]  # the one that is being rewritten
+        self._operators: list[Operator] = []
+        self._sizes: set[Tensor] = set()  # the converter takes dynamic sizes only through its own operators
+        self.kernels: dict[str, PlannedKernel] = {}
+        self.refusals: dict[Operator, str] = {}
+        self.variables: dict[object, int] = {}  # a number for each
+
+    def rewrite(self) -> list[Subgraph]:
+        """One that only gives variables their first values becomes empty."""
+        operators = [each for subgraph in self.originals for each in subgraph.operators]
+        once = {each.options.initSubgraphIndex for each in operators if each.name == "CALL_ONCE"}
+        return [
+            replace(each, operators=[]) if at in once else self._rewrite(each) for at, each in enumerate(self.originals)
+        ]
+
+    def add(self, operator: Operator) -> None:
+        computed = {tensor for tensor in operator.inputs if tensor and tensor.data is None}
+        if (operator.name == "SHAPE" and -1 in operator.inputs[0].sizes) or (computed and computed <= self._sizes):
+            self._sizes.update(operator.outputs)
+            self._operators.append(operator)
+        elif repair := find_repair(self._repairs, operator.name, node := Node(self, operator)):
+            repair.rewrite(node)
+        elif variable := next((tensor for tensor in operator.inputs if tensor and tensor.is_variable), None):
+            raise RefusedError(
+                f'it keeps state in "{variable.name}"; export the model with that as an input and an output'
+            )
+        elif isinstance(operator.options, bytes):
+            raise RefusedError("it is a custom operator, whose code is not in the file")
+        else:
+            self._operators.append(operator)
+
+    def add_kernel(self, write: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+        self.kernels[name := f"{KERNEL}{len(self.kernels)}"] = PlannedKernel(write, inputs)
+        self._operators.append(Operator(name, [x for x in inputs if x and x.data is None], list(outputs), b""))
+
+    def _rewrite(self, subgraph: Subgraph) -> Subgraph:
+        def signed(tensors: Sequence[Tensor]) -> list[Tensor]:
+            return [twins.get(tensor, tensor) for tensor in tensors]
+
+        self._operators, self.subgraph = [], subgraph
+        twins = self._make_signed(subgraph)
+        is_entry = subgraph is self.originals[0] or subgraph.signatures
+        for tensor in dict.fromkeys(subgraph.inputs):
+            if tensor in twins and is_entry:
+                self._flip(tensor, twins[tensor])
+        for operator in subgraph.operators:
+            try:
+                self.add(replace(operator, inputs=signed(operator.inputs), outputs=signed(operator.outputs)))
+            except Exception as error:
+                self.refusals[operator] = reason_of(error)
+        if not is_entry:  # it is given twins, and returns them
+            inputs, outputs = signed(subgraph.inputs), signed(subgraph.outputs)
+            return replace(subgraph, inputs=inputs, outputs=outputs, operators=self._operators)
+        for tensor in dict.fromkeys(subgraph.outputs):
+            if tensor in twins and tensor not in subgraph.inputs:
+                self._flip(twins[tensor], tensor)
+        return replace(subgraph, operators=self._operators)
+
+    def _make_signed(self, subgraph: Subgraph) -> dict[Tensor, Tensor]:
+        """The converter lacks many operators for uint8, so each such tensor gets a twin that is 128 lower."""
+        twins = {}
+        for tensor in subgraph.tensors:
+            if tensor.dtype == "uint8":
+                zero_points = tuple(each - 128 for each in tensor.zero_points)
+                twins[tensor] = twin = replace(tensor, dtype="int8", zero_points=zero_points, was_unsigned=True)
+                twin.data = None if tensor.data is None else np.frombuffer(tensor.data, np.uint8) ^ 0x80
+                if tensor.data is not None and tensor in subgraph.outputs:
+                    tensor.data = None
+                tensor.dtype, tensor.scales, tensor.zero_points = "int8", (), ()  # the signature has the real type
+        return twins
+
+    def _flip(self, source: Tensor, target: Tensor) -> None:
+        self.add_kernel(lambda kernel, tensor: kernel.elementwise(lambda x: x ^ -128, tensor), [source], [target])

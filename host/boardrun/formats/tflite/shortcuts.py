@@ -1,0 +1,129 @@
+"""Rewrites of TOSA that take fewer instructions. Integers keep every bit."""
+
+from typing import Any
+
+import numpy as np
+from iree.compiler import ir
+
+from boardrun.kernels.mlir.calls import replace_with_call
+from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.kernels.mlir.numbers import Number
+from boardrun.rewriting.operations import nested
+from boardrun.tensors.arrays import Array, integer_range
+
+
+def take_shortcuts(module: Any) -> None:
+    for operation in list(nested(module.operation)):
+        if operation.name == "tosa.rescale":
+            _rescale_in_halves(module, operation)
+        elif operation.name in ("tosa.conv2d", "tosa.depthwise_conv2d"):
+            with operation.location, ir.InsertionPoint(operation):
+                _fold_zero_point(operation)
+                _gather_windows(module, operation)
+
+
+def _rescale_in_halves(module: Any, rescale: Any) -> None:
+    """A shift by 32 or more needs only the product's upper half. IREE computes in 64 bits, which most cores emulate."""
+    value, *constants = rescale.operands
+    factor, shift, input_zero, output_zero = map(_constant, constants)
+    is_plain = not (rescale.attributes["input_unsigned"].value or rescale.attributes["output_unsigned"].value)
+    types = str(value.type.element_type), str(rescale.result.type.element_type)
+    if any(each is None for each in (factor, shift, input_zero, output_zero)) or not is_plain or types != ("i32", "i8"):
+        return
+    if factor.dtype != np.int32 or input_zero.any() or shift.min() < 32 or shift.max() > 62:
+        return
+    nudges = "DOUBLE_ROUND" in str(rescale.attributes["rounding_mode"])  # by 2**30, away from zero
+    kernel = Kernel([("int32", [None if size < 0 else size for size in value.type.shape])])
+    halves = np.int64(1) << shift.astype(np.int64) - 1
+    tables = factor, halves >> 32, halves >> 30 & 3, shift - 32
+    by_channel = [kernel.constant(each.astype(np.int32)) if np.ptp(each) else int(each[0]) for each in tables]
+
+    def element(*at: Number) -> Number:
+        x = kernel.inputs[0][at]
+        times, upper_half, lower_half, bits = (each if isinstance(each, int) else each[at[-1]] for each in by_channel)
+        wide = x.to("int64") * kernel.number(times, "int64")
+        low, high = (x * times).to("uint32"), (wide >> 32).to("int32")  # which LLVM makes one instruction each
+        carry = (low >> 30).to("int32") + lower_half + (x >> 31 | 1 if nudges else 0) >> 2
+        return ((high + upper_half + carry >> bits) + int(output_zero[0])).clamp(*integer_range("int8")).to("int8")
+
+    with rescale.location, ir.InsertionPoint(rescale):
+        result = _call(module, kernel, kernel.compute(kernel.inputs[0].shape, element), value, rescale.result.type)
+    rescale.result.replace_all_uses_with(result)
+    rescale.erase()
+
+
+def _fold_zero_point(convolution: Any) -> None:
+    """The input's zero point, times the sum of the weights, belongs in the bias. IREE subtracts it from each output."""
+    image, *constants = convolution.operands
+    weights, bias, zero, weight_zero = map(_constant, constants)
+    if any(each is None for each in (weights, bias, zero, weight_zero)) or not image.type.has_static_shape:
+        return
+    if (zero.dtype, weights.dtype, bias.dtype) != (np.int8, np.int8, np.int32) or weight_zero.any() or not zero.any():
+        return
+    sums = weights.sum((0, 1) if "depthwise" in convolution.name else (1, 2, 3), np.int64).reshape(-1)
+    _pad_first(convolution)
+    convolution.operands[2] = _new_constant((bias - int(zero[0]) * sums).astype(np.int32))
+    convolution.operands[3] = _new_constant(np.zeros(1, np.int8))
+
+
+def _gather_windows(module: Any, convolution: Any) -> None:
+    """IREE does not vectorize a convolution of one channel, such as a spectrogram. Its windows become the channels."""
+    image, weights = convolution.operands[0].type, convolution.operands[1].type
+    dtype = {"i8": "int8", "f32": "float32"}.get(str(image.element_type))
+    if convolution.name != "tosa.conv2d" or not (dtype and image.has_static_shape and weights.has_static_shape):
+        return
+    (filters, height, width, _), (batch, *sizes, _) = weights.shape, convolution.result.type.shape
+    if image.shape[3] != 1 or not 1 < height * width <= 4 * filters:  # or the windows would take too much memory
+        return
+    _pad_first(convolution)
+    kernel = Kernel([(dtype, convolution.operands[0].type.shape)])
+    (down, across), (tall, wide) = convolution.attributes["stride"], convolution.attributes["dilation"]
+    windows = kernel.compute(
+        [batch, *sizes, height, width],
+        lambda n, y, x, row, column: kernel.inputs[0][n, y * down + row * tall, x * across + column * wide, 0],
+    ).reshape([batch, *sizes, height * width])
+    convolution.operands[0] = _call(module, kernel, windows, convolution.operands[0], ir.Type.parse(windows.type))
+    flat = [filters, 1, 1, height * width]
+    type_ = ir.RankedTensorType.get(flat, weights.element_type)
+    reshape = ir.Operation.create("tosa.reshape", [type_], [convolution.operands[1], _sizes(flat)])
+    convolution.operands[1] = reshape.result
+    convolution.attributes["stride"] = convolution.attributes["dilation"] = ir.DenseI64ArrayAttr.get([1, 1])
+
+
+def _pad_first(convolution: Any) -> None:
+    """Takes its padding, with the input's zero point, out into an operator of its own."""
+    image, zero = convolution.operands[0], convolution.operands[3]
+    if any(margins := [0, 0, *convolution.attributes["pad"], 0, 0]):
+        shape = [size + sum(margins[2 * axis :][:2]) for axis, size in enumerate(image.type.shape)]
+        type_ = ir.RankedTensorType.get(shape, image.type.element_type)
+        convolution.operands[0] = ir.Operation.create("tosa.pad", [type_], [image, _sizes(margins), zero]).result
+        convolution.attributes["pad"] = ir.DenseI64ArrayAttr.get([0] * 4)
+
+
+def _call(module: Any, kernel: Kernel, output: Tensor, operand: Any, type_: Any) -> Any:
+    placeholder = ir.Operation.create("tensor.cast", [type_], [operand])
+    result = ir.Operation.create("tosa.identity", [type_], [placeholder.result]).result
+    replace_with_call(module, placeholder, kernel, [output])
+    return result
+
+
+def _sizes(numbers: list[int]) -> Any:
+    values = {"values": ir.Attribute.parse(f"dense<{numbers}> : tensor<{len(numbers)}xindex>")}
+    return ir.Operation.create("tosa.const_shape", [ir.Type.parse(f"!tosa.shape<{len(numbers)}>")], [], values).result
+
+
+def _constant(value: Any) -> Any:
+    """None unless it is a constant of 8 or 32 bits."""
+    maker = value.owner
+    if getattr(maker, "name", "") == "tosa.reshape":
+        inner = _constant(maker.operands[0])
+        return None if inner is None else inner.reshape(value.type.shape)
+    if getattr(maker, "name", "") != "tosa.const" or str(value.type.element_type) not in ("i8", "i32"):
+        return None
+    values = maker.attributes["values"]
+    return np.array(values) if isinstance(values, ir.DenseElementsAttr) else None
+
+
+def _new_constant(array: Array) -> Any:
+    values = ir.DenseElementsAttr.get(array, signless=True)
+    return ir.Operation.create("tosa.const", [values.type], [], {"values": values}).result

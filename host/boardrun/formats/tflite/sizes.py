@@ -1,0 +1,76 @@
+"""Makes a run fail when dynamic sizes do not fit, as TFLite does. IREE would read past the smaller tensor."""
+
+from functools import reduce
+from itertools import combinations
+from math import prod
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import arith, cf, tensor
+
+from boardrun.rewriting.operations import index_value, nested
+
+_BROADCASTING = {
+    f"tosa.{name}"
+    for name in (
+        *("add", "sub", "mul", "intdiv", "pow", "maximum", "minimum", "equal", "greater", "greater_equal", "select"),
+        *("logical_and", "logical_or", "logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor"),
+        *("arithmetic_right_shift", "logical_left_shift", "logical_right_shift"),
+    )
+}
+Axis = tuple[Any, int]  # a tensor and one of its dimensions
+
+
+def guard_sizes(module: Any) -> None:
+    for operation in list(nested(module)):
+        if operation.name == "tosa.reshape":
+            _guard_reshape(operation)
+        for axes in _axes_that_must_fit(operation):
+            sizes = [value.type.shape[axis] for value, axis in axes]
+            may_stretch = operation.name in _BROADCASTING
+            if min(sizes) < 0 and not (may_stretch and 1 in sizes) and axes[0] != axes[1]:
+                with ir.InsertionPoint(operation):
+                    cf.AssertOp(_fit(axes, may_stretch), f"the sizes of the operands of {operation.name} do not fit")
+
+
+def _axes_that_must_fit(operation: Any) -> list[tuple[Axis, Axis]]:
+    operands = list(operation.operands)
+    if not all(isinstance(value.type, ir.RankedTensorType) for value in operands):
+        return []
+    if operation.name == "tosa.matmul":
+        left, right = operands[:2]
+        return [((left, 0), (right, 0)), ((left, 2), (right, 1))]
+    if operation.name in ("tosa.conv2d", "tosa.conv3d", "tosa.transpose_conv2d", "tosa.depthwise_conv2d"):
+        last = operands[0].type.rank - 1
+        return [((operands[0], last), (operands[1], last - ("depthwise" in operation.name)))]
+    if operation.name == "tosa.concat":
+        axes = set(range(operands[0].type.rank)) - {operation.attributes["axis"].value}
+        return [((operands[0], axis), (other, axis)) for other in operands[1:] for axis in sorted(axes)]
+    if operation.name in _BROADCASTING:
+        pairs = combinations(operands[:2] if operation.name == "tosa.mul" else operands, 2)  # its third is a shift
+        return [((left, axis), (right, axis)) for left, right in pairs for axis in range(left.type.rank)]
+    return []
+
+
+def _fit(axes: tuple[Axis, Axis], may_stretch: bool) -> Any:
+    sizes = [_size_of(value, axis) for value, axis in axes]
+    fits = arith.cmpi(arith.CmpIPredicate.eq, *sizes)
+    for size in sizes if may_stretch else ():
+        fits = arith.ori(fits, arith.cmpi(arith.CmpIPredicate.eq, size, index_value(1)))
+    return fits
+
+
+def _guard_reshape(operation: Any) -> None:
+    given, made = operation.operands[0], operation.result.type
+    if given.type.has_static_shape:
+        return
+    with ir.InsertionPoint(operation):
+        count = reduce(arith.muli, (_size_of(given, axis) for axis in range(given.type.rank)))
+        fixed = prod(size for size in made.shape if size >= 0)
+        left_over = (arith.subi if made.has_static_shape or not fixed else arith.remui)(count, index_value(fixed))
+        fits = arith.cmpi(arith.CmpIPredicate.eq, left_over, index_value(0))
+        cf.AssertOp(fits, f"the sizes of a reshape to {made} do not fit")
+
+
+def _size_of(value: Any, axis: int) -> Any:
+    return tensor.dim(value, index_value(axis))

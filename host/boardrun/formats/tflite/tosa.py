@@ -1,0 +1,40 @@
+"""Repairs of the converter's TOSA, and of the faults that IREE has with it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from iree.compiler import ir
+
+from boardrun.kernels.mlir.calls import barrier
+from boardrun.rewriting.operations import nested
+
+
+def _separate_dynamic_table(table: Any) -> None:
+    """IREE fuses the lookups of a quantized softmax, and then wants a stack buffer of the dynamic batch's size."""
+    value, type_ = table.result, table.result.type
+    if str(type_.element_type) == "i32" and not type_.has_static_shape:
+        uses = [(use.owner, use.operand_number) for use in value.uses]
+        with ir.InsertionPoint.after(table):
+            tied = barrier(value)
+        for user, index in uses:
+            user.operands[index] = tied
+
+
+def _start_at_edge(convolution: Any) -> None:
+    """With a kernel smaller than its stride, the converter centres a transposed convolution. LiteRT does not."""
+    top, bottom, left, right = convolution.attributes["out_pad"]
+    pads = [min(top, 0), bottom + max(top, 0), min(left, 0), right + max(left, 0)]
+    convolution.attributes["out_pad"] = ir.DenseI64ArrayAttr.get(pads)
+
+
+_REPAIRS: dict[str, Callable[[Any], None]] = {
+    "tosa.table": _separate_dynamic_table,
+    "tosa.transpose_conv2d": _start_at_edge,
+}
+
+
+def repair_tosa(module: Any) -> None:
+    for operation in list(nested(module)):
+        if repair := _REPAIRS.get(operation.name):
+            with operation.location:
+                repair(operation)

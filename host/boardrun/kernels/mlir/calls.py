@@ -1,0 +1,63 @@
+"""Puts a kernel in the place that a reader kept for it in a module."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import tensor
+
+from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.rewriting.operations import index_value
+
+_OPSET = "torch.onnx_meta.opset_version"
+_TORCH_TENSOR = re.compile(r"!torch\.vtensor<\[([\d?,]*)\],(?:[su](?=i))?(.+)>")
+
+
+def replace_with_call(module: Any, placeholder: Any, kernel: Kernel, outputs: Sequence[Tensor]) -> None:
+    name, text = kernel.function(outputs)
+    with module.context, placeholder.location:
+        _define(module, name, [*kernel.globals.values(), text])
+        with ir.InsertionPoint(placeholder):
+            pairs = zip(placeholder.operands, kernel.inputs, strict=True)
+            operands = [convert(value, ir.Type.parse(each.type)) for value, each in pairs]
+            types = [ir.Type.parse(each.type) for each in outputs]
+            call = ir.Operation.create("func.call", types, operands, {"callee": ir.FlatSymbolRefAttr.get(name)})
+            for old, new in zip(placeholder.results, call.results, strict=True):
+                old.replace_all_uses_with(convert(new, old.type))
+    placeholder.erase()
+
+
+def convert(value: Any, type_: Any) -> Any:
+    """Between Torch's tensors and MLIR's own, and between static and dynamic sizes."""
+    steps = [("torch_c.to_builtin_tensor", builtin_type(value.type)), ("tensor.cast", builtin_type(type_))]
+    for name, result in [*steps, ("torch_c.from_builtin_tensor", type_)]:
+        value = value if value.type == result else ir.Operation.create(name, [result], [value]).result
+    return value
+
+
+def builtin_type(type_: Any) -> Any:
+    """None if it is no tensor of known rank."""
+    if torch := _TORCH_TENSOR.fullmatch(str(type_)):
+        return ir.Type.parse(f"tensor<{''.join(f'{size}x' for size in torch[1].split(',') if size)}{torch[2]}>")
+    return type_ if isinstance(type_, ir.RankedTensorType) else None
+
+
+def _define(module: Any, name: str, definitions: Sequence[str]) -> None:
+    symbols, first = ir.SymbolTable(module.operation), module.body.operations[0]
+    if name not in symbols:
+        parsed = ir.Module.parse("\n".join(definitions))
+        for symbol in parsed.body:
+            if symbol.attributes["sym_name"].value not in symbols:
+                if _OPSET in first.attributes:  # IREE wants it on every function of an ONNX model
+                    symbol.attributes[_OPSET] = first.attributes[_OPSET]
+                is_function = symbol.operation.name == "func.func"  # IREE needs a global before its uses
+                symbol.clone(ir.InsertionPoint(module.body if is_function else first))
+
+
+def barrier(value: Any) -> Any:
+    """The same builtin tensor, which IREE neither folds nor fuses across."""
+    axes = [axis for axis in range(value.type.rank) if value.type.is_dynamic_dim(axis)]
+    sizes = [tensor.dim(value, index_value(axis)) for axis in axes]
+    hidden = ir.Operation.create("util.optimization_barrier", [value.type], [value]).result
+    return ir.Operation.create("flow.tensor.tie_shape", [value.type], [hidden, *sizes]).result if sizes else hidden

@@ -1,0 +1,30 @@
+"""Finds the best element along an axis."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.kernels.mlir.numbers import Number, Scalar, where
+
+
+def best_index(kernel: Kernel, x: Tensor, axis: int, at: Sequence[Scalar], beats: Callable[..., Number]) -> Number:
+    """That of the last element which `beats(index, value, best index, best value)`. The best index starts as -1."""
+
+    def step(index: Number, found: Number, best: Number) -> tuple[Scalar, Scalar]:
+        wins = beats(index, value := x.along(axis, index, at), found, best)
+        return where(wins, index, found), where(wins, value, best)
+
+    found: Number = kernel.repeat(x.shape[axis], step, kernel.number(-1, "index"), kernel.number(0, x.dtype))[0]
+    return found
+
+
+def extreme_indices(
+    kernel: Kernel, x: Tensor, axis: int, dtype: str, *, is_largest: bool, takes_last: bool = False
+) -> Any:
+    """The result lacks that axis."""
+
+    def beats(index: Number, value: Number, found: Number, best: Number) -> Number:
+        return (found < 0) | (value > best if is_largest else value < best) | (value.equals(best) & takes_last)
+
+    shape = [*x.shape[:axis], *x.shape[axis + 1 :]]
+    return kernel.compute(shape, lambda *at: best_index(kernel, x, axis, [*at[:axis], 0, *at[axis:]], beats).to(dtype))

@@ -1,0 +1,177 @@
+"""Single numbers that are computed on the device. Each operation on one writes a line of MLIR."""
+
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from boardrun.rewriting.expansion import MOST_KERNEL_LINES
+from boardrun.rewriting.repairs import RefusedError
+from boardrun.tensors.arrays import numpy_dtype
+from boardrun_proto import dtypes
+
+# A Number, or a Python number where the value is known already, as a static size is.
+Scalar = Any
+IN_RANGE = "boardrun.in_range"  # an attribute of a tensor.extract or a division that needs no check
+
+
+def mlir_type(dtype: str) -> str:
+    """`dtype` is NumPy's name, or "index"."""
+    return dtype if dtype == "index" else dtypes.BY_NAME[dtype].mlir.removeprefix("s").removeprefix("u")
+
+
+def bits_of(dtype: str) -> int:
+    return {"index": 64, "bool": 1}.get(dtype) or dtypes.BY_NAME[dtype].bits
+
+
+class Lines:
+    """The body of one function."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._names = count()
+
+    def new_name(self) -> str:
+        return f"%v{next(self._names)}"
+
+    def write(self, operation: str) -> str:
+        """Returns the name of its result."""
+        if len(self.lines) > MOST_KERNEL_LINES:
+            raise RefusedError(f"its sizes or options are so large that it needs over {MOST_KERNEL_LINES:,} operations")
+        self.lines.append(f"{(name := self.new_name())} = {operation}")
+        return name
+
+    def number(self, value: Scalar, dtype: str) -> "Number":
+        if isinstance(value, Number):
+            return value.to(dtype)
+        if "float" in dtype:
+            with np.errstate(over="ignore"):
+                text = f"0x{np.array(value, numpy_dtype(dtype)).tobytes()[::-1].hex()}"
+        else:
+            text = str(int(value))
+        return Number(self, self.write(f"arith.constant {text} : {mlir_type(dtype)}"), dtype)
+
+
+def _arithmetic(*operations: str, is_reflected: bool = False) -> Callable[["Number", Scalar], "Number"]:
+    """The operations are those for floats, signed integers and unsigned ones."""
+
+    def method(self: "Number", other: Scalar) -> "Number":
+        assert not isinstance(other, Number) or other.dtype == self.dtype, f"{self.dtype} meets {other.dtype}"
+        operation = operations[0 if self.is_float else -1 if self.is_unsigned else 1]
+        names = [self.name, self.like(other).name][:: -1 if is_reflected else 1]
+        divides_by_size = self.dtype == "index" and operation in ("divsi", "remsi")  # 0 only if nothing is computed
+        attributes = f" {{{IN_RANGE}}}" if divides_by_size else ""
+        name = self.code.write(f"arith.{operation} {', '.join(names)}{attributes} : {self.type}")
+        return Number(self.code, name, "bool" if operation.startswith("cmp") else self.dtype)
+
+    return method
+
+
+class Number:
+    """As in C, integers wrap, and `//` and `%` round toward zero. Both operands must have one dtype."""
+
+    __array_ufunc__ = None  # so that a NumPy scalar on the left leaves the operation to us
+
+    def __init__(self, code: Lines, name: str, dtype: str) -> None:
+        self.code, self.name, self.dtype, self.type = code, name, dtype, mlir_type(dtype)
+        self.is_float, self.is_unsigned = "float" in dtype, dtype.startswith(("uint", "bool"))
+
+    __add__ = __radd__ = _arithmetic("addf", "addi")
+    __mul__ = __rmul__ = _arithmetic("mulf", "muli")
+    __sub__, __rsub__ = _arithmetic("subf", "subi"), _arithmetic("subf", "subi", is_reflected=True)
+    __truediv__, __rtruediv__ = _arithmetic("divf"), _arithmetic("divf", is_reflected=True)
+    __floordiv__ = _arithmetic("", "divsi", "divui")
+    __rfloordiv__ = _arithmetic("", "divsi", "divui", is_reflected=True)
+    __mod__, __rmod__ = _arithmetic("remf", "remsi", "remui"), _arithmetic("remf", "remsi", "remui", is_reflected=True)
+    __and__ = __rand__ = _arithmetic("", "andi")
+    __or__ = __ror__ = _arithmetic("", "ori")
+    __xor__ = _arithmetic("", "xori")
+    __lshift__, __rshift__ = _arithmetic("", "shli"), _arithmetic("", "shrsi", "shrui")
+    __lt__ = _arithmetic("cmpf olt,", "cmpi slt,", "cmpi ult,")
+    __le__ = _arithmetic("cmpf ole,", "cmpi sle,", "cmpi ule,")
+    __gt__ = _arithmetic("cmpf ogt,", "cmpi sgt,", "cmpi ugt,")
+    __ge__ = _arithmetic("cmpf oge,", "cmpi sge,", "cmpi uge,")
+    equals = _arithmetic("cmpf oeq,", "cmpi eq,")
+    at_least, at_most = _arithmetic("maximumf", "maxsi", "maxui"), _arithmetic("minimumf", "minsi", "minui")
+
+    def __neg__(self) -> "Number":
+        return self.apply("arith.negf") if self.is_float else 0 - self
+
+    def __invert__(self) -> "Number":
+        return self ^ (1 if self.dtype == "bool" else -1)
+
+    def __abs__(self) -> "Number":
+        return self if self.is_unsigned else self.apply("math.absf") if self.is_float else self.at_least(-self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("only the device knows this value; use `where`")
+
+    def like(self, value: Scalar) -> "Number":
+        return self.code.number(value, self.dtype)
+
+    def apply(self, operation: str, *others: Scalar) -> "Number":
+        names = ", ".join(self.like(each).name for each in (self, *others))
+        return Number(self.code, self.code.write(f"{operation} {names} : {self.type}"), self.dtype)
+
+    def clamp(self, lowest: Scalar, highest: Scalar) -> "Number":
+        return self.at_least(lowest).at_most(highest)
+
+    def to(self, dtype: str) -> "Number":
+        """Converts it as a cast in C does."""
+        if mlir_type(dtype) == self.type:
+            return Number(self.code, self.name, dtype) if dtype != self.dtype else self
+        if dtype == "bool":
+            return ~self.equals(0)
+        own, other, sign = bits_of(self.dtype), bits_of(dtype), "ui" if self.is_unsigned else "si"
+        if self.is_float and "float" in dtype:
+            if "float32" not in (self.dtype, dtype):
+                return self.to("float32").to(dtype)
+            return self._convert("extf" if other > own else "truncf", dtype)
+        if self.is_float:
+            if own < 32:
+                return self.to("float32").to(dtype)
+            if other < 32 or dtype == "index":
+                return self.to("int32").to(dtype)
+            return self._convert("fptoui" if dtype.startswith("uint") else "fptosi", dtype)
+        if "float" in dtype:
+            if self.dtype == "index" or other < 32:
+                return self.to("int32" if self.dtype == "index" else "float32").to(dtype)
+            return self._convert(f"{sign}tofp", dtype)
+        if "index" in (self.dtype, dtype):
+            return self._convert("index_castui" if self.is_unsigned else "index_cast", dtype)
+        return self._convert(f"ext{sign}" if other > own else "trunci", dtype)
+
+    def view(self, dtype: str) -> "Number":
+        """The same bits, as another dtype of that size."""
+        if mlir_type(dtype) == self.type or "bool" in (dtype, self.dtype):
+            return self.to(dtype)
+        return self._convert("bitcast", dtype)
+
+    def _convert(self, operation: str, dtype: str) -> "Number":
+        name = self.code.write(f"arith.{operation} {self.name} : {self.type} to {mlir_type(dtype)}")
+        return Number(self.code, name, dtype)
+
+
+def where(condition: Scalar, chosen: Scalar, other: Scalar) -> Scalar:
+    """Two Python integers give an index."""
+    if not isinstance(condition, Number):
+        return chosen if condition else other
+    dtype = next((each.dtype for each in (chosen, other) if isinstance(each, Number)), "index")
+    names = ", ".join(condition.code.number(each, dtype).name for each in (chosen, other))
+    name = condition.code.write(f"arith.select {condition.name}, {names} : {mlir_type(dtype)}")
+    return Number(condition.code, name, dtype)
+
+
+def equal(first: Scalar, second: Scalar) -> Scalar:
+    if isinstance(first, Number):
+        return first.equals(second)
+    return second.equals(first) if isinstance(second, Number) else first == second
+
+
+def minimum(first: Scalar, second: Scalar) -> Scalar:
+    return first.at_most(second) if isinstance(first, Number) else where(second < first, second, first)
+
+
+def maximum(first: Scalar, second: Scalar) -> Scalar:
+    return first.at_least(second) if isinstance(first, Number) else where(second > first, second, first)

@@ -1,0 +1,73 @@
+"""Arithmetic on indices and sizes, each of which may be static or dynamic."""
+
+import math
+from collections.abc import Sequence
+
+from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.kernels.mlir.numbers import Number, Scalar, equal, maximum, minimum, where
+from boardrun.rewriting.repairs import RefusedError
+
+
+def unravel(index: Scalar, shape: Sequence[Scalar]) -> list[Scalar]:
+    return [index // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape)]
+
+
+def from_start(index: Scalar, size: Scalar) -> Scalar:
+    """A negative index counts from the end."""
+    return where(index < 0, index + size, index)
+
+
+def is_index(index: Number, size: Scalar, *, from_end: bool = False) -> Number:
+    """It compares in 64 bits, since a cast to an index drops the upper half on a 32-bit core."""
+    index = index.to("int64")
+    end = index.like(size)
+    return (index >= (-end if from_end else 0)) & (index < end)
+
+
+def gather_points(kernel: Kernel, x: Tensor, indices: Tensor, batch: int = 0, *, from_end: bool = False) -> Tensor:
+    """The last axis of `indices` holds an index for each of some axes of x, which follow `batch` shared ones."""
+
+    def element(*at: Number) -> Number:
+        point = [indices[*at[:count], part].to("int64") for part in range(depth)]
+        if from_end:
+            point = [from_start(index, index.like(x.shape[batch + part])) for part, index in enumerate(point)]
+        return x.checked([*at[:batch], *point, *at[count:]])
+
+    count, depth = indices.rank - 1, indices.shape[-1]
+    if not isinstance(depth, int):
+        raise RefusedError("the length of its indices is dynamic; export the model with static shapes")
+    indices = kernel.fitted(indices, [*x.shape[:batch], *indices.shape[batch:]])
+    result: Tensor = kernel.compute([*indices.shape[:-1], *x.shape[batch + depth :]], element)
+    return result
+
+
+def require_lengths(kernel: Kernel, lengths: Tensor, steps: Scalar) -> None:
+    kernel.require_each(lengths.shape, lambda at: is_index(lengths[at], steps + 1), "lengths within its sequences")
+
+
+def within(index: Scalar, size: Scalar) -> Scalar:
+    """The nearest index that is in range."""
+    return maximum(minimum(index, size - 1), 0)
+
+
+def wrapped(index: Scalar, size: Scalar) -> Scalar:
+    return (index % size + size) % size
+
+
+def lookup(key: Scalar, keys: Sequence[Scalar], values: Sequence[Scalar], default: Scalar) -> Scalar:
+    for own, value in zip(keys, values, strict=True):
+        default = where(equal(own, key), value, default)
+    return default
+
+
+def slice_range(size: Scalar, start: Scalar, stop: Scalar, step: Scalar) -> tuple[Scalar, Scalar]:
+    """The first index and the length of a slice, by Python's rules. None stands for an end."""
+    is_backward = step < 0
+    lowest, highest = where(is_backward, -1, 0), where(is_backward, size - 1, size)
+    ends = where(is_backward, highest, lowest), where(is_backward, lowest, highest)
+    start, stop = (
+        end if each is None else minimum(maximum(from_start(each, size), lowest), highest)
+        for each, end in zip((start, stop), ends, strict=True)
+    )
+    span = where(is_backward, start - stop, stop - start)
+    return start, where(span > 0, (span - 1) // abs(step) + 1, 0)

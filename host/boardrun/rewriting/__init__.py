@@ -1,0 +1,1 @@
+"""What readers, kernels and the compiler share to inspect a model and to rewrite it."""

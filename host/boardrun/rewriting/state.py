@@ -1,0 +1,92 @@
+"""What a function can leave behind for a later call: in a global, or in one of its inputs.
+
+Compiled code no longer tells: a global tensor can be updated in place, with no store.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from iree.compiler import ir
+
+from boardrun.rewriting.operations import nested, operator_name
+
+_LOADS = ("util.global.load", "ml_program.global_load", "ml_program.global_load_const")
+_PLAIN_VALUE = re.compile(r"tensor<|index$|[su]?i\d|b?f\d")  # unlike a list or a buffer, it cannot be changed
+# Lowering gives these a global seed.
+_RANDOM = re.compile(r"rand|bernoulli|uniform|normal(?!iz)|multinomial|dropout|rrelu|exponential|poisson|seed", re.I)
+_IN_PLACE = re.compile(r"scatter|_put|index_(add|copy|fill)|aten\.copy|loop|scan|if$|topk|sort|lstm|gru|rnn", re.I)
+
+
+def may_change_state(module: Any) -> set[str]:
+    """The names of the functions that may write a global, themselves or through their callees."""
+    bodies = {
+        symbol.attributes["sym_name"].value: list(nested(symbol))
+        for symbol in module.regions[0].blocks[0]
+        if "sym_name" in symbol.attributes
+    }
+    found = {name for name, body in bodies.items() if any(map(_may_write, body))}
+    if found:
+        references = {name: set(_references(body)) for name, body in bodies.items()}
+        while callers := {name for name in bodies.keys() - found if references[name] & found}:
+            found |= callers
+    return found
+
+
+def written_inputs(function: Any) -> list[int]:
+    """Those that it updates on purpose, as a PyTorch export does a key-value cache. IREE may reuse any other, too."""
+    attributes = function.attributes.get("arg_attrs", ())
+    written = {index for index, each in enumerate(attributes) if "iree.abi.output" in each}
+    for argument in function.regions[0].blocks[0].arguments if function.regions[0].blocks else ():
+        users = {use.owner.operation.name for use in argument.uses if not _is_aliased_value(use)}
+        is_mutable = str(argument.type).startswith("!torch.tensor")
+        if "hal.tensor.alias" in users or (is_mutable and users - {"torch.copy.to_vtensor"}):
+            written.add(argument.arg_number)
+    return sorted(written)
+
+
+def output_buffers(function: Any) -> list[int]:
+    """Returns the written inputs that the function never reads. They only give an output its place."""
+    if not function.regions[0].blocks:
+        return []
+    arguments = function.regions[0].blocks[0].arguments
+    return [index for index in written_inputs(function) if all(map(_is_alias_storage, arguments[index].uses))]
+
+
+def may_reuse_inputs(module: Any) -> bool:
+    """These operators of ONNX, Torch and TOSA make a new tensor, but IREE may compute it in their operand's memory."""
+    operations = (each for each in nested(module) if each.name.startswith(("torch.", "tosa.")))
+    return any(_IN_PLACE.search(operator_name(each)) for each in operations)
+
+
+def _is_aliased_value(use: Any) -> bool:
+    """The first operand of an alias is what gets written to its storage."""
+    return bool(use.owner.operation.name == "hal.tensor.alias" and use.operand_number == 0)
+
+
+def _is_alias_storage(use: Any) -> bool:
+    return use.owner.operation.name == "hal.tensor.alias" and not _is_aliased_value(use)
+
+
+def _may_write(operation: Any) -> bool:
+    name = operation.name
+    if name in _LOADS:
+        return not _PLAIN_VALUE.match(str(operation.results[0].type))
+    return "global" in name or is_random(operation)
+
+
+def is_random(operation: Any) -> bool:
+    operator = operator_name(operation)
+    is_inference = operator == "onnx.Dropout" and len(operation.operands) < 3  # the third is training_mode
+    return bool(operation.name.startswith("torch") and not is_inference and _RANDOM.search(operator))
+
+
+def _references(body: list[Any]) -> Iterator[str]:
+    for operation in body:
+        for name in operation.attributes:
+            attribute = operation.attributes[name]
+            for item in attribute if isinstance(attribute, ir.ArrayAttr) else [attribute]:
+                if isinstance(item, ir.FlatSymbolRefAttr):
+                    yield item.value
+                elif isinstance(item, ir.SymbolRefAttr):
+                    yield item.value[0]

@@ -1,0 +1,76 @@
+"""The host's side of a session: its stream, and the numbers that name its models and memory."""
+
+import ctypes
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from boardrun.links.address import Address
+from boardrun.tensors.arrays import check_size
+from boardrun.transport.device_info import DeviceInfo
+from boardrun.transport.stream import Stream
+from boardrun.util import forks
+from boardrun.util.closable import Closable
+from boardrun_proto import messages as pb
+from boardrun_proto.errors import ConnectError
+
+
+class Session(Closable):
+    """Owns the stream, and `owned`: all that was started for it. A Device, and its models and tensors, share one."""
+
+    def __init__(self, stream: Stream, address: Address, info: DeviceInfo, owned: ExitStack) -> None:
+        self.stream, self.address, self.info = stream, address, info
+        # Also runs at exit, or once nothing uses the session.
+        self._closer = weakref.finalize(self, owned.close)
+        # Is given the model's Origin, the function, the types of its inputs, and each Result or Benchmark.
+        self.observer: Callable[[Any, str, Sequence[str], Any], None] | None = None
+        self._issued: weakref.WeakSet[Handle] = weakref.WeakSet()
+        self._numbers = itertools.count(1)
+        forks.after_fork(self, Session._leave_to_parent)
+
+    def close(self) -> None:
+        self._closer()
+
+    def new_memory(self) -> "Handle":
+        number = next(self._numbers)
+        self._issued.add(handle := Handle(self, number, pb.Operation(free_mem=pb.FreeMem(memory=number))))
+        return handle
+
+    def new_model(self) -> "Handle":
+        number = next(self._numbers)
+        self._issued.add(handle := Handle(self, number, pb.Operation(unload_model=pb.UnloadModel(model=number))))
+        return handle
+
+    def release_all(self) -> None:
+        for handle in list(self._issued):
+            handle.release()
+
+    def answers(self) -> bool:
+        with suppress(ConnectError):
+            return bool(self.stream.submit([pb.Operation(find_files=pb.FindFiles())]).wait())
+        return False
+
+    def check_size(self, what: str, size: int) -> None:
+        check_size(what, size, self.info.limits["max_tensor_bytes"])
+
+    def _leave_to_parent(self) -> None:
+        # It must never be collected either, not even at exit: that would stop the parent's agent and emulators.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._closer.detach()))
+        self.stream.fail_after_fork()
+
+
+class Handle:
+    """Owns one model or allocation, until it is released or collected."""
+
+    def __init__(self, session: Session, number: int, release: pb.Operation) -> None:
+        self.session, self.number, self._release = session, number, release
+        self._finalizer = weakref.finalize(self, session.stream.garbage.append, release)
+        self.is_live = True
+
+    def release(self) -> None:
+        self.is_live = False
+        if self._finalizer.detach():
+            with suppress(ConnectError):  # the end of the session has freed it
+                self.session.stream.submit([self._release]).wait()

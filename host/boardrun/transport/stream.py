@@ -1,0 +1,230 @@
+"""The host's side of a session: batches out, answers in, any number in flight."""
+
+import getpass
+import os
+import queue
+import socket
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import grpc
+import numpy as np
+
+from boardrun.tensors.arrays import Array
+from boardrun.transport.channel import Channel
+from boardrun.util.notices import log
+from boardrun_proto import frames, wire
+from boardrun_proto import messages as pb
+from boardrun_proto.errors import CancelledError, ConnectError, Error, InputError, UnimplementedError
+
+_DATA_HEADER_BYTES = 4  # the tag and length of a frame's data
+_NO_DATA = np.empty(0, np.uint8)
+
+
+class Header(NamedTuple):
+    """A batch's operations, serialized once to be sent any number of times."""
+
+    serialized: bytes
+    size: int
+
+
+class Batch:
+    """The answers to one batch. The reader thread fills it in, and one other thread waits for it."""
+
+    def __init__(self, stream: "Stream", size: int) -> None:
+        self._stream, self.number, self.is_abandoned = stream, 0, False
+        self.sender = threading.get_ident()
+        self.results: list[pb.Result] = []
+        self.data: list[Array] = []  # bytes, one array for each result
+        self.error: Error | None = None
+        self._size = size
+        self._unfilled: deque[memoryview] = deque()
+        self.pending = threading.Lock()  # cheaper than an Event, and interruptible
+        self.pending.acquire()
+
+    def wait(self) -> "Batch":
+        """Raises the batch's error, if it has one. Ctrl-C stops its work on the device."""
+        try:
+            with self.pending:
+                error = self.error
+        except KeyboardInterrupt:
+            self._stream.cancel_own()
+            raise
+        if error:
+            raise error
+        return self
+
+    def receive(self, results: Iterable[pb.Result], data: memoryview) -> bool:
+        """Takes one frame, and says whether it was the last."""
+        for result in results:
+            if size := result.data_size:
+                buffer = np.empty(size, np.uint8)
+                self._unfilled.append(buffer.data)
+            elif result.HasField("error"):
+                self.error = wire.decode_error(result.error)
+                break
+            self.results.append(result)
+            self.data.append(buffer if size else _NO_DATA)
+        while data:
+            target = self._unfilled.popleft()
+            size = min(len(target), len(data))
+            target[:size], data = data[:size], data[size:]
+            if size < len(target):
+                self._unfilled.appendleft(target[size:])
+        return not self._unfilled and (self.error is not None or len(self.results) >= self._size)
+
+
+class Stream:
+    """One open session. Any thread may submit.
+
+    A thread of its own reads the answers. So a caller that stops waiting, at Ctrl-C or by abandoning
+    an iterator, can never leave an answer for the next caller to mistake for its own.
+    """
+
+    def __init__(self, channel: Channel, wait: float | None) -> None:
+        self.channel = channel
+        self._lock = threading.RLock()  # a collection may close the stream while a thread holds it
+        self._outgoing: queue.SimpleQueue[tuple[Batch, Iterable[bytes]] | None] = queue.SimpleQueue()
+        self._in_flight: deque[Batch] = deque()
+        self._failure: Error | None = None
+        self._is_open, self._submitted = False, 0
+        self._known = {"open"}
+        # Operations to send ahead of the next batch. A finalizer may run inside any lock, so it only adds one.
+        self.garbage: deque[pb.Operation] = deque()
+        self._call = channel.open_session(self._requests())
+        self._reader = threading.Thread(target=self._read, name="boardrun-reader", daemon=True)
+        try:
+            opening = self.submit([pb.Operation(open=pb.Open(client=_client_name(), wait_seconds=wait))])
+            self._reader.start()
+            self.info: pb.DeviceInfo = opening.wait().results[0].opened
+        except BaseException:
+            self.close()
+            raise
+        self._is_open = True
+        self._known = {kind for kind, name in wire.OPERATION_NAMES.items() if name in self.info.operations}
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it is open, with no answer outstanding."""
+        return self._is_open and not self._in_flight and not self._failure
+
+    def encode(self, operations: Sequence[pb.Operation]) -> Header:
+        for operation in operations:
+            if (kind := str(operation.WhichOneof("kind"))) not in self._known:
+                raise UnimplementedError(
+                    f"the agent at {self.channel.name} (boardrun {self.info.versions.get('boardrun')}) "
+                    f"lacks the operation {wire.OPERATION_NAMES[kind]}; upgrade the agent"
+                )
+        header = pb.Request(operations=operations).SerializeToString()
+        if len(header) > frames.MAX_OPERATIONS_BYTES - _DATA_HEADER_BYTES:
+            raise InputError(
+                f"expected at most {frames.MAX_OPERATIONS_BYTES} bytes to describe a call or a model, got "
+                f"{len(header)}; use fewer inputs and outputs, or shorter names"
+            )
+        return Header(header, len(operations))
+
+    def submit(self, operations: Sequence[pb.Operation], payloads: Iterable[frames.Buffer] = ()) -> Batch:
+        """Sends a batch without waiting. The payloads are read later, by another thread."""
+        header = self.encode(operations)
+        return self.send(header, frames.encode(header.serialized, payloads))
+
+    def send(self, header: Header, encoded: Iterable[bytes]) -> Batch:
+        while self.garbage:
+            with suppress(IndexError):  # another thread took it
+                freeing = self.encode([self.garbage.popleft()])
+                self._enqueue(Batch(self, freeing.size), [freeing.serialized])
+        return self._enqueue(Batch(self, header.size), encoded)
+
+    def _enqueue(self, batch: Batch, encoded: Iterable[bytes]) -> Batch:
+        with self._lock:
+            if self._failure:
+                raise type(self._failure)(*self._failure.args)
+            batch.number, self._submitted = self._submitted, self._submitted + 1
+            self._in_flight.append(batch)
+            self._outgoing.put((batch, encoded))
+        return batch
+
+    def cancel_own(self) -> None:
+        """Stops all that this thread has sent, in one request, so that none of it starts meanwhile."""
+        with self._lock:
+            batches = [
+                each for each in self._in_flight if each.sender == threading.get_ident() and not each.is_abandoned
+            ]
+        for batch in batches:
+            batch.is_abandoned = True
+        if self._is_open and batches:
+            with suppress(grpc.RpcError, ValueError):  # the connection has ended, and the work with it
+                self.channel.cancel(self.info.session, [batch.number for batch in batches])
+
+    def close(self) -> None:
+        """Ends the session. If it is idle, this waits until the device is free for the next one."""
+        with self._lock:
+            is_idle = self.is_idle
+            self._failure = ConnectError(f"the connection to {self.channel.name} is closed; connect again")
+        self._outgoing.put(None)
+        if is_idle:
+            self._reader.join(5)
+        self._call.cancel()
+
+    def _requests(self) -> Iterator[bytes]:
+        while entry := self._outgoing.get():
+            batch, encoded = entry
+            for frame in encoded:
+                yield frame
+                if batch.error or batch.is_abandoned:
+                    break  # the rest of its data is not wanted
+            del entry, batch, encoded
+
+    def _read(self) -> None:
+        failure: Error = ConnectError(f"{self.channel.name} ended the session; connect again")
+        try:
+            for frame in self._call:
+                self._deliver(*frames.decode(pb.Response, frame))
+        except grpc.RpcError as error:
+            failure = self.channel.explain(error, connected=self._is_open)
+        except Exception as error:
+            failure = ConnectError(f"cannot follow the answers of {self.channel.name} ({error!r}); connect again")
+            self._call.cancel()
+        self._fail(failure)
+        self._outgoing.put(None)
+
+    def _deliver(self, response: pb.Response, data: memoryview) -> None:
+        if response.HasField("queued"):
+            return self._report_queue(response.queued)
+        with self._lock:  # or a frame that comes as the session fails could complete the wrong batch
+            if self._failure or not self._in_flight[0].receive(response.results, data):
+                return
+            batch = self._in_flight.popleft()
+        if isinstance(batch.error, CancelledError) and str(batch.error):
+            log.warning("%s", batch.error)
+        batch.pending.release()
+
+    def _fail(self, failure: Error) -> None:
+        with self._lock:
+            self._failure = self._failure or failure
+            while self._in_flight:
+                self._in_flight[0].error = type(self._failure)(*self._failure.args)
+                self._in_flight.popleft().pending.release()
+
+    def fail_after_fork(self) -> None:
+        """A child has none of the threads, and one of them may have held the lock."""
+        self._lock, name = threading.RLock(), self.channel.name
+        remedy = 'connect again, in a process from multiprocessing.get_context("spawn")'
+        self._fail(ConnectError(f"the connection to {name} belongs to the process that forked this one; {remedy}"))
+
+    def _report_queue(self, ahead: pb.Occupancy) -> None:
+        others = f", and {ahead.waiting} more ahead of you" if ahead.waiting else ""
+        log.warning(
+            "waiting for %s: held by %s for %.0f s%s", self.channel.name, ahead.holder, ahead.held_seconds, others
+        )
+
+
+def _client_name() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        user = "unknown"
+    return f"{user}@{socket.gethostname()} (pid {os.getpid()})"

@@ -1,0 +1,1 @@
+"""Whole jobs on models and devices. Each command calls one of them."""
