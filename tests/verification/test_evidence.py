@@ -33,7 +33,7 @@ def kill_the_reference_at(monkeypatch, request):
             runs.append(arguments)
             if len(runs) == request:
                 for child in psutil.Process().children(recursive=True):
-                    if child.cmdline()[-1].endswith("frameworks.serve"):
+                    if child.cmdline()[-1].endswith("verification.serve"):
                         child.kill()
         return original(self, method, *arguments, **options)
 

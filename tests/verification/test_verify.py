@@ -189,7 +189,7 @@ def test_a_reference_that_dies_is_no_pass(local_device, chain, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.getcwd())
     found = model.verify(X)
     assert found.passed is None and "died" in found.note
-    assert not [child for child in psutil.Process().children() if "frameworks.serve" in " ".join(child.cmdline())]
+    assert not [child for child in psutil.Process().children() if "verification.serve" in " ".join(child.cmdline())]
 
 
 def test_a_source_that_changed_after_loading_is_not_the_reference(local_device, chain):

@@ -10,7 +10,7 @@ import numpy as np
 
 from boardrun.client.inputs import seconds
 from boardrun.compiler.build import RECIPE_VERSION
-from boardrun.results.benchmark import Benchmark, Conditions, Readings, Sample
+from boardrun.results.benchmark import Benchmark, Conditions, Sample
 from boardrun.results.benchmark_warnings import find_warnings
 from boardrun.results.footprint import Footprint
 from boardrun.results.labels import now
@@ -20,6 +20,7 @@ from boardrun.results.result import Result, kernel_rows
 from boardrun.tensors.arrays import Array
 from boardrun.tensors.dimensions import dynamic_dimensions
 from boardrun.transport.device_info import DeviceInfo
+from boardrun.transport.survey import decode_readings
 from boardrun.util.notices import log
 from boardrun_proto import messages as pb
 from boardrun_proto import wire
@@ -142,10 +143,6 @@ def with_warnings(benchmark: Benchmark, cores: int, wanted_runs: int) -> Benchma
     for warning in warnings:
         log.warning("%s", warning)
     return replace(benchmark, warnings=warnings)
-
-
-def decode_readings(message: pb.Readings) -> Readings:
-    return Readings(**{field.name: value for field, value in message.ListFields()})
 
 
 def _labels(message: pb.Counts | pb.BenchmarkResult | pb.ProfileResult) -> tuple[str, str, str]:

@@ -38,11 +38,12 @@ from boardrun.compiler.stages.index_operations import replace_index_operations
 from boardrun.compiler.stages.launches import LaunchMarks
 from boardrun.compiler.stages.memory import planned_memory
 from boardrun.compiler.stages.tiles import choose_tiles, wants_tiles
-from boardrun.compiler.stamps import reflect, stamp
+from boardrun.compiler.stamps import stamp
 from boardrun.compiler.subprocesses import as_tool
 from boardrun.compiler.wide_constants import keep_signs
 from boardrun.formats.table import Imported, SourceLayer, format_of, reader_of
 from boardrun.rewriting.operations import nested, public_functions
+from boardrun.rewriting.reflection import reflect
 from boardrun.util.limits import ToolStoppedError
 from boardrun_proto.errors import ModelError
 from boardrun_proto.vmfb.stamps import LAYERS_STAMP, MEMORY_STAMP

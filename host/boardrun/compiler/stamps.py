@@ -1,18 +1,18 @@
 """Writes signatures and expected parameters into `iree.reflection`, which survives compilation."""
 
-import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from iree.compiler import ir
 
 from boardrun.formats.table import Imported
 from boardrun.rewriting.operations import public_functions
+from boardrun.rewriting.reflection import own_signatures, reflect
 from boardrun.rewriting.state import may_change_state, may_reuse_inputs, output_buffers, written_inputs
 from boardrun_proto import dtypes
 from boardrun_proto.errors import ModelError
-from boardrun_proto.signature import Argument, Signature, from_json, refine, to_json
+from boardrun_proto.signature import Signature, refine, to_json
 from boardrun_proto.vmfb.stamps import (
     OUTPUT_BUFFERS_STAMP,
     PARAMETERS_STAMP,
@@ -24,8 +24,6 @@ from boardrun_proto.vmfb.stamps import (
     WRITES_STAMP,
 )
 
-_REFLECTION = "iree.reflection"
-_TORCH_TENSOR = re.compile(r"!torch\.v?tensor<\[([\d?,]*)\],(.+)>")
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _PARAMETER = re.compile(
     rf"#(?:stream|flow)\.parameter\.named<(?:({_STRING})::)?({_STRING})> : "
@@ -66,30 +64,6 @@ def stamp(imported: Imported, described: Mapping[str, Signature], has_routines: 
             reflect(next(iter(functions.values())), ROUTINES_STAMP, True)
 
 
-def own_signatures(functions: Mapping[str, Any]) -> dict[str, Signature]:
-    """Earlier stamps, and the types of Torch functions: IREE declares those of every other kind itself."""
-    signatures = {}
-    for name, function in functions.items():
-        type_ = function.attributes["function_type"].value
-        if earlier := reflection(function).get(SIGNATURE_STAMP):
-            signatures[name] = from_json(name, json.loads(earlier.value))
-        elif "!torch." in str(type_):
-            signatures[name] = Signature(name, _torch_arguments(type_.inputs), _torch_arguments(type_.results))
-    return signatures
-
-
-def _torch_arguments(types: Iterable[Any]) -> tuple[Argument, ...]:
-    def argument(type_: str) -> Argument:
-        tensor = _TORCH_TENSOR.fullmatch(type_)
-        if not tensor:
-            return Argument("")
-        shape = tuple(None if size == "?" else int(size) for size in tensor[1].split(",") if size)
-        element = dtypes.BY_MLIR.get(tensor[2])
-        return Argument("", shape, element.name if element else None)
-
-    return tuple(argument(str(type_)) for type_ in types)
-
-
 def _parameters(module: Any) -> list[tuple[str, str, str, list[int]]]:
     text = module.get_asm(large_elements_limit=1, large_resource_limit=1, assume_verified=True)
     return [
@@ -102,14 +76,3 @@ def _parameters(module: Any) -> list[tuple[str, str, str, list[int]]]:
         for scope, key, sizes, element in dict.fromkeys(_PARAMETER.findall(text))
         if element in dtypes.BY_MLIR
     ]
-
-
-def reflection(function: Any) -> dict[str, Any]:
-    entries = function.attributes.get(_REFLECTION, ())
-    return {entry.name: entry.attr for entry in entries}
-
-
-def reflect(function: Any, key: str, value: object) -> None:
-    # IREE drops every reflection value but strings and integers.
-    text = ir.StringAttr.get(json.dumps(value, separators=(",", ":")))
-    function.attributes[_REFLECTION] = ir.DictAttr.get(reflection(function) | {key: text})

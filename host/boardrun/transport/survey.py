@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 
-from boardrun.client.measurements import decode_readings
 from boardrun.results.benchmark import Readings
 from boardrun_proto import __version__
 from boardrun_proto import messages as pb
@@ -32,6 +31,10 @@ def decode_survey(message: pb.Survey) -> Survey:
         message.perf_event_paranoid if message.HasField("perf_event_paranoid") else None,
         decode_readings(message.readings) if message.HasField("readings") else None,
     )
+
+
+def decode_readings(message: pb.Readings) -> Readings:
+    return Readings(**{field.name: value for field, value in message.ListFields()})
 
 
 def host_versions() -> dict[str, str]:

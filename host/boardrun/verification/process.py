@@ -14,8 +14,6 @@ from boardrun.util.limits import REFERENCE
 from boardrun.util.subprocesses import PYTHON_MODULE, last_words
 from boardrun_proto.text import shorten
 
-PACKAGE = "boardrun.verification.frameworks"
-
 
 class NoReferenceError(Exception):
     """The reference cannot answer. The message says why.
@@ -36,7 +34,7 @@ class FrameworkProcess(Closable):
     def open(self, name: str, module: str, *arguments: object) -> Any:
         """Makes the `Framework` of that module, and returns what it says of itself. `name` goes in messages."""
         self._name = name
-        self._opening = f"{PACKAGE}.{module}", *arguments
+        self._opening = f"boardrun.formats.{module}.reference", *arguments
         return self.ask("open", *self._opening)
 
     def ask(self, method: str, *arguments: object, seconds: float | None = None) -> Any:
@@ -69,7 +67,7 @@ class FrameworkProcess(Closable):
         log = self._owned.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         helper = Helper(
             "the reference",
-            [*PYTHON_MODULE, f"{PACKAGE}.serve"],
+            [*PYTHON_MODULE, "boardrun.verification.serve"],
             REFERENCE,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

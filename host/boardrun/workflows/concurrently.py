@@ -13,7 +13,7 @@ from boardrun.util.notices import notices_about
 from boardrun_proto.errors import InputError
 
 if TYPE_CHECKING:
-    from boardrun import Device
+    from boardrun.client.device import Device
 
 T = TypeVar("T")
 # After Ctrl-C, for threads to clean up. One that is still connecting or compiling cannot be woken.

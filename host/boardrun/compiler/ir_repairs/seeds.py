@@ -8,8 +8,8 @@ from iree.compiler import ir
 
 from boardrun.compiler.ir_repairs.loops import Size, body_of, element_type, ending_of, indexing_maps
 from boardrun.compiler.ir_repairs.ranges import MOVES
-from boardrun.compiler.stamps import reflect, reflection
 from boardrun.rewriting.operations import maker_of, public_functions
+from boardrun.rewriting.reflection import reflect, reflection
 from boardrun_proto.vmfb.stamps import SEEDS_STAMP
 
 _ASYNC = "$async"  # IREE moves the body of a Torch or ONNX function into one with this suffix

@@ -8,12 +8,12 @@ from typing import Any
 
 from iree.compiler import ir
 
-from boardrun.compiler.stamps import own_signatures
 from boardrun.formats.mlir.imported_onnx import refuse_wrong_operators
 from boardrun.formats.table import Imported, Shapes, SourceLayer
 from boardrun.rewriting.expansion import Function, check_inlined_size
 from boardrun.rewriting.locations import places
 from boardrun.rewriting.operations import nested, operator_name, public_functions
+from boardrun.rewriting.reflection import own_signatures
 from boardrun_proto.signature import Signature, refine
 from boardrun_proto.vmfb.declaration import build_signature
 

@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from itertools import permutations
 from typing import Any
 
-from iree.compiler import ir
-
 import onnx
+from iree.compiler import ir
+from onnx.helper import make_node
+
 from boardrun.formats.onnx.graphs import Scope
 from boardrun.formats.onnx.values import Shape
 from boardrun.rewriting.operations import nested, operator_name
 from boardrun_proto.signature import Dimension
-from onnx.helper import make_node
 
 _STRETCH = "BoardrunStretch"
 _ELEMENTWISE = (

@@ -7,9 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from google.protobuf.message import DecodeError, Message
-
 import onnx
+from google.protobuf.message import DecodeError, Message
 
 
 def data_file_names(model: onnx.ModelProto) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 
 import onnx
+
 from boardrun.formats.onnx.values import Shape, shape_of
 
 _numbers = count()  # keeps new names apart across graphs and rewrites

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-
 import onnx
+from onnx import helper, numpy_helper
+
 from boardrun.formats.onnx.values import Node, Value, shape_of
 from boardrun.rewriting.expansion import check_computed_constant
 from boardrun.rewriting.repairs import RefusedError
 from boardrun.tensors.arrays import Array
-from onnx import helper, numpy_helper
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 _SMALL = 4096  # elements of a constant that may be a shape or the like, and is no weight

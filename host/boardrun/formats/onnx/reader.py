@@ -7,12 +7,12 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+import onnx
+import onnx.inliner
 from google.protobuf.message import DecodeError
 from iree.compiler import ir
 from iree.compiler.extras import onnx_importer
 
-import onnx
-import onnx.inliner
 from boardrun.formats.onnx.broadcast import StretchMarker, fill_stretches
 from boardrun.formats.onnx.data_files import data_file_names
 from boardrun.formats.onnx.graphs import graphs, rewrite

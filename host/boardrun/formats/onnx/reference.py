@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
-
 import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
 from boardrun.formats.graph import Graph, Node, Part, Rounding
 from boardrun.formats.onnx.reference_products import mixed_products, with_unsigned_weights
 from boardrun.formats.sequences import Calls
 from boardrun.results.verification import Layer
 from boardrun.tensors.arrays import Array
-from onnx import helper, numpy_helper
 
 _RANDOM = re.compile(r"Random|Bernoulli|Multinomial")
 _ENDLESS = 2**31 - 1  # exporters give a loop such a count if only its condition ends it

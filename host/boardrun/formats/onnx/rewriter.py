@@ -7,6 +7,8 @@ from itertools import count
 from typing import Any, NamedTuple
 
 import onnx
+from onnx import helper, numpy_helper
+
 from boardrun.formats.onnx.inference import (
     NEWEST_OPSET,
     constant_value,
@@ -23,7 +25,6 @@ from boardrun.kernels.mlir.kernel import Kernel, Tensor
 from boardrun.rewriting.repairs import RefusedError, Repair, find_repair, reason_of
 from boardrun.tensors.arrays import Array
 from boardrun_proto import dtypes
-from onnx import helper, numpy_helper
 
 KERNEL = "BoardrunKernel"  # the operator that keeps a kernel's place
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import onnx
+
 from boardrun.formats.onnx.graphs import graphs
 from boardrun.formats.signature_file import dimension_name
 from boardrun_proto import dtypes

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import onnx
+from onnx import helper
+
 from boardrun.formats.onnx.rewriter import Layer, layer_name
 from boardrun.formats.onnx.values import Value, attribute_value
 from boardrun.rewriting.repairs import Suspect
-from onnx import helper
 
 _CHARACTERS_SHOWN = 40  # of an attribute's value
 

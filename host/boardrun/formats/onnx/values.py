@@ -6,12 +6,12 @@ from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
-
 import onnx
+from onnx import helper, numpy_helper
+
 from boardrun.kernels.mlir.kernel import Kernel
 from boardrun.rewriting.repairs import RefusedError
 from boardrun.tensors.arrays import Array, numpy_dtype
-from onnx import helper, numpy_helper
 
 Shape = list[int | str | None]
 

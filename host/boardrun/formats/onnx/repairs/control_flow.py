@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from onnx import helper, numpy_helper
 
 from boardrun.formats.onnx.graphs import graphs
 from boardrun.formats.onnx.repairs.operands import LARGEST
@@ -10,7 +11,6 @@ from boardrun.formats.onnx.values import Node, Value
 from boardrun.kernels.mlir.kernel import Kernel, Tensor
 from boardrun.kernels.mlir.numbers import equal
 from boardrun.rewriting.expansion import MOST_UNROLLED_NODES
-from onnx import helper, numpy_helper
 
 _MOST_UNROLLED = 64  # iterations
 

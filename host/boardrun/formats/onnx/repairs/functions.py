@@ -1,9 +1,10 @@
 """Operators that ONNX defines by others."""
 
 import onnx
+from onnx import helper
+
 from boardrun.formats.onnx.values import Node, Value
 from boardrun.rewriting.repairs import RefusedError
-from onnx import helper
 
 
 def expand(node: Node) -> list[Value]:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from onnx import helper
 
 from boardrun.formats.onnx.repairs.control_flow import stack
 from boardrun.formats.onnx.repairs.operands import constant
 from boardrun.formats.onnx.values import Node, Value
 from boardrun.rewriting.expansion import MOST_PARTS
 from boardrun.rewriting.repairs import RefusedError
-from onnx import helper
 
 
 def _sequence(node: Node, items: Sequence[Value]) -> Value:

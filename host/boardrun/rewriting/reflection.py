@@ -1,0 +1,50 @@
+"""Reads and writes a function's `iree.reflection`, which survives compilation."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from iree.compiler import ir
+
+from boardrun_proto import dtypes
+from boardrun_proto.signature import Argument, Signature, from_json
+from boardrun_proto.vmfb.stamps import SIGNATURE_STAMP
+
+_REFLECTION = "iree.reflection"
+_TORCH_TENSOR = re.compile(r"!torch\.v?tensor<\[([\d?,]*)\],(.+)>")
+
+
+def reflection(function: Any) -> dict[str, Any]:
+    entries = function.attributes.get(_REFLECTION, ())
+    return {entry.name: entry.attr for entry in entries}
+
+
+def reflect(function: Any, key: str, value: object) -> None:
+    # IREE drops every reflection value but strings and integers.
+    text = ir.StringAttr.get(json.dumps(value, separators=(",", ":")))
+    function.attributes[_REFLECTION] = ir.DictAttr.get(reflection(function) | {key: text})
+
+
+def own_signatures(functions: Mapping[str, Any]) -> dict[str, Signature]:
+    """Earlier stamps, and the types of Torch functions: IREE declares those of every other kind itself."""
+    signatures = {}
+    for name, function in functions.items():
+        type_ = function.attributes["function_type"].value
+        if earlier := reflection(function).get(SIGNATURE_STAMP):
+            signatures[name] = from_json(name, json.loads(earlier.value))
+        elif "!torch." in str(type_):
+            signatures[name] = Signature(name, _torch_arguments(type_.inputs), _torch_arguments(type_.results))
+    return signatures
+
+
+def _torch_arguments(types: Iterable[Any]) -> tuple[Argument, ...]:
+    def argument(type_: str) -> Argument:
+        tensor = _TORCH_TENSOR.fullmatch(type_)
+        if not tensor:
+            return Argument("")
+        shape = tuple(None if size == "?" else int(size) for size in tensor[1].split(",") if size)
+        element = dtypes.BY_MLIR.get(tensor[2])
+        return Argument("", shape, element.name if element else None)
+
+    return tuple(argument(str(type_)) for type_ in types)
