@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,6 +11,7 @@ from boardrun.results.formatting import describe_counting as describe_counting
 from boardrun.results.formatting import describe_time as describe_time
 from boardrun.results.formatting import format_cycles as format_cycles
 from boardrun.results.result import TRUE_SOURCES
+from boardrun.results.tables import Block, Fields, Table, as_text
 from boardrun_proto.text import printable
 
 if TYPE_CHECKING:
@@ -27,11 +27,14 @@ def warn(message: str) -> None:
     click.echo(f"warning: {message}", err=True)
 
 
+def show(*blocks: Block, to_stderr: bool = False) -> None:
+    if text := as_text(blocks):
+        click.echo(text, err=to_stderr)
+
+
 def print_rows(rows: Iterable[tuple[str, str]], *, to_stderr: bool = False) -> None:
     """Prints labels and values in two columns, leaving out the empty values."""
-    for label, value in rows:
-        if value:
-            click.echo(f"{label:<13} {value}", err=to_stderr)
+    show(Fields(list(rows)), to_stderr=to_stderr)
 
 
 def count_rows(result: "Result") -> list[tuple[str, str]]:
@@ -50,21 +53,16 @@ def explain_time(text: str, cycle_source: str, is_emulated: bool) -> str:
     return f"{text} ({meaning})" if (meaning := describe_time(cycle_source, is_emulated)) else text
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1, notes: Sequence[str] = ()) -> None:
-    """The first `left` columns are text, and the rest numbers. `notes` end the lines, starting with the header."""
-    lines = [[printable(cell) for cell in line] for line in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line, note in zip_longest(lines, notes, fillvalue=""):
-        cells = (c.ljust(w) if i < left else c.rjust(w) for i, (c, w) in enumerate(zip(line, widths, strict=True)))
-        click.echo("  ".join([*cells, str(note)]).rstrip())
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
+    """The first `left` columns are text, and the rest numbers."""
+    show(Table(header, list(rows), text_columns=left))
 
 
 def print_kernels(kernels: Sequence["Kernel"], cycle_source: str) -> None:
     header, cells = _cost_columns(kernels, cycle_source)
-    rows = [(k.name, f"{k.launches:,}", *cells(k)) for k in kernels]
+    rows = [(k.name, f"{k.launches:,}", *cells(k), ", ".join(map(short_name, k.layers))) for k in kernels]
     title = "layers" if any(k.layers for k in kernels) else ""
-    notes = [title, *(", ".join(map(short_name, k.layers)) for k in kernels)]
-    print_table(("kernel", "launches", *header), rows, notes=notes)
+    show(Table(("kernel", "launches", *header, title), rows, note_columns=1))
 
 
 def print_layers(layers: Sequence["LayerCost"], cycle_source: str) -> None:

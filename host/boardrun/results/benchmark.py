@@ -58,6 +58,10 @@ class Conditions:
     """How many cores other programs kept busy meanwhile."""
     defaults_version: int | None = None
     """It rises when boardrun compiles the same source and flags to another module. None for a module from elsewhere."""
+    kernels: str | None = None
+    """Whose kernels and defaults it was compiled with: "auto" or "iree". None for a module from elsewhere."""
+    compiler: str | None = None
+    """Identifies the build of iree-compile. None if that is unknown."""
 
 
 @dataclass(frozen=True)
