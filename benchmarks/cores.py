@@ -8,9 +8,9 @@ from harness import print_table
 from real_models import signature_and_dims, tiny
 
 import boardrun
-from boardrun.links.rtl.building import simulator_library
-from boardrun.links.rtl.designs import DESIGNS
-from boardrun.links.rtl.simulator import Simulator, load_library
+from boardrun.cores.rtl.building import simulator_library
+from boardrun.cores.rtl.designs import DESIGNS
+from boardrun.cores.rtl.simulator import Simulator, load_library
 from boardrun_agent.util.machine_code import COUNT_DOWN
 from support.launches import launch
 

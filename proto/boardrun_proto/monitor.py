@@ -1,4 +1,4 @@
-"""What a worker and a monitor say to each other. boardrun/links/offload/monitor/monitor.h explains each part."""
+"""What a worker and a monitor say to each other. boardrun/cores/monitors/sources/monitor.h explains each part."""
 
 import ctypes
 from enum import IntEnum, IntFlag

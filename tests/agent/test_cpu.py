@@ -3,7 +3,7 @@
 import pytest
 
 from boardrun.compiler.flags import Target, compile_flags
-from boardrun_agent.engines.offload.monitor import unwrap
+from boardrun_agent.engines.offload.monitor_client import unwrap
 from boardrun_agent.util.cpu import parse_cpu
 
 SIFIVE = "mvendorid\t: 0x489\nmarchid\t\t: 0x8000000000000007\n"

@@ -6,8 +6,8 @@ import pytest
 
 import boardrun
 from boardrun.links.address import is_loopback
+from boardrun.links.deployment.service import SystemdService, make_certificate
 from boardrun.links.resolving import grpc_target
-from boardrun.links.ssh.deployment.service import SystemdService, make_certificate
 from support.agents import running_agent
 
 IPV4 = (socket.AF_INET, socket.SOCK_STREAM, 0, "", ("127.0.0.1", 0))

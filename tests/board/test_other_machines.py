@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 import boardrun
-from boardrun.links.qemu.machines import AARCH64
+from boardrun.cores.qemu.machines import AARCH64
 from support import require_program
 from support.boards import MATMUL, arm64_board, multiply
 

@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 import boardrun
-from boardrun.links.qemu import process
-from boardrun.links.qemu.machines import AARCH64
+from boardrun.cores.qemu import process
+from boardrun.cores.qemu.machines import AARCH64
 from support import require_program, wait_until
 from support.boards import MATMUL, multiply, require_emulator
 
@@ -53,7 +53,7 @@ def test_a_failed_boot_shows_the_last_output(tmp_path):
 
 def test_qemu_dies_with_a_killed_host():
     script = f"""
-from boardrun.links.qemu.process import running
+from boardrun.cores.qemu.process import running
 with running({require_program(AARCH64.qemu)!r}, ["-M", "virt", "-S"]) as qemu:
     print(qemu.ask("info status").strip(), flush=True)
     input()

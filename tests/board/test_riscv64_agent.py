@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import boardrun
-from boardrun.links.qemu.machines import RISCV64
+from boardrun.cores.qemu.machines import RISCV64
 from support.agents import WHEEL_TOOLS
 from support.boards import MATMUL, emulated_board, multiply
 from support.modules import FOUR, SQUARE

@@ -9,9 +9,9 @@ from click.testing import CliRunner
 
 import boardrun
 from boardrun.cli import main
-from boardrun.links.qemu.guest_files import OPENSSH, USER
-from boardrun.links.qemu.machines import AARCH64
-from boardrun.links.ssh.deployment.bundle import Bundle
+from boardrun.cores.qemu.guest_files import OPENSSH, USER
+from boardrun.cores.qemu.machines import AARCH64
+from boardrun.links.deployment.bundle import Bundle
 from support.boards import arm64_board
 from support.modules import FOUR, SQUARE
 

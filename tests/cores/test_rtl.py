@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 
 import boardrun
-from boardrun.links import programs
-from boardrun.links.rtl.building import simulator_library
-from boardrun.links.rtl.designs import DESIGNS
-from boardrun.links.rtl.simulator import Simulator, load_library
+from boardrun.cores import programs
+from boardrun.cores.rtl.building import simulator_library
+from boardrun.cores.rtl.designs import DESIGNS
+from boardrun.cores.rtl.simulator import Simulator, load_library
 from boardrun_agent.util.machine_code import assemble
 from support import REPOSITORY, require_core_emulators, wait_until
 from support.commands import cli

@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import boardrun
-from boardrun.links.gdb.chip import Chip
-from boardrun.links.offload.outside.driven_core import Trap
-from boardrun.links.qemu import microcontrollers
+from boardrun.cores.gdb.chip import Chip
+from boardrun.cores.monitors.driven_core import Trap
+from boardrun.cores.qemu import microcontrollers
 from boardrun_agent.engines.offload import stacks
 from boardrun_agent.engines.offload.traps import trap_error
 from boardrun_agent.util.machine_code import COUNT_DOWN, assemble

@@ -16,9 +16,9 @@ from boardrun.formats.signature_file import read_signature_file
 from boardrun.lab.journal import Journal, read_journal
 from boardrun.lab.suite_file import read_suite
 from boardrun.links.address import parse_address
-from boardrun.links.ssh.host_keys import KnownKeys
 from boardrun.results.large_files import read_condensed
 from boardrun.results.results_file import case_from_json, results_to_json
+from boardrun.shells.ssh.host_keys import KnownKeys
 from boardrun_agent.queue.board_queue import BoardQueue
 from boardrun_agent.util.cpu import parse_cpu
 from boardrun_proto import messages as pb

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 import boardrun
 from boardrun.cli import main
-from boardrun.links.qemu.machines import RISCV64
+from boardrun.cores.qemu.machines import RISCV64
 from support import wait_until
 from support.boards import MATMUL, armv7_board, emulated_board, multiply, relayed
 from support.modules import BASICS, FOUR, crash, spin

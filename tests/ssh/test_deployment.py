@@ -16,9 +16,9 @@ from click.testing import CliRunner
 
 import boardrun
 from boardrun.cli import main
-from boardrun.links.ssh.deployment.board import Board, Python
-from boardrun.links.ssh.deployment.bundle import Bundle
-from boardrun.links.ssh.deployment.installing import why_no_wheels
+from boardrun.links.deployment.board import Board, Python
+from boardrun.links.deployment.bundle import Bundle
+from boardrun.links.deployment.installing import why_no_wheels
 from support import REPOSITORY, require_program, wait_until
 from support.modules import BASICS, FOUR, SQUARE, spin
 from support.relay import Relay
@@ -194,9 +194,7 @@ def test_an_installed_wheel_makes_the_same_bundle(tmp_path):
         [uv, "pip", "install", "-q", "--no-deps", f"--python={sys.executable}", f"--target={tmp_path}", REPOSITORY],
         check=True,
     )
-    script = (
-        "from boardrun.links.ssh.deployment import bundle as b; print(b.__file__, b.Bundle('aarch64', (3, 11)).prefix)"
-    )
+    script = "from boardrun.links.deployment import bundle as b; print(b.__file__, b.Bundle('aarch64', (3, 11)).prefix)"
     file, name = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split()
     assert file.startswith(str(tmp_path))
     assert name == Bundle("aarch64", (3, 11)).prefix

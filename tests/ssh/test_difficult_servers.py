@@ -12,7 +12,7 @@ import paramiko
 import pytest
 
 from boardrun import ConnectError
-from boardrun.links.ssh import crowding
+from boardrun.shells.ssh import crowding
 from support.ssh_servers import dropbear_server, home_on, make_key, openssh_server
 from support.ssh_servers import ssh_folder as ssh_folder
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import boardrun
-from boardrun.links.ssh.deployment.board import Board, Python
-from boardrun.links.ssh.deployment.engine_choice import choose_engine
+from boardrun.links.deployment.board import Board, Python
+from boardrun.links.deployment.engine_choice import choose_engine
 from boardrun.workflows.deploy import deploy_service
 from support.agents import WHEEL_TOOLS
 from support.modules import FOUR, SQUARE

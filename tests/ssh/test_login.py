@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from boardrun import ConnectError, InputError
-from boardrun.links import ssh
 from boardrun.links.address import parse_address
+from boardrun.shells import ssh
 from support.relay import Relay
 from support.ssh_servers import USER, dropbear_server, free_port, home_on, openssh_server
 from support.ssh_servers import ssh_folder as ssh_folder

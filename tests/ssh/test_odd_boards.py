@@ -12,11 +12,11 @@ from click.testing import CliRunner
 
 import boardrun
 from boardrun.cli import main
-from boardrun.links import ssh
 from boardrun.links.address import parse_address
-from boardrun.links.ssh.deployment.board import probe
-from boardrun.links.ssh.deployment.deploying import deploy_agent
-from boardrun.links.ssh.deployment.engine_choice import choose_engine
+from boardrun.links.deployment.board import probe
+from boardrun.links.deployment.deploying import deploy_agent
+from boardrun.links.deployment.engine_choice import choose_engine
+from boardrun.shells import ssh
 from support import require_program
 from support.ssh_servers import openssh_server
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from boardrun.links import ssh
 from boardrun.links.address import parse_address
+from boardrun.shells import ssh
 from support.ssh_servers import openssh_server
 
 

@@ -9,9 +9,9 @@ import time
 import pytest
 
 from boardrun import ConnectError
-from boardrun.links import ssh
 from boardrun.links.address import parse_address
-from boardrun.links.ssh import connection
+from boardrun.shells import ssh
+from boardrun.shells.ssh import connection
 from support import require_program
 from support.relay import Relay
 from support.ssh_servers import dropbear_server, home_on, openssh_server

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from boardrun import ConnectError
-from boardrun.links import ssh
 from boardrun.links.address import parse_address
+from boardrun.shells import ssh
 from support import wait_until
 from support.relay import Relay
 from support.ssh_servers import dropbear_server, free_port, openssh_server

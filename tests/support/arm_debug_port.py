@@ -1,6 +1,6 @@
 """An imitation of a Cortex-M's JTAG debug port, whose core is QEMU's, for OpenOCD's remote_bitbang driver."""
 
-from boardrun.links.offload.outside.launcher import DONE
+from boardrun.cores.monitors.launcher import DONE
 
 # JTAG's states, each with the next one for a TMS of 0 and of 1.
 _NEXT = {"reset": ("idle", "reset"), "idle": ("idle", "select dr")}

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
-from boardrun.links.qemu import images, linux_board
-from boardrun.links.qemu.guest_files import USER
-from boardrun.links.qemu.machines import AARCH64, RISCV64
+from boardrun.cores.qemu import images, linux_board
+from boardrun.cores.qemu.guest_files import USER
+from boardrun.cores.qemu.machines import AARCH64, RISCV64
 from support import REPOSITORY, require_program
 from support.relay import Relay
 

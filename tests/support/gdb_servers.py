@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import boardrun
-from boardrun.links.gdb.server import Server
-from boardrun.links.qemu.process import running
-from boardrun.links.rtl.building import verilate
-from boardrun.links.rtl.designs import DESIGNS
+from boardrun.cores.gdb.server import Server
+from boardrun.cores.qemu.process import running
+from boardrun.cores.rtl.building import verilate
+from boardrun.cores.rtl.designs import DESIGNS
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest
 from support import require_program, wait_until

@@ -1,6 +1,6 @@
 """Machine code of a test's own, on a core that the host drives."""
 
-from boardrun.links.offload.outside.launcher import Mailbox
+from boardrun.cores.monitors.launcher import Mailbox
 from boardrun_proto.monitor import LAUNCHER_BYTES
 
 

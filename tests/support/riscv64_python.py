@@ -3,8 +3,8 @@
 import shlex
 from contextlib import contextmanager
 
-from boardrun.links.qemu import images
-from boardrun.links.qemu.machines import RISCV64
+from boardrun.cores.qemu import images
+from boardrun.cores.qemu.machines import RISCV64
 from boardrun.util.cache import cached
 from support import require_program
 from support.ssh_servers import openssh_server

@@ -19,8 +19,8 @@ from urllib.parse import quote
 
 import pytest
 
-from boardrun.links import ssh
 from boardrun.links.address import parse_address
+from boardrun.shells import ssh
 from support import REPOSITORY, require_program, wait_until
 
 USER, PASSWORD = "board", "open sesame"

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from boardrun_agent.engines.offload.monitor import Monitor
+from boardrun_agent.engines.offload.monitor_client import Monitor
 from boardrun_agent.queue.board_queue import SOCKET_TABLE
 from boardrun_proto.core import Core
 from boardrun_proto.errors import ConnectError, CrashError

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from boardrun_agent.counters.readings import ReadText, take_readings
-from boardrun_agent.engines.offload.monitor import Monitor
+from boardrun_agent.engines.offload.monitor_client import Monitor
 from boardrun_agent.util.kernel_files import SensorFiles, number
 from boardrun_proto import messages as pb
 from boardrun_proto.core import Core

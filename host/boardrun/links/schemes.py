@@ -18,14 +18,14 @@ SCHEMES = {
     "grpc": Scheme("remote", "grpc://HOST:PORT", is_remote=True, path_options=("token_file",)),
     "grpcs": Scheme("remote", "grpcs://HOST:PORT", is_remote=True, path_options=("token_file", "ca")),
     "ssh": Scheme(
-        "ssh.scheme",
+        "ssh",
         "ssh://[USER@]HOST[:PORT]",
         is_remote=True,
         path_options=("key", "known_hosts", "config", "wheels"),
     ),
-    "qemu": Scheme("qemu.scheme", "qemu:MACHINE", is_private=True),
-    "rtl": Scheme("rtl.scheme", "rtl:CORE", is_private=True),
-    "gdb": Scheme("gdb.scheme", "gdb://HOST:PORT"),
+    "qemu": Scheme("qemu", "qemu:MACHINE", is_private=True),
+    "rtl": Scheme("rtl", "rtl:CORE", is_private=True),
+    "gdb": Scheme("gdb", "gdb://HOST:PORT"),
     "labgrid": Scheme("labgrid.scheme", "labgrid:KEY=VALUE", reserves=True),
 }
 UNKNOWN = Scheme("", "")

@@ -4,17 +4,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from boardrun.links import ssh
+from boardrun.cores.linux import install_monitor
 from boardrun.links.address import Address, parse_address
+from boardrun.links.deployment.board import Board, probe
+from boardrun.links.deployment.deploying import deploy_agent
+from boardrun.links.deployment.engine_choice import choose_engine
+from boardrun.links.deployment.installing import install
+from boardrun.links.deployment.removing import remove_everything
+from boardrun.links.deployment.service import SystemdService, install_service
 from boardrun.links.inventory import read_inventory
-from boardrun.links.ssh.deployment.board import Board, probe
-from boardrun.links.ssh.deployment.deploying import deploy_agent
-from boardrun.links.ssh.deployment.engine_choice import choose_engine
-from boardrun.links.ssh.deployment.installing import install
-from boardrun.links.ssh.deployment.offload_board import install_monitor
-from boardrun.links.ssh.deployment.removing import remove_everything
-from boardrun.links.ssh.deployment.service import SystemdService, install_service
-from boardrun.links.ssh.scheme import OPTIONS
+from boardrun.links.ssh import OPTIONS
+from boardrun.shells import ssh
 from boardrun.transport.connecting import info
 from boardrun.util import progress
 from boardrun_proto.errors import ConnectError, InputError

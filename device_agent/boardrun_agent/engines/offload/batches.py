@@ -9,7 +9,7 @@ from functools import partial
 from boardrun_agent.counters import Counts
 from boardrun_agent.engines import Pace
 from boardrun_agent.engines.offload.counting import LaunchCounts
-from boardrun_agent.engines.offload.monitor import Monitor
+from boardrun_agent.engines.offload.monitor_client import Monitor
 from boardrun_agent.engines.offload.steps import Plain, Step
 from boardrun_agent.engines.offload.work_queue import WorkQueue
 from boardrun_proto.monitor import Command

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from boardrun_agent.engines.offload.heap import Heap
-from boardrun_agent.engines.offload.monitor import ALIGNMENT, aligned
+from boardrun_agent.engines.offload.monitor_client import ALIGNMENT, aligned
 from boardrun_agent.engines.offload.work_queue import WorkQueue
 from boardrun_proto.errors import ModelError
 from boardrun_proto.text import format_bytes

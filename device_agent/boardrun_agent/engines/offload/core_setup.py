@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from boardrun_agent.counters.events import IN_KERNEL, unknown_event
 from boardrun_agent.counters.pmus import GENERIC
-from boardrun_agent.engines.offload.monitor import Monitor
+from boardrun_agent.engines.offload.monitor_client import Monitor
 from boardrun_agent.engines.offload.steps import Plain
 from boardrun_agent.engines.offload.work_queue import WorkQueue
 from boardrun_proto.core import Core

@@ -5,7 +5,7 @@ import os
 from collections import defaultdict
 
 from boardrun_agent.counters import Counts, KernelCounts, Label, Trace, diagnosis, emulation, kernel_cycles
-from boardrun_agent.engines.offload.monitor import Cost, Monitor
+from boardrun_agent.engines.offload.monitor_client import Cost, Monitor
 from boardrun_agent.util.machine_code import COUNT_DOWN
 from boardrun_proto.core import Core
 from boardrun_proto.launch import Launch

@@ -9,7 +9,7 @@ from boardrun_agent.engines.iree_vm import IREE_VERSION
 from boardrun_agent.engines.offload.core_setup import MOST_EVENTS
 from boardrun_agent.engines.offload.counting import guess_label, try_label
 from boardrun_agent.engines.offload.known_loops import label_by_loops
-from boardrun_agent.engines.offload.monitor import Monitor
+from boardrun_agent.engines.offload.monitor_client import Monitor
 from boardrun_agent.engines.offload.program import OffloadedProgram
 from boardrun_agent.util import limits
 from boardrun_agent.util.cpu import cpuinfo, parse_cpu

@@ -9,7 +9,7 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from boardrun_agent.engines.offload import iree_abi, qemu7
-from boardrun_agent.engines.offload.monitor import Monitor
+from boardrun_agent.engines.offload.monitor_client import Monitor
 from boardrun_agent.engines.offload.slides import remove_illegal_slides
 from boardrun_agent.engines.offload.stacks import stack_bytes
 from boardrun_proto.core import Core

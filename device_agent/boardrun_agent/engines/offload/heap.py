@@ -2,7 +2,7 @@
 
 import bisect
 
-from boardrun_agent.engines.offload.monitor import ALIGNMENT, Monitor, aligned
+from boardrun_agent.engines.offload.monitor_client import ALIGNMENT, Monitor, aligned
 from boardrun_proto.monitor import Command
 
 _SPARE_BYTES = 1024  # for vector loads past the last tensor

@@ -1,7 +1,7 @@
 """Finds out what the counter of a core behind a GDB server counts, from loops that a real core must find unequal."""
 
 from boardrun_agent.counters import Label
-from boardrun_agent.engines.offload.monitor import Monitor
+from boardrun_agent.engines.offload.monitor_client import Monitor
 from boardrun_agent.util.machine_code import assemble
 from boardrun_proto.core import Core
 from boardrun_proto.monitor import Counting

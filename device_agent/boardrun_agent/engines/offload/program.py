@@ -19,7 +19,7 @@ from boardrun_agent.engines.offload.heap import Heap
 from boardrun_agent.engines.offload.inputs import Inputs
 from boardrun_agent.engines.offload.interposer import Interposer, redirect_imports
 from boardrun_agent.engines.offload.mirror import Mirror, find_executables
-from boardrun_agent.engines.offload.monitor import Monitor
+from boardrun_agent.engines.offload.monitor_client import Monitor
 from boardrun_agent.engines.offload.traps import TrapError
 from boardrun_agent.engines.offload.weights import align_parameters, make_resident
 from boardrun_agent.engines.offload.work_queue import WorkQueue

@@ -7,7 +7,7 @@ from typing import Any
 import iree.runtime as rt
 
 from boardrun_agent.engines.offload.buffers import Buffer
-from boardrun_agent.engines.offload.monitor import ALIGNMENT, Monitor, aligned
+from boardrun_agent.engines.offload.monitor_client import ALIGNMENT, Monitor, aligned
 from boardrun_proto.core import Core
 from boardrun_proto.monitor import Command
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from boardrun_agent.engines.offload import iree_abi
 from boardrun_agent.engines.offload.counting import LaunchCounts
-from boardrun_agent.engines.offload.monitor import Monitor, aligned
+from boardrun_agent.engines.offload.monitor_client import Monitor, aligned
 from boardrun_agent.engines.offload.steps import REQUEST_BYTES, Launch, Plain, Step, Write, encode, request_count
 from boardrun_agent.engines.offload.traps import TrapError
 from boardrun_proto.monitor import SIDE_MEMORY, Command

@@ -1,0 +1,112 @@
+"""Whether the core behind a server, and its RAM, are what the address says."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from boardrun.cores.gdb.chip import Chip, overlap
+from boardrun.cores.gdb.descriptions import Register
+from boardrun.cores.gdb.server import RefusedError, Server
+from boardrun.cores.monitors.launcher import Mailbox
+from boardrun_proto.cortex_m import CORTEX_M, CortexM
+from boardrun_proto.errors import ConnectError
+from boardrun_proto.monitor import LAUNCHER_BYTES
+
+_CPUID, _MVFR0, _MVFR1 = 0xE000ED00, 0xE000EF40, 0xE000EF44
+_SRAM_REGION = range(0x20000000, 0x40000000)  # of a Cortex-M
+_RAM_PROBES = 32
+# For a server that does not describe them.
+_USUAL_ARM = {"pc": Register(15, 32, "m-profile"), "xpsr": Register(25, 32, "m-profile")}
+_USUAL_RISCV = {"pc": Register(32, 32, "riscv")}
+
+
+def check_kind(server: Server, chip: Chip) -> None:
+    """It writes nothing."""
+    registers = server.registers = server.registers or dict(_USUAL_ARM if chip.cortex else _USUAL_RISCV)
+    if "r15" in registers:
+        registers.setdefault("pc", registers["r15"])
+    pc = registers.get("pc", Register(0, 0, ""))
+    found = "a Cortex-M" if "xpsr" in registers else f"an RV{pc.bits}" if "riscv" in pc.feature else "another kind of"
+    if found != ("a Cortex-M" if chip.cortex else "an RV32"):
+        raise ConnectError(f"{server.name} has {found} core, but the address says cpu={chip.cpu}")
+    if chip.cortex:
+        _check_cortex(server, chip.cpu, chip.cortex)
+    _check_for_flash(server, chip)
+
+
+def _check_cortex(server: Server, cpu: str, cortex: CortexM) -> None:
+    identity = server.read_word(_CPUID)
+    variants = {name: each for name, each in CORTEX_M.items() if identity >> 4 & 0xFFF in each.parts}
+    if not variants:
+        raise ConnectError(f"{server.name} has a core that boardrun does not know, with the CPUID {identity:#010x}")
+    lacking = set()
+    if any(each.has_fpu for each in variants.values()):
+        floats, vectors = server.read_word(_MVFR0), server.read_word(_MVFR1)
+        units = {"vfp4d16sp": floats >> 4 & 15, "fp64": floats >> 8 & 15, "mve.fp": vectors >> 8 & 15 == 2}
+        lacking = {feature for feature, is_there in units.items() if not is_there}
+    fitting = [name for name, each in variants.items() if not each.features & lacking]
+    if cpu not in fitting:
+        if not fitting:
+            name = next(iter(variants.values())).name
+            raise ConnectError(f"{server.name} has a {name} without {', '.join(sorted(lacking))}, which boardrun needs")
+        found = CORTEX_M[fitting[0]].name
+        raise ConnectError(f"{server.name} has a {found}, not a {cortex.name}; say cpu={fitting[0]}")
+
+
+def _check_for_flash(server: Server, chip: Chip) -> None:
+    for region, kind in server.memory_map.items():
+        if kind != "ram" and overlap(region, chip.ram):
+            raise ConnectError(
+                f"ram: {server.name} has {kind} from {region.start:#x} to {region.stop:#x}; name a range of RAM"
+            )
+    # Some servers program flash on a plain write.
+    if chip.cortex and chip.ram.start not in _SRAM_REGION and not (server.memory_map or server.is_qemu):
+        raise ConnectError(
+            f"ram: there may be flash at {chip.ram.start:#x}, and {server.name} has no memory map; "
+            f"name RAM from {_SRAM_REGION.start:#x} to {_SRAM_REGION.stop:#x}"
+        )
+
+
+def mark_ram(server: Server, ram: range) -> dict[int, int]:
+    """Writes random words after the launcher's place, a power of two apart, so that a mirror shows."""
+    step = 1 << (len(ram) // _RAM_PROBES).bit_length()
+    marks = {place: secrets.randbits(32) for place in (*ram[LAUNCHER_BYTES::step], ram.stop - 4)}
+    with _blaming_the_range():
+        for place, word in marks.items():
+            server.write_word(place, word)
+    return marks
+
+
+def check_marks(server: Server, marks: dict[int, int]) -> None:
+    with _blaming_the_range():
+        for place, word in marks.items():
+            if (found := server.read_word(place)) != word:
+                twin = next((other for other, its in marks.items() if its == found), None)
+                fault = "keeps nothing" if twin is None else f"is the same word as {twin:#x}"
+                raise RefusedError(f"the memory at {place:#x} {fault}")
+
+
+@contextmanager
+def _blaming_the_range() -> Iterator[None]:
+    try:
+        yield
+    except RefusedError as error:
+        raise ConnectError(f"ram: {error}; correct ram= from the chip's data sheet") from None
+
+
+def check_extensions(server: Server, chip: Chip, mailbox: Mailbox) -> None:
+    """Of a RISC-V core, from what the launcher read. A core may leave its misa at 0."""
+    has = "".join(letter for letter in "imafdcv" if mailbox.misa >> ord(letter) - ord("a") & 1)
+    if mailbox.misa and (lacking := [letter for letter in chip.letters if letter not in has]):
+        raise ConnectError(f"{server.name} has a core without {', '.join(lacking).upper()}; say cpu=rv32{has}")
+    if chip.vector_bytes not in (0, mailbox.vector_bytes):  # a kernel's stack grows with them
+        bits = 8 * mailbox.vector_bytes
+        found = f"vectors of {bits} bits; end cpu= with _zvl{bits}b" if bits else "no vectors; leave them out of cpu="
+        raise ConnectError(f"{server.name} has a core with {found}")
+
+
+def check_is_there(server: Server, ram: range) -> None:
+    """Tells a pulled probe from a reset, after which the RAM's content is lost anyway."""
+    server.write_word(ram.stop - 4, word := secrets.randbits(32))
+    if server.read_word(ram.stop - 4) != word:
+        raise ConnectError(f"{server.name} no longer reaches the core's memory; check the probe and the power")

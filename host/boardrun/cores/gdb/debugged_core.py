@@ -1,0 +1,231 @@
+"""A core that a GDB server has halted, on which we run launches."""
+
+import ctypes
+import secrets
+import time
+from contextlib import suppress
+from itertools import pairwise
+
+from boardrun.cores.gdb import checks
+from boardrun.cores.gdb.chip import Chip, overlap
+from boardrun.cores.gdb.server import RefusedError, Server
+from boardrun.cores.monitors import launcher
+from boardrun.cores.monitors.driven_core import BAD_JUMP, CoreResetError, Launched, Trap, Waiting, riscv_trap
+from boardrun.cores.monitors.launcher import CFSR, DONE, FAULT, LAUNCH, MAILBOX, RETURNED, Mailbox
+from boardrun_proto.errors import ConnectError
+from boardrun_proto.monitor import Counting, Entry
+
+_DEMCR, _DWT_CONTROL, _CYCCNT, _BFAR = 0xE000EDFC, 0xE0001000, 0xE0001004, 0xE000ED38
+_TRACE_ON, _HALT_ON_HARD_FAULT, _NO_CYCCNT, _BFAR_IS_VALID = 1 << 24, 1 << 10, 1 << 25, 1 << 15
+_THUMB_STATE, _EXCEPTION_NUMBER, _HARD_FAULT, _SAVED_PC_OFFSET = 1 << 24, 0x1FF, 3, 24
+# Privileged, with interrupts off, as far as the server offers these.
+_FIRST_VALUES = {"primask": 1, "faultmask": 0, "control": 0, "priv": 3, "mstatus": 0}
+_POLL_SECONDS = 0.05
+# A running core is halted this often, to see that it is still ours, and to follow CYCCNT's wraps. A real RISC-V core
+# may count while it is halted, so it is left alone for longer.
+_LOOK_SECONDS, _RARE_LOOK_SECONDS = 1.5, 30
+_WRAP_SECONDS = 4  # of CYCCNT, at the 1 GHz of the fastest Cortex-M
+
+
+class DebuggedCore:
+    """See DrivenCore. The server must have passed `checks.check_kind`."""
+
+    tick_hertz = 10**9
+
+    def __init__(self, server: Server, chip: Chip) -> None:
+        self.ram, self._server, self._chip = chip.ram, server, chip
+        self._owner, self._counter = secrets.randbits(32), chip.ram.start
+        self._halted_at: int | None = None  # where we left it, once the launcher is there
+        self._is_launcher_whole = self._has_breakpoint = False
+        self._breakpoint_bytes = 2 if chip.cortex else 4
+        self._unverified: dict[range, bytes] = {}  # whole words, as they were written
+        self.counting = Counting.ON_QEMU if server.is_qemu else Counting(0 if chip.cortex else Counting.WHILE_HALTED)
+
+    def take_over(self) -> None:
+        """From whatever ran last. All of the RAM's content is lost."""
+        server, chip = self._server, self._chip
+        for name in _FIRST_VALUES.keys() & server.registers.keys():
+            with suppress(RefusedError):
+                server.set_register(name, _FIRST_VALUES[name])
+        if chip.cortex:
+            self._prepare_cortex()
+        checks.check_marks(server, marks := checks.mark_ram(server, self.ram))
+        self._halted_at, self._is_launcher_whole, self._unverified = None, False, {}
+        try:
+            mailbox = self._run(Mailbox(stack=self.ram.stop), lambda _: None)[0]  # of no workgroups
+            self._run(Mailbox(stack=self.ram.stop), lambda _: None)
+        except (Trap, CoreResetError) as error:
+            sign = error if isinstance(error, CoreResetError) else "it faults"
+            raise ConnectError(
+                f"{server.name} has a core that cannot run code at {self.ram.start:#x} ({sign}); "
+                "reset and halt it, and check that ram= may hold code"
+            ) from None
+        checks.check_marks(server, marks)  # again, now that no server has them in its cache
+        if not chip.cortex:
+            checks.check_extensions(server, chip, mailbox)
+            self.counting |= Counting.INSTRUCTIONS if mailbox.instructions else 0
+
+    def check_is_ours(self) -> None:
+        """With a pulled probe, OpenOCD answers with zeros, and a reset may have let the firmware run."""
+        if self._server.read_word(self.ram.start + MAILBOX + Mailbox.owner.offset) != self._owner:
+            checks.check_is_there(self._server, self.ram)
+            raise CoreResetError("its memory has changed")
+        if (place := self._server.register("pc")) != self._halted_at:
+            raise CoreResetError(f"it is now at {place:#x}")
+
+    def read(self, address: int, size: int) -> bytes:
+        self._verify_around(range(address, address + size))
+        data = self._server.read(address, size)
+        self.check_is_ours()
+        return data
+
+    def write(self, address: int, data: bytes) -> None:
+        if not data:
+            return
+        server, head, tail = self._server, address % 4, -(address + len(data)) % 4
+        self._verify_around(span := range(address - head, address + len(data) + tail))
+        before = server.read(span.start, head) if head else b""
+        self._unverified[span] = before + data + (server.read(span.stop - tail, tail) if tail else b"")
+        server.write(span.start, self._unverified[span])
+
+    def launch(self, mailbox: Mailbox, waiting: Waiting) -> Launched:
+        self.check_is_ours()
+        started = time.monotonic_ns()
+        ended, looks = self._run(mailbox, waiting)
+        counts = Entry(ticks=time.monotonic_ns() - started)
+        if self._chip.cortex:
+            low_words = [ended.cycles_before.exact, *(cycles for _, cycles in looks)]
+            roughly = sum((later - earlier) % 2**32 for earlier, later in pairwise(low_words))
+            # The last look came at most one period before the end, or a few cycles after it.
+            counts.cycles = launcher.unwrap(ended.cycles_after.exact - low_words[0], roughly + 2**31 - 2**16)
+            times = [started / 1e9, *(seconds for seconds, _ in looks), (started + counts.ticks) / 1e9]
+            counts.missed = any(later - earlier > _WRAP_SECONDS for earlier, later in pairwise(times))
+        else:
+            counts.missed = min(ended.cycles, ended.instructions) < 0
+            counts.cycles, counts.instructions = max(ended.cycles, 0), max(ended.instructions, 0)
+        return Launched(ended.result, counts)
+
+    def _prepare_cortex(self) -> None:
+        server, cortex = self._server, self._chip.cortex
+        assert cortex
+        server.write_word(launcher.MPU_CONTROL, 0)
+        if "thumb2" not in cortex.features:  # it has no counter, and perhaps no way to move its vector table
+            server.write_word(_DEMCR, server.read_word(_DEMCR) | _HALT_ON_HARD_FAULT)
+            return
+        server.write_word(launcher.CCR, launcher.PLAIN_CONFIGURATION)  # before a cache can hide a write
+        server.write_word(_DEMCR, server.read_word(_DEMCR) | _TRACE_ON)
+        if not (control := server.read_word(_DWT_CONTROL)) & _NO_CYCCNT:
+            server.write_word(_DWT_CONTROL, control | 1)
+            self._counter = _CYCCNT
+
+    def _place_launcher(self) -> None:
+        server, done = self._server, (self.ram.start + DONE, self._breakpoint_bytes)
+        if self._chip.cortex:  # a kernel that was halted inside an IT block would leave us its conditions
+            server.set_register("xpsr", server.register("xpsr") & _EXCEPTION_NUMBER | _THUMB_STATE)
+        if self._has_breakpoint:
+            server.set_breakpoint(*done, is_on=False)
+        server.write(self.ram.start, code := launcher.launcher(self.ram.start, self._chip.cortex))
+        self._read_back(self.ram.start, code)
+        server.set_breakpoint(*done, is_on=True)
+        self._has_breakpoint = self._is_launcher_whole = True
+        self._run_nothing()
+        self._read_back(self.ram.start, code[:DONE])  # between these the server has its own breakpoint
+        self._read_back(self.ram.start + LAUNCH, code[LAUNCH:])
+
+    def _run_nothing(self) -> None:
+        """pyOCD answers from a cache of what was written, until the core has run."""
+        self._server.set_register("pc", self.ram.start + DONE + self._breakpoint_bytes)  # a jump back to DONE
+        self._run_until_done(lambda _: None)
+
+    def _verify_around(self, span: range) -> None:
+        if any(overlap(span, written) for written in self._unverified):
+            self.check_is_ours()
+            if not self._is_launcher_whole:
+                self._place_launcher()
+            self._verify()
+
+    def _verify(self) -> None:
+        if self._unverified:
+            self._run_nothing()
+        while self._unverified:
+            span, data = self._unverified.popitem()
+            self._read_back(span.start, data)
+
+    def _read_back(self, address: int, data: bytes) -> None:
+        if (found := self._server.read(address, len(data))) != data:
+            place = address + next(at for at, byte in enumerate(data) if byte != found[at])
+            raise ConnectError(
+                f"{self._server.name} does not read back what was written at {place:#x}; "
+                "check the probe's cable and speed, and that no DMA or other core uses this RAM"
+            )
+
+    def _run(self, mailbox: Mailbox, waiting: Waiting) -> tuple[Mailbox, list[tuple[float, int]]]:
+        """Returns the mailbox as the launch left it, and the time and CYCCNT at each look."""
+        server, start, was_set_up = self._server, self.ram.start, self._is_launcher_whole
+        if not self._is_launcher_whole:
+            self._place_launcher()
+        mailbox.owner, mailbox.counter = self._owner, self._counter
+        self.write(start + MAILBOX, bytes(mailbox))
+        self._verify()
+        self._is_launcher_whole = False  # a kernel that fails may have written anywhere
+        server.set_register("pc", start + LAUNCH)
+        looks = self._run_until_done(waiting)
+        ended = Mailbox.from_buffer_copy(self.read(start + MAILBOX, ctypes.sizeof(Mailbox)))
+        if was_set_up and not ended.was_set_up:
+            raise CoreResetError("its control registers have changed")
+        if ended.state != RETURNED:
+            raise self._cortex_trap(ended) if self._chip.cortex else self._riscv_trap(ended)
+        self._is_launcher_whole = True
+        return ended, looks
+
+    def _run_until_done(self, waiting: Waiting) -> list[tuple[float, int]]:
+        server, looks = self._server, list[tuple[float, int]]()
+        period = _RARE_LOOK_SECONDS if self.counting & Counting.WHILE_HALTED else _LOOK_SECONDS
+        while True:
+            has_stopped_itself = self._run_for(period, waiting)
+            place = self._halted_at = server.register("pc")
+            if place == self.ram.start + DONE:
+                return looks
+            is_faulting = self._chip.cortex and server.register("xpsr") & _EXCEPTION_NUMBER == _HARD_FAULT
+            # The server caught it; or it did not, as with an ST-Link, and a Cortex-M0 is in its firmware's handler.
+            is_caught = has_stopped_itself or self._chip.cpu == "cortex-m0"
+            if is_faulting and is_caught and place != self.ram.start + LAUNCH:
+                server.set_register("pc", self.ram.start + FAULT)
+            elif has_stopped_itself or place not in self.ram:
+                checks.check_is_there(server, self.ram)
+                raise CoreResetError(f"it {'stopped' if has_stopped_itself else 'was running'} at {place:#x}")
+            else:
+                self.check_is_ours()
+                looks.append((time.monotonic(), server.read_word(self._counter)))
+
+    def _run_for(self, seconds: float, waiting: Waiting) -> bool:
+        """Returns whether it stopped by itself. It is halted in any case."""
+        server, deadline = self._server, time.monotonic() + seconds
+        server.resume()
+        while time.monotonic() < deadline:
+            if server.has_stopped(_POLL_SECONDS):
+                return True
+            try:
+                waiting(0)
+            except BaseException:
+                server.halt()
+                self._halted_at = server.register("pc")
+                raise
+        server.halt()
+        return False
+
+    def _riscv_trap(self, mailbox: Mailbox) -> Exception:
+        """A reset need not clear mtvec, so our handler may catch the firmware's fault."""
+        if mailbox.result not in self.ram and mailbox.cause > BAD_JUMP:
+            return CoreResetError(f"it was running at {mailbox.result:#x}")
+        return riscv_trap(mailbox, self.ram)
+
+    def _cortex_trap(self, mailbox: Mailbox) -> Exception:
+        assert self._chip.cortex
+        if not mailbox.cause:  # no exception brought it to the handler
+            return CoreResetError("it started again")
+        status = self._server.read_word(CFSR) if "thumb2" in self._chip.cortex.features else 0
+        if status & _BFAR_IS_VALID:
+            return Trap(status, self._server.read_word(_BFAR))
+        saved_pc = mailbox.address + _SAVED_PC_OFFSET
+        return Trap(status, self._server.read_word(saved_pc) if saved_pc in self.ram else mailbox.address)

@@ -1,0 +1,133 @@
+"""One core for all the models of a session. Each has the whole RAM, whose content waits here while another runs."""
+
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from boardrun.cores.gdb import checks
+from boardrun.cores.gdb.chip import Chip
+from boardrun.cores.gdb.debugged_core import DebuggedCore
+from boardrun.cores.gdb.packets import ANSWER_SECONDS, HungUpError
+from boardrun.cores.gdb.server import RefusedError, Server
+from boardrun.cores.monitors.driven_core import CoreResetError, Launched, Waiting
+from boardrun.cores.monitors.launcher import Mailbox
+from boardrun.util.closable import Closable
+from boardrun.util.forks import parent_only
+from boardrun_proto.errors import ConnectError, Error, UnreachableError
+from boardrun_proto.monitor import LAUNCHER_BYTES
+
+_PATIENCE_SECONDS = 3  # for a server that has yet to notice that its last user has gone
+
+
+class SharedCore(Closable):
+    """Owns the connection, from the first model on: to connect is to halt the core, and pyOCD exits when it closes."""
+
+    def __init__(self, host: str, port: int, name: str, chip: Chip) -> None:
+        self._place, self._name, self.chip = (host, port), name, chip
+        self._lock, self._connection = threading.Lock(), ExitStack()
+        self._core: DebuggedCore | None = None
+        self._is_taken_over = False
+        self._resident: Tenant | None = None
+
+    def close(self) -> None:
+        self._core = None
+        self._connection.close()
+
+    def leave(self, tenant: "Tenant") -> None:
+        with self._lock:
+            self._resident = None if self._resident is tenant else self._resident
+
+    @contextmanager
+    def used_by(self, tenant: "Tenant") -> Iterator[DebuggedCore]:
+        with self._lock:
+            if tenant.loss:
+                raise tenant.loss
+            if self._resident is not tenant:
+                with suppress(Error), self._watched():  # the loss is the resident's, who is told at its next use
+                    self._move_out()
+            with self._watched():
+                core = self._ready_core()
+                if self._resident is not tenant:
+                    self._resident = tenant
+                    core.write(tenant.start, tenant.content)
+                yield core
+
+    def _move_out(self) -> None:
+        if self._core and self._is_taken_over:
+            if resident := self._resident:
+                resident.content = self._core.read(resident.start, resident.end - resident.start)
+            self._core.check_is_ours()
+        self._resident = None
+
+    def _ready_core(self) -> DebuggedCore:
+        if not self._core:
+            server = self._attach()
+            checks.check_kind(server, self.chip)
+            self._core = DebuggedCore(server, self.chip)
+        if not self._is_taken_over:
+            self._core.take_over()
+            self._is_taken_over = True
+        return self._core
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        try:
+            yield
+        except (ConnectError, CoreResetError) as error:
+            is_refusal = isinstance(error, RefusedError)
+            loss = ConnectError(f"{error}; check the probe and the power") if is_refusal else error
+            if self._resident:
+                self._resident.loss = loss
+            self._resident, self._is_taken_over = None, False
+            if isinstance(loss, ConnectError):
+                self.close()
+            raise loss from None
+
+    def _attach(self) -> Server:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                connection = self._connection.enter_context(socket.create_connection(self._place, ANSWER_SECONDS))
+            except OSError as error:
+                reason = error.strerror or "no answer"
+                raise UnreachableError(
+                    f"cannot connect to {self._name} ({reason}); start it, and check its port"
+                ) from None
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            try:
+                return Server(parent_only(connection), self._name)
+            except HungUpError:
+                if time.monotonic() > deadline:
+                    raise
+                self._connection.close()
+                time.sleep(0.3)
+
+
+class Tenant(Closable):
+    """One model's view of the core. See DrivenCore."""
+
+    def __init__(self, shared: SharedCore) -> None:
+        self._shared, self.ram = shared, shared.chip.ram
+        self.start = self.end = self.ram.start + LAUNCHER_BYTES  # of what it has used
+        self.content = b""  # of that, when it was last moved out
+        self.loss: Error | None = None
+        with shared.used_by(self) as core:
+            self.tick_hertz, self.counting = core.tick_hertz, core.counting
+
+    def close(self) -> None:
+        self._shared.leave(self)
+
+    def read(self, address: int, size: int) -> bytes:
+        with self._shared.used_by(self) as core:
+            return core.read(address, size)
+
+    def write(self, address: int, data: bytes) -> None:
+        with self._shared.used_by(self) as core:
+            self.end = max(self.end, address + len(data))
+            core.write(address, data)
+
+    def launch(self, mailbox: Mailbox, waiting: Waiting) -> Launched:
+        with self._shared.used_by(self) as core:
+            return core.launch(mailbox, waiting)

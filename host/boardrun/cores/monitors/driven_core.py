@@ -1,0 +1,54 @@
+"""What a monitor on the host needs of its core."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from boardrun.cores.monitors.launcher import Mailbox
+from boardrun_proto.errors import CrashError
+from boardrun_proto.monitor import Counting, Entry
+
+# Called many times a second while a kernel runs, with the cycles since the last time if they are known. It may raise.
+Waiting = Callable[[int], None]
+_MISALIGNED_JUMP, BAD_JUMP, _ILLEGAL_INSTRUCTION, _BREAKPOINT = range(4)  # values of RISC-V's mcause
+
+
+class Trap(Exception):
+    """A kernel's fault, with the platform's own number for its cause."""
+
+    def __init__(self, cause: int, address: int) -> None:
+        self.cause, self.address = cause, address
+
+
+class CoreResetError(CrashError):
+    def __init__(self, sign: str) -> None:
+        super().__init__(f"the core was reset, or something else took it over: {sign}; is its watchdog on?")
+
+
+class Launched(NamedTuple):
+    result: int
+    counts: Entry
+
+
+class DrivenCore(Protocol):
+    """Each method raises ConnectError if the core is lost, and CoreResetError if its memory is."""
+
+    ram: range  # the launcher lies at its start
+    tick_hertz: int
+    counting: Counting
+
+    def read(self, address: int, size: int) -> bytes: ...
+
+    def write(self, address: int, data: bytes) -> None: ...
+
+    def launch(self, mailbox: Mailbox, waiting: Waiting) -> Launched:
+        """Raises Trap for a fault."""
+
+
+def riscv_trap(mailbox: Mailbox, ram: range) -> Exception:
+    place = mailbox.result
+    if mailbox.cause == _MISALIGNED_JUMP and mailbox.address % 4 == 0:  # a reset also leaves a cause of 0
+        return CoreResetError("it started again")
+    if place not in ram:
+        return Trap(BAD_JUMP, place)
+    is_about_code = mailbox.cause in (_ILLEGAL_INSTRUCTION, _BREAKPOINT)
+    return Trap(mailbox.cause, mailbox.address if mailbox.address and not is_about_code else place)

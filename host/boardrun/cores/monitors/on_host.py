@@ -1,0 +1,140 @@
+"""Answers a worker as the monitor on a core would. sources/monitor.h explains the requests."""
+
+import ctypes
+import mmap
+import select
+import socket
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+
+from boardrun.cores.monitors.driven_core import DrivenCore, Trap
+from boardrun.cores.monitors.launcher import Mailbox
+from boardrun.util import progress
+from boardrun_proto import monitor as protocol
+from boardrun_proto.errors import ConnectError, CrashError
+from boardrun_proto.monitor import LAUNCHER_BYTES, SIDE_MEMORY, Command, Entry, Hello, Reply, Request, RunRequest
+
+_GUARD = bytes(range(0xB0, 0xB0 + protocol.STACK_GUARD_BYTES))
+_SECONDS_BEFORE_PROGRESS = 2
+
+
+def run_monitor(name: str, open_core: Callable[[], AbstractContextManager[DrivenCore]], worker: socket.socket) -> str:
+    """See RunMonitor. The next monitor tries a lost core again, so that does not end the session."""
+    try:
+        with open_core() as core:
+            _Monitor(name, core, worker).serve()
+    except ConnectError as error:
+        return f"{protocol.CORE_LOST.decode()}{error}"
+    except CrashError as error:
+        return str(error)
+    return "its worker has ended"
+
+
+class _Monitor:
+    def __init__(self, name: str, core: DrivenCore, worker: socket.socket) -> None:
+        self._name, self._core, self._worker = name, core, worker
+        self._hang_up = select.poll()
+        self._hang_up.register(worker, select.POLLRDHUP)
+        self._side = mmap.mmap(-1, len(SIDE_MEMORY))
+        self._reply, self._entry, self._entry_place, self._entry_bytes = Reply(protocol.DONE), Entry(), 0, 0
+        self._stack = self._own_stack = _span(core.ram.start + LAUNCHER_BYTES, protocol.LAUNCHER_STACK_BYTES)
+        self._progress = ExitStack()
+        self._advance: Callable[[int], None] | None = None
+        self._busy_since, self._unshown_cycles = 0.0, 0
+
+    def serve(self) -> None:
+        core, free = self._core, range(self._own_stack.stop, self._core.ram.stop)
+        self._worker.sendall(Hello(protocol.HELLO, 4, free.start, len(free), core.tick_hertz, core.counting))
+        with self._worker.makefile("rb") as stream, self._progress:
+            while stream.readinto(request := Request()) == ctypes.sizeof(Request):
+                if request.command == Command.WRITE:
+                    self._write(request.address, stream.read(request.size))
+                elif request.command == Command.READ:
+                    self._end_progress()
+                    self._worker.sendall(self._read(request.address, request.size) + self._reply)
+                elif self._reply.kind == protocol.DONE:
+                    try:
+                        self._obey(request)
+                    except Trap as trap:
+                        self._reply = Reply(protocol.TRAP, trap.cause, trap.address, self._reply.kernel)
+
+    def _obey(self, request: Request) -> None:
+        address, size = request.address, request.size
+        match request.command:
+            case Command.PLAY:
+                for each in (Request * size).from_buffer_copy(self._read(address, size * ctypes.sizeof(Request))):
+                    self._obey(each)
+            case Command.COPY:
+                self._write(address, self._read(request.name, size))
+            case Command.FILL:
+                self._write(address, (request.name.to_bytes(8, "little") * (size // 8 + 2))[address % 8 :][:size])
+            case Command.SWEEP:  # the heap has grown
+                self._core.write(address + size, b"")
+            case Command.LOG:
+                self._entry_bytes = size
+                self._open_entry(address)
+            case Command.NEXT_ENTRY:
+                self._open_entry(self._entry_place + self._entry_bytes)
+            case Command.STACK:
+                self._stack = _span(address, size)
+            case Command.RUN | Command.CALL:
+                self._reply.kernel = request.name
+                run = RunRequest.from_buffer_copy(self._read(address, ctypes.sizeof(RunRequest)))
+                self._reply.value = self._run(run)
+                if request.command == Command.RUN and self._reply.value:
+                    raise Trap(protocol.KERNEL_FAILED, self._reply.value)
+                self._reply.kernel = 0
+
+    def _open_entry(self, place: int) -> None:
+        self._entry, self._entry_place = Entry(), place
+        self._write(place, bytes(self._entry))
+
+    def _run(self, run: RunRequest) -> int:
+        stack, self._stack = self._stack, self._own_stack
+        self._busy_since = self._busy_since or time.monotonic()
+        self._waiting(0)
+        self._write(stack.start, _GUARD)
+        result, counts = self._core.launch(Mailbox.of(run, stack.stop), self._waiting)
+        if self._read(stack.start, len(_GUARD)) != _GUARD:
+            raise Trap(protocol.STACK_OVERFLOWED, stack.start)
+        for name, *_ in Entry._fields_:
+            setattr(self._entry, name, getattr(self._entry, name) + getattr(counts, name))
+        self._write(self._entry_place, bytes(self._entry))
+        return result
+
+    def _waiting(self, cycles: int) -> None:
+        if self._hang_up.poll(0):  # after a timeout or Ctrl-C
+            raise BrokenPipeError
+        self._unshown_cycles += cycles
+        if not self._advance and time.monotonic() > self._busy_since + _SECONDS_BEFORE_PROGRESS:
+            unit = "cycles" if self._unshown_cycles else ""
+            self._advance = self._progress.enter_context(progress.step(f"running on {self._name}", unit=unit))
+        if self._advance:
+            self._advance(self._unshown_cycles)
+            self._unshown_cycles = 0
+
+    def _end_progress(self) -> None:
+        self._progress.close()
+        self._advance, self._busy_since, self._unshown_cycles = None, 0.0, 0
+
+    def _read(self, address: int, size: int) -> bytes:
+        if address in SIDE_MEMORY:
+            return self._side[address - SIDE_MEMORY.start : address - SIDE_MEMORY.start + size]
+        self._check(address, size)
+        return self._core.read(address, size) if size else b""
+
+    def _write(self, address: int, data: bytes) -> None:
+        if address in SIDE_MEMORY:
+            self._side[address - SIDE_MEMORY.start : address - SIDE_MEMORY.start + len(data)] = data
+        else:
+            self._check(address, len(data))
+            self._core.write(address, data)
+
+    def _check(self, address: int, size: int) -> None:
+        if not self._own_stack.start <= address <= self._core.ram.stop - size:
+            raise CrashError(f"the module uses {size:,} bytes at {address:#x}, which is outside the core's memory")
+
+
+def _span(start: int, size: int) -> range:
+    return range(start, start + size)

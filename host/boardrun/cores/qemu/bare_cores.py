@@ -1,0 +1,128 @@
+"""Emulated cores with no operating system, on which a monitor runs the kernels."""
+
+import re
+import select
+import socket
+import subprocess
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from boardrun.cores import programs
+from boardrun.cores.monitors.building import RAM_BYTES_OFFSET, bare_monitor
+from boardrun.cores.monitors.serving import offloading_agent
+from boardrun.cores.qemu.process import option_value, watched
+from boardrun.links.address import Address
+from boardrun.links.endpoint import Endpoint
+from boardrun.links.memory_option import memory_bytes
+from boardrun.util.subprocesses import last_words
+from boardrun_proto.core import Core
+from boardrun_proto.errors import ConnectError, InputError
+from boardrun_proto.text import brief
+
+_WATCH_MILLISECONDS = 200
+_VECTOR_BITS = ("128", "256", "512", "1024")  # what QEMU offers
+
+
+@dataclass(frozen=True)
+class BareCore:
+    name: str
+    arch: str
+    qemu_cpu: str
+    # As a line of /proc/cpuinfo would list them. QEMU's CPU may have more.
+    features: str
+    options: tuple[str, ...] = ()  # of its address, besides `memory`
+
+
+_ARMV8 = "Features: fp asimd"
+_ARMV8_2 = f"{_ARMV8} atomics asimdhp asimdrdm"
+_DOT_PRODUCTS = f"{_ARMV8_2} lrcpc asimddp"
+_ARM64_CORES = {
+    cpu: BareCore(name, "aarch64", cpu, features, ("cpu",))
+    for cpu, name, features in (
+        *((f"cortex-a{number}", f"Cortex-A{number}", _ARMV8) for number in (35, 53, 57, 72)),
+        ("cortex-a76", "Cortex-A76", _DOT_PRODUCTS),
+        ("neoverse-n1", "Neoverse-N1", _DOT_PRODUCTS),
+        ("a64fx", "A64FX", f"{_ARMV8_2} fcma sve"),
+        ("max", "QEMU's fullest Armv8", f"{_DOT_PRODUCTS} fcma asimdfhm i8mm bf16 sve sve2 svef32mm svef64mm"),
+    )
+}
+CORES = {
+    "riscv64": BareCore("RV64GC", "riscv64", "rv64", "isa: rv64imafdc", ("vlen",)),
+    "riscv32": BareCore("RV32GC", "riscv32", "rv32", "isa: rv32imafdc", ("vlen",)),
+    "springbok": BareCore(
+        "Springbok's instruction set",
+        "riscv32",
+        "rv32,a=false,c=false,d=false,Zve32f=true,vlen=512,elen=32",
+        "isa: rv32imf_zve32f",
+    ),
+    "armv7": BareCore("Cortex-A15", "armv7", "cortex-a15", "Features: vfpv3 vfpv4 vfpd32 neon idiva"),
+    "aarch64": _ARM64_CORES["cortex-a53"],
+}
+
+
+def emulated_core(core: BareCore, address: Address) -> AbstractContextManager[Endpoint]:
+    address.check_options(["memory", *core.options])
+    if (chosen := address.options.get("cpu")) is not None:
+        if chosen not in _ARM64_CORES:
+            raise InputError(f"{address}: cpu: expected one of {', '.join(_ARM64_CORES)}, got {chosen!r}")
+        core = _ARM64_CORES[chosen]
+    cpu, features = core.qemu_cpu, core.features
+    memory = memory_bytes(address, least="16M", usual="1G", most="2G") >> 20  # a 32-bit core's RAM ends at 4 GiB
+    if vlen := address.options.get("vlen"):
+        if vlen not in _VECTOR_BITS:
+            raise InputError(f"{address}: vlen: expected one of {', '.join(_VECTOR_BITS)}, got {vlen!r}")
+        cpu, features = f"{cpu},v=true,vext_spec=v1.0,vlen={vlen}", f"{features}v"
+    is_arm = not core.arch.startswith("riscv")
+    program, ram_start = f"qemu-system-{core.arch.removesuffix('v7')}", 0x40000000 if is_arm else 0x80000000
+    # A RISC-V program's name is also a package's: qemu-system-misc provides it on Debian 12, qemu-system-riscv on 13.
+    programs.require({program: "qemu-system-arm" if is_arm else program})
+    has_vectors = bool(vlen) or "Zve32f" in cpu
+    release = _release(program) if has_vectors else None
+    if release and "Zve32f" in cpu:
+        cpu = _respell(cpu, release)
+    monitor = partial(bare_monitor, core.arch, ram_start)
+    monitor()  # now, so that a failure to build it is the caller's
+    command = [program, "-M", "virt", "-cpu", cpu, "-m", str(memory), *(() if is_arm else ("-bios", "none"))]
+    command += ["-nodefaults", "-no-user-config", "-nic", "none", "-display", "none", "-icount", "shift=0,sleep=off"]
+    command += ["-semihosting-config", "enable=on,target=native"]
+    command += ["-device", f"loader,addr={ram_start + RAM_BYTES_OFFSET:#x},data={memory << 20},data-len=4"]
+    cpuinfo = f"processor: 0\nmodel name: {core.name}, emulated\nmvendorid: 0x0\n{features}\n"
+    description = Core(
+        core.arch,
+        cpuinfo,
+        monitor="bare",
+        counter="emulated",
+        more_memory="raise ?memory=, up to 2G",
+        has_qemu7_fault=release is not None and release < (8, 0),
+    )
+    return offloading_agent(description, partial(_run_emulator, command, monitor))
+
+
+def _release(program: str) -> tuple[int, int]:
+    banner = subprocess.run([program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if not (match := re.search(r"version (\d+)\.(\d+)", banner.stdout)):
+        raise ConnectError(f"expected a version from {program}, got {brief(banner.stdout + banner.stderr)}")
+    return int(match[1]), int(match[2])
+
+
+def _respell(cpu: str, release: tuple[int, int]) -> str:
+    """Springbok's options, which are written for QEMU 7.2, as a later release wants them."""
+    if release >= (8, 0):
+        cpu += ",Zawrs=false"  # on by default, and needs A
+    return cpu.lower() if release >= (8, 2) else cpu
+
+
+def _run_emulator(command: Sequence[str], monitor: Callable[[], Path], worker: socket.socket) -> str:
+    """It asks for the monitor each time, since the cache may drop it during a long connection."""
+    loader = ["-device", f"loader,file={option_value(monitor())},cpu-num=0"]
+    with tempfile.TemporaryFile() as log:
+        with watched([*command, *loader], worker, log, as_stdio=True) as emulator:
+            hang_up = select.poll()
+            hang_up.register(worker, select.POLLRDHUP)
+            while not hang_up.poll(_WATCH_MILLISECONDS) and emulator.poll() is None:
+                pass
+        return f"the emulator stopped: {last_words(log) or 'it gave no reason'}"

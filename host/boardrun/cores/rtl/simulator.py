@@ -1,0 +1,63 @@
+"""One simulated core with its RAM."""
+
+import ctypes
+import mmap
+from ctypes import c_int, c_uint32, c_void_p
+from pathlib import Path
+
+from boardrun.cores.monitors.driven_core import Launched, Trap, Waiting, riscv_trap
+from boardrun.cores.monitors.launcher import LAUNCH, MAILBOX, RETURNED, Mailbox, launcher
+from boardrun.util.closable import Closable
+from boardrun_proto.monitor import Counting, Entry
+
+CLOCK_HERTZ = 100_000_000  # RTL has no rate of its own
+_RAM_START = 0x80000000
+_SLICE_CYCLES = 50_000  # between two looks at whether the caller still waits
+_RUNNING, _ENDED = 0, 1  # bench.cpp's other reasons to stop are a trap's cause
+
+
+class _Stop(ctypes.Structure):
+    _fields_ = (("cycles", c_uint32), ("reason", c_uint32), ("address", c_uint32))
+
+
+def load_library(path: Path) -> ctypes.CDLL:
+    library = ctypes.CDLL(str(path))
+    library.create.argtypes, library.create.restype = (c_void_p, c_uint32, c_uint32, c_int), c_void_p
+    library.run.argtypes, library.run.restype = (c_void_p, c_uint32, c_uint32), _Stop
+    library.reset.argtypes, library.destroy.argtypes = (c_void_p, c_uint32), (c_void_p,)
+    return library
+
+
+class Simulator(Closable):
+    """See DrivenCore. It is reset for each launch, so no count depends on what ran before."""
+
+    tick_hertz, counting = CLOCK_HERTZ, Counting.INSTRUCTIONS
+
+    def __init__(self, library: ctypes.CDLL, ram_bytes: int, wait_states: int) -> None:
+        self.ram, self._library = range(_RAM_START, _RAM_START + ram_bytes), library
+        self._memory = mmap.mmap(-1, ram_bytes)
+        self.write(_RAM_START, launcher(_RAM_START, None))
+        self._mailbox = Mailbox.from_buffer(self._memory, MAILBOX)
+        self._bench = library.create(ctypes.addressof(self._mailbox) - MAILBOX, _RAM_START, ram_bytes, wait_states)
+
+    def close(self) -> None:
+        self._library.destroy(self._bench)
+
+    def read(self, address: int, size: int) -> bytes:
+        return self._memory[address - _RAM_START : address - _RAM_START + size]
+
+    def write(self, address: int, data: bytes) -> None:
+        self._memory[address - _RAM_START : address - _RAM_START + len(data)] = data
+
+    def launch(self, mailbox: Mailbox, waiting: Waiting) -> Launched:
+        self.write(_RAM_START + MAILBOX, bytes(mailbox))
+        self._library.reset(self._bench, _RAM_START + LAUNCH)
+        stop = _Stop()
+        while stop.reason == _RUNNING:
+            stop = self._library.run(self._bench, _SLICE_CYCLES, _RAM_START + MAILBOX + Mailbox.state.offset)
+            waiting(stop.cycles)
+        if stop.reason != _ENDED:
+            raise Trap(stop.reason, stop.address)
+        if (ended := self._mailbox).state != RETURNED:
+            raise riscv_trap(ended, self.ram)
+        return Launched(ended.result, Entry(ended.cycles, ended.instructions, ticks=ended.cycles))

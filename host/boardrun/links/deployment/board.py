@@ -1,0 +1,155 @@
+"""What a board has, and running the scripts of `on_board` there."""
+
+import ast
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from importlib import resources
+from typing import Any
+
+from boardrun.shells.ssh import Login
+
+DEFAULT_FOLDER = "~/.boardrun"
+OLDEST_PYTHON = (3, 10)
+WHEEL_MACHINES = ("aarch64", "x86_64")
+# There are no wheels for these, so the agent uses the libraries that the owner has installed.
+OWN_LIBRARY_MACHINES = ("riscv64",)
+# By `uname -m`. The monitor is static, so the kernel alone decides whether it runs.
+OFFLOAD_ARCHITECTURES = {"aarch64": "aarch64", "riscv64": "riscv64", "armv7l": "armv7", "armv8l": "armv7"}
+# What the offload engine must know, as words for sh, since such a board may have no Python.
+_SYSTEM = {
+    "folder": "$folder",
+    "kernel": "$(uname -r)",
+    # An ELF file's fifth byte is 1 if it is for 32 bits. A small board may lack `getconf` and `od`.
+    "shell": '$(LC_ALL=C; read -r start </proc/$$/exe; printf %.5s "$start")',
+    "queue": "$BOARDRUN_QUEUE",
+    "cpuinfo": "$(cat /proc/cpuinfo)",
+    "clusters": "$(cat /sys/bus/event_source/devices/*/cpus)",  # a line for each PMU of the cores
+    "meminfo": "$(cat /proc/meminfo)",
+    "machine_names": "$(cd /sys/firmware/devicetree/base && cat fw-cfg*/compatible model)",
+    "clocks": "$(cat /sys/devices/system/cpu/cpu*/cpufreq/scaling_max_freq)",
+    "monitors": '$(wc -c "$folder"/monitor-linux-*)',
+    "weights": '$(LC_ALL=C ls -lnt "$folder/weights")',
+}
+_DESCRIBE = f"""
+machine=$(uname -m); printf '%s\\0' "$machine"
+case $machine in {"|".join(OFFLOAD_ARCHITECTURES)})
+  {{ printf '%s\\0' {" ".join(f'"{word}"' for word in _SYSTEM.values())}; }} 2>/dev/null
+esac
+"""
+_MODULES_NAMED = 4
+_PYTHON_NAMES = ("python3", *(f"python3.{minor}" for minor in range(19, OLDEST_PYTHON[1] - 1, -1)), "python")
+# Each Python reports, until one will do. One that is broken says nothing.
+_PROBE_PYTHONS = f"""
+for name in {" ".join(_PYTHON_NAMES)}; do
+  command -v "$name" >/dev/null && "$name" -I -S -c "$probe" "$place" "$oldest" </dev/null && break
+done
+true
+"""
+
+
+@dataclass(frozen=True)
+class Python:
+    executable: str
+    version: tuple[int, int]
+    word_bits: int
+    glibc: tuple[int, ...] | None
+    missing_modules: tuple[str, ...] = ()  # of the standard library
+    has_cpp_library: bool = True
+
+
+@dataclass(frozen=True)
+class Board:
+    machine: str  # the kernel's, as `uname -m` prints it
+    python: Python | None
+    system: Mapping[str, str] = field(default_factory=dict)  # on OFFLOAD_ARCHITECTURES: the answers to _SYSTEM
+    # The rest is known only where there is a Python.
+    folder: str = ""
+    free_bytes: int = 0
+    installed: frozenset[str] = frozenset()
+    libraries: frozenset[str] = frozenset()  # on OWN_LIBRARY_MACHINES: those of the agent's that are there
+
+    @property
+    def has_32_bit_programs(self) -> bool:
+        """Raspberry Pi OS has them under a 64-bit kernel."""
+        return self.python.word_bits == 32 if self.python else self.system.get("shell") == "\x7fELF\x01"
+
+    @property
+    def offload_architecture(self) -> str | None:
+        """On Arm it is that of the board's own programs, so that counts are of code that its owner could ship."""
+        if self.machine == "aarch64" and self.has_32_bit_programs:
+            return "armv7"
+        return OFFLOAD_ARCHITECTURES.get(self.machine)
+
+
+def script_text(name: str) -> str:
+    return resources.files("boardrun.links.deployment.on_board").joinpath(f"{name}.py").read_text()
+
+
+def in_folder(folder: str | None, script: str, **variables: object) -> str:
+    """Sets `$folder`, as an absolute path, and the other variables for a script."""
+    settings = {"folder": folder or DEFAULT_FOLDER, **variables}
+    absolute = 'case $folder in "~"|"~/"*) folder=$HOME${folder#"~"};; /*) ;; *) folder=$PWD/$folder;; esac'
+    return "\n".join([*(f"{name}={shlex.quote(str(value))}" for name, value in settings.items()), absolute, script])
+
+
+def probe(login: Login, folder: str | None) -> Board:
+    variables = {"probe": script_text("probe"), "place": folder or DEFAULT_FOLDER, "oldest": dotted(OLDEST_PYTHON)}
+    script = in_folder(folder, _DESCRIBE + _PROBE_PYTHONS, **variables)
+    machine, *answers, reports = login.run(script, "probing the board").split("\0")
+    board = Board(machine, None, dict(zip(_SYSTEM, answers, strict=False)))
+    choices = []
+    for report in re.findall(r"^\{.*\}$", reports, re.MULTILINE):
+        with suppress(SyntaxError, ValueError, KeyError):  # a wrapper around Python may print anything
+            choices.append(_with_python(board, ast.literal_eval(report)))
+    board = min(choices, key=lambda choice: bool(why_no_python(choice)), default=board)
+    if board.python and machine in OWN_LIBRARY_MACHINES and not why_no_python(board):
+        # A broken build of IREE may crash as it is imported. That must not keep the other engines away.
+        command = shlex.join([board.python.executable, *python_flags(machine), "-c", script_text("libraries")])
+        found = login.run(f"{command} || true", "probing the board's Python", timeout=600)
+        return replace(board, libraries=frozenset(found.split()))
+    return board
+
+
+def _with_python(board: Board, facts: Mapping[str, Any]) -> Board:
+    glibc = tuple(map(int, re.findall(r"\d+", facts["glibc"])[:2])) or None
+    python = Python(
+        facts["executable"],
+        facts["version"],
+        facts["word_bits"],
+        glibc,
+        tuple(facts["missing_modules"]),
+        facts["has_cpp_library"],
+    )
+    installed = frozenset(facts["installed"])
+    return replace(board, python=python, folder=facts["folder"], free_bytes=facts["free_bytes"], installed=installed)
+
+
+def python_flags(machine: str) -> tuple[str, ...]:
+    """For the agent. It never heeds $PYTHONPATH, which a service would lack."""
+    return ("-E",) if machine in OWN_LIBRARY_MACHINES else ("-I", "-S")
+
+
+def dotted(version: tuple[int, ...]) -> str:
+    return ".".join(map(str, version))
+
+
+def why_no_python(board: Board) -> str | None:
+    python = board.python
+    if not python or python.version < OLDEST_PYTHON:
+        found = f"Python {dotted(python.version)}" if python else "no python3 that works on its PATH"
+        return f"the agent needs Python {dotted(OLDEST_PYTHON)} or later, and the board has {found}"
+    if missing := python.missing_modules:
+        more = f" and {len(missing) - _MODULES_NAMED} more" if len(missing) > _MODULES_NAMED else ""
+        return (
+            f"the board's Python lacks {', '.join(missing[:_MODULES_NAMED])}{more} of the standard library "
+            "(the rest is in Debian's python3, or Yocto's python3-modules)"
+        )
+    return None
+
+
+def run_script(login: Login, python: Python, name: str, step: str, *arguments: str, data: Iterable[bytes] = ()) -> str:
+    command = shlex.join(["exec", python.executable, "-I", "-S", "-c", script_text(name), *arguments])
+    return login.run(command, step, data=data, timeout=600)

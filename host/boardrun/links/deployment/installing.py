@@ -1,0 +1,87 @@
+"""Making sure that a board has the agent."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from boardrun.links.deployment.board import (
+    OFFLOAD_ARCHITECTURES,
+    OWN_LIBRARY_MACHINES,
+    WHEEL_MACHINES,
+    Board,
+    Python,
+    dotted,
+    python_flags,
+    run_script,
+    why_no_python,
+)
+from boardrun.links.deployment.bundle import Bundle, unpacked_bytes
+from boardrun.shells.ssh import Login
+from boardrun.util import progress
+from boardrun_proto.errors import ConnectError
+from boardrun_proto.text import format_bytes
+
+_OLDEST_GLIBC = (2, 27)  # of IREE's wheels
+
+
+@dataclass(frozen=True)
+class Installation:
+    python: Python
+    folder: str
+    bundle: str
+    python_flags: tuple[str, ...]
+    engine_flags: tuple[str, ...]
+
+    def agent_command(self, *arguments: str) -> list[str]:
+        options = [f"--store={self.folder}/store", "--board-queue", *self.engine_flags, *arguments]
+        return [self.python.executable, *self.python_flags, f"{self.folder}/{self.bundle}", *options]
+
+
+def why_no_wheels(board: Board) -> str | None:
+    """Why IREE's published runtime cannot run on a board, if it cannot."""
+    python = board.python
+    if board.machine not in WHEEL_MACHINES:
+        served = ", ".join(dict.fromkeys([*WHEEL_MACHINES, *OFFLOAD_ARCHITECTURES]))
+        return f"expected Linux on one of {served}, and the board is {board.machine}"
+    if board.has_32_bit_programs:
+        return "the board's kernel is 64-bit but its programs are 32-bit, and IREE publishes no runtime for those"
+    if python and (python.glibc is None or python.glibc < _OLDEST_GLIBC):  # first, since no package mends it
+        found = f"glibc {dotted(python.glibc)}" if python.glibc else "another C library, such as musl"
+        return f"IREE's runtime needs glibc {dotted(_OLDEST_GLIBC)} or later, and the board has {found}"
+    if reason := why_no_python(board):
+        return reason
+    if python and not python.has_cpp_library:
+        return "IREE's runtime needs libstdc++, and the board lacks it (on Debian: sudo apt install libstdc++6)"
+    return None
+
+
+def install(login: Login, board: Board, engine: str, options: Mapping[str, str]) -> Installation:
+    """Sends the bundle, unless the board has it. `engine` is one that `choose_engine` allows."""
+    if board.machine not in OWN_LIBRARY_MACHINES and (reason := why_no_wheels(board)):
+        raise ConnectError(f"{login.name}: probing the board: {reason}")
+    assert board.python
+    wheels, flags = options.get("wheels"), python_flags(board.machine)
+    bundle = Bundle(board.machine, board.python.version, Path(wheels).expanduser().absolute() if wheels else None)
+    name = min((each for each in board.installed if each.startswith(bundle.prefix)), default=None)
+    if name is None:
+        name, archive = bundle.build()
+        needed = unpacked_bytes(archive)
+        # What a failed attempt left is swept first, so then only the board can tell.
+        if needed > board.free_bytes and not any(entry.startswith("agent-") for entry in board.installed):
+            raise ConnectError(
+                f"{login.name}: installing the agent: it needs {format_bytes(needed)} in {board.folder}, where "
+                f"the disk has {format_bytes(board.free_bytes)} free; make room, or name another folder with ?dir="
+            )
+        size = archive.stat().st_size
+        with archive.open("rb") as file, progress.step(f"installing the agent on {login.name}", size) as advance:
+            step = "installing the agent (?dir= names another folder)"
+            run_script(login, board.python, "install", step, board.folder, name, *flags, data=_pieces(file, advance))
+    tools = [f"--tools={options['tools']}"] if engine == "tools" and "tools" in options else []
+    return Installation(board.python, board.folder, name, flags, (f"--engine={engine}", *tools))
+
+
+def _pieces(file: BinaryIO, advance: Callable[[int], None]) -> Iterator[bytes]:
+    while piece := file.read(1 << 18):
+        yield piece
+        advance(len(piece))

@@ -1,0 +1,1 @@
+"""Ways to the shell of a board."""

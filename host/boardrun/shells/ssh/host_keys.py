@@ -1,0 +1,142 @@
+"""Checking a host's key against known_hosts files. paramiko's reader knows neither wildcards nor markers."""
+
+import base64
+import contextlib
+import fnmatch
+import hmac
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import paramiko
+
+from boardrun.shells.ssh.revoked_keys import is_revoked
+from boardrun.shells.ssh.settings import SshSettings
+from boardrun.util.notices import log
+
+_STEP = "checking the host key"
+
+
+@dataclass(frozen=True)
+class _Entry:
+    path: Path
+    line: int
+    marker: str  # "", "@revoked" or "@cert-authority"
+    hosts: str
+    key_type: str
+    key: bytes
+
+    def is_for(self, name: str) -> bool:
+        if self.hosts.startswith("|1|"):
+            with contextlib.suppress(ValueError):
+                salt, digest = (base64.b64decode(part) for part in self.hosts[3:].split("|"))
+                return hmac.digest(salt, name.encode(), "sha1") == digest
+            return False
+        matching = [pattern for pattern in self.hosts.lower().split(",") if _matches(pattern.removeprefix("!"), name)]
+        return bool(matching) and not any(pattern.startswith("!") for pattern in matching)
+
+
+class KnownKeys:
+    """What the files say of one host."""
+
+    def __init__(self, settings: SshSettings) -> None:
+        self._settings = settings
+        bare = self._name = (settings.host_key_alias or settings.host).lower()
+        if settings.port != 22 and not settings.host_key_alias:
+            self._name = f"[{bare}]:{settings.port}"
+        entries = [entry for path in settings.known_hosts + settings.system_known_hosts for entry in self._read(path)]
+        self._entries = [entry for entry in entries if entry.is_for(self._name)]
+        self._trusted = [entry for entry in self._entries if not entry.marker]
+        # As in OpenSSH, a line without the port can vouch for a key or revoke it, but not contradict it.
+        self._portless = [entry for entry in entries if entry.is_for(bare)]
+
+    def known_first(self, algorithms: Sequence[str]) -> list[str]:
+        """Makes a server with several keys show the one that is on record."""
+        known = {entry.key_type for entry in self._trusted or self._portless if not entry.marker}
+        return sorted(algorithms, key=lambda name: ("ssh-rsa" if name.startswith("rsa-sha2") else name) not in known)
+
+    def check(self, key: paramiko.PKey) -> None:
+        shown = f"{key.get_name()} {key.fingerprint}"
+        same = [entry for entry in self._entries + self._portless if entry.key == key.asbytes()]
+        if place := self._revoked_in(key, same):
+            raise self._settings.refusal(_STEP, f"the key {shown} is revoked in {place}; give the board a new host key")
+        if any(entry in self._trusted for entry in same):
+            return
+        if self._trusted:
+            old = self._trusted[0]
+            forget = shlex.join(["ssh-keygen", "-R", self._name, "-f", str(old.path)])
+            raise self._settings.refusal(
+                _STEP,
+                f"the key has changed: {shown} is not the one in {old.path}:{old.line}, so this may be another "
+                f"machine; if the board was reinstalled, run `{forget}`",
+            )
+        if all(entry.marker for entry in same):
+            self._ask(shown)
+            self._record(key)
+
+    def _revoked_in(self, key: paramiko.PKey, entries: Sequence[_Entry]) -> str | None:
+        """Returns the file that revokes the key, if one does. `entries` are those that have this key."""
+        for entry in entries:
+            if entry.marker == "@revoked":
+                return f"{entry.path}:{entry.line}"
+        path = self._settings.revoked_host_keys
+        try:
+            return str(path) if path and is_revoked(key, path) else None
+        except (OSError, ValueError) as error:  # as in OpenSSH, no key is then accepted
+            cause = f"cannot tell whether RevokedHostKeys {path} revokes it: {error}; correct that file or setting"
+            raise self._settings.refusal(_STEP, cause) from None
+
+    def _ask(self, shown: str) -> None:
+        settings = self._settings
+        if settings.strict_host_key_checking in ("accept-new", "false", "no"):
+            log.warning("%s: trusting its new host key %s", settings.name, shown)
+        elif settings.may_prompt and settings.strict_host_key_checking == "ask":
+            question = f"The host {self._name} is unknown. Its key is {shown}.\nTrust it (yes/no)? "
+            print(question, end="", file=sys.stderr, flush=True)
+            if sys.stdin.readline().strip().lower() not in ("yes", "y", shown.split()[1].lower()):
+                raise settings.refusal(_STEP, f"the key {shown} was not accepted; answer yes if it is the board's")
+        else:
+            where = settings.known_hosts[0] if settings.known_hosts else "a known_hosts file"
+            remedy = "connect once from a terminal, or set `StrictHostKeyChecking accept-new` in your SSH config"
+            if settings.strict_host_key_checking != "ask":
+                remedy = "StrictHostKeyChecking forbids asking, so add the key there (`ssh-keyscan` prints it)"
+            if any(entry.marker == "@cert-authority" for entry in self._entries):
+                remedy = f"host certificates are not supported, so {remedy}"
+            raise settings.refusal(_STEP, f"{self._name} is unknown: its key {shown} is not in {where}; {remedy}")
+
+    def _record(self, key: paramiko.PKey) -> None:
+        name = paramiko.HostKeys.hash_host(self._name) if self._settings.hash_known_hosts else self._name
+        for path in self._settings.known_hosts[:1]:
+            try:
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                unfinished = path.exists() and path.read_bytes()[-1:] not in (b"", b"\n")
+                with path.open("ab") as file:
+                    if unfinished:
+                        file.write(b"\n")
+                    file.write(f"{name} {key.get_name()} {key.get_base64()}\n".encode())
+            except OSError as error:
+                cause = f"cannot record it in {path}: {error.strerror}; name another file with ?known_hosts="
+                raise self._settings.refusal(_STEP, cause) from None
+
+    def _read(self, path: Path) -> Iterator[_Entry]:
+        try:
+            text = path.read_bytes().decode("utf-8-sig", "replace")
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except OSError as error:
+            raise self._settings.refusal(_STEP, f"cannot read {path}: {error.strerror}; make it readable") from None
+        for number, line in enumerate(text.split("\n"), 1):  # splitlines would end a comment at a form feed too
+            if (fields := line.split()) and not fields[0].startswith("#"):
+                marker = fields.pop(0) if fields[0].startswith("@") else ""
+                with contextlib.suppress(ValueError):  # OpenSSH skips a damaged line too
+                    hosts, key_type, key = fields[:3]
+                    yield _Entry(path, number, marker, hosts, key_type, base64.b64decode(key))
+
+
+def _matches(pattern: str, name: str) -> bool:
+    """To fnmatch, `[host]:2222` would hold a set of characters."""
+    if "*" not in pattern and "?" not in pattern:
+        return pattern == name
+    return fnmatch.fnmatchcase(name, pattern.replace("[", "[[]"))
