@@ -13,10 +13,11 @@ from numpy.testing import assert_array_equal
 import boardrun
 from boardrun.cores.gdb import debugged_core, packets
 from boardrun.cores.gdb.checks import check_kind
-from boardrun.cores.gdb.chip import Chip, parse_chip
+from boardrun.cores.gdb.chip import Chip
 from boardrun.cores.gdb.descriptions import parse_memory_map
 from boardrun.cores.gdb.server import Server
 from boardrun.links.address import parse_address
+from boardrun.links.gdb import parse_chip
 from boardrun_agent.util.machine_code import COUNT_DOWN
 from support.boards import MATMUL, multiply
 from support.commands import cli

@@ -8,8 +8,8 @@ import pytest
 
 import boardrun
 from boardrun.cores.gdb import debugged_core
-from boardrun.cores.gdb.chip import parse_chip
 from boardrun.links.address import parse_address
+from boardrun.links.gdb import parse_chip
 from boardrun_agent.util.machine_code import COUNT_DOWN
 from support.gdb_servers import attached, openocd_board, openocd_cortex_m4
 from support.launches import launch

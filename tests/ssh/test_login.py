@@ -10,7 +10,7 @@ import pytest
 
 from boardrun import ConnectError, InputError
 from boardrun.links.address import parse_address
-from boardrun.shells import ssh
+from boardrun.links.shell_boards import open_shell
 from support.relay import Relay
 from support.ssh_servers import USER, dropbear_server, free_port, home_on, openssh_server
 from support.ssh_servers import ssh_folder as ssh_folder
@@ -31,8 +31,8 @@ def alias(server, name, *lines, port=None):
 def test_alias_in_an_included_file(server, ssh_folder):
     (ssh_folder / "lab").write_text(alias(server, "Rpi5"))
     (ssh_folder / "config").write_text(f'Include "{ssh_folder}/lab"\n')
-    with ssh.log_in(parse_address("ssh://Rpi5?dir=x")) as login:
-        assert (login.name, login.host, login.port) == ("ssh://Rpi5", "127.0.0.1", server.port)
+    with open_shell(parse_address("ssh://Rpi5?dir=x")) as login:
+        assert (login.name, *login.network_address) == ("ssh://Rpi5", "127.0.0.1", server.port)
         assert login.run("pwd", "testing") == f"{server.home}\n"
 
 
@@ -61,7 +61,7 @@ def test_two_jump_hosts(server, ssh_folder, tmp_path, jumps):
     ):
         blocks = [alias(first, "first", port=to_first.port), alias(second, "second", jumps[0], port=to_second.port)]
         (ssh_folder / "config").write_text("".join([*blocks, alias(server, "pi", jumps[1])]))
-        with ssh.log_in(parse_address("ssh://pi")) as login:
+        with open_shell(parse_address("ssh://pi")) as login:
             assert login.run("pwd; wc -c", "testing", data=[bytes(500_000)]) == f"{server.home}\n500000\n"
         assert to_first.sent > to_second.sent > 500_000
 

@@ -16,7 +16,7 @@ from boardrun.links.address import parse_address
 from boardrun.links.deployment.board import probe
 from boardrun.links.deployment.deploying import deploy_agent
 from boardrun.links.deployment.engine_choice import choose_engine
-from boardrun.shells import ssh
+from boardrun.links.shell_boards import open_shell
 from support import require_program
 from support.ssh_servers import openssh_server
 
@@ -53,7 +53,7 @@ def python_that(change):
 
 
 def probed(server):
-    with ssh.log_in(parse_address(server.address)) as login:
+    with open_shell(parse_address(server.address)) as login:
         return probe(login, None)
 
 
@@ -71,7 +71,7 @@ def probed(server):
 def test_offload_is_chosen_with_a_warning(server, programs, caplog, python, monitor, reason):
     if python:
         write_script(programs / "python3", python)
-    with ssh.log_in(parse_address(server.address)) as login:
+    with open_shell(parse_address(server.address)) as login:
         board = probe(login, None)
         agent, why = deploy_agent(login, board, {})
     assert (agent, board.offload_architecture) == (None, monitor)
@@ -100,7 +100,7 @@ def test_a_python_without_json(server, programs, tmp_path):
 def test_an_agent_that_cannot_be_installed(server, programs):
     """Its wheels exist for no such Python."""
     write_script(programs / "python3", python_that("sys.version_info = 3, 99, 0"))
-    with ssh.log_in(parse_address(server.address)) as login:
+    with open_shell(parse_address(server.address)) as login:
         board = probe(login, None)
         agent, reason = deploy_agent(login, board, {})
         assert (agent, "collecting the agent's wheels for Python 3.99" in reason) == (None, True)

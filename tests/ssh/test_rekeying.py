@@ -3,14 +3,14 @@
 import pytest
 
 from boardrun.links.address import parse_address
-from boardrun.shells import ssh
+from boardrun.links.shell_boards import open_shell
 from support.ssh_servers import openssh_server
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(120)  # paramiko alone would stall for 30 s, and then drop the connection
 def test_commands_that_end_while_the_keys_change(tmp_path):
-    with openssh_server(tmp_path) as server, ssh.log_in(parse_address(server.address)) as login:
+    with openssh_server(tmp_path) as server, open_shell(parse_address(server.address)) as login:
         transport = login._connection.transport
         transport.packetizer.REKEY_BYTES = 20_000
         for _ in range(15):

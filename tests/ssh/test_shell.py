@@ -10,7 +10,7 @@ import pytest
 
 from boardrun import ConnectError
 from boardrun.links.address import parse_address
-from boardrun.shells import ssh
+from boardrun.links.shell_boards import open_shell
 from boardrun.shells.ssh import connection
 from support import require_program
 from support.relay import Relay
@@ -35,7 +35,7 @@ def server(request, tmp_path_factory):
 
 @pytest.fixture
 def login(server):
-    with ssh.log_in(parse_address(server.address)) as login:
+    with open_shell(parse_address(server.address)) as login:
         yield login
 
 
@@ -100,7 +100,7 @@ def test_timeout_counts_only_time_without_progress(login):
 @pytest.mark.slow
 def test_more_noise_than_the_window_holds(tmp_path):
     noise = "head -c 18000000 /dev/zero >&2; yes | head -c 18000000"
-    with openssh_server(tmp_path, login_script=noise) as server, ssh.log_in(parse_address(server.address)) as login:
+    with openssh_server(tmp_path, login_script=noise) as server, open_shell(parse_address(server.address)) as login:
         assert login.run("head -c 18000000 /dev/zero >&2; cat", "testing", data=[b"clean"]) == "clean"
 
 
@@ -120,7 +120,7 @@ def test_account_without_a_shell(tmp_path):
 def test_link_cut(server):
     with (
         Relay(server.port, cut_after=500_000) as relay,
-        ssh.log_in(parse_address(server.address_via(relay.port))) as login,
+        open_shell(parse_address(server.address_via(relay.port))) as login,
         login.start("cat", "waiting") as waiting,
     ):
         with pytest.raises(ConnectError, match="uploading: the connection was lost"):
@@ -140,7 +140,7 @@ def test_silent_link_is_told_from_a_quiet_command(server, monkeypatch):
         relay.frozen = True
         yield from ENDLESS
 
-    with Relay(server.port) as relay, ssh.log_in(parse_address(server.address_via(relay.port))) as login:
+    with Relay(server.port) as relay, open_shell(parse_address(server.address_via(relay.port))) as login:
         time.sleep(1.5)
         with pytest.raises(ConnectError, match=r"uploading: .*has not answered for 1 s"):
             login.run("cat >/dev/null", "uploading", data=freezing(), timeout=600)

@@ -8,7 +8,7 @@ import pytest
 
 from boardrun import ConnectError
 from boardrun.links.address import parse_address
-from boardrun.shells import ssh
+from boardrun.links.shell_boards import open_shell
 from support import wait_until
 from support.relay import Relay
 from support.ssh_servers import dropbear_server, free_port, openssh_server
@@ -52,7 +52,7 @@ def test_connections_at_once(server, service):
             return answer.read() == data[::-1]
 
     with (
-        ssh.log_in(parse_address(server.address)) as login,
+        open_shell(parse_address(server.address)) as login,
         login.forward(service) as port,
         ThreadPoolExecutor() as pool,
     ):
@@ -61,7 +61,7 @@ def test_connections_at_once(server, service):
 
 def test_leaving_ends_everything(server, service):
     before = set(threading.enumerate())
-    with ssh.log_in(parse_address(server.address)) as login:
+    with open_shell(parse_address(server.address)) as login:
         with login.forward(service) as port:
             client = greeted(port)
         with client:
@@ -74,7 +74,7 @@ def test_leaving_ends_everything(server, service):
 def test_link_cut_reaches_the_client(server, service):
     with (
         Relay(server.port) as relay,
-        ssh.log_in(parse_address(server.address_via(relay.port))) as login,
+        open_shell(parse_address(server.address_via(relay.port))) as login,
         login.forward(service) as port,
         greeted(port) as client,
     ):
@@ -86,7 +86,7 @@ def test_link_cut_reaches_the_client(server, service):
 
 def test_nothing_listens(server):
     with (
-        ssh.log_in(parse_address(server.address)) as login,
+        open_shell(parse_address(server.address)) as login,
         pytest.raises(ConnectError, match="could not connect to port"),
         login.forward(free_port()),
     ):
@@ -97,7 +97,7 @@ def test_nothing_listens(server):
 def test_forwarding_disabled(tmp_path, service, start, option):
     with (
         start(tmp_path, options=[option]) as server,
-        ssh.log_in(parse_address(server.address)) as login,
+        open_shell(parse_address(server.address)) as login,
         pytest.raises(ConnectError, match=r"opening the tunnel: .*AllowTcpForwarding"),
         login.forward(service),
     ):

@@ -10,6 +10,7 @@ import pytest
 from boardrun.cores.qemu import images, linux_board
 from boardrun.cores.qemu.guest_files import USER
 from boardrun.cores.qemu.machines import AARCH64, RISCV64
+from boardrun.links.deployment.bundle import Bundle
 from support import REPOSITORY, require_program
 from support.relay import Relay
 
@@ -63,7 +64,8 @@ def require_emulator(machine=AARCH64):
 @contextmanager
 def emulated_board(machine, *, deployed=False, options=linux_board.COUNTING, **additions):
     require_emulator(machine)
-    home = images.home_disk(machine) if deployed else None
+    agent = Bundle(machine.arch, machine.python)
+    home = images.home_disk(agent.prefix, agent.build) if deployed else None
     with linux_board.booted(images.system(machine, **additions), machine.default_cpu, home, options) as board:
         yield Board(board)
 

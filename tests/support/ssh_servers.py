@@ -20,7 +20,7 @@ from urllib.parse import quote
 import pytest
 
 from boardrun.links.address import parse_address
-from boardrun.shells import ssh
+from boardrun.links.shell_boards import open_shell
 from support import REPOSITORY, require_program, wait_until
 
 USER, PASSWORD = "board", "open sesame"
@@ -118,7 +118,7 @@ def dropbear_server(folder, *, login_script="", options=(), host="127.0.0.1", pa
 
 def home_on(address):
     """Logs in, and says where that led."""
-    with ssh.log_in(parse_address(address)) as login:
+    with open_shell(parse_address(address)) as login:
         return Path(login.run('printf %s "$HOME"', "testing"))
 
 

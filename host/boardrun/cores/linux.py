@@ -8,20 +8,33 @@ import contextlib
 import re
 import shlex
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 
 from boardrun.cores.monitors.building import linux_monitor
-from boardrun.cores.monitors.serving import offloading_agent
-from boardrun.links.deployment.board import Board, in_folder
-from boardrun.links.endpoint import Endpoint
-from boardrun.shells import ssh
-from boardrun.shells.ssh.connection import in_background
+from boardrun.cores.monitors.serving import OffloadedCore
+from boardrun.shells.shell import Shell, heartbeat, in_background, in_folder
 from boardrun.util.digests import file_digest
 from boardrun_proto.core import Core
 from boardrun_proto.errors import ConnectError
 
+# What the offload engine must know, as words for sh, since such a board may have no Python.
+QUESTIONS = {
+    "folder": "$folder",
+    "kernel": "$(uname -r)",
+    # An ELF file's fifth byte is 1 if it is for 32 bits. A small board may lack `getconf` and `od`.
+    "shell": '$(LC_ALL=C; read -r start </proc/$$/exe; printf %.5s "$start")',
+    "queue": "$BOARDRUN_QUEUE",
+    "cpuinfo": "$(cat /proc/cpuinfo)",
+    "clusters": "$(cat /sys/bus/event_source/devices/*/cpus)",  # a line for each PMU of the cores
+    "meminfo": "$(cat /proc/meminfo)",
+    "machine_names": "$(cd /sys/firmware/devicetree/base && cat fw-cfg*/compatible model)",
+    "clocks": "$(cat /sys/devices/system/cpu/cpu*/cpufreq/scaling_max_freq)",
+    "monitors": '$(wc -c "$folder"/monitor-linux-*)',
+    "weights": '$(LC_ALL=C ls -lnt "$folder/weights")',
+}
 _WEIGHTS_KEPT_BYTES = 1 << 30
 _MOST_MIB_IN_32_BITS = 2047
 _ANSWER_SECONDS = 60
@@ -32,58 +45,71 @@ cat > "$partial"; [ $(wc -c < "$partial") = "$size" ]; chmod 700 "$partial"; syn
 """
 
 
-def install_monitor(login: ssh.Login, board: Board) -> str:
-    """Returns its path on the board."""
-    assert board.offload_architecture
-    built = linux_monitor(board.offload_architecture)
-    content, name = built.read_bytes(), f"{built.name}-{file_digest(built)[:16]}"
-    if not re.search(rf"\b{len(content)} .*/{name}$", board.system["monitors"], re.MULTILINE):
-        script = in_folder(board.system["folder"], _UPLOAD, name=name, size=len(content))
-        login.run(script, "installing the monitor (?dir= names another folder)", data=[content])
-    return f"{board.system['folder']}/{name}"
+@dataclass(frozen=True)
+class LinuxSystem:
+    arch: str
+    answers: Mapping[str, str]  # what the board printed for each of QUESTIONS
 
 
-def _describe_core(board: Board) -> Core:
-    arch, system = board.offload_architecture, board.system
-    assert arch
-    hertz = max((1e3 * int(kilohertz) for kilohertz in re.findall(r"\d+", system["clocks"])), default=None)
-    is_qemu = "qemu" in system["machine_names"].lower()
-    kinds = max(len(set(re.findall(r"CPU part.*", system["cpuinfo"]))), len(set(system["clusters"].split())))
+def install_monitor(shell: Shell, system: LinuxSystem) -> str:
+    """Sends the monitor, unless the board has it, and returns its path there."""
+    built = linux_monitor(system.arch)
+    content = built.read_bytes()
+    name = f"{built.name}-{file_digest(built)[:16]}"
+    folder = system.answers["folder"]
+    if not re.search(rf"\b{len(content)} .*/{name}$", system.answers["monitors"], re.MULTILINE):
+        script = in_folder(folder, _UPLOAD, name=name, size=len(content))
+        shell.run(script, "installing the monitor (?dir= names another folder)", data=[content])
+    return f"{folder}/{name}"
+
+
+def _describe_core(system: LinuxSystem) -> Core:
+    answers = system.answers
+    clocks_hertz = [1e3 * int(kilohertz) for kilohertz in re.findall(r"\d+", answers["clocks"])]
+    is_qemu = "qemu" in answers["machine_names"].lower()
+    parts = set(re.findall(r"CPU part.*", answers["cpuinfo"]))
+    clusters = set(answers["clusters"].split())
     return Core(
-        arch,
-        system["cpuinfo"],
+        system.arch,
+        answers["cpuinfo"],
         counter="emulated" if is_qemu else "pmu",
-        queue=system["queue"],
-        kernel=system["kernel"],
-        clock_hertz=hertz,
-        store=f"{system['folder']}/weights",
-        cores_differ=kinds > 1,
+        queue=answers["queue"],
+        kernel=answers["kernel"],
+        clock_hertz=max(clocks_hertz, default=None),
+        store=f"{answers['folder']}/weights",
+        cores_differ=len(parts) > 1 or len(clusters) > 1,
     )
 
 
 def _stale_weights(listing: str) -> Iterator[str]:
+    """Yields the files that lie beyond the limit, in a listing that starts with the newest."""
     total = 0
     for size, name in re.findall(r"^(?:\S+ +){4}(\d+) .* ([0-9a-f]{64})$", listing, re.MULTILINE):
-        if (total := total + int(size)) > _WEIGHTS_KEPT_BYTES:
+        total += int(size)
+        if total > _WEIGHTS_KEPT_BYTES:
             yield name
 
 
+def _free_mib(system: LinuxSystem) -> int:
+    kib = re.findall(r"Mem(?:Available|Free): +(\d+) kB", system.answers["meminfo"])
+    free_mib = max(map(int, kib), default=0) >> 10
+    return min(free_mib, _MOST_MIB_IN_32_BITS) if system.arch == "armv7" else free_mib
+
+
 @contextmanager
-def offloaded_board(login: ssh.Login, board: Board, monitor: str) -> Iterator[Endpoint]:
-    """Owns an agent on this host, and on the board a watchdog, with which every monitor ends."""
-    core = _describe_core(board)
-    free_mib = max(map(int, re.findall(r"Mem(?:Available|Free): +(\d+) kB", board.system["meminfo"])), default=0) >> 10
-    free_mib = min(free_mib, _MOST_MIB_IN_32_BITS) if core.arch == "armv7" else free_mib
-    stale = (f"{core.store}/{name}" for name in _stale_weights(board.system["weights"]))
+def linux_core(shell: Shell, system: LinuxSystem, monitor: str) -> Iterator[OffloadedCore]:
+    """Owns a watchdog on the board, with which every monitor ends. `monitor` is from `install_monitor`."""
+    core = _describe_core(system)
+    stale = [f"{core.store}/{name}" for name in _stale_weights(system.answers["weights"])]
     tidy = f"{shlex.join(['mkdir', '-p', core.store])}; {shlex.join(['rm', '-f', *stale])}"
-    with login.start(f"{tidy}; echo $$; exec {shlex.quote(monitor)}", "starting the monitor") as watchdog:
-        command = shlex.join(["exec", monitor, str(free_mib), watchdog.read_line(_ANSWER_SECONDS)])
-        run_monitor = partial(_run_monitor, login, command)
-        with watchdog.heartbeat(), offloading_agent(core, run_monitor, ["--board-queue"]) as endpoint:
-            yield endpoint
+    with shell.start(f"{tidy}; echo $$; exec {shlex.quote(monitor)}", "starting the monitor") as watchdog:
+        watchdog_pid = watchdog.read_line(_ANSWER_SECONDS)
+        command = shlex.join(["exec", monitor, str(_free_mib(system)), watchdog_pid])
+        with heartbeat(watchdog):
+            yield OffloadedCore(core, partial(_run_monitor, shell, command), is_shared=True)
 
 
-def _run_monitor(login: ssh.Login, command: str, worker: socket.socket) -> str:
+def _run_monitor(shell: Shell, command: str, worker: socket.socket) -> str:
     def upload() -> None:
         with contextlib.suppress(OSError, ConnectError):
             while data := worker.recv(1 << 18):
@@ -91,12 +117,12 @@ def _run_monitor(login: ssh.Login, command: str, worker: socket.socket) -> str:
         monitor.end_input()
 
     try:
-        with login.start(command, "running the monitor") as monitor:
+        with shell.start(command, "running the monitor") as monitor:
             in_background(upload)
             while data := monitor.read(1 << 20, None):
                 worker.sendall(data)
             raise monitor.ending()
     except ConnectError as error:
-        if not login.is_connected:
+        if not shell.is_connected:
             raise
         return str(error)

@@ -6,9 +6,10 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from boardrun.links.schemes import IREE_DRIVERS, SCHEMES, UNKNOWN, Scheme
+from boardrun.util.hosts import user_host_port
 from boardrun_proto.errors import InputError
 
 
@@ -55,15 +56,7 @@ class Address:
                 raise InputError(f"{self}: unknown option {name!r}; {self.scheme} takes {', '.join(known) or 'none'}")
 
     def user_host_port(self) -> tuple[str | None, str, int | None]:
-        try:
-            url = urlsplit(f"//{self.target}")
-            if not url.hostname or url.path or url.fragment:
-                raise ValueError("no host, or more than a host")
-            host = url.netloc.rpartition("@")[2]  # url.hostname would fold an alias to lower case
-            host = host[1 : host.index("]")] if host.startswith("[") else host.partition(":")[0]
-            return url.username and unquote(url.username), host, url.port
-        except ValueError as error:
-            raise InputError(f"{self}: expected HOST:PORT, with an IPv6 host in brackets ({error})") from None
+        return user_host_port(self.target, self.text)
 
 
 def is_loopback(host: str) -> bool:

@@ -1,22 +1,29 @@
 """From a `gdb://` address to its agent. Nothing reaches the server before a user's turn."""
 
 import ipaddress
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
-from boardrun.cores.gdb.chip import parse_chip
-from boardrun.cores.gdb.sharing import SharedCore, Tenant
-from boardrun.cores.monitors.launcher import launcher
-from boardrun.cores.monitors.on_host import run_monitor
-from boardrun.cores.monitors.serving import offloading_agent
+from boardrun.cores.gdb.chip import Chip, overlap
+from boardrun.cores.gdb.sharing import shared_core
 from boardrun.links.address import Address
 from boardrun.links.endpoint import Caller, Endpoint
 from boardrun.links.linux_host import require_linux_host
+from boardrun.links.private_agent import offloading_agent
 from boardrun.links.resolving import resolve
 from boardrun.util.digests import make_key
-from boardrun_proto.core import Core
+from boardrun.util.sizes import parse_size
+from boardrun_proto.architectures import ARCHITECTURES
+from boardrun_proto.cortex_m import CORTEX_M
 from boardrun_proto.errors import InputError
+from boardrun_proto.monitor import LAUNCHER_BYTES
+
+_LEAST_RAM_BYTES = 8 << 10
+# Where every Cortex-M has devices, and executes no code.
+_DEVICES = range(0x40000000, 0x60000000), range(0xA0000000, 1 << 32)
+_ISA = re.compile(r"rv32(?P<letters>[ig][mafdcbv]*)(?P<names>(?:_?[zx][a-z0-9]+)?(?:_[zx][a-z0-9]+)*)")
+_ALWAYS_THERE = {"zicsr", "zifencei", "zicntr", "zihpm", "zmmul", "zca", "zaamo", "zalrsc"}
 
 
 @contextmanager
@@ -26,27 +33,55 @@ def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
         raise InputError(f"{address}: expected gdb://HOST:PORT; OpenOCD and pyOCD use port 3333, and J-Link 2331")
     chip = parse_chip(address)
     require_linux_host("gdb://")
-    core = Core(
-        "cortex-m" if chip.cortex else "riscv32",
-        chip.cpuinfo,
-        monitor="outside",
-        counter="unknown",
-        more_memory="name a larger ram=, if the chip has it",
-        queue=_queue_name(host, port),
-        vector_bytes=chip.vector_bytes,
-    )
-    launcher(0, chip.cortex)  # now, so that a failure to build it is the caller's
     with (
-        SharedCore(host, port, f"the GDB server at {address.target}", chip) as shared,
-        offloading_agent(
-            core, partial(run_monitor, address.target, partial(Tenant, shared)), ["--board-queue"]
-        ) as agent,
+        shared_core(host, port, address.target, chip, _queue_name(host, port)) as core,
+        offloading_agent(core) as endpoint,
     ):
-        yield agent
+        yield endpoint
+
+
+def parse_chip(address: Address) -> Chip:
+    address.check_options(["cpu", "ram"])
+    if not {"cpu", "ram"} <= address.options.keys():
+        example = "gdb://localhost:3333?cpu=cortex-m4&ram=0x20000000:256K"
+        raise InputError(f"{address}: expected its CPU and RAM too, as in '{example}'; a shell needs those quotes")
+    chip = Chip(_parse_cpu(address), _parse_ram(address))
+    if chip.cortex and any(overlap(chip.ram, devices) for devices in _DEVICES):
+        raise InputError(
+            f"{address}: ram: a Cortex-M has devices there, or cannot run code; RAM is often at 0x20000000"
+        )
+    return chip
+
+
+def _parse_cpu(address: Address) -> str:
+    text = address.options["cpu"]
+    cpu = re.sub(r"m0(\+|plus)$", "m0", text.lower())
+    if cpu in CORTEX_M:
+        return cpu
+    if not (isa := _ISA.fullmatch(cpu)):
+        raise InputError(f"{address}: cpu: expected {', '.join(CORTEX_M)} or an ISA such as rv32imc, got {text!r}")
+    known = {*ARCHITECTURES["riscv32"].features, *_ALWAYS_THERE}
+    for name in filter(None, isa["names"].split("_")):
+        if name not in known and not re.fullmatch(r"zvl\d{2,4}b", name):
+            raise InputError(f"{address}: cpu: boardrun cannot compile for the extension {name}; leave it out")
+    return cpu
+
+
+def _parse_ram(address: Address) -> range:
+    text = address.options["ram"]
+    start_text, _, size_text = text.partition(":")
+    # Without 0x, 20000000 would be taken for a decimal number, and so for another place.
+    start = parse_size(start_text) if re.fullmatch(r"0|0[xX].*", start_text) else None
+    size = parse_size(size_text)
+    if start is None or size is None:
+        raise InputError(f"{address}: ram: expected START:SIZE, as in 0x20000000:256K, got {text!r}")
+    if size < _LEAST_RAM_BYTES or start + size > 1 << 32:
+        raise InputError(f"{address}: ram: expected at least 8K, below 0x100000000, got {text!r}")
+    return range(start + -start % LAUNCHER_BYTES, (start + size) // 4 * 4)
 
 
 def _queue_name(host: str, port: int) -> str:
     """The same for every name of the server."""
     numbers = sorted(str(found[0]) for found in resolve(host, port))
-    is_here = any((number := ipaddress.ip_address(each)).is_loopback or number.is_unspecified for each in numbers)
+    is_here = any(each.is_loopback or each.is_unspecified for each in map(ipaddress.ip_address, numbers))
     return f"gdb-{make_key(('' if is_here else numbers[0], port))[:12]}"

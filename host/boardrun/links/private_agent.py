@@ -7,9 +7,11 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from boardrun.cores.monitors.serving import OffloadedCore, serve_monitors
 from boardrun.links.endpoint import Endpoint
 from boardrun.util.cache import cache_folder
 from boardrun.util.forks import parent_only
+from boardrun.util.notices import log
 from boardrun.util.subprocesses import PYTHON_MODULE, last_words
 from boardrun_proto.errors import ConnectError
 
@@ -20,12 +22,12 @@ def private_agent(arguments: Sequence[str] = ()) -> Iterator[tuple[Endpoint, sub
     token = secrets.token_urlsafe(32)
     command = [*PYTHON_MODULE, "boardrun_agent", "--attached=0", "--listen=127.0.0.1:0"]
     with (
-        tempfile.TemporaryFile() as log,
+        tempfile.TemporaryFile() as errors,
         subprocess.Popen(
             [*command, f"--store={cache_folder('store')}", *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=log,
+            stderr=errors,
             bufsize=0,
             start_new_session=True,  # Ctrl-C is for the host to handle
         ) as agent,
@@ -36,7 +38,7 @@ def private_agent(arguments: Sequence[str] = ()) -> Iterator[tuple[Endpoint, sub
                 parent_only(agent.stdin).write(f"{token}\n".encode())
             ready = next((line for line in agent.stdout if line.startswith(b"listening on ")), None)
             if ready is None:
-                raise ConnectError(f"the local agent did not start: {last_words(log)}")
+                raise ConnectError(f"the local agent did not start: {last_words(errors)}")
             yield Endpoint(f"ipv4:{ready.split()[-1].decode()}", token), agent
         finally:
             agent.terminate()
@@ -44,3 +46,23 @@ def private_agent(arguments: Sequence[str] = ()) -> Iterator[tuple[Endpoint, sub
                 agent.wait(10)
             except subprocess.TimeoutExpired:
                 agent.kill()
+
+
+@contextmanager
+def offloading_agent(core: OffloadedCore) -> Iterator[Endpoint]:
+    """Owns an agent whose kernels run on `core`, and the monitors that it asks for."""
+    agent: subprocess.Popen[bytes] | None = None
+
+    def end_agent(error: ConnectError) -> None:
+        """Ends it so that the caller is told of a lost connection, not of a crash."""
+        if agent:
+            log.warning("%s", error)
+            agent.kill()
+            agent.wait()
+
+    with serve_monitors(core, on_loss=end_agent) as folder:
+        arguments = ["--engine=offload", f"--core={folder}"]
+        if core.is_shared:
+            arguments.append("--board-queue")
+        with private_agent(arguments) as (endpoint, agent):
+            yield endpoint

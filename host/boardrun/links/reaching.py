@@ -18,8 +18,9 @@ def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
         raise InputError(f"{address} is a driver of IREE; use the device local, and --threads for several threads")
     if address.scheme not in SCHEMES:
         raise InputError(f"unknown device {address.text!r}; expected one of {FORMS}, a name or tag:TAG")
+    module = "boardrun.links.shell_boards" if address.traits.has_shell else address.traits.module
     with ExitStack() as owned:
-        found = owned.enter_context(import_module(f"boardrun.links.{address.traits.module}").reach(address, caller))
+        found = owned.enter_context(import_module(module).reach(address, caller))
         if isinstance(found, Redirect):
             if "token_file" in found.address.options:
                 # Somebody else chose this device, so it gets its own token, and not one that is meant for others.

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Scheme:
-    module: str  # in this package; its `reach(address, caller)` is a context manager for an Endpoint or a Redirect
+    module: str  # its `reach(address, caller)` is a context manager for an Endpoint or a Redirect
     form: str
+    has_shell: bool = False  # the module is a WayToShell instead, and deployment does the rest
     is_private: bool = False  # each connection starts a device of its own, so nobody else can be waiting for it
     is_remote: bool = False  # the target alone names a board on the network
     reserves: bool = False  # reaching the device already keeps others from it
@@ -14,19 +15,20 @@ class Scheme:
 
 
 SCHEMES = {
-    "local": Scheme("local", "local", is_private=True),
-    "grpc": Scheme("remote", "grpc://HOST:PORT", is_remote=True, path_options=("token_file",)),
-    "grpcs": Scheme("remote", "grpcs://HOST:PORT", is_remote=True, path_options=("token_file", "ca")),
+    "local": Scheme("boardrun.links.local", "local", is_private=True),
+    "grpc": Scheme("boardrun.links.remote", "grpc://HOST:PORT", is_remote=True, path_options=("token_file",)),
+    "grpcs": Scheme("boardrun.links.remote", "grpcs://HOST:PORT", is_remote=True, path_options=("token_file", "ca")),
     "ssh": Scheme(
-        "ssh",
+        "boardrun.shells.ssh",
         "ssh://[USER@]HOST[:PORT]",
+        has_shell=True,
         is_remote=True,
         path_options=("key", "known_hosts", "config", "wheels"),
     ),
-    "qemu": Scheme("qemu", "qemu:MACHINE", is_private=True),
-    "rtl": Scheme("rtl", "rtl:CORE", is_private=True),
-    "gdb": Scheme("gdb", "gdb://HOST:PORT"),
-    "labgrid": Scheme("labgrid.scheme", "labgrid:KEY=VALUE", reserves=True),
+    "qemu": Scheme("boardrun.links.qemu", "qemu:MACHINE", is_private=True),
+    "rtl": Scheme("boardrun.links.rtl", "rtl:CORE", is_private=True),
+    "gdb": Scheme("boardrun.links.gdb", "gdb://HOST:PORT"),
+    "labgrid": Scheme("boardrun.links.labgrid.scheme", "labgrid:KEY=VALUE", reserves=True),
 }
 UNKNOWN = Scheme("", "")
 FORMS = ", ".join(scheme.form for scheme in SCHEMES.values())

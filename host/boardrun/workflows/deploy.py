@@ -13,8 +13,8 @@ from boardrun.links.deployment.installing import install
 from boardrun.links.deployment.removing import remove_everything
 from boardrun.links.deployment.service import SystemdService, install_service
 from boardrun.links.inventory import read_inventory
-from boardrun.links.ssh import OPTIONS
-from boardrun.shells import ssh
+from boardrun.links.shell_boards import open_shell
+from boardrun.shells.shell import Shell
 from boardrun.transport.connecting import info
 from boardrun.util import progress
 from boardrun_proto.errors import ConnectError, InputError
@@ -23,14 +23,13 @@ _START_SECONDS = 90
 
 
 @contextmanager
-def _on_board(text: str) -> Iterator[tuple[Address, ssh.Login, Board]]:
+def _on_board(text: str) -> Iterator[tuple[Address, Shell, Board]]:
     address = parse_address(text)
     if address.is_name:
         address = read_inventory(f"deploy: {address} is no ssh:// address").select(address)[0].address
-    if address.scheme != "ssh":
+    if not address.traits.has_shell:
         raise InputError(f"deploy: expected an ssh:// address, or the name of one in boardrun.toml, got {address}")
-    address.check_options(OPTIONS)
-    with ssh.log_in(address) as login:
+    with open_shell(address) as login:
         yield address, login, probe(login, address.options.get("dir"))
 
 
@@ -38,7 +37,11 @@ def deploy(text: str) -> str:
     """Returns the path of what it installed."""
     with _on_board(text) as (address, login, board):
         installation, _ = deploy_agent(login, board, address.options)
-        return f"{installation.folder}/{installation.bundle}" if installation else install_monitor(login, board)
+        return (
+            f"{installation.folder}/{installation.bundle}"
+            if installation
+            else install_monitor(login, board.for_offload())
+        )
 
 
 def deploy_service(text: str, listen: str) -> SystemdService:

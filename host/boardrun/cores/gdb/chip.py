@@ -1,21 +1,10 @@
-"""What a `gdb://` address says of its core."""
+"""A microcontroller, as its user describes it."""
 
 import re
 from dataclasses import dataclass
 
-from boardrun.links.address import Address
-from boardrun.util.sizes import parse_size
-from boardrun_proto.architectures import ARCHITECTURES
 from boardrun_proto.core import cortex_cpuinfo, riscv_cpuinfo
 from boardrun_proto.cortex_m import CORTEX_M, CortexM
-from boardrun_proto.errors import InputError
-from boardrun_proto.monitor import LAUNCHER_BYTES
-
-_LEAST_RAM_BYTES = 8 << 10
-# Where every Cortex-M has devices, and executes no code.
-_DEVICES = range(0x40000000, 0x60000000), range(0xA0000000, 1 << 32)
-_ISA = re.compile(r"rv32(?P<letters>[ig][mafdcbv]*)(?P<names>(?:_?[zx][a-z0-9]+)?(?:_[zx][a-z0-9]+)*)")
-_ALWAYS_THERE = {"zicsr", "zifencei", "zicntr", "zihpm", "zmmul", "zca", "zaamo", "zalrsc"}
 
 
 @dataclass(frozen=True)
@@ -47,43 +36,3 @@ class Chip:
 
 def overlap(first: range, second: range) -> bool:
     return first.start < second.stop and second.start < first.stop
-
-
-def parse_chip(address: Address) -> Chip:
-    address.check_options(["cpu", "ram"])
-    if not {"cpu", "ram"} <= address.options.keys():
-        example = "gdb://localhost:3333?cpu=cortex-m4&ram=0x20000000:256K"
-        raise InputError(f"{address}: expected its CPU and RAM too, as in '{example}'; a shell needs those quotes")
-    chip = Chip(_parse_cpu(address), _parse_ram(address))
-    if chip.cortex and any(overlap(chip.ram, devices) for devices in _DEVICES):
-        raise InputError(
-            f"{address}: ram: a Cortex-M has devices there, or cannot run code; RAM is often at 0x20000000"
-        )
-    return chip
-
-
-def _parse_cpu(address: Address) -> str:
-    text = address.options["cpu"]
-    cpu = re.sub(r"m0(\+|plus)$", "m0", text.lower())
-    if cpu in CORTEX_M:
-        return cpu
-    if not (isa := _ISA.fullmatch(cpu)):
-        raise InputError(f"{address}: cpu: expected {', '.join(CORTEX_M)} or an ISA such as rv32imc, got {text!r}")
-    known = {*ARCHITECTURES["riscv32"].features, *_ALWAYS_THERE}
-    for name in filter(None, isa["names"].split("_")):
-        if name not in known and not re.fullmatch(r"zvl\d{2,4}b", name):
-            raise InputError(f"{address}: cpu: boardrun cannot compile for the extension {name}; leave it out")
-    return cpu
-
-
-def _parse_ram(address: Address) -> range:
-    text = address.options["ram"]
-    start_text, _, size_text = text.partition(":")
-    # Without 0x, 20000000 would be taken for a decimal number, and so for another place.
-    start = parse_size(start_text) if re.fullmatch(r"0|0[xX].*", start_text) else None
-    size = parse_size(size_text)
-    if start is None or size is None:
-        raise InputError(f"{address}: ram: expected START:SIZE, as in 0x20000000:256K, got {text!r}")
-    if size < _LEAST_RAM_BYTES or start + size > 1 << 32:
-        raise InputError(f"{address}: ram: expected at least 8K, below 0x100000000, got {text!r}")
-    return range(start + -start % LAUNCHER_BYTES, (start + size) // 4 * 4)

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 from boardrun.cores.gdb import checks
 from boardrun.cores.gdb.chip import Chip
@@ -12,9 +13,12 @@ from boardrun.cores.gdb.debugged_core import DebuggedCore
 from boardrun.cores.gdb.packets import ANSWER_SECONDS, HungUpError
 from boardrun.cores.gdb.server import RefusedError, Server
 from boardrun.cores.monitors.driven_core import CoreResetError, Launched, Waiting
-from boardrun.cores.monitors.launcher import Mailbox
+from boardrun.cores.monitors.launcher import Mailbox, launcher
+from boardrun.cores.monitors.on_host import run_monitor
+from boardrun.cores.monitors.serving import OffloadedCore
 from boardrun.util.closable import Closable
 from boardrun.util.forks import parent_only
+from boardrun_proto.core import Core
 from boardrun_proto.errors import ConnectError, Error, UnreachableError
 from boardrun_proto.monitor import LAUNCHER_BYTES
 
@@ -131,3 +135,20 @@ class Tenant(Closable):
     def launch(self, mailbox: Mailbox, waiting: Waiting) -> Launched:
         with self._shared.used_by(self) as core:
             return core.launch(mailbox, waiting)
+
+
+@contextmanager
+def shared_core(host: str, port: int, name: str, chip: Chip, queue: str) -> Iterator[OffloadedCore]:
+    """Owns the connection to a GDB server, whose users take turns in the queue of that name."""
+    core = Core(
+        "cortex-m" if chip.cortex else "riscv32",
+        chip.cpuinfo,
+        monitor="outside",
+        counter="unknown",
+        more_memory="name a larger ram=, if the chip has it",
+        queue=queue,
+        vector_bytes=chip.vector_bytes,
+    )
+    launcher(0, chip.cortex)  # now, so that a failure to build it is the caller's
+    with SharedCore(host, port, f"the GDB server at {name}", chip) as shared:
+        yield OffloadedCore(core, partial(run_monitor, name, partial(Tenant, shared)), is_shared=True)

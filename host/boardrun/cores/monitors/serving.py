@@ -1,19 +1,15 @@
-"""An agent on this host whose kernels run elsewhere, and the socket from which it gets its monitors."""
+"""A core as the offload engine gets it: a description, and a socket from which each worker gets a monitor."""
 
 import contextlib
 import shutil
 import socket
-import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from boardrun.links.endpoint import Endpoint
-from boardrun.links.private_agent import private_agent
-from boardrun.util.notices import log
 from boardrun_proto.core import Core
 from boardrun_proto.errors import ConnectError
 from boardrun_proto.monitor import MONITOR_ENDED
@@ -23,24 +19,27 @@ from boardrun_proto.monitor import MONITOR_ENDED
 RunMonitor = Callable[[socket.socket], str]
 
 
+@dataclass(frozen=True)
+class OffloadedCore:
+    """What every kind of core hands to the agent on this host that will run kernels on it."""
+
+    description: Core
+    run_monitor: RunMonitor
+    is_shared: bool = False  # other agents may use it too, so they all keep one queue
+
+
 @contextmanager
-def offloading_agent(
-    core: Core, run_monitor: RunMonitor, arguments: Sequence[str] = (), note: str = ""
-) -> Iterator[Endpoint]:
-    """Owns the agent and every monitor. Each monitor ends with the worker that asked for it."""
+def serve_monitors(core: OffloadedCore, on_loss: Callable[[ConnectError], None]) -> Iterator[Path]:
+    """Owns every monitor, and yields the folder for the agent's `--core`. Each monitor ends with its worker."""
     threads: list[threading.Thread] = []
-    agents: list[subprocess.Popen[bytes]] = []  # one, once it has started
 
     def serve_one(worker: socket.socket) -> None:
         with worker, contextlib.suppress(OSError):
             try:
-                reason = run_monitor(worker)
+                reason = core.run_monitor(worker)
             except ConnectError as error:
                 reason = str(error)
-                for agent in agents:  # so that the caller is told of a lost connection, not of a crash
-                    log.warning("%s", error)
-                    agent.kill()
-                    agent.wait()
+                on_loss(error)
             worker.sendall(MONITOR_ENDED + reason.encode()[-900:], socket.MSG_DONTWAIT)
             worker.shutdown(socket.SHUT_RDWR)  # closing would not wake a thread that reads it
 
@@ -54,16 +53,15 @@ def offloading_agent(
     # Only this user can enter the folder: whoever reaches a monitor can run code on it.
     with contextlib.ExitStack() as owned, socket.socket(socket.AF_UNIX) as listener:
         # Not a TemporaryDirectory, which a forked child would remove as it exits.
-        owned.callback(shutil.rmtree, folder := tempfile.mkdtemp(prefix="boardrun-"), ignore_errors=True)
-        with Core.socket_path(Path(folder)) as path:
+        folder = Path(tempfile.mkdtemp(prefix="boardrun-"))
+        owned.callback(shutil.rmtree, folder, ignore_errors=True)
+        with Core.socket_path(folder) as path:
             listener.bind(path)
         listener.listen()
-        core.save(Path(folder))
+        core.description.save(folder)
         threading.Thread(target=accept, name="boardrun-monitors", daemon=True).start()
         try:
-            with private_agent(["--engine=offload", f"--core={folder}", *arguments]) as (endpoint, agent):
-                agents.append(agent)
-                yield replace(endpoint, engine_note=note)
+            yield folder
         finally:
             listener.shutdown(socket.SHUT_RDWR)
             for thread in threads:

@@ -6,25 +6,21 @@ import socket
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from boardrun.cores import programs
 from boardrun.cores.monitors.building import RAM_BYTES_OFFSET, bare_monitor
-from boardrun.cores.monitors.serving import offloading_agent
+from boardrun.cores.monitors.serving import OffloadedCore
 from boardrun.cores.qemu.process import option_value, watched
-from boardrun.links.address import Address
-from boardrun.links.endpoint import Endpoint
-from boardrun.links.memory_option import memory_bytes
 from boardrun.util.subprocesses import last_words
 from boardrun_proto.core import Core
-from boardrun_proto.errors import ConnectError, InputError
+from boardrun_proto.errors import ConnectError
 from boardrun_proto.text import brief
 
 _WATCH_MILLISECONDS = 200
-_VECTOR_BITS = ("128", "256", "512", "1024")  # what QEMU offers
+VECTOR_BITS = ("128", "256", "512", "1024")  # what QEMU offers
 
 
 @dataclass(frozen=True)
@@ -40,7 +36,7 @@ class BareCore:
 _ARMV8 = "Features: fp asimd"
 _ARMV8_2 = f"{_ARMV8} atomics asimdhp asimdrdm"
 _DOT_PRODUCTS = f"{_ARMV8_2} lrcpc asimddp"
-_ARM64_CORES = {
+ARM64_CORES = {
     cpu: BareCore(name, "aarch64", cpu, features, ("cpu",))
     for cpu, name, features in (
         *((f"cortex-a{number}", f"Cortex-A{number}", _ARMV8) for number in (35, 53, 57, 72)),
@@ -60,24 +56,21 @@ CORES = {
         "isa: rv32imf_zve32f",
     ),
     "armv7": BareCore("Cortex-A15", "armv7", "cortex-a15", "Features: vfpv3 vfpv4 vfpd32 neon idiva"),
-    "aarch64": _ARM64_CORES["cortex-a53"],
+    "aarch64": ARM64_CORES["cortex-a53"],
 }
 
 
-def emulated_core(core: BareCore, address: Address) -> AbstractContextManager[Endpoint]:
-    address.check_options(["memory", *core.options])
-    if (chosen := address.options.get("cpu")) is not None:
-        if chosen not in _ARM64_CORES:
-            raise InputError(f"{address}: cpu: expected one of {', '.join(_ARM64_CORES)}, got {chosen!r}")
-        core = _ARM64_CORES[chosen]
-    cpu, features = core.qemu_cpu, core.features
-    memory = memory_bytes(address, least="16M", usual="1G", most="2G") >> 20  # a 32-bit core's RAM ends at 4 GiB
-    if vlen := address.options.get("vlen"):
-        if vlen not in _VECTOR_BITS:
-            raise InputError(f"{address}: vlen: expected one of {', '.join(_VECTOR_BITS)}, got {vlen!r}")
-        cpu, features = f"{cpu},v=true,vext_spec=v1.0,vlen={vlen}", f"{features}v"
+def emulated_core(core: BareCore, ram_bytes: int, vlen: int | None = None) -> OffloadedCore:
+    """`vlen` gives a RISC-V core vectors of that many bits."""
+    cpu = core.qemu_cpu
+    features = core.features
+    memory = ram_bytes >> 20
+    if vlen:
+        cpu += f",v=true,vext_spec=v1.0,vlen={vlen}"
+        features += "v"
     is_arm = not core.arch.startswith("riscv")
-    program, ram_start = f"qemu-system-{core.arch.removesuffix('v7')}", 0x40000000 if is_arm else 0x80000000
+    program = f"qemu-system-{core.arch.removesuffix('v7')}"
+    ram_start = 0x40000000 if is_arm else 0x80000000
     # A RISC-V program's name is also a package's: qemu-system-misc provides it on Debian 12, qemu-system-riscv on 13.
     programs.require({program: "qemu-system-arm" if is_arm else program})
     has_vectors = bool(vlen) or "Zve32f" in cpu
@@ -99,7 +92,7 @@ def emulated_core(core: BareCore, address: Address) -> AbstractContextManager[En
         more_memory="raise ?memory=, up to 2G",
         has_qemu7_fault=release is not None and release < (8, 0),
     )
-    return offloading_agent(description, partial(_run_emulator, command, monitor))
+    return OffloadedCore(description, partial(_run_emulator, command, monitor))
 
 
 def _release(program: str) -> tuple[int, int]:

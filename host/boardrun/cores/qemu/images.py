@@ -4,7 +4,7 @@ Debian is on one disk and the deployed agent on another, so that a new agent dow
 """
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +17,7 @@ from boardrun.cores import programs
 from boardrun.cores.qemu import guest_files, initramfs
 from boardrun.cores.qemu.guest_files import USER, USER_ID
 from boardrun.cores.qemu.machines import LinuxMachine
-from boardrun.links.deployment.bundle import Bundle, compile_python
+from boardrun.util.bytecode import compile_python
 from boardrun.util.cache import cached
 from boardrun.util.helpers import run_build
 
@@ -50,19 +50,21 @@ def system(machine: LinuxMachine, packages: Sequence[str] = (), files: Mapping[s
     return System(machine, folder / "kernel", folder / "initramfs", folder / _DISK, folder / "login_key", host_key)
 
 
-def home_disk(machine: LinuxMachine) -> Path:
-    """A disk for /home, on which the agent is deployed as ssh:// would leave it."""
-    bundle = Bundle(machine.arch, machine.python)
+def home_disk(agent_recipe: str, pack_agent: Callable[[], tuple[str, Path]]) -> Path:
+    """Returns a disk for /home, on which the agent is deployed as ssh:// would leave it.
+
+    `pack_agent` gives the name of the agent's folder and its archive. It is called once for each `agent_recipe`.
+    """
 
     def build(result: Path, scratch: Path) -> None:
         programs.require({"tar": "tar", **_DISK_PROGRAMS})
-        name, archive = bundle.build()
+        name, archive = pack_agent()
         agent = scratch / "home" / USER / ".boardrun" / name
         agent.mkdir(parents=True)
         run_build("unpacking the agent", ["tar", "-xzf", str(archive)], agent)
         _make_disk(scratch / "home", USER_ID, result / _DISK)
 
-    return cached("qemu", (_LAYOUT, bundle.prefix), "putting the agent in the image", build) / _DISK
+    return cached("qemu", (_LAYOUT, agent_recipe), "putting the agent in the image", build) / _DISK
 
 
 def _build_system(

@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -14,11 +14,8 @@ from boardrun.cores.gdb.server import Server
 from boardrun.cores.monitors.driven_core import Launched, Waiting
 from boardrun.cores.monitors.launcher import Mailbox, launcher
 from boardrun.cores.monitors.on_host import run_monitor
-from boardrun.cores.monitors.serving import offloading_agent
+from boardrun.cores.monitors.serving import OffloadedCore
 from boardrun.cores.qemu.process import Qemu, running
-from boardrun.links.address import Address
-from boardrun.links.endpoint import Endpoint
-from boardrun.links.memory_option import memory_bytes
 from boardrun.util.forks import parent_only
 from boardrun_proto.core import Core, cortex_cpuinfo
 from boardrun_proto.cortex_m import CORTEX_M
@@ -43,16 +40,15 @@ MACHINES = {
 }
 
 
-def emulated_microcontroller(address: Address) -> AbstractContextManager[Endpoint]:
-    address.check_options(["memory"])
-    cortex, machine = CORTEX_M[address.target], MACHINES[address.target]
-    size = memory_bytes(address, least="32K", usual="8M", most="16M")
+def emulated_microcontroller(cpu: str, ram_bytes: int) -> OffloadedCore:
+    cortex = CORTEX_M[cpu]
+    machine = MACHINES[cpu]
     programs.require({_PROGRAM: _PROGRAM})
     launcher(0, cortex)  # now, so that a failure to build it is the caller's
     cpuinfo = cortex_cpuinfo(f"{cortex.name}, emulated", cortex)
     core = Core("cortex-m", cpuinfo, monitor="outside", counter="emulated", more_memory="raise ?memory=, up to 16M")
-    start = partial(_started, machine, Chip(address.target, range(machine.ram_end - size, machine.ram_end)))
-    return offloading_agent(core, partial(run_monitor, cortex.name, start))
+    start = partial(_started, machine, Chip(cpu, range(machine.ram_end - ram_bytes, machine.ram_end)))
+    return OffloadedCore(core, partial(run_monitor, cortex.name, start))
 
 
 class _CountedCore(DebuggedCore):
@@ -83,7 +79,8 @@ def _started(machine: _Machine, chip: Chip) -> Iterator[_CountedCore]:
         try:
             qemu.serve_gdb(theirs)
             theirs.close()
-            checks.check_kind(server := Server(ours, "the emulator"), chip)
+            server = Server(ours, "the emulator")
+            checks.check_kind(server, chip)
             yield _CountedCore(qemu, server, chip)
         except ConnectError as error:
             raise CrashError(str(qemu.failure(str(error)))) from None

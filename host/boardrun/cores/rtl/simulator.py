@@ -3,11 +3,18 @@
 import ctypes
 import mmap
 from ctypes import c_int, c_uint32, c_void_p
+from functools import partial
 from pathlib import Path
 
 from boardrun.cores.monitors.driven_core import Launched, Trap, Waiting, riscv_trap
 from boardrun.cores.monitors.launcher import LAUNCH, MAILBOX, RETURNED, Mailbox, launcher
+from boardrun.cores.monitors.on_host import run_monitor
+from boardrun.cores.monitors.serving import OffloadedCore
+from boardrun.cores.rtl.building import rtl_version, simulator_library
+from boardrun.cores.rtl.designs import Design
 from boardrun.util.closable import Closable
+from boardrun.util.plurals import counted
+from boardrun_proto.core import Core, riscv_cpuinfo
 from boardrun_proto.monitor import Counting, Entry
 
 CLOCK_HERTZ = 100_000_000  # RTL has no rate of its own
@@ -61,3 +68,20 @@ class Simulator(Closable):
         if (ended := self._mailbox).state != RETURNED:
             raise riscv_trap(ended, self.ram)
         return Launched(ended.result, Entry(ended.cycles, ended.instructions, ticks=ended.cycles))
+
+
+def simulated_core(design: Design, ram_bytes: int, wait_states: int) -> OffloadedCore:
+    """Each loaded model gets a simulator of its own."""
+    memory = counted(wait_states, "wait state")
+    note = f"exact for {design.name}'s RTL {rtl_version(design)} with {memory} on both buses"
+    core = Core(
+        "riscv32",
+        riscv_cpuinfo(f"{design.name}, simulated with {memory}", design.isa),  # results of two CPUs are not compared
+        monitor="outside",
+        counter="simulated",
+        counter_note=f"{note}; usecs assume {CLOCK_HERTZ // 10**6} MHz",
+        more_memory="raise ?memory=, up to 1G",
+    )
+    launcher(0, None)  # now, so that a failure to build it is the caller's
+    simulator = partial(Simulator, load_library(simulator_library(design)), ram_bytes, wait_states)
+    return OffloadedCore(core, partial(run_monitor, design.name, simulator))

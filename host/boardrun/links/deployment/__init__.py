@@ -1,4 +1,4 @@
-"""Putting the agent on a board over SSH, starting it, and taking it away.
+"""Putting the agent on a board through its shell, starting it, and taking it away.
 
 Everything lives in one folder on the board:
 

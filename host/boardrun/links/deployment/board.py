@@ -9,34 +9,19 @@ from dataclasses import dataclass, field, replace
 from importlib import resources
 from typing import Any
 
-from boardrun.shells.ssh import Login
+from boardrun.cores.linux import QUESTIONS, LinuxSystem
+from boardrun.shells.shell import DEFAULT_FOLDER, Shell, in_folder
 
-DEFAULT_FOLDER = "~/.boardrun"
 OLDEST_PYTHON = (3, 10)
 WHEEL_MACHINES = ("aarch64", "x86_64")
 # There are no wheels for these, so the agent uses the libraries that the owner has installed.
 OWN_LIBRARY_MACHINES = ("riscv64",)
 # By `uname -m`. The monitor is static, so the kernel alone decides whether it runs.
 OFFLOAD_ARCHITECTURES = {"aarch64": "aarch64", "riscv64": "riscv64", "armv7l": "armv7", "armv8l": "armv7"}
-# What the offload engine must know, as words for sh, since such a board may have no Python.
-_SYSTEM = {
-    "folder": "$folder",
-    "kernel": "$(uname -r)",
-    # An ELF file's fifth byte is 1 if it is for 32 bits. A small board may lack `getconf` and `od`.
-    "shell": '$(LC_ALL=C; read -r start </proc/$$/exe; printf %.5s "$start")',
-    "queue": "$BOARDRUN_QUEUE",
-    "cpuinfo": "$(cat /proc/cpuinfo)",
-    "clusters": "$(cat /sys/bus/event_source/devices/*/cpus)",  # a line for each PMU of the cores
-    "meminfo": "$(cat /proc/meminfo)",
-    "machine_names": "$(cd /sys/firmware/devicetree/base && cat fw-cfg*/compatible model)",
-    "clocks": "$(cat /sys/devices/system/cpu/cpu*/cpufreq/scaling_max_freq)",
-    "monitors": '$(wc -c "$folder"/monitor-linux-*)',
-    "weights": '$(LC_ALL=C ls -lnt "$folder/weights")',
-}
 _DESCRIBE = f"""
 machine=$(uname -m); printf '%s\\0' "$machine"
 case $machine in {"|".join(OFFLOAD_ARCHITECTURES)})
-  {{ printf '%s\\0' {" ".join(f'"{word}"' for word in _SYSTEM.values())}; }} 2>/dev/null
+  {{ printf '%s\\0' {" ".join(f'"{word}"' for word in QUESTIONS.values())}; }} 2>/dev/null
 esac
 """
 _MODULES_NAMED = 4
@@ -64,7 +49,7 @@ class Python:
 class Board:
     machine: str  # the kernel's, as `uname -m` prints it
     python: Python | None
-    system: Mapping[str, str] = field(default_factory=dict)  # on OFFLOAD_ARCHITECTURES: the answers to _SYSTEM
+    system: Mapping[str, str] = field(default_factory=dict)  # on OFFLOAD_ARCHITECTURES: the answers to QUESTIONS
     # The rest is known only where there is a Python.
     folder: str = ""
     free_bytes: int = 0
@@ -83,23 +68,21 @@ class Board:
             return "armv7"
         return OFFLOAD_ARCHITECTURES.get(self.machine)
 
+    def for_offload(self) -> LinuxSystem:
+        """Returns what the offload engine must know of a board that allows it."""
+        assert self.offload_architecture
+        return LinuxSystem(self.offload_architecture, self.system)
+
 
 def script_text(name: str) -> str:
     return resources.files("boardrun.links.deployment.on_board").joinpath(f"{name}.py").read_text()
 
 
-def in_folder(folder: str | None, script: str, **variables: object) -> str:
-    """Sets `$folder`, as an absolute path, and the other variables for a script."""
-    settings = {"folder": folder or DEFAULT_FOLDER, **variables}
-    absolute = 'case $folder in "~"|"~/"*) folder=$HOME${folder#"~"};; /*) ;; *) folder=$PWD/$folder;; esac'
-    return "\n".join([*(f"{name}={shlex.quote(str(value))}" for name, value in settings.items()), absolute, script])
-
-
-def probe(login: Login, folder: str | None) -> Board:
+def probe(shell: Shell, folder: str | None) -> Board:
     variables = {"probe": script_text("probe"), "place": folder or DEFAULT_FOLDER, "oldest": dotted(OLDEST_PYTHON)}
     script = in_folder(folder, _DESCRIBE + _PROBE_PYTHONS, **variables)
-    machine, *answers, reports = login.run(script, "probing the board").split("\0")
-    board = Board(machine, None, dict(zip(_SYSTEM, answers, strict=False)))
+    machine, *answers, reports = shell.run(script, "probing the board").split("\0")
+    board = Board(machine, None, dict(zip(QUESTIONS, answers, strict=False)))
     choices = []
     for report in re.findall(r"^\{.*\}$", reports, re.MULTILINE):
         with suppress(SyntaxError, ValueError, KeyError):  # a wrapper around Python may print anything
@@ -108,7 +91,7 @@ def probe(login: Login, folder: str | None) -> Board:
     if board.python and machine in OWN_LIBRARY_MACHINES and not why_no_python(board):
         # A broken build of IREE may crash as it is imported. That must not keep the other engines away.
         command = shlex.join([board.python.executable, *python_flags(machine), "-c", script_text("libraries")])
-        found = login.run(f"{command} || true", "probing the board's Python", timeout=600)
+        found = shell.run(f"{command} || true", "probing the board's Python", timeout=600)
         return replace(board, libraries=frozenset(found.split()))
     return board
 
@@ -150,6 +133,6 @@ def why_no_python(board: Board) -> str | None:
     return None
 
 
-def run_script(login: Login, python: Python, name: str, step: str, *arguments: str, data: Iterable[bytes] = ()) -> str:
+def run_script(shell: Shell, python: Python, name: str, step: str, *arguments: str, data: Iterable[bytes] = ()) -> str:
     command = shlex.join(["exec", python.executable, "-I", "-S", "-c", script_text(name), *arguments])
-    return login.run(command, step, data=data, timeout=600)
+    return shell.run(command, step, data=data, timeout=600)

@@ -5,7 +5,6 @@ import hashlib
 import io
 import re
 import shlex
-import shutil
 import sys
 import tarfile
 from collections.abc import Iterator
@@ -16,10 +15,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from boardrun.links.deployment.board import OWN_LIBRARY_MACHINES, dotted, script_text
+from boardrun.util.bytecode import compile_python
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest, make_key
-from boardrun.util.helpers import run_build, run_helper
-from boardrun.util.limits import BUILD
+from boardrun.util.helpers import run_build
 from boardrun_proto.errors import InputError
 
 _PACKAGES = ("boardrun_agent", "boardrun_proto")
@@ -129,11 +128,3 @@ def _pack(site: Path, python: tuple[int, int], destination: Path) -> None:
             content, member = path.read_bytes(), tarfile.TarInfo(path.relative_to(site).as_posix())
             member.size, member.mode = len(content), 0o755 if content.startswith(b"\x7fELF") else 0o644
             archive.addfile(member, io.BytesIO(content))
-
-
-def compile_python(version: tuple[int, int], folder: Path) -> None:
-    """Bytecode belongs to one version of Python. If the host lacks that one, the board compiles what it imports."""
-    python = sys.executable if sys.version_info[:2] == version else shutil.which(f"python{version[0]}.{version[1]}")
-    if python:
-        command = [python, "-I", "-m", "compileall", "-qq", "--invalidation-mode=unchecked-hash", "."]
-        run_helper("compileall", command, BUILD, cwd=folder)  # a file that fails is compiled on the board

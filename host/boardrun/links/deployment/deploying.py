@@ -6,30 +6,30 @@ from boardrun.links.deployment.board import WHEEL_MACHINES, Board
 from boardrun.links.deployment.engine_choice import choose_engine
 from boardrun.links.deployment.installing import Installation, install
 from boardrun.links.linux_host import require_linux_host
-from boardrun.shells.ssh import Login
+from boardrun.shells.shell import Shell
 from boardrun.util.notices import log
 from boardrun_proto.errors import ConnectError
 
 _ASKS_FOR_AN_AGENT = ("engine", "wheels")
 
 
-def deploy_agent(login: Login, board: Board, options: Mapping[str, str]) -> tuple[Installation | None, str]:
+def deploy_agent(shell: Shell, board: Board, options: Mapping[str, str]) -> tuple[Installation | None, str]:
     """Returns the agent, or None if the engine is offload, and the reason for the engine."""
     engine, reason = choose_engine(board, options)
     if engine != "offload":
         try:
-            return install(login, board, engine, options), reason
+            return install(shell, board, engine, options), reason
         except ConnectError as error:
             is_asked = engine == "tools" or any(name in options for name in _ASKS_FOR_AN_AGENT)
-            if is_asked or not board.offload_architecture or not login.is_connected:
+            if is_asked or not board.offload_architecture or not shell.is_connected:
                 raise
-            reason = str(error).removeprefix(f"{login.name}: ")
-    require_linux_host(f"{login.name}: the engine is offload ({reason}), which")
+            reason = str(error).removeprefix(f"{shell.name}: ")
+    require_linux_host(f"{shell.name}: the engine is offload ({reason}), which")
     # Counts then cover less than on the board's siblings, so it must not go unnoticed.
     if "engine" not in options and (engine != "offload" or board.machine in WHEEL_MACHINES):
         log.warning(
             "%s: using the offload engine, which counts kernels alone (?engine=offload silences this): %s",
-            login.name,
+            shell.name,
             reason,
         )
     return None, reason

@@ -17,7 +17,7 @@ from boardrun.links.deployment.board import (
     why_no_python,
 )
 from boardrun.links.deployment.bundle import Bundle, unpacked_bytes
-from boardrun.shells.ssh import Login
+from boardrun.shells.shell import Shell
 from boardrun.util import progress
 from boardrun_proto.errors import ConnectError
 from boardrun_proto.text import format_bytes
@@ -56,10 +56,10 @@ def why_no_wheels(board: Board) -> str | None:
     return None
 
 
-def install(login: Login, board: Board, engine: str, options: Mapping[str, str]) -> Installation:
+def install(shell: Shell, board: Board, engine: str, options: Mapping[str, str]) -> Installation:
     """Sends the bundle, unless the board has it. `engine` is one that `choose_engine` allows."""
     if board.machine not in OWN_LIBRARY_MACHINES and (reason := why_no_wheels(board)):
-        raise ConnectError(f"{login.name}: probing the board: {reason}")
+        raise ConnectError(f"{shell.name}: probing the board: {reason}")
     assert board.python
     wheels, flags = options.get("wheels"), python_flags(board.machine)
     bundle = Bundle(board.machine, board.python.version, Path(wheels).expanduser().absolute() if wheels else None)
@@ -70,13 +70,13 @@ def install(login: Login, board: Board, engine: str, options: Mapping[str, str])
         # What a failed attempt left is swept first, so then only the board can tell.
         if needed > board.free_bytes and not any(entry.startswith("agent-") for entry in board.installed):
             raise ConnectError(
-                f"{login.name}: installing the agent: it needs {format_bytes(needed)} in {board.folder}, where "
+                f"{shell.name}: installing the agent: it needs {format_bytes(needed)} in {board.folder}, where "
                 f"the disk has {format_bytes(board.free_bytes)} free; make room, or name another folder with ?dir="
             )
         size = archive.stat().st_size
-        with archive.open("rb") as file, progress.step(f"installing the agent on {login.name}", size) as advance:
+        with archive.open("rb") as file, progress.step(f"installing the agent on {shell.name}", size) as advance:
             step = "installing the agent (?dir= names another folder)"
-            run_script(login, board.python, "install", step, board.folder, name, *flags, data=_pieces(file, advance))
+            run_script(shell, board.python, "install", step, board.folder, name, *flags, data=_pieces(file, advance))
     tools = [f"--tools={options['tools']}"] if engine == "tools" and "tools" in options else []
     return Installation(board.python, board.folder, name, flags, (f"--engine={engine}", *tools))
 

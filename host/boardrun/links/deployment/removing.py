@@ -1,8 +1,8 @@
 """Taking all of boardrun off a board, whichever engines have used it."""
 
-from boardrun.links.deployment.board import Board, in_folder, run_script, why_no_python
+from boardrun.links.deployment.board import Board, run_script, why_no_python
 from boardrun.links.deployment.service import remove_service
-from boardrun.shells.ssh import Login
+from boardrun.shells.shell import Shell, in_folder
 
 # In sh, since the board may have no Python, or no longer one that can run an agent.
 _REMOVE = """
@@ -21,10 +21,10 @@ rmdir "$folder/weights" "$folder/store" "$folder/service" "$folder" 2>/dev/null;
 """
 
 
-def remove_everything(login: Login, board: Board, folder: str | None) -> None:
+def remove_everything(shell: Shell, board: Board, folder: str | None) -> None:
     no_python = why_no_python(board) or ""
     if board.python and board.installed and not no_python:
-        remove_service(login, board.python, board.folder)
-        run_script(login, board.python, "remove", "removing the agent", board.folder)
+        remove_service(shell, board.python, board.folder)
+        run_script(shell, board.python, "remove", "removing the agent", board.folder)
     patterns = {"digest": "[0-9a-f]" * 64, "bundle": "[0-9a-f]" * 16}
-    login.run(in_folder(folder, _REMOVE, no_python=no_python, **patterns), "removing boardrun's files")
+    shell.run(in_folder(folder, _REMOVE, no_python=no_python, **patterns), "removing boardrun's files")

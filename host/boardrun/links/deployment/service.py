@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from boardrun.links.deployment.board import Python, run_script
 from boardrun.links.deployment.installing import Installation
-from boardrun.shells.ssh import Login
+from boardrun.shells.shell import Shell
 
 _SUBJECT = x509.Name.from_rfc4514_string("CN=boardrun-agent")
 _VALID_DAYS = 3650
@@ -42,8 +42,10 @@ def make_certificate(host: str) -> tuple[str, str]:
         name: x509.GeneralName = x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:
         name = x509.DNSName(host.encode("idna").decode())
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    start, end = now - datetime.timedelta(days=2), now + datetime.timedelta(days=_VALID_DAYS)
+    key = ec.generate_private_key(ec.SECP256R1())
+    now = datetime.datetime.now(datetime.UTC)
+    start = now - datetime.timedelta(days=2)
+    end = now + datetime.timedelta(days=_VALID_DAYS)
     builder = x509.CertificateBuilder(_SUBJECT, _SUBJECT, key.public_key(), x509.random_serial_number(), start, end)
     certificate = builder.add_extension(x509.SubjectAlternativeName([name]), False).sign(key, hashes.SHA256())
     pem = serialization.Encoding.PEM
@@ -51,9 +53,11 @@ def make_certificate(host: str) -> tuple[str, str]:
     return certificate.public_bytes(pem).decode(), private.decode()
 
 
-def install_service(login: Login, installation: Installation, listen: str) -> SystemdService:
+def install_service(shell: Shell, installation: Installation, listen: str) -> SystemdService:
+    assert shell.network_address
+    host = shell.network_address[0]
     folder = f"{installation.folder}/service"
-    certificate, key = make_certificate(login.host)
+    certificate, key = make_certificate(host)
     files = {"token": secrets.token_urlsafe(32), "certificate.pem": certificate, "key.pem": key}
     secret_files = [
         "--token-file",
@@ -64,29 +68,33 @@ def install_service(login: Login, installation: Installation, listen: str) -> Sy
     request = {
         "command": installation.agent_command(f"--listen={listen}", *secret_files),
         "files": files,
-        "host": login.host,
+        "host": host,
     }
-    in_use = json.loads(_ask(login, installation.python, installation.folder, "installing the service", request))
-    copies = _copies(login, installation.folder)
+    in_use = json.loads(_ask(shell, installation.python, installation.folder, "installing the service", request))
+    copies = _copies(shell, installation.folder)
     copies.mkdir(mode=0o700, parents=True, exist_ok=True)
     for name in ("token", "certificate.pem"):
         (copies / name).touch(0o600)
         (copies / name).write_text(in_use[name])
-    host = f"[{login.host}]" if ":" in login.host else login.host
-    return SystemdService(f"grpcs://{host}:{listen.rpartition(':')[2]}", copies / "token", copies / "certificate.pem")
+    port = listen.rpartition(":")[2]
+    address = f"grpcs://[{host}]:{port}" if ":" in host else f"grpcs://{host}:{port}"
+    return SystemdService(address, copies / "token", copies / "certificate.pem")
 
 
-def remove_service(login: Login, python: Python, folder: str) -> None:
-    _ask(login, python, folder, "removing the service", {"command": None})
-    shutil.rmtree(_copies(login, folder), ignore_errors=True)
+def remove_service(shell: Shell, python: Python, folder: str) -> None:
+    _ask(shell, python, folder, "removing the service", {"command": None})
+    if shell.network_address:
+        shutil.rmtree(_copies(shell, folder), ignore_errors=True)
 
 
-def _ask(login: Login, python: Python, folder: str, step: str, request: object) -> str:
+def _ask(shell: Shell, python: Python, folder: str, step: str, request: object) -> str:
     """The secrets travel on standard input, never in a command line."""
-    return run_script(login, python, "service", step, f"{folder}/service", data=[f"{json.dumps(request)}\n".encode()])
+    return run_script(shell, python, "service", step, f"{folder}/service", data=[f"{json.dumps(request)}\n".encode()])
 
 
-def _copies(login: Login, folder: str) -> Path:
+def _copies(shell: Shell, folder: str) -> Path:
     """Each folder on a board can hold a service."""
-    name = f"{login.host}-{login.port}-{hashlib.sha256(folder.encode()).hexdigest()[:8]}"
+    assert shell.network_address
+    host, port = shell.network_address
+    name = f"{host}-{port}-{hashlib.sha256(folder.encode()).hexdigest()[:8]}"
     return Path(platformdirs.user_config_dir("boardrun"), "services", quote(name, safe=""))

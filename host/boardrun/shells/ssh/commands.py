@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 
 import paramiko
 
-from boardrun.shells.ssh.connection import ANSWER_SECONDS, LINK_ERRORS, Connection, fatal_signal, in_background
+from boardrun.shells.shell import in_background
+from boardrun.shells.ssh.connection import ANSWER_SECONDS, LINK_ERRORS, Connection, fatal_signal
 from boardrun_proto.errors import ConnectError
 
 _TAIL_BYTES = 2000
 _PIECE_BYTES = 1 << 15  # the largest packet that servers take
 _EXIT_SECONDS = 5
-_HEARTBEAT_SECONDS = 5
 _POLL_SECONDS = 0.25
 
 
@@ -40,8 +40,8 @@ class _Output:
         return self.data[-_TAIL_BYTES:].decode(errors="replace").strip()
 
 
-class Command:
-    """One thread may read while another writes. A timeout of None waits as long as the link lives."""
+class SshScript:
+    """A script on one channel of the connection. See RunningScript."""
 
     def __init__(self, connection: Connection, channel: paramiko.Channel, step: str) -> None:
         self._connection, self._channel, self._step = connection, channel, step
@@ -90,22 +90,6 @@ class Command:
         if self._channel.exit_status != 0 or self._is_cut_off():
             raise self.ending()
         return self._stdout.data.decode(errors="replace")
-
-    @contextlib.contextmanager
-    def heartbeat(self) -> Iterator[None]:
-        """Writes empty lines, by which the command can tell a link that was cut in silence. sshd can take hours."""
-
-        def beat() -> None:
-            with contextlib.suppress(ConnectError):
-                while not stop.wait(_HEARTBEAT_SECONDS):
-                    self.write(b"\n")
-
-        stop = threading.Event()
-        in_background(beat)
-        try:
-            yield
-        finally:
-            stop.set()
 
     def _begin(self, script: str) -> None:
         # sh reads a whole group before it runs any, so once the marker is here it will read no more of the input.
@@ -214,7 +198,7 @@ def _open_session(connection: Connection) -> paramiko.Channel:
 
 
 @contextlib.contextmanager
-def start(connection: Connection, script: str, step: str) -> Iterator[Command]:
+def start(connection: Connection, script: str, step: str) -> Iterator[SshScript]:
     """Owns the channel. Leaving ends the command's input, and gives it a moment to exit."""
     try:
         channel = _open_session(connection)
@@ -225,7 +209,7 @@ def start(connection: Connection, script: str, step: str) -> Iterator[Command]:
             raise connection.lost(step) from None
         cause = f"the server would not run a command ({error}); check MaxSessions and the account's shell"
         raise connection.settings.failure(step, cause) from None
-    command = Command(connection, channel, step)
+    command = SshScript(connection, channel, step)
     try:
         command._begin(script)
         yield command

@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 import paramiko
 from paramiko.common import MSG_CHANNEL_REQUEST
 
+from boardrun.shells.shell import in_background
 from boardrun.shells.ssh.algorithms import explain_mismatch
 from boardrun.shells.ssh.authentication import authenticate
 from boardrun.shells.ssh.crowding import TurnedAway, find_excuse
@@ -35,12 +36,6 @@ _paramiko_log = logging.getLogger("paramiko.boardrun")
 _paramiko_log.setLevel(logging.CRITICAL)
 
 Stream = socket.socket | paramiko.Channel
-
-
-def in_background(function: Callable[..., object], *arguments: object) -> threading.Thread:
-    thread = threading.Thread(target=function, args=arguments, name=f"boardrun-ssh-{function.__name__}", daemon=True)
-    thread.start()
-    return thread
 
 
 class _Wire:

@@ -1,26 +1,26 @@
 """What can be done on a board once the user has logged in."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 
-from boardrun.links.address import Address
 from boardrun.shells.ssh import commands, routes, tunnel
 from boardrun.shells.ssh.connection import Connection
 from boardrun.shells.ssh.settings import read_settings
 
 
-class Login:
-    """Every failure is a ConnectError that names `step`. `host` and `port` are as the SSH config resolves them."""
+class SshShell:
+    """See Shell. Its `network_address` is as the SSH config resolves it."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self.name, self.host, self.port = connection.settings.name, connection.settings.host, connection.settings.port
+        self.name = connection.settings.name
+        self.network_address = connection.settings.host, connection.settings.port
 
     @property
     def is_connected(self) -> bool:
         return self._connection.transport.is_active()
 
-    def start(self, script: str, step: str) -> AbstractContextManager[commands.Command]:
+    def start(self, script: str, step: str) -> AbstractContextManager[commands.SshScript]:
         return commands.start(self._connection, script, step)
 
     def run(self, script: str, step: str, *, data: Iterable[bytes] = (), timeout: float = 60) -> str:
@@ -34,7 +34,7 @@ class Login:
 
 
 @contextmanager
-def log_in(address: Address) -> Iterator[Login]:
+def open_shell(name: str, target: str, options: Mapping[str, str]) -> Iterator[SshShell]:
     """Owns the connection, and the jump hosts or proxy on the way."""
-    with routes.connect(read_settings(address)) as connection:
-        yield Login(connection)
+    with routes.connect(read_settings(name, target, options)) as connection:
+        yield SshShell(connection)

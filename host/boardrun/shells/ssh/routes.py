@@ -10,12 +10,13 @@ from dataclasses import replace
 from functools import partial
 from typing import IO
 
-from boardrun.links.address import Address
-from boardrun.shells.ssh.connection import ANSWER_SECONDS, LINK_ERRORS, Connection, connect_over, in_background
+from boardrun.shells.shell import in_background
+from boardrun.shells.ssh.connection import ANSWER_SECONDS, LINK_ERRORS, Connection, connect_over
 from boardrun.shells.ssh.crowding import patiently
 from boardrun.shells.ssh.settings import SshSettings, resolve
 from boardrun.shells.ssh.tunnel import open_channel
 from boardrun.util.forks import parent_only
+from boardrun.util.hosts import user_host_port
 from boardrun.util.lifeline import Lifeline
 from boardrun.util.subprocesses import last_words
 from boardrun_proto.errors import InputError
@@ -61,10 +62,11 @@ def _stop_delaying(jump: Connection) -> None:
 
 def _route(target: SshSettings) -> list[SshSettings]:
     """Every host on the way, nearest first. As in OpenSSH, only a chain's first host uses its own proxy."""
-    route, files = [target], {"config": target.config} if target.config else {}
+    route = [target]
+    files = {"config": target.config} if target.config else {}
     while jumps := route[0].proxy_jump:
         for jump in reversed(jumps.split(",")):
-            where = Address(jump, "ssh", jump.removeprefix("ssh://"), {}).user_host_port()
+            where = user_host_port(jump.removeprefix("ssh://"), jump)
             route[0] = replace(route[0], proxy_command=None)
             route.insert(0, resolve(f"{target.name} (jump host {jump})", *where, files))
         if len(route) > _MOST_JUMPS:

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from boardrun.links.address import Address
+from boardrun.util.hosts import user_host_port
 from boardrun_proto.errors import ConnectError, CredentialsError, InputError, UnreachableError
 
 OPTIONS = ("key", "known_hosts", "config")
@@ -54,13 +54,12 @@ class SshSettings:
         return CredentialsError(f"{self.name}: {step}: {cause}")
 
 
-def read_settings(address: Address) -> SshSettings:
-    name = address.text.partition("?")[0]
-    files = {option: Path(os.path.expanduser(text)) for option, text in address.options.items() if option in OPTIONS}
+def read_settings(name: str, target: str, options: Mapping[str, str]) -> SshSettings:
+    files = {option: Path(os.path.expanduser(text)) for option, text in options.items()}
     for option, path in files.items():
         if path.is_dir() or not (option == "known_hosts" or path.exists()):
             raise InputError(f"{name}: ?{option}= must name a file, and {path} is not one")
-    return resolve(name, *address.user_host_port(), files)
+    return resolve(name, *user_host_port(target, name), files)
 
 
 def resolve(name: str, user: str | None, alias: str, port: int | None, files: Mapping[str, Path]) -> SshSettings:

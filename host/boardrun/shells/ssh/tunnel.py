@@ -8,7 +8,8 @@ from contextlib import closing, contextmanager, suppress
 import paramiko
 from paramiko.common import OPEN_FAILED_CONNECT_FAILED
 
-from boardrun.shells.ssh.connection import ANSWER_SECONDS, LINK_ERRORS, Connection, in_background
+from boardrun.shells.shell import in_background
+from boardrun.shells.ssh.connection import ANSWER_SECONDS, LINK_ERRORS, Connection
 from boardrun_proto.errors import ConnectError
 
 _LOOPBACK = "127.0.0.1"

@@ -1,6 +1,6 @@
 """A process that carries the offload engine's traffic, so that no launch waits for the caller's Python.
 
-An SSH connection cannot move to another process, so it logs in again. It gets its task on standard input, answers
+A link cannot move to another process, so it opens the shell again. It gets its task on standard input, answers
 with an Endpoint on standard output, and ends with its input.
 """
 
@@ -9,15 +9,13 @@ import logging
 import pickle
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO
 
-from boardrun.cores.linux import offloaded_board
-from boardrun.links.address import Address
-from boardrun.links.deployment.board import Board
+from boardrun.cores.linux import LinuxSystem, linux_core
 from boardrun.links.endpoint import Endpoint
-from boardrun.shells import ssh
-from boardrun.shells.ssh.connection import in_background
+from boardrun.links.private_agent import offloading_agent
+from boardrun.shells.shell import Shell, in_background
 from boardrun.util.forks import parent_only
 from boardrun.util.notices import log
 from boardrun.util.subprocesses import PYTHON_MODULE
@@ -27,16 +25,19 @@ _EXIT_SECONDS = 30
 
 
 @contextlib.contextmanager
-def carried_board(address: Address, board: Board, monitor: str) -> Iterator[Endpoint | None]:
+def carried_board(
+    open_shell: Callable[[], contextlib.AbstractContextManager[Shell]], system: LinuxSystem, monitor: str
+) -> Iterator[Endpoint | None]:
     """Owns the process. Yields None if it cannot log in, as where a password must be typed."""
     pipe = subprocess.PIPE
     # In a session of its own: Ctrl-C is for the caller to handle.
     carrier = subprocess.Popen([*PYTHON_MODULE, __name__], stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
     assert carrier.stdin and carrier.stdout and carrier.stderr
-    warnings, endpoint = in_background(_pass_on, carrier.stderr), None
+    warnings = in_background(_pass_on, carrier.stderr)
+    endpoint = None
     try:
         with contextlib.suppress(EOFError, BrokenPipeError):
-            pickle.dump((address, board, monitor), parent_only(carrier.stdin))
+            pickle.dump((open_shell, system, monitor), parent_only(carrier.stdin))
             carrier.stdin.flush()
             endpoint = pickle.load(carrier.stdout)
         yield endpoint
@@ -59,9 +60,14 @@ def _pass_on(warnings: IO[bytes]) -> None:
 
 def _carry() -> None:
     logging.basicConfig(format="%(message)s")
-    address, board, monitor = pickle.load(sys.stdin.buffer)
+    open_shell, system, monitor = pickle.load(sys.stdin.buffer)
     # After an error the caller tries by itself, and reports what it meets.
-    with contextlib.suppress(Error), ssh.log_in(address) as login, offloaded_board(login, board, monitor) as endpoint:
+    with (
+        contextlib.suppress(Error),
+        open_shell() as shell,
+        linux_core(shell, system, monitor) as core,
+        offloading_agent(core) as endpoint,
+    ):
         pickle.dump(endpoint, sys.stdout.buffer)
         sys.stdout.buffer.flush()
         sys.stdin.buffer.read()

@@ -1,0 +1,73 @@
+"""Any board with a shell, such as `ssh://`: an agent that is deployed if need be, and runs for one connection."""
+
+import secrets
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from typing import cast
+
+from boardrun.cores.linux import install_monitor, linux_core
+from boardrun.links.address import Address
+from boardrun.links.carrier import carried_board
+from boardrun.links.deployment.board import probe
+from boardrun.links.deployment.deploying import deploy_agent
+from boardrun.links.deployment.installing import Installation
+from boardrun.links.endpoint import Caller, Endpoint
+from boardrun.links.private_agent import offloading_agent
+from boardrun.shells.shell import Shell, WayToShell, heartbeat
+
+_DEPLOYMENT_OPTIONS = ("dir", "engine", "tools", "wheels")
+_START_SECONDS = 180  # an emulated board on a busy host needs tens of seconds
+_SILENCE_SECONDS = 45  # without a heartbeat, after which the agent stops
+
+
+def open_shell(address: Address) -> AbstractContextManager[Shell]:
+    """Owns the link to the board of an address whose scheme has a shell."""
+    return _shell_opener(address)()
+
+
+def _shell_opener(address: Address) -> Callable[[], AbstractContextManager[Shell]]:
+    """Returns a function that can be pickled, so that another process can open the same shell."""
+    way = cast(WayToShell, import_module(address.traits.module))
+    address.check_options([*way.OPTIONS, *_DEPLOYMENT_OPTIONS])
+    own_options = {name: value for name, value in address.options.items() if name in way.OPTIONS}
+    return partial(way.open_shell, address.text.partition("?")[0], address.target, own_options)
+
+
+@contextmanager
+def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
+    opener = _shell_opener(address)
+    with ExitStack() as link, ExitStack() as owned:
+        shell = link.enter_context(opener())
+        board = probe(shell, address.options.get("dir"))
+        installation, reason = deploy_agent(shell, board, address.options)
+        endpoint: Endpoint | None = None
+        if installation:
+            endpoint = owned.enter_context(_tunnelled_agent(shell, installation))
+        else:
+            system = board.for_offload()
+            monitor = install_monitor(shell, system)
+            if not caller.is_only_asking:
+                endpoint = owned.enter_context(carried_board(opener, system, monitor))
+            if endpoint:
+                link.close()  # the carrier has a link of its own
+            else:
+                core = owned.enter_context(linux_core(shell, system, monitor))
+                endpoint = owned.enter_context(offloading_agent(core))
+        yield replace(endpoint, engine_note=reason)
+
+
+@contextmanager
+def _tunnelled_agent(shell: Shell, installation: Installation) -> Iterator[Endpoint]:
+    command = installation.agent_command(f"--attached={_SILENCE_SECONDS}", "--listen=127.0.0.1:0")
+    token = secrets.token_urlsafe(32)
+    with shell.start(shlex.join(["exec", *command]), "starting the agent") as agent:
+        agent.write(f"{token}\n".encode())
+        with heartbeat(agent):
+            while not (line := agent.read_line(_START_SECONDS)).startswith("listening on "):
+                pass
+            with shell.forward(int(line.rpartition(":")[2])) as port:
+                yield Endpoint(f"ipv4:127.0.0.1:{port}", token)
