@@ -1,6 +1,7 @@
 """The CPU architectures, and the features of each that a module can need and an agent can detect."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from boardrun_proto import cortex_m
@@ -17,6 +18,8 @@ class Architecture:
     # LLVM's name for each feature, and Linux's. Those that a compiler never uses by itself
     # (cryptography, system instructions) are left out, so that they refuse no module.
     features: Mapping[str, str]
+    elf_machine: int
+    word_bits: int
 
 
 _X86_64 = _same(
@@ -53,10 +56,22 @@ _RISCV = _same(
 )
 
 ARCHITECTURES = {
-    "x86_64": Architecture("x86_64", _X86_64),
-    "aarch64": Architecture("arm_64", _AARCH64),
-    "armv7": Architecture("arm_32", _ARMV7),
-    "cortex-m": Architecture("unknown", _same(" ".join(cortex_m.FEATURES))),  # IREE has no name for Thumb
-    "riscv64": Architecture("riscv_64", _RISCV),
-    "riscv32": Architecture("riscv_32", _RISCV),
+    "x86_64": Architecture("x86_64", _X86_64, 62, 64),
+    "aarch64": Architecture("arm_64", _AARCH64, 183, 64),
+    "armv7": Architecture("arm_32", _ARMV7, 40, 32),
+    "cortex-m": Architecture("unknown", _same(" ".join(cortex_m.FEATURES)), 40, 32),  # IREE has no name for Thumb
+    "riscv64": Architecture("riscv_64", _RISCV, 243, 64),
+    "riscv32": Architecture("riscv_32", _RISCV, 243, 32),
 }
+
+
+def has_riscv_vectors(features: Collection[str]) -> bool:
+    return any(name == "v" or name.startswith("zve") for name in features)
+
+
+def riscv_vector_bits(features: Collection[str]) -> int:
+    """Returns the length of vectors that these features promise, or 0 if they state none."""
+    lengths = [int(match[1]) for name in features if (match := re.fullmatch(r"zvl(\d+)b", name))]
+    if "v" in features:
+        lengths.append(128)
+    return max(lengths, default=0)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from boardrun.compiler.flags import Target, compile_flags
+from boardrun.targets import Target
 from boardrun_agent.engines.offload.monitor_client import unwrap
 from boardrun_agent.util.cpu import parse_cpu
 
@@ -51,13 +51,13 @@ TO_A_32_BIT_PROCESS = "half thumb fastmult vfp edsp neon vfpv3 tls vfpv4 idiva i
 def test_arm_features_and_flags(arch, version, listed, features):
     cpu = parse_cpu(arch, f"processor\t: 0\nFeatures\t: {listed}\nCPU architecture: {version}\n\n" * 4, lambda: 16)
     assert (cpu.features, cpu.vector_bits) == (tuple(features.split()), 0)
-    flags = compile_flags(arch, cpu.features, cpu.vector_bits)
-    assert Target.of(flags).features == set(cpu.features)
-    assert ("-d32" in " ".join(flags)) == (arch == "armv7" and "d32" not in features)
+    target = Target(arch, cpu.features, cpu.vector_bits)
+    assert set(target.llvm.features) == set(cpu.features)
+    assert ("-d32" in " ".join(target.flags)) == (arch == "armv7" and "d32" not in features)
 
 
 def test_no_flag_cancels_neon():
-    assert Target.of(compile_flags("armv7", ["neon", "vfp3"], 0)).features == {"neon", "vfp3", "d32"}
+    assert "--iree-llvmcpu-target-cpu-features=+d32,+neon,+vfp3" in Target("armv7", ("neon", "vfp3")).flags
 
 
 @pytest.mark.parametrize("true_count", [7, 2**32 - 1, 2**32, 2**32 + 1, 5 * 2**32 - 3])

@@ -7,14 +7,14 @@ import pytest
 
 import boardrun
 from boardrun.compiler.build import compile_model
-from boardrun.compiler.flags import compile_flags
+from boardrun.targets import Target
 from support import REPOSITORY, require_core_emulators
 from support.tflite_models import Writer, classifier
 from sweep.cases import make_cases
 from sweep.running import run_cases
 
 INT8_MATMUL = REPOSITORY / "tests/board/int8_matmul.mlir"
-PI_5 = compile_flags("aarch64", ["neon", "fp-armv8", "lse", "fullfp16", "rdm", "rcpc", "dotprod"], 128)
+PI_5 = Target("aarch64", ("neon", "fp-armv8", "lse", "fullfp16", "rdm", "rcpc", "dotprod"), 128)
 OWN_TILES = "--iree-llvmcpu-target-vector-width-in-bytes=16"
 PRODUCTS = "CONV_2D|FULLY_CONNECTED|BATCH_MATMUL|TRANSPOSE_CONV|onnx (Conv|Gemm|MatMul|QLinear(Conv|MatMul))"
 

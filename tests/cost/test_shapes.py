@@ -92,10 +92,10 @@ def test_commands_compile_for_their_inputs(dense):
 
 
 def test_a_model_that_compiles_only_dynamic_still_runs(dense, monkeypatch):
-    def compile_model(source, device_flags, flags, signatures, shapes, *rest):
+    def compile_model(source, target, flags, signatures, shapes, *rest):
         if shapes:
             raise boardrun.ModelError("cannot compile")
-        return original(source, device_flags, flags, signatures, shapes, *rest)
+        return original(source, target, flags, signatures, shapes, *rest)
 
     original = build.compile_model
     monkeypatch.setattr(build, "compile_model", compile_model)

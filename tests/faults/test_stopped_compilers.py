@@ -12,13 +12,13 @@ import pytest
 
 import boardrun
 from boardrun.compiler import build
-from boardrun.compiler.flags import compile_flags
 from boardrun.compiler.subprocesses import run_tool
+from boardrun.targets import Target
 from support import require_core_emulators, require_program, tflite_models, wait_until
 from support.commands import BOARDRUN
 from support.leftovers import is_running
 
-FLAGS = compile_flags("riscv64", ["m", "a", "f", "d", "c", "v"], 256)
+TARGET = Target("riscv64", ("m", "a", "f", "d", "c", "v"), 256)
 DEFAULT = "--iree-global-opt-propagate-transposes=false"
 
 
@@ -44,11 +44,11 @@ def compiler_below(parent, word=""):
 )
 def test_a_killed_compiler_is_no_reason_to_drop_the_defaults(model, stage):
     with ThreadPoolExecutor(1) as thread:
-        compiling = thread.submit(build.compile_model, model, FLAGS)
+        compiling = thread.submit(build.compile_model, model, TARGET)
         wait_until(lambda: compiler_below(psutil.Process(), stage), seconds=120).kill()
         with pytest.raises(boardrun.ModelError, match="the compiler was ended by a signal"):
             compiling.result()
-    assert DEFAULT in build.used_flags(build.compile_model(model, FLAGS))
+    assert DEFAULT in build.used_flags(build.compile_model(model, TARGET))
 
 
 @pytest.mark.long
@@ -78,7 +78,7 @@ def test_an_error_counts_although_the_tool_exits_with_0(tmp_path):
 def test_a_limit_names_its_variable_and_no_layer(model, monkeypatch, variable, value):
     monkeypatch.setenv(f"BOARDRUN_COMPILER_{variable}", value)
     with pytest.raises(boardrun.ModelError, match=f"set BOARDRUN_COMPILER_{variable} to allow more$"):
-        build.compile_model(model, FLAGS)
+        build.compile_model(model, TARGET)
 
 
 @pytest.mark.long

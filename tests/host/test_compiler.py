@@ -6,12 +6,12 @@ import pytest
 
 from boardrun import InputError, ModelError
 from boardrun.compiler.build import compile_model, is_source
-from boardrun.compiler.flags import compile_flags
 from boardrun.compiler.subprocesses import compiler_path, run_tool
+from boardrun.targets import Target
 from boardrun_proto import vmfb
 from boardrun_proto.signature import Argument, Quantization, Signature
 
-FLAGS = compile_flags("x86_64", [], 0)
+TARGET = Target("x86_64")
 DOUBLE = """
 func.func @main(%x: tensor<?x4xi8>) -> tensor<?x4xi8> attributes {iree.reflection = {author = "me"}} {
   %y = arith.addi %x, %x : tensor<?x4xi8>
@@ -48,28 +48,29 @@ def test_sources_are_known_by_suffix(tmp_path):
 
 @pytest.mark.slow
 def test_a_hit_goes_by_content_and_needs_no_compiler(source):
-    built = compile_model(source, FLAGS)
+    built = compile_model(source, TARGET)
     copy = source.rename(source.with_name("copy.mlir"))
     script = f"""
 import pathlib, subprocess, sys
 from boardrun.compiler.build import compile_model
+from boardrun.targets import Target
 subprocess.run = None
-path = compile_model(pathlib.Path(sys.argv[1]), {FLAGS!r})
+path = compile_model(pathlib.Path(sys.argv[1]), {TARGET!r})
 print(path, "onnx" in sys.modules, "iree.compiler" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script, copy], text=True) == f"{built} False False\n"
     copy.write_text(DOUBLE.replace("x4x", "x5x"))
-    assert read(compile_model(copy, FLAGS)).functions["main"].signature.inputs[0].shape == (None, 5)
+    assert read(compile_model(copy, TARGET)).functions["main"].signature.inputs[0].shape == (None, 5)
 
 
 @pytest.mark.slow
 def test_a_damaged_entry_is_rebuilt_by_racing_threads(source):
-    built = compile_model(source, FLAGS)
+    built = compile_model(source, TARGET)
     content = bytearray(built.read_bytes())
     content[len(content) // 2] ^= 1
     built.write_bytes(content)
     with ThreadPoolExecutor() as pool:
-        modules = list(pool.map(lambda _: read(compile_model(source, FLAGS)), range(2)))
+        modules = list(pool.map(lambda _: read(compile_model(source, TARGET)), range(2)))
     assert [list(module.functions) for module in modules] == [["main"]] * 2
 
 
@@ -78,9 +79,9 @@ def test_an_extra_flag_replaces_the_devices_and_its_file_is_part_of_the_key(sour
     flags_file = tmp_path / "flags.txt"
     for feature in ("avx", "sse4.2"):
         flags_file.write_text(f"--iree-llvmcpu-target-cpu-features=+{feature}")
-        device_flags = (*FLAGS, "--iree-llvmcpu-target-cpu-features=+avx2")
+        target = Target("x86_64", ("avx2",))
         extra_flags = ["-iree-llvmcpu-target-cpu-features=+sse2", f"@{flags_file}"]
-        features = read(compile_model(source, device_flags, extra_flags)).targets[0].features
+        features = read(compile_model(source, target, extra_flags)).targets[0].features
         assert feature in features
         assert "avx2" not in features
     assert "avx" not in features
@@ -90,7 +91,7 @@ def test_an_extra_flag_replaces_the_devices_and_its_file_is_part_of_the_key(sour
 def test_a_signature_is_stamped_into_a_file_from_windows(source):
     source.write_bytes(DOUBLE.replace("\n", "\r\n").encode("utf-8-sig"))
     argument = Argument('pi"xels\\, %é', ("rows", 4), "uint8", Quantization(0.5, 3))
-    function = read(compile_model(source, FLAGS, signatures=described(argument))).functions["main"]
+    function = read(compile_model(source, TARGET, signatures=described(argument))).functions["main"]
     assert function.signature.inputs == (argument,)
     assert function.reflection["author"] == "me"
 
@@ -100,7 +101,7 @@ def test_torch_bytecode_gets_its_types_stamped(source):
     source.write_text(TORCH)
     bytecode = source.with_suffix(".mlirbc")
     subprocess.run([compiler_path().with_stem("iree-opt"), source, "--emit-bytecode", "-o", bytecode], check=True)
-    signature = read(compile_model(bytecode, FLAGS)).functions["main"].signature
+    signature = read(compile_model(bytecode, TARGET)).functions["main"].signature
     assert str(signature) == "main(input0: uint8[?, 4]) -> (output0: uint8[?, 4])"
 
 
@@ -119,19 +120,19 @@ def test_torch_bytecode_gets_its_types_stamped(source):
 def test_a_bad_source_or_signature_is_a_model_error(source, text, signatures, message):
     source.write_text(text)
     with pytest.raises(ModelError, match=message):
-        compile_model(source, FLAGS, signatures=signatures)
+        compile_model(source, TARGET, signatures=signatures)
 
 
 def test_bad_arguments_are_refused_at_once(source):
     with pytest.raises(InputError, match="expected a list of strings"):
-        compile_model(source, FLAGS, "--iree-opt-level=O3")
+        compile_model(source, TARGET, "--iree-opt-level=O3")
     with pytest.raises(InputError, match="-o is not allowed"):
-        compile_model(source, FLAGS, ["-o", "x.vmfb"])
+        compile_model(source, TARGET, ["-o", "x.vmfb"])
     with pytest.raises(ModelError, match="is missing"):
-        compile_model(source.with_name("absent.onnx"), FLAGS)
+        compile_model(source.with_name("absent.onnx"), TARGET)
     source.write_text("")
     with pytest.raises(ModelError, match="is an empty file"):
-        compile_model(source, FLAGS)
+        compile_model(source, TARGET)
 
 
 def test_a_tool_that_floods_and_dies_gives_a_short_error(tmp_path):

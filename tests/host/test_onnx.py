@@ -39,7 +39,7 @@ def test_the_vmfb_alone_knows_names_signedness_and_links(local_device, tmp_path)
     nodes = [node("Concat", [a, b], [total], axis=1)]
     path = save(make_model(nodes, inputs, [value(total, u8, ["batch", -1])], name=""), tmp_path)
     renamed = {"main": Signature("main", (Argument(""), Argument("")), (Argument("joined"),))}
-    model = local_device.load(compile_model(path, local_device.info.compile_flags, (), renamed).read_bytes())
+    model = local_device.load(compile_model(path, local_device.info.target, (), renamed).read_bytes())
     assert model.functions["main"] == Signature(
         "main",
         (Argument(a, ("batch", None), "uint8"), Argument(b, ("batch", None), "uint8")),
@@ -96,10 +96,10 @@ def test_external_data_is_part_of_the_cache_key(local_device, tmp_path, monkeypa
         (weights * factor).tofile(tmp_path / "weights.bin")
         (output,) = local_device.load(path).run(np.ones(4, "f4")).outputs
         np.testing.assert_array_equal(output, weights * factor)
-    flags = local_device.info.compile_flags
+    target = local_device.info.target
     with monkeypatch.context() as patch:
         patch.delattr("subprocess.run")  # a hit runs nothing
-        assert compile_model(path, flags).exists()
+        assert compile_model(path, target).exists()
     (tmp_path / "weights.bin").unlink()
     with pytest.raises(ModelError, match=r"weights\.bin is missing"):
         local_device.load(path)

@@ -7,8 +7,8 @@ from safetensors.numpy import save_file
 
 from boardrun import ModelError
 from boardrun.compiler.build import compile_model
-from boardrun.compiler.flags import compile_flags
 from boardrun.compiler.parameters import check_parameters
+from boardrun.targets import Target
 from boardrun_proto import vmfb
 
 KEY = "layer.poids é"
@@ -26,7 +26,7 @@ func.func @main(%x: tensor<2x4xf32>) -> tensor<2x4xf32> {{
 def module(tmp_path_factory):
     source = tmp_path_factory.mktemp("parameters") / "scale.mlir"
     source.write_text(SOURCE, encoding="utf-8")
-    with compile_model(source, compile_flags("x86_64", [], 0)).open("rb") as file:
+    with compile_model(source, Target("x86_64")).open("rb") as file:
         return vmfb.read_module(file)
 
 

@@ -9,8 +9,8 @@ from elftools.elf.elffile import ELFFile
 
 import boardrun
 from boardrun.compiler.build import compile_model
-from boardrun.compiler.flags import compile_flags
 from boardrun.compiler.subprocesses import compiler_path
+from boardrun.targets import Target
 from boardrun_proto.errors import UnfitModuleError
 from boardrun_proto.vmfb import read_module
 from boardrun_proto.vmfb.fit import check_fit
@@ -19,7 +19,7 @@ from support.modules import SQUARE
 
 pytestmark = pytest.mark.slow
 
-BASIC_ARM = compile_flags("armv7", ["vfp3"], 0)  # a Cortex-A9 with no NEON
+BASIC_ARM = Target("armv7", ("vfp3",))  # a Cortex-A9 with no NEON
 NEEDS_ROUTINES = """
 func.func @main(%a: tensor<4xf32>, %h: tensor<4xf16>, %n: tensor<4xi32>, %d: tensor<4xi32>)
     -> (tensor<4xf32>, tensor<4xf16>, tensor<4xi32>, tensor<4xi32>) {
@@ -68,9 +68,9 @@ def test_each_float16_is_rounded_as_in_numpy(tmp_path, address):
 
 
 def test_riscv64_without_doubles_compiles_f32():
-    with compile_model(SQUARE, compile_flags("riscv64", ["m", "f"], 0)).open("rb") as file:
+    with compile_model(SQUARE, Target("riscv64", ("m", "f"))).open("rb") as file:
         assert read_module(file).targets[0].features == {"m", "f"}
-    assert "--iree-llvmcpu-target-abi=lp64" in compile_flags("riscv64", ["m", "f"], 0)
+    assert "--iree-llvmcpu-target-abi=lp64" in Target("riscv64", ("m", "f")).flags
 
 
 def compiled_elsewhere(folder, flags, operation, element):
@@ -101,10 +101,10 @@ def test_a_module_compiled_elsewhere_loads_only_if_it_calls_no_routine(tmp_path,
 @pytest.mark.parametrize(
     "flags",
     [
-        BASIC_ARM,
-        [*BASIC_ARM, "--iree-llvmcpu-debug-symbols=false"],
-        compile_flags("armv7", ["vfp3", "thumb-mode"], 0),
-        compile_flags("armv7", ["vfp3", "long-calls"], 0),
+        BASIC_ARM.flags,
+        [*BASIC_ARM.flags, "--iree-llvmcpu-debug-symbols=false"],
+        Target("armv7", ("vfp3", "thumb-mode")).flags,
+        Target("armv7", ("vfp3", "long-calls")).flags,
     ],
     ids=["plain", "stripped", "thumb", "long-calls"],
 )
@@ -121,4 +121,4 @@ def test_a_missing_maths_function_is_explained(tmp_path):
         "%0 = math.sin %a : tensor<2xf64> return %0 : tensor<2xf64> }"
     )
     with pytest.raises(boardrun.ModelError, match=r"maths library lacks .*\(no routine sin\)"):
-        compile_model(source, compile_flags("x86_64", [], 0))
+        compile_model(source, Target("x86_64"))

@@ -21,7 +21,7 @@ TWO = models.two_signatures()
 def load(local_device, tmp_path):
     def through_a_vmfb(content):
         (tmp_path / "net.tflite").write_bytes(content)
-        return local_device.load(compile_model(tmp_path / "net.tflite", local_device.info.compile_flags).read_bytes())
+        return local_device.load(compile_model(tmp_path / "net.tflite", local_device.info.target).read_bytes())
 
     return through_a_vmfb
 

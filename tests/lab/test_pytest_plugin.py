@@ -86,7 +86,7 @@ def test_models_do_not_pile_up(boardrun_device, agent, turn):
         pytest.raises(boardrun.ModelError, model.run, FOUR)
         pytest.raises(boardrun.InputError, tensor.numpy)
     most = boardrun_device.info.limits["max_models"]
-    module = compile_model(pathlib.Path(SQUARE), boardrun_device.info.compile_flags, ())
+    module = compile_model(pathlib.Path(SQUARE), boardrun_device.info.target, ())
     kept.extend((boardrun_device.load(module), boardrun_device.put(FOUR)) for _ in range(most // 2 + 1))
     assert len(set(agents)) == 1
 

@@ -5,7 +5,7 @@ import os
 import secrets
 import socket
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import pytest
 
@@ -57,7 +57,7 @@ def test_info_ends_with_what_is_wrong(tmp_path, monkeypatch):
     lay_out(tmp_path, PI_5)
     with imitating_agent(tmp_path) as agent:
         text, fields = info(agent, monkeypatch), json.loads(info(agent, monkeypatch, "--json"))
-        assert set(fields) > set(asdict(agent.info()))
+        assert set(fields) > set(agent.info().as_json())
         with agent.connect() as device:
             assert "throttled" in " ".join(device.load(BASICS).benchmark(function="tick", runs=1).warnings)
         lay_out(tmp_path, {f"{CLOCK}/scaling_governor": "performance", "/sys/class/hwmon/hwmon1/in0_lcrit_alarm": "0"})

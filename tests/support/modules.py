@@ -12,7 +12,7 @@ FOUR.flags.writeable = False
 
 def compiled(source, info, *flags):
     """The bytes of a .vmfb for a device."""
-    return compile_model(source, info.compile_flags, flags).read_bytes()
+    return compile_model(source, info.target, flags).read_bytes()
 
 
 def crash(basics):

@@ -25,16 +25,16 @@ def plant(monkeypatch, layer, *, fused_with=None, arch="", factor=1.02):
     """
     original, compiled = build.compile_model, []
 
-    def compile_model(source, device_flags, *rest):
+    def compile_model(source, target, *rest):
         compiled.append(source)
-        if arch not in " ".join(device_flags):
-            return original(source, device_flags, *rest)
+        if arch not in target.architecture:
+            return original(source, target, *rest)
         with tempfile.TemporaryDirectory() as folder:
             changed = (
                 _onnx(source, layer, fused_with, factor) if source.suffix == ".onnx" else _tflite(source, layer, factor)
             )
             (path := Path(folder, source.name)).write_bytes(changed)
-            return original(path, device_flags, *rest)
+            return original(path, target, *rest)
 
     monkeypatch.setattr(build, "compile_model", compile_model)
     return compiled

@@ -187,7 +187,7 @@ def test_what_shapes_and_constants_prove_is_not_checked(local_device, tmp_path):
       d = Div(n, by)
     }"""
     inputs = np.zeros((300, 2), np.float32), np.uint8([0, 1, 2, 255]), np.int64([-9, 0, 1, 999]), np.int32([4, 4, 4, 4])
-    module = compile_model(onnx_file(tmp_path, text), local_device.info.compile_flags)
+    module = compile_model(onnx_file(tmp_path, text), local_device.info.target)
     assert b"out of range" not in module.read_bytes()
     assert b"by zero" not in module.read_bytes()
     assert local_device.load(module).run(*inputs).outputs[3].tolist() == [4, 2, 1, 1]
@@ -210,5 +210,5 @@ def test_seeded_inputs_pass_the_checks(local_device, tmp_path):
 def test_only_the_flag_for_it_takes_the_checks_out(local_device, tmp_path):
     path = onnx_file(tmp_path, "(float[5, 2] x, int64[1] at) => (float[1, 2] y) { y = Gather(x, at) }")
     for flag, is_checked in ("--iree-opt-level=O3", True), ("--iree-opt-strip-assertions", False):
-        module = compile_model(path, local_device.info.compile_flags, [flag])
+        module = compile_model(path, local_device.info.target, [flag])
         assert (b"out of range" in module.read_bytes()) == is_checked

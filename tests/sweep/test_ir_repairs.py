@@ -23,14 +23,18 @@ from boardrun.compiler.ir_repairs.table import REPAIRS
 from boardrun.compiler.job import Job
 from boardrun.compiler.passes import run_stage
 from boardrun.compiler.routines.linking import with_routines
+from boardrun.targets import Target
 
-fault, source, *flags = sys.argv[1:]
+fault, source, target = sys.argv[1:]
+target = eval(target)
 source = Path(source)
 REPAIRS.remove(next(repair for repair in REPAIRS if repair.fault == fault))
 print("removed", flush=True)
-lowered = lower(Job(source, flags, has_routines=True, may_add_defaults=False), source.with_suffix(".mlirbc"))
+job = Job(source, target, target.flags, has_routines=True, may_add_defaults=False)
+lowered = lower(job, source.with_suffix(".mlirbc"))
 assert not lowered.failure
-run_stage(source.with_suffix(".mlirbc"), with_routines(flags) or flags, source.with_suffix(".vmfb"), "", lowered.stage)
+flags = with_routines(target, target.flags) or target.flags
+run_stage(source.with_suffix(".mlirbc"), flags, source.with_suffix(".vmfb"), "", lowered.stage)
 """
 
 
@@ -157,7 +161,7 @@ def test_a_witness_fails_without_its_repair(local_device, tmp_path, fault):
     witness = (WITNESSES | REFUSED)[fault]
     (source := tmp_path / "witness.mlir").write_text(witness.source("main"))
     with connected(witness.address, local_device) as device:
-        command = [sys.executable, "-c", WITHOUT_A_REPAIR, fault, source, *device.info.compile_flags]
+        command = [sys.executable, "-c", WITHOUT_A_REPAIR, fault, source, repr(device.info.target)]
         done = subprocess.run(command, capture_output=True, timeout=300)
         assert done.stdout.startswith(b"removed"), done.stderr
         if done.returncode == 0:

@@ -26,14 +26,16 @@ from pathlib import Path
 from boardrun.compiler.importer import lower
 from boardrun.compiler.job import Job
 from boardrun.compiler.passes import run_stage
+from boardrun.targets import Target
 
-format_, fault, source, *flags = sys.argv[1:]
-table, source = import_module(f"boardrun.compiler.{format_}.repairs.table").REPAIRS, Path(source)
+format_, fault, source, target = sys.argv[1:]
+target = eval(target)
+table, source = import_module(f"boardrun.formats.{format_}.repairs.table").REPAIRS, Path(source)
 table.remove(next(repair for repair in table if repair.fault == fault))
 print("removed", flush=True)
-lowered = lower(Job(source, flags, may_add_defaults=False), source.with_suffix(".mlirbc"))
+lowered = lower(Job(source, target, target.flags, may_add_defaults=False), source.with_suffix(".mlirbc"))
 assert not lowered.failure
-run_stage(source.with_suffix(".mlirbc"), flags, source.with_suffix(".vmfb"), "", lowered.stage)
+run_stage(source.with_suffix(".mlirbc"), target.flags, source.with_suffix(".vmfb"), "", lowered.stage)
 """
 
 
@@ -97,7 +99,7 @@ def test_a_witness_fails_without_its_repair(local_device, tmp_path, format_, fau
     """Once this fails, IREE or the converter is mended, and the repair can be deleted."""
     (case,) = cases_named([WITNESSES[format_][fault]])
     (source := tmp_path / f"model{case.suffix}").write_bytes(case.model)
-    command = [sys.executable, "-c", WITHOUT_A_REPAIR, format_, fault, source, *local_device.info.compile_flags]
+    command = [sys.executable, "-c", WITHOUT_A_REPAIR, format_, fault, source, repr(local_device.info.target)]
     done = subprocess.run(command, capture_output=True, timeout=300)
     assert done.stdout.startswith(b"removed"), done.stderr
     if done.returncode == 0:

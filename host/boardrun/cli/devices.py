@@ -1,7 +1,6 @@
 """`boardrun devices`"""
 
 import datetime
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -43,7 +42,7 @@ def _survey(entry: "Entry") -> dict[str, Any]:
         info = ask(entry.address, Caller())
     except Exception as error:
         return fields | {"state": "unreachable", "error": explain(error)[1], "info": None}
-    return fields | {"state": "busy" if info.holder else "free", "error": None, "info": asdict(info)}
+    return fields | {"state": "busy" if info.holder else "free", "error": None, "info": info.as_json()}
 
 
 def _row(device: dict[str, Any]) -> tuple[str, ...]:

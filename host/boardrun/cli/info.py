@@ -64,7 +64,7 @@ def info_command(
     except boardrun.Error as error:
         failure, problems = error, [not_reached(wanted, error)]
     else:
-        fields |= asdict(info) | asdict(survey)
+        fields |= info.as_json() | asdict(survey)
         rows += _device_rows(info, survey)
         problems += find_problems(host, info, survey.readings)
         if model_path:

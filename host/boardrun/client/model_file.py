@@ -83,7 +83,7 @@ def prepare(
 
         signatures = read_signature_file(Path(signature))
     if isinstance(content, Path) and build.is_source(content):
-        source, compile_for = content, partial(build.compile_model, content, info.compile_flags, compile_flags)
+        source, compile_for = content, partial(build.compile_model, content, info.target, compile_flags)
         if dims is not None or calls:
             limit = info.limits["max_tensor_bytes"]
             chosen = choose_shapes(source, signatures, {} if dims is None else dims, calls or {}, limit)
@@ -146,4 +146,4 @@ def with_remedy(name: str, info: DeviceInfo) -> Iterator[None]:
             raise ModelError(
                 f"{name}: {error}. This host compiled it with IREE {compiler}; {words}: {command}"
             ) from None
-        raise ModelError(f"{name}: {error}. {flags.remedy(info.compile_flags, info.versions)}") from None
+        raise ModelError(f"{name}: {error}. {flags.remedy(info.target, info.versions)}") from None

@@ -18,6 +18,7 @@ from boardrun.compiler.passes import run_stage
 from boardrun.compiler.routines.linking import explain_missing
 from boardrun.formats.table import reader_of
 from boardrun.rewriting.repairs import Suspect
+from boardrun.targets import Target
 from boardrun.util.helpers import is_crash
 from boardrun.util.limits import ToolStoppedError
 from boardrun_proto.text import printable, shorten
@@ -35,7 +36,9 @@ def find_causes(job: Job) -> list[str]:
     causes = defaultdict[tuple[str, str], list[str]](list)
     for stage in [*flags, _FIRST_HALF], flags:
         for first, *others in kinds.values():
-            if reason := first.reason or (time.monotonic() < deadline and _reason(first, source.suffix, stage)):
+            if reason := first.reason or (
+                time.monotonic() < deadline and _reason(first, source.suffix, job.target, stage)
+            ):
                 causes[first.operator, reason] += [each.layer for each in (first, *others)]
         if causes:
             break
@@ -45,22 +48,22 @@ def find_causes(job: Job) -> list[str]:
     return lines
 
 
-def _reason(suspect: Suspect, suffix: str, flags: Sequence[str]) -> str:
-    if not suspect.model or not (problem := _try(suspect.model, suffix, flags)):
+def _reason(suspect: Suspect, suffix: str, target: Target, flags: Sequence[str]) -> str:
+    if not suspect.model or not (problem := _try(suspect.model, suffix, target, flags)):
         return ""
     if missing := explain_missing(problem):
         return missing
-    culprits = [words for words, model in suspect.variants() if not _try(model, suffix, flags)]
+    culprits = [words for words, model in suspect.variants() if not _try(model, suffix, target, flags)]
     return f"it does not compile with {' together with '.join(culprits) or f'the inputs {suspect.inputs}'}"
 
 
-def _try(model: bytes, suffix: str, flags: Sequence[str]) -> str:
+def _try(model: bytes, suffix: str, target: Target, flags: Sequence[str]) -> str:
     """What went wrong, if anything. It has a process of its own, since the converter crashes on some."""
     with tempfile.TemporaryDirectory() as folder:
         source, problem = Path(folder, f"layer{suffix}"), Path(folder, "problem.txt")
         source.write_bytes(model)
         problem.write_text("it crashed")
-        process = multiprocessing.Process(target=_compile, args=(source, flags, problem))
+        process = multiprocessing.Process(target=_compile, args=(source, target, flags, problem))
         process.start()
         process.join()
         if process.exitcode and not is_crash(process.exitcode):
@@ -68,9 +71,9 @@ def _try(model: bytes, suffix: str, flags: Sequence[str]) -> str:
         return problem.read_text()
 
 
-def _compile(source: Path, flags: Sequence[str], problem: Path) -> None:
+def _compile(source: Path, target: Target, flags: Sequence[str], problem: Path) -> None:
     try:
-        lowered = lower(Job(source, flags, may_add_defaults=False), imported := source.with_suffix(".mlirbc"))
+        lowered = lower(Job(source, target, flags, may_add_defaults=False), imported := source.with_suffix(".mlirbc"))
         if not lowered.failure:
             run_stage(imported, flags, source.with_suffix(".out"), "", lowered.stage)
         problem.write_text(ascii(lowered.failure) if lowered.failure else "")

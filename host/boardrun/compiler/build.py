@@ -12,13 +12,14 @@ from importlib.metadata import version
 from pathlib import Path
 
 from boardrun.compiler.dependencies import expand_flags, flag_files, source_digests
-from boardrun.compiler.flags import flag_name, merge_flags
+from boardrun.compiler.flags import chosen_target, flag_name, merge_flags
 from boardrun.compiler.job import Job, Lowered
 from boardrun.compiler.passes import run_stage
 from boardrun.compiler.routines.linking import explain_missing, with_routines
 from boardrun.compiler.subprocesses import first_complaint, run_tool
 from boardrun.formats.table import EXPORT_LINES, FORMATS, Shapes, format_of
 from boardrun.formats.tflite import file as tflite_file
+from boardrun.targets import Target
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest
 from boardrun.util.extras import require_extra
@@ -52,7 +53,7 @@ def is_source(path: Path) -> bool:
 
 def compile_model(
     source: Path,
-    device_flags: Sequence[str],
+    target: Target,
     extra_flags: Sequence[str] = (),
     signatures: Mapping[str, Signature] | None = None,
     shapes: Shapes | None = None,
@@ -63,10 +64,13 @@ def compile_model(
     `used_flags` and `fallback_note` tell how it was made. With `names_layers`, a failure takes the time to find the
     layers that are its cause.
     """
-    versions, merged = _check_source(source), merge_flags(device_flags, checked_flags(extra_flags))
+    versions = _check_source(source)
+    own_flags = checked_flags(extra_flags)
+    merged = merge_flags(target.flags, own_flags)
+    target = chosen_target(target, own_flags)
 
     def build(result: Path, scratch: Path) -> None:
-        job = Job(source, merged, signatures or {}, shapes or {}, has_routines=bool(linked))
+        job = Job(source, target, merged, signatures or {}, shapes or {}, has_routines=bool(linked))
         with _compilers, _naming_layers(job, scratch) if names_layers else nullcontext():
             flags = _compile(job, scratch, result / "module.vmfb")
         (result / _FLAGS_FILE).write_text(json.dumps(flags))
@@ -74,7 +78,7 @@ def compile_model(
             raise ModelError(f"{source} or its data changed while it was being compiled; try again")
 
     try:
-        linked, before = with_routines(merged), source_digests(source)
+        linked, before = with_routines(target, merged), source_digests(source)
         flags = linked or merged, list(map(file_digest, flag_files(linked or merged)))
         described = {name: to_json(signature) for name, signature in (signatures or {}).items()}
         recipe = RECIPE_VERSION, source.suffix.lower(), before, flags, versions, described, shapes or {}
@@ -154,7 +158,8 @@ def _naming_layers(job: Job, scratch: Path) -> Iterator[None]:
         raise
     except ModelError as error:
         if format_of(job.source).has_layers:
-            (scratch / "job").write_bytes(pickle.dumps(replace(job, flags=with_routines(job.flags) or job.flags)))
+            flags = with_routines(job.target, job.flags) or job.flags
+            (scratch / "job").write_bytes(pickle.dumps(replace(job, flags=flags)))
             with suppress(ModelError):  # the file cannot be read at all
                 run_tool([*PYTHON_MODULE, "boardrun.compiler.blame", str(scratch)], "", scratch)
         if not (found := scratch / "blame.txt").exists() or not (causes := found.read_text(encoding="utf-8")):
@@ -175,7 +180,7 @@ def _compile(job: Job, scratch: Path, compiled: Path) -> Sequence[str]:
     try:
         if lowered.failure:
             raise ModelError(lowered.failure)
-        flags = with_routines(lowered.flags, has_halves=lowered.has_halves) or lowered.flags
+        flags = with_routines(lowered.target, lowered.flags, has_halves=lowered.has_halves) or lowered.flags
         run_stage(scratch / "module.mlirbc", flags, compiled, f"cannot compile {job.source}", lowered.stage)
     except ToolStoppedError:
         raise

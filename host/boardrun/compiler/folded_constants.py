@@ -7,7 +7,7 @@ from typing import Any
 from iree.compiler import ir
 
 from boardrun.compiler.ir_repairs.loops import axes_of_loops, indexing_maps
-from boardrun.compiler.ir_repairs.sites import Site
+from boardrun.compiler.ir_repairs.sites import describe_layer
 from boardrun.formats.table import SourceLayer
 from boardrun.rewriting.expansion import check_computed_constant, check_constant_steps
 from boardrun.rewriting.operations import nested
@@ -35,7 +35,7 @@ def check_folded_constants(module: Any, layers: Mapping[str, SourceLayer]) -> No
                     check_computed_constant(_static_bytes(result.type), largest)
                     check_constant_steps(_static_steps(operation), largest)
                 except RefusedError as error:
-                    raise ModelError(f"{Site(operation, (), layers, has_size_checks=False).layer}: {error}") from None
+                    raise ModelError(f"{describe_layer(operation, layers)}: {error}") from None
 
 
 def _outside_kernels(parent: Any) -> Iterator[Any]:

@@ -7,15 +7,16 @@ import io
 import pickle
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from iree.compiler import ir
 
 from boardrun.compiler.defaults import default_flags
-from boardrun.compiler.flags import merge_flags, without_helium_floats
+from boardrun.compiler.flags import merge_flags, with_features_of
 from boardrun.compiler.folded_constants import check_folded_constants
 from boardrun.compiler.ir_repairs.applying import apply_repairs
 from boardrun.compiler.ir_repairs.nans import hides_comparisons
@@ -25,7 +26,6 @@ from boardrun.compiler.passes import (
     KERNELS,
     LINALG,
     TILES,
-    has_riscv_vectors,
     run_stage,
     stage_of_source,
     stops_early,
@@ -49,8 +49,8 @@ from boardrun_proto.errors import ModelError
 from boardrun_proto.vmfb.stamps import LAYERS_STAMP, MEMORY_STAMP
 
 
-def lower(job: Job, target: Path) -> Lowered:
-    """Reads the source, and leaves it in `target` at the last stage at which boardrun changes it."""
+def lower(job: Job, output: Path) -> Lowered:
+    """Reads the source, and leaves it in `output` at the last stage at which boardrun changes it."""
     imported: Imported = reader_of(job.source).read(job.source, job.shapes)
     stamp(imported, job.signatures, job.has_routines)
     module = imported.module.operation
@@ -59,13 +59,16 @@ def lower(job: Job, target: Path) -> Lowered:
     if any("i48" in type_ for type_ in types):
         keep_signs(module)
     has_halves = any(re.search(r"(?<!b)f16", type_) for type_ in types)
-    defaults = default_flags(job.flags, imported.layers.values(), types) if job.may_add_defaults else []
+    defaults = default_flags(job.target, imported.layers.values(), types) if job.may_add_defaults else []
     flags = merge_flags(defaults, job.flags)
-    if has_halves or hides_comparisons(module, flags):
-        flags = without_helium_floats(flags)
+    target = job.target
+    if has_halves or hides_comparisons(module, target):
+        target = target.with_scalar_floats()
+    if target != job.target:
+        flags = with_features_of(target, flags)
     has_default_flags = len(flags) > len(job.flags)
-    stages = _Stages(job, flags, target, imported.layers, set(public_functions(module)))
-    _save(module, target)
+    stages = _Stages(replace(job, target=target, flags=flags), output, imported.layers, set(public_functions(module)))
+    _save(module, output)
     del imported, module  # a model may be large
     failure = ""
     try:
@@ -76,21 +79,20 @@ def lower(job: Job, target: Path) -> Lowered:
         raise
     except ModelError as error:
         failure = str(error)
-    return Lowered(flags, has_halves, has_default_flags or stages.has_defaults, stages.reached, failure)
+    return Lowered(target, flags, has_halves, has_default_flags or stages.has_defaults, stages.reached, failure)
 
 
 class _Stages:
     """Takes the module in one file through IREE's stages, and changes it between them."""
 
-    def __init__(
-        self, job: Job, flags: Sequence[str], path: Path, layers: Mapping[str, SourceLayer], functions: Set[str]
-    ) -> None:
+    def __init__(self, job: Job, path: Path, layers: Mapping[str, SourceLayer], functions: Set[str]) -> None:
         self._job = job
-        self._flags = flags
+        self._target = job.target
+        self._flags = job.flags
         self._path = path
         self._layers = layers
         self._functions = functions
-        self.reached = stage_of_source(flags)
+        self.reached = stage_of_source(job.flags)
         self.has_defaults = False  # whether a fill or a tile is of boardrun's choosing
 
     def repair(self) -> None:
@@ -98,7 +100,7 @@ class _Stages:
         with self._advanced(self.reached or LINALG) as module:
             try:
                 check_folded_constants(module, self._layers)
-                apply_repairs(module, self._flags, self._layers, format_of(self._job.source).has_size_checks)
+                apply_repairs(module, self._target, self._layers, format_of(self._job.source).has_size_checks)
             except ModelError as error:
                 raise ModelError(f"cannot compile {self._job.source}:\n  {error}") from None
             replace_index_operations(module)
@@ -116,16 +118,16 @@ class _Stages:
                 if name in self._functions:
                     reflect(function, LAYERS_STAMP, marks.read(function, with_macs=not has_layers))
                     reflect(function, MEMORY_STAMP, planned_memory(function))
-            if has_riscv_vectors(self._flags):
+            if self._target.backend.has_faulty_gathers(self._target.llvm):
                 repair_gathers(module)
             if not self._job.may_add_defaults:
                 return
             self.has_defaults = widen_fills(module)
-            needs_tiles = wants_tiles(module, self._flags)
+            needs_tiles = wants_tiles(module, self._target, self._flags)
         if needs_tiles:
             self.has_defaults = True
             with self._advanced(TILES) as module:
-                choose_tiles(module, self._flags)
+                choose_tiles(module, self._target)
 
     @contextmanager
     def _advanced(self, stage: str) -> Iterator[Any]:

@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from boardrun.formats.table import Shapes
+from boardrun.targets import Target
 from boardrun_proto.signature import Signature
 
 
 @dataclass(frozen=True)
 class Job:
     source: Path
-    flags: Sequence[str]
+    target: Target  # as the user's own flags leave it
+    flags: Sequence[str]  # the target's and the user's
     signatures: Mapping[str, Signature] = field(default_factory=dict)  # the user's description
     shapes: Shapes = field(default_factory=dict)
     has_routines: bool = False
@@ -20,6 +22,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Lowered:
+    target: Target  # without any features that LLVM would get wrong in this model
     flags: Sequence[str]  # with the defaults for this model
     has_halves: bool
     has_defaults: bool  # a flag or a tile of boardrun's choosing

@@ -1,6 +1,5 @@
 """Runs IREE's compiler from one stage to another."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,12 +13,7 @@ KERNELS = "executable-sources"
 TILES = "executable-configurations"
 # At these stages a model is still linalg on tensors, which is what the repairs read.
 _REPAIRABLE_STAGES = (LINALG, "abi", "preprocessing", "global-optimization")
-_RISCV_VECTORS = re.compile(r"-+iree-llvmcpu-target-(cpu-features=(.*,)?\+(v|zve\w+)(,|$)|cpu=(sifive|spacemit|andes))")
 _KEEP_CHECKS = "--iree-opt-strip-assertions=false"  # higher levels would drop the checks of dynamic sizes
-
-
-def has_riscv_vectors(flags: Sequence[str]) -> bool:
-    return any(map(_RISCV_VECTORS.match, flags))
 
 
 def stage_of_source(flags: Sequence[str]) -> str:

@@ -1,10 +1,11 @@
 """What a device is."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
-from boardrun.compiler.flags import compile_flags
 from boardrun.results.benchmark import counts_exactly
+from boardrun.targets import Target
 from boardrun_proto import messages as pb
 
 
@@ -29,6 +30,13 @@ class DeviceInfo:
     holder: str | None
     held_seconds: float | None
     waiting: int
+    target: Target = field(repr=False)  # what its models are compiled for
+
+    def as_json(self) -> dict[str, Any]:
+        """Returns the facts as `boardrun info --json` gives them, where `compile_flags` stands for the target."""
+        facts = asdict(self)
+        del facts["target"]
+        return facts
 
 
 def has_exact_counts(info: DeviceInfo) -> bool:
@@ -38,20 +46,26 @@ def has_exact_counts(info: DeviceInfo) -> bool:
 def decode_info(message: pb.DeviceInfo, engine_note: str) -> DeviceInfo:
     occupancy = message.occupancy
     same = ("arch", "cpu", "vector_bits", "cores", "engine", "emulated", "cycle_source", "cycle_scope", "cycle_note")
+    target = _decode_target(message)
     return DeviceInfo(
         **{name: getattr(message, name) for name in same},
         features=tuple(message.features),
         engine_note=engine_note,
         versions=dict(sorted(message.versions.items())),
-        compile_flags=compile_flags(
-            message.arch,
-            message.features,
-            message.vector_bits,
-            message.engine,
-            is_microcontroller=message.is_microcontroller,
-        ),
-        limits={field.name: getattr(message.limits, field.name) for field in pb.Limits.DESCRIPTOR.fields},
+        compile_flags=target.flags,
+        limits={limit.name: getattr(message.limits, limit.name) for limit in pb.Limits.DESCRIPTOR.fields},
         holder=occupancy.holder or None,
         held_seconds=occupancy.held_seconds if occupancy.holder else None,
         waiting=occupancy.waiting,
+        target=target,
+    )
+
+
+def _decode_target(message: pb.DeviceInfo) -> Target:
+    return Target(
+        message.arch,
+        tuple(message.features),
+        message.vector_bits,
+        is_offloaded=message.engine == "offload",
+        is_microcontroller=message.is_microcontroller,
     )

@@ -1,11 +1,10 @@
 """Whether a module can run on a CPU. IREE checks the architecture late, and the features never."""
 
-import re
 from typing import Protocol
 
-from boardrun_proto.architectures import ARCHITECTURES
+from boardrun_proto.architectures import ARCHITECTURES, riscv_vector_bits
 from boardrun_proto.errors import UnfitModuleError
-from boardrun_proto.vmfb.module import FORMATS_WITH_FAULTY_ROUTINES, Module, Target
+from boardrun_proto.vmfb.module import FORMATS_WITH_FAULTY_ROUTINES, Module
 
 _OPT_OUT = "check_target=False or --no-check-target loads it anyway"
 _FAULTY_ROUTINES = (
@@ -38,7 +37,7 @@ def check_fit(module: Module, cpu: CpuFacts, *, check_target: bool = True) -> li
         return []
     target = native[0]  # IREE takes the first variant for the architecture, whatever features it needs
     # A missing instruction traps, but vectors that are too short give wrong numbers. So this check is never skipped.
-    if 0 < cpu.vector_bits < (needed := _vector_bits(target)):
+    if 0 < cpu.vector_bits < (needed := riscv_vector_bits(target.features)):
         raise UnfitModuleError(
             f"the module is compiled for vectors of at least {needed} bits, but this device's have {cpu.vector_bits}"
         )
@@ -53,8 +52,3 @@ def check_fit(module: Module, cpu: CpuFacts, *, check_target: bool = True) -> li
             raise UnfitModuleError(f"{_FAULTY_ROUTINES}; {_OPT_OUT}")
         return [_FAULTY_ROUTINES]
     return []
-
-
-def _vector_bits(target: Target) -> int:
-    stated = [int(match[1]) for name in target.features if (match := re.fullmatch(r"zvl(\d+)b", name))]
-    return max([*stated, 128 if "v" in target.features else 0])

@@ -1,17 +1,16 @@
 """Comparisons and functions that lose a NaN."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from iree.compiler import ir
 from iree.compiler.dialects import arith
 
-from boardrun.compiler.flags import Target
 from boardrun.compiler.ir_repairs.constants import constant_number
 from boardrun.compiler.ir_repairs.loops import enclosing_loops, is_elementwise
 from boardrun.compiler.ir_repairs.sites import Site
 from boardrun.rewriting.operations import maker_of, nested
+from boardrun.targets import Target
 
 _PREDICATE = arith.CmpFPredicate
 _ORDERINGS = ("OGT", "OGE", "OLT", "OLE", "UGT", "UGE", "ULT", "ULE")
@@ -52,15 +51,15 @@ def keep_nan_of_extreme(site: Site) -> None:
 def compares_with_helium(site: Site) -> bool:
     """LLVM turns Helium's `constant > x` into `x < constant`, which is also true for a NaN."""
     operation = site.operation
-    if str(operation.operands[0].type) != "f32" or not Target.of(site.flags).has("mve.fp"):
+    if str(operation.operands[0].type) != "f32" or not site.target.has("mve.fp"):
         return False
     loops = enclosing_loops(operation)
     return loops is not None and is_elementwise(loops)
 
 
-def hides_comparisons(source: Any, flags: Sequence[str]) -> bool:
+def hides_comparisons(source: Any, target: Target) -> bool:
     """Returns whether Helium would compute a softmax that IREE expands only after the repairs."""
-    if not Target.of(flags).has("mve.fp"):
+    if not target.has("mve.fp"):
         return False
     return any(each.name == "linalg.softmax" or "attention" in each.name for each in nested(source))
 

@@ -1,11 +1,12 @@
 """What a repair of the IR is told about the operation that it may rewrite."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from boardrun.formats.table import SourceLayer
 from boardrun.rewriting.locations import places
+from boardrun.targets import Target
 
 
 @dataclass(frozen=True)
@@ -13,15 +14,14 @@ class Site:
     """One operation of the module, with the facts of the compilation that it belongs to."""
 
     operation: Any
-    flags: Sequence[str]  # of iree-compile, which tell the core
+    target: Target
     layers: Mapping[str, SourceLayer]  # of the whole source, by what stands for each in MLIR's locations
     has_size_checks: bool  # whether the source's reader has checked that dynamic sizes fit each other
 
     @property
     def source_layer(self) -> SourceLayer | None:
         """Returns the layer that the operation was made from, if its location tells."""
-        known = (self.layers[place] for place in places(self.operation.location) if place in self.layers)
-        return next(known, None)
+        return _source_layer(self.operation, self.layers)
 
     @property
     def operator(self) -> str:
@@ -36,6 +36,16 @@ class Site:
 
     @property
     def layer(self) -> str:
-        """Names the operation's layer for a message, as in `Gather in "embed"` or `tosa.gather at line 7`."""
-        layer = self.source_layer
-        return str(self.operation.name) if layer is None else layer.description
+        """Names the operation's layer for a message."""
+        return describe_layer(self.operation, self.layers)
+
+
+def describe_layer(operation: Any, layers: Mapping[str, SourceLayer]) -> str:
+    """Names an operation's layer for a message, as in `Gather in "embed"` or `tosa.gather at line 7`."""
+    layer = _source_layer(operation, layers)
+    return str(operation.name) if layer is None else layer.description
+
+
+def _source_layer(operation: Any, layers: Mapping[str, SourceLayer]) -> SourceLayer | None:
+    known = (layers[place] for place in places(operation.location) if place in layers)
+    return next(known, None)

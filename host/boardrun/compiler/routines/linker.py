@@ -3,32 +3,29 @@
 import shlex
 from pathlib import Path
 
-from boardrun.compiler.flags import Target
 from boardrun.compiler.subprocesses import compiler_path
+from boardrun.targets import Target
 from boardrun.util.cache import cached
 from boardrun.util.zig import compiler_runtime
+from boardrun_proto.architectures import ARCHITECTURES
 
-_ARM, _RISCV = 40, 243  # in an ELF header
 # IREE links the code that folds constants on this machine with the same program, so the object's machine decides.
 _SCRIPT = """#!/bin/sh
 for word; do case $word in *.o) object=$word;; esac; done
-[ $(od -An -j18 -N1 -tu1 "$object") -eq {machine} ] || exec {linker} "$@"
+[ $(od -An -j18 -N2 -tu2 "$object") -eq {machine} ] || exec {linker} "$@"
 exec {linker} "$@" {objects} -z max-page-size=64
 """
 
 
 def packing_linker(target: Target) -> Path:
-    if target.triple.startswith("thumb"):
-        abi, cpu = ("eabihf", "cortex_m4+vfp4d16sp") if target.triple.endswith("hf") else ("eabi", "cortex_m3")
-        cpu = "cortex_m0" if target.triple.startswith("thumbv6") else cpu
-        machine, objects = _ARM, [compiler_runtime(f"thumb-freestanding-{abi}", cpu)]
-    elif target.has_fpu:  # our own routines are enough, as on a larger core
-        machine, objects = _RISCV, []
-    else:
-        cpu = "+".join(["generic_rv32", *sorted(target.features & {"m", "c"})])
-        machine, objects = _RISCV, [compiler_runtime("riscv32-freestanding-none", cpu)]
-    linker = shlex.quote(str(compiler_path().with_name("iree-lld")))
-    script = _SCRIPT.format(machine=machine, linker=linker, objects=shlex.join(map(str, objects)))
+    objects = []
+    if core := target.backend.soft_arithmetic(target.llvm):
+        objects.append(str(compiler_runtime(core.triple, core.cpu)))
+    script = _SCRIPT.format(
+        machine=ARCHITECTURES[target.architecture].elf_machine,
+        linker=shlex.quote(str(compiler_path().with_name("iree-lld"))),
+        objects=shlex.join(objects),
+    )
 
     def write(result: Path, _: Path) -> None:
         (result / "link").write_text(script)

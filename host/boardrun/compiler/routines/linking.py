@@ -6,22 +6,15 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from boardrun.compiler.flags import EXACT_BINDINGS, Target, flag_name, flag_values, merge_flags
+from boardrun.compiler.flags import flag_name, flag_values, merge_flags
 from boardrun.compiler.routines.linker import packing_linker
+from boardrun.targets import Target
+from boardrun.targets.settings import ZigTarget
 from boardrun.util.zig import compile_c
+from boardrun_proto.architectures import ARCHITECTURES
 
 _SOURCES = Path(__file__).with_name("sources")
 _LINK_FLAG = "iree-link-bitcode"
-# By the start of IREE's target triple. These choose only the calling conventions.
-_TARGETS = {
-    "riscv32": "riscv32-freestanding-none",
-    "riscv64": "riscv64-freestanding-none",
-    "x86_64": "x86_64-freestanding-none",
-    "arm": "arm-freestanding-eabihf",
-    "thumb": "thumb-freestanding-eabi -mcpu=cortex_m0",
-    "thumb-hard": "thumb-freestanding-eabihf -mcpu=cortex_m4+vfp4d16sp",
-}
-_ARCHES = {"riscv32": "riscv_32", "riscv64": "riscv_64", "x86_64": "x86_64", "arm": "arm_32", "thumb": "unknown"}
 _C_FLAGS = (
     *("-O2", "-g0", "-fPIC", "-ffreestanding", "-fno-builtin", "-fno-sanitize=all", "-fno-stack-protector"),
     *("-fno-unwind-tables", "-fno-asynchronous-unwind-tables", "-fomit-frame-pointer"),
@@ -43,38 +36,38 @@ _REASONS = {
 }
 
 
-def with_routines(flags: Sequence[str], *, has_halves: bool = False) -> list[str] | None:
-    """The flags with our routines linked in, or None where the target needs none."""
+def with_routines(target: Target, flags: Sequence[str], *, has_halves: bool = False) -> list[str] | None:
+    """Returns the flags with our routines linked in, or None where the target needs none."""
     values = flag_values(flags)
-    target = Target.of(flags)
-    lacks_halves = has_halves and not target.has("zfh", "zfhmin", "f16c")
-    family = re.match(r"riscv32|thumb|arm(?!64)" + ("|riscv64|x86_64" if lacks_halves else ""), target.triple)
-    if not family or values.get("iree-llvmcpu-link-embedded") in ("false", "0"):  # the system's libraries serve then
+    convention = target.backend.routines(target.llvm, has_halves=has_halves)
+    uses_system_libraries = values.get("iree-llvmcpu-link-embedded") in ("false", "0")
+    if convention is None or uses_system_libraries:
         return None
     # "arch=" keeps an equals sign in the path from being read as one. A user's files come later, and so win.
-    bitcode = _bitcode("thumb-hard" if family[0] == "thumb" and target.triple.endswith("hf") else family[0])
-    files = filter(None, [f"{_ARCHES[family[0]]}={bitcode}", values.get(_LINK_FLAG)])
+    files = [f"{ARCHITECTURES[target.architecture].iree_name}={_bitcode(convention)}"]
+    if own_files := values.get(_LINK_FLAG):
+        files.append(own_files)
     others = [flag for flag in flags if flag_name(flag) != _LINK_FLAG]
-    lacks_fpu = not target.has_fpu and values.get("iree-llvmcpu-target-cpu") == "generic-rv32"
-    if family[0] == "thumb" or (family[0] == "riscv32" and (EXACT_BINDINGS in flags or lacks_fpu)):
+    if target.backend.is_packed(target.llvm, is_microcontroller=target.is_microcontroller):
         linker = shlex.quote(str(packing_linker(target)))  # IREE hands it to a shell as it is
         others = merge_flags([f"--iree-llvmcpu-embedded-linker-path={linker}"], others)
     return [*others, f"--{_LINK_FLAG}={','.join(files)}"]
 
 
 def explain_missing(diagnostics: str) -> str | None:
-    """Why the linker missed a routine, if that is what these diagnostics say."""
+    """Returns why the linker missed a routine, if that is what these diagnostics say."""
     if not (names := _UNDEFINED.findall(diagnostics)):
         return None
     reason = next(reason for pattern, reason in _REASONS.items() if re.fullmatch(pattern, names[0]))
     return f"{reason} (no routine {', '.join(dict.fromkeys(names))})"
 
 
-def _bitcode(family: str) -> Path:
-    emit = ["-target", *_TARGETS[family].split(), "-emit-llvm"]
-    text = compile_c(f"routines-{family}.ll", _SOURCES, [*emit, "-S", *_C_FLAGS, str(_SOURCES / "routines.c")])
+def _bitcode(convention: ZigTarget) -> Path:
+    name = f"routines-{convention.triple}"
+    emit = [*convention.flags, "-emit-llvm"]
+    text = compile_c(f"{name}.ll", _SOURCES, [*emit, "-S", *_C_FLAGS, str(_SOURCES / "routines.c")])
     with tempfile.TemporaryDirectory() as folder:
         neutral = Path(folder, "routines.ll")
         neutral.write_text(_TARGET_SETTINGS.sub("", text.read_text()))
         unchanged = ["-g0", "-Xclang", "-disable-llvm-passes"]
-        return compile_c(f"routines-{family}.bc", neutral.parent, [*emit, "-c", *unchanged, str(neutral)])
+        return compile_c(f"{name}.bc", neutral.parent, [*emit, "-c", *unchanged, str(neutral)])

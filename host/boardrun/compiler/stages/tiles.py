@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from iree.compiler import ir
 
-from boardrun.compiler.flags import Target
 from boardrun.compiler.stages.products import Product, as_product
 from boardrun.rewriting.operations import nested
+from boardrun.targets import Target
 
 _CONFIG = "lowering_config"
 _PIPELINES = re.compile(r"<(DoubleTilingExpert|ConvTileAndDecomposeExpert)>")  # the others have no such tiles
@@ -25,17 +25,16 @@ class _Tile(NamedTuple):
     depth: int  # along the innermost sum
 
 
-def wants_tiles(module: Any, flags: Sequence[str]) -> bool:
+def wants_tiles(module: Any, target: Target, flags: Sequence[str]) -> bool:
     """At the stage executable-sources. The user's own choice of tiles stays."""
-    if not Target.of(flags).triple.startswith("riscv") or any(map(_OWN_CHOICE.match, flags)):
+    if not target.backend.needs_own_tiles or any(map(_OWN_CHOICE.match, flags)):
         return False
     products = [each for each in nested(module) if as_product(each)]
     return bool(products) and not any({_CONFIG, "compilation_info"} & set(each.attributes) for each in products)
 
 
-def choose_tiles(module: Any, flags: Sequence[str]) -> None:
+def choose_tiles(module: Any, target: Target) -> None:
     """At the stage executable-configurations, when IREE has made its own choice."""
-    target = Target.of(flags)
     for kernel in (each for each in nested(module) if each.name == "func.func"):
         tiled = [each for each in nested(kernel) if _CONFIG in each.attributes]
         products = [(each, product) for each in tiled if (product := as_product(each))]
@@ -67,7 +66,7 @@ def _tile(product: Product, dtype: str, target: Target) -> _Tile | None:
     is_depthwise, has_rows = len(with_columns) > 1, len(result) > 1 and product.sizes[result[-2]] > 1  # type: ignore[index]
     if not with_columns:  # a window slides along it, as in an image with channels first
         return None
-    if lanes := target.vector_bits // 32 * (dtype == "i32" or target.has("v", "zve32f", "zve64f", "zve64d")):
+    if lanes := target.compiled_vector_bits // 32 * (dtype == "i32" or target.has("v", "zve32f", "zve64f", "zve64d")):
         if any(each[-1] != column for each in with_columns):
             return None
         # Five groups of four registers, or one of eight.

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from boardrun.compiler.flags import Target, flag_name, merge_flags
+from boardrun.compiler.flags import chosen_target, flag_name, merge_flags
+from boardrun.targets import Target
 
 Goal = Literal["cycles", "size"]
 Flags = tuple[str, ...]
@@ -47,9 +48,10 @@ _CHANGES = (
 
 
 class Candidates:
-    def __init__(self, goal: Goal, own_flags: Sequence[str], used_flags: Sequence[str]) -> None:
+    def __init__(self, goal: Goal, target: Target, own_flags: Sequence[str], used_flags: Sequence[str]) -> None:
         """`own_flags` are the user's, and stay. `used_flags` are all that the default was compiled with."""
-        fixed, bytes_ = set(map(flag_name, own_flags)), max(Target.of(used_flags).vector_bits // 8, 16)
+        fixed = set(map(flag_name, own_flags))
+        bytes_ = max(chosen_target(target, own_flags).compiled_vector_bits // 8, 16)
         widths = [f"{_WIDTH}={size}" for size in ((4, 8) if goal == "size" else (bytes_, 4 * bytes_))]
         changes = [_opposite(flag) if flag in used_flags else flag for flag in (*_CHANGES, *widths)]
         self._changes = [flag for flag in changes if flag_name(flag) not in fixed]

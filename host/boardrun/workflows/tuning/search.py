@@ -106,10 +106,10 @@ class Search:
 
         def compile_(flags: Flags) -> Compilation:
             own_flags = [*source.compile_flags, *flags]
-            arguments = source.path, info.compile_flags, own_flags, source.signatures, source.shapes, False
+            arguments = source.path, info.target, own_flags, source.signatures, source.shapes, False
             return Compilation(arguments, most_seconds=max(60, budget_seconds / 2))
 
-        return Candidates(self._goal, source.compile_flags, loaded.origin.compile_flags), compile_
+        return Candidates(self._goal, info.target, source.compile_flags, loaded.origin.compile_flags), compile_
 
     def _await(self, running: Mapping[Flags, Compilation], deadline: float) -> dict[Flags, str]:
         """Those that have ended, with why each failed. Where they would disturb a measurement, it waits for all."""

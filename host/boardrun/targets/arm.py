@@ -1,0 +1,31 @@
+"""Arm's application cores, in 64 and in 32 bits."""
+
+from collections.abc import Sequence
+
+from boardrun.targets.backend import Backend
+from boardrun.targets.settings import LlvmSettings, ZigTarget, turned_off, turned_on
+
+# LLVM turns these on for every ARMv7-A, but they are optional.
+_ASSUMED_OF_ARMV7 = ("neon", "d32")
+
+
+class Aarch64(Backend):
+    triple = "aarch64-linux-gnu"
+    triple_pattern = "aarch64|arm64"
+
+    def gains_from_tiled_bytes(self, llvm: LlvmSettings) -> bool:
+        return llvm.has("dotprod")
+
+
+class Armv7(Backend):
+    triple = "armv7a-unknown-linux-gnueabihf"
+    triple_pattern = "arm(?!64)"
+
+    def llvm_settings(self, features: Sequence[str], vector_bits: int) -> LlvmSettings:
+        if "neon" in features and "d32" not in features:
+            features = sorted([*features, "d32"])  # NEON has those registers, and LLVM would drop it with them
+        lacking = [name for name in _ASSUMED_OF_ARMV7 if name not in features]
+        return LlvmSettings(self.triple, self.cpu, turned_on(features) + turned_off(lacking))
+
+    def routines(self, llvm: LlvmSettings, *, has_halves: bool) -> ZigTarget:
+        return ZigTarget("arm-freestanding-eabihf")

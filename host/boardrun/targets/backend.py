@@ -1,0 +1,46 @@
+"""What the host must know to compile for an architecture. Each family of them has a file beside this one."""
+
+from collections.abc import Sequence
+
+from boardrun.targets.settings import LlvmSettings, ZigTarget, turned_on
+
+
+class Backend:
+    """An architecture for which IREE needs no help. A subclass names its own, and overrides what differs."""
+
+    triple = ""
+    triple_pattern = ""  # matches the start of any triple that a user may give for it
+    # The CPU stays generic: a named one brings features that the board's kernel may have turned off.
+    cpu = "generic"
+    # IREE's tiles overflow its registers, so compiler/stages/tiles.py chooses others.
+    needs_own_tiles = False
+
+    def llvm_settings(self, features: Sequence[str], vector_bits: int) -> LlvmSettings:
+        return LlvmSettings(self.triple, self.cpu, turned_on(features))
+
+    def routines(self, llvm: LlvmSettings, *, has_halves: bool) -> ZigTarget | None:
+        """Returns the calling convention to build boardrun's routines with, or None if IREE's own are sound.
+
+        `has_halves` says whether the model computes in f16.
+        """
+        return None
+
+    def is_packed(self, llvm: LlvmSettings, *, is_microcontroller: bool) -> bool:
+        """Returns whether kernels are linked without the padding to whole pages, and with `soft_arithmetic`."""
+        return False
+
+    def soft_arithmetic(self, llvm: LlvmSettings) -> ZigTarget | None:
+        """Returns the core to build zig's arithmetic routines for, if packed kernels need them."""
+        return None
+
+    def gains_from_tiled_bytes(self, llvm: LlvmSettings) -> bool:
+        """Returns whether IREE's data tiling makes products of int8 cheaper."""
+        return False
+
+    def has_faulty_gathers(self, llvm: LlvmSettings) -> bool:
+        """Returns whether kernels need the repair in compiler/stages/gathers.py."""
+        return False
+
+    def with_scalar_floats(self, llvm: LlvmSettings) -> LlvmSettings:
+        """Returns the settings without any vectors of floats that LLVM gets wrong."""
+        return llvm

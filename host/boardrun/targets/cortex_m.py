@@ -1,0 +1,55 @@
+"""Arm's microcontrollers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from boardrun.targets.backend import Backend
+from boardrun.targets.settings import LlvmSettings, Switch, ZigTarget, turned_off, turned_on
+from boardrun_proto import cortex_m
+
+# The least cores of each kind, whose code runs on all the later ones.
+_BASELINE = ZigTarget("thumb-freestanding-eabi", "cortex_m0")
+_MAINLINE = ZigTarget("thumb-freestanding-eabi", "cortex_m3")
+_WITH_FPU = ZigTarget("thumb-freestanding-eabihf", "cortex_m4+vfp4d16sp")
+_HELIUM_FLOATS = Switch("mve.fp")
+
+
+class Thumb(Backend):
+    triple_pattern = "thumb"
+
+    def llvm_settings(self, features: Sequence[str], vector_bits: int) -> LlvmSettings:
+        core = cortex_m.with_features(features)
+        switches = turned_on(features)
+        # LLVM gives a named CPU all its optional units.
+        if not core.has_fpu:
+            switches += turned_off(["fpregs"])
+        elif "fp64" not in features:
+            switches += turned_off(["fp64"])
+        if "thumb2" not in features:
+            switches += turned_on(["strict-align"])
+        return LlvmSettings(core.triple, core.llvm_cpu, switches, float_abi="hard" if core.has_fpu else "soft")
+
+    def routines(self, llvm: LlvmSettings, *, has_halves: bool) -> ZigTarget:
+        return _WITH_FPU if _passes_floats_in_the_fpu(llvm) else _BASELINE
+
+    def is_packed(self, llvm: LlvmSettings, *, is_microcontroller: bool) -> bool:
+        return True
+
+    def soft_arithmetic(self, llvm: LlvmSettings) -> ZigTarget:
+        if llvm.triple.startswith("thumbv6"):
+            return _BASELINE
+        return _WITH_FPU if _passes_floats_in_the_fpu(llvm) else _MAINLINE
+
+    def with_scalar_floats(self, llvm: LlvmSettings) -> LlvmSettings:
+        """On some of Helium's vectors of f16, LLVM takes all the host's memory. A softmax on them loses a NaN."""
+        switches: list[Switch] = []
+        for switch in llvm.switches:
+            if switch == _HELIUM_FLOATS:
+                switches += turned_on(["mve"]) + turned_off(["mve.fp", "fullfp16"])
+            else:
+                switches.append(switch)
+        return replace(llvm, switches=tuple(switches))
+
+
+def _passes_floats_in_the_fpu(llvm: LlvmSettings) -> bool:
+    return llvm.triple.endswith("hf")

@@ -1,0 +1,72 @@
+"""The core that a model is compiled for."""
+
+from dataclasses import dataclass, replace
+
+from boardrun.targets.backend import Backend
+from boardrun.targets.settings import LlvmSettings
+from boardrun.targets.table import BACKENDS
+from boardrun_proto.architectures import riscv_vector_bits
+from boardrun_proto.errors import ConnectError
+
+_COMMON_FLAGS = (
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-input-demote-f64-to-f32=false",
+)
+_FILLS_AS_KERNELS = "--iree-stream-emulate-memset"  # or the host would make them, and no count would include them
+# A launch then names just the bytes that it uses, not all the weights and activations, so that it can fit by itself.
+_EXACT_BINDINGS = "--iree-scheduling-optimize-bindings=false"
+
+
+@dataclass(frozen=True)
+class Target:
+    """A core, as far as the compiler must know it. Compile flags are made from it, and are never read back."""
+
+    architecture: str  # as in DeviceInfo.arch
+    features: tuple[str, ...] = ()  # under LLVM's names
+    vector_bits: int = 0  # of a scalable vector register, or 0 where there is none
+    memory_bytes: int | None = None  # where it is known
+    is_offloaded: bool = False  # only the kernels run on the core, and the rest of the module on the host
+    is_microcontroller: bool = False
+    # These replace the usual settings for such a core, where the user's flags or a repair have changed them.
+    special_settings: LlvmSettings | None = None
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """Returns the flags with which iree-compile compiles for this core."""
+        flags = list(_COMMON_FLAGS)
+        if self.is_offloaded:
+            flags.append(_FILLS_AS_KERNELS)
+        if self.is_microcontroller:
+            flags.append(_EXACT_BINDINGS)
+        return (*flags, *self.llvm.flags)
+
+    @property
+    def backend(self) -> Backend:
+        """A user's triple may name an architecture that is not in the table. IREE then gets no help with it."""
+        return BACKENDS.get(self.architecture, Backend())
+
+    @property
+    def llvm(self) -> LlvmSettings:
+        if self.special_settings:
+            return self.special_settings
+        if self.architecture not in BACKENDS:
+            known = ", ".join(BACKENDS)
+            raise ConnectError(f"the device is {self.architecture}, but this boardrun knows only {known}; upgrade it")
+        return self.backend.llvm_settings(self.features, self.vector_bits)
+
+    @property
+    def compiled_vector_bits(self) -> int:
+        """Returns the length of vectors that the code may rely on. It is 0 for SVE, whose code serves any length."""
+        return riscv_vector_bits(self.llvm.features)
+
+    def has(self, *features: str) -> bool:
+        """Returns whether the core has any of these features."""
+        return not set(features).isdisjoint(self.features)
+
+    def with_scalar_floats(self) -> "Target":
+        """Returns this core without any vectors of floats that LLVM gets wrong, as it does Helium's."""
+        settings = self.backend.with_scalar_floats(self.llvm)
+        if settings == self.llvm:
+            return self
+        return replace(self, features=settings.features, special_settings=settings)
