@@ -11,7 +11,7 @@ from pathlib import Path
 import harness  # noqa: F401, since it puts the tests' support on the path
 from huggingface_hub import hf_hub_download
 
-from boardrun.compiler.build import declared_inputs
+from boardrun.compiler.sources import declared_inputs
 from boardrun.tensors.dimensions import dynamic_dimensions
 from support.environments import environment, uv
 

@@ -9,6 +9,7 @@ import pytest
 
 import boardrun
 from boardrun.compiler import build
+from boardrun.compiler.subprocesses import CompilerRefusedError
 from support.commands import cli
 from support.modules import BASICS, compiled
 from support.shelf import read_cases, write_suite
@@ -94,7 +95,7 @@ def test_commands_compile_for_their_inputs(dense):
 def test_a_model_that_compiles_only_dynamic_still_runs(dense, monkeypatch):
     def compile_model(source, target, flags, signatures, shapes, *rest):
         if shapes:
-            raise boardrun.ModelError("cannot compile")
+            raise CompilerRefusedError("cannot compile")
         return original(source, target, flags, signatures, shapes, *rest)
 
     original = build.compile_model

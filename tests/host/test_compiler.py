@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from boardrun import InputError, ModelError
-from boardrun.compiler.build import compile_model, is_source
+from boardrun.compiler.build import compile_model
+from boardrun.compiler.sources import is_source
 from boardrun.compiler.subprocesses import compiler_path, run_tool
 from boardrun.targets import Target
 from boardrun_proto import vmfb

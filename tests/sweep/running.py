@@ -3,12 +3,11 @@
 import re
 import tempfile
 from collections import defaultdict
-from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
 import boardrun
-from boardrun.formats.table import FORMATS as READERS
+from boardrun.formats.table import reader_of
 from boardrun.rewriting.repairs import RefusedError
 from boardrun.verification.process import FrameworkProcess
 from sweep.alarms import false_alarm
@@ -64,7 +63,7 @@ def _refusal(case, folder):
     """Most are known before the compiler starts, and would cost the other cases their module."""
     (path := folder / f"case{case.suffix}").write_bytes(case.model)
     try:
-        import_module(READERS[case.suffix].reader).read(path, {})
+        reader_of(path).read(path, {})
     except (RefusedError, boardrun.ModelError) as error:
         return str(error)
     return ""

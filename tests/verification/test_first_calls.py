@@ -11,7 +11,8 @@ import pytest
 
 import boardrun
 from boardrun.client import first_calls
-from boardrun.verification import process, reference
+from boardrun.util.helper_calls import HelperProcess
+from boardrun.verification import reference
 from support import tflite_models
 from support.commands import cli
 from support.modules import BASICS
@@ -348,9 +349,9 @@ def test_no_reference_runs_during_a_benchmark_on_this_host(local_device, chain, 
     def agent_is_measuring():
         return not other._session.stream.is_idle
 
-    original = process.FrameworkProcess._start
+    original = HelperProcess._start
     overlaps = []
-    monkeypatch.setattr(process.FrameworkProcess, "_start", spied_start)
+    monkeypatch.setattr(HelperProcess, "_start", spied_start)
     with boardrun.connect("local") as other:
         slow, model = other.load(BASICS), local_device.load(chain())
         (thread := threading.Thread(target=lambda: slow.benchmark(function="tick", runs=3, cooldown=0.5))).start()

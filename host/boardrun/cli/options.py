@@ -16,10 +16,11 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def check_is_source(model: Path) -> None:
-    from boardrun.compiler.build import is_source
+    from boardrun.compiler.sources import is_source
+    from boardrun.formats.table import listed_suffixes
 
     if not is_source(model):
-        raise click.UsageError(f"expected a model to compile, such as a .mlir, .onnx or .tflite file, got {model}")
+        raise click.UsageError(f"expected a model to compile, such as a {listed_suffixes()} file, got {model}")
 
 
 def _together(*options: Option) -> Option:

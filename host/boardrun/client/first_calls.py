@@ -15,6 +15,7 @@ from boardrun.client.measurements import Origin
 from boardrun.client.memory import DeviceTensor
 from boardrun.client.source import Source
 from boardrun.formats.sequences import stacked
+from boardrun.formats.table import has_framework
 from boardrun.links.address import Address
 from boardrun.results.result import Result
 from boardrun.results.verification import MismatchError
@@ -23,7 +24,7 @@ from boardrun.util.limits import ToolStoppedError
 from boardrun.util.notices import log
 from boardrun.verification.outputs_only import Finding, check_outputs
 from boardrun.verification.process import NoReferenceError
-from boardrun.verification.reference import has_framework, open_reference
+from boardrun.verification.reference import open_reference
 from boardrun_proto import vmfb
 from boardrun_proto.signature import Signature
 from boardrun_proto.vmfb.stamps import STATELESS_STAMP

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from boardrun.client.inputs import seconds
-from boardrun.compiler.build import RECIPE_VERSION
+from boardrun.compiler.recipe import RECIPE_VERSION
 from boardrun.results.benchmark import Benchmark, Conditions, Sample
 from boardrun.results.benchmark_warnings import find_warnings
 from boardrun.results.footprint import Footprint

@@ -14,10 +14,11 @@ from boardrun.compiler import build, flags
 from boardrun.compiler.dependencies import source_digests
 from boardrun.compiler.footprints import read_footprint
 from boardrun.compiler.shapes import Calls, Chosen, choose_shapes
+from boardrun.compiler.sources import is_source
+from boardrun.compiler.subprocesses import CompilerRefusedError
 from boardrun.formats.table import Shapes
 from boardrun.results.footprint import Footprint
 from boardrun.transport.device_info import DeviceInfo
-from boardrun.util.limits import ToolStoppedError
 from boardrun.util.notices import log
 from boardrun_proto import vmfb
 from boardrun_proto.errors import OTHER_RELEASE, InputError, ModelError, UnfitModuleError
@@ -82,7 +83,7 @@ def prepare(
         from boardrun.formats.signature_file import read_signature_file  # pydantic is slow to import
 
         signatures = read_signature_file(Path(signature))
-    if isinstance(content, Path) and build.is_source(content):
+    if isinstance(content, Path) and is_source(content):
         source, compile_for = content, partial(build.compile_model, content, info.target, compile_flags)
         if dims is not None or calls:
             limit = info.limits["max_tensor_bytes"]
@@ -110,14 +111,10 @@ def _fixed_or_dynamic(compile_for: Callable[[Shapes, bool], Path], chosen: Chose
         return compile_for({}, False), Chosen({}, {})
     try:
         return compile_for(chosen.shapes, True), chosen
-    except ToolStoppedError:
-        raise
-    except ModelError as error:
+    except CompilerRefusedError as error:
         try:
             compiled = compile_for({}, False)
-        except ToolStoppedError:
-            raise
-        except ModelError:
+        except CompilerRefusedError:
             raise error from None
         _stay_dynamic.add(key)
         sizes = ", ".join(f"{key}={size}" for key, size in chosen.dims.items())
@@ -141,7 +138,7 @@ def with_remedy(name: str, info: DeviceInfo) -> Iterator[None]:
     try:
         yield
     except UnfitModuleError as error:
-        if OTHER_RELEASE in str(error) and build.is_source(Path(name)):  # compiling it again would change nothing
+        if OTHER_RELEASE in str(error) and is_source(Path(name)):  # compiling it again would change nothing
             words, command = flags.match_runtime(info.engine, compiler := version("iree-base-compiler"))
             raise ModelError(
                 f"{name}: {error}. This host compiled it with IREE {compiler}; {words}: {command}"

@@ -11,6 +11,7 @@ from boardrun.client.calls import LoadedModel
 from boardrun.client.file_runner import FileRunner
 from boardrun.compiler.build import checked_flags
 from boardrun.formats.sequences import Calls
+from boardrun.formats.table import listed_suffixes
 from boardrun.links.endpoint import Caller
 from boardrun.results.verification import Verification
 from boardrun.tensors.datasets import Sample
@@ -58,7 +59,7 @@ def verify_model(
     function, source, session = loaded.module.function(function_name), loaded.source, loaded.session
     signature = function.signature
     if source is None:
-        note = "a compiled module has no reference; verify the .onnx, .tflite or .mlir file that it was made from"
+        note = f"a compiled module has no reference; verify the {listed_suffixes()} file that it was made from"
         return Verification(None, None, note=note)
 
     def call(calls: Calls) -> Calls:

@@ -13,6 +13,7 @@ from boardrun.client.device import connect_for, load_on
 from boardrun.client.model import run_alone
 from boardrun.compiler.dependencies import data_files
 from boardrun.formats.signature_file import MAX_DIMENSION, dtype_name
+from boardrun.formats.table import listed_suffixes
 from boardrun.results.result import Result
 from boardrun.tensors import tables
 from boardrun.tensors.arrays import check_size, from_bytes, to_bytes
@@ -38,7 +39,7 @@ def _model(name: str) -> str:
     if Path(name).suffix.lower() in _TVM_LIBRARY_SUFFIXES:
         raise ValueError(
             f"{quote(name)} is a library for TVM, and boardrun runs IREE; name the model that it was built from "
-            "(.onnx, .tflite or .mlir), or a .vmfb"
+            f"({listed_suffixes()}), or a .vmfb"
         )
     return name
 

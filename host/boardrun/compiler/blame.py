@@ -1,26 +1,23 @@
 """Finds the layers that keep a model from compiling, by trying each alone. The compiler itself stops at the first.
 
-`python -m boardrun.compiler.blame SCRATCH` reads a pickled Job there, and leaves a line for each cause in blame.txt.
+Only helper processes import this module.
 """
 
-import multiprocessing
-import pickle
-import sys
 import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from boardrun.compiler.importer import lower
 from boardrun.compiler.job import Job
 from boardrun.compiler.passes import run_stage
 from boardrun.compiler.routines.linking import explain_missing
-from boardrun.formats.table import reader_of
+from boardrun.formats.table import format_of, reader_of
 from boardrun.rewriting.repairs import Suspect
-from boardrun.targets import Target
-from boardrun.util.helpers import is_crash
-from boardrun.util.limits import ToolStoppedError
+from boardrun.util.helper_calls import HelperFailedError, HelperProcess
+from boardrun.util.limits import COMPILER, ToolStoppedError
 from boardrun_proto.text import printable, shorten
 
 _SECONDS = 120
@@ -28,72 +25,84 @@ _NAMES_SHOWN = 3  # for one cause
 _FIRST_HALF = "--compile-to=stream"  # takes a tenth of the time, and finds most
 
 
-def find_causes(job: Job) -> list[str]:
-    source, flags = job.source, job.flags
-    kinds, deadline = defaultdict[object, list[Suspect]](list), time.monotonic() + _SECONDS
-    for suspect in reader_of(source).suspects(source, job.shapes):
-        kinds[suspect.operator, suspect.reason, suspect.kind].append(suspect)
-    causes = defaultdict[tuple[str, str], list[str]](list)
-    for stage in [*flags, _FIRST_HALF], flags:
-        for first, *others in kinds.values():
-            if reason := first.reason or (
-                time.monotonic() < deadline and _reason(first, source.suffix, job.target, stage)
-            ):
-                causes[first.operator, reason] += [each.layer for each in (first, *others)]
-        if causes:
-            break
-    lines = [f"{operator} in {_listing(names)}: {reason}" for (operator, reason), names in causes.items()]
+def find_causes(job: Job, scratch: Path) -> list[str]:
+    """Returns a line for each cause, which names its layers."""
+    first_half = replace(job, flags=[*job.flags, _FIRST_HALF])
+    _check_flags(first_half, scratch)
+    deadline = time.monotonic() + _SECONDS
+    kinds = _suspects_by_kind(job)
+    # The converter crashes on some layers, so they are tried in another process.
+    with HelperProcess("the compiler", __name__, COMPILER) as process:
+        lines = _causes(process, first_half, kinds, deadline) or _causes(process, job, kinds, deadline)
     if lines and time.monotonic() >= deadline:
         lines.append(f"(not every layer was tried in {_SECONDS} s)")
     return lines
 
 
-def _reason(suspect: Suspect, suffix: str, target: Target, flags: Sequence[str]) -> str:
-    if not suspect.model or not (problem := _try(suspect.model, suffix, target, flags)):
+def compile_layer(job: Job) -> None:
+    """Compiles a model of one layer, beside its file. Raises an exception of any class if that fails."""
+    imported = job.source.with_suffix(".mlirbc")
+    try:
+        lowered = lower(job, imported)
+        if lowered.failure:
+            raise HelperFailedError(lowered.failure)
+        run_stage(imported, job.flags, job.source.with_suffix(".out"), "", lowered.stage)
+    except (MemoryError, OSError) as error:  # which is no fault of this layer
+        raise ToolStoppedError(f"the compiler was stopped: {error!r}") from None
+
+
+def _check_flags(job: Job, scratch: Path) -> None:
+    """Raises if the compiler refuses the flags themselves, which is no layer's fault."""
+    empty = scratch / "empty.mlir"
+    empty.write_text("module {}")
+    run_stage(empty, job.flags, scratch / "empty.out", "")
+
+
+def _suspects_by_kind(job: Job) -> list[list[Suspect]]:
+    """Groups the layers that share their fate, so that only one of each group need be tried."""
+    kinds = defaultdict[object, list[Suspect]](list)
+    for suspect in reader_of(job.source).suspects(job.source, job.shapes):
+        kinds[suspect.operator, suspect.reason, suspect.kind].append(suspect)
+    return list(kinds.values())
+
+
+def _causes(process: HelperProcess, job: Job, kinds: Sequence[Sequence[Suspect]], deadline: float) -> list[str]:
+    layers_by_cause = defaultdict[tuple[str, str], list[str]](list)
+    for suspects in kinds:
+        first = suspects[0]
+        reason = first.reason
+        if not reason and time.monotonic() < deadline:
+            reason = _reason(process, job, first)
+        if reason:
+            layers_by_cause[first.operator, reason] += [each.layer for each in suspects]
+    return [f"{operator} in {_listing(names)}: {reason}" for (operator, reason), names in layers_by_cause.items()]
+
+
+def _reason(process: HelperProcess, job: Job, suspect: Suspect) -> str:
+    """Says why a layer does not compile, or returns "" if it does."""
+    problem = _try(process, job, suspect.model) if suspect.model else ""
+    if not problem:
         return ""
     if missing := explain_missing(problem):
         return missing
-    culprits = [words for words, model in suspect.variants() if not _try(model, suffix, target, flags)]
-    return f"it does not compile with {' together with '.join(culprits) or f'the inputs {suspect.inputs}'}"
+    culprits = [words for words, model in suspect.variants() if not _try(process, job, model)]
+    if culprits:
+        return f"it does not compile with {' together with '.join(culprits)}"
+    return f"it does not compile with the inputs {suspect.inputs}"
 
 
-def _try(model: bytes, suffix: str, target: Target, flags: Sequence[str]) -> str:
-    """What went wrong, if anything. It has a process of its own, since the converter crashes on some."""
+def _try(process: HelperProcess, job: Job, model: bytes) -> str:
+    """Compiles another model as the job would. Returns what went wrong, if anything."""
     with tempfile.TemporaryDirectory() as folder:
-        source, problem = Path(folder, f"layer{suffix}"), Path(folder, "problem.txt")
+        source = Path(folder, f"layer{format_of(job.source).part_suffix}")
         source.write_bytes(model)
-        problem.write_text("it crashed")
-        process = multiprocessing.Process(target=_compile, args=(source, target, flags, problem))
-        process.start()
-        process.join()
-        if process.exitcode and not is_crash(process.exitcode):
-            raise ToolStoppedError("the compiler was stopped")  # which is no fault of this layer
-        return problem.read_text()
-
-
-def _compile(source: Path, target: Target, flags: Sequence[str], problem: Path) -> None:
-    try:
-        lowered = lower(Job(source, target, flags, may_add_defaults=False), imported := source.with_suffix(".mlirbc"))
-        if not lowered.failure:
-            run_stage(imported, flags, source.with_suffix(".out"), "", lowered.stage)
-        problem.write_text(ascii(lowered.failure) if lowered.failure else "")
-    except (ToolStoppedError, MemoryError, OSError):
-        raise
-    except Exception as error:  # the libraries report a bad model with many classes
-        problem.write_text(ascii(error))
+        try:
+            process.call("compile_layer", replace(job, source=source, signatures={}, shapes={}, may_add_defaults=False))
+        except HelperFailedError as error:
+            return str(error)
+    return ""
 
 
 def _listing(names: Sequence[str]) -> str:
     shown = ", ".join(f'"{shorten(printable(name))}"' for name in names[:_NAMES_SHOWN])
     return f"{shown} and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else shown
-
-
-def main(scratch: Path) -> None:
-    job: Job = pickle.loads((scratch / "job").read_bytes())
-    (empty := scratch / "empty.mlir").write_text("module {}")
-    run_stage(empty, [*job.flags, _FIRST_HALF], scratch / "empty.out", "")  # a bad flag is no layer's fault
-    (scratch / "blame.txt").write_text("\n".join(find_causes(job)), encoding="utf-8")
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))

@@ -2,36 +2,30 @@
 
 import json
 import os
-import pickle
 import textwrap
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 
 from boardrun.compiler.dependencies import expand_flags, flag_files, source_digests
 from boardrun.compiler.flags import chosen_target, flag_name, merge_flags
 from boardrun.compiler.job import Job, Lowered
 from boardrun.compiler.passes import run_stage
+from boardrun.compiler.recipe import RECIPE_VERSION
 from boardrun.compiler.routines.linking import explain_missing, with_routines
-from boardrun.compiler.subprocesses import first_complaint, run_tool
-from boardrun.formats.table import EXPORT_LINES, FORMATS, Shapes, format_of
-from boardrun.formats.tflite import file as tflite_file
+from boardrun.compiler.sources import check_source
+from boardrun.compiler.subprocesses import CompilerRefusedError, call_tool, first_complaint
+from boardrun.formats.table import Shapes, format_of
 from boardrun.targets import Target
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest
-from boardrun.util.extras import require_extra
-from boardrun.util.limits import ToolStoppedError
-from boardrun.util.subprocesses import PYTHON_MODULE
 from boardrun_proto import vmfb
 from boardrun_proto.errors import InputError, ModelError
-from boardrun_proto.signature import Signature, from_json, to_json
+from boardrun_proto.signature import Signature, to_json
 from boardrun_proto.text import brief, shorten
 
-# Raise this with any change to what the same source and flags compile to. Results record it, for `compare`.
-RECIPE_VERSION = 24
 _FLAGS_FILE = "flags.json"
 _FALLBACK_FILE = "fallback.txt"
 _REMEDY = (
@@ -39,16 +33,6 @@ _REMEDY = (
     "host. boardrun's docs/reference/operators.md lists what runs."
 )
 _compilers = threading.Semaphore(os.cpu_count() or 1)
-
-
-def is_source(path: Path) -> bool:
-    """Raises for a file that must be exported first."""
-    if lines := EXPORT_LINES.get(path.suffix.lower()):
-        first, second = lines[0].format(str(path)), lines[1]
-        raise ModelError(
-            f"{path} is for PyTorch, which alone can run it. Export it to ONNX, in Python:\n  {first}\n  {second}"
-        )
-    return path.suffix.lower() in FORMATS
 
 
 def compile_model(
@@ -64,7 +48,7 @@ def compile_model(
     `used_flags` and `fallback_note` tell how it was made. With `names_layers`, a failure takes the time to find the
     layers that are its cause.
     """
-    versions = _check_source(source)
+    versions = check_source(source)
     own_flags = checked_flags(extra_flags)
     merged = merge_flags(target.flags, own_flags)
     target = chosen_target(target, own_flags)
@@ -108,85 +92,40 @@ def checked_flags(flags: Sequence[str]) -> list[str]:
     return expanded
 
 
-def declared_inputs(source: Path) -> dict[str, Signature]:
-    """The inputs of each function, and no outputs. It takes no compilation."""
-
-    def build(result: Path, scratch: Path) -> None:
-        command = [*PYTHON_MODULE, "boardrun.compiler.declarations", str(source), str(result / "inputs.json")]
-        run_tool(command, f"cannot import {source}", scratch)
-
-    recipe = "inputs", RECIPE_VERSION, source.suffix.lower(), _check_source(source)
-    try:
-        if source.suffix.lower() == ".tflite":  # which needs no process
-            return tflite_file.declared_inputs(source)
-        found = json.loads((cached("modules", (*recipe, file_digest(source)), "", build) / "inputs.json").read_bytes())
-    except OSError as error:
-        raise ModelError(f"cannot compile {source}: {error}") from None
-    return {name: from_json(name, function) for name, function in found.items()}
-
-
-def may_be_dynamic(source: Path) -> bool:
-    """It spares most MLIR files the process of `declared_inputs`."""
-    return source.suffix.lower() != ".mlir" or not source.is_file() or b"?" in source.read_bytes()
-
-
-def stored_shapes(source: Path) -> dict[str, list[tuple[int, ...]]]:
-    """Those that the source's own framework takes for dynamic inputs."""
-    is_tflite = source.suffix.lower() == ".tflite"
-    return tflite_file.stored_shapes(tflite_file.read_tflite(source.read_bytes())) if is_tflite else {}
-
-
-def _check_source(source: Path) -> list[str]:
-    """Returns the versions of the packages that compile it."""
-    if not is_source(source):
-        raise ModelError(f"cannot compile {source}: expected a name that ends in {', '.join(FORMATS)}")
-    format_ = format_of(source)
-    for module in format_.packages:
-        require_extra(format_.extra, module, f"compiling {source.name}")
-    if not os.path.isfile(source) or not os.path.getsize(source):
-        found = "an empty file" if os.path.isfile(source) else "not a file" if os.path.exists(source) else "missing"
-        raise ModelError(f"expected a model, but {source} is {found}")
-    return [version(package) for package in format_.packages.values()]
-
-
 @contextmanager
 def _naming_layers(job: Job, scratch: Path) -> Iterator[None]:
     """Puts the layers that are the cause before the text of a failure."""
     try:
         yield
-    except ToolStoppedError:
-        raise
-    except ModelError as error:
+    except CompilerRefusedError as error:
+        causes = ""
         if format_of(job.source).has_layers:
-            flags = with_routines(job.target, job.flags) or job.flags
-            (scratch / "job").write_bytes(pickle.dumps(replace(job, flags=flags)))
+            linked = replace(job, flags=with_routines(job.flags) or job.flags)
             with suppress(ModelError):  # the file cannot be read at all
-                run_tool([*PYTHON_MODULE, "boardrun.compiler.blame", str(scratch)], "", scratch)
-        if not (found := scratch / "blame.txt").exists() or not (causes := found.read_text(encoding="utf-8")):
+                causes = "\n".join(call_tool("boardrun.compiler.blame", "find_causes", [linked, scratch], "", scratch))
+        if not causes:
             raise
         said = str(error).partition("\n")[2]
         is_our_refusal = all(part in causes for part in said.strip().removesuffix("...").split("; "))
         lines = [f"cannot compile {job.source}, because of these layers:", textwrap.indent(causes, "  "), _REMEDY]
         if not is_our_refusal:
             lines.append(f"The compiler said:\n{said}")
-        raise ModelError("\n".join(lines)) from None
+        raise CompilerRefusedError("\n".join(lines)) from None
 
 
 def _compile(job: Job, scratch: Path, compiled: Path) -> Sequence[str]:
     """Returns the flags that it took. A default must never be why a model is refused."""
-    (scratch / "job").write_bytes(pickle.dumps(job))
-    run_tool([*PYTHON_MODULE, "boardrun.compiler.importer", str(scratch)], f"cannot import {job.source}", scratch)
-    lowered: Lowered = pickle.loads((scratch / "lowered").read_bytes())
+    lowered: Lowered = call_tool(
+        "boardrun.compiler.importer", "lower", [job, scratch / "module.mlirbc"], f"cannot import {job.source}", scratch
+    )
     try:
         if lowered.failure:
-            raise ModelError(lowered.failure)
+            raise CompilerRefusedError(lowered.failure)
         flags = with_routines(lowered.target, lowered.flags, has_halves=lowered.has_halves) or lowered.flags
         run_stage(scratch / "module.mlirbc", flags, compiled, f"cannot compile {job.source}", lowered.stage)
-    except ToolStoppedError:
-        raise
-    except ModelError as error:
+    except CompilerRefusedError as error:
         if reason := explain_missing(str(error)):
-            raise ModelError(f"cannot compile {job.source}: {reason}") from None
+            raise CompilerRefusedError(f"cannot compile {job.source}: {reason}") from None
         if lowered.has_defaults:
             compiled.with_name(_FALLBACK_FILE).write_text(_describe_fallback(error), encoding="utf-8")
             return _compile(replace(job, may_add_defaults=False), scratch, compiled)

@@ -4,32 +4,35 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from importlib.util import find_spec
 from pathlib import Path
 
 from boardrun.compiler.flags_file import read_flags
-from boardrun.compiler.subprocesses import run_tool
+from boardrun.compiler.subprocesses import call_tool
+from boardrun.formats.table import find_format
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest
-from boardrun.util.subprocesses import PYTHON_MODULE
+from boardrun.util.extras import is_installed
 from boardrun_proto.errors import ModelError
 
 _FOLDER_TO_READ, _WRITES = re.compile(r"-(?:from|search-path)=(.+)"), re.compile(r"-[\w-]*\bdump\b")
 
 
 def data_files(model: Path) -> list[Path]:
-    """The files in which an ONNX model keeps its weights, as far as they exist."""
+    """Returns the other files in which a model keeps its weights, as far as they exist."""
+    format_ = find_format(model)
+    if not format_ or format_.data_files_mark is None or not all(map(is_installed, format_.packages)):
+        return []
+    mark = format_.data_files_mark
+    reader = f"{format_.folder}.reader"
 
     def build(result: Path, scratch: Path) -> None:
-        (result / "names.json").write_text("[]")
-        if b"location" in model.read_bytes():  # the key of any such file; most models spare the process
-            command = [*PYTHON_MODULE, "boardrun.formats.onnx.data_files", str(model), str(result / "names.json")]
-            run_tool(command, f"cannot import {model}", scratch)
+        names = []
+        if mark in model.read_bytes():
+            names = call_tool(reader, "data_file_names", [model], f"cannot import {model}", scratch)
+        (result / "names.json").write_text(json.dumps(names))
 
-    if model.suffix.lower() != ".onnx" or not find_spec("onnx"):
-        return []
-    names = json.loads((cached("modules", ("data files", file_digest(model)), "", build) / "names.json").read_bytes())
-    return list(filter(os.path.isfile, (model.parent / name for name in names)))
+    listed = cached("modules", ("data files", file_digest(model)), "", build) / "names.json"
+    return list(filter(os.path.isfile, (model.parent / name for name in json.loads(listed.read_bytes()))))
 
 
 def source_digests(model: Path) -> list[str]:

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Mapping, Sequence
 
+from boardrun.formats.table import listed_suffixes
 from boardrun.targets import Target
 from boardrun.targets.user_flags import changed_by_flags
 from boardrun_proto.architectures import ARCHITECTURES
@@ -53,7 +54,7 @@ def remedy(target: Target, versions: Mapping[str, str]) -> str:
     """Says how to get a module that fits a device with this target and these versions."""
     release = versions.get("iree", "of the device's release")  # iree-run-module does not tell it
     lines = [
-        f"Load the .mlir, .onnx or .tflite file instead, or compile it with IREE {release}:",
+        f"Load the {listed_suffixes()} file instead, or compile it with IREE {release}:",
         f"  iree-compile MODEL.mlir {shlex.join(target.flags)} -o MODEL.vmfb",
     ]
     if ARCHITECTURES[target.architecture].word_bits == 32:

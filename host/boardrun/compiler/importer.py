@@ -1,12 +1,7 @@
-"""The process that takes a source as far as its kernels: `python -m boardrun.compiler.importer SCRATCH`.
-
-It reads a pickled Job in SCRATCH, and leaves module.mlirbc and a pickled Lowered there.
-"""
+"""Takes a source as far as its kernels. Only helper processes import this module."""
 
 import io
-import pickle
 import re
-import sys
 from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
 from dataclasses import replace
@@ -39,19 +34,20 @@ from boardrun.compiler.stages.launches import LaunchMarks
 from boardrun.compiler.stages.memory import planned_memory
 from boardrun.compiler.stages.tiles import choose_tiles, wants_tiles
 from boardrun.compiler.stamps import stamp
-from boardrun.compiler.subprocesses import as_tool
+from boardrun.compiler.subprocesses import CompilerRefusedError
 from boardrun.compiler.wide_constants import keep_signs
-from boardrun.formats.table import Imported, SourceLayer, format_of, reader_of
+from boardrun.formats.table import SourceLayer, format_of, reader_of
 from boardrun.rewriting.operations import nested, public_functions
 from boardrun.rewriting.reflection import reflect
-from boardrun.util.limits import ToolStoppedError
 from boardrun_proto.errors import ModelError
 from boardrun_proto.vmfb.stamps import LAYERS_STAMP, MEMORY_STAMP
 
 
 def lower(job: Job, output: Path) -> Lowered:
     """Reads the source, and leaves it in `output` at the last stage at which boardrun changes it."""
-    imported: Imported = reader_of(job.source).read(job.source, job.shapes)
+    imported = reader_of(job.source).read(job.source, job.shapes)
+    if job.may_add_defaults:
+        imported.take_shortcuts(imported.module)
     stamp(imported, job.signatures, job.has_routines)
     module = imported.module.operation
     keep_returned_inputs(module)
@@ -75,9 +71,7 @@ def lower(job: Job, output: Path) -> Lowered:
         stages.repair()
         if not stops_early(flags):
             stages.make_kernels()
-    except ToolStoppedError:
-        raise
-    except ModelError as error:
+    except CompilerRefusedError as error:
         failure = str(error)
     return Lowered(target, flags, has_halves, has_default_flags or stages.has_defaults, stages.reached, failure)
 
@@ -102,7 +96,7 @@ class _Stages:
                 check_folded_constants(module, self._layers)
                 apply_repairs(module, self._target, self._layers, format_of(self._job.source).has_size_checks)
             except ModelError as error:
-                raise ModelError(f"cannot compile {self._job.source}:\n  {error}") from None
+                raise CompilerRefusedError(f"cannot compile {self._job.source}:\n  {error}") from None
             replace_index_operations(module)
 
     def make_kernels(self) -> None:
@@ -137,7 +131,7 @@ class _Stages:
             staged = self._path.with_name(f"{stage}.mlirbc")
             run_stage(self._path, self._flags, staged, f"cannot compile {source}", self.reached, stage)
             if not staged.exists():
-                raise ModelError(f"the compiler made no module of {source}; check the compile flags")
+                raise CompilerRefusedError(f"the compiler made no module of {source}; check the compile flags")
             staged.replace(self._path)
             self.reached = stage
         with ir.Context():
@@ -149,10 +143,3 @@ class _Stages:
 def _save(module: Any, path: Path) -> None:
     module.write_bytecode(content := io.BytesIO())
     path.write_bytes(content.getbuffer())
-
-
-if __name__ == "__main__":
-    scratch = Path(sys.argv[1])
-    with as_tool():
-        lowered = lower(pickle.loads((scratch / "job").read_bytes()), scratch / "module.mlirbc")
-        (scratch / "lowered").write_bytes(pickle.dumps(lowered))

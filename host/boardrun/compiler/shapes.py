@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from boardrun.compiler import build
+from boardrun.compiler import sources
 from boardrun.formats.table import Shapes
 from boardrun.tensors.arrays import check_size, type_of
 from boardrun.tensors.dimensions import dynamic_dimensions, known_sizes, with_sizes
@@ -56,9 +56,9 @@ def common_shapes(samples: Iterable[InputShapes]) -> InputShapes:
 def choose_shapes(
     source: Path, described: Mapping[str, Signature], dims: Mapping[str, int], calls: Calls, max_bytes: int
 ) -> Chosen:
-    if dims == {} and not build.may_be_dynamic(source):
+    if dims == {} and not sources.may_be_dynamic(source):
         return Chosen({}, {})
-    declared = build.declared_inputs(source)
+    declared = sources.declared_inputs(source)
     named = dict(declared)
     for function, description in described.items():
         if (name := function if function in named else function.partition(".")[2]) in named:
@@ -67,7 +67,7 @@ def choose_shapes(
     wanted = {name: _shapes(each) for name, each in fixed.items() if each != named[name]}
     if calls and any(map(dynamic_dimensions, declared.values())):
         with suppress(InputError):  # inputs that do not fit are left for the call to refuse
-            wanted = _of_calls(calls, fixed, build.stored_shapes(source), max_bytes)
+            wanted = _of_calls(calls, fixed, sources.stored_shapes(source), max_bytes)
     shapes, sizes = {name: own for name, own in wanted.items() if own != _shapes(declared[name])}, dict[str, int]()
     for name, own in shapes.items():
         check_size(f"the inputs of {name}", sum(math.prod(filter(None, each or ())) for each in own), max_bytes)

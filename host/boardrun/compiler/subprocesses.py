@@ -1,20 +1,21 @@
-"""Runs the importer and the compiler as processes, and turns a failure into a short ModelError.
+"""Runs the importer and the compiler as processes, and turns a failure into a short CompilerRefusedError.
 
 A failure that is not the model's, such as a kill, a limit or a full disk, is a ToolStoppedError.
 """
 
+import io
 import re
 import signal
 import subprocess
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import distribution
 from itertools import takewhile
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
+from boardrun.util.helper_calls import call_once
 from boardrun.util.helpers import Helper
 from boardrun.util.limits import COMPILER, ToolStoppedError
 from boardrun.util.shortages import shortage_in
@@ -26,7 +27,10 @@ _LINE_BYTES = 400
 _IR_DUMP = re.compile(r"note: .*see current operation")
 _ERROR = re.compile(r"\berror: ")
 _SEVERITY = re.compile(r"(?:^|: )(error|warning|remark|note): ")
-_STOPPED_STATUS = 75  # of one of our own tools that met a ToolStoppedError. It is EX_TEMPFAIL.
+
+
+class CompilerRefusedError(ModelError):
+    """The compiler does not take this model with these shapes and flags. With others, it might."""
 
 
 def compiler_path() -> Path:
@@ -38,25 +42,32 @@ def compiler_path() -> Path:
 
 def run_tool(command: Sequence[str], failure: str, scratch: Path) -> None:
     """Runs a tool under the compiler's limits. `failure` starts an error's message, and it writes to `scratch`."""
+    said = _Diagnostics(scratch)
     # A pipe, since a file could not take the news that the disk is full.
-    with Helper("the compiler", command, COMPILER, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as helper:
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with _stopping_with(failure), Helper("the compiler", command, COMPILER, **streams) as helper:
         assert helper.process.stdout
-        try:
-            with helper.working():
-                said = _read_diagnostics(helper.process.stdout, scratch)
-                status = helper.process.wait()
-            helper.check()
-        except ToolStoppedError as error:
-            raise type(error)(f"{failure}: {error}") from None
-    if status == _STOPPED_STATUS:
-        raise ToolStoppedError(said.last_line)
-    if status == 0 and not said.has_error:  # some of IREE's passes report an error, and then go on
-        return
-    if said.shortage:
-        raise ToolStoppedError(f"{failure}: {said.shortage}")
-    if status < 0:
-        failure += f" (the process died: {signal.strsignal(-status)})"
-    raise ModelError("\n  ".join([f"{failure}:", *said.shown()]))
+        with helper.working():
+            said.read(helper.process.stdout)
+            status = helper.process.wait()
+        helper.check()
+    if status or said.has_error:  # some of IREE's passes report an error, and then go on
+        raise said.as_error(failure, status)
+
+
+def call_tool(module: str, function: str, arguments: Sequence[object], failure: str, scratch: Path) -> Any:
+    """Calls a function in a helper process, which is run as `run_tool` runs a tool, and returns its result."""
+    said = _Diagnostics(scratch)
+    with _stopping_with(failure):
+        status, answer = call_once(
+            "the compiler", module, function, arguments, limits=COMPILER, listen=said.read, scratch=scratch
+        )
+    if answer.was_stopped:
+        raise ToolStoppedError(answer.problem)
+    said.read(io.BytesIO(answer.problem.encode(errors="backslashreplace")))
+    if status or answer.problem or said.has_error:
+        raise said.as_error(failure, status)
+    return answer.value
 
 
 def first_complaint(failure: Exception) -> str:
@@ -67,47 +78,46 @@ def first_complaint(failure: Exception) -> str:
 
 
 @contextmanager
-def as_tool() -> Iterator[None]:
-    """Ends a process of ours after an exception, in the way that `run_tool` understands."""
+def _stopping_with(failure: str) -> Iterator[None]:
+    """Starts the message of a ToolStoppedError with those words."""
     try:
         yield
     except ToolStoppedError as error:
-        print(f"\n{error}", file=sys.stderr)
-        sys.exit(_STOPPED_STATUS)
-    except Exception as error:  # the libraries report a bad model with many classes
-        sys.exit(str(error) or type(error).__name__)
+        raise type(error)(f"{failure}: {error}") from None
 
 
 @dataclass
 class _Diagnostics:
     """What matters in a tool's output, which may be of any length."""
 
+    scratch: Path  # where the tool writes
     first_lines: list[str] = field(default_factory=list)
     from_first_error: list[str] = field(default_factory=list)
-    last_line: str = ""
     has_error: bool = False
     shortage: str = ""
 
-    def shown(self) -> list[str]:
+    def read(self, output: IO[bytes]) -> None:
+        for line in _lines(output):
+            if len(self.first_lines) < _LINES_SHOWN:
+                self.first_lines.append(line)
+            if len(self.from_first_error) < _LINES_SHOWN and (self.from_first_error or _ERROR.search(line)):
+                self.from_first_error.append(line)
+            if line[0].isspace():  # it quotes the model
+                continue
+            severity = _SEVERITY.search(line)
+            if severity and severity[1] == "error":
+                self.has_error = True
+            self.shortage = self.shortage or shortage_in(line, self.scratch)
+
+    def as_error(self, failure: str, status: int) -> ModelError:
+        """Returns the error of a tool that has failed, and has ended with that status."""
+        if self.shortage:
+            return ToolStoppedError(f"{failure}: {self.shortage}")
+        if status < 0:
+            failure += f" (the process died: {signal.strsignal(-status)})"
         lines = self.from_first_error or self.first_lines
-        return list(takewhile(lambda line: not _IR_DUMP.search(line), lines)) or ["no message"]
-
-
-def _read_diagnostics(output: IO[bytes], scratch: Path) -> _Diagnostics:
-    said = _Diagnostics()
-    for line in _lines(output):
-        said.last_line = line
-        if len(said.first_lines) < _LINES_SHOWN:
-            said.first_lines.append(line)
-        if len(said.from_first_error) < _LINES_SHOWN and (said.from_first_error or _ERROR.search(line)):
-            said.from_first_error.append(line)
-        if line[0].isspace():  # it quotes the model
-            continue
-        severity = _SEVERITY.search(line)
-        if severity and severity[1] == "error":
-            said.has_error = True
-        said.shortage = said.shortage or shortage_in(line, scratch)
-    return said
+        shown = list(takewhile(lambda line: not _IR_DUMP.search(line), lines)) or ["no message"]
+        return CompilerRefusedError("\n  ".join([f"{failure}:", *shown]))
 
 
 def _lines(log: IO[bytes]) -> Iterator[str]:

@@ -13,8 +13,9 @@ from typing import Annotated
 
 import pydantic
 
-from boardrun.compiler.build import RECIPE_VERSION, declared_inputs, is_source
 from boardrun.compiler.dependencies import data_files, flag_files
+from boardrun.compiler.recipe import RECIPE_VERSION
+from boardrun.compiler.sources import declared_inputs, is_source
 from boardrun.lab.selection import choose_cases, choose_devices
 from boardrun.links.address import parse_address
 from boardrun.links.inventory import Entry, anchored, read_inventory

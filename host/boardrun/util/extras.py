@@ -12,9 +12,16 @@ _CAVEATS = {
 }
 
 
+def is_installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except ModuleNotFoundError:  # of the package that would hold it
+        return False
+
+
 def require_extra(extra: str, module: str, purpose: str) -> None:
     """Raises an error that names the install command, unless `module` is installed."""
-    if find_spec(module) is not None:
+    if is_installed(module):
         return
     if extra == "tflite" and sys.platform == "darwin":
         raise ModelError(

@@ -1,17 +1,15 @@
 """The reference's process. A framework runs in one of its own, because frameworks crash on some models."""
 
 import os
-import pickle
-import subprocess
-import tempfile
-from contextlib import ExitStack
-from typing import IO, Any
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
+from boardrun.formats.graph import Graph
+from boardrun.formats.table import format_of
 from boardrun.util.closable import Closable
-from boardrun.util.forks import parent_only
-from boardrun.util.helpers import Helper
+from boardrun.util.helper_calls import HelperFailedError, HelperProcess
 from boardrun.util.limits import REFERENCE
-from boardrun.util.subprocesses import PYTHON_MODULE, last_words
 from boardrun_proto.text import shorten
 
 
@@ -26,54 +24,31 @@ class FrameworkProcess(Closable):
     """Owns the process, which holds one model at a time. After a crash, the next request starts another."""
 
     def __init__(self) -> None:
-        self._owned = ExitStack()
-        self._running: tuple[Helper, IO[bytes]] | None = None  # with its log
+        environment = {"ORT_DISABLE_TELEMETRY": "1", **os.environ}  # or onnxruntime sends its telemetry to Microsoft
+        self._helper = HelperProcess("the reference", "boardrun.verification.serve", REFERENCE, environment)
         self._name = ""
         self._opening: tuple[object, ...] = ()
 
-    def open(self, name: str, module: str, *arguments: object) -> Any:
-        """Makes the `Framework` of that module, and returns what it says of itself. `name` goes in messages."""
-        self._name = name
-        self._opening = f"boardrun.formats.{module}.reference", *arguments
-        return self.ask("open", *self._opening)
+    def open(self, path: Path, function: str) -> tuple[str, Graph, Sequence[str]]:
+        """Makes the `Framework` of one function of a model, and returns its name, its graph and its opinions."""
+        format_ = format_of(path)
+        self._name = format_.framework or "iree.compiler"
+        self._opening = format_.folder, path, function
+        name, graph, opinions = self._call("open_model", *self._opening)
+        return name, graph, opinions
 
     def ask(self, method: str, *arguments: object, seconds: float | None = None) -> Any:
         """Calls a method of the Framework. `seconds` comes from the user's timeout, and replaces the usual limit."""
-        if not self._running:
-            self._running = self._start()
-            if method != "open":
-                self.ask("open", *self._opening)
-        helper, log = self._running
-        assert helper.process.stdin and helper.process.stdout
-        try:
-            with helper.working(seconds, "raise the timeout to allow more"):
-                pickle.dump((method, arguments), helper.process.stdin, pickle.HIGHEST_PROTOCOL)
-                helper.process.stdin.flush()
-                problem, value = pickle.load(helper.process.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            try:
-                problem = f"its process died (status {helper.wait()}). {last_words(log)[-300:]}"
-            finally:
-                self.close()
-        if problem:
-            raise NoReferenceError(f"{self._name} cannot run the model: {shorten(' '.join(problem.split()))}")
-        return value
+        if not self._helper.is_running:
+            self._call("open_model", *self._opening)
+        return self._call("ask", method, *arguments, seconds=seconds)
 
     def close(self) -> None:
-        self._running = None
-        self._owned.close()
+        self._helper.close()
 
-    def _start(self) -> tuple[Helper, IO[bytes]]:
-        log = self._owned.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        helper = Helper(
-            "the reference",
-            [*PYTHON_MODULE, "boardrun.verification.serve"],
-            REFERENCE,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            env={"ORT_DISABLE_TELEMETRY": "1", **os.environ},  # or onnxruntime sends its telemetry to Microsoft
-        )
-        self._owned.enter_context(helper)
-        parent_only(helper.process.stdin)
-        return helper, log
+    def _call(self, function: str, *arguments: object, seconds: float | None = None) -> Any:
+        try:
+            return self._helper.call(function, *arguments, seconds=seconds, remedy="raise the timeout to allow more")
+        except HelperFailedError as error:
+            problem = shorten(" ".join(str(error).split()))
+            raise NoReferenceError(f"{self._name} cannot run the model: {problem}") from None

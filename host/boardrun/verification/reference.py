@@ -5,12 +5,12 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from boardrun.formats.graph import Graph, Part
+from boardrun.formats.graph import Part
 from boardrun.formats.sequences import Calls, RunFile, stacked, unstacked
+from boardrun.formats.table import format_of
 from boardrun.tensors.arrays import Array
 from boardrun.util.extras import require_extra
 from boardrun.util.limits import ToolStoppedError
@@ -24,29 +24,11 @@ _TIMEOUT_FACTOR = 3
 _START_SECONDS = 5
 
 
-@dataclass(frozen=True)
-class _Kind:
-    module: str
-    extra: str
-    needs: str
-
-
-_KINDS = {
-    ".onnx": _Kind("onnx", "onnx", "onnxruntime"),
-    ".tflite": _Kind("tflite", "tflite", "ai_edge_litert"),
-    **dict.fromkeys((".mlir", ".mlirbc"), _Kind("mlir", "compile", "iree.compiler")),
-}
-
-
 class Steps(NamedTuple):
     """A part, cut into single layers."""
 
     parts: list[Part]
     values: dict[str, Array]  # of the tensors between them, as the framework computes the part in one piece
-
-
-def has_framework(path: Path) -> bool:
-    return path.suffix.lower() in (".onnx", ".tflite")
 
 
 class Reference:
@@ -64,11 +46,7 @@ class Reference:
         self._folder = folder
         self._timeout = timeout
         self._written: dict[object, Path] = {}
-        self.name: str
-        self.graph: Graph
-        self.opinions: Sequence[str]  # the names of other implementations of its layers
-        kind = _KINDS[path.suffix.lower()]
-        self.name, self.graph, self.opinions = process.open(kind.needs, kind.module, path, function)
+        self.name, self.graph, self.opinions = process.open(path, function)
 
     def over_calls(self, count: int) -> Self:
         """Returns a copy that makes that many calls for each run, from the model's first state."""
@@ -144,7 +122,7 @@ class Reference:
             operator = re.sub(r"\W", "_", self.graph.nodes[part.nodes[-1]].layer.operator, flags=re.ASCII)[:40]
             stem = operator if len(part.nodes) == 1 else f"{len(part.nodes)}-layers"  # progress shows it
             folder = Path(tempfile.mkdtemp(dir=self._folder))
-            path = folder / f"{stem}{self.path.suffix.lower().removesuffix('bc')}"
+            path = folder / f"{stem}{format_of(self.path).part_suffix}"
             self._process.ask("write", path, part, values, fixed)
             self._written[key] = path
         return self._written[key]
@@ -196,16 +174,16 @@ def open_reference(
 
     `run_plainly` is the reference for MLIR. `timeout` is the user's limit for one call on the device.
     """
-    kind = _KINDS[path.suffix.lower()]
+    format_ = format_of(path)
     try:
-        require_extra(kind.extra, kind.needs, "the reference")
+        require_extra(format_.extra, format_.framework or "iree.compiler", "the reference")
     except Error as error:
         raise NoReferenceError(str(error)) from None
     with ExitStack() as owned:
         owned.enter_context(host_time("reference"))
         folder = Path(owned.enter_context(tempfile.TemporaryDirectory(prefix="boardrun-verify-")))
         process = process or owned.enter_context(FrameworkProcess())
-        if has_framework(path):
+        if format_.framework:
             reference = Reference(process, path, function, folder, timeout)
         else:
             assert run_plainly

@@ -1,34 +1,24 @@
-"""The reference's process. It reads pickled (method, arguments), and answers each with a pickled (error, value).
+"""The functions that the reference's process is called for. It holds the Framework of one model at a time."""
 
-The method `open` makes a Framework from a module's name, a path and a function. Any other is that Framework's own.
-"""
-
-import os
-import pickle
+from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
+from boardrun.formats.framework import Framework
+from boardrun.formats.graph import Graph
 
-def main() -> None:
-    requests = os.fdopen(0, "rb")
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # the frameworks print
-    framework = None
-    while requests.peek():
-        method, arguments = pickle.load(requests)
-        answer: tuple[str, Any]
-        try:
-            if method == "open":
-                module, path, function = arguments
-                framework = import_module(module).Framework(path, function)
-                answer = "", (framework.name, framework.graph, framework.opinions)
-            else:
-                answer = "", getattr(framework, method)(*arguments)
-        except Exception as error:  # the libraries report a bad model with many classes
-            answer = str(error) or type(error).__name__, None
-        pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
-        answers.flush()
+_framework: Framework | None = None
 
 
-if __name__ == "__main__":
-    main()
+def open_model(folder: str, path: Path, function: str) -> tuple[str, Graph, Sequence[str]]:
+    """Makes the Framework of the format in that folder, and returns its name, its graph and its opinions."""
+    global _framework
+    opened: Framework = import_module(f"{folder}.reference").Framework(path, function)
+    _framework = opened
+    return opened.name, opened.graph, opened.opinions
+
+
+def ask(method: str, *arguments: object) -> Any:
+    """Calls a method of the Framework that was opened last."""
+    return getattr(_framework, method)(*arguments)

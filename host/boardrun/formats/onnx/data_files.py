@@ -1,17 +1,13 @@
-"""Lists the data files of an ONNX model: `python -m boardrun.formats.onnx.data_files MODEL LIST.json`."""
+"""Finds the files in which an ONNX model keeps its weights."""
 
-import json
-import sys
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 
 
-def data_file_names(model: onnx.ModelProto) -> list[str]:
+def external_locations(model: onnx.ModelProto) -> list[str]:
     return sorted({entry.value for each in _tensors(model) for entry in each.external_data if entry.key == "location"})
 
 
@@ -24,9 +20,3 @@ def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
         if field.message_type:
             for child in [value] if isinstance(value, Message) else value:
                 yield from _tensors(child)
-
-
-if __name__ == "__main__":
-    with suppress(DecodeError):  # the importer reports that
-        names = data_file_names(onnx.load(sys.argv[1], format="protobuf", load_external_data=False))
-        Path(sys.argv[2]).write_text(json.dumps([name for name in names if isinstance(name, str)]))

@@ -14,7 +14,7 @@ from iree.compiler import ir
 from iree.compiler.extras import onnx_importer
 
 from boardrun.formats.onnx.broadcast import StretchMarker, fill_stretches
-from boardrun.formats.onnx.data_files import data_file_names
+from boardrun.formats.onnx.data_files import external_locations
 from boardrun.formats.onnx.graphs import graphs, rewrite
 from boardrun.formats.onnx.inference import NEWEST_OPSET
 from boardrun.formats.onnx.layers import source_layers
@@ -77,6 +77,14 @@ def declared_inputs(source: Path) -> dict[str, Signature]:
     return {graph.name: Signature(graph.name, tuple(map(describe, graph.input)), ())}
 
 
+def data_file_names(source: Path) -> list[str]:
+    try:
+        model = onnx.load(source, format="protobuf", load_external_data=False)
+    except DecodeError:  # `read` reports that
+        return []
+    return [name for name in external_locations(model) if isinstance(name, str)]
+
+
 def _load(source: Path) -> onnx.ModelProto:
     try:
         model = onnx.load(source, format="protobuf", load_external_data=False)
@@ -120,7 +128,7 @@ def _rewrite(model: onnx.ModelProto) -> tuple[Rewriter, onnx.GraphProto]:
 
 
 def _load_data_files(model: onnx.ModelProto, source: Path) -> None:
-    paths = {name: source.parent / name for name in data_file_names(model)}
+    paths = {name: source.parent / name for name in external_locations(model)}
     for name, path in paths.items():
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise ModelError(f"its data file {name!r} is outside the model's folder")

@@ -4,13 +4,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from boardrun_proto.errors import ModelError
-from boardrun_proto.signature import Argument, Signature
 from boardrun_proto.vmfb.flatbuffer import Table
 
 # The tables of TFLite's schema.fbs, each up to the last field that is read.
@@ -63,6 +61,12 @@ class TfliteFile:
     signatures: Mapping[str, SignatureDef]
     tensors: tuple[Tensor, ...]  # of every subgraph
 
+    @property
+    def stored_shapes(self) -> dict[str, list[tuple[int, ...]]]:
+        """The shapes that LiteRT starts with, for each function that has dynamic inputs."""
+        dynamic = (graph for graph in self.graphs.values() if any(-1 in each.shape_signature for each in graph.inputs))
+        return {graph.function: [tensor.shape for tensor in graph.inputs] for graph in dynamic}
+
 
 def read_tflite(content: bytes) -> TfliteFile:
     if content[4:8] != b"TFL3":
@@ -71,24 +75,6 @@ def read_tflite(content: bytes) -> TfliteFile:
         return _read(Table.root(content))
     except (ValueError, LookupError):
         raise ModelError("expected a TFLite model, got a truncated or damaged file") from None
-
-
-def declared_inputs(source: Path) -> dict[str, Signature]:
-    def argument(place: int, tensor: Tensor) -> Argument:
-        shape = tuple(None if size < 0 else size for size in tensor.shape_signature)
-        return Argument(tensor.name or f"input{place}", shape, tensor.dtype)
-
-    check_supported(file := read_tflite(source.read_bytes()))
-    return {
-        graph.function: Signature(graph.function, tuple(argument(*each) for each in enumerate(graph.inputs)), ())
-        for graph in file.graphs.values()
-    }
-
-
-def stored_shapes(file: TfliteFile) -> dict[str, list[tuple[int, ...]]]:
-    """Those that LiteRT starts with, for each function that has dynamic inputs."""
-    dynamic = (graph for graph in file.graphs.values() if any(-1 in each.shape_signature for each in graph.inputs))
-    return {graph.function: [tensor.shape for tensor in graph.inputs] for graph in dynamic}
 
 
 def check_supported(file: TfliteFile) -> None:

@@ -10,7 +10,7 @@ from iree.compiler import ir
 from tosa_converter_for_tflite import TosaConverterDebugInfo, TosaConverterOutputFormat, tflite_flatbuffer_to_tosa_mlir
 
 from boardrun.formats.table import Imported, Shapes
-from boardrun.formats.tflite.file import Tensor, TfliteFile, check_supported, read_tflite, stored_shapes
+from boardrun.formats.tflite.file import Tensor, TfliteFile, check_supported, read_tflite
 from boardrun.formats.tflite.fixed_sizes import fix_sizes
 from boardrun.formats.tflite.graph import Subgraph, load, save
 from boardrun.formats.tflite.layers import name_apart, source_layers
@@ -48,9 +48,8 @@ def read(source: Path, shapes: Shapes) -> Imported:
             signatures[graph.function] = Signature(graph.function, inputs, outputs)
         repair_tosa(module.operation)
         guard_sizes(module.operation)
-        take_shortcuts(module)
     module.operation.verify()
-    return Imported(module, signatures, layers, stored_shapes(file))
+    return Imported(module, signatures, layers, file.stored_shapes, take_shortcuts)
 
 
 def suspects(source: Path, shapes: Shapes) -> Iterator[Suspect]:

@@ -13,13 +13,15 @@ from boardrun.tensors.arrays import Array, integer_range
 
 
 def take_shortcuts(module: Any) -> None:
-    for operation in list(nested(module.operation)):
-        if operation.name == "tosa.rescale":
-            _rescale_in_halves(module, operation)
-        elif operation.name in ("tosa.conv2d", "tosa.depthwise_conv2d"):
-            with operation.location, ir.InsertionPoint(operation):
-                _fold_zero_point(operation)
-                _gather_windows(module, operation)
+    with module.context, ir.Location.unknown():
+        for operation in list(nested(module.operation)):
+            if operation.name == "tosa.rescale":
+                _rescale_in_halves(module, operation)
+            elif operation.name in ("tosa.conv2d", "tosa.depthwise_conv2d"):
+                with operation.location, ir.InsertionPoint(operation):
+                    _fold_zero_point(operation)
+                    _gather_windows(module, operation)
+    module.operation.verify()
 
 
 def _rescale_in_halves(module: Any, rescale: Any) -> None:

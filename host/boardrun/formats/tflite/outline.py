@@ -1,0 +1,25 @@
+"""The inputs of a .tflite file, which the host reads without a helper process."""
+
+from pathlib import Path
+
+from boardrun.formats.tflite.file import Tensor, check_supported, read_tflite
+from boardrun_proto.signature import Argument, Signature
+
+
+def declared_inputs(source: Path) -> dict[str, Signature]:
+    file = read_tflite(source.read_bytes())
+    check_supported(file)
+    signatures = {}
+    for graph in file.graphs.values():
+        inputs = tuple(_argument(place, tensor) for place, tensor in enumerate(graph.inputs))
+        signatures[graph.function] = Signature(graph.function, inputs, ())
+    return signatures
+
+
+def stored_shapes(source: Path) -> dict[str, list[tuple[int, ...]]]:
+    return read_tflite(source.read_bytes()).stored_shapes
+
+
+def _argument(place: int, tensor: Tensor) -> Argument:
+    shape = tuple(None if size < 0 else size for size in tensor.shape_signature)
+    return Argument(tensor.name or f"input{place}", shape, tensor.dtype)

@@ -1,0 +1,133 @@
+"""The one way to call a Python function in a helper process.
+
+A function goes by the name of its module and its own, since the host must not import some of those modules.
+Its arguments and its result are pickled. helper_main.py is the other end.
+"""
+
+import pickle
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from boardrun.util.closable import Closable
+from boardrun.util.forks import parent_only
+from boardrun.util.helpers import Helper
+from boardrun.util.limits import Limits, ToolStoppedError
+from boardrun.util.subprocesses import PYTHON_MODULE, last_words
+
+_CHARACTERS_SHOWN = 300  # of what a process printed before it died
+
+
+class HelperFailedError(Exception):
+    """The function raised an exception, or its process crashed. The message says which."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What came of a call."""
+
+    value: Any = None
+    problem: str = ""  # the text of the exception that it raised
+    was_stopped: bool = False  # whether that was a ToolStoppedError
+
+
+class HelperProcess(Closable):
+    """Owns a process that calls functions of one module, and keeps that module's globals from call to call.
+
+    The first call starts it, and so does the first after a crash. `name` is the subject of messages.
+    It is for one thread at a time.
+    """
+
+    def __init__(self, name: str, module: str, limits: Limits, environment: Mapping[str, str] | None = None) -> None:
+        self._name = name
+        self._module = module
+        self._limits = limits
+        self._environment = environment
+        self._owned = ExitStack()
+        self._running: tuple[Helper, IO[bytes]] | None = None  # with its log
+
+    @property
+    def is_running(self) -> bool:
+        return self._running is not None
+
+    def call(self, function: str, *arguments: object, seconds: float | None = None, remedy: str = "") -> Any:
+        """Returns the function's result. `seconds` replaces the limit of time, and `remedy` says how to raise that.
+
+        It raises ToolStoppedError if the process was killed or reached a limit, and HelperFailedError otherwise.
+        """
+        if not self._running:
+            self._running = self._start()
+        helper, log = self._running
+        assert helper.process.stdin and helper.process.stdout
+        try:
+            with helper.working(seconds, remedy):
+                _send(helper.process.stdin, function, arguments)
+                answer: Answer = pickle.load(helper.process.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            try:
+                problem = f"its process died (status {helper.wait()}). {last_words(log)[-_CHARACTERS_SHOWN:]}"
+            finally:
+                self.close()
+            raise HelperFailedError(problem) from None
+        if answer.was_stopped:
+            raise ToolStoppedError(answer.problem)
+        if answer.problem:
+            raise HelperFailedError(answer.problem)
+        return answer.value
+
+    def close(self) -> None:
+        self._running = None
+        self._owned.close()
+
+    def _start(self) -> tuple[Helper, IO[bytes]]:
+        log = self._owned.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+        helper = Helper(self._name, _command(self._module), self._limits, env=self._environment, **streams)
+        self._owned.enter_context(helper)
+        parent_only(helper.process.stdin)
+        return helper, log
+
+
+def call_once(
+    name: str,
+    module: str,
+    function: str,
+    arguments: Sequence[object],
+    *,
+    limits: Limits,
+    listen: Callable[[IO[bytes]], None],
+    scratch: Path,
+) -> tuple[int, Answer]:
+    """Makes one call in a process of its own, for a caller who needs all that it prints. `listen` reads that.
+
+    It returns the exit status and the answer, which is empty unless the status is 0. It raises as `Helper.check` does.
+    """
+    with tempfile.TemporaryFile(dir=scratch) as answers:
+        # What it prints comes by a pipe, since a file could not take the news that the disk is full.
+        streams = {"stdin": subprocess.PIPE, "stdout": answers, "stderr": subprocess.PIPE}
+        with Helper(name, _command(module), limits, **streams) as helper:
+            assert helper.process.stdin and helper.process.stderr
+            with helper.working():
+                # If the process has died already, its status says why.
+                with suppress(OSError), parent_only(helper.process.stdin) as requests:
+                    _send(requests, function, arguments)
+                listen(helper.process.stderr)
+                status = helper.process.wait()
+            helper.check()
+        if status:
+            return status, Answer()
+        answers.seek(0)
+        return status, pickle.load(answers)
+
+
+def _command(module: str) -> list[str]:
+    return [*PYTHON_MODULE, "boardrun.util.helper_main", module]
+
+
+def _send(requests: IO[bytes], function: str, arguments: Sequence[object]) -> None:
+    pickle.dump((function, arguments), requests, pickle.HIGHEST_PROTOCOL)
+    requests.flush()
