@@ -100,7 +100,7 @@ def _naming_layers(job: Job, scratch: Path) -> Iterator[None]:
     except CompilerRefusedError as error:
         causes = ""
         if format_of(job.source).has_layers:
-            linked = replace(job, flags=with_routines(job.flags) or job.flags)
+            linked = replace(job, flags=with_routines(job.target, job.flags) or job.flags)
             with suppress(ModelError):  # the file cannot be read at all
                 causes = "\n".join(call_tool("boardrun.compiler.blame", "find_causes", [linked, scratch], "", scratch))
         if not causes:
