@@ -91,12 +91,7 @@ def replace_scalar(operation: Any, function: Callable[..., Number]) -> None:
 
 def write_inline(kernel: Kernel, inputs: Sequence[Any], operands: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
     """Writes a kernel at the insertion point, with `operands` for its `inputs`. Returns the values of `outputs`."""
-    arguments = ", ".join(f"{value.name}: {value.type}" for value in inputs)
-    names = ", ".join(value.name for value in outputs)
-    types = ", ".join(value.type for value in outputs)
-    ending = f"return {names} : {types}" if outputs else "return"
-    lines = [f"func.func @kernel({arguments}) -> ({types}) {{", *kernel.lines, ending, "}"]
-    parsed = ir.Module.parse("\n".join(lines))
+    parsed = ir.Module.parse(f"func.func @kernel{kernel.definition(inputs, outputs)}")
     function = parsed.body.operations[0].operation
     for operation in nested(function):
         operation.location = ir.Location.current

@@ -5,14 +5,14 @@ transposed = kernel.compute([columns, rows], lambda column, row: matrix[row, col
 
 import hashlib
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
-from boardrun.kernels.mlir.numbers import IN_RANGE, Lines, Number, Scalar, equal, minimum, mlir_type, where
+from boardrun.kernels.mlir.code import Line
+from boardrun.kernels.mlir.numbers import IN_RANGE, Number, Scalar, ScalarCode, equal, minimum, mlir_type, where
 from boardrun.rewriting.repairs import RefusedError
 from boardrun.tensors.arrays import Array
 
@@ -21,17 +21,24 @@ OF_VALUES = "boardrun.of_values"  # an attribute of a cf.assert that checks elem
 
 
 def tensor_type(dtype: str, shape: Sequence[Any]) -> str:
-    return f"tensor<{''.join(f'{size}x' if isinstance(size, int) else '?x' for size in shape)}{mlir_type(dtype)}>"
+    sizes = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in shape)
+    return f"tensor<{sizes}{mlir_type(dtype)}>"
 
 
 class Tensor:
+    """A tensor inside a kernel. Each of its sizes is an int, or a Number if it is dynamic."""
+
     def __init__(self, kernel: "Kernel", name: str, dtype: str, shape: Sequence[Scalar]) -> None:
-        self.kernel, self.name, self.dtype, self.shape = kernel, name, dtype, list(shape)
-        self.type, self.rank = tensor_type(dtype, shape), len(shape)
+        self.kernel = kernel
+        self.name = name
+        self.dtype = dtype
+        self.shape = list(shape)
+        self.rank = len(shape)
+        self.type = tensor_type(dtype, shape)
         kernel.tensors.append(self)
 
     def __getitem__(self, indices: Any) -> Number:
-        """The caller answers for their being in range."""
+        """Returns an element. The caller answers for the indices being in range."""
         return self.kernel.element(self, list(indices) if isinstance(indices, tuple | list) else [indices])
 
     def checked(self, indices: Sequence[Scalar]) -> Number:
@@ -39,18 +46,18 @@ class Tensor:
         return self.kernel.extract(self, indices, "")
 
     def __iter__(self) -> Iterator[Number]:
-        """Over a vector of static length."""
+        """Yields the elements of a vector of static length."""
         return (self[at] for at in range(self.shape[0]))
 
     def along(self, axis: int, index: Scalar, indices: Sequence[Scalar]) -> Number:
-        """The element at `indices`, but at `index` on that axis."""
+        """Returns the element at `indices`, but at `index` on that axis."""
         return self[*indices[:axis], index, *indices[axis + 1 :]]
 
     def item(self) -> Number:
         return self[[0] * self.rank]
 
     def broadcast(self, indices: Sequence[Scalar], shape: Sequence[Scalar]) -> Number:
-        """The element that stands at `indices` of a larger shape."""
+        """Returns the element that stands at `indices` of a larger shape."""
 
         def own_index(size: Scalar, at: Scalar, full: Scalar) -> Scalar:
             if size is full or (isinstance(size, int) and size != 1):
@@ -61,64 +68,78 @@ class Tensor:
         return self[from_last[::-1]]
 
     def reshape(self, shape: Sequence[Scalar]) -> "Tensor":
-        source, result = (f"{tensor_type(self.dtype, each)}{{{_dynamic(each)}}}" for each in (self.shape, shape))
-        name = self.kernel.write(f"flow.tensor.reshape {self.name} : {source} -> {result}".replace("{}", ""))
+        types = f"{_type_with_sizes(self.dtype, self.shape)} -> {_type_with_sizes(self.dtype, shape)}"
+        name = self.kernel.write(f"flow.tensor.reshape $source : {types}", source=[self.name])
         return Tensor(self.kernel, name, self.dtype, shape)
 
     def with_row(self, index: Scalar, row: "Tensor") -> "Tensor":
-        """A copy in which that index of the first axis is replaced."""
+        """Returns a copy in which that index of the first axis is replaced."""
         return self.with_part([index, *[0] * row.rank], row)
 
     def with_part(self, start: Sequence[Scalar], part: "Tensor") -> "Tensor":
-        """A copy that has `part` from those indices on."""
-        sizes = [*[1] * (self.rank - part.rank), *part.shape]
-        place = self.name + " ".join(f"[{', '.join(map(_size, each))}]" for each in (start, sizes, [1] * self.rank))
-        name = self.kernel.write(f"tensor.insert_slice {part.name} into {place} : {part.type} into {self.type}")
+        """Returns a copy that has `part` from those indices on."""
+        sizes = [1] * (self.rank - part.rank) + part.shape
+        strides = [1] * self.rank
+        place = f"[{_listed(start)}] [{_listed(sizes)}] [{_listed(strides)}]"
+        name = self.kernel.write(
+            f"tensor.insert_slice $part into $whole{place} : {part.type} into {self.type}",
+            part=[part.name],
+            whole=[self.name],
+        )
         return Tensor(self.kernel, name, self.dtype, self.shape)
 
 
 @dataclass
 class _Loops:
-    """Those of one linalg.generic. What it reads at its own indices is an operand, which IREE tiles and fuses."""
+    """The loops of one linalg.generic. What it reads at its own indices is an operand, which IREE tiles and fuses."""
 
     sizes: Sequence[Scalar]
     indices: Sequence[Number]
+    body: list[Line]
+    outside: list[Line]  # the lines before the linalg.generic
     operands: dict[tuple[Tensor, str], Number] = field(default_factory=dict)  # by tensor and affine map
-    body: list[str] = field(default_factory=list)
+    has_inner_loop: bool = False
 
 
-class Kernel(Lines):
+class Kernel(ScalarCode):
+    """One function that is being written. Its `inputs` are its arguments."""
+
     def __init__(self, layouts: Iterable[Layout]) -> None:
         super().__init__()
-        self.globals: dict[str, str] = {}
+        self.globals: dict[str, str] = {}  # the definition of each variable
         self.tensors: list[Tensor] = []
-        self.inputs = [self._with_sizes(self.new_name(), *layout) for layout in layouts]
-        self._loops: _Loops | None = None
+        self.inputs = [self._argument(dtype, shape) for dtype, shape in layouts]
+        self._loops: _Loops | None = None  # while the body of a linalg.generic is being written
 
     def compute(self, shape: Sequence[Scalar], element: Callable[..., Any]) -> Any:
-        """A tensor, or several if `element` returns a tuple."""
+        """Returns the tensor that has `element(*indices)` at each place, or several if that returns a tuple."""
         with self._inside(shape) as loops:
             found = element(*loops.indices)
         numbers = list(found) if isinstance(found, tuple) else [found]
-        earlier = [tensor for tensor in self.tensors if _dynamic(tensor.shape)]
-        if any("scf.for" in line for line in loops.body):  # IREE would compute them on the stack
-            loops.body = self._behind_barriers(earlier, "\n".join(loops.body)).splitlines()
-        tensors = self._generic(loops, numbers, [(self._empty(shape, each.dtype), self.new_name()) for each in numbers])
+        if loops.has_inner_loop:  # IREE would compute the dynamic tensors that it reads on the stack
+            dynamic = [tensor for tensor in self.tensors if _dynamic_sizes(tensor.shape)]
+            loops.body = self._behind_barriers(dynamic, loops.body)
+        starts = [(self._empty(shape, each.dtype), self.new_name()) for each in numbers]
+        tensors = self._generic(loops, numbers, starts)
         return tensors if isinstance(found, tuple) else tensors[0]
 
     def total(self, shape: Sequence[Scalar], length: Scalar, term: Callable[..., Number]) -> Tensor:
         """Sums over the last argument of `term`, which must index some tensor of exactly that `length`."""
         with self._inside([*shape, length]) as loops:
             value = term(*loops.indices)
-            value = (earlier := Number(self, self.new_name(), value.dtype)) + value
-        return self._generic(loops, [value], [(self.full(shape, 0, value.dtype), earlier.name)])[0]
+            earlier = Number(self, self.new_name(), value.dtype)
+            total = earlier + value
+        zeros = self.full(shape, 0, total.dtype)
+        return self._generic(loops, [total], [(zeros, earlier.name)])[0]
 
     def elementwise(self, function: Callable[..., Any], *tensors: Tensor) -> Any:
-        """With NumPy's broadcasting."""
+        """Applies a function of Numbers to the tensors' elements, with NumPy's broadcasting."""
         shape = self.common_shape(*(tensor.shape for tensor in tensors))
         return self.compute(shape, lambda *at: function(*(tensor.broadcast(at, shape) for tensor in tensors)))
 
     def common_shape(self, *shapes: Sequence[Scalar]) -> list[Scalar]:
+        """Returns the shape that those broadcast to. The call fails if there is none."""
+
         def joined(first: Scalar, second: Scalar) -> Scalar:
             if first == 1 or second == 1 or first is second:
                 return second if first == 1 else first
@@ -127,36 +148,44 @@ class Kernel(Lines):
             return static[0] if static else where(equal(first, 1), second, first)
 
         rank = max(map(len, shapes))
-        return [reduce(joined, sizes) for sizes in zip(*([1] * (rank - len(s)) + list(s) for s in shapes), strict=True)]
+        padded = [[1] * (rank - len(shape)) + list(shape) for shape in shapes]
+        return [reduce(joined, sizes) for sizes in zip(*padded, strict=True)]
 
     def repeat(self, count: Scalar, step: Callable[..., Any], *start: Any) -> Any:
         """Calls `step(index, *values)` for the next values: numbers inside `compute`, or tensors outside it."""
+        first, end, stride = (self.number(each, "index").name for each in (0, count, 1))
+        earlier_tensors = list(self.tensors)
+        index = Number(self, self.new_name(), "index")
+        carried = [self._new_like(each) for each in start]
+        results = [self._new_like(each) for each in start]
+        first_line = len(self.lines)
 
-        def renamed(value: Any, name: str) -> Any:
-            is_tensor = isinstance(value, Tensor)
-            return Tensor(self, name, value.dtype, value.shape) if is_tensor else Number(self, name, value.dtype)
-
-        bounds = [self.number(each, "index").name for each in (0, count, 1)]
-        earlier = list(self.tensors)
-        index, carried = Number(self, self.new_name(), "index"), [renamed(each, self.new_name()) for each in start]
-        results, types = [renamed(each, self.new_name()) for each in start], _types(start)
-        pairs = ", ".join(f"{inner.name} = {outer.name}" for inner, outer in zip(carried, start, strict=True))
-        head = "scf.for {} = {} to {} step {}".format(index.name, *bounds)
-        first = len(self.lines)
-        self.lines.append(f"{_names(results)} = {head} iter_args({pairs}) -> ({types}) {{")
+        pairs = ", ".join(f"{value.name} = $start{place}" for place, value in enumerate(carried))
+        self.add(
+            f"{_listed(results)} = scf.for {index.name} = {first} to {end} step {stride} "
+            f"iter_args({pairs}) -> ({_types(start)}) {{",
+            **{f"start{place}": [value.name] for place, value in enumerate(start)},
+        )
         following = step(index, *carried) if len(start) > 1 else [step(index, *carried)]
-        ending = f"scf.yield {_names(following)} : {types} }}"
-        # IREE loses the offset of a dynamic tensor that shares its memory with another.
-        self.lines.append(self._behind_barriers(following, ending) if "?" in types else ending)
-        if self._loops is None:  # IREE schedules work with no regard to its uses inside a loop
-            loop, self.lines = "\n".join(self.lines[first:]), self.lines[:first]
-            self.lines.append(self._behind_barriers(earlier, loop))
+        ending = [Line(f"scf.yield $following : {_types(start)} }}", {"following": _names(following)})]
+        if any(isinstance(each, Tensor) and _dynamic_sizes(each.shape) for each in start):
+            # IREE loses the offset of a dynamic tensor that shares its memory with another.
+            ending = self._behind_barriers(following, ending)
+        self.lines += ending
+
+        if self._loops:
+            self._loops.has_inner_loop = True
+        else:  # IREE schedules work with no regard to its uses inside a loop
+            loop = self.lines[first_line:]
+            del self.lines[first_line:]
+            loop = self._behind_barriers(earlier_tensors, loop)
+            self.lines += loop
         return results if len(start) > 1 else results[0]
 
     def require(self, condition: Scalar, expected: str) -> None:
-        """Fails the call otherwise. It must stand outside `compute`."""
+        """Fails the call unless the condition holds. It must stand outside `compute`."""
         if isinstance(condition, Number):
-            self.lines.append(f"cf.assert {condition.name}, {json.dumps(f'expected {expected}')}")
+            self.add(_assertion(condition, expected))
         elif not condition:
             raise RefusedError(f"expected {expected}")
 
@@ -165,113 +194,148 @@ class Kernel(Lines):
 
         def element(*at: Number) -> Number:
             condition = holds(*at)
-            self.lines.append(f"cf.assert {condition.name}, {json.dumps(f'expected {expected}')} {{{OF_VALUES}}}")
+            self.add(f"{_assertion(condition, expected)} {{{OF_VALUES}}}")
             return condition
 
         self.compute(shape, element)
 
     def full(self, shape: Sequence[Scalar], value: Scalar, dtype: str) -> Tensor:
-        number, empty = self.number(value, dtype), self._empty(shape, dtype)
-        operands = f"ins({number.name} : {number.type}) outs({empty.name} : {empty.type})"
-        return Tensor(self, self.write(f"linalg.fill {operands} -> {empty.type}"), dtype, shape)
+        number = self.number(value, dtype)
+        empty = self._empty(shape, dtype)
+        operation = f"linalg.fill ins({number.name} : {number.type}) outs($empty : {empty.type}) -> {empty.type}"
+        return Tensor(self, self.write(operation, empty=[empty.name]), dtype, shape)
 
     def constant(self, array: Array) -> Tensor:
-        line = f"{(name := self.new_name())} = arith.constant {_literal(array)}"
-        lines = self.lines if self._loops is None else self._outside
-        lines.append(line)
+        name = self.new_name()
+        lines = self._loops.outside if self._loops else self.lines
+        lines.append(Line(f"{name} = arith.constant {_literal(array)}"))
         return Tensor(self, name, array.dtype.name, array.shape)
 
     def load(self, variable: str, first: Array) -> Tensor:
-        """A variable keeps its value from call to call. It starts as `first`."""
-        name = self.write(f"ml_program.global_load {self._declare(variable, first)}")
+        """Returns the value of a variable, which lasts from call to call. It starts as `first`."""
+        type_ = self._declare(variable, first)
+        name = self.write(f"ml_program.global_load @{variable} : {type_}")
         return Tensor(self, name, first.dtype.name, first.shape)
 
     def store(self, variable: str, first: Array, value: Tensor) -> None:
         value = self.fitted(value, first.shape)
-        self.lines.append(f"ml_program.global_store {self._declare(variable, first).replace(':', f'= {value.name} :')}")
+        type_ = self._declare(variable, first)
+        self.add(f"ml_program.global_store @{variable} = $value : {type_}", value=[value.name])
 
     def fitted(self, tensor: Tensor, shape: Sequence[Scalar]) -> Tensor:
-        """The same tensor, which must have that shape."""
+        """Returns the same tensor, with the sizes of that shape. The call fails if its own are different."""
         for own, size in zip(tensor.shape, shape, strict=True):
             self.require(own is size or equal(own, size), "inputs with sizes that fit; check their shapes")
         return tensor if tensor.shape == list(shape) else tensor.reshape(shape)
 
     def element(self, tensor: Tensor, indices: Sequence[Scalar]) -> Number:
+        """Returns the element at indices that are in range, as an operand of the present loops if it can be one."""
         if self._loops and (map_ := _affine_map(self._loops, tensor, indices)) is not None:
             return self._loops.operands.setdefault((tensor, map_), Number(self, self.new_name(), tensor.dtype))
         return self.extract(tensor, indices, f"{{{IN_RANGE}}}")
 
     def extract(self, tensor: Tensor, indices: Sequence[Scalar], attributes: str) -> Number:
-        names = _names([self.number(index, "index") for index in indices])
-        name = self.write(f"tensor.extract {tensor.name}[{names}] {attributes} : {tensor.type}")
+        place = _listed([self.number(index, "index") for index in indices])
+        name = self.write(f"tensor.extract $source[{place}] {attributes} : {tensor.type}", source=[tensor.name])
         return Number(self, name, tensor.dtype)
 
     def function(self, outputs: Sequence[Tensor]) -> tuple[str, str]:
-        """Its name, which is the same for the same code, and its text."""
-        arguments = ", ".join(f"{each.name}: {each.type}" for each in self.inputs)
-        ending = f"return {_names(outputs)} : {_types(outputs)}" if outputs else "return"
-        text = "\n".join([f"({arguments}) -> ({_types(outputs)}) {{", *self.lines, ending, "}"])
-        name = f"boardrun_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
-        return name, f"func.func private @{name}{text}"
+        """Returns the function's name, which is the same for the same code, and its text."""
+        definition = self.definition(self.inputs, outputs)
+        name = f"boardrun_{hashlib.sha256(definition.encode()).hexdigest()[:16]}"
+        return name, f"func.func private @{name}{definition}"
 
-    def _behind_barriers(self, tensors: Sequence[Tensor], body: str) -> str:
-        """The body of a loop, which gets each of those tensors through a barrier."""
-        for tensor in tensors:
-            if re.search(use := rf"{tensor.name}\b", body):
-                name = self.write(f"util.optimization_barrier {tensor.name} : {tensor.type}")
-                if sizes := _dynamic(tensor.shape):
-                    name = self.write(f"flow.tensor.tie_shape {name} : {tensor.type}{{{sizes}}}")
-                body = re.sub(use, name, body)
-        return body
+    def definition(self, inputs: Sequence[Number | Tensor], outputs: Sequence[Number | Tensor]) -> str:
+        """Returns all that follows a function's name: its type and its body."""
+        arguments = ", ".join(f"{each.name}: {each.type}" for each in inputs)
+        ending = f"return {_listed(outputs)} : {_types(outputs)}" if outputs else "return"
+        return "\n".join([f"({arguments}) -> ({_types(outputs)}) {{", *map(str, self.lines), ending, "}"])
+
+    def _behind_barriers(self, tensors: Sequence[Tensor], body: Sequence[Line]) -> list[Line]:
+        """Writes a barrier for each of the tensors that the body uses. Returns a body that uses those instead."""
+        used = {name for line in body for name in line.used_tensors}
+        hidden = {tensor.name: self._barrier(tensor) for tensor in dict.fromkeys(tensors) if tensor.name in used}
+        return [line.using(hidden) for line in body]
+
+    def _barrier(self, tensor: Tensor) -> str:
+        """Returns a name for the same tensor, which IREE neither folds nor fuses across."""
+        name = self.write(f"util.optimization_barrier $source : {tensor.type}", source=[tensor.name])
+        if not _dynamic_sizes(tensor.shape):
+            return name
+        type_ = _type_with_sizes(tensor.dtype, tensor.shape)
+        return self.write(f"flow.tensor.tie_shape $source : {type_}", source=[name])
 
     def _declare(self, variable: str, first: Array) -> str:
+        """Defines a variable, and returns its type."""
         type_ = tensor_type(first.dtype.name, first.shape)
         self.globals[variable] = f"ml_program.global private mutable @{variable}({_literal(first)}) : {type_}"
-        return f"@{variable} : {type_}"
+        return type_
 
-    def _with_sizes(self, name: str, dtype: str, shape: Sequence[Any]) -> Tensor:
-        def size(axis: int) -> Number:
-            operands = f"{name}, {self.number(axis, 'index').name}"
-            return Number(self, self.write(f"tensor.dim {operands} : {tensor_type(dtype, shape)}"), "index")
+    def _argument(self, dtype: str, shape: Sequence[Any]) -> Tensor:
+        """Names an argument, and reads its dynamic sizes."""
+        name = self.new_name()
 
-        return Tensor(self, name, dtype, [each if isinstance(each, int) else size(at) for at, each in enumerate(shape)])
+        def read_size(axis: int) -> Number:
+            operation = f"tensor.dim $source, {self.number(axis, 'index').name} : {tensor_type(dtype, shape)}"
+            return Number(self, self.write(operation, source=[name]), "index")
+
+        sizes = [size if isinstance(size, int) else read_size(axis) for axis, size in enumerate(shape)]
+        return Tensor(self, name, dtype, sizes)
+
+    def _new_like(self, value: Number | Tensor) -> Number | Tensor:
+        """Names a value of the same type, which the caller then defines."""
+        if isinstance(value, Tensor):
+            return Tensor(self, self.new_name(), value.dtype, value.shape)
+        return Number(self, self.new_name(), value.dtype)
 
     def _empty(self, shape: Sequence[Scalar], dtype: str) -> Tensor:
-        return Tensor(self, self.write(f"tensor.empty({_dynamic(shape)}) : {tensor_type(dtype, shape)}"), dtype, shape)
+        name = self.write(f"tensor.empty({_listed(_dynamic_sizes(shape))}) : {tensor_type(dtype, shape)}")
+        return Tensor(self, name, dtype, shape)
 
     @contextmanager
     def _inside(self, sizes: Sequence[Scalar]) -> Iterator[_Loops]:
-        self._outside, self.lines = self.lines, []
+        """Makes what is written during the block the body of loops over those sizes."""
+        outside = self.lines
+        self.lines = []
         indices = [Number(self, self.write(f"linalg.index {axis} : index"), "index") for axis in range(len(sizes))]
-        self._loops = _Loops(sizes, indices, body=self.lines)
+        self._loops = _Loops(sizes, indices, self.lines, outside)
         yield self._loops
-        self.lines, self._loops = self._outside, None
+        self._loops = None
+        self.lines = outside
 
     def _generic(self, loops: _Loops, numbers: Sequence[Number], outs: Sequence[tuple[Tensor, str]]) -> list[Tensor]:
-        """Each of `outs` has the name of its element in the body."""
-        axes, starts = [f"d{axis}" for axis in range(len(loops.sizes))], [tensor for tensor, _ in outs]
-        operands, rank = [tensor for tensor, _ in loops.operands], starts[0].rank
-        maps = [map_ for _, map_ in loops.operands] + [", ".join(axes[:rank])] * len(outs)
-        kinds = json.dumps(["parallel" if axis < rank else "reduction" for axis in range(len(axes))])
+        """Writes a linalg.generic that yields the numbers. Each of `outs` has the name of its element in the body."""
+        inputs = [tensor for tensor, _ in loops.operands]
+        starts = [tensor for tensor, _ in outs]
+        results = [Tensor(self, self.new_name(), each.dtype, each.shape) for each in starts]
         arguments = [f"{each.name}: {each.type}" for each in loops.operands.values()]
         arguments += [f"{name}: {mlir_type(tensor.dtype)}" for tensor, name in outs]
-        results = [Tensor(self, self.new_name(), each.dtype, each.shape) for each in starts]
-        maps = [f"affine_map<({', '.join(axes)}) -> ({map_})>" for map_ in maps]
-        self.lines += [
-            f"{_names(results)} = linalg.generic {{indexing_maps = [{', '.join(maps)}], iterator_types = {kinds}}}",
-            f"ins({_names(operands)} : {_types(operands)})" if operands else "",
-            f"outs({_names(starts)} : {_types(starts)}) {{ ^bb0({', '.join(arguments)}):",
-            *loops.body,
-            f"linalg.yield {_names(numbers)} : {_types(numbers)} }} -> ({_types(starts)})",
-        ]
+
+        self.add(f"{_listed(results)} = linalg.generic {{{_generic_attributes(loops, starts)}}}")
+        self.add(f"ins($inputs : {_types(inputs)})" if inputs else "", inputs=_names(inputs))
+        self.add(f"outs($starts : {_types(starts)}) {{ ^bb0({', '.join(arguments)}):", starts=_names(starts))
+        self.lines += loops.body
+        self.add(f"linalg.yield {_listed(numbers)} : {_types(numbers)} }} -> ({_types(starts)})")
         return results
 
 
+def _generic_attributes(loops: _Loops, starts: Sequence[Tensor]) -> str:
+    """The loops beyond the rank of the results are reductions."""
+    rank = starts[0].rank
+    axes = [f"d{axis}" for axis in range(len(loops.sizes))]
+    places = [map_ for _, map_ in loops.operands] + [", ".join(axes[:rank])] * len(starts)
+    maps = ", ".join(f"affine_map<({', '.join(axes)}) -> ({place})>" for place in places)
+    kinds = ["parallel" if axis < rank else "reduction" for axis in range(len(axes))]
+    return f"indexing_maps = [{maps}], iterator_types = {json.dumps(kinds)}"
+
+
 def _affine_map(loops: _Loops, tensor: Tensor, indices: Sequence[Scalar]) -> str | None:
+    """Returns the indices as the results of an affine map, unless one of them is computed or repeated."""
     axes = []
     for size, index in zip(tensor.shape, indices, strict=True):
-        if index in loops.indices and size == loops.sizes[axis := loops.indices.index(index)]:
-            axes.append(f"d{axis}")
+        loop = loops.indices.index(index) if index in loops.indices else None
+        if loop is not None and size == loops.sizes[loop]:
+            axes.append(f"d{loop}")
         elif (size, index) == (1, 0):
             axes.append("0")
         else:
@@ -280,21 +344,33 @@ def _affine_map(loops: _Loops, tensor: Tensor, indices: Sequence[Scalar]) -> str
     return ", ".join(axes) if len(set(used)) == len(used) else None
 
 
+def _assertion(condition: Number, expected: str) -> str:
+    message = json.dumps(f"expected {expected}")
+    return f"cf.assert {condition.name}, {message}"
+
+
 def _literal(array: Array) -> str:
     values = json.dumps(array.tolist()) if array.dtype == bool else f'"0x{array.tobytes().hex()}"'
     return f"dense<{values if array.size else ''}> : {tensor_type(array.dtype.name, array.shape)}"
 
 
-def _size(size: Scalar) -> str:
-    return size.name if isinstance(size, Number) else str(size)
+def _type_with_sizes(dtype: str, shape: Sequence[Scalar]) -> str:
+    """Returns a type as the flow dialect writes it, such as `tensor<?x3xf32>{%v1}`."""
+    type_ = tensor_type(dtype, shape)
+    sizes = _dynamic_sizes(shape)
+    return f"{type_}{{{_listed(sizes)}}}" if sizes else type_
 
 
-def _dynamic(shape: Sequence[Scalar]) -> str:
-    return _names([size for size in shape if isinstance(size, Number)])
+def _dynamic_sizes(shape: Sequence[Scalar]) -> list[Number]:
+    return [size for size in shape if isinstance(size, Number)]
 
 
-def _names(values: Sequence[Number | Tensor]) -> str:
-    return ", ".join(value.name for value in values)
+def _names(values: Sequence[Number | Tensor]) -> list[str]:
+    return [value.name for value in values]
+
+
+def _listed(values: Sequence[Scalar | Tensor]) -> str:
+    return ", ".join(value.name if isinstance(value, Number | Tensor) else str(value) for value in values)
 
 
 def _types(values: Sequence[Number | Tensor]) -> str:

@@ -1,13 +1,11 @@
 """Single numbers that are computed on the device. Each operation on one writes a line of MLIR."""
 
 from collections.abc import Callable
-from itertools import count
 from typing import Any
 
 import numpy as np
 
-from boardrun.rewriting.expansion import MOST_KERNEL_LINES
-from boardrun.rewriting.repairs import RefusedError
+from boardrun.kernels.mlir.code import FunctionCode
 from boardrun.tensors.arrays import numpy_dtype
 from boardrun_proto import dtypes
 
@@ -25,22 +23,8 @@ def bits_of(dtype: str) -> int:
     return {"index": 64, "bool": 1}.get(dtype) or dtypes.BY_NAME[dtype].bits
 
 
-class Lines:
-    """The body of one function."""
-
-    def __init__(self) -> None:
-        self.lines: list[str] = []
-        self._names = count()
-
-    def new_name(self) -> str:
-        return f"%v{next(self._names)}"
-
-    def write(self, operation: str) -> str:
-        """Returns the name of its result."""
-        if len(self.lines) > MOST_KERNEL_LINES:
-            raise RefusedError(f"its sizes or options are so large that it needs over {MOST_KERNEL_LINES:,} operations")
-        self.lines.append(f"{(name := self.new_name())} = {operation}")
-        return name
+class ScalarCode(FunctionCode):
+    """The body of a function that computes with Numbers."""
 
     def number(self, value: Scalar, dtype: str) -> "Number":
         if isinstance(value, Number):
@@ -53,13 +37,18 @@ class Lines:
         return Number(self, self.write(f"arith.constant {text} : {mlir_type(dtype)}"), dtype)
 
 
-def _arithmetic(*operations: str, is_reflected: bool = False) -> Callable[["Number", Scalar], "Number"]:
-    """The operations are those for floats, signed integers and unsigned ones."""
+def _arithmetic(
+    floats: str, signed: str = "", unsigned: str = "", *, is_reflected: bool = False
+) -> Callable[["Number", Scalar], "Number"]:
+    """Makes a method from the operation of `arith` for each kind of number. `unsigned` is by default `signed`."""
 
     def method(self: "Number", other: Scalar) -> "Number":
         assert not isinstance(other, Number) or other.dtype == self.dtype, f"{self.dtype} meets {other.dtype}"
-        operation = operations[0 if self.is_float else -1 if self.is_unsigned else 1]
-        names = [self.name, self.like(other).name][:: -1 if is_reflected else 1]
+        integers = unsigned if self.is_unsigned and unsigned else signed
+        operation = floats if self.is_float else integers
+        names = [self.name, self.like(other).name]
+        if is_reflected:
+            names.reverse()
         divides_by_size = self.dtype == "index" and operation in ("divsi", "remsi")  # 0 only if nothing is computed
         attributes = f" {{{IN_RANGE}}}" if divides_by_size else ""
         name = self.code.write(f"arith.{operation} {', '.join(names)}{attributes} : {self.type}")
@@ -73,9 +62,13 @@ class Number:
 
     __array_ufunc__ = None  # so that a NumPy scalar on the left leaves the operation to us
 
-    def __init__(self, code: Lines, name: str, dtype: str) -> None:
-        self.code, self.name, self.dtype, self.type = code, name, dtype, mlir_type(dtype)
-        self.is_float, self.is_unsigned = "float" in dtype, dtype.startswith(("uint", "bool"))
+    def __init__(self, code: ScalarCode, name: str, dtype: str) -> None:
+        self.code = code
+        self.name = name
+        self.dtype = dtype
+        self.type = mlir_type(dtype)
+        self.is_float = "float" in dtype
+        self.is_unsigned = dtype.startswith(("uint", "bool"))
 
     __add__ = __radd__ = _arithmetic("addf", "addi")
     __mul__ = __rmul__ = _arithmetic("mulf", "muli")
@@ -102,7 +95,9 @@ class Number:
         return self ^ (1 if self.dtype == "bool" else -1)
 
     def __abs__(self) -> "Number":
-        return self if self.is_unsigned else self.apply("math.absf") if self.is_float else self.at_least(-self)
+        if self.is_unsigned:
+            return self
+        return self.apply("math.absf") if self.is_float else self.at_least(-self)
 
     def __bool__(self) -> bool:
         raise TypeError("only the device knows this value; use `where`")
@@ -123,7 +118,8 @@ class Number:
             return Number(self.code, self.name, dtype) if dtype != self.dtype else self
         if dtype == "bool":
             return ~self.equals(0)
-        own, other, sign = bits_of(self.dtype), bits_of(dtype), "ui" if self.is_unsigned else "si"
+        own, other = bits_of(self.dtype), bits_of(dtype)
+        sign = "ui" if self.is_unsigned else "si"
         if self.is_float and "float" in dtype:
             if "float32" not in (self.dtype, dtype):
                 return self.to("float32").to(dtype)
