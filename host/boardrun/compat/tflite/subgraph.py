@@ -8,7 +8,7 @@ import numpy as np
 
 from boardrun.compat.tflite.errors import InputRuntimeError, InputValueError
 from boardrun.compat.tflite.remote_model import RemoteModel
-from boardrun.formats.tflite.file import Graph, Tensor
+from boardrun.formats.tflite.file import EntryPoint, TensorDetails
 from boardrun.results.result import Result
 from boardrun.tensors.arrays import Array
 from boardrun_proto.text import brief
@@ -22,7 +22,7 @@ class _Loan:
 
 
 class Subgraph:
-    def __init__(self, graph: Graph, model: RemoteModel) -> None:
+    def __init__(self, graph: EntryPoint, model: RemoteModel) -> None:
         self.graph, self._model = graph, model
         self._tensors = {tensor.index: tensor for tensor in (*graph.inputs, *graph.outputs)}
         self._input_shapes = {tensor.index: tensor.shape for tensor in graph.inputs}
@@ -134,10 +134,10 @@ class Subgraph:
             self._compute(is_trial=True)  # only a call tells an output's shape
         return self._arrays[index]
 
-    def _input(self, index: int) -> Tensor:
+    def _input(self, index: int) -> TensorDetails:
         return self._find(index, self.graph.inputs, "an input")
 
-    def _find(self, index: int, tensors: Sequence[Tensor], role: str) -> Tensor:
+    def _find(self, index: int, tensors: Sequence[TensorDetails], role: str) -> TensorDetails:
         if isinstance(index, int | np.integer) and self._tensors.get(int(index)) in tensors:
             return self._tensors[index]
         listing = ", ".join(f'{tensor.index} ("{tensor.name}")' for tensor in tensors)

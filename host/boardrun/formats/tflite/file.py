@@ -1,33 +1,24 @@
-"""What a .tflite file says of its entry points. It needs neither the converter nor LiteRT."""
+"""What a .tflite file says of its entry points. It reads no operators and no weights, so the host can afford it."""
 
 import re
-from collections.abc import Mapping
+import struct
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any
 
-import numpy as np
-
+from boardrun.util.extras import require_extra
 from boardrun_proto.errors import ModelError
-from boardrun_proto.vmfb.flatbuffer import Table
 
-# The tables of TFLite's schema.fbs, each up to the last field that is read.
-_Model = IntEnum("_Model", "version codes subgraphs description buffers metadata_buffer metadata signatures", start=0)
-_Subgraph = IntEnum("_Subgraph", "tensors inputs outputs", start=0)
-_Tensor = IntEnum("_Tensor", "shape type buffer label quantization is_variable sparsity shape_signature", start=0)
-_Quantization = IntEnum("_Quantization", "min max scale zero_point details_type details dimension", start=0)
-_Signature = IntEnum("_Signature", "inputs outputs key tag subgraph", start=0)
-_Alias = IntEnum("_Alias", "label tensor", start=0)
-_TYPES = (
-    *("float32", "float16", "int32", "uint8", "int64", "string", "bool", "int16", "complex64", "int8"),
-    *("float64", "complex128", "uint64", "resource", "variant", "uint32", "uint16", "int4", "bfloat16"),
+_SUPPORTED_TYPES = (
+    *("bool", "int4", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128", "resource"),
 )
-_NOT_NUMBERS = ("string", "variant")
 _FUNCTION_NAME = re.compile(r"(?!main$|subgraph\d+$)[A-Za-z]\w{0,99}", re.ASCII)
+_TABLE_BYTES = 32  # about the least that a table, its place in a vector and its content take
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TensorDetails:
     index: int
     name: str
     dtype: str
@@ -40,12 +31,12 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Graph:
+class EntryPoint:
     """A subgraph that can be called, and the function that it becomes."""
 
     function: str
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
+    inputs: tuple[TensorDetails, ...]
+    outputs: tuple[TensorDetails, ...]
 
 
 @dataclass(frozen=True)
@@ -57,9 +48,9 @@ class SignatureDef:
 
 @dataclass(frozen=True)
 class TfliteFile:
-    graphs: Mapping[int, Graph]  # the first subgraph and those with a signature, by index
+    graphs: Mapping[int, EntryPoint]  # the first subgraph and those with a signature, by index
     signatures: Mapping[str, SignatureDef]
-    tensors: tuple[Tensor, ...]  # of every subgraph
+    tensors: tuple[TensorDetails, ...]  # of every subgraph
 
     @property
     def stored_shapes(self) -> dict[str, list[tuple[int, ...]]]:
@@ -71,72 +62,101 @@ class TfliteFile:
 def read_tflite(content: bytes) -> TfliteFile:
     if content[4:8] != b"TFL3":
         raise ModelError("expected a TFLite model, got a file of another kind")
+    require_extra("tflite", "ai_edge_litert", "reading a TFLite model")
     try:
-        return _read(Table.root(content))
-    except (ValueError, LookupError):
+        return _FileReader(content).read()
+    except (ValueError, LookupError, TypeError, struct.error):  # the schema's accessors check no offsets
         raise ModelError("expected a TFLite model, got a truncated or damaged file") from None
 
 
 def check_supported(file: TfliteFile) -> None:
     """Refuses a tensor that no device can hold."""
     for tensor in file.tensors:
-        if tensor.dtype in _NOT_NUMBERS or tensor.dtype not in _TYPES:
+        if tensor.dtype not in _SUPPORTED_TYPES:
             raise ModelError(
                 f'"{tensor.name}" is a {tensor.dtype} tensor, which IREE lacks; export the model without that part'
             )
 
 
-def _read(model: Table) -> TfliteFile:
-    subgraphs = model.tables(_Model.subgraphs)
-    tensors = [
-        {index: _tensor(index, table) for index, table in enumerate(subgraph.tables(_Subgraph.tensors))}
-        for subgraph in subgraphs
-    ]
+class _FileReader:
+    """Reads one file with the accessors of LiteRT's schema."""
 
-    def graph(number: int, function: str) -> Graph:
-        def side(field: int) -> tuple[Tensor, ...]:
-            return tuple(tensors[number][index] for index in _numbers(subgraphs[number], field, "<i4"))
+    def __init__(self, content: bytes) -> None:
+        from ai_edge_litert import schema_py_generated as schema  # which some hosts lack
 
-        return Graph(function, side(_Subgraph.inputs), side(_Subgraph.outputs))
+        self._model = schema.Model.GetRootAs(content)
+        self._dtypes = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
+        # Tables may share their content, so a small file could otherwise be read as an enormous one.
+        self._bytes_left = 16 * len(content) + (1 << 20)
 
-    graphs, signatures = {0: graph(0, "main")}, {}
-    for table in model.tables(_Model.signatures):
-        key, number = table.string(_Signature.key), table.unsigned(_Signature.subgraph)
-        called = graphs.setdefault(number, graph(number, key if _FUNCTION_NAME.fullmatch(key) else f"subgraph{number}"))
-        signatures[key] = SignatureDef(
-            number,
-            _aliases(table.tables(_Signature.inputs), called.inputs),
-            _aliases(table.tables(_Signature.outputs), called.outputs),
+    def read(self) -> TfliteFile:
+        model = self._model
+        subgraphs = list(self._tables(model.Subgraphs, model.SubgraphsLength()))
+        tensors = [self._tensors(subgraph) for subgraph in subgraphs]
+        graphs = {0: self._entry_point("main", subgraphs[0], tensors[0])}
+        signatures = {}
+        for signature in self._tables(model.SignatureDefs, model.SignatureDefsLength()):
+            key = self._text(signature.SignatureKey())
+            number = signature.SubgraphIndex()
+            if number not in graphs:
+                function = key if _FUNCTION_NAME.fullmatch(key) else f"subgraph{number}"
+                graphs[number] = self._entry_point(function, subgraphs[number], tensors[number])
+            inputs = self._aliases(signature.Inputs, signature.InputsLength(), graphs[number].inputs)
+            outputs = self._aliases(signature.Outputs, signature.OutputsLength(), graphs[number].outputs)
+            signatures[key] = SignatureDef(number, inputs, outputs)
+        return TfliteFile(graphs, signatures, tuple(tensor for each in tensors for tensor in each.values()))
+
+    def _entry_point(self, function: str, subgraph: Any, tensors: Mapping[int, TensorDetails]) -> EntryPoint:
+        inputs = tuple(tensors[index] for index in self._numbers(subgraph.InputsAsNumpy()))
+        outputs = tuple(tensors[index] for index in self._numbers(subgraph.OutputsAsNumpy()))
+        return EntryPoint(function, inputs, outputs)
+
+    def _aliases(self, item: Callable[[int], Any], length: int, passed: tuple[TensorDetails, ...]) -> dict[str, int]:
+        self._spend(len(passed))
+        aliases = {self._text(each.Name()): each.TensorIndex() for each in self._tables(item, length)}
+        if not set(aliases.values()) <= {tensor.index for tensor in passed}:
+            raise ValueError("a signature names a tensor that its subgraph does not pass")
+        return dict(sorted(aliases.items()))
+
+    def _tensors(self, subgraph: Any) -> dict[int, TensorDetails]:
+        tables = self._tables(subgraph.Tensors, subgraph.TensorsLength())
+        return {index: self._tensor(index, table) for index, table in enumerate(tables)}
+
+    def _tensor(self, index: int, table: Any) -> TensorDetails:
+        shape = self._numbers(table.ShapeAsNumpy())
+        code = table.Type()
+        quantization = table.Quantization()
+        scales = self._numbers(quantization.ScaleAsNumpy()) if quantization else ()
+        zero_points = self._numbers(quantization.ZeroPointAsNumpy()) if scales else ()
+        if scales and len(zero_points) not in (1, len(scales)):
+            raise ValueError("scales and zero points do not pair up")
+        return TensorDetails(
+            index=index,
+            name=self._text(table.Name()),
+            dtype=self._dtypes.get(code, f"type {code}"),
+            shape=shape,
+            shape_signature=self._numbers(table.ShapeSignatureAsNumpy()) or shape,
+            scales=scales,
+            zero_points=zero_points,
+            quantized_dimension=quantization.QuantizedDimension() if scales else 0,
+            is_variable=table.IsVariable(),
         )
-    return TfliteFile(graphs, signatures, tuple(tensor for each in tensors for tensor in each.values()))
 
+    def _tables(self, item: Callable[[int], Any], length: int) -> Iterator[Any]:
+        self._spend(length * _TABLE_BYTES)
+        return map(item, range(length))
 
-def _aliases(tables: list[Table], tensors: tuple[Tensor, ...]) -> dict[str, int]:
-    aliases = {table.string(_Alias.label): table.unsigned(_Alias.tensor) for table in tables}
-    if not set(aliases.values()) <= {tensor.index for tensor in tensors}:
-        raise ValueError("a signature names a tensor that its subgraph does not pass")
-    return dict(sorted(aliases.items()))
+    def _numbers(self, vector: Any) -> tuple[Any, ...]:
+        if isinstance(vector, int):  # the schema gives 0 for a vector that is left out
+            return ()
+        self._spend(vector.nbytes)
+        return tuple(vector.tolist())
 
+    def _text(self, name: bytes | None) -> str:
+        self._spend(len(name or b""))
+        return (name or b"").decode(errors="replace")
 
-def _tensor(index: int, table: Table) -> Tensor:
-    shape, type_ = _numbers(table, _Tensor.shape, "<i4"), table.unsigned(_Tensor.type, 1)
-    quantization = table.table(_Tensor.quantization)
-    scales = _numbers(quantization, _Quantization.scale, "<f4")
-    zero_points = _numbers(quantization, _Quantization.zero_point, "<i8") if scales else ()
-    if scales and len(zero_points) not in (1, len(scales)):
-        raise ValueError("scales and zero points do not pair up")
-    return Tensor(
-        index,
-        table.string(_Tensor.label),
-        _TYPES[type_] if type_ < len(_TYPES) else f"type {type_}",
-        shape,
-        _numbers(table, _Tensor.shape_signature, "<i4") or shape,
-        scales,
-        zero_points,
-        quantization.unsigned(_Quantization.dimension) if quantization and scales else 0,
-        bool(table.unsigned(_Tensor.is_variable, 1)),
-    )
-
-
-def _numbers(table: Table | None, field: int, dtype: str) -> tuple[Any, ...]:
-    return tuple(np.frombuffer(table.packed(field, np.dtype(dtype).itemsize), dtype).tolist()) if table else ()
+    def _spend(self, size: int) -> None:
+        self._bytes_left -= size
+        if self._bytes_left < 0:
+            raise ValueError("its tables repeat the same content over and over")

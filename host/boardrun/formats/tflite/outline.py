@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from boardrun.formats.tflite.file import Tensor, check_supported, read_tflite
+from boardrun.formats.tflite.file import TensorDetails, check_supported, read_tflite
 from boardrun_proto.signature import Argument, Signature
 
 
@@ -20,6 +20,6 @@ def stored_shapes(source: Path) -> dict[str, list[tuple[int, ...]]]:
     return read_tflite(source.read_bytes()).stored_shapes
 
 
-def _argument(place: int, tensor: Tensor) -> Argument:
+def _argument(place: int, tensor: TensorDetails) -> Argument:
     shape = tuple(None if size < 0 else size for size in tensor.shape_signature)
     return Argument(tensor.name or f"input{place}", shape, tensor.dtype)

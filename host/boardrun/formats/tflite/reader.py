@@ -10,7 +10,7 @@ from iree.compiler import ir
 from tosa_converter_for_tflite import TosaConverterDebugInfo, TosaConverterOutputFormat, tflite_flatbuffer_to_tosa_mlir
 
 from boardrun.formats.table import Imported, Shapes
-from boardrun.formats.tflite.file import Tensor, TfliteFile, check_supported, read_tflite
+from boardrun.formats.tflite.file import TensorDetails, TfliteFile, check_supported, read_tflite
 from boardrun.formats.tflite.fixed_sizes import fix_sizes
 from boardrun.formats.tflite.graph import Subgraph, load, save
 from boardrun.formats.tflite.layers import name_apart, source_layers
@@ -111,8 +111,8 @@ def _check_order(graph: Subgraph, function: Any) -> None:
             raise ModelError(f"expected the {side} {expected}, but the converter made {listed[side]}")
 
 
-def _describe(tensors: Sequence[Tensor], types: Sequence[Any]) -> tuple[Argument, ...]:
-    def argument(tensor: Tensor, type_: Any) -> Argument:
+def _describe(tensors: Sequence[TensorDetails], types: Sequence[Any]) -> tuple[Argument, ...]:
+    def argument(tensor: TensorDetails, type_: Any) -> Argument:
         if not isinstance(type_, ir.RankedTensorType):
             raise ModelError(f'"{tensor.name}" has no known rank; export the model with a shape for each input')
         # Shapes come from the converter's inference, since a file can hold a stale one for an output.
