@@ -89,8 +89,9 @@ def test_an_extra_flag_replaces_the_devices_and_its_file_is_part_of_the_key(sour
 
 
 @pytest.mark.slow
-def test_a_signature_is_stamped_into_a_file_from_windows(source):
-    source.write_bytes(DOUBLE.replace("\n", "\r\n").encode("utf-8-sig"))
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_signature_is_stamped_into_a_file_from_windows(source, encoding):
+    source.write_bytes(DOUBLE.replace("\n", "\r\n").encode(encoding))
     argument = Argument('pi"xels\\, %é', ("rows", 4), "uint8", Quantization(0.5, 3))
     function = read(compile_model(source, TARGET, signatures=described(argument))).functions["main"]
     assert function.signature.inputs == (argument,)

@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from boardrun import InputError
 from boardrun.compiler.flags_file import read_flags
 
 
@@ -31,6 +32,12 @@ def test_comments_end_with_their_line(tmp_path, newline, encoding):
 def test_a_flag_keeps_its_letters(tmp_path, line, flag):
     (tmp_path / "flags").write_text(f"{line}\n--next\n")
     assert read_flags(tmp_path / "flags") == [flag, "--next"]
+
+
+def test_a_file_that_goes_on_in_another_encoding_is_refused(tmp_path):
+    (tmp_path / "flags").write_bytes("--a\n".encode("utf-16") + b"--bc\n")
+    with pytest.raises(InputError, match="expected a text file of flags"):
+        read_flags(tmp_path / "flags")
 
 
 def test_what_a_shell_would_quote_reads_back(tmp_path):

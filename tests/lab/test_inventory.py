@@ -47,7 +47,7 @@ def test_a_tag_takes_the_first_free_board_and_then_waits_its_turn_for_any(boards
 def test_a_file_as_windows_saves_it_with_a_dead_board(boards):
     text = Path("../boardrun.toml").read_text().replace("token_file=", "token_file=../")
     dead = f'[devices."Zoë\'s pi"]\naddress = "grpc://127.0.0.1:{free_port()}?token_file=../board0/token"\n'
-    Path("boardrun.toml").write_text(f'{dead}tags = ["shelf"]\n{text}', encoding="utf-8-sig", newline="\r\n")
+    Path("boardrun.toml").write_text(f'{dead}tags = ["shelf"]\n{text}', encoding="utf-16", newline="\r\n")
     with boardrun.connect("tag:shelf"):
         devices = json.loads(cli("devices", "--json").stdout)["devices"]
         lines = cli("devices").stdout.splitlines()

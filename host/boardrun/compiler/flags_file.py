@@ -1,8 +1,10 @@
 """The words of a file of compile flags, as `tune` writes it and as people type it on any system."""
 
-import json
 import re
 from pathlib import Path
+
+from boardrun.util.text_files import decode_text
+from boardrun_proto.errors import InputError
 
 # The parts of a word. A quote that its line does not close is a letter, as in C:\Users\O'Brien.
 _PART = re.compile(
@@ -22,10 +24,11 @@ _GAP = re.compile(r"(?:\s|\\\n|\#.*)*")
 
 def read_flags(file: Path) -> list[str]:
     """Splits UTF-8 or UTF-16 text as a shell would, except that a backslash in a path stays."""
-    content = file.read_bytes()
-    # A file's name in a flag keeps its bytes, even in another encoding.
-    encoding = json.detect_encoding(content)
-    text = content.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")
+    try:
+        # A file's name in a flag keeps its bytes, even in another encoding.
+        text = decode_text(file.read_bytes(), "surrogateescape")
+    except UnicodeDecodeError:
+        raise InputError(f"compile_flags: expected a text file of flags after the @, but {file} is not one") from None
     text = re.sub(r"\r\n?", "\n", text)
     words = []
     at = _skip_gap(text, 0)

@@ -1,18 +1,17 @@
 """Reads and writes a function's `iree.reflection`, which survives compilation."""
 
 import json
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from iree.compiler import ir
 
+from boardrun.rewriting.torch_types import torch_tensor_type
 from boardrun_proto import dtypes
 from boardrun_proto.signature import Argument, Signature, from_json
 from boardrun_proto.vmfb.stamps import SIGNATURE_STAMP
 
 _REFLECTION = "iree.reflection"
-_TORCH_TENSOR = re.compile(r"!torch\.v?tensor<\[([\d?,]*)\],(.+)>")
 
 
 def reflection(function: Any) -> dict[str, Any]:
@@ -39,12 +38,12 @@ def own_signatures(functions: Mapping[str, Any]) -> dict[str, Signature]:
 
 
 def _torch_arguments(types: Iterable[Any]) -> tuple[Argument, ...]:
-    def argument(type_: str) -> Argument:
-        tensor = _TORCH_TENSOR.fullmatch(type_)
-        if not tensor:
-            return Argument("")
-        shape = tuple(None if size == "?" else int(size) for size in tensor[1].split(",") if size)
-        element = dtypes.BY_MLIR.get(tensor[2])
-        return Argument("", shape, element.name if element else None)
+    return tuple(map(_torch_argument, types))
 
-    return tuple(argument(str(type_)) for type_ in types)
+
+def _torch_argument(type_: Any) -> Argument:
+    tensor = torch_tensor_type(type_)
+    if not tensor:
+        return Argument("")
+    element = dtypes.BY_MLIR.get(tensor.element)
+    return Argument("", tensor.shape, element.name if element else None)

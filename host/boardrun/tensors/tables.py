@@ -2,7 +2,6 @@
 
 import codecs
 import csv
-import json
 import math
 import os
 import re
@@ -15,6 +14,7 @@ from typing import BinaryIO
 from boardrun.tensors import text
 from boardrun.tensors.arrays import Array
 from boardrun.util.plurals import counted
+from boardrun.util.text_files import decode_text
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
@@ -57,8 +57,9 @@ def is_table(path: Path, type_: TensorType) -> bool:
         head = file.read(_HEAD_BYTES)
     if len(head) < (_FEWEST_BYTES_OF_A_LINE if head.endswith(b"\n") else _FEWEST_BYTES_WITHOUT_A_LINE_END):
         return False
-    is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    start = head.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
+    if b"\0" in head and not head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return False  # small integers of 16 or 32 bits would look like letters
+    start = decode_text(head, "replace")
     if len(head) == _HEAD_BYTES:
         start = start.rstrip("+-.eEnNaAiI")  # of a number that is cut short
     start = re.sub(r"(?m)^#[ -~]*\r?\n", "", start)
@@ -73,7 +74,7 @@ def read(path: Path, type_: TensorType) -> Array:
         raise InputError(f"expected {counted(count, 'value')} for {type_}, but {path} has {format_bytes(size)} of text")
     content = path.read_bytes()
     try:
-        rows = _rows(content.decode(json.detect_encoding(content), "replace"))
+        rows = _rows(decode_text(content, "replace"))
         return _parse(_with_decimal_points(list(dropwhile(_is_heading, rows))), type_)
     except (InputError, csv.Error) as error:
         remedy = "" if path.suffix.lower() == ".bin" else "; for raw bytes, end its name in .bin"

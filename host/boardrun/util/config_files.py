@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import pydantic
 
+from boardrun.util.text_files import decode_text
 from boardrun_proto.errors import InputError
 from boardrun_proto.text import as_unicode, brief, format_bytes, shorten
 
@@ -100,10 +101,9 @@ def _parse(path: Path, max_bytes: int) -> object:
     if len(content) > max_bytes:
         raise ValueError(f"expected at most {format_bytes(max_bytes)}, got a larger file")
     try:
-        if path.suffix.lower() == ".toml":
-            tree = tomllib.loads(content.decode("utf-8-sig"))
-        else:
-            tree = json.loads(content, object_pairs_hook=_Pairs)
+        text = decode_text(content)
+        is_toml = path.suffix.lower() == ".toml"
+        tree = tomllib.loads(text) if is_toml else json.loads(text, object_pairs_hook=_Pairs)
         return _checked(tree, ())
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
@@ -117,7 +117,7 @@ def _parse(path: Path, max_bytes: int) -> object:
             f"at line {error.lineno}, column {error.colno}, near {near!r}"
         ) from None
     except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"not valid TOML: {error}{_invisible_cause(content.decode())}") from None
+        raise ValueError(f"not valid TOML: {error}{_invisible_cause(text)}") from None
     except RecursionError:
         raise ValueError(f"expected at most {MAX_DEPTH} levels of nesting, got more") from None
 

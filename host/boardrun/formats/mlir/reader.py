@@ -1,6 +1,5 @@
 """Reads MLIR, as text or bytecode."""
 
-import codecs
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,8 @@ from boardrun.rewriting.expansion import Function, check_inlined_size
 from boardrun.rewriting.locations import places
 from boardrun.rewriting.operations import nested, operator_name, public_functions
 from boardrun.rewriting.reflection import own_signatures
+from boardrun.rewriting.torch_types import torch_tensor_type
+from boardrun.util.text_files import decode_text, text_encoding
 from boardrun_proto.signature import Signature, refine
 from boardrun_proto.vmfb.declaration import build_signature
 
@@ -23,11 +24,11 @@ _NAMES = ("iree.abi.name", "ml_program.identifier")
 
 
 def parse(source: Path) -> Any:
-    context = ir.Context()
     with source.open("rb") as file:
-        if file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:  # MLIR's parser refuses one
-            return ir.Module.parse(file.read(), context)
-    return ir.Module.parseFile(str(source), context)  # which keeps the file's name for diagnostics
+        is_plain = text_encoding(file.read(4)) == "utf-8"  # or bytecode. MLIR's parser takes nothing else.
+    if is_plain:
+        return ir.Module.parseFile(str(source), ir.Context())  # which keeps the file's name for diagnostics
+    return ir.Module.parse(decode_text(source.read_bytes(), "replace"), ir.Context())
 
 
 def read(source: Path, shapes: Shapes) -> Imported:
@@ -106,7 +107,7 @@ def _fix_sizes(module: Any, function: Any, shapes: Sequence[Sequence[int | None]
         if shape is None or (new := _with_shape(old, shape)) == old:
             continue
         argument.set_type(new)
-        cast = "torch.tensor_static_info_cast" if str(old).startswith("!torch") else "tensor.cast"
+        cast = "torch.tensor_static_info_cast" if torch_tensor_type(old) else "tensor.cast"
         general_value = ir.Operation.create(cast, [old], [argument], ip=ir.InsertionPoint.at_block_begin(block)).result
         for user, place in uses:
             user.operands[place] = general_value
@@ -115,9 +116,9 @@ def _fix_sizes(module: Any, function: Any, shapes: Sequence[Sequence[int | None]
 
 
 def _with_shape(type_: Any, shape: Sequence[int | None]) -> Any:
-    sizes = ["?" if size is None else str(size) for size in shape]
     if isinstance(type_, ir.RankedTensorType):
-        numbers = [ir.ShapedType.get_dynamic_size() if size is None else size for size in shape]
-        return ir.RankedTensorType.get(numbers, type_.element_type, type_.encoding)
-    start, _, rest = str(type_).partition("[")
-    return ir.Type.parse(f"{start}[{','.join(sizes)}]{rest.partition(']')[2]}") if start.startswith("!torch") else type_
+        sizes = [ir.ShapedType.get_dynamic_size() if size is None else size for size in shape]
+        return ir.RankedTensorType.get(sizes, type_.element_type, type_.encoding)
+    if torch := torch_tensor_type(type_):
+        return ir.Type.parse(str(replace(torch, shape=tuple(shape))))
+    return type_

@@ -16,6 +16,7 @@ from onnx.helper import make_node
 from boardrun.formats.onnx.graphs import Scope
 from boardrun.formats.onnx.values import Shape
 from boardrun.rewriting.operations import nested, operator_name
+from boardrun.rewriting.torch_types import TorchTensorType
 from boardrun_proto.signature import Dimension
 
 _STRETCH = "BoardrunStretch"
@@ -106,9 +107,9 @@ def _build_stretch(placeholder: Any) -> Any:
     else:
         # The larger of the two, but 0 if either is.
         nonempty = _torch("prim.min.int", _torch("prim.min.int", own, others), one)
-        size, length = _torch("aten.mul.int", _torch("prim.max.int", own, others), nonempty), "?"
+        size, length = _torch("aten.mul.int", _torch("prim.max.int", own, others), nonempty), None
     none = _torch("constant.none", result="!torch.none")
-    index_type = f"!torch.vtensor<[{length}],si64>"
+    index_type = str(TorchTensorType((length,), "si64"))
     indices = _torch("aten.arange", size, none, none, none, none, result=index_type)
     indices = _torch("aten.clamp", indices, none, last, result=index_type)
     return _torch("aten.index_select", tensor, axis, indices, result=str(placeholder.result.type))

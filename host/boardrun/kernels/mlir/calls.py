@@ -1,6 +1,5 @@
 """Puts a kernel in the place that a reader kept for it in a module."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +8,9 @@ from iree.compiler.dialects import tensor
 
 from boardrun.kernels.mlir.kernel import Kernel, Tensor
 from boardrun.rewriting.operations import index_value
+from boardrun.rewriting.torch_types import torch_tensor_type
 
 _OPSET = "torch.onnx_meta.opset_version"
-_TORCH_TENSOR = re.compile(r"!torch\.vtensor<\[([\d?,]*)\],(?:[su](?=i))?(.+)>")
 
 
 def replace_with_call(module: Any, placeholder: Any, kernel: Kernel, outputs: Sequence[Tensor]) -> None:
@@ -37,9 +36,10 @@ def convert(value: Any, type_: Any) -> Any:
 
 
 def builtin_type(type_: Any) -> Any:
-    """None if it is no tensor of known rank."""
-    if torch := _TORCH_TENSOR.fullmatch(str(type_)):
-        return ir.Type.parse(f"tensor<{''.join(f'{size}x' for size in torch[1].split(',') if size)}{torch[2]}>")
+    """Returns MLIR's own type for a tensor of known rank that is a value, or else None."""
+    torch = torch_tensor_type(type_)
+    if torch and not torch.is_mutable:
+        return torch.as_builtin()
     return type_ if isinstance(type_, ir.RankedTensorType) else None
 
 
