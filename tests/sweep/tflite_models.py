@@ -180,4 +180,4 @@ def merge(cases):
     parts = (
         [each for model in models for each in getattr(model[0], part)] for part in ("inputs", "outputs", "operators")
     )
-    return tflite.save([tflite.Subgraph("main", *parts), *models[0][1:]])
+    return tflite.save([tflite.TfliteSubgraph("main", *parts), *models[0][1:]])

@@ -9,11 +9,11 @@ from typing import Any
 import click
 
 from boardrun.util import output_files
-from boardrun.util.file_kinds import Kind
+from boardrun.util.file_kinds import FileKind
 from boardrun_proto.errors import InputError, ModelError
 
 
-def check_output(path: Path | None, kind: Kind) -> None:
+def check_output(path: Path | None, kind: FileKind) -> None:
     """Raises InputError unless the running command may write a file of this kind at `path`, if one was given."""
     if path is not None:
         output_files.check_output(path, kind, files_read())

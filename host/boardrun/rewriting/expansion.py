@@ -24,7 +24,7 @@ _MOST_GROWTH = 100
 _FREE_OPERATIONS = 2048  # a model may always grow to so many
 
 
-class Function(NamedTuple):
+class FunctionBody(NamedTuple):
     operations: int  # in its own body
     callees: Sequence[str]  # once for each call
 
@@ -44,7 +44,7 @@ def check_constant_steps(steps: int, stored: int) -> None:
         raise RefusedError(f"expected to compute a constant in at most {_MOST_CONSTANT_STEPS:,} steps, got {steps:,}")
 
 
-def check_inlined_size(functions: Mapping[str, Function]) -> None:
+def check_inlined_size(functions: Mapping[str, FunctionBody]) -> None:
     """Raises a ModelError if a function would be far larger than the whole file, once its calls are inlined."""
     calls = {name: set(function.callees) & functions.keys() for name, function in functions.items()}
     try:

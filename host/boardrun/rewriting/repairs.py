@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-Node = TypeVar("Node")
+NodeT = TypeVar("NodeT")
 
 
 class RefusedError(Exception):
@@ -25,16 +25,16 @@ class Suspect:
 
 
 @dataclass(frozen=True)
-class Repair(Generic[Node]):
+class Repair(Generic[NodeT]):
     """Replaces an operator by others, or by a kernel. Those go through the table too, so `applies` must end."""
 
     fault: str  # what IREE or the converter does without it
     operators: str  # separated by spaces
-    rewrite: Callable[[Node], Any]
-    applies: Callable[[Node], object] = lambda node: True
+    rewrite: Callable[[NodeT], Any]
+    applies: Callable[[NodeT], object] = lambda node: True
 
 
-def find_repair(table: Iterable[Repair[Node]], operator: str, node: Node) -> Repair[Node] | None:
+def find_repair(table: Iterable[Repair[NodeT]], operator: str, node: NodeT) -> Repair[NodeT] | None:
     return next((repair for repair in table if operator in repair.operators.split() and repair.applies(node)), None)
 
 

@@ -17,8 +17,8 @@ def is_npy(path: Path) -> bool:
     return path.suffix.lower() == ".npy"
 
 
-def source_of(file: IO[bytes]) -> npy.Source:
-    return npy.Source(file, os.fstat(file.fileno()).st_size, file.name)
+def source_of(file: IO[bytes]) -> npy.NpySource:
+    return npy.NpySource(file, os.fstat(file.fileno()).st_size, file.name)
 
 
 def read_next(file: IO[bytes], stated: TensorType | None, admit: npy.Admit) -> Array:

@@ -30,7 +30,7 @@ Admit = Callable[[TensorType], None]
 
 
 @dataclass(frozen=True)
-class Source:
+class NpySource:
     """A file or an archive's entry, open for reading. `name` is for messages."""
 
     file: IO[bytes]
@@ -61,7 +61,7 @@ class _Layout:
     is_fortran: bool
     is_swapped: bool  # a big-endian bfloat16, whose byte order NumPy writes but does not read
 
-    def read(self, source: Source, shape: tuple[int, ...]) -> Array:
+    def read(self, source: NpySource, shape: tuple[int, ...]) -> Array:
         data = source.read_data(self.stored.itemsize * math.prod(shape), self.type)
         return self.decode(data.view(self.stored).reshape(shape, order="F" if self.is_fortran else "C"))
 
@@ -71,14 +71,14 @@ class _Layout:
         return array.astype(numpy_dtype(self.type.dtype), copy=False)
 
 
-def read(source: Source, stated: TensorType | None, admit: Admit) -> Array:
+def read(source: NpySource, stated: TensorType | None, admit: Admit) -> Array:
     """The next array. `stated` is the type that the user wrote before `=`, if any."""
     layout = _read_layout(source, stated)
     admit(layout.type)
     return layout.read(source, layout.type.shape)
 
 
-def read_rows(source: Source) -> tuple[TensorType, Iterator[Array]]:
+def read_rows(source: NpySource) -> tuple[TensorType, Iterator[Array]]:
     """The next array's type, and its slices along the first axis, which are read one at a time."""
 
     def rows() -> Iterator[Array]:
@@ -96,7 +96,7 @@ def read_rows(source: Source) -> tuple[TensorType, Iterator[Array]]:
     return layout.type, rows()
 
 
-def _read_layout(source: Source, stated: TensorType | None) -> _Layout:
+def _read_layout(source: NpySource, stated: TensorType | None) -> _Layout:
     if not source.bytes_left:
         raise InputError(f"expected an array, but {source.name} {'has no more' if source.size else 'is empty'}")
     try:

@@ -44,13 +44,13 @@ def names(path: Path) -> list[str]:
 
 
 @contextmanager
-def _entry(path: Path, name: str) -> Iterator[npy.Source]:
+def _entry(path: Path, name: str) -> Iterator[npy.NpySource]:
     with _opened(path) as (archive, entries):
         info, label = entries[name], f"{path}:{name}"
         if info.compress_type not in _METHODS or info.flag_bits & _ENCRYPTED:
             raise InputError(f"{label} is encrypted or unusually compressed; save it with np.savez_compressed")
         with archive.open(info) as file:
-            yield npy.Source(file, info.file_size, label)
+            yield npy.NpySource(file, info.file_size, label)
 
 
 def read(path: Path, name: str, stated: TensorType | None, admit: npy.Admit) -> Array:

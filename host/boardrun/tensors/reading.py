@@ -11,7 +11,7 @@ from typing import BinaryIO
 from boardrun.tensors import archives, formats, tables, tensor_proto, text
 from boardrun.tensors.arrays import Array, type_of
 from boardrun.tensors.casting import cast_array
-from boardrun.tensors.references import Reference, parse_reference
+from boardrun.tensors.references import FileReference, parse_reference
 from boardrun.util.plurals import counted
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
@@ -28,7 +28,7 @@ def read_inputs(
     specs: Sequence[str], signature: Signature, max_bytes: int, *, cast: bool = False, folder: Path = Path()
 ) -> list[Array]:
     """The arrays that `specs` name, with relative names taken from `folder`. `model.run` checks that they fit."""
-    reader = _Reader(_INPUT, signature, max_bytes, cast, folder)
+    reader = _ValueReader(_INPUT, signature, max_bytes, cast, folder)
     arrays = reader.read(specs)
     for index, array in enumerate(arrays):
         if array is None:
@@ -40,7 +40,7 @@ def read_expected_outputs(
     specs: Sequence[str], signature: Signature, max_bytes: int, *, cast: bool = False, folder: Path = Path()
 ) -> list[Array | None]:
     """As `read_inputs`, with None for each `(ignored)`."""
-    return _Reader(_EXPECTED_OUTPUT, signature, max_bytes, cast, folder).read(specs)
+    return _ValueReader(_EXPECTED_OUTPUT, signature, max_bytes, cast, folder).read(specs)
 
 
 def named_files(specs: Sequence[str], *, folder: Path = Path()) -> list[Path]:
@@ -49,7 +49,7 @@ def named_files(specs: Sequence[str], *, folder: Path = Path()) -> list[Path]:
     return list(dict.fromkeys(reference.path for reference in references if reference))
 
 
-def _split(spec: str, folder: Path) -> tuple[str | None, str, Reference | None]:
+def _split(spec: str, folder: Path) -> tuple[str | None, str, FileReference | None]:
     """What is before `=` (None without one), the rest, and the file that the rest refers to."""
     spec = spec.strip().strip('"')
     if spec.startswith(("@", "+", "*")):
@@ -70,7 +70,7 @@ class _OpenFile:
     last_type: TensorType | None = None
 
 
-class _Reader:
+class _ValueReader:
     """Reads one list of values, in which a file keeps its position from one value to the next."""
 
     def __init__(self, role: str, signature: Signature, max_bytes: int, cast: bool, folder: Path) -> None:
@@ -146,7 +146,7 @@ class _Reader:
         count = len(self._arguments)
         return InputError(f"expected {counted(count, self._role)}, got more")
 
-    def _read_file(self, reference: Reference, stated: TensorType | None) -> None:
+    def _read_file(self, reference: FileReference, stated: TensorType | None) -> None:
         path = reference.path
         if not stat.S_ISREG(path.stat().st_mode):
             raise InputError(f"expected a regular file, but {path} is a folder, pipe or device")
@@ -182,7 +182,7 @@ class _Reader:
             raise InputError(f"{path} is text, which does not say its sizes; give the type too, as in 2x3xf32=@FILE")
         return type_ if type_ and not formats.is_npy(path) and tables.is_table(path, type_) else None
 
-    def _choose_entries(self, reference: Reference, entries: Sequence[str]) -> list[str]:
+    def _choose_entries(self, reference: FileReference, entries: Sequence[str]) -> list[str]:
         path, wanted = reference.path, [argument.name for argument in self._arguments[len(self._arrays) :]]
         if reference.sigil == "@":
             return [archives.choose_entry(path, entries, reference.entry, wanted[0] if wanted else None)]

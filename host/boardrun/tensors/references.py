@@ -14,13 +14,13 @@ _MISPLACED_NAME = re.compile(r"\.(?:npy|bin|dat):[^./\\]*$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Reference:
+class FileReference:
     sigil: str  # @, + or *
     path: Path
     entry: str | None = None
 
 
-def parse_reference(spec: str, folder: Path = Path()) -> Reference:
+def parse_reference(spec: str, folder: Path = Path()) -> FileReference:
     """A file or folder that exists keeps its whole name, whatever colons are in it."""
     sigil, text = spec[0], spec[1:]
     if not text or "\0" in text:
@@ -31,13 +31,13 @@ def parse_reference(spec: str, folder: Path = Path()) -> Reference:
         return folder / os.path.expanduser(name)
 
     if os.path.lexists(located(text)):
-        return Reference(sigil, located(text))
+        return FileReference(sigil, located(text))
     colons = [match.end() for match in _BEFORE_NAME.finditer(text) if not os.path.isdir(located(text[: match.end(1)]))]
     if colons:
         colon = next((at for at in reversed(colons) if os.path.isfile(located(text[:at]))), colons[0])
         if not (entry := text[colon + 1 :]):
             raise InputError(f"expected an entry's name after {spec}, got nothing")
-        return Reference(sigil, located(text[:colon]), entry)
+        return FileReference(sigil, located(text[:colon]), entry)
     if _MISPLACED_NAME.search(text):
         raise InputError(f"expected :NAME only after a {' or '.join(ARCHIVES)} file, got {spec}")
-    return Reference(sigil, located(text))
+    return FileReference(sigil, located(text))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from boardrun.tensors.arrays import Array, from_bytes, to_bytes
-from boardrun.tensors.npy import Admit, Source, check_stated
+from boardrun.tensors.npy import Admit, NpySource, check_stated
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
@@ -36,7 +36,7 @@ _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 
 
 @dataclass(frozen=True)
-class Entry:
+class SafetensorsEntry:
     code: str  # a key of DTYPES, unless IREE lacks the type
     shape: tuple[int, ...]
     byte_size: int
@@ -44,12 +44,12 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Header:
-    entries: dict[str, Entry] = field(default_factory=dict)
+class SafetensorsHeader:
+    entries: dict[str, SafetensorsEntry] = field(default_factory=dict)
     metadata: object = None
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path) -> SafetensorsHeader:
     """Raises InputError unless every entry lies in the file, apart from the others, and has the size of its type."""
     size = path.stat().st_size
     try:
@@ -68,7 +68,7 @@ def read_header(path: Path) -> Header:
             end = entry.start + entry.byte_size
     except (ValueError, RecursionError) as error:
         raise InputError(f"expected safetensors, but {path} is damaged or of another kind: {error}") from None
-    return Header(entries, metadata)
+    return SafetensorsHeader(entries, metadata)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -77,7 +77,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _entry(name: str, fields: object, data_start: int) -> Entry:
+def _entry(name: str, fields: object, data_start: int) -> SafetensorsEntry:
     match fields:
         case {"dtype": str(code), "shape": [*shape], "data_offsets": [begin, end]} if (
             all(type(number) is int and 0 <= number < 2**64 for number in (*shape, begin, end))
@@ -86,7 +86,7 @@ def _entry(name: str, fields: object, data_start: int) -> Entry:
         ):
             if code in DTYPES and dtypes.BY_NAME[DTYPES[code]].byte_size(shape) != end - begin:
                 raise ValueError(f"{brief(name)} has {end - begin} bytes for {DTYPES[code]}{shape}")
-            return Entry(code, tuple(shape), end - begin, data_start + begin)
+            return SafetensorsEntry(code, tuple(shape), end - begin, data_start + begin)
     raise ValueError(f"{brief(name)} lacks a valid dtype, shape or data_offsets")
 
 
@@ -95,13 +95,13 @@ def names(path: Path) -> list[str]:
 
 
 @contextmanager
-def _open_entry(path: Path, name: str) -> Iterator[tuple[TensorType, Source]]:
+def _open_entry(path: Path, name: str) -> Iterator[tuple[TensorType, NpySource]]:
     entry, label = read_header(path).entries[name], f"{path}:{name}"
     if entry.code not in DTYPES:
         raise InputError(f"expected one of {', '.join(DTYPES)} in {label}, got {brief(entry.code)}")
     with path.open("rb") as file:
         file.seek(entry.start)
-        yield TensorType(DTYPES[entry.code], entry.shape), Source(file, entry.start + entry.byte_size, label)
+        yield TensorType(DTYPES[entry.code], entry.shape), NpySource(file, entry.start + entry.byte_size, label)
 
 
 def read(path: Path, name: str, stated: TensorType | None, admit: Admit) -> Array:
@@ -126,9 +126,9 @@ def check_entry(name: str, dtype: str | None) -> None:
 
 
 def write(file: IO[bytes], arrays: Mapping[str, Array], kept: Path | None) -> None:
-    earlier = read_header(kept) if kept else Header()
+    earlier = read_header(kept) if kept else SafetensorsHeader()
     entries = earlier.entries | {
-        name: Entry(_CODES[array.dtype.name], array.shape, array.nbytes) for name, array in arrays.items()
+        name: SafetensorsEntry(_CODES[array.dtype.name], array.shape, array.nbytes) for name, array in arrays.items()
     }
     # The widest elements first, so that each entry is aligned: the format allows no padding between them.
     ordered = sorted(entries.items(), key=lambda item: -(item[1].byte_size // max(1, math.prod(item[1].shape))))

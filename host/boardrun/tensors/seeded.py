@@ -15,11 +15,13 @@ from boardrun_proto.errors import InputError
 from boardrun_proto.signature import SCALAR, Signature, check_callable, describe_input
 
 StoredShapes = Sequence[Sequence[int]]  # for each input, if the source has sizes for the dynamic dimensions
-Limits = Sequence[tuple[int, int, int | None]]  # inputs that are indices or divisors, with their lowest and highest
+ValueLimits = Sequence[
+    tuple[int, int, int | None]
+]  # inputs that are indices or divisors, with their lowest and highest
 
 
 def seeded_inputs(
-    signature: Signature, dims: Mapping[str, int], max_bytes: int, stored: StoredShapes = (), limits: Limits = ()
+    signature: Signature, dims: Mapping[str, int], max_bytes: int, stored: StoredShapes = (), limits: ValueLimits = ()
 ) -> list[Array]:
     types = input_types(signature, dims, stored)
     check_size(f"the inputs of {signature.name}", sum(type_.byte_size for type_ in types), max_bytes)
@@ -37,7 +39,7 @@ def seeded_inputs(
     return within_limits(arrays, limits)
 
 
-def within_limits(arrays: Sequence[Array], limits: Limits) -> list[Array]:
+def within_limits(arrays: Sequence[Array], limits: ValueLimits) -> list[Array]:
     """Returns the inputs, with the nearest values that pass the model's checks in place of those that do not."""
     found = list(arrays)
     for place, lowest, highest in limits:

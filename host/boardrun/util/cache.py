@@ -24,7 +24,7 @@ from boardrun.util.limits import ToolStoppedError
 from boardrun.util.shortages import shortage_in
 from boardrun_proto.errors import ConnectError, InputError
 
-Kind = Literal["modules", "checks", "bundles", "offload", "qemu", "rtl"]
+CacheKind = Literal["modules", "checks", "bundles", "offload", "qemu", "rtl"]
 MAX_BYTES = 8 << 30
 _IN_USE_SECONDS = 600  # whoever was just given an entry may not have opened its files yet
 _OURS = re.compile(r"[0-9a-f]{32}(\.|$)")
@@ -43,7 +43,7 @@ def cache_folder(name: str) -> Path:
     return folder
 
 
-def cached(kind: Kind, recipe: object, description: str, build: Callable[[Path, Path], object]) -> Path:
+def cached(kind: CacheKind, recipe: object, description: str, build: Callable[[Path, Path], object]) -> Path:
     """The whole, undamaged folder that `build(result, scratch)` fills. Open its files soon, and never change them.
 
     `recipe` is a JSON value of all that decides its content. `description` is shown while it is built.
@@ -64,7 +64,7 @@ def cached(kind: Kind, recipe: object, description: str, build: Callable[[Path, 
     return entry
 
 
-def is_cached(kind: Kind, recipe: object) -> bool:
+def is_cached(kind: CacheKind, recipe: object) -> bool:
     return _is_intact(cache_folder(kind) / make_key(recipe))
 
 
@@ -105,7 +105,7 @@ def _files(path: Path) -> list[Path]:
 def _evict(root: Path) -> None:
     """Removes the least recently used entries past MAX_BYTES, and whatever killed builds left."""
     found, total = [], 0
-    for path in (path for kind in get_args(Kind) for path in root.glob(f"{kind}/*") if _OURS.match(path.name)):
+    for path in (path for kind in get_args(CacheKind) for path in root.glob(f"{kind}/*") if _OURS.match(path.name)):
         with suppress(OSError):  # another process may be evicting too
             found.append((time.time() - path.stat().st_mtime, sum(map(_bytes_on_disk, _files(path))), path))
     for age, size, path in sorted(found):

@@ -9,7 +9,7 @@ _HEAD_BYTES = 512
 
 
 @dataclass(frozen=True)
-class Kind:
+class FileKind:
     """One kind of file, with the two signs by which it is known."""
 
     name: str  # as it reads in a sentence
@@ -25,33 +25,35 @@ class Kind:
 
 
 # Those that boardrun writes.
-MODULE = Kind("a compiled module", ".vmfb", rb"PK\x03\x04.{26}module\.fb|.{8}IREE\0", is_marked=True)
-TENSORS = Kind("tensors", ".npy .npz .safetensors .pb .bin .dat .raw .csv .tsv .txt", rb"\x93NUMPY")
-RESULTS = Kind("results", ".json .jsonl", rb'\{\s*"format_version"', is_marked=True)
-FLAGS = Kind("compile flags", ".txt .flags", rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*'?--[A-Za-z][A-Za-z-]{3}")
-PAGE = Kind("an HTML page", "", rb"<!doctype html>.*default-src 'none'; style-src 'unsafe-inline'", is_marked=True)
-JUNIT = Kind("a JUnit report", ".xml")
-TRACE = Kind("a trace", ".pftrace .perfetto-trace .trace .pb", rb"\n.{1,2}\xe2\x03.{1,2}\x08\x01", is_marked=True)
-LAUNCHER_REPORT = Kind("a launcher's report", ".json", rb'\{\s*"pcycles"', is_marked=True)
+MODULE = FileKind("a compiled module", ".vmfb", rb"PK\x03\x04.{26}module\.fb|.{8}IREE\0", is_marked=True)
+TENSORS = FileKind("tensors", ".npy .npz .safetensors .pb .bin .dat .raw .csv .tsv .txt", rb"\x93NUMPY")
+RESULTS = FileKind("results", ".json .jsonl", rb'\{\s*"format_version"', is_marked=True)
+FLAGS = FileKind("compile flags", ".txt .flags", rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*'?--[A-Za-z][A-Za-z-]{3}")
+PAGE = FileKind("an HTML page", "", rb"<!doctype html>.*default-src 'none'; style-src 'unsafe-inline'", is_marked=True)
+JUNIT = FileKind("a JUnit report", ".xml")
+TRACE = FileKind("a trace", ".pftrace .perfetto-trace .trace .pb", rb"\n.{1,2}\xe2\x03.{1,2}\x08\x01", is_marked=True)
+LAUNCHER_REPORT = FileKind("a launcher's report", ".json", rb'\{\s*"pcycles"', is_marked=True)
 
 _KINDS = (
     *(MODULE, TENSORS, RESULTS, FLAGS, PAGE, JUNIT, TRACE, LAUNCHER_REPORT),
     # Those that it only reads, and others that lie beside them.
-    Kind("a model", ".onnx .ort .tflite .lite .mlir .mlirbc .pt .pth .pt2 .ckpt .h5 .keras", rb".{4}TFL3|ML\xefR"),
-    Kind("a model's weights", ".irpa .gguf .onnx_data .data", rb"IRPA\0|GGUF.\0"),
-    Kind("a signature", "", rb'(\xef\xbb\xbf)?\s*\{\s*"functions"'),
-    Kind("a launcher's configuration", "", rb'(\xef\xbb\xbf)?\s*\{.*"model-library"'),
-    Kind("a web page", ".html .htm", rb"\s*(?i:<!doctype html)"),
-    Kind("settings", ".toml .yaml .yml .ini .cfg"),
-    Kind("a key or a certificate", ".pem .key .crt", rb"-----BEGIN "),
-    Kind("source code or a document", ".py .ipynb .c .cc .cpp .h .sh .md .rst .docx .xlsx .pptx", rb"#! ?/|%PDF-"),
-    Kind("a program or a library", ".elf .exe .so .dll .dylib", rb"\x7fELF"),
-    Kind("a picture or a recording", "", rb"\x89PNG|\xff\xd8\xff.{3}(JFIF|Exif)|GIF8[79]a|RIFF.{4}(WAVE|WEBP)|fLaC"),
+    FileKind("a model", ".onnx .ort .tflite .lite .mlir .mlirbc .pt .pth .pt2 .ckpt .h5 .keras", rb".{4}TFL3|ML\xefR"),
+    FileKind("a model's weights", ".irpa .gguf .onnx_data .data", rb"IRPA\0|GGUF.\0"),
+    FileKind("a signature", "", rb'(\xef\xbb\xbf)?\s*\{\s*"functions"'),
+    FileKind("a launcher's configuration", "", rb'(\xef\xbb\xbf)?\s*\{.*"model-library"'),
+    FileKind("a web page", ".html .htm", rb"\s*(?i:<!doctype html)"),
+    FileKind("settings", ".toml .yaml .yml .ini .cfg"),
+    FileKind("a key or a certificate", ".pem .key .crt", rb"-----BEGIN "),
+    FileKind("source code or a document", ".py .ipynb .c .cc .cpp .h .sh .md .rst .docx .xlsx .pptx", rb"#! ?/|%PDF-"),
+    FileKind("a program or a library", ".elf .exe .so .dll .dylib", rb"\x7fELF"),
+    FileKind(
+        "a picture or a recording", "", rb"\x89PNG|\xff\xd8\xff.{3}(JFIF|Exif)|GIF8[79]a|RIFF.{4}(WAVE|WEBP)|fLaC"
+    ),
 )
-_UNKNOWN = Kind("a file that boardrun did not write", "")
+_UNKNOWN = FileKind("a file that boardrun did not write", "")
 
 
-def other_kind(path: Path, expected: Kind) -> Kind | None:
+def other_kind(path: Path, expected: FileKind) -> FileKind | None:
     """Returns the kind of the file at `path`, if that can be told and is not the expected one.
 
     Its content counts for more than its name, so that a command can always replace what it wrote before.

@@ -27,7 +27,7 @@ class HelperFailedError(Exception):
 
 
 @dataclass(frozen=True)
-class Answer:
+class HelperAnswer:
     """What came of a call."""
 
     value: Any = None
@@ -66,7 +66,7 @@ class HelperProcess(Closable):
         try:
             with helper.working(seconds, remedy):
                 _send(helper.process.stdin, function, arguments)
-                answer: Answer = pickle.load(helper.process.stdout)
+                answer: HelperAnswer = pickle.load(helper.process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
             try:
                 problem = f"its process died (status {helper.wait()}). {last_words(log)[-_CHARACTERS_SHOWN:]}"
@@ -101,7 +101,7 @@ def call_once(
     limits: Limits,
     listen: Callable[[IO[bytes]], None],
     scratch: Path,
-) -> tuple[int, Answer]:
+) -> tuple[int, HelperAnswer]:
     """Makes one call in a process of its own, for a caller who needs all that it prints. `listen` reads that.
 
     It returns the exit status and the answer, which is empty unless the status is 0. It raises as `Helper.check` does.
@@ -119,7 +119,7 @@ def call_once(
                 status = helper.process.wait()
             helper.check()
         if status:
-            return status, Answer()
+            return status, HelperAnswer()
         answers.seek(0)
         return status, pickle.load(answers)
 

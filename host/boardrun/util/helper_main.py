@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from boardrun.util.helper_calls import Answer
+from boardrun.util.helper_calls import HelperAnswer
 from boardrun.util.limits import ToolStoppedError
 
 
@@ -20,11 +20,11 @@ def main(module: str) -> None:
         answers.flush()
 
 
-def _answer(module: str, function: str, arguments: Sequence[object]) -> Answer:
+def _answer(module: str, function: str, arguments: Sequence[object]) -> HelperAnswer:
     try:
-        return Answer(getattr(import_module(module), function)(*arguments))
+        return HelperAnswer(getattr(import_module(module), function)(*arguments))
     except Exception as error:  # the libraries report a bad model with many classes
-        return Answer(problem=str(error) or type(error).__name__, was_stopped=isinstance(error, ToolStoppedError))
+        return HelperAnswer(problem=str(error) or type(error).__name__, was_stopped=isinstance(error, ToolStoppedError))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from boardrun.util.file_kinds import Kind, other_kind
+from boardrun.util.file_kinds import FileKind, other_kind
 from boardrun_proto.errors import InputError
 
 
@@ -33,7 +33,7 @@ def is_stream(path: Path) -> bool:
     return path.exists() and not path.is_file()
 
 
-def check_output(path: Path, kind: Kind, reads: Iterable[str | os.PathLike[str]] = ()) -> None:
+def check_output(path: Path, kind: FileKind, reads: Iterable[str | os.PathLike[str]] = ()) -> None:
     """Raises InputError if `path` cannot be written, or if writing a file of this kind there would lose another.
 
     It refuses any of the files in `reads`, under whatever name or link, and an existing file of another kind.

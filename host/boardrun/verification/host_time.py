@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-Work = Literal["reference", "measurement"]
+HostWork = Literal["reference", "measurement"]
 _MOST_REFERENCES = os.cpu_count() or 1  # each holds a whole model
 _changed = threading.Condition()
-_running: Counter[Work] = Counter()
+_running: Counter[HostWork] = Counter()
 
 
 @contextmanager
-def host_time(work: Work) -> Iterator[None]:
+def host_time(work: HostWork) -> Iterator[None]:
     def is_free() -> bool:
         if work == "measurement":
             return not _running["reference"]

@@ -13,7 +13,7 @@ from boardrun.util import progress
 from boardrun.util.helpers import deadline
 from boardrun.util.limits import SEARCH, DeadlinePassedError
 from boardrun.verification.reference import Reference
-from boardrun.verification.search import Fault, Search
+from boardrun.verification.search import Fault, FaultSearch
 from boardrun_proto.signature import Signature
 
 _CALLS_OF_A_SEARCH = 3  # its time limit grows by so many calls, since one may take minutes on a simulated core
@@ -65,7 +65,7 @@ class Judge:
         while self._differ(actual, expected):
             if not self.is_searching:
                 return Judgement(calls, actual, expected, differs=True)
-            search = Search(self.reference.over_calls(calls), self._subject.run, inputs, actual, expected)
+            search = FaultSearch(self.reference.over_calls(calls), self._subject.run, inputs, actual, expected)
             fault = self._find_fault(search, seconds)
             if not fault:
                 return Judgement(calls, actual, expected, differs=True, doubt=self._doubt)
@@ -84,7 +84,7 @@ class Judge:
             for found, wanted, leeway in zip(actual, expected, graph.leeways(graph.whole), strict=True)
         )
 
-    def _find_fault(self, search: Search, seconds: float) -> Fault | None:
+    def _find_fault(self, search: FaultSearch, seconds: float) -> Fault | None:
         if not self._doubt:
             # A data set may have thousands of samples that drift, and only the first costs a compilation.
             notice = nullcontext() if self._has_searched else progress.step("the outputs differ; checking each layer")
@@ -98,7 +98,7 @@ class Judge:
             return search.best_known()
         return None
 
-    def _shows_on_local(self, search: Search, fault: Fault) -> bool | None:
+    def _shows_on_local(self, search: FaultSearch, fault: Fault) -> bool | None:
         if not self._subject.run_on_local:
             return True
         if self._doubt:
@@ -111,7 +111,7 @@ def describe_time_limit() -> str:
     return f"The search for a layer stopped after {SEARCH.seconds():g} s; set {SEARCH.seconds_variable} to allow more."
 
 
-def _describe_limit(search: Search) -> str:
+def _describe_limit(search: FaultSearch) -> str:
     known = "The outputs differ, but no fault was proved: rounding may explain it."
     if search.suspect:
         known += f" The first layer in doubt is {search.suspect}."

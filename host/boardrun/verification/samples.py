@@ -8,7 +8,7 @@ from boardrun.formats.graph import Graph
 from boardrun.tensors.arrays import Array, check_size, integer_range, is_whole, numpy_dtype
 from boardrun.tensors.datasets import Sample
 from boardrun.tensors.dimensions import dynamic_dimensions, with_sizes
-from boardrun.tensors.seeded import Limits, StoredShapes, input_types, within_limits
+from boardrun.tensors.seeded import StoredShapes, ValueLimits, input_types, within_limits
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.signature import Signature
 
@@ -31,7 +31,7 @@ def shared_sizes(signature: Signature, stored: StoredShapes) -> dict[str, int]:
 
 
 def seeded_samples(
-    signature: Signature, graph: Graph, dims: Mapping[str, int], max_bytes: int, seed: int = 0, limits: Limits = ()
+    signature: Signature, graph: Graph, dims: Mapping[str, int], max_bytes: int, seed: int = 0, limits: ValueLimits = ()
 ) -> Iterator[Sample]:
     (signature,) = with_sizes([signature], dims)
     shared = shared_sizes(signature, list(graph.stored_shapes.values()))

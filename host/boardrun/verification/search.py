@@ -42,7 +42,7 @@ class Fault:
     tolerance: tuple[float, float]  # for that output
 
 
-class Search:
+class FaultSearch:
     """For one sample, whose outputs differ. It keeps what it has learnt, in case a time limit stops it."""
 
     def __init__(

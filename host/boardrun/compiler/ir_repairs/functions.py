@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from boardrun.kernels.mlir.kernel import Kernel
+from boardrun.kernels.mlir.kernel import KernelWriter
 from boardrun.kernels.mlir.maths import expm1, in_float32, log1p
 from boardrun.kernels.mlir.numbers import Number, Scalar, where
 
@@ -42,7 +42,7 @@ def trigonometric(operation: str) -> Callable[[Number], Number]:
 
     @in_float32
     def function(x: Number) -> Scalar:
-        assert isinstance(x.code, Kernel)
+        assert isinstance(x.code, KernelWriter)
         bits = x.view("uint32")
         mantissa = (bits & 0x7FFFFF) | 1 << 23
         turns = x.code.constant(_TURNS_PER_UNIT)[(bits >> 23) & 255] * mantissa.to("uint64")

@@ -14,7 +14,7 @@ from boardrun.compiler.ir_repairs.scalars import layout_of, write_inline
 from boardrun.compiler.ir_repairs.seeds import note_index
 from boardrun.compiler.ir_repairs.sites import Site
 from boardrun.compiler.stages.slices import slice_parts
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import IN_RANGE, Number, Scalar
 from boardrun.kernels.mlir.positions import from_start, is_index, lookup
 from boardrun.rewriting.operations import index_value, maker_of
@@ -156,11 +156,11 @@ def _batch_rank(operation: Any) -> int:
     return int(rows.type.rank - (whole.type.rank - len(axes)))
 
 
-def _kernel_of_rows(operation: Any) -> tuple[Kernel, list[Any]]:
+def _kernel_of_rows(operation: Any) -> tuple[KernelWriter, list[Any]]:
     """Its inputs are the indexed tensor, the indices, and the mask if there is one."""
     whole, indices, _ = _rows(operation)
     operands = [whole, indices, *list(operation.operands)[2:-1]]
-    return Kernel(map(layout_of, operands)), operands
+    return KernelWriter(map(layout_of, operands)), operands
 
 
 def _is_row(inputs: Sequence[Tensor], axes: Sequence[int], at: Sequence[Number]) -> Number:

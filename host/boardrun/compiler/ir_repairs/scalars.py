@@ -8,7 +8,7 @@ from iree.compiler.dialects import linalg, tensor
 
 from boardrun.compiler.ir_repairs.loops import body_of, element_type, new_generic, sizes_of
 from boardrun.compiler.ir_repairs.sites import Site
-from boardrun.kernels.mlir.kernel import Kernel, Layout
+from boardrun.kernels.mlir.kernel import KernelWriter, TensorLayout
 from boardrun.kernels.mlir.numbers import Number
 from boardrun.rewriting.operations import nested
 from boardrun_proto import dtypes
@@ -22,8 +22,8 @@ def dtype_of(value: Any) -> str:
     return dtypes.BY_MLIR[name].name if name in dtypes.BY_MLIR else name
 
 
-def layout_of(value: Any) -> Layout:
-    """Describes a tensor as an input of a Kernel."""
+def layout_of(value: Any) -> TensorLayout:
+    """Describes a tensor as an input of a KernelWriter."""
     return dtype_of(value), [None if size < 0 else size for size in value.type.shape]
 
 
@@ -82,14 +82,16 @@ def each(function: Callable[..., Number]) -> Callable[[Site], None]:
 
 def replace_scalar(operation: Any, function: Callable[..., Number]) -> None:
     """Replaces an operation on scalars. `function` gets its operands."""
-    kernel, operands = Kernel([]), list(operation.operands)
+    kernel, operands = KernelWriter([]), list(operation.operands)
     numbers = [Number(kernel, kernel.new_name(), dtype_of(operand)) for operand in operands]
     (replacement,) = write_inline(kernel, numbers, operands, [function(*numbers)])
     operation.result.replace_all_uses_with(replacement)
     operation.erase()
 
 
-def write_inline(kernel: Kernel, inputs: Sequence[Any], operands: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
+def write_inline(
+    kernel: KernelWriter, inputs: Sequence[Any], operands: Sequence[Any], outputs: Sequence[Any]
+) -> list[Any]:
     """Writes a kernel at the insertion point, with `operands` for its `inputs`. Returns the values of `outputs`."""
     parsed = ir.Module.parse(f"func.func @kernel{kernel.definition(inputs, outputs)}")
     function = parsed.body.operations[0].operation

@@ -9,7 +9,7 @@ from iree.compiler import ir
 
 from boardrun.formats.mlir.imported_onnx import refuse_wrong_operators
 from boardrun.formats.table import Imported, Shapes, SourceLayer
-from boardrun.rewriting.expansion import Function, check_inlined_size
+from boardrun.rewriting.expansion import FunctionBody, check_inlined_size
 from boardrun.rewriting.locations import places
 from boardrun.rewriting.operations import nested, operator_name, public_functions
 from boardrun.rewriting.reflection import own_signatures
@@ -59,13 +59,13 @@ def declared_inputs(source: Path) -> dict[str, Signature]:
     return {name: each for name, each in found.items() if _WRAPPED not in functions[name].attributes}
 
 
-def _functions(module: Any) -> Iterator[tuple[str, Function]]:
+def _functions(module: Any) -> Iterator[tuple[str, FunctionBody]]:
     for function in (view.operation for view in module.body):
         if function.name in ("func.func", "util.func"):
             name = function.attributes["sym_name"].value
             operations = list(nested(function))
             callees = (_callee(operation) for operation in operations)
-            yield name, Function(len(operations), [callee for callee in callees if callee])
+            yield name, FunctionBody(len(operations), [callee for callee in callees if callee])
 
 
 def _callee(operation: Any) -> Any:

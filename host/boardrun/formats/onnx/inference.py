@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from boardrun.formats.onnx.values import Node, Value, shape_of
+from boardrun.formats.onnx.values import OnnxNode, Value, shape_of
 from boardrun.rewriting.expansion import check_computed_constant
 from boardrun.rewriting.repairs import RefusedError
 from boardrun.tensors.arrays import Array
@@ -27,7 +27,7 @@ _FOLDED = {
 _SHAPE_INPUT = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0}
 
 
-def infer_types(node: Node, proto: onnx.NodeProto, outer: Sequence[Value] = ()) -> list[onnx.TypeProto]:
+def infer_types(node: OnnxNode, proto: onnx.NodeProto, outer: Sequence[Value] = ()) -> list[onnx.TypeProto]:
     """`outer` has the values that the node's graphs use."""
     if not node.schema:
         return [onnx.TypeProto() for _ in proto.output]
@@ -82,7 +82,7 @@ def contradicts(type_: onnx.TypeProto, known: onnx.TypeProto) -> bool:
     return any(isinstance(own, int) and isinstance(other, int) and own != other for own, other in pairs)
 
 
-def constant_value(node: Node) -> Array | None:
+def constant_value(node: OnnxNode) -> Array | None:
     """That of a node which needs no arithmetic."""
     if node.operator == "Constant":
         ((name, value),) = node.attributes.items()
@@ -104,7 +104,7 @@ def dense(sparse: onnx.SparseTensorProto) -> Array:
     return array
 
 
-def fold(node: Node, proto: onnx.NodeProto, type_: onnx.TypeProto) -> Array | None:
+def fold(node: OnnxNode, proto: onnx.NodeProto, type_: onnx.TypeProto) -> Array | None:
     given = list(filter(None, node.inputs))
     if node.operator not in _FOLDED or not _is_small(type_) or any(value.tensor is None for value in given):
         return None

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from boardrun.formats.onnx.rewriter import Layer, layer_name
+from boardrun.formats.onnx.rewriter import RewrittenLayer, layer_name
 from boardrun.formats.onnx.values import attribute_value, shape_of
 from boardrun.formats.table import SourceLayer
 
@@ -13,7 +13,7 @@ _CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "FusedConv": 1}
 _PRODUCTS = ("MatMul", "MatMulInteger", "QLinearMatMul", "FusedMatMul", "DynamicQuantizeMatMul", "MatMulNBits")
 
 
-def source_layers(layers: Sequence[Layer]) -> dict[str, SourceLayer]:
+def source_layers(layers: Sequence[RewrittenLayer]) -> dict[str, SourceLayer]:
     found: dict[str, SourceLayer] = {}
     for layer in layers:
         name = layer_name(layer.node)
@@ -28,7 +28,7 @@ def source_layers(layers: Sequence[Layer]) -> dict[str, SourceLayer]:
     return found
 
 
-def _macs(layer: Layer) -> int | None:
+def _macs(layer: RewrittenLayer) -> int | None:
     def shape(name: str) -> Any:
         sizes = shape_of({**layer.inputs, **layer.outputs}[name].type.tensor_type)
         return [size if isinstance(size, int) else None for size in sizes]  # type: ignore[union-attr]

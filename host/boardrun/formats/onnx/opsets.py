@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from boardrun.formats.onnx.values import Node, Value
+from boardrun.formats.onnx.values import OnnxNode, Value
 from boardrun.rewriting.repairs import RefusedError
 
 REDUCTIONS = (
@@ -27,7 +27,7 @@ _BECAME_INPUTS = {
 }
 
 
-def add_upgraded(node: Node, opset: int) -> list[Value]:
+def add_upgraded(node: OnnxNode, opset: int) -> list[Value]:
     since, names = _BECAME_INPUTS.get(node.operator, (0, ""))
     for name in names.split() if opset < since else ():
         value = node.attributes.pop(name, None)
@@ -41,7 +41,7 @@ def add_upgraded(node: Node, opset: int) -> list[Value]:
     return result if isinstance(result, list) else [result]
 
 
-def _on_rows(node: Node) -> Value:
+def _on_rows(node: OnnxNode) -> Value:
     """It took all axes from `axis` on as one."""
     axis = node.attributes.get("axis", 1) % node[0].rank
     if set(node[0].shape[axis + 1 :]) <= {1}:
@@ -49,17 +49,17 @@ def _on_rows(node: Node) -> Value:
     return node.again(node[0].then("Flatten", axis=axis), axis=1)[0].then("Reshape", node[0].then("Shape"))
 
 
-def _upsample(node: Node) -> Any:
+def _upsample(node: OnnxNode) -> Any:
     mode = node.attributes.get("mode", "nearest").replace("bilinear", "linear")
     rounds_up = node[1].array is not None and (node[1].array < 1).any()
     if mode == "nearest" and rounds_up and (node[1].array > 1).any():  # onnxruntime rounds each kind its own way
-        shrunk = _upsample(Node(node.builder, "Resize", [node[0], np.minimum(node[1].array, 1)], node.attributes))
-        return _upsample(Node(node.builder, "Resize", [shrunk, np.maximum(node[1].array, 1)], node.attributes))
+        shrunk = _upsample(OnnxNode(node.builder, "Resize", [node[0], np.minimum(node[1].array, 1)], node.attributes))
+        return _upsample(OnnxNode(node.builder, "Resize", [shrunk, np.maximum(node[1].array, 1)], node.attributes))
     options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "ceil" if rounds_up else "floor"}
     return node[0].then("Resize", None, node[1], mode=mode, **options)
 
 
-def _group_normalization(node: Node) -> list[Value]:
+def _group_normalization(node: OnnxNode) -> list[Value]:
     """It had a scale and a bias for each group, and now has them for each channel."""
     repeats = node[0].then("Shape", start=1, end=2) / node["num_groups"]
     sizes = repeats.like([1]).then("Concat", repeats, axis=0)
@@ -67,19 +67,19 @@ def _group_normalization(node: Node) -> list[Value]:
     return node.again(node[0], scale, bias)
 
 
-def _batch_normalization(node: Node) -> list[Value]:
+def _batch_normalization(node: OnnxNode) -> list[Value]:
     if not node.attributes.pop("spatial", 1) or any(node.wanted[1:]):
         raise RefusedError("it has spatial=0 or outputs for training; export the model for inference, with opset 14")
     return node.again()
 
 
-def _batched_scan(node: Node) -> None:
+def _batched_scan(node: OnnxNode) -> None:
     raise RefusedError("opset 8 has another Scan than all later ones; export the model with opset 9 or later")
 
 
 _SAMPLING_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 # The opset before which an operator meant something else.
-_CHANGES: dict[str, tuple[int, Callable[[Node], Any]]] = {
+_CHANGES: dict[str, tuple[int, Callable[[OnnxNode], Any]]] = {
     **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), (13, _on_rows)),
     "BatchNormalization": (14, _batch_normalization),
     "DFT": (20, lambda node: node.again(node[0], node[1], node.attributes.get("axis", 1), axis=None)),

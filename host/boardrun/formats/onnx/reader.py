@@ -20,13 +20,13 @@ from boardrun.formats.onnx.inference import NEWEST_OPSET
 from boardrun.formats.onnx.layers import source_layers
 from boardrun.formats.onnx.loops import lower_loops
 from boardrun.formats.onnx.repairs.table import REPAIRS
-from boardrun.formats.onnx.rewriter import KERNEL, Rewriter
+from boardrun.formats.onnx.rewriter import KERNEL, OnnxRewriter
 from boardrun.formats.onnx.shapes import describe, describe_output, drop_unproven_sizes
 from boardrun.formats.onnx.sizes import guard_sizes
 from boardrun.formats.onnx.suspects import suspect
 from boardrun.formats.table import Imported, Shapes
 from boardrun.kernels.mlir.calls import replace_with_call
-from boardrun.rewriting.expansion import Function, check_inlined_size
+from boardrun.rewriting.expansion import FunctionBody, check_inlined_size
 from boardrun.rewriting.operations import nested, operator_name
 from boardrun.rewriting.repairs import RefusedError, Suspect
 from boardrun_proto.errors import ModelError
@@ -97,10 +97,10 @@ def _load(source: Path) -> onnx.ModelProto:
     return model
 
 
-def _functions(model: onnx.ModelProto) -> dict[str, Function]:
-    def describe_body(body: Any) -> Function:
+def _functions(model: onnx.ModelProto) -> dict[str, FunctionBody]:
+    def describe_body(body: Any) -> FunctionBody:
         nodes = [node for graph in graphs(body) for node in graph.node]
-        return Function(len(nodes), [_qualified(node.domain, node.op_type, node.overload) for node in nodes])
+        return FunctionBody(len(nodes), [_qualified(node.domain, node.op_type, node.overload) for node in nodes])
 
     local = {_qualified(each.domain, each.name, each.overload): describe_body(each) for each in model.functions}
     return {model.graph.name: describe_body(model.graph)} | local
@@ -122,8 +122,8 @@ def _open(source: Path, shapes: Shapes) -> tuple[onnx.ModelProto, list[onnx.Valu
     return onnx.shape_inference.infer_shapes(_upgrade(model), data_prop=True), declared
 
 
-def _rewrite(model: onnx.ModelProto) -> tuple[Rewriter, onnx.GraphProto]:
-    rewriter = Rewriter(REPAIRS, _opset(model), guard_sizes)
+def _rewrite(model: onnx.ModelProto) -> tuple[OnnxRewriter, onnx.GraphProto]:
+    rewriter = OnnxRewriter(REPAIRS, _opset(model), guard_sizes)
     return rewriter, rewriter.graph(model.graph)
 
 

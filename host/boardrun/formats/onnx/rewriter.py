@@ -20,8 +20,8 @@ from boardrun.formats.onnx.inference import (
     refined,
 )
 from boardrun.formats.onnx.opsets import add_upgraded
-from boardrun.formats.onnx.values import Node, Value, attribute_value, element_type, shape_of
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.formats.onnx.values import OnnxNode, Value, attribute_value, element_type, shape_of
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.rewriting.repairs import RefusedError, Repair, find_repair, reason_of
 from boardrun.tensors.arrays import Array
 from boardrun_proto import dtypes
@@ -29,7 +29,7 @@ from boardrun_proto import dtypes
 KERNEL = "BoardrunKernel"  # the operator that keeps a kernel's place
 
 
-class Layer(NamedTuple):
+class RewrittenLayer(NamedTuple):
     """A node of the source's outermost graph."""
 
     node: onnx.NodeProto
@@ -38,16 +38,16 @@ class Layer(NamedTuple):
     refusal: str
 
 
-class Rewriter:
-    def __init__(self, repairs: Sequence[Repair[Node]], opset: int, guard: Callable[[Node], None]) -> None:
+class OnnxRewriter:
+    def __init__(self, repairs: Sequence[Repair[OnnxNode]], opset: int, guard: Callable[[OnnxNode], None]) -> None:
         """`guard` sees each node that is left to IREE."""
         self._repairs, self._opset, self._guard = repairs, opset, guard
         self._nodes: list[onnx.NodeProto] = []
         self._values: dict[str, Value] = {}
         self._numbers, self._layer = count(), ""
         self.copies = 1
-        self.layers: list[Layer] = []
-        self.kernels: list[tuple[Kernel, list[Tensor]]] = []
+        self.layers: list[RewrittenLayer] = []
+        self.kernels: list[tuple[KernelWriter, list[Tensor]]] = []
 
     def graph(self, source: onnx.GraphProto, types: Sequence[Any] = (), outer: Any = None) -> onnx.GraphProto:
         """A graph inside a node has the `types` that its inputs will really have."""
@@ -57,7 +57,7 @@ class Rewriter:
         if any(value.items is not None for value in outputs):
             raise RefusedError("it gives a sequence that is known only as it runs; export the model with tensors")
         # Each output needs a node of its own.
-        outputs = [self._add_plainly(Node(self, "Identity", [value], {}))[0] for value in outputs]
+        outputs = [self._add_plainly(OnnxNode(self, "Identity", [value], {}))[0] for value in outputs]
         nodes, self._nodes = _needed(self._nodes, outputs), earlier
         used = dict.fromkeys(self._values[name] for node in nodes for name in _used_names(node))
         constants = [value.tensor for value in used if value.tensor and outer is None]  # the outermost graph has all
@@ -67,7 +67,7 @@ class Rewriter:
             nodes, source.name, _infos(inputs), _infos(outputs), constants, value_info=_infos(inner_values)
         )
 
-    def inline(self, body: Any, inputs: Sequence[Value | None], node: Node) -> list[Value]:
+    def inline(self, body: Any, inputs: Sequence[Value | None], node: OnnxNode) -> list[Value]:
         """Adds the nodes of a function, or of a graph in one of the node's attributes."""
         if isinstance(body, onnx.GraphProto):
             return self._translate(body, inputs, *node.scope)
@@ -77,7 +77,7 @@ class Rewriter:
             self._translate_node(_bound(inner, node), values, opset, {})
         return [values.get(name) for name in body.output][: len(node.wanted)]  # type: ignore[return-value]
 
-    def add(self, node: Node) -> list[Value]:
+    def add(self, node: OnnxNode) -> list[Value]:
         if node.operator == "Identity":
             return [node[0]]
         if node.operator == "Constant" and "value" in node.attributes:
@@ -105,7 +105,7 @@ class Rewriter:
         given = list(filter(None, inputs))
         if unknown := [value for value in given if value.dtype not in dtypes.BY_NAME]:
             raise RefusedError(f"IREE cannot compute with {unknown[0]}")
-        kernel = Kernel((value.dtype, value.shape) for value in given)
+        kernel = KernelWriter((value.dtype, value.shape) for value in given)
         tensors = iter(kernel.inputs)
         written = write(kernel, *(value and next(tensors) for value in inputs))
         outputs = [written] if isinstance(written, Tensor) else list(written or ())
@@ -145,7 +145,7 @@ class Rewriter:
         if reason or not is_lost:
             sides = (_used_names(proto), proto.output)
             used, made = ({name: values[name] for name in side if name and values.get(name)} for side in sides)
-            self.layers.append(Layer(proto, used, made, reason))
+            self.layers.append(RewrittenLayer(proto, used, made, reason))
         self._layer = ""
 
     def _translate_node(self, proto: onnx.NodeProto, values: Any, opset: int, known: Mapping[str, Any]) -> None:
@@ -158,7 +158,7 @@ class Rewriter:
         attributes = {attribute.name: attribute_value(attribute) for attribute in proto.attribute}
         scope = (values, opset) if any(attribute.HasField("g") for attribute in proto.attribute) else None
         inputs, wanted = [values[name] if name else None for name in proto.input], list(map(bool, proto.output))
-        node = Node(self, proto.op_type, inputs, attributes, wanted, proto.domain, scope)
+        node = OnnxNode(self, proto.op_type, inputs, attributes, wanted, proto.domain, scope)
         if proto.output and proto.output[0] in known:
             node.known_shape = shape_of(known[proto.output[0]].tensor_type)
         first = len(self._nodes)
@@ -182,7 +182,7 @@ class Rewriter:
         name = f"{proto.domain}.{proto.op_type}".lstrip(".")
         return any(name in each.operators.split() for each in self._repairs)
 
-    def _add_plainly(self, node: Node) -> list[Value]:
+    def _add_plainly(self, node: OnnxNode) -> list[Value]:
         for name, value in node.attributes.items():
             if isinstance(value, onnx.GraphProto):
                 node.attributes[name] = self._inner_graph(node, value)
@@ -195,13 +195,13 @@ class Rewriter:
         self._nodes.append(proto)
         return outputs
 
-    def _inner_graph(self, node: Node, body: onnx.GraphProto) -> onnx.GraphProto:
+    def _inner_graph(self, node: OnnxNode, body: onnx.GraphProto) -> onnx.GraphProto:
         earlier, self._opset = self._opset, node.scope[1]
         graph = self.graph(body, _body_inputs(node), node.scope[0])
         self._opset = earlier
         return graph
 
-    def _proto(self, node: Node) -> onnx.NodeProto:
+    def _proto(self, node: OnnxNode) -> onnx.NodeProto:
         inputs = [value.name if value else "" for value in node.inputs]
         while inputs and not inputs[-1]:
             inputs.pop()
@@ -234,7 +234,7 @@ def _infos(values: Sequence[Value]) -> list[onnx.ValueInfoProto]:
     return [helper.make_value_info(value.name, value.type) for value in values]
 
 
-def _body_inputs(node: Node) -> list[onnx.TypeProto]:
+def _body_inputs(node: OnnxNode) -> list[onnx.TypeProto]:
     """A body's own declarations may be stale, and a dynamic size may change from one iteration to the next."""
     if node.operator == "Loop":
         counters = (helper.make_tensor_type_proto(element_type(dtype), []) for dtype in ("int64", "bool"))
@@ -246,7 +246,7 @@ def _attribute(name: str, value: Any) -> onnx.AttributeProto:
     return helper.make_attribute(name, value, attr_type=onnx.AttributeProto.INTS if value == [] else None)
 
 
-def _bound(source: onnx.NodeProto, caller: Node) -> onnx.NodeProto:
+def _bound(source: onnx.NodeProto, caller: OnnxNode) -> onnx.NodeProto:
     """A node of a function, with the caller's attributes where it refers to them."""
     node = onnx.NodeProto()
     node.CopyFrom(source)

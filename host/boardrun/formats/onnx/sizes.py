@@ -6,16 +6,16 @@ from typing import Any
 
 from boardrun.formats.onnx.repairs.scattering import check_points
 from boardrun.formats.onnx.repairs.windows import check_image
-from boardrun.formats.onnx.values import Node
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.formats.onnx.values import OnnxNode
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import equal
 
 # Each rule gets the node and its inputs' shapes, and yields the pairs of sizes that must be equal.
 Pairs = Iterator[tuple[Any, Any]]
 
 
-def guard_sizes(node: Node) -> None:
-    def write(kernel: Kernel, *tensors: Tensor | None) -> None:
+def guard_sizes(node: OnnxNode) -> None:
+    def write(kernel: KernelWriter, *tensors: Tensor | None) -> None:
         for first, second in rule(node, *(tensor and tensor.shape for tensor in tensors)):
             kernel.require(equal(first, second), f"inputs of {node.operator} with sizes that fit; check their shapes")
 
@@ -47,48 +47,48 @@ class _Name:
     __add__ = __radd__ = __mul__ = __rmul__ = __mod__ = __rmod__ = _unknown
 
 
-def _product(node: Node, first: Any, second: Any, *rest: Any) -> Pairs:
+def _product(node: OnnxNode, first: Any, second: Any, *rest: Any) -> Pairs:
     if node.operator == "Gemm":
         yield first[1 - node["transA"]], second[node["transB"]]
     else:
         yield first[-1], second[-2:][0]
 
 
-def _convolution(node: Node, image: Any, weights: Any, *rest: Any) -> Pairs:
+def _convolution(node: OnnxNode, image: Any, weights: Any, *rest: Any) -> Pairs:
     yield image[1], weights[0] if node.operator == "ConvTranspose" else weights[1] * node["group"]
     if rest and rest[0] and node.operator == "Conv":
         yield rest[0][0], weights[0]
 
 
-def _for_each_channel(node: Node, image: Any, *vectors: Any) -> Pairs:
+def _for_each_channel(node: OnnxNode, image: Any, *vectors: Any) -> Pairs:
     yield from ((image[1], vector[0]) for vector in vectors)
 
 
-def _concatenation(node: Node, first: Any, *others: Any) -> Pairs:
+def _concatenation(node: OnnxNode, first: Any, *others: Any) -> Pairs:
     axes = set(range(len(first))) - {node["axis"] % len(first)}
     yield from ((first[axis], other[axis]) for other in others for axis in sorted(axes))
 
 
-def _split(node: Node, whole: Any, *rest: Any) -> Pairs:
+def _split(node: OnnxNode, whole: Any, *rest: Any) -> Pairs:
     if node[1] and node[1].array is not None:
         yield whole[node["axis"]], int(node[1].array.sum())
 
 
-def _squeeze(node: Node, whole: Any, *rest: Any) -> Pairs:
+def _squeeze(node: OnnxNode, whole: Any, *rest: Any) -> Pairs:
     yield from ((whole[axis], 1) for axis in (node[1].array if node[1] else ()))
 
 
-def _reshape(node: Node, whole: Any, *rest: Any) -> Pairs:
+def _reshape(node: OnnxNode, whole: Any, *rest: Any) -> Pairs:
     if node[1].array is not None and (sizes := node[1].array.tolist()) and 0 not in sizes:
         yield (math.prod(whole) % -math.prod(sizes), 0) if -1 in sizes else (math.prod(whole), math.prod(sizes))
 
 
-def _blocks(node: Node, image: Any) -> Pairs:
+def _blocks(node: OnnxNode, image: Any) -> Pairs:
     is_deep = node.operator == "DepthToSpace"
     yield from ((size % node["blocksize"] ** (1 + is_deep), 0) for size in (image[1:2] if is_deep else image[2:]))
 
 
-def _scatter(node: Node, data: Any, indices: Any, updates: Any) -> Pairs:
+def _scatter(node: OnnxNode, data: Any, indices: Any, updates: Any) -> Pairs:
     if node.operator == "ScatterElements":
         yield from zip(indices, updates, strict=True)
     else:
@@ -96,15 +96,15 @@ def _scatter(node: Node, data: Any, indices: Any, updates: Any) -> Pairs:
         yield from zip([*indices[:-1], *data[indexed_axes:]], updates, strict=True)
 
 
-def _check_fixed_image(node: Node) -> None:
+def _check_fixed_image(node: OnnxNode) -> None:
     if any(isinstance(size, int) for size in node[0].shape[2:]):
         check_image(node)
 
 
-def _check_elements(node: Node) -> None:
+def _check_elements(node: OnnxNode) -> None:
     """GatherElements reads its data at the indices' own places, on all axes but one."""
 
-    def write(kernel: Kernel, x: Tensor, indices: Tensor) -> None:
+    def write(kernel: KernelWriter, x: Tensor, indices: Tensor) -> None:
         for axis in doubtful:
             kernel.require(indices.shape[axis] <= x.shape[axis], "indices that are no larger than its data")
 
@@ -117,7 +117,7 @@ def _check_elements(node: Node) -> None:
         node.kernel(write)
 
 
-_CHECKS: dict[str, Callable[[Node], None]] = {
+_CHECKS: dict[str, Callable[[OnnxNode], None]] = {
     **dict.fromkeys(("Conv", "ConvInteger", "MaxPool", "AveragePool"), _check_fixed_image),
     "GatherElements": _check_elements,
     "ScatterND": check_points,

@@ -6,14 +6,14 @@ from dataclasses import replace
 import onnx
 from onnx import helper
 
-from boardrun.formats.onnx.rewriter import Layer, layer_name
+from boardrun.formats.onnx.rewriter import RewrittenLayer, layer_name
 from boardrun.formats.onnx.values import Value, attribute_value
 from boardrun.rewriting.repairs import Suspect
 
 _CHARACTERS_SHOWN = 40  # of an attribute's value
 
 
-def suspect(layer: Layer, source: onnx.ModelProto) -> Suspect:
+def suspect(layer: RewrittenLayer, source: onnx.ModelProto) -> Suspect:
     def model(node: onnx.NodeProto, inputs: Mapping[str, Value]) -> bytes:
         declared = [helper.make_value_info(name, each.type) for name, each in inputs.items() if not each.tensor]
         constants = [helper.make_node("Constant", [], [name], value=x.tensor) for name, x in inputs.items() if x.tensor]

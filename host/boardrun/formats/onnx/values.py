@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from boardrun.kernels.mlir.kernel import Kernel
+from boardrun.kernels.mlir.kernel import KernelWriter
 from boardrun.rewriting.repairs import RefusedError
 from boardrun.tensors.arrays import Array, numpy_dtype
 
@@ -32,13 +32,13 @@ def shape_of(type_: onnx.TypeProto.Tensor) -> Shape | None:
 class Builder(Protocol):
     copies: int  # how many times the loops that are being unrolled repeat the current node
 
-    def add(self, node: "Node") -> list["Value"]: ...
+    def add(self, node: "OnnxNode") -> list["Value"]: ...
 
     def constant(self, array: Array) -> "Value": ...
 
     def kernel(self, write: Callable[..., Any], *inputs: "Value | None") -> Any: ...
 
-    def inline(self, body: Any, inputs: Sequence["Value | None"], node: "Node") -> list["Value"]: ...
+    def inline(self, body: Any, inputs: Sequence["Value | None"], node: "OnnxNode") -> list["Value"]: ...
 
 
 def _binary(operator: str, is_reflected: bool = False) -> Callable[["Value", Any], "Value"]:
@@ -91,7 +91,7 @@ class Value:
 
     def then(self, operator: str, *others: Any, **attributes: Any) -> "Value":
         """An operator with this as its first input. A list or a number among the others becomes a constant."""
-        return self.builder.add(Node(self.builder, operator, [self, *others], attributes))[0]
+        return self.builder.add(OnnxNode(self.builder, operator, [self, *others], attributes))[0]
 
     def to(self, dtype: str) -> "Value":
         return self if dtype == self.dtype else self.then("Cast", to=element_type(dtype))
@@ -103,7 +103,7 @@ class Value:
 
 
 @dataclass
-class Node:
+class OnnxNode:
     """An operator in the form of the newest opset. `node[2]` is an input or None, and `node["axis"]` an attribute."""
 
     builder: Builder
@@ -148,7 +148,7 @@ class Node:
         return self.builder.kernel(write, *(inputs or self.inputs))
 
     def elementwise(self, function: Callable[..., Any], *inputs: Value) -> Any:
-        return self.kernel(lambda kernel, *tensors: Kernel.elementwise(kernel, function, *tensors), *inputs)
+        return self.kernel(lambda kernel, *tensors: KernelWriter.elementwise(kernel, function, *tensors), *inputs)
 
 
 def attribute_value(attribute: onnx.AttributeProto) -> Any:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from boardrun.formats.tflite.graph import Operator, Subgraph, Tensor, save, used_subgraphs
+from boardrun.formats.tflite.graph import Operator, TfliteSubgraph, TfliteTensor, save, used_subgraphs
 
 # The values of their inputs decide the shapes of their outputs.
 _SHAPED_BY_VALUES = ("WHERE", "UNIQUE", "RANGE", "SEGMENT_SUM", "NON_MAX_SUPPRESSION")
@@ -20,7 +20,7 @@ _TAKE_PLAIN_INTEGERS = {
 _SIZES_FIRST = ("FILL", "TRANSPOSE_CONV", "CONV_3D_TRANSPOSE", "SPLIT", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL")
 
 
-def fix_sizes(subgraphs: Sequence[Subgraph], number: int, shapes: Sequence[Sequence[int | None] | None]) -> None:
+def fix_sizes(subgraphs: Sequence[TfliteSubgraph], number: int, shapes: Sequence[Sequence[int | None] | None]) -> None:
     """Where some size stays dynamic, or LiteRT cannot run the model, the converter infers what it can instead."""
     subgraph = subgraphs[number]
     for tensor, shape in zip(subgraph.inputs, shapes, strict=True):
@@ -38,9 +38,9 @@ def fix_sizes(subgraphs: Sequence[Subgraph], number: int, shapes: Sequence[Seque
             tensor.shape, tensor.signature = found[tensor.name], ()
 
 
-def _decided_by_shapes(subgraph: Subgraph) -> list[Tensor]:
+def _decided_by_shapes(subgraph: TfliteSubgraph) -> list[TfliteTensor]:
     """The tensors whose shapes follow from those of the inputs, whatever their values."""
-    varying, undecided, decided = set(subgraph.inputs), set[Tensor](), []
+    varying, undecided, decided = set(subgraph.inputs), set[TfliteTensor](), []
     for operator in subgraph.operators:
         if undecided.intersection(operator.inputs) or _is_shaped_by(operator, varying):
             undecided.update(operator.outputs)
@@ -51,7 +51,7 @@ def _decided_by_shapes(subgraph: Subgraph) -> list[Tensor]:
     return decided
 
 
-def _is_shaped_by(operator: Operator, varying: set[Tensor]) -> bool:
+def _is_shaped_by(operator: Operator, varying: set[TfliteTensor]) -> bool:
     if used_subgraphs(operator) or isinstance(operator.options, bytes) or operator.name == "READ_VARIABLE":
         return True
     if operator.name.startswith(_SHAPED_BY_VALUES):

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from boardrun.formats.tflite.graph import Operator, Subgraph, Tensor, save
+from boardrun.formats.tflite.graph import Operator, TfliteSubgraph, TfliteTensor, save
 
 _PICKERS = ("GATHER", "SLICE", "STRIDED_SLICE", "UNPACK")
 _FOLDED = (*_PICKERS, "ADD", "CAST", "CONCATENATION", "DIV", "FLOOR_DIV", "MUL", "PACK", "RANGE", "RESHAPE", "SUB")
 _MOST_ELEMENTS = 4096  # of an operand, since these are sizes and no weights
 
 
-def fold(subgraph: Subgraph, tensor: Tensor) -> Any:
+def fold(subgraph: TfliteSubgraph, tensor: TfliteTensor) -> Any:
     """None unless it is the same in every call."""
     makers = {output: operator for operator in subgraph.operators for output in operator.outputs}
 
     @cache  # a value may be used twice at each of many steps
-    def value_of(tensor: Tensor, is_picked_from: bool) -> Any:
+    def value_of(tensor: TfliteTensor, is_picked_from: bool) -> Any:
         """A shape that is picked from may have -1 for a dynamic size."""
         maker = makers.get(tensor)
         if tensor.data is not None or maker is None:
@@ -34,7 +34,7 @@ def fold(subgraph: Subgraph, tensor: Tensor) -> Any:
         if any(value is None for value in values) or _may_be_large(maker, values):
             return None
         inputs = [replace(each).fill(value) for each, value in zip(maker.inputs, values, strict=True)]
-        value = _run(Subgraph("main", [], [tensor], [replace(maker, inputs=inputs)]))
+        value = _run(TfliteSubgraph("main", [], [tensor], [replace(maker, inputs=inputs)]))
         return None if maker.name in _PICKERS and (value < 0).any() else value
 
     return value_of(tensor, False)
@@ -47,7 +47,7 @@ def _may_be_large(operator: Operator, inputs: Sequence[Any]) -> bool:
     return any(each.size > _MOST_ELEMENTS for each in inputs)
 
 
-def _run(subgraph: Subgraph) -> Any:
+def _run(subgraph: TfliteSubgraph) -> Any:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType  # few models need it
 
     interpreter = Interpreter(model_content=save([subgraph]), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)

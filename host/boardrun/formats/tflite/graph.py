@@ -17,7 +17,7 @@ _DTYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() 
 
 
 @dataclass(eq=False)
-class Tensor:
+class TfliteTensor:
     name: str
     dtype: str
     shape: tuple[int, ...]  # as it is stored, with some number for each dynamic size
@@ -47,7 +47,7 @@ class Tensor:
         """None unless it is a constant."""
         return None if self.data is None else from_bytes(memoryview(self.data), TensorType(self.dtype, self.shape))
 
-    def fill(self, array: Array) -> "Tensor":
+    def fill(self, array: Array) -> "TfliteTensor":
         self.dtype, self.shape, self.signature, self.data = type_of(array).dtype, array.shape, (), to_bytes(array)
         return self
 
@@ -61,9 +61,9 @@ class Tensor:
 class Operator:
     name: str  # that of a builtin operator, or a custom one's own
     inputs: list[Any]  # None stands for an optional tensor that is left out
-    outputs: list[Tensor]
+    outputs: list[TfliteTensor]
     options: Any = None  # an object of the schema, or the bytes of a custom operator's
-    intermediates: Sequence[Tensor] = ()
+    intermediates: Sequence[TfliteTensor] = ()
     version: int = 1
 
     @property
@@ -72,26 +72,26 @@ class Operator:
 
 
 @dataclass(eq=False)
-class Subgraph:
+class TfliteSubgraph:
     name: str
-    inputs: list[Tensor]
-    outputs: list[Tensor]
+    inputs: list[TfliteTensor]
+    outputs: list[TfliteTensor]
     operators: list[Operator]
-    tensors: Sequence[Tensor] = ()  # in the order of the file that it came from
-    signatures: list[tuple[str, dict[str, Tensor], dict[str, Tensor]]] = field(default_factory=list)
+    tensors: Sequence[TfliteTensor] = ()  # in the order of the file that it came from
+    signatures: list[tuple[str, dict[str, TfliteTensor], dict[str, TfliteTensor]]] = field(default_factory=list)
 
 
-def load(content: bytes) -> list[Subgraph]:
+def load(content: bytes) -> list[TfliteSubgraph]:
     model = schema.ModelT.InitFromPackedBuf(content)
 
-    def tensor(stored: Any) -> Tensor:
+    def tensor(stored: Any) -> TfliteTensor:
         buffer, quantization = model.buffers[stored.buffer], stored.quantization or schema.QuantizationParametersT()
         # A large model keeps the data after the FlatBuffer.
         data = memoryview(content)[buffer.offset :][: buffer.size] if buffer.offset > 1 else buffer.data
         scales, zero_points = _listed(quantization.scale), _listed(quantization.zeroPoint)
         if len(zero_points) < 2:
             zero_points = (zero_points or (0,)) * len(scales)
-        return Tensor(
+        return TfliteTensor(
             name=_text(stored.name),
             dtype=_DTYPES.get(stored.type, ""),
             shape=_listed(stored.shape),
@@ -104,7 +104,7 @@ def load(content: bytes) -> list[Subgraph]:
             stored=stored,
         )
 
-    def subgraph(stored: Any) -> Subgraph:
+    def subgraph(stored: Any) -> TfliteSubgraph:
         def picked(indices: Any) -> list[Any]:
             return [tensors[index] if index >= 0 else None for index in _listed(indices)]
 
@@ -124,7 +124,7 @@ def load(content: bytes) -> list[Subgraph]:
         computed = {*picked(stored.inputs), *(output for each in operators for output in each.outputs)}
         for empty in (each for each in tensors if 0 in each.shape and each not in computed):
             empty.data = b""
-        return Subgraph(_text(stored.name), picked(stored.inputs), picked(stored.outputs), operators, tensors)
+        return TfliteSubgraph(_text(stored.name), picked(stored.inputs), picked(stored.outputs), operators, tensors)
 
     subgraphs = list(map(subgraph, model.subgraphs))
     for signature in model.signatureDefs or ():
@@ -137,14 +137,14 @@ def load(content: bytes) -> list[Subgraph]:
     return subgraphs
 
 
-def save(subgraphs: Iterable[Subgraph]) -> bytes:
+def save(subgraphs: Iterable[TfliteSubgraph]) -> bytes:
     """Each subgraph gets the tensors that it uses."""
     model, codes = schema.ModelT(), dict[tuple[str, int, bool], int]()
     model.version, model.buffers, model.subgraphs, model.signatureDefs = 3, [schema.BufferT()], [], []
     for subgraph in subgraphs:
-        places: dict[Tensor, int] = {}
+        places: dict[TfliteTensor, int] = {}
 
-        def placed(tensors: Iterable[Tensor | None], places: dict[Tensor, int] = places) -> list[int]:
+        def placed(tensors: Iterable[TfliteTensor | None], places: dict[TfliteTensor, int] = places) -> list[int]:
             return [places.setdefault(tensor, len(places)) if tensor else -1 for tensor in tensors]
 
         stored = schema.SubGraphT(inputs=placed(subgraph.inputs), outputs=placed(subgraph.outputs), operators=[])
@@ -173,7 +173,7 @@ def used_subgraphs(operator: Operator) -> list[int]:
     return [number for name, number in options.items() if "subgraph" in name.lower()]
 
 
-def _stored(tensor: Tensor, buffers: list[Any]) -> Any:
+def _stored(tensor: TfliteTensor, buffers: list[Any]) -> Any:
     stored = copy.copy(tensor.stored)
     stored.name, stored.isVariable = tensor.name, tensor.is_variable
     stored.type = getattr(schema.TensorType, tensor.dtype.upper())

@@ -4,10 +4,10 @@ import math
 from collections.abc import Collection, Sequence
 
 from boardrun.formats.table import SourceLayer
-from boardrun.formats.tflite.graph import Operator, Subgraph
+from boardrun.formats.tflite.graph import Operator, TfliteSubgraph
 
 
-def name_apart(subgraphs: Sequence[Subgraph]) -> None:
+def name_apart(subgraphs: Sequence[TfliteSubgraph]) -> None:
     """A layer is known by the name of its output, which a file may leave out or repeat."""
     taken = {""}
     for subgraph in subgraphs:
@@ -18,7 +18,7 @@ def name_apart(subgraphs: Sequence[Subgraph]) -> None:
             taken.add(tensor.name)
 
 
-def source_layers(subgraphs: Sequence[Subgraph], entries: Collection[int]) -> dict[str, SourceLayer]:
+def source_layers(subgraphs: Sequence[TfliteSubgraph], entries: Collection[int]) -> dict[str, SourceLayer]:
     """A layer in another subgraph than the `entries` may run any number of times."""
     return {
         tensor.name: SourceLayer(operator.layer, operator.name, _macs(operator) if number in entries else None)

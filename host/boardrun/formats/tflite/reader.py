@@ -12,10 +12,10 @@ from tosa_converter_for_tflite import TosaConverterDebugInfo, TosaConverterOutpu
 from boardrun.formats.table import Imported, Shapes
 from boardrun.formats.tflite.file import TensorDetails, TfliteFile, check_supported, read_tflite
 from boardrun.formats.tflite.fixed_sizes import fix_sizes
-from boardrun.formats.tflite.graph import Subgraph, load, save
+from boardrun.formats.tflite.graph import TfliteSubgraph, load, save
 from boardrun.formats.tflite.layers import name_apart, source_layers
 from boardrun.formats.tflite.repairs.table import REPAIRS
-from boardrun.formats.tflite.rewriter import PlannedKernel, Rewriter
+from boardrun.formats.tflite.rewriter import PlannedKernel, TfliteRewriter
 from boardrun.formats.tflite.shortcuts import take_shortcuts
 from boardrun.formats.tflite.sizes import guard_sizes
 from boardrun.formats.tflite.suspects import find_suspects
@@ -33,7 +33,7 @@ _HARMLESS = ("pseudo_", "no_value", "yield")  # what is left of an operator that
 def read(source: Path, shapes: Shapes) -> Imported:
     file, originals = _open(source, shapes)
     layers = source_layers(originals, file.graphs)
-    subgraphs = (rewriter := Rewriter(REPAIRS, originals)).rewrite()
+    subgraphs = (rewriter := TfliteRewriter(REPAIRS, originals)).rewrite()
     if rewriter.refusals:
         raise RefusedError("; ".join(rewriter.refusals.values()))
     module, signatures = _convert(save(subgraphs)), {}
@@ -56,7 +56,7 @@ def suspects(source: Path, shapes: Shapes) -> Iterator[Suspect]:
     return find_suspects(_open(source, shapes)[1], _open(source, shapes)[1])
 
 
-def _open(source: Path, shapes: Shapes) -> tuple[TfliteFile, list[Subgraph]]:
+def _open(source: Path, shapes: Shapes) -> tuple[TfliteFile, list[TfliteSubgraph]]:
     check_supported(file := read_tflite(content := source.read_bytes()))
     name_apart(subgraphs := load(content))
     for number, graph in file.graphs.items():
@@ -103,7 +103,7 @@ def _entry_points(file: TfliteFile, module: Any) -> dict[int, Any]:
     return {number: found[number] for number in file.graphs}
 
 
-def _check_order(graph: Subgraph, function: Any) -> None:
+def _check_order(graph: TfliteSubgraph, function: Any) -> None:
     listed = {entry.name: entry.attr.value for entry in function.attributes.get(_ENTRY, ())}
     for side, tensors in (("inputs", graph.inputs), ("outputs", graph.outputs)):
         expected = ",".join(tensor.name for tensor in tensors)

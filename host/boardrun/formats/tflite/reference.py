@@ -14,7 +14,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from boardrun.formats.graph import Graph, Node, Part, Rounding
 from boardrun.formats.sequences import Calls
 from boardrun.formats.tflite.file import read_tflite
-from boardrun.formats.tflite.graph import Operator, Subgraph, Tensor, load, save, used_subgraphs
+from boardrun.formats.tflite.graph import Operator, TfliteSubgraph, TfliteTensor, load, save, used_subgraphs
 from boardrun.formats.tflite.reference_faults import clear_unused_rows, runnable
 from boardrun.formats.tflite.reference_floats import dequantized, in_floats, quantized
 from boardrun.results.verification import Layer
@@ -71,11 +71,13 @@ class Framework:
     def write(self, path: Path, part: Part, values: Mapping[str, Array], fixed: Sequence[str]) -> None:
         path.write_bytes(save(self._cut(part, values, fixed)))
 
-    def _cut(self, part: Part, values: Mapping[str, Array] | None = None, fixed: Sequence[str] = ()) -> list[Subgraph]:
-        def sized(tensor: Tensor | None) -> Any:
+    def _cut(
+        self, part: Part, values: Mapping[str, Array] | None = None, fixed: Sequence[str] = ()
+    ) -> list[TfliteSubgraph]:
+        def sized(tensor: TfliteTensor | None) -> Any:
             return changed.get(tensor, tensor)
 
-        changed: dict[Tensor | None, Tensor] = {}
+        changed: dict[TfliteTensor | None, TfliteTensor] = {}
         for (key, value), tensor in zip((values or {}).items(), self._tensors(values or {}), strict=True):
             changed[tensor] = replace(tensor).fill(value) if key in fixed else replace(tensor, shape=value.shape)
         operators = [self._subgraph.operators[index] for index in part.nodes]
@@ -86,12 +88,12 @@ class Framework:
         sides = [name for name in part.inputs if name not in fixed], part.outputs
         inputs, outputs = (list(map(sized, self._tensors(side))) for side in sides)
         others = [replace(each, signatures=[]) for each in self._subgraphs[1:] if any(map(used_subgraphs, operators))]
-        return [Subgraph("main", inputs, outputs, operators), *others]
+        return [TfliteSubgraph("main", inputs, outputs, operators), *others]
 
-    def _tensors(self, keys: Iterable[str]) -> list[Tensor]:
+    def _tensors(self, keys: Iterable[str]) -> list[TfliteTensor]:
         return [self._subgraph.tensors[int(key)] for key in keys]
 
-    def _keys(self, tensors: Iterable[Tensor | None]) -> tuple[str, ...]:
+    def _keys(self, tensors: Iterable[TfliteTensor | None]) -> tuple[str, ...]:
         return tuple(self._indices[tensor] for tensor in tensors if tensor)
 
     def _describe(self, operator: Operator) -> Node:
@@ -129,7 +131,7 @@ class Framework:
                 yield origins[inputs[place]], inputs[1 - place].shape[getattr(operator.options, "axis", 0)]
 
 
-def _is_quantized(tensor: Tensor) -> bool:
+def _is_quantized(tensor: TfliteTensor) -> bool:
     return tensor.dtype in ("int4", "int8", "uint8", "int16") and bool(tensor.scales)
 
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from boardrun.formats.tflite.graph import Operator, Subgraph, Tensor
+from boardrun.formats.tflite.graph import Operator, TfliteSubgraph, TfliteTensor
 from boardrun.tensors.arrays import Array
 
 
-def runnable(subgraph: Subgraph) -> Subgraph:
+def runnable(subgraph: TfliteSubgraph) -> TfliteSubgraph:
     """Returns a subgraph that computes the same, without what LiteRT refuses or misreads."""
     operators = map(_with_valid_axes, subgraph.operators)
     return replace(subgraph, operators=[each for operator in operators for each in _with_wide_state(operator)])
@@ -19,7 +19,7 @@ def runnable(subgraph: Subgraph) -> Subgraph:
 def _with_valid_axes(operator: Operator) -> Operator:
     """Old converters gave a bias the quantized axis of its weights. TFLite Micro ignores that, and LiteRT refuses."""
 
-    def valid(tensor: Tensor | None) -> Tensor | None:
+    def valid(tensor: TfliteTensor | None) -> TfliteTensor | None:
         is_such_a_bias = tensor and tensor.data is not None and len(tensor.shape) == 1 and tensor.axis
         return replace(tensor, axis=0) if tensor and is_such_a_bias else tensor
 
@@ -35,14 +35,14 @@ def _with_wide_state(operator: Operator) -> Iterator[Operator]:
         yield operator
         return
     x, weights, by_age, bias, state = operator.inputs
-    features = Tensor(operator.layer, "int8", (x.shape[0], weights.shape[0]), (), state.scales, state.zero_points)
+    features = TfliteTensor(operator.layer, "int8", (x.shape[0], weights.shape[0]), (), state.scales, state.zero_points)
     yield Operator("FULLY_CONNECTED", [x, weights, None], [features], schema.FullyConnectedOptionsT())
-    same = Tensor(operator.layer, "", (), (), (1.0,), (0,)).fill(np.eye(weights.shape[0], dtype=np.int8))
+    same = TfliteTensor(operator.layer, "", (), (), (1.0,), (0,)).fill(np.eye(weights.shape[0], dtype=np.int8))
     wide = replace(by_age).fill(by_age.array.astype(np.int16))
     yield replace(operator, inputs=[features, same, wide, bias, replace(state, dtype="int16", zero_points=(0,))])
 
 
-def clear_unused_rows(operators: Iterable[Operator], outputs: Mapping[Tensor, Array]) -> None:
+def clear_unused_rows(operators: Iterable[Operator], outputs: Mapping[TfliteTensor, Array]) -> None:
     """LiteRT leaves what was in memory in a detector's rows past the number of detections."""
     for operator in operators:
         if operator.name == "TFLite_Detection_PostProcess" and operator.outputs[3] in outputs:

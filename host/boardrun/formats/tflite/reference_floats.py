@@ -5,21 +5,21 @@ from functools import cache
 
 import numpy as np
 
-from boardrun.formats.tflite.graph import Subgraph, Tensor
+from boardrun.formats.tflite.graph import TfliteSubgraph, TfliteTensor
 from boardrun.tensors.arrays import Array, integer_range, is_whole, numpy_dtype
 
 
-def in_floats(subgraph: Subgraph) -> Subgraph:
+def in_floats(subgraph: TfliteSubgraph) -> TfliteSubgraph:
     """Returns the same operators, with a float32 tensor in place of each quantized one."""
 
     @cache
-    def real(tensor: Tensor | None) -> Tensor | None:
+    def real(tensor: TfliteTensor | None) -> TfliteTensor | None:
         if not tensor or not _has_scales(tensor):
             return tensor
         changed = replace(tensor, dtype="float32", scales=(), zero_points=())
         return changed if tensor.data is None else changed.fill(dequantized(tensor, tensor.array))
 
-    def all_real(tensors: list[Tensor]) -> list[Tensor]:
+    def all_real(tensors: list[TfliteTensor]) -> list[TfliteTensor]:
         return list(map(real, tensors))  # type: ignore[arg-type]
 
     operators = [
@@ -29,7 +29,7 @@ def in_floats(subgraph: Subgraph) -> Subgraph:
     return replace(subgraph, inputs=all_real(subgraph.inputs), outputs=all_real(subgraph.outputs), operators=operators)
 
 
-def dequantized(tensor: Tensor, values: Array) -> Array:
+def dequantized(tensor: TfliteTensor, values: Array) -> Array:
     """Returns the real numbers that a tensor's values stand for."""
     if not _has_scales(tensor):
         return values
@@ -37,7 +37,7 @@ def dequantized(tensor: Tensor, values: Array) -> Array:
     return np.asarray((values.astype(np.float64) - zero_points) * scales, np.float32)
 
 
-def quantized(tensor: Tensor, real: Array) -> Array:
+def quantized(tensor: TfliteTensor, real: Array) -> Array:
     """Returns the values that are nearest to those real numbers."""
     if not _has_scales(tensor):
         return real
@@ -46,11 +46,11 @@ def quantized(tensor: Tensor, real: Array) -> Array:
     return np.asarray(steps).astype(numpy_dtype(tensor.dtype))
 
 
-def _has_scales(tensor: Tensor) -> bool:
+def _has_scales(tensor: TfliteTensor) -> bool:
     return bool(tensor.scales) and is_whole(tensor.dtype)
 
 
-def _along_axis(tensor: Tensor, rank: int) -> tuple[Array, Array]:
+def _along_axis(tensor: TfliteTensor, rank: int) -> tuple[Array, Array]:
     """Returns the scales and the zero points, shaped to broadcast over the tensor."""
     shape = []
     if len(tensor.scales) > 1:

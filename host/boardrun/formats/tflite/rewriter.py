@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from boardrun.formats.tflite.graph import Operator, Subgraph, Tensor
-from boardrun.kernels.mlir.kernel import Kernel
+from boardrun.formats.tflite.graph import Operator, TfliteSubgraph, TfliteTensor
+from boardrun.kernels.mlir.kernel import KernelWriter
 from boardrun.rewriting.repairs import RefusedError, Repair, find_repair, reason_of
 from boardrun.tensors.arrays import Array
 
@@ -17,10 +17,10 @@ KERNEL = "boardrun kernel "  # and a number: the custom operator that keeps a ke
 
 
 @dataclass
-class Node:
+class TfliteNode:
     """An operator, for a repair. `node[2]` is an input or None, and `node["axis"]` an option."""
 
-    rewriter: "Rewriter"
+    rewriter: "TfliteRewriter"
     operator: Operator
 
     def __getitem__(self, key: int | str) -> Any:
@@ -33,24 +33,26 @@ class Node:
         return self.operator.name
 
     @property
-    def output(self) -> Tensor:
+    def output(self) -> TfliteTensor:
         return self.operator.outputs[0]
 
-    def new(self, like: Tensor, dtype: str = "") -> Tensor:
+    def new(self, like: TfliteTensor, dtype: str = "") -> TfliteTensor:
         """A tensor of that shape, named after this layer. With a `dtype`, it is not quantized."""
         plain = {"dtype": dtype, "scales": (), "zero_points": (), "was_unsigned": False} if dtype else {}
         return replace(like, name=self.operator.layer, data=None, is_variable=False, **plain)  # type: ignore[arg-type]
 
-    def constant(self, array: Array) -> Tensor:
-        return Tensor(self.operator.layer, "", ()).fill(array)
+    def constant(self, array: Array) -> TfliteTensor:
+        return TfliteTensor(self.operator.layer, "", ()).fill(array)
 
-    def add(self, name: str, inputs: Sequence[Any], output: Tensor, kind: str = "", **options: Any) -> Tensor:
+    def add(
+        self, name: str, inputs: Sequence[Any], output: TfliteTensor, kind: str = "", **options: Any
+    ) -> TfliteTensor:
         """`kind` starts the name of the options' table in the schema."""
         table = getattr(schema, f"{kind}OptionsT")(**options) if kind else None
         self.rewriter.add(Operator(name, list(inputs), [output], table))
         return output
 
-    def again(self, *inputs: Any, outputs: Sequence[Tensor] = (), **options: Any) -> Tensor:
+    def again(self, *inputs: Any, outputs: Sequence[TfliteTensor] = (), **options: Any) -> TfliteTensor:
         """The same operator, with other first inputs, outputs or options."""
         changed = copy.copy(self.operator)
         changed.inputs, changed.outputs = [*inputs, *changed.inputs[len(inputs) :]], list(outputs or changed.outputs)
@@ -61,16 +63,22 @@ class Node:
         return changed.outputs[0]
 
     def kernel(
-        self, write: Callable[..., Any], inputs: Sequence[Any] | None = None, outputs: Sequence[Tensor] | None = None
+        self,
+        write: Callable[..., Any],
+        inputs: Sequence[Any] | None = None,
+        outputs: Sequence[TfliteTensor] | None = None,
     ) -> None:
-        """`write` gets a Kernel and its tensors, by default for the node's own inputs, once their shapes are final."""
+        """`write` gets a KernelWriter and its tensors, by default for the node's own inputs, once their shapes are final."""
         inputs = self.operator.inputs if inputs is None else inputs
         outputs = self.operator.outputs if outputs is None else outputs
         self.rewriter.add_kernel(write, inputs, outputs)
 
     def elementwise(
-        self, function: Callable[..., Any], inputs: Sequence[Tensor] | None = None, output: Tensor | None = None
-    ) -> Tensor:
+        self,
+        function: Callable[..., Any],
+        inputs: Sequence[TfliteTensor] | None = None,
+        output: TfliteTensor | None = None,
+    ) -> TfliteTensor:
         self.kernel(lambda kernel, *tensors: kernel.elementwise(function, *tensors), inputs, [output or self.output])
         return output or self.output
 
@@ -78,28 +86,28 @@ class Node:
 @dataclass(frozen=True)
 class PlannedKernel:
     write: Callable[..., Any]
-    inputs: Sequence[Tensor | None]  # the placeholder has those that are neither left out nor constant
+    inputs: Sequence[TfliteTensor | None]  # the placeholder has those that are neither left out nor constant
 
-    def build(self, shapes: Sequence[Sequence[Any]]) -> tuple[Kernel, list[Any]]:
+    def build(self, shapes: Sequence[Sequence[Any]]) -> tuple[KernelWriter, list[Any]]:
         passed = [tensor for tensor in self.inputs if tensor and tensor.data is None]
-        kernel = Kernel(zip((tensor.dtype for tensor in passed), shapes, strict=True))
+        kernel = KernelWriter(zip((tensor.dtype for tensor in passed), shapes, strict=True))
         arguments = iter(kernel.inputs)
         tensors = [x and (next(arguments) if x.data is None else kernel.constant(x.array)) for x in self.inputs]
         written = self.write(kernel, *tensors)
         return kernel, list(written or ()) if isinstance(written, list | tuple | None) else [written]
 
 
-class Rewriter:
-    def __init__(self, repairs: Sequence[Repair[Node]], subgraphs: Sequence[Subgraph]) -> None:
+class TfliteRewriter:
+    def __init__(self, repairs: Sequence[Repair[TfliteNode]], subgraphs: Sequence[TfliteSubgraph]) -> None:
         self._repairs, self.originals = repairs, subgraphs
         self.subgraph = subgraphs[0]  # the one that is being rewritten
         self._operators: list[Operator] = []
-        self._sizes: set[Tensor] = set()  # the converter takes dynamic sizes only through its own operators
+        self._sizes: set[TfliteTensor] = set()  # the converter takes dynamic sizes only through its own operators
         self.kernels: dict[str, PlannedKernel] = {}
         self.refusals: dict[Operator, str] = {}
         self.variables: dict[object, int] = {}  # a number for each
 
-    def rewrite(self) -> list[Subgraph]:
+    def rewrite(self) -> list[TfliteSubgraph]:
         """One that only gives variables their first values becomes empty."""
         operators = [each for subgraph in self.originals for each in subgraph.operators]
         once = {each.options.initSubgraphIndex for each in operators if each.name == "CALL_ONCE"}
@@ -112,7 +120,7 @@ class Rewriter:
         if (operator.name == "SHAPE" and -1 in operator.inputs[0].sizes) or (computed and computed <= self._sizes):
             self._sizes.update(operator.outputs)
             self._operators.append(operator)
-        elif repair := find_repair(self._repairs, operator.name, node := Node(self, operator)):
+        elif repair := find_repair(self._repairs, operator.name, node := TfliteNode(self, operator)):
             repair.rewrite(node)
         elif variable := next((tensor for tensor in operator.inputs if tensor and tensor.is_variable), None):
             raise RefusedError(
@@ -123,12 +131,12 @@ class Rewriter:
         else:
             self._operators.append(operator)
 
-    def add_kernel(self, write: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+    def add_kernel(self, write: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[TfliteTensor]) -> None:
         self.kernels[name := f"{KERNEL}{len(self.kernels)}"] = PlannedKernel(write, inputs)
         self._operators.append(Operator(name, [x for x in inputs if x and x.data is None], list(outputs), b""))
 
-    def _rewrite(self, subgraph: Subgraph) -> Subgraph:
-        def signed(tensors: Sequence[Tensor]) -> list[Tensor]:
+    def _rewrite(self, subgraph: TfliteSubgraph) -> TfliteSubgraph:
+        def signed(tensors: Sequence[TfliteTensor]) -> list[TfliteTensor]:
             return [twins.get(tensor, tensor) for tensor in tensors]
 
         self._operators, self.subgraph = [], subgraph
@@ -150,7 +158,7 @@ class Rewriter:
                 self._flip(twins[tensor], tensor)
         return replace(subgraph, operators=self._operators)
 
-    def _make_signed(self, subgraph: Subgraph) -> dict[Tensor, Tensor]:
+    def _make_signed(self, subgraph: TfliteSubgraph) -> dict[TfliteTensor, TfliteTensor]:
         """The converter lacks many operators for uint8, so each such tensor gets a twin that is 128 lower."""
         twins = {}
         for tensor in subgraph.tensors:
@@ -163,5 +171,5 @@ class Rewriter:
                 tensor.dtype, tensor.scales, tensor.zero_points = "int8", (), ()  # the signature has the real type
         return twins
 
-    def _flip(self, source: Tensor, target: Tensor) -> None:
+    def _flip(self, source: TfliteTensor, target: TfliteTensor) -> None:
         self.add_kernel(lambda kernel, tensor: kernel.elementwise(lambda x: x ^ -128, tensor), [source], [target])

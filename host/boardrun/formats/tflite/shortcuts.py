@@ -6,7 +6,7 @@ import numpy as np
 from iree.compiler import ir
 
 from boardrun.kernels.mlir.calls import replace_with_call
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import Number
 from boardrun.rewriting.operations import nested
 from boardrun.tensors.arrays import Array, integer_range
@@ -35,7 +35,7 @@ def _rescale_in_halves(module: Any, rescale: Any) -> None:
     if factor.dtype != np.int32 or input_zero.any() or shift.min() < 32 or shift.max() > 62:
         return
     nudges = "DOUBLE_ROUND" in str(rescale.attributes["rounding_mode"])  # by 2**30, away from zero
-    kernel = Kernel([("int32", [None if size < 0 else size for size in value.type.shape])])
+    kernel = KernelWriter([("int32", [None if size < 0 else size for size in value.type.shape])])
     halves = np.int64(1) << shift.astype(np.int64) - 1
     tables = factor, halves >> 32, halves >> 30 & 3, shift - 32
     by_channel = [kernel.constant(each.astype(np.int32)) if np.ptp(each) else int(each[0]) for each in tables]
@@ -78,7 +78,7 @@ def _gather_windows(module: Any, convolution: Any) -> None:
     if image.shape[3] != 1 or not 1 < height * width <= 4 * filters:  # or the windows would take too much memory
         return
     _pad_first(convolution)
-    kernel = Kernel([(dtype, convolution.operands[0].type.shape)])
+    kernel = KernelWriter([(dtype, convolution.operands[0].type.shape)])
     (down, across), (tall, wide) = convolution.attributes["stride"], convolution.attributes["dilation"]
     windows = kernel.compute(
         [batch, *sizes, height, width],
@@ -102,7 +102,7 @@ def _pad_first(convolution: Any) -> None:
         convolution.attributes["pad"] = ir.DenseI64ArrayAttr.get([0] * 4)
 
 
-def _call(module: Any, kernel: Kernel, output: Tensor, operand: Any, type_: Any) -> Any:
+def _call(module: Any, kernel: KernelWriter, output: Tensor, operand: Any, type_: Any) -> Any:
     placeholder = ir.Operation.create("tensor.cast", [type_], [operand])
     result = ir.Operation.create("tosa.identity", [type_], [placeholder.result]).result
     replace_with_call(module, placeholder, kernel, [output])

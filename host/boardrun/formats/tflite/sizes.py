@@ -18,7 +18,7 @@ _BROADCASTING = {
         *("arithmetic_right_shift", "logical_left_shift", "logical_right_shift"),
     )
 }
-Axis = tuple[Any, int]  # a tensor and one of its dimensions
+TensorAxis = tuple[Any, int]  # a tensor and one of its dimensions
 
 
 def guard_sizes(module: Any) -> None:
@@ -33,7 +33,7 @@ def guard_sizes(module: Any) -> None:
                     cf.AssertOp(_fit(axes, may_stretch), f"the sizes of the operands of {operation.name} do not fit")
 
 
-def _axes_that_must_fit(operation: Any) -> list[tuple[Axis, Axis]]:
+def _axes_that_must_fit(operation: Any) -> list[tuple[TensorAxis, TensorAxis]]:
     operands = list(operation.operands)
     if not all(isinstance(value.type, ir.RankedTensorType) for value in operands):
         return []
@@ -52,7 +52,7 @@ def _axes_that_must_fit(operation: Any) -> list[tuple[Axis, Axis]]:
     return []
 
 
-def _fit(axes: tuple[Axis, Axis], may_stretch: bool) -> Any:
+def _fit(axes: tuple[TensorAxis, TensorAxis], may_stretch: bool) -> Any:
     sizes = [_size_of(value, axis) for value, axis in axes]
     fits = arith.cmpi(arith.CmpIPredicate.eq, *sizes)
     for size in sizes if may_stretch else ():

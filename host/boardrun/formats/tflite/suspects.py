@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from boardrun.formats.tflite.graph import Operator, Subgraph, Tensor, save, used_subgraphs
+from boardrun.formats.tflite.graph import Operator, TfliteSubgraph, TfliteTensor, save, used_subgraphs
 from boardrun.formats.tflite.repairs.table import REPAIRS
-from boardrun.formats.tflite.rewriter import Rewriter
+from boardrun.formats.tflite.rewriter import TfliteRewriter
 from boardrun.rewriting.repairs import Suspect
 
 _NEED_OTHERS = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE", "DENSIFY")
 
 
-def find_suspects(subgraphs: Sequence[Subgraph], twin_subgraphs: Sequence[Subgraph]) -> Iterator[Suspect]:
+def find_suspects(subgraphs: Sequence[TfliteSubgraph], twin_subgraphs: Sequence[TfliteSubgraph]) -> Iterator[Suspect]:
     """The second are a copy of the first, and get rewritten."""
-    rewriter = Rewriter(REPAIRS, twin_subgraphs)
+    rewriter = TfliteRewriter(REPAIRS, twin_subgraphs)
     twins = [operator for subgraph in rewriter.originals for operator in subgraph.operators]
     rewriter.rewrite()
     operators = [operator for subgraph in subgraphs for operator in subgraph.operators]
@@ -34,16 +34,18 @@ def find_suspects(subgraphs: Sequence[Subgraph], twin_subgraphs: Sequence[Subgra
             )
 
 
-def _alone(operator: Operator, subgraphs: Sequence[Subgraph]) -> bytes:
+def _alone(operator: Operator, subgraphs: Sequence[TfliteSubgraph]) -> bytes:
     inputs = [x for x in dict.fromkeys(operator.inputs) if x and x.data is None and not x.is_variable]
     others = [replace(each, signatures=[]) for each in subgraphs[1:] if used_subgraphs(operator)]
-    return save([Subgraph("main", inputs, operator.outputs, [operator]), *others])
+    return save([TfliteSubgraph("main", inputs, operator.outputs, [operator]), *others])
 
 
-def _variants(operator: Operator, subgraphs: Sequence[Subgraph]) -> Iterator[tuple[str, bytes]]:
+def _variants(operator: Operator, subgraphs: Sequence[TfliteSubgraph]) -> Iterator[tuple[str, bytes]]:
     options = getattr(operator.options, "__dict__", {})
     for name, default in vars(type(operator.options)()).items() if options else ():
-        if str(options[name]) != str(default) and "Subgraph" not in name:  # a loop around itself hangs the compiler
+        if (
+            str(options[name]) != str(default) and "TfliteSubgraph" not in name
+        ):  # a loop around itself hangs the compiler
             setattr(plain := copy.copy(operator.options), name, default)
             yield f"{name}={options[name]}", _alone(replace(operator, options=plain), subgraphs)
     if any(-1 in tensor.signature for tensor in operator.inputs if tensor):
@@ -51,5 +53,5 @@ def _variants(operator: Operator, subgraphs: Sequence[Subgraph]) -> Iterator[tup
         yield "dynamic sizes", _alone(replace(operator, inputs=inputs, outputs=outputs), subgraphs)
 
 
-def _static(tensor: Tensor) -> Tensor:
+def _static(tensor: TfliteTensor) -> TfliteTensor:
     return replace(tensor, signature=())

@@ -6,14 +6,14 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import tensor
 
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.rewriting.operations import index_value
 from boardrun.rewriting.torch_types import torch_tensor_type
 
 _OPSET = "torch.onnx_meta.opset_version"
 
 
-def replace_with_call(module: Any, placeholder: Any, kernel: Kernel, outputs: Sequence[Tensor]) -> None:
+def replace_with_call(module: Any, placeholder: Any, kernel: KernelWriter, outputs: Sequence[Tensor]) -> None:
     name, text = kernel.function(outputs)
     with module.context, placeholder.location:
         _define(module, name, [*kernel.globals.values(), text])

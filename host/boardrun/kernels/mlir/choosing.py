@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import Number, Scalar, where
 
 
-def best_index(kernel: Kernel, x: Tensor, axis: int, at: Sequence[Scalar], beats: Callable[..., Number]) -> Number:
+def best_index(
+    kernel: KernelWriter, x: Tensor, axis: int, at: Sequence[Scalar], beats: Callable[..., Number]
+) -> Number:
     """That of the last element which `beats(index, value, best index, best value)`. The best index starts as -1."""
 
     def step(index: Number, found: Number, best: Number) -> tuple[Scalar, Scalar]:
@@ -19,7 +21,7 @@ def best_index(kernel: Kernel, x: Tensor, axis: int, at: Sequence[Scalar], beats
 
 
 def extreme_indices(
-    kernel: Kernel, x: Tensor, axis: int, dtype: str, *, is_largest: bool, takes_last: bool = False
+    kernel: KernelWriter, x: Tensor, axis: int, dtype: str, *, is_largest: bool, takes_last: bool = False
 ) -> Any:
     """The result lacks that axis."""
 

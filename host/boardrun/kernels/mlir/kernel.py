@@ -16,7 +16,7 @@ from boardrun.kernels.mlir.numbers import IN_RANGE, Number, Scalar, ScalarCode, 
 from boardrun.rewriting.repairs import RefusedError
 from boardrun.tensors.arrays import Array
 
-Layout = tuple[str, Sequence[Any]]  # a dtype and its sizes, of which each that is not an int is dynamic
+TensorLayout = tuple[str, Sequence[Any]]  # a dtype and its sizes, of which each that is not an int is dynamic
 OF_VALUES = "boardrun.of_values"  # an attribute of a cf.assert that checks elements, not sizes
 
 
@@ -28,7 +28,7 @@ def tensor_type(dtype: str, shape: Sequence[Any]) -> str:
 class Tensor:
     """A tensor inside a kernel. Each of its sizes is an int, or a Number if it is dynamic."""
 
-    def __init__(self, kernel: "Kernel", name: str, dtype: str, shape: Sequence[Scalar]) -> None:
+    def __init__(self, kernel: "KernelWriter", name: str, dtype: str, shape: Sequence[Scalar]) -> None:
         self.kernel = kernel
         self.name = name
         self.dtype = dtype
@@ -101,10 +101,10 @@ class _Loops:
     has_inner_loop: bool = False
 
 
-class Kernel(ScalarCode):
+class KernelWriter(ScalarCode):
     """One function that is being written. Its `inputs` are its arguments."""
 
-    def __init__(self, layouts: Iterable[Layout]) -> None:
+    def __init__(self, layouts: Iterable[TensorLayout]) -> None:
         super().__init__()
         self.globals: dict[str, str] = {}  # the definition of each variable
         self.tensors: list[Tensor] = []

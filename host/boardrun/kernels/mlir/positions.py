@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import Number, Scalar, equal, maximum, minimum, where
 from boardrun.rewriting.repairs import RefusedError
 
@@ -24,7 +24,9 @@ def is_index(index: Number, size: Scalar, *, from_end: bool = False) -> Number:
     return (index >= (-end if from_end else 0)) & (index < end)
 
 
-def gather_points(kernel: Kernel, x: Tensor, indices: Tensor, batch: int = 0, *, from_end: bool = False) -> Tensor:
+def gather_points(
+    kernel: KernelWriter, x: Tensor, indices: Tensor, batch: int = 0, *, from_end: bool = False
+) -> Tensor:
     """The last axis of `indices` holds an index for each of some axes of x, which follow `batch` shared ones."""
 
     def element(*at: Number) -> Number:
@@ -41,7 +43,7 @@ def gather_points(kernel: Kernel, x: Tensor, indices: Tensor, batch: int = 0, *,
     return result
 
 
-def require_lengths(kernel: Kernel, lengths: Tensor, steps: Scalar) -> None:
+def require_lengths(kernel: KernelWriter, lengths: Tensor, steps: Scalar) -> None:
     kernel.require_each(lengths.shape, lambda at: is_index(lengths[at], steps + 1), "lengths within its sequences")
 
 

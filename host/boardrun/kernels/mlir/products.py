@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 
 
-def matrix_product(kernel: Kernel, first: Tensor, second: Tensor) -> Tensor:
+def matrix_product(kernel: KernelWriter, first: Tensor, second: Tensor) -> Tensor:
     def stretched(x: Tensor) -> Any:
         shape = [*batch, *x.shape[-2:]]
         return x if x.shape == shape else kernel.compute(shape, lambda *at: x.broadcast(at, shape))

@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import Number, Scalar, where
 
 DROPPED = -math.inf  # the score of a box that takes no part
 
 
-def choose_boxes(kernel: Kernel, scores: Tensor, rounds: Scalar, overlaps: Callable[..., Number] | None) -> Any:
+def choose_boxes(kernel: KernelWriter, scores: Tensor, rounds: Scalar, overlaps: Callable[..., Number] | None) -> Any:
     """From scores[batch, class, box], the int32 boxes [round, batch, class], with -1 once none is left.
 
     `overlaps(batch, box, other)` says whether one drops the other. Of equal scores, the first is taken.

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from boardrun.formats.onnx.values import Node, Value
+from boardrun.formats.onnx.values import OnnxNode, Value
 from boardrun.kernels.mlir import maths
 from boardrun.kernels.mlir.maths import in_float32
 from boardrun.kernels.mlir.numbers import Number, Scalar, bits_of, where
 
 
-def each(function: Callable[..., Any]) -> Callable[[Node], Any]:
+def each(function: Callable[..., Any]) -> Callable[[OnnxNode], Any]:
     return lambda node: node.elementwise(function)
 
 
@@ -25,11 +25,11 @@ def sign(x: Number) -> Scalar:
     return where(x > 0, 1, where(x < 0, -1, x))
 
 
-def is_mixed(node: Node) -> bool:
+def is_mixed(node: OnnxNode) -> bool:
     return "float" not in node.dtype or node[1].dtype != node.dtype
 
 
-def power(node: Node) -> Any:
+def power(node: OnnxNode) -> Any:
     exponent = node[1].array
     is_one_number = exponent is not None and exponent.size == 1 and exponent.ndim <= node[0].rank
     if is_one_number and exponent.item() in (1, 2, 3, 4):
@@ -37,11 +37,11 @@ def power(node: Node) -> Any:
     return node.elementwise(maths.power)
 
 
-def modulo(node: Node) -> Any:
+def modulo(node: OnnxNode) -> Any:
     return node.elementwise(maths.truncated_remainder if node["fmod"] else maths.floored_remainder)
 
 
-def shift(node: Node) -> Any:
+def shift(node: OnnxNode) -> Any:
     def element(x: Number, count: Number) -> Scalar:
         most = bits_of(x.dtype) - 1
         is_too_far = (count < 0) | (count > most)
@@ -53,13 +53,13 @@ def shift(node: Node) -> Any:
     return node.elementwise(element)
 
 
-def clip(node: Node) -> Value:
+def clip(node: OnnxNode) -> Value:
     lowest, highest = node[1], node[2]
     value: Value = node[0].then("Max", lowest) if lowest else node[0]
     return value.then("Min", highest) if highest else value
 
 
-def in_pairs(node: Node) -> Value:
+def in_pairs(node: OnnxNode) -> Value:
     operator = "Add" if node.operator in ("Sum", "Mean") else node.operator
     result: Value = reduce(lambda first, second: first.then(operator, second), node.inputs)
     return result / len(node.inputs) if node.operator == "Mean" else result

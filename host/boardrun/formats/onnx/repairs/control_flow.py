@@ -7,19 +7,19 @@ from onnx import helper, numpy_helper
 
 from boardrun.formats.onnx.graphs import graphs
 from boardrun.formats.onnx.repairs.operands import LARGEST
-from boardrun.formats.onnx.values import Node, Value
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.formats.onnx.values import OnnxNode, Value
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import equal
 from boardrun.rewriting.expansion import MOST_UNROLLED_NODES
 
 _MOST_UNROLLED = 64  # iterations
 
 
-def take_branch(node: Node) -> list[Value]:
+def take_branch(node: OnnxNode) -> list[Value]:
     return node.builder.inline(node["then_branch" if node[0].array.item() else "else_branch"], [], node)
 
 
-def may_stop_early(loop: Node) -> bool:
+def may_stop_early(loop: OnnxNode) -> bool:
     """As in onnxruntime, the body can end even a loop that was given no condition."""
     body = loop["body"]
     name, constants = body.output[0].name, {each.name: each for each in body.initializer}
@@ -33,7 +33,7 @@ def may_stop_early(loop: Node) -> bool:
     return not goes_on or bool(loop[1] and not (loop[1].tensor and loop[1].array.item()))
 
 
-def can_be_unrolled(loop: Node) -> bool:
+def can_be_unrolled(loop: OnnxNode) -> bool:
     if may_stop_early(loop) or not (loop[0] and loop[0].tensor):
         return False
     count = int(loop[0].array.item())
@@ -41,12 +41,12 @@ def can_be_unrolled(loop: Node) -> bool:
     return 0 < count <= _MOST_UNROLLED and loop.builder.copies * count * nodes <= MOST_UNROLLED_NODES
 
 
-def has_open_rows(loop: Node) -> bool:
+def has_open_rows(loop: OnnxNode) -> bool:
     """Their number must be known before it starts."""
     return len(loop.wanted) > len(loop.inputs) - 2 and (not loop[0] or may_stop_early(loop))
 
 
-def unroll_loop(node: Node) -> list[Value]:
+def unroll_loop(node: OnnxNode) -> list[Value]:
     builder = node.builder
     count = int(node[0].array.item())
     carried = node.inputs[2:]
@@ -63,7 +63,7 @@ def unroll_loop(node: Node) -> list[Value]:
     return carried + [stack(list(column), 0) for column in zip(*rows, strict=True)]
 
 
-def scan_as_loop(node: Node) -> list[Value]:
+def scan_as_loop(node: OnnxNode) -> list[Value]:
     def option(name: str, place: int) -> int:
         return int(node[name][place]) if node[name] else 0
 
@@ -74,7 +74,7 @@ def scan_as_loop(node: Node) -> list[Value]:
         order.insert(axis := option("scan_output_axes", at) % rows.rank, 0)
         return rows.then("Transpose", perm=order) if axis else rows
 
-    def check(kernel: Kernel, *scanned: Tensor) -> None:
+    def check(kernel: KernelWriter, *scanned: Tensor) -> None:
         length, *others = (each.shape[option("scan_input_axes", at)] for at, each in enumerate(scanned))
         for other in others:
             kernel.require(equal(length, other), "inputs of Scan with one length")
@@ -93,7 +93,7 @@ def scan_as_loop(node: Node) -> list[Value]:
     node.kernel(check, *node.inputs[first:])
     length = node[first].shape[axis := option("scan_input_axes", 0)]
     count = length if isinstance(length, int) else node[first].then("Shape").then("Gather", axis)
-    loop = Node(node.builder, "Loop", [count, None, *node.inputs[:first]], {"body": body}, node.wanted)
+    loop = OnnxNode(node.builder, "Loop", [count, None, *node.inputs[:first]], {"body": body}, node.wanted)
     outputs = node.builder.add(replace(loop, scope=(outer, node.scope[1])))
     return outputs[:first] + [placed(*each) for each in enumerate(outputs[first:])]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from boardrun.formats.onnx.values import Node, Value, dtype_of
+from boardrun.formats.onnx.values import OnnxNode, Value, dtype_of
 from boardrun.kernels.mlir.numbers import Number, Scalar, bits_of, where
 from boardrun.rewriting.repairs import RefusedError
 from boardrun.tensors.arrays import numpy_dtype
@@ -13,8 +13,8 @@ from boardrun.tensors.arrays import numpy_dtype
 NARROW_FLOATS = ("float16", "bfloat16")
 
 
-def in_dtype(dtype: str) -> Callable[[Node], list[Value]]:
-    def rewrite(node: Node) -> list[Value]:
+def in_dtype(dtype: str) -> Callable[[OnnxNode], list[Value]]:
+    def rewrite(node: OnnxNode) -> list[Value]:
         outputs = node.again(*(each.to(dtype) if each and each.dtype == node.dtype else each for each in node.inputs))
         own = outputs[:1] if node.operator == "LayerNormalization" else outputs  # its statistics are float32 anyway
         return [each.to(node.dtype) if each in own and each.dtype == dtype else each for each in outputs]
@@ -22,7 +22,7 @@ def in_dtype(dtype: str) -> Callable[[Node], list[Value]]:
     return rewrite
 
 
-def in_signed(node: Node) -> list[Value]:
+def in_signed(node: OnnxNode) -> list[Value]:
     """For an operator that only compares and moves elements. Flipping the top bit keeps their order."""
     unsigned, signed, top = node.dtype, node.dtype[1:], 1 << bits_of(node.dtype) - 1
 
@@ -34,11 +34,11 @@ def in_signed(node: Node) -> list[Value]:
     return [flipped(first, unsigned), *others]
 
 
-def target_of(node: Node) -> str:
+def target_of(node: OnnxNode) -> str:
     return dtype_of(node["to"])
 
 
-def cast(node: Node) -> Value:
+def cast(node: OnnxNode) -> Value:
     target = target_of(node)
 
     def element(x: Number) -> Scalar:

@@ -3,11 +3,11 @@
 import onnx
 from onnx import helper
 
-from boardrun.formats.onnx.values import Node, Value
+from boardrun.formats.onnx.values import OnnxNode, Value
 from boardrun.rewriting.repairs import RefusedError
 
 
-def expand(node: Node) -> list[Value]:
+def expand(node: OnnxNode) -> list[Value]:
     """Uses the operator's definition in the standard."""
     schema, body = node.schema, onnx.FunctionProto()
     if not schema.has_context_dependent_function:

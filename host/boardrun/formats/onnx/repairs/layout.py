@@ -7,8 +7,8 @@ from itertools import accumulate
 from typing import Any
 
 from boardrun.formats.onnx.repairs.operands import LARGEST, checked_axes, integers
-from boardrun.formats.onnx.values import Node, Value
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.formats.onnx.values import OnnxNode, Value
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import Number, Scalar, equal, maximum, minimum, where
 from boardrun.kernels.mlir.positions import lookup, slice_range, within, wrapped
 
@@ -24,12 +24,12 @@ def without_axes(shape: Sequence[Scalar], axes: Sequence[Scalar]) -> list[Scalar
     return [lookup(axis, places, shape, 1) for axis in range(len(shape) - len(axes))]
 
 
-def reshaped_like(node: Node, value: Value, model: Value) -> Any:
+def reshaped_like(node: OnnxNode, value: Value, model: Value) -> Any:
     return node.kernel(lambda kernel, x, other: x.reshape(other.shape), value, model)
 
 
-def reshape(node: Node) -> Any:
-    def write(kernel: Kernel, x: Tensor, given: Tensor) -> Tensor:
+def reshape(node: OnnxNode) -> Any:
+    def write(kernel: KernelWriter, x: Tensor, given: Tensor) -> Tensor:
         shape = integers(node, 1, given)
         if not node["allowzero"]:
             shape[: x.rank] = [where(equal(size, 0), own, size) for size, own in zip(shape, x.shape, strict=False)]
@@ -44,7 +44,7 @@ def reshape(node: Node) -> Any:
     return node.kernel(write)
 
 
-def is_ambiguous_reshape(node: Node) -> bool:
+def is_ambiguous_reshape(node: OnnxNode) -> bool:
     """IREE pairs dynamic sizes with those of the result by their places, and overlooks a -1 that comes from data."""
     dynamic = [axis for axis, size in enumerate(node[0].shape) if not isinstance(size, int)]
     if node[1].tensor:
@@ -53,8 +53,8 @@ def is_ambiguous_reshape(node: Node) -> bool:
     return not (node[1].is_from_sizes and kept and all(kept) and (node.known_shape or [])[: len(kept)] == kept)
 
 
-def squeeze(node: Node) -> Any:
-    def write(kernel: Kernel, x: Tensor, given: Tensor) -> Tensor:
+def squeeze(node: OnnxNode) -> Any:
+    def write(kernel: KernelWriter, x: Tensor, given: Tensor) -> Tensor:
         for axis in (axes := checked_axes(kernel, integers(node, 1, given), x.rank)):
             kernel.require(equal(lookup(axis, range(x.rank), x.shape, 1), 1), "axes of size 1 for Squeeze")
         return x.reshape(without_axes(x.shape, axes))
@@ -62,8 +62,8 @@ def squeeze(node: Node) -> Any:
     return node.kernel(write)
 
 
-def unsqueeze(node: Node) -> Any:
-    def write(kernel: Kernel, x: Tensor, given: Tensor) -> Tensor:
+def unsqueeze(node: OnnxNode) -> Any:
+    def write(kernel: KernelWriter, x: Tensor, given: Tensor) -> Tensor:
         rank = x.rank + len(axes := integers(node, 1, given))
         places = _places_after(checked_axes(kernel, axes, rank), rank)
         return x.reshape([lookup(place, range(x.rank), x.shape, 1) for place in places])
@@ -71,7 +71,7 @@ def unsqueeze(node: Node) -> Any:
     return node.kernel(write)
 
 
-def _cut(kernel: Kernel, x: Tensor, axes: Sequence[Scalar], *parts: Sequence[Scalar]) -> Any:
+def _cut(kernel: KernelWriter, x: Tensor, axes: Sequence[Scalar], *parts: Sequence[Scalar]) -> Any:
     """`parts` are the first indices, lengths and steps on those axes."""
 
     def element(*at: Number) -> Number:
@@ -85,8 +85,8 @@ def _cut(kernel: Kernel, x: Tensor, axes: Sequence[Scalar], *parts: Sequence[Sca
     return kernel.compute([length for _, length, _ in ranges], element)
 
 
-def slice_(node: Node) -> Any:
-    def write(kernel: Kernel, x: Tensor, *given: Tensor | None) -> Any:
+def slice_(node: OnnxNode) -> Any:
+    def write(kernel: KernelWriter, x: Tensor, *given: Tensor | None) -> Any:
         starts, stops, axes, steps = (integers(node, place, each) for place, each in enumerate(given, 1))
         axes = checked_axes(kernel, axes or list(range(len(starts))), x.rank)
         steps = steps or [1] * len(starts)
@@ -101,8 +101,8 @@ def slice_(node: Node) -> Any:
     return node.kernel(write, *(node[place] for place in range(5)))
 
 
-def split(node: Node) -> Any:
-    def write(kernel: Kernel, x: Tensor, given: Tensor | None) -> Any:
+def split(node: OnnxNode) -> Any:
+    def write(kernel: KernelWriter, x: Tensor, given: Tensor | None) -> Any:
         size, count = x.shape[axis := node["axis"] % x.rank], len(node.wanted)
         most = (size + count - 1) // count
         lengths = integers(node, 1, given) or [minimum(most, maximum(size - most * part, 0)) for part in range(count)]
@@ -115,7 +115,7 @@ def split(node: Node) -> Any:
     return node.kernel(write, node[0], node[1])
 
 
-def padded(kernel: Kernel, x: Tensor, pads: Sequence[tuple[Scalar, Scalar]], mode: str, filling: Any) -> Any:
+def padded(kernel: KernelWriter, x: Tensor, pads: Sequence[tuple[Scalar, Scalar]], mode: str, filling: Any) -> Any:
     """`filling` is a number, or a tensor of one. A negative pad cuts first."""
 
     def source(index: Scalar, size: Scalar) -> Scalar:
@@ -145,8 +145,8 @@ def padded(kernel: Kernel, x: Tensor, pads: Sequence[tuple[Scalar, Scalar]], mod
     return kernel.compute(shape, lambda *at: number()).with_part(start, part)
 
 
-def pad(node: Node) -> Any:
-    def write(kernel: Kernel, x: Tensor, given: Tensor, filling: Tensor | None, some: Tensor | None) -> Any:
+def pad(node: OnnxNode) -> Any:
+    def write(kernel: KernelWriter, x: Tensor, given: Tensor, filling: Tensor | None, some: Tensor | None) -> Any:
         pads = integers(node, 1, given)
         axes = checked_axes(kernel, integers(node, 3, some) or list(range(x.rank)), x.rank)
         sides = pads[: len(axes)], pads[len(axes) :]
@@ -156,8 +156,8 @@ def pad(node: Node) -> Any:
     return node.kernel(write, *(node[place] for place in range(4)))
 
 
-def expand(node: Node) -> Any:
-    def write(kernel: Kernel, x: Tensor, given: Tensor) -> Any:
+def expand(node: OnnxNode) -> Any:
+    def write(kernel: KernelWriter, x: Tensor, given: Tensor) -> Any:
         shape = kernel.common_shape(x.shape, integers(node, 1, given))
         return kernel.compute(shape, lambda *at: x.broadcast(at, shape))
 

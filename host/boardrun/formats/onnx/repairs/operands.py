@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from boardrun.formats.onnx.values import Node
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.formats.onnx.values import OnnxNode
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import Scalar, equal, where
 from boardrun.kernels.mlir.positions import from_start
 from boardrun.rewriting.repairs import RefusedError
@@ -11,17 +11,17 @@ from boardrun.rewriting.repairs import RefusedError
 LARGEST = 2**31 - 1  # exporters write "to the end" as 2**63 - 1, which a 32-bit core's index does not hold
 
 
-def is_computed(node: Node, *places: int) -> bool:
+def is_computed(node: OnnxNode, *places: int) -> bool:
     return any(node[place] and node[place].tensor is None for place in places)
 
 
-def constant(node: Node, place: int) -> Any:
+def constant(node: OnnxNode, place: int) -> Any:
     if node[place].tensor is None:
         raise RefusedError(f"its input {place} is not a constant; export the model with static shapes")
     return node[place].array
 
 
-def elements(node: Node, place: int, tensor: Tensor | None) -> list[Scalar]:
+def elements(node: OnnxNode, place: int, tensor: Tensor | None) -> list[Scalar]:
     """Those of the kernel's `tensor` for that input, which is a scalar or a vector, or left out."""
     if tensor is None:
         return []
@@ -32,13 +32,13 @@ def elements(node: Node, place: int, tensor: Tensor | None) -> list[Scalar]:
     return list(tensor) if tensor.rank == 1 else [tensor.item()]
 
 
-def integers(node: Node, place: int, tensor: Tensor | None) -> list[Scalar]:
+def integers(node: OnnxNode, place: int, tensor: Tensor | None) -> list[Scalar]:
     if is_computed(node, place):
         return [each.to("int64").clamp(-LARGEST, LARGEST).to("index") for each in elements(node, place, tensor)]
     return [min(max(int(each), -LARGEST), LARGEST) for each in elements(node, place, tensor)]
 
 
-def checked_axes(kernel: Kernel, given: list[Scalar], rank: int) -> list[Scalar]:
+def checked_axes(kernel: KernelWriter, given: list[Scalar], rank: int) -> list[Scalar]:
     """Counted from the start."""
     axes = [from_start(axis, rank) for axis in given]
     for place, axis in enumerate(axes):

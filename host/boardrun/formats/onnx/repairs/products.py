@@ -5,13 +5,13 @@ from collections import Counter
 from functools import reduce
 from typing import Any
 
-from boardrun.formats.onnx.values import Node, Value
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.formats.onnx.values import OnnxNode, Value
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import equal
 from boardrun.rewriting.repairs import RefusedError
 
 
-def with_vectors(node: Node) -> Any:
+def with_vectors(node: OnnxNode) -> Any:
     """A vector takes part as a matrix of one row or column."""
     first, second = node[0], node[1]
     added = [axis for axis, operand in ((-2, first), (-1, second)) if operand.rank == 1]
@@ -23,13 +23,13 @@ def centred(value: Value, zero: Value | None) -> Value:
     return value.to("int32") - zero.to("int32") if zero else value.to("int32")
 
 
-def integer_product(node: Node) -> Value:
+def integer_product(node: OnnxNode) -> Value:
     """A zero point is one number, or one for each row or column."""
     rows = node[2] and (node[2].then("Unsqueeze", [1]) if node[2].rank == 1 else node[2])
     return centred(node[0], rows).then("MatMul", centred(node[1], node[3]))
 
 
-def general_product(node: Node) -> Value:
+def general_product(node: OnnxNode) -> Value:
     first = node[0].then("Transpose") if node["transA"] else node[0]
     second = node[1].then("Transpose") if node["transB"] else node[1]
     product: Value = first.then("MatMul", second)
@@ -37,7 +37,7 @@ def general_product(node: Node) -> Value:
     return product + (node[2] if node["beta"] == 1 else node[2] * node["beta"]) if node[2] and node["beta"] else product
 
 
-def _letters(node: Node) -> tuple[list[str], str]:
+def _letters(node: OnnxNode) -> tuple[list[str], str]:
     """Those of each input and of the output, with digits for the axes of an ellipsis."""
     left, arrow, right = node["equation"].replace(" ", "").partition("->")
     pairs = [(term, value.rank - len(term) + 3) for term, value in zip(left.split(","), node.inputs, strict=True)]
@@ -49,7 +49,7 @@ def _letters(node: Node) -> tuple[list[str], str]:
     return terms, right.replace("...", unnamed)
 
 
-def is_plain_einsum(node: Node) -> bool:
+def is_plain_einsum(node: OnnxNode) -> bool:
     terms, sizes = _letters(node)[0], dict[str, object]()
     named = (
         pair for term, value in zip(terms, node.inputs, strict=True) for pair in zip(term, value.shape, strict=True)
@@ -59,13 +59,13 @@ def is_plain_einsum(node: Node) -> bool:
     return is_explicit and fits and len(terms) == 2 and all(len(set(term)) == len(term) for term in terms)
 
 
-def einsum(node: Node) -> Value:
+def einsum(node: OnnxNode) -> Value:
     """Gives all inputs the same axes, and then multiplies and sums them."""
     terms, result = _letters(node)
     order = "".join(dict.fromkeys(result + "".join(terms)))
 
     def aligned(term: str, value: Value) -> Any:
-        def write(kernel: Kernel, x: Tensor) -> Any:
+        def write(kernel: KernelWriter, x: Tensor) -> Any:
             sizes = dict(zip(term, x.shape, strict=True))
             for letter, size in zip(term, x.shape, strict=True):
                 kernel.require(
@@ -81,10 +81,10 @@ def einsum(node: Node) -> Value:
     return product.then("ReduceSum", list(range(len(result), len(order))), keepdims=0, noop_with_empty_axes=1)
 
 
-def determinant(node: Node) -> Any:
+def determinant(node: OnnxNode) -> Any:
     """By minors, which needs no pivot, but grows too fast for a large matrix."""
 
-    def write(kernel: Kernel, x: Tensor) -> Any:
+    def write(kernel: KernelWriter, x: Tensor) -> Any:
         def minor(at: Any, columns: list[int]) -> Any:
             terms = (
                 x[*at, size - len(columns), column] * (-1) ** place * minor(at, columns[:place] + columns[place + 1 :])

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from boardrun.formats.onnx.values import Node
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.formats.onnx.values import OnnxNode
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.maths import sigmoid
 from boardrun.kernels.mlir.numbers import Number, Scalar, where
 from boardrun.kernels.mlir.positions import require_lengths
@@ -29,7 +29,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Scalar], *tuple[float, ...]]] = {
 _USUAL = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"], "RNN": ["tanh"]}
 
 
-def _activations(node: Node) -> Iterator[Callable[[Number], Number]]:
+def _activations(node: OnnxNode) -> Iterator[Callable[[Number], Number]]:
     given = [iter(node[f"activation_{name}"] or ()) for name in ("alpha", "beta")]
     for name in node["activations"] or _USUAL[node.operator] * 2:
         if name.lower() not in _ACTIVATIONS:
@@ -43,8 +43,8 @@ def _activations(node: Node) -> Iterator[Callable[[Number], Number]]:
 class _Cell:
     """One direction at one time. Each method that is named for an operator gives the next states."""
 
-    kernel: Kernel
-    node: Node
+    kernel: KernelWriter
+    node: OnnxNode
     functions: Sequence[Callable[[Number], Number]]
     way: int
     time: Number
@@ -103,18 +103,18 @@ class _Cell:
         return self.functions[number](x.clamp(-self.node["clip"], self.node["clip"]) if self.node["clip"] else x)
 
 
-def batch_first(node: Node) -> Any:
+def batch_first(node: OnnxNode) -> Any:
     inputs = [x.then("Transpose", perm=[1, 0, 2]) if x and at in (0, 5, 6) else x for at, x in enumerate(node.inputs)]
     all_, *last = node.again(*inputs, layout=None)
     return [all_.then("Transpose", perm=[2, 0, 1, 3]), *(each.then("Transpose", perm=[1, 0, 2]) for each in last)]
 
 
-def recurrent(node: Node) -> Any:
+def recurrent(node: OnnxNode) -> Any:
     ways, count = 1 + (node["direction"] == "bidirectional"), len(_USUAL[node.operator])
     functions = list(_activations(node))
     fed = node[0].then("MatMul", node[1].then("Transpose", perm=[0, 2, 1]).then("Unsqueeze", [1]))
 
-    def one_way(way: int, kernel: Kernel, fed: Tensor, both: Tensor, bias: Any, lengths: Any, *rest: Any) -> Any:
+    def one_way(way: int, kernel: KernelWriter, fed: Tensor, both: Tensor, bias: Any, lengths: Any, *rest: Any) -> Any:
         def step(index: Number, rows: Tensor, *states: Tensor) -> tuple[Tensor, ...]:
             def is_running(batch: Number) -> Scalar:
                 return not lengths or time < lengths[batch].to("index")

@@ -8,9 +8,9 @@ import numpy as np
 
 from boardrun.formats.onnx.repairs.layout import reshaped_like, without_axes
 from boardrun.formats.onnx.repairs.operands import checked_axes, integers
-from boardrun.formats.onnx.values import Node, Value
+from boardrun.formats.onnx.values import OnnxNode, Value
 from boardrun.kernels.mlir.choosing import best_index, extreme_indices
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.maths import log1p
 from boardrun.kernels.mlir.numbers import Number, Scalar, equal, where
 from boardrun.kernels.mlir.positions import lookup, unravel
@@ -24,43 +24,43 @@ _ALONE: dict[str, Callable[[Value], Value]] = {
 }
 
 
-def lacks_axes(node: Node) -> bool:
+def lacks_axes(node: OnnxNode) -> bool:
     return not node[1] or node[1].shape == [0]
 
 
-def all_or_no_axes(node: Node) -> Any:
+def all_or_no_axes(node: OnnxNode) -> Any:
     if node["noop_with_empty_axes"] or not node[0].rank:
         return _ALONE.get(node.operator, lambda x: x)(node[0])
     return node.again(node[0], list(range(node[0].rank)))
 
 
-def as_rows(node: Node) -> Any:
+def as_rows(node: OnnxNode) -> Any:
     """Gathers what each output element sums up into one row, so that the axis is a constant."""
 
-    def split(kernel: Kernel, x: Tensor, given: Tensor) -> tuple[list[Scalar], list[Scalar], list[Scalar]]:
+    def split(kernel: KernelWriter, x: Tensor, given: Tensor) -> tuple[list[Scalar], list[Scalar], list[Scalar]]:
         axes = checked_axes(kernel, integers(node, 1, given), x.rank)
         kept = [lookup(axis, axes, [1] * len(axes), size) for axis, size in enumerate(x.shape)]
         return axes, kept, [lookup(axis, axes, [size] * len(axes), 1) for axis, size in enumerate(x.shape)]
 
-    def gather(kernel: Kernel, x: Tensor, given: Tensor) -> Any:
+    def gather(kernel: KernelWriter, x: Tensor, given: Tensor) -> Any:
         def element(row: Number, column: Number) -> Number:
             return x[[a + b for a, b in zip(unravel(row, kept), unravel(column, reduced), strict=True)]]
 
         _, kept, reduced = split(kernel, x, given)
         return kernel.compute([math.prod(kept), math.prod(reduced)], element)
 
-    def restore(kernel: Kernel, x: Tensor, given: Tensor, totals: Tensor) -> Tensor:
+    def restore(kernel: KernelWriter, x: Tensor, given: Tensor, totals: Tensor) -> Tensor:
         axes, kept, _ = split(kernel, x, given)
         return totals.reshape(kept if node["keepdims"] else without_axes(x.shape, axes))
 
     return node.kernel(restore, node[0], node[1], *node.again(node.kernel(gather), [1], keepdims=0))
 
 
-def _like(node: Node, operator: str, value: Value) -> Value:
+def _like(node: OnnxNode, operator: str, value: Value) -> Value:
     return value.then(operator, node[1], keepdims=node["keepdims"])
 
 
-def by_loop(node: Node) -> Any:
+def by_loop(node: OnnxNode) -> Any:
     """A product, a minimum or a maximum."""
     axes = sorted(int(axis) % node[0].rank for axis in node[1].array)
     if "float" in node.dtype:
@@ -74,7 +74,7 @@ def by_loop(node: Node) -> Any:
     }
     combine, start = rules[node.operator]
 
-    def write(kernel: Kernel, x: Tensor) -> Any:
+    def write(kernel: KernelWriter, x: Tensor) -> Any:
         def element(*at: Number) -> Any:
             def step(index: Number, total: Number) -> Number:
                 inner = dict(zip(axes, unravel(index, sizes), strict=True))
@@ -89,15 +89,15 @@ def by_loop(node: Node) -> Any:
     return node.kernel(write, node[0])
 
 
-def integer_mean(node: Node) -> Any:
-    def write(kernel: Kernel, x: Tensor, total: Tensor) -> Any:
+def integer_mean(node: OnnxNode) -> Any:
+    def write(kernel: KernelWriter, x: Tensor, total: Tensor) -> Any:
         count = math.prod(x.shape[axis] for axis in node[1].array)
         return kernel.elementwise(lambda each: (each // each.like(count)).to(x.dtype), total)
 
     return node.kernel(write, node[0], _like(node, "ReduceSum", node[0].to("int64")))
 
 
-def log_sum_exp(node: Node) -> Value:
+def log_sum_exp(node: OnnxNode) -> Value:
     """The largest finite element is taken out first."""
     largest = node.elementwise(lambda x: where(abs(x) < math.inf, x, 0), node[0].then("ReduceMax", node[1]))
     total = _like(node, "ReduceSum", (node[0] - largest).then("Exp")).then("Log")
@@ -105,7 +105,7 @@ def log_sum_exp(node: Node) -> Value:
     return result
 
 
-def log_softmax(node: Node) -> Any:
+def log_softmax(node: OnnxNode) -> Any:
     """The 1 of the largest element stays out of the sum, where it would swallow the small ones."""
 
     def terms(x: Number) -> tuple[Scalar, Scalar]:
@@ -116,10 +116,10 @@ def log_softmax(node: Node) -> Any:
     return lowered - node.elementwise(lambda rest, ties: log1p(rest + (ties - 1)), rest, ties)
 
 
-def along_middle(node: Node) -> Any:
+def along_middle(node: OnnxNode) -> Any:
     """A running sum or product. Its input is made [before, axis, after], so that the axis is a constant."""
 
-    def write(kernel: Kernel, x: Tensor, given: Tensor) -> Tensor:
+    def write(kernel: KernelWriter, x: Tensor, given: Tensor) -> Tensor:
         (axis,), shape = checked_axes(kernel, integers(node, 1, given), x.rank), list(enumerate(x.shape))
         sides = ([at < axis for at, _ in shape], [equal(at, axis) for at, _ in shape], [at > axis for at, _ in shape])
         return x.reshape([math.prod(where(side[at], size, 1) for at, size in shape) for side in sides])
@@ -127,8 +127,8 @@ def along_middle(node: Node) -> Any:
     return reshaped_like(node, node.again(node.kernel(write), np.array(1))[0], node[0])
 
 
-def running_product(node: Node) -> Any:
-    def write(kernel: Kernel, x: Tensor) -> Any:
+def running_product(node: OnnxNode) -> Any:
+    def write(kernel: KernelWriter, x: Tensor) -> Any:
         def element(*at: Number) -> Any:
             def step(index: Number, product: Number) -> Number:
                 return product * x.along(axis, last - index if node["reverse"] else index, at)
@@ -142,8 +142,8 @@ def running_product(node: Node) -> Any:
     return node.kernel(write, node[0])
 
 
-def position_of_extreme(node: Node) -> Any:
-    def write(kernel: Kernel, x: Tensor) -> Any:
+def position_of_extreme(node: OnnxNode) -> Any:
+    def write(kernel: KernelWriter, x: Tensor) -> Any:
         axis, is_largest = node["axis"] % x.rank, node.operator == "ArgMax"
         return extreme_indices(kernel, x, axis, "int64", is_largest=is_largest, takes_last=node["select_last_index"])
 
@@ -151,7 +151,7 @@ def position_of_extreme(node: Node) -> Any:
     return indices.then("Unsqueeze", [node["axis"]]) if node["keepdims"] else indices
 
 
-def top(node: Node) -> Any:
+def top(node: OnnxNode) -> Any:
     """Each round finds the best element that comes after that of the round before. Ties go to the lower index."""
     axis = node["axis"] % node[0].rank
 
@@ -160,7 +160,7 @@ def top(node: Node) -> Any:
         larger, smaller = (value > other) | (is_nan & ~other_is_nan), (value < other) | (other_is_nan & ~is_nan)
         return (larger if node["largest"] else smaller) | (~larger & ~smaller & (index < other_index))
 
-    def write(kernel: Kernel, x: Tensor, given: Tensor) -> Any:
+    def write(kernel: KernelWriter, x: Tensor, given: Tensor) -> Any:
         def following(round_: Number, last: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
             def element(*others: Number) -> Number:
                 def beats(index: Number, value: Number, found: Number, best: Number) -> Number:

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boardrun.formats.onnx.repairs.operands import elements, integers
-from boardrun.formats.onnx.values import Node
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.formats.onnx.values import OnnxNode
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import Number, Scalar, equal, maximum, minimum, where
 from boardrun.kernels.mlir.positions import within
 from boardrun.rewriting.repairs import RefusedError
 from boardrun.tensors.arrays import integer_range
 
 
-class Axis(NamedTuple):
+class ResizedAxis(NamedTuple):
     number: int
     size: Scalar
     length: Scalar  # of the output
@@ -25,7 +25,7 @@ class Axis(NamedTuple):
     end: Scalar = 1
 
 
-# Where output element x lies in the input. The arguments after it are those of an Axis, as floats.
+# Where output element x lies in the input. The arguments after it are those of a ResizedAxis, as floats.
 _POSITIONS: dict[str, Any] = {
     "asymmetric": lambda x, size, length, scale, *_: x / scale,
     "half_pixel": lambda x, size, length, scale, *_: (x + 0.5) / scale - 0.5,
@@ -47,7 +47,7 @@ _ROUNDINGS: dict[str, Callable[[Number], Number]] = {
 }
 
 
-def resize(node: Node) -> Any:
+def resize(node: OnnxNode) -> Any:
     transformation = node["coordinate_transformation_mode"]
     for name, known in (
         ("coordinate_transformation_mode", _POSITIONS),
@@ -57,8 +57,8 @@ def resize(node: Node) -> Any:
         if node[name] not in known:
             raise RefusedError(f"it is not valid ONNX: it has {name}={node[name]}")
 
-    def write(kernel: Kernel, x: Tensor, *given: Tensor | None) -> Any:
-        def positions(axis: Axis) -> Any:
+    def write(kernel: KernelWriter, x: Tensor, *given: Tensor | None) -> Any:
+        def positions(axis: ResizedAxis) -> Any:
             def position(at: Number) -> Scalar:
                 return _POSITIONS[transformation](*(kernel.number(each, "float32") for each in (at, *axis[1:])))
 
@@ -99,7 +99,7 @@ def _whole(value: Scalar) -> Scalar:
     return value.apply("math.floor").to("index") if isinstance(value, Number) else int(value)
 
 
-def _axes(kernel: Kernel, node: Node, x: Tensor, region: Any, scales: Any, lengths: Any) -> list[Axis]:
+def _axes(kernel: KernelWriter, node: OnnxNode, x: Tensor, region: Any, scales: Any, lengths: Any) -> list[ResizedAxis]:
     numbers = [axis % x.rank for axis in node["axes"] or range(x.rank)]
     sizes, policy = [x.shape[axis] for axis in numbers], node["keep_aspect_ratio_policy"]
     if lengths:
@@ -125,13 +125,15 @@ def _axes(kernel: Kernel, node: Node, x: Tensor, region: Any, scales: Any, lengt
         )
     ends = elements(node, 1, region) if node["coordinate_transformation_mode"] == "tf_crop_and_resize" else []
     return [
-        Axis(*each, *ends[at :: len(sizes)])
+        ResizedAxis(*each, *ends[at :: len(sizes)])
         for at, each in enumerate(zip(numbers, sizes, lengths, scales, strict=True))
     ]
 
 
-def _nearest(kernel: Kernel, node: Node, x: Tensor, axes: Sequence[Axis], tables: Sequence[Tensor]) -> Any:
-    def sources(axis: Axis, table: Tensor) -> Any:
+def _nearest(
+    kernel: KernelWriter, node: OnnxNode, x: Tensor, axes: Sequence[ResizedAxis], tables: Sequence[Tensor]
+) -> Any:
+    def sources(axis: ResizedAxis, table: Tensor) -> Any:
         return kernel.elementwise(
             lambda at: within(_ROUNDINGS[node["nearest_mode"]](at).to("index"), axis.size).to("int32"), table
         )
@@ -150,7 +152,7 @@ def cubic(distance: Number, slope: float) -> Scalar:
     return where(distance <= 1, near, where(distance < 2, far, 0))
 
 
-def _filtered(kernel: Kernel, node: Node, x: Tensor, axis: Axis, positions: Tensor) -> Any:
+def _filtered(kernel: KernelWriter, node: OnnxNode, x: Tensor, axis: ResizedAxis, positions: Tensor) -> Any:
     """To shrink without aliasing, the filter is widened."""
     real = "float64" if x.dtype == "float64" else "float32"
     narrowing = minimum(axis.scale, np.float32(1)) if node["antialias"] else 1

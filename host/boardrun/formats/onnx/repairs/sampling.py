@@ -6,8 +6,8 @@ from typing import Any
 
 from boardrun.formats.onnx.repairs.operands import integers
 from boardrun.formats.onnx.repairs.resize import cubic
-from boardrun.formats.onnx.values import Node
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.formats.onnx.values import OnnxNode
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import Number, Scalar, maximum, minimum, where
 from boardrun.kernels.mlir.positions import unravel, within
 from boardrun.kernels.mlir.suppression import DROPPED, choose_boxes, overlap
@@ -15,12 +15,12 @@ from boardrun.kernels.mlir.suppression import DROPPED, choose_boxes, overlap
 _FAR = 1e9  # outside any image, and still an index
 
 
-def affine_grid(node: Node) -> Any:
+def affine_grid(node: OnnxNode) -> Any:
     def unit(index: Number, size: Scalar) -> Scalar:
         at, extent = index.to("float32"), index.like(size).to("float32")
         return where(extent > 1, at * 2 / (extent - 1) - 1, -1) if node["align_corners"] else (at * 2 + 1) / extent - 1
 
-    def write(kernel: Kernel, theta: Tensor, given: Tensor) -> Any:
+    def write(kernel: KernelWriter, theta: Tensor, given: Tensor) -> Any:
         def element(batch: Number, *at: Number) -> Number:
             units = map(unit, at[-2::-1], sizes[::-1])
             terms = (theta[batch, at[-1], column].to("float32") * each for column, each in enumerate(units))
@@ -33,7 +33,7 @@ def affine_grid(node: Node) -> Any:
     return node.kernel(write)
 
 
-def grid_sample(node: Node) -> Any:
+def grid_sample(node: OnnxNode) -> Any:
     mode, padding, margin = node["mode"], node["padding_mode"], 0 if node["align_corners"] else 0.5
 
     def folded(at: Number, size: Number) -> Scalar:
@@ -65,7 +65,7 @@ def grid_sample(node: Node) -> Any:
             found.append((index, where(padding == "zeros" and ~index.equals(place.to("index")), 0, weight)))
         return found
 
-    def write(kernel: Kernel, x: Tensor, grid: Tensor) -> Any:
+    def write(kernel: KernelWriter, x: Tensor, grid: Tensor) -> Any:
         def element(batch: Number, channel: Number, *at: Number) -> Any:
             axes = [
                 taps(grid[batch, *at, len(at) - 1 - axis].to("float32"), size) for axis, size in enumerate(x.shape[2:])
@@ -83,8 +83,8 @@ def grid_sample(node: Node) -> Any:
     return node.kernel(write)
 
 
-def suppress(node: Node) -> Any:
-    def write(kernel: Kernel, boxes: Tensor, scores: Tensor, most: Any, threshold: Any, lowest: Any) -> Any:
+def suppress(node: OnnxNode) -> Any:
+    def write(kernel: KernelWriter, boxes: Tensor, scores: Tensor, most: Any, threshold: Any, lowest: Any) -> Any:
         def corners(batch: Number, box: Number) -> list[Number]:
             a, b, c, d = (boxes[batch, box, at] for at in range(4))
             if node["center_point_box"]:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from boardrun.formats.onnx.repairs.operands import integers
-from boardrun.formats.onnx.values import Node, Value
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.formats.onnx.values import OnnxNode, Value
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import Number, Scalar, where
 from boardrun.kernels.mlir.positions import from_start, is_index, require_lengths, within, wrapped
 
@@ -21,10 +21,10 @@ _REDUCTIONS: dict[str, Callable[[Number, Number], Number]] = {
 }
 
 
-def scatter_elements(node: Node) -> Any:
+def scatter_elements(node: OnnxNode) -> Any:
     """Each element looks through the updates of its own row."""
 
-    def write(kernel: Kernel, x: Tensor, indices: Tensor, updates: Tensor) -> Any:
+    def write(kernel: KernelWriter, x: Tensor, indices: Tensor, updates: Tensor) -> Any:
         def element(*at: Number) -> Any:
             def step(place: Number, value: Number) -> Scalar:
                 is_own = from_start(indices.along(axis, place, row).to("index"), x.shape[axis]).equals(at[axis])
@@ -44,10 +44,10 @@ def scatter_elements(node: Node) -> Any:
     return node.kernel(write)
 
 
-def check_points(node: Node) -> None:
+def check_points(node: OnnxNode) -> None:
     """IREE's ScatterND makes one flat index of each point, in which a part that is out of range goes unseen."""
 
-    def write(kernel: Kernel, x: Tensor, indices: Tensor) -> None:
+    def write(kernel: KernelWriter, x: Tensor, indices: Tensor) -> None:
         def holds(*at: Number) -> Number:
             parts = (is_index(indices[*at, part], x.shape[part], from_end=True) for part in range(depth))
             return reduce(Number.__and__, parts)
@@ -66,8 +66,8 @@ def check_points(node: Node) -> None:
     node.kernel(write, node[0], node[1])
 
 
-def update_cache(node: Node) -> Any:
-    def write(kernel: Kernel, cache: Tensor, update: Tensor, starts: Tensor | None) -> Any:
+def update_cache(node: OnnxNode) -> Any:
+    def write(kernel: KernelWriter, cache: Tensor, update: Tensor, starts: Tensor | None) -> Any:
         def element(*at: Number) -> Scalar:
             index = at[axis] - (starts[at[0]].to("index") if starts else 0)
             index = wrapped(index, cache.shape[axis]) if node["mode"] == "circular" else index
@@ -84,14 +84,14 @@ def update_cache(node: Node) -> Any:
     return node.kernel(write, node[0], node[1], node[2])
 
 
-def compress(node: Node) -> Value:
+def compress(node: OnnxNode) -> Value:
     indices = node[1].then("NonZero").then("Squeeze", [0])
     source: Value = node[0].then("Reshape", [-1]) if node["axis"] is None else node[0]
     return source.then("Gather", indices, axis=node["axis"] or 0)
 
 
-def one_hot(node: Node) -> Any:
-    def write(kernel: Kernel, indices: Tensor, given: Tensor, values: Tensor) -> Any:
+def one_hot(node: OnnxNode) -> Any:
+    def write(kernel: KernelWriter, indices: Tensor, given: Tensor, values: Tensor) -> Any:
         def element(*at: Number) -> Scalar:
             index = from_start(indices[*at[:axis], *at[axis + 1 :]].to("int64"), at[axis].like(depth).to("int64"))
             return where(index.equals(at[axis].to("int64")), values[1], values[0])
@@ -102,8 +102,8 @@ def one_hot(node: Node) -> Any:
     return node.kernel(write, node[0], node[1] if node[1].tensor else node[1].to("int64"), node[2])
 
 
-def reverse_sequences(node: Node) -> Any:
-    def write(kernel: Kernel, x: Tensor, lengths: Tensor) -> Any:
+def reverse_sequences(node: OnnxNode) -> Any:
+    def write(kernel: KernelWriter, x: Tensor, lengths: Tensor) -> Any:
         def element(*at: Number) -> Number:
             length = lengths[at[node["batch_axis"]]].to("index")
             return x.along(time, within(where(at[time] < length, length - 1 - at[time], at[time]), x.shape[time]), at)

@@ -8,34 +8,34 @@ from onnx import helper
 
 from boardrun.formats.onnx.repairs.control_flow import stack
 from boardrun.formats.onnx.repairs.operands import constant
-from boardrun.formats.onnx.values import Node, Value
+from boardrun.formats.onnx.values import OnnxNode, Value
 from boardrun.rewriting.expansion import MOST_PARTS
 from boardrun.rewriting.repairs import RefusedError
 
 
-def _sequence(node: Node, items: Sequence[Value]) -> Value:
+def _sequence(node: OnnxNode, items: Sequence[Value]) -> Value:
     element = items[0].type if items else helper.make_tensor_type_proto(0, None)
     return Value(node.builder, "", helper.make_sequence_type_proto(element), items=list(items))
 
 
-def _position(node: Node, place: int, default: int = 0, *, may_end: bool = False) -> int:
+def _position(node: OnnxNode, place: int, default: int = 0, *, may_end: bool = False) -> int:
     length, position = len(node[0].items), int(constant(node, place).item()) if node[place] else default
     if not -length <= position < length + may_end:
         raise RefusedError(f"it is not valid ONNX: a sequence of {length} has no position {position}")
     return position + length if position < 0 else position
 
 
-def _insert(node: Node) -> Value:
+def _insert(node: OnnxNode) -> Value:
     at = _position(node, 2, len(items := node[0].items), may_end=True)
     return _sequence(node, [*items[:at], node[1], *items[at:]])
 
 
-def _erase(node: Node) -> Value:
+def _erase(node: OnnxNode) -> Value:
     at, items = _position(node, 1, -1), node[0].items
     return _sequence(node, items[:at] + items[at + 1 :])
 
 
-def _split(node: Node) -> Value:
+def _split(node: OnnxNode) -> Value:
     size, lengths = node[0].shape[axis := node["axis"]], constant(node, 1) if node[1] else np.array(1)
     if not lengths.ndim:
         if not isinstance(size, int):
@@ -44,17 +44,17 @@ def _split(node: Node) -> Value:
             raise RefusedError(f"it makes a sequence of over {MOST_PARTS:,} tensors; export the model with a loop")
         lengths = np.diff([*range(0, size, int(lengths)), size])
     parts = node.builder.add(
-        Node(node.builder, "Split", [node[0], lengths.tolist()], {"axis": axis}, [True] * len(lengths))
+        OnnxNode(node.builder, "Split", [node[0], lengths.tolist()], {"axis": axis}, [True] * len(lengths))
     )
     return _sequence(node, parts if node[1] or node["keepdims"] else [each.then("Squeeze", [axis]) for each in parts])
 
 
-def _join(node: Node) -> Any:
+def _join(node: OnnxNode) -> Any:
     first, *others = items = node[0].items
     return stack(items, node["axis"]) if node["new_axis"] else first.then("Concat", *others, axis=node["axis"])
 
 
-OPERATORS: dict[str, Callable[[Node], Any]] = {
+OPERATORS: dict[str, Callable[[OnnxNode], Any]] = {
     "ConcatFromSequence": _join,
     "SequenceAt": lambda node: node[0].items[_position(node, 1)],
     "SequenceConstruct": lambda node: _sequence(node, node.inputs),

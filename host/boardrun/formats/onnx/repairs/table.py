@@ -24,7 +24,7 @@ from boardrun.formats.onnx.repairs import (
 )
 from boardrun.formats.onnx.repairs.arithmetic import each
 from boardrun.formats.onnx.repairs.operands import is_computed
-from boardrun.formats.onnx.values import Node
+from boardrun.formats.onnx.values import OnnxNode
 from boardrun.kernels.mlir import maths
 from boardrun.kernels.mlir.numbers import Number
 from boardrun.kernels.mlir.positions import gather_points
@@ -32,11 +32,11 @@ from boardrun.kernels.mlir.products import matrix_product
 from boardrun.rewriting.repairs import Repair, refuse
 
 
-def _is(*starts: str) -> Callable[[Node], bool]:
+def _is(*starts: str) -> Callable[[OnnxNode], bool]:
     return lambda node: node.dtype.startswith(starts)
 
 
-def _computed(*places: int) -> Callable[[Node], bool]:
+def _computed(*places: int) -> Callable[[OnnxNode], bool]:
     return lambda node: is_computed(node, *places)
 
 
@@ -44,11 +44,11 @@ def _microsoft(names: str) -> str:
     return " ".join(f"com.microsoft.{name}" for name in names.split())
 
 
-def _casts(*starts: str) -> Callable[[Node], bool]:
+def _casts(*starts: str) -> Callable[[OnnxNode], bool]:
     return lambda node: node.dtype.startswith(starts) or dtypes.target_of(node).startswith(starts)
 
 
-def _has_negative(place: int) -> Callable[[Node], bool]:
+def _has_negative(place: int) -> Callable[[OnnxNode], bool]:
     return lambda node: bool(node[place] and (node[place].array < 0).any())
 
 
@@ -61,7 +61,7 @@ _SUMS = (
     "RNN InstanceNormalization GroupNormalization LayerNormalization LpNormalization LRN MeanVarianceNormalization"
 )
 
-REPAIRS: list[Repair[Node]] = [
+REPAIRS: list[Repair[OnnxNode]] = [
     # Dtypes.
     Repair("keeps sums in 16 bits", _SUMS, dtypes.in_dtype("float32"), _is(*dtypes.NARROW_FLOATS)),
     Repair(

@@ -4,24 +4,24 @@ import math
 from typing import Any
 
 from boardrun.formats.onnx.opsets import add_upgraded
-from boardrun.formats.onnx.values import Node, Value
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.formats.onnx.values import OnnxNode, Value
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import Number
 from boardrun.rewriting.repairs import RefusedError
 
 
-def _only(node: Node, *names: str) -> None:
+def _only(node: OnnxNode, *names: str) -> None:
     if others := [f"{name}={value}" for name, value in node.attributes.items() if value and name not in names]:
         raise RefusedError(f"it has {', '.join(others)}; export the model without onnxruntime's optimizer")
 
 
-def normalization(node: Node) -> list[Value]:
+def normalization(node: OnnxNode) -> list[Value]:
     if any(node.wanted[1:]):
         raise RefusedError("it has outputs for training; export the model for inference")
     return [node[0].then("RMSNormalization", node[1], **node.attributes)]
 
 
-def skip_normalization(node: Node) -> list[Any]:
+def skip_normalization(node: OnnxNode) -> list[Any]:
     if any(node.wanted[1:3]):
         raise RefusedError("it has outputs for training; export the model for inference")
     operator, count = ("RMSNormalization", 1) if "Simplified" in node.operator else ("LayerNormalization", 2)
@@ -32,15 +32,15 @@ def skip_normalization(node: Node) -> list[Any]:
     return [normalized, None, None, total]
 
 
-def as_standard(node: Node) -> list[Value]:
+def as_standard(node: OnnxNode) -> list[Value]:
     """onnxruntime had these before ONNX did."""
-    return add_upgraded(Node(node.builder, node.operator, node.inputs, node.attributes, node.wanted), 19)
+    return add_upgraded(OnnxNode(node.builder, node.operator, node.inputs, node.attributes, node.wanted), 19)
 
 
-def packed_product(node: Node) -> Any:
+def packed_product(node: OnnxNode) -> Any:
     """Each column of weights is quantized in blocks, with the first number in a byte's lowest bits."""
 
-    def write(kernel: Kernel, packed: Tensor, scales: Tensor, zeros: Tensor | None) -> Any:
+    def write(kernel: KernelWriter, packed: Tensor, scales: Tensor, zeros: Tensor | None) -> Any:
         def unpacked(table: Tensor, column: Number, at: Number) -> Any:
             byte = table[column, at // (8 // bits)].to("int32")
             return (byte >> (at % (8 // bits) * bits).to("int32") & 2**bits - 1).to(scales.dtype)
@@ -62,7 +62,7 @@ def packed_product(node: Node) -> Any:
     return product + node[5] if node[5] else product
 
 
-def fused_product(node: Node) -> Any:
+def fused_product(node: OnnxNode) -> Any:
     def transposed(x: Value) -> Value:
         return x.then("Transpose", perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2]) if x.rank > 1 else x
 
@@ -71,7 +71,7 @@ def fused_product(node: Node) -> Any:
     return first.then("MatMul", second) * node.attributes.get("alpha", 1)
 
 
-def rotary(node: Node) -> Any:
+def rotary(node: OnnxNode) -> Any:
     """Its positions may be only the first one."""
     _only(node, "interleaved", "num_heads", "rotary_embedding_dim", "scale")
     x, positions, cosines, sines = node.inputs
@@ -86,10 +86,10 @@ def rotary(node: Node) -> Any:
     return x.then("RotaryEmbedding", cosines, sines, positions, **options)
 
 
-def grouped_attention(node: Node) -> Any:
+def grouped_attention(node: OnnxNode) -> Any:
     """Only with a cache that grows by each call's tokens, and no padding."""
 
-    def check(kernel: Kernel, query: Tensor, past: Tensor | None, last: Tensor) -> None:
+    def check(kernel: KernelWriter, query: Tensor, past: Tensor | None, last: Tensor) -> None:
         length = query.shape[1] + (past.shape[2] if past else 0)
         last = last.reshape([math.prod(last.shape)])
         misfits = kernel.total([], last.shape[0], lambda at: (~last[at].equals(last[at].like(length - 1))).to("int32"))
@@ -104,7 +104,7 @@ def grouped_attention(node: Node) -> Any:
     heads, parts = [node["num_heads"], *[node["kv_num_heads"]] * 2], node.inputs[:3]
     if not node[1]:
         widths = [node[0].shape[-1] // sum(heads) * count for count in heads]
-        parts = node.builder.add(Node(node.builder, "Split", [node[0], widths], {"axis": 2}, [True] * 3))
+        parts = node.builder.add(OnnxNode(node.builder, "Split", [node[0], widths], {"axis": 2}, [True] * 3))
     for at in (0, 1) if node["do_rotary"] else ():  # the queries and the keys
         first = node[3].then("Shape", start=2, end=3) if node[3] else [0]
         options = {
@@ -112,7 +112,7 @@ def grouped_attention(node: Node) -> Any:
             "interleaved": node["rotary_interleaved"],
             "rotary_embedding_dim": 2 * node[7].shape[1],
         }
-        parts[at] = rotary(Node(node.builder, "RotaryEmbedding", [parts[at], first, node[7], node[8]], options))
+        parts[at] = rotary(OnnxNode(node.builder, "RotaryEmbedding", [parts[at], first, node[7], node[8]], options))
     node.kernel(check, node[0], node[3], node[5])
     options = {
         "q_num_heads": heads[0],
@@ -121,4 +121,4 @@ def grouped_attention(node: Node) -> Any:
         "scale": node["scale"] or None,
         "softcap": node["softcap"],
     }
-    return node.builder.add(Node(node.builder, "Attention", [*parts, None, node[3], node[4]], options, [True] * 3))
+    return node.builder.add(OnnxNode(node.builder, "Attention", [*parts, None, node[3], node[4]], options, [True] * 3))

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from boardrun.formats.onnx.repairs.layout import padded
 from boardrun.formats.onnx.repairs.operands import constant
 from boardrun.formats.onnx.repairs.products import centred
-from boardrun.formats.onnx.values import Node, Value
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.formats.onnx.values import OnnxNode, Value
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import Number, Scalar, maximum, where
 from boardrun.kernels.mlir.positions import is_index, unravel, within
 from boardrun.rewriting.repairs import RefusedError
@@ -38,7 +38,7 @@ class Window(NamedTuple):
         return self.before, self.source(self.outputs - 1, self.taps - 1) + 1 - self.size
 
 
-def _options(node: Node) -> list[Any]:
+def _options(node: OnnxNode) -> list[Any]:
     """For each axis: the taps, stride, dilation, and the two pads."""
     taps = node["kernel_shape"] or node[1].shape[2:]
     if not all(isinstance(each, int) for each in taps):
@@ -47,7 +47,7 @@ def _options(node: Node) -> list[Any]:
     return list(zip(taps, node["strides"] or ones, node["dilations"] or ones, pads, pads[len(taps) :], strict=False))
 
 
-def _windows(node: Node, sizes: Sequence[Scalar]) -> list[Window]:
+def _windows(node: OnnxNode, sizes: Sequence[Scalar]) -> list[Window]:
     def window(size: Scalar, taps: int, stride: int, dilation: int, before: Scalar, after: Scalar) -> Window:
         span = (taps - 1) * dilation + 1
         if node["auto_pad"].startswith("SAME"):
@@ -62,10 +62,10 @@ def _windows(node: Node, sizes: Sequence[Scalar]) -> list[Window]:
     return [window(size, *options) for size, options in zip(sizes, _options(node), strict=True)]
 
 
-def check_image(node: Node) -> None:
+def check_image(node: OnnxNode) -> None:
     """For what a repair of the IR cannot see: a loop of our own, or an empty output, which IREE folds away."""
 
-    def write(kernel: Kernel, x: Tensor) -> None:
+    def write(kernel: KernelWriter, x: Tensor) -> None:
         for window in _windows(node, x.shape[2:]):
             if isinstance(window.outputs, Number) or window.outputs <= 0:
                 kernel.require(kernel.number(window.outputs > 0, "bool"), "an image that is no smaller than its window")
@@ -77,7 +77,7 @@ def check_image(node: Node) -> None:
         node.kernel(write, node[0])
 
 
-def has_edges(node: Node) -> bool:
+def has_edges(node: OnnxNode) -> bool:
     return bool(any(node["pads"] or ()) or node["auto_pad"].startswith("SAME") or node["ceil_mode"])
 
 
@@ -85,8 +85,8 @@ def _lowest(dtype: str) -> float:
     return -math.inf if "float" in dtype else integer_range(dtype)[0]
 
 
-def padded_first(node: Node) -> list[Value]:
-    def write(kernel: Kernel, x: Tensor) -> Any:
+def padded_first(node: OnnxNode) -> list[Value]:
+    def write(kernel: KernelWriter, x: Tensor) -> Any:
         return padded(
             kernel, x, [(0, 0), (0, 0), *(each.pads for each in _windows(node, x.shape[2:]))], "constant", filling
         )
@@ -102,10 +102,10 @@ def padded_first(node: Node) -> list[Value]:
     return node.again(node[0].then("Pad", pads, node[0].like(filling)) if any(pads) else node[0], **_PLAIN)
 
 
-def average_pool(node: Node) -> Any:
+def average_pool(node: OnnxNode) -> Any:
     """Scales each mean by the share of its window that counts."""
 
-    def factors(kernel: Kernel, window: Window, dtype: str) -> Any:
+    def factors(kernel: KernelWriter, window: Window, dtype: str) -> Any:
         def factor(output: Number) -> Scalar:
             places = (window.source(output, tap) for tap in range(window.taps))
             return window.taps / sum(where((at >= first) & (at < end), kernel.number(1, dtype), 0) for at in places)
@@ -113,7 +113,7 @@ def average_pool(node: Node) -> Any:
         first, end = (-window.before, window.size + window.after) if node["count_include_pad"] else (0, window.size)
         return kernel.compute([window.outputs], factor)
 
-    def write(kernel: Kernel, x: Tensor, means: Tensor) -> Any:
+    def write(kernel: KernelWriter, x: Tensor, means: Tensor) -> Any:
         tables = [factors(kernel, each, x.dtype) for each in _windows(node, x.shape[2:])]
         return kernel.compute(
             means.shape, lambda *at: math.prod((t[i] for t, i in zip(tables, at[2:], strict=True)), start=means[at])
@@ -122,22 +122,22 @@ def average_pool(node: Node) -> Any:
     return node.kernel(write, node[0], *padded_first(node))
 
 
-def norm_pool(node: Node) -> Any:
+def norm_pool(node: OnnxNode) -> Any:
     x, exponent = node[0].then("Abs"), node["p"]
     powers = x.then("Pow", x.like(exponent))
     if node.operator == "GlobalLpPool":
         total = powers.then("ReduceSum", list(range(2, x.rank)))
     else:
         options = {name: value for name, value in node.attributes.items() if name != "p"}
-        (means,) = padded_first(Node(node.builder, "AveragePool", [powers], options))
+        (means,) = padded_first(OnnxNode(node.builder, "AveragePool", [powers], options))
         total = means * math.prod(node["kernel_shape"])
     return total.then("Pow", x.like(1 / exponent))
 
 
-def max_pool_by_loop(node: Node) -> Any:
+def max_pool_by_loop(node: OnnxNode) -> Any:
     """With the flat index of each maximum."""
 
-    def write(kernel: Kernel, x: Tensor) -> Any:
+    def write(kernel: KernelWriter, x: Tensor) -> Any:
         def element(batch: Number, channel: Number, *at: Number) -> tuple[Number, Number]:
             def step(tap: Number, best: Number, found: Number) -> tuple[Scalar, Scalar]:
                 taps = unravel(tap, [each.taps for each in windows])
@@ -161,7 +161,7 @@ def max_pool_by_loop(node: Node) -> Any:
     return node.kernel(write, node[0])
 
 
-def transposed_convolution(node: Node) -> Any:
+def transposed_convolution(node: OnnxNode) -> Any:
     """A convolution with the weights reversed, over the input with zeros between its elements."""
     options, group = _options(node), node["group"]
 
@@ -176,7 +176,7 @@ def transposed_convolution(node: Node) -> Any:
             before = (maximum(full - length, 0) + (node["auto_pad"] != "SAME_UPPER")) // 2
         return reach - before, length + reach
 
-    def spread(kernel: Kernel, x: Tensor) -> Any:
+    def spread(kernel: KernelWriter, x: Tensor) -> Any:
         def element(batch: Number, channel: Number, *at: Number) -> Scalar:
             indices, is_element = [], True
             for index, size, (first, _), (_, stride, *_) in zip(at, x.shape[2:], axes, options, strict=True):
@@ -187,7 +187,7 @@ def transposed_convolution(node: Node) -> Any:
         axes = [edges(*each) for each in enumerate(x.shape[2:])]
         return kernel.compute([*x.shape[:2], *(length for _, length in axes)], element)
 
-    def reverse(kernel: Kernel, w: Tensor) -> Any:
+    def reverse(kernel: KernelWriter, w: Tensor) -> Any:
         def element(output: Number, channel: Number, *at: Number) -> Number:
             taps = (size - 1 - index for size, index in zip(w.shape[2:], at, strict=True))
             return w[output // w.shape[1] * channels + channel, output % w.shape[1], *taps]
@@ -199,7 +199,7 @@ def transposed_convolution(node: Node) -> Any:
     return image.then("Conv", weights, node[2], group=group, dilations=node["dilations"])
 
 
-def has_gaps_at_the_end(node: Node) -> bool:
+def has_gaps_at_the_end(node: OnnxNode) -> bool:
     """Whether SAME would make a transposed convolution longer than its last window reaches."""
     options, more = _options(node), node["output_padding"] or repeat(0)
     gaps = (
@@ -209,14 +209,14 @@ def has_gaps_at_the_end(node: Node) -> bool:
     return node["auto_pad"].startswith("SAME") and not node["output_shape"] and any(gaps)
 
 
-def is_plain_integer_convolution(node: Node) -> bool:
+def is_plain_integer_convolution(node: OnnxNode) -> bool:
     has_zero_points = all(node[place] and not node[place].rank for place in (2, 3))
     pads = node["pads"] or []
     return has_zero_points and node[0].rank == 4 and node["auto_pad"] == "NOTSET" and pads[:2] == pads[2:]
 
 
-def integer_convolution(node: Node) -> Any:
-    def write(kernel: Kernel, x: Tensor, w: Tensor) -> Tensor:
+def integer_convolution(node: OnnxNode) -> Any:
+    def write(kernel: KernelWriter, x: Tensor, w: Tensor) -> Tensor:
         def term(batch: Number, output: Number, *at: Number) -> Number:
             channel, *taps = unravel(at[-1], w.shape[1:])
             places = (each.source(*pair) + each.before for each, *pair in zip(windows, at, taps, strict=False))
@@ -233,9 +233,9 @@ def integer_convolution(node: Node) -> Any:
     return node.kernel(write, centred(node[0], node[2]), centred(node[1], zeros))
 
 
-def by_groups(node: Node) -> Any:
+def by_groups(node: OnnxNode) -> Any:
     def parts(value: Value | None, axis: int) -> Sequence[Any]:
-        split = Node(node.builder, "Split", [value], {"axis": axis, "num_outputs": count}, [True] * count)
+        split = OnnxNode(node.builder, "Split", [value], {"axis": axis, "num_outputs": count}, [True] * count)
         return node.builder.add(split) if value else [None] * count
 
     count = node["group"]
@@ -244,10 +244,10 @@ def by_groups(node: Node) -> Any:
     return first.then("Concat", *others, axis=1)
 
 
-def unpool(node: Node) -> Any:
+def unpool(node: OnnxNode) -> Any:
     """An element looks for its own index among those of the windows that hold it."""
 
-    def write(kernel: Kernel, x: Tensor, indices: Tensor) -> Any:
+    def write(kernel: KernelWriter, x: Tensor, indices: Tensor) -> Any:
         def element(batch: Number, channel: Number, *at: Number) -> Any:
             def step(place: Number, value: Number) -> Scalar:
                 backs, near = unravel(place, spans), []

@@ -7,9 +7,9 @@ from typing import Any
 
 from boardrun.formats.tflite.repairs.layout import constant
 from boardrun.formats.tflite.repairs.quantization import differs, real
-from boardrun.formats.tflite.rewriter import Node
+from boardrun.formats.tflite.rewriter import TfliteNode
 from boardrun.kernels.mlir.choosing import extreme_indices
-from boardrun.kernels.mlir.kernel import Kernel
+from boardrun.kernels.mlir.kernel import KernelWriter
 from boardrun.kernels.mlir.numbers import Number
 from boardrun.kernels.mlir.products import matrix_product
 from boardrun.rewriting.repairs import RefusedError
@@ -24,14 +24,14 @@ COMPARISONS: dict[str, Callable[[Number, Number], Number]] = {
 }
 
 
-def compare(node: Node) -> None:
+def compare(node: TfliteNode) -> None:
     holds = COMPARISONS[node.name]
     if node[0].dtype == "int16" and differs(node[0], node[1]):
         raise RefusedError("its inputs have different scales, which LiteRT ignores in int16; give them one")
     node.elementwise((lambda x, y: holds(real(x, node[0]), real(y, node[1]))) if differs(node[0], node[1]) else holds)
 
 
-def gelu(node: Node) -> None:
+def gelu(node: TfliteNode) -> None:
     def rise(x: Number) -> Number:
         if node["approximate"]:
             return ((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).apply("math.tanh")
@@ -40,7 +40,7 @@ def gelu(node: Node) -> None:
     node.elementwise(lambda x: x * 0.5 * (1 + rise(x)))
 
 
-def bucketize(node: Node) -> None:
+def bucketize(node: TfliteNode) -> None:
     def bucket(x: Number) -> Number:
         passed = ((x.to("float32") >= float(each)).to("int32") for each in node["boundaries"])
         return sum(passed, x.code.number(0, "int32"))
@@ -48,7 +48,7 @@ def bucketize(node: Node) -> None:
     node.elementwise(bucket)
 
 
-def position_of_extreme(node: Node) -> None:
+def position_of_extreme(node: TfliteNode) -> None:
     axis = constant(node, 1).item() % len(node[0].shape)
     node.kernel(
         lambda kernel, x: extreme_indices(kernel, x, axis, node.output.dtype, is_largest=node.name == "ARG_MAX"),
@@ -56,8 +56,8 @@ def position_of_extreme(node: Node) -> None:
     )
 
 
-def product(node: Node) -> None:
-    def write(kernel: Kernel, first: Any, second: Any) -> Any:
+def product(node: TfliteNode) -> None:
+    def write(kernel: KernelWriter, first: Any, second: Any) -> Any:
         def transposed(x: Any) -> Any:
             return kernel.compute([*x.shape[:-2], x.shape[-1], x.shape[-2]], lambda *at: x[*at[:-2], at[-1], at[-2]])
 

@@ -5,14 +5,14 @@ from typing import Any
 from flatbuffers import flexbuffers
 
 from boardrun.formats.tflite.repairs.quantization import as_float
-from boardrun.formats.tflite.rewriter import Node
-from boardrun.kernels.mlir.kernel import Kernel
+from boardrun.formats.tflite.rewriter import TfliteNode
+from boardrun.kernels.mlir.kernel import KernelWriter
 from boardrun.kernels.mlir.numbers import Number, Scalar, equal, where
 from boardrun.kernels.mlir.suppression import DROPPED, choose_boxes, overlap
 from boardrun.rewriting.repairs import RefusedError
 
 
-def postprocess(node: Node) -> None:
+def postprocess(node: TfliteNode) -> None:
     """The rows past the number of detections are zero."""
     options = {"detections_per_class": 100, "use_regular_nms": False} | flexbuffers.Loads(node.operator.options)
     most, classes = int(options["max_detections"]), int(options["num_classes"])
@@ -21,7 +21,7 @@ def postprocess(node: Node) -> None:
     for tensor, shape in zip(node.operator.outputs, [(1, most, 4), (1, most), (1, most), (1,)], strict=True):
         tensor.shape, tensor.signature = shape, ()  # files leave these out
 
-    def write(kernel: Kernel, encodings: Any, predictions: Any, anchors: Any) -> list[Any]:
+    def write(kernel: KernelWriter, encodings: Any, predictions: Any, anchors: Any) -> list[Any]:
         def score(box: Scalar, class_: Scalar) -> Scalar:
             value = predictions[0, box, class_ + (predictions.shape[2] - classes)]  # past the background's
             return where(value >= options["nms_score_threshold"], value, DROPPED)
@@ -66,7 +66,7 @@ def _side(sides: list[Any], side: Number, box: Number) -> Scalar:
     return where(side < 2, where(side < 1, top, left), where(side < 3, bottom, right))
 
 
-def _by_class(kernel: Kernel, scores: Any, each: int, most: int, overlaps: Any) -> Any:
+def _by_class(kernel: KernelWriter, scores: Any, each: int, most: int, overlaps: Any) -> Any:
     """Each class chooses its own boxes, and the best of all those are kept. Returns their boxes and classes."""
 
     def score(at: Number) -> Scalar:
@@ -82,7 +82,7 @@ def _by_class(kernel: Kernel, scores: Any, each: int, most: int, overlaps: Any) 
     return kernel.compute([most], result)
 
 
-def _by_best_class(kernel: Kernel, scores: Any, most: int, overlaps: Any) -> Any:
+def _by_best_class(kernel: KernelWriter, scores: Any, most: int, overlaps: Any) -> Any:
     """Each box takes part once, with its best class."""
     labels = choose_boxes(kernel, scores, 1, None)
     highest = kernel.compute([1, 1, scores.shape[1]], lambda _, __, box: scores[0, box, labels[0, 0, box].at_least(0)])

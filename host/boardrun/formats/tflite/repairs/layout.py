@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from boardrun.formats.tflite.folding import fold
-from boardrun.formats.tflite.rewriter import Node
-from boardrun.kernels.mlir.kernel import Kernel
+from boardrun.formats.tflite.rewriter import TfliteNode
+from boardrun.kernels.mlir.kernel import KernelWriter
 from boardrun.kernels.mlir.numbers import Number, Scalar, where
 from boardrun.kernels.mlir.positions import slice_range
 from boardrun.rewriting.expansion import check_computed_constant
@@ -16,13 +16,13 @@ from boardrun.rewriting.repairs import RefusedError
 from boardrun.tensors.arrays import numpy_dtype
 
 
-def constant(node: Node, place: int) -> Any:
+def constant(node: TfliteNode, place: int) -> Any:
     if (value := fold(node.rewriter.subgraph, node[place])) is None:
         raise RefusedError(f"its input {place} is not a constant; export the model with static shapes")
     return value
 
 
-def strided_slice(node: Node) -> None:
+def strided_slice(node: TfliteNode) -> None:
     strides = constant(node, 3).tolist()
 
     def is_set(mask: str, entry: int) -> bool:
@@ -39,7 +39,7 @@ def strided_slice(node: Node) -> None:
     def bound(tensor: Any, place: int, entry: int) -> Scalar:
         return tensor[entry].to("index") if node[place].data is None else int(node[place].array[entry])
 
-    def write(kernel: Kernel, x: Any, begins: Any, ends: Any, _: Any) -> Any:
+    def write(kernel: KernelWriter, x: Any, begins: Any, ends: Any, _: Any) -> Any:
         shape, sources, sizes = [], [], iter(x.shape)  # each source is a start, a stride and an axis of the output
         for entry in entries(x.rank):
             if entry is not None and is_set("newAxis", entry):
@@ -63,13 +63,13 @@ def strided_slice(node: Node) -> None:
     node.kernel(write)
 
 
-def is_plain_slice(node: Node) -> bool:
+def is_plain_slice(node: TfliteNode) -> bool:
     has_options = node["offset"] or node["ellipsisMask"] or node["newAxisMask"] or node["shrinkAxisMask"]
     are_constant = all(node[place].data is not None for place in (1, 2, 3))
     return are_constant and not has_options and node[3].array.tolist() == [1] * len(node[0].shape)
 
 
-def split_without_rest(node: Node) -> None:
+def split_without_rest(node: TfliteNode) -> None:
     """A size of -1 stands for what the others leave."""
     sizes, whole = constant(node, 1), node[0].sizes[constant(node, 2).item()]
     if whole < 0:
@@ -77,8 +77,8 @@ def split_without_rest(node: Node) -> None:
     node.again(node[0], node.constant(np.where(sizes < 0, whole - sizes.sum() - 1, sizes).astype(sizes.dtype)))
 
 
-def gather(node: Node) -> None:
-    def write(kernel: Kernel, x: Any, indices: Any) -> Any:
+def gather(node: TfliteNode) -> None:
+    def write(kernel: KernelWriter, x: Any, indices: Any) -> Any:
         axis, batch = node["axis"] % x.rank, node["batchDims"] + indices.rank * (node["batchDims"] < 0)
         indices, end = kernel.fitted(indices, [*x.shape[:batch], *indices.shape[batch:]]), axis + indices.rank - batch
         shape = [*x.shape[:axis], *indices.shape[batch:], *x.shape[axis + 1 :]]
@@ -89,16 +89,16 @@ def gather(node: Node) -> None:
     node.kernel(write)
 
 
-def select_rows(node: Node) -> None:
-    def write(kernel: Kernel, rows: Any, chosen: Any, other: Any) -> Any:
+def select_rows(node: TfliteNode) -> None:
+    def write(kernel: KernelWriter, rows: Any, chosen: Any, other: Any) -> Any:
         rows, other = kernel.fitted(rows, chosen.shape[:1]), kernel.fitted(other, chosen.shape)
         return kernel.compute(chosen.shape, lambda *at: where(rows[at[0]], chosen[at], other[at]))
 
     node.kernel(write)
 
 
-def one_hot(node: Node) -> None:
-    def write(kernel: Kernel, indices: Any, _: Any, on: Any, off: Any) -> Any:
+def one_hot(node: TfliteNode) -> None:
+    def write(kernel: KernelWriter, indices: Any, _: Any, on: Any, off: Any) -> Any:
         def element(*at: Number) -> Scalar:
             return where(indices[*at[:axis], *at[axis + 1 :]].to("index").equals(at[axis]), on.item(), off.item())
 
@@ -108,15 +108,15 @@ def one_hot(node: Node) -> None:
     node.kernel(write)
 
 
-def fill(node: Node) -> None:
-    def write(kernel: Kernel, sizes: Any, value: Any) -> Any:
+def fill(node: TfliteNode) -> None:
+    def write(kernel: KernelWriter, sizes: Any, value: Any) -> Any:
         shape = [each.to("index") for each in sizes] if node[0].data is None else node[0].array.tolist()
         return kernel.compute(shape, lambda *at: value.item())
 
     node.kernel(write)
 
 
-def densify(node: Node) -> None:
+def densify(node: TfliteNode) -> None:
     """The levels of a sparse tensor are its axes, and then those of a block, each dense or compressed."""
     sparse, form = node[0], node[0].stored.sparsity
     order, blocked = list(form.traversalOrder), [] if form.blockMap is None else list(form.blockMap)

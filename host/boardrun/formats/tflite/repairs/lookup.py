@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from boardrun.formats.tflite.rewriter import Node
-from boardrun.kernels.mlir.kernel import Kernel
+from boardrun.formats.tflite.rewriter import TfliteNode
+from boardrun.kernels.mlir.kernel import KernelWriter
 from boardrun.kernels.mlir.numbers import Number
 from boardrun.tensors.arrays import Array
 
@@ -15,8 +15,8 @@ _BITS = 7  # a segment of the table covers the inputs that differ only in these
 _SEGMENTS = 2**16 >> _BITS
 
 
-def interpolated(node: Node) -> None:
-    def write(kernel: Kernel, x: Any, table: Any) -> Any:
+def interpolated(node: TfliteNode) -> None:
+    def write(kernel: KernelWriter, x: Any, table: Any) -> Any:
         def element(stored: Number) -> Any:
             segment, offset = (stored.to("int32") - _LOWEST) >> _BITS, stored.to("int32") & 2**_BITS - 1
             start, end = table[segment].to("int32"), table[segment + 1].to("int32")
@@ -27,7 +27,7 @@ def interpolated(node: Node) -> None:
     node.kernel(write, [node[0], node.constant(_table(node))])
 
 
-def _table(node: Node) -> Array:
+def _table(node: TfliteNode) -> Array:
     """Each entry is moved by half the error in the middle of its segment."""
     x = np.linspace(_LOWEST, _HIGHEST, 2 * _SEGMENTS + 1) * node[0].scale
     with np.errstate(all="ignore"):
@@ -37,7 +37,7 @@ def _table(node: Node) -> Array:
     return np.asarray(np.clip(ends - np.append(np.rint(errors / 2), 0), _LOWEST, _HIGHEST), np.int16)
 
 
-def _function(node: Node, x: Array) -> Any:
+def _function(node: TfliteNode, x: Array) -> Any:
     if node.name == "LOG":
         return np.where(x > 0, np.log(x), _LOWEST * node.output.scale)
     if node.name == "RSQRT":

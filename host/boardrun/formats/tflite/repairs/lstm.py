@@ -8,9 +8,9 @@ from boardrun.formats.tflite.repairs import fixed_point
 from boardrun.formats.tflite.repairs.fixed_point import saturated, scaled, shifted
 from boardrun.formats.tflite.repairs.quantization import activated, is_quantized
 from boardrun.formats.tflite.repairs.recurrent import in_time_order, operands, over_time
-from boardrun.formats.tflite.rewriter import Node
+from boardrun.formats.tflite.rewriter import TfliteNode
 from boardrun.kernels.mlir import maths
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import Number, Scalar, where
 from boardrun.rewriting.repairs import RefusedError
 
@@ -21,7 +21,7 @@ _PEEPHOLES = {INPUT: 9, FORGET: 10, OUTPUT: 11}
 _GATE_SCALE = 2**-12
 
 
-def lstm(node: Node) -> None:
+def lstm(node: TfliteNode) -> None:
     if node["kernelType"] or node["diagonalRecurrentTensors"]:
         raise RefusedError("it has kernelType=BASIC or diagonalRecurrentTensors; export it as a plain LSTM")
     is_plain_int8 = node[0].dtype == "int8" and not node[_NORM + FORGET] and len(node.operator.intermediates) == 5
@@ -34,7 +34,7 @@ def lstm(node: Node) -> None:
 class _Floats:
     """The order of the work, and its arithmetic in floats."""
 
-    def __init__(self, node: Node, kernel: Kernel, tensors: Sequence[Any]) -> None:
+    def __init__(self, node: TfliteNode, kernel: KernelWriter, tensors: Sequence[Any]) -> None:
         self.node, self.kernel, self.tensors = node, kernel, tensors
         self.gates = [gate for gate in range(4) if tensors[_WEIGHTS + gate]]  # the input gate may be left out
 
@@ -113,7 +113,7 @@ class _Floats:
 
 
 class _Integers(_Floats):
-    def __init__(self, node: Node, kernel: Kernel, tensors: Sequence[Any]) -> None:
+    def __init__(self, node: TfliteNode, kernel: KernelWriter, tensors: Sequence[Any]) -> None:
         super().__init__(node, kernel, tensors)
         self._unprojected, self._cell_bits = node.operator.intermediates[4], round(math.log2(node[_STATE].scale))
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from boardrun.formats.tflite.graph import Tensor
+from boardrun.formats.tflite.graph import TfliteTensor
 from boardrun.formats.tflite.repairs.fixed_point import saturated, scaled
-from boardrun.formats.tflite.rewriter import Node
+from boardrun.formats.tflite.rewriter import TfliteNode
 from boardrun.kernels.mlir.numbers import Number, Scalar, where
 from boardrun.rewriting.repairs import RefusedError
 from boardrun.tensors.arrays import Array, integer_range
@@ -18,21 +18,21 @@ _BOUNDS = {0: (-math.inf, math.inf), 1: (0, math.inf), 2: (-1, 1), 3: (0, 6)}
 _TANH = 4
 
 
-def is_quantized(tensor: Tensor | None) -> bool:
+def is_quantized(tensor: TfliteTensor | None) -> bool:
     return bool(tensor and tensor.scales and "int" in tensor.dtype)
 
 
-def real(x: Number, tensor: Tensor) -> Number:
+def real(x: Number, tensor: TfliteTensor) -> Number:
     return (x.to("int32") - tensor.zero_point).to("float32") * tensor.scale if is_quantized(tensor) else x
 
 
-def stored(value: Number, tensor: Tensor) -> Number:
+def stored(value: Number, tensor: TfliteTensor) -> Number:
     lowest, highest = (bound - tensor.zero_point for bound in integer_range(tensor.dtype))
     steps = (value.to("float32") / tensor.scale).clamp(lowest, min(highest, 2**31 - 128)).apply("math.round")
     return (steps.to("int32") + tensor.zero_point).to(tensor.dtype)
 
 
-def real_array(tensor: Tensor) -> Array:
+def real_array(tensor: TfliteTensor) -> Array:
     """Of a constant."""
     if not is_quantized(tensor):
         return np.asarray(tensor.array, np.float32)
@@ -41,7 +41,7 @@ def real_array(tensor: Tensor) -> Array:
     return np.asarray(steps * np.reshape(tensor.scales, along), np.float32)
 
 
-def quantize(node: Node) -> None:
+def quantize(node: TfliteNode) -> None:
     source, target = node[0], node.output
 
     def requantized(x: Number) -> Number:
@@ -53,7 +53,7 @@ def quantize(node: Node) -> None:
     node.elementwise(requantized if is_quantized(source) else lambda x: stored(x, target))
 
 
-def as_float(node: Node, tensor: Any) -> Any:
+def as_float(node: TfliteNode, tensor: Any) -> Any:
     if not is_quantized(tensor):
         return tensor
     if tensor.data is not None:
@@ -61,7 +61,7 @@ def as_float(node: Node, tensor: Any) -> Any:
     return node.elementwise(lambda x: real(x, tensor), [tensor], node.new(tensor, "float32"))
 
 
-def in_float(node: Node) -> None:
+def in_float(node: TfliteNode) -> None:
     inputs = [as_float(node, tensor) for tensor in node.operator.inputs]
     if not is_quantized(node.output):
         node.again(*inputs)
@@ -69,26 +69,26 @@ def in_float(node: Node) -> None:
         node.add("QUANTIZE", [node.again(*inputs, outputs=[node.new(node.output, "float32")])], node.output)
 
 
-def has_extreme_factor(product: Node) -> bool:
+def has_extreme_factor(product: TfliteNode) -> bool:
     """Returns whether TOSA lacks the shift that would scale it, as when a converter saw only zeros in its output."""
     if not is_quantized(product.output):
         return False
     return bool(product[0].scale * product[1].scale / product.output.scale >= 2**28)
 
 
-def requantized_first(node: Node) -> None:
-    def requantized(tensor: Tensor) -> Tensor:
+def requantized_first(node: TfliteNode) -> None:
+    def requantized(tensor: TfliteTensor) -> TfliteTensor:
         same = replace(node.new(tensor), scales=node.output.scales, zero_points=node.output.zero_points)
         return node.add("QUANTIZE", [tensor], same) if differs(tensor, node.output) else tensor
 
     node.again(*map(requantized, node.operator.inputs))
 
 
-def differs(first: Tensor, second: Tensor) -> bool:
+def differs(first: TfliteTensor, second: TfliteTensor) -> bool:
     return is_quantized(first) and (first.scales, first.zero_points) != (second.scales, second.zero_points)
 
 
-def activated(x: Number, activation: int, tensor: Tensor | None = None) -> Scalar:
+def activated(x: Number, activation: int, tensor: TfliteTensor | None = None) -> Scalar:
     """`x` is a float, or a stored value of `tensor`."""
     if activation == _TANH and x.is_float:
         return x.apply("math.tanh")
@@ -102,12 +102,12 @@ def activated(x: Number, activation: int, tensor: Tensor | None = None) -> Scala
     return where(x < bounds[0], bounds[0], where(x > bounds[1], bounds[1], x)) if activation else x
 
 
-def separate_activation(node: Node) -> None:
+def separate_activation(node: TfliteNode) -> None:
     plain = node.again(outputs=[node.new(node.output)], fusedActivationFunction=0)
     node.elementwise(lambda x: activated(x, node["fusedActivationFunction"], node.output), [plain])
 
 
-def cast(node: Node) -> None:
+def cast(node: TfliteNode) -> None:
     def element(x: Number) -> Number:
         x = (x ^ -128).to("uint8") if node[0].was_unsigned else x
         return x.to("uint8").to("int8") ^ -128 if node.output.was_unsigned else x.to(node.output.dtype)
@@ -115,7 +115,7 @@ def cast(node: Node) -> None:
     node.elementwise(element)
 
 
-def in_int32(node: Node) -> None:
+def in_int32(node: TfliteNode) -> None:
     """For an operator that needs the stored bytes themselves, and not their twins."""
 
     def widened(tensor: Any) -> Any:
@@ -126,13 +126,13 @@ def in_int32(node: Node) -> None:
     node.add("CAST", [result], node.output)
 
 
-def is_mistyped_weight(node: Node, tensor: Tensor | None) -> bool:
+def is_mistyped_weight(node: TfliteNode, tensor: TfliteTensor | None) -> bool:
     """Old converters gave the int8 weights of a float layer the type uint8."""
     return bool(tensor and tensor.was_unsigned and tensor.data is not None and node[0].dtype == "float32")
 
 
-def with_signed_weights(node: Node) -> None:
-    def signed(tensor: Tensor) -> Tensor:
+def with_signed_weights(node: TfliteNode) -> None:
+    def signed(tensor: TfliteTensor) -> TfliteTensor:
         return replace(tensor, data=tensor.data ^ 0x80, zero_points=(0,) * len(tensor.scales), was_unsigned=False)
 
     node.again(*(signed(each) if is_mistyped_weight(node, each) else each for each in node.operator.inputs))

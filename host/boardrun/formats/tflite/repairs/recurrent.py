@@ -6,18 +6,18 @@ from typing import Any
 from boardrun.formats.tflite.repairs.fixed_point import saturated, scaled
 from boardrun.formats.tflite.repairs.quantization import activated, as_float, is_quantized
 from boardrun.formats.tflite.repairs.state import variable_tensor
-from boardrun.formats.tflite.rewriter import Node
-from boardrun.kernels.mlir.kernel import Kernel, Tensor
+from boardrun.formats.tflite.rewriter import TfliteNode
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import Number, Scalar, where
 
 
-def operands(node: Node) -> list[Any]:
+def operands(node: TfliteNode) -> list[Any]:
     """Without the variables. A float layer gets its 8-bit weights as floats."""
     inputs = [None if tensor and tensor.is_variable else tensor for tensor in node.operator.inputs]
     return inputs if is_quantized(node[0]) else [as_float(node, tensor) for tensor in inputs]
 
 
-def in_time_order(kernel: Kernel, node: Node, x: Tensor, batch: int, width: Scalar) -> Any:
+def in_time_order(kernel: KernelWriter, node: TfliteNode, x: Tensor, batch: int, width: Scalar) -> Any:
     """The input as [time, batch, feature]."""
     if x.rank == 2:
         return kernel.fitted(x, [batch, width]).reshape([1, batch, width])
@@ -26,7 +26,11 @@ def in_time_order(kernel: Kernel, node: Node, x: Tensor, batch: int, width: Scal
 
 
 def over_time(
-    kernel: Kernel, node: Node, steps: Scalar, advance: Callable[..., Sequence[Tensor]], places: Sequence[int]
+    kernel: KernelWriter,
+    node: TfliteNode,
+    steps: Scalar,
+    advance: Callable[..., Sequence[Tensor]],
+    places: Sequence[int],
 ) -> Any:
     """`advance(time, *states)` gives the next states, which are the inputs at `places`. The first is the output."""
 
@@ -45,8 +49,8 @@ def over_time(
     return outputs if node["timeMajor"] else kernel.compute([batch, steps, width], lambda b, t, c: outputs[t, b, c])
 
 
-def rnn(node: Node) -> None:
-    def write(kernel: Kernel, x: Any, weights: Any, recurrent: Any, bias: Any, _: None) -> Any:
+def rnn(node: TfliteNode) -> None:
+    def write(kernel: KernelWriter, x: Any, weights: Any, recurrent: Any, bias: Any, _: None) -> Any:
         def advance(time: Number, state: Any) -> list[Tensor]:
             fed_back = kernel.total(state.shape, units, lambda b, unit, c: state[b, c] * recurrent[unit, c])
             activation = node["fusedActivationFunction"]
@@ -63,7 +67,7 @@ def rnn(node: Node) -> None:
     node.kernel(write, operands(node))
 
 
-def svdf(node: Node) -> None:
+def svdf(node: TfliteNode) -> None:
     """Each filter keeps its last few features, and weighs them. LiteRT ignores the activation of an integer one."""
     variable, rank, is_integer = variable_tensor(node, 4), node["rank"], is_quantized(node[0])
     source, state, target = node[0], node[4], node.output
@@ -83,7 +87,7 @@ def svdf(node: Node) -> None:
         steps = scaled(total, state.scale * node[2].scale / target.scale) + target.zero_point
         return saturated(steps, "int8").to("int8")
 
-    def write(kernel: Kernel, x: Any, weights: Any, by_age: Any, bias: Any, _: None) -> Any:
+    def write(kernel: KernelWriter, x: Any, weights: Any, by_age: Any, bias: Any, _: None) -> Any:
         batch, (filters, length) = state.shape[0], by_age.shape
         x = kernel.fitted(x, [batch, weights.shape[1]])
         earlier = variable.load(kernel).reshape([batch, filters, length])

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from boardrun.formats.tflite.repairs.layout import constant
-from boardrun.formats.tflite.rewriter import Node
-from boardrun.kernels.mlir.kernel import Kernel
+from boardrun.formats.tflite.rewriter import TfliteNode
+from boardrun.kernels.mlir.kernel import KernelWriter
 from boardrun.kernels.mlir.numbers import Number
 from boardrun.rewriting.repairs import RefusedError
 from boardrun.tensors.arrays import Array
 
 
-def _positions(node: Node, axis: int) -> tuple[Array, int]:
+def _positions(node: TfliteNode, axis: int) -> tuple[Array, int]:
     """Where each output row or column lies in the input, in float32 as LiteRT has it, and the input's size."""
     size, count = node[0].sizes[axis], int(constant(node, 1)[axis - 1])
     if size < 0:
@@ -22,8 +22,8 @@ def _positions(node: Node, axis: int) -> tuple[Array, int]:
     return (np.arange(count, dtype=np.float32) + np.float32(0.5 * node["halfPixelCenters"])) * scale, size
 
 
-def resize_nearest(node: Node) -> None:
-    def write(kernel: Kernel, x: Any, rows: Any, columns: Any) -> Any:
+def resize_nearest(node: TfliteNode) -> None:
+    def write(kernel: KernelWriter, x: Any, rows: Any, columns: Any) -> Any:
         shape = [x.shape[0], *rows.shape, *columns.shape, x.shape[3]]
         return kernel.compute(shape, lambda batch, row, column, channel: x[batch, rows[row], columns[column], channel])
 
@@ -32,7 +32,7 @@ def resize_nearest(node: Node) -> None:
     node.kernel(write, [node[0], *(node.constant(table.astype(np.int32)) for table in tables)])
 
 
-def resize_bilinear(node: Node) -> None:
+def resize_bilinear(node: TfliteNode) -> None:
     """An integer is interpolated with weights of 10 bits."""
     is_integer, tables = "int" in node[0].dtype, []
     for axis in 1, 2:
@@ -46,7 +46,7 @@ def resize_bilinear(node: Node) -> None:
         tables += [np.clip([lower, np.ceil(at)], 0, size - 1).astype(np.int32)]
         tables += [np.rint(share * 1024).astype(np.int32) if is_integer else share.astype(np.float32)]
 
-    def write(kernel: Kernel, x: Any, rows: Any, downward: Any, columns: Any, rightward: Any) -> Any:
+    def write(kernel: KernelWriter, x: Any, rows: Any, downward: Any, columns: Any, rightward: Any) -> Any:
         wide = {"int8": "int32", "int16": "int64"}.get(x.dtype, x.dtype)
 
         def mixed(pair: list[Number], share: Number) -> Number:

@@ -5,40 +5,40 @@ from typing import Any
 
 import numpy as np
 
-from boardrun.formats.tflite.graph import Operator, Subgraph, Tensor
-from boardrun.formats.tflite.rewriter import Node
-from boardrun.kernels.mlir.kernel import Kernel
+from boardrun.formats.tflite.graph import Operator, TfliteSubgraph, TfliteTensor
+from boardrun.formats.tflite.rewriter import TfliteNode
+from boardrun.kernels.mlir.kernel import KernelWriter
 from boardrun.rewriting.repairs import RefusedError
 from boardrun.tensors.arrays import Array
 
 
 class Variable:
-    def __init__(self, node: Node, key: object, first: Array) -> None:
+    def __init__(self, node: TfliteNode, key: object, first: Array) -> None:
         self._name, self._first = f"state{node.rewriter.variables.setdefault(key, len(node.rewriter.variables))}", first
 
-    def load(self, kernel: Kernel) -> Any:
+    def load(self, kernel: KernelWriter) -> Any:
         return kernel.load(self._name, self._first)
 
-    def store(self, kernel: Kernel, value: Any) -> None:
+    def store(self, kernel: KernelWriter, value: Any) -> None:
         kernel.store(self._name, self._first, value)
 
 
-def variable_tensor(node: Node, place: int) -> Variable:
+def variable_tensor(node: TfliteNode, place: int) -> Variable:
     tensor = node[place]
     if not tensor.is_variable:
         raise RefusedError(f"its state, input {place}, is not a variable tensor, as LiteRT needs it to be")
     return Variable(node, tensor, _zeros(tensor))
 
 
-def read_resource(node: Node) -> None:
+def read_resource(node: TfliteNode) -> None:
     node.kernel(_resource(node, node.output).load, [])
 
 
-def assign_resource(node: Node) -> None:
+def assign_resource(node: TfliteNode) -> None:
     node.kernel(_resource(node, node[1]).store, [node[1]], [])
 
 
-def call_once(node: Node) -> None:
+def call_once(node: TfliteNode) -> None:
     """Its assignments become first values, so nothing is left to call."""
     for operator in node.rewriter.originals[node["initSubgraphIndex"]].operators:
         if operator.name != "VAR_HANDLE" and (operator.name != "ASSIGN_VARIABLE" or operator.inputs[1].data is None):
@@ -47,7 +47,7 @@ def call_once(node: Node) -> None:
             )
 
 
-OPERATORS: dict[str, Callable[[Node], None]] = {
+OPERATORS: dict[str, Callable[[TfliteNode], None]] = {
     "VAR_HANDLE": lambda node: None,
     "CALL_ONCE": call_once,
     "READ_VARIABLE": read_resource,
@@ -55,7 +55,7 @@ OPERATORS: dict[str, Callable[[Node], None]] = {
 }
 
 
-def _resource(node: Node, like: Tensor) -> Variable:
+def _resource(node: TfliteNode, like: TfliteTensor) -> Variable:
     key, first = _key(node, node[0]), _zeros(like)
     for subgraph in node.rewriter.originals:
         for operator in _initializers(node, subgraph):
@@ -70,18 +70,18 @@ def _resource(node: Node, like: Tensor) -> Variable:
     return Variable(node, key, (first ^ 0x80).view(np.int8) if first.dtype == np.uint8 else first)
 
 
-def _initializers(node: Node, subgraph: Subgraph) -> Iterator[Operator]:
+def _initializers(node: TfliteNode, subgraph: TfliteSubgraph) -> Iterator[Operator]:
     for operator in subgraph.operators:
         if operator.name == "CALL_ONCE":
             yield from node.rewriter.originals[operator.options.initSubgraphIndex].operators
 
 
-def _key(node: Node, handle: Tensor) -> tuple[bytes, bytes]:
+def _key(node: TfliteNode, handle: TfliteTensor) -> tuple[bytes, bytes]:
     for operator in (operator for subgraph in node.rewriter.originals for operator in subgraph.operators):
         if operator.name == "VAR_HANDLE" and operator.outputs[0] is handle:
             return operator.options.container or b"", operator.options.sharedName or b""
     raise RefusedError("its variable is passed in from another subgraph; export the model without that loop")
 
 
-def _zeros(tensor: Tensor) -> Array:
+def _zeros(tensor: TfliteTensor) -> Array:
     return np.full(tensor.shape, tensor.zero_point if tensor.scales and tensor.dtype == "int8" else 0, tensor.dtype)

@@ -18,26 +18,26 @@ from boardrun.formats.tflite.repairs import (
     state,
 )
 from boardrun.formats.tflite.repairs.quantization import in_float, is_quantized
-from boardrun.formats.tflite.rewriter import Node
+from boardrun.formats.tflite.rewriter import TfliteNode
 from boardrun.kernels.mlir import maths
 from boardrun.kernels.mlir.numbers import where
 from boardrun.kernels.mlir.positions import gather_points
 from boardrun.rewriting.repairs import Repair, refuse
 
 
-def _each(function: Callable[..., Any]) -> Callable[[Node], Any]:
+def _each(function: Callable[..., Any]) -> Callable[[TfliteNode], Any]:
     return lambda node: node.elementwise(function)
 
 
-def _is(*dtypes: str) -> Callable[[Node], bool]:
+def _is(*dtypes: str) -> Callable[[TfliteNode], bool]:
     return lambda node: node.output.dtype in dtypes
 
 
-def _broadcasts(node: Node) -> bool:
+def _broadcasts(node: TfliteNode) -> bool:
     return bool(node[0].sizes[:-2] != node[1].sizes[:-2])
 
 
-REPAIRS: list[Repair[Node]] = [
+REPAIRS: list[Repair[TfliteNode]] = [
     # Where the int8 twin of a uint8 tensor does not serve.
     Repair(
         "takes old hybrid weights for unsigned",
