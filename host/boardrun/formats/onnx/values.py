@@ -144,7 +144,7 @@ class OnnxNode:
         return self.builder.add(replace(self, inputs=list(inputs), attributes=self.attributes | attributes))
 
     def kernel(self, write: Callable[..., Any], *inputs: Value | None) -> Any:
-        """`write` gets a Kernel and the tensors for `inputs`, by default the node's own."""
+        """`write` gets a KernelWriter and the tensors for `inputs`, by default the node's own."""
         return self.builder.kernel(write, *(inputs or self.inputs))
 
     def elementwise(self, function: Callable[..., Any], *inputs: Value) -> Any:

@@ -68,7 +68,7 @@ class TfliteNode:
         inputs: Sequence[Any] | None = None,
         outputs: Sequence[TfliteTensor] | None = None,
     ) -> None:
-        """`write` gets a KernelWriter and its tensors, by default for the node's own inputs, once their shapes are final."""
+        """Once shapes are final, `write` gets a KernelWriter and its tensors, by default the node's own inputs."""
         inputs = self.operator.inputs if inputs is None else inputs
         outputs = self.operator.outputs if outputs is None else outputs
         self.rewriter.add_kernel(write, inputs, outputs)
