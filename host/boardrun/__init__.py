@@ -20,17 +20,22 @@ if TYPE_CHECKING:
     from boardrun.client.memory import DeviceMemory, DeviceTensor
     from boardrun.client.model import Model
     from boardrun.compat.tflite import Interpreter
+    from boardrun.lab.history.report import History, history
+    from boardrun.results.bench_results import Results
     from boardrun.results.benchmark import Benchmark
+    from boardrun.results.comparison_report import Comparison
     from boardrun.results.profile import Profile
     from boardrun.results.result import Result
     from boardrun.results.verification import MismatchError, Verification
     from boardrun.transport.connecting import info
     from boardrun.transport.device_info import DeviceInfo
+    from boardrun.workflows.compare import compare
     from boardrun_proto.signature import Signature
 
 __all__ = [
     "Benchmark",
     "BusyError",
+    "Comparison",
     "ConnectError",
     "CrashError",
     "DeadlineError",
@@ -40,6 +45,7 @@ __all__ = [
     "DeviceTensor",
     "Error",
     "ExecutionSession",
+    "History",
     "InputError",
     "Interpreter",
     "MismatchError",
@@ -47,28 +53,36 @@ __all__ = [
     "ModelError",
     "Profile",
     "Result",
+    "Results",
     "Signature",
     "Verification",
+    "compare",
     "connect",
+    "history",
     "info",
 ]
 
 # Imported on first use, so that `boardrun --help` pays for neither NumPy nor gRPC.
 _HOMES = {
     "Benchmark": "boardrun.results.benchmark",
+    "Comparison": "boardrun.results.comparison_report",
     "Device": "boardrun.client.device",
     "DeviceInfo": "boardrun.transport.device_info",
     "DeviceMemory": "boardrun.client.memory",
     "DeviceTensor": "boardrun.client.memory",
     "ExecutionSession": "boardrun.client.execution_session",
+    "History": "boardrun.lab.history.report",
     "Interpreter": "boardrun.compat.tflite",
     "MismatchError": "boardrun.results.verification",
     "Model": "boardrun.client.model",
     "Profile": "boardrun.results.profile",
     "Result": "boardrun.results.result",
+    "Results": "boardrun.results.bench_results",
     "Signature": "boardrun_proto.signature",
     "Verification": "boardrun.results.verification",
+    "compare": "boardrun.workflows.compare",
     "connect": "boardrun.client.device",
+    "history": "boardrun.lab.history.report",
     "info": "boardrun.transport.connecting",
 }
 

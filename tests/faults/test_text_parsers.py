@@ -16,8 +16,7 @@ from boardrun.formats.signature_file import read_signature_file
 from boardrun.lab.journal import Journal, read_journal
 from boardrun.lab.suite_file import read_suite
 from boardrun.links.address import parse_address
-from boardrun.results.large_files import read_condensed
-from boardrun.results.results_file import case_from_json, results_to_json
+from boardrun.results.results_file import read_condensed, results_to_json
 from boardrun.shells.ssh.host_keys import KnownKeys
 from boardrun_agent.queue.board_queue import BoardQueue
 from boardrun_agent.util.cpu import parse_cpu
@@ -98,13 +97,13 @@ def test_a_damaged_line_of_the_journal_costs_only_its_own_case(tmp_path, effort)
     @for_all(60 * effort, WORDS, EDITS, st.booleans())
     def _(name, edits, is_nested):
         cases = [made_case([100 + number], name=f"{name}{number}") for number in range(3)]
-        journal = Journal(path, len(cases), None)
+        journal = Journal(path, None)
         for case in cases:
             journal.add(case)
-        assert [case_from_json(fields) for _, fields in read_journal(path)] == cases
+        assert list(read_journal(path)) == cases
         first, second, third = path.read_bytes().splitlines()
         path.write_bytes(b"\n".join([first, b"[" * 100_000 * is_nested + damaged(second, edits), third]))
-        found = [case_from_json(fields) for _, fields in read_journal(path)]
+        found = list(read_journal(path))
         assert (found[0], found[-1]) == (cases[0], cases[2])
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from bs4 import BeautifulSoup
 
+import boardrun
 from boardrun.lab.history.trends import find_trend
 from boardrun.results.results_file import write_results
 from support import REPOSITORY
@@ -80,7 +81,21 @@ def test_the_page_and_the_json(nights):
     assert [len(article("svg")) for article in page("article")] == [1, 2, 1]  # two kinds never share a scale
     assert page.article.h3.b.text == "<b>stepped</b>" and "+20.0% at <night 7>" in page.article.text
     assert not page.select("script, link, [src]") and all(page.select(link["href"]) for link in page("a"))
-    assert "<b>stepped</b> on ssh://pi@rpi5: +20.0% at <night 7>" in cli("history", nights, "-o", nights / "h").stdout
+    row = cli("history", nights, "-o", nights / "h").stdout.splitlines()[1]
+    assert " ".join(row.split()) == "<b>stepped</b> ssh://pi@rpi5 cycles (pmu, call) 1,200 +20.0% at <night 7>"
+
+
+def test_python_keeps_variants_apart(tmp_path):
+    for night in range(8):
+        plain = replace(made_case([5000 if night < 4 else 6000], compiler=f"build {night // 4}"), variant="plain")
+        write_results(tmp_path / f"{night}.json", [made_case([1000]), plain], time=f"2026-01-0{night + 1}")
+    found = boardrun.history(str(tmp_path), tmp_path / "h.html")
+    default, plain = found.cases
+    assert (default.variant, default.changes, plain.variant) == ("default", (), "plain")
+    assert [(each.change_percent, each.notes) for each in plain.changes] == [
+        (20, ("compiler changed from build 0 to build 1",))
+    ]
+    assert "plain" in str(found) and "variant plain" in (tmp_path / "h.html").read_text()
 
 
 @pytest.mark.parametrize("change", [{"inputs": ("float32[2]",)}, {"threads": 2}, {"cold": True}])

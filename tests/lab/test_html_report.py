@@ -7,8 +7,8 @@ from bs4 import BeautifulSoup
 
 from boardrun.lab.html_report import write_report
 from boardrun.lab.outcome import Cell, SuiteOutcome
+from boardrun.results.case import Case
 from boardrun.results.comparison import compare_cases
-from boardrun.results.results_file import Case
 from support.results import made_case
 
 

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from boardrun.cli.bench_report import histogram, print_report
+from boardrun.results.bench_results import Results, results_blocks
+from boardrun.results.bench_tables import histogram
 from boardrun.results.results_file import read_results
+from boardrun.results.tables import as_text
 from support import REPOSITORY, require_program, wait_until
 from support.agents import running_agent
 from support.commands import cli
@@ -51,7 +53,7 @@ def test_flags_reach_the_device_and_json_is_the_saved_format(agent, address):
     assert json.loads(printed.stdout) == json.loads(saved) and agent.token not in saved
     (case,) = read_results(Path("r.json"))
     found = case.benchmark.conditions
-    assert (case.key, len(case.benchmark.samples)) == (("net.mlir", "main", address), 3)
+    assert (case.key, len(case.benchmark.samples)) == (("net.mlir", "main", address, "default"), 3)
     assert (found.inputs, found.cpus, found.cold, found.cooldown) == (("float32[5]",), (core,), True, 0.001)
 
 
@@ -135,9 +137,9 @@ def test_saving_never_replaces_another_kind_of_file():
     assert "a model" in cli("bench", "net.mlir", "-d", NO_SUCH_DEVICE, "--save=other.onnx", status=2).stderr
 
 
-def test_estimates_are_marked_and_an_emulators_times_left_out(capsys):
-    print_report([made_case([1000], source="estimated"), made_case([7], source="emulated", emulated=True, usecs=4321)])
-    printed = capsys.readouterr().out
+def test_estimates_are_marked_and_an_emulators_times_left_out():
+    cases = (made_case([1000], source="estimated"), made_case([7], source="emulated", emulated=True, usecs=4321))
+    printed = as_text(results_blocks(Results(cases)))
     assert printed.isascii() and "~1,000" in printed and "4,321" not in printed
 
 

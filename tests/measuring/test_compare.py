@@ -6,13 +6,14 @@ from dataclasses import replace
 import pytest
 from markdown_it import MarkdownIt
 
+import boardrun
 from boardrun.results.benchmark import Readings
 from boardrun.results.comparison import compare_cases
 from boardrun.results.results_file import write_results
 from support.commands import cli
 from support.results import made_case
 
-EXACT = {"source": "emulated", "scope": "kernels", "emulated": True}
+EXACT = {"source": "emulated", "scope": "kernels", "emulated": True, "bare_metal": True}
 
 
 def steady(cycles, **changes):
@@ -105,10 +106,8 @@ def test_a_single_sample_is_judged_only_if_it_is_exact():
 
 
 def test_one_sample_under_an_emulated_linux_is_not_exact():
-    linux = EXACT | {"versions": {"kernel": "6.1.0"}}
+    linux = EXACT | {"bare_metal": False, "cpu": "a name that ends in emulated"}
     assert one(made_case([100], **linux), made_case([103], **linux)).verdict == "no verdict"
-    bare = linux | {"cpu": "RV64GC, emulated"}
-    assert one(made_case([100], **bare), made_case([103], **bare)).verdict == "regression"
 
 
 def loaded(*medians):
@@ -233,3 +232,38 @@ def test_names_are_safe_on_any_terminal(compare):
 
 def test_both_spellings_of_an_accent_are_one_name():
     assert one(steady(1000, name="n\u00e9"), steady(2000, name="ne\u0301")).verdict == "regression"
+
+
+def test_variants_are_kept_apart(compare):
+    def both(default, plain):
+        return [steady(default), replace(steady(plain), variant="plain")]
+
+    printed = compare(both(1000, 5000), both(1000, 6000), "--json", status=1).stdout
+    found = [(case["variant"], case["change_percent"]) for case in json.loads(printed)["cases"]]
+    assert found == [("default", 0), ("plain", 20)]
+    assert "variant plain is missing" in compare(both(1000, 5000), [steady(1000)], status=1).stderr
+
+
+def test_a_changed_compiler_is_noted_and_an_unknown_one_is_not():
+    new = steady(1000, kernels="iree", compiler="3.15 abc")
+    notes = one(steady(1000, kernels="auto", compiler="3.14"), new).notes
+    assert notes == ("kernels changed from auto to iree", "compiler changed from 3.14 to 3.15 abc")
+    assert not one(steady(1000, kernels="iree"), new).notes
+
+
+def test_python_takes_results_or_paths_and_says_whether_it_passed(tmp_path):
+    old = boardrun.Results((steady(1000), steady(1000, name="b")))
+    old.save(tmp_path / "old.json")
+    assert boardrun.compare(str(tmp_path / "old.json"), old).passed
+
+    slower = boardrun.Results((steady(1100), steady(1000, name="b")))
+    assert not boardrun.compare(old, slower) and boardrun.compare(old, slower, threshold=11)
+    assert "cycles (pmu, call)" in str(boardrun.compare(old, slower))
+
+    fewer = boardrun.Results(old.cases[:1])
+    assert "is missing\nIt did not pass." in repr(boardrun.compare(old, fewer))
+    assert boardrun.compare(old, fewer, strict=False)
+    assert not boardrun.compare(old, boardrun.Results((steady(1000, threads=2),)), strict=False)
+    for threshold in (-1, float("nan"), "2"):
+        with pytest.raises(boardrun.InputError, match="threshold: expected a finite number"):
+            boardrun.compare(old, old, threshold=threshold)

@@ -1,5 +1,6 @@
 """The format of saved results."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -7,8 +8,10 @@ import pytest
 
 from boardrun import InputError
 from boardrun.results.benchmark import Readings
-from boardrun.results.results_file import Case, case_from_json, case_to_json, read_results, write_results
+from boardrun.results.case import Case
+from boardrun.results.results_file import case_from_json, case_to_json, read_results, write_results
 from support.results import made_case
+from support.stored_files import FIXTURES
 
 
 def test_cases_come_back_as_they_were(tmp_path):
@@ -44,7 +47,7 @@ def test_statistics_are_written_but_never_read():
         ('"usecs": 10.0', '"usecs": 1e999', "samples[0].usecs: expected a number from 0"),
         ('"cpu": "cortex-a76",', "", 'conditions: expected the key "cpu"'),
         ('"passed"', '"fine"', "cases[0].status: expected 'passed'"),
-        ('"second"', '"net.onnx"', "cases[1] has the name, function and device of cases[0]"),
+        ('"second"', '"net.onnx"', "cases[1] has the name, function, device and variant of cases[0]"),
     ],
 )
 def test_bad_files_are_refused(tmp_path, old, new, message):
@@ -54,3 +57,29 @@ def test_bad_files_are_refused(tmp_path, old, new, message):
     with pytest.raises(InputError) as caught:
         read_results(path)
     assert message in str(caught.value) and str(path) in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("source", "cpu", "lists_kernel", "is_exact"),
+    [
+        ("emulated", "RV64GC, emulated", True, True),  # a bare core of QEMU listed the host's kernel
+        ("emulated", "Cortex-M4", False, True),  # behind a GDB server
+        ("simulated", "Ibex", True, True),
+        ("emulated", "Cortex-A53", True, False),
+        ("pmu", "Cortex-M4", False, False),
+    ],
+)
+def test_a_file_that_does_not_say_whether_a_core_was_bare(source, cpu, lists_kernel, is_exact):
+    versions = {"kernel": "6.1"} if lists_kernel else {}
+    fields = case_to_json(made_case([5], source=source, scope="kernels", cpu=cpu, versions=versions))
+    del fields["benchmark"]["conditions"]["bare_metal"]
+    assert case_from_json(json.loads(json.dumps(fields))).benchmark.is_exact == is_exact
+
+
+def test_a_file_of_an_earlier_release_has_the_default_variant():
+    on_host, on_core = read_results(FIXTURES / "eb1e67b/results.json")
+    assert (on_host.benchmark.is_exact, on_core.benchmark.is_exact) == (False, True)
+    conditions = on_core.benchmark.conditions
+    assert (on_core.variant, conditions.kernels, conditions.compiler) == ("default", "auto", None)
+    (compiled_elsewhere,) = read_results(FIXTURES / "839466e/results.json")
+    assert compiled_elsewhere.benchmark.conditions.kernels is None

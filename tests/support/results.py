@@ -1,7 +1,7 @@
 """Results to compare."""
 
 from boardrun.results.benchmark import Benchmark, Conditions, Sample
-from boardrun.results.results_file import Case
+from boardrun.results.case import Case
 
 _CONDITIONS = {
     "arch": "aarch64",

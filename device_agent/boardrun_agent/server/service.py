@@ -77,6 +77,7 @@ class AgentService:
             ),
             emulated=facts.emulated,
             is_microcontroller=facts.is_microcontroller,
+            bare_metal=facts.bare_metal,
             occupancy=pb.Occupancy(**vars(occupancy)),
         )
 

@@ -76,13 +76,14 @@ def bench_command(
 
     MODEL is a .vmfb, .mlir, .onnx or .tflite file. Without --input, seeded inputs are made from its signature.
     """
-    from boardrun.cli import bench_report
     from boardrun.cli.running import notice
     from boardrun.client.device import connect_for, load_on
     from boardrun.client.model import loaded_of, with_layers
     from boardrun.compiler.shapes import calls_with
+    from boardrun.results.bench_results import Results, results_blocks
+    from boardrun.results.case import Case
     from boardrun.results.labels import git_commit, now
-    from boardrun.results.results_file import Case, results_to_json, write_results
+    from boardrun.results.results_file import results_to_json, write_results
     from boardrun.tensors.reading import read_inputs
     from boardrun.workflows.concurrently import distinct_addresses, on_each_device, print_failures
     from boardrun.workflows.fresh_loads import benchmark_fresh_loads
@@ -133,7 +134,7 @@ def bench_command(
                 if as_json:
                     printing.print_json(results_to_json(cases, **header))
                 else:
-                    bench_report.print_report(cases)
+                    printing.show(*results_blocks(Results(tuple(cases))))
     finally:
         print_failures(failures, addresses)
     if wrong:

@@ -38,11 +38,10 @@ def profile_command(
     Without --input, it makes seeded inputs.
     """
     from boardrun.client.device import connect_for, load_on
-    from boardrun.client.model import loaded_of
     from boardrun.compiler.shapes import calls_with
     from boardrun.results import traces
+    from boardrun.results.profile import profile_blocks
     from boardrun.tensors import reading
-    from boardrun.tensors.arrays import type_of
 
     if trace:
         traces.check_can_write(trace, guard.files_read())
@@ -52,28 +51,14 @@ def profile_command(
         signature = model.signature(function)
         arrays = reading.read_inputs(inputs, signature, device.info.limits["max_tensor_bytes"], cast=cast)
         profile = model.profile(*arrays, function=signature.name, dims=dims, timeout=timeout)
-        types = [str(type_of(each)) for each in arrays or loaded_of(model).seeded_inputs(signature.name, dims)]
     if trace:
         profile.save_trace(trace)
     if as_json:
         labels = {name: getattr(profile, name) for name in ("function", "cycle_source", "cycle_scope", "cycle_note")}
         printing.print_json(
             labels
-            | {"inputs": types}
+            | {"inputs": profile.inputs}
             | {name: list(map(asdict, getattr(profile, name))) for name in ("layers", "kernels")}
         )
         return
-    if profile.layers:
-        printing.print_layers(profile.layers, profile.cycle_source)
-        click.echo()
-    printing.print_kernels(profile.kernels, profile.cycle_source)
-    lacks_layers = profile.kernels and not profile.layers
-    printing.print_rows(
-        [
-            ("inputs", ", ".join(types)),
-            ("cycles", printing.describe_counting(profile.cycle_source, profile.cycle_scope)),
-            ("", profile.cycle_note),
-            ("usecs", printing.describe_time(profile.cycle_source, device.info.emulated)),
-            ("layers", "unknown, since boardrun did not compile this module" if lacks_layers else ""),
-        ]
-    )
+    printing.show(*profile_blocks(profile))

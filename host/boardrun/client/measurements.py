@@ -88,6 +88,7 @@ def _describe_conditions(origin: Origin, inputs: Iterable[object]) -> Conditions
         *(info.arch, info.cpu, info.features, info.vector_bits, info.engine, info.emulated, info.versions),
         *(origin.module_sha256, origin.compile_flags, tuple(map(str, inputs)), origin.threads),
         now(),
+        bare_metal=info.bare_metal,
         defaults_version=None if origin.compile_flags is None else RECIPE_VERSION,
     )
 
@@ -160,7 +161,7 @@ def decode_result(outputs: list[Any], counts: pb.Counts, layers: LayerMap) -> Re
     return Result(outputs, *_cost(counts), *_labels(counts), kernels)
 
 
-def decode_profile(function: str, result: pb.ProfileResult, table: Array, layers: LayerMap) -> Profile:
+def decode_profile(call: pb.Run, result: pb.ProfileResult, table: Array, layers: LayerMap, info: DeviceInfo) -> Profile:
     launches = [
         Launch(result.kernels[int(kernel)], start, usecs, _count(cycles), _count(instructions))
         for kernel, start, usecs, cycles, instructions in table.view("<f8").reshape(-1, len(Launch._fields)).tolist()
@@ -169,4 +170,15 @@ def decode_profile(function: str, result: pb.ProfileResult, table: Array, layers
     for launch in launches:
         by_kernel[launch.kernel].append(launch)
     rows = kernel_rows([(name, len(own), *sum_launches(own)) for name, own in by_kernel.items()], layers.names)
-    return Profile(function, rows, *_labels(result), launches, layers.rows(launches), layers.charge(launches))
+    return Profile(
+        function=call.function,
+        inputs=tuple(str(wire.decode_tensor(given.tensor)) for given in call.inputs),
+        layers=layers.rows(launches),
+        kernels=rows,
+        cycle_source=result.cycle_source,
+        cycle_scope=result.cycle_scope,
+        cycle_note=result.cycle_note,
+        emulated=info.emulated,
+        _launches=launches,
+        _works=layers.charge(launches),
+    )

@@ -130,9 +130,8 @@ class Model(Closable):
         """Finds what each layer and each kernel of a call costs. Inputs are as for `benchmark`."""
         with self._measuring(function, inputs, dims, timeout) as (call, payloads):
             batch = self._submit(payloads, profile=pb.Profile(call=call))
-        return decode_profile(
-            call.function, batch.results[0].profile, batch.data[0], self._loaded.layers[call.function]
-        )
+        layers = self._loaded.layers[call.function]
+        return decode_profile(call, batch.results[0].profile, batch.data[0], layers, self._loaded.session.info)
 
     def verify(self, *inputs: Any, function: str | None = None, dims: Mapping[str, int] | None = None) -> Verification:
         """Compares the device's outputs with those of the model's own framework, and finds the first wrong layer.

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from boardrun.lab.outcome import Cell
 from boardrun.lab.suite_file import CaseSpec, Suite
-from boardrun.results.comparison import Comparison, compare_cases
-from boardrun.results.large_files import read_condensed
-from boardrun.results.results_file import Case
+from boardrun.results.case import DEFAULT_VARIANT, Case
+from boardrun.results.comparison import CaseComparison, compare_cases
+from boardrun.results.results_file import read_condensed
 from boardrun_proto.errors import InputError
 
 
@@ -16,7 +16,9 @@ class Baseline:
     def __init__(self, suite: Suite) -> None:
         self._suite = suite
         path = suite.baseline
-        self.cases = {case.key: case for case in read_condensed(path)} if path else {}
+        saved = read_condensed(path) if path else ()
+        # A suite measures the default. The other variants, which `bench` may have saved, are no baseline for that.
+        self.cases = {case.key: case for case in saved if case.variant == DEFAULT_VARIANT}
         self._by_job = {(case.name, case.device): case for case in self.cases.values()}
         names = {spec.name for spec in suite.cases}
         devices = set(suite.devices)
@@ -35,11 +37,11 @@ class Baseline:
             return Cell(case, None)
         return Cell(case, self._compare(case, spec), self._suite.is_strict)
 
-    def _compare(self, case: Case, spec: CaseSpec) -> Comparison:
+    def _compare(self, case: Case, spec: CaseSpec) -> CaseComparison:
         old = self.cases.get(case.key) or self._by_job.get((case.name, case.device))
         if old and old.benchmark and case.benchmark and old.function != case.function:
             note = f"function changed from {old.function} to {case.function}"
-            change = Comparison(*case.key, "refused", notes=(note,))
+            change = CaseComparison(*case.key, "refused", notes=(note,))
         else:
             # A case that never loaded does not know its function.
             olds = [replace(old, function=case.function)] if old else []

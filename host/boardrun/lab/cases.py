@@ -13,7 +13,7 @@ from boardrun.client.measurements import call_as_benchmark
 from boardrun.client.model import Model, loaded_of, run_alone, with_layers
 from boardrun.compiler.shapes import calls_with
 from boardrun.lab.suite_file import CaseSpec, Suite
-from boardrun.results.results_file import Case
+from boardrun.results.case import Case
 from boardrun.results.verification import MismatchError, describe_failure
 from boardrun.tensors import reading
 from boardrun.tensors.arrays import Array, type_of

@@ -17,7 +17,7 @@ from boardrun.lab.scheduler import BOARD_FAULTS, Scheduler
 from boardrun.lab.suite_file import CaseSpec, Suite
 from boardrun.links.endpoint import Caller
 from boardrun.links.inventory import Entry
-from boardrun.results.results_file import Case
+from boardrun.results.case import Case, message_of
 from boardrun.tensors.arrays import Array
 from boardrun.transport.device_info import DeviceInfo
 from boardrun.transport.session import Session
@@ -35,8 +35,7 @@ class Job(NamedTuple):
 
 
 def error_case(spec: CaseSpec, device: str, error: Exception) -> Case:
-    message = str(error) if isinstance(error, Error | OSError) else repr(error)
-    return Case(spec.name, spec.function or "", device, None, "error", message)
+    return Case(spec.name, spec.function or "", device, None, "error", message_of(error))
 
 
 class Dispatch(Closable):

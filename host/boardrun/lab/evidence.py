@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from boardrun.lab.suite_file import Suite
-from boardrun.results.results_file import Case
+from boardrun.results.case import Case
 from boardrun.tensors.arrays import Array
 from boardrun.tensors.writing import Destination, write_outputs
 from boardrun.transport.session import Session
@@ -65,7 +65,7 @@ def _script(suite: Suite, case: Case) -> str:
 
 def _agent_log(session: Session) -> str:
     try:
-        lines = session.stream.channel.info(log=True).log or ["The agent is too old to tell its log."]
+        lines = session.stream.channel.info(log=True).log
     except Error as error:
         lines = [f"The agent did not tell its log: {error}"]
     return "".join(f"{line}\n" for line in lines)

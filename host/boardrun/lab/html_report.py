@@ -9,7 +9,6 @@ from boardrun.lab.outcome import Cell, SuiteOutcome
 from boardrun.lab.pages import write_page
 from boardrun.results.benchmark import Benchmark, Sample
 from boardrun.results.comparison import thresholds_of
-from boardrun.results.condensed import condensed
 
 # A browser lays out only the tables that are on the screen, so a long chart is several.
 _TABLE_ROWS = 64
@@ -39,7 +38,7 @@ class _Entry:
 
     @property
     def runs(self) -> int:
-        return condensed(self.cell.case.benchmark).runs if self.cell.case.benchmark else 0
+        return self.cell.case.benchmark.runs if self.cell.case.benchmark else 0
 
     @property
     def word(self) -> str:
@@ -112,7 +111,8 @@ def _charts(entries: Sequence[_Entry]) -> Iterator[_Chart]:
     order = {"pmu": 0, "simulated": 1, "emulated": 2, "unavailable": 4}
     for (source, scope), members in sorted(kinds.items(), key=lambda kind: order.get(kind[0][0], 3)):
         cases = _by_case(members)
-        has_scale_per_case, largest = len(cases) < len(members), _largest(members)
+        has_scale_per_case = len(cases) < len(members)
+        largest = _largest(members)
         tables: list[list[_Bar]] = []
         for case in cases:
             if not tables or len(tables[-1]) >= _TABLE_ROWS:
@@ -152,6 +152,8 @@ def _conditions(runs: Sequence[Benchmark]) -> dict[str, str]:
         "Throttled": ["yes" for each in readings if each.throttled],
         "Load average": _span([each.load for each in readings if each.load is not None], ".1f"),
         "Other programs": _span([each.busy_cores for each in seen if each.busy_cores is not None], ".1f", " cores"),
+        "Kernels": [each.kernels for each in seen if each.kernels],
+        "Compiler": [each.compiler for each in seen if each.compiler],
         "Versions": [", ".join(map(" ".join, each.versions.items())) for each in seen],
         "Features": [" ".join(each.features) for each in seen],
     }

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from boardrun.lab.outcome import MISSING, Cell, SuiteOutcome
-from boardrun.results.results_file import Case
+from boardrun.results.case import Case
 from boardrun_proto.text import printable
 
 

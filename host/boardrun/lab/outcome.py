@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from boardrun.lab.recovery import Mishap
-from boardrun.results.comparison import Comparison
+from boardrun.results.case import Case
+from boardrun.results.comparison import CaseComparison
 from boardrun.results.formatting import format_cycles
-from boardrun.results.results_file import Case
 
 MISSING = "the baseline has this case, but the suite does not; put it back, or renew the baseline"
 
@@ -17,7 +17,7 @@ class Cell:
     """One case on one device."""
 
     case: Case
-    change: Comparison | None
+    change: CaseComparison | None
     """From the baseline, if there is one."""
     is_strict: bool = True
 

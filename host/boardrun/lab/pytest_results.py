@@ -7,8 +7,9 @@ from typing import Any
 
 import pytest
 
+from boardrun.results.case import Case
 from boardrun.results.labels import git_commit, now
-from boardrun.results.results_file import Case, case_from_json, case_to_json, write_results
+from boardrun.results.results_file import case_from_json, case_to_json, write_results
 from boardrun.results.verification import MismatchError
 from boardrun.util import file_kinds
 from boardrun.util.output_files import check_output

@@ -18,9 +18,10 @@ from boardrun.lab.journal import Journal, read_journal
 from boardrun.lab.outcome import Cell, SuiteOutcome
 from boardrun.lab.suite_file import CaseSpec, Suite
 from boardrun.links.endpoint import Caller
-from boardrun.results.condensed import condensed_case
+from boardrun.results.case import Case
 from boardrun.results.labels import now
-from boardrun.results.results_file import Case, encode_case, write_encoded
+from boardrun.results.results_file import encode_case, write_encoded
+from boardrun.results.thinning import condensed
 from boardrun.util import file_kinds
 from boardrun.util.output_files import OutputFiles, check_output, writing
 from boardrun_proto.errors import Error, InputError
@@ -40,7 +41,7 @@ def plan_suite(suite: Suite, out: Path | None, *, resume: bool) -> Iterator[tupl
         _check_outputs(suite, out)
     Baseline(suite)
     jobs = _jobs(suite)
-    earlier = (case for case, _ in read_journal(out / _JOURNAL)) if out and resume else ()
+    earlier = read_journal(out / _JOURNAL) if out and resume else ()
     kept = {job for case in earlier if (job := jobs.get((case.name, case.device))) and _still_holds(case, suite, job)}
     return ((suite.cases[job.at], job.device, job in kept) for job in jobs.values())
 
@@ -59,7 +60,7 @@ def run_suite(suite: Suite, out: Path, caller: Caller, listen: Listener, *, resu
     evidence: set[str] = set()
 
     def judge(job: Job, case: Case) -> Cell:
-        return baseline.judge(condensed_case(case), suite.cases[job.at])
+        return baseline.judge(condensed(case), suite.cases[job.at])
 
     def keep(case: Case) -> bool:
         if (job := jobs.get((case.name, case.device))) and resume and _still_holds(case, suite, job):
@@ -91,7 +92,7 @@ def run_suite(suite: Suite, out: Path, caller: Caller, listen: Listener, *, resu
         return outcome
 
     with _claimed(out), Dispatch(suite, baseline, out, caller) as dispatch:
-        journal = Journal(out / _JOURNAL, len(jobs), keep if resume or suite.is_narrowed else None)
+        journal = Journal(out / _JOURNAL, keep if resume or suite.is_narrowed else None)
         try:
             for cell in [cells[job] for job in jobs.values() if job in cells]:
                 listen(cell, None)
@@ -170,7 +171,6 @@ def _write_results(
     write_encoded(
         file,
         (journal.text_of(case) if case.benchmark else encode(case) for case in cases),
-        [journal.size_of(case) if case.benchmark else len(encode(case)) for case in cases],
         label=outcome.label,
         time=time,
         boards=list(map(asdict, outcome.mishaps)),

@@ -2,11 +2,17 @@
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from boardrun.results.footprint import Footprint
+from boardrun.results.formatting import describe_counting, format_cost
+from boardrun.results.intervals import Estimate, estimate
 from boardrun.results.result import TRUE_SOURCES, is_counted_by_kernel
+from boardrun.results.tables import Block, Fields, Table, Tabular
+
+STATISTICS_HEADER = ("source", "scope", "unit", "median", "p90", "p99", "spread", "runs", "median usecs")
 
 
 @dataclass(frozen=True)
@@ -62,10 +68,25 @@ class Conditions:
     """Whose kernels and defaults it was compiled with: "auto" or "iree". None for a module from elsewhere."""
     compiler: str | None = None
     """Identifies the build of iree-compile. None if that is unknown."""
+    bare_metal: bool = False
+    """Whether the kernels ran with no operating system."""
 
 
 @dataclass(frozen=True)
-class Benchmark:
+class Statistics:
+    """What a benchmark's samples showed before some of them were dropped."""
+
+    median: Sample
+    p90: Sample
+    p99: Sample
+    spread: float
+    instructions_per_cycle: float | None
+    cost: Estimate | None = None
+    """None in a file that did not record it."""
+
+
+@dataclass(frozen=True)
+class Benchmark(Tabular):
     """Repeated calls of one function. Counts of different sources or scopes do not compare."""
 
     function: str
@@ -86,12 +107,18 @@ class Benchmark:
     loads: tuple[int, ...] = field(default=(), repr=False)
     """From `bench` and suites on a noisy device: how many of the samples came from each fresh load, in order."""
     thinned_from: int | None = field(default=None, repr=False)
-    """In a file that would have been too large: how many samples there were."""
+    """How many samples there were, if only some are kept."""
+    of_all: Statistics | None = field(default=None, repr=False)
+    """The statistics of all the samples, if only some are kept."""
+
+    @property
+    def runs(self) -> int:
+        return self.thinned_from or len(self.samples)
 
     @property
     def is_exact(self) -> bool:
         """Whether the same call always gives the same count."""
-        return counts_exactly(self.cycle_source, self.cycle_scope, self.conditions.cpu, self.conditions.versions)
+        return counts_exactly(self.cycle_source, self.cycle_scope, bare_metal=self.conditions.bare_metal)
 
     @property
     def is_timed(self) -> bool:
@@ -99,36 +126,100 @@ class Benchmark:
         return self.cycle_source in ("estimated", "unavailable")
 
     @property
+    def metric(self) -> Literal["cycles", "usecs"]:
+        """What its cost is measured in. That is time only where no sample has cycles."""
+        samples = (self.of_all.median,) if self.of_all else self.samples
+        return "cycles" if any(sample.cycles is not None for sample in samples) else "usecs"
+
+    @property
+    def cost(self) -> Estimate:
+        """The median in its metric, with the range in which the true one lies."""
+        if self.of_all and self.of_all.cost:
+            return self.of_all.cost
+        costs = self._costs()
+        if all(cost is None for cost in costs):  # only samples that were dropped had cycles
+            return Estimate(self.median.cycles or 0, None)
+        return estimate(costs, self.loads, is_exact=self.is_exact)
+
+    @property
     def median(self) -> Sample:
-        return sample_quantile(self.samples, 0.5)
+        return self.of_all.median if self.of_all else sample_quantile(self.samples, 0.5)
 
     @property
     def p90(self) -> Sample:
-        return sample_quantile(self.samples, 0.9)
+        return self.of_all.p90 if self.of_all else sample_quantile(self.samples, 0.9)
 
     @property
     def p99(self) -> Sample:
-        return sample_quantile(self.samples, 0.99)
+        return self.of_all.p99 if self.of_all else sample_quantile(self.samples, 0.99)
 
     @property
     def spread(self) -> float:
         """The interquartile range as a share of the median: of the cycles, else of the times."""
-        cycles: list[float] = [sample.cycles for sample in self.samples if sample.cycles is not None]
-        values = sorted(cycles or [sample.usecs for sample in self.samples])
+        if self.of_all:
+            return self.of_all.spread
+        values = sorted(cost for cost in self._costs() if cost is not None)
         middle = quantile(values, 0.5)
         return (quantile(values, 0.75) - quantile(values, 0.25)) / middle if middle else 0.0
 
     @property
     def instructions_per_cycle(self) -> float | None:
-        """Only from hardware counters or RTL: an emulator's is 1 by definition."""
+        """It is None unless hardware or RTL counted, since an emulator's is 1 by definition."""
+        if self.of_all:
+            return self.of_all.instructions_per_cycle
         ratios = [s.instructions / s.cycles for s in self.samples if s.instructions and s.cycles]
         return statistics.median(ratios) if ratios and self.cycle_source in TRUE_SOURCES else None
 
+    def _costs(self) -> Sequence[float | None]:
+        if self.metric == "cycles":
+            return [sample.cycles for sample in self.samples]
+        return [sample.usecs for sample in self.samples]
 
-def counts_exactly(cycle_source: str, cycle_scope: str, cpu: str, versions: Mapping[str, str]) -> bool:
+    def _blocks(self) -> Iterator[Block]:
+        yield Table(["function", *STATISTICS_HEADER], [[self.function, *statistics_cells(self)]], text_columns=4)
+        yield Fields(
+            [
+                ("inputs", ", ".join(self.conditions.inputs)),
+                ("margin", describe_margin(self)),
+                ("cycles", describe_counting(self.cycle_source, self.cycle_scope)),
+                ("", self.cycle_note),
+                *(("warning", warning) for warning in self.warnings),
+            ]
+        )
+
+
+def counts_exactly(cycle_source: str, cycle_scope: str, *, bare_metal: bool) -> bool:
     """Under Linux, even an emulator's count includes interrupts and page faults."""
-    has_linux = "kernel" in versions and not cpu.endswith("emulated")  # QEMU's bare cores list the host's kernel
-    return is_counted_by_kernel(cycle_source, cycle_scope) and (cycle_source == "simulated" or not has_linux)
+    return bare_metal and is_counted_by_kernel(cycle_source, cycle_scope)
+
+
+def describe_unit(benchmark: Benchmark) -> str:
+    if benchmark.metric == "usecs" and benchmark.conditions.emulated:
+        return "emulator's usecs"
+    return benchmark.metric
+
+
+def describe_margin(benchmark: Benchmark) -> str:
+    """Returns how far the true median may be from the measured one, or "" for an exact count."""
+    if benchmark.is_exact:
+        return ""
+    cost = benchmark.cost
+    return f"{cost.margin_percent:.1f}% of the median" if cost.bounds else "unknown, from so few runs"
+
+
+def statistics_cells(benchmark: Benchmark) -> list[str]:
+    """Returns the cells under STATISTICS_HEADER."""
+    metric = benchmark.metric
+    quantiles = (benchmark.median, benchmark.p90, benchmark.p99)
+    return [
+        benchmark.cycle_source,
+        benchmark.cycle_scope,
+        describe_unit(benchmark),
+        *(format_cost(getattr(sample, metric), metric, benchmark.cycle_source) for sample in quantiles),
+        f"{benchmark.spread:.1%}",
+        f"{benchmark.runs:,}",
+        "-" if benchmark.conditions.emulated else f"{benchmark.median.usecs:,.1f}",
+    ]
 
 
 def sample_quantile(samples: Sequence[Sample], share: float) -> Sample:

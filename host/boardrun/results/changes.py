@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import asdict
 
 from boardrun.results.benchmark import Benchmark
-from boardrun.results.results_file import Case
+from boardrun.results.case import Case
 
 # Measurements compare only if they agree in these conditions, and in the source and scope of their counts.
-LIKE_CONDITIONS = ("arch", "cpu", "vector_bits", "features", "engine", "inputs", "threads", "cpus", "cold", "cooldown")
+_LIKE_CONDITIONS = ("arch", "cpu", "vector_bits", "features", "engine", "inputs", "threads", "cpus", "cold", "cooldown")
 # A governor's choice of clock wavers by about this many percent.
 _CLOCK_TOLERANCE = 2.0
 _LAYERS_SHOWN = 5
@@ -15,7 +15,7 @@ _LAYERS_SHOWN = 5
 
 def what_is_unlike(old: Benchmark, new: Benchmark) -> tuple[str, ...]:
     """Returns the differences that make these measurements of two different things, which must not be compared."""
-    return _differences(_must_agree(old), _must_agree(new))
+    return _differences(must_agree(old), must_agree(new))
 
 
 def speed_has_changed(old: Benchmark, new: Benchmark, percent: float) -> bool:
@@ -34,14 +34,20 @@ def what_changed(old: Case, new: Case, *, has_grown: bool) -> tuple[str, ...]:
         *what_is_unlike(before, after),
         *(_grown_layers(before, after) if has_grown else ()),
         *_differences(_may_differ(before, old.ran_on), _may_differ(after, new.ran_on)),
-        *(note for find in (_defaults_change, _size_change, _clock_change) for note in find(before, after)),
+        *(
+            note
+            for find in (_build_change, _defaults_change, _size_change, _clock_change)
+            for note in find(before, after)
+        ),
         *(f"the old run warned: {warning}" for warning in before.warnings),
         *(f"the new run warned: {warning}" for warning in after.warnings),
     )
 
 
 def _grown_layers(old: Benchmark, new: Benchmark) -> list[str]:
-    before, after = old.layer_cycles, new.layer_cycles if old.layer_cycles else {}
+    before, after = old.layer_cycles, new.layer_cycles
+    if not before:
+        return []
     growth = {name: cycles - before.get(name, 0) for name, cycles in after.items() if cycles > before.get(name, 0)}
     names = sorted(growth, key=lambda name: -growth[name])
     notes = [
@@ -52,6 +58,16 @@ def _grown_layers(old: Benchmark, new: Benchmark) -> list[str]:
     ]
     if rest := names[_LAYERS_SHOWN:]:
         notes.append(f"{len(rest)} more layers grew, by {sum(growth[name] for name in rest):,} cycles")
+    return notes
+
+
+def _build_change(old: Benchmark, new: Benchmark) -> list[str]:
+    """A file that does not record the compiler is no sign that it has changed."""
+    notes = []
+    for name in ("kernels", "compiler"):
+        before, after = getattr(old.conditions, name), getattr(new.conditions, name)
+        if before and after and before != after:
+            notes.append(f"{name} changed from {before} to {after}")
     return notes
 
 
@@ -67,15 +83,23 @@ def _size_change(old: Benchmark, new: Benchmark) -> list[str]:
     if not (old.footprint and new.footprint):
         return []
     before, after = asdict(old.footprint), asdict(new.footprint)
-    sizes = ((name, *("dynamic" if x[name] is None else f"{x[name]:,}" for x in (before, after))) for name in before)
-    return [f"footprint: {name} changed from {first} to {second}" for name, first, second in sizes if first != second]
+    return [
+        f"footprint: {name} changed from {_show_size(before[name])} to {_show_size(after[name])}"
+        for name in before
+        if before[name] != after[name]
+    ]
 
 
-def _must_agree(benchmark: Benchmark) -> dict[str, object]:
+def _show_size(size: int | None) -> str:
+    return "dynamic" if size is None else f"{size:,}"
+
+
+def must_agree(benchmark: Benchmark) -> dict[str, object]:
+    """Returns all that must be the same in two measurements, for them to compare."""
     return {
         "cycle_source": benchmark.cycle_source,
         "cycle_scope": benchmark.cycle_scope,
-        **{name: getattr(benchmark.conditions, name) for name in LIKE_CONDITIONS},
+        **{name: getattr(benchmark.conditions, name) for name in _LIKE_CONDITIONS},
         "features": frozenset(benchmark.conditions.features),  # in any order
     }
 

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from boardrun.results.benchmark import Benchmark
+from boardrun.results.case import Case, CaseKey
 from boardrun.results.changes import speed_has_changed, what_changed, what_is_unlike
-from boardrun.results.condensed import Condensed, condensed
 from boardrun.results.intervals import FEWEST_BLOCKS, median_ratio, ratio_interval
-from boardrun.results.results_file import Case
 
 Verdict = Literal[
     "broken",
@@ -27,12 +26,13 @@ TIMED_THRESHOLD = 10.0
 
 
 @dataclass(frozen=True)
-class Comparison:
+class CaseComparison:
     """One case, before and after. This is also what `compare --json` prints, so fields are only added."""
 
     name: str
     function: str
     device: str
+    variant: str
     verdict: Verdict
     metric: Literal["cycles", "usecs"] | None = None
     cycle_source: str | None = None
@@ -49,6 +49,10 @@ class Comparison:
     """In percent. It is None if there were no two measurements to hold against it."""
 
     @property
+    def key(self) -> CaseKey:
+        return CaseKey(self.name, self.function, self.device, self.variant)
+
+    @property
     def is_unjudged(self) -> bool:
         return self.too_noisy or self.verdict == "no verdict"
 
@@ -62,12 +66,12 @@ def default_threshold(benchmark: Benchmark) -> float:
     return TIMED_THRESHOLD if benchmark.is_timed else USUAL_THRESHOLD
 
 
-def thresholds_of(comparisons: Iterable[Comparison]) -> list[float]:
+def thresholds_of(comparisons: Iterable[CaseComparison]) -> list[float]:
     """Returns each threshold that these were judged by, once, from the lowest."""
     return sorted({each.threshold for each in comparisons if each.threshold is not None})
 
 
-def compare_cases(old: Sequence[Case], new: Sequence[Case], threshold: float | None) -> list[Comparison]:
+def compare_cases(old: Sequence[Case], new: Sequence[Case], threshold: float | None) -> list[CaseComparison]:
     """Returns a comparison for each case on either side.
 
     `threshold` is in percent. Without it, a case has its own, or else the default for its kind of count.
@@ -79,28 +83,28 @@ def compare_cases(old: Sequence[Case], new: Sequence[Case], threshold: float | N
     comparisons = []
     for key in before | after:
         if key not in after:
-            found = Comparison(*key, "removed", notes=_failure("old", before[key]))
+            found = CaseComparison(*key, "removed", notes=_failure("old", before[key]))
         elif key not in before:
-            found = Comparison(*key, "added", notes=_failure("new", after[key]))
+            found = CaseComparison(*key, "added", notes=_failure("new", after[key]))
         elif threshold is None and (own := after[key].threshold) is not None:
-            found = _compare(before[key], after[key], own)
+            found = compare_pair(before[key], after[key], own)
             if thresholds_differ:
                 found = replace(found, notes=(*found.notes, f"its own threshold is {own:g}%"))
         else:
-            found = _compare(before[key], after[key], threshold)
+            found = compare_pair(before[key], after[key], threshold)
         comparisons.append(found)
     return comparisons
 
 
 def strict_faults(
-    comparisons: Sequence[Comparison], old: Sequence[Case], new: Sequence[Case]
-) -> list[tuple[Comparison, str]]:
+    comparisons: Sequence[CaseComparison], old: Sequence[Case], new: Sequence[Case]
+) -> list[tuple[CaseComparison, str]]:
     """Returns what keeps the new results from being known to be good, besides a regression or a broken case."""
     after = {case.key: case for case in new}
     measured = {case.key for case in (*old, *new) if case.benchmark}
 
-    def fault(comparison: Comparison) -> str:
-        if not (case := after.get((comparison.name, comparison.function, comparison.device))):
+    def fault(comparison: CaseComparison) -> str:
+        if not (case := after.get(comparison.key)):
             return "is missing"
         if case.status != "passed":
             return "" if case.expect_failure or comparison.verdict == "broken" else "does not pass"
@@ -116,25 +120,26 @@ def _failure(side: str, case: Case) -> tuple[str, ...]:
     return (f"the {side} case {outcome}" + (f": {case.message}" if case.message else ""),)
 
 
-def _compare(old: Case, new: Case, threshold: float | None) -> Comparison:
+def compare_pair(old: Case, new: Case, threshold: float | None) -> CaseComparison:
+    """Holds one case against another, whatever their keys. The comparison has the key of the old one."""
     failures = _failure("old", old) + _failure("new", new)
     if failures or not (old.benchmark and new.benchmark):
         is_broken = old.status == "passed" and new.status != "passed" and not new.expect_failure
-        return Comparison(*old.key, "broken" if is_broken else "no verdict", notes=failures)
+        return CaseComparison(*old.key, "broken" if is_broken else "no verdict", notes=failures)
     if obstacles := what_is_unlike(old.benchmark, new.benchmark):
-        return Comparison(*old.key, "refused", notes=obstacles)
+        return CaseComparison(*old.key, "refused", notes=obstacles)
     if threshold is None:
         threshold = default_threshold(new.benchmark)
-    unjudged = Comparison(*old.key, "no verdict", threshold=threshold)
-    comparison = _judge(unjudged, condensed(old.benchmark), condensed(new.benchmark), threshold)
+    unjudged = CaseComparison(*old.key, "no verdict", threshold=threshold)
+    comparison = _judge(unjudged, old.benchmark, new.benchmark, threshold)
     changes = what_changed(old, new, has_grown=comparison.verdict == "regression")
     return replace(comparison, notes=(*comparison.notes, *changes))
 
 
-def _judge(case: Comparison, old: Condensed, new: Condensed, threshold: float) -> Comparison:
+def _judge(case: CaseComparison, old: Benchmark, new: Benchmark, threshold: float) -> CaseComparison:
     case = replace(case, cycle_source=old.cycle_source, cycle_scope=old.cycle_scope)
-    has_cycles = old.median.cycles is not None
-    if has_cycles != (new.median.cycles is not None):
+    has_cycles = old.metric == "cycles"
+    if old.metric != new.metric:
         return replace(case, notes=("only one side has cycles",))
     if not has_cycles and (old.conditions.emulated or new.conditions.emulated):
         return replace(case, notes=("there are no cycles, and an emulator's times do not compare",))
@@ -142,10 +147,10 @@ def _judge(case: Comparison, old: Condensed, new: Condensed, threshold: float) -
         reason = "these are times, and the device was throttled or its clock changed; measure both at one fixed clock"
         return replace(case, notes=(reason,))
 
-    change = _percent(median_ratio(old.cost, new.cost))
-    case = replace(case, old=old.cost.median, new=new.cost.median, change_percent=change)
-    case = replace(case, metric="cycles" if has_cycles else "usecs")
-    interval = ratio_interval(old.cost, new.cost)
+    before, after = old.cost, new.cost
+    change = _percent(median_ratio(before, after))
+    case = replace(case, metric=new.metric, old=before.median, new=after.median, change_percent=change)
+    interval = ratio_interval(before, after)
     if interval is None:
         reason = (
             f"fewer than {FEWEST_BLOCKS} runs or loads cannot show their noise; measure both with a longer benchmark"

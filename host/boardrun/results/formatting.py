@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from boardrun_proto.text import printable
+
 _SOURCES = {
     "pmu": "hardware counters",
     "simulated": "simulated: the core's own RTL",
@@ -9,6 +11,7 @@ _SOURCES = {
     "estimated": "estimated from CPU time",
 }
 _SCOPES = {"call": "the call alone", "kernels": "kernels only", "process": "the whole process"}
+_LONGEST_NAME = 40
 
 
 def describe_counting(source: str, scope: str) -> str:
@@ -22,6 +25,32 @@ def describe_time(source: str, is_emulated: bool) -> str:
     if source == "simulated":
         return "at the simulated clock"
     return "the emulator's time" if is_emulated else ""
+
+
+def explain_time(text: str, source: str, is_emulated: bool) -> str:
+    """Returns a time with what it is, where it is not a real device's."""
+    meaning = describe_time(source, is_emulated)
+    return f"{text} ({meaning})" if meaning else text
+
+
+def short_name(layer: str) -> str:
+    """TFLite joins the names of all that it has fused, often to hundreds of letters. The first tells them apart."""
+    if len(layer) <= _LONGEST_NAME:
+        return printable(layer)
+    first, more, _ = printable(layer).partition(";")
+    return f"{first};..." if more else first
+
+
+def describe_measure(metric: str | None, source: str | None, scope: str | None) -> str:
+    """Returns a short heading for figures, such as "cycles (pmu, call)"."""
+    return f"cycles ({source}, {scope})" if metric == "cycles" else metric or "-"
+
+
+def format_cost(cost: float | None, metric: str | None, source: str | None) -> str:
+    """Returns a figure in its metric, which is "cycles" or "usecs"."""
+    if metric == "cycles":
+        return format_cycles(cost, source or "")
+    return "-" if cost is None else f"{cost:,.1f}"
 
 
 def format_cycles(cycles: float | None, source: str) -> str:

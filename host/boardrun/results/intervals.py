@@ -8,8 +8,8 @@ benchmark has longer blocks and not more of them, so noise that comes in slow wa
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import NamedTuple
 
 BLOCKS = 10
 # With three on each side, all the new blocks would lie above all the old ones by chance, one time in twenty.
@@ -18,7 +18,8 @@ FEWEST_BLOCKS = 4
 _FEWEST_BLOCKS_TO_TRIM = 9
 
 
-class Estimate(NamedTuple):
+@dataclass(frozen=True)
+class Estimate:
     median: float
     bounds: tuple[float, float] | None  # None if there are too few blocks to show the noise
 

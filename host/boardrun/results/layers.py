@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from boardrun.results.result import sum_counts
 from boardrun_proto.launch import Launch
 
 OTHER = "(no layer)"  # such as the conversion of an input
@@ -77,7 +78,9 @@ class LayerMap:
 
     def charge(self, launches: Sequence[Launch]) -> list[Work]:
         """One kernel may serve several layers. Its launches come in their order, unless a loop or branch intervenes."""
-        totals, seen, works = Counter(launch.kernel for launch in launches), Counter[str](), []
+        totals = Counter(launch.kernel for launch in launches)
+        seen = Counter[str]()
+        works = []
         for launch in launches:
             planned = (self._kernels or {}).get(launch.kernel, [])
             if len(planned) == totals[launch.kernel] and launch.kernel not in self._unordered:
@@ -90,41 +93,54 @@ class LayerMap:
         return works
 
     def rows(self, launches: Sequence[Launch]) -> tuple[LayerCost, ...]:
-        """The costliest first. They add up to the launches."""
+        """Returns the layers' costs, the highest first. They add up to the launches."""
+        if self._kernels is None:
+            return ()
         groups = defaultdict[tuple[_Layer, ...], list[tuple[Launch, Work]]](list)
         for launch, work in zip(launches, self.charge(launches), strict=True):
             groups[work.charged].append((launch, work))
-        total, charged = _cost(launches) or 1, {layer for key in groups for layer in key}
+        total = _cost(launches) or 1
+        charged = {layer for key in groups for layer in key}
         rows = (_row(group, total, charged) for group in groups.values())
-        return () if self._kernels is None else tuple(sorted(rows, key=lambda row: -row.share))
+        return tuple(sorted(rows, key=lambda row: -row.share))
 
 
 def sum_launches(launches: Sequence[Launch]) -> tuple[int | None, int | None, float]:
-    """Their cycles, instructions and time."""
-    cycles, instructions = [each.cycles for each in launches], [each.instructions for each in launches]
-    return _sum(cycles), _sum(instructions), sum(each.usecs for each in launches)
+    """Returns their cycles, instructions and time."""
+    cycles = sum_counts([launch.cycles for launch in launches])
+    instructions = sum_counts([launch.instructions for launch in launches])
+    return cycles, instructions, sum(launch.usecs for launch in launches)
 
 
 def _row(group: Sequence[tuple[Launch, Work]], total: float, charged: set[_Layer]) -> LayerCost:
-    launches, works = [launch for launch, _ in group], [work for _, work in group]
-    own, (cycles, instructions, usecs) = works[0].charged, sum_launches(launches)
+    launches = [launch for launch, _ in group]
+    works = [work for _, work in group]
+    own = works[0].charged
+    cycles, instructions, usecs = sum_launches(launches)
     layers = dict.fromkeys([*own, *(layer for work in works for layer in work.layers)])
+    # A fused layer's multiply-accumulates count here, unless it has a row of its own.
     stated = [layer.macs or 0 for layer in layers if layer in own or layer not in charged]
-    macs = (sum(stated) if len(own) == 1 else 0) or _sum([work.macs for work in works]) or None
-    operator, share = " + ".join(dict.fromkeys(layer.operator for layer in own)), _cost(launches) / total
-    counts, per_mac = (len(launches), cycles, instructions, usecs), cycles / macs if cycles and macs else None
-    kernels = tuple(dict.fromkeys(launch.kernel for launch in launches))
-    per_instruction = cycles / instructions if cycles and instructions else None
-    return LayerCost(works[0].name, operator, *counts, share, macs, per_mac, _names(layers), kernels, per_instruction)
+    macs_of_source = sum(stated) if len(own) == 1 else 0
+    macs = macs_of_source or sum_counts([work.macs for work in works]) or None
+    return LayerCost(
+        name=works[0].name,
+        operator=" + ".join(dict.fromkeys(layer.operator for layer in own)),
+        launches=len(launches),
+        cycles=cycles,
+        instructions=instructions,
+        usecs=usecs,
+        share=_cost(launches) / total,
+        macs=macs,
+        cycles_per_mac=cycles / macs if cycles and macs else None,
+        layers=_names(layers),
+        kernels=tuple(dict.fromkeys(launch.kernel for launch in launches)),
+        cycles_per_instruction=cycles / instructions if cycles and instructions else None,
+    )
 
 
 def _cost(launches: Sequence[Launch]) -> float:
     cycles, _, usecs = sum_launches(launches)
     return usecs if cycles is None else cycles
-
-
-def _sum(counts: Sequence[int | None]) -> int | None:
-    return None if None in counts else sum(filter(None, counts))
 
 
 def _count(value: Any) -> int | None:

@@ -1,29 +1,97 @@
 """What each layer and each kernel of a call costs."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from boardrun.results.formatting import describe_counting, describe_time, format_cycles, short_name
 from boardrun.results.layers import LayerCost, Work
-from boardrun.results.result import Kernel
+from boardrun.results.result import CostColumns, Kernel, kernel_table, sum_counts
+from boardrun.results.tables import GAP, Block, Fields, Table, Tabular
 from boardrun.results.traces import write_trace
 from boardrun_proto.launch import Launch
 
+_MOST_ROWS = 10
+
 
 @dataclass(frozen=True)
-class Profile:
+class Profile(Tabular):
+    """The parts of one call. It prints as its costliest layers, and the sum of the rest."""
+
     function: str
+    inputs: tuple[str, ...]
+    """Their types, such as "float32[1, 3]"."""
+    layers: tuple[LayerCost, ...]
+    """The costliest first. Empty for a module that boardrun did not compile."""
     kernels: tuple[Kernel, ...]
     """The costliest first."""
     cycle_source: str
     cycle_scope: str
-    cycle_note: str = field(repr=False)
+    cycle_note: str
+    emulated: bool
+    """Whether its times are an emulator's."""
     _launches: Sequence[Launch] = field(repr=False)
-    layers: tuple[LayerCost, ...] = ()
-    """The costliest first. Empty for a module that boardrun did not compile."""
-    _works: Sequence[Work] = field(default=(), repr=False)  # of each launch
+    _works: Sequence[Work] = field(repr=False)  # of each launch
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes every launch to a file that Perfetto opens."""
         write_trace(Path(path), self.function, self._launches, self._works, self.cycle_source)
+
+    def _blocks(self) -> Iterator[Block]:
+        if self.layers:
+            yield _layer_table(self.layers, self.cycle_source, _MOST_ROWS)
+        else:
+            yield kernel_table(self.kernels, self.cycle_source, _MOST_ROWS)
+        yield _facts(self)
+
+
+def profile_blocks(profile: Profile) -> Iterator[Block]:
+    """Yields the long form, with every layer and every kernel."""
+    if profile.layers:
+        yield _layer_table(profile.layers, profile.cycle_source)
+        yield GAP
+    yield kernel_table(profile.kernels, profile.cycle_source)
+    yield _facts(profile)
+
+
+def _facts(profile: Profile) -> Fields:
+    cycles = sum_counts([kernel.cycles for kernel in profile.kernels])
+    if cycles is None:
+        total = f"{sum(kernel.usecs for kernel in profile.kernels):,.1f} usecs"
+    else:
+        total = f"{format_cycles(cycles, profile.cycle_source)} cycles"
+    lacks_layers = profile.kernels and not profile.layers
+    return Fields(
+        [
+            ("inputs", ", ".join(profile.inputs)),
+            ("cycles", describe_counting(profile.cycle_source, profile.cycle_scope)),
+            ("", profile.cycle_note),
+            ("usecs", describe_time(profile.cycle_source, profile.emulated)),
+            ("all kernels", total if profile.kernels else ""),
+            ("layers", "unknown, since boardrun did not compile this module" if lacks_layers else ""),
+        ]
+    )
+
+
+def _layer_table(layers: Sequence[LayerCost], cycle_source: str, most_rows: int | None = None) -> Table:
+    costs = CostColumns(layers, cycle_source)
+    is_counted = all(layer.cycles is not None for layer in layers)
+    shown = layers[:most_rows]
+    rows = [[_title(layer), layer.operator, *costs.cells(layer), *_mac_cells(layer, is_counted)] for layer in shown]
+    if rest := layers[len(shown) :]:
+        rows.append([f"({len(rest):,} more)", "", *costs.cells(*rest), "", ""])
+    header = ["layer", "operator", *costs.header, "MACs", "cycles/MAC" if is_counted else "ns/MAC"]
+    return Table(header, rows, text_columns=2)
+
+
+def _title(layer: LayerCost) -> str:
+    fused = len(layer.layers) - 1 if layer.name in layer.layers else 0
+    return short_name(layer.name) + (f" (+{fused} fused)" if fused else "")
+
+
+def _mac_cells(layer: LayerCost, is_counted: bool) -> list[str]:
+    if not layer.macs:
+        return ["-", "-"]
+    per_mac = layer.cycles_per_mac if is_counted else 1e3 * layer.usecs / layer.macs
+    return [f"{layer.macs:,}", f"{per_mac:.3g}"] if per_mac else ["-", "-"]

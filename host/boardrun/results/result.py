@@ -1,8 +1,11 @@
 """What a call returns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
+
+from boardrun.results.formatting import describe_counting, explain_time, format_cycles, short_name
+from boardrun.results.tables import Block, Fields, Table, Tabular
 
 TRUE_SOURCES = ("pmu", "simulated")  # whose cycles are a core's own
 
@@ -28,7 +31,7 @@ class Kernel:
 
 
 @dataclass(frozen=True, eq=False)
-class Result:
+class Result(Tabular):
     """The outputs of one call, and what it cost on the device."""
 
     outputs: list[Any] = field(repr=False)
@@ -46,6 +49,15 @@ class Result:
     kernels: tuple[Kernel, ...] = field(repr=False)
     """With the scope "kernels": the parts of the count, the costliest first. Otherwise empty."""
 
+    def __repr__(self) -> str:
+        """Returns one line, since results often come in lists."""
+        names = ("cycles", "instructions", "usecs", "cycle_source", "cycle_scope")
+        return f"Result({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
+
+    def _blocks(self) -> Iterator[Block]:
+        types = [f"{output.dtype}{list(output.shape)}" for output in self.outputs]
+        yield Fields([("outputs", ", ".join(types)), *count_rows(self)])
+
 
 def kernel_rows(
     sums: Sequence[tuple[str, int, int | None, int | None, float]], layers: Callable[[str], tuple[str, ...]]
@@ -54,3 +66,67 @@ def kernel_rows(
     total = sum(costs) or 1
     kernels = (Kernel(*fields, cost / total, layers(fields[0])) for fields, cost in zip(sums, costs, strict=True))
     return tuple(sorted(kernels, key=lambda kernel: -kernel.share))
+
+
+def count_rows(result: Result) -> list[tuple[str, str]]:
+    """Returns a call's counts as labels and values, each with what it is."""
+    cycles = describe_counting(result.cycle_source, result.cycle_scope)
+    if result.cycles is not None:
+        cycles = f"{format_cycles(result.cycles, result.cycle_source)} ({cycles})"
+    return [
+        ("cycles", cycles),
+        ("", result.cycle_note),
+        ("instructions", "" if result.instructions is None else f"{result.instructions:,}"),
+        ("usecs", explain_time(f"{result.usecs:,.1f}", result.cycle_source, result.cycle_source == "emulated")),
+    ]
+
+
+def sum_counts(counts: Sequence[int | None]) -> int | None:
+    """Returns their sum, or None if any is unknown."""
+    return None if None in counts else sum(filter(None, counts))
+
+
+class PartOfCall(Protocol):
+    """A kernel or a layer."""
+
+    @property
+    def cycles(self) -> int | None: ...
+    @property
+    def instructions(self) -> int | None: ...
+    @property
+    def usecs(self) -> float: ...
+    @property
+    def share(self) -> float: ...
+
+
+class CostColumns:
+    """The columns that a table of kernels and a table of layers share."""
+
+    def __init__(self, parts: Sequence[PartOfCall], cycle_source: str) -> None:
+        self._source = cycle_source
+        self._has_ratio = cycle_source in TRUE_SOURCES and any(part.instructions for part in parts)
+        self.header = ["share", "cycles", *(["cycles/instruction"] if self._has_ratio else []), "usecs"]
+
+    def cells(self, *parts: PartOfCall) -> list[str]:
+        """Returns the cells of one row, which holds the sum of these parts."""
+        cycles = sum_counts([part.cycles for part in parts])
+        instructions = sum_counts([part.instructions for part in parts])
+        cells = [f"{sum(part.share for part in parts):.1%}", format_cycles(cycles, self._source)]
+        if self._has_ratio:
+            cells.append(f"{cycles / instructions:.2f}" if cycles and instructions else "-")
+        return [*cells, f"{sum(part.usecs for part in parts):,.1f}"]
+
+
+def kernel_table(kernels: Sequence[Kernel], cycle_source: str, most_rows: int | None = None) -> Table:
+    """Returns a row for each of the first `most_rows` kernels, and one for the sum of the rest."""
+    costs = CostColumns(kernels, cycle_source)
+    shown = kernels[:most_rows]
+    rows = [
+        [kernel.name, f"{kernel.launches:,}", *costs.cells(kernel), ", ".join(map(short_name, kernel.layers))]
+        for kernel in shown
+    ]
+    if rest := kernels[len(shown) :]:
+        launches = sum(kernel.launches for kernel in rest)
+        rows.append([f"({len(rest):,} more)", f"{launches:,}", *costs.cells(*rest), ""])
+    title = "layers" if any(kernel.layers for kernel in kernels) else ""
+    return Table(["kernel", "launches", *costs.header, title], rows, note_columns=1)

@@ -1,39 +1,50 @@
-"""Drops samples from saved cases, where a file would otherwise pass its limit."""
+"""Bounds the samples that a benchmark keeps. Its statistics and its margin remain those of all its samples."""
 
-import json
+from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
-from typing import Any
+
+from boardrun.results.benchmark import Benchmark, Sample, Statistics
+from boardrun.results.case import Case
+
+MOST_SAVED_SAMPLES = 1000  # enough to draw their distribution
 
 
-def fair_share(sizes: Sequence[int], room: int) -> int:
-    """The largest size that a case may keep, so that all fit in that room."""
-    for index, size in enumerate(sorted(sizes)):
-        if size * (len(sizes) - index) > room:
-            return room // (len(sizes) - index)
-        room -= size
-    return max(sizes, default=0)
+def thinned(case: Case, most_samples: int = MOST_SAVED_SAMPLES) -> Case:
+    """Returns the case with at most that many samples."""
+    benchmark = case.benchmark
+    if not benchmark or len(benchmark.samples) <= most_samples:
+        return case
+    kept = _evenly_by_rank(benchmark.samples, most_samples)
+    load_edges = [bisect_left(kept, edge) for edge in accumulate(benchmark.loads, initial=0)]
+    benchmark = replace(
+        benchmark,
+        samples=tuple(benchmark.samples[at] for at in kept),
+        loads=tuple(end - start for start, end in pairwise(load_edges)),
+        thinned_from=benchmark.runs,
+        of_all=_statistics(benchmark),
+    )
+    return replace(case, benchmark=benchmark)
 
 
-def thinned(text: str, most_bytes: int) -> str:
-    """Of one case's JSON. One sample of each load always stays, and the statistics remain those of all."""
-    if len(text) <= most_bytes or not (benchmark := (case := json.loads(text))["benchmark"]):
-        return text
-    samples, loads = benchmark["samples"], benchmark.get("loads", ())
-    groups = [samples[start:end] for start, end in pairwise(accumulate(loads or [len(samples)], initial=0))]
-    benchmark["thinned_from"] = benchmark.get("thinned_from") or len(samples)
-    kept = len(samples)
-    while len(text) > most_bytes and kept > len(groups):
-        each = max(min(kept * most_bytes // len(text), kept - 1) // len(groups), 1)
-        parts = [_evenly_by_rank(group, each) for group in groups]
-        benchmark["samples"] = [sample for part in parts for sample in part]
-        benchmark["loads"] = [len(part) for part in parts] if loads else []
-        text, kept = json.dumps(case), len(benchmark["samples"])
-    return text
+def condensed(case: Case) -> Case:
+    """Returns the case with one sample, so that thousands can be compared and reported in little memory."""
+    return thinned(case, 1)
 
 
-def _evenly_by_rank(samples: Sequence[Any], count: int) -> list[Any]:
-    """So the median and the spread stay. They remain in the order of their runs."""
-    ranked = sorted(range(len(samples)), key=lambda at: (samples[at]["cycles"] or 0, samples[at]["usecs"]))
-    chosen = {ranked[(2 * step + 1) * len(samples) // (2 * count)] for step in range(count)}
-    return [samples[at] for at in sorted(chosen)]
+def _statistics(benchmark: Benchmark) -> Statistics:
+    return Statistics(
+        median=benchmark.median,
+        p90=benchmark.p90,
+        p99=benchmark.p99,
+        spread=benchmark.spread,
+        instructions_per_cycle=benchmark.instructions_per_cycle,
+        cost=benchmark.cost,
+    )
+
+
+def _evenly_by_rank(samples: Sequence[Sample], count: int) -> list[int]:
+    """Returns the rising indices of `count` samples that are distributed as all of them are."""
+    ranked = sorted(range(len(samples)), key=lambda at: (samples[at].cycles or 0, samples[at].usecs))
+    return sorted(ranked[(2 * step + 1) * len(samples) // (2 * count)] for step in range(count))

@@ -21,6 +21,7 @@ class DeviceInfo:
     engine: str
     engine_note: str
     emulated: bool
+    bare_metal: bool
     versions: Mapping[str, str]
     cycle_source: str
     cycle_scope: str
@@ -40,7 +41,7 @@ class DeviceInfo:
 
 
 def has_exact_counts(info: DeviceInfo) -> bool:
-    return counts_exactly(info.cycle_source, info.cycle_scope, info.cpu, info.versions)
+    return counts_exactly(info.cycle_source, info.cycle_scope, bare_metal=info.bare_metal)
 
 
 def decode_info(message: pb.DeviceInfo, engine_note: str) -> DeviceInfo:
@@ -51,6 +52,7 @@ def decode_info(message: pb.DeviceInfo, engine_note: str) -> DeviceInfo:
         **{name: getattr(message, name) for name in same},
         features=tuple(message.features),
         engine_note=engine_note,
+        bare_metal=message.bare_metal,
         versions=dict(sorted(message.versions.items())),
         compile_flags=target.flags,
         limits={limit.name: getattr(message.limits, limit.name) for limit in pb.Limits.DESCRIPTOR.fields},

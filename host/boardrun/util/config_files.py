@@ -71,13 +71,19 @@ def read_validated(
     except OSError as error:
         problem = f"cannot read it: {error.strerror}"
     except pydantic.ValidationError as error:
-        problems = [_describe(details) for details in error.errors()[:_PROBLEMS_SHOWN]]
-        if error.error_count() > _PROBLEMS_SHOWN:
-            problems.append(f"and {error.error_count() - _PROBLEMS_SHOWN} more")
-        problem = "\n  ".join(problems)
+        problem = describe_problems(error)
     except ValueError as error:
         problem = str(error)
     raise InputError(f"{kind} {path}: {problem}")
+
+
+def describe_problems(error: pydantic.ValidationError, within: Sequence[str | int] = ()) -> str:
+    """Returns the first few, each with its place. `within` is where the value that was validated lies in its file."""
+    shown = error.errors()[:_PROBLEMS_SHOWN]
+    problems = [_describe({**details, "loc": (*within, *details["loc"])}) for details in shown]
+    if error.error_count() > _PROBLEMS_SHOWN:
+        problems.append(f"and {error.error_count() - _PROBLEMS_SHOWN} more")
+    return "\n  ".join(problems)
 
 
 def validate_dataclasses(adapter: pydantic.TypeAdapter[T], tree: object) -> T:

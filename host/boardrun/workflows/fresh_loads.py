@@ -11,7 +11,6 @@ from boardrun.client.measurements import with_warnings
 from boardrun.client.model import Model, benchmark_quietly, loaded_of
 from boardrun.results.benchmark import Benchmark, sample_quantile
 from boardrun.results.comparison import default_threshold
-from boardrun.results.condensed import condensed
 from boardrun.results.intervals import BLOCKS
 from boardrun.transport.device_info import has_exact_counts
 from boardrun_proto.benchmarking import SHORTEST_SECONDS, time_limit
@@ -117,7 +116,7 @@ def _until_steady(
         if benchmark.is_timed and benchmark.conditions.emulated:  # an emulator's times mean nothing, however steady
             return benchmark
         elapsed = time.monotonic() - started
-        margin = condensed(benchmark).cost.margin_percent
+        margin = benchmark.cost.margin_percent
         wanted = _MARGIN_PER_THRESHOLD * (default_threshold(benchmark) if threshold is None else threshold)
         is_steady = margin <= wanted
         is_long_enough = elapsed >= _FEWEST_TIMED_SECONDS or not benchmark.is_timed

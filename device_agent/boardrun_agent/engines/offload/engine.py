@@ -53,6 +53,7 @@ class OffloadEngine:
             is_label_a_guess=core.has_linux or core.counter == "unknown",
             is_trial_intrusive=core.counter == "unknown",
             is_microcontroller=core.is_microcontroller,
+            bare_metal=not core.has_linux,
         )
 
     def load(self, request: LoadRequest) -> Program:

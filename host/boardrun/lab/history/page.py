@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from boardrun.lab.history.runs import Run
+from boardrun.lab.history.runs import SavedRun
 from boardrun.lab.history.series import Series, Stretch
 from boardrun.lab.history.trends import LASTING_RUNS, Floats
 from boardrun.lab.pages import write_page
@@ -20,7 +20,7 @@ _BAND = 2  # standard deviations
 
 
 @dataclass(frozen=True)
-class _Chart:
+class _TrendChart:
     """One stretch. Each has a scale of its own, since their figures do not compare."""
 
     stretch: Stretch
@@ -31,7 +31,7 @@ class _Chart:
     band: str
 
 
-def write_history(file: BinaryIO, found: Sequence[Series], runs: Sequence[Run], threshold: float) -> None:
+def write_history(file: BinaryIO, found: Sequence[Series], runs: Sequence[SavedRun], threshold: float) -> None:
     def has_news(series: Series) -> bool:
         return bool(series.changes or series.creep_percent or series.trouble_in(len(runs) - 1))
 
@@ -63,13 +63,15 @@ def _x_of(at: float | Floats, runs: int) -> float | Floats:
     return _SIZE * (at + 0.5) / runs
 
 
-def _chart(stretch: Stretch, runs: int) -> _Chart:
+def _chart(stretch: Stretch, runs: int) -> _TrendChart:
     def corners(xs: Floats, logs: Floats) -> list[str]:
         ys = np.clip(_SIZE * (high - logs) / (high - low), 0, _SIZE)
         return list(map("{} {}".format, xs.round().astype(int).tolist(), ys.round().astype(int).tolist()))
 
-    trend, xs = stretch.trend, np.asarray(_x_of(np.array(stretch.runs), runs))
-    logs, reach = np.log(np.maximum(stretch.values, 1e-3)), _BAND * trend.noise
+    trend = stretch.trend
+    xs = np.asarray(_x_of(np.array(stretch.runs), runs))
+    logs = np.log(np.maximum(stretch.values, 1e-3))
+    reach = _BAND * trend.noise
     # One wild night must not flatten the rest, so it is drawn at the edge.
     room = max(np.ptp(trend.level) / 2, 3 * reach, _LEAST_RANGE)
     low = min(max(logs.min(), trend.level.min() - room), trend.level.min() - max(reach, _LEAST_RANGE / 2))
@@ -78,5 +80,6 @@ def _chart(stretch: Stretch, runs: int) -> _Chart:
     at = np.unique([0, *np.flatnonzero(bends) + 1, len(logs) - 1])
     top, bottom = (corners(xs[at], trend.level[at] + side * reach) for side in (1, -1))
     dots = "".join(f"M{corner}h0" for corner in corners(xs, logs))
-    levels, band = " ".join(corners(xs[at], trend.level[at])), " ".join([*top, *reversed(bottom)])
-    return _Chart(stretch, math.exp(low), math.exp(high), dots, levels, band)
+    levels = " ".join(corners(xs[at], trend.level[at]))
+    band = " ".join([*top, *reversed(bottom)])
+    return _TrendChart(stretch, math.exp(low), math.exp(high), dots, levels, band)

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
-from typing import Any
 
 import numpy as np
 
-from boardrun.lab.history.runs import Key, Kind, Run, cases_of
+from boardrun.lab.history.runs import FigureKind, SavedRun, cases_of
 from boardrun.lab.history.trends import Trend, find_trend
+from boardrun.results.case import CaseKey
 from boardrun.results.changes import what_changed
 
 
@@ -18,7 +18,7 @@ from boardrun.results.changes import what_changed
 class Stretch:
     """Consecutive figures of one kind."""
 
-    kind: Kind
+    kind: FigureKind
     runs: Sequence[int]
     values: Sequence[float]
     trend: Trend
@@ -34,25 +34,26 @@ class Change:
 
 @dataclass(eq=False)
 class Series:
-    key: Key
+    key: CaseKey
     stretches: list[Stretch] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     failed_runs: list[int] = field(default_factory=list)
     creep_percent: float | None = None  # of the latest stretch, if it is past the threshold
 
     def trouble_in(self, run: int) -> str:
-        is_measured = self.stretches and self.stretches[-1].runs[-1] == run
-        return "" if is_measured else "did not pass" if run in self.failed_runs else "has no count"
+        if self.stretches and self.stretches[-1].runs[-1] == run:
+            return ""
+        return "did not pass" if run in self.failed_runs else "has no count"
 
 
-def find_series(runs: Sequence[Run], threshold: float) -> list[Series]:
+def find_series(runs: Sequence[SavedRun], threshold: float) -> list[Series]:
     keys = dict.fromkeys(key for run in reversed(runs) for key in run.figures)
     found = [_series(key, runs, threshold) for key in keys]
     _add_notes(found, runs)
     return found
 
 
-def _series(key: Key, runs: Sequence[Run], threshold: float) -> Series:
+def _series(key: CaseKey, runs: Sequence[SavedRun], threshold: float) -> Series:
     figures = {at: run.figures[key] for at, run in enumerate(runs) if key in run.figures}
     series = Series(key, failed_runs=[at for at, figure in figures.items() if not figure])
     measured = ((figure.kind, at, figure.value) for at, figure in figures.items() if figure)
@@ -61,19 +62,20 @@ def _series(key: Key, runs: Sequence[Run], threshold: float) -> Series:
         _, places, values = zip(*group, strict=True)
         trend = find_trend(np.log(np.maximum(values, 1e-3)), math.log1p(threshold / 100))
         series.stretches.append(Stretch(kind, places, values, trend))
-        series.changes += (Change(places[at - 1], places[at], _percent(step)) for at, step in trend.steps.items())
-        series.creep_percent = creep if abs(creep := _percent(trend.creep)) > threshold else None
+        series.changes += (Change(places[at - 1], places[at], as_percent(step)) for at, step in trend.steps.items())
+        creep = as_percent(trend.creep)
+        series.creep_percent = creep if abs(creep) > threshold else None
     series.changes += (Change(old.runs[-1], new.runs[0], None) for old, new in pairwise(series.stretches))
     series.changes.sort(key=lambda change: change.run)
     return series
 
 
-def _percent(logarithm: float) -> float:
+def as_percent(logarithm: float) -> float:
     return round(100 * math.expm1(logarithm), 2)
 
 
-def _add_notes(found: Sequence[Series], runs: Sequence[Run]) -> None:
-    wanted: dict[int, set[Key]] = defaultdict(set)
+def _add_notes(found: Sequence[Series], runs: Sequence[SavedRun]) -> None:
+    wanted: dict[int, set[CaseKey]] = defaultdict(set)
     for series in found:
         for at in (at for change in series.changes for at in (change.before, change.run)):
             wanted[at].add(series.key)
@@ -82,21 +84,3 @@ def _add_notes(found: Sequence[Series], runs: Sequence[Run]) -> None:
         for change in series.changes:
             old, new = (cases[at][series.key] for at in (change.before, change.run))
             change.notes = what_changed(old, new, has_grown=(change.percent or 0) > 0)
-
-
-def series_to_json(series: Series, runs: Sequence[Run]) -> dict[str, Any]:
-    def place(at: int) -> dict[str, str]:
-        return {"label": runs[at].label, "time": runs[at].time.isoformat()}
-
-    points = [
-        place(at) | {"value": value, "metric": each.kind.metric, "cycle_source": each.kind.cycle_source}
-        for each in series.stretches
-        for at, value in zip(each.runs, each.values, strict=True)
-    ]
-    return dict(zip(("name", "function", "device"), series.key, strict=True)) | {
-        "points": points,
-        "changes": [place(c.run) | {"change_percent": c.percent, "notes": c.notes} for c in series.changes],
-        "creep_percent": series.creep_percent,
-        "noise_percent": _percent(series.stretches[-1].trend.noise) if series.stretches else None,
-        "failures": list(map(place, series.failed_runs)),
-    }

@@ -1,0 +1,101 @@
+"""How the cases of `bench` are shown. It draws in ASCII, which every terminal has."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from boardrun.results.benchmark import (
+    STATISTICS_HEADER,
+    Benchmark,
+    Sample,
+    describe_margin,
+    quantile,
+    statistics_cells,
+)
+from boardrun.results.case import Case
+from boardrun.results.formatting import describe_counting, explain_time, format_cost, format_cycles
+from boardrun.results.tables import GAP, Block, Fields, Lines, Table
+from boardrun_proto.text import format_bytes
+
+_BINS = 8
+_BAR_WIDTH = 30
+# Samples further than this many interquartile ranges from the quartiles get a row of their own.
+_FENCE = 3
+
+
+def device_table(cases: Sequence[Case]) -> Iterator[Block]:
+    """Yields the statistics of one function on each device."""
+    yield Lines([f"{cases[0].name}: {cases[0].function}" if cases[0].function else cases[0].name])
+    yield Table(["device", *STATISTICS_HEADER], list(map(_row, cases)), text_columns=4)
+
+
+def device_details(cases: Sequence[Case]) -> Iterator[Block]:
+    """Yields a histogram for each device, with all else that was measured there."""
+    for case in cases:
+        if benchmark := case.benchmark:
+            yield GAP
+            yield Lines([case.device, *_histogram_of(benchmark)])
+            yield Fields(_details(benchmark))
+
+
+def _row(case: Case) -> list[str]:
+    if case.benchmark and case.status == "passed":
+        return [case.device, *statistics_cells(case.benchmark)]
+    return [case.device, case.status, *["-"] * (len(STATISTICS_HEADER) - 1)]
+
+
+def _histogram_of(benchmark: Benchmark) -> list[str]:
+    metric = benchmark.metric
+    costs = [getattr(sample, metric) for sample in benchmark.samples]
+    known = [cost for cost in costs if cost is not None]
+    return histogram(known, lambda cost: format_cost(cost, metric, benchmark.cycle_source))
+
+
+def histogram(values: Sequence[float], show: Callable[[float], str]) -> list[str]:
+    """Returns a line for each bin, named by its lower edge. One slow call does not squeeze the others into one bin."""
+    ordered = sorted(values)
+    first, third = quantile(ordered, 0.25), quantile(ordered, 0.75)
+    reach = _FENCE * (third - first)
+    usual = [value for value in ordered if first - reach <= value <= third + reach]
+    low, high = usual[0], usual[-1]
+    bins = min(_BINS, len(set(usual)))
+    width = (high - low) / bins
+    counts = Counter(min(int((value - low) / width), bins - 1) if width else 0 for value in usual)
+    rows = [(show(low + index * width), counts[index]) for index in range(bins)]
+    if below := sum(value < low for value in ordered):
+        rows.insert(0, (f"< {show(low)}", below))
+    if above := sum(value > high for value in ordered):
+        rows.append((f"> {show(high)}", above))
+    most = max(count for _, count in rows)
+    margin = max(len(label) for label, _ in rows)
+    return [f"  {label:>{margin}} |{'#' * math.ceil(count * _BAR_WIDTH / most)} {count:,}" for label, count in rows]
+
+
+def _details(benchmark: Benchmark) -> list[tuple[str, str]]:
+    is_emulated = benchmark.conditions.emulated
+
+    def time(usecs: float | None, source: str = benchmark.cycle_source) -> str:
+        return "" if usecs is None else explain_time(f"{usecs:,.1f} usecs", source, is_emulated)
+
+    def cost(sample: Sample) -> str:
+        if sample.cycles is None:
+            return time(sample.usecs)
+        cycles = f"{format_cycles(sample.cycles, benchmark.cycle_source)} cycles"
+        return cycles if is_emulated else f"{cycles}, {time(sample.usecs)}"
+
+    memory = benchmark.peak_memory_bytes
+    ratio = benchmark.instructions_per_cycle
+    events = benchmark.median.events.items()
+    return [
+        ("inputs", ", ".join(benchmark.conditions.inputs)),
+        ("loads", f"{len(benchmark.loads)} fresh ones" if benchmark.loads[1:] else ""),
+        ("margin", describe_margin(benchmark)),
+        ("load time", time(benchmark.load_usecs, source="")),
+        ("first call", time(benchmark.first_call_usecs)),
+        ("peak memory", "" if memory is None else format_bytes(memory)),
+        ("empty call", cost(benchmark.empty_call) if benchmark.empty_call else ""),
+        ("IPC", "" if ratio is None else f"{ratio:.2f} instructions per cycle"),
+        *((name, "not counted" if count is None else f"{count:,} (median)") for name, count in events),
+        ("cycles", describe_counting(benchmark.cycle_source, benchmark.cycle_scope)),
+        ("", benchmark.cycle_note),
+    ]

@@ -1,0 +1,58 @@
+"""One measurement among many, and the key that matches it to its like in other results."""
+
+import unicodedata
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from boardrun.results.benchmark import Benchmark
+from boardrun_proto.errors import Error
+
+DEFAULT_VARIANT = "default"
+
+
+class CaseKey(NamedTuple):
+    """What is unique in one file of results."""
+
+    name: str
+    function: str
+    device: str
+    variant: str
+
+    def __str__(self) -> str:
+        function = f" ({self.function})" if self.function else ""
+        variant = "" if self.variant == DEFAULT_VARIANT else f", variant {self.variant}"
+        return f"{self.name}{function} on {self.device}{variant}"
+
+
+@dataclass(frozen=True)
+class Case:
+    """One function of one model on one device, compiled in one way."""
+
+    name: str
+    function: str
+    device: str
+    benchmark: Benchmark | None
+    status: Literal["passed", "failed", "error"] = "passed"
+    message: str = ""
+    ran_on: str = ""
+    """The device that answered, where `device` names any of several."""
+    fingerprint: str = ""
+    seconds: float = 0.0
+    threshold: float | None = None
+    """Its own or its suite's, in percent."""
+    expect_failure: bool = False
+    """Set where the suite expected a failure, and the case ran far enough to tell."""
+    evidence: str = ""
+    """The folder that keeps it, from the suite's output folder."""
+    variant: str = DEFAULT_VARIANT
+    """The name that `bench` was given for its compile options."""
+
+    @property
+    def key(self) -> CaseKey:
+        # macOS may spell a file name with separate accents.
+        return CaseKey(unicodedata.normalize("NFC", self.name), self.function, self.device, self.variant)
+
+
+def message_of(error: Exception) -> str:
+    """Returns the message of a case that this error ended."""
+    return str(error) if isinstance(error, Error | OSError) else repr(error)

@@ -1,0 +1,83 @@
+"""The table of models by devices, with each variant's ratio to the default."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from boardrun.results.benchmark import Benchmark, describe_unit
+from boardrun.results.case import DEFAULT_VARIANT, Case, CaseKey
+from boardrun.results.formatting import describe_counting, describe_measure, format_cost
+from boardrun.results.ratios import Ratio
+from boardrun.results.tables import Block, Fields, Lines, Table
+
+
+def matrix_blocks(
+    cases: Sequence[Case], ratios: Mapping[CaseKey, Ratio], most_rows: int | None = None
+) -> Iterator[Block]:
+    """Yields a row for each model and variant, and then what each device's figures are."""
+    devices = list(dict.fromkeys(case.device for case in cases))
+    rows: dict[tuple[str, str, str], dict[str, Case]] = {}
+    for case in cases:
+        rows.setdefault((case.name, case.function, case.variant), {})[case.device] = case
+    has_functions = len({(case.name, case.function) for case in cases}) > len({case.name for case in cases})
+    has_variants = any(case.variant != DEFAULT_VARIANT for case in cases)
+    # Where a device's counts are of several kinds, each says its own.
+    mixed = {device for device in devices if len(_countings(cases, device)) > 1}
+
+    header = ["model", *(["function"] if has_functions else []), *(["variant"] if has_variants else [])]
+    text_columns = len(header)
+    for device in devices:
+        header += [device, "ratio"] if has_variants else [device]
+    lines = []
+    for (name, function, variant), by_device in list(rows.items())[:most_rows]:
+        line = [name, *([function] if has_functions else []), *([variant] if has_variants else [])]
+        for device in devices:
+            cell = by_device.get(device)
+            line.append(_cost_cell(cell, device in mixed))
+            if has_variants:
+                line.append(_ratio_cell(ratios.get(cell.key)) if cell else "")
+        lines.append(line)
+    yield Table(header, lines, text_columns)
+    if len(rows) > len(lines):
+        yield Lines([f"({len(rows) - len(lines):,} more rows are in `cases`)"])
+    yield counting_fields(cases)
+    passed = {case.key for case in cases if case.status == "passed"}
+    unlike = [f"{key}: {ratio}" for key, ratio in ratios.items() if ratio.value is None and key in passed]
+    yield Lines(unlike[:most_rows])
+
+
+def counting_fields(cases: Sequence[Case]) -> Fields:
+    """Returns what each device's figures are."""
+    devices = dict.fromkeys(case.device for case in cases)
+    return Fields([(device, counting) for device in devices for counting in _countings(cases, device)])
+
+
+def _countings(cases: Sequence[Case], device: str) -> list[str]:
+    benchmarks = (case.benchmark for case in cases if case.device == device and case.benchmark)
+    return list(dict.fromkeys(map(_counting, benchmarks)))
+
+
+def _counting(benchmark: Benchmark) -> str:
+    if benchmark.metric == "cycles":
+        return f"median cycles, {describe_counting(benchmark.cycle_source, benchmark.cycle_scope)}"
+    return f"median {describe_unit(benchmark)} of the scope {benchmark.cycle_scope}; cycles are unavailable"
+
+
+def _cost_cell(case: Case | None, says_kind: bool) -> str:
+    if not case:
+        return "-"
+    if case.status != "passed":
+        return case.status
+    if not (benchmark := case.benchmark):
+        return "-"
+    cost = benchmark.cost
+    cell = format_cost(cost.median, benchmark.metric, benchmark.cycle_source)
+    if says_kind or benchmark.metric != "cycles":
+        cell += f" {describe_measure(benchmark.metric, benchmark.cycle_source, benchmark.cycle_scope)}"
+    if not benchmark.is_exact:
+        cell += f" +-{cost.margin_percent:.1f}%" if cost.bounds else " +-?"
+    return cell
+
+
+def _ratio_cell(ratio: Ratio | None) -> str:
+    if ratio is None:
+        return ""
+    return "-" if ratio.value is None else str(ratio)

@@ -1,0 +1,49 @@
+"""What a variant costs beside the default."""
+
+from dataclasses import dataclass
+
+from boardrun.results.case import Case
+from boardrun.results.comparison import compare_pair
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """A variant's median divided by the default's, so that under 1 is cheaper."""
+
+    value: float | None
+    """None if the two do not compare."""
+    interval: tuple[float, float] | None = None
+    """The lowest and the highest ratio that their noise allows. None if there were too few runs to show it."""
+    note: str = ""
+    """Why there is no value."""
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return f"no ratio: {self.note}"
+        if self.interval is None:
+            return f"{_format(self.value)}x (noise unknown)"
+        low, high = self.interval
+        return (
+            f"{_format(self.value)}x" if low == high else f"{_format(self.value)}x ({_format(low)} to {_format(high)})"
+        )
+
+
+def ratio_of(variant: Case, default: Case | None) -> Ratio:
+    """Returns a ratio only where `compare` would give figures for the two."""
+    if not default or default.status != "passed" or not default.benchmark:
+        return Ratio(None, note="the default was not measured")
+    if variant.status != "passed" or not variant.benchmark:
+        return Ratio(None, note="this variant was not measured")
+    change = compare_pair(default, variant, None)
+    if change.change_percent is None:
+        reasons = change.notes if change.verdict == "refused" else change.notes[:1]
+        return Ratio(None, note="; ".join(reasons))
+    value = 1 + change.change_percent / 100
+    if change.interval_percent is None:
+        return Ratio(value)
+    low, high = change.interval_percent
+    return Ratio(value, (1 + low / 100, 1 + high / 100))
+
+
+def _format(ratio: float) -> str:
+    return f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.2g}"
