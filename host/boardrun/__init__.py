@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     from boardrun.transport.connecting import info
     from boardrun.transport.device_info import DeviceInfo
     from boardrun.workflows.compare import compare
+    from boardrun.workflows.deploy import deploy
+    from boardrun.workflows.devices import devices
+    from boardrun.workflows.diagnose import diagnose
     from boardrun_proto.signature import Signature
 
 __all__ = [
@@ -58,6 +61,9 @@ __all__ = [
     "Verification",
     "compare",
     "connect",
+    "deploy",
+    "devices",
+    "diagnose",
     "history",
     "info",
 ]
@@ -83,6 +89,9 @@ _HOMES = {
     "compare": "boardrun.workflows.compare",
     "connect": "boardrun.client.device",
     "history": "boardrun.lab.history.report",
+    "deploy": "boardrun.workflows.deploy",
+    "devices": "boardrun.workflows.devices",
+    "diagnose": "boardrun.workflows.diagnose",
     "info": "boardrun.transport.connecting",
 }
 

@@ -10,8 +10,6 @@ from typing import Literal
 
 from boardrun_proto.cortex_m import CortexM
 
-UNTRIED_COUNTER = "not tried, since that would halt the core; a run says what its counter counts"
-
 
 def riscv_cpuinfo(name: str, isa: str) -> str:
     return f"processor: 0\nmodel name: {name}\nmvendorid: 0x0\nisa: {isa}\n"

@@ -1,15 +1,52 @@
 """The errors that users catch. The agent raises them too, and the wire carries their class as a code."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
+from boardrun_proto.problems import Problem
 from boardrun_proto.text import without_controls
 
-# In the message of an UnfitModuleError, whose remedy then depends on who compiled the module.
-OTHER_RELEASE = "the module was compiled by another release of IREE than the device runs"
+_AnyError = TypeVar("_AnyError", bound="Error")
 
 
 class Error(Exception):
-    """The base of every error that boardrun raises."""
+    """The base of every error that boardrun raises. `problem`, `remedy` and `command` are its message in parts."""
+
+    _parts: Problem | None = None
+
+    def __init__(self, *arguments: object, remedy: str = "", command: str | None = None) -> None:
+        """With a remedy, the one argument is the problem, and the message joins them."""
+        if remedy:
+            (problem,) = arguments
+            self._parts = Problem(str(problem), remedy, command)
+            arguments = (str(self._parts),)
+        super().__init__(*arguments)
+
+    @property
+    def parts(self) -> Problem:
+        return self._parts or Problem(str(self))
+
+    @property
+    def problem(self) -> str:
+        return without_controls(self.parts.problem)
+
+    @property
+    def remedy(self) -> str:
+        return without_controls(self.parts.remedy)
+
+    @property
+    def command(self) -> str | None:
+        return self.parts.command and without_controls(self.parts.command)
+
+    def with_parts(self: _AnyError, parts: Problem) -> _AnyError:
+        """Sets the parts of an error whose message words them in another way, and returns that error."""
+        self._parts = parts
+        return self
+
+    def prefixed(self: _AnyError, context: str) -> _AnyError:
+        """Returns a copy whose message and problem start with what was being done."""
+        error = type(self)(f"{context}: {self}")
+        return error.with_parts(replace(self.parts, problem=f"{context}: {self.parts.problem}"))
 
     def __str__(self) -> str:
         # Messages quote names from files and peers, and a traceback would send their control codes to the terminal.
@@ -18,7 +55,9 @@ class Error(Exception):
     def __reduce__(self) -> str | tuple[Any, ...]:
         # By default, pickle would look for the class in `boardrun`, which a board lacks.
         name = type(self).__name__
-        return (_revive, (name, self.args)) if globals().get(name) is type(self) else super().__reduce__()
+        if globals().get(name) is not type(self):
+            return super().__reduce__()
+        return _revive, (name, self.args), {"_parts": self._parts}
 
 
 def _revive(name: str, arguments: tuple[Any, ...]) -> Any:
@@ -42,7 +81,7 @@ class DeadlineError(Error):
 
 
 class BusyError(Error):
-    """Someone else held the device for longer than `wait`, or its queue is full."""
+    """Someone else held the device for longer than `wait`, its queue is full, or this process holds it already."""
 
 
 class ConnectError(Error):
@@ -58,8 +97,16 @@ class UnfitModuleError(ModelError):
     """A ModelError that compiling again would cure. The host adds the flags to use."""
 
 
-class UnimplementedError(ConnectError):
-    """The peer is of another release, and lacks an operation."""
+class OtherIreeReleaseError(UnfitModuleError):
+    """The module was compiled by another release of IREE than the device runs. The remedy depends on who did that."""
+
+
+class SelfHeldError(BusyError):
+    """This same process holds the device."""
+
+
+class ProtocolMismatchError(ConnectError):
+    """The client and the agent are of different releases, or the client asks for what the agent does not know."""
 
 
 class CredentialsError(ConnectError):

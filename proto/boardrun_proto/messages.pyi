@@ -97,7 +97,7 @@ class Result(_message.Message):
     def __init__(self, error: _Optional[_Union[Error, _Mapping]] = ..., opened: _Optional[_Union[DeviceInfo, _Mapping]] = ..., missing_files: _Optional[_Union[MissingFiles, _Mapping]] = ..., loaded_model: _Optional[_Union[LoadedModel, _Mapping]] = ..., run: _Optional[_Union[RunResult, _Mapping]] = ..., output: _Optional[_Union[Tensor, _Mapping]] = ..., benchmark: _Optional[_Union[BenchmarkResult, _Mapping]] = ..., profile: _Optional[_Union[ProfileResult, _Mapping]] = ..., data_size: _Optional[int] = ...) -> None: ...
 
 class Error(_message.Message):
-    __slots__ = ("code", "message")
+    __slots__ = ("code", "message", "parts")
     class Code(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         FAILED: _ClassVar[Error.Code]
@@ -111,6 +111,7 @@ class Error(_message.Message):
         CANCELLED: _ClassVar[Error.Code]
         STORE_FAILED: _ClassVar[Error.Code]
         CORE_LOST: _ClassVar[Error.Code]
+        OTHER_IREE_RELEASE: _ClassVar[Error.Code]
     FAILED: Error.Code
     BAD_INPUT: Error.Code
     BAD_MODEL: Error.Code
@@ -122,19 +123,36 @@ class Error(_message.Message):
     CANCELLED: Error.Code
     STORE_FAILED: Error.Code
     CORE_LOST: Error.Code
+    OTHER_IREE_RELEASE: Error.Code
     CODE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
     code: Error.Code
     message: str
-    def __init__(self, code: _Optional[_Union[Error.Code, str]] = ..., message: _Optional[str] = ...) -> None: ...
+    parts: Problem
+    def __init__(self, code: _Optional[_Union[Error.Code, str]] = ..., message: _Optional[str] = ..., parts: _Optional[_Union[Problem, _Mapping]] = ...) -> None: ...
+
+class Problem(_message.Message):
+    __slots__ = ("problem", "remedy", "command")
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    REMEDY_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    problem: str
+    remedy: str
+    command: str
+    def __init__(self, problem: _Optional[str] = ..., remedy: _Optional[str] = ..., command: _Optional[str] = ...) -> None: ...
 
 class Open(_message.Message):
-    __slots__ = ("client", "wait_seconds")
+    __slots__ = ("client", "wait_seconds", "release", "claim")
     CLIENT_FIELD_NUMBER: _ClassVar[int]
     WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_FIELD_NUMBER: _ClassVar[int]
+    CLAIM_FIELD_NUMBER: _ClassVar[int]
     client: str
     wait_seconds: float
-    def __init__(self, client: _Optional[str] = ..., wait_seconds: _Optional[float] = ...) -> None: ...
+    release: str
+    claim: int
+    def __init__(self, client: _Optional[str] = ..., wait_seconds: _Optional[float] = ..., release: _Optional[str] = ..., claim: _Optional[int] = ...) -> None: ...
 
 class File(_message.Message):
     __slots__ = ("sha256", "size")
@@ -486,7 +504,7 @@ class InfoRequest(_message.Message):
     def __init__(self, survey: _Optional[bool] = ..., log: _Optional[bool] = ...) -> None: ...
 
 class DeviceInfo(_message.Message):
-    __slots__ = ("arch", "cpu", "features", "vector_bits", "cores", "engine", "versions", "cycle_source", "cycle_scope", "cycle_note", "operations", "limits", "occupancy", "emulated", "session", "survey", "is_microcontroller", "log", "bare_metal")
+    __slots__ = ("arch", "cpu", "features", "vector_bits", "cores", "engine", "versions", "cycle_source", "cycle_scope", "cycle_note", "operations", "limits", "occupancy", "emulated", "session", "survey", "is_microcontroller", "log", "bare_metal", "release")
     class VersionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -513,6 +531,7 @@ class DeviceInfo(_message.Message):
     IS_MICROCONTROLLER_FIELD_NUMBER: _ClassVar[int]
     LOG_FIELD_NUMBER: _ClassVar[int]
     BARE_METAL_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_FIELD_NUMBER: _ClassVar[int]
     arch: str
     cpu: str
     features: _containers.RepeatedScalarFieldContainer[str]
@@ -532,21 +551,24 @@ class DeviceInfo(_message.Message):
     is_microcontroller: bool
     log: _containers.RepeatedScalarFieldContainer[str]
     bare_metal: bool
-    def __init__(self, arch: _Optional[str] = ..., cpu: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., vector_bits: _Optional[int] = ..., cores: _Optional[int] = ..., engine: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., cycle_source: _Optional[str] = ..., cycle_scope: _Optional[str] = ..., cycle_note: _Optional[str] = ..., operations: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., occupancy: _Optional[_Union[Occupancy, _Mapping]] = ..., emulated: _Optional[bool] = ..., session: _Optional[int] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., is_microcontroller: _Optional[bool] = ..., log: _Optional[_Iterable[str]] = ..., bare_metal: _Optional[bool] = ...) -> None: ...
+    release: str
+    def __init__(self, arch: _Optional[str] = ..., cpu: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., vector_bits: _Optional[int] = ..., cores: _Optional[int] = ..., engine: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., cycle_source: _Optional[str] = ..., cycle_scope: _Optional[str] = ..., cycle_note: _Optional[str] = ..., operations: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., occupancy: _Optional[_Union[Occupancy, _Mapping]] = ..., emulated: _Optional[bool] = ..., session: _Optional[int] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., is_microcontroller: _Optional[bool] = ..., log: _Optional[_Iterable[str]] = ..., bare_metal: _Optional[bool] = ..., release: _Optional[str] = ...) -> None: ...
 
 class Survey(_message.Message):
-    __slots__ = ("board", "system", "cpuinfo", "perf_event_paranoid", "readings")
+    __slots__ = ("board", "system", "cpuinfo", "perf_event_paranoid", "readings", "counter_problem")
     BOARD_FIELD_NUMBER: _ClassVar[int]
     SYSTEM_FIELD_NUMBER: _ClassVar[int]
     CPUINFO_FIELD_NUMBER: _ClassVar[int]
     PERF_EVENT_PARANOID_FIELD_NUMBER: _ClassVar[int]
     READINGS_FIELD_NUMBER: _ClassVar[int]
+    COUNTER_PROBLEM_FIELD_NUMBER: _ClassVar[int]
     board: str
     system: str
     cpuinfo: _containers.RepeatedScalarFieldContainer[str]
     perf_event_paranoid: int
     readings: Readings
-    def __init__(self, board: _Optional[str] = ..., system: _Optional[str] = ..., cpuinfo: _Optional[_Iterable[str]] = ..., perf_event_paranoid: _Optional[int] = ..., readings: _Optional[_Union[Readings, _Mapping]] = ...) -> None: ...
+    counter_problem: Problem
+    def __init__(self, board: _Optional[str] = ..., system: _Optional[str] = ..., cpuinfo: _Optional[_Iterable[str]] = ..., perf_event_paranoid: _Optional[int] = ..., readings: _Optional[_Union[Readings, _Mapping]] = ..., counter_problem: _Optional[_Union[Problem, _Mapping]] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ("max_tensor_bytes", "max_store_bytes", "max_rank", "max_models", "max_allocations", "max_threads", "max_waiting", "max_runs", "max_events", "max_mutable_allocations")
@@ -573,14 +595,16 @@ class Limits(_message.Message):
     def __init__(self, max_tensor_bytes: _Optional[int] = ..., max_store_bytes: _Optional[int] = ..., max_rank: _Optional[int] = ..., max_models: _Optional[int] = ..., max_allocations: _Optional[int] = ..., max_threads: _Optional[int] = ..., max_waiting: _Optional[int] = ..., max_runs: _Optional[int] = ..., max_events: _Optional[int] = ..., max_mutable_allocations: _Optional[int] = ...) -> None: ...
 
 class Occupancy(_message.Message):
-    __slots__ = ("holder", "held_seconds", "waiting")
+    __slots__ = ("holder", "held_seconds", "waiting", "claim")
     HOLDER_FIELD_NUMBER: _ClassVar[int]
     HELD_SECONDS_FIELD_NUMBER: _ClassVar[int]
     WAITING_FIELD_NUMBER: _ClassVar[int]
+    CLAIM_FIELD_NUMBER: _ClassVar[int]
     holder: str
     held_seconds: float
     waiting: int
-    def __init__(self, holder: _Optional[str] = ..., held_seconds: _Optional[float] = ..., waiting: _Optional[int] = ...) -> None: ...
+    claim: int
+    def __init__(self, holder: _Optional[str] = ..., held_seconds: _Optional[float] = ..., waiting: _Optional[int] = ..., claim: _Optional[int] = ...) -> None: ...
 
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor

@@ -3,6 +3,7 @@
 from boardrun_proto import errors
 from boardrun_proto import messages as pb
 from boardrun_proto.dtypes import TensorType, tensor_type
+from boardrun_proto.problems import Problem
 from boardrun_proto.signature import TENSOR, Argument, Dimension, Quantization, Signature
 
 # Each field of Operation, and the name of its message.
@@ -13,13 +14,14 @@ OPERATION_NAMES = {
 # A subclass stands before its base.
 _ERRORS: dict[pb.Error.Code, type[errors.Error]] = {
     pb.Error.BAD_INPUT: errors.InputError,
+    pb.Error.OTHER_IREE_RELEASE: errors.OtherIreeReleaseError,
     pb.Error.UNFIT_MODULE: errors.UnfitModuleError,
     pb.Error.STORE_FAILED: errors.StoreError,
     pb.Error.BAD_MODEL: errors.ModelError,
     pb.Error.CRASHED: errors.CrashError,
     pb.Error.DEADLINE: errors.DeadlineError,
     pb.Error.BUSY: errors.BusyError,
-    pb.Error.UNIMPLEMENTED: errors.UnimplementedError,
+    pb.Error.UNIMPLEMENTED: errors.ProtocolMismatchError,
     pb.Error.CANCELLED: errors.CancelledError,
     pb.Error.CORE_LOST: errors.ConnectError,
     pb.Error.FAILED: errors.Error,
@@ -29,11 +31,21 @@ _MAX_MESSAGE_CHARACTERS = 8000  # a message may quote what a client sent, and mu
 
 def encode_error(error: errors.Error) -> pb.Error:
     code = next(code for code, kind in _ERRORS.items() if isinstance(error, kind))
-    return pb.Error(code=code, message=str(error)[:_MAX_MESSAGE_CHARACTERS])
+    parts = encode_problem(error.parts) if error.remedy else None
+    return pb.Error(code=code, message=str(error)[:_MAX_MESSAGE_CHARACTERS], parts=parts)
 
 
 def decode_error(message: pb.Error) -> errors.Error:
-    return _ERRORS.get(message.code, errors.Error)(message.message)
+    error = _ERRORS.get(message.code, errors.Error)(message.message)
+    return error.with_parts(decode_problem(message.parts)) if message.HasField("parts") else error
+
+
+def encode_problem(problem: Problem) -> pb.Problem:
+    return pb.Problem(problem=problem.problem[:_MAX_MESSAGE_CHARACTERS], remedy=problem.remedy, command=problem.command)
+
+
+def decode_problem(message: pb.Problem) -> Problem:
+    return Problem(message.problem, message.remedy, message.command or None)
 
 
 def encode_tensor(type_: TensorType) -> pb.Tensor:

@@ -3,7 +3,6 @@
 import pytest
 
 import boardrun
-from boardrun.workflows.deploy import remove
 from support.boards import ARMV7_ON_AARCH64, MATMUL, arm64_board, emulated_board, multiply
 from support.modules import BASICS, crash
 
@@ -51,6 +50,6 @@ def test_a_board_that_lacks_more_and_more(caplog):
         assert_offloads(board.address, "aarch64", "no python3")
 
         with boardrun.connect(board.address), pytest.raises(boardrun.ConnectError, match=r"a monitor in .* is in use"):
-            remove(board.address)
-        remove(board.address)
+            boardrun.deploy(board.address, remove=True)
+        boardrun.deploy(board.address, remove=True)
         assert board.run("ls -A") == ""

@@ -1,8 +1,11 @@
 """`bench` and `info` on real agents that see imitations of boards."""
 
+import errno
 import json
 import os
+import pickle
 import secrets
+import shlex
 import socket
 from contextlib import ExitStack
 from dataclasses import replace
@@ -10,16 +13,17 @@ from dataclasses import replace
 import pytest
 
 import boardrun
-from boardrun.links.address import parse_address
-from boardrun.transport.survey import host_versions
-from boardrun.workflows.problems import find_problems, not_reached
+from boardrun.transport.survey import Survey, host_versions
+from boardrun.workflows.problems import find_problems
 from boardrun_agent.counters import diagnosis, kernel_cycles
 from boardrun_agent.queue.board_queue import BoardQueue, LocalSockets
+from boardrun_proto import wire
 from support import require_core_emulators, wait_until
 from support.agents import WHEEL_TOOLS
 from support.commands import cli
 from support.imitation import NEVER_ANSWERS, imitating_agent, lay_out
 from support.modules import BASICS, FOUR, compiled
+from support.ssh_servers import make_key, openssh_server
 
 ZONE, CLOCK = "/sys/class/thermal/thermal_zone", "/sys/devices/system/cpu/cpu0/cpufreq"
 TOOLS = ("--engine=tools", f"--tools={WHEEL_TOOLS}")
@@ -109,13 +113,45 @@ def test_a_model_that_does_not_compile(tmp_path, agent, monkeypatch):
     assert "func.fnuc" in report.rpartition("\nproblem")[2]
 
 
-def test_ssh_is_tried_with_the_same_files_and_not_blamed_for_a_later_step():
-    denied = boardrun.ConnectError("ssh://pi: logging in as ana: permission denied")
-    problem = not_reached(parse_address("ssh://ana@pi?key=/my key&config=/c"), denied)
-    assert problem.command == "ssh -v '-i/my key' -F/c ana@pi uname -a"
-    error = boardrun.ConnectError("ssh://pi: installing the agent: the disk is full; name another folder with ?dir=")
-    problem = not_reached(parse_address("ssh://pi"), error)
-    assert (problem.remedy, problem.command) == ("name another folder with ?dir=", None)
+def test_ssh_is_tried_with_the_same_files_and_not_blamed_for_a_later_step(tmp_path):
+    with openssh_server(tmp_path) as server:
+        stranger = make_key(tmp_path / "my key")
+        files = {"key": stranger, "known_hosts": server.known_hosts, "config": server.config}
+        (denied,) = boardrun.diagnose(server.address_with(**files)).problems
+        (later,) = boardrun.diagnose(f"{server.address}&engine=steam").problems
+    command = shlex.split(denied.command)
+    assert command[:4] == ["ssh", "-v", f"-i{stranger}", f"-F{server.config}"]
+    assert command[-5:] == ["-p", str(server.port), "board@127.0.0.1", "uname", "-a"]
+    assert (later.problem[:7], later.command) == ("engine:", None)
+
+
+def test_an_error_keeps_its_parts_when_it_is_passed_on():
+    """Whatever its words look like."""
+    error = boardrun.ConnectError("a; b. Then run: c", remedy="d; or (e), run", command="f; g").prefixed("place")
+    for each in (error, pickle.loads(pickle.dumps(error)), wire.decode_error(wire.encode_error(error))):
+        assert (each.problem, each.remedy, each.command) == ("place: a; b. Then run: c", "d; or (e), run", "f; g")
+        assert str(each) == "place: a; b. Then run: c; d; or (e), run: f; g"
+
+
+@pytest.mark.parametrize(
+    ("reason", "command"),
+    [
+        (diagnosis.ask_for_level(1), "sudo sysctl -w kernel.perf_event_paranoid=1"),
+        (diagnosis.explain(FileNotFoundError(errno.ENOENT, ""), user_only=True), "sudo dmesg"),
+    ],
+)
+def test_a_counter_that_does_not_open_has_its_command(reason, command):
+    assert diagnosis.label_without_counter("call", reason, 1e9).problem.command.startswith(command)
+
+
+def test_diagnose_reports_a_lacking_counter_by_the_agents_own_fields(agent):
+    found = boardrun.diagnose(agent.address, BASICS, token=agent.token)
+    assert (found.fits, found.error) == (True, None)
+    about_cycles = [each for each in found.problems if each.problem.startswith("cycles are")]
+    assert len(about_cycles) == (found.info.cycle_source in ("estimated", "unavailable"))
+    assert all(each.remedy for each in about_cycles)
+    assert "fits this device" in repr(found)
+    assert "fits this device" in found._repr_html_()
 
 
 @pytest.mark.parametrize(("scheme", "command"), [("grpc", "boardrun deploy ssh://127.0.0.1"), ("ssh", "ssh -v -p")])
@@ -132,16 +168,13 @@ def test_a_board_that_cannot_be_reached(scheme, command, monkeypatch):
 @pytest.mark.parametrize(
     ("host", "changes", "command"),
     [
-        ({}, {"cycle_source": "unavailable", "cycle_note": diagnosis.ask_for_level(1)}, "sudo sysctl -w kernel.perf"),
-        ({}, {"cycle_source": "estimated", "cycle_note": "the kernel has no cycle counter; use a board"}, "sudo dmesg"),
         ({}, {"versions": {"iree": "3.11.0"}}, "pip install iree-base-runtime==3.14"),
         ({"iree-base-compiler": "3.99.0"}, {}, "pip install 'iree-base-compiler==3.14.*'"),
         ({"iree-base-compiler": None}, {}, "pip install '.[compile]'"),
-        ({}, {"versions": {"boardrun": "0.0.1"}}, "boardrun deploy"),
     ],
 )
 def test_each_problem_has_its_command(agent, host, changes, command):
-    device = replace(agent.info(), **{"cycle_source": "pmu", "cycle_note": ""} | changes)
-    (problem,) = find_problems(host_versions() | host, device, None)
+    device = replace(agent.info(), **changes)
+    (problem,) = find_problems(host_versions() | host, device, Survey("", "", (), None, None, ()))
     assert problem.command.startswith(command)
     assert problem.remedy.endswith("run")

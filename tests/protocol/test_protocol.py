@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import boardrun
 from boardrun_proto import frames
 from boardrun_proto import messages as pb
 from support import REPOSITORY
@@ -49,13 +48,6 @@ def test_a_newer_client_is_told_what_the_agent_lacks(session):
         (result,), _ = session.batch(operation, GET_OUTPUT)
         assert result.error.code == pb.Error.UNIMPLEMENTED
         assert message in result.error.message
-
-
-def test_the_host_names_what_an_older_agent_lacks(agent):
-    with agent.connect() as device:
-        device._session.stream._known.remove("write_mem")
-        with pytest.raises(boardrun.ConnectError, match=r"\(boardrun 0\.\d.*lacks the operation WriteMem"):
-            device.put(FOUR)
 
 
 def test_the_agent_checks_for_itself(session):

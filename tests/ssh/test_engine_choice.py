@@ -10,7 +10,6 @@ import pytest
 import boardrun
 from boardrun.links.deployment.board import Board, Python
 from boardrun.links.deployment.engine_choice import choose_engine
-from boardrun.workflows.deploy import deploy_service
 from support.agents import WHEEL_TOOLS
 from support.modules import FOUR, SQUARE
 from support.ssh_servers import openssh_server
@@ -74,4 +73,4 @@ def test_the_owners_own_libraries(tmp_path):
         [bundle] = server.home.glob(".boardrun/agent-*")
         assert {entry.name for entry in bundle.glob("*/")} - {"__pycache__"} == {"boardrun_agent", "boardrun_proto"}
         with pytest.raises(boardrun.InputError, match="the engine is offload"):
-            deploy_service(f"{server.address}&engine=offload", "127.0.0.1:50905")
+            boardrun.deploy(f"{server.address}&engine=offload", service=True, listen="127.0.0.1:50905")

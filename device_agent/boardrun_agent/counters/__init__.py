@@ -5,12 +5,23 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from boardrun_proto.launch import Launch
+from boardrun_proto.problems import Problem
 
 
 class Label(NamedTuple):
     source: str  # "pmu", "emulated", "simulated", "estimated" or "unavailable"
     scope: str  # "call", "kernels" or "process"
     note: str = ""  # the reason for a lesser source, and its remedy
+    problem: Problem | None = None  # what in the note the device's owner can mend
+
+    @classmethod
+    def unavailable(cls, scope: str, problem: Problem) -> "Label":
+        return cls("unavailable", scope, str(problem), problem)
+
+    @property
+    def texts(self) -> tuple[str, str, str]:
+        """The part that goes with every count."""
+        return self.source, self.scope, self.note
 
 
 class KernelCounts(NamedTuple):

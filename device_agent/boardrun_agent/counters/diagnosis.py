@@ -2,14 +2,15 @@
 
 import errno
 import platform
+from dataclasses import replace
 from pathlib import Path
 
 from boardrun_agent.counters import Label, perf_event
 from boardrun_agent.util.cpu import cpuinfo
 from boardrun_agent.util.kernel_files import number, read_text
+from boardrun_proto.problems import Problem
 
 PARANOID = Path("/proc/sys/kernel/perf_event_paranoid")
-_NO_PMU = "the kernel has no cycle counter (PMU); use a board, or a virtual machine, that exposes one"
 _REMEDIES = {
     errno.ENOSYS: "use a kernel with CONFIG_PERF_EVENTS",
     errno.EMFILE: "count fewer events or threads, or raise the agent's limit of open files (ulimit -n)",
@@ -17,31 +18,44 @@ _REMEDIES = {
 }
 
 
-def explain(error: OSError, *, user_only: bool) -> str:
+class MissingCounter(Problem):
+    """The kernel offers no counter at all. Its own log may say why."""
+
+
+_NO_PMU = MissingCounter("the kernel has no cycle counter (PMU)", "use a board, or a virtual machine, that exposes one")
+
+
+def explain(error: OSError, *, user_only: bool) -> Problem:
     """`user_only` tells whether the refused event left out the kernel's cycles."""
     if error.errno == errno.ENOENT:
         return _NO_PMU
     if error.errno not in (errno.EACCES, errno.EPERM):
         remedy = _REMEDIES.get(error.errno or 0, "this CPU or its driver does not support the event")
-        return f"perf_event_open failed ({error.strerror}); {remedy}"
+        return Problem(f"perf_event_open failed ({error.strerror})", remedy)
     # Permission is checked first, so it hides these two causes, which the sysctl would not cure.
     if perf_event.PMUS.is_dir() and not ((perf_event.PMUS / "cpu").exists() or any(perf_event.PMUS.glob("*/cpus"))):
         return _NO_PMU
     level = 2 if user_only and _can_exclude_kernel() else 1
     if (present := number(read_text(PARANOID))) is not None and present <= level:
-        return "a container or a security policy forbids perf_event_open; give the agent CAP_PERFMON there"
+        return Problem("a container or a security policy forbids perf_event_open", "give the agent CAP_PERFMON there")
     return ask_for_level(level)
 
 
-def label_without_counter(scope: str, reason: str, clock_hertz: float | None) -> Label:
+def label_without_counter(scope: str, reason: Problem, clock_hertz: float | None) -> Label:
     """With a clock rate, cycles are estimated from CPU time."""
-    if not clock_hertz:
-        return Label("unavailable", scope, reason)
-    return Label("estimated", scope, f"CPU time at {clock_hertz / 1e9:.2f} GHz, because {reason}")
+    source = "estimated" if clock_hertz else "unavailable"
+    if clock_hertz:
+        reason = replace(reason, problem=f"CPU time at {clock_hertz / 1e9:.2f} GHz, because {reason.problem}")
+    note = str(reason)
+    if isinstance(reason, MissingCounter):  # too long for a note, which goes with every count
+        remedy = f"{reason.remedy}; to see whether the kernel's driver found one, on the device, run"
+        reason = Problem(reason.problem, remedy, "sudo dmesg | grep -i -E 'pmu|perfevents|performance events'")
+    return Label(source, scope, note, reason)
 
 
-def ask_for_level(level: int) -> str:
-    return f"this user may not read the counters; on the device, run: sudo sysctl -w kernel.perf_event_paranoid={level}"
+def ask_for_level(level: int) -> Problem:
+    command = f"sudo sysctl -w kernel.perf_event_paranoid={level}"
+    return Problem("this user may not read the counters", "on the device, run", command)
 
 
 def _can_exclude_kernel() -> bool:

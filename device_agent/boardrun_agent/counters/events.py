@@ -20,7 +20,7 @@ def unknown_event(name: str, others: str = "") -> InputError:
 
 def uncountable(name: str, error: OSError, *, user_only: bool) -> InputError:
     is_lacking = isinstance(error, FileNotFoundError)
-    reason = "this device has no counter for it" if is_lacking else diagnosis.explain(error, user_only=user_only)
+    reason = "this device has no counter for it" if is_lacking else str(diagnosis.explain(error, user_only=user_only))
     return InputError(f"events: cannot count {name}: {reason}")
 
 

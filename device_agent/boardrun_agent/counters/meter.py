@@ -12,6 +12,7 @@ from typing import ClassVar
 from boardrun_agent.counters import Counts, Label, diagnosis, emulation, kernel_cycles, perf_event
 from boardrun_agent.counters.events import EventCounters
 from boardrun_agent.util.cpu import clock_hertz
+from boardrun_proto.problems import Problem
 
 # Calling a known loop adds a few thousand instructions, and an interrupt may add more to one trial.
 _TOLERANCE, _TRIALS = 0.02, 5
@@ -20,6 +21,9 @@ _UNTRIED = "the counter has not been tried yet, because the device is held"
 
 class _UndecidedError(Exception):
     """The known loops could not be counted this time."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
 
 
 def _children_nanoseconds() -> float:
@@ -32,7 +36,8 @@ class Meter(AbstractContextManager["Meter"]):
     """Counts this thread, and the threads and processes that it starts later. Owns the counters' descriptors."""
 
     # Found by the first Meter that tries its counter, and inherited by forked workers.
-    _qemu_fault: ClassVar[str | None] = None
+    _has_tried_loops: ClassVar[bool] = False
+    _qemu_fault: ClassVar[Problem | None] = None
     _kernel_note: ClassVar[str] = kernel_cycles.UNKNOWN
 
     def __init__(self, *, has_children: bool = False, is_one_thread: bool = False, may_try: bool = True) -> None:
@@ -104,36 +109,42 @@ class Meter(AbstractContextManager["Meter"]):
         return Meter._kernel_note
 
     def _label_on_qemu(self) -> Label:
-        if Meter._qemu_fault is None:
+        if not Meter._has_tried_loops:
             try:
                 Meter._qemu_fault = self._try_known_loops()
-            except _UndecidedError as reason:
+                Meter._has_tried_loops = True
+            except _UndecidedError as undecided:
                 self._cycles = []
-                return Label("unavailable", "call", str(reason))
+                return Label.unavailable("call", undecided.problem)
         if Meter._qemu_fault:
             self._cycles = []
-            return Label("unavailable", "call", Meter._qemu_fault)
-        several = "what other CPUs execute meanwhile is counted too; start QEMU with -smp 1"
-        notes = [self._find_kernel_note(), several if (os.cpu_count() or 1) > 1 else ""]
-        return Label("emulated", "call", "; ".join(filter(None, notes)))
+            return Label.unavailable("call", Meter._qemu_fault)
+        kernel_note = self._find_kernel_note()
+        if (os.cpu_count() or 1) == 1:
+            return Label("emulated", "call", kernel_note)
+        several = Problem("what other CPUs execute meanwhile is counted too", "start QEMU with -smp 1")
+        return Label("emulated", "call", "; ".join(filter(None, [kernel_note, str(several)])), several)
 
-    def _try_known_loops(self) -> str:
-        """What is wrong with the cycle counter, or "" if it counts one for each instruction."""
+    def _try_known_loops(self) -> Problem | None:
+        """Returns what is wrong with the cycle counter, or None if it counts one for each instruction."""
         expected = emulation.LOOP_INSTRUCTIONS
         try:
             for loop in emulation.known_loops():
                 trials = [self._read_counters(loop) for _ in range(_TRIALS)]
                 cycles = min((trial.cycles for trial in trials if trial.cycles), default=None)
                 if cycles is None:
-                    raise _UndecidedError(trials[-1].label.note)
+                    label = trials[-1].label
+                    raise _UndecidedError(label.problem or Problem(label.note))
                 if abs(cycles - expected) > _TOLERANCE * expected:
-                    return (
+                    return Problem(
                         f"this QEMU machine counted {cycles} cycles for {expected} instructions, as it does without "
-                        f"-icount or under KVM; {emulation.QEMU_REMEDY}"
+                        "-icount or under KVM",
+                        emulation.QEMU_REMEDY,
                     )
         except OSError as error:
-            raise _UndecidedError(f"cannot check QEMU's counter ({error.strerror}); allow executable memory") from None
-        return ""
+            problem = Problem(f"cannot check QEMU's counter ({error.strerror})", "allow executable memory")
+            raise _UndecidedError(problem) from None
+        return None
 
     def _read_counters(self, work: Callable[[], object]) -> Counts:
         # Raw bytes now, and arithmetic later: whatever happens between two reads is counted.
@@ -149,11 +160,11 @@ class Meter(AbstractContextManager["Meter"]):
         usecs, split = (ended - started) / 1e3, len(self._instructions)
         cycles, share = perf_event.difference(before[split:], after[split:])
         if share < perf_event.WHOLE or not cycles:
-            note = (
-                f"the cycle counter read {cycles} and ran for {share:.1%} of the call; "
-                "stop other users of the counters, such as perf"
+            problem = Problem(
+                f"the cycle counter read {cycles} and ran for {share:.1%} of the call",
+                "stop other users of the counters, such as perf",
             )
-            return Counts(None, None, usecs, Label("unavailable", "call", note), (), events)
+            return Counts(None, None, usecs, Label.unavailable("call", problem), (), events)
         instructions, share = perf_event.difference(before[:split], after[:split]) if split else (0, 0.0)
         is_counted = instructions and share >= perf_event.WHOLE
         return Counts(cycles, instructions if is_counted else None, usecs, self.label, (), events)

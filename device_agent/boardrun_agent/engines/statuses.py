@@ -2,7 +2,7 @@
 
 import re
 
-from boardrun_proto.errors import OTHER_RELEASE, Error, UnfitModuleError
+from boardrun_proto.errors import Error, OtherIreeReleaseError
 
 # "CONTEXT: FILE:LINE: STATUS; DETAIL; ..."
 _STATUS = re.compile(r"\b([A-Z][A-Z_]{5,})(?:; (.*?))?(?:; while invoking|; *\n|\n|$)")
@@ -19,5 +19,6 @@ def explain(text: str, doing: str, default: type[Error], **by_status: type[Error
     match = _STATUS.search(text)
     status, detail = (match[1], (match[2] or match[1]).rstrip("; ")) if match else ("", text.strip())
     if _OF_ANOTHER_RELEASE.search(detail):
-        return UnfitModuleError(f"{doing}: {OTHER_RELEASE} ({detail[:600]})")
+        cause = "the module was compiled by another release of IREE than the device runs"
+        return OtherIreeReleaseError(f"{doing}: {cause} ({detail[:600]})")
     return by_status.get(status, default)(f"{doing}: {detail[:600]}")

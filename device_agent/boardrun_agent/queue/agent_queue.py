@@ -13,6 +13,7 @@ class Occupancy:
     holder: str = ""
     held_seconds: float = field(default=0, compare=False)
     waiting: int = 0
+    claim: int = 0  # the holder's, as in Open
 
 
 class Ticket(Protocol):
@@ -27,7 +28,7 @@ class Ticket(Protocol):
 
 
 class Queue(Protocol):
-    def join(self, client: str) -> AbstractContextManager[Ticket]:
+    def join(self, client: str, claim: int = 0) -> AbstractContextManager[Ticket]:
         """Keeps a place in the queue, and in time the device, until the block ends."""
 
     def occupancy(self) -> Occupancy: ...
@@ -42,8 +43,8 @@ class AgentQueue:
         self._held_since = 0.0
 
     @contextmanager
-    def join(self, client: str) -> Iterator[Ticket]:
-        ticket = _AgentTicket(self, client)
+    def join(self, client: str, claim: int = 0) -> Iterator[Ticket]:
+        ticket = _AgentTicket(self, client, claim)
         with self._lock:
             if not self._tickets:
                 self._held_since = time.monotonic()
@@ -63,12 +64,14 @@ class AgentQueue:
             ahead = self._tickets[: self._tickets.index(ahead_of)] if ahead_of else self._tickets
             if not ahead:
                 return Occupancy()
-            return Occupancy(ahead[0].client, time.monotonic() - self._held_since, len(ahead) - 1)
+            return Occupancy(ahead[0].client, time.monotonic() - self._held_since, len(ahead) - 1, ahead[0].claim)
 
 
 class _AgentTicket:
-    def __init__(self, queue: AgentQueue, client: str) -> None:
-        self._queue, self.client = queue, client
+    def __init__(self, queue: AgentQueue, client: str, claim: int) -> None:
+        self._queue = queue
+        self.client = client
+        self.claim = claim
         self._woken = threading.Semaphore(0)
 
     def ahead(self) -> Occupancy | None:

@@ -5,12 +5,14 @@ It is made of abstract Unix sockets, which need no writable folder and vanish wi
     NAME/wait/TIME/CLIENT   a place in the queue, from the monotonic time of arrival in 20 digits
     NAME/lock               the device itself: only one socket can have this name
     NAME/held/TIME/CLIENT   who has it, and since when
+    NAME/claim/NUMBER       the holder's claim, in 16 hexadecimal digits
 
 Anyone can read the names in /proc/net/unix. A waiter connects to the socket ahead of it, which never
 accepts, and sleeps until that socket closes. So waiting costs the holder nothing.
 """
 
 import errno
+import re
 import select
 import socket
 import time
@@ -93,12 +95,14 @@ class LocalSockets:
 
 class BoardQueue:
     def __init__(self, open_sockets: Callable[[], Sockets], name: str) -> None:
-        self._open_sockets, self._prefix = open_sockets, f"{name[:24] or 'boardrun'}/"
+        self._open_sockets = open_sockets
+        self._prefix = f"{name[:24] or 'boardrun'}/"
 
     @contextmanager
-    def join(self, client: str) -> Iterator["_BoardTicket"]:
+    def join(self, client: str, claim: int = 0) -> Iterator["_BoardTicket"]:
         with closing(self._open_sockets()) as sockets:
-            yield _BoardTicket(sockets, self._prefix, client.encode()[:_CLIENT_BYTES].decode(errors="ignore"))
+            short_name = client.encode()[:_CLIENT_BYTES].decode(errors="ignore")
+            yield _BoardTicket(sockets, self._prefix, short_name, claim)
 
     def occupancy(self) -> Occupancy:
         with closing(self._open_sockets()) as sockets:
@@ -106,8 +110,11 @@ class BoardQueue:
 
 
 class _BoardTicket:
-    def __init__(self, sockets: Sockets, prefix: str, client: str) -> None:
-        self._sockets, self._prefix, self._client = sockets, prefix, client
+    def __init__(self, sockets: Sockets, prefix: str, client: str, claim: int) -> None:
+        self._sockets = sockets
+        self._prefix = prefix
+        self._client = client
+        self._claim = claim
         self._place = self._announce("wait")
         self._blocker = "lock"
 
@@ -115,6 +122,7 @@ class _BoardTicket:
         names = [name for name in _names(self._sockets, self._prefix) if name < self._place]
         self._blocker = max((name for name in names if name.startswith("wait/")), default="lock")
         if self._blocker == "lock" and self._sockets.listen(f"{self._prefix}lock"):
+            self._sockets.listen(f"{self._prefix}claim/{self._claim:016x}")
             self._announce("held")
             return None
         found = _summarize(names, self._sockets.now_ns())
@@ -144,4 +152,5 @@ def _summarize(names: list[str], now_ns: int) -> Occupancy:
         return Occupancy()
     _, since, client = entries[0]  # "held" sorts first; in a handover, the first waiter stands in
     places = sum(role == "wait" for role, _, _ in entries)
-    return Occupancy(client, (now_ns - int(since)) / 1e9, max(places - 1, 0))
+    claims = (int(match[1], 16) for name in names if (match := re.fullmatch(r"claim/([0-9a-f]{16})", name)))
+    return Occupancy(client, (now_ns - int(since)) / 1e9, max(places - 1, 0), next(claims, 0))

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from dataclasses import replace
 from weakref import WeakValueDictionary
 
 import grpc
@@ -22,7 +23,9 @@ from boardrun_agent.util.recent_log import RECENT_LOG
 from boardrun_agent.workers.pool import WorkerPool
 from boardrun_proto import __version__, dtypes, wire
 from boardrun_proto import messages as pb
-from boardrun_proto.errors import BusyError, Error, UnimplementedError
+from boardrun_proto.errors import BusyError, Error, ProtocolMismatchError
+from boardrun_proto.problems import Problem
+from boardrun_proto.release import RELEASE
 from boardrun_proto.text import printable
 
 log = logging.getLogger(__name__)
@@ -42,7 +45,18 @@ class AgentService:
             found.log.extend(RECENT_LOG.lines.copy())
         if request.survey:
             found.survey.CopyFrom(survey(self._files, is_held=bool(occupancy.holder)))
+            if problem := self._counter_problem():
+                found.survey.counter_problem.CopyFrom(wire.encode_problem(problem))
         return found
+
+    def _counter_problem(self) -> Problem | None:
+        facts = self._facts
+        if facts.is_label_a_guess and facts.is_trial_intrusive:  # nothing is known of this counter yet
+            return None
+        if facts.label.source not in ("estimated", "unavailable"):
+            return facts.label.problem
+        reason = facts.label.problem or Problem(facts.label.note)
+        return replace(reason, problem=f"cycles are {facts.label.source}: {reason.problem}")
 
     def _describe(self, occupancy: Occupancy, *, may_measure: bool) -> pb.DeviceInfo:
         if may_measure and self._facts.is_label_a_guess:
@@ -62,6 +76,7 @@ class AgentService:
             cycle_source=facts.label.source,
             cycle_scope=facts.label.scope,
             cycle_note=facts.label.note,
+            release=RELEASE,
             operations=wire.OPERATION_NAMES.values(),
             limits=pb.Limits(
                 max_tensor_bytes=min(memory.total_bytes(), facts.memory_bytes),
@@ -88,7 +103,9 @@ class AgentService:
 
     def session(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         if not self._places.acquire(blocking=False):
-            yield _refusal(BusyError(f"the queue is full: {limits.MAX_WAITING} sessions wait; try again later"))
+            yield _refusal(
+                BusyError(f"the queue is full: {limits.MAX_WAITING} sessions wait", remedy="try again later")
+            )
             return
         try:
             yield from self._serve(Inbox(requests), context)
@@ -106,10 +123,12 @@ class AgentService:
         if first is None or [operation.kind for operation in first] != ["open"]:
             raise FramingError("a session starts with a batch of one Open")
         if first[0].lack:
-            raise UnimplementedError(first[0].lack)
+            raise ProtocolMismatchError(first[0].lack)
         request: pb.Open = first[0].request
+        if request.release not in ("", RELEASE):
+            raise ProtocolMismatchError(f"this agent is boardrun {RELEASE}, not {printable(request.release[:80])}")
         client = printable(request.client[:80]) or "an unnamed client"
-        with self._queue.join(client) as ticket:
+        with self._queue.join(client, request.claim) as ticket:
             wait = request.wait_seconds if request.HasField("wait_seconds") else threading.TIMEOUT_MAX
             if not (yield from self._await_device(ticket, wait, context)):
                 return
@@ -135,7 +154,8 @@ class AgentService:
             if not left > 0:
                 raise BusyError(
                     f"the device has been held by {ahead.holder} for {ahead.held_seconds:.0f} s, with "
-                    f"{ahead.waiting} more ahead of you; gave up after {wait:g} s, so wait longer or try later"
+                    f"{ahead.waiting} more ahead of you; gave up after {wait:g} s",
+                    remedy="wait longer, or try later",
                 )
             if ahead != told:
                 yield pb.Response(queued=pb.Occupancy(**vars(ahead))).SerializeToString()

@@ -10,7 +10,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from boardrun_proto import __version__, frames, wire
 from boardrun_proto import messages as pb
-from boardrun_proto.errors import Error, InputError, UnimplementedError
+from boardrun_proto.errors import Error, InputError, ProtocolMismatchError
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ def _parse(header: bytes) -> tuple[Sequence[Operation], memoryview]:
 
 
 def _operation(message: pb.Operation) -> Operation:
-    """To ignore what a newer client asked for could give a wrong answer."""
+    """A client may be generated from a later .proto. To ignore what it asks for could give a wrong answer."""
     kind = message.WhichOneof("kind")
     if kind is None:
         number = next((field.field_number for field in UnknownFieldSet(message)), 0)  # type: ignore[attr-defined]
@@ -134,7 +134,7 @@ def answer_batches(inbox: Inbox, perform: Callable[[str, Any], Answer]) -> Itera
                 results, payloads = [], []
             try:
                 if lack:
-                    raise UnimplementedError(lack)
+                    raise ProtocolMismatchError(lack)
                 result, data = perform(kind, request)
             except Error as error:
                 log.warning("%s: %r", type(error).__name__, str(error)[:500])

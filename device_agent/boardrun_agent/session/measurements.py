@@ -37,7 +37,7 @@ def decode_schedule(request: pb.Benchmark) -> Schedule:
 def encode_benchmark(measured: Measured, load_usecs: float, first_call_usecs: float | None) -> Answer:
     # A sample that could not be counted whole has a label of its own, and no cycles.
     counted = next((sample for sample in measured.samples if sample.cycles is not None), measured.samples[0])
-    source, scope, note = counted.label
+    source, scope, note = counted.label.texts
     result = pb.BenchmarkResult(
         cycle_source=source,
         cycle_scope=scope,
@@ -57,7 +57,7 @@ def encode_benchmark(measured: Measured, load_usecs: float, first_call_usecs: fl
 
 def encode_profile(trace: Trace) -> Answer:
     numbers = {name: number for number, name in enumerate(dict.fromkeys(each.kernel for each in trace.launches))}
-    source, scope, note = trace.label
+    source, scope, note = trace.label.texts
     result = pb.ProfileResult(cycle_source=source, cycle_scope=scope, cycle_note=note, kernels=list(numbers))
     return answer(_table((numbers[each.kernel], *each[1:]) for each in trace.launches), profile=result)
 

@@ -62,7 +62,7 @@ class TracedCall(Call):
     pass
 
 
-# Each output's dtype, shape and offset; the Label; and whether a global now refers to the inputs.
+# Each output's dtype, shape and offset; the Label's texts; and whether a global now refers to the inputs.
 Layout = tuple[list[tuple[str, tuple[int, ...], int]], tuple[str, ...], bool]
 # With the cycles, instructions, usecs and kernels. Plain tuples, which pickle handles far faster than classes.
 Called = tuple[Layout, int | None, int | None, float, tuple[KernelCounts, ...]]
@@ -129,7 +129,7 @@ def _prepare(program: Program, function: vmfb.Function, call: Call, memories: di
         places = arena.append(outputs, inputs_end if is_held else 0)
         del outputs
         is_kept = is_held and not stays_bound and program.holds_inputs()
-        return (places, tuple(counts.label), is_kept), counts.cycles, counts.instructions, counts.usecs, counts.kernels
+        return (places, counts.label.texts, is_kept), counts.cycles, counts.instructions, counts.usecs, counts.kernels
 
     return run
 

@@ -2,7 +2,7 @@
 
 import click
 
-from boardrun.cli import printing
+import boardrun
 
 
 @click.command("deploy")
@@ -15,16 +15,6 @@ def deploy_command(address: str, service: bool, listen: str | None, remove: bool
 
     DEVICE is its address, or its name in boardrun.toml. Connecting installs it too. This does it ahead of time.
     """
-    from boardrun.workflows import deploy as deploy_commands
-
     if (service and remove) or (listen and not service):
         raise click.UsageError("give --service, with or without --listen, or give --remove")
-    if remove:
-        deploy_commands.remove(address)
-        click.echo(f"nothing of boardrun is left on {address}")
-    elif service:
-        running = deploy_commands.deploy_service(address, listen or "[::]:50905")
-        files = [("token", str(running.token_file)), ("certificate", str(running.ca))]
-        printing.print_rows([("address", running.address), *files, ("all in one", running.full_address)])
-    else:
-        click.echo(f"installed {deploy_commands.deploy(address)}")
+    click.echo(boardrun.deploy(address, service=service, listen=listen, remove=remove))

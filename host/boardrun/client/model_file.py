@@ -21,7 +21,7 @@ from boardrun.results.footprint import Footprint
 from boardrun.transport.device_info import DeviceInfo
 from boardrun.util.notices import log
 from boardrun_proto import vmfb
-from boardrun_proto.errors import OTHER_RELEASE, InputError, ModelError, UnfitModuleError
+from boardrun_proto.errors import InputError, ModelError, OtherIreeReleaseError, UnfitModuleError
 from boardrun_proto.signature import Signature
 from boardrun_proto.vmfb.fit import check_fit
 
@@ -138,9 +138,11 @@ def with_remedy(name: str, info: DeviceInfo) -> Iterator[None]:
     try:
         yield
     except UnfitModuleError as error:
-        if OTHER_RELEASE in str(error) and is_source(Path(name)):  # compiling it again would change nothing
+        if isinstance(error, OtherIreeReleaseError) and is_source(
+            Path(name)
+        ):  # compiling it again would change nothing
             words, command = flags.match_runtime(info.engine, compiler := version("iree-base-compiler"))
             raise ModelError(
-                f"{name}: {error}. This host compiled it with IREE {compiler}; {words}: {command}"
+                f"{name}: {error}. This host compiled it with IREE {compiler}", remedy=words, command=command
             ) from None
-        raise ModelError(f"{name}: {error}. {flags.remedy(info.target, info.versions)}") from None
+        raise flags.unfit_module(info.target, info.versions, f"{name}: {error}") from None

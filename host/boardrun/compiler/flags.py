@@ -7,6 +7,8 @@ from boardrun.formats.table import listed_suffixes
 from boardrun.targets import Target
 from boardrun.targets.user_flags import changed_by_flags
 from boardrun_proto.architectures import ARCHITECTURES
+from boardrun_proto.errors import ModelError
+from boardrun_proto.problems import Problem
 
 _ROUTINES_CAVEAT = (
     "On this 32-bit core, a model whose kernels call routines needs `boardrun compile`, which links sound ones."
@@ -50,13 +52,11 @@ def match_runtime(engine: str, compiler: str) -> tuple[str, str]:
     return f"{where}, run", f"pip install iree-base-runtime=={compiler}"
 
 
-def remedy(target: Target, versions: Mapping[str, str]) -> str:
-    """Says how to get a module that fits a device with this target and these versions."""
+def unfit_module(target: Target, versions: Mapping[str, str], problem: str) -> ModelError:
+    """Returns an error that says how to get a module that fits a device with this target and these versions."""
     release = versions.get("iree", "of the device's release")  # iree-run-module does not tell it
-    lines = [
-        f"Load the {listed_suffixes()} file instead, or compile it with IREE {release}:",
-        f"  iree-compile MODEL.mlir {shlex.join(target.flags)} -o MODEL.vmfb",
-    ]
-    if ARCHITECTURES[target.architecture].word_bits == 32:
-        lines.append(_ROUTINES_CAVEAT)
-    return "\n".join(lines)
+    words = f"Load the {listed_suffixes()} file instead, or compile it with IREE {release}"
+    command = f"iree-compile MODEL.mlir {shlex.join(target.flags)} -o MODEL.vmfb"
+    caveat = f"\n{_ROUTINES_CAVEAT}" if ARCHITECTURES[target.architecture].word_bits == 32 else ""
+    error = ModelError(f"{problem}. {words}:\n  {command}{caveat}")
+    return error.with_parts(Problem(problem + caveat, words, command))

@@ -16,4 +16,6 @@ def require(packages: Mapping[str, str], user: str = "the emulator") -> None:
     """Takes each program's Debian package, and names all that are missing at once."""
     if missing := [name for name in packages if not locate(name)]:
         install = " ".join(dict.fromkeys(packages[name] for name in missing))
-        raise ConnectError(f"{user} needs {', '.join(missing)}; on Debian, run: sudo apt install {install}")
+        raise ConnectError(
+            f"{user} needs {', '.join(missing)}", remedy="on Debian, run", command=f"sudo apt install {install}"
+        )

@@ -53,7 +53,9 @@ class Address:
     def check_options(self, known: Collection[str]) -> None:
         for name in self.options:
             if name not in known:
-                raise InputError(f"{self}: unknown option {name!r}; {self.scheme} takes {', '.join(known) or 'none'}")
+                raise InputError(
+                    f"{self}: unknown option {name!r}", remedy=f"{self.scheme} takes {', '.join(known) or 'none'}"
+                )
 
     def user_host_port(self) -> tuple[str | None, str, int | None]:
         return user_host_port(self.target, self.text)
@@ -77,9 +79,9 @@ def parse_address(text: str | None) -> Address:
     options = {unquote(key): unquote(value) for key, _, value in pairs}
     # Addresses are shown, logged and saved, so these errors do not quote one.
     if re.search(r"[?&]token(=|&|$)", unquote(text), re.IGNORECASE):
-        raise InputError("a token does not belong in an address; pass token=, or set BOARDRUN_TOKEN")
+        raise InputError("a token does not belong in an address", remedy="pass token=, or set BOARDRUN_TOKEN")
     if ":" in target.rpartition("@")[0] or re.search(r"^\w+://[^:@?\[]*:[^@?]*\?[^=@]*@", text):
-        raise InputError("a password does not belong in an address; use a key, or type it at the prompt")
+        raise InputError("a password does not belong in an address", remedy="use a key, or type it at the prompt")
     if re.search(r"[\0-\x1f]|%00", text):  # urlsplit would drop some of these silently
         raise InputError(f"expected an address without control characters, got {text!r}")
     if len(options) != len(pairs):

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from boardrun.links.address import Address
@@ -33,6 +34,29 @@ class Attempt:
             end()
 
 
+class Errand:
+    """One call of a public function, which may take devices in several threads. `thread` made the call."""
+
+    def __init__(self) -> None:
+        self.thread = threading.current_thread()
+
+    @staticmethod
+    def current() -> "Errand":
+        return _errand.get() or Errand()
+
+    @contextmanager
+    def joined(self) -> Iterator[None]:
+        """Whatever this thread connects to meanwhile, it takes on behalf of the thread that made the call."""
+        token = _errand.set(self)
+        try:
+            yield
+        finally:
+            _errand.reset(token)
+
+
+_errand: ContextVar[Errand | None] = ContextVar("errand", default=None)
+
+
 @dataclass(frozen=True)
 class Caller:
     """What the caller gave, for the schemes that need it."""
@@ -42,6 +66,7 @@ class Caller:
     wait: float | None = None
     is_only_asking: bool = False  # for the device's facts, which takes no turn
     attempt: Attempt = field(default_factory=Attempt)
+    errand: Errand = field(default_factory=Errand.current)
 
 
 @dataclass(frozen=True)

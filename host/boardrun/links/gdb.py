@@ -30,7 +30,9 @@ _ALWAYS_THERE = {"zicsr", "zifencei", "zicntr", "zihpm", "zmmul", "zca", "zaamo"
 def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
     user, host, port = address.user_host_port()
     if user or not port:
-        raise InputError(f"{address}: expected gdb://HOST:PORT; OpenOCD and pyOCD use port 3333, and J-Link 2331")
+        raise InputError(
+            f"{address}: expected gdb://HOST:PORT", remedy="OpenOCD and pyOCD use port 3333, and J-Link 2331"
+        )
     chip = parse_chip(address)
     require_linux_host("gdb://")
     with (
@@ -44,11 +46,13 @@ def parse_chip(address: Address) -> Chip:
     address.check_options(["cpu", "ram"])
     if not {"cpu", "ram"} <= address.options.keys():
         example = "gdb://localhost:3333?cpu=cortex-m4&ram=0x20000000:256K"
-        raise InputError(f"{address}: expected its CPU and RAM too, as in '{example}'; a shell needs those quotes")
+        raise InputError(
+            f"{address}: expected its CPU and RAM too, as in '{example}'", remedy="a shell needs those quotes"
+        )
     chip = Chip(_parse_cpu(address), _parse_ram(address))
     if chip.cortex and any(overlap(chip.ram, devices) for devices in _DEVICES):
         raise InputError(
-            f"{address}: ram: a Cortex-M has devices there, or cannot run code; RAM is often at 0x20000000"
+            f"{address}: ram: a Cortex-M has devices there, or cannot run code", remedy="RAM is often at 0x20000000"
         )
     return chip
 
@@ -63,7 +67,7 @@ def _parse_cpu(address: Address) -> str:
     known = {*ARCHITECTURES["riscv32"].features, *_ALWAYS_THERE}
     for name in filter(None, isa["names"].split("_")):
         if name not in known and not re.fullmatch(r"zvl\d{2,4}b", name):
-            raise InputError(f"{address}: cpu: boardrun cannot compile for the extension {name}; leave it out")
+            raise InputError(f"{address}: cpu: boardrun cannot compile for the extension {name}", remedy="leave it out")
     return cpu
 
 

@@ -86,7 +86,9 @@ class Inventory:
             found = [entry for entry in self.entries.values() if _plain(wanted.target) in entry.tags]
             known = sorted({f"tag:{tag}" for entry in self.entries.values() for tag in entry.tags})
         if not found:
-            raise InputError(f"unknown device {wanted.text!r}; {self.path} has {', '.join(known) or 'no such entries'}")
+            raise InputError(
+                f"unknown device {wanted.text!r}", remedy=f"{self.path} has {', '.join(known) or 'no such entries'}"
+            )
         return found
 
 
@@ -125,8 +127,8 @@ def _check_owner(path: Path) -> None:
     for owner in (path.lstat().st_uid, path.stat().st_uid):  # of a link, and of what it leads to
         if owner not in trusted:
             raise InputError(
-                f"{path} belongs to another user (uid {owner}), and such a file can run commands as you; "
-                f"if you trust it, name it: export {_VARIABLE}={shlex.quote(str(path))}"
+                f"{path} belongs to another user (uid {owner}), and such a file can run commands as you",
+                remedy=f"if you trust it, name it: export {_VARIABLE}={shlex.quote(str(path))}",
             )
 
 

@@ -14,7 +14,7 @@ from boardrun_proto.errors import InputError
 def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
     address.check_options([])
     if address.target:
-        raise InputError(f"unknown device {address.text!r}; did you mean local?")
+        raise InputError(f"unknown device {address.text!r}", remedy="did you mean local?")
     require_linux_host("the device local")
     with private_agent() as (endpoint, _):
         yield endpoint

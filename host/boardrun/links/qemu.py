@@ -74,6 +74,6 @@ _MACHINES: dict[str, Callable[[Address], AbstractContextManager[Endpoint]]] = {
 def reach(address: Address, caller: Caller) -> AbstractContextManager[Endpoint]:
     if address.target not in _MACHINES:
         names = ", ".join(f"qemu:{name}" for name in _MACHINES)
-        raise InputError(f"unknown emulator {address.text!r}; expected one of {names}")
+        raise InputError(f"unknown emulator {address.text!r}", remedy=f"expected one of {names}")
     require_linux_host(address.text)
     return _MACHINES[address.target](address)

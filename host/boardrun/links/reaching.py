@@ -15,9 +15,11 @@ from boardrun_proto.errors import ConnectError, InputError
 def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
     """Owns whatever had to be started: an agent, a tunnel or an emulator."""
     if address.scheme in IREE_DRIVERS:
-        raise InputError(f"{address} is a driver of IREE; use the device local, and --threads for several threads")
+        raise InputError(
+            f"{address} is a driver of IREE", remedy="use the device local, and --threads for several threads"
+        )
     if address.scheme not in SCHEMES:
-        raise InputError(f"unknown device {address.text!r}; expected one of {FORMS}, a name or tag:TAG")
+        raise InputError(f"unknown device {address.text!r}", remedy=f"expected one of {FORMS}, a name or tag:TAG")
     module = "boardrun.links.shell_boards" if address.traits.has_shell else address.traits.module
     with ExitStack() as owned:
         found = owned.enter_context(import_module(module).reach(address, caller))
@@ -28,5 +30,5 @@ def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
             try:
                 found = replace(owned.enter_context(reach(found.address, caller)), place=found.place)
             except (ConnectError, InputError) as error:
-                raise type(error)(f"{found.origin}: {error}") from None
+                raise error.prefixed(found.origin) from None
         yield found

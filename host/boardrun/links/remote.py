@@ -20,11 +20,12 @@ def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
     if user or not port:
         raise InputError(f"{address}: expected {address.scheme}://HOST:PORT")
     if caller.ca and not tls:
-        raise InputError(f"{address}: a certificate was given, but grpc:// has no TLS; use grpcs://")
+        raise InputError(f"{address}: a certificate was given, but grpc:// has no TLS", remedy="use grpcs://")
     if not tls and not is_loopback(host):
         raise InputError(
-            f"{address}: grpc:// would send the token and the model in the clear, so it reaches only localhost, "
-            "127.0.0.1 and [::1]; use grpcs:// or ssh://, or a tunnel that starts on this host"
+            f"{address}: grpc:// would send the token and the model in the clear, so it reaches only "
+            "localhost, 127.0.0.1 and [::1]",
+            remedy="use grpcs:// or ssh://, or a tunnel that starts on this host",
         )
     ca = tls and (caller.ca or address.options.get("ca") or os.environ.get("BOARDRUN_CA"))
     certificates = _certificates(ca) if ca else None
@@ -32,7 +33,7 @@ def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
     try:
         target = grpc_target(host, port, only_loopback=not tls)
     except ConnectError as error:
-        raise ConnectError(f"cannot reach {address}: {error}") from None
+        raise error.prefixed(f"cannot reach {address}") from None
     yield Endpoint(target, token, tls, certificates, authority=authority(host, port))
 
 
@@ -44,7 +45,9 @@ def _token(address: Address, caller: Caller) -> str:
             return read_token(Path(file).expanduser())
     if token := os.environ.get("BOARDRUN_TOKEN"):
         return check_token(os.fsencode(token), "BOARDRUN_TOKEN")
-    raise ConnectError(f"{address} needs a token: pass token=, or set BOARDRUN_TOKEN, from the agent's token file")
+    raise ConnectError(
+        f"{address} needs a token", remedy="pass token=, or set BOARDRUN_TOKEN, from the agent's token file"
+    )
 
 
 def _certificates(file: str | os.PathLike[str]) -> bytes:

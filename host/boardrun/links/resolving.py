@@ -10,7 +10,9 @@ def resolve(host: str, port: int) -> list[tuple[object, ...]]:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
-        raise UnreachableError(f"the name {host} is unknown; check its spelling, and that the board is on") from None
+        raise UnreachableError(
+            f"the name {host} is unknown", remedy="check its spelling, and that the board is on"
+        ) from None
     return list(dict.fromkeys(address for *_, address in found))
 
 
@@ -19,7 +21,7 @@ def grpc_target(host: str, port: int, *, only_loopback: bool) -> str:
     addresses = resolve(host, port)
     # Where the hosts file lacks `localhost`, a name server answers for it.
     if only_loopback and not all(is_loopback(str(address[0])) for address in addresses):
-        raise ConnectError(f"the name {host} leads away from this host; write 127.0.0.1 instead")
+        raise ConnectError(f"the name {host} leads away from this host", remedy="write 127.0.0.1 instead")
     if all(len(address) == 2 for address in addresses):
         return "ipv4:" + ",".join(f"{address[0]}:{port}" for address in addresses)
     return "ipv6:" + ",".join(f"[{_as_ipv6(address)}]:{port}" for address in addresses)  # a list has one family

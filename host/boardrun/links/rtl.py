@@ -17,7 +17,9 @@ _MOST_WAIT_STATES = 100
 
 def reach(address: Address, caller: Caller) -> AbstractContextManager[Endpoint]:
     if not (design := DESIGNS.get(address.target)):
-        raise InputError(f"unknown core {address.text!r}; expected {' or '.join(f'rtl:{name}' for name in DESIGNS)}")
+        raise InputError(
+            f"unknown core {address.text!r}", remedy=f"expected {' or '.join(f'rtl:{name}' for name in DESIGNS)}"
+        )
     address.check_options(["wait_states", "memory"])
     ram_bytes = memory_bytes(address, least="32K", usual="16M", most="1G")
     wait_states = _wait_states(address)

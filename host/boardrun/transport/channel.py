@@ -31,10 +31,13 @@ class Channel:
     def __init__(self, name: str, endpoint: Endpoint) -> None:
         if Channel._is_inherited:
             raise ConnectError(
-                f"cannot connect to {name}: this process was forked while a device was open, which gRPC does not "
-                'survive; use multiprocessing.get_context("spawn"), or fork while no device is open'
+                f"cannot connect to {name}: this process was forked while a device was open, which gRPC "
+                "does not survive",
+                remedy='use multiprocessing.get_context("spawn"), or fork while no device is open',
             )
-        self.name, self.engine_note, self.place = name, endpoint.engine_note, endpoint.place
+        self.name = name
+        self.engine_note = endpoint.engine_note
+        self.place = endpoint.place
         self._tls = endpoint.tls
         self._metadata = (("authorization", f"Bearer {endpoint.token}"),)
         # gRPC checks the certificate against the authority.
@@ -74,13 +77,14 @@ class Channel:
     def explain(self, error: grpc.RpcError, *, connected: bool) -> ConnectError:
         code, details = error.code(), error.details()
         if code == grpc.StatusCode.UNAUTHENTICATED:
-            return CredentialsError(f"{self.name} refused the token; use the one in the agent's token file")
+            return CredentialsError(f"{self.name} refused the token", remedy="use the one in the agent's token file")
         if code == grpc.StatusCode.UNIMPLEMENTED:
-            return ConnectError(f"{self.name} does not serve {frames.SERVICE}; is it a boardrun agent?")
+            return ConnectError(f"{self.name} does not serve {frames.SERVICE}", remedy="is it a boardrun agent?")
         if connected:
             return ConnectError(
-                f"lost the connection to {self.name} ({details}); its models and tensors are gone, so connect again"
+                f"lost the connection to {self.name} ({details})",
+                remedy="its models and tensors are gone, so connect again",
             )
         check = "with this certificate (ca=), issued for this host" if self._tls else "without TLS (else use grpcs://)"
         kind = UnreachableError if _SILENCE.search(details or "") else ConnectError  # else something answered
-        return kind(f"cannot reach {self.name} ({details}); is an agent listening there, {check}?")
+        return kind(f"cannot reach {self.name} ({details})", remedy=f"is an agent listening there, {check}?")

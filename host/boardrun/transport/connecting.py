@@ -1,21 +1,25 @@
 """From an address to a session."""
 
 import os
+import secrets
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
+from boardrun.links import holding
 from boardrun.links.address import Address, parse_address
 from boardrun.links.endpoint import Attempt, Caller
 from boardrun.links.reaching import reach
 from boardrun.links.schemes import FORMS
 from boardrun.transport.channel import Channel
 from boardrun.transport.device_info import DeviceInfo, decode_info
+from boardrun.transport.releases import check_release
 from boardrun.transport.session import Session
 from boardrun.transport.stream import Stream
 from boardrun.transport.survey import Survey, decode_survey
-from boardrun_proto.errors import BusyError, ConnectError, Error
+from boardrun.util.notices import log
+from boardrun_proto.errors import BusyError, ConnectError, Error, ProtocolMismatchError, SelfHeldError
 
 # Work that needs only a device's facts, such as compiling. It is done before queueing, so that nobody waits for it.
 Prepare = Callable[[DeviceInfo], object]
@@ -37,7 +41,7 @@ def info(
 
 
 def examine(address: Address, caller: Caller) -> tuple[DeviceInfo, Survey]:
-    """As `info`, with what a report of a bug needs besides."""
+    """As `info`, with what a report of a bug needs besides. It also answers for an agent of another release."""
     return _ask_any(address, caller, survey=True)
 
 
@@ -49,11 +53,14 @@ def _ask(address: Address, caller: Caller, *, survey: bool) -> tuple[DeviceInfo,
     with ExitStack() as owned:
         channel = _open_channel(owned, address, replace(caller, is_only_asking=True))
         message = channel.info(survey=survey)
-        return decode_info(message, channel.engine_note), decode_survey(message.survey)
+        if not survey:
+            check_release(channel.name, message)
+        return decode_info(message, channel.engine_note), decode_survey(channel.name, message)
 
 
 def _ask_any(wanted: Address, caller: Caller, *, survey: bool) -> tuple[DeviceInfo, Survey]:
-    busy, failures = [], []
+    busy = []
+    failures = []
     for candidate in _candidates(wanted):
         try:
             found = _ask(candidate, caller, survey=survey)
@@ -76,12 +83,44 @@ def take(address: Address, caller: Caller, prepare: Prepare | None = None) -> Se
     with ExitStack() as owned:
         channel = _open_channel(owned, address, caller)
         owned.enter_context(caller.attempt.ended_by(channel.close))
-        if prepare and not (address.traits.is_private or address.traits.reserves):
-            info = decode_info(channel.info(), channel.engine_note)
-            if not (info.holder and caller.wait == 0):
-                prepare(info)
-        stream = owned.enter_context(closing(Stream(channel, caller.wait)))
+        is_shared = not address.traits.is_private
+        own_claim = _own_claim(channel, caller) if is_shared else None
+        if own_claim and caller.wait is None:
+            raise holding.self_held(f"{address} is held by this same process")
+        if prepare and is_shared and not address.traits.reserves:
+            message = channel.info()
+            check_release(channel.name, message)
+            if not (message.occupancy.holder and caller.wait == 0):
+                prepare(decode_info(message, channel.engine_note))
+        claim = secrets.randbits(63) + 1
+        stream = owned.enter_context(closing(_open_stream(channel, caller, claim, own_claim)))
+        if is_shared:
+            owned.enter_context(holding.held(str(claim), caller))
         return Session(stream, address, decode_info(stream.info, channel.engine_note), owned.pop_all())
+
+
+def _own_claim(channel: Channel, caller: Caller) -> str | None:
+    """Returns the holder's claim, if that is this process and no other thread can be expected to let go."""
+    claims = holding.blocking_claims(caller)
+    if not claims:  # as is usual, so connecting costs no further round trip
+        return None
+    claim = str(channel.info().occupancy.claim)
+    return claim if claim in claims and holding.outlives_collection(claim) else None
+
+
+def _open_stream(channel: Channel, caller: Caller, claim: int, own_claim: str | None) -> Stream:
+    """Waits for the caller's turn."""
+    if own_claim and caller.wait:
+        log.warning("%s is held by this same process, so this wait is in vain unless a thread closes it", channel.name)
+    try:
+        return Stream(channel, caller.wait, claim)
+    except ProtocolMismatchError:
+        check_release(channel.name, channel.info())  # which names both releases, and the remedy
+        raise
+    except BusyError as error:
+        if own_claim in holding.blocking_claims(caller):
+            raise holding.self_held(f"{channel.name} is held by this same process: {error.problem}") from None
+        raise
 
 
 def is_private(address: str) -> bool:
@@ -104,13 +143,16 @@ def _candidates(wanted: Address) -> list[Address]:
 
 
 def _take_any(wanted: Address, candidates: Sequence[Address], caller: Caller, prepare: Prepare | None) -> Session:
-    busy, failures = [], list[Error]()
+    busy = []
+    failures: list[Error] = []
     for candidate in candidates:
         try:
             return take(candidate, replace(caller, wait=0), prepare)
         except (BusyError, ConnectError) as error:
-            busy += [candidate] if isinstance(error, BusyError) else []
             failures.append(error)
+            is_hopeless = isinstance(error, SelfHeldError) and caller.wait is None
+            if isinstance(error, BusyError) and not is_hopeless:
+                busy.append(candidate)
     if not busy or caller.wait == 0:
         raise _all_failed(wanted, failures)
     return _queue_for_all(wanted, busy, caller, prepare)
@@ -118,8 +160,10 @@ def _take_any(wanted: Address, candidates: Sequence[Address], caller: Caller, pr
 
 def _queue_for_all(wanted: Address, busy: Sequence[Address], caller: Caller, prepare: Prepare | None) -> Session:
     """With a place in every queue, it is served in its turn by whichever device is free first."""
-    attempts, failures = [Attempt() for _ in busy], list[Error]()
-    threads, winner = ThreadPoolExecutor(len(busy)), None
+    attempts = [Attempt() for _ in busy]
+    failures: list[Error] = []
+    threads = ThreadPoolExecutor(len(busy))
+    winner = None
     futures = {
         threads.submit(take, address, replace(caller, attempt=attempt), prepare): attempt
         for address, attempt in zip(busy, attempts, strict=True)
@@ -127,8 +171,9 @@ def _queue_for_all(wanted: Address, busy: Sequence[Address], caller: Caller, pre
     try:
         for future in as_completed(futures):
             try:
-                device, winner = future.result(), future
-                return device
+                session = future.result()
+                winner = future
+                return session
             except (BusyError, ConnectError) as error:
                 failures.append(error)
         raise _all_failed(wanted, failures)
@@ -149,7 +194,11 @@ def _all_failed(wanted: Address, failures: Sequence[Error]) -> Error:
     if len(failures) == 1:
         return failures[0]
     kind = BusyError if any(isinstance(failure, BusyError) for failure in failures) else ConnectError
-    return kind("\n  ".join([f"no device of {wanted} is available:", *map(str, failures)]))
+    heading = f"no device of {wanted} is available:"
+    if any(isinstance(failure, SelfHeldError) for failure in failures):  # whose remedy is said only once
+        lines = [each.problem if isinstance(each, SelfHeldError) else str(each) for each in failures]
+        return holding.self_held("\n  ".join([heading, *lines]))
+    return kind("\n  ".join([heading, *map(str, failures)]))
 
 
 def _open_channel(owned: ExitStack, address: Address, caller: Caller) -> Channel:

@@ -1,5 +1,6 @@
 """The host's side of a session: batches out, answers in, any number in flight."""
 
+import copy
 import getpass
 import os
 import queue
@@ -18,7 +19,8 @@ from boardrun.transport.channel import Channel
 from boardrun.util.notices import log
 from boardrun_proto import frames, wire
 from boardrun_proto import messages as pb
-from boardrun_proto.errors import CancelledError, ConnectError, Error, InputError, UnimplementedError
+from boardrun_proto.errors import CancelledError, ConnectError, Error, InputError
+from boardrun_proto.release import RELEASE
 
 _DATA_HEADER_BYTES = 4  # the tag and length of a frame's data
 _NO_DATA = np.empty(0, np.uint8)
@@ -35,7 +37,9 @@ class Batch:
     """The answers to one batch. The reader thread fills it in, and one other thread waits for it."""
 
     def __init__(self, stream: "Stream", size: int) -> None:
-        self._stream, self.number, self.is_abandoned = stream, 0, False
+        self._stream = stream
+        self.number = 0
+        self.is_abandoned = False
         self.sender = threading.get_ident()
         self.results: list[pb.Result] = []
         self.data: list[Array] = []  # bytes, one array for each result
@@ -84,27 +88,27 @@ class Stream:
     an iterator, can never leave an answer for the next caller to mistake for its own.
     """
 
-    def __init__(self, channel: Channel, wait: float | None) -> None:
+    def __init__(self, channel: Channel, wait: float | None, claim: int) -> None:
         self.channel = channel
         self._lock = threading.RLock()  # a collection may close the stream while a thread holds it
         self._outgoing: queue.SimpleQueue[tuple[Batch, Iterable[bytes]] | None] = queue.SimpleQueue()
         self._in_flight: deque[Batch] = deque()
         self._failure: Error | None = None
-        self._is_open, self._submitted = False, 0
-        self._known = {"open"}
+        self._is_open = False
+        self._submitted = 0
         # Operations to send ahead of the next batch. A finalizer may run inside any lock, so it only adds one.
         self.garbage: deque[pb.Operation] = deque()
         self._call = channel.open_session(self._requests())
         self._reader = threading.Thread(target=self._read, name="boardrun-reader", daemon=True)
         try:
-            opening = self.submit([pb.Operation(open=pb.Open(client=_client_name(), wait_seconds=wait))])
+            request = pb.Open(client=_client_name(), wait_seconds=wait, release=RELEASE, claim=claim)
+            opening = self.submit([pb.Operation(open=request)])
             self._reader.start()
             self.info: pb.DeviceInfo = opening.wait().results[0].opened
         except BaseException:
             self.close()
             raise
         self._is_open = True
-        self._known = {kind for kind, name in wire.OPERATION_NAMES.items() if name in self.info.operations}
 
     @property
     def is_idle(self) -> bool:
@@ -112,12 +116,6 @@ class Stream:
         return self._is_open and not self._in_flight and not self._failure
 
     def encode(self, operations: Sequence[pb.Operation]) -> Header:
-        for operation in operations:
-            if (kind := str(operation.WhichOneof("kind"))) not in self._known:
-                raise UnimplementedError(
-                    f"the agent at {self.channel.name} (boardrun {self.info.versions.get('boardrun')}) "
-                    f"lacks the operation {wire.OPERATION_NAMES[kind]}; upgrade the agent"
-                )
         header = pb.Request(operations=operations).SerializeToString()
         if len(header) > frames.MAX_OPERATIONS_BYTES - _DATA_HEADER_BYTES:
             raise InputError(
@@ -141,8 +139,9 @@ class Stream:
     def _enqueue(self, batch: Batch, encoded: Iterable[bytes]) -> Batch:
         with self._lock:
             if self._failure:
-                raise type(self._failure)(*self._failure.args)
-            batch.number, self._submitted = self._submitted, self._submitted + 1
+                raise copy.copy(self._failure)
+            batch.number = self._submitted
+            self._submitted += 1
             self._in_flight.append(batch)
             self._outgoing.put((batch, encoded))
         return batch
@@ -206,12 +205,13 @@ class Stream:
         with self._lock:
             self._failure = self._failure or failure
             while self._in_flight:
-                self._in_flight[0].error = type(self._failure)(*self._failure.args)
+                self._in_flight[0].error = copy.copy(self._failure)
                 self._in_flight.popleft().pending.release()
 
     def fail_after_fork(self) -> None:
         """A child has none of the threads, and one of them may have held the lock."""
-        self._lock, name = threading.RLock(), self.channel.name
+        self._lock = threading.RLock()
+        name = self.channel.name
         remedy = 'connect again, in a process from multiprocessing.get_context("spawn")'
         self._fail(ConnectError(f"the connection to {name} belongs to the process that forked this one; {remedy}"))
 

@@ -6,30 +6,40 @@ from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 
 from boardrun.results.benchmark import Readings
-from boardrun_proto import __version__
+from boardrun.transport.releases import find_mismatch
+from boardrun_proto import __version__, wire
 from boardrun_proto import messages as pb
+from boardrun_proto.problems import Problem
 
 _PACKAGES = ("iree-base-compiler", "iree-base-runtime", "numpy", "grpcio", "protobuf", "paramiko", "ziglang")
 
 
 @dataclass(frozen=True)
 class Survey:
-    """As in the .proto. An agent of an earlier release tells none of it."""
+    """What a device tells of itself for a report, as in the .proto."""
 
     board: str
     system: str
     cpuinfo: tuple[str, ...]
     perf_event_paranoid: int | None
     readings: Readings | None
+    problems: tuple[Problem, ...]  # of the agent's release, and of the counter
 
 
-def decode_survey(message: pb.Survey) -> Survey:
+def decode_survey(name: str, info: pb.DeviceInfo) -> Survey:
+    message = info.survey
+    problems = []
+    if mismatch := find_mismatch(name, info):
+        problems.append(mismatch.parts)
+    if message.HasField("counter_problem"):
+        problems.append(wire.decode_problem(message.counter_problem))
     return Survey(
         message.board,
         message.system,
         tuple(message.cpuinfo),
         message.perf_event_paranoid if message.HasField("perf_event_paranoid") else None,
         decode_readings(message.readings) if message.HasField("readings") else None,
+        tuple(problems),
     )
 
 

@@ -29,6 +29,7 @@ def require_extra(extra: str, module: str, purpose: str) -> None:
             "run `boardrun compile` there, and load its .vmfb here"
         )
     raise ModelError(
-        f"{purpose} needs boardrun's `{extra}` extra; in boardrun's source folder, run: pip install '.[{extra}]'"
-        + _CAVEATS.get(module, "")
+        f"{purpose} needs boardrun's `{extra}` extra{_CAVEATS.get(module, '')}",
+        remedy="in boardrun's source folder, run",
+        command=f"pip install '.[{extra}]'",
     )

@@ -10,6 +10,7 @@ from boardrun_agent.util.machine_code import COUNT_DOWN
 from boardrun_proto.core import Core
 from boardrun_proto.launch import Launch
 from boardrun_proto.monitor import Command, Counting
+from boardrun_proto.problems import Problem
 
 _SCOPE = "kernels"
 _TURNS = 1_000_000
@@ -39,15 +40,16 @@ def try_label(monitor: Monitor, core: Core) -> Label:
     cycles = min(monitor.call(loop, (_TURNS, 0))[1].cycles for _ in range(3))
     if abs(cycles - 2 * _TURNS) > _TOLERANCE * 2 * _TURNS:
         fault = f"this QEMU machine counted {cycles} cycles for {2 * _TURNS} instructions"
-        return Label("unavailable", _SCOPE, f"{fault}; {emulation.QEMU_REMEDY}")
+        return Label.unavailable(_SCOPE, Problem(fault, emulation.QEMU_REMEDY))
     return label
 
 
-def _explain(error: int, core: Core) -> str:
+def _explain(error: int, core: Core) -> Problem:
     if error in (errno.EACCES, errno.EPERM):
         # Level 2 is enough only for a PMU that can leave out the kernel's cycles.
         return diagnosis.ask_for_level(2 if "sscofpmf" in core.cpuinfo else 1)
-    return f"the board's kernel offers no cycle counter ({os.strerror(error)}); use one with a PMU driver"
+    problem = f"the board's kernel offers no cycle counter ({os.strerror(error)})"
+    return diagnosis.MissingCounter(problem, "use one with a PMU driver")
 
 
 class LaunchCounts:

@@ -14,7 +14,7 @@ from boardrun_agent.engines.offload.program import OffloadedProgram
 from boardrun_agent.util import limits
 from boardrun_agent.util.cpu import cpuinfo, parse_cpu
 from boardrun_agent.util.machine_code import READ_SVE_BYTES, READ_VECTOR_BYTES
-from boardrun_proto.core import UNTRIED_COUNTER, Core
+from boardrun_proto.core import Core
 from boardrun_proto.errors import ConnectError, CrashError, InputError
 from boardrun_proto.monitor import Counting
 
@@ -22,7 +22,9 @@ from boardrun_proto.monitor import Counting
 _MAX_MODELS_ON_A_BOARD = 7
 # A microcontroller holds only the tensors of one launch at a time, so a call's inputs may be larger than its memory.
 _MOST_BYTES_IN_PARTS = 256 << 20
-_UNTRIED = Label("unavailable", "kernels", UNTRIED_COUNTER)
+_UNTRIED = Label(
+    "unavailable", "kernels", "not tried, since that would halt the core; a run says what its counter counts"
+)
 
 
 class OffloadEngine:

@@ -5,6 +5,7 @@ from boardrun_agent.engines.offload.monitor_client import Monitor
 from boardrun_agent.util.machine_code import assemble
 from boardrun_proto.core import Core
 from boardrun_proto.monitor import Counting
+from boardrun_proto.problems import Problem
 
 _TURNS, _REPEATS = 500, 2
 _TOLERANCE = 0.005
@@ -54,7 +55,7 @@ def label_by_loops(monitor: Monitor, core: Core, *, can_divide: bool) -> Label:
     if not counting & Counting.ON_QEMU:
         return Label("unavailable", "kernels", f"{fault}; {times}")
     remedy = "use qemu:cortex-m4 or its like" if core.arch == "cortex-m" else "start QEMU with -icount shift=0"
-    return Label("unavailable", "kernels", f"this is QEMU, and {fault}; {remedy}")
+    return Label.unavailable("kernels", Problem(f"this is QEMU, and {fault}", remedy))
 
 
 def _cost(monitor: Monitor, code: bytes, instructions: int) -> float | None:

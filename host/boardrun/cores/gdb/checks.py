@@ -50,20 +50,21 @@ def _check_cortex(server: Server, cpu: str, cortex: CortexM) -> None:
             name = next(iter(variants.values())).name
             raise ConnectError(f"{server.name} has a {name} without {', '.join(sorted(lacking))}, which boardrun needs")
         found = CORTEX_M[fitting[0]].name
-        raise ConnectError(f"{server.name} has a {found}, not a {cortex.name}; say cpu={fitting[0]}")
+        raise ConnectError(f"{server.name} has a {found}, not a {cortex.name}", remedy=f"say cpu={fitting[0]}")
 
 
 def _check_for_flash(server: Server, chip: Chip) -> None:
     for region, kind in server.memory_map.items():
         if kind != "ram" and overlap(region, chip.ram):
             raise ConnectError(
-                f"ram: {server.name} has {kind} from {region.start:#x} to {region.stop:#x}; name a range of RAM"
+                f"ram: {server.name} has {kind} from {region.start:#x} to {region.stop:#x}",
+                remedy="name a range of RAM",
             )
     # Some servers program flash on a plain write.
     if chip.cortex and chip.ram.start not in _SRAM_REGION and not (server.memory_map or server.is_qemu):
         raise ConnectError(
-            f"ram: there may be flash at {chip.ram.start:#x}, and {server.name} has no memory map; "
-            f"name RAM from {_SRAM_REGION.start:#x} to {_SRAM_REGION.stop:#x}"
+            f"ram: there may be flash at {chip.ram.start:#x}, and {server.name} has no memory map",
+            remedy=f"name RAM from {_SRAM_REGION.start:#x} to {_SRAM_REGION.stop:#x}",
         )
 
 
@@ -91,14 +92,16 @@ def _blaming_the_range() -> Iterator[None]:
     try:
         yield
     except RefusedError as error:
-        raise ConnectError(f"ram: {error}; correct ram= from the chip's data sheet") from None
+        raise ConnectError(f"ram: {error}", remedy="correct ram= from the chip's data sheet") from None
 
 
 def check_extensions(server: Server, chip: Chip, mailbox: Mailbox) -> None:
     """Of a RISC-V core, from what the launcher read. A core may leave its misa at 0."""
     has = "".join(letter for letter in "imafdcv" if mailbox.misa >> ord(letter) - ord("a") & 1)
     if mailbox.misa and (lacking := [letter for letter in chip.letters if letter not in has]):
-        raise ConnectError(f"{server.name} has a core without {', '.join(lacking).upper()}; say cpu=rv32{has}")
+        raise ConnectError(
+            f"{server.name} has a core without {', '.join(lacking).upper()}", remedy=f"say cpu=rv32{has}"
+        )
     if chip.vector_bytes not in (0, mailbox.vector_bytes):  # a kernel's stack grows with them
         bits = 8 * mailbox.vector_bytes
         found = f"vectors of {bits} bits; end cpu= with _zvl{bits}b" if bits else "no vectors; leave them out of cpu="
@@ -109,4 +112,4 @@ def check_is_there(server: Server, ram: range) -> None:
     """Tells a pulled probe from a reset, after which the RAM's content is lost anyway."""
     server.write_word(ram.stop - 4, word := secrets.randbits(32))
     if server.read_word(ram.stop - 4) != word:
-        raise ConnectError(f"{server.name} no longer reaches the core's memory; check the probe and the power")
+        raise ConnectError(f"{server.name} no longer reaches the core's memory", remedy="check the probe and the power")

@@ -57,8 +57,8 @@ class DebuggedCore:
         except (Trap, CoreResetError) as error:
             sign = error if isinstance(error, CoreResetError) else "it faults"
             raise ConnectError(
-                f"{server.name} has a core that cannot run code at {self.ram.start:#x} ({sign}); "
-                "reset and halt it, and check that ram= may hold code"
+                f"{server.name} has a core that cannot run code at {self.ram.start:#x} ({sign})",
+                remedy="reset and halt it, and check that ram= may hold code",
             ) from None
         checks.check_marks(server, marks)  # again, now that no server has them in its cache
         if not chip.cortex:
@@ -155,8 +155,8 @@ class DebuggedCore:
         if (found := self._server.read(address, len(data))) != data:
             place = address + next(at for at, byte in enumerate(data) if byte != found[at])
             raise ConnectError(
-                f"{self._server.name} does not read back what was written at {place:#x}; "
-                "check the probe's cable and speed, and that no DMA or other core uses this RAM"
+                f"{self._server.name} does not read back what was written at {place:#x}",
+                remedy="check the probe's cable and speed, and that no DMA or other core uses this RAM",
             )
 
     def _run(self, mailbox: Mailbox, waiting: Waiting) -> tuple[Mailbox, list[tuple[float, int]]]:

@@ -53,14 +53,15 @@ class Packets:
         answer = self._receive(time.monotonic() + seconds)
         if answer is not None and not (_STOP.match(answer) and answer.startswith((b"S", b"T"))):
             raise ConnectError(
-                f"{self.name} has lost its core (it said {answer[:40]!r}); check the probe and the power"
+                f"{self.name} has lost its core (it said {answer[:40]!r})", remedy="check the probe and the power"
             )
         return answer is not None
 
     def silence(self) -> ConnectError:
         return ConnectError(
             f"{self.name} has not answered for {ANSWER_SECONDS} s; check that this is its port for GDB, "
-            "that no other debugger is attached, and that the probe is plugged in; after a reset, start it again"
+            "that no other debugger is attached, and that the probe is plugged in",
+            remedy="after a reset, start it again",
         )
 
     def _send(self, data: bytes) -> None:
@@ -77,7 +78,7 @@ class Packets:
                     return None
             self._received = self._received[packet.end() :]
             if b"%02x" % (sum(packet[1]) % 256) != packet[2].lower():
-                raise ConnectError(f"{self.name} sent a damaged packet; is this its port for GDB?")
+                raise ConnectError(f"{self.name} sent a damaged packet", remedy="is this its port for GDB?")
             if self.acknowledges:
                 self._send(b"+")
             if not _CONSOLE_TEXT.fullmatch(packet[1]):
@@ -85,7 +86,7 @@ class Packets:
 
     def _read_more(self, deadline: float) -> bool:
         if len(self._received) > _MOST_BYTES:
-            raise ConnectError(f"{self.name} does not speak GDB's protocol; is this its port for GDB?")
+            raise ConnectError(f"{self.name} does not speak GDB's protocol", remedy="is this its port for GDB?")
         if (seconds := deadline - time.monotonic()) <= 0:
             return False
         try:

@@ -81,7 +81,7 @@ class SharedCore(Closable):
             yield
         except (ConnectError, CoreResetError) as error:
             is_refusal = isinstance(error, RefusedError)
-            loss = ConnectError(f"{error}; check the probe and the power") if is_refusal else error
+            loss = ConnectError(f"{error}", remedy="check the probe and the power") if is_refusal else error
             if self._resident:
                 self._resident.loss = loss
             self._resident, self._is_taken_over = None, False
@@ -97,7 +97,7 @@ class SharedCore(Closable):
             except OSError as error:
                 reason = error.strerror or "no answer"
                 raise UnreachableError(
-                    f"cannot connect to {self._name} ({reason}); start it, and check its port"
+                    f"cannot connect to {self._name} ({reason})", remedy="start it, and check its port"
                 ) from None
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             try:

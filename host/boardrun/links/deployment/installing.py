@@ -33,9 +33,13 @@ class Installation:
     python_flags: tuple[str, ...]
     engine_flags: tuple[str, ...]
 
+    @property
+    def path(self) -> str:
+        return f"{self.folder}/{self.bundle}"
+
     def agent_command(self, *arguments: str) -> list[str]:
         options = [f"--store={self.folder}/store", "--board-queue", *self.engine_flags, *arguments]
-        return [self.python.executable, *self.python_flags, f"{self.folder}/{self.bundle}", *options]
+        return [self.python.executable, *self.python_flags, self.path, *options]
 
 
 def why_no_wheels(board: Board) -> str | None:
@@ -70,8 +74,9 @@ def install(shell: Shell, board: Board, engine: str, options: Mapping[str, str])
         # What a failed attempt left is swept first, so then only the board can tell.
         if needed > board.free_bytes and not any(entry.startswith("agent-") for entry in board.installed):
             raise ConnectError(
-                f"{shell.name}: installing the agent: it needs {format_bytes(needed)} in {board.folder}, where "
-                f"the disk has {format_bytes(board.free_bytes)} free; make room, or name another folder with ?dir="
+                f"{shell.name}: installing the agent: it needs {format_bytes(needed)} in {board.folder}, "
+                f"where the disk has {format_bytes(board.free_bytes)} free",
+                remedy="make room, or name another folder with ?dir=",
             )
         size = archive.stat().st_size
         with archive.open("rb") as file, progress.step(f"installing the agent on {shell.name}", size) as advance:

@@ -42,7 +42,12 @@ class Coordinator:
         reservations = self._stub.GetReservations(pb.GetReservationsRequest(), timeout=_CALL_SECONDS).reservations
         owners = {reservation.token: reservation.owner for reservation in reservations}
         return [
-            Place(place.name, place.tags.get("boardrun", ""), place.acquired or owners.get(place.reservation, ""))
+            Place(
+                place.name,
+                place.tags.get("boardrun", ""),
+                place.acquired or owners.get(place.reservation, ""),
+                place.reservation,
+            )
             for place in sorted(places, key=lambda place: place.name)
             if tags.items() <= {*place.tags.items(), ("name", place.name)}
         ]
@@ -66,7 +71,7 @@ class Coordinator:
                     stub.AcquirePlace(pb.AcquirePlaceRequest(placename=name), timeout=_ACQUIRE_SECONDS)
                 return name
             if reservation.state != _WAITING:
-                raise ConnectError("the reservation expired, or its place was deleted or taken; try again")
+                raise ConnectError("the reservation expired, or its place was deleted or taken", remedy="try again")
         return None
 
     def close(self) -> None:

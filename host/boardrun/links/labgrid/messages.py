@@ -1,5 +1,6 @@
 """What the host and its reservation process tell each other, one line of JSON each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -10,6 +11,7 @@ class Request:
     wait: float | None
     is_only_asking: bool
     silence_seconds: float  # without a heartbeat, after which the process lets go
+    own_reservations: Sequence[str] = ()  # those for whose end the host would wait in vain
 
 
 @dataclass(frozen=True)
@@ -17,3 +19,4 @@ class Place:
     name: str
     address: str  # its tag `boardrun`
     holder: str  # who has acquired or reserved it
+    reservation: str = ""  # its token

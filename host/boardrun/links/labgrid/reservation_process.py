@@ -1,7 +1,7 @@
 """The process that holds a place for the host, and gives it back however the host ends.
 
 labgrid keeps a dead client's place for ever, and no handler in the host could cover SIGKILL or a crash.
-It reads a Request and then heartbeats. It prints `{"waiting": TEXT}`, `{"places": [...]}` or `{"error", "message"}`.
+It reads a Request and then heartbeats. It prints `{"waiting": TEXT}`, `{"places": [...]}` or `{"error", "parts"}`.
 """
 
 import json
@@ -15,6 +15,7 @@ from dataclasses import asdict
 
 import grpc
 
+from boardrun.links.holding import self_held
 from boardrun.links.labgrid.coordinator import Coordinator
 from boardrun.links.labgrid.messages import Place, Request
 from boardrun_proto.errors import BusyError, ConnectError, Error, InputError
@@ -45,11 +46,12 @@ def _tell(**message: object) -> None:
 
 def _usable(places: list[Place]) -> list[Place]:
     if not places:
-        raise InputError("no place has these tags; `labgrid-client -v places` lists them")
+        raise InputError("no place has these tags", remedy="`labgrid-client -v places` lists them")
     if not any(place.address for place in places):
         raise ConnectError(
-            f"expected a place with the tag `boardrun`, found only {', '.join(place.name for place in places)}; "
-            f"run: labgrid-client -p {places[0].name} set-tags boardrun=NAME, with its name in your boardrun.toml"
+            f"expected a place with the tag `boardrun`, found only {', '.join(place.name for place in places)}",
+            remedy="with its NAME in your boardrun.toml, run",
+            command=f"labgrid-client -p {places[0].name} set-tags boardrun=NAME",
         )
     return [place for place in places if place.address]
 
@@ -60,15 +62,21 @@ def _take(coordinator: Coordinator, request: Request, host: _Host) -> str:
     # A filter cannot ask for a tag to be present. Where some places lack it, queue for each of the others.
     for tags in [request.tags] if usable == matching else [{"name": place.name} for place in usable]:
         coordinator.reserve(tags)
-    started, told = time.monotonic(), ""
+    started = time.monotonic()
+    told = ""
     while not (name := coordinator.acquire_if_allocated()):
         places = _usable(coordinator.places(request.tags))
         holders = ", ".join(f"{place.name} is held by {place.holder}" for place in places if place.holder)
         left = float("inf") if request.wait is None else started + request.wait - time.monotonic()
+        is_own = all(place.reservation in request.own_reservations for place in places)
+        if is_own and request.wait is None:
+            raise self_held(f"{', '.join(place.name for place in places)}: held by this same process")
         if left <= 0:
-            raise BusyError(f"no place came free within {request.wait:g} s: {holders or 'others are ahead of you'}")
+            problem = f"no place came free within {request.wait:g} s: {holders or 'others are ahead of you'}"
+            raise self_held(f"{problem}, in this same process") if is_own else BusyError(problem)
         if holders and holders != told:
-            _tell(waiting=(told := holders))
+            told = holders
+            _tell(waiting=holders)
         if not host.stays(min(left, _POLL_SECONDS)):
             raise ConnectError("the wait for a place was ended")
     return name
@@ -97,7 +105,7 @@ def main() -> None:
             _keep(coordinator, request, _Host(request.silence_seconds))
         except (grpc.RpcError, Error) as failure:  # told before closing, which may take minutes
             error = _explain(failure, request.coordinator) if isinstance(failure, grpc.RpcError) else failure
-            _tell(error=type(error).__name__, message=str(error))
+            _tell(error=type(error).__name__, parts=asdict(error.parts))
 
 
 if __name__ == "__main__":

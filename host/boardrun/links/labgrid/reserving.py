@@ -14,10 +14,11 @@ from boardrun.links.labgrid.messages import Place, Request
 from boardrun.util.forks import parent_only
 from boardrun.util.notices import log
 from boardrun.util.subprocesses import PYTHON_MODULE, last_words
-from boardrun_proto.errors import BusyError, ConnectError, InputError
+from boardrun_proto.errors import BusyError, ConnectError, InputError, SelfHeldError
+from boardrun_proto.problems import Problem
 from boardrun_proto.text import printable
 
-_ERRORS = {kind.__name__: kind for kind in (BusyError, ConnectError, InputError)}
+_ERRORS = {kind.__name__: kind for kind in (BusyError, ConnectError, InputError, SelfHeldError)}
 _HEARTBEATS_IN_A_SILENCE = 9
 _LET_GO_SECONDS = 10
 
@@ -35,7 +36,9 @@ def reserved_places(name: str, request: Request, attempt: Attempt) -> Iterator[l
             start_new_session=True,  # it must outlive a signal to the host's group or terminal
         )
         assert process.stdin and process.stdout
-        pipe, has_ended, places = parent_only(process.stdin), threading.Event(), list[Place]()
+        pipe = parent_only(process.stdin)
+        has_ended = threading.Event()
+        places: list[Place] = []
 
         def send(data: bytes) -> None:
             with suppress(OSError, ValueError):  # it has ended, and its output says why
@@ -67,7 +70,9 @@ def _await_places(name: str, output: IO[bytes], errors: IO[bytes]) -> list[Place
         if "places" in message:
             return [Place(**place) for place in message["places"]]
         if "error" in message:
-            raise _ERRORS[message["error"]](f"{name}: {printable(message['message'])}")
+            parts = Problem(**message["parts"])
+            kind = _ERRORS[message["error"]]
+            raise kind(f"{name}: {printable(parts.problem)}", remedy=parts.remedy, command=parts.command)
         log.warning("waiting for %s: %s", name, printable(message["waiting"]))
     reason = last_words(errors) or "it was killed"
     raise ConnectError(f"{name}: the process that talks to the coordinator ended: {reason}")

@@ -4,8 +4,9 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
+from boardrun.links import holding
 from boardrun.links.address import Address, parse_address
 from boardrun.links.endpoint import Caller, Redirect
 from boardrun.links.labgrid.messages import Place, Request
@@ -22,9 +23,10 @@ _SILENCE_SECONDS = 45
 def reach(address: Address, caller: Caller) -> Iterator[Redirect]:
     tags = _tags(address)
     if sys.platform == "win32":  # where labgrid does not import, and a process cannot watch a pipe with `select`
-        raise ConnectError(f"{address} needs a Linux or macOS host, and this is Windows; run boardrun in WSL")
+        raise ConnectError(f"{address} needs a Linux or macOS host, and this is Windows", remedy="run boardrun in WSL")
     require_extra("labgrid", "labgrid", address.text)
-    request = Request(_coordinator(address), tags, caller.wait, caller.is_only_asking, _SILENCE_SECONDS)
+    own = [] if caller.is_only_asking else list(filter(holding.outlives_collection, holding.blocking_claims(caller)))
+    request = Request(_coordinator(address), tags, caller.wait, caller.is_only_asking, _SILENCE_SECONDS, own)
     with reserved_places(address.text, request, caller.attempt) as places:
         place = min(places, key=lambda place: bool(place.holder))
         if caller.is_only_asking and place.holder:
@@ -34,8 +36,9 @@ def reach(address: Address, caller: Caller) -> Iterator[Redirect]:
         try:
             target = _address_of(place)
         except InputError as error:
-            raise InputError(f"{origin}: {error}") from None
-        yield Redirect(target, origin, place.name)
+            raise error.prefixed(origin) from None
+        with nullcontext() if caller.is_only_asking else holding.held(place.reservation, caller):
+            yield Redirect(target, origin, place.name)
 
 
 def _tags(address: Address) -> dict[str, str]:
@@ -64,8 +67,9 @@ def _address_of(place: Place) -> Address:
     tag = parse_address(place.address)
     if not tag.is_name and (not tag.traits.is_remote or tag.options):
         raise InputError(
-            "expected its tag `boardrun` to be an ssh://, grpc:// or grpcs:// address without options, found "
-            f"{tag.text!r}; give that address a name in your boardrun.toml, and put the name in the tag"
+            "expected its tag `boardrun` to be an ssh://, grpc:// or grpcs:// address without options, "
+            f"found {tag.text!r}",
+            remedy="give that address a name in your boardrun.toml, and put the name in the tag",
         )
     inventory = read_inventory(f"its tag `boardrun` is {tag.text!r}, which must be a device of your own inventory")
     if tag.is_name:
@@ -77,6 +81,7 @@ def _address_of(place: Place) -> Address:
         if (entry.address.scheme, entry.address.target) == (tag.scheme, tag.target):
             return entry.address
     raise InputError(
-        f"its tag `boardrun` is {tag.text!r}, and anyone can set a tag; if that board may have your models and your "
-        f"credentials, add a device with this address to {inventory.path}"
+        f"its tag `boardrun` is {tag.text!r}, and anyone can set a tag",
+        remedy="if that board may have your models and your credentials, add a device with this address "
+        f"to {inventory.path}",
     )

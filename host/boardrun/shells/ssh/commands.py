@@ -207,8 +207,8 @@ def start(connection: Connection, script: str, step: str) -> Iterator[SshScript]
         connection.transport.join(_POLL_SECONDS)  # a dying transport closes its channels before it says so
         if not connection.transport.is_active():
             raise connection.lost(step) from None
-        cause = f"the server would not run a command ({error}); check MaxSessions and the account's shell"
-        raise connection.settings.failure(step, cause) from None
+        cause = f"the server would not run a command ({error})"
+        raise connection.settings.failure(step, cause, "check MaxSessions and the account's shell") from None
     command = SshScript(connection, channel, step)
     try:
         command._begin(script)

@@ -15,12 +15,17 @@ import paramiko
 from boardrun.shells.ssh.revoked_keys import is_revoked
 from boardrun.shells.ssh.settings import SshSettings
 from boardrun.util.notices import log
+from boardrun_proto.errors import CredentialsError
 
 _STEP = "checking the host key"
 
 
+class HostKeyError(CredentialsError):
+    """The board's key is not trusted."""
+
+
 @dataclass(frozen=True)
-class _Entry:
+class _KnownKey:
     path: Path
     line: int
     marker: str  # "", "@revoked" or "@cert-authority"
@@ -61,22 +66,24 @@ class KnownKeys:
         shown = f"{key.get_name()} {key.fingerprint}"
         same = [entry for entry in self._entries + self._portless if entry.key == key.asbytes()]
         if place := self._revoked_in(key, same):
-            raise self._settings.refusal(_STEP, f"the key {shown} is revoked in {place}; give the board a new host key")
+            raise self._refusal(f"the key {shown} is revoked in {place}", remedy="give the board a new host key")
         if any(entry in self._trusted for entry in same):
             return
         if self._trusted:
             old = self._trusted[0]
             forget = shlex.join(["ssh-keygen", "-R", self._name, "-f", str(old.path)])
-            raise self._settings.refusal(
-                _STEP,
-                f"the key has changed: {shown} is not the one in {old.path}:{old.line}, so this may be another "
-                f"machine; if the board was reinstalled, run `{forget}`",
+            raise self._refusal(
+                f"the key has changed: {shown} is not the one in {old.path}:{old.line}, so this may be another machine",
+                remedy=f"if the board was reinstalled, run `{forget}`",
             )
         if all(entry.marker for entry in same):
             self._ask(shown)
             self._record(key)
 
-    def _revoked_in(self, key: paramiko.PKey, entries: Sequence[_Entry]) -> str | None:
+    def _refusal(self, cause: str, remedy: str) -> HostKeyError:
+        return HostKeyError(f"{self._settings.name}: {_STEP}: {cause}", remedy=remedy)
+
+    def _revoked_in(self, key: paramiko.PKey, entries: Sequence[_KnownKey]) -> str | None:
         """Returns the file that revokes the key, if one does. `entries` are those that have this key."""
         for entry in entries:
             if entry.marker == "@revoked":
@@ -85,8 +92,8 @@ class KnownKeys:
         try:
             return str(path) if path and is_revoked(key, path) else None
         except (OSError, ValueError) as error:  # as in OpenSSH, no key is then accepted
-            cause = f"cannot tell whether RevokedHostKeys {path} revokes it: {error}; correct that file or setting"
-            raise self._settings.refusal(_STEP, cause) from None
+            cause = f"cannot tell whether RevokedHostKeys {path} revokes it: {error}"
+            raise self._refusal(cause, "correct that file or setting") from None
 
     def _ask(self, shown: str) -> None:
         settings = self._settings
@@ -96,7 +103,7 @@ class KnownKeys:
             question = f"The host {self._name} is unknown. Its key is {shown}.\nTrust it (yes/no)? "
             print(question, end="", file=sys.stderr, flush=True)
             if sys.stdin.readline().strip().lower() not in ("yes", "y", shown.split()[1].lower()):
-                raise settings.refusal(_STEP, f"the key {shown} was not accepted; answer yes if it is the board's")
+                raise self._refusal(f"the key {shown} was not accepted", remedy="answer yes if it is the board's")
         else:
             where = settings.known_hosts[0] if settings.known_hosts else "a known_hosts file"
             remedy = "connect once from a terminal, or set `StrictHostKeyChecking accept-new` in your SSH config"
@@ -104,7 +111,7 @@ class KnownKeys:
                 remedy = "StrictHostKeyChecking forbids asking, so add the key there (`ssh-keyscan` prints it)"
             if any(entry.marker == "@cert-authority" for entry in self._entries):
                 remedy = f"host certificates are not supported, so {remedy}"
-            raise settings.refusal(_STEP, f"{self._name} is unknown: its key {shown} is not in {where}; {remedy}")
+            raise self._refusal(f"{self._name} is unknown: its key {shown} is not in {where}", remedy=remedy)
 
     def _record(self, key: paramiko.PKey) -> None:
         name = paramiko.HostKeys.hash_host(self._name) if self._settings.hash_known_hosts else self._name
@@ -117,22 +124,22 @@ class KnownKeys:
                         file.write(b"\n")
                     file.write(f"{name} {key.get_name()} {key.get_base64()}\n".encode())
             except OSError as error:
-                cause = f"cannot record it in {path}: {error.strerror}; name another file with ?known_hosts="
-                raise self._settings.refusal(_STEP, cause) from None
+                cause = f"cannot record it in {path}: {error.strerror}"
+                raise self._refusal(cause, "name another file with ?known_hosts=") from None
 
-    def _read(self, path: Path) -> Iterator[_Entry]:
+    def _read(self, path: Path) -> Iterator[_KnownKey]:
         try:
             text = path.read_bytes().decode("utf-8-sig", "replace")
         except (FileNotFoundError, NotADirectoryError):
             return
         except OSError as error:
-            raise self._settings.refusal(_STEP, f"cannot read {path}: {error.strerror}; make it readable") from None
+            raise self._refusal(f"cannot read {path}: {error.strerror}", remedy="make it readable") from None
         for number, line in enumerate(text.split("\n"), 1):  # splitlines would end a comment at a form feed too
             if (fields := line.split()) and not fields[0].startswith("#"):
                 marker = fields.pop(0) if fields[0].startswith("@") else ""
                 with contextlib.suppress(ValueError):  # OpenSSH skips a damaged line too
                     hosts, key_type, key = fields[:3]
-                    yield _Entry(path, number, marker, hosts, key_type, base64.b64decode(key))
+                    yield _KnownKey(path, number, marker, hosts, key_type, base64.b64decode(key))
 
 
 def _matches(pattern: str, name: str) -> bool:

@@ -70,7 +70,7 @@ def _route(target: SshSettings) -> list[SshSettings]:
             route[0] = replace(route[0], proxy_command=None)
             route.insert(0, resolve(f"{target.name} (jump host {jump})", *where, files))
         if len(route) > _MOST_JUMPS:
-            raise InputError(f"{target.name}: ProxyJump goes round in a loop; give {jumps} `ProxyJump none`")
+            raise InputError(f"{target.name}: ProxyJump goes round in a loop", remedy=f"give {jumps} `ProxyJump none`")
     return route
 
 
@@ -78,11 +78,15 @@ def _dial(settings: SshSettings) -> socket.socket:
     try:
         stream = socket.create_connection((settings.host, settings.port), settings.connect_seconds)
     except (socket.gaierror, UnicodeError):
-        raise settings.absence("connecting", f"the name {settings.host} is unknown; check its spelling") from None
+        raise settings.absence(
+            "connecting", f"the name {settings.host} is unknown", remedy="check its spelling"
+        ) from None
     except OSError as error:
         cause = error.strerror or f"no answer within {settings.connect_seconds} s"
         remedy = "check that the board is on, reachable, and runs an SSH server"
-        raise settings.absence("connecting", f"port {settings.port} of {settings.host}: {cause}; {remedy}") from None
+        raise settings.absence(
+            "connecting", f"port {settings.port} of {settings.host}: {cause}", remedy=remedy
+        ) from None
     stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return parent_only(stream)
 

@@ -44,14 +44,14 @@ class SshSettings:
     connect_seconds: int
     may_prompt: bool
 
-    def failure(self, step: str, cause: str) -> ConnectError:
-        return ConnectError(f"{self.name}: {step}: {cause}")
+    def failure(self, step: str, cause: str, remedy: str = "") -> ConnectError:
+        return ConnectError(f"{self.name}: {step}: {cause}", remedy=remedy)
 
-    def absence(self, step: str, cause: str) -> UnreachableError:
-        return UnreachableError(f"{self.name}: {step}: {cause}")
+    def absence(self, step: str, cause: str, remedy: str = "") -> UnreachableError:
+        return UnreachableError(f"{self.name}: {step}: {cause}", remedy=remedy)
 
-    def refusal(self, step: str, cause: str) -> CredentialsError:
-        return CredentialsError(f"{self.name}: {step}: {cause}")
+    def refusal(self, step: str, cause: str, remedy: str = "") -> CredentialsError:
+        return CredentialsError(f"{self.name}: {step}: {cause}", remedy=remedy)
 
 
 def read_settings(name: str, target: str, options: Mapping[str, str]) -> SshSettings:
@@ -121,8 +121,8 @@ def _ask_ssh(name: str, user: str | None, alias: str, port: int | None, config: 
         # Without its settings, the name could lead to another host, which would get the model and perhaps a password.
         if unread.exists() and unread.stat().st_size:
             raise InputError(
-                f"{name}: reading {unread} needs OpenSSH's `ssh` program; install that, "
-                "or log in without any settings by naming an empty file with ?config="
+                f"{name}: reading {unread} needs OpenSSH's `ssh` program",
+                remedy="install that, or log in without any settings by naming an empty file with ?config=",
             )
         return {}
     command = [program, "-G", "-T"]
@@ -135,9 +135,9 @@ def _ask_ssh(name: str, user: str | None, alias: str, port: int | None, config: 
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_CONFIG_SECONDS)
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise ConnectError(f"{step}: {error}; check that `ssh -G {alias}` works") from None
+        raise ConnectError(f"{step}: {error}", remedy=f"check that `ssh -G {alias}` works") from None
     if done.returncode:
-        raise InputError(f"{step}: {' '.join(done.stderr.decode(errors='replace').split())}; correct the file")
+        raise InputError(f"{step}: {' '.join(done.stderr.decode(errors='replace').split())}", remedy="correct the file")
     values: dict[str, list[str]] = {}
     for line in os.fsdecode(done.stdout).splitlines():
         keyword, _, text = line.partition(" ")

@@ -22,16 +22,20 @@ def open_channel(connection: Connection, host: str, port: int, step: str) -> par
         return connection.transport.open_channel("direct-tcpip", (host, port), (_LOOPBACK, 0), timeout=ANSWER_SECONDS)
     except paramiko.ChannelException as error:
         if error.code == OPEN_FAILED_CONNECT_FAILED:
-            cause = f"the server could not connect to port {port} of {host}; check that something listens there"
+            cause = f"the server could not connect to port {port} of {host}"
+            remedy = "check that something listens there"
         else:
-            cause = (
-                "the server forbids port forwarding; set `AllowTcpForwarding yes` in its sshd_config (or start "
+            cause = "the server forbids port forwarding"
+            remedy = (
+                "set `AllowTcpForwarding yes` in its sshd_config (or start "
                 "dropbear without -j), and check PermitOpen and the key's options in authorized_keys"
             )
-        raise connection.settings.absence(step, cause) from None
+        raise connection.settings.absence(step, cause, remedy) from None
     except LINK_ERRORS:
         if connection.transport.is_active():
-            raise connection.settings.absence(step, f"port {port} of {host} does not answer; check it") from None
+            raise connection.settings.absence(
+                step, f"port {port} of {host} does not answer", remedy="check it"
+            ) from None
         raise connection.lost(step) from None
 
 

@@ -10,11 +10,13 @@ import boardrun
 from boardrun.client.model_file import with_remedy
 from boardrun_agent.engines.statuses import explain
 from boardrun_agent.util.machine_code import RETURN_ZERO
-from boardrun_proto.errors import OTHER_RELEASE, UnfitModuleError
+from boardrun_proto import wire
+from boardrun_proto.errors import OtherIreeReleaseError
 from support import require_core_emulators
 from support.agents import WHEEL_TOOLS, running_agent
 from support.modules import SQUARE, compiled
 
+OTHER_RELEASE = "the module was compiled by another release of IREE than the device runs"
 EDITS = {
     "an import's signature": (b"0rIrrr_r\0", b"0rfrrr_r\0"),
     "a missing import": (b"hal.executable.create\0", b"hal.executable.invent\0"),
@@ -69,13 +71,12 @@ def test_kernels_of_another_version(engine):
     ],
 )
 def test_statuses(status, is_other_release):
-    assert (
-        OTHER_RELEASE in str(explain(f"vm/context.c:187: {status}", "loading", boardrun.ModelError))
-    ) == is_other_release
+    error = explain(f"vm/context.c:187: {status}", "loading", boardrun.ModelError)
+    assert isinstance(wire.decode_error(wire.encode_error(error)), OtherIreeReleaseError) == is_other_release
 
 
 def test_a_source_file_needs_another_runtime_not_another_compilation(engine):
     remedy = "git clone --branch v3" if engine.info.engine == "tools" else "pip install iree-base-runtime==3"
     with pytest.raises(boardrun.ModelError, match=remedy) as caught, with_remedy(str(SQUARE), engine.info):
-        raise UnfitModuleError(OTHER_RELEASE)
+        raise OtherIreeReleaseError(OTHER_RELEASE)
     assert "Load the .mlir" not in str(caught.value)

@@ -1,0 +1,179 @@
+"""A description of this host, a device and perhaps a model, which ends with what is wrong with them."""
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from boardrun.client import model_file
+from boardrun.client.model_file import ModelFile
+from boardrun.links.address import parse_address
+from boardrun.links.endpoint import Caller
+from boardrun.results.formatting import describe_counting
+from boardrun.results.tables import Block, Fields, Tabular
+from boardrun.tensors.dimensions import dynamic_dimensions
+from boardrun.transport.connecting import examine
+from boardrun.transport.device_info import DeviceInfo
+from boardrun.transport.survey import Survey, host_versions
+from boardrun.util.notices import log
+from boardrun.workflows.problems import find_problems, not_reached, problem_of
+from boardrun_proto.errors import Error, InputError, ModelError
+from boardrun_proto.problems import Problem
+from boardrun_proto.text import format_bytes, printable
+
+Rows = list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Diagnosis(Tabular):
+    """What `diagnose` found. `error` is what kept the device from being reached, or the model from fitting it."""
+
+    device: str
+    host: Mapping[str, str]  # its versions
+    problems: tuple[Problem, ...]
+    error: Error | None = None
+    info: DeviceInfo | None = None
+    _survey: Survey | None = field(default=None, compare=False)
+    _model: ModelFile | None = field(default=None, compare=False)
+
+    @property
+    def fits(self) -> bool | None:
+        """Whether the model fits the device. It is None unless a model was given, and could be compiled and read."""
+        return None if self._model is None else self.error is None
+
+    def as_json(self) -> dict[str, Any]:
+        """Returns what `boardrun info --json` prints."""
+        fields: dict[str, Any] = {"device": self.device, "host": dict(self.host)}
+        if self.info and self._survey:
+            fields |= self.info.as_json() | asdict(self._survey)
+        if model := self._model:
+            fields["functions"] = {name: asdict(each.signature) for name, each in model.module.functions.items()}
+            fields["fits"] = self.fits
+            fields["footprint"] = asdict(model.footprint)
+        fields["problems"] = [asdict(problem) for problem in self.problems]
+        return fields
+
+    def _blocks(self) -> Iterator[Block]:
+        rows = [("host", _listed(self.host)), ("device", self.device)]
+        if self.info and self._survey:
+            rows += _device_rows(self.info, self._survey)
+        if self._model:
+            rows += _model_rows(self._model)
+            rows.append(("model", "fits this device" if self.fits else "does not fit this device"))
+        rows += _problem_rows(self.problems)
+        yield Fields([(label, printable(text)) for label, text in rows])
+
+
+def diagnose(
+    address: str | None = None,
+    model: str | os.PathLike[str] | None = None,
+    *,
+    token: str | None = None,
+    ca: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Diagnosis:
+    """Describes this host and a device, and says what is wrong with them. It never queues, and measures nothing.
+
+    With a `model`, it also checks that this fits the device; `options` are then those of `boardrun.compile`.
+    A device that cannot be reached, or a model that does not compile, is a finding, and raises nothing.
+    """
+    if model is None and options:
+        raise InputError(f"{', '.join(options)}: expected a model too")
+    wanted = parse_address(address)
+    host = host_versions()
+    try:
+        info, survey = examine(wanted, Caller(token, ca))
+    except Error as error:
+        return Diagnosis(wanted.text, host, (not_reached(wanted, error),), error)
+    found = Diagnosis(wanted.text, host, tuple(find_problems(host, info, survey)), None, info, survey)
+    if model is None:
+        return found
+    try:
+        file = model_file.prepare(model, info, **options)
+    except Error as error:  # a report of a compiler's bug needs the rest too
+        return _failed(found, error)
+    found = replace(found, _model=file)  # the functions of a model that does not fit are still worth seeing
+    try:
+        warnings = model_file.check_fits(file, info)
+    except ModelError as error:
+        return _failed(found, error)
+    for warning in warnings:
+        log.warning("%s", warning)
+    return replace(found, problems=(*found.problems, *map(Problem, warnings)))
+
+
+def _failed(found: Diagnosis, error: Error) -> Diagnosis:
+    return replace(found, problems=(*found.problems, problem_of(error)), error=error)
+
+
+def _listed(versions: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in versions.items())
+
+
+def _problem_rows(problems: Sequence[Problem]) -> Rows:
+    rows = []
+    for each in problems:
+        first, *more = each.problem.split("\n")
+        rows += [("problem", first), *(("", line) for line in more)]
+        remedy = f"{each.remedy}:" if each.remedy and each.command else each.remedy
+        rows += [("  remedy", remedy), ("", each.command or "")]
+    return rows or [("problems", "none found")]
+
+
+def _model_rows(file: ModelFile) -> Rows:
+    functions = [function.signature for function in file.module.functions.values()]
+    footprint = file.footprint
+    remedy = "; give --dims" if any(map(dynamic_dimensions, functions)) else ""
+    remedy = remedy if file.compile_flags else ", or boardrun did not compile it"
+    activations = footprint.activation_bytes
+    return [
+        *(("function", str(each)) for each in functions),
+        ("code", f"{footprint.code_bytes:,} bytes"),
+        ("weights", f"{footprint.weight_bytes:,} bytes"),
+        (
+            "activations",
+            f"unknown, since sizes are dynamic{remedy}" if activations is None else f"{activations:,} bytes",
+        ),
+    ]
+
+
+def _sensors(info: DeviceInfo, survey: Survey) -> str:
+    if (readings := survey.readings) is None:
+        return "not read, because the device is held" if info.holder else ""
+    parts = (
+        readings.governor and f"governor {readings.governor}",
+        readings.hertz and f"{readings.hertz / 1e6:.0f} MHz",
+        readings.celsius and f"{readings.celsius:.0f} C",
+        "throttled" if readings.throttled else None,
+        None if readings.load is None else f"load {readings.load:.2f}",
+    )
+    return ", ".join(part for part in parts if isinstance(part, str))
+
+
+def _device_rows(info: DeviceInfo, survey: Survey) -> Rows:
+    state = f"held by {info.holder} for {info.held_seconds:.0f} s" if info.holder else "free"
+    level = survey.perf_event_paranoid
+    limits = (
+        f"{name} {format_bytes(value) if name.endswith('_bytes') else value}" for name, value in info.limits.items()
+    )
+    return [
+        ("board", survey.board),
+        ("system", survey.system),
+        ("arch", info.arch),
+        ("cpu", info.cpu),
+        *(("", line) for line in survey.cpuinfo),
+        ("cores", str(info.cores)),
+        ("features", " ".join(info.features)),
+        ("vector bits", str(info.vector_bits or "")),
+        ("engine", info.engine),
+        ("", info.engine_note),
+        ("versions", _listed(info.versions)),
+        ("cycles", describe_counting(info.cycle_source, info.cycle_scope)),
+        ("", info.cycle_note),
+        ("", "" if level is None else f"perf_event_paranoid is {level}"),
+        ("sensors", _sensors(info, survey)),
+        ("compile flags", shlex.join(info.compile_flags)),
+        ("limits", ", ".join(limits)),
+        ("state", state + (f", {info.waiting} waiting" if info.waiting else "")),
+    ]
