@@ -129,6 +129,8 @@ def test_one_user_holds_a_core(riscv):
         assert boardrun.info(by_name).holder
         with pytest.raises(boardrun.BusyError):
             boardrun.connect(by_name, wait=0)
+        with pytest.raises(boardrun.BusyError, match="held by this same process"):
+            boardrun.connect(by_name)
         threading.Timer(1, device.close).start()
         with boardrun.connect(by_name, wait=60) as second:
             assert_works(second.load(BASICS))

@@ -44,6 +44,31 @@ def test_a_tag_takes_the_first_free_board_and_then_waits_its_turn_for_any(boards
     wait_until(lambda: holders(boards) == [False, False])
 
 
+def test_a_tag_fails_only_if_this_process_holds_all_of_its_boards(boards):
+    with boardrun.connect("board0"), ThreadPoolExecutor() as threads:
+        with boardrun.connect("tag:shelf"):
+            for wanted in ("tag:shelf", "board0", "board1"):
+                with pytest.raises(boardrun.BusyError, match="held by this same process") as caught:
+                    boardrun.connect(wanted)
+                assert str(caught.value).count("close()") == 1
+
+        def hold_until_queued():
+            with boardrun.connect("board1"):
+                wait_until(lambda: boards[1].info().waiting == 1)
+
+        other_user = threads.submit(hold_until_queued)
+        wait_until(lambda: holders(boards) == [True, True])
+        boardrun.connect("tag:shelf").close()
+        other_user.result()
+
+
+def test_the_list_of_devices_in_python(boards):
+    with boardrun.connect("board1"):
+        devices = boardrun.devices()
+    assert [(each.name, each.state) for each in devices] == [("board0", "free"), ("board1", "busy")]
+    assert [line.split()[0] for line in repr(devices).splitlines()] == ["name", "board0", "board1"]
+
+
 def test_a_file_as_windows_saves_it_with_a_dead_board(boards):
     text = Path("../boardrun.toml").read_text().replace("token_file=", "token_file=../")
     dead = f'[devices."Zoë\'s pi"]\naddress = "grpc://127.0.0.1:{free_port()}?token_file=../board0/token"\n'

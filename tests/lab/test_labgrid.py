@@ -124,6 +124,18 @@ def test_waiters_are_told_who_holds_it_and_served_in_order(lab, caplog):
 
 
 @pytest.mark.slow
+def test_a_place_that_this_process_holds_is_not_waited_for(lab, boards):
+    with boardrun.connect("labgrid:name=first"):
+        for address in ("labgrid:board=pi", "board0"):
+            with pytest.raises(boardrun.BusyError, match=r"held by this same process.*close\(\)"):
+                boardrun.connect(address)
+        assert lab.reservations() == 1
+        lab.add("second", board="pi", boardrun="board1")
+        with boardrun.connect("labgrid:board=pi"):
+            assert set(lab.held()) == {"first", "second"}
+
+
+@pytest.mark.slow
 def test_asking_reserves_nothing_and_prefers_a_free_place(lab, caplog):
     lab.add("bare", board="pi")  # never taken, for it has no address
     lab.add("second", board="pi", boardrun="board1")

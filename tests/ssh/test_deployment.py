@@ -81,6 +81,8 @@ def test_two_hosts_queue(deployed):
     with boardrun.connect(deployed.address) as device:
         with pytest.raises(boardrun.BusyError, match="held by"):
             boardrun.connect(deployed.address, wait=0.1)
+        with pytest.raises(boardrun.BusyError, match="held by this same process"):
+            boardrun.connect(deployed.address)
         assert boardrun.info(deployed.address).holder == device.info.holder
 
 
