@@ -49,7 +49,8 @@ def stamp(imported: Imported, described: Mapping[str, Signature], has_routines: 
             reflect(functions[name], SIGNATURE_STAMP, to_json(signature))
         for name, shapes in imported.stored_shapes.items():
             reflect(functions[name], SHAPES_STAMP, shapes)
-        stateful, reuses = may_change_state(module), may_reuse_inputs(module)
+        stateful = may_change_state(module)
+        reuses = may_reuse_inputs(module)
         for name, function in functions.items():
             reflect(function, STATELESS_STAMP, name not in stateful)
             if written := written_inputs(function):

@@ -8,7 +8,7 @@ from iree.compiler.dialects import arith
 
 
 def nested(parent: Any) -> Iterator[Any]:
-    """Every operation inside it, at any depth."""
+    """Yields every operation inside it, at any depth."""
     for region in parent.regions:
         for block in region:
             for view in block:
@@ -17,7 +17,7 @@ def nested(parent: Any) -> Iterator[Any]:
 
 
 def executed(function: Any, callers: tuple[Any, ...] = ()) -> Iterator[Any]:
-    """The operations of a function, or of a part of one, in their order, with those of each function that it calls."""
+    """Yields the operations of a function or a part of one, in order, with those of each function that it calls."""
     for operation in nested(function):
         yield operation
         if operation.name in ("func.call", "util.call"):

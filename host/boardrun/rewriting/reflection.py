@@ -26,7 +26,7 @@ def reflect(function: Any, key: str, value: object) -> None:
 
 
 def own_signatures(functions: Mapping[str, Any]) -> dict[str, Signature]:
-    """Earlier stamps, and the types of Torch functions: IREE declares those of every other kind itself."""
+    """Returns signatures from earlier stamps, and those of Torch functions. IREE declares all others itself."""
     signatures = {}
     for name, function in functions.items():
         type_ = function.attributes["function_type"].value

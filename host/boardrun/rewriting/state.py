@@ -19,7 +19,7 @@ _IN_PLACE = re.compile(r"scatter|_put|index_(add|copy|fill)|aten\.copy|loop|scan
 
 
 def may_change_state(module: Any) -> set[str]:
-    """The names of the functions that may write a global, themselves or through their callees."""
+    """Returns the names of the functions that may write a global, themselves or through their callees."""
     bodies = {
         symbol.attributes["sym_name"].value: list(nested(symbol))
         for symbol in module.regions[0].blocks[0]
@@ -34,7 +34,7 @@ def may_change_state(module: Any) -> set[str]:
 
 
 def written_inputs(function: Any) -> list[int]:
-    """Those that it updates on purpose, as a PyTorch export does a key-value cache. IREE may reuse any other, too."""
+    """Returns the inputs that it updates on purpose, such as a key-value cache. IREE may reuse any other, too."""
     attributes = function.attributes.get("arg_attrs", ())
     written = {index for index, each in enumerate(attributes) if "iree.abi.output" in each}
     for argument in function.regions[0].blocks[0].arguments if function.regions[0].blocks else ():

@@ -43,7 +43,8 @@ def _convert(wide: Array, dtype: str) -> tuple[Array, Array]:
     if dtype.startswith("complex"):
         rounded = wide.astype(dtype)
         return rounded, overflowed(wide.real, rounded.real) | overflowed(wide.imag, rounded.imag)
-    real, lost = wide.real, wide.imag != 0
+    real = wide.real
+    lost = wide.imag != 0
     if not is_whole(dtype):
         rounded = real.astype(numpy_dtype(dtype))
         return rounded, lost | overflowed(real, rounded)

@@ -42,8 +42,13 @@ class DataSet:
 
     def __init__(self, path: Path, signature: Signature, max_bytes: int, labels: str | None, *, cast: bool) -> None:
         check_callable(signature)
-        self._signature, self._max_bytes, self._labels, self._cast = signature, max_bytes, labels, cast
-        self.count, self.highest_label, self.one_hot_widths = 0, (0, ""), set[int]()
+        self._signature = signature
+        self._max_bytes = max_bytes
+        self._labels = labels
+        self._cast = cast
+        self.count = 0
+        self.highest_label = (0, "")
+        self.one_hot_widths = set[int]()
         self.shapes: set[tuple[tuple[int, ...], ...]] = set()  # of the inputs, in each kind of sample
         with _naming_errors():
             self._files = _find_files(path)
@@ -60,7 +65,8 @@ class DataSet:
         for file in self._files:
             with _naming_errors(), ExitStack() as opened:
                 columns = self._onnx_columns(file) if file.is_dir() else self._archive_columns(file, opened)
-                count, types = _count(columns), self._input_types(file, columns)
+                count = _count(columns)
+                types = self._input_types(file, columns)
                 self.shapes.add(tuple(type_.shape for type_ in types))
                 for index in range(count):
                     name = str(file) if file.is_dir() else f"sample {index} of {file}"
@@ -109,7 +115,8 @@ class DataSet:
     def _input_types(self, file: Path, columns: Sequence[_Column]) -> list[TensorType]:
         types = []
         for index, (column, argument) in enumerate(zip(columns, self._signature.inputs, strict=False)):
-            dtype, shape = argument.dtype or column.type.dtype, _with_batch(column.type.shape[1:], argument)
+            dtype = argument.dtype or column.type.dtype
+            shape = _with_batch(column.type.shape[1:], argument)
             problem = f"{describe_input(self._signature, index)}: expected samples of {argument}"
             if not argument.admits_shape(shape):
                 raise InputError(f"{problem} along the first axis, but {column.name} is {column.type}")

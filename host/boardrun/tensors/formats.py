@@ -25,7 +25,8 @@ def read_next(file: IO[bytes], stated: TensorType | None, admit: npy.Admit) -> A
     """`stated` is the type that the user wrote before `=`, if any."""
     source = source_of(file)
     if is_npy(Path(file.name)):
-        array, end = npy.read(source, stated, admit), file.tell()
+        array = npy.read(source, stated, admit)
+        end = file.tell()
         if file.read(len(npy.MAGIC)) not in (b"", npy.MAGIC):
             raise InputError(f"expected {file.name} to end at byte {end}, as its header says, but it has {source.size}")
         file.seek(end)

@@ -15,7 +15,9 @@ _DTYPES = {
     28: "float64",
     30: "bfloat16",
 }
-_STRING, _ARRAY = 8, 9  # types of metadata
+# Types of metadata.
+_STRING = 8
+_ARRAY = 9
 _METADATA_BYTES = {0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 6: 4, 7: 1, 10: 8, 11: 8, 12: 8}  # of the other types
 _MAGIC_AND_VERSION_BYTES = 8
 

@@ -46,7 +46,8 @@ def names(path: Path) -> list[str]:
 @contextmanager
 def _entry(path: Path, name: str) -> Iterator[npy.NpySource]:
     with _opened(path) as (archive, entries):
-        info, label = entries[name], f"{path}:{name}"
+        info = entries[name]
+        label = f"{path}:{name}"
         if info.compress_type not in _METHODS or info.flag_bits & _ENCRYPTED:
             raise InputError(f"{label} is encrypted or unusually compressed; save it with np.savez_compressed")
         with archive.open(info) as file:

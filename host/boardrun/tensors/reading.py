@@ -20,7 +20,8 @@ from boardrun_proto.signature import SCALAR, Argument, Signature
 from boardrun_proto.text import brief, format_bytes
 
 IGNORED = "(ignored)"
-_INPUT, _EXPECTED_OUTPUT = "input", "expected output"
+_INPUT = "input"
+_EXPECTED_OUTPUT = "expected output"
 _FILE_SUFFIXES = (".npy", ".pb", ".csv", ".tsv", ".txt", *formats.RAW_SUFFIXES, *archives.ARCHIVES)
 
 
@@ -74,9 +75,12 @@ class _ValueReader:
     """Reads one list of values, in which a file keeps its position from one value to the next."""
 
     def __init__(self, role: str, signature: Signature, max_bytes: int, cast: bool, folder: Path) -> None:
-        self._role, self._function, self._max_bytes = role, signature.name, max_bytes
+        self._role = role
+        self._function = signature.name
+        self._max_bytes = max_bytes
         self._arguments = signature.inputs if role == _INPUT else signature.outputs
-        self._cast, self._folder = cast, folder
+        self._cast = cast
+        self._folder = folder
         self._arrays: list[Array | None] = []
         self._total_bytes = 0
         self._files: dict[Path, _OpenFile] = {}
@@ -183,7 +187,8 @@ class _ValueReader:
         return type_ if type_ and not formats.is_npy(path) and tables.is_table(path, type_) else None
 
     def _choose_entries(self, reference: FileReference, entries: Sequence[str]) -> list[str]:
-        path, wanted = reference.path, [argument.name for argument in self._arguments[len(self._arrays) :]]
+        path = reference.path
+        wanted = [argument.name for argument in self._arguments[len(self._arrays) :]]
         if reference.sigil == "@":
             return [archives.choose_entry(path, entries, reference.entry, wanted[0] if wanted else None)]
         if reference.sigil == "+" or reference.entry:
@@ -203,7 +208,9 @@ class _ValueReader:
             stated = _static_type(self._argument)
         array = formats.read_next(opened.file, stated, lambda found: self._admit(found, path))
         if (end := opened.file.tell()) > opened.end:
-            opened.end, opened.last_index, opened.last_type = end, len(self._arrays), stated
+            opened.end = end
+            opened.last_index = len(self._arrays)
+            opened.last_type = stated
         self._add(array)
 
     def _check_used_up(self, opened: _OpenFile) -> None:

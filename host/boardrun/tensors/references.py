@@ -22,7 +22,8 @@ class FileReference:
 
 def parse_reference(spec: str, folder: Path = Path()) -> FileReference:
     """A file or folder that exists keeps its whole name, whatever colons are in it."""
-    sigil, text = spec[0], spec[1:]
+    sigil = spec[0]
+    text = spec[1:]
     if not text or "\0" in text:
         raise InputError(f"expected a file's name after {sigil}, got {repr(text) if text else 'nothing'}")
 

@@ -60,7 +60,8 @@ def read_header(path: Path) -> SafetensorsHeader:
             fields = json.loads(file.read(length), object_pairs_hook=_without_repeats)
         if not isinstance(fields, dict):
             raise ValueError("its header is not a JSON object")
-        metadata, end = fields.pop(_METADATA, None), _LENGTH_BYTES + length
+        metadata = fields.pop(_METADATA, None)
+        end = _LENGTH_BYTES + length
         entries = {name: _entry(name, each, data_start=end) for name, each in fields.items()}
         for name, entry in sorted(entries.items(), key=lambda item: (item[1].start, item[1].byte_size)):
             if entry.start < end or entry.start + entry.byte_size > size:
@@ -96,7 +97,8 @@ def names(path: Path) -> list[str]:
 
 @contextmanager
 def _open_entry(path: Path, name: str) -> Iterator[tuple[TensorType, NpySource]]:
-    entry, label = read_header(path).entries[name], f"{path}:{name}"
+    entry = read_header(path).entries[name]
+    label = f"{path}:{name}"
     if entry.code not in DTYPES:
         raise InputError(f"expected one of {', '.join(DTYPES)} in {label}, got {brief(entry.code)}")
     with path.open("rb") as file:
@@ -114,7 +116,8 @@ def read(path: Path, name: str, stated: TensorType | None, admit: Admit) -> Arra
 @contextmanager
 def open_rows(path: Path, name: str) -> Iterator[tuple[TensorType, Iterator[Array]]]:
     with _open_entry(path, name) as (found, source):
-        row, count = TensorType(found.dtype, found.shape[1:]), next(iter(found.shape), 0)
+        row = TensorType(found.dtype, found.shape[1:])
+        count = next(iter(found.shape), 0)
         yield found, (from_bytes(source.read_data(row.byte_size, row), row) for _ in range(count))
 
 

@@ -42,7 +42,8 @@ def parse_type(text: str, declared_dtype: str | None = None) -> TensorType:
 
 def parse_values(text: str, type_: TensorType) -> Array:
     """Reads every element, one that fills the tensor, or none for zeros. The array may be read-only."""
-    words, count = _VALUE.findall(text), math.prod(type_.shape)
+    words = _VALUE.findall(text)
+    count = math.prod(type_.shape)
     if len(words) not in (0, min(count, 1), count):
         alternative = " (or one, to fill it)" if count > 1 else ""
         raise InputError(f"expected {counted(count, 'value')} for {type_}{alternative}, got {len(words)}")
@@ -79,7 +80,8 @@ def _nearest_float32(words: list[str], doubles: Array) -> Array:
     below, above = (np.nextafter(doubles, side).astype(np.float32) for side in (-np.inf, np.inf))
     for index in np.flatnonzero(below.astype(np.float64) + above == 2 * doubles):
         if below[index] < above[index] and "x" not in words[index].lower():
-            written, half_way = Decimal(words[index]), Decimal(doubles[index])
+            written = Decimal(words[index])
+            half_way = Decimal(doubles[index])
             if written != half_way:
                 nearest[index] = (above if written > half_way else below)[index]
     return nearest

@@ -60,7 +60,8 @@ def _parse(spec: str, argument: Argument, earlier: Sequence[Destination], reads:
     if not spec.startswith(("@", "+")):
         raise InputError(f"expected @FILE, +FILE, - or nothing, got {brief(spec)}")
     reference = parse_reference(spec)
-    path, append = reference.path, reference.sigil == "+"
+    path = reference.path
+    append = reference.sigil == "+"
     # A .npz file of inputs may take new entries, since its own stay as they are and it is never a model's weights.
     only_gains_entries = append and path.suffix.lower() == ".npz"
     check_output(path, file_kinds.TENSORS, () if only_gains_entries else reads)

@@ -104,7 +104,8 @@ def _files(path: Path) -> list[Path]:
 
 def _evict(root: Path) -> None:
     """Removes the least recently used entries past MAX_BYTES, and whatever killed builds left."""
-    found, total = [], 0
+    found = []
+    total = 0
     for path in (path for kind in get_args(CacheKind) for path in root.glob(f"{kind}/*") if _OURS.match(path.name)):
         with suppress(OSError):  # another process may be evicting too
             found.append((time.time() - path.stat().st_mtime, sum(map(_bytes_on_disk, _files(path))), path))

@@ -162,7 +162,8 @@ def _checked(node: object, location: tuple[str | int, ...]) -> object:
 
 
 def _describe(details: Mapping[str, Any]) -> str:
-    location, type_ = details["loc"], details["type"]
+    location = details["loc"]
+    type_ = details["type"]
     if type_ == "missing":
         return f"{_place(location[:-1])}expected the key {quote(location[-1])}, which is missing"
     if type_ == "value_error":

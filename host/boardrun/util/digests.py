@@ -38,7 +38,9 @@ def open_file_digest(file: BinaryIO) -> str:
 
 def disk_digest(path: Path) -> str:
     """A checksum of a sparse disk image. It skips the gigabytes of zeros, whether they are holes or not."""
-    digest, at, zeros = hashlib.sha256(b"%d" % path.stat().st_size), 0, bytes(1 << 16)
+    digest = hashlib.sha256(b"%d" % path.stat().st_size)
+    at = 0
+    zeros = bytes(1 << 16)
     with path.open("rb", buffering=0) as file, suppress(OSError):  # seeking fails once there is no more data
         while True:
             at = file.seek(at, os.SEEK_DATA) // len(zeros) * len(zeros)

@@ -10,7 +10,9 @@ class Accuracy:
     """`highest` is the highest label of the data set, and `place` says where it stands."""
 
     def __init__(self, highest: int, place: str, one_hot_widths: set[int]) -> None:
-        self._highest, self._place, self._widths = highest, place, one_hot_widths
+        self._highest = highest
+        self._place = place
+        self._widths = one_hot_widths
         self.count = self._device = self._reference = self._agreeing = 0
 
     def check_classes(self, output: Array) -> None:

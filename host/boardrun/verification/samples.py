@@ -25,7 +25,7 @@ _RANGES = {
 
 
 def shared_sizes(signature: Signature, stored: StoredShapes) -> dict[str, int]:
-    """The dynamic dimensions that have one size in all the seeded samples."""
+    """Returns the dynamic dimensions that have one size in all the seeded samples."""
     places = dynamic_dimensions(signature).items()
     return {name: stored[index][axis] if stored else 1 for name, (index, axis) in places if stored or not axis}
 
@@ -45,16 +45,20 @@ def seeded_samples(
         kept = [(at, lowest, highest) for at, lowest, highest in limits if highest != 0 or range_ == "below 0"]
         return Sample(name, within_limits(inputs, kept))
 
-    even, odd, random = types_with(_EVEN_SIZE), types_with(_ODD_SIZE), np.random.default_rng(seed)
+    even = types_with(_EVEN_SIZE)
+    odd = types_with(_ODD_SIZE)
+    random = np.random.default_rng(seed)
     check_size(f"the inputs of {signature.name}", sum(type_.byte_size for type_ in even), max_bytes)
-    for range_ in list(_RANGES)[: None if even else 1]:
+    ranges = list(_RANGES) if even else ["around 0"]  # without inputs, all samples would be the same
+    for range_ in ranges:
         yield sample(f"the seeded input {range_}", even, range_)
     if odd != even:
         yield sample(f"the seeded input with dynamic sizes of {_ODD_SIZE}", odd, "around 0")
 
 
 def _values(type_: TensorType, range_: str, table_size: int | None, random: np.random.Generator) -> Array:
-    shape, dtype = type_.shape, numpy_dtype(type_.dtype)
+    shape = type_.shape
+    dtype = numpy_dtype(type_.dtype)
     values: Array
     if not is_whole(type_.dtype):
         values = random.random(shape) if range_.startswith("from") else random.standard_normal(shape)

@@ -44,9 +44,10 @@ def read(source: Path, shapes: Shapes) -> Imported:
 
 
 def declared_inputs(source: Path) -> dict[str, Signature]:
-    """With the names that IREE will give them."""
+    """Returns the inputs of each function, with the names that IREE will give them."""
     module = parse(source)
-    functions, found = public_functions(module.operation), {}
+    functions = public_functions(module.operation)
+    found = {}
     stated = own_signatures(functions)
     for name, function in functions.items():
         types = function.attributes["function_type"].value.inputs
@@ -83,19 +84,26 @@ def _layers(parent: Any, source: Path, outer: SourceLayer | None = None) -> Iter
     for operation in (view.operation for region in parent.regions for block in region for view in block):
         layer = outer
         for place in places(operation.location):
-            file, _, line = place.rpartition(":")
-            name = int(line) if file in (str(source), "-") else f"{Path(file).name}:{line}" if file else place
             operator = operator_name(operation)
-            layer = layer or SourceLayer(name, operator)
+            layer = layer or SourceLayer(_layer_name(place, source), operator)
             if "constant" not in operator and not operator.endswith(("return", "yield")):
                 yield place, layer
         is_flow = operation.name.startswith(("scf.", "flow.", "torch.prim.")) or operation.name.endswith("while")
         yield from _layers(operation, source, None if is_flow else layer)
 
 
+def _layer_name(place: str, source: Path) -> str | int:
+    """Returns a line of the source itself as a number, one of another file as FILE:LINE, and a name as it is."""
+    file, _, line = place.rpartition(":")
+    if file in (str(source), "-"):
+        return int(line)
+    return f"{Path(file).name}:{line}" if file else place
+
+
 def _fix_sizes(module: Any, function: Any, shapes: Sequence[Sequence[int | None] | None]) -> None:
     """Each input is cast back to its dynamic type, and IREE folds the casts into the body."""
-    name, block = function.attributes["sym_name"].value, function.regions[0].blocks[0]
+    name = function.attributes["sym_name"].value
+    block = function.regions[0].blocks[0]
     # Other functions go on calling it with any size.
     general = function.clone(ir.InsertionPoint(module.body))
     general.attributes["sym_name"] = ir.StringAttr.get(f"{name}.general")
@@ -103,8 +111,10 @@ def _fix_sizes(module: Any, function: Any, shapes: Sequence[Sequence[int | None]
     for each in module.body:
         ir.SymbolTable.replace_all_symbol_uses(name, f"{name}.general", each.operation)
     for argument, shape in zip(block.arguments, shapes, strict=True):
-        old, uses = argument.type, [(use.owner, use.operand_number) for use in argument.uses]
-        if shape is None or (new := _with_shape(old, shape)) == old:
+        old = argument.type
+        uses = [(use.owner, use.operand_number) for use in argument.uses]
+        new = old if shape is None else _with_shape(old, shape)
+        if new == old:
             continue
         argument.set_type(new)
         cast = "torch.tensor_static_info_cast" if torch_tensor_type(old) else "tensor.cast"

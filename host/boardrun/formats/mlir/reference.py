@@ -26,9 +26,11 @@ class Framework:
     opinions = ()
 
     def __init__(self, path: Path, function: str) -> None:
-        self._path, self._function = path, function
+        self._path = path
+        self._function = function
         module, _, block = self._open()
-        names, (*operations, ending) = _names(block), [view.operation for view in block]
+        names = _names(block)
+        *operations, ending = [view.operation for view in block]
         nodes = [
             Node(
                 self._layer(each),
@@ -52,7 +54,8 @@ class Framework:
     def write(self, path: Path, part: Part, values: Mapping[str, Array], fixed: Sequence[str]) -> None:
         module, function, block = self._open()
         found = {name: value for value, name in _names(block).items()}
-        (*operations, ending), earlier = [view.operation for view in block], len(block.arguments)
+        *operations, ending = [view.operation for view in block]
+        earlier = len(block.arguments)
         with module.context, function.location:
             with ir.InsertionPoint(ending):
                 ir.Operation.create(ending.name, operands=[found[name] for name in part.outputs])

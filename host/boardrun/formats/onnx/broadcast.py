@@ -37,7 +37,8 @@ class StretchMarker:
 
     def mark(self, node: onnx.NodeProto, scope: Scope) -> Iterator[onnx.NodeProto]:
         if node.op_type in _OWN_AXES:
-            own_axes, operands = _OWN_AXES[node.op_type], list(node.input)
+            own_axes = _OWN_AXES[node.op_type]
+            operands = list(node.input)
             for index, other in permutations(range(len(operands)), 2):
                 for axis in self._axes_to_stretch(scope.shape(operands[index]), scope.shape(operands[other]), own_axes):
                     yield _stretch(node, index, operands[other], axis, scope)
@@ -71,7 +72,8 @@ class StretchMarker:
 def _stretch(node: onnx.NodeProto, index: int, other: str, axis: int, scope: Scope) -> onnx.NodeProto:
     """Makes `node` use the result of the returned node."""
     operand = node.input[index]
-    shape, size = scope.shape(operand) or [], (scope.shape(other) or [])[axis]
+    shape = scope.shape(operand) or []
+    size = (scope.shape(other) or [])[axis]
     shape[axis] = size if isinstance(size, int) else None
     node.input[index] = scope.declare(scope.types[operand].elem_type, shape)
     message = (
@@ -92,7 +94,8 @@ def fill_stretches(module: Any) -> None:
 def _build_stretch(placeholder: Any) -> Any:
     tensor, other = placeholder.operands
     given = {name.removeprefix("torch.onnx."): placeholder.attributes[name] for name in placeholder.attributes}
-    axis, one = _constant(given["axis"].value), _constant(1)
+    axis = _constant(given["axis"].value)
+    one = _constant(1)
     own, others = (_torch("aten.size.int", operand, axis) for operand in (tensor, other))
     last = _torch("aten.sub.int", own, one)
 
@@ -103,11 +106,13 @@ def _build_stretch(placeholder: Any) -> Any:
     ir.Operation.create("torch.runtime.assert", operands=[fits], attributes={"message": given["message"]})
 
     if "size" in given:
-        size, length = others, given["size"].value
+        size = others
+        length = given["size"].value
     else:
         # The larger of the two, but 0 if either is.
         nonempty = _torch("prim.min.int", _torch("prim.min.int", own, others), one)
-        size, length = _torch("aten.mul.int", _torch("prim.max.int", own, others), nonempty), None
+        size = _torch("aten.mul.int", _torch("prim.max.int", own, others), nonempty)
+        length = None
     none = _torch("constant.none", result="!torch.none")
     index_type = str(TorchTensorType((length,), "si64"))
     indices = _torch("aten.arange", size, none, none, none, none, result=index_type)

@@ -97,7 +97,8 @@ def constant_value(node: OnnxNode) -> Array | None:
 
 
 def dense(sparse: onnx.SparseTensorProto) -> Array:
-    values, indices = numpy_helper.to_array(sparse.values), numpy_helper.to_array(sparse.indices)
+    values = numpy_helper.to_array(sparse.values)
+    indices = numpy_helper.to_array(sparse.indices)
     check_computed_constant(math.prod(sparse.dims) * values.itemsize)
     array = np.zeros(tuple(sparse.dims), values.dtype)
     array.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape)] = values

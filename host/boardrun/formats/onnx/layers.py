@@ -23,7 +23,8 @@ def source_layers(layers: Sequence[RewrittenLayer]) -> dict[str, SourceLayer]:
             macs = None
         operators = [layer.node.op_type]
         if name in found:  # layers of one name cannot be told apart in the kernels
-            operators, macs = [*found[name].operator.split(" + "), *operators], None
+            operators = [*found[name].operator.split(" + "), *operators]
+            macs = None
         found[name] = SourceLayer(name, " + ".join(dict.fromkeys(operators)), macs)
     return found
 
@@ -33,7 +34,8 @@ def _macs(layer: RewrittenLayer) -> int | None:
         sizes = shape_of({**layer.inputs, **layer.outputs}[name].type.tensor_type)
         return [size if isinstance(size, int) else None for size in sizes]  # type: ignore[union-attr]
 
-    node, kind = layer.node, layer.node.op_type
+    node = layer.node
+    kind = layer.node.op_type
     attributes = {each.name: attribute_value(each) for each in node.attribute if not each.HasField("t")}
     if kind in _CONVOLUTIONS:
         sizes = [*shape(node.output[0]), *shape(node.input[_CONVOLUTIONS[kind]])[1:]]

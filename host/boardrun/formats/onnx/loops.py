@@ -20,20 +20,30 @@ def lower_loops(module: Any) -> None:
 
 
 def _lower(loop: Any) -> list[Any]:
-    """The index and the condition are carried too, and so are the tensors that collect rows."""
-    body, wide, truth = loop.regions[0].blocks[0], ir.IntegerType.get_signless(64), ir.IntegerType.get_signless(1)
+    """Writes an scf.while, which also carries the index, the condition and the tensors that collect rows."""
+    body = loop.regions[0].blocks[0]
+    wide = ir.IntegerType.get_signless(64)
+    truth = ir.IntegerType.get_signless(1)
     *operations, ending = (view.operation for view in body)
-    operands, kept = [*loop.operands, None], len(body.arguments) - 2
-    count, goes_on = _number(operands[0], wide, np.iinfo(np.int64).max), _number(operands[1], truth, 1)
-    length = arith.index_cast(ir.IndexType.get(), arith.maxsi(count, zero := arith.constant(wide, 0)))
+    operands = [*loop.operands, None]
+    kept = len(body.arguments) - 2
+    count = _number(operands[0], wide, np.iinfo(np.int64).max)
+    goes_on = _number(operands[1], truth, 1)
+    zero = arith.constant(wide, 0)
+    length = arith.index_cast(ir.IndexType.get(), arith.maxsi(count, zero))
     rows = (builtin_type(row.type) for row in list(ending.operands)[1 + kept :])
     start = [zero, goes_on, *map(_plain, operands[2 : 2 + kept])]
     start += [tensor.empty([length, *row.shape], row.element_type) for row in rows]
-    lowered = scf.WhileOp(types := [each.type for each in start], start)
-    with ir.InsertionPoint(block := lowered.before.blocks.append(*types)):
+    types = [each.type for each in start]
+    lowered = scf.WhileOp(types, start)
+
+    block = lowered.before.blocks.append(*types)
+    with ir.InsertionPoint(block):
         index, goes_on, *_ = block.arguments
         scf.condition(arith.andi(goes_on, arith.cmpi(arith.CmpIPredicate.slt, index, count)), block.arguments)
-    with ir.InsertionPoint(block := lowered.after.blocks.append(*types)) as place:
+
+    block = lowered.after.blocks.append(*types)
+    with ir.InsertionPoint(block) as place:
         index, goes_on, *carried = block.arguments
         counters = [tensor.from_elements(ir.RankedTensorType.get([], each.type), [each]) for each in (index, goes_on)]
         for old, new in zip(body.arguments, [*counters, *carried], strict=False):
@@ -64,7 +74,8 @@ def _finish_outer_values(loop: Any) -> None:
 
 
 def _with_row(rows: Any, row: Any, index: Any) -> Any:
-    shape, offset = list(rows.type.shape)[1:], arith.index_cast(ir.IndexType.get(), index)
+    shape = list(rows.type.shape)[1:]
+    offset = arith.index_cast(ir.IndexType.get(), index)
     offsets = [ir.ShapedType.get_dynamic_size(), *[0] * len(shape)]
     return tensor.insert_slice(_plain(row), rows, [offset], [], [], offsets, [1, *shape], [1] * len(offsets))
 

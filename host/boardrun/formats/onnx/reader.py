@@ -111,8 +111,9 @@ def _qualified(domain: str, name: str, overload: str) -> str:
 
 
 def _open(source: Path, shapes: Shapes) -> tuple[onnx.ModelProto, list[onnx.ValueInfoProto]]:
-    """The model with only proven sizes, and its outputs as it declares them."""
-    _load_data_files(model := _load(source), source)
+    """Returns the model with only proven sizes, and its outputs as it declares them."""
+    model = _load(source)
+    _load_data_files(model, source)
     for value, shape in zip(model.graph.input, shapes.get(model.graph.name, ()), strict=False):
         for size, wanted in zip(value.type.tensor_type.shape.dim, shape or (), strict=False):
             if wanted is not None:

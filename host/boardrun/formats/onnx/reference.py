@@ -31,7 +31,8 @@ class Framework:
         self._model = model = onnx.load(path, format="protobuf")
         self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
         self._declared = {value.name: value for value in model.graph.input if value.name not in self._constants}
-        self._session, self._mixed = cache(self._start), mixed_products(model)
+        self._session = cache(self._start)
+        self._mixed = mixed_products(model)
         self.graph = Graph(
             [_describe(node, self._repeats(node)) for node in model.graph.node],
             tuple(self._declared),
@@ -92,7 +93,9 @@ class Framework:
             model.graph.node.extend(replaced)
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads, options.log_severity_level, options.enable_cpu_mem_arena = 1, 4, False
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 4  # only what is fatal
+        options.enable_cpu_mem_arena = False
         return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
     def _cut(self, part: Part, inputs: list[Any], outputs: list[Any]) -> onnx.ModelProto:
@@ -139,7 +142,8 @@ class Framework:
 
     def _table_sizes(self) -> Iterator[tuple[int, int]]:
         """The smallest table of an input comes last."""
-        origins, found = {name: index for index, name in enumerate(self._declared)}, []
+        origins = {name: index for index, name in enumerate(self._declared)}
+        found = []
         for node in self._model.graph.node:
             if node.op_type in _KEEPING_VALUES and node.input[0] in origins:
                 origins[node.output[0]] = origins[node.input[0]]
@@ -155,7 +159,8 @@ def _describe(node: onnx.NodeProto, repeats: int) -> Node:
     inputs = dict.fromkeys(name for inner in _with_nested(node) for name in inner.input if name)
     returned = (value.name for inner in _with_nested(node) for each in inner.attribute for value in each.g.output)
     layer = Layer(node.name or next(iter(outputs), ""), node.op_type)
-    reads_only_sizes, is_cast = node.op_type in ("Shape", "Size"), "Cast" in node.op_type
+    reads_only_sizes = node.op_type in ("Shape", "Size")
+    is_cast = "Cast" in node.op_type
     return Node(layer, (*inputs, *returned), outputs, _rounding(node), reads_only_sizes, is_cast, repeats=repeats)
 
 

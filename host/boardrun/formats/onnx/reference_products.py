@@ -26,12 +26,14 @@ def mixed_products(model: onnx.ModelProto) -> set[str]:
 
 
 def with_unsigned_weights(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
-    changed, prefix = onnx.NodeProto(), f"{node.output[0]} unsigned"
+    changed = onnx.NodeProto()
+    prefix = f"{node.output[0]} unsigned"
     changed.CopyFrom(node)
     changed.input.extend([""] * (max(_OPERANDS[node.op_type]) + 1 - len(node.input)))
     yield make_node("Constant", [], [offset := f"{prefix} offset"], value=make_tensor("", TensorProto.INT32, [], [128]))
     for place in _OPERANDS[node.op_type]:
-        name, shifted = f"{prefix} {place}", offset  # which stands for a zero point that is left out
+        name = f"{prefix} {place}"
+        shifted = offset  # which stands for a zero point that is left out
         if changed.input[place]:
             yield make_node("Cast", [changed.input[place]], [f"{name} wide"], to=TensorProto.INT32)
             yield make_node("Add", [f"{name} wide", offset], [shifted := f"{name} shifted"])

@@ -41,24 +41,29 @@ class RewrittenLayer(NamedTuple):
 class OnnxRewriter:
     def __init__(self, repairs: Sequence[Repair[OnnxNode]], opset: int, guard: Callable[[OnnxNode], None]) -> None:
         """`guard` sees each node that is left to IREE."""
-        self._repairs, self._opset, self._guard = repairs, opset, guard
+        self._repairs = repairs
+        self._opset = opset
+        self._guard = guard
         self._nodes: list[onnx.NodeProto] = []
         self._values: dict[str, Value] = {}
-        self._numbers, self._layer = count(), ""
+        self._numbers = count()
+        self._layer = ""
         self.copies = 1
         self.layers: list[RewrittenLayer] = []
         self.kernels: list[tuple[KernelWriter, list[Tensor]]] = []
 
     def graph(self, source: onnx.GraphProto, types: Sequence[Any] = (), outer: Any = None) -> onnx.GraphProto:
         """A graph inside a node has the `types` that its inputs will really have."""
-        earlier, self._nodes = self._nodes, []
+        earlier = self._nodes
+        self._nodes = []
         inputs = [self._new(type_) for type_ in types or (value.type for value in source.input)]
         outputs = self._translate(source, inputs, outer or {}, self._opset)
         if any(value.items is not None for value in outputs):
             raise RefusedError("it gives a sequence that is known only as it runs; export the model with tensors")
         # Each output needs a node of its own.
         outputs = [self._add_plainly(OnnxNode(self, "Identity", [value], {}))[0] for value in outputs]
-        nodes, self._nodes = _needed(self._nodes, outputs), earlier
+        nodes = _needed(self._nodes, outputs)
+        self._nodes = earlier
         used = dict.fromkeys(self._values[name] for node in nodes for name in _used_names(node))
         constants = [value.tensor for value in used if value.tensor and outer is None]  # the outermost graph has all
         made = (self._values[name] for node in nodes for name in node.output if name)
@@ -134,7 +139,9 @@ class OnnxRewriter:
 
     def _translate_layer(self, proto: onnx.NodeProto, values: Any, known: Mapping[str, Any]) -> None:
         """It goes on past a refusal, so that all causes are found."""
-        self._layer, reason, inputs = layer_name(proto), "", [values.get(name) for name in _used_names(proto)]
+        self._layer = layer_name(proto)
+        reason = ""
+        inputs = [values.get(name) for name in _used_names(proto)]
         is_lost = any(value and not value.type.WhichOneof("value") for value in inputs)  # past an earlier refusal
         try:
             self._translate_node(proto, values, self._opset, known)
@@ -157,7 +164,8 @@ class OnnxRewriter:
             raise RefusedError("the type of an input is not known; export the model with static shapes")
         attributes = {attribute.name: attribute_value(attribute) for attribute in proto.attribute}
         scope = (values, opset) if any(attribute.HasField("g") for attribute in proto.attribute) else None
-        inputs, wanted = [values[name] if name else None for name in proto.input], list(map(bool, proto.output))
+        inputs = [values[name] if name else None for name in proto.input]
+        wanted = list(map(bool, proto.output))
         node = OnnxNode(self, proto.op_type, inputs, attributes, wanted, proto.domain, scope)
         if proto.output and proto.output[0] in known:
             node.known_shape = shape_of(known[proto.output[0]].tensor_type)
@@ -196,7 +204,8 @@ class OnnxRewriter:
         return outputs
 
     def _inner_graph(self, node: OnnxNode, body: onnx.GraphProto) -> onnx.GraphProto:
-        earlier, self._opset = self._opset, node.scope[1]
+        earlier = self._opset
+        self._opset = node.scope[1]
         graph = self.graph(body, _body_inputs(node), node.scope[0])
         self._opset = earlier
         return graph
@@ -270,7 +279,8 @@ def _used_names(node: onnx.NodeProto) -> Iterator[str]:
 
 def _needed(nodes: Sequence[onnx.NodeProto], outputs: Sequence[Value]) -> list[onnx.NodeProto]:
     """A node without outputs checks something."""
-    needed, kept = {value.name for value in outputs}, []
+    needed = {value.name for value in outputs}
+    kept = []
     for node in reversed(nodes):
         if not node.output or needed.intersection(node.output):
             needed.update(_used_names(node))

@@ -1,6 +1,7 @@
 """One layer as an ONNX model of its own, to learn whether it is why the whole failed to compile."""
 
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from dataclasses import replace
 
 import onnx
@@ -23,11 +24,11 @@ def suspect(layer: RewrittenLayer, source: onnx.ModelProto) -> Suspect:
 
     def variants() -> Iterator[tuple[str, bytes]]:
         for place, attribute in enumerate(node.attribute):
-            (plain := onnx.NodeProto()).CopyFrom(node)
+            plain = deepcopy(node)
             del plain.attribute[place]
             yield f"{attribute.name}={str(attribute_value(attribute))[:_CHARACTERS_SHOWN]}", model(plain, layer.inputs)
         for place, name in list(enumerate(node.input))[1:]:
-            (plain := onnx.NodeProto()).CopyFrom(node)
+            plain = deepcopy(node)
             plain.input[place] = ""
             if name:
                 yield f'its optional input {place} ("{name}")', model(plain, layer.inputs)

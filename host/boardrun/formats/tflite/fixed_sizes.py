@@ -35,12 +35,15 @@ def fix_sizes(subgraphs: Sequence[TfliteSubgraph], number: int, shapes: Sequence
             found = process.submit(_run, save(subgraphs), number, key).result()
     for tensor in _decided_by_shapes(subgraph):
         if tensor.name in found and len(found[tensor.name]) == len(tensor.shape):
-            tensor.shape, tensor.signature = found[tensor.name], ()
+            tensor.shape = found[tensor.name]
+            tensor.signature = ()
 
 
 def _decided_by_shapes(subgraph: TfliteSubgraph) -> list[TfliteTensor]:
     """The tensors whose shapes follow from those of the inputs, whatever their values."""
-    varying, undecided, decided = set(subgraph.inputs), set[TfliteTensor](), []
+    varying = set(subgraph.inputs)
+    undecided = set[TfliteTensor]()
+    decided = []
     for operator in subgraph.operators:
         if undecided.intersection(operator.inputs) or _is_shaped_by(operator, varying):
             undecided.update(operator.outputs)

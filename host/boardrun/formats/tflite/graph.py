@@ -1,7 +1,7 @@
 """A TFLite model as objects that can be changed, and written back."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from boardrun_proto.dtypes import TensorType
 
 _OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _DTYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
+_OperatorCode = tuple[str, int, bool]  # its name, its version, and whether it is custom
 
 
 @dataclass(eq=False)
@@ -44,11 +45,14 @@ class TfliteTensor:
 
     @property
     def array(self) -> Any:
-        """None unless it is a constant."""
+        """Its values, or None unless it is a constant."""
         return None if self.data is None else from_bytes(memoryview(self.data), TensorType(self.dtype, self.shape))
 
     def fill(self, array: Array) -> "TfliteTensor":
-        self.dtype, self.shape, self.signature, self.data = type_of(array).dtype, array.shape, (), to_bytes(array)
+        self.dtype = type_of(array).dtype
+        self.shape = array.shape
+        self.signature = ()
+        self.data = to_bytes(array)
         return self
 
     def __str__(self) -> str:
@@ -83,84 +87,25 @@ class TfliteSubgraph:
 
 def load(content: bytes) -> list[TfliteSubgraph]:
     model = schema.ModelT.InitFromPackedBuf(content)
-
-    def tensor(stored: Any) -> TfliteTensor:
-        buffer, quantization = model.buffers[stored.buffer], stored.quantization or schema.QuantizationParametersT()
-        # A large model keeps the data after the FlatBuffer.
-        data = memoryview(content)[buffer.offset :][: buffer.size] if buffer.offset > 1 else buffer.data
-        scales, zero_points = _listed(quantization.scale), _listed(quantization.zeroPoint)
-        if len(zero_points) < 2:
-            zero_points = (zero_points or (0,)) * len(scales)
-        return TfliteTensor(
-            name=_text(stored.name),
-            dtype=_DTYPES.get(stored.type, ""),
-            shape=_listed(stored.shape),
-            signature=_listed(stored.shapeSignature),
-            scales=scales,
-            zero_points=zero_points,
-            axis=quantization.quantizedDimension,
-            data=data if data is not None and len(data) else None,
-            is_variable=stored.isVariable,
-            stored=stored,
-        )
-
-    def subgraph(stored: Any) -> TfliteSubgraph:
-        def picked(indices: Any) -> list[Any]:
-            return [tensors[index] if index >= 0 else None for index in _listed(indices)]
-
-        def operator(each: Any) -> Operator:
-            code = model.operatorCodes[each.opcodeIndex]
-            number = max(code.builtinCode, code.deprecatedBuiltinCode)
-            options = each.builtinOptions or each.builtinOptions2
-            name = _OPERATORS.get(number, f"operator {number}")
-            if name == "CUSTOM":
-                name, options = _text(code.customCode), bytes(_listed(each.customOptions))
-            return Operator(
-                name, picked(each.inputs), picked(each.outputs), options, picked(each.intermediates), code.version
-            )
-
-        tensors = list(map(tensor, stored.tensors or ()))
-        operators = list(map(operator, stored.operators or ()))
-        computed = {*picked(stored.inputs), *(output for each in operators for output in each.outputs)}
-        for empty in (each for each in tensors if 0 in each.shape and each not in computed):
-            empty.data = b""
-        return TfliteSubgraph(_text(stored.name), picked(stored.inputs), picked(stored.outputs), operators, tensors)
-
-    subgraphs = list(map(subgraph, model.subgraphs))
+    subgraphs = [_load_subgraph(stored, model, content) for stored in model.subgraphs]
     for signature in model.signatureDefs or ():
         own = subgraphs[signature.subgraphIndex]
-        inputs, outputs = (
-            {_text(each.name): own.tensors[each.tensorIndex] for each in side or ()}
-            for side in (signature.inputs, signature.outputs)
-        )
+        inputs = {_text(each.name): own.tensors[each.tensorIndex] for each in signature.inputs or ()}
+        outputs = {_text(each.name): own.tensors[each.tensorIndex] for each in signature.outputs or ()}
         own.signatures.append((_text(signature.signatureKey), inputs, outputs))
     return subgraphs
 
 
 def save(subgraphs: Iterable[TfliteSubgraph]) -> bytes:
-    """Each subgraph gets the tensors that it uses."""
-    model, codes = schema.ModelT(), dict[tuple[str, int, bool], int]()
-    model.version, model.buffers, model.subgraphs, model.signatureDefs = 3, [schema.BufferT()], [], []
+    """Returns a .tflite file, in which each subgraph has only the tensors that it uses."""
+    model = schema.ModelT()
+    model.version = 3
+    model.buffers = [schema.BufferT()]  # the first is empty, for every tensor that is no constant
+    model.subgraphs = []
+    model.signatureDefs = []
+    codes: dict[_OperatorCode, int] = {}
     for subgraph in subgraphs:
-        places: dict[TfliteTensor, int] = {}
-
-        def placed(tensors: Iterable[TfliteTensor | None], places: dict[TfliteTensor, int] = places) -> list[int]:
-            return [places.setdefault(tensor, len(places)) if tensor else -1 for tensor in tensors]
-
-        stored = schema.SubGraphT(inputs=placed(subgraph.inputs), outputs=placed(subgraph.outputs), operators=[])
-        for each in subgraph.operators:
-            code = codes.setdefault((each.name, each.version, isinstance(each.options, bytes)), len(codes))
-            stored.operators.append(
-                _with_options(schema.OperatorT(code, placed(each.inputs), placed(each.outputs)), each.options)
-            )
-            stored.operators[-1].intermediates = placed(each.intermediates) or None
-        for key, *sides in subgraph.signatures:
-            maps = ([schema.TensorMapT(name, places[tensor]) for name, tensor in side.items()] for side in sides)
-            model.signatureDefs.append(
-                schema.SignatureDefT(*maps, signatureKey=key, subgraphIndex=len(model.subgraphs))
-            )
-        stored.name, stored.tensors = subgraph.name, [_stored(tensor, model.buffers) for tensor in places]
-        model.subgraphs.append(stored)
+        _add_subgraph(model, subgraph, codes)
     model.operatorCodes = [_code(*key) for key in codes]
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
@@ -168,19 +113,100 @@ def save(subgraphs: Iterable[TfliteSubgraph]) -> bytes:
 
 
 def used_subgraphs(operator: Operator) -> list[int]:
-    """Those that an operator such as IF or WHILE runs."""
+    """Returns the numbers of the subgraphs that an operator such as IF or WHILE runs."""
     options = getattr(operator.options, "__dict__", {})
     return [number for name, number in options.items() if "subgraph" in name.lower()]
 
 
+def _load_subgraph(stored: Any, model: Any, content: bytes) -> TfliteSubgraph:
+    tensors = [_load_tensor(each, model, content) for each in stored.tensors or ()]
+    operators = [_load_operator(each, model, tensors) for each in stored.operators or ()]
+    inputs = _picked(tensors, stored.inputs)
+    computed = {*inputs, *(output for each in operators for output in each.outputs)}
+    for tensor in tensors:
+        if 0 in tensor.shape and tensor not in computed:  # an empty constant
+            tensor.data = b""
+    return TfliteSubgraph(_text(stored.name), inputs, _picked(tensors, stored.outputs), operators, tensors)
+
+
+def _load_tensor(stored: Any, model: Any, content: bytes) -> TfliteTensor:
+    buffer = model.buffers[stored.buffer]
+    # A large model keeps the data after the FlatBuffer.
+    data = memoryview(content)[buffer.offset :][: buffer.size] if buffer.offset > 1 else buffer.data
+    quantization = stored.quantization or schema.QuantizationParametersT()
+    scales = _listed(quantization.scale)
+    zero_points = _listed(quantization.zeroPoint)
+    if len(zero_points) < 2:
+        zero_points = (zero_points or (0,)) * len(scales)
+    return TfliteTensor(
+        name=_text(stored.name),
+        dtype=_DTYPES.get(stored.type, ""),
+        shape=_listed(stored.shape),
+        signature=_listed(stored.shapeSignature),
+        scales=scales,
+        zero_points=zero_points,
+        axis=quantization.quantizedDimension,
+        data=data if data is not None and len(data) else None,
+        is_variable=stored.isVariable,
+        stored=stored,
+    )
+
+
+def _load_operator(stored: Any, model: Any, tensors: Sequence[TfliteTensor]) -> Operator:
+    code = model.operatorCodes[stored.opcodeIndex]
+    number = max(code.builtinCode, code.deprecatedBuiltinCode)
+    name = _OPERATORS.get(number, f"operator {number}")
+    options = stored.builtinOptions or stored.builtinOptions2
+    if name == "CUSTOM":
+        name = _text(code.customCode)
+        options = bytes(_listed(stored.customOptions))
+    inputs, outputs = _picked(tensors, stored.inputs), _picked(tensors, stored.outputs)
+    return Operator(name, inputs, outputs, options, _picked(tensors, stored.intermediates), code.version)
+
+
+def _picked(tensors: Sequence[TfliteTensor], indices: Any) -> list[Any]:
+    """A negative index stands for a tensor that is left out, which becomes None."""
+    return [tensors[index] if index >= 0 else None for index in _listed(indices)]
+
+
+def _add_subgraph(model: Any, subgraph: TfliteSubgraph, codes: dict[_OperatorCode, int]) -> None:
+    """Adds it to the model, with its signatures and buffers. A new kind of operator gets a number in `codes`."""
+    places: dict[TfliteTensor, int] = {}
+
+    def placed(tensors: Iterable[TfliteTensor | None]) -> list[int]:
+        return [places.setdefault(tensor, len(places)) if tensor else -1 for tensor in tensors]
+
+    def aliases(tensors: Mapping[str, TfliteTensor]) -> list[Any]:
+        return [schema.TensorMapT(name, places[tensor]) for name, tensor in tensors.items()]
+
+    stored = schema.SubGraphT(inputs=placed(subgraph.inputs), outputs=placed(subgraph.outputs), operators=[])
+    for each in subgraph.operators:
+        is_custom = isinstance(each.options, bytes)
+        code = codes.setdefault((each.name, each.version, is_custom), len(codes))
+        operator = schema.OperatorT(code, placed(each.inputs), placed(each.outputs))
+        operator.intermediates = placed(each.intermediates) or None
+        stored.operators.append(_with_options(operator, each.options))
+    number = len(model.subgraphs)
+    for key, inputs, outputs in subgraph.signatures:
+        signature = schema.SignatureDefT(aliases(inputs), aliases(outputs), signatureKey=key, subgraphIndex=number)
+        model.signatureDefs.append(signature)
+    stored.name = subgraph.name
+    stored.tensors = [_stored(tensor, model.buffers) for tensor in places]
+    model.subgraphs.append(stored)
+
+
 def _stored(tensor: TfliteTensor, buffers: list[Any]) -> Any:
     stored = copy.copy(tensor.stored)
-    stored.name, stored.isVariable = tensor.name, tensor.is_variable
+    stored.name = tensor.name
+    stored.isVariable = tensor.is_variable
     stored.type = getattr(schema.TensorType, tensor.dtype.upper())
-    stored.shape, stored.shapeSignature, stored.quantization = list(tensor.shape), list(tensor.signature) or None, None
+    stored.shape = list(tensor.shape)
+    stored.shapeSignature = list(tensor.signature) or None
+    stored.quantization = None
     if tensor.scales:
         stored.quantization = copy.copy(tensor.stored.quantization) or schema.QuantizationParametersT()
-        stored.quantization.scale, stored.quantization.zeroPoint = list(tensor.scales), list(tensor.zero_points)
+        stored.quantization.scale = list(tensor.scales)
+        stored.quantization.zeroPoint = list(tensor.zero_points)
         stored.quantization.quantizedDimension = tensor.axis
     stored.buffer = 0 if tensor.data is None else len(buffers)
     if tensor.data is not None:
@@ -193,9 +219,11 @@ def _with_options(stored: Any, options: Any) -> Any:
     if isinstance(options, bytes):
         stored.customOptions = list(options)
     elif hasattr(schema.BuiltinOptions, kind):
-        stored.builtinOptionsType, stored.builtinOptions = getattr(schema.BuiltinOptions, kind), options
+        stored.builtinOptionsType = getattr(schema.BuiltinOptions, kind)
+        stored.builtinOptions = options
     elif options:
-        stored.builtinOptions2Type, stored.builtinOptions2 = getattr(schema.BuiltinOptions2, kind), options
+        stored.builtinOptions2Type = getattr(schema.BuiltinOptions2, kind)
+        stored.builtinOptions2 = options
     return stored
 
 

@@ -29,7 +29,8 @@ def source_layers(subgraphs: Sequence[TfliteSubgraph], entries: Collection[int])
 
 
 def _macs(operator: Operator) -> int | None:
-    kind, output = operator.name, operator.outputs[0].sizes
+    kind = operator.name
+    output = operator.outputs[0].sizes
     first, second, *rest = (*(tensor.sizes if tensor else () for tensor in operator.inputs), (), ())
     if kind in ("CONV_2D", "FULLY_CONNECTED"):
         sizes = [*output, *second[1:]]

@@ -26,18 +26,21 @@ from boardrun.rewriting.repairs import RefusedError, Suspect
 from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Argument, Quantization, Signature
 
-_ENTRY, _KEYS = "tf.entry_function", "tf_saved_model.exported_names"
+_ENTRY = "tf.entry_function"
+_KEYS = "tf_saved_model.exported_names"
 _HARMLESS = ("pseudo_", "no_value", "yield")  # what is left of an operator that is itself named
 
 
 def read(source: Path, shapes: Shapes) -> Imported:
     file, originals = _open(source, shapes)
     layers = source_layers(originals, file.graphs)
-    subgraphs = (rewriter := TfliteRewriter(REPAIRS, originals)).rewrite()
+    rewriter = TfliteRewriter(REPAIRS, originals)
+    subgraphs = rewriter.rewrite()
     if rewriter.refusals:
         raise RefusedError("; ".join(rewriter.refusals.values()))
-    module, signatures = _convert(save(subgraphs)), {}
+    module = _convert(save(subgraphs))
     _fill_kernels(module, rewriter.kernels)
+    signatures = {}
     with module.context, ir.Location.unknown():
         for number, function in _entry_points(file, module).items():
             graph = file.graphs[number]
@@ -53,12 +56,17 @@ def read(source: Path, shapes: Shapes) -> Imported:
 
 
 def suspects(source: Path, shapes: Shapes) -> Iterator[Suspect]:
-    return find_suspects(_open(source, shapes)[1], _open(source, shapes)[1])
+    _, subgraphs = _open(source, shapes)
+    _, twins = _open(source, shapes)
+    return find_suspects(subgraphs, twins)
 
 
 def _open(source: Path, shapes: Shapes) -> tuple[TfliteFile, list[TfliteSubgraph]]:
-    check_supported(file := read_tflite(content := source.read_bytes()))
-    name_apart(subgraphs := load(content))
+    content = source.read_bytes()
+    file = read_tflite(content)
+    check_supported(file)
+    subgraphs = load(content)
+    name_apart(subgraphs)
     for number, graph in file.graphs.items():
         if graph.function in shapes:
             fix_sizes(subgraphs, number, shapes[graph.function])
@@ -66,11 +74,13 @@ def _open(source: Path, shapes: Shapes) -> tuple[TfliteFile, list[TfliteSubgraph
 
 
 def _convert(content: bytes) -> Any:
-    bytecode, context = io.BytesIO(), ir.Context()
+    bytecode = io.BytesIO()
+    context = ir.Context()
     options = TosaConverterOutputFormat.Bytecode, TosaConverterDebugInfo.Enable  # locations name the layers
     try:
         with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "repaired.tflite")).write_bytes(content)
+            path = Path(folder, "repaired.tflite")
+            path.write_bytes(content)
             tflite_flatbuffer_to_tosa_mlir(str(path), bytecode, *options)
     except RuntimeError as error:
         raise RefusedError(f"the TFLite converter failed. {error}") from None
@@ -84,10 +94,13 @@ def _convert(content: bytes) -> Any:
 def _fill_kernels(module: Any, kernels: Mapping[str, PlannedKernel]) -> None:
     for operation in list(nested(module.operation)):
         dialect, _, name = operation.name.partition(".")
-        if operation.name == "tosa.custom" and (name := operation.attributes["operator_name"].value) in kernels:
+        is_custom = operation.name == "tosa.custom"
+        if is_custom:
+            name = operation.attributes["operator_name"].value
+        if is_custom and name in kernels:
             shapes = [[None if size < 0 else size for size in value.type.shape] for value in operation.operands]
             replace_with_call(module, operation, *kernels[name].build(shapes))
-        elif operation.name == "tosa.custom" or (dialect in ("tfl", "tf", "vhlo") and not name.startswith(_HARMLESS)):
+        elif is_custom or (dialect in ("tfl", "tf", "vhlo") and not name.startswith(_HARMLESS)):
             raise RefusedError(f"the converter has no conversion of {name}")
 
 

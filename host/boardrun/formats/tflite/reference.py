@@ -97,7 +97,8 @@ class Framework:
         return tuple(self._indices[tensor] for tensor in tensors if tensor)
 
     def _describe(self, operator: Operator) -> Node:
-        kind, rounding = operator.name, Rounding.NONE
+        kind = operator.name
+        rounding = Rounding.NONE
         inputs, outputs = self._keys(operator.inputs), self._keys(operator.outputs)
         if not _EXACT.match(kind) and any(map(_is_quantized, filter(None, (*operator.inputs, *operator.outputs)))):
             rounding = Rounding.RARELY if _NEARLY_EXACT.match(kind) else Rounding.OFTEN
@@ -124,7 +125,8 @@ class Framework:
     def _table_sizes(self) -> Iterator[tuple[int, int]]:
         origins = {tensor: at for at, tensor in enumerate(self._subgraph.inputs)}
         for operator in self._subgraph.operators:
-            kind, inputs = operator.name, operator.inputs
+            kind = operator.name
+            inputs = operator.inputs
             if kind in ("CAST", "RESHAPE", "SQUEEZE", "EXPAND_DIMS") and inputs[0] in origins:
                 origins[operator.outputs[0]] = origins[inputs[0]]
             elif (place := _INDEX_OPERAND.get(kind)) is not None and inputs[place] in origins:

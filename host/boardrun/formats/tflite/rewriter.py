@@ -37,7 +37,7 @@ class TfliteNode:
         return self.operator.outputs[0]
 
     def new(self, like: TfliteTensor, dtype: str = "") -> TfliteTensor:
-        """A tensor of that shape, named after this layer. With a `dtype`, it is not quantized."""
+        """Returns a tensor of that shape, named after this layer. With a `dtype`, it is not quantized."""
         plain = {"dtype": dtype, "scales": (), "zero_points": (), "was_unsigned": False} if dtype else {}
         return replace(like, name=self.operator.layer, data=None, is_variable=False, **plain)  # type: ignore[arg-type]
 
@@ -47,15 +47,16 @@ class TfliteNode:
     def add(
         self, name: str, inputs: Sequence[Any], output: TfliteTensor, kind: str = "", **options: Any
     ) -> TfliteTensor:
-        """`kind` starts the name of the options' table in the schema."""
+        """Adds an operator, and returns its output. `kind` starts the name of the options' table in the schema."""
         table = getattr(schema, f"{kind}OptionsT")(**options) if kind else None
         self.rewriter.add(Operator(name, list(inputs), [output], table))
         return output
 
     def again(self, *inputs: Any, outputs: Sequence[TfliteTensor] = (), **options: Any) -> TfliteTensor:
-        """The same operator, with other first inputs, outputs or options."""
+        """Adds the same operator, with other first inputs, outputs or options."""
         changed = copy.copy(self.operator)
-        changed.inputs, changed.outputs = [*inputs, *changed.inputs[len(inputs) :]], list(outputs or changed.outputs)
+        changed.inputs = [*inputs, *changed.inputs[len(inputs) :]]
+        changed.outputs = list(outputs or changed.outputs)
         if options:
             changed.options = copy.copy(changed.options)
             vars(changed.options).update(options)
@@ -92,14 +93,20 @@ class PlannedKernel:
         passed = [tensor for tensor in self.inputs if tensor and tensor.data is None]
         kernel = KernelWriter(zip((tensor.dtype for tensor in passed), shapes, strict=True))
         arguments = iter(kernel.inputs)
-        tensors = [x and (next(arguments) if x.data is None else kernel.constant(x.array)) for x in self.inputs]
-        written = self.write(kernel, *tensors)
+
+        def in_kernel(tensor: TfliteTensor | None) -> Any:
+            if tensor is None:
+                return None
+            return next(arguments) if tensor.data is None else kernel.constant(tensor.array)
+
+        written = self.write(kernel, *map(in_kernel, self.inputs))
         return kernel, list(written or ()) if isinstance(written, list | tuple | None) else [written]
 
 
 class TfliteRewriter:
     def __init__(self, repairs: Sequence[Repair[TfliteNode]], subgraphs: Sequence[TfliteSubgraph]) -> None:
-        self._repairs, self.originals = repairs, subgraphs
+        self._repairs = repairs
+        self.originals = subgraphs
         self.subgraph = subgraphs[0]  # the one that is being rewritten
         self._operators: list[Operator] = []
         self._sizes: set[TfliteTensor] = set()  # the converter takes dynamic sizes only through its own operators
@@ -108,7 +115,7 @@ class TfliteRewriter:
         self.variables: dict[object, int] = {}  # a number for each
 
     def rewrite(self) -> list[TfliteSubgraph]:
-        """One that only gives variables their first values becomes empty."""
+        """Returns the repaired subgraphs. One that only gives variables their first values becomes empty."""
         operators = [each for subgraph in self.originals for each in subgraph.operators]
         once = {each.options.initSubgraphIndex for each in operators if each.name == "CALL_ONCE"}
         return [
@@ -117,10 +124,12 @@ class TfliteRewriter:
 
     def add(self, operator: Operator) -> None:
         computed = {tensor for tensor in operator.inputs if tensor and tensor.data is None}
-        if (operator.name == "SHAPE" and -1 in operator.inputs[0].sizes) or (computed and computed <= self._sizes):
+        reads_dynamic_shape = operator.name == "SHAPE" and -1 in operator.inputs[0].sizes
+        node = TfliteNode(self, operator)
+        if reads_dynamic_shape or (computed and computed <= self._sizes):
             self._sizes.update(operator.outputs)
             self._operators.append(operator)
-        elif repair := find_repair(self._repairs, operator.name, node := TfliteNode(self, operator)):
+        elif repair := find_repair(self._repairs, operator.name, node):
             repair.rewrite(node)
         elif variable := next((tensor for tensor in operator.inputs if tensor and tensor.is_variable), None):
             raise RefusedError(
@@ -132,14 +141,17 @@ class TfliteRewriter:
             self._operators.append(operator)
 
     def add_kernel(self, write: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[TfliteTensor]) -> None:
-        self.kernels[name := f"{KERNEL}{len(self.kernels)}"] = PlannedKernel(write, inputs)
-        self._operators.append(Operator(name, [x for x in inputs if x and x.data is None], list(outputs), b""))
+        name = f"{KERNEL}{len(self.kernels)}"
+        self.kernels[name] = PlannedKernel(write, inputs)
+        computed = [tensor for tensor in inputs if tensor and tensor.data is None]
+        self._operators.append(Operator(name, computed, list(outputs), b""))
 
     def _rewrite(self, subgraph: TfliteSubgraph) -> TfliteSubgraph:
         def signed(tensors: Sequence[TfliteTensor]) -> list[TfliteTensor]:
             return [twins.get(tensor, tensor) for tensor in tensors]
 
-        self._operators, self.subgraph = [], subgraph
+        self._operators = []
+        self.subgraph = subgraph
         twins = self._make_signed(subgraph)
         is_entry = subgraph is self.originals[0] or subgraph.signatures
         for tensor in dict.fromkeys(subgraph.inputs):
@@ -168,7 +180,9 @@ class TfliteRewriter:
                 twin.data = None if tensor.data is None else np.frombuffer(tensor.data, np.uint8) ^ 0x80
                 if tensor.data is not None and tensor in subgraph.outputs:
                     tensor.data = None
-                tensor.dtype, tensor.scales, tensor.zero_points = "int8", (), ()  # the signature has the real type
+                tensor.dtype = "int8"  # the signature has the real type
+                tensor.scales = ()
+                tensor.zero_points = ()
         return twins
 
     def _flip(self, source: TfliteTensor, target: TfliteTensor) -> None:

@@ -28,16 +28,16 @@ def _rescale_in_halves(module: Any, rescale: Any) -> None:
     """A shift by 32 or more needs only the product's upper half. IREE computes in 64 bits, which most cores emulate."""
     value, *constants = rescale.operands
     factor, shift, input_zero, output_zero = map(_constant, constants)
-    is_plain = not (rescale.attributes["input_unsigned"].value or rescale.attributes["output_unsigned"].value)
+    is_unsigned = rescale.attributes["input_unsigned"].value or rescale.attributes["output_unsigned"].value
     types = str(value.type.element_type), str(rescale.result.type.element_type)
-    if any(each is None for each in (factor, shift, input_zero, output_zero)) or not is_plain or types != ("i32", "i8"):
+    if any(each is None for each in (factor, shift, input_zero, output_zero)) or is_unsigned or types != ("i32", "i8"):
         return
     if factor.dtype != np.int32 or input_zero.any() or shift.min() < 32 or shift.max() > 62:
         return
     nudges = "DOUBLE_ROUND" in str(rescale.attributes["rounding_mode"])  # by 2**30, away from zero
     kernel = KernelWriter([("int32", [None if size < 0 else size for size in value.type.shape])])
-    halves = np.int64(1) << shift.astype(np.int64) - 1
-    tables = factor, halves >> 32, halves >> 30 & 3, shift - 32
+    halves = np.int64(1) << (shift.astype(np.int64) - 1)  # which are added to round
+    tables = factor, halves >> 32, (halves >> 30) & 3, shift - 32
     by_channel = [kernel.constant(each.astype(np.int32)) if np.ptp(each) else int(each[0]) for each in tables]
 
     def element(*at: Number) -> Number:
@@ -45,8 +45,12 @@ def _rescale_in_halves(module: Any, rescale: Any) -> None:
         times, upper_half, lower_half, bits = (each if isinstance(each, int) else each[at[-1]] for each in by_channel)
         wide = x.to("int64") * kernel.number(times, "int64")
         low, high = (x * times).to("uint32"), (wide >> 32).to("int32")  # which LLVM makes one instruction each
-        carry = (low >> 30).to("int32") + lower_half + (x >> 31 | 1 if nudges else 0) >> 2
-        return ((high + upper_half + carry >> bits) + int(output_zero[0])).clamp(*integer_range("int8")).to("int8")
+        # Only the top two bits of the lower halves can carry into the upper half.
+        top_bits = (low >> 30).to("int32") + lower_half
+        nudge = (x >> 31) | 1 if nudges else 0
+        carry = (top_bits + nudge) >> 2
+        scaled = (high + upper_half + carry) >> bits
+        return (scaled + int(output_zero[0])).clamp(*integer_range("int8")).to("int8")
 
     with rescale.location, ir.InsertionPoint(rescale):
         result = _call(module, kernel, kernel.compute(kernel.inputs[0].shape, element), value, rescale.result.type)
@@ -70,16 +74,19 @@ def _fold_zero_point(convolution: Any) -> None:
 
 def _gather_windows(module: Any, convolution: Any) -> None:
     """IREE does not vectorize a convolution of one channel, such as a spectrogram. Its windows become the channels."""
-    image, weights = convolution.operands[0].type, convolution.operands[1].type
+    image = convolution.operands[0].type
+    weights = convolution.operands[1].type
     dtype = {"i8": "int8", "f32": "float32"}.get(str(image.element_type))
     if convolution.name != "tosa.conv2d" or not (dtype and image.has_static_shape and weights.has_static_shape):
         return
-    (filters, height, width, _), (batch, *sizes, _) = weights.shape, convolution.result.type.shape
+    filters, height, width, _ = weights.shape
+    batch, *sizes, _ = convolution.result.type.shape
     if image.shape[3] != 1 or not 1 < height * width <= 4 * filters:  # or the windows would take too much memory
         return
     _pad_first(convolution)
     kernel = KernelWriter([(dtype, convolution.operands[0].type.shape)])
-    (down, across), (tall, wide) = convolution.attributes["stride"], convolution.attributes["dilation"]
+    down, across = convolution.attributes["stride"]
+    tall, wide = convolution.attributes["dilation"]
     windows = kernel.compute(
         [batch, *sizes, height, width],
         lambda n, y, x, row, column: kernel.inputs[0][n, y * down + row * tall, x * across + column * wide, 0],
@@ -94,8 +101,10 @@ def _gather_windows(module: Any, convolution: Any) -> None:
 
 def _pad_first(convolution: Any) -> None:
     """Takes its padding, with the input's zero point, out into an operator of its own."""
-    image, zero = convolution.operands[0], convolution.operands[3]
-    if any(margins := [0, 0, *convolution.attributes["pad"], 0, 0]):
+    image = convolution.operands[0]
+    zero = convolution.operands[3]
+    margins = [0, 0, *convolution.attributes["pad"], 0, 0]
+    if any(margins):
         shape = [size + sum(margins[2 * axis :][:2]) for axis, size in enumerate(image.type.shape)]
         type_ = ir.RankedTensorType.get(shape, image.type.element_type)
         convolution.operands[0] = ir.Operation.create("tosa.pad", [type_], [image, _sizes(margins), zero]).result
@@ -115,7 +124,7 @@ def _sizes(numbers: list[int]) -> Any:
 
 
 def _constant(value: Any) -> Any:
-    """None unless it is a constant of 8 or 32 bits."""
+    """Returns the values of a constant of 8 or 32 bits, or else None."""
     maker = value.owner
     if getattr(maker, "name", "") == "tosa.reshape":
         inner = _constant(maker.operands[0])

@@ -61,7 +61,8 @@ def _fit(axes: tuple[TensorAxis, TensorAxis], may_stretch: bool) -> Any:
 
 
 def _guard_reshape(operation: Any) -> None:
-    given, made = operation.operands[0], operation.result.type
+    given = operation.operands[0]
+    made = operation.result.type
     if given.type.has_static_shape:
         return
     with ir.InsertionPoint(operation):

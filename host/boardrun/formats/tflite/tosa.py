@@ -11,7 +11,8 @@ from boardrun.rewriting.operations import nested
 
 def _separate_dynamic_table(table: Any) -> None:
     """IREE fuses the lookups of a quantized softmax, and then wants a stack buffer of the dynamic batch's size."""
-    value, type_ = table.result, table.result.type
+    value = table.result
+    type_ = table.result.type
     if str(type_.element_type) == "i32" and not type_.has_static_shape:
         uses = [(use.owner, use.operand_number) for use in value.uses]
         with ir.InsertionPoint.after(table):

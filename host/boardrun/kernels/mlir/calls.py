@@ -28,7 +28,7 @@ def replace_with_call(module: Any, placeholder: Any, kernel: KernelWriter, outpu
 
 
 def convert(value: Any, type_: Any) -> Any:
-    """Between Torch's tensors and MLIR's own, and between static and dynamic sizes."""
+    """Converts between Torch's tensors and MLIR's own, and between static and dynamic sizes."""
     steps = [("torch_c.to_builtin_tensor", builtin_type(value.type)), ("tensor.cast", builtin_type(type_))]
     for name, result in [*steps, ("torch_c.from_builtin_tensor", type_)]:
         value = value if value.type == result else ir.Operation.create(name, [result], [value]).result
@@ -44,7 +44,8 @@ def builtin_type(type_: Any) -> Any:
 
 
 def _define(module: Any, name: str, definitions: Sequence[str]) -> None:
-    symbols, first = ir.SymbolTable(module.operation), module.body.operations[0]
+    symbols = ir.SymbolTable(module.operation)
+    first = module.body.operations[0]
     if name not in symbols:
         parsed = ir.Module.parse("\n".join(definitions))
         for symbol in parsed.body:
@@ -56,7 +57,7 @@ def _define(module: Any, name: str, definitions: Sequence[str]) -> None:
 
 
 def barrier(value: Any) -> Any:
-    """The same builtin tensor, which IREE neither folds nor fuses across."""
+    """Returns the same builtin tensor, which IREE neither folds nor fuses across."""
     axes = [axis for axis in range(value.type.rank) if value.type.is_dynamic_dim(axis)]
     sizes = [tensor.dim(value, index_value(axis)) for axis in axes]
     hidden = ir.Operation.create("util.optimization_barrier", [value.type], [value]).result

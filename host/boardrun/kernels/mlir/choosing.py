@@ -10,10 +10,11 @@ from boardrun.kernels.mlir.numbers import Number, Scalar, where
 def best_index(
     kernel: KernelWriter, x: Tensor, axis: int, at: Sequence[Scalar], beats: Callable[..., Number]
 ) -> Number:
-    """That of the last element which `beats(index, value, best index, best value)`. The best index starts as -1."""
+    """Returns the last index for which `beats(index, value, best index, best value)`. The best index starts as -1."""
 
     def step(index: Number, found: Number, best: Number) -> tuple[Scalar, Scalar]:
-        wins = beats(index, value := x.along(axis, index, at), found, best)
+        value = x.along(axis, index, at)
+        wins = beats(index, value, found, best)
         return where(wins, index, found), where(wins, value, best)
 
     found: Number = kernel.repeat(x.shape[axis], step, kernel.number(-1, "index"), kernel.number(0, x.dtype))[0]
@@ -23,7 +24,7 @@ def best_index(
 def extreme_indices(
     kernel: KernelWriter, x: Tensor, axis: int, dtype: str, *, is_largest: bool, takes_last: bool = False
 ) -> Any:
-    """The result lacks that axis."""
+    """Returns the indices of the largest or smallest elements along an axis, which the result lacks."""
 
     def beats(index: Number, value: Number, found: Number, best: Number) -> Number:
         return (found < 0) | (value > best if is_largest else value < best) | (value.equals(best) & takes_last)

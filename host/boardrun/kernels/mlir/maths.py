@@ -56,9 +56,11 @@ def power(base: Number, exponent: Number) -> Scalar:
 
 def _whole_power(base: Number, exponent: Number) -> Scalar:
     """Past the 64th power, only 0, 1 and -1 do not overflow, and for those it is enough to keep it odd or even."""
-    exponent, result = where(exponent < 64, exponent, 62 + (exponent & 1)), base.like(1)
+    exponent = where(exponent < 64, exponent, 62 + (exponent & 1))
+    result = base.like(1)
     for bit in range(6):
-        result, base = where((exponent & 1 << bit).equals(0), result, result * base), base * base
+        result = where((exponent & 1 << bit).equals(0), result, result * base)
+        base = base * base
     return result
 
 

@@ -35,7 +35,8 @@ def gather_points(
             point = [from_start(index, index.like(x.shape[batch + part])) for part, index in enumerate(point)]
         return x.checked([*at[:batch], *point, *at[count:]])
 
-    count, depth = indices.rank - 1, indices.shape[-1]
+    count = indices.rank - 1
+    depth = indices.shape[-1]
     if not isinstance(depth, int):
         raise RefusedError("the length of its indices is dynamic; export the model with static shapes")
     indices = kernel.fitted(indices, [*x.shape[:batch], *indices.shape[batch:]])
@@ -48,7 +49,7 @@ def require_lengths(kernel: KernelWriter, lengths: Tensor, steps: Scalar) -> Non
 
 
 def within(index: Scalar, size: Scalar) -> Scalar:
-    """The nearest index that is in range."""
+    """Returns the nearest index that is in range."""
     return maximum(minimum(index, size - 1), 0)
 
 
@@ -63,7 +64,7 @@ def lookup(key: Scalar, keys: Sequence[Scalar], values: Sequence[Scalar], defaul
 
 
 def slice_range(size: Scalar, start: Scalar, stop: Scalar, step: Scalar) -> tuple[Scalar, Scalar]:
-    """The first index and the length of a slice, by Python's rules. None stands for an end."""
+    """Returns the first index and the length of a slice, by Python's rules. None stands for an end."""
     is_backward = step < 0
     lowest, highest = where(is_backward, -1, 0), where(is_backward, size - 1, size)
     ends = where(is_backward, highest, lowest), where(is_backward, lowest, highest)

@@ -22,7 +22,8 @@ def take_branch(node: OnnxNode) -> list[Value]:
 def may_stop_early(loop: OnnxNode) -> bool:
     """As in onnxruntime, the body can end even a loop that was given no condition."""
     body = loop["body"]
-    name, constants = body.output[0].name, {each.name: each for each in body.initializer}
+    name = body.output[0].name
+    constants = {each.name: each for each in body.initializer}
     for each in reversed(body.node):
         if each.op_type in ("Identity", "Cast") and each.output[0] == name:
             name = each.input[0]
@@ -79,8 +80,12 @@ def scan_as_loop(node: OnnxNode) -> list[Value]:
         for other in others:
             kernel.require(equal(length, other), "inputs of Scan with one length")
 
-    first, own, outer = len(node.inputs) - node["num_scan_inputs"], node["body"], dict(node.scope[0])
-    index, go, gathers = f"{node[first].name} index", f"{node[first].name} go", []
+    first = len(node.inputs) - node["num_scan_inputs"]
+    own = node["body"]
+    outer = dict(node.scope[0])
+    index = f"{node[first].name} index"
+    go = f"{node[first].name} go"
+    gathers = []
     for at, (value, row) in enumerate(zip(node.inputs[first:], own.input[first:], strict=True)):
         axis = option("scan_input_axes", at)
         if option("scan_input_directions", at):

@@ -24,7 +24,9 @@ def in_dtype(dtype: str) -> Callable[[OnnxNode], list[Value]]:
 
 def in_signed(node: OnnxNode) -> list[Value]:
     """For an operator that only compares and moves elements. Flipping the top bit keeps their order."""
-    unsigned, signed, top = node.dtype, node.dtype[1:], 1 << bits_of(node.dtype) - 1
+    unsigned = node.dtype
+    signed = node.dtype[1:]
+    top = 1 << bits_of(node.dtype) - 1
 
     def flipped(value: Value, dtype: str) -> Value:
         result: Value = node.elementwise(lambda x: (x ^ top).to(dtype), value)

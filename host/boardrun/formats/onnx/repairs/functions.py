@@ -9,7 +9,8 @@ from boardrun.rewriting.repairs import RefusedError
 
 def expand(node: OnnxNode) -> list[Value]:
     """Uses the operator's definition in the standard."""
-    schema, body = node.schema, onnx.FunctionProto()
+    schema = node.schema
+    body = onnx.FunctionProto()
     if not schema.has_context_dependent_function:
         return node.builder.inline(schema.function_body, node.inputs, node)
     inputs = [value.name if value else "" for value in node.inputs]

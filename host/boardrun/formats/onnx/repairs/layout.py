@@ -33,7 +33,8 @@ def reshape(node: OnnxNode) -> Any:
         shape = integers(node, 1, given)
         if not node["allowzero"]:
             shape[: x.rank] = [where(equal(size, 0), own, size) for size, own in zip(shape, x.shape, strict=False)]
-        count, others = math.prod(x.shape), math.prod(where(equal(size, -1), 1, size) for size in shape)
+        count = math.prod(x.shape)
+        others = math.prod(where(equal(size, -1), 1, size) for size in shape)
         shape = [where(equal(size, -1), count // maximum(others, 1), size) for size in shape]
         kernel.require(
             equal(math.prod(map(abs, shape)), count) & (others >= 0),
@@ -103,7 +104,9 @@ def slice_(node: OnnxNode) -> Any:
 
 def split(node: OnnxNode) -> Any:
     def write(kernel: KernelWriter, x: Tensor, given: Tensor | None) -> Any:
-        size, count = x.shape[axis := node["axis"] % x.rank], len(node.wanted)
+        axis = node["axis"] % x.rank
+        size = x.shape[axis]
+        count = len(node.wanted)
         most = (size + count - 1) // count
         lengths = integers(node, 1, given) or [minimum(most, maximum(size - most * part, 0)) for part in range(count)]
         kernel.require(
@@ -130,7 +133,9 @@ def padded(kernel: KernelWriter, x: Tensor, pads: Sequence[tuple[Scalar, Scalar]
             indices[axis] = source(at[axis] - maximum(pads[axis][0], 0), kept[axis]) + cuts[axis]
         return x[indices]
 
-    axes, shape, kept = [axis for axis, pair in enumerate(pads) if pair != (0, 0)], list(x.shape), list(x.shape)
+    axes = [axis for axis, pair in enumerate(pads) if pair != (0, 0)]
+    shape = list(x.shape)
+    kept = list(x.shape)
     cuts = [maximum(-before, 0) for before, _ in pads]
     for axis in axes:
         shape[axis] += sum(pads[axis])

@@ -50,7 +50,8 @@ def _letters(node: OnnxNode) -> tuple[list[str], str]:
 
 
 def is_plain_einsum(node: OnnxNode) -> bool:
-    terms, sizes = _letters(node)[0], dict[str, object]()
+    terms = _letters(node)[0]
+    sizes = dict[str, object]()
     named = (
         pair for term, value in zip(terms, node.inputs, strict=True) for pair in zip(term, value.shape, strict=True)
     )

@@ -39,7 +39,8 @@ def quantizer(node: OnnxNode) -> Any:
             return table.item() if set(table.shape) <= {1} else table[at[axis]]
 
         def element(*at: Number) -> Scalar:
-            scale, zero = own(scales, at), own(zeros, at).to("float32") if zeros else 0
+            scale = own(scales, at)
+            zero = own(zeros, at).to("float32") if zeros else 0
             if dequantizes:
                 return ((x[at].to("float32") - zero) * scale.to("float32")).to(target)
             return quantized(x[at], scale, zero)
@@ -49,7 +50,8 @@ def quantizer(node: OnnxNode) -> Any:
             return kernel.fitted(table, [x.shape[axis]]) if is_by_channel else table
 
         axis = node["axis"] % max(x.rank, 1)
-        scales, zeros = fitted(scales), fitted(zeros)
+        scales = fitted(scales)
+        zeros = fitted(zeros)
         return kernel.compute(x.shape, element)
 
     return node.kernel(write, *(node[place] and widened_constant(node[place]) for place in range(3)))
@@ -108,8 +110,11 @@ def general_product(node: OnnxNode) -> Value:
 
 def function(node: OnnxNode) -> Value:
     """One of onnxruntime's QLinear operators with one input."""
-    name, options = node.operator.removeprefix("QLinear"), dict(node.attributes)
-    x, is_last, opset = real(node, 0), options.pop("channels_last", 0), options.pop("opset", NEWEST_OPSET)
+    name = node.operator.removeprefix("QLinear")
+    options = dict(node.attributes)
+    x = real(node, 0)
+    is_last = options.pop("channels_last", 0)
+    opset = options.pop("opset", NEWEST_OPSET)
     x = x.then("Transpose", perm=[0, x.rank - 1, *range(1, x.rank - 1)]) if is_last else x
     (y,) = add_upgraded(
         OnnxNode(node.builder, name, [x], {"axis": -1} | options if name == "Softmax" else options), opset

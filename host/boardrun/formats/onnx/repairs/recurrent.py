@@ -66,7 +66,9 @@ class _Cell:
             new = self._activated(1, fed + (fed_back * gate(1, batch, unit) if is_linear else fed_back))
             return (1 - (kept := gate(0, batch, unit))) * new + kept * hidden[batch, unit]
 
-        back, units, is_linear = self._fed_back(hidden), hidden.shape[1], self.node["linear_before_reset"]
+        back = self._fed_back(hidden)
+        units = hidden.shape[1]
+        is_linear = self.node["linear_before_reset"]
         if is_linear:
             last = back
         else:
@@ -84,7 +86,8 @@ class _Cell:
             new = kept * old + admitted * self._activated(1, self._sum(back, batch, unit + 3 * units))
             return gate(1, new) * self.functions[2](new), new
 
-        back, units = self._fed_back(hidden), hidden.shape[1]
+        back = self._fed_back(hidden)
+        units = hidden.shape[1]
         return self.kernel.compute(hidden.shape, element)
 
     def _fed_back(self, state: Tensor) -> Tensor:
@@ -110,7 +113,8 @@ def batch_first(node: OnnxNode) -> Any:
 
 
 def recurrent(node: OnnxNode) -> Any:
-    ways, count = 1 + (node["direction"] == "bidirectional"), len(_USUAL[node.operator])
+    ways = 1 + (node["direction"] == "bidirectional")
+    count = len(_USUAL[node.operator])
     functions = list(_activations(node))
     fed = node[0].then("MatMul", node[1].then("Transpose", perm=[0, 2, 1]).then("Unsqueeze", [1]))
 
@@ -133,7 +137,8 @@ def recurrent(node: OnnxNode) -> Any:
             return kernel.compute(shape, lambda b, unit: given[way, b, unit] if given else kernel.number(0, fed.dtype))
 
         *starts, peepholes = rest
-        steps, shape = fed.shape[1], [fed.shape[2], both.shape[2]]
+        steps = fed.shape[1]
+        shape = [fed.shape[2], both.shape[2]]
         lengths = lengths and kernel.fitted(lengths, shape[:1])
         if lengths:
             require_lengths(kernel, lengths, steps)

@@ -120,7 +120,8 @@ def along_middle(node: OnnxNode) -> Any:
     """A running sum or product. Its input is made [before, axis, after], so that the axis is a constant."""
 
     def write(kernel: KernelWriter, x: Tensor, given: Tensor) -> Tensor:
-        (axis,), shape = checked_axes(kernel, integers(node, 1, given), x.rank), list(enumerate(x.shape))
+        (axis,) = checked_axes(kernel, integers(node, 1, given), x.rank)
+        shape = list(enumerate(x.shape))
         sides = ([at < axis for at, _ in shape], [equal(at, axis) for at, _ in shape], [at > axis for at, _ in shape])
         return x.reshape([math.prod(where(side[at], size, 1) for at, size in shape) for side in sides])
 
@@ -144,7 +145,8 @@ def running_product(node: OnnxNode) -> Any:
 
 def position_of_extreme(node: OnnxNode) -> Any:
     def write(kernel: KernelWriter, x: Tensor) -> Any:
-        axis, is_largest = node["axis"] % x.rank, node.operator == "ArgMax"
+        axis = node["axis"] % x.rank
+        is_largest = node.operator == "ArgMax"
         return extreme_indices(kernel, x, axis, "int64", is_largest=is_largest, takes_last=node["select_last_index"])
 
     indices = node.kernel(write)
@@ -156,8 +158,11 @@ def top(node: OnnxNode) -> Any:
     axis = node["axis"] % node[0].rank
 
     def precedes(index: Number, value: Number, other_index: Number, other: Number) -> Number:
-        is_nan, other_is_nan = ~value.equals(value), ~other.equals(other)  # NaN counts as the largest
-        larger, smaller = (value > other) | (is_nan & ~other_is_nan), (value < other) | (other_is_nan & ~is_nan)
+        # NaN counts as the largest.
+        is_nan = ~value.equals(value)
+        other_is_nan = ~other.equals(other)
+        larger = (value > other) | (is_nan & ~other_is_nan)
+        smaller = (value < other) | (other_is_nan & ~is_nan)
         return (larger if node["largest"] else smaller) | (~larger & ~smaller & (index < other_index))
 
     def write(kernel: KernelWriter, x: Tensor, given: Tensor) -> Any:
@@ -167,7 +172,8 @@ def top(node: OnnxNode) -> Any:
                     is_left = (before < 0) | precedes(before, taken, index, value)
                     return is_left & ((found < 0) | precedes(index, value, found, best))
 
-                at, before = [*others[:axis], 0, *others[axis:]], last[others].to("index")
+                at = [*others[:axis], 0, *others[axis:]]
+                before = last[others].to("index")
                 taken = x.along(axis, before.at_least(0), at)
                 return best_index(kernel, x, axis, at, beats).to("int32")
 
@@ -178,7 +184,8 @@ def top(node: OnnxNode) -> Any:
             index = rows[at[axis], *at[:axis], *at[axis + 1 :]]
             return x.along(axis, index, at), index.to("int64")
 
-        (count,), rest = integers(node, 1, given), without_axes(x.shape, [axis])
+        (count,) = integers(node, 1, given)
+        rest = without_axes(x.shape, [axis])
         kernel.require((count >= 0) & (count <= x.shape[axis]), "a k of TopK that is at most the size of its axis")
         start = kernel.full(rest, -1, "int32"), kernel.full([count, *rest], 0, "int32")
         _, rows = kernel.repeat(count, following, *start)

@@ -77,7 +77,8 @@ def resize(node: OnnxNode) -> Any:
             return value.to(x.dtype)
 
         axes = [axis for axis in _axes(kernel, node, x, *given) if axis[2:] != (axis.size, 1, 0, 1)]
-        y, tables = x, list(map(positions, axes))
+        y = x
+        tables = list(map(positions, axes))
         if node["mode"] == "nearest":
             y = _nearest(kernel, node, x, axes, tables)
         else:
@@ -101,7 +102,8 @@ def _whole(value: Scalar) -> Scalar:
 
 def _axes(kernel: KernelWriter, node: OnnxNode, x: Tensor, region: Any, scales: Any, lengths: Any) -> list[ResizedAxis]:
     numbers = [axis % x.rank for axis in node["axes"] or range(x.rank)]
-    sizes, policy = [x.shape[axis] for axis in numbers], node["keep_aspect_ratio_policy"]
+    sizes = [x.shape[axis] for axis in numbers]
+    policy = node["keep_aspect_ratio_policy"]
     if lengths:
         lengths = integers(node, 3, lengths)
         scales = [_real(length) / _real(size) for length, size in zip(lengths, sizes, strict=True)]
@@ -161,13 +163,15 @@ def _filtered(kernel: KernelWriter, node: OnnxNode, x: Tensor, axis: ResizedAxis
 
     def tap(output: Number, place: Number) -> tuple[Scalar, Scalar]:
         index = positions[output].apply("math.floor").to("index") + place + (1 - reach)
-        distance, inside = abs(index.to("float32") - positions[output]) * narrowing, within(index, axis.size)
+        distance = abs(index.to("float32") - positions[output]) * narrowing
+        inside = within(index, axis.size)
         weight = (1 - distance).at_least(0) if radius == 1 else cubic(distance, node["cubic_coeff_a"])
         return inside.to("int32"), where(bool(node["exclude_outside"]) and ~inside.equals(index), 0, weight).to(real)
 
     def element(*at: Number) -> Number:
         def step(place: Scalar, total: Number) -> Scalar:
-            weight, value = weights[at[axis.number], place], x.along(axis.number, indices[at[axis.number], place], at)
+            weight = weights[at[axis.number], place]
+            value = x.along(axis.number, indices[at[axis.number], place], at)
             return total + where(weight.equals(0), 0, weight * value.to(real))
 
         zero = kernel.number(0, real)

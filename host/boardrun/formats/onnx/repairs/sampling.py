@@ -17,7 +17,8 @@ _FAR = 1e9  # outside any image, and still an index
 
 def affine_grid(node: OnnxNode) -> Any:
     def unit(index: Number, size: Scalar) -> Scalar:
-        at, extent = index.to("float32"), index.like(size).to("float32")
+        at = index.to("float32")
+        extent = index.like(size).to("float32")
         return where(extent > 1, at * 2 / (extent - 1) - 1, -1) if node["align_corners"] else (at * 2 + 1) / extent - 1
 
     def write(kernel: KernelWriter, theta: Tensor, given: Tensor) -> Any:
@@ -34,7 +35,9 @@ def affine_grid(node: OnnxNode) -> Any:
 
 
 def grid_sample(node: OnnxNode) -> Any:
-    mode, padding, margin = node["mode"], node["padding_mode"], 0 if node["align_corners"] else 0.5
+    mode = node["mode"]
+    padding = node["padding_mode"]
+    margin = 0 if node["align_corners"] else 0.5
 
     def folded(at: Number, size: Number) -> Scalar:
         if padding != "reflection":

@@ -30,12 +30,14 @@ def scatter_elements(node: OnnxNode) -> Any:
                 is_own = from_start(indices.along(axis, place, row).to("index"), x.shape[axis]).equals(at[axis])
                 return where(is_own, _REDUCTIONS[node["reduction"]](value, updates.along(axis, place, row)), value)
 
-            row, count = list(at), indices.shape[axis]
+            row = list(at)
+            count = indices.shape[axis]
             for other in sorted(set(range(x.rank)) - {axis}):
                 count = where(at[other] < indices.shape[other], count, 0)
             return kernel.repeat(count, step, x[at])
 
-        axis, updates = node["axis"] % x.rank, kernel.fitted(updates, indices.shape)
+        axis = node["axis"] % x.rank
+        updates = kernel.fitted(updates, indices.shape)
         kernel.require_each(
             indices.shape, lambda *at: is_index(indices[at], x.shape[axis], from_end=True), "indices within its data"
         )
@@ -96,7 +98,8 @@ def one_hot(node: OnnxNode) -> Any:
             index = from_start(indices[*at[:axis], *at[axis + 1 :]].to("int64"), at[axis].like(depth).to("int64"))
             return where(index.equals(at[axis].to("int64")), values[1], values[0])
 
-        axis, (depth,) = node["axis"] % (indices.rank + 1), integers(node, 1, given)
+        axis = node["axis"] % (indices.rank + 1)
+        (depth,) = integers(node, 1, given)
         return kernel.compute([*indices.shape[:axis], depth, *indices.shape[axis:]], element)
 
     return node.kernel(write, node[0], node[1] if node[1].tensor else node[1].to("int64"), node[2])
@@ -108,7 +111,8 @@ def reverse_sequences(node: OnnxNode) -> Any:
             length = lengths[at[node["batch_axis"]]].to("index")
             return x.along(time, within(where(at[time] < length, length - 1 - at[time], at[time]), x.shape[time]), at)
 
-        time, lengths = node["time_axis"], kernel.fitted(lengths, [x.shape[node["batch_axis"]]])
+        time = node["time_axis"]
+        lengths = kernel.fitted(lengths, [x.shape[node["batch_axis"]]])
         require_lengths(kernel, lengths, x.shape[time])
         return kernel.compute(x.shape, element)
 

@@ -19,7 +19,8 @@ def _sequence(node: OnnxNode, items: Sequence[Value]) -> Value:
 
 
 def _position(node: OnnxNode, place: int, default: int = 0, *, may_end: bool = False) -> int:
-    length, position = len(node[0].items), int(constant(node, place).item()) if node[place] else default
+    length = len(node[0].items)
+    position = int(constant(node, place).item()) if node[place] else default
     if not -length <= position < length + may_end:
         raise RefusedError(f"it is not valid ONNX: a sequence of {length} has no position {position}")
     return position + length if position < 0 else position
@@ -31,12 +32,15 @@ def _insert(node: OnnxNode) -> Value:
 
 
 def _erase(node: OnnxNode) -> Value:
-    at, items = _position(node, 1, -1), node[0].items
+    at = _position(node, 1, -1)
+    items = node[0].items
     return _sequence(node, items[:at] + items[at + 1 :])
 
 
 def _split(node: OnnxNode) -> Value:
-    size, lengths = node[0].shape[axis := node["axis"]], constant(node, 1) if node[1] else np.array(1)
+    axis = node["axis"]
+    size = node[0].shape[axis]
+    lengths = constant(node, 1) if node[1] else np.array(1)
     if not lengths.ndim:
         if not isinstance(size, int):
             raise RefusedError("the number of its parts is dynamic; export the model with static shapes")

@@ -101,7 +101,8 @@ def grouped_attention(node: OnnxNode) -> Any:
         raise RefusedError(
             "it has a bias, positions or a dynamic width; export the model without onnxruntime's optimizer"
         )
-    heads, parts = [node["num_heads"], *[node["kv_num_heads"]] * 2], node.inputs[:3]
+    heads = [node["num_heads"], *[node["kv_num_heads"]] * 2]
+    parts = node.inputs[:3]
     if not node[1]:
         widths = [node[0].shape[-1] // sum(heads) * count for count in heads]
         parts = node.builder.add(OnnxNode(node.builder, "Split", [node[0], widths], {"axis": 2}, [True] * 3))

@@ -39,11 +39,12 @@ class Window(NamedTuple):
 
 
 def _options(node: OnnxNode) -> list[Any]:
-    """For each axis: the taps, stride, dilation, and the two pads."""
+    """Returns, for each axis, the taps, stride, dilation, and the two pads."""
     taps = node["kernel_shape"] or node[1].shape[2:]
     if not all(isinstance(each, int) for each in taps):
         raise RefusedError("its weights have dynamic sizes; export the model with static shapes")
-    ones, pads = [1] * len(taps), node["pads"] or [0] * 2 * len(taps)
+    ones = [1] * len(taps)
+    pads = node["pads"] or [0] * 2 * len(taps)
     return list(zip(taps, node["strides"] or ones, node["dilations"] or ones, pads, pads[len(taps) :], strict=False))
 
 
@@ -86,20 +87,23 @@ def _lowest(dtype: str) -> float:
 
 
 def padded_first(node: OnnxNode) -> list[Value]:
-    def write(kernel: KernelWriter, x: Tensor) -> Any:
-        return padded(
-            kernel, x, [(0, 0), (0, 0), *(each.pads for each in _windows(node, x.shape[2:]))], "constant", filling
-        )
+    """Pads the input in a step of its own, with a value that takes no part in the pool."""
 
-    filling, sizes = _lowest(node.dtype) if node.operator == "MaxPool" else 0, node[0].shape[2:]
+    def write(kernel: KernelWriter, x: Tensor) -> Any:
+        pads = [(0, 0), (0, 0), *(each.pads for each in _windows(node, x.shape[2:]))]
+        return padded(kernel, x, pads, "constant", filling)
+
+    filling = _lowest(node.dtype) if node.operator == "MaxPool" else 0
+    image = node[0]
+    sizes = image.shape[2:]
     if not all(isinstance(size, int) for size in sizes):
-        return node.again(node.kernel(write, node[0]), **_PLAIN)
-    pads = [
-        max(pad, 0)
-        for side in zip(*(each.pads for each in _windows(node, sizes)), strict=True)
-        for pad in (0, 0, *side)
-    ]
-    return node.again(node[0].then("Pad", pads, node[0].like(filling)) if any(pads) else node[0], **_PLAIN)
+        return node.again(node.kernel(write, image), **_PLAIN)
+    windows = _windows(node, sizes)
+    befores = [max(each.pads[0], 0) for each in windows]
+    afters = [max(each.pads[1], 0) for each in windows]
+    if any(befores) or any(afters):
+        image = image.then("Pad", [0, 0, *befores, 0, 0, *afters], image.like(filling))
+    return node.again(image, **_PLAIN)
 
 
 def average_pool(node: OnnxNode) -> Any:
@@ -115,15 +119,19 @@ def average_pool(node: OnnxNode) -> Any:
 
     def write(kernel: KernelWriter, x: Tensor, means: Tensor) -> Any:
         tables = [factors(kernel, each, x.dtype) for each in _windows(node, x.shape[2:])]
-        return kernel.compute(
-            means.shape, lambda *at: math.prod((t[i] for t, i in zip(tables, at[2:], strict=True)), start=means[at])
-        )
+
+        def element(*at: Number) -> Scalar:
+            own_factors = (table[index] for table, index in zip(tables, at[2:], strict=True))
+            return math.prod(own_factors, start=means[at])
+
+        return kernel.compute(means.shape, element)
 
     return node.kernel(write, node[0], *padded_first(node))
 
 
 def norm_pool(node: OnnxNode) -> Any:
-    x, exponent = node[0].then("Abs"), node["p"]
+    x = node[0].then("Abs")
+    exponent = node["p"]
     powers = x.then("Pow", x.like(exponent))
     if node.operator == "GlobalLpPool":
         total = powers.then("ReduceSum", list(range(2, x.rank)))
@@ -135,7 +143,7 @@ def norm_pool(node: OnnxNode) -> Any:
 
 
 def max_pool_by_loop(node: OnnxNode) -> Any:
-    """With the flat index of each maximum."""
+    """Computes the maxima, and the flat index of each."""
 
     def write(kernel: KernelWriter, x: Tensor) -> Any:
         def element(batch: Number, channel: Number, *at: Number) -> tuple[Number, Number]:
@@ -143,11 +151,13 @@ def max_pool_by_loop(node: OnnxNode) -> Any:
                 taps = unravel(tap, [each.taps for each in windows])
                 places = [each.source(*pair) for each, *pair in zip(windows, at, taps, strict=True)]
                 nearest = [within(place, each.size) for place, each in zip(places, windows, strict=True)]
-                value, index = x[batch, channel, *nearest], batch * x.shape[1] + channel
+                value = x[batch, channel, *nearest]
+                index = batch * x.shape[1] + channel
                 wins = (found < 0) | (value > best)
                 axes = list(zip(places, nearest, windows, strict=True))
                 for place, inside, each in axes[::-1] if node["storage_order"] else axes:
-                    wins, index = wins & place.equals(inside), index * each.size + place
+                    wins = wins & place.equals(inside)
+                    index = index * each.size + place
                 return where(wins, value, best), where(wins, index, found)
 
             start = kernel.number(_lowest(x.dtype), x.dtype), kernel.number(-1, "index")
@@ -163,10 +173,11 @@ def max_pool_by_loop(node: OnnxNode) -> Any:
 
 def transposed_convolution(node: OnnxNode) -> Any:
     """A convolution with the weights reversed, over the input with zeros between its elements."""
-    options, group = _options(node), node["group"]
+    options = _options(node)
+    group = node["group"]
 
     def edges(axis: int, size: Scalar) -> tuple[Scalar, Scalar]:
-        """Where the first element goes, and the new size."""
+        """Returns where the first element goes, and the new size."""
         taps, stride, dilation, before, after = options[axis]
         reach = (taps - 1) * dilation
         full = (size - 1) * stride + reach + 1 + (node["output_padding"] or [0] * len(options))[axis]
@@ -178,7 +189,8 @@ def transposed_convolution(node: OnnxNode) -> Any:
 
     def spread(kernel: KernelWriter, x: Tensor) -> Any:
         def element(batch: Number, channel: Number, *at: Number) -> Scalar:
-            indices, is_element = [], True
+            indices = []
+            is_element = True
             for index, size, (first, _), (_, stride, *_) in zip(at, x.shape[2:], axes, options, strict=True):
                 indices.append(within((index - first) // stride, size))
                 is_element = (indices[-1] * stride + first).equals(index) & is_element
@@ -195,13 +207,15 @@ def transposed_convolution(node: OnnxNode) -> Any:
         channels = w.shape[0] // group
         return kernel.compute([w.shape[1] * group, channels, *w.shape[2:]], element)
 
-    image, weights = node.kernel(spread, node[0]), node.kernel(reverse, node[1])
+    image = node.kernel(spread, node[0])
+    weights = node.kernel(reverse, node[1])
     return image.then("Conv", weights, node[2], group=group, dilations=node["dilations"])
 
 
 def has_gaps_at_the_end(node: OnnxNode) -> bool:
-    """Whether SAME would make a transposed convolution longer than its last window reaches."""
-    options, more = _options(node), node["output_padding"] or repeat(0)
+    """Tells whether SAME would make a transposed convolution longer than its last window reaches."""
+    options = _options(node)
+    more = node["output_padding"] or repeat(0)
     gaps = (
         stride > (taps - 1) * dilation + 1 + extra
         for (taps, stride, dilation, *_), extra in zip(options, more, strict=False)
@@ -220,10 +234,12 @@ def integer_convolution(node: OnnxNode) -> Any:
         def term(batch: Number, output: Number, *at: Number) -> Number:
             channel, *taps = unravel(at[-1], w.shape[1:])
             places = (each.source(*pair) + each.before for each, *pair in zip(windows, at, taps, strict=False))
-            weight, group = rows[output, at[-1]], output // (w.shape[0] // node["group"])
+            weight = rows[output, at[-1]]
+            group = output // (w.shape[0] // node["group"])
             return weight * x[batch, group * w.shape[1] + channel, *places]
 
-        windows, rows = _windows(node, x.shape[2:]), w.reshape([w.shape[0], math.prod(w.shape[1:])])
+        windows = _windows(node, x.shape[2:])
+        rows = w.reshape([w.shape[0], math.prod(w.shape[1:])])
         x = kernel.fitted(x, [x.shape[0], w.shape[1] * node["group"], *x.shape[2:]])
         x = padded(kernel, x, [(0, 0), (0, 0), *(each.pads for each in windows)], "constant", 0)
         return kernel.total([x.shape[0], w.shape[0], *(each.outputs for each in windows)], rows.shape[1], term)
@@ -250,7 +266,8 @@ def unpool(node: OnnxNode) -> Any:
     def write(kernel: KernelWriter, x: Tensor, indices: Tensor) -> Any:
         def element(batch: Number, channel: Number, *at: Number) -> Any:
             def step(place: Number, value: Number) -> Scalar:
-                backs, near = unravel(place, spans), []
+                backs = unravel(place, spans)
+                near = []
                 for index, back, size, (_, stride, _, before, _) in zip(at, backs, x.shape[2:], options, strict=True):
                     near.append(within((index + before) // stride - back, size))
                 return where(indices[batch, channel, *near].to("index").equals(own), x[batch, channel, *near], value)
@@ -260,10 +277,11 @@ def unpool(node: OnnxNode) -> Any:
                 own = own * size + index
             return kernel.repeat(math.prod(spans), step, kernel.number(0, x.dtype))
 
-        indices, spans = kernel.fitted(indices, x.shape), [-(-taps // stride) for taps, stride, *_ in options]
+        indices = kernel.fitted(indices, x.shape)
+        spans = [-(-taps // stride) for taps, stride, *_ in options]
         sizes = (
-            (size - 1) * stride + taps - a - b
-            for size, (taps, stride, _, a, b) in zip(x.shape[2:], options, strict=True)
+            (size - 1) * stride + taps - before - after
+            for size, (taps, stride, _, before, after) in zip(x.shape[2:], options, strict=True)
         )
         shape = constant(node, 2).tolist() if node[2] else [*x.shape[:2], *sizes]
         count = math.prod(shape)

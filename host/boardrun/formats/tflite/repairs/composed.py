@@ -39,7 +39,8 @@ def plain_axes(node: TfliteNode) -> list[int]:
 
 
 def softmax_without_beta(node: TfliteNode) -> None:
-    x, beta = node[0], node["beta"]
+    x = node[0]
+    beta = node["beta"]
     if x.scales:
         scaled = node.elementwise(lambda each: each, [x], replace(node.new(x), scales=(x.scale * beta,)))
     else:

@@ -15,11 +15,13 @@ from boardrun.rewriting.repairs import RefusedError
 def postprocess(node: TfliteNode) -> None:
     """The rows past the number of detections are zero."""
     options = {"detections_per_class": 100, "use_regular_nms": False} | flexbuffers.Loads(node.operator.options)
-    most, classes = int(options["max_detections"]), int(options["num_classes"])
+    most = int(options["max_detections"])
+    classes = int(options["num_classes"])
     if options["max_classes_per_detection"] != 1:
         raise RefusedError(f"it has max_classes_per_detection={options['max_classes_per_detection']}; export it with 1")
     for tensor, shape in zip(node.operator.outputs, [(1, most, 4), (1, most), (1, most), (1,)], strict=True):
-        tensor.shape, tensor.signature = shape, ()  # files leave these out
+        tensor.shape = shape  # files leave it out
+        tensor.signature = ()
 
     def write(kernel: KernelWriter, encodings: Any, predictions: Any, anchors: Any) -> list[Any]:
         def score(box: Scalar, class_: Scalar) -> Scalar:

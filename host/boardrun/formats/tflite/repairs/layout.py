@@ -17,7 +17,9 @@ from boardrun.tensors.arrays import numpy_dtype
 
 
 def constant(node: TfliteNode, place: int) -> Any:
-    if (value := fold(node.rewriter.subgraph, node[place])) is None:
+    """Returns the value of an input that must be the same in every call."""
+    value = fold(node.rewriter.subgraph, node[place])
+    if value is None:
         raise RefusedError(f"its input {place} is not a constant; export the model with static shapes")
     return value
 
@@ -40,25 +42,35 @@ def strided_slice(node: TfliteNode) -> None:
         return tensor[entry].to("index") if node[place].data is None else int(node[place].array[entry])
 
     def write(kernel: KernelWriter, x: Any, begins: Any, ends: Any, _: Any) -> Any:
-        shape, sources, sizes = [], [], iter(x.shape)  # each source is a start, a stride and an axis of the output
+        def bounds(entry: int) -> tuple[Scalar, Scalar]:
+            """Returns the start and the stop. None stands for an end of the axis."""
+            start = None if is_set("begin", entry) else bound(begins, 1, entry)
+            stop = None if is_set("end", entry) else bound(ends, 2, entry)
+            if node["offset"] and stop is not None:
+                stop = stop + bound(begins, 1, entry)
+            return start, stop
+
+        def element(*at: Number) -> Any:
+            return x[[start if axis is None else at[axis] * stride + start for start, stride, axis in sources]]
+
+        shape = []
+        sources: list[tuple[Scalar, int, int | None]] = []  # for each axis of x: a start, a stride and an output's axis
+        sizes = iter(x.shape)
         for entry in entries(x.rank):
             if entry is not None and is_set("newAxis", entry):
                 shape.append(1)
                 continue
-            size, stride, start, stop = next(sizes), 1 if entry is None else strides[entry], None, None
-            if entry is not None:
-                start = None if is_set("begin", entry) else bound(begins, 1, entry)
-                stop = None if is_set("end", entry) else bound(ends, 2, entry)
-                stop = stop + bound(begins, 1, entry) if node["offset"] and stop is not None else stop
+            size = next(sizes)
+            stride = 1 if entry is None else strides[entry]
+            start, stop = (None, None) if entry is None else bounds(entry)
             start, length = slice_range(size, start, stop, stride)
-            is_shrunk = entry is not None and is_set("shrinkAxis", entry)
-            if is_shrunk:
+            if entry is not None and is_set("shrinkAxis", entry):
                 kernel.require((start >= 0) & (start < size), "an index within the axis that it takes out")
-            sources.append((start, stride, None if is_shrunk else len(shape)))
-            shape += [] if is_shrunk else [length]
-        return kernel.compute(
-            shape, lambda *at: x[[s if axis is None else at[axis] * step + s for s, step, axis in sources]]
-        )
+                sources.append((start, stride, None))
+            else:
+                sources.append((start, stride, len(shape)))
+                shape.append(length)
+        return kernel.compute(shape, element)
 
     node.kernel(write)
 
@@ -71,16 +83,22 @@ def is_plain_slice(node: TfliteNode) -> bool:
 
 def split_without_rest(node: TfliteNode) -> None:
     """A size of -1 stands for what the others leave."""
-    sizes, whole = constant(node, 1), node[0].sizes[constant(node, 2).item()]
+    sizes = constant(node, 1)
+    whole = node[0].sizes[constant(node, 2).item()]
     if whole < 0:
         raise RefusedError("the axis that it splits is dynamic; export the model with static shapes")
-    node.again(node[0], node.constant(np.where(sizes < 0, whole - sizes.sum() - 1, sizes).astype(sizes.dtype)))
+    rest = whole - sizes.sum() - 1  # the sum includes the -1
+    node.again(node[0], node.constant(np.where(sizes < 0, rest, sizes).astype(sizes.dtype)))
 
 
 def gather(node: TfliteNode) -> None:
     def write(kernel: KernelWriter, x: Any, indices: Any) -> Any:
-        axis, batch = node["axis"] % x.rank, node["batchDims"] + indices.rank * (node["batchDims"] < 0)
-        indices, end = kernel.fitted(indices, [*x.shape[:batch], *indices.shape[batch:]]), axis + indices.rank - batch
+        axis = node["axis"] % x.rank
+        batch = node["batchDims"]
+        if batch < 0:
+            batch += indices.rank
+        indices = kernel.fitted(indices, [*x.shape[:batch], *indices.shape[batch:]])
+        end = axis + indices.rank - batch
         shape = [*x.shape[:axis], *indices.shape[batch:], *x.shape[axis + 1 :]]
         return kernel.compute(
             shape, lambda *at: x.checked([*at[:axis], indices[*at[:batch], *at[axis:end]], *at[end:]])
@@ -91,7 +109,8 @@ def gather(node: TfliteNode) -> None:
 
 def select_rows(node: TfliteNode) -> None:
     def write(kernel: KernelWriter, rows: Any, chosen: Any, other: Any) -> Any:
-        rows, other = kernel.fitted(rows, chosen.shape[:1]), kernel.fitted(other, chosen.shape)
+        rows = kernel.fitted(rows, chosen.shape[:1])
+        other = kernel.fitted(other, chosen.shape)
         return kernel.compute(chosen.shape, lambda *at: where(rows[at[0]], chosen[at], other[at]))
 
     node.kernel(write)
@@ -118,19 +137,27 @@ def fill(node: TfliteNode) -> None:
 
 def densify(node: TfliteNode) -> None:
     """The levels of a sparse tensor are its axes, and then those of a block, each dense or compressed."""
-    sparse, form = node[0], node[0].stored.sparsity
-    order, blocked = list(form.traversalOrder), [] if form.blockMap is None else list(form.blockMap)
+    sparse = node[0]
+    form = node[0].stored.sparsity
+    order = list(form.traversalOrder)
+    blocked = [] if form.blockMap is None else list(form.blockMap)
     check_computed_constant(math.prod(sparse.shape) * numpy_dtype(sparse.dtype).itemsize)
-    places, coordinates = np.zeros(1, np.int64), np.zeros((0, 1), np.int64)  # of what each level reaches
+    places = np.zeros(1, np.int64)
+    coordinates = np.zeros((0, 1), np.int64)  # of what each level reaches
     for level in form.dimMetadata:
         if level.arraySegments is None:
-            counts, own = level.denseSize, np.tile(np.arange(level.denseSize), len(places))
+            counts = level.denseSize
+            own = np.tile(np.arange(level.denseSize), len(places))
         else:
-            counts, own = np.diff(level.arraySegments.values.astype(np.int64)), level.arrayIndices.values
-        coordinates, places = np.vstack([np.repeat(coordinates, counts, axis=1), own]), np.arange(len(own))
-    by_axis, rank = coordinates[np.argsort(order)], len(sparse.shape)
+            counts = np.diff(level.arraySegments.values.astype(np.int64))
+            own = level.arrayIndices.values
+        coordinates = np.vstack([np.repeat(coordinates, counts, axis=1), own])
+        places = np.arange(len(own))
+    by_axis = coordinates[np.argsort(order)]
+    rank = len(sparse.shape)
     for block, axis in enumerate(blocked):
-        by_axis[axis] = by_axis[axis] * form.dimMetadata[order.index(rank + block)].denseSize + by_axis[rank + block]
+        block_size = form.dimMetadata[order.index(rank + block)].denseSize
+        by_axis[axis] = by_axis[axis] * block_size + by_axis[rank + block]
     array = np.zeros(sparse.shape, numpy_dtype(sparse.dtype))
     array[tuple(by_axis[:rank])] = np.frombuffer(sparse.data, array.dtype)
     node.output.fill(array)

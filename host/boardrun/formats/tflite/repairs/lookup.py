@@ -18,7 +18,8 @@ _SEGMENTS = 2**16 >> _BITS
 def interpolated(node: TfliteNode) -> None:
     def write(kernel: KernelWriter, x: Any, table: Any) -> Any:
         def element(stored: Number) -> Any:
-            segment, offset = (stored.to("int32") - _LOWEST) >> _BITS, stored.to("int32") & 2**_BITS - 1
+            segment = (stored.to("int32") - _LOWEST) >> _BITS
+            offset = stored.to("int32") & 2**_BITS - 1
             start, end = table[segment].to("int32"), table[segment + 1].to("int32")
             return (start + (((end - start) * offset + 2 ** (_BITS - 1)) >> _BITS)).to("int16")
 
@@ -32,7 +33,8 @@ def _table(node: TfliteNode) -> Array:
     x = np.linspace(_LOWEST, _HIGHEST, 2 * _SEGMENTS + 1) * node[0].scale
     with np.errstate(all="ignore"):
         y = np.clip(_function(node, x) / node.output.scale, -1e30, 1e30) * 2**16 / (_HIGHEST - _LOWEST)
-    ends, middles = np.rint(y[::2]), np.rint(y[1::2])
+    ends = np.rint(y[::2])
+    middles = np.rint(y[1::2])
     errors = np.rint((ends[:-1] + y[2::2]) / 2) - middles
     return np.asarray(np.clip(ends - np.append(np.rint(errors / 2), 0), _LOWEST, _HIGHEST), np.int16)
 

@@ -16,7 +16,14 @@ from boardrun.rewriting.repairs import RefusedError
 
 INPUT, FORGET, CELL, OUTPUT = range(4)  # the gates
 # Where the operator has its inputs. The weights, biases and norms of the four gates follow one another.
-_WEIGHTS, _RECURRENT, _BIAS, _PROJECTION, _PROJECTION_BIAS, _HIDDEN, _STATE, _NORM = 1, 5, 12, 16, 17, 18, 19, 20
+_WEIGHTS = 1
+_RECURRENT = 5
+_BIAS = 12
+_PROJECTION = 16
+_PROJECTION_BIAS = 17
+_HIDDEN = 18
+_STATE = 19
+_NORM = 20
 _PEEPHOLES = {INPUT: 9, FORGET: 10, OUTPUT: 11}
 _GATE_SCALE = 2**-12
 
@@ -35,11 +42,15 @@ class _Floats:
     """The order of the work, and its arithmetic in floats."""
 
     def __init__(self, node: TfliteNode, kernel: KernelWriter, tensors: Sequence[Any]) -> None:
-        self.node, self.kernel, self.tensors = node, kernel, tensors
+        self.node = node
+        self.kernel = kernel
+        self.tensors = tensors
         self.gates = [gate for gate in range(4) if tensors[_WEIGHTS + gate]]  # the input gate may be left out
 
     def run(self) -> Any:
-        kernel, weights, recurrent = self.kernel, self._stacked(_WEIGHTS), self._stacked(_RECURRENT)
+        kernel = self.kernel
+        weights = self._stacked(_WEIGHTS)
+        recurrent = self._stacked(_RECURRENT)
         x = in_time_order(kernel, self.node, self.tensors[0], self.node[_HIDDEN].shape[0], weights.shape[2])
         shape = [*x.shape[:2], *weights.shape[:2]]
         fed = kernel.total(shape, x.shape[2], lambda t, b, g, u, c: self.product(x[t, b, c], 0, weights[g, u, c]))
@@ -96,7 +107,8 @@ class _Floats:
     def _normalized(self, gate: int, x: Any) -> Any:
         if not (norm := self.tensors[_NORM + gate]):
             return x
-        (batch, units), bias = x.shape, self.tensors[_BIAS + gate]
+        batch, units = x.shape
+        bias = self.tensors[_BIAS + gate]
         mean = self.kernel.total([batch], units, lambda b, u: x[b, u] / units)
         centred = self.kernel.compute(x.shape, lambda b, u: x[b, u] - mean[b])
         variance = self.kernel.total([batch], units, lambda b, u: centred[b, u] * centred[b, u] / units)
@@ -107,7 +119,8 @@ class _Floats:
     def _projected(self, x: Any) -> Any:
         if not (weights := self.tensors[_PROJECTION]):
             return x
-        shape, bias = [x.shape[0], weights.shape[0]], self.tensors[_PROJECTION_BIAS]
+        shape = [x.shape[0], weights.shape[0]]
+        bias = self.tensors[_PROJECTION_BIAS]
         totals = self.kernel.total(shape, x.shape[1], lambda b, u, c: self.product(x[b, c], _PROJECTION, weights[u, c]))
         return self.kernel.compute(shape, lambda b, u: self.output(totals[b, u] + (bias[u] if bias else 0)))
 
@@ -115,7 +128,8 @@ class _Floats:
 class _Integers(_Floats):
     def __init__(self, node: TfliteNode, kernel: KernelWriter, tensors: Sequence[Any]) -> None:
         super().__init__(node, kernel, tensors)
-        self._unprojected, self._cell_bits = node.operator.intermediates[4], round(math.log2(node[_STATE].scale))
+        self._unprojected = node.operator.intermediates[4]
+        self._cell_bits = round(math.log2(node[_STATE].scale))
 
     def product(self, x: Number, place: int, weight: Number) -> Number:
         source = self._unprojected if place == _PROJECTION else self.node[place]

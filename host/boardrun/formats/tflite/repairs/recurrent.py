@@ -69,8 +69,12 @@ def rnn(node: TfliteNode) -> None:
 
 def svdf(node: TfliteNode) -> None:
     """Each filter keeps its last few features, and weighs them. LiteRT ignores the activation of an integer one."""
-    variable, rank, is_integer = variable_tensor(node, 4), node["rank"], is_quantized(node[0])
-    source, state, target = node[0], node[4], node.output
+    variable = variable_tensor(node, 4)
+    rank = node["rank"]
+    is_integer = is_quantized(node[0])
+    source = node[0]
+    state = node[4]
+    target = node.output
 
     def wide(x: Number, tensor: Any = None) -> Number:
         return x.to("int32") - (tensor.zero_point if tensor else 0) if is_integer else x
@@ -88,7 +92,8 @@ def svdf(node: TfliteNode) -> None:
         return saturated(steps, "int8").to("int8")
 
     def write(kernel: KernelWriter, x: Any, weights: Any, by_age: Any, bias: Any, _: None) -> Any:
-        batch, (filters, length) = state.shape[0], by_age.shape
+        batch = state.shape[0]
+        filters, length = by_age.shape
         x = kernel.fitted(x, [batch, weights.shape[1]])
         earlier = variable.load(kernel).reshape([batch, filters, length])
         features = kernel.total(
@@ -101,8 +106,10 @@ def svdf(node: TfliteNode) -> None:
             ),
         )
         variable.store(kernel, memory.reshape(state.shape))
-        shape, span = [batch, filters // rank], rank * length
-        memory, by_age = memory.reshape([*shape, span]), by_age.reshape([shape[1], span])
+        shape = [batch, filters // rank]
+        span = rank * length
+        memory = memory.reshape([*shape, span])
+        by_age = by_age.reshape([shape[1], span])
         totals = kernel.total(
             shape, span, lambda b, unit, at: wide(memory[b, unit, at], state) * wide(by_age[unit, at])
         )

@@ -14,7 +14,8 @@ from boardrun.tensors.arrays import Array
 
 def _positions(node: TfliteNode, axis: int) -> tuple[Array, int]:
     """Where each output row or column lies in the input, in float32 as LiteRT has it, and the input's size."""
-    size, count = node[0].sizes[axis], int(constant(node, 1)[axis - 1])
+    size = node[0].sizes[axis]
+    count = int(constant(node, 1)[axis - 1])
     if size < 0:
         raise RefusedError("its height or width is dynamic; export the model with those fixed")
     is_aligned = node["alignCorners"] and count > 1
@@ -34,7 +35,8 @@ def resize_nearest(node: TfliteNode) -> None:
 
 def resize_bilinear(node: TfliteNode) -> None:
     """An integer is interpolated with weights of 10 bits."""
-    is_integer, tables = "int" in node[0].dtype, []
+    is_integer = "int" in node[0].dtype
+    tables = []
     for axis in 1, 2:
         at, size = _positions(node, axis)
         at = at - np.float32(0.5 * node["halfPixelCenters"])
@@ -42,7 +44,8 @@ def resize_bilinear(node: TfliteNode) -> None:
             ends = int(node["alignCorners"] and len(at) > 1)
             step = (1024 * (size - ends) + (len(at) - ends) // 2) // (len(at) - ends)
             at = (np.arange(len(at)) * step + (step // 2 - 512) * node["halfPixelCenters"]) / 1024
-        lower, share = np.floor(at), at - np.floor(at)
+        lower = np.floor(at)
+        share = at - np.floor(at)
         tables += [np.clip([lower, np.ceil(at)], 0, size - 1).astype(np.int32)]
         tables += [np.rint(share * 1024).astype(np.int32) if is_integer else share.astype(np.float32)]
 

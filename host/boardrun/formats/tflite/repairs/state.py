@@ -14,7 +14,8 @@ from boardrun.tensors.arrays import Array
 
 class Variable:
     def __init__(self, node: TfliteNode, key: object, first: Array) -> None:
-        self._name, self._first = f"state{node.rewriter.variables.setdefault(key, len(node.rewriter.variables))}", first
+        self._name = f"state{node.rewriter.variables.setdefault(key, len(node.rewriter.variables))}"
+        self._first = first
 
     def load(self, kernel: KernelWriter) -> Any:
         return kernel.load(self._name, self._first)
@@ -56,7 +57,8 @@ OPERATORS: dict[str, Callable[[TfliteNode], None]] = {
 
 
 def _resource(node: TfliteNode, like: TfliteTensor) -> Variable:
-    key, first = _key(node, node[0]), _zeros(like)
+    key = _key(node, node[0])
+    first = _zeros(like)
     for subgraph in node.rewriter.originals:
         for operator in _initializers(node, subgraph):
             if (
