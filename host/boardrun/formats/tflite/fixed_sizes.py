@@ -1,14 +1,13 @@
 """Gives a TFLite model the shapes that LiteRT finds for given inputs, as if it had been exported with them."""
 
-import multiprocessing
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 
-import numpy as np
-
 from boardrun.formats.tflite.graph import Operator, TfliteSubgraph, TfliteTensor, save, used_subgraphs
+from boardrun.util.helper_calls import HelperFailedError, HelperProcess
+from boardrun.util.limits import COMPILER
 
+_TRIAL_RUN = "boardrun.formats.tflite.trial_run"
 # The values of their inputs decide the shapes of their outputs.
 _SHAPED_BY_VALUES = ("WHERE", "UNIQUE", "RANGE", "SEGMENT_SUM", "NON_MAX_SUPPRESSION")
 # To any other operator, an integer tensor may be sizes, axes or bounds.
@@ -29,10 +28,9 @@ def fix_sizes(subgraphs: Sequence[TfliteSubgraph], number: int, shapes: Sequence
             tensor.signature = tuple(-1 if size is None else size for size in shape) if None in shape else ()
     found = {}
     if not any(-1 in tensor.signature for tensor in subgraph.inputs):
-        # LiteRT crashes on some models.
-        with suppress(Exception), ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
-            key = subgraph.signatures[0][0] if number else ""
-            found = process.submit(_run, save(subgraphs), number, key).result()
+        key = subgraph.signatures[0][0] if number else ""
+        with suppress(HelperFailedError), HelperProcess("LiteRT", _TRIAL_RUN, COMPILER) as process:
+            found = process.call("tensor_shapes", save(subgraphs), number, key)
     for tensor in _decided_by_shapes(subgraph):
         if tensor.name in found and len(found[tensor.name]) == len(tensor.shape):
             tensor.shape = found[tensor.name]
@@ -62,20 +60,3 @@ def _is_shaped_by(operator: Operator, varying: set[TfliteTensor]) -> bool:
     operands = operator.inputs if operator.name in _SIZES_FIRST else operator.inputs[1:]
     integers = {tensor for tensor in operands if tensor and tensor.dtype in ("int32", "int64")}
     return operator.name not in _TAKE_PLAIN_INTEGERS and bool(integers & varying)
-
-
-def _run(content: bytes, number: int, key: str) -> dict[str, tuple[int, ...]]:
-    """The shape of each tensor, by name. Some are known only after a call."""
-    from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
-    plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    interpreter = Interpreter(model_content=content, experimental_op_resolver_type=plain)
-    if number:
-        runner = interpreter.get_signature_runner(key)
-        runner(**{name: np.ones(x["shape"], x["dtype"]) for name, x in runner.get_input_details().items()})
-    else:
-        interpreter.allocate_tensors()
-        for details in interpreter.get_input_details():
-            interpreter.set_tensor(details["index"], np.ones(details["shape"], details["dtype"]))
-        interpreter.invoke()
-    return {each["name"]: tuple(each["shape"].tolist()) for each in interpreter.get_tensor_details(number)}
