@@ -80,7 +80,7 @@ def test_a_compiler_that_hangs_is_stopped(local_device):
     arguments = SQUARE, local_device.info.target, [f"--iree-llvmcpu-distribution-size={time.time_ns() % 9999}"]
     with Compilation(arguments, most_seconds=0.05) as compilation:
         assert "took over" in wait_until(compilation.outcome)
-    assert compilation._helper.process.returncode == -signal.SIGKILL
+    assert compilation._call.helper.process.returncode == -signal.SIGKILL
 
 
 @pytest.mark.long

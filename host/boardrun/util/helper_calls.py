@@ -92,6 +92,46 @@ class HelperProcess(Closable):
         return helper, log
 
 
+class SingleCall(Closable):
+    """Owns a process that makes one call and then ends. The caller waits for `helper`, or polls it.
+
+    What it prints goes to `output`, a file or `subprocess.PIPE`. Its answer is kept in a file in `scratch`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        module: str,
+        function: str,
+        arguments: Sequence[object],
+        *,
+        limits: Limits,
+        output: IO[bytes] | int,
+        scratch: Path | None = None,
+    ) -> None:
+        with ExitStack() as owned:
+            self._answers = owned.enter_context(tempfile.TemporaryFile(dir=scratch))
+            streams = {"stdin": subprocess.PIPE, "stdout": self._answers, "stderr": output}
+            self.helper = owned.enter_context(Helper(name, _command(module), limits, **streams))
+            requests = self.helper.process.stdin
+            assert requests
+            # If the process has died already, its status says why.
+            with self.helper.working(), suppress(OSError), parent_only(requests):
+                _send(requests, function, arguments)
+            self._owned = owned.pop_all()
+
+    def answer(self) -> HelperAnswer:
+        """Returns the answer of a process that has ended. It is empty unless the exit status is 0."""
+        if self.helper.process.returncode:
+            return HelperAnswer()
+        self._answers.seek(0)
+        answer: HelperAnswer = pickle.load(self._answers)
+        return answer
+
+    def close(self) -> None:
+        self._owned.close()
+
+
 def call_once(
     name: str,
     module: str,
@@ -102,26 +142,19 @@ def call_once(
     listen: Callable[[IO[bytes]], None],
     scratch: Path,
 ) -> tuple[int, HelperAnswer]:
-    """Makes one call in a process of its own, for a caller who needs all that it prints. `listen` reads that.
+    """Makes a SingleCall and waits for it, while `listen` reads all that it prints.
 
-    It returns the exit status and the answer, which is empty unless the status is 0. It raises as `Helper.check` does.
+    It returns the exit status and the answer. It raises as `Helper.check` does.
     """
-    with tempfile.TemporaryFile(dir=scratch) as answers:
-        # What it prints comes by a pipe, since a file could not take the news that the disk is full.
-        streams = {"stdin": subprocess.PIPE, "stdout": answers, "stderr": subprocess.PIPE}
-        with Helper(name, _command(module), limits, **streams) as helper:
-            assert helper.process.stdin and helper.process.stderr
-            with helper.working():
-                # If the process has died already, its status says why.
-                with suppress(OSError), parent_only(helper.process.stdin) as requests:
-                    _send(requests, function, arguments)
-                listen(helper.process.stderr)
-                status = helper.process.wait()
-            helper.check()
-        if status:
-            return status, HelperAnswer()
-        answers.seek(0)
-        return status, pickle.load(answers)
+    # A pipe, since a file could not take the news that the disk is full.
+    with SingleCall(name, module, function, arguments, limits=limits, output=subprocess.PIPE, scratch=scratch) as call:
+        helper = call.helper
+        assert helper.process.stderr
+        with helper.working():
+            listen(helper.process.stderr)
+            status = helper.process.wait()
+        helper.check()
+        return status, call.answer()
 
 
 def _command(module: str) -> list[str]:
