@@ -41,11 +41,6 @@ class Table:
         start, length = self.span(field)
         return self.buffer[start : start + length].decode(errors="replace")
 
-    def packed(self, field: int, item_size: int) -> bytes:
-        """The bytes of a vector of numbers."""
-        start, length = self._vector(field, item_size)
-        return self.buffer[start : start + length * item_size]
-
     def table(self, field: int) -> "Table | None":
         at = self._locate(field)
         return self._table_at(at) if at else None
