@@ -104,7 +104,7 @@ def square_on(address):
 def test_an_emptied_monitor_routines_and_module_are_built_again(root):
     require_core_emulators()
     square_on("qemu:riscv32")
-    for name in ("monitor-bare-riscv32", "routines-riscv32.ll", "routines-riscv32.bc", "module.vmfb"):
+    for name in ("monitor-bare-riscv32", "routines-riscv32*.ll", "routines-riscv32*.bc", "module.vmfb"):
         (path,) = root.rglob(name)
         path.write_bytes(b"")
     assert square_on("qemu:riscv32") == [1, 4, 9, 16]
