@@ -11,7 +11,7 @@ import boardrun
 from boardrun.cores.rtl.building import simulator_library
 from boardrun.cores.rtl.designs import DESIGNS
 from boardrun.cores.rtl.simulator import Simulator, load_library
-from boardrun_agent.util.machine_code import COUNT_DOWN
+from boardrun_proto.architectures import ARCHITECTURES
 from support.launches import launch
 
 CORES = (*(f"qemu:cortex-m{n}" for n in (0, 3, 4, 7, 55)), "rtl:cv32e40p", "rtl:cv32e40p?wait_states=1", "rtl:ibex")
@@ -30,7 +30,7 @@ def bare_loop_speed(name):
     """Of the same simulator, with no agent and no launches between."""
     with Simulator(load_library(simulator_library(DESIGNS[name])), 32 << 10, wait_states=0) as core:
         started = time.perf_counter()
-        return launch(core, COUNT_DOWN["riscv32"], 2_000_000).cycles / (time.perf_counter() - started)
+        return launch(core, ARCHITECTURES["riscv32"].count_down, 2_000_000).cycles / (time.perf_counter() - started)
 
 
 def measure(address):

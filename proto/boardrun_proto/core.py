@@ -8,6 +8,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
+from boardrun_proto.architectures import ARCHITECTURES
+from boardrun_proto.architectures.architecture import Architecture
 from boardrun_proto.cortex_m import CortexM
 
 
@@ -40,6 +42,10 @@ class Core:
     clock_hertz: float | None = None
     store: str = ""  # a folder for weights
     cores_differ: bool = False
+
+    @property
+    def architecture(self) -> Architecture:
+        return ARCHITECTURES[self.arch]
 
     @property
     def has_linux(self) -> bool:

@@ -24,7 +24,7 @@ THEAD_C906 = "mvendorid\t: 0x5b7\nmarchid\t\t: 0x0\n"
 )
 def test_riscv_features(isas, identity, features, vector_bits):
     text = "".join(f"processor\t: {core}\nisa\t\t: {isa}\n{identity}\n" for core, isa in enumerate(isas))
-    cpu = parse_cpu("riscv64", text, lambda: 32)
+    cpu = parse_cpu("riscv64", text, lambda _: 32)
     assert (cpu.features, cpu.vector_bits, cpu.cores) == (tuple(features.split()), vector_bits, len(isas))
 
 
@@ -49,7 +49,7 @@ TO_A_32_BIT_PROCESS = "half thumb fastmult vfp edsp neon vfpv3 tls vfpv4 idiva i
     ],
 )
 def test_arm_features_and_flags(arch, version, listed, features):
-    cpu = parse_cpu(arch, f"processor\t: 0\nFeatures\t: {listed}\nCPU architecture: {version}\n\n" * 4, lambda: 16)
+    cpu = parse_cpu(arch, f"processor\t: 0\nFeatures\t: {listed}\nCPU architecture: {version}\n\n" * 4, lambda _: 16)
     assert (cpu.features, cpu.vector_bits) == (tuple(features.split()), 0)
     target = Target(arch, cpu.features, cpu.vector_bits)
     assert set(target.llvm.features) == set(cpu.features)

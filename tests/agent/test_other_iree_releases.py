@@ -9,7 +9,6 @@ from elftools.elf.elffile import ELFFile
 import boardrun
 from boardrun.client.model_file import with_remedy
 from boardrun_agent.engines.statuses import explain
-from boardrun_agent.util.machine_code import RETURN_ZERO
 from boardrun_proto import wire
 from boardrun_proto.errors import OtherIreeReleaseError
 from support import require_core_emulators

@@ -18,7 +18,7 @@ from boardrun.cores.gdb.descriptions import parse_memory_map
 from boardrun.cores.gdb.server import Server
 from boardrun.links.address import parse_address
 from boardrun.links.gdb import parse_chip
-from boardrun_agent.util.machine_code import COUNT_DOWN
+from boardrun_proto.architectures import ARCHITECTURES
 from support.boards import MATMUL, multiply
 from support.commands import cli
 from support.gdb_servers import COUNTING, attached, qemu_cortex_m4, qemu_riscv32
@@ -179,7 +179,7 @@ def test_a_kernel_that_is_stopped_inside_an_it_block_leaves_no_condition(cortex)
         core.take_over()
         core._is_launcher_whole = False  # as after a timeout
         server.set_register("xpsr", 0x03000000)  # the next four instructions run only if Z is set
-        assert launch(core, COUNT_DOWN["cortex-m"], 1, is_thumb=True).ticks > 0
+        assert launch(core, ARCHITECTURES["cortex-m"].count_down, 1, is_thumb=True).ticks > 0
 
 
 @pytest.mark.long
@@ -236,7 +236,7 @@ def test_cyccnt_is_followed_across_its_wraps(monkeypatch):
     with qemu_cortex_m4("-S", "-icount", "shift=8,sleep=off") as qemu, attached(qemu) as server:
         core = debugged_core.DebuggedCore(server, parse_chip(parse_address(qemu.address)))
         core.take_over()
-        counts = launch(core, COUNT_DOWN["cortex-m"], 10**9, is_thumb=True)
+        counts = launch(core, ARCHITECTURES["cortex-m"].count_down, 10**9, is_thumb=True)
     assert counts.cycles == pytest.approx(2e9 * 6.4, abs=1000) and not counts.missed
 
 
@@ -245,7 +245,7 @@ def test_mcycle_is_followed_across_its_wraps(riscv):
     with attached(riscv) as server:
         core = debugged_core.DebuggedCore(server, parse_chip(parse_address(riscv.address)))
         core.take_over()
-        few, many = (launch(core, COUNT_DOWN["riscv32"], turns) for turns in (1, 2**31 + 2))
+        few, many = (launch(core, ARCHITECTURES["riscv32"].count_down, turns) for turns in (1, 2**31 + 2))
     assert many.cycles - few.cycles == many.instructions - few.instructions == 2**32 + 2
 
 

@@ -10,7 +10,7 @@ import boardrun
 from boardrun.cores.gdb import debugged_core
 from boardrun.links.address import parse_address
 from boardrun.links.gdb import parse_chip
-from boardrun_agent.util.machine_code import COUNT_DOWN
+from boardrun_proto.architectures import ARCHITECTURES
 from support.gdb_servers import attached, openocd_board, openocd_cortex_m4
 from support.launches import launch
 from support.modules import BASICS, FOUR, crash, spin
@@ -60,9 +60,9 @@ def test_a_count_across_the_wrap_of_mcycle(board):
     with attached(board) as server:
         core = debugged_core.DebuggedCore(server, parse_chip(parse_address(board.address)))
         core.take_over()
-        expected = launch(core, COUNT_DOWN["riscv32"], 100_000).cycles
+        expected = launch(core, ARCHITECTURES["riscv32"].count_down, 100_000).cycles
         server.set_register("mcycle", 2**32 - 300_000)
-        assert launch(core, COUNT_DOWN["riscv32"], 100_000).cycles == expected > 400_000
+        assert launch(core, ARCHITECTURES["riscv32"].count_down, 100_000).cycles == expected > 400_000
         assert server.register("mcycleh") == 1
 
 

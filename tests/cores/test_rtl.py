@@ -17,7 +17,7 @@ from boardrun.cores import programs
 from boardrun.cores.rtl.building import simulator_library
 from boardrun.cores.rtl.designs import DESIGNS
 from boardrun.cores.rtl.simulator import Simulator, load_library
-from boardrun_agent.util.machine_code import assemble
+from boardrun_proto.architectures.words import assemble
 from support import REPOSITORY, require_core_emulators, wait_until
 from support.commands import cli
 from support.gdb_servers import require_verilator

@@ -12,7 +12,8 @@ from boardrun.cores.monitors.driven_core import Trap
 from boardrun.cores.qemu import microcontrollers
 from boardrun_agent.engines.offload import stacks
 from boardrun_agent.engines.offload.traps import trap_error
-from boardrun_agent.util.machine_code import COUNT_DOWN, assemble
+from boardrun_proto.architectures import ARCHITECTURES
+from boardrun_proto.architectures.words import assemble
 from boardrun_proto.core import Core
 from support import require_core_emulators
 from support.boards import MATMUL, multiply
@@ -68,7 +69,9 @@ def test_a_launch_that_does_not_fit_names_its_layer_and_enough_memory():
 def test_counts_are_exact_and_faults_are_named(name):
     machine = microcontrollers.MACHINES[name]
     with microcontrollers._started(machine, Chip(name, range(machine.ram_end - 8192, machine.ram_end))) as core:
-        few, many = (launch(core, COUNT_DOWN["cortex-m"], turns, is_thumb=True).cycles for turns in (1, 1_000_001))
+        few, many = (
+            launch(core, ARCHITECTURES["cortex-m"].count_down, turns, is_thumb=True).cycles for turns in (1, 1_000_001)
+        )
         assert many - few == 2_000_000 and few < 32  # the launcher's loop is counted too
         undefined, load, ruin_stack = 0xDE00, 0x6800, 0xB5004685  # udf; ldr r0, [r0]; mov sp, r0 and push {lr}
         for code, words in ((undefined, "illegal"), (load, "access .* 0xe8000000"), (ruin_stack, "access")):

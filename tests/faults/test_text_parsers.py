@@ -114,11 +114,11 @@ def test_cpuinfo_gives_only_what_every_core_has(effort):
     @for_all(80 * effort, st.lists(st.sets(st.sampled_from(sorted(names))), min_size=1, max_size=4), EDITS)
     def _(cores, edits):
         text = "".join(f"processor\t: 0\nFeatures\t: {' '.join(sorted(core))}\n\n" for core in cores)
-        cpu = parse_cpu("aarch64", text, lambda: 16)
+        cpu = parse_cpu("aarch64", text, lambda _: 16)
         assert (set(cpu.features), cpu.cores) == ({names[name] for name in set.intersection(*cores)}, len(cores))
         riscv = b"processor\t: 0\nisa\t\t: rv64imafdcv_zba\nmvendorid\t: 0x0\nmarchid\t\t: 0x0\n"
         for arch, content in [("aarch64", text.encode()), ("riscv64", riscv)]:
-            assert parse_cpu(arch, damaged(content, edits).decode(errors="replace"), lambda: 16).name
+            assert parse_cpu(arch, damaged(content, edits).decode(errors="replace"), lambda _: 16).name
 
 
 @QUICK_AND_LONG

@@ -3,18 +3,14 @@
 import ctypes
 import errno
 import os
-import platform
 from collections.abc import Sequence
 from pathlib import Path
 
 from boardrun_agent.counters import pmus
 from boardrun_agent.counters.pmus import Event
+from boardrun_agent.util.cpu import own_architecture
 from boardrun_agent.util.kernel_files import read_text
 
-# By the kernel's architecture and this program's pointer size: Raspberry Pi OS runs 32-bit programs on aarch64.
-_SYSCALL = {("x86_64", 8): 298, ("aarch64", 8): 241, ("riscv64", 8): 241} | {
-    (machine, 4): 364 for machine in ("armv7l", "armv8l", "aarch64")
-}
 _FLAG_FD_CLOEXEC = 1 << 3
 _FORMAT_TIME_ENABLED, _FORMAT_TIME_RUNNING = 1 << 0, 1 << 1
 _INHERIT, _EXCLUDE_KERNEL, _EXCLUDE_HYPERVISOR = 1 << 1, 1 << 5, 1 << 6
@@ -55,7 +51,8 @@ def find_events(name: str) -> list[Event]:
 
 def open_event(event: Event, *, user_only: bool = True, thread: int = 0) -> int:
     """Counts a thread, by default this one, and the threads that it starts later. The caller owns the descriptor."""
-    if not (number := _SYSCALL.get((platform.machine(), ctypes.sizeof(ctypes.c_void_p)))):
+    architecture = own_architecture()
+    if not architecture or not architecture.perf_event_open:
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
     attributes = _Attributes(
         type=event.type,
@@ -66,7 +63,7 @@ def open_event(event: Event, *, user_only: bool = True, thread: int = 0) -> int:
     )
     any_cpu, no_group = -1, -1
     descriptor: int = ctypes.CDLL(None, use_errno=True).syscall(
-        ctypes.c_long(number),
+        ctypes.c_long(architecture.perf_event_open),
         ctypes.byref(attributes),
         *map(ctypes.c_long, (thread, any_cpu, no_group, _FLAG_FD_CLOEXEC)),
     )

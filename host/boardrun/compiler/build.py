@@ -9,6 +9,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from boardrun.compiler import machine_code
 from boardrun.compiler.dependencies import expand_flags, flag_files, source_digests
 from boardrun.compiler.flags import chosen_target, flag_name, merge_flags
 from boardrun.compiler.job import Job, Lowered
@@ -132,6 +133,7 @@ def _compile(job: Job, scratch: Path, compiled: Path) -> Sequence[str]:
         raise
     if not compiled.exists():
         raise ModelError(f"the compiler made no module of {job.source}; check the compile flags")
+    machine_code.repair(compiled)
     with compiled.open("rb") as file:
         vmfb.read_module(file)  # holds each stamp against what the compiler itself declares
     return lowered.flags

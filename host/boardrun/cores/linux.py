@@ -17,6 +17,7 @@ from boardrun.cores.monitors.building import linux_monitor
 from boardrun.cores.monitors.serving import OffloadedCore
 from boardrun.shells.shell import Shell, heartbeat, in_background, in_folder
 from boardrun.util.digests import file_digest
+from boardrun_proto.architectures import ARCHITECTURES
 from boardrun_proto.core import Core
 from boardrun_proto.errors import ConnectError
 
@@ -93,7 +94,8 @@ def _stale_weights(listing: str) -> Iterator[str]:
 def _free_mib(system: LinuxSystem) -> int:
     kib = re.findall(r"Mem(?:Available|Free): +(\d+) kB", system.answers["meminfo"])
     free_mib = max(map(int, kib), default=0) >> 10
-    return min(free_mib, _MOST_MIB_IN_32_BITS) if system.arch == "armv7" else free_mib
+    is_32_bit = ARCHITECTURES[system.arch].word_bits == 32
+    return min(free_mib, _MOST_MIB_IN_32_BITS) if is_32_bit else free_mib
 
 
 @contextmanager

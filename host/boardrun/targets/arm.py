@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from boardrun.targets.backend import Backend
+from boardrun.targets.backend import Backend, MonitorBuild, VirtMachine
 from boardrun.targets.settings import LlvmSettings, ZigTarget, turned_off, turned_on
 
 # LLVM turns these on for every ARMv7-A, but they are optional.
@@ -12,6 +12,10 @@ _ASSUMED_OF_ARMV7 = ("neon", "d32")
 class Aarch64(Backend):
     triple = "aarch64-linux-gnu"
     triple_pattern = "aarch64|arm64"
+    monitor = MonitorBuild(
+        ZigTarget("aarch64-freestanding-none", "generic+strict_align-neon-fp_armv8"), "bare_aarch64.c", "bare_arm.ld"
+    )
+    virt_machine = VirtMachine("qemu-system-aarch64", "qemu-system-arm", ram_start=0x40000000)
 
     def gains_from_tiled_bytes(self, llvm: LlvmSettings) -> bool:
         return llvm.has("dotprod")
@@ -20,6 +24,10 @@ class Aarch64(Backend):
 class Armv7(Backend):
     triple = "armv7a-unknown-linux-gnueabihf"
     triple_pattern = "arm(?!64)"
+    monitor = MonitorBuild(
+        ZigTarget("arm-freestanding-eabi", "generic+v7a+strict_align"), "bare_armv7.c", "bare_arm.ld"
+    )
+    virt_machine = VirtMachine("qemu-system-arm", "qemu-system-arm", ram_start=0x40000000)
 
     def llvm_settings(self, features: Sequence[str], vector_bits: int) -> LlvmSettings:
         if "neon" in features and "d32" not in features:

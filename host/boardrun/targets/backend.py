@@ -1,8 +1,41 @@
 """What the host must know to compile for an architecture. Each family of them has a file beside this one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 from boardrun.targets.settings import LlvmSettings, ZigTarget, turned_on
+
+# Is given the instructions of an executable, and returns the bytes to put at each faulty offset.
+CodeRepair = Callable[[bytes], Mapping[int, bytes]]
+
+
+@dataclass(frozen=True)
+class MonitorBuild:
+    """How the monitor is built. It uses no floating point and no optional extension, so it runs on every core."""
+
+    core: ZigTarget
+    bare_source: str  # in cores/monitors/sources, as is the script
+    bare_linker_script: str
+    flags: tuple[str, ...] = ()
+    runs_on_linux: bool = True
+
+
+@dataclass(frozen=True)
+class LauncherBuild:
+    """How the launcher of a microcontroller is built."""
+
+    core: ZigTarget
+    source: str  # in cores/monitors/launchers
+
+
+@dataclass(frozen=True)
+class VirtMachine:
+    """QEMU's machine `virt`, on which the monitor runs without an operating system."""
+
+    program: str
+    package: str  # Debian's
+    ram_start: int
+    options: tuple[str, ...] = ()
 
 
 class Backend:
@@ -14,9 +47,16 @@ class Backend:
     cpu = "generic"
     # IREE's tiles overflow its registers, so compiler/stages/tiles.py chooses others.
     needs_own_tiles = False
+    code_repairs: Sequence[CodeRepair] = ()
+    monitor: MonitorBuild | None = None
+    virt_machine: VirtMachine | None = None
 
     def llvm_settings(self, features: Sequence[str], vector_bits: int) -> LlvmSettings:
         return LlvmSettings(self.triple, self.cpu, turned_on(features))
+
+    def launcher(self, features: Collection[str]) -> LauncherBuild:
+        """Says how to build the launcher of a microcontroller. Only an architecture that has such cores is asked."""
+        raise NotImplementedError
 
     def routines(self, llvm: LlvmSettings, *, has_halves: bool) -> ZigTarget | None:
         """Returns the calling convention to build boardrun's routines with, or None if IREE's own are sound.

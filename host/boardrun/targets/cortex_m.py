@@ -1,9 +1,9 @@
 """Arm's microcontrollers."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from boardrun.targets.backend import Backend
+from boardrun.targets.backend import Backend, LauncherBuild
 from boardrun.targets.settings import LlvmSettings, Switch, ZigTarget, turned_off, turned_on
 from boardrun_proto import cortex_m
 
@@ -28,6 +28,11 @@ class Thumb(Backend):
         if "thumb2" not in features:
             switches += turned_on(["strict-align"])
         return LlvmSettings(core.triple, core.llvm_cpu, switches, float_abi="hard" if core.has_fpu else "soft")
+
+    def launcher(self, features: Collection[str]) -> LauncherBuild:
+        if "mve.fp" in features:
+            return LauncherBuild(replace(_WITH_FPU, cpu="cortex_m55+mve_fp"), "thumb.S")
+        return LauncherBuild(_WITH_FPU if "vfp4d16sp" in features else _BASELINE, "thumb.S")
 
     def routines(self, llvm: LlvmSettings, *, has_halves: bool) -> ZigTarget:
         return _WITH_FPU if _passes_floats_in_the_fpu(llvm) else _BASELINE

@@ -1,17 +1,51 @@
 """RISC-V, in 64 and in 32 bits."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from boardrun.targets.backend import Backend
+from boardrun.targets.backend import Backend, LauncherBuild, MonitorBuild, VirtMachine
 from boardrun.targets.settings import LlvmSettings, Switch, ZigTarget, turned_on
-from boardrun_proto.architectures import has_riscv_vectors
+from boardrun_proto.architectures.riscv import NOTHING
+from boardrun_proto.architectures.riscv.extensions import has_riscv_vectors
+from boardrun_proto.architectures.riscv.instructions import full_instructions
+from boardrun_proto.architectures.words import assemble, bits
 
 _IMPLIES_AN_FPU = re.compile(r"[fdv]|zve\d+[fd]|zv?f(?!inx).+")
+_KIND_OF_VECTOR_INSTRUCTION = 0xFC00707F
+_SLIDES_UP = (0x38003057, 0x38004057)  # by a constant, and by a register
+_ANY_SLIDE_UP = re.compile(rb"[\x57\xd7]..[\x38-\x3b]", re.DOTALL)  # its first and last byte
+
+
+def illegal_slides(code: bytes) -> dict[int, bytes]:
+    """Returns a `nop` for each `vslideup` of a register onto itself, which is an illegal instruction.
+
+    Where the source of a slide is undefined, LLVM may give it the register of the result. Doing nothing is as right,
+    since the elements that it would write are undefined too.
+    """
+    if not _ANY_SLIDE_UP.search(code):  # which spares most code the slow pass below
+        return {}
+    patches = {}
+    for at, word in full_instructions(code, range(len(code))):
+        result = bits(word, 7, 5)
+        source = bits(word, 20, 5)
+        if word & _KIND_OF_VECTOR_INSTRUCTION in _SLIDES_UP and result == source:
+            patches[at] = assemble(NOTHING)
+    return patches
+
+
+def _monitor(word_bits: int, *, runs_on_linux: bool) -> MonitorBuild:
+    core = ZigTarget(f"riscv{word_bits}-freestanding-none", f"generic_rv{word_bits}+m+zicsr+zifencei")
+    return MonitorBuild(core, "bare_riscv.c", "bare_riscv.ld", ("-mcmodel=medany",), runs_on_linux)
+
+
+def _virt_machine(program: str) -> VirtMachine:
+    # The program's name is also a package's: qemu-system-misc provides it on Debian 12, qemu-system-riscv on 13.
+    return VirtMachine(program, package=program, ram_start=0x80000000, options=("-bios", "none"))
 
 
 class _Riscv(Backend):
     needs_own_tiles = True
+    code_repairs = (illegal_slides,)
 
     def has_faulty_gathers(self, llvm: LlvmSettings) -> bool:
         return llvm.has_unlisted_features or has_riscv_vectors(llvm.features)
@@ -21,6 +55,8 @@ class Riscv64(_Riscv):
     triple = "riscv64-unknown-elf"
     triple_pattern = "riscv64"
     cpu = "generic-rv64"
+    monitor = _monitor(64, runs_on_linux=True)
+    virt_machine = _virt_machine("qemu-system-riscv64")
 
     def llvm_settings(self, features: Sequence[str], vector_bits: int) -> LlvmSettings:
         abi = "lp64d" if "d" in features else "lp64"
@@ -36,12 +72,17 @@ class Riscv32(_Riscv):
     triple = "riscv32-unknown-elf"
     triple_pattern = "riscv32"
     cpu = "generic-rv32"
+    monitor = _monitor(32, runs_on_linux=False)
+    virt_machine = _virt_machine("qemu-system-riscv32")
 
     def llvm_settings(self, features: Sequence[str], vector_bits: int) -> LlvmSettings:
         return LlvmSettings(self.triple, self.cpu, _switches(features, vector_bits), "ilp32", names_abi_first=True)
 
     def routines(self, llvm: LlvmSettings, *, has_halves: bool) -> ZigTarget:
         return ZigTarget("riscv32-freestanding-none")
+
+    def launcher(self, features: Collection[str]) -> LauncherBuild:
+        return LauncherBuild(ZigTarget("riscv32-freestanding-none", "generic_rv32+zicsr+zifencei"), "riscv.S")
 
     def is_packed(self, llvm: LlvmSettings, *, is_microcontroller: bool) -> bool:
         may_have_fpu = _has_fpu(llvm) or llvm.has_unlisted_features

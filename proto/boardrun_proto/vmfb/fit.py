@@ -2,7 +2,8 @@
 
 from typing import Protocol
 
-from boardrun_proto.architectures import ARCHITECTURES, riscv_vector_bits
+from boardrun_proto.architectures import ARCHITECTURES
+from boardrun_proto.architectures.riscv.extensions import riscv_vector_bits
 from boardrun_proto.errors import UnfitModuleError
 from boardrun_proto.vmfb.module import FORMATS_WITH_FAULTY_ROUTINES, Module
 
@@ -24,11 +25,12 @@ class CpuFacts(Protocol):
 
 def check_fit(module: Module, cpu: CpuFacts, *, check_target: bool = True) -> list[str]:
     """Raises UnfitModuleError, or returns warnings about a module that will run."""
-    arch, architecture = cpu.arch, ARCHITECTURES[cpu.arch]
+    arch = cpu.arch
+    architecture = ARCHITECTURES[arch]
     if "hal_inline" in module.dependencies:
         raise UnfitModuleError("the module uses an inline execution model, so it does not say what CPU it needs")
     formats = ", ".join(dict.fromkeys(target.format for target in module.targets))
-    native = [target for target in module.targets if target.format.endswith(f"-elf-{architecture.iree_name}")]
+    native = [target for target in module.targets if architecture.runs(target.format)]
     if module.targets and not native:
         if not any(target.format.startswith("vmvx") for target in module.targets):
             raise UnfitModuleError(f"the module is compiled for {formats}, but the device is {arch}")

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 
 from boardrun_proto import signature as signatures
 from boardrun_proto import wire
+from boardrun_proto.architectures import ARCHITECTURES
 from boardrun_proto.errors import InputError, ModelError, UnfitModuleError
 from boardrun_proto.signature import Signature
 from boardrun_proto.text import brief
@@ -30,7 +31,9 @@ _TARGET = re.compile(rb'#hal\.executable\.target<"[^"]*", "([^"]*)"(?:, \{([^}]*
 _FEATURES = re.compile(rb'cpu_features = "([^"]*)"')
 _CPU = re.compile(rb'\bcpu = "([^"]*)"')
 _THUMB_FORMAT = "embedded-elf-unknown"
-FORMATS_WITH_FAULTY_ROUTINES = ("embedded-elf-arm_32", "embedded-elf-riscv_32", _THUMB_FORMAT)
+FORMATS_WITH_FAULTY_ROUTINES = [
+    f"embedded-elf-{each.iree_name}" for each in ARCHITECTURES.values() if each.word_bits == 32
+]
 _SEGMENT_ALIGNMENT = 64
 _LENGTH_BYTES = 4  # before the FlatBuffer
 _ZIP_HEADER_BYTES = 30  # before a member's name and its extra field, whose lengths are its last four bytes
@@ -155,6 +158,12 @@ def read_module(file: BinaryIO, *, verify: bool = False) -> Module:
         raise UnfitModuleError(f"expected an IREE module, got a truncated or damaged one ({error})") from None
 
 
+def is_archive(file: BinaryIO) -> bool:
+    """Returns whether a module is also a zip archive, as it is unless --iree-vm-emit-polyglot-zip=false."""
+    head = _read_at(file, 0, 64)
+    return head.startswith(b"PK\3\4") and b"module.fb" in head
+
+
 def read_segments(file: BinaryIO) -> list[tuple[int, int]]:
     """The start and size of each constant of a module that `read_module` accepts: strings, weights and executables."""
     return _segments(file, *_read_flatbuffer(file, verify=False))
@@ -201,7 +210,7 @@ def _read_flatbuffer(file: BinaryIO, verify: bool) -> tuple[int, bytes]:
     """Returns where it starts, too."""
     size = file.seek(0, 2)
     head = _read_at(file, 0, 64)
-    if head.startswith(b"PK\3\4") and b"module.fb" in head:
+    if is_archive(file):
         with zipfile.ZipFile(file) as archive:
             if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
                 raise ValueError("it has been compressed")

@@ -9,6 +9,8 @@ import struct
 from collections.abc import Iterator
 from itertools import pairwise
 
+from boardrun_proto.architectures.words import signed
+
 ELF32_MAGIC = b"\x7fELF\1"
 _ARM, _RISCV = 40, 243
 _EXECUTABLE_SECTION = 4
@@ -70,7 +72,7 @@ def _has_riscv_call(code: bytes) -> bool:
 def _arm_call_targets(code: bytes) -> Iterator[int]:
     for index, (word,) in enumerate(struct.iter_unpack("<I", code[: len(code) // 4 * 4])):
         is_call = word >> 24 & 15 == 0xB or word >> 25 == 0x7D  # bl and blx
-        distance = 4 * _signed(word, 24)
+        distance = 4 * signed(word, 24)
         # With no distance it is a float such as 2^23: a kernel needs two more instructions to return.
         if is_call and distance:
             yield 4 * index + 8 + distance
@@ -87,14 +89,8 @@ def _thumb_call_targets(code: bytes) -> Iterator[int]:
             bit_23 = 1 ^ sign ^ (second >> 13 & 1)
             bit_22 = 1 ^ sign ^ (second >> 11 & 1)
             bits = sign << 24 | bit_23 << 23 | bit_22 << 22 | (first & 0x3FF) << 12 | (second & 0x7FF) << 1
-            yield 2 * index + 4 + _signed(bits, 25)
+            yield 2 * index + 4 + signed(bits, 25)
 
 
 def _halves(code: bytes) -> Iterator[int]:
     return (half for (half,) in struct.iter_unpack("<H", code[: len(code) // 2 * 2]))
-
-
-def _signed(value: int, bits: int) -> int:
-    """Returns the low bits of a value, as a number in two's complement."""
-    sign = 1 << bits - 1
-    return (value & sign - 1) - (value & sign)

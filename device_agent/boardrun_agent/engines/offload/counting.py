@@ -6,7 +6,6 @@ from collections import defaultdict
 
 from boardrun_agent.counters import Counts, KernelCounts, Label, Trace, diagnosis, emulation, kernel_cycles
 from boardrun_agent.engines.offload.monitor_client import Cost, Monitor
-from boardrun_agent.util.machine_code import COUNT_DOWN
 from boardrun_proto.core import Core
 from boardrun_proto.launch import Launch
 from boardrun_proto.monitor import Command, Counting
@@ -36,7 +35,7 @@ def try_label(monitor: Monitor, core: Core) -> Label:
         label = label._replace(note=kernel_cycles.kernel_note(trials))
     if label.source != "emulated":
         return label
-    loop = monitor.place_code(COUNT_DOWN[core.arch])
+    loop = monitor.place_code(core.architecture.count_down)
     cycles = min(monitor.call(loop, (_TURNS, 0))[1].cycles for _ in range(3))
     if abs(cycles - 2 * _TURNS) > _TOLERANCE * 2 * _TURNS:
         fault = f"this QEMU machine counted {cycles} cycles for {2 * _TURNS} instructions"

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from boardrun_agent.engines.offload import iree_abi
 from boardrun_agent.engines.offload.buffers import Buffers, Span
 from boardrun_agent.engines.offload.executable import Export
 from boardrun_agent.engines.offload.monitor_client import aligned
 from boardrun_agent.engines.offload.steps import Launch, Plain, structure_bytes
 from boardrun_agent.engines.offload.work_queue import WorkQueue
 from boardrun_proto.monitor import Command
+from boardrun_proto.vmfb import iree_abi
 
 _GRID_BYTES = iree_abi.HOST.dispatch.constants.offset
 

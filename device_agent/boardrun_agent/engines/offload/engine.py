@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import replace
+from functools import partial
 
 from boardrun_agent.counters import Label
 from boardrun_agent.engines import EngineSettings, Facts, LoadRequest, Program
@@ -13,7 +14,7 @@ from boardrun_agent.engines.offload.monitor_client import Monitor
 from boardrun_agent.engines.offload.program import OffloadedProgram
 from boardrun_agent.util import limits
 from boardrun_agent.util.cpu import cpuinfo, parse_cpu
-from boardrun_agent.util.machine_code import READ_SVE_BYTES, READ_VECTOR_BYTES
+from boardrun_proto.architectures.architecture import ScalableVectors
 from boardrun_proto.core import Core
 from boardrun_proto.errors import ConnectError, CrashError, InputError
 from boardrun_proto.monitor import Counting
@@ -27,19 +28,22 @@ _UNTRIED = Label(
 )
 
 
+def _vector_bytes(monitor: Monitor, vectors: ScalableVectors) -> int:
+    return monitor.call(monitor.place_code(vectors.read_length))[0]
+
+
 class OffloadEngine:
     def __init__(self, settings: EngineSettings) -> None:
         if settings.core is None:
             raise InputError("only a host can start it, for a qemu: or ssh:// address")
-        self._folder, self._core = settings.core, Core.read(settings.core)
-        core = self._core
+        self._folder = settings.core
+        self._core = core = Core.read(settings.core)
         if core.counter == "unknown":  # to reach it is to halt it
-            cpu = parse_cpu(core.arch, core.cpuinfo, lambda: core.vector_bytes)
+            cpu = parse_cpu(core.arch, core.cpuinfo, lambda _: core.vector_bytes)
             label, memory_bytes = _UNTRIED, 0
         else:
-            read_length = READ_SVE_BYTES if core.arch == "aarch64" else READ_VECTOR_BYTES
             with contextlib.closing(Monitor(self._folder, core)) as monitor:
-                cpu = parse_cpu(core.arch, core.cpuinfo, lambda: monitor.call(monitor.place_code(read_length))[0])
+                cpu = parse_cpu(core.arch, core.cpuinfo, partial(_vector_bytes, monitor))
                 label = guess_label(monitor, core) if core.has_linux else try_label(monitor, core)
                 memory_bytes = monitor.hello.memory_bytes
         self.facts = Facts(
@@ -72,10 +76,9 @@ class OffloadEngine:
         self.facts = replace(self.facts, label=label, is_label_a_guess=False)
 
     def _try_unknown_counter(self) -> None:
-        can_divide = not {"m", "hwdiv"}.isdisjoint(self.facts.cpu.features)
         try:
             with contextlib.closing(self._start_monitor()) as monitor:
-                label = label_by_loops(monitor, self._core, can_divide=can_divide)
+                label = label_by_loops(monitor, self._core, self.facts.cpu.features)
         except CrashError as error:
             raise ConnectError(f"the core cannot run a simple loop: {error}") from None
         is_emulated = label.source == "emulated" or bool(monitor.hello.counting & Counting.ON_QEMU)

@@ -14,12 +14,12 @@ import iree.runtime as rt
 import numpy as np
 
 from boardrun_agent.engines.iree_vm import import_array
-from boardrun_agent.engines.offload import iree_abi
 from boardrun_agent.engines.offload.buffers import Buffers, Span
 from boardrun_agent.engines.offload.dispatcher import Dispatch, Dispatcher, Failures
 from boardrun_agent.engines.offload.executable import Executable, Export
 from boardrun_agent.engines.offload.mirror import OUR_FORMAT, Mirror, overwrite_text
 from boardrun_proto.errors import ModelError
+from boardrun_proto.vmfb import iree_abi
 
 
 def _names(module: str, **groups: str) -> set[str]:

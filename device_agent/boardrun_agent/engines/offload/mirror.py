@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from boardrun_agent.engines.offload import iree_abi
 from boardrun_agent.engines.offload.dispatcher import Dispatch, Failures
 from boardrun_agent.engines.offload.executable import Executable
 from boardrun_agent.engines.offload.trampoline import trampoline
 from boardrun_proto import vmfb
 from boardrun_proto.architectures import ARCHITECTURES
 from boardrun_proto.errors import UnfitModuleError
+from boardrun_proto.vmfb import iree_abi
 
 OUR_FORMAT = f"{iree_abi.FORMAT_PREFIX}{ARCHITECTURES[platform.machine()].iree_name}".encode()
 _LENGTH_BYTES = 4  # before the bytes of a FlatBuffers vector
@@ -26,11 +26,11 @@ def overwrite_text(image: mmap.mmap, start: int, text: bytes) -> None:
     image[start - _LENGTH_BYTES : start + old_size] = new_size + text.ljust(old_size, b"\0")
 
 
-def find_executables(image: mmap.mmap, module: vmfb.Module, segments: Sequence[tuple[int, int]]) -> list[slice]:
-    """Where they lie in a private copy of a module, which from now on says that they are for this machine."""
+def claim_executables(image: mmap.mmap, module: vmfb.Module, segments: Sequence[tuple[int, int]]) -> None:
+    """Makes a private copy of a module say that its executables are for this machine."""
     if not module.targets:
-        return []
-    their_format, found = module.targets[0].format.encode(), []
+        return
+    their_format = module.targets[0].format.encode()
     # With a second target, IREE might run the kernels here, and count none.
     if len(module.targets) > 1 or not their_format.startswith(iree_abi.FORMAT_PREFIX.encode()):
         formats = ", ".join(target.format for target in module.targets)
@@ -38,9 +38,6 @@ def find_executables(image: mmap.mmap, module: vmfb.Module, segments: Sequence[t
     for start, size in segments:
         if size == len(their_format) and image[start : start + size] == their_format:
             overwrite_text(image, start, OUR_FORMAT)
-        elif image[start : start + 4] == b"\x7fELF" and iree_abi.QUERY_SYMBOL.encode() in image[start : start + size]:
-            found.append(slice(start, start + size))
-    return found
 
 
 class Mirror:

@@ -133,7 +133,7 @@ class Monitor:
     def place_code(self, code: bytes) -> int:
         address = self.allocate(len(code))
         self.write(address, code, is_code=True)
-        return address + (self._core.arch == "cortex-m")  # Thumb code
+        return address + self._core.architecture.function_bit
 
     def post(self, command: Command, address: int = 0, size: int = 0, name: int = 0) -> None:
         self._unsent += Request(command, address, size, name)

@@ -18,16 +18,16 @@ from boardrun_agent.engines.offload.executable import load_executable
 from boardrun_agent.engines.offload.heap import Heap
 from boardrun_agent.engines.offload.inputs import Inputs
 from boardrun_agent.engines.offload.interposer import Interposer, redirect_imports
-from boardrun_agent.engines.offload.mirror import Mirror, find_executables
+from boardrun_agent.engines.offload.mirror import Mirror, claim_executables
 from boardrun_agent.engines.offload.monitor_client import Monitor
 from boardrun_agent.engines.offload.traps import TrapError
 from boardrun_agent.engines.offload.weights import align_parameters, make_resident
 from boardrun_agent.engines.offload.work_queue import WorkQueue
-from boardrun_agent.util.machine_code import RETURN_ZERO
 from boardrun_proto import vmfb
 from boardrun_proto.core import Core
 from boardrun_proto.errors import InputError, ModelError
 from boardrun_proto.text import brief
+from boardrun_proto.vmfb.executables import read_executables
 from boardrun_proto.vmfb.stamps import LAYERS_STAMP
 
 
@@ -46,18 +46,23 @@ class OffloadedProgram:
     """See RemoteProgram."""
 
     def __init__(self, request: LoadRequest, monitor: Monitor, core: Core, label: Label) -> None:
-        self._monitor, self._core, self._failures = monitor, core, Failures()
+        self._monitor = monitor
+        self._core = core
+        self._failures = Failures()
         self._new_counts = partial(LaunchCounts, label, core, monitor)
-        self._empty_kernel, self._last_seconds = monitor.place_code(RETURN_ZERO[core.arch]), 0.0
+        self._empty_kernel = monitor.place_code(core.architecture.return_zero)
+        self._last_seconds = 0.0
         if not core.is_microcontroller:
             monitor.check_room(sum(path.stat().st_size for path in (request.path, *request.parameters.values())))
         with request.path.open("rb") as file:
             image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-            segments, imports = vmfb.read_segments(file), vmfb.read_imports(file)
+            segments = vmfb.read_segments(file)
+            imports = vmfb.read_imports(file)
+            elf_files = read_executables(file) if request.module.targets else []
         fixed = [make_resident(monitor, core, image, request.path.name, is_constant=True)]
         may_stay = redirect_imports(image, imports)
-        places = find_executables(image, request.module, segments)
-        executables = [load_executable(monitor, core, image[place]) for place in places]
+        claim_executables(image, request.module, segments)
+        executables = [load_executable(monitor, core, request.module, elf) for elf in elf_files]
         parameters = {}
         for scope, path in request.parameters.items():
             parameters[scope], memory = align_parameters(read_parameters(scope, path))
@@ -73,10 +78,10 @@ class OffloadedProgram:
         dispatcher = Dispatcher(self._buffers, self._queue, cache(partial(_describe_kernel, request.module)))
         self._mirror = Mirror(self._failures)
         self._inputs = Inputs(self._buffers, dispatcher, has_room=not core.is_microcontroller)
-        for place, executable in zip(places, executables, strict=True):
+        for elf, executable in zip(elf_files, executables, strict=True):
             kernels = [partial(dispatcher.launch, export, executable.constant_count) for export in executable.exports]
             stand_in = self._mirror.stand_in(executable, kernels)
-            image[place.start : place.start + len(stand_in)] = stand_in  # in place, so that no offset moves
+            image[elf.start : elf.start + len(stand_in)] = stand_in  # in place, so that no offset moves
         interposer = Interposer(self._buffers, dispatcher, self._mirror, self._failures)
         with self._failures.raised():  # the module's initializers run kernels too
             more_modules = interposer.modules if may_stay and imports else lambda *_: ()
@@ -133,7 +138,8 @@ class OffloadedProgram:
                 self._buffers.evict([buffer])
 
     def _call(self, function: vmfb.Function, inputs: Sequence[Value]) -> tuple[list[Value], LaunchCounts]:
-        counts, busy_before = self._new_counts(), self._monitor.busy_seconds
+        counts = self._new_counts()
+        busy_before = self._monitor.busy_seconds
         self._queue.start_call(counts)
         with self._tensors_saved_from_traps():
             outputs = self._queue_call(function, inputs)

@@ -2,9 +2,12 @@
 
 Each becomes a jump to a detour, which makes the ordinary conversion in the rounding mode "toward zero".
 Kernels use neither gp nor tp. The detour adds its extra instructions to gp, which the monitor takes off its counts.
+
+Only the copy in the emulator is changed. The module is right as it is, and detours must never be shipped.
 """
 
-from boardrun_agent.util.machine_code import assemble, riscv_instructions
+from boardrun_proto.architectures.riscv.instructions import full_instructions
+from boardrun_proto.architectures.words import assemble
 
 _CONVERSION_MASK, _CONVERSION = 0xFC00707F, 0x48001057
 _KIND_SHIFT = 15  # of five bits that say which conversion it is
@@ -18,7 +21,7 @@ _JUMP_REACH = 1 << 20
 def add_detours(image: bytearray, code: range) -> None:
     """Appends them to the image, in which `code` holds nothing but instructions."""
     image.extend(bytes(-len(image) % 4))
-    for at, word in riscv_instructions(image, code):
+    for at, word in full_instructions(image, code):
         detour = len(image)
         is_faulty = word & _CONVERSION_MASK == _CONVERSION and word >> _KIND_SHIFT & 31 in _TRUNCATING
         if is_faulty and detour + 16 - at < _JUMP_REACH:

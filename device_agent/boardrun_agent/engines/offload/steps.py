@@ -4,8 +4,8 @@ import ctypes
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from boardrun_agent.engines.offload import iree_abi
 from boardrun_proto.monitor import Command, Request, RunRequest
+from boardrun_proto.vmfb import iree_abi
 
 REQUEST_BYTES = ctypes.sizeof(Request)
 _LAUNCH_BYTES = 304  # more than a launch's structures, apart from its constants and bindings

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from boardrun_agent.engines.offload import iree_abi
 from boardrun_agent.engines.offload.counting import LaunchCounts
 from boardrun_agent.engines.offload.monitor_client import Monitor, aligned
 from boardrun_agent.engines.offload.steps import REQUEST_BYTES, Launch, Plain, Step, Write, encode, request_count
 from boardrun_agent.engines.offload.traps import TrapError
 from boardrun_proto.monitor import SIDE_MEMORY, Command
+from boardrun_proto.vmfb import iree_abi
 
 # Of each quarter of the queue's memory. The most is enough for 32,768 launches, or as many calls of a benchmark.
 _FEWEST_BYTES, _MOST_BYTES, _SHARE_OF_FREE_MEMORY = 4 << 10, 1 << 20, 128

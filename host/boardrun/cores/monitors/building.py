@@ -2,17 +2,11 @@
 
 from pathlib import Path
 
+from boardrun.targets.backend import MonitorBuild
+from boardrun.targets.table import BACKENDS
 from boardrun.util.zig import compile_c
 
 _SOURCES = Path(__file__).with_name("sources")
-# The monitor itself uses no floating point and no optional extension, so it runs on every core.
-_RISCV = ("-mcmodel=medany",)
-_TARGETS = {
-    "riscv64": ("-target", "riscv64-freestanding-none", "-mcpu=generic_rv64+m+zicsr+zifencei", *_RISCV),
-    "riscv32": ("-target", "riscv32-freestanding-none", "-mcpu=generic_rv32+m+zicsr+zifencei", *_RISCV),
-    "armv7": ("-target", "arm-freestanding-eabi", "-mcpu=generic+v7a+strict_align"),
-    "aarch64": ("-target", "aarch64-freestanding-none", "-mcpu=generic+strict_align-neon-fp_armv8"),
-}
 _FLAGS = (
     "-O2",
     "-s",
@@ -28,12 +22,20 @@ RAM_BYTES_OFFSET = 0x1F0000  # from the start of RAM, as in bare.h
 
 
 def linux_monitor(arch: str) -> Path:
+    build = _build_of(arch)
     files = [str(_SOURCES / name) for name in ("monitor.c", "linux.c", "linux_commands.c", "linux_counters.c")]
-    return compile_c(f"monitor-linux-{arch}", _SOURCES, [*_TARGETS[arch], *_FLAGS, _OMIT_FRAME_POINTER, *files])
+    arguments = [*build.core.flags, *build.flags, *_FLAGS, _OMIT_FRAME_POINTER, *files]
+    return compile_c(f"monitor-linux-{arch}", _SOURCES, arguments)
 
 
 def bare_monitor(arch: str, ram_start: int) -> Path:
-    source, script = ("bare_riscv.c", "bare_riscv.ld") if "riscv" in arch else (f"bare_{arch}.c", "bare_arm.ld")
-    files = [str(_SOURCES / name) for name in ("monitor.c", "bare.c", source)]
-    layout = [f"-DRAM_START={ram_start:#x}", f"-Wl,-T,{_SOURCES / script}"]
-    return compile_c(f"monitor-bare-{arch}", _SOURCES, [*_TARGETS[arch], *_FLAGS, *layout, *files])
+    build = _build_of(arch)
+    files = [str(_SOURCES / name) for name in ("monitor.c", "bare.c", build.bare_source)]
+    layout = [f"-DRAM_START={ram_start:#x}", f"-Wl,-T,{_SOURCES / build.bare_linker_script}"]
+    return compile_c(f"monitor-bare-{arch}", _SOURCES, [*build.core.flags, *build.flags, *_FLAGS, *layout, *files])
+
+
+def _build_of(arch: str) -> MonitorBuild:
+    build = BACKENDS[arch].monitor
+    assert build, f"there is no monitor for {arch}"
+    return build

@@ -4,6 +4,7 @@ import ctypes
 from functools import cache
 from pathlib import Path
 
+from boardrun.targets.table import BACKENDS
 from boardrun.util.zig import compile_c
 from boardrun_proto.cortex_m import CortexM
 from boardrun_proto.monitor import LAUNCHER_BYTES, RunRequest
@@ -77,19 +78,14 @@ def _words(*words: int) -> bytes:
 
 @cache
 def _assemble(cortex: CortexM | None) -> bytes:
-    if cortex:
-        has_helium = "mve.fp" in cortex.features
-        cpu = "cortex_m55+mve_fp" if has_helium else "cortex_m4+vfp4d16sp" if cortex.has_fpu else "cortex_m0"
-        source, target = "thumb.S", "thumb-freestanding-eabihf" if cortex.has_fpu else "thumb-freestanding-eabi"
-    else:
-        source, target, cpu = "riscv.S", "riscv32-freestanding-none", "generic_rv32+zicsr+zifencei"
+    build = BACKENDS["cortex-m"].launcher(cortex.features) if cortex else BACKENDS["riscv32"].launcher(())
     names = {name.upper(): getattr(Mailbox, name).offset for name, *_ in Mailbox._fields_}
     names |= {"FAULT": FAULT, "DONE": DONE, "LAUNCH": LAUNCH, "SETTINGS": _SETTINGS, "MAILBOX": MAILBOX}
     names |= {"RETURNED": RETURNED, "TRAPPED": TRAPPED}
-    flags = ["-target", target, f"-mcpu={cpu}", "-s", "-nostdlib", f"-Wl,-T,{_SOURCES / 'flat.ld'}"]
+    flags = [*build.core.flags, "-s", "-nostdlib", f"-Wl,-T,{_SOURCES / 'flat.ld'}"]
     flags += [f"-D{name}={value}" for name, value in names.items()]
-    program = compile_c(f"launcher-{cpu}", _SOURCES, [*flags, str(_SOURCES / source)])
-    from elftools.elf.elffile import ELFFile  # now that it is known to be installed
+    program = compile_c(f"launcher-{build.core.cpu}", _SOURCES, [*flags, str(_SOURCES / build.source)])
+    from elftools.elf.elffile import ELFFile  # which is slow to import
 
     with program.open("rb") as file:
         return bytes(next(ELFFile(file).iter_segments("PT_LOAD")).data())

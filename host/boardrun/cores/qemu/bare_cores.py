@@ -14,6 +14,7 @@ from boardrun.cores import programs
 from boardrun.cores.monitors.building import RAM_BYTES_OFFSET, bare_monitor
 from boardrun.cores.monitors.serving import OffloadedCore
 from boardrun.cores.qemu.process import option_value, watched
+from boardrun.targets.table import BACKENDS
 from boardrun.util.subprocesses import last_words
 from boardrun_proto.core import Core
 from boardrun_proto.errors import ConnectError
@@ -68,18 +69,18 @@ def emulated_core(core: BareCore, ram_bytes: int, vlen: int | None = None) -> Of
     if vlen:
         cpu += f",v=true,vext_spec=v1.0,vlen={vlen}"
         features += "v"
-    is_arm = not core.arch.startswith("riscv")
-    program = f"qemu-system-{core.arch.removesuffix('v7')}"
-    ram_start = 0x40000000 if is_arm else 0x80000000
-    # A RISC-V program's name is also a package's: qemu-system-misc provides it on Debian 12, qemu-system-riscv on 13.
-    programs.require({program: "qemu-system-arm" if is_arm else program})
+    machine = BACKENDS[core.arch].virt_machine
+    assert machine, f"QEMU has no machine for {core.arch}"
+    program = machine.program
+    ram_start = machine.ram_start
+    programs.require({program: machine.package})
     has_vectors = bool(vlen) or "Zve32f" in cpu
     release = _release(program) if has_vectors else None
     if release and "Zve32f" in cpu:
         cpu = _respell(cpu, release)
     monitor = partial(bare_monitor, core.arch, ram_start)
     monitor()  # now, so that a failure to build it is the caller's
-    command = [program, "-M", "virt", "-cpu", cpu, "-m", str(memory), *(() if is_arm else ("-bios", "none"))]
+    command = [program, "-M", "virt", "-cpu", cpu, "-m", str(memory), *machine.options]
     command += ["-nodefaults", "-no-user-config", "-nic", "none", "-display", "none", "-icount", "shift=0,sleep=off"]
     command += ["-semihosting-config", "enable=on,target=native"]
     command += ["-device", f"loader,addr={ram_start + RAM_BYTES_OFFSET:#x},data={memory << 20},data-len=4"]

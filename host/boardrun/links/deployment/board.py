@@ -11,13 +11,10 @@ from typing import Any
 
 from boardrun.cores.linux import QUESTIONS, LinuxSystem
 from boardrun.shells.shell import DEFAULT_FOLDER, Shell, in_folder
+from boardrun.targets.machines import OFFLOAD_ARCHITECTURES, OWN_LIBRARY_MACHINES
+from boardrun_proto.architectures import architecture_of_programs
 
 OLDEST_PYTHON = (3, 10)
-WHEEL_MACHINES = ("aarch64", "x86_64")
-# There are no wheels for these, so the agent uses the libraries that the owner has installed.
-OWN_LIBRARY_MACHINES = ("riscv64",)
-# By `uname -m`. The monitor is static, so the kernel alone decides whether it runs.
-OFFLOAD_ARCHITECTURES = {"aarch64": "aarch64", "riscv64": "riscv64", "armv7l": "armv7", "armv8l": "armv7"}
 _DESCRIBE = f"""
 machine=$(uname -m); printf '%s\\0' "$machine"
 case $machine in {"|".join(OFFLOAD_ARCHITECTURES)})
@@ -64,9 +61,9 @@ class Board:
     @property
     def offload_architecture(self) -> str | None:
         """On Arm it is that of the board's own programs, so that counts are of code that its owner could ship."""
-        if self.machine == "aarch64" and self.has_32_bit_programs:
-            return "armv7"
-        return OFFLOAD_ARCHITECTURES.get(self.machine)
+        if self.machine not in OFFLOAD_ARCHITECTURES:
+            return None
+        return architecture_of_programs(self.machine, are_32_bit=self.has_32_bit_programs)
 
     def for_offload(self) -> LinuxSystem:
         """Returns what the offload engine must know of a board that allows it."""

@@ -14,7 +14,8 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from boardrun.links.deployment.board import OWN_LIBRARY_MACHINES, dotted, script_text
+from boardrun.links.deployment.board import dotted, script_text
+from boardrun.targets.machines import OWN_LIBRARY_MACHINES
 from boardrun.util.bytecode import compile_python
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest, make_key

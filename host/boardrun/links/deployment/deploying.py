@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 
-from boardrun.links.deployment.board import WHEEL_MACHINES, Board
+from boardrun.links.deployment.board import Board
 from boardrun.links.deployment.engine_choice import choose_engine
 from boardrun.links.deployment.installing import Installation, install
 from boardrun.links.linux_host import require_linux_host
 from boardrun.shells.shell import Shell
+from boardrun.targets.machines import WHEEL_MACHINES
 from boardrun.util.notices import log
 from boardrun_proto.errors import ConnectError
 

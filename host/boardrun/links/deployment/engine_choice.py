@@ -2,14 +2,9 @@
 
 from collections.abc import Mapping
 
-from boardrun.links.deployment.board import (
-    OFFLOAD_ARCHITECTURES,
-    OWN_LIBRARY_MACHINES,
-    WHEEL_MACHINES,
-    Board,
-    why_no_python,
-)
+from boardrun.links.deployment.board import Board, why_no_python
 from boardrun.links.deployment.installing import why_no_wheels
+from boardrun.targets.machines import OFFLOAD_ARCHITECTURES, OWN_LIBRARY_MACHINES, WHEEL_MACHINES
 from boardrun_proto.errors import InputError
 
 _DEBIAN_PACKAGES = {"grpc": "python3-grpcio", "google.protobuf": "python3-protobuf"}

@@ -5,19 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from boardrun.links.deployment.board import (
-    OFFLOAD_ARCHITECTURES,
-    OWN_LIBRARY_MACHINES,
-    WHEEL_MACHINES,
-    Board,
-    Python,
-    dotted,
-    python_flags,
-    run_script,
-    why_no_python,
-)
+from boardrun.links.deployment.board import Board, Python, dotted, python_flags, run_script, why_no_python
 from boardrun.links.deployment.bundle import Bundle, unpacked_bytes
 from boardrun.shells.shell import Shell
+from boardrun.targets.machines import OFFLOAD_ARCHITECTURES, OWN_LIBRARY_MACHINES, WHEEL_MACHINES
 from boardrun.util import progress
 from boardrun_proto.errors import ConnectError
 from boardrun_proto.text import format_bytes

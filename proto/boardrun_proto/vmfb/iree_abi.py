@@ -1,4 +1,4 @@
-"""All that the `offload` engine knows of IREE's executable library interface.
+"""All that boardrun knows of IREE's executable library interface.
 
 The layouts are those of runtime/src/iree/hal/local/executable_library.h. IREE does not promise to keep
 them, but it versions them, and any other version is refused.

@@ -1,0 +1,23 @@
+"""What both ends know about each CPU architecture. A family of them is one file or folder here."""
+
+import sys
+
+from boardrun_proto.architectures import arm, riscv, thumb, x86
+from boardrun_proto.architectures.architecture import Architecture
+
+ARCHITECTURES: dict[str, Architecture] = {
+    "x86_64": x86.X86_64,
+    "aarch64": arm.AARCH64,
+    "armv7": arm.ARMV7,
+    "cortex-m": thumb.THUMB,
+    "riscv64": riscv.RISCV64,
+    "riscv32": riscv.RISCV32,
+}
+
+
+def architecture_of_programs(machine: str, *, are_32_bit: bool = sys.maxsize < 2**32) -> str | None:
+    """Names the architecture of the programs on a Linux machine. `machine` is what `uname -m` prints there."""
+    for name, architecture in ARCHITECTURES.items():
+        if machine in architecture.machines:
+            return architecture.in_32_bits if are_32_bit and architecture.in_32_bits else name
+    return None

@@ -1,0 +1,19 @@
+"""Finds the instructions in RISC-V code."""
+
+from collections.abc import Iterator
+
+
+def is_compressed(instruction: int) -> bool:
+    """Its first byte is enough to tell."""
+    return instruction & 3 != 3
+
+
+def full_instructions(image: bytes | bytearray, code: range) -> Iterator[tuple[int, int]]:
+    """Yields the place and the word of each that is not compressed. `code` must hold nothing but instructions."""
+    at = code.start
+    while at < code.stop:
+        if is_compressed(image[at]):
+            at += 2
+        else:
+            yield at, int.from_bytes(image[at : at + 4], "little")
+            at += 4

@@ -1,0 +1,173 @@
+"""Finds how much stack a function needs, by following every path through its machine code and what that calls.
+
+IREE records no sizes, and its unwind tables stop at the frame pointer. LLVM's own report leaves out the frames of
+scalable vectors, and the routines that are linked in later.
+
+Only two kinds of value are followed: constants, and addresses in the stack. Anything else that reaches the stack
+pointer or the program counter makes the result uncertain. So an instruction that is not understood can lose the
+result, but cannot make it too small. A function is trusted to return with the stack pointer that it was given.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+# Code is followed once for each depth at which it is reached. Only recursion reaches it at more depths than this.
+_MOST_VISITS = 64
+
+
+class LostTrackError(Exception):
+    """A path goes where the code alone does not say, as by a table of jumps, or has a frame of unknown size."""
+
+
+@dataclass(frozen=True)
+class InStack:
+    """An address that is at most `depth` bytes below the stack pointer that the first function was given."""
+
+    depth: int
+
+
+Value = InStack | int | None  # None is any value that is not followed
+
+
+def added(first: Value, second: Value) -> Value:
+    if isinstance(first, int) and isinstance(second, int):
+        return first + second
+    if isinstance(first, InStack) and isinstance(second, int):
+        return InStack(first.depth - second)
+    return None
+
+
+def subtracted(first: Value, second: Value) -> Value:
+    return added(first, -second) if isinstance(second, int) else None
+
+
+def aligned_down(value: Value, alignment: int) -> Value:
+    """Returns the value with its low bits cleared. `alignment` may be any number, since it comes from a mask."""
+    if isinstance(value, InStack) and alignment > 0 and alignment.bit_count() == 1:
+        return InStack(value.depth + alignment - 1)
+    return None
+
+
+@dataclass(frozen=True)
+class StackRules:
+    """How one instruction set moves its stack."""
+
+    stack_pointer: int
+    frame_pointer: int
+    # Follows the instruction at an address. Returns the address of the next, or None where the straight path ends.
+    step: Callable[["Walk", int], int | None]
+    program_counter: int | None = None  # where it is an ordinary register
+    unknown_features: str = ""  # a pattern for the features whose instructions `step` would misread
+
+
+@dataclass(frozen=True)
+class StackUse:
+    deepest_bytes: int
+    is_certain: bool  # every path was followed to its end, so no call can need more
+
+
+@dataclass(frozen=True)
+class _Start:
+    """A place to which a branch leads, and all that is still known there."""
+
+    address: int
+    stack: Value
+    frame: Value
+
+
+class Walk:
+    """The state of the path that is being followed, and the paths that wait."""
+
+    def __init__(self, rules: StackRules, image: bytes | bytearray, vector_bytes: int) -> None:
+        self.vector_bytes = vector_bytes or None
+        self._rules = rules
+        self._image = image
+        self._values: dict[int, Value] = {}  # of the registers but the stack pointer
+        self._stack = InStack(0)
+        self._frame: Value = None  # what the frame pointer was last given from the stack pointer
+        self._waiting: list[_Start] = []
+        self._seen = set[_Start]()
+        self._visits = Counter[int]()
+        self._deepest = 0
+
+    def measure(self, entry: int) -> StackUse:
+        is_certain = True
+        self.branch(entry)
+        while self._waiting:
+            try:
+                self._follow(self._waiting.pop())
+            except LostTrackError:
+                is_certain = False
+        return StackUse(self._deepest, is_certain)
+
+    def read(self, address: int, size: int) -> int:
+        if not 0 <= address <= len(self._image) - size:
+            raise LostTrackError
+        return int.from_bytes(self._image[address : address + size], "little")
+
+    def get(self, register: int) -> Value:
+        if register == self._rules.stack_pointer:
+            return self._stack
+        if register == self._rules.frame_pointer and self._frame is not None:
+            return self._frame
+        return self._values.get(register)
+
+    def put(self, register: int, value: Value) -> None:
+        if register == self._rules.program_counter:
+            raise LostTrackError
+        if register == self._rules.stack_pointer:
+            if not isinstance(value, InStack):
+                raise LostTrackError
+            self._stack = value
+            self._deepest = max(self._deepest, value.depth)
+            return
+        if register == self._rules.frame_pointer:
+            self._frame = None
+        self._values[register] = value
+
+    def add(self, register: int, source: int, amount: Value) -> None:
+        """Follows `register = source + amount`, which is also how a frame pointer is set up."""
+        value = added(self.get(source), amount)
+        self.put(register, value)
+        if register == self._rules.frame_pointer and source == self._rules.stack_pointer:
+            self._frame = value
+
+    def move_stack(self, amount: Value) -> None:
+        self.put(self._rules.stack_pointer, added(self._stack, amount))
+
+    def forget(self, *registers: int) -> None:
+        """Drops what is known of registers that an instruction may have written.
+
+        The stack and frame pointers stay. A `step` follows each instruction that can write the first, and a function
+        that returns by the second does not change it.
+        """
+        for register in registers:
+            self._values.pop(register, None)
+
+    def forget_all(self) -> None:
+        self._values.clear()
+
+    def branch(self, *addresses: int) -> None:
+        """Has the paths from these addresses followed later. A call leads both to its function and onward."""
+        for address in addresses:
+            start = _Start(address, self._stack, self._frame)
+            if start not in self._seen:
+                self._seen.add(start)
+                self._waiting.append(start)
+
+    def _follow(self, start: _Start) -> None:
+        self._visits[start.address] += 1
+        if self._visits[start.address] > _MOST_VISITS:
+            raise LostTrackError
+        self._values.clear()  # another path may come here with other constants
+        self._frame = start.frame
+        self.put(self._rules.stack_pointer, start.stack)
+        address: int | None = start.address
+        while address is not None:
+            address = self._rules.step(self, address)
+
+
+def stack_use(rules: StackRules, image: bytes | bytearray, entry: int, vector_bytes: int = 0) -> StackUse:
+    """Measures the function that is called by the address `entry`, in an image that starts at address 0."""
+    return Walk(rules, image, vector_bytes).measure(entry)

@@ -1,0 +1,188 @@
+"""How Thumb code moves its stack. See stack_walk."""
+
+from boardrun_proto.architectures.stack_walk import LostTrackError, StackRules, Walk, added, aligned_down
+from boardrun_proto.architectures.words import bits, gathered, rotated_right, signed
+
+_FP, _SP, _PC = 7, 13, 15
+_FIRST_WIDE = 0xE800  # a half from here up starts an instruction of two halves
+_RETURNS = (0x4770, 0x46F7)  # bx lr, and mov pc, lr
+
+
+def _step(walk: Walk, at: int) -> int | None:
+    half = walk.read(at, 2)
+    if half & 0xFF00 == 0xBF00 and bits(half, 0, 4):
+        return _step_over_conditionals(walk, at + 2, bits(half, 0, 4))
+    return _step_plainly(walk, at)
+
+
+def _step_plainly(walk: Walk, at: int) -> int | None:
+    first = walk.read(at, 2)
+    if first >= _FIRST_WIDE:
+        return _step_wide(walk, at, first, walk.read(at + 2, 2))
+    return _step_narrow(walk, at, first)
+
+
+def _step_over_conditionals(walk: Walk, start: int, mask: int) -> int | None:
+    """Follows the instructions after an `it`, once as if none ran, and once as if all did."""
+    count = 5 - (mask & -mask).bit_length()
+    end = start
+    for _ in range(count):
+        end += 4 if walk.read(end, 2) >= _FIRST_WIDE else 2
+    walk.branch(end)
+    at: int | None = start
+    while at is not None and at < end:
+        at = _step_plainly(walk, at)
+    if at is not None:
+        walk.branch(at)
+    return None
+
+
+def _step_narrow(walk: Walk, at: int, half: int) -> int | None:
+    is_return = half in _RETURNS or half & 0xFF00 == 0xBD00  # the last pops pc
+    if is_return or half & 0xFF00 == 0xDE00:  # udf
+        return None
+    if half & 0xFF00 == 0x4700:  # bx and blx, by another register
+        raise LostTrackError
+    if half & 0xF800 == 0xE000:  # b
+        walk.branch(at + 4 + 2 * signed(half, 11))
+    elif half & 0xF000 == 0xD000:  # b, on a condition
+        walk.branch(at + 4 + 2 * signed(half, 8), at + 2)
+    elif half & 0xF500 == 0xB100:  # cbz and cbnz
+        walk.branch(at + 4 + 2 * gathered(half, (9, 7, 6, 5, 4, 3)), at + 2)
+    elif half & 0xF800 == 0x0800 and walk.read(at + 2, 2) == half & 0x07FF and bits(half, 0, 3) == bits(half, 3, 3):
+        # lsrs and then lsls, which is how a Cortex-M0 aligns an address
+        register = bits(half, 0, 3)
+        walk.put(register, aligned_down(walk.get(register), 1 << bits(half, 6, 5)))
+        return at + 4
+    else:
+        _compute_narrow(walk, at, half)
+        return at + 2
+    return None
+
+
+def _compute_narrow(walk: Walk, at: int, half: int) -> None:
+    any_result = gathered(half, (7, 2, 1, 0))
+    if half & 0xFF00 == 0xB000:  # add and sub, of sp
+        walk.move_stack(_with_sign(4 * bits(half, 0, 7), is_negative=bits(half, 7)))
+    elif half & 0xFE00 == 0xB400:  # push
+        walk.move_stack(-4 * bits(half, 0, 9).bit_count())
+    elif half & 0xFF00 == 0xBC00:  # pop
+        walk.move_stack(4 * bits(half, 0, 8).bit_count())
+        walk.forget_all()
+    elif half & 0xF800 == 0xA800:  # add REGISTER, sp, CONSTANT
+        walk.add(bits(half, 8, 3), _SP, 4 * bits(half, 0, 8))
+    elif half & 0xF800 == 0x4800:  # ldr REGISTER, =CONSTANT
+        pool = (at + 4) & ~3
+        walk.put(bits(half, 8, 3), signed(walk.read(pool + 4 * bits(half, 0, 8), 4), 32))
+    elif half & 0xFF00 == 0x4400:  # add, of any two registers
+        walk.put(any_result, added(walk.get(any_result), walk.get(bits(half, 3, 4))))
+    elif half & 0xFF00 == 0x4600:  # mov, of any two registers
+        walk.add(any_result, bits(half, 3, 4), 0)
+    elif half & 0xFC00 == 0x1C00:  # adds and subs, with 3 bits
+        walk.add(bits(half, 0, 3), bits(half, 3, 3), _with_sign(bits(half, 6, 3), is_negative=bits(half, 9)))
+    elif half & 0xF000 == 0x3000:  # the same, with 8 bits
+        walk.add(bits(half, 8, 3), bits(half, 8, 3), _with_sign(bits(half, 0, 8), is_negative=bits(half, 11)))
+    elif half & 0xF000 == 0xC000:  # ldm and stm
+        walk.forget_all()
+    else:  # its result, if it has one, is in one of these two fields
+        walk.forget(bits(half, 0, 3), bits(half, 8, 3))
+
+
+def _step_wide(walk: Walk, at: int, first: int, second: int) -> int | None:
+    if first & 0xF800 == 0xF000 and bits(second, 15):
+        _branch_wide(walk, at + 4, first, second)
+        return None
+    if first & 0xFFF0 == 0xE8D0 and second & 0xFFE0 == 0xF000:  # tbb and tbh
+        raise LostTrackError
+    if first & 0xF800 == 0xF000:
+        _compute_with_constant(walk, first, second)
+        return at + 4
+
+    is_from_stack = bits(first, 0, 4) == _SP
+    if is_from_stack:
+        walk.move_stack(_update_of_base(first, second))
+    walk.forget_all()
+    written = _written_registers(first, second)
+    if _SP in written or (_PC in written and not is_from_stack):
+        raise LostTrackError
+    return None if _PC in written else at + 4
+
+
+def _branch_wide(walk: Walk, following: int, first: int, second: int) -> None:
+    kind = second & 0xD000
+    if kind in (0x9000, 0xD000):  # b and bl
+        sign = bits(first, 10)
+        high = sign << 2 | (1 ^ sign ^ bits(second, 13)) << 1 | (1 ^ sign ^ bits(second, 11))
+        walk.branch(following + 2 * signed(high << 21 | bits(first, 0, 10) << 11 | bits(second, 0, 11), 24))
+        if kind == 0xD000:
+            walk.branch(following)
+    elif first & 0xFF80 == 0xF000 and second & 0xF001 == 0xC001:  # le and wls, the loops of Armv8.1-M
+        distance = 4 * bits(second, 1, 10) + 2 * bits(second, 11)
+        walk.branch(following + _with_sign(distance, is_negative=bits(first, 0, 4) == _PC), following)
+    elif first & 0xFF80 == 0xF000 and second & 0xF001 == 0xE001:  # dls and its like, which only set a loop up
+        walk.branch(following)
+    elif kind == 0xC000:  # blx, to code that is not Thumb
+        raise LostTrackError
+    elif bits(first, 7, 3) != 7:  # b, on a condition
+        high = bits(first, 10) << 2 | gathered(second, (11, 13))
+        walk.branch(following + 2 * signed(high << 17 | bits(first, 0, 6) << 11 | bits(second, 0, 11), 20), following)
+    elif first & 0xFFF0 != 0xF7F0:  # a hint or a barrier, but not udf
+        walk.branch(following)
+
+
+def _compute_with_constant(walk: Walk, first: int, second: int) -> None:
+    result = bits(second, 8, 4)
+    source = bits(first, 0, 4)
+    field = bits(first, 10) << 11 | bits(second, 12, 3) << 8 | bits(second, 0, 8)
+    if result == _PC:  # a comparison
+        return
+    if first & 0xFBF0 in (0xF200, 0xF2A0):  # addw and subw
+        walk.add(result, source, _with_sign(field, is_negative=bits(first, 7)))
+    elif first & 0xFBE0 in (0xF100, 0xF1A0) and (constant := _expanded(field)) is not None:  # add and sub
+        walk.add(result, source, _with_sign(constant, is_negative=bits(first, 7)))
+    elif first & 0xFBE0 == 0xF020 and (constant := _expanded(field)) is not None:  # bic
+        walk.put(result, aligned_down(walk.get(source), constant + 1))
+    elif first == 0xF36F and field < 32:  # bfc, from the lowest bit
+        walk.put(result, aligned_down(walk.get(result), 2 << field))
+    else:
+        walk.put(result, None)
+
+
+def _expanded(field: int) -> int | None:
+    """Returns the constant that 12 bits stand for, or None if it repeats a byte, as no frame's size does."""
+    if field < 0x100:
+        return field
+    if field < 0x400:
+        return None
+    return rotated_right(0x80 | bits(field, 0, 7), field >> 7, 32)
+
+
+def _update_of_base(first: int, second: int) -> int:
+    """Returns what a load or a store adds to its base register. Any other instruction gives 0."""
+    has_update_bit = bits(first, 5)
+    is_downward = not bits(first, 7)
+    if first & 0xFE40 == 0xE800 and has_update_bit:  # ldm and stm, as in pop and push
+        return _with_sign(4 * second.bit_count(), is_negative=is_downward)
+    if (first & 0xFE40 == 0xE840 or first & 0xFE00 == 0xEC00) and has_update_bit:  # ldrd, strd, vpop and vpush
+        return _with_sign(4 * bits(second, 0, 8), is_negative=is_downward)
+    if first & 0xFE80 == 0xF800 and second & 0x0900 == 0x0900:  # ldr and str
+        return _with_sign(bits(second, 0, 8), is_negative=not bits(second, 9))
+    return 0
+
+
+def _written_registers(first: int, second: int) -> list[int]:
+    """Returns the results of the kinds of wide instruction that can write to sp or pc."""
+    if first & 0xFE50 == 0xE810:  # ldm
+        return [register for register in (_SP, _PC) if bits(second, register)]
+    if first & 0xFF70 == 0xF850:  # ldr
+        return [bits(second, 12, 4)]
+    if first & 0xFE00 == 0xEA00 and bits(second, 8, 4) == _SP:  # arithmetic on two registers
+        return [_SP]
+    return []
+
+
+def _with_sign(size: int, *, is_negative: int) -> int:
+    return -size if is_negative else size
+
+
+THUMB_STACK = StackRules(_SP, _FP, _step, program_counter=_PC)
