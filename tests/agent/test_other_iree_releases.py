@@ -10,6 +10,7 @@ import boardrun
 from boardrun.client.model_file import with_remedy
 from boardrun_agent.engines.statuses import explain
 from boardrun_proto import wire
+from boardrun_proto.architectures import ARCHITECTURES
 from boardrun_proto.errors import OtherIreeReleaseError
 from support import require_core_emulators
 from support.agents import WHEEL_TOOLS, running_agent
@@ -53,7 +54,7 @@ def test_kernels_of_another_version(engine):
     elf = ELFFile(io.BytesIO(module[start:]))
     (query,) = next(elf.iter_segments("PT_DYNAMIC")).get_symbol_by_name("iree_hal_executable_library_query")
     at = start + next(elf.address_offsets(query["st_value"]))
-    refusal = (RETURN_ZERO | {"x86_64": b"\x31\xc0\xc3"})[engine.info.arch]  # xor eax, eax; ret
+    refusal = ARCHITECTURES[engine.info.arch].return_zero
     module[at : at + len(refusal)] = refusal
     with pytest.raises(boardrun.ModelError, match=rf"(?s)({OTHER_RELEASE}|of IREE's executable ABI).*iree-compile"):
         engine.load(bytes(module))

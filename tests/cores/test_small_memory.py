@@ -10,7 +10,6 @@ import boardrun
 from boardrun.cores.gdb.chip import Chip
 from boardrun.cores.monitors.driven_core import Trap
 from boardrun.cores.qemu import microcontrollers
-from boardrun_agent.engines.offload import stacks
 from boardrun_agent.engines.offload.traps import trap_error
 from boardrun_proto.architectures import ARCHITECTURES
 from boardrun_proto.architectures.words import assemble
@@ -102,25 +101,6 @@ def test_each_unit_makes_floating_point_cheaper():
     soft_on_m0, soft, scalar, helium = counts
     assert soft_on_m0 > soft > 20 * scalar
     assert scalar > 128**3 > helium
-
-
-@pytest.mark.parametrize(
-    ("arch", "code", "frame"),
-    [  # from clang's assembler
-        ("cortex-m", "f0b5 8fb0", 60),  # push {r4-r7, lr}; sub sp, #60
-        ("cortex-m", "adf5005d", 8192),  # sub.w sp, sp, #8192
-        ("cortex-m", "adf6bc2d", 2748),  # subw sp, sp, #2748
-        ("cortex-m", "004e b544 00f0ffff", 4096),  # ldr r6, =-4096; add sp, r6
-        ("riscv32", "7971", 48),  # addi sp, sp, -48
-        ("riscv32", "13010181 0965 3301a140", 2032 + 8192),  # addi sp, sp, -2032; lui a0, 2; sub sp, sp, a0
-        # csrr a0, vlenb; li a1, 35; mul a0, a0, a1; sub sp, sp, a0
-        ("riscv32", "732520c2 93053002 3305b502 3301a140", 35 * 64),
-        ("riscv32", "732520c2 93154500 3385a540 3301a140", 15 * 64),  # with slli a1, a0, 4; sub a0, a1, a0
-    ],
-)
-def test_a_kernels_frame_is_read_from_its_code(arch, code, frame):
-    core = Core(arch, "", vector_bytes=64)
-    assert stacks.stack_bytes(core, bytearray.fromhex(code), 0) - stacks.stack_bytes(core, bytearray(), 0) == frame
 
 
 @pytest.mark.long

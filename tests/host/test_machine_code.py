@@ -1,0 +1,218 @@
+"""The repairs of machine code and the sizes of stacks, against LLVM's own tools."""
+
+import io
+import re
+import shutil
+import subprocess
+import zipfile
+import zlib
+
+import numpy as np
+import pytest
+
+import boardrun
+from boardrun.compiler import machine_code
+from boardrun.compiler.build import compile_model
+from boardrun.compiler.subprocesses import compiler_path
+from boardrun.targets import Target
+from boardrun_proto import vmfb
+from boardrun_proto.architectures import ARCHITECTURES
+from boardrun_proto.architectures.stack_walk import StackUse, stack_use
+from boardrun_proto.cortex_m import CORTEX_M
+from boardrun_proto.errors import UnfitModuleError
+from support import require_core_emulators, require_program
+from support.modules import SQUARE
+from sweep.cases import make_cases
+
+VECTOR_CORE = "qemu:riscv64?vlen=256"
+NO_ARCHIVE = "--iree-vm-emit-polyglot-zip=false"
+
+
+@pytest.fixture(scope="module")
+def sliding_case():
+    """In its kernel, LLVM slides a register onto itself."""
+    (case,) = make_cases(7, "^onnx TensorScatter cache float32 0$")
+    return case
+
+
+@pytest.fixture(scope="module")
+def vector_device():
+    require_core_emulators()
+    with boardrun.connect(VECTOR_CORE) as device:
+        yield device
+
+
+def illegal_slides(module, folder):
+    """Returns the instructions of a module that a disassembler shows to slide a register onto itself."""
+    require_program("llvm-objdump")
+    content = module.read_bytes()
+    parts = [content[start : start + size] for start, size in vmfb.read_segments(io.BytesIO(content))]
+    (executable,) = [part for part in parts if part.startswith(b"\x7fELF")]
+    (folder / "kernels.so").write_bytes(executable)
+    command = ["llvm-objdump", "-d", "--mattr=+m,+a,+f,+d,+c,+v", folder / "kernels.so"]
+    listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "vsetivli" in listing
+    return re.findall(r"vslideup\.v[ix]\s+(v\d+), \1,", listing)
+
+
+def check_checksums(module):
+    """zipfile checks those of the directory, and other readers those before each member."""
+    content = module.read_bytes()
+    with zipfile.ZipFile(module) as archive:
+        for member in archive.infolist():
+            stated = int.from_bytes(content[member.header_offset + 14 :][:4], "little")
+            assert stated == member.CRC == zlib.crc32(archive.read(member))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], pytest.param([NO_ARCHIVE], marks=pytest.mark.long)])
+def test_a_saved_module_has_its_repair(vector_device, sliding_case, flags, tmp_path, monkeypatch):
+    source = tmp_path / "model.onnx"
+    source.write_bytes(sliding_case.model)
+    faulty = tmp_path / "faulty.vmfb"
+    real_repair = machine_code.repair
+
+    def keep_a_faulty_copy(path):
+        shutil.copy(path, faulty)
+        real_repair(path)
+
+    with monkeypatch.context() as patch:
+        patch.setenv("BOARDRUN_CACHE", str(tmp_path / "cache"))
+        patch.setattr(machine_code, "repair", keep_a_faulty_copy)
+        saved = compile_model(source, vector_device.info.target, flags)
+    assert illegal_slides(faulty, tmp_path)
+    assert not illegal_slides(saved, tmp_path)
+    assert machine_code.needs_repair(io.BytesIO(faulty.read_bytes()))
+    assert not machine_code.needs_repair(io.BytesIO(saved.read_bytes()))
+    inputs, expected = sliding_case.calls[0]
+    with vector_device.load(saved) as model:
+        outputs = model.run(*inputs).outputs
+    np.testing.assert_array_equal(outputs[0], expected[0])
+    if flags:
+        return
+
+    check_checksums(saved)
+    damaged = bytearray(faulty.read_bytes())
+    damaged[damaged.index(b".debug_line")] ^= 1
+    faulty.write_bytes(damaged)
+    with pytest.raises(UnfitModuleError, match="wrong checksum"):
+        machine_code.repair(faulty)
+    assert faulty.read_bytes() == damaged
+
+
+def cortex(name):
+    return Target("cortex-m", tuple(sorted(CORTEX_M[name].features)))
+
+
+# The first kernel spills its tile to the stack, and the second is small.
+INTEGER_KERNELS = """
+func.func @main(%a: tensor<16x24xi32>, %b: tensor<24x32xi32>, %c: tensor<16x32xi32>, %d: tensor<8x600xi32>)
+    -> (tensor<16x32xi32>, tensor<8x600xi32>) {
+  %product = linalg.matmul ins(%a, %b : tensor<16x24xi32>, tensor<24x32xi32>) outs(%c : tensor<16x32xi32>)
+    -> tensor<16x32xi32>
+  %sum = arith.addi %d, %d : tensor<8x600xi32>
+  return %product, %sum : tensor<16x32xi32>, tensor<8x600xi32>
+}""".strip()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "target",
+    [
+        cortex("cortex-m0"),
+        cortex("cortex-m4"),
+        cortex("cortex-m55"),
+        Target("armv7", ("neon", "vfp3")),
+        Target("aarch64", ("neon",)),
+        Target("riscv32", ("c", "m")),
+        Target("riscv64", ("m",)),
+    ],
+    ids=["m0", "m4", "m55", "armv7", "aarch64", "rv32", "rv64"],
+)
+def test_a_kernels_stack_is_what_llvm_reports(target, tmp_path):
+    """LLVM's report is of a frame alone, and these kernels call nothing. It leaves out the room for aligning."""
+    source = tmp_path / "model.mlir"
+    source.write_text(INTEGER_KERNELS)
+    report = tmp_path / "frames.txt"
+    command = [compiler_path(), source, *target.flags, f"--stack-usage-file={report}", "-o", "-"]
+    module = subprocess.run(command, capture_output=True, check=True).stdout
+    frames = {name: int(size) for name, size in re.findall(r"(main_dispatch\w+)\t(\d+)\tstatic", report.read_text())}
+    sizes = machine_code.stack_sizes(io.BytesIO(module))
+    assert sizes.keys() == frames.keys()
+    assert max(frames.values()) > 100
+    for kernel, frame in frames.items():
+        assert frame <= sizes[kernel] < frame + 64
+
+
+@pytest.mark.slow
+def test_no_stack_is_stated_for_x86():
+    with compile_model(SQUARE, Target("x86_64")).open("rb") as file:
+        assert machine_code.stack_sizes(file) == {}
+        assert not machine_code.needs_repair(file)
+
+
+ASSEMBLERS = {
+    "riscv32": ["-triple=riscv32", "-mattr=+m,+c,+v,+zba"],
+    "cortex-m": ["-triple=thumbv8.1m.main", "-mattr=+mve.fp,+lob"],
+    "armv7": ["-triple=armv7a", "-mattr=+neon"],
+    "aarch64": ["-triple=aarch64", "-mattr=+sve"],
+}
+VECTOR_BYTES = 64
+
+
+def measure(arch, program, folder):
+    require_program("llvm-mc")
+    require_program("llvm-objcopy")
+    source = program.replace(";", "\n").encode()
+    command = ["llvm-mc", *ASSEMBLERS[arch], "-filetype=obj", "-o", folder / "code.o"]
+    subprocess.run(command, input=source, check=True)
+    subprocess.run(["llvm-objcopy", "-O", "binary", "-j", ".text", folder / "code.o", folder / "code"], check=True)
+    return stack_use(ARCHITECTURES[arch].stack_rules, (folder / "code").read_bytes(), 0, VECTOR_BYTES)
+
+
+@pytest.mark.parametrize(
+    ("arch", "program", "size"),
+    [
+        ("riscv32", "addi sp, sp, -2032; lui a0, 2; sub sp, sp, a0; ret", 2032 + 8192),
+        ("riscv32", "csrr a0, vlenb; li a1, 35; mul a0, a0, a1; sub sp, sp, a0; ret", 35 * VECTOR_BYTES),
+        ("riscv32", "csrr a0, vlenb; slli a1, a0, 4; sub a0, a1, a0; sub sp, sp, a0; ret", 15 * VECTOR_BYTES),
+        ("riscv32", "csrr a0, vlenb; sh2add a0, a0, a0; sub sp, sp, a0; andi sp, sp, -64; ret", 5 * VECTOR_BYTES + 63),
+        ("riscv32", "addi sp, sp, -48; beqz a0, 1f; jal 2f; 1: ret; 2: addi sp, sp, -32; ret", 48 + 32),
+        ("riscv32", "addi sp, sp, -48; addi sp, sp, 48; j 1f; ret; 1: addi sp, sp, -80; ret", 80),
+        ("cortex-m", "push {r4-r7, lr}; sub sp, #60; sub.w sp, sp, #8192; subw sp, sp, #2748; bx lr", 80 + 8192 + 2748),
+        ("cortex-m", "ldr r6, 1f; add sp, r6; bx lr; .balign 4; 1: .word -4096", 4096),
+        ("cortex-m", "mov r4, sp; lsrs r4, r4, #4; lsls r4, r4, #4; mov sp, r4; bx lr", 15),
+        ("cortex-m", "push.w {r8, lr}; bl 1f; pop.w {r8, pc}; 1: vpush {d8-d15}; str r0, [sp, #-4]!; bx lr", 8 + 68),
+        ("cortex-m", "push {r4, lr}; it eq; popeq {r4, pc}; sub sp, #16; bx lr", 8 + 16),
+        ("cortex-m", "wls lr, r0, 1f; bx lr; 1: sub sp, #16; bx lr", 16),
+        ("armv7", "push {r4, lr}; popeq {r4, pc}; bl 1f; pop {r4, pc}; 1: sub sp, sp, #1024; bx lr", 8 + 1024),
+        ("armv7", "vpush {d8-d9}; bfc sp, #0, #4; bx lr", 16 + 15),
+        ("aarch64", "stp x29, x30, [sp, #-32]!; sub x9, sp, #1, lsl #12; and sp, x9, #-64; ret", 32 + 4096 + 63),
+        ("aarch64", "str d8, [sp, #-16]!; cbz x0, 1f; ret; 1: addvl sp, sp, #-3; ret", 16 + 3 * VECTOR_BYTES),
+    ],
+)
+def test_every_path_and_call_is_counted(arch, program, size, tmp_path):
+    assert measure(arch, program, tmp_path) == StackUse(size, is_certain=True)
+
+
+@pytest.mark.parametrize(
+    ("arch", "program"),
+    [
+        ("riscv32", "sub sp, sp, a0; ret"),
+        ("riscv32", "li a0, 16; lw a0, 0(a1); sub sp, sp, a0; ret"),
+        ("riscv32", "beqz a1, 1f; li a0, 16; 1: sub sp, sp, a0; ret"),
+        ("riscv32", "1: addi sp, sp, -16; jal 1b; ret"),
+        ("riscv32", "jalr a0; ret"),
+        ("riscv32", "addi sp, sp, -16"),
+        ("cortex-m", "mov r1, sp; subs r1, r1, r0; mov sp, r1; bx lr"),
+        ("cortex-m", "sub.w sp, sp, r0; bx lr"),
+        ("cortex-m", "tbb [pc, r0]; bx lr"),
+        ("cortex-m", "blx r3; bx lr"),
+        ("armv7", "sub sp, sp, r0; bx lr"),
+        ("armv7", "ldr pc, [r0, r1, lsl #2]; bx lr"),
+        ("aarch64", "sub sp, sp, x0; ret"),
+        ("aarch64", "blr x3; ret"),
+    ],
+)
+def test_no_size_is_certain_that_the_code_does_not_prove(arch, program, tmp_path):
+    assert not measure(arch, program, tmp_path).is_certain
