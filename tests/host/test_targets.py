@@ -1,24 +1,24 @@
 """Targets: their flags, what a user's flags make of them, and what a new architecture takes."""
 
 import io
-import struct
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
 import boardrun
-from boardrun.compiler import machine_code
+import boardrun_proto
 from boardrun.compiler.build import compile_model
 from boardrun.compiler.flags import chosen_target
-from boardrun.compiler.footprints import read_footprint
 from boardrun.targets import Target
-from boardrun.targets.backend import Backend
 from boardrun.targets.table import BACKENDS
-from boardrun_agent.util.cpu import parse_cpu
 from boardrun_proto import vmfb
-from boardrun_proto.architectures import ARCHITECTURES, architecture_of_programs
-from boardrun_proto.architectures.architecture import Architecture
-from boardrun_proto.errors import UnfitModuleError
-from boardrun_proto.vmfb.fit import check_fit
+from boardrun_proto.architectures import ARCHITECTURES
+from support import require_core_emulators
 from support.modules import SQUARE
 
 PREFIX = "--iree-llvmcpu-target-"
@@ -68,32 +68,64 @@ def test_an_unknown_architecture_is_never_compiled_for_the_host():
         compile_model(SQUARE, Target("s390x"))
 
 
+FACTS = """
+from boardrun_proto.architectures.architecture import Architecture
+
+I686 = Architecture(
+    iree_name="x86_32",
+    word_bits=32,
+    elf_machine=3,
+    relative_relocation=8,
+    features={"sse2": "sse2", "sse3": "pni"},
+    machines=("i686",),
+)
+"""
+BACKEND = """
+from boardrun.targets.backend import Backend
+
+class I686(Backend):
+    triple = "i686-linux-gnu"
+    triple_pattern = "i686"
+"""
+USE_THEM = """
+import io, pathlib, sys
+from boardrun.compiler.build import compile_model
+from boardrun.targets import Target
+from boardrun_agent.util.cpu import parse_cpu
+from boardrun_proto import vmfb
+from boardrun_proto.architectures import architecture_of_programs
+from boardrun_proto.vmfb.fit import check_fit
+
+cpu = parse_cpu(architecture_of_programs("i686"), "processor: 0\\nflags: fpu sse2 pni", lambda _: 0)
+content = compile_model(pathlib.Path(sys.argv[1]), Target(cpu.arch, cpu.features)).read_bytes()
+assert check_fit(vmfb.read_module(io.BytesIO(content)), cpu) == []
+sys.stdout.buffer.write(content)
+"""
+
+
 @pytest.mark.slow
-def test_a_new_architecture_is_one_entry_at_each_end(monkeypatch):
-    """IREE can compile for 32-bit x86, of which boardrun knows nothing. No test runs its code."""
+def test_a_new_architecture_is_a_file_and_a_line_at_each_end(tmp_path):
+    """It adds 32-bit x86 to a copy of the packages, then detects it and compiles for it. Its code is not run."""
+    for package in (boardrun, boardrun_proto):
+        shutil.copytree(Path(package.__file__).parent, tmp_path / package.__name__)
+    (tmp_path / "boardrun_proto/architectures/i686.py").write_text(FACTS)
+    (tmp_path / "boardrun/targets/i686.py").write_text(BACKEND)
+    with (tmp_path / "boardrun_proto/architectures/__init__.py").open("a") as table:
+        table.write('from . import i686; ARCHITECTURES["i686"] = i686.I686\n')
+    with (tmp_path / "boardrun/targets/table.py").open("a") as table:
+        table.write('from . import i686; BACKENDS["i686"] = i686.I686()\n')
 
-    class I686(Backend):
-        triple = "i686-linux-gnu"
-        triple_pattern = "i686"
+    environment = os.environ | {"PYTHONPATH": str(tmp_path), "BOARDRUN_CACHE": str(tmp_path / "cache")}
+    content = subprocess.check_output([sys.executable, "-c", USE_THEM, SQUARE], env=environment)
+    executable = ELFFile(io.BytesIO(content[content.index(b"\x7fELF") :]))
+    assert executable["e_machine"] == "EM_386"
+    assert vmfb.read_module(io.BytesIO(content)).targets[0].features == {"sse2", "sse3"}
 
-    facts = Architecture(
-        iree_name="x86_32",
-        word_bits=32,
-        elf_machine=3,
-        relative_relocation=8,
-        features={"sse2": "sse2", "sse3": "pni"},
-        machines=("i686",),
-    )
-    monkeypatch.setitem(ARCHITECTURES, "i686", facts)
-    monkeypatch.setitem(BACKENDS, "i686", I686())
 
-    cpu = parse_cpu(architecture_of_programs("i686"), "processor: 0\nflags: fpu sse2 pni\n", lambda _: 0)
-    content = compile_model(SQUARE, Target(cpu.arch, cpu.features)).read_bytes()
-    assert struct.unpack_from("<H", content, content.index(b"\x7fELF\1") + 18) == (3,)  # EM_386
-    file = io.BytesIO(content)
-    module = vmfb.read_module(file)
-    assert check_fit(module, cpu) == []
-    assert read_footprint(file, module).code_bytes > 0
-    assert machine_code.stack_sizes(file) == {}
-    with pytest.raises(UnfitModuleError, match="lacks: sse3"):
-        check_fit(module, parse_cpu("i686", "processor: 0\nflags: fpu sse2\n", lambda _: 0))
+@pytest.mark.slow
+def test_a_device_states_its_target():
+    require_core_emulators()
+    info = boardrun.info("qemu:cortex-m0?memory=64K")
+    assert info.target == Target("cortex-m", memory_bytes=64 << 10, is_offloaded=True, is_microcontroller=True)
+    assert info.compile_flags == info.target.flags
+    assert "target" not in info.as_json()

@@ -69,7 +69,7 @@ def _find_patches(file: BinaryIO) -> dict[int, bytes]:
     repairable = [name for name in names if name and BACKENDS[name].code_repairs]
     if not repairable:
         return {}
-    patches = {}
+    patches: dict[int, bytes] = {}
     for executable in read_executables(file):
         for name in repairable:
             if executable.is_for(ARCHITECTURES[name]):

@@ -10,7 +10,7 @@ def _machines_with(libraries: str) -> tuple[str, ...]:
 
 
 def _offload_architectures() -> dict[str, str]:
-    names = {}
+    names: dict[str, str] = {}
     for name, backend in BACKENDS.items():
         if backend.monitor and backend.monitor.runs_on_linux:
             names |= dict.fromkeys(ARCHITECTURES[name].machines, name)
