@@ -35,6 +35,7 @@ class Core:
     counter_note: str = ""
     more_memory: str = "stop other programs on the board"  # how a user gets it; the monitor says how much there is
     queue: str = ""  # the name of the queue that its users share
+    ram_bytes: int = 0  # of a core without Linux
     vector_bytes: int = 0  # where its address says so
     has_qemu7_fault: bool = False  # of a bare RISC-V core; see boardrun_agent.engines.offload.qemu7
     # The last four describe a Linux board.

@@ -76,6 +76,7 @@ I686 = Architecture(
     word_bits=32,
     elf_machine=3,
     relative_relocation=8,
+    has_faulty_routines=False,
     features={"sse2": "sse2", "sse3": "pni"},
     machines=("i686",),
 )

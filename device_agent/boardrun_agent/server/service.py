@@ -92,6 +92,7 @@ class AgentService:
             ),
             emulated=facts.emulated,
             is_microcontroller=facts.is_microcontroller,
+            memory_bytes=facts.ram_bytes,
             bare_metal=facts.bare_metal,
             occupancy=pb.Occupancy(**vars(occupancy)),
         )

@@ -57,6 +57,6 @@ def unfit_module(target: Target, versions: Mapping[str, str], problem: str) -> M
     release = versions.get("iree", "of the device's release")  # iree-run-module does not tell it
     words = f"Load the {listed_suffixes()} file instead, or compile it with IREE {release}"
     command = f"iree-compile MODEL.mlir {shlex.join(target.flags)} -o MODEL.vmfb"
-    caveat = f"\n{_ROUTINES_CAVEAT}" if ARCHITECTURES[target.architecture].word_bits == 32 else ""
+    caveat = f"\n{_ROUTINES_CAVEAT}" if ARCHITECTURES[target.architecture].has_faulty_routines else ""
     error = ModelError(f"{problem}. {words}:\n  {command}{caveat}")
     return error.with_parts(Problem(problem + caveat, words, command))

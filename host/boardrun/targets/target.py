@@ -25,7 +25,7 @@ class Target:
     architecture: str  # as in DeviceInfo.arch
     features: tuple[str, ...] = ()  # under LLVM's names
     vector_bits: int = 0  # of a scalable vector register, or 0 where there is none
-    memory_bytes: int | None = None  # where it is known
+    memory_bytes: int | None = None  # the RAM of a core without an operating system
     is_offloaded: bool = False  # only the kernels run on the core, and the rest of the module on the host
     is_microcontroller: bool = False
     # These replace the usual settings for such a core, where the user's flags or a repair have changed them.

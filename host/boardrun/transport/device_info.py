@@ -68,6 +68,7 @@ def _decode_target(message: pb.DeviceInfo) -> Target:
         message.arch,
         tuple(message.features),
         message.vector_bits,
+        memory_bytes=message.memory_bytes or None,
         is_offloaded=message.engine == "offload",
         is_microcontroller=message.is_microcontroller,
     )

@@ -50,6 +50,7 @@ class Architecture:
     word_bits: Literal[32, 64]
     elf_machine: int
     relative_relocation: int  # the number of its R_*_RELATIVE, the only relocation that IREE emits
+    has_faulty_routines: bool  # IREE's own, for what a core has no instruction for, hang or give wrong numbers
     stack_rules: StackRules | None = None  # with which the stack of a kernel is read from its code
 
     # Its cores. `features` has LLVM's name for each, and Linux's. Those that a compiler never uses by itself

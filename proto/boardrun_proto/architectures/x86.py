@@ -21,6 +21,7 @@ X86_64 = Architecture(
     word_bits=64,
     elf_machine=62,
     relative_relocation=8,
+    has_faulty_routines=False,
     features=_FEATURES,
     machines=("x86_64",),
     libraries="wheels",

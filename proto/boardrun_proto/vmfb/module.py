@@ -32,7 +32,7 @@ _FEATURES = re.compile(rb'cpu_features = "([^"]*)"')
 _CPU = re.compile(rb'\bcpu = "([^"]*)"')
 _THUMB_FORMAT = "embedded-elf-unknown"
 FORMATS_WITH_FAULTY_ROUTINES = [
-    f"embedded-elf-{each.iree_name}" for each in ARCHITECTURES.values() if each.word_bits == 32
+    f"embedded-elf-{each.iree_name}" for each in ARCHITECTURES.values() if each.has_faulty_routines
 ]
 _SEGMENT_ALIGNMENT = 64
 _LENGTH_BYTES = 4  # before the FlatBuffer

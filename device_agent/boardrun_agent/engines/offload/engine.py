@@ -59,6 +59,7 @@ class OffloadEngine:
             is_label_a_guess=core.has_linux or core.counter == "unknown",
             is_trial_intrusive=core.counter == "unknown",
             is_microcontroller=core.is_microcontroller,
+            ram_bytes=core.ram_bytes,
             bare_metal=not core.has_linux,
         )
 

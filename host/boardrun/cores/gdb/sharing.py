@@ -147,6 +147,7 @@ def shared_core(host: str, port: int, name: str, chip: Chip, queue: str) -> Iter
         counter="unknown",
         more_memory="name a larger ram=, if the chip has it",
         queue=queue,
+        ram_bytes=len(chip.ram),
         vector_bytes=chip.vector_bytes,
     )
     launcher(0, chip.cortex)  # now, so that a failure to build it is the caller's

@@ -91,6 +91,7 @@ def emulated_core(core: BareCore, ram_bytes: int, vlen: int | None = None) -> Of
         monitor="bare",
         counter="emulated",
         more_memory="raise ?memory=, up to 2G",
+        ram_bytes=memory << 20,
         has_qemu7_fault=release is not None and release < (8, 0),
     )
     return OffloadedCore(description, partial(_run_emulator, command, monitor))

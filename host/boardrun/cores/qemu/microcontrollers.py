@@ -46,7 +46,14 @@ def emulated_microcontroller(cpu: str, ram_bytes: int) -> OffloadedCore:
     programs.require({_PROGRAM: _PROGRAM})
     launcher(0, cortex)  # now, so that a failure to build it is the caller's
     cpuinfo = cortex_cpuinfo(f"{cortex.name}, emulated", cortex)
-    core = Core("cortex-m", cpuinfo, monitor="outside", counter="emulated", more_memory="raise ?memory=, up to 16M")
+    core = Core(
+        "cortex-m",
+        cpuinfo,
+        monitor="outside",
+        counter="emulated",
+        more_memory="raise ?memory=, up to 16M",
+        ram_bytes=ram_bytes,
+    )
     start = partial(_started, machine, Chip(cpu, range(machine.ram_end - ram_bytes, machine.ram_end)))
     return OffloadedCore(core, partial(run_monitor, cortex.name, start))
 

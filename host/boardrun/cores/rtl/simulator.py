@@ -81,6 +81,7 @@ def simulated_core(design: Design, ram_bytes: int, wait_states: int) -> Offloade
         counter="simulated",
         counter_note=f"{note}; usecs assume {CLOCK_HERTZ // 10**6} MHz",
         more_memory="raise ?memory=, up to 1G",
+        ram_bytes=ram_bytes,
     )
     launcher(0, None)  # now, so that a failure to build it is the caller's
     simulator = partial(Simulator, load_library(simulator_library(design)), ram_bytes, wait_states)

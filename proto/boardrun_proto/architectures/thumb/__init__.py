@@ -47,6 +47,7 @@ THUMB = Architecture(
     word_bits=32,
     elf_machine=40,
     relative_relocation=23,
+    has_faulty_routines=True,
     stack_rules=THUMB_STACK,
     features={name: name for name in cortex_m.FEATURES},
     return_zero=assemble_halves(0x2000, _RETURN),  # movs r0, 0
