@@ -23,7 +23,7 @@ from boardrun.links.address import parse_address
 from boardrun.links.endpoint import Caller
 from boardrun.links.labgrid import scheme
 from boardrun.links.labgrid.coordinator import CoordinatorStub, pb
-from boardrun.links.labgrid.messages import Place
+from boardrun.links.labgrid.messages import LabgridPlace
 from boardrun.transport.connecting import take
 from support import REPOSITORY, wait_until
 from support.agents import running_agent
@@ -109,7 +109,7 @@ def test_waiters_are_told_who_holds_it_and_served_in_order(lab, caplog):
         with boardrun.connect("labgrid:name=first"):
             with pytest.raises(boardrun.BusyError, match=r"within 0\.1 s: first is held by desk/ada"):
                 boardrun.connect("labgrid:board=pi", wait=0.1)
-            waiters, quitter = [], Caller()
+            waiters, quitter = [], Caller(wait=60)
             for caller in (Caller(wait=30), quitter, Caller(wait=30)):
                 waiters.append(threads.submit(take, parse_address("labgrid:board=pi"), caller))
                 wait_until(lambda: lab.reservations() == 1 + len(waiters))
@@ -311,7 +311,7 @@ def test_failures_say_why_and_hold_nothing(lab, boards, monkeypatch):
 )
 def test_a_tag_may_not_name_the_hosts_programs_or_files(tag):
     with pytest.raises(boardrun.InputError, match="without options"):
-        scheme._address_of(Place("place", tag, ""))
+        scheme._address_of(LabgridPlace("place", tag, ""))
 
 
 @pytest.mark.slow
@@ -331,18 +331,18 @@ def test_a_tag_cannot_send_the_callers_token_to_a_device_that_has_its_own(lab):
 def test_a_tag_brings_no_account_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("boardrun.toml").write_text('devices.pi.address = "ssh://pi@127.0.0.1?key=/keys/lab"')
-    assert scheme._address_of(Place("place", "ssh://pi@127.0.0.1", "")).options == {"key": "/keys/lab"}
+    assert scheme._address_of(LabgridPlace("place", "ssh://pi@127.0.0.1", "")).options == {"key": "/keys/lab"}
     for tag in ("ssh://root@127.0.0.1", "ssh://pi@127.0.0.1:2222"):
         with pytest.raises(boardrun.InputError, match="anyone can set a tag"):
-            scheme._address_of(Place("place", tag, ""))
+            scheme._address_of(LabgridPlace("place", tag, ""))
 
 
 def test_a_name_may_stand_for_any_address_but_another_place(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("boardrun.toml").write_text('devices.core.address = "qemu:armv7"\ndevices.loop.address = "labgrid:a=b"')
-    assert scheme._address_of(Place("place", "core", "")).text == "qemu:armv7"
+    assert scheme._address_of(LabgridPlace("place", "core", "")).text == "qemu:armv7"
     with pytest.raises(boardrun.InputError, match="board's own address"):
-        scheme._address_of(Place("place", "loop", ""))
+        scheme._address_of(LabgridPlace("place", "loop", ""))
 
 
 def test_what_is_missing_is_named(monkeypatch):

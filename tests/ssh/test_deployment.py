@@ -16,7 +16,7 @@ from click.testing import CliRunner
 
 import boardrun
 from boardrun.cli import main
-from boardrun.links.deployment.board import Board, Python
+from boardrun.links.deployment.board import ProbedBoard, Python
 from boardrun.links.deployment.bundle import Bundle
 from boardrun.links.deployment.installing import why_no_wheels
 from support import REPOSITORY, require_program, wait_until
@@ -153,7 +153,7 @@ def test_no_python(tmp_path):
     ],
 )
 def test_systems_that_the_wheels_do_not_fit(python, message):
-    assert message in why_no_wheels(Board("aarch64", python))
+    assert message in why_no_wheels(ProbedBoard("aarch64", python))
 
 
 @pytest.mark.parametrize(

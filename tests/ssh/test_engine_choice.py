@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import boardrun
-from boardrun.links.deployment.board import Board, Python
+from boardrun.links.deployment.board import ProbedBoard, Python
 from boardrun.links.deployment.engine_choice import choose_engine
 from support.agents import WHEEL_TOOLS
 from support.modules import FOUR, SQUARE
@@ -19,7 +19,7 @@ TOOLS = {"tools": "/opt/iree"}
 
 
 def board(machine, libraries=(), version=(3, 13)):
-    return Board(machine, Python("python3", version, 64, (2, 41)), libraries=frozenset(libraries))
+    return ProbedBoard(machine, Python("python3", version, 64, (2, 41)), libraries=frozenset(libraries))
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def board(machine, libraries=(), version=(3, 13)):
         (board("riscv64", GRPC), {}, "offload", "no tools=DIR"),
         (board("riscv64", {"grpc", "iree.runtime"}), TOOLS, "offload", "apt install python3-protobuf"),
         (board("riscv64", version=(3, 9)), TOOLS, "offload", "has Python 3.9"),
-        (Board("riscv64", None), TOOLS, "offload", "no python3"),
+        (ProbedBoard("riscv64", None), TOOLS, "offload", "no python3"),
         (board("armv7l", GRPC), TOOLS, "offload", "32-bit ARM"),
     ],
 )

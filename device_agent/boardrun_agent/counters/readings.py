@@ -15,7 +15,7 @@ _RASPBERRY_PI_FIRMWARE = tuple(f"/sys/devices/platform/{bus}/{bus}:firmware" for
 _SLOWED_NOW = 0b1111  # under-voltage, a capped clock, throttling, and the soft limit on temperature
 
 
-class Readings(NamedTuple):
+class SensorReadings(NamedTuple):
     governor: str | None
     hertz: float | None
     celsius: float | None
@@ -23,7 +23,7 @@ class Readings(NamedTuple):
     throttled: bool | None
 
 
-def take_readings(read: ReadText, cpus: Sequence[int]) -> Readings:
+def take_readings(read: ReadText, cpus: Sequence[int]) -> SensorReadings:
     """Of the fastest of `cpus`, or of all cores, which is the one that has just worked; and of the hottest sensor."""
     cpus = cpus or [int(cpu) for cpu in re.findall(r"^cpu([0-9]{1,4}) ", read("/proc/stat") or "", re.MULTILINE)]
     folders = [f"/sys/devices/system/cpu/cpu{cpu}/cpufreq" for cpu in cpus]
@@ -32,7 +32,7 @@ def take_readings(read: ReadText, cpus: Sequence[int]) -> Readings:
     policy = read(f"{folder}/scaling_governor") if folder else None
     governor = re.fullmatch(r"[\w-]{1,16}", (policy or "").strip(), re.ASCII)
     throttled = [*_throttled_by_cooling(read), *_throttled_by_raspberry_pi(read)]
-    return Readings(
+    return SensorReadings(
         governor[0] if governor else None,
         hertz or None,
         max(_temperatures(read), default=None),

@@ -60,7 +60,7 @@ class LoadRequest:
     threads: int
 
 
-class Value(NamedTuple):
+class TensorValue(NamedTuple):
     type: TensorType
     data: memoryview
 
@@ -75,18 +75,20 @@ class Program(Protocol):
 
     setup: BenchmarkSetup
 
-    def prepare(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], tuple[list[Value], Counts]]:
+    def prepare(
+        self, function: vmfb.Function, inputs: Sequence[TensorValue]
+    ) -> Callable[[], tuple[list[TensorValue], Counts]]:
         """For any number of calls. It holds the inputs, which are aligned to 64 bytes and may be written to."""
 
     def holds_inputs(self) -> bool:
         """Whether a live output or a global still refers to the last call's inputs."""
 
-    def repeater(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], Counts]:
+    def repeater(self, function: vmfb.Function, inputs: Sequence[TensorValue]) -> Callable[[], Counts]:
         """For a call that has just been made: makes it again on the same memory, with the least work around it."""
 
     def count_empty_call(self) -> Counts: ...
 
-    def trace(self, function: vmfb.Function, inputs: Sequence[Value]) -> Trace: ...
+    def trace(self, function: vmfb.Function, inputs: Sequence[TensorValue]) -> Trace: ...
 
 
 class Pace(NamedTuple):
@@ -98,7 +100,7 @@ class Pace(NamedTuple):
     has_deadline: bool  # the benchmark as a whole
 
 
-class Batch(Protocol):
+class CallBatch(Protocol):
     """Calls of one function, each with the inputs as they were given. They may wait, to be made back to back."""
 
     def add(self) -> None: ...
@@ -123,7 +125,7 @@ class RemoteProgram(Program, Protocol):
         It fails if the core is silent for `patience` seconds.
         """
 
-    def batch(self, function: vmfb.Function, inputs: Sequence[Value], pace: Pace) -> Batch | None:
+    def batch(self, function: vmfb.Function, inputs: Sequence[TensorValue], pace: Pace) -> CallBatch | None:
         """For a call that has just been made. None if the core cannot keep that pace by itself."""
 
 

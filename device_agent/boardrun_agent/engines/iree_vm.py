@@ -12,7 +12,7 @@ import iree.runtime as rt
 import numpy as np
 from iree.runtime import version
 
-from boardrun_agent.engines import VM_FLOATS, Value
+from boardrun_agent.engines import VM_FLOATS, TensorValue
 from boardrun_agent.engines.statuses import explain
 from boardrun_proto import dtypes, vmfb
 from boardrun_proto.dtypes import TensorType
@@ -57,13 +57,13 @@ class Vm:
         self._exports = {name: module.lookup_function(name) for name in header.functions}
 
     def prepare(
-        self, function: vmfb.Function, inputs: Sequence[Value], perform: Callable[[Work], T]
-    ) -> Callable[[], tuple[list[Value], T]]:
+        self, function: vmfb.Function, inputs: Sequence[TensorValue], perform: Callable[[Work], T]
+    ) -> Callable[[], tuple[list[TensorValue], T]]:
         """For any number of calls. `perform` must do the work of each, and may count it."""
         bind = self._bind(function, inputs)
         declared = list(enumerate(zip(function.result_codes, function.signature.outputs, strict=True)))
 
-        def call() -> tuple[list[Value], T]:
+        def call() -> tuple[list[TensorValue], T]:
             try:
                 results = rt.VmVariantList(len(declared))
                 outcome = perform(bind(results))
@@ -74,7 +74,7 @@ class Vm:
         return call
 
     def repeater(
-        self, function: vmfb.Function, inputs: Sequence[Value], perform: Callable[[Work], T]
+        self, function: vmfb.Function, inputs: Sequence[TensorValue], perform: Callable[[Work], T]
     ) -> Callable[[], T]:
         if function.is_async:
             return lambda: self.prepare(function, inputs, perform)()[1]
@@ -91,7 +91,7 @@ class Vm:
     def empty_call(self) -> Work:
         return partial(self._context.invoke, self._trivial_export, rt.VmVariantList(0), rt.VmVariantList(1))
 
-    def _bind(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[Any], Work]:
+    def _bind(self, function: vmfb.Function, inputs: Sequence[TensorValue]) -> Callable[[Any], Work]:
         """Returns a function from a list for the results to the work of one call."""
         types = [value.type for value in inputs]
         if types != self._last_types:
@@ -113,7 +113,7 @@ class Vm:
 
         return bind_afresh
 
-    def _arguments(self, function: vmfb.Function, inputs: Sequence[Value]) -> Any:
+    def _arguments(self, function: vmfb.Function, inputs: Sequence[TensorValue]) -> Any:
         self._lent, arguments = [], rt.VmVariantList(len(inputs) + 2)
         try:
             for code, value in zip(function.argument_codes, inputs, strict=True):
@@ -125,7 +125,7 @@ class Vm:
     def holds_inputs(self) -> bool:
         return any(array() is not None for array in self._lent)
 
-    def _push(self, arguments: Any, code: str, value: Value) -> None:
+    def _push(self, arguments: Any, code: str, value: TensorValue) -> None:
         dtype = dtypes.BY_NAME[value.type.dtype]
         if code in VM_FLOATS:
             arguments.push_float(np.frombuffer(value.data, VM_FLOATS[code]).item())
@@ -146,18 +146,18 @@ def _failure(function: vmfb.Function, error: Exception) -> Error:
     return explain(str(error), f"{function.signature.name} failed", ModelError, INVALID_ARGUMENT=InputError)
 
 
-def _take(results: Any, index: int, code: str, declared: Argument) -> Value:
+def _take(results: Any, index: int, code: str, declared: Argument) -> TensorValue:
     if code != "r":
         type_, number = TensorType(str(declared.dtype), ()), results.get_variant(index)
         raw = np.array(number, VM_FLOATS.get(code, "<i8")).tobytes()
-        return Value(type_, memoryview(raw)[: type_.byte_size])
+        return TensorValue(type_, memoryview(raw)[: type_.byte_size])
     view = results.get_as_ref(index).deref(rt.HalBufferView, True)
     if view is None or view.element_type not in dtypes.BY_IREE_CODE:
         raise ModelError(f'output {index} ("{declared.name}") is not a tensor of a dtype that can cross to the host')
     type_ = dtypes.tensor_type(dtypes.BY_IREE_CODE[view.element_type].name, tuple(view.shape))
     if not type_.byte_size:
-        return Value(type_, memoryview(b""))
-    return Value(type_, view.map().asarray([type_.byte_size], _BYTE).data)
+        return TensorValue(type_, memoryview(b""))
+    return TensorValue(type_, view.map().asarray([type_.byte_size], _BYTE).data)
 
 
 def read_parameters(scope: str, path: Path) -> Any:

@@ -16,7 +16,7 @@ from boardrun_agent.queue.agent_queue import Occupancy, Queue, Ticket
 from boardrun_agent.server.survey import BoardFiles, survey
 from boardrun_agent.session.batches import FramingError, Inbox, answer, answer_batches
 from boardrun_agent.session.cancelling import Canceller
-from boardrun_agent.session.session import Session
+from boardrun_agent.session.session import AgentSession
 from boardrun_agent.storage.store import Store
 from boardrun_agent.util import limits, memory
 from boardrun_agent.util.recent_log import RECENT_LOG
@@ -135,7 +135,7 @@ class AgentService:
                 return
             log.info("%s took the device", client)
             try:
-                with closing(Session(self._workers, self._store, inbox)) as session:
+                with closing(AgentSession(self._workers, self._store, inbox)) as session:
                     context.add_callback(session.canceller.end)
                     info = self._describe(self._queue.occupancy(), may_measure=True)
                     info.session = secrets.randbits(63) + 1

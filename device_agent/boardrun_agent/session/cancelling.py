@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from boardrun_agent.session.model import Model
-from boardrun_agent.session.prepared_call import PreparedCall
+from boardrun_agent.session.model import SessionModel
+from boardrun_agent.session.prepared_call import LaidOutCall
 from boardrun_proto.errors import CancelledError, Error
 
 T = TypeVar("T")
@@ -19,7 +19,7 @@ class Canceller:
         self._lock = threading.Lock()
         self._cancelled: set[int] = set()
         self._batch = 0
-        self._model: Model | None = None
+        self._model: SessionModel | None = None
         self.has_ended = False
 
     def cancel(self, batches: Iterable[int]) -> None:
@@ -33,7 +33,7 @@ class Canceller:
             self.has_ended = True
             self._stop_if_cancelled()
 
-    def perform(self, batch: int, model: Model, work: Callable[..., T], call: PreparedCall | None = None) -> T:
+    def perform(self, batch: int, model: SessionModel, work: Callable[..., T], call: LaidOutCall | None = None) -> T:
         """Calls `work`, with `call` if there is one. It ends in CancelledError if the batch is cancelled."""
         with self._lock:
             self._batch = batch

@@ -9,11 +9,11 @@ from boardrun_agent.counters import Trace
 from boardrun_agent.engines import LoadRequest, SetupError
 from boardrun_agent.session.batches import Answer
 from boardrun_agent.session.core_copies import CoreCopies
-from boardrun_agent.session.prepared_call import Input, Output, PreparedCall
+from boardrun_agent.session.prepared_call import Input, LaidOutCall, Output
 from boardrun_agent.workers.arena import Arena
 from boardrun_agent.workers.benchmark_loop import Measured, Schedule
 from boardrun_agent.workers.pool import Worker, WorkerLostError, WorkerPool
-from boardrun_agent.workers.serve import REPEAT, AskKept, BenchmarkCall, Call, Called, Share, TracedCall
+from boardrun_agent.workers.serve import REPEAT, AskKept, BenchmarkCall, Called, Share, TracedCall, WorkerCall
 from boardrun_proto import messages as pb
 from boardrun_proto import signature as signatures
 from boardrun_proto.errors import ConnectError, CrashError, DeadlineError, InputError, ModelError
@@ -27,7 +27,7 @@ _RESET_REMEDY = (
 )
 
 
-class Model:
+class SessionModel:
     """Owns `pins`, which keep its files in the store for a restart after a crash."""
 
     def __init__(self, workers: WorkerPool, load: LoadRequest, pins: ExitStack, copies: CoreCopies) -> None:
@@ -36,7 +36,7 @@ class Model:
         self._worker: Worker | None = None
         self._arena = Arena.create()
         self._arena_is_spent = False  # the module kept an input there, or it is far too large
-        self.prepared: PreparedCall | None = None
+        self.prepared: LaidOutCall | None = None
         self.outputs: Sequence[Output] | None = None
         self._interrupted = False
         self._has_state = False  # a call may have changed a global since the model was loaded or reset
@@ -71,15 +71,15 @@ class Model:
             self._stop_worker()
             raise
 
-    def prepare(self, request: pb.Run, signature: Signature, inputs: Sequence[Input]) -> PreparedCall:
+    def prepare(self, request: pb.Run, signature: Signature, inputs: Sequence[Input]) -> LaidOutCall:
         self.prepared = None  # the worker holds one call at a time
         if self._arena_is_spent:
             self._arena.close()
             self._arena, self._arena_is_spent = Arena.create(), False
-        return PreparedCall(request, signature, inputs, self._arena)
+        return LaidOutCall(request, signature, inputs, self._arena)
 
-    def run(self, call: PreparedCall) -> Answer:
-        called: Called = self._request(call, REPEAT if call.is_sent else Call(call.signature.name, call.slots))
+    def run(self, call: LaidOutCall) -> Answer:
+        called: Called = self._request(call, REPEAT if call.is_sent else WorkerCall(call.signature.name, call.slots))
         (_, _, is_kept), _, _, usecs, _ = called
         self._note_use(call, is_kept)
         if not call.is_sent:
@@ -92,7 +92,7 @@ class Model:
             self.prepared, call.is_sent = call, True
         return answer
 
-    def benchmark(self, call: PreparedCall, schedule: Schedule) -> tuple[Measured, float | None]:
+    def benchmark(self, call: LaidOutCall, schedule: Schedule) -> tuple[Measured, float | None]:
         """Also returns the time of that function's first call, if its inputs had the same types."""
         function, types = call.signature.name, [each.type for each in call.inputs]
         measured: Measured = self._request(call, BenchmarkCall(function, call.slots, schedule))
@@ -100,7 +100,7 @@ class Model:
         first, usecs = self._first_calls.setdefault(function, (types, measured.first_call.usecs))
         return measured, usecs if first == types else None
 
-    def trace(self, call: PreparedCall) -> Trace:
+    def trace(self, call: LaidOutCall) -> Trace:
         self._arena_is_spent = True  # it does not say what it kept
         trace: Trace = self._request(call, TracedCall(call.signature.name, call.slots))
         self._note_use(call, False)
@@ -140,7 +140,7 @@ class Model:
         self._stop_worker()
         self._interrupted, self.outputs = False, None
 
-    def note_stopped(self, call: PreparedCall | None) -> str:
+    def note_stopped(self, call: LaidOutCall | None) -> str:
         """Records what a call that was stopped part way has spoiled, and returns the sentences that tell the user."""
         if self._has_state:
             model = f"This module's globals were lost, so it refuses further calls. {_RESET_REMEDY}."
@@ -148,7 +148,7 @@ class Model:
             model = "This module's globals were lost, but no earlier call had changed them, so the next call works."
         return f"{model} Other models and {self._note_spoiled_tensors(call)}"
 
-    def _note_spoiled_tensors(self, call: PreparedCall | None) -> str:
+    def _note_spoiled_tensors(self, call: LaidOutCall | None) -> str:
         mutable = {given.memory for given in call.inputs if given.in_place} if call else set()
         were_on_core = bool(mutable & self.copies.dropped)
         updated = self._updated_in_place(call) if call else set()
@@ -164,13 +164,13 @@ class Model:
             return "tensors are untouched, but this call's mutable inputs may be partly written"
         return "device tensors are untouched"
 
-    def _updated_in_place(self, call: PreparedCall) -> set[int]:
+    def _updated_in_place(self, call: LaidOutCall) -> set[int]:
         """Returns the numbers of the mutable tensors that a call updates. A module from elsewhere may update any."""
         function = self.module.functions[call.signature.name]
         indices = function.updated_inputs if function.is_stamped else range(len(call.inputs))
         return {call.inputs[index].memory for index in indices if call.inputs[index].in_place}
 
-    def _note_failed(self, call: PreparedCall) -> list[str]:
+    def _note_failed(self, call: LaidOutCall) -> list[str]:
         """Records what a failed call may have half updated, and returns the sentences that tell the user.
 
         The checks that boardrun compiles into a model can fail between two of its updates.
@@ -196,7 +196,7 @@ class Model:
         self._arena.close()
         self._pins.close()
 
-    def _request(self, call: PreparedCall, request: Call | None) -> Any:
+    def _request(self, call: LaidOutCall, request: WorkerCall | None) -> Any:
         if self._worker is None or self._worker.is_lost:
             if self._has_state:
                 raise ModelError(
@@ -237,12 +237,12 @@ class Model:
         except WorkerLostError:
             return True  # the next request loses them
 
-    def _note_use(self, call: PreparedCall, is_kept: bool) -> None:
+    def _note_use(self, call: LaidOutCall, is_kept: bool) -> None:
         if not self.module.functions[call.signature.name].is_stateless:
             self._has_state = True
         self._note_copies(call, is_kept)
 
-    def _note_copies(self, call: PreparedCall, is_kept: bool) -> None:
+    def _note_copies(self, call: LaidOutCall, is_kept: bool) -> None:
         if self._is_remote:
             self.copies.note_use([given.memory for given in call.inputs if given.in_place], are_kept=is_kept)
 

@@ -27,7 +27,7 @@ class Output(NamedTuple):
     fetched: Answer  # to GetOutput; valid until the model's next call
 
 
-class PreparedCall:
+class LaidOutCall:
     """It has views of the arena and of device memory, so it must be dropped with either."""
 
     def __init__(self, request: pb.Run, signature: Signature, inputs: Sequence[Input], arena: Arena) -> None:

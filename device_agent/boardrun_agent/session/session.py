@@ -12,8 +12,8 @@ from boardrun_agent.session.allocations import Allocations, check_unused
 from boardrun_agent.session.batches import Answer, Inbox, answer
 from boardrun_agent.session.cancelling import Canceller
 from boardrun_agent.session.core_copies import CoreCopies
-from boardrun_agent.session.model import Model
-from boardrun_agent.session.prepared_call import Input, PreparedCall
+from boardrun_agent.session.model import SessionModel
+from boardrun_agent.session.prepared_call import Input, LaidOutCall
 from boardrun_agent.storage.store import Store
 from boardrun_agent.util import memory
 from boardrun_agent.workers.pool import WorkerPool
@@ -28,12 +28,12 @@ T = TypeVar("T")
 _DONE = answer()
 
 
-class Session:
+class AgentSession:
     """One thread performs the operations. Others may use only `canceller`."""
 
     def __init__(self, workers: WorkerPool, store: Store, inbox: Inbox) -> None:
         self._workers, self._store, self._inbox = workers, store, inbox
-        self._models: dict[int, Model] = {}
+        self._models: dict[int, SessionModel] = {}
         self._memory = Allocations(workers.facts.max_mutable_allocations)
         self._awaiting_load = ExitStack()  # pins the files that the next LoadModel is likely to name
         self.canceller = Canceller()
@@ -83,7 +83,7 @@ class Session:
             warnings = check_fit(module, facts.cpu, check_target=not request.skip_target_check)
             _check_parameters(module, parameters)
             load = LoadRequest(path, module, parameters, max(request.threads, 1))
-            model = Model(self._workers, load, pins.pop_all(), CoreCopies(self._memory.lost))
+            model = SessionModel(self._workers, load, pins.pop_all(), CoreCopies(self._memory.lost))
             self._models[request.model] = model
         try:
             self.canceller.perform(self._inbox.batch_number, model, model.reset)
@@ -136,14 +136,14 @@ class Session:
         model = self._model(request.call.model)
         return measurements.encode_profile(self._measure(model, request.call, model.trace))
 
-    def _measure(self, model: Model, request: pb.Run, work: Callable[[PreparedCall], T]) -> T:
+    def _measure(self, model: SessionModel, request: pb.Run, work: Callable[[LaidOutCall], T]) -> T:
         model.outputs = None
         call = self._prepare(model, request, in_place=False)
         self._settle_for(model, call)
         call.copy_inputs(self._inbox)
         return self.canceller.perform(self._inbox.batch_number, model, work, call)
 
-    def _prepare(self, model: Model, request: pb.Run, *, in_place: bool) -> PreparedCall:
+    def _prepare(self, model: SessionModel, request: pb.Run, *, in_place: bool) -> LaidOutCall:
         function = model.module.function(request.function)
         inputs = [Input(wire.decode_tensor(given.tensor), None, given.memory) for given in request.inputs]
         inputs = inputs or model.inputs_set_for(function.signature)
@@ -154,7 +154,7 @@ class Session:
                 inputs[index] = given._replace(data=data, in_place=shared)
         return model.prepare(request, function.signature, inputs)
 
-    def _settle_for(self, model: Model, call: PreparedCall) -> None:
+    def _settle_for(self, model: SessionModel, call: LaidOutCall) -> None:
         """Fetches mutable tensors from the cores that have their newest bytes, unless the call uses them there."""
         if not self._memory.mutable:
             return
@@ -169,7 +169,7 @@ class Session:
             self._memory.check_intact(number)
 
     def _settle(
-        self, number: int, *, will_change: bool, but: Model | None = None, timeout: float | None = None
+        self, number: int, *, will_change: bool, but: SessionModel | None = None, timeout: float | None = None
     ) -> None:
         for model in self._models.values():
             if model is not but:
@@ -204,7 +204,7 @@ class Session:
         self._memory.check_intact(request.memory)
         return answer(self._memory.span(request.memory, request.offset, request.size))
 
-    def _model(self, number: int) -> Model:
+    def _model(self, number: int) -> SessionModel:
         if number not in self._models:
             raise InputError(f"model {number} was unloaded, or never loaded")
         return self._models[number]
@@ -217,6 +217,6 @@ def _check_parameters(module: vmfb.Module, scopes: Collection[str]) -> None:
         raise ModelError("the module reads its weights from parameter files; give parameters={SCOPE: FILE}")
 
 
-_METHODS: dict[str, Callable[[Session, Any], Answer | None]] = {
-    kind: getattr(Session, f"_{kind}") for kind in wire.OPERATION_NAMES
+_METHODS: dict[str, Callable[[AgentSession, Any], Answer | None]] = {
+    kind: getattr(AgentSession, f"_{kind}") for kind in wire.OPERATION_NAMES
 }

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from boardrun_agent.engines import Value
+from boardrun_agent.engines import TensorValue
 from boardrun_agent.util import memory
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
@@ -72,7 +72,7 @@ class Arena:
         self.reserve(size)
         return self._mapped[:size]
 
-    def append(self, values: Sequence[Value], start: int) -> list[tuple[str, tuple[int, ...], int]]:
+    def append(self, values: Sequence[TensorValue], start: int) -> list[tuple[str, tuple[int, ...], int]]:
         """Copies tensors in, as `lay_out` places them. Returns the dtype, shape and offset of each."""
         places = []
         for type_, data in values:

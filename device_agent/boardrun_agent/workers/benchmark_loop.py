@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from boardrun_agent.counters import Counts
-from boardrun_agent.counters.readings import Readings, busy_seconds, take_readings
-from boardrun_agent.engines import Batch, Pace, Program, RemoteProgram, SetupError, Value
+from boardrun_agent.counters.readings import SensorReadings, busy_seconds, take_readings
+from boardrun_agent.engines import CallBatch, Pace, Program, RemoteProgram, SetupError, TensorValue
 from boardrun_agent.util import memory
 from boardrun_proto import vmfb
 from boardrun_proto.benchmarking import time_limit
@@ -46,13 +46,13 @@ class Measured:
     first_call: Counts
     empty_call: Counts
     peak_memory_bytes: int | None
-    before: Readings
-    after: Readings
+    before: SensorReadings
+    after: SensorReadings
     busy_cores: float | None
 
 
-def measure(program: Program, function: vmfb.Function, inputs: Sequence[Value], schedule: Schedule) -> Measured:
-    def look() -> tuple[Readings, float | None, float]:
+def measure(program: Program, function: vmfb.Function, inputs: Sequence[TensorValue], schedule: Schedule) -> Measured:
+    def look() -> tuple[SensorReadings, float | None, float]:
         return take_readings(setup.read_text, schedule.cpus), _others_seconds(program), clock()
 
     setup, clock = program.setup, time.monotonic
@@ -125,7 +125,7 @@ def _median_usecs(calls: Sequence[Counts]) -> float:
     return sorted(call.usecs for call in calls)[len(calls) // 2]
 
 
-def _add(batch: Batch, most: int, is_enough: Callable[[int], bool]) -> int:
+def _add(batch: CallBatch, most: int, is_enough: Callable[[int], bool]) -> int:
     count = 0
     while count < most and not is_enough(count):
         batch.add()
@@ -152,7 +152,9 @@ class _DirectCalls:
         return made
 
 
-def _calls(program: Program, function: vmfb.Function, inputs: Sequence[Value], schedule: Schedule) -> Iterator[Counts]:
+def _calls(
+    program: Program, function: vmfb.Function, inputs: Sequence[TensorValue], schedule: Schedule
+) -> Iterator[Counts]:
     """Each call gets the inputs as they were given, since a module may write to them."""
     pauses = itertools.chain([0], itertools.repeat(schedule.cooldown))
 
@@ -189,9 +191,9 @@ def _calls(program: Program, function: vmfb.Function, inputs: Sequence[Value], s
             yield repeat()
 
 
-def _copy(inputs: Sequence[Value]) -> list[Value]:
+def _copy(inputs: Sequence[TensorValue]) -> list[TensorValue]:
     # With a spare page, as in an arena.
-    copies = [Value(type_, memory.allocate(len(data) + mmap.PAGESIZE)[: len(data)]) for type_, data in inputs]
+    copies = [TensorValue(type_, memory.allocate(len(data) + mmap.PAGESIZE)[: len(data)]) for type_, data in inputs]
     for copy, given in zip(copies, inputs, strict=True):
         copy.data[:] = given.data
     return copies

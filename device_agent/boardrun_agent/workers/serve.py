@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from boardrun_agent.counters import KernelCounts
-from boardrun_agent.engines import Engine, LoadRequest, Program, RemoteProgram, Value
+from boardrun_agent.engines import Engine, LoadRequest, Program, RemoteProgram, TensorValue
 from boardrun_agent.workers.arena import Arena, Slot, lay_out
 from boardrun_agent.workers.benchmark_loop import Schedule, measure
 from boardrun_agent.workers.pipe import Pipe
@@ -47,18 +47,18 @@ class AskKept:
 
 
 @dataclass(frozen=True)
-class Call:
+class WorkerCall:
     function: str
     inputs: Sequence[Slot]
 
 
 @dataclass(frozen=True)
-class BenchmarkCall(Call):
+class BenchmarkCall(WorkerCall):
     schedule: Schedule
 
 
 @dataclass(frozen=True)
-class TracedCall(Call):
+class TracedCall(WorkerCall):
     pass
 
 
@@ -111,8 +111,10 @@ def serve(agent: Pipe, engine: Engine) -> None:
             agent.send(error)
 
 
-def _prepare(program: Program, function: vmfb.Function, call: Call, memories: dict[int, Arena]) -> Callable[[], object]:
-    inputs, arena = [Value(slot.type, memories[slot.memory].view(slot)) for slot in call.inputs], memories[0]
+def _prepare(
+    program: Program, function: vmfb.Function, call: WorkerCall, memories: dict[int, Arena]
+) -> Callable[[], object]:
+    inputs, arena = [TensorValue(slot.type, memories[slot.memory].view(slot)) for slot in call.inputs], memories[0]
     if isinstance(call, BenchmarkCall):
         return partial(measure, program, function, inputs, call.schedule)
     if isinstance(call, TracedCall):

@@ -16,7 +16,7 @@ from boardrun.lab.recovery import Board, Mishap
 from boardrun.lab.scheduler import BOARD_FAULTS, Scheduler
 from boardrun.lab.suite_file import CaseSpec, Suite
 from boardrun.links.endpoint import Caller
-from boardrun.links.inventory import Entry
+from boardrun.links.inventory import InventoryEntry
 from boardrun.results.case import Case, message_of
 from boardrun.tensors.arrays import Array
 from boardrun.transport.device_info import DeviceInfo
@@ -89,12 +89,12 @@ class Dispatch(Closable):
     def _schedule(
         self,
         jobs: Mapping[str, Mapping[Job, str]],
-        work: Callable[[Job, Entry, Session], object],
+        work: Callable[[Job, InventoryEntry, Session], object],
         turn: AbstractContextManager[object] = _AT_ONCE,
     ) -> Scheduler[Job, Any]:
         """Each job, and each board's compiling, is done inside `turn`."""
 
-        def work_aloud(job: Job, board: Entry, session: Session) -> object:
+        def work_aloud(job: Job, board: InventoryEntry, session: Session) -> object:
             with turn, notices_about(f"{self._suite.cases[job.at].name} on {board.name}"):
                 return work(job, board, session)
 
@@ -112,7 +112,7 @@ class Dispatch(Closable):
     def _run_reference(self, jobs: Sequence[Job]) -> dict[int, Exception]:
         """Returns the cases for which it gave no outputs."""
 
-        def record(job: Job, board: Entry, session: Session) -> None:
+        def record(job: Job, board: InventoryEntry, session: Session) -> None:
             outputs = self._runner.reference_outputs(cases[job.at], session)
             (self._folder / str(job.at)).write_bytes(pickle.dumps(outputs))
             self._references[job.at] = board.identity
@@ -127,7 +127,7 @@ class Dispatch(Closable):
                         failures[job.at] = kind(f"the reference, {reference}, gave no outputs: {error}")
         return failures
 
-    def _run(self, job: Job, board: Entry, session: Session) -> Ran:
+    def _run(self, job: Job, board: InventoryEntry, session: Session) -> Ran:
         suite, spec, tensors = self._suite, self._suite.cases[job.at], dict[str, Array]()
         error: Exception | None = None
         # A board may stand here under the name that another device of the suite gives it.

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from boardrun.links.endpoint import Caller
-from boardrun.links.inventory import Entry
+from boardrun.links.inventory import InventoryEntry
 from boardrun.results.labels import now
 from boardrun.transport.connecting import ask, take
 from boardrun.transport.device_info import DeviceInfo
@@ -41,7 +41,7 @@ class Mishap:
 class Board:
     """One thread connects and tells it how its cases went. Any may read its state."""
 
-    def __init__(self, entry: Entry, caller: Caller, note_absence: Callable[[], None]) -> None:
+    def __init__(self, entry: InventoryEntry, caller: Caller, note_absence: Callable[[], None]) -> None:
         self.entry, self.devices, self.is_away = entry, list[str](), False
         self._caller, self._note_absence = caller, note_absence
         self._events: list[str] = []

@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 
 from boardrun.lab.recovery import Board
 from boardrun.links.endpoint import Attempt, Caller
-from boardrun.links.inventory import Entry
+from boardrun.links.inventory import InventoryEntry
 from boardrun.transport.device_info import DeviceInfo
 from boardrun.transport.session import Session
 from boardrun.util.closable import Closable
@@ -49,8 +49,8 @@ class Scheduler(Closable, Generic[Job, Outcome]):
     def __init__(
         self,
         jobs: Mapping[str, Mapping[Job, str]],
-        boards: Mapping[str, Sequence[Entry]],
-        work: Callable[[Job, Entry, Session], Outcome],
+        boards: Mapping[str, Sequence[InventoryEntry]],
+        work: Callable[[Job, InventoryEntry, Session], Outcome],
         prepare: Callable[[Sequence[Job], DeviceInfo], None],
         caller: Caller,
     ) -> None:

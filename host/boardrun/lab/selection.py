@@ -3,7 +3,7 @@
 import fnmatch
 from collections.abc import Mapping, Sequence
 
-from boardrun.links.inventory import Entry
+from boardrun.links.inventory import InventoryEntry
 from boardrun.util.config_files import quote
 from boardrun_proto.errors import InputError
 
@@ -22,8 +22,8 @@ def choose_cases(names: Sequence[str], patterns: Sequence[str]) -> set[str]:
 
 
 def choose_devices(
-    devices: Sequence[str], boards: Mapping[str, Sequence[Entry]], wanted: Sequence[str]
-) -> dict[str, list[Entry]]:
+    devices: Sequence[str], boards: Mapping[str, Sequence[InventoryEntry]], wanted: Sequence[str]
+) -> dict[str, list[InventoryEntry]]:
     """With their boards. A name is one of the devices, or else one board of a tag among them."""
     known = list(dict.fromkeys([*devices, *(entry.name for device in devices for entry in boards[device])]))
     for name in wanted:

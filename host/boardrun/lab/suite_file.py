@@ -18,7 +18,7 @@ from boardrun.compiler.recipe import RECIPE_VERSION
 from boardrun.compiler.sources import declared_inputs, is_source
 from boardrun.lab.selection import choose_cases, choose_devices
 from boardrun.links.address import parse_address
-from boardrun.links.inventory import Entry, anchored, read_inventory
+from boardrun.links.inventory import InventoryEntry, anchored, read_inventory
 from boardrun.tensors.dimensions import dynamic_dimensions
 from boardrun.tensors.reading import named_files
 from boardrun.util.config_files import Section, quote, read_document
@@ -112,7 +112,7 @@ class Suite:
     reference: str | None
     baseline: Path | None
     threshold: float | None
-    boards: Mapping[str, Sequence[Entry]]
+    boards: Mapping[str, Sequence[InventoryEntry]]
     """For each of the devices and the reference, the boards that can stand for it."""
     case_files: Mapping[str, tuple[str, Mapping[Path, object]]]
     """For each case, a digest of its settings and files, and the state in which each file was."""
@@ -137,7 +137,7 @@ class Suite:
     def locate(self, name: str) -> Path:
         return self.path.parent / os.path.expanduser(name)
 
-    def fingerprint(self, case: CaseSpec, board: Entry) -> str:
+    def fingerprint(self, case: CaseSpec, board: InventoryEntry) -> str:
         """It changes with anything that the result depends on. It is empty if a file has changed since it was read."""
         digest, stamps = self.case_files[case.name]
         if any(_stamp(path) != stamp for path, stamp in stamps.items()):
@@ -169,7 +169,7 @@ def read_suite(
         if address.needs_inventory:
             boards[name] = inventory(f"suite {path}: devices").select(address)
         else:
-            boards[name] = [Entry(address.text, anchored(address, path.parent))]
+            boards[name] = [InventoryEntry(address.text, anchored(address, path.parent))]
     digests: dict[str, tuple[str, dict[Path, object]]] = {}
     baseline = path.parent / os.path.expanduser(file.baseline) if file.baseline else None
     devices = choose_devices(file.devices, boards, only_devices)

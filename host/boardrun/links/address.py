@@ -33,7 +33,8 @@ class Address:
     def is_name(self) -> bool:
         """Whether it is the name of an entry of the inventory."""
         is_bare_scheme = self.scheme in IREE_DRIVERS or (self.traits is not UNKNOWN and self.scheme == self.traits.form)
-        return not {":", "?"} & set(self.text) and not is_bare_scheme
+        has_punctuation = ":" in self.text or "?" in self.text
+        return not has_punctuation and not is_bare_scheme
 
     @property
     def needs_inventory(self) -> bool:

@@ -56,7 +56,7 @@ class _InventoryFile(Section):
 
 
 @dataclass(frozen=True)
-class Entry:
+class InventoryEntry:
     name: str
     address: Address
     tags: tuple[str, ...] = ()
@@ -74,9 +74,9 @@ class Entry:
 @dataclass(frozen=True)
 class Inventory:
     path: Path
-    entries: Mapping[str, Entry]
+    entries: Mapping[str, InventoryEntry]
 
-    def select(self, wanted: Address) -> list[Entry]:
+    def select(self, wanted: Address) -> list[InventoryEntry]:
         """The entry of a name, or those with a tag."""
         if wanted.is_name:
             found = [entry for name, entry in self.entries.items() if name == _plain(wanted.text)]
@@ -99,9 +99,12 @@ def read_inventory(purpose: str) -> Inventory:
     else:
         path = _find(purpose)
         _check_owner(path)
-    devices, folder = read_document(path, _InventoryFile, "inventory").devices, path.parent
+    devices = read_document(path, _InventoryFile, "inventory").devices
+    folder = path.parent
     entries = (
-        Entry(name, anchored(parse_address(device.address), folder), tuple(device.tags), tuple(device.recover), folder)
+        InventoryEntry(
+            name, anchored(parse_address(device.address), folder), tuple(device.tags), tuple(device.recover), folder
+        )
         for name, device in devices.items()
     )
     return Inventory(path, {entry.name: entry for entry in entries})

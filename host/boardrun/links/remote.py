@@ -27,8 +27,8 @@ def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
             "localhost, 127.0.0.1 and [::1]",
             remedy="use grpcs:// or ssh://, or a tunnel that starts on this host",
         )
-    ca = tls and (caller.ca or address.options.get("ca") or os.environ.get("BOARDRUN_CA"))
-    certificates = _certificates(ca) if ca else None
+    ca = caller.ca or address.options.get("ca") or os.environ.get("BOARDRUN_CA")
+    certificates = _certificates(ca) if tls and ca else None
     token = _token(address, caller)
     try:
         target = grpc_target(host, port, only_loopback=not tls)

@@ -30,7 +30,8 @@ def grpc_target(host: str, port: int, *, only_loopback: bool) -> str:
 def _as_ipv6(address: tuple[object, ...]) -> str:
     if len(address) == 2:
         return f"::ffff:{address[0]}"
-    number, interface = str(address[0]).partition("%")[0], address[3]
+    number = str(address[0]).partition("%")[0]
+    interface = address[3]
     return f"{number}%25{interface}" if interface else number
 
 

@@ -12,7 +12,8 @@ from boardrun_proto import frames
 from boardrun_proto import messages as pb
 from boardrun_proto.errors import ConnectError, CredentialsError, UnreachableError
 
-_CONNECT_SECONDS, _CANCEL_SECONDS = 20, 3
+_CONNECT_SECONDS = 20
+_CANCEL_SECONDS = 3
 _SILENCE = re.compile(r"refused|timed? ?out|deadline|no route|unreachable|is down|resolv", re.IGNORECASE)
 _OPTIONS = (
     *frames.KEEPALIVE_OPTIONS,
@@ -75,7 +76,8 @@ class Channel:
         return call(requests, metadata=self._metadata)
 
     def explain(self, error: grpc.RpcError, *, connected: bool) -> ConnectError:
-        code, details = error.code(), error.details()
+        code = error.code()
+        details = error.details()
         if code == grpc.StatusCode.UNAUTHENTICATED:
             return CredentialsError(f"{self.name} refused the token", remedy="use the one in the agent's token file")
         if code == grpc.StatusCode.UNIMPLEMENTED:

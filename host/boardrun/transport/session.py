@@ -21,7 +21,9 @@ class Session(Closable):
     """Owns the stream, and `owned`: all that was started for it. A Device, and its models and tensors, share one."""
 
     def __init__(self, stream: Stream, address: Address, info: DeviceInfo, owned: ExitStack) -> None:
-        self.stream, self.address, self.info = stream, address, info
+        self.stream = stream
+        self.address = address
+        self.info = info
         # Also runs at exit, or once nothing uses the session.
         self._closer = weakref.finalize(self, owned.close)
         # Is given the model's Origin, the function, the types of its inputs, and each Result or Benchmark.
@@ -65,7 +67,9 @@ class Handle:
     """Owns one model or allocation, until it is released or collected."""
 
     def __init__(self, session: Session, number: int, release: pb.Operation) -> None:
-        self.session, self.number, self._release = session, number, release
+        self.session = session
+        self.number = number
+        self._release = release
         self._finalizer = weakref.finalize(self, session.stream.garbage.append, release)
         self.is_live = True
 

@@ -75,7 +75,8 @@ class Batch:
         while data:
             target = self._unfilled.popleft()
             size = min(len(target), len(data))
-            target[:size], data = data[:size], data[size:]
+            target[:size] = data[:size]
+            data = data[size:]
             if size < len(target):
                 self._unfilled.appendleft(target[size:])
         return not self._unfilled and (self.error is not None or len(self.results) >= self._size)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from boardrun.cores.linux import install_monitor
 from boardrun.links.address import parse_address
-from boardrun.links.deployment.board import Board, probe
+from boardrun.links.deployment.board import ProbedBoard, probe
 from boardrun.links.deployment.deploying import deploy_agent
 from boardrun.links.deployment.engine_choice import choose_engine
 from boardrun.links.deployment.installing import install
@@ -75,7 +75,7 @@ def deploy(address: str, *, service: bool = False, listen: str | None = None, re
 
 
 @contextmanager
-def _on_board(text: str) -> Iterator[tuple[Mapping[str, str], Shell, Board]]:
+def _on_board(text: str) -> Iterator[tuple[Mapping[str, str], Shell, ProbedBoard]]:
     """Owns the board's shell, and yields it with the options of its address and with what the board has."""
     address = parse_address(text)
     forms = " or ".join(f"{name}://" for name, scheme in SCHEMES.items() if scheme.has_shell)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from boardrun.links.endpoint import Caller
-from boardrun.links.inventory import Entry, read_inventory
+from boardrun.links.inventory import InventoryEntry, read_inventory
 from boardrun.results.tables import Block, Table, Tabular
 from boardrun.transport.connecting import ask
 from boardrun.transport.device_info import DeviceInfo
@@ -66,7 +66,7 @@ def devices() -> DeviceStates:
         return DeviceStates(inventory.path, tuple(threads.map(_state_of, inventory.entries.values())))
 
 
-def _state_of(entry: Entry) -> DeviceState:
+def _state_of(entry: InventoryEntry) -> DeviceState:
     identity = entry.name, entry.address.text, entry.tags
     try:
         info = ask(entry.address, Caller())

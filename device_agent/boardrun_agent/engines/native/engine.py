@@ -12,7 +12,7 @@ from iree import _runtime_libs
 from boardrun_agent.counters import BenchmarkSetup, Counts, Trace, emulation
 from boardrun_agent.counters.local_setup import LocalSetup
 from boardrun_agent.counters.meter import Meter
-from boardrun_agent.engines import EngineSettings, Facts, LoadRequest, Program, Value
+from boardrun_agent.engines import EngineSettings, Facts, LoadRequest, Program, TensorValue
 from boardrun_agent.engines.iree_vm import IREE_VERSION, Vm, read_parameters
 from boardrun_agent.engines.tools.iree_tools import ModuleTools
 from boardrun_agent.util.cpu import detect_cpu
@@ -51,19 +51,21 @@ class _NativeProgram:
         driver = "local-task" if request.threads > 1 else "local-sync"
         self._vm, self._count = Vm(request.module, image, parameters, driver), meter.count
 
-    def prepare(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], tuple[list[Value], Counts]]:
+    def prepare(
+        self, function: vmfb.Function, inputs: Sequence[TensorValue]
+    ) -> Callable[[], tuple[list[TensorValue], Counts]]:
         return self._vm.prepare(function, inputs, self._count)
 
     def holds_inputs(self) -> bool:
         return self._vm.holds_inputs()
 
-    def repeater(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], Counts]:
+    def repeater(self, function: vmfb.Function, inputs: Sequence[TensorValue]) -> Callable[[], Counts]:
         return self._vm.repeater(function, inputs, self._count)
 
     def count_empty_call(self) -> Counts:
         return self._count(self._vm.empty_call())
 
-    def trace(self, function: vmfb.Function, inputs: Sequence[Value]) -> Trace:
+    def trace(self, function: vmfb.Function, inputs: Sequence[TensorValue]) -> Trace:
         return self._tools.trace(function, inputs)  # the bindings cannot profile
 
     @cached_property

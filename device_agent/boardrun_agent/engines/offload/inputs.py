@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from boardrun_agent.engines import Value
+from boardrun_agent.engines import TensorValue
 from boardrun_agent.engines.offload.buffers import Buffer, Buffers, span_of
 from boardrun_agent.engines.offload.dispatcher import Dispatcher
 from boardrun_proto import vmfb
@@ -30,9 +30,9 @@ class Inputs:
     def is_mutable_one_held(self) -> bool:
         return any(map(self._buffers.is_lent, self.mutable.values()))
 
-    def lend(self, function: vmfb.Function, inputs: Sequence[Value]) -> list[Value]:
+    def lend(self, function: vmfb.Function, inputs: Sequence[TensorValue]) -> list[TensorValue]:
         return [
-            Value(type_, self._lend(index, data) if code == "r" and data else data)
+            TensorValue(type_, self._lend(index, data) if code == "r" and data else data)
             for index, (code, (type_, data)) in enumerate(zip(function.argument_codes, inputs, strict=True))
         ]
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import cache, partial
 
 from boardrun_agent.counters import BenchmarkSetup, Counts, Label, Trace
-from boardrun_agent.engines import Batch, LoadRequest, Pace, SettledCrashError, Value
+from boardrun_agent.engines import CallBatch, LoadRequest, Pace, SettledCrashError, TensorValue
 from boardrun_agent.engines.iree_vm import Vm, read_parameters
 from boardrun_agent.engines.offload.batches import QueuedCalls
 from boardrun_agent.engines.offload.buffers import Buffers, span_of
@@ -88,8 +88,10 @@ class OffloadedProgram:
             self._vm = Vm(request.module, image, parameters, "local-sync", more_modules)
         self._queue.finish()
 
-    def prepare(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], tuple[list[Value], Counts]]:
-        def call() -> tuple[list[Value], Counts]:
+    def prepare(
+        self, function: vmfb.Function, inputs: Sequence[TensorValue]
+    ) -> Callable[[], tuple[list[TensorValue], Counts]]:
+        def call() -> tuple[list[TensorValue], Counts]:
             outputs, counts = self._call(function, inputs)
             return outputs, counts.total()
 
@@ -98,10 +100,10 @@ class OffloadedProgram:
     def holds_inputs(self) -> bool:
         return self._inputs.is_mutable_one_held()  # of any other, it has only a copy
 
-    def repeater(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], Counts]:
+    def repeater(self, function: vmfb.Function, inputs: Sequence[TensorValue]) -> Callable[[], Counts]:
         return lambda: self._call(function, inputs)[1].total()
 
-    def batch(self, function: vmfb.Function, inputs: Sequence[Value], pace: Pace) -> Batch | None:
+    def batch(self, function: vmfb.Function, inputs: Sequence[TensorValue], pace: Pace) -> CallBatch | None:
         if not self._core.has_linux and (pace.cooldown or pace.timeout):
             return None
 
@@ -124,7 +126,7 @@ class OffloadedProgram:
         counts.add("", self._monitor.call(self._empty_kernel)[1])
         return counts.total()
 
-    def trace(self, function: vmfb.Function, inputs: Sequence[Value]) -> Trace:
+    def trace(self, function: vmfb.Function, inputs: Sequence[TensorValue]) -> Trace:
         return self._call(function, inputs)[1].trace()
 
     def share(self, number: int, memory: memoryview | None) -> None:
@@ -137,7 +139,7 @@ class OffloadedProgram:
             if will_change:
                 self._buffers.evict([buffer])
 
-    def _call(self, function: vmfb.Function, inputs: Sequence[Value]) -> tuple[list[Value], LaunchCounts]:
+    def _call(self, function: vmfb.Function, inputs: Sequence[TensorValue]) -> tuple[list[TensorValue], LaunchCounts]:
         counts = self._new_counts()
         busy_before = self._monitor.busy_seconds
         self._queue.start_call(counts)
@@ -148,8 +150,8 @@ class OffloadedProgram:
         return outputs, counts
 
     def _queue_call(
-        self, function: vmfb.Function, inputs: Sequence[Value], first: Sequence[Callable[[], None]] = ()
-    ) -> list[Value]:
+        self, function: vmfb.Function, inputs: Sequence[TensorValue], first: Sequence[Callable[[], None]] = ()
+    ) -> list[TensorValue]:
         """Each of `first` is called once the inputs are in place, before the module runs."""
         try:
             lent = self._inputs.lend(function, inputs)

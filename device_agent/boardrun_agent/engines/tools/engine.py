@@ -9,7 +9,7 @@ from pathlib import Path
 from boardrun_agent.counters import BenchmarkSetup, Counts, Trace, emulation
 from boardrun_agent.counters.local_setup import LocalSetup
 from boardrun_agent.counters.meter import Meter
-from boardrun_agent.engines import EngineSettings, Facts, LoadRequest, Program, Value
+from boardrun_agent.engines import EngineSettings, Facts, LoadRequest, Program, TensorValue
 from boardrun_agent.engines.statuses import explain
 from boardrun_agent.engines.tools import tool_values
 from boardrun_agent.engines.tools.iree_tools import ModuleTools
@@ -64,24 +64,26 @@ class _ToolProgram:
             unfit = {"INCOMPATIBLE": UnfitModuleError, "INVALID_ARGUMENT": UnfitModuleError}
             raise explain(trial.stderr, f"{_TOOL} cannot start the module", ModelError, **unfit)
 
-    def prepare(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], tuple[list[Value], Counts]]:
+    def prepare(
+        self, function: vmfb.Function, inputs: Sequence[TensorValue]
+    ) -> Callable[[], tuple[list[TensorValue], Counts]]:
         self._check_state(function)  # only a function with no state is prepared once for several calls
         return lambda: self._call(function, inputs)
 
-    def repeater(self, function: vmfb.Function, inputs: Sequence[Value]) -> Callable[[], Counts]:
+    def repeater(self, function: vmfb.Function, inputs: Sequence[TensorValue]) -> Callable[[], Counts]:
         return lambda: self._call(function, inputs)[1]
 
     def count_empty_call(self) -> Counts:
         return self._start_module()[1]
 
-    def trace(self, function: vmfb.Function, inputs: Sequence[Value]) -> Trace:
+    def trace(self, function: vmfb.Function, inputs: Sequence[TensorValue]) -> Trace:
         return self._tools.trace(function, inputs)
 
     def _start_module(self) -> tuple["subprocess.CompletedProcess[str]", Counts]:
         """The tool does that before it looks for the function."""
         return self._run([*self._tools.module_flags, f"--function={_NO_FUNCTION}"], None)
 
-    def _call(self, function: vmfb.Function, inputs: Sequence[Value]) -> tuple[list[Value], Counts]:
+    def _call(self, function: vmfb.Function, inputs: Sequence[TensorValue]) -> tuple[list[TensorValue], Counts]:
         with self._tools.new_files() as files:
             arguments, outputs = self._tools.call_flags(function, inputs, files), tool_values.Outputs(function, files)
             counts = self._invoke(function, [*arguments, *outputs.flags], files)[1]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from boardrun_agent.counters import Label, Trace
-from boardrun_agent.engines import LoadRequest, Value
+from boardrun_agent.engines import LoadRequest, TensorValue
 from boardrun_agent.engines.statuses import explain
 from boardrun_agent.engines.tools import tool_values
 from boardrun_agent.engines.tools.tool_values import Files
@@ -42,7 +42,7 @@ class ModuleTools:
     def new_files(self) -> "contextlib.closing[Files]":
         return contextlib.closing(Files(self._scratch))
 
-    def call_flags(self, function: vmfb.Function, inputs: Sequence[Value], files: Files) -> list[str]:
+    def call_flags(self, function: vmfb.Function, inputs: Sequence[TensorValue], files: Files) -> list[str]:
         values = zip(function.argument_codes, inputs, strict=True)
         texts = [f"--input={tool_values.input_text(code, value, files)}" for code, value in values]
         return [*self.module_flags, f"--function={function.signature.name}", *texts]
@@ -70,7 +70,7 @@ class ModuleTools:
                 f"cannot run {self._folder / tool}: {error.strerror}; is it built for this board?"
             ) from None
 
-    def trace(self, function: vmfb.Function, inputs: Sequence[Value]) -> Trace:
+    def trace(self, function: vmfb.Function, inputs: Sequence[TensorValue]) -> Trace:
         launches = self._profile(function, inputs, _PROFILED_CALLS)
         last = launches[len(launches) - len(launches) // _PROFILED_CALLS :]
         if [launch.kernel for launch in launches] != [launch.kernel for launch in last] * _PROFILED_CALLS:
@@ -78,7 +78,7 @@ class ModuleTools:
         from_zero = [launch._replace(start_usecs=launch.start_usecs - last[0].start_usecs) for launch in last]
         return Trace(_PROFILER, from_zero)
 
-    def _profile(self, function: vmfb.Function, inputs: Sequence[Value], calls: int) -> list[Launch]:
+    def _profile(self, function: vmfb.Function, inputs: Sequence[TensorValue], calls: int) -> list[Launch]:
         with self.new_files() as files:
             record = str(files.new("ireeprof"))
             profiling = ["--device_profiling_mode=host-execution", f"--device_profiling_output={record}"]

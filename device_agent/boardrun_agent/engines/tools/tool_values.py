@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from pathlib import Path
 
-from boardrun_agent.engines import VM_FLOATS, Value
+from boardrun_agent.engines import VM_FLOATS, TensorValue
 from boardrun_agent.util import memory
 from boardrun_proto import dtypes, vmfb
 from boardrun_proto.dtypes import TensorType
@@ -53,7 +53,7 @@ class Files:
         return link
 
 
-def input_text(code: str, value: Value, files: Files) -> str:
+def input_text(code: str, value: TensorValue, files: Files) -> str:
     dtype = dtypes.BY_NAME[value.type.dtype]
     if code in VM_FLOATS:
         return repr(struct.unpack(VM_FLOATS[code], value.data)[0])
@@ -83,7 +83,7 @@ class Outputs:
         self.listing_flags = ["--output=-" if form is _Form.LISTED else "--output=" for form in self._forms]
         self.listing_flags.append("--output_max_element_count=0")
 
-    def read(self, listing: str) -> list[Value]:
+    def read(self, listing: str) -> list[TensorValue]:
         listed = re.finditer(r"^hal\.buffer_view\n((?:\d+x)*)(\w+)=", listing, re.MULTILINE)
         values = []
         for index, (form, declared, file) in enumerate(zip(self._forms, self._declared, self._files, strict=True)):
@@ -93,7 +93,7 @@ class Outputs:
                     raise ValueError(f"{len(data)} bytes for {type_}")
             except (ValueError, SyntaxError, LookupError, StopIteration) as error:
                 raise ModelError(f'cannot read output {index} ("{declared.name}") of the tool: {error!r}') from None
-            values.append(Value(type_, data))
+            values.append(TensorValue(type_, data))
         return values
 
 

@@ -6,13 +6,15 @@ from contextlib import contextmanager
 
 from boardrun.cores.gdb.chip import Chip, overlap
 from boardrun.cores.gdb.descriptions import Register
-from boardrun.cores.gdb.server import RefusedError, Server
+from boardrun.cores.gdb.server import Server, ServerRefusedError
 from boardrun.cores.monitors.launcher import Mailbox
 from boardrun_proto.cortex_m import CORTEX_M, CortexM
 from boardrun_proto.errors import ConnectError
 from boardrun_proto.monitor import LAUNCHER_BYTES
 
-_CPUID, _MVFR0, _MVFR1 = 0xE000ED00, 0xE000EF40, 0xE000EF44
+_CPUID = 0xE000ED00
+_MVFR0 = 0xE000EF40
+_MVFR1 = 0xE000EF44
 _SRAM_REGION = range(0x20000000, 0x40000000)  # of a Cortex-M
 _RAM_PROBES = 32
 # For a server that does not describe them.
@@ -21,13 +23,21 @@ _USUAL_RISCV = {"pc": Register(32, 32, "riscv")}
 
 
 def check_kind(server: Server, chip: Chip) -> None:
-    """It writes nothing."""
+    """Checks that the server has the kind of core that `chip` names. It writes nothing to the core."""
     registers = server.registers = server.registers or dict(_USUAL_ARM if chip.cortex else _USUAL_RISCV)
     if "r15" in registers:
         registers.setdefault("pc", registers["r15"])
     pc = registers.get("pc", Register(0, 0, ""))
-    found = "a Cortex-M" if "xpsr" in registers else f"an RV{pc.bits}" if "riscv" in pc.feature else "another kind of"
-    if found != ("a Cortex-M" if chip.cortex else "an RV32"):
+    if "xpsr" in registers:
+        found = "a Cortex-M"
+        is_as_named = chip.cortex is not None
+    elif "riscv" in pc.feature:
+        found = f"an RV{pc.bits}"
+        is_as_named = chip.cortex is None and pc.bits == 32
+    else:
+        found = "another kind of"
+        is_as_named = False
+    if not is_as_named:
         raise ConnectError(f"{server.name} has {found} core, but the address says cpu={chip.cpu}")
     if chip.cortex:
         _check_cortex(server, chip.cpu, chip.cortex)
@@ -41,7 +51,8 @@ def _check_cortex(server: Server, cpu: str, cortex: CortexM) -> None:
         raise ConnectError(f"{server.name} has a core that boardrun does not know, with the CPUID {identity:#010x}")
     lacking = set()
     if any(each.has_fpu for each in variants.values()):
-        floats, vectors = server.read_word(_MVFR0), server.read_word(_MVFR1)
+        floats = server.read_word(_MVFR0)
+        vectors = server.read_word(_MVFR1)
         units = {"vfp4d16sp": floats >> 4 & 15, "fp64": floats >> 8 & 15, "mve.fp": vectors >> 8 & 15 == 2}
         lacking = {feature for feature, is_there in units.items() if not is_there}
     fitting = [name for name, each in variants.items() if not each.features & lacking]
@@ -84,20 +95,20 @@ def check_marks(server: Server, marks: dict[int, int]) -> None:
             if (found := server.read_word(place)) != word:
                 twin = next((other for other, its in marks.items() if its == found), None)
                 fault = "keeps nothing" if twin is None else f"is the same word as {twin:#x}"
-                raise RefusedError(f"the memory at {place:#x} {fault}")
+                raise ServerRefusedError(f"the memory at {place:#x} {fault}")
 
 
 @contextmanager
 def _blaming_the_range() -> Iterator[None]:
     try:
         yield
-    except RefusedError as error:
+    except ServerRefusedError as error:
         raise ConnectError(f"ram: {error}", remedy="correct ram= from the chip's data sheet") from None
 
 
 def check_extensions(server: Server, chip: Chip, mailbox: Mailbox) -> None:
-    """Of a RISC-V core, from what the launcher read. A core may leave its misa at 0."""
-    has = "".join(letter for letter in "imafdcv" if mailbox.misa >> ord(letter) - ord("a") & 1)
+    """Checks a RISC-V core's extensions against what the launcher read. A core may leave its misa at 0."""
+    has = "".join(letter for letter in "imafdcv" if (mailbox.misa >> (ord(letter) - ord("a"))) & 1)
     if mailbox.misa and (lacking := [letter for letter in chip.letters if letter not in has]):
         raise ConnectError(
             f"{server.name} has a core without {', '.join(lacking).upper()}", remedy=f"say cpu=rv32{has}"

@@ -8,22 +8,32 @@ from itertools import pairwise
 
 from boardrun.cores.gdb import checks
 from boardrun.cores.gdb.chip import Chip, overlap
-from boardrun.cores.gdb.server import RefusedError, Server
+from boardrun.cores.gdb.server import Server, ServerRefusedError
 from boardrun.cores.monitors import launcher
 from boardrun.cores.monitors.driven_core import BAD_JUMP, CoreResetError, Launched, Trap, Waiting, riscv_trap
 from boardrun.cores.monitors.launcher import CFSR, DONE, FAULT, LAUNCH, MAILBOX, RETURNED, Mailbox
 from boardrun_proto.errors import ConnectError
 from boardrun_proto.monitor import Counting, Entry
 
-_DEMCR, _DWT_CONTROL, _CYCCNT, _BFAR = 0xE000EDFC, 0xE0001000, 0xE0001004, 0xE000ED38
-_TRACE_ON, _HALT_ON_HARD_FAULT, _NO_CYCCNT, _BFAR_IS_VALID = 1 << 24, 1 << 10, 1 << 25, 1 << 15
-_THUMB_STATE, _EXCEPTION_NUMBER, _HARD_FAULT, _SAVED_PC_OFFSET = 1 << 24, 0x1FF, 3, 24
+_DEMCR = 0xE000EDFC
+_DWT_CONTROL = 0xE0001000
+_CYCCNT = 0xE0001004
+_BFAR = 0xE000ED38
+_TRACE_ON = 1 << 24
+_HALT_ON_HARD_FAULT = 1 << 10
+_NO_CYCCNT = 1 << 25
+_BFAR_IS_VALID = 1 << 15
+_THUMB_STATE = 1 << 24
+_EXCEPTION_NUMBER = 0x1FF
+_HARD_FAULT = 3
+_SAVED_PC_OFFSET = 24
 # Privileged, with interrupts off, as far as the server offers these.
 _FIRST_VALUES = {"primask": 1, "faultmask": 0, "control": 0, "priv": 3, "mstatus": 0}
 _POLL_SECONDS = 0.05
 # A running core is halted this often, to see that it is still ours, and to follow CYCCNT's wraps. A real RISC-V core
 # may count while it is halted, so it is left alone for longer.
-_LOOK_SECONDS, _RARE_LOOK_SECONDS = 1.5, 30
+_LOOK_SECONDS = 1.5
+_RARE_LOOK_SECONDS = 30
 _WRAP_SECONDS = 4  # of CYCCNT, at the 1 GHz of the fastest Cortex-M
 
 
@@ -33,24 +43,34 @@ class DebuggedCore:
     tick_hertz = 10**9
 
     def __init__(self, server: Server, chip: Chip) -> None:
-        self.ram, self._server, self._chip = chip.ram, server, chip
-        self._owner, self._counter = secrets.randbits(32), chip.ram.start
+        self.ram = chip.ram
+        self._server = server
+        self._chip = chip
+        self._owner = secrets.randbits(32)
+        self._counter = chip.ram.start
         self._halted_at: int | None = None  # where we left it, once the launcher is there
         self._is_launcher_whole = self._has_breakpoint = False
         self._breakpoint_bytes = 2 if chip.cortex else 4
         self._unverified: dict[range, bytes] = {}  # whole words, as they were written
-        self.counting = Counting.ON_QEMU if server.is_qemu else Counting(0 if chip.cortex else Counting.WHILE_HALTED)
+        if server.is_qemu:
+            self.counting = Counting.ON_QEMU
+        else:
+            self.counting = Counting(0) if chip.cortex else Counting.WHILE_HALTED
 
     def take_over(self) -> None:
-        """From whatever ran last. All of the RAM's content is lost."""
-        server, chip = self._server, self._chip
+        """Takes the core from whatever ran last. All of the RAM's content is lost."""
+        server = self._server
+        chip = self._chip
         for name in _FIRST_VALUES.keys() & server.registers.keys():
-            with suppress(RefusedError):
+            with suppress(ServerRefusedError):
                 server.set_register(name, _FIRST_VALUES[name])
         if chip.cortex:
             self._prepare_cortex()
-        checks.check_marks(server, marks := checks.mark_ram(server, self.ram))
-        self._halted_at, self._is_launcher_whole, self._unverified = None, False, {}
+        marks = checks.mark_ram(server, self.ram)
+        checks.check_marks(server, marks)
+        self._halted_at = None
+        self._is_launcher_whole = False
+        self._unverified = {}
         try:
             mailbox = self._run(Mailbox(stack=self.ram.stop), lambda _: None)[0]  # of no workgroups
             self._run(Mailbox(stack=self.ram.stop), lambda _: None)
@@ -82,8 +102,11 @@ class DebuggedCore:
     def write(self, address: int, data: bytes) -> None:
         if not data:
             return
-        server, head, tail = self._server, address % 4, -(address + len(data)) % 4
-        self._verify_around(span := range(address - head, address + len(data) + tail))
+        server = self._server
+        head = address % 4
+        tail = -(address + len(data)) % 4
+        span = range(address - head, address + len(data) + tail)
+        self._verify_around(span)
         before = server.read(span.start, head) if head else b""
         self._unverified[span] = before + data + (server.read(span.stop - tail, tail) if tail else b"")
         server.write(span.start, self._unverified[span])
@@ -102,11 +125,13 @@ class DebuggedCore:
             counts.missed = any(later - earlier > _WRAP_SECONDS for earlier, later in pairwise(times))
         else:
             counts.missed = min(ended.cycles, ended.instructions) < 0
-            counts.cycles, counts.instructions = max(ended.cycles, 0), max(ended.instructions, 0)
+            counts.cycles = max(ended.cycles, 0)
+            counts.instructions = max(ended.instructions, 0)
         return Launched(ended.result, counts)
 
     def _prepare_cortex(self) -> None:
-        server, cortex = self._server, self._chip.cortex
+        server = self._server
+        cortex = self._chip.cortex
         assert cortex
         server.write_word(launcher.MPU_CONTROL, 0)
         if "thumb2" not in cortex.features:  # it has no counter, and perhaps no way to move its vector table
@@ -119,12 +144,14 @@ class DebuggedCore:
             self._counter = _CYCCNT
 
     def _place_launcher(self) -> None:
-        server, done = self._server, (self.ram.start + DONE, self._breakpoint_bytes)
+        server = self._server
+        done = (self.ram.start + DONE, self._breakpoint_bytes)
         if self._chip.cortex:  # a kernel that was halted inside an IT block would leave us its conditions
             server.set_register("xpsr", server.register("xpsr") & _EXCEPTION_NUMBER | _THUMB_STATE)
         if self._has_breakpoint:
             server.set_breakpoint(*done, is_on=False)
-        server.write(self.ram.start, code := launcher.launcher(self.ram.start, self._chip.cortex))
+        code = launcher.launcher(self.ram.start, self._chip.cortex)
+        server.write(self.ram.start, code)
         self._read_back(self.ram.start, code)
         server.set_breakpoint(*done, is_on=True)
         self._has_breakpoint = self._is_launcher_whole = True
@@ -161,10 +188,13 @@ class DebuggedCore:
 
     def _run(self, mailbox: Mailbox, waiting: Waiting) -> tuple[Mailbox, list[tuple[float, int]]]:
         """Returns the mailbox as the launch left it, and the time and CYCCNT at each look."""
-        server, start, was_set_up = self._server, self.ram.start, self._is_launcher_whole
+        server = self._server
+        start = self.ram.start
+        was_set_up = self._is_launcher_whole
         if not self._is_launcher_whole:
             self._place_launcher()
-        mailbox.owner, mailbox.counter = self._owner, self._counter
+        mailbox.owner = self._owner
+        mailbox.counter = self._counter
         self.write(start + MAILBOX, bytes(mailbox))
         self._verify()
         self._is_launcher_whole = False  # a kernel that fails may have written anywhere
@@ -179,7 +209,8 @@ class DebuggedCore:
         return ended, looks
 
     def _run_until_done(self, waiting: Waiting) -> list[tuple[float, int]]:
-        server, looks = self._server, list[tuple[float, int]]()
+        server = self._server
+        looks = list[tuple[float, int]]()
         period = _RARE_LOOK_SECONDS if self.counting & Counting.WHILE_HALTED else _LOOK_SECONDS
         while True:
             has_stopped_itself = self._run_for(period, waiting)
@@ -200,7 +231,8 @@ class DebuggedCore:
 
     def _run_for(self, seconds: float, waiting: Waiting) -> bool:
         """Returns whether it stopped by itself. It is halted in any case."""
-        server, deadline = self._server, time.monotonic() + seconds
+        server = self._server
+        deadline = time.monotonic() + seconds
         server.resume()
         while time.monotonic() < deadline:
             if server.has_stopped(_POLL_SECONDS):

@@ -38,7 +38,9 @@ def _with_includes(read: ReadFile, name: str, depth: int = 0) -> Iterator[tuple[
 
 
 def read_registers(read: ReadFile) -> dict[str, Register]:
-    registers, number, feature = dict[str, Register](), -1, ""
+    registers = dict[str, Register]()
+    number = -1
+    feature = ""
     for tag, attributes in _with_includes(read, "target.xml"):
         if tag == "feature":
             feature = attributes["name"]

@@ -29,8 +29,10 @@ class Packets:
     """The caller owns the socket. Each method raises ConnectError if the server is gone or silent."""
 
     def __init__(self, connection: socket.socket, name: str) -> None:
-        self.name, self.acknowledges = name, True
-        self._socket, self._received = connection, b""
+        self.name = name
+        self.acknowledges = True
+        self._socket = connection
+        self._received = b""
         self._send(b"+")  # OpenOCD waits for it
 
     def ask(self, request: bytes) -> bytes:

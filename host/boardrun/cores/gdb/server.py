@@ -14,7 +14,7 @@ _MOST_FILE_BYTES = 4 << 20
 _READS_OF_ZEROS = 4  # OpenOCD answers a failed read with zeros, unless it was started with gdb_report_data_abort
 
 
-class RefusedError(ConnectError):
+class ServerRefusedError(ConnectError):
     pass
 
 
@@ -22,7 +22,8 @@ class Server:
     """The caller owns the socket. Attaching halts the core."""
 
     def __init__(self, connection: socket.socket, name: str) -> None:
-        self.name, self._packets = name, Packets(connection, name)
+        self.name = name
+        self._packets = Packets(connection, name)
         ask = self._ask = self._packets.ask
         offers = ask(b"qSupported:xmlRegisters=arm,riscv")
         size = re.search(rb"PacketSize=([0-9a-fA-F]+)", offers)
@@ -40,21 +41,24 @@ class Server:
         self._takes_binary = not self.is_qemu
 
     def read(self, address: int, size: int) -> bytes:
-        """In whole words, which is all that some probes can do."""
-        start, end, data = address - address % 4, address + size + -(address + size) % 4, bytearray()
+        """Reads in whole words, which is all that some probes can do."""
+        start = address - address % 4
+        end = address + size + -(address + size) % 4
+        data = bytearray()
         while (at := start + len(data)) < end:  # a server may send less than it is asked for
             data += self._read_piece(at, self._piece_size(at, end))
         return bytes(data[address - start :][:size])
 
     def write(self, address: int, data: bytes) -> None:
-        """Whole words. It does not prove that they arrived: OpenOCD says OK first."""
+        """Writes whole words. It does not prove that they arrived: OpenOCD says OK first."""
         offset = 0
         while offset < len(data):
             piece = data[offset : offset + self._piece_size(address + offset, address + len(data))]
             place = b"%x,%x:" % (address + offset, len(piece))
             answer = self._ask(b"X" + place + escape(piece)) if self._takes_binary else b""
             if not answer:
-                self._takes_binary, answer = False, self._ask(b"M" + place + piece.hex().encode())
+                self._takes_binary = False
+                answer = self._ask(b"M" + place + piece.hex().encode())
             self._check(answer, f"write the memory at {address + offset:#x}")
             offset += len(piece)
 
@@ -122,6 +126,6 @@ class Server:
         if answer != b"OK":
             raise self._refusal(answer, action)
 
-    def _refusal(self, answer: bytes, action: str) -> RefusedError:
+    def _refusal(self, answer: bytes, action: str) -> ServerRefusedError:
         said = answer[:40].decode(errors="replace") or "nothing"
-        return RefusedError(f"{self.name} could not {action} (it said {said})")
+        return ServerRefusedError(f"{self.name} could not {action} (it said {said})")

@@ -11,7 +11,7 @@ from boardrun.cores.gdb import checks
 from boardrun.cores.gdb.chip import Chip
 from boardrun.cores.gdb.debugged_core import DebuggedCore
 from boardrun.cores.gdb.packets import ANSWER_SECONDS, HungUpError
-from boardrun.cores.gdb.server import RefusedError, Server
+from boardrun.cores.gdb.server import Server, ServerRefusedError
 from boardrun.cores.monitors.driven_core import CoreResetError, Launched, Waiting
 from boardrun.cores.monitors.launcher import Mailbox, launcher
 from boardrun.cores.monitors.on_host import run_monitor
@@ -29,8 +29,11 @@ class SharedCore(Closable):
     """Owns the connection, from the first model on: to connect is to halt the core, and pyOCD exits when it closes."""
 
     def __init__(self, host: str, port: int, name: str, chip: Chip) -> None:
-        self._place, self._name, self.chip = (host, port), name, chip
-        self._lock, self._connection = threading.Lock(), ExitStack()
+        self._place = (host, port)
+        self._name = name
+        self.chip = chip
+        self._lock = threading.Lock()
+        self._connection = ExitStack()
         self._core: DebuggedCore | None = None
         self._is_taken_over = False
         self._resident: Tenant | None = None
@@ -80,11 +83,12 @@ class SharedCore(Closable):
         try:
             yield
         except (ConnectError, CoreResetError) as error:
-            is_refusal = isinstance(error, RefusedError)
+            is_refusal = isinstance(error, ServerRefusedError)
             loss = ConnectError(f"{error}", remedy="check the probe and the power") if is_refusal else error
             if self._resident:
                 self._resident.loss = loss
-            self._resident, self._is_taken_over = None, False
+            self._resident = None
+            self._is_taken_over = False
             if isinstance(loss, ConnectError):
                 self.close()
             raise loss from None
@@ -113,12 +117,14 @@ class Tenant(Closable):
     """One model's view of the core. See DrivenCore."""
 
     def __init__(self, shared: SharedCore) -> None:
-        self._shared, self.ram = shared, shared.chip.ram
+        self._shared = shared
+        self.ram = shared.chip.ram
         self.start = self.end = self.ram.start + LAUNCHER_BYTES  # of what it has used
         self.content = b""  # of that, when it was last moved out
         self.loss: Error | None = None
         with shared.used_by(self) as core:
-            self.tick_hertz, self.counting = core.tick_hertz, core.counting
+            self.tick_hertz = core.tick_hertz
+            self.counting = core.counting
 
     def close(self) -> None:
         self._shared.leave(self)

@@ -16,7 +16,8 @@ class Trap(Exception):
     """A kernel's fault, with the platform's own number for its cause."""
 
     def __init__(self, cause: int, address: int) -> None:
-        self.cause, self.address = cause, address
+        self.cause = cause
+        self.address = address
 
 
 class CoreResetError(CrashError):

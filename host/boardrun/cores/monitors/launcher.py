@@ -9,25 +9,35 @@ from boardrun.util.zig import compile_c
 from boardrun_proto.cortex_m import CortexM
 from boardrun_proto.monitor import LAUNCHER_BYTES, RunRequest
 
-# Places in the launcher. Ibex starts 0x80 after its boot address. The first and the fourth are only a Cortex-M's.
-FAULT, DONE, LAUNCH, _SETTINGS, MAILBOX = 0x40, 0x70, 0x80, 0x300, LAUNCHER_BYTES - 0x80
+# Places in the launcher.
+FAULT = 0x40  # only a Cortex-M's
+DONE = 0x70
+LAUNCH = 0x80  # Ibex starts this far after its boot address
+_SETTINGS = 0x300  # only a Cortex-M's
+MAILBOX = LAUNCHER_BYTES - 0x80
 RETURNED, TRAPPED = 1, 2  # the mailbox's state, once a launch has ended
-CFSR, CCR, MPU_CONTROL = 0xE000ED28, 0xE000ED14, 0xE000ED94
-_VTOR, _SHCSR, _CPACR, _FPCCR, _SYSTICK_CONTROL = 0xE000ED08, 0xE000ED24, 0xE000ED88, 0xE000EF34, 0xE000E010
+CFSR = 0xE000ED28
+CCR = 0xE000ED14
+MPU_CONTROL = 0xE000ED94
+_VTOR = 0xE000ED08
+_SHCSR = 0xE000ED24
+_CPACR = 0xE000ED88
+_FPCCR = 0xE000EF34
+_SYSTICK_CONTROL = 0xE000E010
 # Caches off, an aligned stack, no traps on a division or a misaligned access, and loops predicted as usual.
 PLAIN_CONFIGURATION = 0xC0201
 _SOURCES = Path(__file__).with_name("launchers")
 _u32 = ctypes.c_uint32
 
 
-class Reading(ctypes.Structure):
+class LauncherReading(ctypes.Structure):
     """Of a counter: its 64 bits near an end of the counted part, and its low word at that very end."""
 
     _fields_ = (("near_low", _u32), ("near_high", _u32), ("exact", _u32))
 
-    def since(self, before: "Reading") -> int:
-        roughly: int = (self.near_high - before.near_high << 32) + self.near_low - before.near_low
-        return roughly and unwrap(self.exact - before.exact, roughly)
+    def since(self, before: "LauncherReading") -> int:
+        roughly: int = ((self.near_high - before.near_high) << 32) + self.near_low - before.near_low
+        return unwrap(self.exact - before.exact, roughly) if roughly else 0
 
 
 class Mailbox(ctypes.Structure):
@@ -36,7 +46,7 @@ class Mailbox(ctypes.Structure):
         ("counter", _u32),  # a Cortex-M's: the address of CYCCNT, or of any constant word
         ("owner", _u32),  # a random number, which shows that nobody else has used the memory
         *((name, _u32) for name in ("state", "result", "cause", "address", "was_set_up", "misa", "vector_bytes")),
-        *((f"{name}_{end}", Reading) for name in ("cycles", "instructions") for end in ("before", "after")),
+        *((f"{name}_{end}", LauncherReading) for name in ("cycles", "instructions") for end in ("before", "after")),
     )
 
     @classmethod
@@ -58,11 +68,12 @@ def unwrap(low_word: int, roughly: int) -> int:
 
 
 def launcher(start: int, cortex: CortexM | None) -> bytes:
-    """Up to the mailbox, for a Cortex-M or else for an RV32 core."""
+    """Returns the launcher's bytes up to the mailbox, for a Cortex-M or else for an RV32 core."""
     code = bytearray(_assemble(cortex))
     if cortex:
         code[:FAULT] = _words(*[start + FAULT + 1] * (FAULT // 4))
-        first, second = [_VTOR, start], [_SYSTICK_CONTROL, 0, MPU_CONTROL, 0]
+        first = [_VTOR, start]
+        second = [_SYSTICK_CONTROL, 0, MPU_CONTROL, 0]
         if "thumb2" in cortex.features:
             first += [CCR, PLAIN_CONFIGURATION]
             second += [_SHCSR, 0, CFSR, 2**32 - 1]  # every fault is a hard one, and none has come yet

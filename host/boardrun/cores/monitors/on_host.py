@@ -20,7 +20,7 @@ _SECONDS_BEFORE_PROGRESS = 2
 
 
 def run_monitor(name: str, open_core: Callable[[], AbstractContextManager[DrivenCore]], worker: socket.socket) -> str:
-    """See RunMonitor. The next monitor tries a lost core again, so that does not end the session."""
+    """Serves one worker, as RunMonitor asks. The next monitor tries a lost core again, so the session goes on."""
     try:
         with open_core() as core:
             _Monitor(name, core, worker).serve()
@@ -33,18 +33,25 @@ def run_monitor(name: str, open_core: Callable[[], AbstractContextManager[Driven
 
 class _Monitor:
     def __init__(self, name: str, core: DrivenCore, worker: socket.socket) -> None:
-        self._name, self._core, self._worker = name, core, worker
+        self._name = name
+        self._core = core
+        self._worker = worker
         self._hang_up = select.poll()
         self._hang_up.register(worker, select.POLLRDHUP)
         self._side = mmap.mmap(-1, len(SIDE_MEMORY))
-        self._reply, self._entry, self._entry_place, self._entry_bytes = Reply(protocol.DONE), Entry(), 0, 0
+        self._reply = Reply(protocol.DONE)
+        self._entry = Entry()
+        self._entry_place = 0
+        self._entry_bytes = 0
         self._stack = self._own_stack = _span(core.ram.start + LAUNCHER_BYTES, protocol.LAUNCHER_STACK_BYTES)
         self._progress = ExitStack()
         self._advance: Callable[[int], None] | None = None
-        self._busy_since, self._unshown_cycles = 0.0, 0
+        self._busy_since = 0.0
+        self._unshown_cycles = 0
 
     def serve(self) -> None:
-        core, free = self._core, range(self._own_stack.stop, self._core.ram.stop)
+        core = self._core
+        free = range(self._own_stack.stop, self._core.ram.stop)
         self._worker.sendall(Hello(protocol.HELLO, 4, free.start, len(free), core.tick_hertz, core.counting))
         with self._worker.makefile("rb") as stream, self._progress:
             while stream.readinto(request := Request()) == ctypes.sizeof(Request):
@@ -60,15 +67,19 @@ class _Monitor:
                         self._reply = Reply(protocol.TRAP, trap.cause, trap.address, self._reply.kernel)
 
     def _obey(self, request: Request) -> None:
-        address, size = request.address, request.size
+        address = request.address
+        size = request.size
         match request.command:
             case Command.PLAY:
-                for each in (Request * size).from_buffer_copy(self._read(address, size * ctypes.sizeof(Request))):
+                recorded = self._read(address, size * ctypes.sizeof(Request))
+                for each in (Request * size).from_buffer_copy(recorded):
                     self._obey(each)
             case Command.COPY:
                 self._write(address, self._read(request.name, size))
             case Command.FILL:
-                self._write(address, (request.name.to_bytes(8, "little") * (size // 8 + 2))[address % 8 :][:size])
+                pattern = request.name.to_bytes(8, "little") * (size // 8 + 2)
+                start = address % 8  # the pattern is aligned in memory, wherever the fill begins
+                self._write(address, pattern[start : start + size])
             case Command.SWEEP:  # the heap has grown
                 self._core.write(address + size, b"")
             case Command.LOG:
@@ -87,11 +98,13 @@ class _Monitor:
                 self._reply.kernel = 0
 
     def _open_entry(self, place: int) -> None:
-        self._entry, self._entry_place = Entry(), place
+        self._entry = Entry()
+        self._entry_place = place
         self._write(place, bytes(self._entry))
 
     def _run(self, run: RunRequest) -> int:
-        stack, self._stack = self._stack, self._own_stack
+        stack = self._stack
+        self._stack = self._own_stack
         self._busy_since = self._busy_since or time.monotonic()
         self._waiting(0)
         self._write(stack.start, _GUARD)
@@ -116,7 +129,9 @@ class _Monitor:
 
     def _end_progress(self) -> None:
         self._progress.close()
-        self._advance, self._busy_since, self._unshown_cycles = None, 0.0, 0
+        self._advance = None
+        self._busy_since = 0.0
+        self._unshown_cycles = 0
 
     def _read(self, address: int, size: int) -> bytes:
         if address in SIDE_MEMORY:

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-USER, USER_ID = "board", 1000
+USER = "board"
+USER_ID = 1000
 _INIT = f"""#!/bin/busybox sh
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 /bin/busybox mount -t proc proc /proc

@@ -72,7 +72,8 @@ def _build_system(
 ) -> None:
     programs.require(BUILD_PROGRAMS)
     result.chmod(0o700)  # it holds keys
-    root, kernel = scratch / "root", scratch / "kernel"
+    root = scratch / "root"
+    kernel = scratch / "kernel"
     with ThreadPoolExecutor() as threads:
         kernel_extracted = threads.submit(_extract, machine, [machine.kernel_package, "busybox-static"], kernel)
         _extract(machine, packages, root)

@@ -63,7 +63,8 @@ class _CountedCore(DebuggedCore):
 
     def __init__(self, qemu: Qemu, server: Server, chip: Chip) -> None:
         super().__init__(server, chip)
-        self._qemu, self._overhead = qemu, 0
+        self._qemu = qemu
+        self._overhead = 0
         self.counting |= Counting.INSTRUCTIONS
         self.take_over()
         self._overhead = self.launch(Mailbox(stack=self.ram.stop), lambda _: None).counts.instructions

@@ -32,7 +32,9 @@ class Qemu:
     """A running emulator, which `running` owns. One thread uses it at a time."""
 
     def __init__(self, process: subprocess.Popen[bytes], output: IO[bytes], monitor: socket.socket) -> None:
-        self._process, self._output, self._monitor = process, output, monitor
+        self._process = process
+        self._output = output
+        self._monitor = monitor
         self._replies = monitor.makefile("rb")
 
     def close(self) -> None:

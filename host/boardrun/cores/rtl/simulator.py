@@ -29,19 +29,24 @@ class _Stop(ctypes.Structure):
 
 def load_library(path: Path) -> ctypes.CDLL:
     library = ctypes.CDLL(str(path))
-    library.create.argtypes, library.create.restype = (c_void_p, c_uint32, c_uint32, c_int), c_void_p
-    library.run.argtypes, library.run.restype = (c_void_p, c_uint32, c_uint32), _Stop
-    library.reset.argtypes, library.destroy.argtypes = (c_void_p, c_uint32), (c_void_p,)
+    library.create.argtypes = (c_void_p, c_uint32, c_uint32, c_int)
+    library.create.restype = c_void_p
+    library.run.argtypes = (c_void_p, c_uint32, c_uint32)
+    library.run.restype = _Stop
+    library.reset.argtypes = (c_void_p, c_uint32)
+    library.destroy.argtypes = (c_void_p,)
     return library
 
 
 class Simulator(Closable):
     """See DrivenCore. It is reset for each launch, so no count depends on what ran before."""
 
-    tick_hertz, counting = CLOCK_HERTZ, Counting.INSTRUCTIONS
+    tick_hertz = CLOCK_HERTZ
+    counting = Counting.INSTRUCTIONS
 
     def __init__(self, library: ctypes.CDLL, ram_bytes: int, wait_states: int) -> None:
-        self.ram, self._library = range(_RAM_START, _RAM_START + ram_bytes), library
+        self.ram = range(_RAM_START, _RAM_START + ram_bytes)
+        self._library = library
         self._memory = mmap.mmap(-1, ram_bytes)
         self.write(_RAM_START, launcher(_RAM_START, None))
         self._mailbox = Mailbox.from_buffer(self._memory, MAILBOX)

@@ -43,7 +43,7 @@ class Python:
 
 
 @dataclass(frozen=True)
-class Board:
+class ProbedBoard:
     machine: str  # the kernel's, as `uname -m` prints it
     python: Python | None
     system: Mapping[str, str] = field(default_factory=dict)  # on OFFLOAD_ARCHITECTURES: the answers to QUESTIONS
@@ -75,11 +75,11 @@ def script_text(name: str) -> str:
     return resources.files("boardrun.links.deployment.on_board").joinpath(f"{name}.py").read_text()
 
 
-def probe(shell: Shell, folder: str | None) -> Board:
+def probe(shell: Shell, folder: str | None) -> ProbedBoard:
     variables = {"probe": script_text("probe"), "place": folder or DEFAULT_FOLDER, "oldest": dotted(OLDEST_PYTHON)}
     script = in_folder(folder, _DESCRIBE + _PROBE_PYTHONS, **variables)
     machine, *answers, reports = shell.run(script, "probing the board").split("\0")
-    board = Board(machine, None, dict(zip(QUESTIONS, answers, strict=False)))
+    board = ProbedBoard(machine, None, dict(zip(QUESTIONS, answers, strict=False)))
     choices = []
     for report in re.findall(r"^\{.*\}$", reports, re.MULTILINE):
         with suppress(SyntaxError, ValueError, KeyError):  # a wrapper around Python may print anything
@@ -93,7 +93,7 @@ def probe(shell: Shell, folder: str | None) -> Board:
     return board
 
 
-def _with_python(board: Board, facts: Mapping[str, Any]) -> Board:
+def _with_python(board: ProbedBoard, facts: Mapping[str, Any]) -> ProbedBoard:
     glibc = tuple(map(int, re.findall(r"\d+", facts["glibc"])[:2])) or None
     python = Python(
         facts["executable"],
@@ -116,7 +116,7 @@ def dotted(version: tuple[int, ...]) -> str:
     return ".".join(map(str, version))
 
 
-def why_no_python(board: Board) -> str | None:
+def why_no_python(board: ProbedBoard) -> str | None:
     python = board.python
     if not python or python.version < OLDEST_PYTHON:
         found = f"Python {dotted(python.version)}" if python else "no python3 that works on its PATH"

@@ -126,6 +126,8 @@ def _pack(site: Path, python: tuple[int, int], destination: Path) -> None:
         tarfile.open(fileobj=stream, mode="w", format=tarfile.USTAR_FORMAT) as archive,
     ):
         for path in filter(Path.is_file, sorted(site.rglob("*"))):
-            content, member = path.read_bytes(), tarfile.TarInfo(path.relative_to(site).as_posix())
-            member.size, member.mode = len(content), 0o755 if content.startswith(b"\x7fELF") else 0o644
+            content = path.read_bytes()
+            member = tarfile.TarInfo(path.relative_to(site).as_posix())
+            member.size = len(content)
+            member.mode = 0o755 if content.startswith(b"\x7fELF") else 0o644
             archive.addfile(member, io.BytesIO(content))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from boardrun.links.deployment.board import Board
+from boardrun.links.deployment.board import ProbedBoard
 from boardrun.links.deployment.engine_choice import choose_engine
 from boardrun.links.deployment.installing import Installation, install
 from boardrun.links.linux_host import require_linux_host
@@ -14,7 +14,7 @@ from boardrun_proto.errors import ConnectError
 _ASKS_FOR_AN_AGENT = ("engine", "wheels")
 
 
-def deploy_agent(shell: Shell, board: Board, options: Mapping[str, str]) -> tuple[Installation | None, str]:
+def deploy_agent(shell: Shell, board: ProbedBoard, options: Mapping[str, str]) -> tuple[Installation | None, str]:
     """Returns the agent, or None if the engine is offload, and the reason for the engine."""
     engine, reason = choose_engine(board, options)
     if engine != "offload":

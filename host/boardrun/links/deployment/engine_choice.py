@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from boardrun.links.deployment.board import Board, why_no_python
+from boardrun.links.deployment.board import ProbedBoard, why_no_python
 from boardrun.links.deployment.installing import why_no_wheels
 from boardrun.targets.machines import OFFLOAD_ARCHITECTURES, OWN_LIBRARY_MACHINES, WHEEL_MACHINES
 from boardrun_proto.errors import InputError
@@ -10,7 +10,7 @@ from boardrun_proto.errors import InputError
 _DEBIAN_PACKAGES = {"grpc": "python3-grpcio", "google.protobuf": "python3-protobuf"}
 
 
-def choose_engine(board: Board, options: Mapping[str, str]) -> tuple[str, str]:
+def choose_engine(board: ProbedBoard, options: Mapping[str, str]) -> tuple[str, str]:
     """Returns the engine, and the reason for it."""
     obstacles = _obstacles(board)
     if (asked := options.get("engine")) is not None:
@@ -32,7 +32,7 @@ def choose_engine(board: Board, options: Mapping[str, str]) -> tuple[str, str]:
     return "offload", f"{obstacles['native']}, and no tools=DIR names a folder with iree-run-module"
 
 
-def _obstacles(board: Board) -> dict[str, str | None]:
+def _obstacles(board: ProbedBoard) -> dict[str, str | None]:
     """Why each engine cannot run, if it cannot. Where there is no choice, that is for the installer to say."""
     if not board.offload_architecture:
         offload = f"its monitor is for {', '.join(OFFLOAD_ARCHITECTURES)}, and the board is {board.machine}"
@@ -44,7 +44,7 @@ def _obstacles(board: Board) -> dict[str, str | None]:
     return {"native": no_agent or no_runtime, "tools": no_agent, "offload": None}
 
 
-def _why_no_agent(board: Board) -> str | None:
+def _why_no_agent(board: ProbedBoard) -> str | None:
     if board.machine not in OWN_LIBRARY_MACHINES:
         return "the agent does not run on 32-bit ARM"
     if board.has_32_bit_programs:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from boardrun.links.deployment.board import Board, Python, dotted, python_flags, run_script, why_no_python
+from boardrun.links.deployment.board import ProbedBoard, Python, dotted, python_flags, run_script, why_no_python
 from boardrun.links.deployment.bundle import Bundle, unpacked_bytes
 from boardrun.shells.shell import Shell
 from boardrun.targets.machines import OFFLOAD_ARCHITECTURES, OWN_LIBRARY_MACHINES, WHEEL_MACHINES
@@ -33,7 +33,7 @@ class Installation:
         return [self.python.executable, *self.python_flags, self.path, *options]
 
 
-def why_no_wheels(board: Board) -> str | None:
+def why_no_wheels(board: ProbedBoard) -> str | None:
     """Why IREE's published runtime cannot run on a board, if it cannot."""
     python = board.python
     if board.machine not in WHEEL_MACHINES:
@@ -51,12 +51,13 @@ def why_no_wheels(board: Board) -> str | None:
     return None
 
 
-def install(shell: Shell, board: Board, engine: str, options: Mapping[str, str]) -> Installation:
+def install(shell: Shell, board: ProbedBoard, engine: str, options: Mapping[str, str]) -> Installation:
     """Sends the bundle, unless the board has it. `engine` is one that `choose_engine` allows."""
     if board.machine not in OWN_LIBRARY_MACHINES and (reason := why_no_wheels(board)):
         raise ConnectError(f"{shell.name}: probing the board: {reason}")
     assert board.python
-    wheels, flags = options.get("wheels"), python_flags(board.machine)
+    wheels = options.get("wheels")
+    flags = python_flags(board.machine)
     bundle = Bundle(board.machine, board.python.version, Path(wheels).expanduser().absolute() if wheels else None)
     name = min((each for each in board.installed if each.startswith(bundle.prefix)), default=None)
     if name is None:

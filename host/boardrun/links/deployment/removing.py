@@ -1,6 +1,6 @@
 """Taking all of boardrun off a board, whichever engines have used it."""
 
-from boardrun.links.deployment.board import Board, run_script, why_no_python
+from boardrun.links.deployment.board import ProbedBoard, run_script, why_no_python
 from boardrun.links.deployment.service import remove_service
 from boardrun.shells.shell import Shell, in_folder
 
@@ -21,7 +21,7 @@ rmdir "$folder/weights" "$folder/store" "$folder/service" "$folder" 2>/dev/null;
 """
 
 
-def remove_everything(shell: Shell, board: Board, folder: str | None) -> None:
+def remove_everything(shell: Shell, board: ProbedBoard, folder: str | None) -> None:
     no_python = why_no_python(board) or ""
     if board.python and board.installed and not no_python:
         remove_service(shell, board.python, board.folder)

@@ -13,7 +13,7 @@ import grpc
 from labgrid.remote.generated import labgrid_coordinator_pb2 as pb
 from labgrid.remote.generated.labgrid_coordinator_pb2_grpc import CoordinatorStub
 
-from boardrun.links.labgrid.messages import Place
+from boardrun.links.labgrid.messages import LabgridPlace
 from boardrun_proto.errors import ConnectError
 
 _CALL_SECONDS = 10
@@ -36,13 +36,13 @@ class Coordinator:
         self._tokens: list[str] = []
         self._acquired: str | None = None
 
-    def places(self, tags: Mapping[str, str]) -> list[Place]:
+    def places(self, tags: Mapping[str, str]) -> list[LabgridPlace]:
         """Those that labgrid's scheduler would match, where `name` counts as a tag."""
         places = self._stub.GetPlaces(pb.GetPlacesRequest(), timeout=_CALL_SECONDS).places
         reservations = self._stub.GetReservations(pb.GetReservationsRequest(), timeout=_CALL_SECONDS).reservations
         owners = {reservation.token: reservation.owner for reservation in reservations}
         return [
-            Place(
+            LabgridPlace(
                 place.name,
                 place.tags.get("boardrun", ""),
                 place.acquired or owners.get(place.reservation, ""),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Request:
+class ReservationRequest:
     coordinator: str
     tags: dict[str, str]
     wait: float | None
@@ -15,7 +15,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Place:
+class LabgridPlace:
     name: str
     address: str  # its tag `boardrun`
     holder: str  # who has acquired or reserved it

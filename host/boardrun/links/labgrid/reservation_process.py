@@ -1,7 +1,7 @@
 """The process that holds a place for the host, and gives it back however the host ends.
 
 labgrid keeps a dead client's place for ever, and no handler in the host could cover SIGKILL or a crash.
-It reads a Request and then heartbeats. It prints `{"waiting": TEXT}`, `{"places": [...]}` or `{"error", "parts"}`.
+It reads its request and then heartbeats. It prints `{"waiting": TEXT}`, `{"places": [...]}` or `{"error", "parts"}`.
 """
 
 import json
@@ -17,7 +17,7 @@ import grpc
 
 from boardrun.links.holding import self_held
 from boardrun.links.labgrid.coordinator import Coordinator
-from boardrun.links.labgrid.messages import Place, Request
+from boardrun.links.labgrid.messages import LabgridPlace, ReservationRequest
 from boardrun_proto.errors import BusyError, ConnectError, Error, InputError
 from boardrun_proto.lifeline import wait_for_end_of_input
 
@@ -44,7 +44,7 @@ def _tell(**message: object) -> None:
         os.write(sys.stdout.fileno(), f"{json.dumps(message)}\n".encode())
 
 
-def _usable(places: list[Place]) -> list[Place]:
+def _usable(places: list[LabgridPlace]) -> list[LabgridPlace]:
     if not places:
         raise InputError("no place has these tags", remedy="`labgrid-client -v places` lists them")
     if not any(place.address for place in places):
@@ -56,7 +56,7 @@ def _usable(places: list[Place]) -> list[Place]:
     return [place for place in places if place.address]
 
 
-def _take(coordinator: Coordinator, request: Request, host: _Host) -> str:
+def _take(coordinator: Coordinator, request: ReservationRequest, host: _Host) -> str:
     matching = coordinator.places(request.tags)
     usable = _usable(matching)
     # A filter cannot ask for a tag to be present. Where some places lack it, queue for each of the others.
@@ -82,7 +82,7 @@ def _take(coordinator: Coordinator, request: Request, host: _Host) -> str:
     return name
 
 
-def _keep(coordinator: Coordinator, request: Request, host: _Host) -> None:
+def _keep(coordinator: Coordinator, request: ReservationRequest, host: _Host) -> None:
     tags = request.tags if request.is_only_asking else {"name": _take(coordinator, request, host)}
     _tell(places=list(map(asdict, _usable(coordinator.places(tags)))))
     while not request.is_only_asking and host.stays(_POLL_SECONDS):
@@ -99,7 +99,7 @@ def _explain(error: grpc.RpcError, target: str) -> Error:
 def main() -> None:
     """The exit status is 0 once everything is given back."""
     with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as unbuffered:
-        request = Request(**json.loads(unbuffered.readline()))
+        request = ReservationRequest(**json.loads(unbuffered.readline()))
     with closing(Coordinator(request.coordinator)) as coordinator:
         try:
             _keep(coordinator, request, _Host(request.silence_seconds))

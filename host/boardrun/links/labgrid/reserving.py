@@ -10,7 +10,7 @@ from dataclasses import asdict
 from typing import IO
 
 from boardrun.links.endpoint import Attempt
-from boardrun.links.labgrid.messages import Place, Request
+from boardrun.links.labgrid.messages import LabgridPlace, ReservationRequest
 from boardrun.util.forks import parent_only
 from boardrun.util.notices import log
 from boardrun.util.subprocesses import PYTHON_MODULE, last_words
@@ -24,7 +24,7 @@ _LET_GO_SECONDS = 10
 
 
 @contextmanager
-def reserved_places(name: str, request: Request, attempt: Attempt) -> Iterator[list[Place]]:
+def reserved_places(name: str, request: ReservationRequest, attempt: Attempt) -> Iterator[list[LabgridPlace]]:
     """Owns the process, and yields the place that it holds. When only asking, yields all that match, and holds none."""
     with tempfile.TemporaryFile() as errors:
         process = subprocess.Popen(
@@ -38,7 +38,7 @@ def reserved_places(name: str, request: Request, attempt: Attempt) -> Iterator[l
         assert process.stdin and process.stdout
         pipe = parent_only(process.stdin)
         has_ended = threading.Event()
-        places: list[Place] = []
+        places: list[LabgridPlace] = []
 
         def send(data: bytes) -> None:
             with suppress(OSError, ValueError):  # it has ended, and its output says why
@@ -65,10 +65,10 @@ def reserved_places(name: str, request: Request, attempt: Attempt) -> Iterator[l
                     log.warning("%s: the coordinator has not confirmed that the place is back; %s", name, advice)
 
 
-def _await_places(name: str, output: IO[bytes], errors: IO[bytes]) -> list[Place]:
+def _await_places(name: str, output: IO[bytes], errors: IO[bytes]) -> list[LabgridPlace]:
     for message in map(json.loads, output):
         if "places" in message:
-            return [Place(**place) for place in message["places"]]
+            return [LabgridPlace(**place) for place in message["places"]]
         if "error" in message:
             parts = Problem(**message["parts"])
             kind = _ERRORS[message["error"]]

@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 from boardrun.links import holding
 from boardrun.links.address import Address, parse_address
 from boardrun.links.endpoint import Caller, Redirect
-from boardrun.links.labgrid.messages import Place, Request
+from boardrun.links.labgrid.messages import LabgridPlace, ReservationRequest
 from boardrun.links.labgrid.reserving import reserved_places
 from boardrun.util.extras import require_extra
 from boardrun.util.notices import log
@@ -26,7 +26,7 @@ def reach(address: Address, caller: Caller) -> Iterator[Redirect]:
         raise ConnectError(f"{address} needs a Linux or macOS host, and this is Windows", remedy="run boardrun in WSL")
     require_extra("labgrid", "labgrid", address.text)
     own = [] if caller.is_only_asking else list(filter(holding.outlives_collection, holding.blocking_claims(caller)))
-    request = Request(_coordinator(address), tags, caller.wait, caller.is_only_asking, _SILENCE_SECONDS, own)
+    request = ReservationRequest(_coordinator(address), tags, caller.wait, caller.is_only_asking, _SILENCE_SECONDS, own)
     with reserved_places(address.text, request, caller.attempt) as places:
         place = min(places, key=lambda place: bool(place.holder))
         if caller.is_only_asking and place.holder:
@@ -56,7 +56,7 @@ def _coordinator(address: Address) -> str:
     return target if re.search(r":\d+$", target) else f"{target}:{_DEFAULT_PORT}"
 
 
-def _address_of(place: Place) -> Address:
+def _address_of(place: LabgridPlace) -> Address:
     """Returns the address of the entry of the user's own inventory that the place's tag stands for.
 
     Anyone who reaches the coordinator can set a tag. So a tag only chooses among the user's devices, and never

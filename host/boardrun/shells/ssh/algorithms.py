@@ -18,7 +18,8 @@ def explain_mismatch(transport: paramiko.Transport, offers: Mapping[str, Sequenc
         ("cipher", "client_encrypt_algo_list", ours.ciphers, "Ciphers +aes128-ctr"),
         ("MAC", "client_mac_algo_list", ours.digests, "MACs +hmac-sha2-256"),
     )
-    causes, lines = [], []
+    causes = []
+    lines = []
     for kind, field, known, line in kinds:
         offered = [name for name in offers.get(field, known) if not name.startswith(("ext-info-", "kex-strict-"))]
         if set(offered).isdisjoint(known):

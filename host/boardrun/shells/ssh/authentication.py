@@ -26,7 +26,8 @@ def authenticate(transport: paramiko.Transport, settings: SshSettings) -> None:
 
 class _Authentication:
     def __init__(self, transport: paramiko.Transport, settings: SshSettings) -> None:
-        self._transport, self._settings = transport, settings
+        self._transport = transport
+        self._settings = settings
         self._methods: Sequence[str] = ("publickey", "password")  # until the server has named its own
         self._notes: list[str] = []
 
@@ -56,7 +57,8 @@ class _Authentication:
 
     def _attempts(self) -> Generator[_Attempt, None, None]:
         """Resumed only after an attempt has failed."""
-        transport, user = self._transport, self._settings.user
+        transport = self._transport
+        user = self._settings.user
         yield partial(transport.auth_none, user)
         if "publickey" in self._methods:
             with contextlib.closing(self._keys()) as keys:

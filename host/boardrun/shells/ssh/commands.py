@@ -44,8 +44,11 @@ class SshScript:
     """A script on one channel of the connection. See RunningScript."""
 
     def __init__(self, connection: Connection, channel: paramiko.Channel, step: str) -> None:
-        self._connection, self._channel, self._step = connection, channel, step
-        self._stdout, self._stderr = _Output(), _Output()
+        self._connection = connection
+        self._channel = channel
+        self._step = step
+        self._stdout = _Output()
+        self._stderr = _Output()
         self._changed = threading.Condition()
         self._last_output = time.monotonic()
         channel.settimeout(_POLL_SECONDS)
@@ -127,7 +130,8 @@ class SshScript:
                 piece = b""
             with self._changed:
                 output.add(piece, keep_all=output is self._stdout)
-                output.ended, self._last_output = not piece, time.monotonic()
+                output.ended = not piece
+                self._last_output = time.monotonic()
                 self._changed.notify_all()
 
     def _take(self, size: int) -> bytes:
@@ -137,14 +141,16 @@ class SshScript:
 
     def _send(self, data: bytes, timeout: float | None) -> bool:
         """False if the command or the link has ended."""
-        done, since = 0, time.monotonic()
+        done = 0
+        since = time.monotonic()
         while done < len(data):
             try:
                 if self._channel.exit_status_ready():
                     return False
                 if not (sent := self._channel.send(data[done : done + _PIECE_BYTES])):
                     return False
-                done, since = done + sent, time.monotonic()
+                done = done + sent
+                since = time.monotonic()
             except TimeoutError:
                 self._check_progress(since, timeout)
             except LINK_ERRORS:

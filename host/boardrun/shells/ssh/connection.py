@@ -25,8 +25,10 @@ from boardrun_proto.text import printable
 
 LINK_ERRORS = (paramiko.SSHException, EOFError, OSError)
 ANSWER_SECONDS = 60  # for a live server to open a channel or start a shell; emulated boards are slow
-_KEEPALIVE_SECONDS, _SILENCE_SECONDS = 5.0, 40.0
-_WINDOW_BYTES, _PACKET_BYTES = 16 << 20, 256 << 10
+_KEEPALIVE_SECONDS = 5.0
+_SILENCE_SECONDS = 40.0
+_WINDOW_BYTES = 16 << 20
+_PACKET_BYTES = 256 << 10
 _LAST_PIECE_BYTES = 32_000  # fits in one packet
 _OPENING_BYTES = 60
 _FASTEST_CIPHER = "aes128-gcm@openssh.com"
@@ -42,7 +44,8 @@ class _Wire:
     """The stream as paramiko sees it. It notes signs of life, and joins paramiko's many small reads and writes."""
 
     def __init__(self, stream: Stream) -> None:
-        self._stream, self._unread = stream, memoryview(b"")
+        self._stream = stream
+        self._unread = memoryview(b"")
         self.settimeout = stream.settimeout
         self._held: list[bytes] = []
         self.holder: threading.Thread | None = None  # its packets wait for the next one of any other
@@ -68,7 +71,8 @@ class _Wire:
             self.heard = True
             if len(self.opening) < _OPENING_BYTES:
                 self.opening += self._unread[: _OPENING_BYTES - len(self.opening)]
-        data, self._unread = self._unread[:size], self._unread[size:]
+        data = self._unread[:size]
+        self._unread = self._unread[size:]
         return bytes(data)
 
     def close(self) -> None:
@@ -134,7 +138,8 @@ class Connection:
     """Any thread may use it. Once it is closed or lost, every channel is at its end."""
 
     def __init__(self, settings: SshSettings, stream: Stream) -> None:
-        self.settings, self._wire = settings, _Wire(stream)
+        self.settings = settings
+        self._wire = _Wire(stream)
         self.transport = _Transport(self._wire)
         self.transport.set_log_channel(_paramiko_log.name)
         self._closed = threading.Event()
@@ -162,11 +167,13 @@ class Connection:
         self._wire.close()
 
     def greet(self, seconds: float, diagnosis: Callable[[], str]) -> None:
-        transport, known = self.transport, KnownKeys(self.settings)
+        transport = self.transport
+        known = KnownKeys(self.settings)
         options = transport.get_security_options()
         options.ciphers = sorted(options.ciphers, key=lambda name: name != _FASTEST_CIPHER)
         options.key_types = known.known_first(options.key_types)
-        transport.banner_timeout, deadline = seconds, time.monotonic() + seconds
+        transport.banner_timeout = seconds
+        deadline = time.monotonic() + seconds
         transport.handshake_timeout = transport.auth_timeout = ANSWER_SECONDS
         try:
             transport.start_client(timeout=seconds + _SILENCE_SECONDS)
@@ -180,9 +187,11 @@ class Connection:
         known.check(key)
 
     def _no_greeting(self, error: Exception, silence: float | None, proxy_said: str) -> Exception:
-        said, is_turned_away = self._wire.opening.decode(errors="replace"), False
+        said = self._wire.opening.decode(errors="replace")
+        is_turned_away = False
         if silence:
-            cause, is_turned_away = f"no answer within {silence} s", True
+            cause = f"no answer within {silence} s"
+            is_turned_away = True
         elif self.transport.remote_version:
             cause = f"the key exchange broke off ({str(error) or 'the server hung up'})"
         elif said and not find_excuse(said):
@@ -209,7 +218,8 @@ class Connection:
 
     def _watch(self) -> None:
         """Counts its own ticks, so that time in which this process was suspended is not held against the board."""
-        tick, silence = _KEEPALIVE_SECONDS / 5, 0.0
+        tick = _KEEPALIVE_SECONDS / 5
+        silence = 0.0
         while not self._closed.wait(tick):
             silence = 0.0 if self._wire.heard else silence + tick
             self._wire.heard = False

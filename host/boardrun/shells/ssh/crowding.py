@@ -14,14 +14,16 @@ T = TypeVar("T")
 _EXCUSES = ("Exceeded MaxStartups", "Not allowed at this time")  # the second is from OpenSSH 9.8
 _EXCUSED_SECONDS = 60
 _UNEXCUSED_SECONDS = 8  # shorter, because a port that merely hangs up looks the same
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 1.0
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 1.0
 
 
 class TurnedAway(Exception):
     """No greeting came. `excuse` is empty if the server gave none; `cause` is shown if it never does."""
 
     def __init__(self, excuse: str, cause: str) -> None:
-        self.excuse, self.cause = excuse, cause
+        self.excuse = excuse
+        self.cause = cause
 
 
 def find_excuse(said: str) -> str:
@@ -29,12 +31,16 @@ def find_excuse(said: str) -> str:
 
 
 def patiently(connect: Callable[[], T], settings: SshSettings) -> T:
-    started, pause, excuse, cause = time.monotonic(), _FIRST_PAUSE_SECONDS, "", ""
+    started = time.monotonic()
+    pause = _FIRST_PAUSE_SECONDS
+    excuse = ""
+    cause = ""
     while True:
         try:
             return connect()
         except TurnedAway as refusal:
-            excuse, cause = excuse or refusal.excuse, cause or refusal.cause
+            excuse = excuse or refusal.excuse
+            cause = cause or refusal.cause
         seconds = _EXCUSED_SECONDS if excuse else min(_UNEXCUSED_SECONDS, settings.connect_seconds)
         if time.monotonic() - started > seconds:
             break

@@ -75,7 +75,8 @@ def resolve(name: str, user: str | None, alias: str, port: int | None, files: Ma
         return default if found == "none" else found
 
     user = value("user") or user or getpass.getuser()
-    host, port = value("hostname", alias), int(value("port") or port or 22)
+    host = value("hostname", alias)
+    port = int(value("port") or port or 22)
     tokens = {"%": "%", "h": host, "p": str(port), "r": user, "n": alias, "k": value("hostkeyalias", alias)}
     tokens |= {"d": str(Path.home()), "u": getpass.getuser(), "l": socket.gethostname()}
 

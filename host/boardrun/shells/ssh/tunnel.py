@@ -66,7 +66,8 @@ def forward(connection: Connection, remote_port: int) -> Iterator[int]:
         open_channel(connection, _LOOPBACK, remote_port, _STEP).close()  # so that a refusal is raised here
     clients: set[socket.socket] = set()
     channels: set[paramiko.Channel] = set()
-    leaving, listener = threading.Event(), socket.create_server((_LOOPBACK, 0))
+    leaving = threading.Event()
+    listener = socket.create_server((_LOOPBACK, 0))
     port = listener.getsockname()[1]
     acceptor = in_background(accept)
     try:
