@@ -10,7 +10,8 @@ import pytest
 import boardrun
 from support import wait_until
 from support.agents import running_agent
-from support.modules import FOUR
+from support.commands import cli
+from support.modules import FOUR, SQUARE
 
 pytestmark = pytest.mark.timeout(120)  # a failure here is a wait without end
 OWN = r"(?s)held by this same process.*close\(\)"
@@ -82,3 +83,11 @@ def test_another_holder_with_the_same_name_is_not_mistaken_for_us(agent, tmp_pat
         with threads.submit(agent.connect).result(), pytest.raises(boardrun.BusyError) as caught:
             agent.connect(wait=0)
         assert "same process" not in str(caught.value)
+
+
+def test_a_command_does_not_wait_in_its_threads_for_a_board_that_its_caller_holds(agent, monkeypatch):
+    monkeypatch.setenv("BOARDRUN_TOKEN", agent.token)
+    monkeypatch.setattr("boardrun.workflows.concurrently._needs_this_host", lambda _: False)  # as for real boards
+    spellings = ["-d", agent.address, "-d", f"grpc://localhost:{agent.port}"]
+    with agent.connect():
+        assert cli("bench", SQUARE, *spellings, "--runs=1", status=3).stderr.count("held by this same process") == 2

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from boardrun.links.address import parse_address
+from boardrun.links.endpoint import Errand
 from boardrun.util.notices import notices_about
 from boardrun_proto.errors import InputError
 
@@ -31,10 +32,11 @@ def on_each_device(
     outcomes: dict[str, T | Exception] = {}
     devices: list[Device] = []
     stopping = threading.Event()
+    errand = Errand.current()  # so that no thread waits for a board that the caller holds
 
     def work(address: str) -> None:
         try:
-            with notices_about(address if addresses[1:] else ""), connect(address) as device:
+            with errand.joined(), notices_about(address if addresses[1:] else ""), connect(address) as device:
                 devices.append(device)
                 if not stopping.is_set():
                     outcomes[address] = job(address, device)
