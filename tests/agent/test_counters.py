@@ -58,7 +58,7 @@ def test_a_pmu_that_refuses_to_leave_out_the_kernel(clock_as_pmu, monkeypatch):
     real = perf_event.open_event
     monkeypatch.setattr(perf_event, "open_event", open_event)
     with meter.Meter() as counter:
-        assert counter.count(burn).label == ("pmu", "call", kernel_cycles.REFUSED)
+        assert counter.count(burn).label.texts == ("pmu", "call", kernel_cycles.REFUSED)
 
 
 def test_each_cluster_gets_its_own_event(tmp_path, monkeypatch):

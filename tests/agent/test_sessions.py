@@ -51,7 +51,7 @@ def test_a_full_queue_is_served_in_order_and_starves_nothing(agent, caplog):
             threads.submit(take_turn, number)
             wait_until(lambda number=number: agent.info().waiting == number + 1)
         with pytest.raises(boardrun.BusyError, match="queue is full"):
-            agent.connect()
+            agent.connect(wait=60)
         with grpc.insecure_channel(agent.target) as channel:
             assert health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=10).status == 1
     assert served == list(range(places))
