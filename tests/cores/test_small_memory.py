@@ -76,7 +76,7 @@ def test_counts_are_exact_and_faults_are_named(name):
         for code, words in ((undefined, "illegal"), (load, "access .* 0xe8000000"), (ruin_stack, "access")):
             with pytest.raises(Trap) as trap:
                 launch(core, assemble(code), 0xE8000000, is_thumb=True)
-            message = str(trap_error(Core("cortex-m", ""), trap.value.cause, trap.value.address, 0))
+            message = str(trap_error(Core("cortex-m", "", monitor="outside"), trap.value.cause, trap.value.address, 0))
             assert re.search("a hard fault" if name == "cortex-m0" else words, message)
 
 

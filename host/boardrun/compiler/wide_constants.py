@@ -27,7 +27,8 @@ def keep_signs(module: Any) -> None:
 
 
 def _split(constant: Any) -> None:
-    type_, key = constant.result.type, _ATTRIBUTES[constant.name]
+    type_ = constant.result.type
+    key = _ATTRIBUTES[constant.name]
     if not isinstance(constant.attributes[key], ir.DenseElementsAttr) or 0 in type_.shape:
         return
     values = _numbers(constant.attributes[key])

@@ -6,7 +6,8 @@ from boardrun_proto import dtypes
 from boardrun_proto.signature import SCALAR, TENSOR, Argument, Signature
 
 _SCALAR_DTYPES = {"i": "int32", "I": "int64", "f": "float32", "F": "float64"}
-_INPUTS, _OUTPUTS = re.compile(r"\((?=%|\Z)"), re.compile(r"\) -> \((?=%|\)\Z)")
+_INPUTS = re.compile(r"\((?=%|\Z)")
+_OUTPUTS = re.compile(r"\) -> \((?=%|\)\Z)")
 _TENSOR = re.compile(r"tensor<((?:(?:\d{1,18}|\?)x)*)(complex<\w+>|\w+)")
 
 
@@ -20,7 +21,8 @@ def _listings(declaration: str) -> tuple[str, str]:
     """Of `sync func @NAME(INPUTS) -> (OUTPUTS)`. One pattern for the whole would backtrack for hours on some text."""
     arrows = list(_OUTPUTS.finditer(declaration))
     if arrows and declaration.startswith(("sync func @", "async func @")) and declaration.endswith(")"):
-        head, outputs = declaration[: arrows[-1].start()], declaration[arrows[-1].end() : -1]
+        head = declaration[: arrows[-1].start()]
+        outputs = declaration[arrows[-1].end() : -1]
         if opening := _INPUTS.search(head):
             return head[opening.end() :], outputs
     return "", ""

@@ -12,7 +12,8 @@ from itertools import pairwise
 from boardrun_proto.architectures.words import signed
 
 ELF32_MAGIC = b"\x7fELF\1"
-_ARM, _RISCV = 40, 243
+_ARM = 40
+_RISCV = 243
 _EXECUTABLE_SECTION = 4
 
 

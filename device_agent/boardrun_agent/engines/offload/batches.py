@@ -36,14 +36,23 @@ class QueuedCalls:
         is_stateless: bool,
     ) -> None:
         """`seconds` is what the core is expected to need for one call."""
-        self._monitor, self._queue, self._queue_call, self._new_counts = monitor, queue, queue_call, new_counts
-        self._pace, self._seconds, self._is_stateless = pace, seconds + pace.cooldown, is_stateless
+        self._monitor = monitor
+        self._queue = queue
+        self._queue_call = queue_call
+        self._new_counts = new_counts
+        self._pace = pace
+        self._seconds = seconds + pace.cooldown
+        self._is_stateless = is_stateless
         self._counts: list[LaunchCounts] = []
-        self._waiting, self._made, self._busy_before = 0, 0, monitor.busy_seconds
+        self._waiting = 0
+        self._made = 0
+        self._busy_before = monitor.busy_seconds
         self._steps: list[Step] | None = None  # of every call, once that is certain
 
     def add(self) -> None:
-        queue, pace, sends = self._queue, self._pace, self._monitor.sends
+        queue = self._queue
+        pace = self._pace
+        sends = self._monitor.sends
         self._counts.append(self._new_counts())
         self._waiting += 1
         with self._watched():
@@ -67,7 +76,8 @@ class QueuedCalls:
 
     def finish(self) -> list[Counts]:
         self._make_calls()
-        counts, self._counts = self._counts, []
+        counts = self._counts
+        self._counts = []
         return [each.total()._replace(kernels=()) for each in counts]
 
     def _make_calls(self) -> None:
@@ -75,7 +85,9 @@ class QueuedCalls:
             self._queue.finish()
         if self._waiting:
             self._seconds = (self._monitor.busy_seconds - self._busy_before) / self._waiting
-        self._waiting, self._made, self._busy_before = 0, self._made + self._waiting, self._monitor.busy_seconds
+        self._made += self._waiting
+        self._waiting = 0
+        self._busy_before = self._monitor.busy_seconds
 
     def _set_alarm(self, seconds: float | None) -> None:
         if self._pace.timeout:

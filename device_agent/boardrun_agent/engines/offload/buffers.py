@@ -53,7 +53,9 @@ class Buffers:
     """`may_stay` is false for a module that can read or write a buffer without a word to this class."""
 
     def __init__(self, heap: Heap, queue: WorkQueue, fixed: Iterable[Buffer], *, may_stay: bool) -> None:
-        self._heap, self._queue, self.may_stay = heap, queue, may_stay
+        self._heap = heap
+        self._queue = queue
+        self.may_stay = may_stay
         self._buffers = sorted(fixed, key=lambda each: each.start)
         self._released: list[Buffer] = []
         self._pieces: dict[Span, Buffer] = {}  # of the constants that are not fixed; the latest in use is last
@@ -92,7 +94,8 @@ class Buffers:
     def take_peak_bytes(self) -> int:
         """The most that were on the core since the last time."""
         self._free_released()
-        peak, self._peak_bytes = self._peak_bytes, self._placed_bytes
+        peak = self._peak_bytes
+        self._peak_bytes = self._placed_bytes
         return peak
 
     def find(self, span: Span) -> Buffer | None:

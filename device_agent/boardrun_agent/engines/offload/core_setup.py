@@ -23,7 +23,10 @@ class CoreSetup:
     """See BenchmarkSetup."""
 
     def __init__(self, monitor: Monitor, core: Core, queue: WorkQueue, peak_bytes: Callable[[], int]) -> None:
-        self._monitor, self._core, self._queue, self._peak_bytes = monitor, core, queue, peak_bytes
+        self._monitor = monitor
+        self._core = core
+        self._queue = queue
+        self._peak_bytes = peak_bytes
         self._text_place = monitor.allocate(_TEXT_BYTES) if core.has_linux else 0
 
     @contextlib.contextmanager

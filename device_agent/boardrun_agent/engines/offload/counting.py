@@ -56,7 +56,9 @@ class LaunchCounts:
         if monitor.bound_core is not None and label.source != "unavailable":
             place = f"on core {monitor.bound_core}, since this board's cores differ (a benchmark's cpus choose another)"
             label = label._replace(note="; ".join(filter(None, (label.note, place))))
-        self._label, self._hertz, self._event_count = label, core.clock_hertz, monitor.event_count
+        self._label = label
+        self._hertz = core.clock_hertz
+        self._event_count = monitor.event_count
         self._has_instructions = bool(monitor.hello.counting & Counting.INSTRUCTIONS)
         self._launches: list[tuple[str, Cost]] = []
 
@@ -64,7 +66,8 @@ class LaunchCounts:
         self._launches.append((kernel, cost))
 
     def total(self) -> Counts:
-        label, everything = self._final_label(), [cost for _, cost in self._launches]
+        label = self._final_label()
+        everything = [cost for _, cost in self._launches]
         by_kernel: dict[str, list[Cost]] = defaultdict(list)
         for name, cost in self._launches:
             by_kernel[name].append(cost)
@@ -75,7 +78,9 @@ class LaunchCounts:
 
     def trace(self) -> Trace:
         """The launches follow each other with no gap, since what lies between them is the link's time."""
-        label, start, launches = self._final_label(), 0.0, []
+        label = self._final_label()
+        start = 0.0
+        launches = []
         for name, cost in self._launches:
             cycles, instructions, usecs = self._sum([cost], label)
             launches.append(Launch(name, start, usecs, cycles, instructions))

@@ -29,7 +29,8 @@ class Dispatch:
         self.bindings: list[Span] = []
         if state.binding_count:
             table = host.pointer * state.binding_count
-            starts, lengths = table.from_address(state.bindings), table.from_address(state.binding_lengths)
+            starts = table.from_address(state.bindings)
+            lengths = table.from_address(state.binding_lengths)
             self.bindings = list(zip(starts, lengths, strict=True))
 
 
@@ -52,12 +53,15 @@ class Failures:
 
 class Dispatcher:
     def __init__(self, buffers: Buffers, queue: WorkQueue, describe_kernel: Callable[[str], str]) -> None:
-        self._buffers, self._queue, self._describe_kernel = buffers, queue, describe_kernel
+        self._buffers = buffers
+        self._queue = queue
+        self._describe_kernel = describe_kernel
 
     def launch(self, export: Export, constant_count: int, dispatch: Dispatch) -> None:
         number = self._queue.kernel_number(export.name)
         constants = ctypes.string_at(dispatch.environment.constants, 4 * constant_count)
-        lengths, local_bytes = tuple(length for _, length in dispatch.bindings), dispatch.local_memory_bytes
+        lengths = tuple(length for _, length in dispatch.bindings)
+        local_bytes = dispatch.local_memory_bytes
         # The scratch memory holds the launch's own stack and structures, if it needs a stack, then its local memory.
         own_bytes = stack_bytes = aligned(export.stack_bytes)
         if stack_bytes:

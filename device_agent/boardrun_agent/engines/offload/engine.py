@@ -40,7 +40,8 @@ class OffloadEngine:
         self._core = core = Core.read(settings.core)
         if core.counter == "unknown":  # to reach it is to halt it
             cpu = parse_cpu(core.arch, core.cpuinfo, lambda _: core.vector_bytes)
-            label, memory_bytes = _UNTRIED, 0
+            label = _UNTRIED
+            memory_bytes = 0
         else:
             with contextlib.closing(Monitor(self._folder, core)) as monitor:
                 cpu = parse_cpu(core.arch, core.cpuinfo, partial(_vector_bytes, monitor))

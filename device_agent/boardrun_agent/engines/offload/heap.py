@@ -12,7 +12,8 @@ class Heap:
     """Takes all the memory that is left. It gives the lowest place that fits, so a call repeats its places."""
 
     def __init__(self, monitor: Monitor) -> None:
-        self._monitor, self.start = monitor, monitor.top
+        self._monitor = monitor
+        self.start = monitor.top
         self.size = max(monitor.free_bytes - _SPARE_BYTES, 0) // ALIGNMENT * ALIGNMENT
         self._free = [(self.start, self.start + self.size)]  # starts and ends, in order
         self._touched_bytes = 0
@@ -35,7 +36,8 @@ class Heap:
         return None
 
     def give_back(self, start: int, size: int) -> None:
-        end, free = start + aligned(size or 1), self._free
+        end = start + aligned(size or 1)
+        free = self._free
         index = bisect.bisect(free, (start, end))
         if index < len(free) and free[index][0] == end:
             end = free.pop(index)[1]

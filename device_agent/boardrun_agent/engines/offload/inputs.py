@@ -17,7 +17,9 @@ class Inputs:
     """
 
     def __init__(self, buffers: Buffers, dispatcher: Dispatcher, *, has_room: bool) -> None:
-        self._buffers, self._dispatcher, self._has_room = buffers, dispatcher, has_room
+        self._buffers = buffers
+        self._dispatcher = dispatcher
+        self._has_room = has_room
         self.mutable: dict[int, Buffer] = {}
         self._spares: dict[int, Buffer] = {}  # by the input's index
 
@@ -58,5 +60,7 @@ class Inputs:
                 return spare
             self._buffers.release(spare)
         spare = self._spares[index] = self._buffers.allocate(len(data))
-        spare.view[:], spare.is_here, spare.is_spare = data, True, True
+        spare.view[:] = data
+        spare.is_here = True
+        spare.is_spare = True
         return None

@@ -60,7 +60,9 @@ def redirect_imports(image: mmap.mmap, imports: Mapping[str, int]) -> bool:
 
 class Interposer:
     def __init__(self, buffers: Buffers, dispatcher: Dispatcher, mirror: Mirror, failures: Failures) -> None:
-        self._buffers, self._dispatcher, self._failures = buffers, dispatcher, failures
+        self._buffers = buffers
+        self._dispatcher = dispatcher
+        self._failures = failures
         attributes = iree_abi.EXPORT_ATTRIBUTES.pack(3, 1) + iree_abi.EXPORT_ATTRIBUTES.pack(0, 2)
         transfers = Executable("transfers", [Export("fill", 0), Export("copy", 0)], attributes, 0)
         self._library = mirror.stand_in(transfers, [self._fill_kernel, self._copy_kernel])

@@ -8,7 +8,8 @@ from boardrun_proto.core import Core
 from boardrun_proto.monitor import Counting
 from boardrun_proto.problems import Problem
 
-_TURNS, _REPEATS = 500, 2
+_TURNS = 500
+_REPEATS = 2
 _TOLERANCE = 0.005
 # A core may issue two instructions at once, and a bit-serial one needs some 70 cycles for a load.
 _LEAST_COST, _MOST_COST = 0.4, 100

@@ -49,7 +49,8 @@ class Mirror:
 
     def stand_in(self, executable: Executable, kernels: Sequence[Callable[[Dispatch], None]]) -> bytes:
         """An ELF library for this machine that is like `executable`, but has those kernels."""
-        host, count = iree_abi.HOST, len(executable.exports)
+        host = iree_abi.HOST
+        count = len(executable.exports)
         functions = [self._function(iree_abi.Kernel(partial(self._on_workgroup, kernel))) for kernel in kernels]
         library = host.library(
             header=self._pin(host.header(version=iree_abi.VERSION, name=self._text(executable.name))),

@@ -32,7 +32,9 @@ from boardrun_proto.monitor import (
 from boardrun_proto.text import format_bytes
 
 ALIGNMENT = 64  # IREE's kernels assume it
-_NAME_BYTES, _CALL_BYTES = 4096, 3 * ALIGNMENT  # of scratch memory
+# Of scratch memory.
+_NAME_BYTES = 4096
+_CALL_BYTES = 3 * ALIGNMENT
 _MOST_HELD_BYTES = 1 << 20
 
 
@@ -66,7 +68,9 @@ class Monitor:
     """
 
     def __init__(self, folder: Path, core: Core) -> None:
-        self._core, self._socket, self._unsent = core, socket.socket(socket.AF_UNIX), bytearray()
+        self._core = core
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._unsent = bytearray()
         try:
             with Core.socket_path(folder) as path:
                 self._socket.connect(path)
@@ -104,7 +108,8 @@ class Monitor:
 
     def check_room(self, size: int, user: str = "the model") -> None:
         if size > self.free_bytes:
-            taken, has = self.top - self.hello.memory, self.hello.memory_bytes
+            taken = self.top - self.hello.memory
+            has = self.hello.memory_bytes
             if self._core.is_microcontroller:  # so that the figure is one to put in the address
                 taken, has = (each + LAUNCHER_BYTES + LAUNCHER_STACK_BYTES for each in (taken, has))
             needed = format_bytes(taken + size + -(taken + size) % 1024)
@@ -117,7 +122,8 @@ class Monitor:
         """The memory stays taken for the life of the monitor."""
         padding = -self.top % alignment
         self.check_room(padding + size)
-        address, self.top = self.top + padding, aligned(self.top + padding + size)
+        address = self.top + padding
+        self.top = aligned(address + size)
         return address
 
     def write(self, address: int, data: bytes | memoryview, *, is_code: bool = False) -> None:
@@ -158,13 +164,16 @@ class Monitor:
         return ctypes.sizeof(Entry) + ctypes.sizeof(ctypes.c_uint64) * self.event_count
 
     def parse_log(self, log: bytearray) -> list[Cost]:
-        entries, is_narrow = [], self.hello.counting & Counting.COUNTERS_ARE_32_BITS
+        entries = []
+        is_narrow = self.hello.counting & Counting.COUNTERS_ARE_32_BITS
         for start in range(0, len(log), self.entry_bytes):
             counts = Entry.from_buffer(log, start)
-            cycles, instructions = counts.cycles, counts.instructions
+            cycles = counts.cycles
+            instructions = counts.instructions
             nanoseconds = counts.ticks * 1e9 / self.hello.tick_hertz
             if is_narrow:
-                cycles, instructions = unwrap(cycles, nanoseconds), unwrap(instructions, nanoseconds)
+                cycles = unwrap(cycles, nanoseconds)
+                instructions = unwrap(instructions, nanoseconds)
             events = (ctypes.c_uint64 * self.event_count).from_buffer(log, start + ctypes.sizeof(Entry))
             entries.append(Cost(cycles, instructions, nanoseconds, not counts.missed, tuple(events)))
         return entries
@@ -191,7 +200,9 @@ class Monitor:
         return is_bound
 
     def _send(self, data: bytes | memoryview = b"") -> None:
-        unsent, self._unsent, self.sends = self._unsent, bytearray(), self.sends + 1
+        unsent = self._unsent
+        self._unsent = bytearray()
+        self.sends = self.sends + 1
         try:
             for piece in filter(len, (unsent, data)):
                 self._socket.sendall(piece)

@@ -7,11 +7,13 @@ Only the copy in the emulator is changed. The module is right as it is, and deto
 """
 
 from boardrun_proto.architectures.riscv.instructions import full_instructions
-from boardrun_proto.architectures.words import assemble
+from boardrun_proto.architectures.words import assemble, bits
 
-_CONVERSION_MASK, _CONVERSION = 0xFC00707F, 0x48001057
+_CONVERSION_MASK = 0xFC00707F
+_CONVERSION = 0x48001057
 _KIND_SHIFT = 15  # of five bits that say which conversion it is
-_TRUNCATING, _TO_ORDINARY = (6, 7, 14, 15, 22, 23), 6
+_TRUNCATING = (6, 7, 14, 15, 22, 23)
+_TO_ORDINARY = 6
 _ROUND_TOWARD_ZERO = 0x0020D273  # fsrmi tp, 1
 _RESTORE_ROUNDING = 0x00221073  # fsrm tp
 _COUNT_EXTRA = 0x00518193  # addi gp, gp, 5
@@ -19,11 +21,11 @@ _JUMP_REACH = 1 << 20
 
 
 def add_detours(image: bytearray, code: range) -> None:
-    """Appends them to the image, in which `code` holds nothing but instructions."""
+    """Appends the detours to the image, in which `code` holds nothing but instructions."""
     image.extend(bytes(-len(image) % 4))
     for at, word in full_instructions(image, code):
         detour = len(image)
-        is_faulty = word & _CONVERSION_MASK == _CONVERSION and word >> _KIND_SHIFT & 31 in _TRUNCATING
+        is_faulty = word & _CONVERSION_MASK == _CONVERSION and bits(word, _KIND_SHIFT, 5) in _TRUNCATING
         if is_faulty and detour + 16 - at < _JUMP_REACH:
             ordinary = word - (_TO_ORDINARY << _KIND_SHIFT)
             image += assemble(_ROUND_TOWARD_ZERO, ordinary, _RESTORE_ROUNDING, _COUNT_EXTRA)
@@ -32,6 +34,6 @@ def add_detours(image: bytearray, code: range) -> None:
 
 
 def _jump(offset: int) -> int:
-    """jal zero, OFFSET"""
-    bits = offset % (1 << 21)
-    return (bits >> 20) << 31 | (bits >> 1 & 0x3FF) << 21 | (bits >> 11 & 1) << 20 | bits & 0xFF000 | 0x6F
+    """Returns `jal zero, OFFSET`."""
+    scattered = bits(offset, 20) << 19 | bits(offset, 1, 10) << 9 | bits(offset, 11) << 8 | bits(offset, 12, 8)
+    return scattered << 12 | 0x6F

@@ -67,7 +67,8 @@ class _Data:
     """What pointers point to, laid out from an address."""
 
     def __init__(self, start: int) -> None:
-        self._start, self.content = start, bytearray()
+        self._start = start
+        self.content = bytearray()
         self._places: dict[tuple[bytes, bool], int] = {}
 
     def add(self, value: Any, is_written: bool = False) -> int:
@@ -79,9 +80,11 @@ class _Data:
         return self._places[content, is_written]
 
     def add_structures(self, launch: Launch, layouts: iree_abi.Layouts) -> RunRequest:
-        add, pointers = self.add, layouts.pointer * len(launch.bindings)
+        add = self.add
+        pointers = layouts.pointer * len(launch.bindings)
         dispatch = layouts.dispatch.from_buffer_copy(launch.grid.ljust(ctypes.sizeof(layouts.dispatch), b"\0"))
-        dispatch.constants, dispatch.bindings = add(launch.constants), add(pointers(*launch.bindings))
+        dispatch.constants = add(launch.constants)
+        dispatch.bindings = add(pointers(*launch.bindings))
         dispatch.binding_lengths = add(pointers(*launch.binding_lengths))
         environment = layouts.environment(constants=add(launch.executable_constants))
         workgroup = layouts.workgroup(local_memory=launch.local_memory, local_memory_bytes=launch.local_memory_bytes)
@@ -95,7 +98,8 @@ def request_count(steps: Sequence[Step]) -> int:
 
 def encode(steps: Sequence[Step], start: int, layouts: iree_abi.Layouts) -> bytes:
     """A list of requests for the address `start`, and after it all that they point to."""
-    requests, data = bytearray(), _Data(start + REQUEST_BYTES * request_count(steps))
+    requests = bytearray()
+    data = _Data(start + REQUEST_BYTES * request_count(steps))
     for step in steps:
         if isinstance(step, Launch):
             top = step.stack + step.stack_bytes

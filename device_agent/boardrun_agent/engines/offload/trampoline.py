@@ -4,8 +4,17 @@ import ctypes
 import platform
 from ctypes import c_char, c_uint8, c_uint16, c_uint32, c_uint64
 
-_SHARED_OBJECT, _LOAD, _DYNAMIC, _READ, _READ_EXECUTE, _GLOBAL_FUNCTION = 3, 1, 2, 4, 5, 0x12
-_HASH, _STRINGS, _SYMBOLS, _STRINGS_SIZE, _SYMBOL_SIZE = 4, 5, 6, 10, 11
+_SHARED_OBJECT = 3
+_LOAD = 1
+_DYNAMIC = 2
+_READ = 4
+_READ_EXECUTE = 5
+_GLOBAL_FUNCTION = 0x12
+_HASH = 4
+_STRINGS = 5
+_SYMBOLS = 6
+_STRINGS_SIZE = 10
+_SYMBOL_SIZE = 11
 # Each machine's ELF number, and the code before and after the address.
 _MACHINES = {
     "x86_64": (62, bytes.fromhex("48b8"), bytes.fromhex("ffe0")),  # mov rax, ADDRESS; jmp rax
@@ -71,8 +80,10 @@ class _Library(ctypes.Structure):
 
 def trampoline(symbol: str, target: int) -> bytes:
     machine, before, after = _MACHINES[platform.machine()]
-    code, strings = before + target.to_bytes(8, "little") + after, f"\0{symbol}\0".encode()
-    size, dynamic = ctypes.sizeof(_Library), _Library.dynamic
+    code = before + target.to_bytes(8, "little") + after
+    strings = f"\0{symbol}\0".encode()
+    size = ctypes.sizeof(_Library)
+    dynamic = _Library.dynamic
     library = _Library(
         header=_Header(
             identity=b"\x7fELF\2\1\1",  # 64 bits, little-endian, version 1

@@ -19,7 +19,9 @@ def make_resident(monitor: Monitor, core: Core, memory: mmap.mmap, name: str, *,
     """
     if core.is_microcontroller:
         return Buffer(memoryview(memory), is_here=True, is_constant=is_constant)
-    address, size, view = monitor.allocate(len(memory)), len(memory), memoryview(memory)
+    address = monitor.allocate(len(memory))
+    size = len(memory)
+    view = memoryview(memory)
     file = f"{core.store}/{name}"
     # The name is a hash of the content. The checksum finds a file that was torn or has decayed.
     is_stored = core.has_linux and monitor.perform(Command.LOAD_FILE, file, address, size) == size
@@ -34,7 +36,8 @@ def align_parameters(index: Any) -> tuple[Any, mmap.mmap]:
     """The same parameters in one block of memory, each aligned, so that IREE uses them in place."""
     entries = [index[position] for position in range(len(index))]
     memory = mmap.mmap(-1, ALIGNMENT + sum(aligned(entry.length) for entry in entries))
-    copies, offset = rt.ParameterIndex(), 0
+    copies = rt.ParameterIndex()
+    offset = 0
     for entry in entries:
         place = memoryview(memory)[offset : offset + entry.length]
         if entry.is_splat:

@@ -10,7 +10,9 @@ from boardrun_proto.monitor import SIDE_MEMORY, Command
 from boardrun_proto.vmfb import iree_abi
 
 # Of each quarter of the queue's memory. The most is enough for 32,768 launches, or as many calls of a benchmark.
-_FEWEST_BYTES, _MOST_BYTES, _SHARE_OF_FREE_MEMORY = 4 << 10, 1 << 20, 128
+_FEWEST_BYTES = 4 << 10
+_MOST_BYTES = 1 << 20
+_SHARE_OF_FREE_MEMORY = 128
 _MOST_LISTED_BYTES = 1024  # of a write that stands among the steps
 _NEXT_ENTRY = Plain(Command.NEXT_ENTRY)
 
@@ -23,28 +25,34 @@ class WorkQueue:
 
     def __init__(self, monitor: Monitor, counts: LaunchCounts, *, in_side_memory: bool) -> None:
         """`in_side_memory` puts that memory in the SIDE_MEMORY of a monitor on the host."""
-        self._monitor, self._layouts = monitor, iree_abi.layouts(monitor.hello.word_bytes)
+        self._monitor = monitor
+        self._layouts = iree_abi.layouts(monitor.hello.word_bytes)
         if in_side_memory:
-            self._quarter, start = len(SIDE_MEMORY) // 4, SIDE_MEMORY.start
+            self._quarter = len(SIDE_MEMORY) // 4
+            start = SIDE_MEMORY.start
         else:
             self._quarter = aligned(min(max(monitor.free_bytes // _SHARE_OF_FREE_MEMORY, _FEWEST_BYTES), _MOST_BYTES))
             start = monitor.allocate(4 * self._quarter)
         self._lists_start = self._lists_end = start
-        self._playlist, self._log = start + 2 * self._quarter, start + 3 * self._quarter
+        self._playlist = start + 2 * self._quarter
+        self._log = start + 3 * self._quarter
         self._lists: dict[tuple[Step, ...], int] = {}
         self._steps: list[Step] = []
         self._steps_bytes = 0
         self._plays: list[Plain] = []
         self._entries: list[tuple[LaunchCounts, str]] = []  # what each entry of the log belongs to
         self._is_entry_open = self._is_log_open = False
-        self._counts, self._is_sample = counts, False
+        self._counts = counts
+        self._is_sample = False
         self._kernels: dict[str, int] = {}
         self.sample: list[Step] | None = None  # the steps of the present sample, unless it needed the link
 
     def start_call(self, counts: LaunchCounts, *, is_sample: bool = False) -> None:
         """Later launches are added to `counts` once they have run. Those of a benchmark's sample are added as one."""
         self._end_call()
-        self._counts, self._is_sample, self.sample = counts, is_sample, [] if is_sample else None
+        self._counts = counts
+        self._is_sample = is_sample
+        self.sample = [] if is_sample else None
 
     def repeat(self, sample: Sequence[Step]) -> None:
         for step in sample:
@@ -90,7 +98,9 @@ class WorkQueue:
         self._post_plays()
         if not (reads or self._is_log_open):
             return
-        entries, self._entries, self._is_log_open = self._entries, [], False
+        entries = self._entries
+        self._entries = []
+        self._is_log_open = False
         log = bytearray(len(entries) * self._monitor.entry_bytes)
         self.sample = None
         try:
@@ -117,17 +127,21 @@ class WorkQueue:
         if steps not in self._lists:
             if self._lists_end + self._steps_bytes > self._lists_start + 2 * self._quarter:
                 self._post_plays()  # before their lists are overwritten
-                self._lists, self._lists_end = {}, self._lists_start
+                self._lists = {}
+                self._lists_end = self._lists_start
             encoded = encode(steps, self._lists_end, self._layouts)
             self._monitor.write(self._lists_end, encoded)
-            self._lists[steps], self._lists_end = self._lists_end, self._lists_end + len(encoded)
+            self._lists[steps] = self._lists_end
+            self._lists_end = self._lists_end + len(encoded)
         if (len(self._plays) + 1) * REQUEST_BYTES > self._quarter:
             self._post_plays()
         self._plays.append(Plain(Command.PLAY, self._lists[steps], request_count(steps)))
-        self._steps, self._steps_bytes = [], 0
+        self._steps = []
+        self._steps_bytes = 0
 
     def _post_plays(self) -> None:
-        plays, self._plays = self._plays, []
+        plays = self._plays
+        self._plays = []
         if not plays:
             return
         if not self._is_log_open:

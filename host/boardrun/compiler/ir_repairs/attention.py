@@ -9,7 +9,9 @@ from iree.compiler.dialects import arith, linalg, tensor
 from boardrun.compiler.ir_repairs.loops import new_generic, sizes_of
 from boardrun.compiler.ir_repairs.sites import Site
 
-_MASK, _OUTPUT = 4, 5  # among the operands, after the query, the key, the value and the scale
+# Among the operands, after the query, the key, the value and the scale.
+_MASK = 4
+_OUTPUT = 5
 
 
 def has_mask(site: Site) -> bool:
@@ -18,13 +20,15 @@ def has_mask(site: Site) -> bool:
 
 def zero_hidden_rows(site: Site) -> None:
     attention = site.operation
-    mask, result = attention.operands[_MASK], attention.result
+    mask = attention.operands[_MASK]
+    result = attention.result
     maps = attention.attributes["indexing_maps"]
     mask_loops, output_loops = (list(maps[at].value.results) for at in (_MASK, _OUTPUT))
     row_axes = [axis for axis, loop in enumerate(mask_loops) if loop in output_loops]
     is_seen = _any_shown(mask, row_axes)
     with ir.InsertionPoint.after(attention):
-        rank, element = result.type.rank, result.type.element_type
+        rank = result.type.rank
+        element = result.type.element_type
         same = ir.AffineMap.get_identity(rank)
         row = _map(rank, [output_loops.index(mask_loops[axis]) for axis in row_axes])
         start = tensor.empty(sizes_of(attention.operands[_OUTPUT]), element)
@@ -38,7 +42,8 @@ def zero_hidden_rows(site: Site) -> None:
 
 def _any_shown(mask: Any, row_axes: list[int]) -> Any:
     """Returns a tensor of i32 that is 1 for each row of the mask that hides less than everything."""
-    flag, sizes = ir.IntegerType.get_signless(32), sizes_of(mask)
+    flag = ir.IntegerType.get_signless(32)
+    sizes = sizes_of(mask)
     zeros = linalg.fill(arith.constant(flag, 0), outs=[tensor.empty([sizes[axis] for axis in row_axes], flag)])
     maps = [ir.AffineMap.get_identity(mask.type.rank), _map(mask.type.rank, row_axes)]
     result, body = new_generic([mask], zeros, maps)

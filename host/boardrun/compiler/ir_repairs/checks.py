@@ -66,7 +66,8 @@ def is_out_of_reach(site: Site) -> bool:
 
 def lift(site: Site) -> None:
     """Computes the condition ahead of its kernel, over only the loops that it depends on, and checks it there."""
-    check, loops = site.operation, enclosing_loops(site.operation)
+    check = site.operation
+    loops = enclosing_loops(site.operation)
     if always_holds(check.operands[0]):
         check.erase()
         return
@@ -162,7 +163,8 @@ def _copy(operation: Any, renamed: dict[Any, Any]) -> Any:
 
 def _carry_out(check: Any, body: Any) -> Any:
     """Returns whether the check held, as a value of the body. Each loop or branch around it gets one more result."""
-    holds, block = check.operands[0], check.block
+    holds = check.operands[0]
+    block = check.block
     while block != body:
         old = block.owner.operation
         is_loop = old.name == "scf.for"
@@ -187,13 +189,15 @@ def _carry_out(check: Any, body: Any) -> Any:
         for result, replacement in zip(old.results, new.results, strict=False):
             result.replace_all_uses_with(replacement)
         old.erase()
-        holds, block = new.results[len(types) - 1], new.block
+        holds = new.results[len(types) - 1]
+        block = new.block
     return holds
 
 
 def _any(misfits: Any) -> Any:
     """Returns a scalar that is 0 only if all the elements are."""
-    type_, rank = misfits.type.element_type, misfits.type.rank
+    type_ = misfits.type.element_type
+    rank = misfits.type.rank
     if rank:
         zero = linalg.fill(arith.constant(type_, 0), outs=[tensor.empty([], type_)])
         maps = [ir.AffineMap.get_identity(rank), ir.AffineMap.get(rank, 0, [])]

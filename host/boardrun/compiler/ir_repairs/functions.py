@@ -23,7 +23,8 @@ _HUGE = 1e9  # past it, 1 is lost beside the square, which may overflow
 @in_float32
 def power(x: Number, y: Number) -> Scalar:
     """IREE computes exp(y log x), which is NaN for a negative x and for 0 to the 0."""
-    is_whole, half = y.apply("math.floor").equals(y), y * 0.5
+    is_whole = y.apply("math.floor").equals(y)
+    half = y * 0.5
     is_odd = is_whole & ~half.apply("math.floor").equals(half)
     size = where(is_whole | x.equals(-math.inf), abs(x), x)
     size = where(y.equals(0) | size.equals(1), 1, size.apply("math.powf", y))

@@ -34,7 +34,8 @@ def doubtful_axes(site: Site) -> list[int]:
 
 def check_element(site: Site) -> None:
     whole, indices = _indexed(site.operation)
-    axes, conditions = doubtful_axes(site), []
+    axes = doubtful_axes(site)
+    conditions = []
     for axis in axes:
         index = _uncut(indices[axis])
         conditions.append(compare(index, "ult", _like(index, size_value(whole, axis))))  # a negative one is huge
@@ -53,7 +54,8 @@ def clamp_element(site: Site) -> None:
 
 def doubtful_slice_axes(site: Site) -> list[int]:
     """Returns the axes on which a tensor.extract_slice or a tensor.insert_slice may be out of range."""
-    whole, found = _sliced(site.operation), []
+    whole = _sliced(site.operation)
+    found = []
     for axis, parts in enumerate(zip(*slice_parts(site.operation), strict=True)):
         computed = [part for part in parts if not isinstance(part, int)]
         may_misfit = whole.type.is_dynamic_dim(axis) and not site.has_size_checks
@@ -64,8 +66,11 @@ def doubtful_slice_axes(site: Site) -> list[int]:
 
 
 def check_slice(site: Site) -> None:
-    whole, parts = _sliced(site.operation), slice_parts(site.operation)
-    axes, conditions, of_values = doubtful_slice_axes(site), [], False
+    whole = _sliced(site.operation)
+    parts = slice_parts(site.operation)
+    axes = doubtful_slice_axes(site)
+    conditions = []
+    of_values = False
     for axis in axes:
         first, count, step = (index_value(part[axis]) for part in parts)
         last = arith.addi(first, arith.muli(arith.subi(count, index_value(1)), step))
@@ -116,7 +121,8 @@ def may_count_from_end(site: Site) -> bool:
 
 def count_from_end(site: Site) -> None:
     """In PyTorch, a negative index of `x[i] = y` counts from the end."""
-    axes, count = _rows(site.operation)[2], _batch_rank(site.operation)
+    axes = _rows(site.operation)[2]
+    count = _batch_rank(site.operation)
     kernel, operands = _kernel_of_rows(site.operation)
     whole, given, *_ = kernel.inputs
 
@@ -131,7 +137,8 @@ def count_from_end(site: Site) -> None:
 
 def skip_rows(site: Site) -> None:
     """Gives a scatter a mask, which leaves out each update that is out of range."""
-    old, (_, _, axes) = site.operation, _rows(site.operation)
+    old = site.operation
+    _, _, axes = _rows(site.operation)
     kernel, operands = _kernel_of_rows(old)
     shape = kernel.inputs[1].shape[: _batch_rank(old)]
     fits = kernel.compute(shape, lambda *at: _is_row(kernel.inputs, axes, at))

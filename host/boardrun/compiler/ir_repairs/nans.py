@@ -38,7 +38,8 @@ def keep_nan_of_extreme(site: Site) -> None:
     choice = site.operation
     condition, chosen, other = choice.operands
     comparison = maker_of(condition)
-    predicate, (left, right) = _predicate(comparison), comparison.operands
+    predicate = _predicate(comparison)
+    left, right = comparison.operands
     if _is_number(chosen) or _is_number(other):
         for_nan = "O" if _is_number(chosen) else "U"
         choice.operands[0] = arith.cmpf(_PREDICATE[for_nan + predicate[1:]], left, right)

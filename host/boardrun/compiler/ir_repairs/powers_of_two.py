@@ -22,7 +22,8 @@ def is_rounded_to_e8m0(site: Site) -> bool:
 
 def round_to_nearest(site: Site) -> None:
     """Computes the operation in f32, and narrows its result as ml_dtypes does."""
-    operation, single = site.operation, ir.F32Type.get()
+    operation = site.operation
+    single = ir.F32Type.get()
     operands = [arith.extf(single, each) if _is_e8m0(each) else each for each in operation.operands]
     if operation.name != "arith.truncf":
         attributes = {name: operation.attributes[name] for name in operation.attributes}

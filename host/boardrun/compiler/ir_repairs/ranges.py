@@ -80,7 +80,8 @@ def always_holds(condition: Any) -> bool:
 
 def depends_on_data(value: Any) -> bool:
     """Returns false for a scalar that is computed from sizes, constants and the counters of loops alone."""
-    waiting, seen = [value], set()
+    waiting = [value]
+    seen = set()
     while waiting:
         value = waiting.pop()
         if value in seen or _is_counter(value):
@@ -136,7 +137,8 @@ class _Search:
         maker = maker_of(value)
         if maker is None:
             return self._of_argument(value)
-        name, operands = maker.name, list(maker.operands)
+        name = maker.name
+        operands = list(maker.operands)
         if name == "arith.constant":
             numbers = constant_array(value)
             return None if numbers is None else _of_array(numbers)

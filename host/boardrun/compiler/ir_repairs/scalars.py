@@ -47,7 +47,8 @@ def is_of_tensors(site: Site) -> bool:
 
 def as_loops(site: Site) -> None:
     """Makes an operation on tensors into a linalg.generic, in which it is an operation on scalars."""
-    operation, type_ = site.operation, site.operation.result.type
+    operation = site.operation
+    type_ = site.operation.result.type
     operands = list(operation.operands)
     start = tensor.empty(sizes_of(operands[0]), type_.element_type)
     result, body = new_generic(operands, start, [ir.AffineMap.get_identity(type_.rank)] * (len(operands) + 1))
@@ -61,7 +62,8 @@ def as_loops(site: Site) -> None:
 
 def generate_in_loops(site: Site) -> None:
     """Makes a tensor.generate into a linalg.generic, as IREE would later."""
-    old, type_ = site.operation, site.operation.result.type
+    old = site.operation
+    type_ = site.operation.result.type
     dynamic = iter(old.operands)
     start = tensor.empty([next(dynamic) if size < 0 else size for size in type_.shape], type_.element_type)
     result, body = new_generic([], start, [ir.AffineMap.get_identity(type_.rank)])
@@ -82,7 +84,8 @@ def each(function: Callable[..., Number]) -> Callable[[Site], None]:
 
 def replace_scalar(operation: Any, function: Callable[..., Number]) -> None:
     """Replaces an operation on scalars. `function` gets its operands."""
-    kernel, operands = KernelWriter([]), list(operation.operands)
+    kernel = KernelWriter([])
+    operands = list(operation.operands)
     numbers = [Number(kernel, kernel.new_name(), dtype_of(operand)) for operand in operands]
     (replacement,) = write_inline(kernel, numbers, operands, [function(*numbers)])
     operation.result.replace_all_uses_with(replacement)

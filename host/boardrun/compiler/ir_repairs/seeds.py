@@ -38,7 +38,8 @@ def _note(value: Any, lowest: int, highest: int | None) -> None:
 
 def _inputs_behind(value: Any) -> Iterator[Any]:
     """Yields the arguments of its function from whose elements the value is computed."""
-    waiting, seen = [value], set[Any]()
+    waiting = [value]
+    seen = set[Any]()
     while waiting and len(seen) < _MOST_VALUES:
         value = waiting.pop()
         if value in seen:

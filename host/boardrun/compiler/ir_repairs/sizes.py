@@ -28,7 +28,8 @@ def doubtful_windows(site: Site) -> list[tuple[Axis, Any]]:
 
 def check_windows(site: Site) -> None:
     """The first window must fit, and so must the last. Without the first, the output's size is 0 or less."""
-    loops, conditions = site.operation, []
+    loops = site.operation
+    conditions = []
     axes = axes_of_loops(loops)
     lasts = [arith.subi(size_value(*axes[loop][0]), index_value(1)) for loop in sorted(axes)]
     output = loops.operands[len(loops.operands) - 1]

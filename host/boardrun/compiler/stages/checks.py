@@ -35,8 +35,10 @@ def _hoist(check: Any, earlier: Any) -> None:
     A call then fails before it allocates a size that makes no sense. And IREE, which ends a batch of kernels at each
     check, can still make one batch of a whole model.
     """
-    block, after = check.block, earlier
-    steps, waiting = {check}, [check]
+    block = check.block
+    after = earlier
+    steps = {check}
+    waiting = [check]
     while waiting:
         for maker in map(maker_of, waiting.pop().operands):
             if maker is None or maker in steps or maker.block != block:

@@ -49,7 +49,7 @@ func.func @fill(%value: {type}, %base_bytes: index, %offset: index, %count: inde
 
 
 def widen_fills(module: Any) -> bool:
-    """At the stage executable-sources. Returns whether it changed any."""
+    """Rewrites the fills of a module at the stage executable-sources, and returns whether it had any."""
     kernels = (x for x in nested(module) if x.name == "func.func" and _KERNEL.match(x.attributes["sym_name"].value))
     stores = [each for kernel in kernels for each in nested(kernel) if each.name == _STORE]
     with module.context:
@@ -61,7 +61,8 @@ def _widen(store: Any) -> bool:
     if not (fill and target and (fill.name, target.name) == ("linalg.fill", "hal.interface.binding.subspan")):
         return False
     (offset,), (count,), strides = slice_parts(store)
-    value, attributes = fill.operands[0], target.attributes
+    value = fill.operands[0]
+    attributes = target.attributes
     if strides != [1] or "alignment" not in attributes or attributes["alignment"].value < 4:
         return False
     binding = f"layout({attributes['layout']}) binding({attributes['binding'].value}) alignment(4) offset(%c0)"

@@ -12,7 +12,7 @@ _LOAD = "iree_tensor_ext.dispatch.tensor.load"
 
 
 def repair_gathers(module: Any) -> None:
-    """At the stage executable-sources, when all fusion is done."""
+    """Repairs a module at the stage executable-sources, when all fusion is done."""
     for extract in [each for each in nested(module) if each.name == "tensor.extract"]:
         with module.context, extract.location:
             while extract := _look_through(extract):
@@ -44,7 +44,7 @@ def _look_through(extract: Any) -> Any:
 
 
 def _load_whole(load: Any, offsets: list[Any], sizes: list[Any], strides: list[Any]) -> Any:
-    """None if that is what it loads already."""
+    """Returns a load of the whole binding, or None if that is what `load` is already."""
     count = load.attributes["operandSegmentSizes"][1]
     binding, *dynamic = list(load.operands)[: 1 + count]
     type_ = ir.Type.parse(str(binding.type).partition(":")[2][:-1])

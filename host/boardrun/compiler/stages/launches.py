@@ -18,7 +18,8 @@ from boardrun.formats.table import SourceLayer
 from boardrun.rewriting.locations import places
 from boardrun.rewriting.operations import executed, nested
 
-_MARK, _LAUNCH = "boardrun launch ", "stream.cmd.dispatch"
+_MARK = "boardrun launch "
+_LAUNCH = "stream.cmd.dispatch"
 _Cost = IntEnum("_Cost", "MOVE ELEMENTWISE REDUCTION PRODUCT")  # the kinds of layer, from the cheapest up
 _PRODUCTS = re.compile(
     r"conv(?!ert)|mat_?mul|gemm|\bdot|fully|linear$|einsum|lstm|gru|rnn|svdf|attention|mm$|matvec", re.I
@@ -40,7 +41,7 @@ class LaunchMarks:
         self._marked: dict[str, list[Launch]] = {}
 
     def mark(self, module: Any) -> None:
-        """At the stage dispatch-creation."""
+        """Marks each launch of a module at the stage dispatch-creation."""
         operations = list(nested(module))
         launches = {each: self._describe(each) for each in operations if each.name.startswith("flow.dispatch")}
         for operation in operations:
@@ -53,8 +54,10 @@ class LaunchMarks:
                 operation.location = ir.Location.name(mark, operation.location, context=module.context)
 
     def read(self, function: Any, *, with_macs: bool) -> dict[str, Any]:
-        """The stamp of a function at the stage executable-sources."""
-        numbers, kernels, seen = dict[SourceLayer, int](), defaultdict(list), Counter[str]()
+        """Returns the stamp of a function at the stage executable-sources."""
+        numbers = dict[SourceLayer, int]()
+        kernels = defaultdict(list)
+        seen = Counter[str]()
         for operation in (each for each in executed(function) if each.name == _LAUNCH):
             launch = Launch(self._found(operation)[:1], 0)
             if mark := next((place for place in places(operation.location) if place in self._marked), None):
@@ -87,7 +90,7 @@ def _kernel(launch: Any) -> str:
 
 
 def _unordered_kernels(function: Any) -> list[str]:
-    """Those that a loop or a branch may launch any number of times."""
+    """Returns those that a loop or a branch may launch any number of times."""
     scopes = [each for each in executed(function) if each.name.startswith("scf.")]
     if any(each.name in ("cf.cond_br", "cf.switch") for each in executed(function)):
         scopes = [function]

@@ -8,7 +8,7 @@ _ALLOCATIONS = ("stream.resource.alloca", "stream.resource.alloc")
 
 
 def planned_memory(function: Any) -> dict[str, int | None]:
-    """The stamp of a function. Activations are the most that a call holds at once, with inputs, outputs and state."""
+    """Returns a function's stamp. Activations are the most that a call holds at once: inputs, outputs and state too."""
     initializers = (view.operation for view in function.parent.regions[0].blocks[0])
     at_loading = [each for first in initializers if first.name == "util.initializer" for each in executed(first)]
     made = [each for each in at_loading if each.name in _ALLOCATIONS]
@@ -22,7 +22,7 @@ def planned_memory(function: Any) -> dict[str, int | None]:
 
 
 def _holds_computed_weights(allocation: Any) -> bool:
-    """Unlike the copy that is made where a module cannot be mapped, or the room for parameters."""
+    """Tells them from the copy that is made where a module cannot be mapped, and from the room for parameters."""
     users = {use.owner.operation.name for use in allocation.results[0].uses}
     return "<constant>" in str(allocation.results[0].type) and "stream.cmd.execute" in users
 
@@ -49,6 +49,6 @@ def _is_in_loop(operation: Any) -> bool:
 
 
 def _size(operation: Any) -> int | None:
-    """Its last operand of type index."""
+    """Returns its last operand of type index, if that is a constant."""
     maker = [value for value in operation.operands if str(value.type) == "index"][-1].owner
     return int(maker.attributes["value"].value) if getattr(maker, "name", "") == "arith.constant" else None

@@ -26,7 +26,7 @@ class _Tile(NamedTuple):
 
 
 def wants_tiles(module: Any, target: Target, flags: Sequence[str]) -> bool:
-    """At the stage executable-sources. The user's own choice of tiles stays."""
+    """Returns whether to call `choose_tiles`, at the stage executable-sources. The user's own choice stays."""
     if not target.backend.needs_own_tiles or any(map(_OWN_CHOICE.match, flags)):
         return False
     products = [each for each in nested(module) if as_product(each)]
@@ -34,7 +34,7 @@ def wants_tiles(module: Any, target: Target, flags: Sequence[str]) -> bool:
 
 
 def choose_tiles(module: Any, target: Target) -> None:
-    """At the stage executable-configurations, when IREE has made its own choice."""
+    """Replaces IREE's own choice, at the stage executable-configurations."""
     for kernel in (each for each in nested(module) if each.name == "func.func"):
         tiled = [each for each in nested(kernel) if _CONFIG in each.attributes]
         products = [(each, product) for each in tiled if (product := as_product(each))]
@@ -43,41 +43,70 @@ def choose_tiles(module: Any, target: Target) -> None:
         root, product = products[0]
         if not (tile := _tile(product, str(root.operands[-1].type.element_type), target)):
             continue
-        result = product.indices[-1]
-        sums = [loop for loop in range(len(product.sizes)) if loop not in result]
-        sizes = dict(zip(result[::-1], (tile.columns, tile.rows), strict=False)) | {sums[-1]: tile.depth}
-        parallel, reduction = (
-            [sizes.get(loop, 1) if loop in own else 0 for loop in range(len(product.sizes))] for own in (result, sums)
-        )
-        for each in tiled:  # the others fill the result or finish it, such as by adding a bias
-            if each == root:
-                _set_tiles(each, parallel, reduction)
-            else:
-                _set_tiles(each, [sizes.get(loop, 1) for loop in result])
+        _apply(tile, product, root, tiled)
+
+
+def _apply(tile: _Tile, product: Product, root: Any, tiled: Sequence[Any]) -> None:
+    """Gives the tile to the product `root`, and a fitting one to the other operations of its kernel."""
+    result = product.indices[-1]
+    loops = range(len(product.sizes))
+    sums = [loop for loop in loops if loop not in result]
+    sizes = dict(zip(reversed(result), (tile.columns, tile.rows), strict=False))
+    sizes[sums[-1]] = tile.depth
+    parallel = [sizes.get(loop, 1) if loop in result else 0 for loop in loops]
+    reduction = [sizes.get(loop, 1) if loop in sums else 0 for loop in loops]
+    for each in tiled:
+        if each == root:
+            _set_tiles(each, parallel, reduction)
+        else:  # it fills the result or finishes it, such as by adding a bias
+            _set_tiles(each, [sizes.get(loop, 1) for loop in result])
 
 
 def _tile(product: Product, dtype: str, target: Target) -> _Tile | None:
-    """None for a form that was not measured. Each size divides its loop, so that no remainder needs code."""
-    *operands, result = product.indices
-    if not result or None in result or min(product.sizes) < 1 or dtype not in ("i32", "f32"):
+    """Returns None for a form that was not measured. Each size divides its loop, so that no remainder needs code."""
+    *operands, result_axes = product.indices
+    result = [loop for loop in result_axes if loop is not None]
+    if not result or len(result) < len(result_axes) or min(product.sizes) < 1 or dtype not in ("i32", "f32"):
         return None
-    column, last_sum = result[-1], max(set(range(len(product.sizes))) - set(result))
+    column = result[-1]
+    last_sum = max(set(range(len(product.sizes))) - set(result))
+    whole = _Tile(
+        rows=product.sizes[result[-2]] if len(result) > 1 else 1,
+        columns=product.sizes[column],
+        depth=product.sizes[last_sum],
+    )
     with_columns = [each for each in operands if column in each]
-    is_depthwise, has_rows = len(with_columns) > 1, len(result) > 1 and product.sizes[result[-2]] > 1  # type: ignore[index]
     if not with_columns:  # a window slides along it, as in an image with channels first
         return None
-    if lanes := target.compiled_vector_bits // 32 * (dtype == "i32" or target.has("v", "zve32f", "zve64f", "zve64d")):
-        if any(each[-1] != column for each in with_columns):
-            return None
-        # Five groups of four registers, or one of eight.
-        wish = _Tile(5, 4 * lanes, 3 if is_depthwise else 1) if has_rows else _Tile(1, 8 * lanes, 1)
-    elif dtype == "f32" and target.has("f"):
-        wish = _Tile(4, 1, 3) if is_depthwise else _Tile(4, 4, 1) if has_rows else _Tile(1, 4, 4)
-    else:
-        wish = _Tile(5, 1, 3) if is_depthwise else _Tile(5, 2, 4) if has_rows else _Tile(1, 4, 4)
-    loops = product.sizes[result[-2]] if has_rows else 1, product.sizes[column], product.sizes[last_sum]  # type: ignore[index]
-    tile = _Tile(*(max(n for n in range(1, most + 1) if size % n == 0) for size, most in zip(loops, wish, strict=True)))
-    return None if lanes and 2 * tile.columns < min(loops[1], wish.columns // 2) else tile
+    lanes = _lanes(dtype, target)
+    if lanes and any(each[-1] != column for each in with_columns):
+        return None
+    has_float_registers = dtype == "f32" and target.has("f")
+    wish = _best_tile(lanes, has_float_registers, has_rows=whole.rows > 1, is_depthwise=len(with_columns) > 1)
+    tile = _Tile(*map(_largest_divisor, whole, wish))
+    leaves_lanes_idle = lanes and 2 * tile.columns < min(whole.columns, wish.columns // 2)
+    return None if leaves_lanes_idle else tile
+
+
+def _lanes(dtype: str, target: Target) -> int:
+    """Returns how many sums one vector register holds, or 0 if the core has no vectors of that type."""
+    if dtype == "f32" and not target.has("v", "zve32f", "zve64f", "zve64d"):
+        return 0
+    return target.compiled_vector_bits // 32
+
+
+def _best_tile(lanes: int, has_float_registers: bool, *, has_rows: bool, is_depthwise: bool) -> _Tile:
+    if lanes:  # five groups of four registers, or one of eight
+        return _Tile(5, 4 * lanes, 3 if is_depthwise else 1) if has_rows else _Tile(1, 8 * lanes, 1)
+    if is_depthwise:
+        return _Tile(4, 1, 3) if has_float_registers else _Tile(5, 1, 3)
+    if has_rows:
+        return _Tile(4, 4, 1) if has_float_registers else _Tile(5, 2, 4)
+    return _Tile(1, 4, 4)
+
+
+def _largest_divisor(size: int, most: int) -> int:
+    return max(divisor for divisor in range(1, most + 1) if size % divisor == 0)
 
 
 def _set_tiles(operation: Any, parallel: Sequence[int], reduction: Sequence[int] = ()) -> None:
