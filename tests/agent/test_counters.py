@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from boardrun_agent.counters import diagnosis, emulation, kernel_cycles, meter, perf_event
+from boardrun_proto.architectures import architecture_of_programs
 from support.imitation import TASK_CLOCK, require_task_clock
 
 
@@ -132,6 +133,6 @@ def test_nothing_is_estimated_on_qemu(forbidden, monkeypatch, file, text, source
 )
 def test_the_system_call_is_that_of_the_program_not_the_kernel(monkeypatch, machine, pointer, number):
     monkeypatch.setattr("platform.machine", lambda: machine)
-    monkeypatch.setattr(ctypes, "c_void_p", pointer)
+    monkeypatch.setitem(architecture_of_programs.__kwdefaults__, "are_32_bit", ctypes.sizeof(pointer) == 4)
     monkeypatch.setattr(ctypes, "CDLL", lambda *_, **__: SimpleNamespace(syscall=lambda called, *_: called.value))
     assert perf_event.open_event(TASK_CLOCK) == number
