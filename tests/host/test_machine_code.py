@@ -184,6 +184,7 @@ def measure(arch, program, folder):
         ("cortex-m", "mov r4, sp; lsrs r4, r4, #4; lsls r4, r4, #4; mov sp, r4; bx lr", 15),
         ("cortex-m", "push.w {r8, lr}; bl 1f; pop.w {r8, pc}; 1: vpush {d8-d15}; str r0, [sp, #-4]!; bx lr", 8 + 68),
         ("cortex-m", "push {r4, lr}; it eq; popeq {r4, pc}; sub sp, #16; bx lr", 8 + 16),
+        ("cortex-m", "sub.w r4, sp, #64; vstr s0, [r0]; vadd.f32 s0, s0, s1; str.w r8, [r0]; mov sp, r4; bx lr", 64),
         ("cortex-m", "wls lr, r0, 1f; bx lr; 1: sub sp, #16; bx lr", 16),
         # The word is `bl .+8`, which the assembler would leave to a linker.
         ("armv7", "push {r4, lr}; popeq {r4, pc}; .word 0xEB000000; pop {r4, pc}; sub sp, sp, #1024; bx lr", 8 + 1024),
@@ -207,6 +208,7 @@ def test_every_path_and_call_is_counted(arch, program, size, tmp_path):
         ("riscv32", "addi sp, sp, -16"),
         ("cortex-m", "mov r1, sp; subs r1, r1, r0; mov sp, r1; bx lr"),
         ("cortex-m", "sub.w sp, sp, r0; bx lr"),
+        ("cortex-m", "sub.w r4, sp, #64; vmov r4, s0; mov sp, r4; bx lr"),
         ("cortex-m", "tbb [pc, r0]; bx lr"),
         ("cortex-m", "blx r3; bx lr"),
         ("armv7", "sub sp, sp, r0; bx lr"),

@@ -97,6 +97,8 @@ def _step_wide(walk: Walk, at: int, first: int, second: int) -> int | None:
     if first & 0xF800 == 0xF000:
         _compute_with_constant(walk, first, second)
         return at + 4
+    if _leaves_integers_alone(first, second):
+        return at + 4
 
     is_from_stack = bits(first, 0, 4) == _SP
     if is_from_stack:
@@ -106,6 +108,15 @@ def _step_wide(walk: Walk, at: int, first: int, second: int) -> int | None:
     if _SP in written or (_PC in written and not is_from_stack):
         raise LostTrackError
     return None if _PC in written else at + 4
+
+
+def _leaves_integers_alone(first: int, second: int) -> bool:
+    """Knows the instructions that LLVM often moves into a prologue or an epilogue."""
+    is_for_the_fpu = second & 0x0E00 == 0x0A00
+    moves_a_float = is_for_the_fpu and first & 0xFF20 == 0xED00  # vldr and vstr
+    computes_a_float = is_for_the_fpu and first & 0xEF00 == 0xEE00 and not bits(second, 4)
+    is_plain_store = first & 0xFF90 == 0xF880
+    return moves_a_float or computes_a_float or is_plain_store
 
 
 def _branch_wide(walk: Walk, following: int, first: int, second: int) -> None:
