@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from boardrun.client.memory import DeviceMemory, DeviceTensor
     from boardrun.client.model import Model
     from boardrun.compat.tflite import Interpreter
+    from boardrun.compiler.compiled_model import CompiledModel
     from boardrun.lab.history.report import History, history
     from boardrun.results.bench_results import Results
     from boardrun.results.benchmark import Benchmark
@@ -27,9 +28,11 @@ if TYPE_CHECKING:
     from boardrun.results.profile import Profile
     from boardrun.results.result import Result
     from boardrun.results.verification import MismatchError, Verification
+    from boardrun.targets import Target
     from boardrun.transport.connecting import info
     from boardrun.transport.device_info import DeviceInfo
     from boardrun.workflows.compare import compare
+    from boardrun.workflows.compile import compile
     from boardrun.workflows.deploy import deploy
     from boardrun.workflows.devices import devices
     from boardrun.workflows.diagnose import diagnose
@@ -39,6 +42,7 @@ __all__ = [
     "Benchmark",
     "BusyError",
     "Comparison",
+    "CompiledModel",
     "ConnectError",
     "CrashError",
     "DeadlineError",
@@ -58,8 +62,10 @@ __all__ = [
     "Result",
     "Results",
     "Signature",
+    "Target",
     "Verification",
     "compare",
+    "compile",
     "connect",
     "deploy",
     "devices",
@@ -72,6 +78,7 @@ __all__ = [
 _HOMES = {
     "Benchmark": "boardrun.results.benchmark",
     "Comparison": "boardrun.results.comparison_report",
+    "CompiledModel": "boardrun.compiler.compiled_model",
     "Device": "boardrun.client.device",
     "DeviceInfo": "boardrun.transport.device_info",
     "DeviceMemory": "boardrun.client.memory",
@@ -85,8 +92,10 @@ _HOMES = {
     "Result": "boardrun.results.result",
     "Results": "boardrun.results.bench_results",
     "Signature": "boardrun_proto.signature",
+    "Target": "boardrun.targets",
     "Verification": "boardrun.results.verification",
     "compare": "boardrun.workflows.compare",
+    "compile": "boardrun.workflows.compile",
     "connect": "boardrun.client.device",
     "history": "boardrun.lab.history.report",
     "deploy": "boardrun.workflows.deploy",

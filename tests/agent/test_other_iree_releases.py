@@ -4,10 +4,10 @@ import io
 from contextlib import ExitStack
 
 import pytest
+from boardrun.client.model_file import with_remedy
 from elftools.elf.elffile import ELFFile
 
 import boardrun
-from boardrun.client.model_file import with_remedy
 from boardrun_agent.engines.statuses import explain
 from boardrun_proto import wire
 from boardrun_proto.architectures import ARCHITECTURES

@@ -51,7 +51,6 @@ def _cpus(_: click.Context, __: click.Parameter, values: Sequence[str]) -> list[
     metavar="LIST",
     help="Further perf events to count, such as cache-misses,branch-misses.",
 )
-@options.sizes
 @options.loading
 @options.no_verify
 @options.wait
@@ -77,7 +76,7 @@ def bench_command(
     MODEL is a .vmfb, .mlir, .onnx or .tflite file. Without --input, seeded inputs are made from its signature.
     """
     from boardrun.cli.running import notice
-    from boardrun.client.device import connect_for, load_on
+    from boardrun.client.load_options import split_options
     from boardrun.client.model import loaded_of, with_layers
     from boardrun.compiler.shapes import calls_with
     from boardrun.results.bench_results import Results, results_blocks
@@ -87,16 +86,21 @@ def bench_command(
     from boardrun.tensors.reading import read_inputs
     from boardrun.workflows.concurrently import distinct_addresses, on_each_device, print_failures
     from boardrun.workflows.fresh_loads import benchmark_fresh_loads
+    from boardrun.workflows.opening import PerTarget, load_on, opened_device
 
     keywords = {name: value for name in _BENCHMARK_KEYWORDS if (value := loading.pop(name)) is not None}
-    dims = options.with_shapes(loading, calls_with(function, inputs, cast=cast))
+    compiling, load_options = split_options(loading)
+    dims = compiling.dims
     name, addresses = click.format_filename(model_path.name), distinct_addresses(addresses)
     header = {"label": git_commit(Path(), model_path.parent) if label is None else label, "time": now()}
     guard.check_output(save, file_kinds.RESULTS)
 
+    calls = calls_with(function, inputs, cast=cast)
+    compilations = {address: PerTarget(model_path, compiling, calls) for address in addresses}
+
     def measure(address: str, device: "boardrun.Device") -> Case:
         started = time.monotonic()
-        model = load_on(device, model_path, **loading)
+        model = load_on(device, compilations[address](device.info), load_options)
         signature = model.signature(function)
         arrays = read_inputs(inputs, signature, device.info.limits["max_tensor_bytes"], cast=cast)
         benchmark = benchmark_fresh_loads(
@@ -108,7 +112,7 @@ def bench_command(
         return Case(name, signature.name, address, benchmark, seconds=time.monotonic() - started, threshold=threshold)
 
     outcomes = on_each_device(
-        addresses, lambda address: connect_for(model_path, address, wait=wait, ca=ca, **loading), measure
+        addresses, lambda address: opened_device(address, compilations[address], wait=wait, ca=ca), measure
     )
     measured = [case for case in outcomes.values() if isinstance(case, Case)]
     failures = {address: explain(error) for address, error in outcomes.items() if isinstance(error, Exception)}

@@ -14,6 +14,7 @@ from boardrun.cli import guard, options, printing
 @options.device
 @options.wait
 @options.sizes
+@options.kernels_and_compiler
 @options.no_verify
 def launch_command(
     in_config: Path, out_config: Path, address: str | None, ca: Path | None, wait: float | None, **settings: Any

@@ -15,14 +15,6 @@ Option = Callable[[Command], Command]
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-def check_is_source(model: Path) -> None:
-    from boardrun.compiler.sources import is_source
-    from boardrun.formats.table import listed_suffixes
-
-    if not is_source(model):
-        raise click.UsageError(f"expected a model to compile, such as a {listed_suffixes()} file, got {model}")
-
-
 def _together(*options: Option) -> Option:
     def decorate(command: Command) -> Command:
         for option in reversed(options):
@@ -103,12 +95,32 @@ def _off(flag: str, keyword: str, help_text: str, **settings: Any) -> Option:
 
 
 no_verify = _off("--no-verify", "verify", "Do not compare the first call with onnxruntime or LiteRT.")
-# So that a script can give the same options to every command that compiles.
-no_verify_ignored = _off("--no-verify", "verify", "", hidden=True, expose_value=False)
+sizes = _together(
+    click.option(
+        "--dims",
+        multiple=True,
+        callback=_dims,
+        metavar="NAME=SIZE",
+        help="The size of a dynamic dimension, which goes by its name or as INPUT.AXIS. Repeatable.",
+    ),
+    click.option("--dynamic", is_flag=True, help="Compile for inputs of any size, which can cost much more."),
+)
+kernels_and_compiler = _together(
+    click.option(
+        "--kernels",
+        type=click.Choice(["auto", "iree"]),
+        default="auto",
+        help="iree leaves every kernel and default to IREE, and keeps only the repairs. Default: auto.",
+    ),
+    click.option("--compiler", type=click.Path(), metavar="PATH", help="Another build of iree-compile."),
+)
+
+# The keywords of boardrun.compile.
+compiling = _together(signature, compile_flags, sizes, kernels_and_compiler)
+
 # The keywords of Device.load, but for `verify`.
 loading = _together(
-    signature,
-    compile_flags,
+    compiling,
     click.option(
         "--parameters",
         multiple=True,
@@ -137,26 +149,9 @@ calling = _together(
     click.option("--cast", is_flag=True, help="Convert tensors to the model's element types, if that only rounds."),
     number("--timeout", "SECONDS", "The longest time that the call may take.", zero_allowed=False),
 )
-sizes = _together(
-    click.option(
-        "--dims",
-        multiple=True,
-        callback=_dims,
-        metavar="NAME=SIZE",
-        help="The size of a dynamic dimension, which goes by its name or as INPUT.AXIS. Repeatable.",
-    ),
-    click.option("--dynamic", is_flag=True, help="Compile for inputs of any size, which can cost much more."),
-)
 tolerances = _together(
     number("--atol", "X", "Absolute tolerance. By default it follows the type and the size of the values."),
     number("--rtol", "X", "Relative tolerance. Default: 1e-4 for f32, and 0 for integers."),
 )
 label = click.option("--label", metavar="TEXT", help="A name for this run in its results. Default: the git commit.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-
-
-def with_shapes(loading: dict[str, Any], calls: object) -> dict[str, int] | None:
-    """Turns `--dims` and `--dynamic` into the keywords of a load for these calls. Returns the first."""
-    dims: dict[str, int] | None = loading.pop("dims")
-    loading |= {} if loading.pop("dynamic") else {"dims": dims, "calls": calls}
-    return dims

@@ -14,7 +14,6 @@ from boardrun.cli import guard, options, printing
 @click.argument("model_path", metavar="MODEL", type=options.FILE)
 @options.device
 @options.calling
-@options.sizes
 @click.option("--trace", type=click.Path(dir_okay=False, path_type=Path), help="Write a trace that Perfetto opens.")
 @options.loading
 @options.no_verify
@@ -23,34 +22,26 @@ from boardrun.cli import guard, options, printing
 def profile_command(
     model_path: Path,
     address: str | None,
-    ca: Path | None,
     function: str | None,
     inputs: Sequence[str],
     cast: bool,
     timeout: float | None,
     trace: Path | None,
-    wait: float | None,
     as_json: bool,
-    **loading: Any,
+    **settings: Any,
 ) -> None:
     """Show what each layer and each kernel of a model costs.
 
     Without --input, it makes seeded inputs.
     """
-    from boardrun.client.device import connect_for, load_on
-    from boardrun.compiler.shapes import calls_with
     from boardrun.results import traces
     from boardrun.results.profile import profile_blocks
-    from boardrun.tensors import reading
+    from boardrun.workflows.single_calls import single_call
 
     if trace:
         traces.check_can_write(trace, guard.files_read())
-    dims = options.with_shapes(loading, calls_with(function, inputs, cast=cast))
-    with connect_for(model_path, address, wait=wait, ca=ca, **loading) as device:
-        model = load_on(device, model_path, **loading)
-        signature = model.signature(function)
-        arrays = reading.read_inputs(inputs, signature, device.info.limits["max_tensor_bytes"], cast=cast)
-        profile = model.profile(*arrays, function=signature.name, dims=dims, timeout=timeout)
+    with single_call(model_path, address, function, inputs, cast=cast, **settings) as call:
+        profile = call.model.profile(*call.inputs, function=function, dims=settings["dims"], timeout=timeout)
     if trace:
         profile.save_trace(trace)
     if as_json:

@@ -43,7 +43,6 @@ _COUNT_FIELDS = ("cycles", "instructions", "usecs", "cycle_source", "cycle_scope
     help="One for each output, written as for --input, or '(ignored)'.",
 )
 @options.tolerances
-@options.sizes
 @options.loading
 @options.no_verify
 @options.wait
@@ -51,7 +50,6 @@ _COUNT_FIELDS = ("cycles", "instructions", "usecs", "cycle_source", "cycle_scope
 def run_command(
     model_path: Path,
     address: str | None,
-    ca: Path | None,
     function: str | None,
     inputs: Sequence[str],
     cast: bool,
@@ -60,38 +58,30 @@ def run_command(
     expected_outputs: Sequence[str],
     atol: float | None,
     rtol: float | None,
-    wait: float | None,
     as_json: bool,
-    **loading: Any,
+    **settings: Any,
 ) -> None:
     """Run a model once, and print its outputs and counts.
 
     MODEL is a .vmfb, .mlir, .onnx or .tflite file. Tensors are written as for iree-run-module.
     """
-    from boardrun.client.device import connect_for, load_on
-    from boardrun.client.model import loaded_of
-    from boardrun.compiler.shapes import calls_with
     from boardrun.tensors import compare, reading, writing
     from boardrun.tensors.tolerances import Tolerance
+    from boardrun.workflows.single_calls import single_call
 
     if not expected_outputs and (atol, rtol) != (None, None):
         raise click.UsageError("--atol and --rtol check nothing without --expected-output")
     tolerance = Tolerance(atol, rtol)
-    options.with_shapes(loading, calls_with(function, inputs, cast=cast))
-    with connect_for(model_path, address, wait=wait, ca=ca, **loading) as device:
-        model = load_on(device, model_path, **loading)
-        signature, max_bytes = model.signature(function), device.info.limits["max_tensor_bytes"]
-        arrays = reading.read_inputs(inputs, signature, max_bytes, cast=cast)
-        expected = reading.read_expected_outputs(expected_outputs, signature, max_bytes, cast=cast)
-        unasked = [writing.Destination(printed=not expected_outputs)] * len(signature.outputs)
-        destinations = writing.parse_destinations(outputs, signature, guard.files_read()) if outputs else unasked
-        loaded = loaded_of(model)
-        result = loaded.send(signature.name, arrays, timeout, is_checked=False).result()
-
+    with single_call(model_path, address, function, inputs, cast=cast, **settings) as call:
+        signature = call.signature
+        expected = reading.read_expected_outputs(expected_outputs, signature, call.max_tensor_bytes, cast=cast)
+        if outputs:
+            destinations = writing.parse_destinations(outputs, signature, guard.files_read())
+        else:
+            destinations = [writing.Destination(printed=not expected_outputs)] * len(signature.outputs)
+        result = call.run_unchecked(timeout)
     # The device is free while the reference runs. A mismatch raises before any output is written or printed.
-    loaded.first_calls.is_quiet = True
-    if check := loaded.first_calls.begin(signature, arrays):
-        check(result)
+    summary = call.check(result, has_expected_outputs=any(array is not None for array in expected))
     writing.write_outputs(destinations, result.outputs)
     mismatches = None
     if expected_outputs:
@@ -105,9 +95,6 @@ def run_command(
             printing.print_kernels(result.kernels, result.cycle_source)
         if mismatches is not None:
             _print_verdict(signature, mismatches, checked=sum(array is not None for array in expected))
-    summary = loaded.first_calls.summary
-    if any(array is not None for array in expected):
-        summary = summary.replace("nothing was checked", "only the expected outputs were checked")
     click.echo(printable(summary), err=True)
     if mismatches:
         sys.exit(Status.WRONG_OUTPUT)

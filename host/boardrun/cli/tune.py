@@ -34,9 +34,7 @@ _MOST_ROWS = 30
 @options.number(
     "--budget", "SECONDS", f"Start no further work after this time. Default: {_DEFAULT_BUDGET}.", zero_allowed=False
 )
-@options.sizes
 @options.loading
-@options.no_verify_ignored
 @options.wait
 @options.as_json
 def tune_command(
@@ -61,16 +59,16 @@ def tune_command(
     """
     from boardrun.compiler.build import checked_flags
     from boardrun.compiler.dependencies import flag_files
-    from boardrun.compiler.shapes import calls_with
+    from boardrun.workflows.compile import checked_source
     from boardrun.workflows.concurrently import distinct_addresses
     from boardrun.workflows.tuning.saved_flags import SavedFlags
     from boardrun.workflows.tuning.search import Search, WrongDefaultError
     from boardrun.workflows.tuning.trials import Subject
 
-    options.check_is_source(model_path)
+    checked_source(model_path)
     own = loading["compile_flags"] = checked_flags(loading["compile_flags"])  # they may come from the output file
     saved = SavedFlags(output, own, reads=[*guard.files_read_besides_flags(), *flag_files(own)])
-    dims = options.with_shapes(loading, calls_with(function, inputs, cast=cast))
+    dims = loading["dims"]
     (address,) = distinct_addresses([address] if address else [])
     subject = Subject(model_path, address, {"wait": wait, "ca": ca}, loading, function, inputs, cast, dims, timeout)
 

@@ -11,7 +11,7 @@ from boardrun.client import inputs
 from boardrun.client.first_calls import Check, FirstCalls
 from boardrun.client.measurements import Origin, decode_result
 from boardrun.client.memory import DeviceTensor, Place, describe
-from boardrun.client.source import Source
+from boardrun.compiler.shapes import Sizes
 from boardrun.results.layers import LayerMap
 from boardrun.results.result import Result
 from boardrun.tensors import arrays
@@ -19,7 +19,7 @@ from boardrun.tensors.arrays import Array
 from boardrun.tensors.seeded import seeded_inputs
 from boardrun.transport.session import Handle
 from boardrun.transport.stream import Batch, Header, Stream
-from boardrun_proto import frames, vmfb, wire
+from boardrun_proto import frames, wire
 from boardrun_proto import messages as pb
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError, ModelError
@@ -30,7 +30,7 @@ from boardrun_proto.signature import (
     check_inputs,
     describe_input,
 )
-from boardrun_proto.vmfb.stamps import LAYERS_STAMP, SEEDS_STAMP, SHAPES_STAMP
+from boardrun_proto.vmfb.stamps import SEEDS_STAMP, SHAPES_STAMP
 
 _LAYOUT = attrgetter("dtype", "shape", "flags.c_contiguous")
 _ONLY_ARRAYS = frozenset([np.ndarray])
@@ -45,6 +45,7 @@ class PreparedCall(NamedTuple):
     is_plain: bool  # the arrays' own memory is what travels
     lost_writes: Sequence[int]  # the inputs that the function updates, and that are not mutable
     layers: LayerMap
+    origin: Origin
 
 
 class SentCall(NamedTuple):
@@ -69,35 +70,29 @@ class SentCall(NamedTuple):
 
 
 class LoadedModel:
-    """What Model and ExecutionSession share."""
+    """One module on a device. Model and ExecutionSession both make their calls through it."""
 
-    def __init__(
-        self, handle: Handle, module: vmfb.Module, origin: Origin, source: Source | None, verify: bool
-    ) -> None:
-        self.handle, self.session, self.origin, self.module = handle, handle.session, origin, module
-        self.source = source
-        self.first_calls = FirstCalls(source, origin, self.session.address, module, verify)
-        name = origin.file_name if source else "source"
-        self.layers = {key: LayerMap(each.stamp(LAYERS_STAMP), name) for key, each in module.functions.items()}
+    def __init__(self, handle: Handle, origin: Origin) -> None:
+        self.handle = handle
+        self.session = handle.session
+        self.origin = origin
+        self.compiled = origin.compiled
+        self.module = origin.compiled.module
+        self.first_calls = FirstCalls(origin, self.session.address)
         # It must not refer to this object, which would then wait for a collection before it is unloaded.
-        self._prepare = lru_cache(maxsize=64)(
-            partial(_prepare, self.session.stream, handle.number, module, self.layers)
-        )
+        self._prepare = lru_cache(maxsize=64)(partial(_prepare, self.session.stream, handle.number, origin))
 
     def open_dims(self, dims: Mapping[str, int] | None) -> Mapping[str, int]:
-        """Without those that it is compiled for, whose names its signatures have lost."""
-        fixed = self.source.dims if self.source else {}
-        if not isinstance(dims, Mapping):
-            return dims or {}
-        for name in dims.keys() & fixed.keys():
-            if dims[name] != fixed[name]:
-                raise InputError(f"dims: expected {name} = {fixed[name]}, as it was loaded, got {dims[name]!r}")
-        return {name: size for name, size in dims.items() if name not in fixed}
+        """Returns the sizes in `dims` that compiling has not already fixed."""
+        recipe = self.compiled.recipe
+        return (recipe.sizes if recipe else Sizes()).without(dims)
 
     def seeded_inputs(self, function: str | None, dims: Mapping[str, int] | None) -> list[Array]:
-        found, most = self.module.function(function), self.session.info.limits["max_tensor_bytes"]
-        stored, limits = found.stamp(SHAPES_STAMP) or (), found.stamp(SEEDS_STAMP) or ()
-        return seeded_inputs(found.signature, self.open_dims(dims), most, stored, limits)
+        found = self.module.function(function)
+        stored = found.stamp(SHAPES_STAMP) or ()
+        limits = found.stamp(SEEDS_STAMP) or ()
+        max_bytes = self.session.info.limits["max_tensor_bytes"]
+        return seeded_inputs(found.signature, self.open_dims(dims), max_bytes, stored, limits)
 
     def number(self) -> int:
         if not self.handle.is_live:
@@ -137,7 +132,9 @@ class LoadedModel:
         call, payloads = self.prepare(function, given, timeout)
         if call.lost_writes and must_keep_updates:
             raise self.lost_writes_error(call)
-        header, kept, check = call.header, None, None
+        header = call.header
+        kept = None
+        check = None
         if self.first_calls.is_on and is_checked:
             bound = given if payloads is given else inputs.bind(call.signature, given, self.session)
             check = self.first_calls.begin(call.signature, bound, may_change=copy)
@@ -148,6 +145,14 @@ class LoadedModel:
         encoded = frames.encode(header.serialized, payloads, call.input_bytes)
         return SentCall(call, self.session.stream.send(header, list(encoded) if copy else encoded), kept, check)
 
+    def submit(self, payloads: Sequence[Any] = (), **operation: Any) -> Batch:
+        """Sends one operation, and waits for its answer."""
+        return self.session.stream.submit([pb.Operation(**operation)], payloads).wait()
+
+    def reset(self) -> None:
+        self.submit(reset_model=pb.ResetModel(model=self.number()))
+        self.first_calls.note_reset()
+
     def lost_writes_error(self, call: PreparedCall) -> InputError:
         """Returns the refusal of a call that would update a copy of an input, such as a key-value cache."""
         updated = ", ".join(describe_input(call.signature, index) for index in call.lost_writes)
@@ -155,7 +160,7 @@ class LoadedModel:
         if not self.session.info.limits["max_mutable_allocations"]:
             remedy = f"the {self.session.info.engine} engine keeps no state, so use another one, and {remedy}"
         return InputError(
-            f"{self.origin.file_name} updates {updated} in place, but it would get a copy, "
+            f"{self.compiled.file_name} updates {updated} in place, but it would get a copy, "
             f"and the update would be lost; {remedy}"
         )
 
@@ -163,15 +168,17 @@ class LoadedModel:
 def _prepare(
     stream: Stream,
     model: int,
-    module: vmfb.Module,
-    layers: Mapping[str, LayerMap],
+    origin: Origin,
     name: str | None,
     layouts: tuple[tuple[np.dtype[Any], tuple[int, ...], bool | Place], ...] | None,
     timeout: float | None,
 ) -> PreparedCall:
     """A layout ends in the Place of a device tensor, or in whether an array is contiguous."""
-    function = module.function(name)
-    signature, types, places, is_plain = function.signature, [], [], True
+    function = origin.compiled.module.function(name)
+    signature = function.signature
+    types = []
+    places = []
+    is_plain = True
     if layouts is not None:
         check_input_count(signature, len(layouts))
     check_callable(signature)
@@ -190,6 +197,5 @@ def _prepare(
     fetches = (pb.GetOutput(model=model, index=index) for index in range(len(signature.outputs)))
     operations = [pb.Operation(run=run), *(pb.Operation(get_output=fetch) for fetch in fetches)]
     lost = [index for index in function.updated_inputs if not (places and places[index].mutable)]
-    return PreparedCall(
-        signature, types, operations, stream.encode(operations), total, is_plain, lost, layers[signature.name]
-    )
+    layers = origin.compiled.layer_maps[signature.name]
+    return PreparedCall(signature, types, operations, stream.encode(operations), total, is_plain, lost, layers, origin)

@@ -9,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 
 from boardrun.client.measurements import Origin
-from boardrun.client.source import Source
 from boardrun.tensors import npz
 from boardrun.tensors.arrays import Array, to_bytes, type_of
 from boardrun.util.cache import cached, is_cached
@@ -86,12 +85,12 @@ class History:
 class Passes:
     """Remembers that a module agreed with its framework, on one kind of device, for exactly these inputs."""
 
-    def __init__(self, source: Source, origin: Origin) -> None:
+    def __init__(self, origin: Origin) -> None:
         info = origin.info
         core = info.arch, info.cpu, info.features, info.vector_bits
-        device = *core, info.engine, info.versions.get("iree"), info.emulated, origin.threads > 1
+        device = *core, info.engine, info.versions.get("iree"), info.emulated, origin.options.threads > 1
         # With the source, because a converter that drops something makes one module of two models.
-        self._subject = _RULES_VERSION, source.digests, origin.module_sha256, device
+        self._subject = _RULES_VERSION, origin.compiled.source_digests, origin.compiled.sha256, device
 
     def has(self, calls: Sequence[Call]) -> bool:
         return is_cached("checks", self._recipe(calls))

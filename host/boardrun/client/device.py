@@ -1,15 +1,15 @@
 """A device that this program holds."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
-from boardrun.client import memory, model_file
+from boardrun.client import memory
+from boardrun.client.compiling import ModelLike
 from boardrun.client.inputs import seconds
-from boardrun.client.loading import load_model
+from boardrun.client.load_options import LoadOptions
 from boardrun.client.memory import DeviceTensor
-from boardrun.client.model import Model
-from boardrun.client.model_file import PathLike
+from boardrun.client.model import Model, load_model
+from boardrun.compiler.options import CompileOptions, Kernels, PathLike
 from boardrun.links.endpoint import Caller
 from boardrun.transport.connecting import open_session
 from boardrun.transport.session import Session
@@ -20,7 +20,8 @@ class Device(Closable):
     """A device from `connect`, held exclusively until it is closed. Threads may share it."""
 
     def __init__(self, session: Session) -> None:
-        self._session, self.info = session, session.info
+        self._session = session
+        self.info = session.info
 
     def close(self) -> None:
         """Frees every model and tensor, and gives the device back. Closing it again does nothing."""
@@ -28,27 +29,29 @@ class Device(Closable):
 
     def load(
         self,
-        path_or_bytes: PathLike | bytes,
+        path_or_bytes: ModelLike,
         *,
-        signature: PathLike | None = None,
         parameters: Mapping[str, PathLike] | None = None,
         threads: int = 1,
-        compile_flags: Sequence[str] | None = None,
         check_target: bool = True,
         verify: bool = True,
+        signature: PathLike | None = None,
+        compile_flags: Sequence[str] | None = None,
         dims: Mapping[str, int] | None = None,
+        dynamic: bool = False,
+        kernels: Kernels = "auto",
+        compiler: PathLike | None = None,
     ) -> Model:
-        """Loads a .vmfb or its bytes, or compiles a .mlir, .onnx or .tflite file for this device and loads that.
+        """Loads a CompiledModel, a .vmfb or its bytes. A source file is first compiled for this device.
 
-        `signature` is a signature file, and `parameters` maps each scope to its file. `compile_flags` add
-        to the device's own. `check_target=False` loads a module that names CPU features the device lacks,
-        or that may call one of IREE's faulty 32-bit routines.
-        The first call of an .onnx or .tflite model is compared with its own framework, unless `verify` is False.
-        `dims` fixes dynamic sizes before compiling, each by its name or as "INPUT.AXIS". That can be much cheaper.
+        `parameters` maps each scope to its file. `check_target=False` loads a module that names CPU features
+        which the device lacks, or that may call one of IREE's faulty 32-bit routines. The first call of an .onnx or
+        .tflite model is compared with its own framework, unless `verify` is False.
+        The other options are those of `boardrun.compile`. Unlike that, `load` keeps a size open if nothing fixes it.
         """
-        options: dict[str, Any] = {"threads": threads, "compile_flags": compile_flags, "check_target": check_target}
-        options |= {"verify": verify, "dims": dims}
-        return Model(load_model(self._session, path_or_bytes, signature=signature, parameters=parameters, **options))
+        compile_options = CompileOptions(signature, compile_flags, dims, dynamic, kernels, compiler)
+        load_options = LoadOptions(parameters, threads, check_target, verify)
+        return load_model(self._session, path_or_bytes, compile_options, load_options)
 
     def put(self, array: Any, *, mutable: bool = False) -> DeviceTensor:
         """Copies an array to the device, where any number of calls can use it.
@@ -75,14 +78,5 @@ def connect(
     return Device(open_session(address, Caller(token, ca, seconds("wait", wait))))
 
 
-def connect_for(
-    model: PathLike, address: str | None, *, wait: float | None, ca: PathLike | None, **options: Any
-) -> Device:
-    """Compiles a model, and only then queues for the device. `options` are the keywords of `load_on`."""
-    prepare = partial(model_file.prepare, model, **model_file.source_options(options))
-    return Device(open_session(address, Caller(None, ca, seconds("wait", wait)), prepare))
-
-
-def load_on(device: Device, model: PathLike, **options: Any) -> Model:
-    """As `Device.load`, but it also takes the `calls` to compile for."""
-    return Model(load_model(device._session, model, **options))
+def session_of(device: Device) -> Session:
+    return device._session

@@ -1,13 +1,15 @@
 """The interface of TVM's Hexagon launcher."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from boardrun.client import inputs
 from boardrun.client.calls import LoadedModel, SentCall
-from boardrun.client.loading import load_model
+from boardrun.client.compiling import ModelLike
+from boardrun.client.load_options import split_options
 from boardrun.client.memory import DeviceMemory, DeviceTensor, allocate, as_tensor, number_in
-from boardrun.client.model_file import PathLike
+from boardrun.client.model import Model, load_model, loaded_of, other_sizes_of
+from boardrun.compiler.options import PathLike
 from boardrun.links.endpoint import Caller
 from boardrun.results.result import Result
 from boardrun.tensors import arrays
@@ -17,8 +19,16 @@ from boardrun.util.closable import Closable
 from boardrun_proto import messages as pb
 from boardrun_proto import signature as signatures
 from boardrun_proto import wire
+from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError, ModelError
 from boardrun_proto.signature import Signature
+
+
+class _SetInput(NamedTuple):
+    value: inputs.Input  # a copy of an array, or a tensor that this keeps from being collected
+    type: TensorType
+    message: pb.Input
+    data: bytes  # that travels with the message
 
 
 class ExecutionSession(Closable):
@@ -36,10 +46,10 @@ class ExecutionSession(Closable):
         ca: PathLike | None = None,
     ) -> None:
         self._session = open_session(address, Caller(token, ca, inputs.seconds("wait", wait)))
-        self._loaded: tuple[LoadedModel, Signature] | None = None
-        self._unsent: dict[int, tuple[pb.Input, bytes]] = {}
-        self._on_device: dict[int, DeviceTensor] = {}  # keeps the memory of set inputs from being collected
-        self._unchecked: dict[int, inputs.Input] = {}  # the inputs, if runs are checked
+        self._loaded: tuple[Model, Signature] | None = None
+        self._inputs: dict[int, _SetInput] = {}
+        self._unsent: set[int] = set()
+        self._last_used: LoadedModel | None = None  # the module that has been sent the other inputs
         self.result: Result | None = None
         """The last run, with the labels of its count. None if it failed."""
 
@@ -48,15 +58,16 @@ class ExecutionSession(Closable):
 
     def load_model(
         self,
-        path: PathLike | bytes,
+        path: ModelLike,
         model_json: PathLike | None = None,
         *,
         function: str | None = None,
         **options: Any,
     ) -> None:
         """Replaces the loaded model. `model_json` is a signature file, and `options` are those of `Device.load`."""
-        model = load_model(self._session, path, signature=model_json, **options)
-        signature = model.module.function(function).signature
+        model = load_model(self._session, path, *split_options({"signature": model_json, **options}))
+        other_sizes = other_sizes_of(model)
+        signature = other_sizes.signature(function) if other_sizes else model.signature(function)
         signatures.check_callable(signature)
         self.unload_model()
         self._loaded = model, signature
@@ -64,8 +75,12 @@ class ExecutionSession(Closable):
     def unload_model(self) -> None:
         """Forgets the model, its inputs and its outputs. Memory from `alloc_mem` stays."""
         if self._loaded:
-            self._loaded[0].handle.release()
-        self._loaded, self._unsent, self._on_device, self._unchecked, self.result = None, {}, {}, {}, None
+            self._loaded[0].close()
+        self._loaded = None
+        self._inputs = {}
+        self._unsent = set()
+        self._last_used = None
+        self.result = None
 
     def alloc_mem(self, size: int, align: int = 64) -> DeviceMemory:
         """Allocates zeroed device memory, with `write(data, offset=0)` and `read(size=None, offset=0)`."""
@@ -82,7 +97,7 @@ class ExecutionSession(Closable):
 
         An array is copied now. Device memory, which needs `shape` and `dtype`, is read at each run.
         """
-        model, signature = self._model()
+        _, signature = self._model()
         index = inputs.index_of(signature, index)
         if isinstance(value, DeviceMemory) and shape is not None and dtype is not None:
             value = as_tensor(value, shape, dtype)
@@ -97,38 +112,44 @@ class ExecutionSession(Closable):
         self._session.check_size(signatures.describe_input(signature, index), type_.byte_size)
         if isinstance(converted, DeviceTensor):
             message.memory = number_in(self._session, converted)
-            self._unsent[index], self._on_device[index] = (message, b""), converted
+            self._inputs[index] = _SetInput(converted, type_, message, b"")
         else:
-            self._unsent[index] = message, bytes(arrays.to_bytes(converted))
-            self._on_device.pop(index, None)
-            converted = arrays.from_bytes(self._unsent[index][1], type_)
-        if model.first_calls.is_on:
-            self._unchecked[index] = converted
+            data = bytes(arrays.to_bytes(converted))
+            self._inputs[index] = _SetInput(arrays.from_bytes(data, type_), type_, message, data)
+        self._unsent.add(index)
 
     def run(self, *, timeout: float | None = None) -> tuple[int | None, float]:
         """Runs the model, and returns its cycles and microseconds. `result` says what kind of count it is.
 
         The cycles are None unless they were counted. An estimate from time is only in `result`.
         """
-        model, signature = self._model()
+        _, signature = self._model()
         self.result = None
-        for index, tensor in self._on_device.items():
-            inputs.convert(signature, index, tensor, self._session)  # it may have been freed since
-        sets = [
-            pb.Operation(
-                set_input=pb.SetInput(model=model.number(), function=signature.name, index=index, input=message)
-            )
-            for index, (message, _) in self._unsent.items()
-        ]
-        call, _ = model.prepare(signature.name, None, timeout)
+        given = dict(sorted(self._inputs.items()))
+        for index, each in given.items():
+            if isinstance(each.value, DeviceTensor):
+                inputs.convert(signature, index, each.value, self._session)  # it may have been freed since
+        are_all_set = len(given) == len(signature.inputs)
+        loaded = self._module_for([each.type for each in given.values()], are_all_set)
+        if loaded is not self._last_used:
+            self._unsent = set(given)
+            self._last_used = loaded
+
+        call, _ = loaded.prepare(signature.name, None, timeout)
         if call.lost_writes:
-            raise model.lost_writes_error(call)
+            raise loaded.lost_writes_error(call)
         check = None
-        if len(self._unchecked) == len(signature.inputs):
-            check = model.first_calls.begin(signature, [value for _, value in sorted(self._unchecked.items())])
-        batch = self._session.stream.submit([*sets, *call.operations], [data for _, data in self._unsent.values()])
+        if are_all_set:
+            check = loaded.first_calls.begin(call.signature, [each.value for each in given.values()])
+        unsent = sorted(self._unsent)
+        sets = [
+            pb.SetInput(model=loaded.number(), function=signature.name, index=index, input=given[index].message)
+            for index in unsent
+        ]
+        operations = [*(pb.Operation(set_input=each) for each in sets), *call.operations]
+        batch = self._session.stream.submit(operations, [given[index].data for index in unsent])
         result = self.result = SentCall(call, batch, check=check).result()
-        self._unsent = {}
+        self._unsent = set()
         pcycles = None if result.cycle_source == "estimated" else result.cycles
         return pcycles, result.usecs
 
@@ -145,7 +166,17 @@ class ExecutionSession(Closable):
         output: Array = self.result.outputs[index].copy()
         return output
 
-    def _model(self) -> tuple[LoadedModel, Signature]:
+    def _module_for(self, types: Sequence[TensorType], are_all_set: bool) -> LoadedModel:
+        model, signature = self._model()
+        other_sizes = other_sizes_of(model)
+        if not other_sizes:
+            return loaded_of(model)  # and the agent names any input that is missing
+        if not are_all_set:
+            missing = min(set(range(len(signature.inputs))) - self._inputs.keys())
+            raise InputError(f"{signatures.describe_input(signature, missing)} is not set")
+        return other_sizes.for_types(signature.name, types)
+
+    def _model(self) -> tuple[Model, Signature]:
         if self._loaded is None:
             raise ModelError("no model is loaded; call load_model first")
         return self._loaded

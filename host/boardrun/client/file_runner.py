@@ -1,29 +1,33 @@
 """Runs the files that a verification makes of a model's parts."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from boardrun.client import model_file
 from boardrun.client.calls import LoadedModel
-from boardrun.client.loading import load_model
-from boardrun.client.source import Source
-from boardrun.compiler.shapes import calls_of
+from boardrun.client.load_options import LoadOptions
+from boardrun.client.loading import load_compiled
+from boardrun.compiler.compiled_model import CompiledModel
 from boardrun.formats.sequences import Calls
 from boardrun.tensors.arrays import Array, numpy_dtype
 from boardrun.transport.session import Session
 from boardrun.util.closable import Closable
 from boardrun_proto import dtypes
-from boardrun_proto import messages as pb
 from boardrun_proto.signature import Signature
+
+# Compiles a file for one call of that function, with inputs of those shapes.
+CompileFile = Callable[[Path, str | None, Sequence[tuple[int, ...]]], CompiledModel]
 
 
 class FileRunner(Closable):
-    """A RunFile that loads each file as `like` was. It owns the last one, which the next sample may need."""
+    """A RunFile. It owns the last model that it loaded, which the next sample may need."""
 
-    def __init__(self, session: Callable[[], Session], like: Source, timeout: float | None) -> None:
+    def __init__(
+        self, session: Callable[[], Session], compile_file: CompileFile, options: LoadOptions, timeout: float | None
+    ) -> None:
         self._session = session
-        self._like = like
+        self._compile_file = compile_file
+        self._options = replace(options, verify=False)
         self._timeout = timeout
         self._loaded: LoadedModel | None = None
         self._loaded_for: object = None
@@ -32,11 +36,10 @@ class FileRunner(Closable):
         shapes = [array.shape for array in calls[0]]
         if not self._loaded or self._loaded_for != (path, shapes):
             self.close()  # first, since a small core may have no room for both
-            self._loaded = self._load(path, function, shapes)
+            self._loaded = self._load(self._compile_file(path, function, shapes))
             self._loaded_for = path, shapes
-        elif self._loaded.first_calls.keeps_state:
-            reset = pb.Operation(reset_model=pb.ResetModel(model=self._loaded.number()))
-            self._session().stream.submit([reset], ()).wait()
+        elif self._loaded.compiled.keeps_state:
+            self._loaded.reset()
         loaded = self._loaded
         signature = loaded.module.function(function).signature
         return [loaded.send(function, _as_declared(each, signature), self._timeout).result().outputs for each in calls]
@@ -46,17 +49,11 @@ class FileRunner(Closable):
             self._loaded.handle.release()
         self._loaded = None
 
-    def _load(self, path: Path, function: str | None, shapes: Sequence[tuple[int, ...]]) -> LoadedModel:
-        like = self._like
-        options: dict[str, Any] = {"compile_flags": like.compile_flags}
-        if like.shapes and path == like.path:
-            options["calls"] = calls_of(like.shapes)
-        elif like.shapes and not like.is_dynamic:
-            options["calls"] = calls_of({function: shapes})
-        module = model_file.prepare(path, self._session().info, **options).module
-        options |= {"threads": like.threads, "check_target": like.check_target}
-        parameters = like.parameters if "io_parameters" in module.dependencies else None  # a part may use none
-        return load_model(self._session(), path, parameters=parameters, verify=False, **options)
+    def _load(self, compiled: CompiledModel) -> LoadedModel:
+        options = self._options
+        if "io_parameters" not in compiled.module.dependencies:  # a part may use none
+            options = replace(options, parameters=None)
+        return load_compiled(self._session(), compiled, options)
 
 
 def _as_declared(inputs: Sequence[Array], signature: Signature) -> list[Array]:

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +15,9 @@ from boardrun.client.checked_calls import Call, History, Passes
 from boardrun.client.inputs import Input, as_arrays
 from boardrun.client.measurements import Origin
 from boardrun.client.memory import DeviceTensor
-from boardrun.client.source import Source
+from boardrun.client.option_words import option_words
+from boardrun.compiler.compiled_model import CompiledModel
+from boardrun.compiler.recipe import Recipe
 from boardrun.formats.sequences import stacked
 from boardrun.formats.table import has_framework
 from boardrun.links.address import Address
@@ -25,13 +29,12 @@ from boardrun.util.notices import log
 from boardrun.verification.outputs_only import Finding, check_outputs
 from boardrun.verification.process import NoReferenceError
 from boardrun.verification.reference import open_reference
-from boardrun_proto import vmfb
 from boardrun_proto.signature import Signature
-from boardrun_proto.vmfb.stamps import STATELESS_STAMP
 
 Check = Callable[[Result], None]
 _SHOWING_NOTHING = "empty, all NaN, or drowned by rounding"
 _FOLLOWED = "a model with state is followed only for its first calls, while they are alike and made one at a time"
+_NOTHING = "nothing was checked"
 _MOST_TRIES = 3
 _NON_FINITE: dict[str, Callable[[Array], Array]] = {
     "nan": np.isnan,
@@ -39,6 +42,11 @@ _NON_FINITE: dict[str, Callable[[Array], Array]] = {
     "-inf": lambda array: array == -np.inf,
 }
 _PASSES_WITH_STATE = 2  # since the first call reads no state
+
+
+class _Summary(NamedTuple):
+    verdict: str
+    detail: str
 
 
 @dataclass
@@ -71,21 +79,28 @@ class FirstCalls:
     A model with state must pass twice. After a mismatch, every call raises.
     """
 
-    def __init__(
-        self, source: Source | None, origin: Origin, address: Address, module: vmfb.Module, is_on: bool
-    ) -> None:
-        self.keeps_state = any(each.reflection.get(STATELESS_STAMP) != "true" for each in module.functions.values())
-        self.is_on = bool(is_on and source and has_framework(source.path))
+    def __init__(self, origin: Origin, address: Address) -> None:
+        compiled = origin.compiled
+        recipe = compiled.recipe
+        self.keeps_state = compiled.keeps_state
+        self.is_on = bool(origin.options.verify and recipe and has_framework(recipe.path))
         self.has_passed = False
-        self.summary = f"nothing was checked: {_why_unchecked(source, is_on)}"
-        self.is_quiet = False  # set by a caller that shows `summary` itself
-        self._source = source
+        self._summary = _Summary(_NOTHING, _why_unchecked(recipe, origin.options.verify))
+        self.is_quiet = False  # set by a caller that shows `describe()` itself
+        self._compiled = compiled
         self._origin = origin
         self._address = address
         self.least_calls = _PASSES_WITH_STATE if self.keeps_state else 1  # that must pass
-        self._progress = {name: _Progress(self.least_calls) for name in module.functions}
+        self._progress = {name: _Progress(self.least_calls) for name in compiled.functions}
         self._history = History()
         self._lock = threading.Lock()
+
+    def describe(self, otherwise: str | None = None) -> str:
+        """Says what has been checked so far. `otherwise` replaces the words which say that nothing was."""
+        verdict, detail = self._summary
+        if otherwise and verdict is _NOTHING:
+            verdict = otherwise
+        return f"{verdict}: {detail}" if detail else verdict
 
     def is_due(self, function: str) -> bool:
         """Returns whether a measurement, which gives no outputs, should make a call for the check."""
@@ -130,7 +145,7 @@ class FirstCalls:
             calls = history.add(_copied_call(progress, signature, inputs, is_made_up))
             if not calls:
                 checked = "nothing was" if progress.passes == _PASSES_WITH_STATE else "only one call was"
-                self._say(f"{checked} checked on real inputs: {_FOLLOWED}")
+                self._say(_Summary(f"{checked} checked on real inputs", _FOLLOWED))
         if not calls:
             history.break_off()
             return None
@@ -170,26 +185,24 @@ class FirstCalls:
         progress.raise_if_wrong(result)
 
     def _compare(self, progress: _Progress, calls: Sequence[Call]) -> None:
-        assert self._source
         signature = calls[0].signature
         inputs = stacked([call.inputs for call in calls])
         outputs = stacked([call.outputs or () for call in calls])
         try:
-            self._source.check_unchanged()
-            with open_reference(self._source.path, signature.name) as reference:
+            with open_reference(unchanged_source(self._compiled), signature.name) as reference:
                 finding = check_outputs(reference.over_calls(len(calls)), signature, inputs, outputs)
         except (NoReferenceError, ToolStoppedError, OSError, MemoryError) as reason:
             progress.empty_checks -= 1
             if isinstance(reason, NoReferenceError) or progress.empty_checks <= 0:  # the others may not recur
                 progress.passes = 0
                 progress.non_finite_checks.clear()
-            self._say(f"nothing was checked: {reason}")
+            self._say(_Summary(_NOTHING, str(reason)))
             return
         progress.non_finite_checks -= Counter(_non_finite_kinds(outputs))
         if finding.difference:
-            self.summary = f"checked against {reference.name}: the outputs differ"
+            self._summary = _Summary(f"checked against {reference.name}", "the outputs differ")
             progress.mismatch = (
-                f"{self._source.name} on {self._address} differs from {reference.name}: {finding.difference}. "
+                f"{self._compiled.name} on {self._address} differs from {reference.name}: {finding.difference}. "
                 f"To find the layer, run: {self._command(calls[-1])}"
             )
         elif finding.agreeing:
@@ -201,24 +214,24 @@ class FirstCalls:
             self._say(_describe_drowned(finding, reference.name))
 
     def _accept(self, progress: _Progress, calls: Sequence[Call], finding: Finding, reference: str) -> None:
-        assert self._source
         self._count_pass(progress, calls)
         count = len(calls[0].signature.outputs)
         if finding.note:
-            self._say(finding.note)
+            self._say(_Summary(finding.note, ""))
         elif finding.agreeing < count:
             agreeing = f"{finding.agreeing} of {count} outputs agree"
-            self.summary = f"checked against {reference}: {agreeing}, and the rest are {_SHOWING_NOTHING}"
+            self._summary = _Summary(f"checked against {reference}", f"{agreeing}, and the rest are {_SHOWING_NOTHING}")
         else:
-            self.summary = f"checked against {reference}: the outputs agree"
-            Passes(self._source, self._origin).add(calls)
+            self._summary = _Summary(f"checked against {reference}", "the outputs agree")
+            Passes(self._origin).add(calls)
 
     def _recall(self, progress: _Progress, calls: Sequence[Call]) -> bool:
-        assert self._source
-        if not Passes(self._source, self._origin).has(calls):
+        if not Passes(self._origin).has(calls):
             return False
         self._count_pass(progress, calls)
-        self.summary = "checked earlier: on these inputs and this kind of device, it agreed with its framework"
+        self._summary = _Summary(
+            "checked earlier", "on these inputs and this kind of device, it agreed with its framework"
+        )
         return True
 
     def _count_pass(self, progress: _Progress, calls: Sequence[Call]) -> None:
@@ -233,24 +246,24 @@ class FirstCalls:
     def _note_empty_check(self, progress: _Progress, call: Call) -> None:
         if not progress.passes:
             return
-        self.summary = f"nothing was checked: the outputs are {_SHOWING_NOTHING}"
+        self._summary = _Summary(_NOTHING, f"the outputs are {_SHOWING_NOTHING}")
         progress.has_weak_pass |= call.is_weak
         progress.empty_checks -= 1
         if progress.empty_checks <= 0 or not progress.fetches:
             progress.passes = 0
-            self._say(self.summary)
+            self._say(self._summary)
 
-    def _say(self, summary: str) -> None:
-        assert self._source
-        self.summary = summary
+    def _say(self, summary: _Summary) -> None:
+        self._summary = summary
         if not self.is_quiet:
-            log.warning("%s: %s", self._source.name, summary)
+            log.warning("%s: %s", self._compiled.name, self.describe())
 
     def _command(self, call: Call) -> str:
         """Returns a command with these very inputs, since others may not show the fault."""
-        assert self._source
-        words = ["boardrun", "verify", self._source.name, "-d", self._address.text, *self._source.options()]
-        words += [f"--compile-flag={flag}" for flag in self._source.compile_flags]
+        recipe = self._compiled.recipe
+        assert recipe
+        words = ["boardrun", "verify", recipe.name, "-d", self._address.text, *option_words(self._origin)]
+        words += [f"--compile-flag={flag}" for flag in recipe.flags]
         if len(self._progress) > 1:
             words.append(f"--function={call.signature.name}")
         if call.inputs and (path := call.save_inputs()):
@@ -258,20 +271,29 @@ class FirstCalls:
         return shlex.join(words)
 
 
-def _why_unchecked(source: Source | None, is_on: bool) -> str:
-    if not source:
+def unchanged_source(compiled: CompiledModel) -> Path:
+    """Returns the file that a reference must run to speak for this module, or raises NoReferenceError."""
+    if not (compiled.recipe and compiled.is_source_unchanged):
+        raise NoReferenceError(f"{compiled.name} has changed or gone since it was loaded")
+    return compiled.recipe.path
+
+
+def _why_unchecked(recipe: Recipe | None, is_on: bool) -> str:
+    if not recipe:
         return "a compiled module has no reference"
     if not is_on:
         return "verification is turned off"
-    if has_framework(source.path):
+    if has_framework(recipe.path):
         return "the reference has not seen a call"
     return "MLIR has no framework of its own; `boardrun verify` compares it with this host"
 
 
-def _describe_drowned(finding: Finding, reference: str) -> str:
+def _describe_drowned(finding: Finding, reference: str) -> _Summary:
     names = ", ".join(f'"{name}"' for name in finding.drowned)
-    verdict = f"checked against {reference} only in part" if finding.agreeing else "nothing was checked"
-    return f"{verdict}: the difference in {names} is about as large as the values, which rounding alone can cause here"
+    verdict = f"checked against {reference} only in part" if finding.agreeing else _NOTHING
+    return _Summary(
+        verdict, f"the difference in {names} is about as large as the values, which rounding alone can cause here"
+    )
 
 
 def _call_to_check(progress: _Progress, signature: Signature, inputs: Sequence[Input], is_made_up: bool) -> Call | None:

@@ -30,6 +30,11 @@ def bind(signature: Signature, given: Sequence[Any], session: Session) -> list[I
     return [convert(signature, index, value, session) for index, value in enumerate(given)]
 
 
+def inputs_of(item: Any) -> Sequence[Any]:
+    """Returns the inputs of one of many calls, which may be a tuple or a list of them, a dict, or the only one."""
+    return item if isinstance(item, tuple | list) else (item,)
+
+
 def convert(signature: Signature, index: int, value: Any, session: Session) -> Input:
     """Arrays keep their dtype. Python numbers and lists have none, so they take the declared one."""
     try:

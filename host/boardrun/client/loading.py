@@ -1,120 +1,88 @@
-"""Loading a module: sending the files that the device lacks, and no others."""
+"""Puts a compiled model on a device, and sends only the files that the device lacks."""
 
-import hashlib
-import io
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import BinaryIO
 
 from boardrun.client.calls import LoadedModel
+from boardrun.client.compiling import check_fits, with_remedy
+from boardrun.client.load_options import LoadOptions
 from boardrun.client.measurements import Origin
-from boardrun.client.model_file import PathLike, check_fits, open_content, prepare, with_remedy
-from boardrun.client.source import Source
+from boardrun.compiler.compiled_model import CompiledModel
 from boardrun.compiler.parameters import check_parameters
-from boardrun.compiler.shapes import Calls
-from boardrun.tensors.dimensions import dynamic_dimensions
 from boardrun.transport.session import Session
+from boardrun.transport.stream import Batch
 from boardrun.util import progress
 from boardrun.util.digests import open_file_digest
+from boardrun.util.held_file import open_model_file
 from boardrun.util.notices import log
 from boardrun_proto import frames, vmfb, wire
 from boardrun_proto import messages as pb
-from boardrun_proto.errors import InputError, ModelError
+from boardrun_proto.errors import ModelError
 from boardrun_proto.text import format_bytes
 
 
-def load_model(
-    session: Session,
-    model: PathLike | bytes,
-    *,
-    signature: PathLike | None = None,
-    parameters: Mapping[str, PathLike] | None = None,
-    threads: int = 1,
-    compile_flags: Sequence[str] | None = None,
-    check_target: bool = True,
-    verify: bool = True,
-    dims: Mapping[str, int] | None = None,
-    calls: Calls | None = None,
-) -> LoadedModel:
-    """See `Device.load`, and `prepare` for `calls`."""
+def load_compiled(session: Session, compiled: CompiledModel, options: LoadOptions) -> LoadedModel:
     info = session.info
-    if not isinstance(threads, int) or not 1 <= threads <= info.limits["max_threads"]:
-        raise InputError(f"threads: expected a whole number from 1 to {info.limits['max_threads']}, got {threads!r}")
-    if not isinstance(parameters, Mapping | None):
-        raise InputError(f"parameters: expected {{scope: path}}, got {parameters!r}")
-    file = prepare(model, info, signature=signature, compile_flags=compile_flags or (), dims=dims, calls=calls)
-    check_fits(file, info, check_target=check_target)
-    paths = {scope: Path(path) for scope, path in (parameters or {}).items()}
-    check_parameters(file.module, paths)
-    with ExitStack() as opened, with_remedy(file.name, info):
-        streams = [opened.enter_context(open_content(content)) for content in (file.content, *paths.values())]
-        files = _describe(file.name, streams, info.limits["max_store_bytes"])
+    options.check_threads(info)
+    check_fits(compiled, info, check_target=options.check_target)
+    paths = options.parameter_files
+    check_parameters(compiled.module, paths)
+
+    with ExitStack() as opened, with_remedy(compiled.name, info, compiled.recipe):
+        streams = [opened.enter_context(compiled.file.reading())]
+        streams += [opened.enter_context(open_model_file(path)) for path in paths.values()]
+        files = _describe(compiled, streams, info.limits["max_store_bytes"])
         handle = session.new_model()
-        find = pb.Operation(find_files=pb.FindFiles(files=files))
         load = pb.LoadModel(
             model=handle.number,
             module=files[0],
             parameters=dict(zip(paths, files[1:], strict=True)),
-            signatures={name: wire.encode_signature(f.signature) for name, f in file.module.functions.items()},
-            threads=threads,
-            skip_target_check=not check_target,
+            signatures={name: wire.encode_signature(signature) for name, signature in compiled.functions.items()},
+            threads=options.threads,
+            skip_target_check=not options.check_target,
         )
-        # One round trip, if the device has the files already.
-        batch = session.stream.submit([find, pb.Operation(load_model=load)])
-        try:
-            batch.wait()
-        except ModelError:
-            missing = batch.results[0].missing_files.files if batch.results else ()
-            if not missing:
-                raise
-            if files[0] in missing:
-                vmfb.read_module(streams[0], verify=True)
-            sources = [(streams[files.index(wanted)], wanted.size) for wanted in missing]
-            total = sum(wanted.size for wanted in missing)
-            with progress.step(f"sending {Path(file.name).name} ({format_bytes(total)})", total) as advance:
-                puts = [pb.Operation(put_file=pb.PutFile(file=wanted)) for wanted in missing]
-                batch = session.stream.submit(
-                    [find, *puts, pb.Operation(load_model=load)], _pieces(sources, advance)
-                ).wait()
+        batch = _send(session, compiled.file_name, load, files, streams)
+
     for warning in batch.results[-1].loaded_model.warnings:
-        log.warning("%s: %s", file.name, warning)
-    if file.fallback_note:
-        log.warning("%s: %s", file.name, file.fallback_note)
-    origin = Origin(
-        info, Path(file.name).name, files[0].sha256, file.compile_flags, threads, file.footprint, file.fallback_note
-    )
-    source = None
-    if file.source_digests:
-        functions = [file.module.functions[name] for name in file.chosen.shapes or file.module.functions]
-        source = Source(
-            name=file.name,
-            path=Path(file.name).absolute(),
-            digests=file.source_digests,
-            compile_flags=tuple(compile_flags or ()),
-            parameters={scope: path.absolute() for scope, path in paths.items()},
-            threads=threads,
-            check_target=check_target,
-            signatures=file.signatures,
-            shapes=file.chosen.shapes,
-            dims=file.chosen.dims,
-            is_dynamic=any(dynamic_dimensions(function.signature) for function in functions),
-        )
-    return LoadedModel(handle, file.module, origin, source, bool(verify))
+        log.warning("%s: %s", compiled.name, warning)
+    if compiled.fallback_note:
+        log.warning("%s: %s", compiled.name, compiled.fallback_note)
+    return LoadedModel(handle, Origin(info, compiled, options.with_absolute_paths()))
 
 
-def _describe(name: str, streams: Sequence[BinaryIO], limit: int) -> list[pb.File]:
+def _describe(compiled: CompiledModel, streams: Sequence[BinaryIO], limit: int) -> list[pb.File]:
+    """The first stream is the module, and the others are its parameter files."""
     sizes = [stream.seek(0, 2) for stream in streams]
     if max(sizes) > limit:
         raise ModelError(
-            f"{name} needs {format_bytes(sum(sizes))}, but the device's store holds {format_bytes(limit)}; "
+            f"{compiled.name} needs {format_bytes(sum(sizes))}, but the device's store holds {format_bytes(limit)}; "
             "raise the agent's --store-limit"
         )
-    digests = (
-        hashlib.sha256(stream.getvalue()).hexdigest() if isinstance(stream, io.BytesIO) else open_file_digest(stream)
-        for stream in streams
-    )
+    digests = [compiled.sha256, *map(open_file_digest, streams[1:])]
     return [pb.File(sha256=digest, size=size) for digest, size in zip(digests, sizes, strict=True)]
+
+
+def _send(
+    session: Session, name: str, load: pb.LoadModel, files: Sequence[pb.File], streams: Sequence[BinaryIO]
+) -> Batch:
+    """Takes one round trip if the device has the files already, and otherwise two."""
+    find = pb.Operation(find_files=pb.FindFiles(files=files))
+    batch = session.stream.submit([find, pb.Operation(load_model=load)])
+    try:
+        return batch.wait()
+    except ModelError:
+        missing = batch.results[0].missing_files.files if batch.results else ()
+        if not missing:
+            raise
+
+    if files[0] in missing:
+        vmfb.read_module(streams[0], verify=True)
+    sources = [(streams[files.index(wanted)], wanted.size) for wanted in missing]
+    total = sum(wanted.size for wanted in missing)
+    puts = [pb.Operation(put_file=pb.PutFile(file=wanted)) for wanted in missing]
+    with progress.step(f"sending {name} ({format_bytes(total)})", total) as advance:
+        return session.stream.submit([find, *puts, pb.Operation(load_model=load)], _pieces(sources, advance)).wait()
 
 
 def _pieces(sources: Sequence[tuple[BinaryIO, int]], advance: Callable[[int], None]) -> Iterator[bytes]:

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from boardrun.client.inputs import seconds
-from boardrun.compiler.recipe import RECIPE_VERSION
+from boardrun.client.load_options import LoadOptions
+from boardrun.compiler.compiled_model import CompiledModel
+from boardrun.compiler.recipe_version import RECIPE_VERSION
 from boardrun.results.benchmark import Benchmark, Conditions, Sample
 from boardrun.results.benchmark_warnings import find_warnings
-from boardrun.results.footprint import Footprint
 from boardrun.results.labels import now
 from boardrun.results.layers import LayerMap, sum_launches
 from boardrun.results.profile import Profile
@@ -37,12 +38,8 @@ class Origin:
     """How a model came to be loaded."""
 
     info: DeviceInfo
-    file_name: str
-    module_sha256: str
-    compile_flags: tuple[str, ...] | None
-    threads: int
-    footprint: Footprint
-    fallback_note: str  # why it lacks boardrun's defaults, if it does
+    compiled: CompiledModel
+    options: LoadOptions
 
 
 def encode_options(
@@ -84,12 +81,25 @@ def _count(cell: float) -> int | None:
 
 def _describe_conditions(origin: Origin, inputs: Iterable[object]) -> Conditions:
     info = origin.info
+    compiled = origin.compiled
+    recipe = compiled.recipe
     return Conditions(
-        *(info.arch, info.cpu, info.features, info.vector_bits, info.engine, info.emulated, info.versions),
-        *(origin.module_sha256, origin.compile_flags, tuple(map(str, inputs)), origin.threads),
-        now(),
+        arch=info.arch,
+        cpu=info.cpu,
+        features=info.features,
+        vector_bits=info.vector_bits,
+        engine=info.engine,
+        emulated=info.emulated,
+        versions=info.versions,
+        module_sha256=compiled.sha256,
+        compile_flags=compiled.compile_flags,
+        inputs=tuple(map(str, inputs)),
+        threads=origin.options.threads,
+        time=now(),
         bare_metal=info.bare_metal,
-        defaults_version=None if origin.compile_flags is None else RECIPE_VERSION,
+        defaults_version=RECIPE_VERSION if recipe else None,
+        kernels=recipe.kernels if recipe else None,
+        compiler=str(recipe.compiler) if recipe else None,
     )
 
 
@@ -97,7 +107,9 @@ def call_as_benchmark(result: Result, origin: Origin, function: str, inputs: Ite
     """With one sample. `inputs` are their types."""
     samples = (Sample(result.cycles, result.instructions, result.usecs),)
     labels = result.cycle_source, result.cycle_scope, result.cycle_note
-    return Benchmark(function, samples, *labels, _describe_conditions(origin, inputs), footprint=origin.footprint)
+    return Benchmark(
+        function, samples, *labels, _describe_conditions(origin, inputs), footprint=origin.compiled.footprint
+    )
 
 
 def decode_benchmark(
@@ -123,7 +135,7 @@ def decode_benchmark(
         first_call_usecs=result.first_call_usecs if result.HasField("first_call_usecs") else None,
         peak_memory_bytes=result.peak_memory_bytes if result.HasField("peak_memory_bytes") else None,
         empty_call=empty_call,
-        footprint=origin.footprint,
+        footprint=origin.compiled.footprint,
     )
     warnings: tuple[str, ...] = ()
     if result.warmup_calls < request.warmup:
@@ -133,8 +145,8 @@ def decode_benchmark(
             f"the module is compiled for dynamic sizes ({dynamic}), which can cost from a tenth more to over ten times "
             "as much as fixed ones; compile its source with dims or --dims",
         )
-    if origin.fallback_note:
-        warnings += (origin.fallback_note,)
+    if origin.compiled.fallback_note:
+        warnings += (origin.compiled.fallback_note,)
     return replace(benchmark, warnings=warnings)
 
 
@@ -161,7 +173,8 @@ def decode_result(outputs: list[Any], counts: pb.Counts, layers: LayerMap) -> Re
     return Result(outputs, *_cost(counts), *_labels(counts), kernels)
 
 
-def decode_profile(call: pb.Run, result: pb.ProfileResult, table: Array, layers: LayerMap, info: DeviceInfo) -> Profile:
+def decode_profile(call: pb.Run, result: pb.ProfileResult, table: Array, origin: Origin) -> Profile:
+    layers = origin.compiled.layer_maps[call.function]
     launches = [
         Launch(result.kernels[int(kernel)], start, usecs, _count(cycles), _count(instructions))
         for kernel, start, usecs, cycles, instructions in table.view("<f8").reshape(-1, len(Launch._fields)).tolist()
@@ -178,7 +191,7 @@ def decode_profile(call: pb.Run, result: pb.ProfileResult, table: Array, layers:
         cycle_source=result.cycle_source,
         cycle_scope=result.cycle_scope,
         cycle_note=result.cycle_note,
-        emulated=info.emulated,
+        emulated=origin.info.emulated,
         _launches=launches,
         _works=layers.charge(launches),
     )

@@ -5,21 +5,29 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from boardrun.client import measurements
 from boardrun.client.calls import LoadedModel, SentCall
-from boardrun.client.inputs import as_arrays, bind
+from boardrun.client.compiling import ModelLike, compile_for
+from boardrun.client.data_sets import open_samples
+from boardrun.client.inputs import as_arrays, bind, inputs_of
+from boardrun.client.load_options import LoadOptions
+from boardrun.client.loading import load_compiled
 from boardrun.client.measurements import decode_profile
-from boardrun.client.verifying import given_sample, verify_model
+from boardrun.client.other_sizes import OtherSizes
+from boardrun.client.verifying import VerifyOptions, verify_inputs, verify_samples
+from boardrun.compiler.compiling import compile_recipe
+from boardrun.compiler.options import CompileOptions, PathLike
 from boardrun.results.benchmark import Benchmark
 from boardrun.results.profile import Profile
 from boardrun.results.result import Result, is_counted_by_kernel
 from boardrun.results.verification import Verification
-from boardrun.transport.stream import Batch
+from boardrun.tensors.tolerances import Tolerance
+from boardrun.transport.session import Session
 from boardrun.util.closable import Closable
 from boardrun.verification.host_time import host_time
-from boardrun.verification.verifying import Request
 from boardrun_proto import messages as pb
 from boardrun_proto.errors import InputError
 from boardrun_proto.signature import Signature
@@ -32,12 +40,12 @@ _WINDOW_BYTES = 32 << 20
 class Model(Closable):
     """A loaded module with its globals, from `Device.load`. Owns a process on the device until closed."""
 
-    def __init__(self, loaded: LoadedModel) -> None:
+    def __init__(self, loaded: LoadedModel, other_sizes: OtherSizes | None = None) -> None:
         self._loaded = loaded
-        self.functions: Mapping[str, Signature] = {
-            name: each.signature for name, each in sorted(loaded.module.functions.items())
-        }
-        self.footprint = loaded.origin.footprint
+        self._other_sizes = other_sizes
+        self.compiled = loaded.compiled
+        self.functions: Mapping[str, Signature] = self.compiled.functions
+        self.footprint = self.compiled.footprint
 
     def __repr__(self) -> str:
         return f"Model({'; '.join(map(str, self.functions.values()))})"
@@ -60,7 +68,8 @@ class Model(Closable):
         `keep_outputs` leaves the outputs on the device, as DeviceTensors.
         An input that the model updates in place must be a mutable DeviceTensor.
         """
-        return self._finish(self._loaded.send(function, inputs, timeout, keep_outputs, must_keep_updates=True))
+        loaded = self._for_inputs(function, inputs)
+        return self._finish(loaded.send(function, inputs, timeout, keep_outputs, must_keep_updates=True))
 
     def run_many(
         self,
@@ -75,14 +84,12 @@ class Model(Closable):
         It reads ahead, and copies each input as it does. An error comes after the results before it, and
         calls that were already sent still run.
         """
-        send = partial(
-            self._loaded.send,
-            self.signature(function).name,
-            timeout=timeout,
-            keep_outputs=keep_outputs,
-            copy=True,
-            must_keep_updates=True,
-        )
+        name = self.signature(function).name
+
+        def send(given: Sequence[Any]) -> SentCall:
+            loaded = self._for_inputs(name, given)
+            return loaded.send(name, given, timeout, keep_outputs, copy=True, must_keep_updates=True)
+
         try:
             yield from map(self._finish, _pipelined(send, inputs))
         except KeyboardInterrupt:
@@ -117,7 +124,8 @@ class Model(Closable):
         )
         benchmark = measurements.with_warnings(benchmark, self._loaded.origin.info.cores, runs or 0)
         if observer := self._loaded.session.observer:
-            observer(self._loaded.origin, benchmark.function, benchmark.conditions.inputs, benchmark)
+            origin = self._for_measuring(function, inputs, dims).origin
+            observer(origin, benchmark.function, benchmark.conditions.inputs, benchmark)
         return benchmark
 
     def profile(
@@ -128,75 +136,105 @@ class Model(Closable):
         timeout: float | None = None,
     ) -> Profile:
         """Finds what each layer and each kernel of a call costs. Inputs are as for `benchmark`."""
-        with self._measuring(function, inputs, dims, timeout) as (call, payloads):
-            batch = self._submit(payloads, profile=pb.Profile(call=call))
-        layers = self._loaded.layers[call.function]
-        return decode_profile(call, batch.results[0].profile, batch.data[0], layers, self._loaded.session.info)
+        loaded = self._for_measuring(function, inputs, dims)
+        with _measuring(loaded, function, inputs, dims, timeout) as (call, payloads):
+            batch = loaded.submit(payloads, profile=pb.Profile(call=call))
+        return decode_profile(call, batch.results[0].profile, batch.data[0], loaded.origin)
 
-    def verify(self, *inputs: Any, function: str | None = None, dims: Mapping[str, int] | None = None) -> Verification:
+    def verify(
+        self,
+        *inputs: Any,
+        function: str | None = None,
+        dims: Mapping[str, int] | None = None,
+        data: PathLike | Iterable[Any] | None = None,
+        labels: str | Iterable[Any] | None = None,
+        cast: bool = False,
+        atol: float | None = None,
+        rtol: float | None = None,
+        timeout: float | None = None,
+        reproducer: PathLike | None = None,
+    ) -> Verification:
         """Compares the device's outputs with those of the model's own framework, and finds the first wrong layer.
 
-        Without inputs it makes seeded ones, whose dynamic dimensions may be set by `dims`.
+        It tries `inputs`, or each sample of `data`, or else seeded inputs, whose dynamic sizes `dims` may set.
+        `data` is a path as for `--data`, or any iterable of what `run_many` takes. `labels` has each sample's class,
+        or names the entry of that file which has. `cast` converts samples to the model's element types.
+        `atol` and `rtol` replace the default tolerance, and `timeout` limits each call.
+        If a layer is wrong, the folder `reproducer` gets it as a model of its own.
         """
-        samples = given_sample(self._loaded, function, inputs, dims)
-        return verify_model(self._loaded, function, samples, Request(), dims=dims)
+        if data is not None and inputs:
+            raise InputError("expected one of inputs and data, got both")
+        if labels is not None and data is None:
+            raise InputError("labels: expected them with data, which is missing")
+        folder = None if reproducer is None else Path(reproducer)
+        options = VerifyOptions(function, dims, Tolerance(atol, rtol), timeout, folder)
+        if data is None:
+            return verify_inputs(self._for_measuring(function, inputs, dims), inputs, options)
+        signature = self._other_sizes.signature(function) if self._other_sizes else self.signature(function)
+        samples = open_samples(data, labels, signature, self._loaded.session, cast=cast)
+        return verify_samples(self._loaded, samples, partial(self._for_inputs, function), options)
 
     def reset(self) -> None:
         """Returns the module's globals to their first values. A model that has lost its state then runs again."""
-        self._submit(reset_model=pb.ResetModel(model=self._loaded.number()))
-        self._loaded.first_calls.note_reset()
+        for loaded in self._all_loaded():
+            loaded.reset()
 
     def close(self) -> None:
         """Unloads the model. Closing it again does nothing."""
-        self._loaded.handle.release()
+        for loaded in self._all_loaded():
+            loaded.handle.release()
+
+    def _all_loaded(self) -> Iterator[LoadedModel]:
+        yield self._loaded
+        if self._other_sizes and self._other_sizes.loaded:
+            yield self._other_sizes.loaded
+
+    def _for_inputs(self, function: str | None, inputs: Sequence[Any]) -> LoadedModel:
+        return self._other_sizes.for_inputs(function, inputs) if self._other_sizes else self._loaded
+
+    def _for_measuring(
+        self, function: str | None, inputs: Sequence[Any], dims: Mapping[str, int] | None
+    ) -> LoadedModel:
+        if inputs:
+            return self._for_inputs(function, inputs)
+        return self._other_sizes.for_dims(function, dims) if self._other_sizes and dims else self._loaded
 
     def _finish(self, call: SentCall) -> Result:
         result = call.result()
         if observer := self._loaded.session.observer:
-            observer(self._loaded.origin, call.prepared.signature.name, list(map(str, call.prepared.types)), result)
+            prepared = call.prepared
+            observer(prepared.origin, prepared.signature.name, list(map(str, prepared.types)), result)
         return result
 
-    @contextmanager
-    def _measuring(
-        self, function: str | None, given: Sequence[Any], dims: Mapping[str, int] | None, timeout: float | None
-    ) -> Iterator[tuple[pb.Run, Sequence[Any]]]:
-        """A measurement returns no outputs. So an unchecked model makes one more call, or two first if it has state."""
 
-        def check_once() -> None:
-            bound = bind(signature, values, loaded.session)
-            if check := first_calls.begin(signature, bound, is_made_up=not given):
-                check(loaded.send(function, as_arrays(bound), timeout, is_checked=False).result())
-
-        loaded = self._loaded
-        first_calls = loaded.first_calls
-        signature = self.signature(function)
-        if given and loaded.open_dims(dims):
-            raise InputError("dims: expected none, since inputs were given")
-        values = given or loaded.seeded_inputs(function, dims)
-        call, payloads = loaded.prepare(function, values, timeout)
-        if first_calls.keeps_state and first_calls.is_due(signature.name):
-            for _ in range(first_calls.least_calls):
-                check_once()
-            self.reset()
-        first_calls.note_unseen_calls()
-        with host_time("measurement") if loaded.session.address.is_this_host else nullcontext():
-            yield call.operations[0].run, payloads
-        if first_calls.is_due(signature.name):
-            check_once()
-
-    def _submit(self, payloads: Sequence[Any] = (), **operation: Any) -> Batch:
-        return self._loaded.session.stream.submit([pb.Operation(**operation)], payloads).wait()
+def load_model(session: Session, model: ModelLike, compiling: CompileOptions, loading: LoadOptions) -> Model:
+    """Does the work of `Device.load`."""
+    loading.check_threads(session.info)  # before a long compilation
+    compiled = compile_for(model, session.info, compiling)
+    if compiled is model or not (compiled.recipe and compiled.size_choice):
+        return Model(load_compiled(session, compiled, loading))
+    # Its sizes are those that its file stores, but it must take any that the file allows.
+    if compiled.keeps_state:  # which two modules could not share
+        dynamic = compile_recipe(replace(compiled.recipe, sizes=compiled.size_choice.required))
+        return Model(load_compiled(session, dynamic, loading))
+    loaded = load_compiled(session, compiled, loading)
+    return Model(loaded, OtherSizes(loaded))
 
 
 def loaded_of(model: Model) -> LoadedModel:
+    """Returns what runs `model.compiled`, for the rest of boardrun."""
     return model._loaded
+
+
+def other_sizes_of(model: Model) -> OtherSizes | None:
+    return model._other_sizes
 
 
 def run_alone(
     model: Model, inputs: Sequence[Any], *, function: str | None = None, timeout: float | None = None
 ) -> Result:
     """Makes a call that no later one builds on. Unlike `Model.run`, it lets the model update a copy of an input."""
-    return model._finish(model._loaded.send(function, inputs, timeout))
+    return model._finish(model._for_inputs(function, inputs).send(function, inputs, timeout))
 
 
 def benchmark_quietly(
@@ -208,25 +246,56 @@ def benchmark_quietly(
     dims: Mapping[str, int] | None = None,
     **options: Any,
 ) -> Benchmark:
-    """As `Model.benchmark`, but its samples and conditions have yet to be searched for warnings."""
-    origin = model._loaded.origin
-    request = measurements.encode_options(origin.info, **options)
-    with model._measuring(function, inputs, dims, timeout) as (call, payloads):
+    """Does what `Model.benchmark` does, but does not yet search the samples and conditions for warnings."""
+    request = measurements.encode_options(model._loaded.origin.info, **options)
+    loaded = model._for_measuring(function, inputs, dims)
+    with _measuring(loaded, function, inputs, dims, timeout) as (call, payloads):
         request.call.CopyFrom(call)
-        batch = model._submit(payloads, benchmark=request)
-    return measurements.decode_benchmark(
-        request, batch.results[0].benchmark, batch.data[0], origin, model.signature(function)
-    )
+        batch = loaded.submit(payloads, benchmark=request)
+    signature = loaded.module.function(function).signature
+    return measurements.decode_benchmark(request, batch.results[0].benchmark, batch.data[0], loaded.origin, signature)
 
 
 def with_layers(benchmark: Benchmark, model: Model, inputs: Sequence[Any], timeout: float | None) -> Benchmark:
     """On an emulated core, one more call records each layer's cycles, so that a comparison can say which grew."""
-    has_layers = model._loaded.layers[benchmark.function].has_layers
+    has_layers = model.compiled.layer_maps[benchmark.function].has_layers
     if not (has_layers and is_counted_by_kernel(benchmark.cycle_source, benchmark.cycle_scope)):
         return benchmark
     rows = model.profile(*inputs, function=benchmark.function, timeout=timeout).layers
     cycles = {f"{row.name} ({row.operator})".removesuffix(" ()"): row.cycles for row in rows if row.cycles is not None}
     return replace(benchmark, layer_cycles=cycles)
+
+
+@contextmanager
+def _measuring(
+    loaded: LoadedModel,
+    function: str | None,
+    given: Sequence[Any],
+    dims: Mapping[str, int] | None,
+    timeout: float | None,
+) -> Iterator[tuple[pb.Run, Sequence[Any]]]:
+    """A measurement returns no outputs. So an unchecked model makes one more call, or two first if it has state."""
+
+    def check_once() -> None:
+        bound = bind(signature, values, loaded.session)
+        if check := first_calls.begin(signature, bound, is_made_up=not given):
+            check(loaded.send(function, as_arrays(bound), timeout, is_checked=False).result())
+
+    first_calls = loaded.first_calls
+    signature = loaded.module.function(function).signature
+    if given and loaded.open_dims(dims):
+        raise InputError("dims: expected none, since inputs were given")
+    values = given or loaded.seeded_inputs(function, dims)
+    call, payloads = loaded.prepare(function, values, timeout)
+    if first_calls.keeps_state and first_calls.is_due(signature.name):
+        for _ in range(first_calls.least_calls):
+            check_once()
+        loaded.reset()
+    first_calls.note_unseen_calls()
+    with host_time("measurement") if loaded.session.address.is_this_host else nullcontext():
+        yield call.operations[0].run, payloads
+    if first_calls.is_due(signature.name):
+        check_once()
 
 
 def _pipelined(send: Callable[[Sequence[Any]], SentCall], inputs: Iterable[Any]) -> Iterator[SentCall]:
@@ -237,8 +306,7 @@ def _pipelined(send: Callable[[Sequence[Any]], SentCall], inputs: Iterable[Any])
     while True:
         try:
             item = next(remaining)
-            given = item if isinstance(item, tuple | list) else (item,)
-            window.append(send(given))
+            window.append(send(inputs_of(item)))
         except StopIteration:
             break
         except Exception as error:

@@ -1,49 +1,76 @@
-"""Gives a verification what it needs: a loaded model, and ways to run other files on its device and on this host."""
+"""Verifies a loaded model on given inputs, on seeded ones or on a data set."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from boardrun.client import inputs
 from boardrun.client.calls import LoadedModel
-from boardrun.client.file_runner import FileRunner
-from boardrun.compiler.build import checked_flags
-from boardrun.formats.sequences import Calls
+from boardrun.client.data_sets import GivenSamples
+from boardrun.client.first_calls import unchanged_source
+from boardrun.client.reproducers import write_for
+from boardrun.client.subjects import Runners
 from boardrun.formats.table import listed_suffixes
-from boardrun.links.endpoint import Caller
 from boardrun.results.verification import Verification
+from boardrun.tensors.arrays import Array
 from boardrun.tensors.datasets import Sample
-from boardrun.transport.connecting import open_session
-from boardrun.transport.session import Session
+from boardrun.tensors.tolerances import DEFAULT, Tolerance
+from boardrun.util import progress
 from boardrun.util.limits import ToolStoppedError
 from boardrun.verification import verifying
-from boardrun.verification.judging import Subject
 from boardrun.verification.process import NoReferenceError
 from boardrun.verification.reference import open_reference
+from boardrun.verification.reproducer import check_folder
 from boardrun.verification.samples import seeded_samples
+from boardrun.verification.search import Fault
 from boardrun.verification.verifying import Request
-from boardrun_proto.errors import ConnectError, InputError, ModelError
-from boardrun_proto.vmfb.stamps import SEEDS_STAMP, STATELESS_STAMP
+from boardrun_proto.errors import InputError
+from boardrun_proto.vmfb.stamps import SEEDS_STAMP
 
-# No optional instruction, no vector wider than a number, and none of IREE's own hand-written kernels.
-_PLAIN_FLAGS = (
-    *("--iree-llvmcpu-target-cpu-features=", "--iree-llvmcpu-target-vector-width-in-bytes=8"),
-    *("--iree-llvmcpu-enable-ukernels=none", "--iree-opt-level=O0"),
-)
+ChooseModule = Callable[[Sequence[Array]], LoadedModel]
 
 
-def given_sample(
-    loaded: LoadedModel, function: str | None, given: Sequence[Any], dims: Mapping[str, int] | None
-) -> list[Sample] | None:
-    """None if there are no inputs, so that they are to be seeded."""
+@dataclass(frozen=True)
+class VerifyOptions:
+    """`Model.verify` describes each."""
+
+    function: str | None = None
+    dims: Mapping[str, int] | None = None
+    tolerance: Tolerance = DEFAULT
+    timeout: float | None = None
+    reproducer: Path | None = None
+
+
+def verify_inputs(loaded: LoadedModel, given: Sequence[Any], options: VerifyOptions) -> Verification:
+    """Verifies one call with those inputs, or several with seeded ones if there are none."""
     if not given:
-        return None
-    if loaded.open_dims(dims):
+        return _with_reproducer(loaded, None, Request(options.tolerance), options)
+    if loaded.open_dims(options.dims):
         raise InputError("dims: expected none, since inputs were given")
-    call, _ = loaded.prepare(function, given, None)
-    return [Sample("the given input", inputs.as_arrays(inputs.bind(call.signature, given, loaded.session)))]
+    call, _ = loaded.prepare(options.function, given, None)
+    sample = Sample("the given input", inputs.as_arrays(inputs.bind(call.signature, given, loaded.session)))
+    found = _with_reproducer(loaded, [sample], Request(options.tolerance), options)
+    return replace(found, sample_kind="given input")
+
+
+def verify_samples(
+    loaded: LoadedModel, given: GivenSamples, choose: ChooseModule, options: VerifyOptions
+) -> Verification:
+    """`choose` returns the module that a call with a sample's inputs would use."""
+    accuracy = given.accuracy
+    request = Request(options.tolerance, accuracy=accuracy)
+    found = _with_reproducer(loaded, _with_progress(given), request, options, choose, given.files)
+    found = replace(found, sample_kind="sample")
+    if not accuracy or accuracy.count != given.count:  # a share of only some samples would mislead
+        return found
+    shares = accuracy.shares()
+    return replace(
+        found,
+        accuracy=shares["accuracy"],
+        reference_accuracy=shares["reference_accuracy"],
+        agreement=shares["agreement"],
+    )
 
 
 def verify_model(
@@ -54,54 +81,66 @@ def verify_model(
     *,
     dims: Mapping[str, int] | None = None,
     timeout: float | None = None,
+    choose: ChooseModule | None = None,
 ) -> Verification:
-    loaded.number()
-    function, source, session = loaded.module.function(function_name), loaded.source, loaded.session
+    """Verifies those samples, or seeded ones if they are None."""
+    loaded.number()  # raises if the model is closed
+    function = loaded.module.function(function_name)
     signature = function.signature
-    if source is None:
+    if loaded.compiled.recipe is None:
         note = f"a compiled module has no reference; verify the {listed_suffixes()} file that it was made from"
         return Verification(None, None, note=note)
 
-    def call(calls: Calls) -> Calls:
-        if loaded.first_calls.keeps_state:  # both sides start afresh, and the caller's state stays
-            return run(source.path, signature.name, calls)
-        return [loaded.send(signature.name, each, timeout, is_checked=False).result().outputs for each in calls]
+    def on_their_modules(all_samples: Iterable[Sample]) -> Iterator[Sample]:
+        for sample in all_samples:
+            if choose:
+                runners.loaded = choose(sample.inputs)
+            yield sample
 
-    flags = checked_flags(source.compile_flags)
-    portable = replace(source, compile_flags=[flag for flag in flags if "iree-llvmcpu-target-" not in flag])
-    needed = [flag for flag in flags if flag.lstrip("-").startswith("iree-input-")]
-    plain = replace(source, compile_flags=[*needed, *_PLAIN_FLAGS], threads=1, shapes={})
-    keeps_state = function.reflection.get(STATELESS_STAMP) != "true"
-    with (
-        _local_session() as local,
-        FileRunner(lambda: session, source, timeout) as run,
-        FileRunner(local, portable, timeout) as on_local,
-        FileRunner(local, plain, timeout) as plainly,
-    ):
-        subject = Subject(signature, keeps_state, call, run, None if session.address.scheme == "local" else on_local)
+    with Runners(loaded, signature, timeout) as runners:
         try:
-            source.check_unchanged()
-            with open_reference(source.path, signature.name, plainly, timeout=timeout) as reference:
+            source = unchanged_source(loaded.compiled)
+            with open_reference(source, signature.name, runners.plainly, timeout=timeout) as reference:
                 if samples is None:
                     request = replace(request, is_seeded=True)
-                    most = session.info.limits["max_tensor_bytes"]
+                    max_bytes = loaded.session.info.limits["max_tensor_bytes"]
                     limits = function.stamp(SEEDS_STAMP) or ()
-                    samples = seeded_samples(signature, reference.graph, loaded.open_dims(dims), most, limits=limits)
-                return verifying.verify(subject, reference, samples, request)
+                    open_dims = loaded.open_dims(dims)
+                    samples = seeded_samples(signature, reference.graph, open_dims, max_bytes, limits=limits)
+                return verifying.verify(runners.subject(), reference, on_their_modules(samples), request)
         except (NoReferenceError, ToolStoppedError) as reason:
             return Verification(None, None, note=str(reason))
 
 
-@contextmanager
-def _local_session() -> Iterator[Callable[[], Session]]:
-    """It is opened at the first need."""
+def _with_reproducer(
+    loaded: LoadedModel,
+    samples: Iterable[Sample] | None,
+    request: Request,
+    options: VerifyOptions,
+    choose: ChooseModule | None = None,
+    data_files: Sequence[Path] = (),
+) -> Verification:
+    """Verifies, and writes a fault to the options' folder for a reproducer, if they name one."""
+    folder = options.reproducer
+    recipe = loaded.compiled.recipe
+    function = loaded.module.function(options.function).signature.name
+    scripts: list[Path] = []
 
-    @cache
-    def session() -> Session:
-        try:
-            return owned.enter_context(open_session("local", Caller()))
-        except ConnectError as error:
-            raise ModelError(str(error)) from None
+    def on_fault(fault: Fault, sample: Sample, found: Verification) -> None:
+        assert folder
+        faulty = choose(sample.inputs) if choose else loaded
+        scripts.append(write_for(faulty, function, folder, fault, found))
 
-    with ExitStack() as owned:
-        yield session
+    if folder and recipe:
+        check_folder(folder, [recipe.path, *data_files])
+        request = replace(request, on_fault=on_fault)
+    found = verify_model(loaded, function, samples, request, dims=options.dims, timeout=options.timeout, choose=choose)
+    return replace(found, reproducer=str(scripts[0].parent)) if scripts else found
+
+
+def _with_progress(given: GivenSamples) -> Iterator[Sample]:
+    counted = "samples" if given.count is None else f"{given.count:,} samples"
+    with progress.step(f"verifying {counted}", count=given.count) as advance:
+        for sample in given.samples:
+            yield sample
+            advance(1)

@@ -2,24 +2,24 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import pydantic
 
-from boardrun.client.device import connect_for, load_on
-from boardrun.client.model import run_alone
+from boardrun.client.model import loaded_of, run_alone
 from boardrun.compiler.dependencies import data_files
 from boardrun.formats.signature_file import MAX_DIMENSION, dtype_name
 from boardrun.formats.table import listed_suffixes
 from boardrun.results.result import Result
 from boardrun.tensors import tables
-from boardrun.tensors.arrays import check_size, from_bytes, to_bytes
+from boardrun.tensors.arrays import from_bytes, to_bytes
 from boardrun.util import file_kinds
 from boardrun.util.config_files import Section, quote, read_document, read_validated
 from boardrun.util.output_files import OutputFiles, check_output
+from boardrun.workflows.opening import opened_model
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
@@ -61,15 +61,13 @@ def launch(
     out_config: Path,
     address: str | None,
     *,
-    verify: bool = True,
-    dims: Mapping[str, int] | None = None,
-    dynamic: bool = False,
     also_read: Sequence[Path] = (),
-    **connecting: Any,
+    **options: Any,
 ) -> Result:
     """As in the launcher, paths start at the working folder, and the outputs go there. All are written, or none.
 
     No output may replace a file that the configuration names, or one in `also_read`.
+    `options` are those of `opened_model`.
     """
     config = read_document(in_config, _Config, _KIND)
     for key, name in (("model-library", config.model), ("model-json", config.signature)):
@@ -88,15 +86,14 @@ def launch(
         check_inputs(signature, types)
         return [type_.shape for type_ in types]
 
-    loading: dict[str, Any] = {"signature": config.signature or None}
-    loading |= {} if dynamic else {"dims": dims, "calls": {None: fitting_shapes}}
-    with connect_for(config.model, address, **loading, **connecting) as device:
-        model = load_on(device, config.model, verify=verify, **loading)
+    with opened_model(
+        config.model, address, {None: fitting_shapes}, signature=config.signature or None, **options
+    ) as model:
         check_callable(model.signature())
         _check_output_files(len(model.signature().outputs), out_config, files_read)
         try:
             check_inputs(model.signature(), types)
-            check_size("all together", sum(type_.byte_size for type_ in types), device.info.limits["max_tensor_bytes"])
+            loaded_of(model).session.check_size("all together", sum(type_.byte_size for type_ in types))
         except InputError as error:
             raise InputError(f"{_KIND} {in_config}: inputs: {error}") from None
         contents = (np.fromfile(each.file, np.uint8) for each in config.inputs)

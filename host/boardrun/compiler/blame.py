@@ -46,7 +46,7 @@ def compile_layer(job: Job) -> None:
         lowered = lower(job, imported)
         if lowered.failure:
             raise HelperFailedError(lowered.failure)
-        run_stage(imported, job.flags, job.source.with_suffix(".out"), "", lowered.stage)
+        run_stage(job, imported, job.source.with_suffix(".out"), "", lowered.stage)
     except (MemoryError, OSError) as error:  # which is no fault of this layer
         raise ToolStoppedError(f"the compiler was stopped: {error!r}") from None
 
@@ -55,7 +55,7 @@ def _check_flags(job: Job, scratch: Path) -> None:
     """Raises if the compiler refuses the flags themselves, which is no layer's fault."""
     empty = scratch / "empty.mlir"
     empty.write_text("module {}")
-    run_stage(empty, job.flags, scratch / "empty.out", "")
+    run_stage(job, empty, scratch / "empty.out", "")
 
 
 def _suspects_by_kind(job: Job) -> list[list[Suspect]]:

@@ -4,17 +4,19 @@ import json
 import os
 import textwrap
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from boardrun.compiler import machine_code
+from boardrun.compiler.compilers import Compiler, bundled_compiler
 from boardrun.compiler.dependencies import expand_flags, flag_files, source_digests
 from boardrun.compiler.flags import chosen_target, flag_name, merge_flags
 from boardrun.compiler.job import Job, Lowered
+from boardrun.compiler.options import Kernels
 from boardrun.compiler.passes import run_stage
-from boardrun.compiler.recipe import RECIPE_VERSION
+from boardrun.compiler.recipe_version import RECIPE_VERSION
 from boardrun.compiler.routines.linking import explain_missing, with_routines
 from boardrun.compiler.sources import check_source
 from boardrun.compiler.subprocesses import CompilerRefusedError, call_tool, first_complaint
@@ -33,6 +35,10 @@ _REMEDY = (
     "Export the model with other operators or options in their place, or end it before them and do the rest on the "
     "host. boardrun's docs/reference/operators.md lists what runs."
 )
+_SIMPLEST_MODEL = """func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %y = arith.addf %x, %x : tensor<4xf32>
+  return %y : tensor<4xf32>
+}"""
 _compilers = threading.Semaphore(os.cpu_count() or 1)
 
 
@@ -43,6 +49,8 @@ def compile_model(
     signatures: Mapping[str, Signature] | None = None,
     shapes: Shapes | None = None,
     names_layers: bool = True,
+    kernels: Kernels = "auto",
+    compiler: Compiler | None = None,
 ) -> Path:
     """Returns a file that the cache owns: read it soon, and never change it.
 
@@ -50,24 +58,45 @@ def compile_model(
     layers that are its cause.
     """
     versions = check_source(source)
+    compiler = compiler or bundled_compiler()
     own_flags = checked_flags(extra_flags)
-    merged = merge_flags(target.flags, own_flags)
+    flags = merge_flags(target.flags, own_flags)
     target = chosen_target(target, own_flags)
 
     def build(result: Path, scratch: Path) -> None:
-        job = Job(source, target, merged, signatures or {}, shapes or {}, has_routines=bool(linked))
-        with _compilers, _naming_layers(job, scratch) if names_layers else nullcontext():
-            flags = _compile(job, scratch, result / "module.vmfb")
-        (result / _FLAGS_FILE).write_text(json.dumps(flags))
-        if source_digests(source) != before:
+        with _compilers:
+            try:
+                used = _compile(job, scratch, result / "module.vmfb")
+            except CompilerRefusedError as refusal:
+                _check_compiler(job, compiler, scratch)
+                raise _with_layers(refusal, job, scratch) if names_layers else refusal from None
+        (result / _FLAGS_FILE).write_text(json.dumps(used))
+        if source_digests(source) != digests:
             raise ModelError(f"{source} or its data changed while it was being compiled; try again")
 
     try:
-        linked, before = with_routines(target, merged), source_digests(source)
-        flags = linked or merged, list(map(file_digest, flag_files(linked or merged)))
-        described = {name: to_json(signature) for name, signature in (signatures or {}).items()}
-        recipe = RECIPE_VERSION, source.suffix.lower(), before, flags, versions, described, shapes or {}
-        return cached("modules", recipe, f"compiling {source.name}", build) / "module.vmfb"
+        linked = with_routines(target, flags)
+        job = Job(
+            source,
+            target,
+            flags,
+            signatures or {},
+            shapes or {},
+            has_routines=bool(linked),
+            may_add_defaults=kernels == "auto",
+            compiler=compiler.path,
+        )
+        digests = source_digests(source)
+        key = {
+            "version": RECIPE_VERSION,
+            "source": [source.suffix.lower(), digests],
+            "flags": [linked or flags, list(map(file_digest, flag_files(linked or flags)))],
+            "tools": [versions, compiler.build],
+            "signatures": {name: to_json(signature) for name, signature in job.signatures.items()},
+            "shapes": job.shapes,
+            "kernels": kernels,
+        }
+        return cached("modules", key, f"compiling {source.name}", build) / "module.vmfb"
     except OSError as error:
         raise ModelError(f"cannot compile {source}: {error}") from None
 
@@ -93,25 +122,44 @@ def checked_flags(flags: Sequence[str]) -> list[str]:
     return expanded
 
 
-@contextmanager
-def _naming_layers(job: Job, scratch: Path) -> Iterator[None]:
-    """Puts the layers that are the cause before the text of a failure."""
+def _check_compiler(job: Job, compiler: Compiler, scratch: Path) -> None:
+    """Raises if another compiler fails even on the simplest model, which would otherwise be blamed on the user's.
+
+    boardrun changes a model between the compiler's stages, with the MLIR of the bundled one. So each must read what
+    the other writes.
+    """
+    if compiler.is_bundled:
+        return
+    folder = scratch / "simplest"
+    folder.mkdir()
+    source = folder / "simplest.mlir"
+    source.write_text(_SIMPLEST_MODEL)
+    simplest = Job(source, job.target, job.target.flags, compiler=compiler.path)
     try:
-        yield
-    except CompilerRefusedError as error:
-        causes = ""
-        if format_of(job.source).has_layers:
-            linked = replace(job, flags=with_routines(job.target, job.flags) or job.flags)
-            with suppress(ModelError):  # the file cannot be read at all
-                causes = "\n".join(call_tool("boardrun.compiler.blame", "find_causes", [linked, scratch], "", scratch))
-        if not causes:
-            raise
-        said = str(error).partition("\n")[2]
-        is_our_refusal = all(part in causes for part in said.strip().removesuffix("...").split("; "))
-        lines = [f"cannot compile {job.source}, because of these layers:", textwrap.indent(causes, "  "), _REMEDY]
-        if not is_our_refusal:
-            lines.append(f"The compiler said:\n{said}")
-        raise CompilerRefusedError("\n".join(lines)) from None
+        _compile(simplest, folder, folder / "module.vmfb")
+    except CompilerRefusedError as refusal:
+        raise ModelError(
+            f"the compiler {compiler} does not fit this boardrun, which needs a build of IREE close to "
+            f"{bundled_compiler().version}. It fails even on a model of one addition: "
+            f"{shorten(first_complaint(refusal))}"
+        ) from None
+
+
+def _with_layers(refusal: CompilerRefusedError, job: Job, scratch: Path) -> CompilerRefusedError:
+    """Returns the refusal with the layers that are its cause before its text, if any can be found."""
+    causes = ""
+    if format_of(job.source).has_layers:
+        linked = replace(job, flags=with_routines(job.target, job.flags) or job.flags)
+        with suppress(ModelError):  # the file cannot be read at all
+            causes = "\n".join(call_tool("boardrun.compiler.blame", "find_causes", [linked, scratch], "", scratch))
+    if not causes:
+        return refusal
+    said = str(refusal).partition("\n")[2]
+    lines = [f"cannot compile {job.source}, because of these layers:", textwrap.indent(causes, "  "), _REMEDY]
+    would_repeat = all(part in causes for part in said.strip().removesuffix("...").split("; "))
+    if not would_repeat:
+        lines.append(f"The compiler said:\n{said}")
+    return CompilerRefusedError("\n".join(lines))
 
 
 def _compile(job: Job, scratch: Path, compiled: Path) -> Sequence[str]:
@@ -123,7 +171,8 @@ def _compile(job: Job, scratch: Path, compiled: Path) -> Sequence[str]:
         if lowered.failure:
             raise CompilerRefusedError(lowered.failure)
         flags = with_routines(lowered.target, lowered.flags, has_halves=lowered.has_halves) or lowered.flags
-        run_stage(scratch / "module.mlirbc", flags, compiled, f"cannot compile {job.source}", lowered.stage)
+        failure = f"cannot compile {job.source}"
+        run_stage(replace(job, flags=flags), scratch / "module.mlirbc", compiled, failure, lowered.stage)
     except CompilerRefusedError as error:
         if reason := explain_missing(str(error)):
             raise CompilerRefusedError(f"cannot compile {job.source}: {reason}") from None

@@ -129,7 +129,7 @@ class _Stages:
         source = self._job.source
         if stage != self.reached:
             staged = self._path.with_name(f"{stage}.mlirbc")
-            run_stage(self._path, self._flags, staged, f"cannot compile {source}", self.reached, stage)
+            run_stage(self._job, self._path, staged, f"cannot compile {source}", self.reached, stage)
             if not staged.exists():
                 raise CompilerRefusedError(f"the compiler made no module of {source}; check the compile flags")
             staged.replace(self._path)

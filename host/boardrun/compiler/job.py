@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from boardrun.compiler.subprocesses import compiler_path
 from boardrun.formats.table import Shapes
 from boardrun.targets import Target
 from boardrun_proto.signature import Signature
@@ -18,6 +19,7 @@ class Job:
     shapes: Shapes = field(default_factory=dict)
     has_routines: bool = False
     may_add_defaults: bool = True
+    compiler: Path = field(default_factory=compiler_path)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from boardrun.compiler.flags import flag_values
-from boardrun.compiler.subprocesses import compiler_path, run_tool
+from boardrun.compiler.job import Job
+from boardrun.compiler.subprocesses import run_tool
 from boardrun_proto.errors import ModelError
 
 LINALG = "input"
@@ -34,9 +35,11 @@ def stops_early(flags: Sequence[str]) -> bool:
     return flag_values(flags).get("compile-to", "end") != "end"
 
 
-def run_stage(source: Path, flags: Sequence[str], target: Path, failure: str, after: str = "", to: str = "") -> None:
-    """By default from the start to a module. `failure` starts an error's message."""
-    command = [str(compiler_path()), _KEEP_CHECKS, *flags, str(source), "-o", str(target)]
+def run_stage(job: Job, source: Path, target: Path, failure: str, after: str = "", to: str = "") -> None:
+    """Runs the job's compiler with its flags, by default from the start to a module.
+
+    `failure` starts an error's message."""
+    command = [str(job.compiler), _KEEP_CHECKS, *job.flags, str(source), "-o", str(target)]
     if after:
         command.append(f"--compile-from={after}")
     if to:

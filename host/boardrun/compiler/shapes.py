@@ -1,15 +1,17 @@
-"""The shapes that a source is compiled for: those of `dims`, and those of the calls that a command will make."""
+"""The one rule for the shapes that a source is compiled for. docs/tuning.md states it for users.
+
+The calls that a command will make count for most, then `dims`, and then the sizes that the file itself stores.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from boardrun.compiler import sources
-from boardrun.formats.table import Shapes
+from boardrun.formats.table import Shapes, format_of
 from boardrun.tensors.arrays import check_size, type_of
 from boardrun.tensors.dimensions import dynamic_dimensions, known_sizes, with_sizes
 from boardrun.tensors.reading import read_inputs
@@ -22,16 +24,37 @@ InputShapes = Sequence[Sequence[int | None] | None]
 # From a function's inputs, the shapes that its source stores, and the device's limit in bytes. It may raise InputError.
 FindShapes = Callable[[Signature, StoredShapes, int], InputShapes]
 # The calls to compile for, by function. None is the default one.
-Calls = Mapping[str | None, FindShapes]
+PlannedCalls = Mapping[str | None, FindShapes]
 
 
-class Chosen(NamedTuple):
-    shapes: Shapes
-    dims: Mapping[str, int]  # the names that these have taken out of the signatures
+@dataclass(frozen=True)
+class Sizes:
+    """What a compilation fixes of the sizes that its source leaves open."""
+
+    shapes: Shapes = field(default_factory=dict)
+    dims: Mapping[str, int] = field(default_factory=dict)  # the same, by the names that the signatures then lose
+
+    def without(self, dims: Mapping[str, int] | None) -> Mapping[str, int]:
+        """Returns the sizes in `dims` that are not fixed here already. One that is must agree."""
+        if not isinstance(dims, Mapping):
+            return dims or {}  # whoever uses it says what is wrong with it
+        for name in dims.keys() & self.dims.keys():
+            if dims[name] != self.dims[name]:
+                raise InputError(f"dims: expected {name} = {self.dims[name]}, as it was loaded, got {dims[name]!r}")
+        return {name: size for name, size in dims.items() if name not in self.dims}
 
 
-def calls_with(function: str | None, inputs: Sequence[str], *, cast: bool = False, folder: Path = Path()) -> Calls:
-    """One call with inputs as a command takes them, or else with seeded ones."""
+@dataclass(frozen=True)
+class SizeChoice:
+    wanted: Sizes = field(default_factory=Sizes)
+    required: Sizes = field(default_factory=Sizes)  # those to use if the model does not compile for the wanted ones
+    inputs: Mapping[str, Signature] = field(default_factory=dict)  # what each function takes with the required ones
+
+
+def calls_with(
+    function: str | None, inputs: Sequence[str], *, cast: bool = False, folder: Path = Path()
+) -> PlannedCalls:
+    """Plans one call with inputs as a command takes them, or else with seeded ones."""
 
     def find(signature: Signature, stored: StoredShapes, max_bytes: int) -> InputShapes:
         if not inputs:
@@ -43,54 +66,112 @@ def calls_with(function: str | None, inputs: Sequence[str], *, cast: bool = Fals
     return {function: find}
 
 
-def calls_of(shapes: Mapping[str | None, InputShapes] | Shapes) -> Calls:
+def calls_of(shapes: Mapping[str | None, InputShapes] | Shapes) -> PlannedCalls:
+    """Plans a call of each function, with inputs of those shapes."""
     return {function: partial(lambda own, *_: own, each) for function, each in shapes.items()}
 
 
 def common_shapes(samples: Iterable[InputShapes]) -> InputShapes:
-    """A size in which the samples differ stays dynamic."""
+    """Returns the sizes that all samples share, and None for the others."""
+
+    def shared(sizes: Sequence[int | None]) -> int | None:
+        return sizes[0] if len(set(sizes)) == 1 else None
+
     inputs = zip(*samples, strict=True)
-    return [[sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*each, strict=False)] for each in inputs]
+    return [[shared(sizes) for sizes in zip(*shapes, strict=False)] for shapes in inputs]
 
 
-def choose_shapes(
-    source: Path, described: Mapping[str, Signature], dims: Mapping[str, int], calls: Calls, max_bytes: int
-) -> Chosen:
-    if dims == {} and not sources.may_be_dynamic(source):
-        return Chosen({}, {})
+def choose_sizes(
+    source: Path,
+    described: Mapping[str, Signature],
+    dims: Mapping[str, int] | None,
+    calls: PlannedCalls,
+    max_bytes: int,
+) -> SizeChoice:
+    """Applies the rule. `described` is the content of a signature file, which may give the sizes names."""
+    stores_shapes = format_of(source).stores_shapes
+    if dims is None or dims == {}:
+        dims = {}
+        if not (calls or stores_shapes) or not sources.may_be_dynamic(source):
+            return SizeChoice()
     declared = sources.declared_inputs(source)
+    named = with_descriptions(declared, described)
+    after_dims = dict(zip(named, with_sizes(list(named.values()), dims), strict=True))
+    required = {name: _shapes(each) for name, each in after_dims.items() if each != named[name]}
+
+    wanted = required
+    if any(map(dynamic_dimensions, declared.values())):
+        stored = sources.stored_shapes(source)
+        with suppress(InputError):  # inputs that do not fit are left for the call to refuse
+            wanted = required | _of_stored(after_dims, stored) | _of_calls(calls, after_dims, stored, max_bytes)
+
+    def as_sizes(shapes: Mapping[str, InputShapes]) -> Sizes:
+        changed = {name: own for name, own in shapes.items() if own != _shapes(declared[name])}
+        for name, own in changed.items():
+            check_size(f"the inputs of {name}", _known_elements(own), max_bytes)
+        return Sizes(changed, _by_name(changed, named))
+
+    # For a command, `dims` are only the sizes of its seeded inputs, which a dynamic module takes as well.
+    if calls:
+        return SizeChoice(as_sizes(wanted), Sizes(), named)
+    return SizeChoice(as_sizes(wanted), as_sizes(required), after_dims)
+
+
+def with_descriptions(declared: Mapping[str, Signature], described: Mapping[str, Signature]) -> dict[str, Signature]:
     named = dict(declared)
     for function, description in described.items():
-        if (name := function if function in named else function.partition(".")[2]) in named:
+        name = function if function in named else function.partition(".")[2]  # as in "module.main"
+        if name in named:
             named[name] = refine(named[name], replace(description, outputs=()))
-    fixed = dict(zip(named, with_sizes(list(named.values()), dims), strict=True))
-    wanted = {name: _shapes(each) for name, each in fixed.items() if each != named[name]}
-    if calls and any(map(dynamic_dimensions, declared.values())):
-        with suppress(InputError):  # inputs that do not fit are left for the call to refuse
-            wanted = _of_calls(calls, fixed, sources.stored_shapes(source), max_bytes)
-    shapes, sizes = {name: own for name, own in wanted.items() if own != _shapes(declared[name])}, dict[str, int]()
-    for name, own in shapes.items():
-        check_size(f"the inputs of {name}", sum(math.prod(filter(None, each or ())) for each in own), max_bytes)
-        found = ((key, (own[index] or ())[axis]) for key, (index, axis) in dynamic_dimensions(named[name]).items())
-        sizes |= {key: size for key, size in found if size is not None}
-    return Chosen(shapes, sizes)
+    return named
+
+
+def _of_stored(signatures: Mapping[str, Signature], stored: Mapping[str, StoredShapes]) -> dict[str, InputShapes]:
+    shapes = {}
+    for name, signature in signatures.items():
+        if own := stored.get(name):
+            usual = {key: own[index][axis] for key, (index, axis) in dynamic_dimensions(signature).items()}
+            (fixed,) = with_sizes([signature], usual)
+            shapes[name] = _without_zeros(_shapes(fixed), signature)
+    return shapes
 
 
 def _of_calls(
-    calls: Calls, signatures: Mapping[str, Signature], stored: Mapping[str, StoredShapes], max_bytes: int
+    calls: PlannedCalls, signatures: Mapping[str, Signature], stored: Mapping[str, StoredShapes], max_bytes: int
 ) -> dict[str, InputShapes]:
     shapes = {}
     for function, find in calls.items():
-        name = find_function(signatures, function, (function or "").partition(".")[0])
-        shapes[name] = _without_zeros(find(signatures[name], stored.get(name, ()), max_bytes), signatures[name])
+        module = (function or "").partition(".")[0]
+        name = find_function(signatures, function, module)
+        found = find(signatures[name], stored.get(name, ()), max_bytes)
+        shapes[name] = _without_zeros(found, signatures[name])
     return shapes
+
+
+def _by_name(shapes: Mapping[str, InputShapes], signatures: Mapping[str, Signature]) -> dict[str, int]:
+    dims = {}
+    for function, own in shapes.items():
+        for name, (index, axis) in dynamic_dimensions(signatures[function]).items():
+            size = (own[index] or ())[axis]
+            if size is not None:
+                dims[name] = size
+    return dims
 
 
 def _shapes(signature: Signature) -> InputShapes:
     return list(map(known_sizes, signature.inputs))
 
 
+def _known_elements(shapes: InputShapes) -> int:
+    return sum(math.prod(filter(None, shape or ())) for shape in shapes)
+
+
 def _without_zeros(shapes: InputShapes, signature: Signature) -> InputShapes:
-    """IREE runs empty tensors better than it compiles them. An input of unknown rank stays so."""
-    pairs = zip(shapes, _shapes(signature), strict=True)
-    return [known and tuple(new or old for new, old in zip(shape or (), known, strict=True)) for shape, known in pairs]
+    """Leaves each size of 0 as it is declared, since IREE runs empty tensors better than it compiles them."""
+    merged: list[Sequence[int | None] | None] = []
+    for shape, declared in zip(shapes, _shapes(signature), strict=True):
+        if declared:
+            merged.append(tuple(size or old for size, old in zip(shape or (), declared, strict=True)))
+        else:  # a scalar, or an input of unknown rank, which stays so
+            merged.append(declared)
+    return merged

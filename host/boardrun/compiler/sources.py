@@ -5,7 +5,7 @@ import os
 from importlib.metadata import version
 from pathlib import Path
 
-from boardrun.compiler.recipe import RECIPE_VERSION
+from boardrun.compiler.recipe_version import RECIPE_VERSION
 from boardrun.compiler.subprocesses import call_tool
 from boardrun.formats.table import find_format, format_of, listed_suffixes
 from boardrun.formats.unexported import refuse_unexported

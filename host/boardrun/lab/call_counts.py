@@ -10,7 +10,12 @@ from boardrun.results.result import Result
 
 class _Series:
     def __init__(self, kind: str, origin: Origin, benchmark: Benchmark) -> None:
-        self.kind, self.model, self.first, self.samples = kind, origin.file_name, benchmark, list(benchmark.samples)
+        self.kind, self.model, self.first, self.samples = (
+            kind,
+            origin.compiled.file_name,
+            benchmark,
+            list(benchmark.samples),
+        )
 
     @property
     def benchmark(self) -> Benchmark:
@@ -28,7 +33,7 @@ class CallCounts:
             self._series[object()] = _Series("benchmark", origin, measured)
             return
         labels = measured.cycle_source, measured.cycle_scope
-        key = origin.module_sha256, origin.threads, origin.file_name, function, tuple(inputs), labels
+        key = origin.compiled.sha256, origin.options.threads, origin.compiled.file_name, function, tuple(inputs), labels
         if key in self._series:
             self._series[key].samples.append(Sample(measured.cycles, measured.instructions, measured.usecs))
         else:

@@ -4,13 +4,15 @@ import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import replace
-from typing import Any
 
-from boardrun.client import model_file
 from boardrun.client.calls import LoadedModel
-from boardrun.client.loading import load_model
+from boardrun.client.compiling import compile_for
+from boardrun.client.load_options import LoadOptions
+from boardrun.client.loading import load_compiled
 from boardrun.client.measurements import call_as_benchmark
 from boardrun.client.model import Model, loaded_of, run_alone, with_layers
+from boardrun.compiler.compiled_model import CompiledModel
+from boardrun.compiler.options import CompileOptions
 from boardrun.compiler.shapes import calls_with
 from boardrun.lab.suite_file import CaseSpec, Suite
 from boardrun.results.case import Case
@@ -40,34 +42,33 @@ class CaseRunner:
             wanted.append(self._compilations.setdefault(_recipe(spec, info), own))
             if wanted[-1] is own:
                 try:
-                    model_file.prepare(self._suite.locate(spec.model), info, **self._source_options(spec))
+                    self._compiled(spec, info)
                     own.set_result(None)
                 except Exception as error:
                     own.set_exception(error)
         wait(wanted)
 
-    def _source_options(self, spec: CaseSpec) -> dict[str, Any]:
-        options = {
-            "signature": spec.signature and self._suite.locate(spec.signature),
-            "compile_flags": spec.compile_flags,
-        }
+    def _compiled(self, spec: CaseSpec, info: DeviceInfo) -> CompiledModel:
+        options = CompileOptions(
+            signature=self._suite.locate(spec.signature) if spec.signature else None,
+            compile_flags=spec.compile_flags,
+            dims=None if spec.inputs else spec.dims,  # with inputs of its own, a case has no use for them
+            dynamic=bool(spec.dynamic),
+        )
         calls = calls_with(spec.function, spec.inputs or (), cast=spec.cast, folder=self._suite.path.parent)
-        # With inputs of its own, a case has no use for dims.
-        return options if spec.dynamic else options | {"dims": None if spec.inputs else spec.dims, "calls": calls}
+        return compile_for(self._suite.locate(spec.model), info, options, calls)
 
     def _load(self, spec: CaseSpec, session: Session) -> LoadedModel:
         """Each case has a model of its own, so that no global carries over."""
         if compilation := self._compilations.get(_recipe(spec, session.info)):
             compilation.result()
-        return load_model(
-            session,
-            self._suite.locate(spec.model),
+        options = LoadOptions(
             parameters={scope: self._suite.locate(name) for scope, name in spec.parameters.items()},
             threads=spec.threads,
             check_target=spec.check_target,
             verify=spec.verify is None,
-            **self._source_options(spec),
         )
+        return load_compiled(session, self._compiled(spec, session.info), options)
 
     def _inputs(self, spec: CaseSpec, model: Model) -> list[Array]:
         if spec.inputs is None:

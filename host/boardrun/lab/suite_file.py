@@ -14,7 +14,7 @@ from typing import Annotated
 import pydantic
 
 from boardrun.compiler.dependencies import data_files, flag_files
-from boardrun.compiler.recipe import RECIPE_VERSION
+from boardrun.compiler.recipe_version import RECIPE_VERSION
 from boardrun.compiler.sources import declared_inputs, is_source
 from boardrun.lab.selection import choose_cases, choose_devices
 from boardrun.links.address import parse_address

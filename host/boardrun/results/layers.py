@@ -32,6 +32,18 @@ class LayerCost:
     cycles_per_instruction: float | None = None
 
 
+@dataclass(frozen=True)
+class CompiledLayer:
+    """A layer of the source, and the kernels that compute it."""
+
+    function: str
+    name: str
+    operator: str
+    macs: int | None
+    """Its multiply-accumulates. None if it has none, or if its sizes are dynamic."""
+    kernels: tuple[str, ...]
+
+
 class _Layer(NamedTuple):
     name: str
     operator: str
@@ -62,8 +74,9 @@ class LayerMap:
             return Work(own[:1], own, _count(macs))
 
         self._kernels: Mapping[str, list[Work]] | None
+        self._layers: Sequence[_Layer] = ()
         try:
-            layers = [layer(*each) for each in stamp["layers"]]
+            layers = self._layers = [layer(*each) for each in stamp["layers"]]
             self._kernels = {name: [work(*each) for each in own] for name, own in stamp["kernels"].items()}
             self._unordered = set(stamp.get("unordered", ()))
         except (TypeError, ValueError, LookupError, AttributeError, OverflowError):
@@ -72,6 +85,22 @@ class LayerMap:
     @property
     def has_layers(self) -> bool:
         return bool(self._kernels)
+
+    def compiled_layers(self, function: str) -> list[CompiledLayer]:
+        """Returns the layers in the order in which they are first computed."""
+        kernels: dict[_Layer, dict[str, None]] = {layer: {} for layer in self._layers}
+        counted_macs = Counter[_Layer]()  # from the kernels' own loops, where the source does not tell
+        for kernel, works in (self._kernels or {}).items():
+            for work in works:
+                for layer in work.layers:
+                    kernels[layer][kernel] = None
+                for layer in work.charged:
+                    counted_macs[layer] += work.macs or 0
+        return [
+            CompiledLayer(function, layer.name, layer.operator, layer.macs or counted_macs[layer] or None, tuple(own))
+            for layer, own in kernels.items()
+            if own
+        ]
 
     def names(self, kernel: str) -> tuple[str, ...]:
         return _names(layer for work in (self._kernels or {}).get(kernel, ()) for layer in work.layers)

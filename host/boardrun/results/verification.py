@@ -1,14 +1,19 @@
 """What a comparison with a model's own framework found."""
 
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from boardrun.results.tables import Block, Fields, Lines, Table, Tabular
 from boardrun.util.plurals import counted
 from boardrun_proto.errors import Error
 
 if TYPE_CHECKING:
     from boardrun.results.result import Result
 
+REPRODUCER_SCRIPT = "reproduce.sh"
+_VERDICTS = {True: "passed", False: "FAILED", None: "not verified"}
 _ON_LOCAL = {True: "also on local", False: "not on local", None: "which could not be tried on local"}
 
 
@@ -48,7 +53,7 @@ class OutputDifference:
 
 
 @dataclass(frozen=True)
-class Verification:
+class Verification(Tabular):
     """It is true only if the model passed."""
 
     passed: bool | None
@@ -70,9 +75,51 @@ class Verification:
     """How many others were tried, and showed nothing."""
     calls: int = 1
     """How many calls each sample was. A model with state gets a sequence."""
+    sample_kind: str = "seeded sample"
+    """What a sample was, in words."""
+    accuracy: float | None = None
+    """The share of the samples whose label is the device's top class. None without labels."""
+    reference_accuracy: float | None = None
+    """The same for the reference."""
+    agreement: float | None = None
+    """The share on which both give the same class."""
+    reproducer: str | None = None
+    """The folder that the wrong layers were written to, if any."""
 
     def __bool__(self) -> bool:
         return bool(self.passed)
+
+    def _blocks(self) -> Iterator[Block]:
+        verdict = _VERDICTS[self.passed]
+        if self.passed is not None:
+            verdict += f" against {self.reference}, on {_describe_evidence(self)}"
+        yield Lines([verdict])
+        if self.outputs:
+            header = ("output", "samples", "largest error", "signal-to-noise (dB)")
+            yield Table(header, [_output_row(output) for output in self.outputs])
+        yield Fields(
+            [
+                ("top-1", _describe_accuracy(self)),
+                ("wrong layer", describe_place(self)),
+                ("reproducer", os.path.join(self.reproducer, REPRODUCER_SCRIPT) if self.reproducer else ""),
+                ("note", self.note),
+            ]
+        )
+
+
+def _output_row(output: OutputDifference) -> tuple[str, ...]:
+    if not output.samples and not output.largest_error:
+        return output.name, "0", "-", "-"
+    return output.name, f"{output.samples:,}", f"{output.largest_error:.3g}", f"{output.snr_db:.1f}"
+
+
+def _describe_accuracy(found: Verification) -> str:
+    if found.accuracy is None:
+        return ""
+    return (
+        f"{found.accuracy:.2%} on the device, {found.reference_accuracy:.2%} in the reference; "
+        f"they agree on {found.agreement:.2%}"
+    )
 
 
 def describe_place(found: Verification) -> str:
@@ -85,9 +132,9 @@ def describe_place(found: Verification) -> str:
     return f"{found.layer}, as the last of {len(found.span)} layers that start at {found.span[0]}, {where}"
 
 
-def describe_evidence(found: Verification, noun: str) -> str:
-    """Says how much was compared, as in "3 of 4 seeded samples and 2 outputs". `noun` is the word for a sample."""
-    samples = _share(found.samples, found.samples + found.skipped, noun)
+def _describe_evidence(found: Verification) -> str:
+    """Says how much was compared, as in "3 of 4 seeded samples and 2 outputs"."""
+    samples = _share(found.samples, found.samples + found.skipped, found.sample_kind)
     if found.calls > 1:
         samples += f" of {found.calls} calls"
     outputs = _share(sum(bool(output.samples) for output in found.outputs), len(found.outputs), "output")

@@ -31,6 +31,14 @@ class Target:
     # These replace the usual settings for such a core, where the user's flags or a repair have changed them.
     special_settings: LlvmSettings | None = None
 
+    def __str__(self) -> str:
+        parts = [self.architecture]
+        if self.features:
+            parts.append(f"with {' '.join(self.features)}")
+        if self.vector_bits:
+            parts.append(f"and vectors of {self.vector_bits} bits")
+        return " ".join(parts)
+
     @property
     def flags(self) -> tuple[str, ...]:
         """Returns the flags with which iree-compile compiles for this core."""

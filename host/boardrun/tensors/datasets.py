@@ -77,7 +77,7 @@ class DataSet:
     def _label(self, column: _Column, name: str) -> int:
         if (row := next(column.rows)).size > 1:
             self.one_hot_widths.add(row.size)
-        return _label(row, name)
+        return read_label(row, name)
 
     def _archive_columns(self, file: Path, opened: ExitStack) -> list[_Column]:
         archive = ARCHIVES[file.suffix.lower()]
@@ -116,7 +116,7 @@ class DataSet:
         types = []
         for index, (column, argument) in enumerate(zip(columns, self._signature.inputs, strict=False)):
             dtype = argument.dtype or column.type.dtype
-            shape = _with_batch(column.type.shape[1:], argument)
+            shape = with_batch(column.type.shape[1:], argument)
             problem = f"{describe_input(self._signature, index)}: expected samples of {argument}"
             if not argument.admits_shape(shape):
                 raise InputError(f"{problem} along the first axis, but {column.name} is {column.type}")
@@ -174,7 +174,7 @@ def _count(columns: Sequence[_Column]) -> int:
     return count
 
 
-def _with_batch(shape: tuple[int, ...], argument: Argument) -> tuple[int, ...]:
+def with_batch(shape: tuple[int, ...], argument: Argument) -> tuple[int, ...]:
     return (1, *shape) if argument.shape is not None and len(argument.shape) == len(shape) + 1 else shape
 
 
@@ -185,7 +185,7 @@ def _converted(row: Array, type_: TensorType, name: str) -> Array:
         raise InputError(f"{name}: {error}") from None
 
 
-def _label(row: Array, name: str) -> int:
+def read_label(row: Array, name: str) -> int:
     values = row.reshape(-1).real.astype(np.float64)
     if values.size > 1 and np.count_nonzero(values) == 1 == values.sum():
         return int(values.argmax())

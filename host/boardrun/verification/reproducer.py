@@ -13,6 +13,7 @@ from io import BytesIO
 from pathlib import Path
 
 from boardrun.compiler.dependencies import data_files, flag_files
+from boardrun.results.verification import REPRODUCER_SCRIPT
 from boardrun.tensors import npy
 from boardrun.tensors.arrays import Array
 from boardrun.util.digests import file_digest
@@ -21,7 +22,6 @@ from boardrun.verification.search import Fault
 from boardrun_proto.errors import InputError
 from boardrun_proto.text import printable
 
-_SCRIPT = "reproduce.sh"
 _LIST_START = b"# Written by boardrun: "
 
 
@@ -66,13 +66,13 @@ def write_reproducer(
 
     lines = ["#!/bin/sh", *(f"# {printable(comment)}" for comment in comments)]
     lines += ['cd "$(dirname "$0")" || exit', shlex.join(words)]
-    contents[_SCRIPT] = "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
+    contents[REPRODUCER_SCRIPT] = "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
-    contents[_SCRIPT] += _LIST_START + json.dumps(digests).encode() + b"\n"
+    contents[REPRODUCER_SCRIPT] += _LIST_START + json.dumps(digests).encode() + b"\n"
 
     _replace_files(folder, {folder / name: content for name, content in contents.items()})
-    (folder / _SCRIPT).chmod(0o755)
-    return folder / _SCRIPT
+    (folder / REPRODUCER_SCRIPT).chmod(0o755)
+    return folder / REPRODUCER_SCRIPT
 
 
 def _as_npy(array: Array) -> bytes:
@@ -107,7 +107,7 @@ def _check_can_replace(paths: Iterable[Path], own_files: Collection[Path]) -> No
 def _listed_files(folder: Path) -> dict[Path, str]:
     """Returns the files that the script in this folder lists, with their digests. Any other folder has none."""
     try:
-        _, start, listing = (folder / _SCRIPT).read_bytes().rpartition(_LIST_START)
+        _, start, listing = (folder / REPRODUCER_SCRIPT).read_bytes().rpartition(_LIST_START)
         digests = json.loads(listing) if start else {}
         return {folder / name: digest for name, digest in digests.items() if _is_inside(folder / name, folder)}
     except (OSError, ValueError, AttributeError):
@@ -122,7 +122,7 @@ def _own_files(folder: Path) -> set[Path]:
 
 
 def _digest(path: Path) -> str:
-    if path.name != _SCRIPT:
+    if path.name != REPRODUCER_SCRIPT:
         return file_digest(path)
     without_list = path.read_bytes().rpartition(_LIST_START)[0]
     return hashlib.sha256(without_list).hexdigest()

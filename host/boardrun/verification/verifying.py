@@ -23,7 +23,7 @@ class Request:
     tolerance: Tolerance = DEFAULT
     is_seeded: bool = False  # then a sample that does not suit the model is passed over
     accuracy: Accuracy | None = None
-    on_fault: Callable[[Fault, Verification], None] | None = None  # only for one that a single call shows
+    on_fault: Callable[[Fault, Sample, Verification], None] | None = None  # only for one that a single call shows
     on_sample: Callable[[Sample, Sequence[Array]], None] | None = None  # with the device's outputs
 
 
@@ -174,7 +174,7 @@ class _Tally:
             is_named = blame.is_narrowest or len(span) == 1
             found = replace(found, layer=maker.layer if is_named else None, span=tuple(span))
         if self._request.on_fault and judgement.calls == 1:
-            self._request.on_fault(fault, found)
+            self._request.on_fault(fault, sample, found)
         return found
 
 

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, TypeVar
 
 import click
@@ -22,7 +22,9 @@ _GRACE_SECONDS = 1.0
 
 
 def on_each_device(
-    addresses: Sequence[str], connect: Callable[[str], "Device"], job: Callable[[str, "Device"], T]
+    addresses: Sequence[str],
+    connect: Callable[[str], AbstractContextManager["Device"]],
+    job: Callable[[str, "Device"], T],
 ) -> dict[str, T | Exception]:
     """Returns what the job returned or raised, by address. Ctrl-C closes every device, which ends its work.
 

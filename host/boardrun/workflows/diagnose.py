@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from boardrun.client import model_file
-from boardrun.client.model_file import ModelFile
+from boardrun.client.compiling import ModelLike, check_fits, compile_for
+from boardrun.compiler.compiled_model import CompiledModel
+from boardrun.compiler.options import CompileOptions
 from boardrun.links.address import parse_address
 from boardrun.links.endpoint import Caller
 from boardrun.results.formatting import describe_counting
 from boardrun.results.tables import Block, Fields, Tabular
-from boardrun.tensors.dimensions import dynamic_dimensions
 from boardrun.transport.connecting import examine
 from boardrun.transport.device_info import DeviceInfo
 from boardrun.transport.survey import Survey, host_versions
@@ -35,7 +35,7 @@ class Diagnosis(Tabular):
     error: Error | None = None
     info: DeviceInfo | None = None
     _survey: Survey | None = field(default=None, compare=False)
-    _model: ModelFile | None = field(default=None, compare=False)
+    _model: CompiledModel | None = field(default=None, compare=False)
 
     @property
     def fits(self) -> bool | None:
@@ -51,6 +51,7 @@ class Diagnosis(Tabular):
             fields["functions"] = {name: asdict(each.signature) for name, each in model.module.functions.items()}
             fields["fits"] = self.fits
             fields["footprint"] = asdict(model.footprint)
+            fields["stack_bytes"] = dict(model.stack_bytes)
         fields["problems"] = [asdict(problem) for problem in self.problems]
         return fields
 
@@ -59,7 +60,8 @@ class Diagnosis(Tabular):
         if self.info and self._survey:
             rows += _device_rows(self.info, self._survey)
         if self._model:
-            rows += _model_rows(self._model)
+            rows += [("function", str(signature)) for signature in self._model.functions.values()]
+            rows += self._model.memory_rows()
             rows.append(("model", "fits this device" if self.fits else "does not fit this device"))
         rows += _problem_rows(self.problems)
         yield Fields([(label, printable(text)) for label, text in rows])
@@ -67,7 +69,7 @@ class Diagnosis(Tabular):
 
 def diagnose(
     address: str | None = None,
-    model: str | os.PathLike[str] | None = None,
+    model: ModelLike | None = None,
     *,
     token: str | None = None,
     ca: str | os.PathLike[str] | None = None,
@@ -90,12 +92,12 @@ def diagnose(
     if model is None:
         return found
     try:
-        file = model_file.prepare(model, info, **options)
+        compiled = compile_for(model, info, CompileOptions(**options))
     except Error as error:  # a report of a compiler's bug needs the rest too
         return _failed(found, error)
-    found = replace(found, _model=file)  # the functions of a model that does not fit are still worth seeing
+    found = replace(found, _model=compiled)  # the functions of a model that does not fit are still worth seeing
     try:
-        warnings = model_file.check_fits(file, info)
+        warnings = check_fits(compiled, info)
     except ModelError as error:
         return _failed(found, error)
     for warning in warnings:
@@ -119,23 +121,6 @@ def _problem_rows(problems: Sequence[Problem]) -> Rows:
         remedy = f"{each.remedy}:" if each.remedy and each.command else each.remedy
         rows += [("  remedy", remedy), ("", each.command or "")]
     return rows or [("problems", "none found")]
-
-
-def _model_rows(file: ModelFile) -> Rows:
-    functions = [function.signature for function in file.module.functions.values()]
-    footprint = file.footprint
-    remedy = "; give --dims" if any(map(dynamic_dimensions, functions)) else ""
-    remedy = remedy if file.compile_flags else ", or boardrun did not compile it"
-    activations = footprint.activation_bytes
-    return [
-        *(("function", str(each)) for each in functions),
-        ("code", f"{footprint.code_bytes:,} bytes"),
-        ("weights", f"{footprint.weight_bytes:,} bytes"),
-        (
-            "activations",
-            f"unknown, since sizes are dynamic{remedy}" if activations is None else f"{activations:,} bytes",
-        ),
-    ]
 
 
 def _sensors(info: DeviceInfo, survey: Survey) -> str:

@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from boardrun.client.device import connect
-from boardrun.client.model_file import PathLike, open_content
 from boardrun.compat.tflite.errors import InputValueError, ModelValueError
 from boardrun.compat.tflite.remote_model import RemoteModel
 from boardrun.compat.tflite.signature_runner import SignatureRunner
 from boardrun.compat.tflite.subgraph import Subgraph
+from boardrun.compiler.options import PathLike
 from boardrun.formats.tflite.file import check_supported, read_tflite
 from boardrun.results.result import Result
 from boardrun.tensors.arrays import Array
 from boardrun.util.closable import Closable
+from boardrun.util.held_file import open_model_file
 from boardrun_proto.errors import ModelError
 
 
@@ -46,8 +47,10 @@ class Interpreter(Closable):
             raise InputValueError(f"model_content: expected bytes, got {type(model_content).__name__}")
         name = str(model_path or "model_content")
         try:
-            with open_content(Path(model_path) if model_path else bytes(model_content or b"")) as stream:
-                content = stream.read()
+            content = bytes(model_content or b"")
+            if model_path:
+                with open_model_file(Path(model_path)) as stream:
+                    content = stream.read()
             file = read_tflite(content)
             check_supported(file)
         except ModelError as error:

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from boardrun.client.device import Device, load_on
-from boardrun.client.model import Model, loaded_of
+from boardrun.client.compiling import compile_for
+from boardrun.client.device import Device
+from boardrun.client.model import Model
 from boardrun.compat.tflite.errors import CrashRuntimeError, InputRuntimeError, ModelRuntimeError
+from boardrun.compiler.options import CompileOptions
 from boardrun.compiler.shapes import calls_of
 from boardrun.results.result import Result
 from boardrun.tensors.arrays import Array
@@ -19,9 +21,13 @@ from boardrun_proto.errors import CrashError, InputError, ModelError
 class RemoteModel:
     def __init__(self, device: Device, name: str, content: bytes, *, is_dynamic: bool, **options: Any) -> None:
         """`options` are keywords of `Device.load`."""
-        self._device, self._name, self._content, self._options = device, name, content, options
+        self._device = device
+        self._name = name
+        self._content = content
+        self._options = options
         self._model: Model | None = None
-        self._is_dynamic, self._shapes = is_dynamic, dict[str, Sequence[tuple[int, ...]]]()
+        self._is_dynamic = is_dynamic
+        self._shapes: dict[str, Sequence[tuple[int, ...]]] = {}
 
     def fix_shapes(self, function: str, shapes: Sequence[tuple[int, ...]]) -> None:
         """With new ones, the model is compiled again, and loses its state."""
@@ -41,7 +47,9 @@ class RemoteModel:
         recipe = path.name, hashlib.sha256(self._content).hexdigest()
         try:
             path = cached("modules", recipe, "", lambda result, _: (result / path).write_bytes(self._content)) / path
-            return load_on(self._device, path, calls=calls_of(self._shapes), **options)
+            compiling = CompileOptions(dynamic=self._is_dynamic)
+            compiled = compile_for(path, self._device.info, compiling, calls_of(self._shapes))
+            return self._device.load(compiled, **options)
         except ModelError as error:
             raise ModelRuntimeError(str(error).replace(str(path), self._name)) from None
 
@@ -52,7 +60,7 @@ class RemoteModel:
     def run(self, function: str, inputs: Sequence[Array], *, is_trial: bool = False) -> Result:
         """A trial leaves the model's state as it is."""
         try:
-            if is_trial and loaded_of(self.load()).first_calls.keeps_state:
+            if is_trial and self.load().compiled.keeps_state:
                 with self._load(verify=False) as copy:
                     return copy.run(*inputs, function=function)
             return self.load().run(*inputs, function=function)

@@ -87,7 +87,7 @@ class Search:
                 raise WrongDefaultError(describe_failure(verification))
             if verification.passed is None:
                 log.warning("not verified, so candidates are compared only with the default: %s", verification.note)
-            info, source = loaded.session.info, loaded.source
+            info, source = loaded.session.info, loaded.compiled.recipe
             found.reference = verification.reference if verification.passed else None
             found.inputs = [str(type_of(each)) for each in trials.inputs]
             found.cycle_source, found.cycle_scope = info.cycle_source, info.cycle_scope
@@ -100,16 +100,25 @@ class Search:
             self._needs_idle_host = self._is_noisy and loaded.session.address.is_this_host
             found.before = found.after = self._cost(model, ())
             found.layers_before = found.layers_after = self._layers(model)
-        assert source and loaded.origin.compile_flags
-        self._by_module[loaded.origin.module_sha256] = default = Trial((), found.before, is_best=True)
+        assert source and loaded.compiled.compile_flags
+        self._by_module[loaded.compiled.sha256] = default = Trial((), found.before, is_best=True)
         self._record(default)
 
         def compile_(flags: Flags) -> Compilation:
-            own_flags = [*source.compile_flags, *flags]
-            arguments = source.path, info.target, own_flags, source.signatures, source.shapes, False
+            own_flags = [*source.flags, *flags]
+            arguments = (
+                source.path,
+                info.target,
+                own_flags,
+                source.signatures,
+                source.sizes.shapes,
+                False,
+                source.kernels,
+                source.compiler,
+            )
             return Compilation(arguments, most_seconds=max(60, budget_seconds / 2))
 
-        return Candidates(self._goal, info.target, source.compile_flags, loaded.origin.compile_flags), compile_
+        return Candidates(self._goal, info.target, source.flags, loaded.compiled.compile_flags), compile_
 
     def _await(self, running: Mapping[Flags, Compilation], deadline: float) -> dict[Flags, str]:
         """Those that have ended, with why each failed. Where they would disturb a measurement, it waits for all."""
@@ -128,7 +137,7 @@ class Search:
     def _try(self, flags: Flags) -> Trial:
         try:
             with self._trials.loaded(flags) as (model,):
-                if twin := self._by_module.get(digest := loaded_of(model).origin.module_sha256):
+                if twin := self._by_module.get(digest := model.compiled.sha256):
                     return replace(twin, flags=flags, is_best=False)
                 is_same, trial = self._trials.check(model), Trial(flags, self._cost(model, flags))
                 assert trial.cost is not None
@@ -152,7 +161,7 @@ class Search:
             with self._trials.loaded(flags) as (model,):
                 if not self._trials.check(model):
                     self._verify(model)
-                digest = loaded_of(model).origin.module_sha256
+                digest = model.compiled.sha256
                 cost = self._cost(model, flags)
                 layers = self._layers(model)
             before = self.found.before

@@ -3,15 +3,18 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from boardrun.client import model_file
-from boardrun.client.device import Device, connect_for, load_on
+from boardrun.client.device import Device
+from boardrun.client.load_options import split_options
 from boardrun.client.model import Model, loaded_of, run_alone
 from boardrun.client.verifying import verify_model
-from boardrun.compiler.shapes import calls_of
+from boardrun.compiler.compiled_model import CompiledModel
+from boardrun.compiler.compiling import compile_recipe
+from boardrun.compiler.shapes import calls_with
+from boardrun.links.endpoint import Caller
 from boardrun.results.benchmark import Benchmark
 from boardrun.results.profile import Profile
 from boardrun.results.verification import Verification
@@ -19,10 +22,11 @@ from boardrun.tensors.arrays import Array
 from boardrun.tensors.datasets import Sample
 from boardrun.tensors.reading import read_inputs
 from boardrun.tensors.tolerances import Leeway, errors, tolerance_for
-from boardrun.transport.connecting import is_private
+from boardrun.transport.connecting import is_private, open_session
 from boardrun.transport.device_info import has_exact_counts
 from boardrun.util.closable import Closable
 from boardrun.verification.verifying import Request
+from boardrun.workflows.opening import PerTarget, load_on
 from boardrun.workflows.tuning.candidates import Flags
 from boardrun_proto.errors import ConnectError, CrashError, DeadlineError, InputError
 
@@ -60,7 +64,12 @@ class Trials(Closable):
     """It holds a board only inside `loaded`. A device that nobody else can wait for stays open."""
 
     def __init__(self, subject: Subject) -> None:
-        self._subject, self._loading, self._is_private = subject, dict(subject.loading), is_private(subject.address)
+        self._subject = subject
+        self._is_private = is_private(subject.address)
+        compiling, self._loading = split_options({**subject.loading, "verify": False})
+        self._default = PerTarget(
+            subject.path, compiling, calls_with(subject.function, subject.inputs, cast=subject.cast)
+        )
         self._device: Device | None = None
         self._device_flags: Sequence[str] = ()
         self._expected = _Expected()
@@ -73,13 +82,17 @@ class Trials(Closable):
     @contextmanager
     def loaded(self, *candidates: Flags) -> Iterator[list[Model]]:
         subject = self._subject
-        self._device = self._device or connect_for(subject.path, subject.address, **subject.connecting, **self._loading)
+        self._device = self._device or Device(
+            open_session(subject.address, Caller(**subject.connecting), self._default)
+        )
         models = []
         try:
             if self._device_flags and self._device.info.compile_flags != self._device_flags:
                 raise ConnectError(f"{subject.address} has led to boards of two kinds; name one board")
             for flags in candidates:
-                models.append(load_on(self._device, subject.path, **self._with(flags)))
+                models.append(
+                    load_on(self._device, _with_flags(self._default(self._device.info), flags), self._loading)
+                )
             yield models
         except KeyboardInterrupt:
             self.close()  # which ends a call
@@ -93,9 +106,7 @@ class Trials(Closable):
     def start(self, default: Model) -> Verification:
         """Reads the inputs, and records the default's outputs as it verifies them."""
         subject, loaded = self._subject, loaded_of(default)
-        assert loaded.source
         self._device_flags, self._function = loaded.session.info.compile_flags, default.signature(subject.function).name
-        self._loading |= {"dims": None, "calls": calls_of(loaded.source.shapes)}
         limit = loaded.session.info.limits["max_tensor_bytes"]
         self.inputs = read_inputs(subject.inputs, default.signature(self._function), limit, cast=subject.cast)
         self.inputs = self.inputs or loaded.seeded_inputs(self._function, subject.dims)
@@ -142,9 +153,7 @@ class Trials(Closable):
         return model.profile(*self.inputs, function=self._function, timeout=self._timeout)
 
     def module_bytes(self, model: Model, flags: Flags) -> int:
-        options = model_file.source_options(self._with(flags))
-        content = model_file.prepare(self._subject.path, loaded_of(model).session.info, **options).content
-        return len(content) if isinstance(content, bytes) else content.stat().st_size
+        return model.compiled.file.size
 
     @property
     def _timeout(self) -> float:
@@ -155,9 +164,11 @@ class Trials(Closable):
     def _sampling_seconds(self) -> float:
         return max(_SAMPLING_SECONDS, 6 * self._expected.longest_seconds)
 
-    def _with(self, flags: Flags) -> dict[str, Any]:
-        return self._loading | {"compile_flags": [*self._loading.get("compile_flags", ()), *flags], "verify": False}
-
     def _remember(self, sample: Sample, outputs: Sequence[Array]) -> None:
         if sample is not self._expected.samples[0][0]:
             self._expected.samples.append((sample, outputs))
+
+
+def _with_flags(default: CompiledModel, flags: Flags) -> CompiledModel:
+    assert default.recipe
+    return compile_recipe(replace(default.recipe, flags=(*default.recipe.flags, *flags))) if flags else default

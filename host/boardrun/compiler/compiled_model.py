@@ -1,0 +1,145 @@
+"""The one value that is loaded, verified, measured, tuned and saved."""
+
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from boardrun.compiler import machine_code
+from boardrun.compiler.dependencies import source_digests
+from boardrun.compiler.options import PathLike
+from boardrun.compiler.recipe import Recipe
+from boardrun.compiler.shapes import SizeChoice
+from boardrun.results.footprint import Footprint
+from boardrun.results.layers import CompiledLayer, LayerMap
+from boardrun.results.tables import Block, Fields, Tabular
+from boardrun.targets import Target
+from boardrun.tensors.dimensions import dynamic_dimensions
+from boardrun.util import file_kinds
+from boardrun.util.held_file import HeldFile
+from boardrun.util.output_files import OutputFiles, check_output
+from boardrun_proto import vmfb
+from boardrun_proto.errors import Error
+from boardrun_proto.signature import Signature
+from boardrun_proto.vmfb.stamps import LAYERS_STAMP
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledModel(Tabular):
+    """One IREE module, with every repair in it. A device runs exactly the bytes that `save` writes.
+
+    It belongs to no device, needs no closing, and stays valid for as long as it is held.
+    """
+
+    name: str
+    """The source or the module, as the user named it."""
+    file: HeldFile
+    module: vmfb.Module  # with the signature file applied
+    footprint: Footprint
+    # The next four are known only for a module that was compiled from its source just now, or found in the cache.
+    recipe: Recipe | None = None
+    source_digests: Sequence[str] = ()
+    compile_flags: tuple[str, ...] | None = None
+    """All that it was compiled with."""
+    fallback_note: str = ""  # why it lacks boardrun's defaults, if it does
+    size_choice: SizeChoice | None = None  # only if it has sizes fixed that the user did not ask for
+
+    @property
+    def functions(self) -> Mapping[str, Signature]:
+        return {name: each.signature for name, each in sorted(self.module.functions.items())}
+
+    @property
+    def target(self) -> Target | None:
+        """The core that it was compiled for. None for a module that was read from a file."""
+        return self.recipe.target if self.recipe else None
+
+    @property
+    def sha256(self) -> str:
+        """The digest of the saved file, which results record as `module_sha256`."""
+        return self.file.sha256
+
+    @cached_property
+    def layers(self) -> tuple[CompiledLayer, ...]:
+        """The source's layers that some kernel computes. Empty for a module that boardrun did not compile."""
+        return tuple(layer for name, known in self.layer_maps.items() for layer in known.compiled_layers(name))
+
+    @cached_property
+    def stack_bytes(self) -> Mapping[str, int]:
+        """The most stack that each kernel uses, by its name. A kernel whose code proves no limit is left out."""
+        with self.file.reading() as file:
+            return machine_code.stack_sizes(file, self.target.vector_bits if self.target else 0)
+
+    @cached_property
+    def layer_maps(self) -> Mapping[str, LayerMap]:
+        source_name = self.file_name if self.recipe else "source"
+        functions = self.module.functions.items()
+        return {name: LayerMap(function.stamp(LAYERS_STAMP), source_name) for name, function in functions}
+
+    @property
+    def file_name(self) -> str:
+        return Path(self.name).name
+
+    @property
+    def keeps_state(self) -> bool:
+        return not all(function.is_stateless for function in self.module.functions.values())
+
+    @property
+    def open_dims(self) -> list[str]:
+        """The names of the sizes that it takes from each call's inputs."""
+        return list(dict.fromkeys(name for each in self.functions.values() for name in dynamic_dimensions(each)))
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether a size is open. If only some functions were compiled for their calls, the others do not count."""
+        fixed_functions = self.recipe.sizes.shapes if self.recipe else {}
+        return any(dynamic_dimensions(self.functions[name]) for name in fixed_functions or self.functions)
+
+    @property
+    def is_source_unchanged(self) -> bool:
+        """Whether the file that it was compiled from is still there, as it was."""
+        with suppress(OSError, Error):
+            return self.recipe is not None and source_digests(self.recipe.path) == self.source_digests
+        return False
+
+    def save(self, path: PathLike) -> None:
+        """Writes it as a .vmfb, whole or not at all. It refuses to replace its source, or a file of another kind."""
+        destination = Path(path)
+        check_output(destination, file_kinds.MODULE, [self.recipe.path] if self.recipe else [])
+        with OutputFiles() as files, files.open(destination) as output, self.file.reading() as content:
+            shutil.copyfileobj(content, output)
+
+    def memory_rows(self) -> list[tuple[str, str]]:
+        """Returns labels and values that say what it needs of a device's memory."""
+        footprint = self.footprint
+        if footprint.activation_bytes is not None:
+            activations = f"{footprint.activation_bytes:,} bytes"
+        elif not self.recipe:
+            activations = "unknown, since sizes are dynamic, or boardrun did not compile it"
+        else:
+            activations = "unknown, since sizes are dynamic" + ("; give --dims" if self.open_dims else "")
+        kernels = {kernel for layer in self.layers for kernel in layer.kernels}
+        is_stack_known = bool(kernels) and kernels <= self.stack_bytes.keys()
+        return [
+            ("code", f"{footprint.code_bytes:,} bytes"),
+            ("weights", f"{footprint.weight_bytes:,} bytes"),
+            ("activations", activations),
+            ("stack", f"{max(self.stack_bytes.values()):,} bytes" if is_stack_known else ""),
+        ]
+
+    def _blocks(self) -> Iterator[Block]:
+        recipe = self.recipe
+        yield Fields(
+            [
+                ("model", self.name),
+                ("target", str(recipe.target) if recipe else ""),
+                ("compiler", str(recipe.compiler) if recipe else ""),
+                ("kernels", recipe.kernels if recipe else ""),
+                *(("function", str(signature)) for signature in self.functions.values()),
+                ("layers", f"{len(self.layers):,}" if self.layers else ""),
+                *self.memory_rows(),
+                ("file", f"{self.file.size:,} bytes"),
+                ("note", self.fallback_note),
+            ]
+        )

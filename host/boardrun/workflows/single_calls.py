@@ -1,0 +1,43 @@
+"""A model that is opened for one call, with inputs as a command takes them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from boardrun.client.model import Model, loaded_of
+from boardrun.compiler.shapes import calls_with
+from boardrun.results.result import Result
+from boardrun.tensors.reading import read_inputs
+from boardrun.workflows.opening import DeviceLike, opened_model
+
+
+class SingleCall:
+    """One function of a model that is compiled for the shapes of its inputs."""
+
+    def __init__(self, model: Model, function: str | None, inputs: Sequence[str], *, cast: bool) -> None:
+        self.model = model
+        self.signature = model.signature(function)
+        self.max_tensor_bytes = loaded_of(model).session.info.limits["max_tensor_bytes"]
+        self.inputs = read_inputs(inputs, self.signature, self.max_tensor_bytes, cast=cast)
+
+    def run_unchecked(self, timeout: float | None) -> Result:
+        """Makes the call. `check` must follow, but can wait until the device has been given back."""
+        return loaded_of(self.model).send(self.signature.name, self.inputs, timeout, is_checked=False).result()
+
+    def check(self, result: Result, *, has_expected_outputs: bool) -> str:
+        """Compares the result with the model's framework, and says what was checked. It may raise MismatchError."""
+        first_calls = loaded_of(self.model).first_calls
+        first_calls.is_quiet = True
+        if check := first_calls.begin(self.signature, self.inputs):
+            check(result)
+        return first_calls.describe("only the expected outputs were checked" if has_expected_outputs else None)
+
+
+@contextmanager
+def single_call(
+    model: Path, device: DeviceLike, function: str | None, inputs: Sequence[str], *, cast: bool, **options: Any
+) -> Iterator[SingleCall]:
+    """Owns the model and the device. `options` are those of `opened_model`."""
+    with opened_model(model, device, calls_with(function, inputs, cast=cast), **options) as opened:
+        yield SingleCall(opened, function, inputs, cast=cast)
