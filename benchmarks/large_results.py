@@ -52,7 +52,8 @@ def history(folder):
     started = time.perf_counter()
     for path in folder.iterdir():
         json.loads(path.read_bytes())
-    parsing, (seconds, _) = time.perf_counter() - started, boardrun("history", folder, "-o", folder / "history.html")
+    parsing = time.perf_counter() - started
+    seconds, _ = boardrun("history", folder, "-o", folder / "history.html")
     header = ["Results", "`history` (s)", "Parsing their JSON (s)", "Ratio"]
     print_table(header, [[f"{NIGHTS} of {CASES} cases, with {RUNS} samples each", seconds, parsing, seconds / parsing]])
 
@@ -62,7 +63,8 @@ def suite(folder, count, options):
 
     Only memory is measured, so a case that cannot be judged does not matter.
     """
-    peaks, cases = [], [{"name": f"case{number}"} for number in range(count)]
+    peaks = []
+    cases = [{"name": f"case{number}"} for number in range(count)]
     old, new = folder / "old.json", folder / "out/results.json"
     for settings in ({}, {"baseline": old}):
         if settings:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from boardrun.compat.tflite import Interpreter
     from boardrun.compiler.compiled_model import CompiledModel
     from boardrun.lab.history.report import History, history
+    from boardrun.lab.outcome import SuiteOutcome
+    from boardrun.lab.running import run_suite
     from boardrun.results.bench_results import Results
     from boardrun.results.benchmark import Benchmark
     from boardrun.results.comparison_report import Comparison
@@ -31,11 +33,14 @@ if TYPE_CHECKING:
     from boardrun.targets import Target
     from boardrun.transport.connecting import info
     from boardrun.transport.device_info import DeviceInfo
+    from boardrun.workflows.benchmarking.bench import bench
     from boardrun.workflows.compare import compare
     from boardrun.workflows.compile import compile
     from boardrun.workflows.deploy import deploy
     from boardrun.workflows.devices import devices
     from boardrun.workflows.diagnose import diagnose
+    from boardrun.workflows.tuning.outcome import Tuning
+    from boardrun.workflows.tuning.tune import tune
     from boardrun_proto.signature import Signature
 
 __all__ = [
@@ -62,8 +67,11 @@ __all__ = [
     "Result",
     "Results",
     "Signature",
+    "SuiteOutcome",
     "Target",
+    "Tuning",
     "Verification",
+    "bench",
     "compare",
     "compile",
     "connect",
@@ -72,6 +80,8 @@ __all__ = [
     "diagnose",
     "history",
     "info",
+    "run_suite",
+    "tune",
 ]
 
 # Imported on first use, so that `boardrun --help` pays for neither NumPy nor gRPC.
@@ -92,8 +102,11 @@ _HOMES = {
     "Result": "boardrun.results.result",
     "Results": "boardrun.results.bench_results",
     "Signature": "boardrun_proto.signature",
+    "SuiteOutcome": "boardrun.lab.outcome",
     "Target": "boardrun.targets",
+    "Tuning": "boardrun.workflows.tuning.outcome",
     "Verification": "boardrun.results.verification",
+    "bench": "boardrun.workflows.benchmarking.bench",
     "compare": "boardrun.workflows.compare",
     "compile": "boardrun.workflows.compile",
     "connect": "boardrun.client.device",
@@ -102,6 +115,8 @@ _HOMES = {
     "devices": "boardrun.workflows.devices",
     "diagnose": "boardrun.workflows.diagnose",
     "info": "boardrun.transport.connecting",
+    "run_suite": "boardrun.lab.running",
+    "tune": "boardrun.workflows.tuning.tune",
 }
 
 

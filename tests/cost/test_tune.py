@@ -7,10 +7,12 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+import boardrun
 from boardrun import ConnectError
 from boardrun.util.limits import ToolStoppedError
 from boardrun.workflows.tuning import candidates
@@ -19,7 +21,7 @@ from boardrun.workflows.tuning.search import Search
 from boardrun.workflows.tuning.trials import Trials
 from support import wait_until
 from support.commands import cli
-from support.modules import SQUARE
+from support.modules import FOUR, SQUARE
 from support.planting import BF16_FLAGS, plant
 from support.shelf import read_cases, write_suite
 
@@ -77,8 +79,9 @@ def test_the_search_goes_on_from_the_best_and_keeps_the_users_flags():
 
 
 def test_a_compiler_that_hangs_is_stopped(local_device):
-    arguments = SQUARE, local_device.info.target, [f"--iree-llvmcpu-distribution-size={time.time_ns() % 9999}"]
-    with Compilation(arguments, most_seconds=0.05) as compilation:
+    flag = f"--iree-llvmcpu-distribution-size={time.time_ns() % 9999}"
+    recipe = replace(boardrun.compile(SQUARE, local_device).recipe, flags=(flag,))
+    with Compilation(recipe, most_seconds=0.05) as compilation:
         assert "took over" in wait_until(compilation.outcome)
     assert compilation._call.helper.process.returncode == -signal.SIGKILL
 
@@ -172,3 +175,27 @@ def test_the_command_leaves_its_callers_log_level_alone(caplog):
     caplog.set_level(logging.DEBUG, "boardrun")
     tune(SQUARE, "--goal=size", "--budget=1")
     assert logging.getLogger("boardrun").level == logging.DEBUG
+
+
+def test_python_gives_the_winner_that_it_measured(only, local_device):
+    smallest = candidates._STARTS["size"][0]
+    only(smallest)
+    default = boardrun.compile(SQUARE, local_device, kernels="iree")
+    found = boardrun.tune(default, local_device, goal="size", inputs=FOUR, output="flags.txt")
+    assert found.passed and found.flags == smallest
+    found.compiled.save("small.vmfb")
+    assert found.before > found.after == Path("small.vmfb").stat().st_size
+    again = boardrun.compile(SQUARE, local_device, kernels="iree", compile_flags=["@flags.txt"])
+    assert again.sha256 == found.compiled.sha256
+    assert "--compile-flag=@flags.txt --kernels=iree" in str(found)
+    assert local_device.load(found.compiled).run(FOUR).outputs[0].tolist() == (FOUR * FOUR).tolist()
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [({"goal": "speed"}, "goal: expected"), ({"budget": 0}, "budget: expected"), ({"output": "net.mlir"}, "overwrite")],
+)
+def test_python_refuses_bad_arguments_before_connecting(keywords, message):
+    Path("net.mlir").write_text(SQUARE.read_text())
+    with pytest.raises(boardrun.InputError, match=message):
+        boardrun.tune("net.mlir", "qemu:no-such-machine", **keywords)

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+import boardrun
 from boardrun.results.benchmark import Sample
 from boardrun.workflows import fresh_loads
 from support import require_core_emulators
@@ -92,3 +93,20 @@ def test_no_emulator_is_alive_while_this_host_is_timed(command, tmp_path, monkey
         SUITE.write_text(f"{SUITE.read_text()}\nbenchmark = {{runs = 10}}")
         cli("suite", SUITE, "--out=out")
     assert seen == [set()] * 10
+
+
+def test_a_drift_does_not_bias_the_ratio_of_a_variant(local_device, monkeypatch):
+    """Each load finds the device 1% slower than the last. One after the other, the ratio would be 1.10."""
+    costs = itertools.count(1000, 10)
+    really_measure = fresh_loads.benchmark_quietly
+
+    def measure(model, inputs, **options):
+        found = really_measure(model, inputs, **options)
+        return replace(found, samples=(Sample(next(costs), None, 1.0),), cycle_source="pmu")
+
+    monkeypatch.setattr(fresh_loads, "benchmark_quietly", measure)
+    results = boardrun.bench(SQUARE, local_device, {"same": {}}, runs=10, warmup=0)
+    (ratio,) = results.ratios.values()
+    low, high = ratio.interval
+    assert ratio.value == pytest.approx(1, abs=0.001) and low < 1 < high
+    assert f"1.000x ({low:.3f} to {high:.3f})" in str(results)

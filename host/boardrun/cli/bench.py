@@ -1,20 +1,18 @@
 """`boardrun bench`"""
 
 import re
+import shlex
 import sys
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import boardrun
-from boardrun.cli import guard, options, printing
+from boardrun.cli import options, printing
 from boardrun.cli.exits import Status, explain
-from boardrun.util import file_kinds
-
-_BENCHMARK_KEYWORDS = ("runs", "warmup", "max_seconds", "cooldown", "cold", "cpus", "events", "timeout")
 
 
 def _items(values: Sequence[str]) -> list[str]:
@@ -31,9 +29,47 @@ def _cpus(_: click.Context, __: click.Parameter, values: Sequence[str]) -> list[
     return sorted(cpus) or None
 
 
+@click.command("variant", add_help_option=False)
+@options.compiling
+def _compile_options(**_: Any) -> None:
+    """It is never run. It parses a variant's options just as the command's own are parsed."""
+
+
+def _variants(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict[str, dict[str, Any]]:
+    variants: dict[str, dict[str, Any]] = {}
+    for value in values:
+        name, has_options, text = value.partition("=")
+        # The library says why that one name, which needs no options, is refused.
+        if name.startswith("-") or not (has_options or name == "framework"):
+            raise click.BadParameter(f"expected NAME=OPTIONS, such as 'plain=--kernels iree', got {value!r}")
+        if name in variants:
+            raise click.BadParameter(f"expected each name once, got {name!r} twice")
+        try:
+            context = _compile_options.make_context(name, shlex.split(text))
+        except ValueError as error:  # a quote that is not closed
+            raise click.BadParameter(f"{name}: {error}") from None
+        except click.UsageError as error:
+            known = ", ".join(option.opts[0] for option in _compile_options.params)
+            raise click.BadParameter(f"{name}: {error.format_message()} A variant takes {known}.") from None
+        variants[name] = {
+            keyword: given
+            for keyword, given in context.params.items()
+            if context.get_parameter_source(keyword) is ParameterSource.COMMANDLINE
+        }
+    return variants
+
+
 @click.command("bench")
-@click.argument("model_path", metavar="MODEL", type=options.FILE)
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True, type=options.FILE)
 @options.devices
+@click.option(
+    "--variant",
+    "variants",
+    multiple=True,
+    callback=_variants,
+    metavar="NAME=OPTIONS",
+    help="Also measure with these compile options, as in 'plain=--kernels iree'. Repeatable.",
+)
 @options.calling
 @click.option(
     "--runs", type=click.IntRange(min=1), metavar="N", help="Default: until the margin is small, or the time is up."
@@ -58,90 +94,26 @@ def _cpus(_: click.Context, __: click.Parameter, values: Sequence[str]) -> list[
 @options.label
 @options.as_json
 def bench_command(
-    model_path: Path,
-    addresses: Sequence[str],
-    ca: Path | None,
-    function: str | None,
-    inputs: Sequence[str],
-    cast: bool,
-    threshold: float | None,
-    wait: float | None,
-    save: Path | None,
-    label: str | None,
-    as_json: bool,
-    **loading: Any,
+    models: Sequence[Path], addresses: Sequence[str], save: Path | None, as_json: bool, **settings: Any
 ) -> None:
-    """Measure repeated calls of a model, on one device or on several.
+    """Measure repeated calls of models on devices, and compare ways to compile them.
 
     MODEL is a .vmfb, .mlir, .onnx or .tflite file. Without --input, seeded inputs are made from its signature.
     """
-    from boardrun.cli.running import notice
-    from boardrun.client.load_options import split_options
-    from boardrun.client.model import loaded_of, with_layers
-    from boardrun.compiler.shapes import calls_with
-    from boardrun.results.bench_results import Results, results_blocks
-    from boardrun.results.case import Case
-    from boardrun.results.labels import git_commit, now
-    from boardrun.results.results_file import results_to_json, write_results
-    from boardrun.tensors.reading import read_inputs
-    from boardrun.workflows.concurrently import distinct_addresses, on_each_device, print_failures
-    from boardrun.workflows.fresh_loads import benchmark_fresh_loads
-    from boardrun.workflows.opening import PerTarget, load_on, opened_device
+    from boardrun.results.bench_results import results_blocks
+    from boardrun.results.results_file import results_to_json
 
-    keywords = {name: value for name in _BENCHMARK_KEYWORDS if (value := loading.pop(name)) is not None}
-    compiling, load_options = split_options(loading)
-    dims = compiling.dims
-    name, addresses = click.format_filename(model_path.name), distinct_addresses(addresses)
-    header = {"label": git_commit(Path(), model_path.parent) if label is None else label, "time": now()}
-    guard.check_output(save, file_kinds.RESULTS)
-
-    calls = calls_with(function, inputs, cast=cast)
-    compilations = {address: PerTarget(model_path, compiling, calls) for address in addresses}
-
-    def measure(address: str, device: "boardrun.Device") -> Case:
-        started = time.monotonic()
-        model = load_on(device, compilations[address](device.info), load_options)
-        signature = model.signature(function)
-        arrays = read_inputs(inputs, signature, device.info.limits["max_tensor_bytes"], cast=cast)
-        benchmark = benchmark_fresh_loads(
-            model, arrays, function=signature.name, dims=dims, threshold=threshold, **keywords
-        )
-        if save or as_json:
-            given = arrays or loaded_of(model).seeded_inputs(signature.name, dims)
-            benchmark = with_layers(benchmark, model, given, keywords.get("timeout"))
-        return Case(name, signature.name, address, benchmark, seconds=time.monotonic() - started, threshold=threshold)
-
-    outcomes = on_each_device(
-        addresses, lambda address: opened_device(address, compilations[address], wait=wait, ca=ca), measure
-    )
-    measured = [case for case in outcomes.values() if isinstance(case, Case)]
-    failures = {address: explain(error) for address, error in outcomes.items() if isinstance(error, Exception)}
-    wrong = {address for address, error in outcomes.items() if isinstance(error, boardrun.MismatchError)}
-
-    def unmeasured(address: str) -> Case:
-        _, message = failures[address]
-        return Case(name, measured[0].function, address, None, "failed" if address in wrong else "error", message)
-
-    # Results that lack a device are better than none, but must not replace those of a run that succeeded.
-    if save and (wrong or (failures and save.is_file())):
-        notice(f"{click.format_filename(save)} was not written, because a device failed")
-        save = None
+    results = boardrun.bench(models, addresses or None, save=save, layers=bool(save or as_json), **settings)
+    failures = {place: explain(error) for place, error in results.errors.items()}
     try:
-        if measured:
-            cases = [
-                outcome if isinstance(outcome, Case) else unmeasured(address) for address, outcome in outcomes.items()
-            ]
-            try:
-                if save:
-                    write_results(save, cases, **header)
-            finally:  # a full disk must not lose the printed results, nor a closed pipe the saved ones
-                if as_json:
-                    printing.print_json(results_to_json(cases, **header))
-                else:
-                    printing.show(*results_blocks(Results(tuple(cases))))
-    finally:
-        print_failures(failures, addresses)
-    if wrong:
-        sys.exit(Status.WRONG_OUTPUT)
-    if failures:
-        sys.exit(max(status for status, _ in failures.values()))
+        if any(case.benchmark for case in results.cases):
+            if as_json:
+                printing.print_json(results_to_json(results.cases, label=results.label, time=results.time))
+            else:
+                printing.show(*results_blocks(results))
+    finally:  # also if standard output has been closed
+        for place, (_, message) in failures.items():
+            click.echo(f"error: {place}: {message}" if len(results.cases) > 1 else f"error: {message}", err=True)
+    statuses = {status for status, _ in failures.values()}
+    if statuses:
+        sys.exit(Status.WRONG_OUTPUT if Status.WRONG_OUTPUT in statuses else max(statuses))

@@ -1,6 +1,5 @@
 """Works out which files the running command reads, so that none of its outputs can replace one."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -58,19 +57,7 @@ def _existing_paths(context: click.Context) -> Iterator[Path]:
 
 def _device_files(given: Mapping[str, Any]) -> Iterator[Path]:
     """Yields the tokens, keys, certificates and inventory through which the command's devices are reached."""
-    from boardrun.links.address import parse_address
-    from boardrun.links.inventory import read_inventory
+    from boardrun.workflows.files_read import device_files
 
-    if "address" not in given and "addresses" not in given:
-        return
-    if certificate := os.environ.get("BOARDRUN_CA"):
-        yield Path(os.path.expanduser(certificate))
-    for text in given.get("addresses") or [given.get("address")]:
-        with suppress(InputError):  # connecting reports it
-            address = parse_address(text)
-            yield from address.files
-            if address.needs_inventory or address.traits.reserves:
-                inventory = read_inventory(address.text)
-                yield inventory.path
-                for entry in inventory.entries.values():
-                    yield from entry.address.files
+    if "address" in given or "addresses" in given:
+        yield from device_files(given.get("addresses") or [given.get("address")])

@@ -9,7 +9,6 @@ import click
 
 from boardrun.results.formatting import describe_counting as describe_counting
 from boardrun.results.formatting import format_cycles as format_cycles
-from boardrun.results.formatting import short_name as short_name
 from boardrun.results.result import Kernel, kernel_table
 from boardrun.results.result import count_rows as count_rows
 from boardrun.results.tables import Block, Fields, Table, as_text

@@ -22,7 +22,7 @@ Input = Array | DeviceTensor
 _LONGEST_SECONDS = 10**9
 
 
-def bind(signature: Signature, given: Sequence[Any], session: Session) -> list[Input]:
+def bind(signature: Signature, given: Sequence[Any], session: Session | None) -> list[Input]:
     """A call's inputs, which are given in order or as one dict."""
     if len(given) == 1 and isinstance(given[0], Mapping):
         given = _in_order(signature, given[0])
@@ -35,10 +35,12 @@ def inputs_of(item: Any) -> Sequence[Any]:
     return item if isinstance(item, tuple | list) else (item,)
 
 
-def convert(signature: Signature, index: int, value: Any, session: Session) -> Input:
+def convert(signature: Signature, index: int, value: Any, session: Session | None) -> Input:
     """Arrays keep their dtype. Python numbers and lists have none, so they take the declared one."""
     try:
         if isinstance(value, DeviceTensor):
+            if session is None:
+                raise InputError("expected an array, got a DeviceTensor; its numpy() gives one")
             memory.number_in(session, value)
             return value
         if isinstance(value, (int, float, complex, list, tuple)) and not isinstance(value, np.generic):

@@ -53,7 +53,9 @@ class CaseRunner:
             signature=self._suite.locate(spec.signature) if spec.signature else None,
             compile_flags=spec.compile_flags,
             dims=None if spec.inputs else spec.dims,  # with inputs of its own, a case has no use for them
-            dynamic=bool(spec.dynamic),
+            dynamic=spec.dynamic,
+            kernels=spec.kernels,
+            compiler=spec.compiler,
         )
         calls = calls_with(spec.function, spec.inputs or (), cast=spec.cast, folder=self._suite.path.parent)
         return compile_for(self._suite.locate(spec.model), info, options, calls)
@@ -73,7 +75,8 @@ class CaseRunner:
     def _inputs(self, spec: CaseSpec, model: Model) -> list[Array]:
         if spec.inputs is None:
             return loaded_of(model).seeded_inputs(spec.function, spec.dims)
-        signature, most = model.signature(spec.function), loaded_of(model).session.info.limits["max_tensor_bytes"]
+        signature = model.signature(spec.function)
+        most = loaded_of(model).session.info.limits["max_tensor_bytes"]
         return reading.read_inputs(spec.inputs, signature, most, cast=spec.cast, folder=self._suite.path.parent)
 
     def reference_outputs(self, spec: CaseSpec, session: Session) -> list[Array]:
@@ -88,11 +91,15 @@ class CaseRunner:
 
         It adds the tensors that differ to `differing`, by the names of their files.
         """
-        started, function, benchmark = time.monotonic(), spec.function or "", None
+        started = time.monotonic()
+        function = spec.function or ""
+        benchmark = None
         try:
             with Model(loaded := self._load(spec, session)) as model:
-                signature, inputs = model.signature(spec.function), self._inputs(spec, model)
-                function, most = signature.name, session.info.limits["max_tensor_bytes"]
+                signature = model.signature(spec.function)
+                inputs = self._inputs(spec, model)
+                function = signature.name
+                most = session.info.limits["max_tensor_bytes"]
                 expected: Sequence[Array | None] | None = reference
                 if spec.expected_outputs is not None:
                     expected = reading.read_expected_outputs(
@@ -130,14 +137,16 @@ def _check(
     expected: Sequence[Array | None] | None,
     differing: dict[str, Array],
 ) -> tuple[bool, str]:
-    """Whether the outputs are right, and the case's message."""
-    signature, first_calls = model.signature(spec.function), loaded_of(model).first_calls
+    """Returns whether the outputs are right, and the case's message."""
+    signature = model.signature(spec.function)
+    first_calls = loaded_of(model).first_calls
     mismatches = (
         []
         if expected is None
         else compare_outputs(outputs, expected, Tolerance(spec.atol, spec.rtol), signature.outputs)
     )
-    has_passed, lines = not mismatches, [describe_mismatch(each, signature) for each in mismatches]
+    has_passed = not mismatches
+    lines = [describe_mismatch(each, signature) for each in mismatches]
     for at in (each.output for each in mismatches if each.output is not None):
         wanted = expected[at] if expected else None
         assert wanted is not None
@@ -148,7 +157,8 @@ def _check(
             raise ModelError(f"not verified: {found.note}")
         if not found.passed:
             differing |= {f"output{at}.actual": output for at, output in enumerate(outputs)}
-            has_passed, lines = False, [*lines, describe_failure(found)]
+            has_passed = False
+            lines.append(describe_failure(found))
     elif has_passed and all(wanted is None for wanted in expected or ()) and not first_calls.has_passed:
         lines.append("it ran, but no output was checked")
     return has_passed, "\n".join(lines)
@@ -156,4 +166,5 @@ def _check(
 
 def _recipe(spec: CaseSpec, info: DeviceInfo) -> object:
     compiled = {"model", "signature", "compile_flags", "function", "inputs", "cast", "dims", "dynamic"}
+    compiled |= {"kernels", "compiler"}
     return spec.model_dump_json(include=compiled), info.compile_flags

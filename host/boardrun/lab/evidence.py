@@ -65,7 +65,7 @@ def _script(suite: Suite, case: Case) -> str:
 
 def _agent_log(session: Session) -> str:
     try:
-        lines = session.stream.channel.info(log=True).log
+        lines = list(session.stream.channel.info(log=True).log)
     except Error as error:
         lines = [f"The agent did not tell its log: {error}"]
     return "".join(f"{line}\n" for line in lines)

@@ -1,15 +1,19 @@
 """A finished suite, as its reports show it."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from boardrun.lab.recovery import Mishap
 from boardrun.results.case import Case
 from boardrun.results.comparison import CaseComparison
-from boardrun.results.formatting import format_cycles
+from boardrun.results.formatting import describe_measure, format_cost, format_cycles, format_percent
+from boardrun.results.tables import Block, Fields, Lines, Table, Tabular
 
 MISSING = "the baseline has this case, but the suite does not; put it back, or renew the baseline"
+_MOST_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,9 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class SuiteOutcome:
+class SuiteOutcome(Tabular):
+    """A finished suite. It is true only if it passed."""
+
     name: str
     devices: Sequence[str]
     cells: Sequence[Cell]
@@ -84,3 +90,61 @@ class SuiteOutcome:
     """The cases that only the baseline has, each of which fails a strict suite. Otherwise it is empty."""
     is_written: bool = True
     """False if its reports were left unwritten, so as not to replace those of a run that had results."""
+    out: Path = Path()
+    """The folder of its reports."""
+
+    @property
+    def passed(self) -> bool:
+        return not self.missing and all(cell.status == "passed" for cell in self.cells)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def _blocks(self) -> Iterator[Block]:
+        shown = sorted(self.cells, key=lambda cell: cell.status == "passed")[:_MOST_ROWS]
+        header = ["case", "device", "status", "measure", "median", "change"]
+        yield Table(header, list(map(_row, shown)), text_columns=4)
+        if hidden := len(self.cells) - len(shown):
+            yield Lines([f"({hidden:,} more rows are in `cells`)"])
+        reasons: list[tuple[str, str]] = [
+            (cell.status, f"{cell.case.key}: " + cell.message.partition("\n")[0])
+            for cell in shown
+            if cell.status != "passed"
+        ]
+        reasons += [("missing", f"{case.key}: {MISSING}") for case in self.missing[:_MOST_ROWS]]
+        yield Fields(reasons)
+        yield Lines([summarize(self)])
+
+
+def summarize(outcome: SuiteOutcome) -> str:
+    """Returns one line with the totals, and where the reports are."""
+    totals = Counter(cell.status for cell in outcome.cells)
+    remarks = {
+        "could not be judged against the baseline": sum(cell.lacks_verdict for cell in outcome.cells),
+        "not in the baseline": sum(cell.is_new for cell in outcome.cells),
+        "only in the baseline": len(outcome.missing),
+        "of those that passed failed as expected": sum(cell.has_failed_as_expected for cell in outcome.cells),
+    }
+    parts = [f"{totals['passed']} passed, {totals['failed']} failed, {totals['error']} ended in an error"]
+    parts += (f"{count} {remark}" for remark, count in remarks.items() if count)
+    parts += (f"{mishap.name} was {mishap.state}" for mishap in outcome.mishaps)
+    if outcome.is_written:
+        parts.append(f"see {outcome.out / 'report.html'}")
+    else:
+        parts.append(f"the earlier reports in {outcome.out} stay as they were")
+    return "; ".join(parts)
+
+
+def _row(cell: Cell) -> list[str]:
+    case = cell.case
+    row = [case.name, case.device, "known failure" if cell.has_failed_as_expected else cell.status]
+    benchmark = case.benchmark
+    # An emulator's times mean nothing, and nor does the cost of a wrong answer.
+    if not benchmark or case.status != "passed" or (benchmark.metric == "usecs" and benchmark.conditions.emulated):
+        return [*row, "-", "-", "-"]
+    return [
+        *row,
+        describe_measure(benchmark.metric, benchmark.cycle_source, benchmark.cycle_scope),
+        format_cost(benchmark.cost.median, benchmark.metric, benchmark.cycle_source),
+        format_percent(cell.change.change_percent if cell.change else None),
+    ]

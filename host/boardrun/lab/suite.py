@@ -26,7 +26,10 @@ from boardrun.util import file_kinds
 from boardrun.util.output_files import OutputFiles, check_output, writing
 from boardrun_proto.errors import Error, InputError
 
-_JOURNAL, _RESULTS, _JUNIT, _REPORT = "finished.jsonl", "results.json", "junit.xml", "report.html"
+_JOURNAL = "finished.jsonl"
+_RESULTS = "results.json"
+_JUNIT = "junit.xml"
+_REPORT = "report.html"
 _REPORTS = {_RESULTS: file_kinds.RESULTS, _JUNIT: file_kinds.JUNIT, _REPORT: file_kinds.PAGE}
 # A power cut can damage even the journal's first line, and that must not keep the suite from being resumed.
 _JOURNAL_KIND = replace(file_kinds.RESULTS, is_marked=False)
@@ -36,7 +39,7 @@ Listener = Callable[[Cell, Exception | None], None]
 
 
 def plan_suite(suite: Suite, out: Path | None, *, resume: bool) -> Iterator[tuple[CaseSpec, str, bool]]:
-    """Each case with each device, and whether its earlier result would be kept. It connects and writes nothing."""
+    """Yields each case with each device, and whether its earlier result would be kept. It runs and writes nothing."""
     if out:
         _check_outputs(suite, out)
     Baseline(suite)
@@ -46,7 +49,7 @@ def plan_suite(suite: Suite, out: Path | None, *, resume: bool) -> Iterator[tupl
     return ((suite.cases[job.at], job.device, job in kept) for job in jobs.values())
 
 
-def run_suite(suite: Suite, out: Path, caller: Caller, listen: Listener, *, resume: bool, label: str) -> SuiteOutcome:
+def run_into(suite: Suite, out: Path, caller: Caller, listen: Listener, *, resume: bool, label: str) -> SuiteOutcome:
     """Replaces the folder's reports at the end, all together.
 
     A run that is interrupted, or in which every case ends in an error, writes reports only if the folder has none.
@@ -76,7 +79,7 @@ def run_suite(suite: Suite, out: Path, caller: Caller, listen: Listener, *, resu
             for job in jobs.values()
         ]
         missing = baseline.removed if suite.is_strict else []
-        outcome = SuiteOutcome(suite.path.stem, suite.devices, every, now(), label, dispatch.mishaps, missing)
+        outcome = SuiteOutcome(suite.path.stem, suite.devices, every, now(), label, dispatch.mishaps, missing, out=out)
         has_results = any(cell.case.status != "error" or cell.case.expect_failure for cell in every)
         if not (is_finished and has_results) and any((out / name).exists() for name in _REPORTS):
             return replace(outcome, is_written=False)

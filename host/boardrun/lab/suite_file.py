@@ -6,14 +6,16 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Annotated
 
 import pydantic
 
+from boardrun.compiler.compilers import find_compiler
 from boardrun.compiler.dependencies import data_files, flag_files
+from boardrun.compiler.options import CompileOptions, Kernels
 from boardrun.compiler.recipe_version import RECIPE_VERSION
 from boardrun.compiler.sources import declared_inputs, is_source
 from boardrun.lab.selection import choose_cases, choose_devices
@@ -26,7 +28,10 @@ from boardrun.util.digests import file_digest, make_key
 from boardrun_proto import __version__
 from boardrun_proto.errors import InputError, ModelError
 
-_MAX_CASES, _MAX_DEVICES = 100_000, 1000
+_MAX_CASES = 100_000
+_MAX_DEVICES = 1000
+# A fingerprint leaves these out unless they are set, so that the journals of releases that lacked them still hold.
+_LATER_KEYS = {"verify", "dynamic", "threshold", "expect_failure", "kernels", "compiler"}
 _Text = Annotated[str, pydantic.Field(min_length=1)]
 _Positive = Annotated[float, pydantic.Field(gt=0)]
 _NotNegative = Annotated[float, pydantic.Field(ge=0)]
@@ -62,6 +67,8 @@ class CaseSpec(Section):
     parameters: dict[str, _Text] = {}
     threads: pydantic.PositiveInt = 1
     compile_flags: list[str] = []
+    kernels: Kernels = "auto"
+    compiler: _Text | None = None
     check_target: bool = True
     verify: bool | None = None  # None checks only the first call
     benchmark: Annotated[_BenchmarkOptions | None, pydantic.BeforeValidator(_switch)] = None
@@ -152,17 +159,66 @@ def read_suite(
     verify: bool = True,
     dims: Mapping[str, int] | None = None,
     dynamic: bool = False,
+    kernels: Kernels | None = None,
+    compiler: str | os.PathLike[str] | None = None,
     strict: bool = True,
-    only_cases: Sequence[str] = (),
-    only_devices: Sequence[str] = (),
+    cases: Sequence[str] = (),
+    devices: Sequence[str] = (),
 ) -> Suite:
-    """Checks every device's name, and every file of the chosen cases, before anything runs."""
+    """Checks every device's name, and every file of the chosen cases, before anything runs.
+
+    `boardrun.run_suite` describes the keywords.
+    """
     file = read_document(path, _SuiteFile, "suite")
-    changes = ({} if verify else {"verify": False}) | ({"dynamic": True} if dynamic else {})
-    cases = [_with_flag_files(case, path.parent).model_copy(update=changes) for case in file.cases]
-    cases = _with_dims(cases, dims, path.parent) if dims else cases
-    inventory, data_of = functools.cache(read_inventory), functools.cache(data_files)
-    stamp_of, digest_of = functools.cache(_stamp), functools.cache(file_digest)
+    changes, flags = _changes_to_every_case(verify, dynamic, kernels, compiler)
+    flags += [] if strict else ["--no-strict"]
+    flags += [f"--dims={name}={size}" for name, size in (dims or {}).items()]
+    specs = [_with_own_paths(spec, path.parent).model_copy(update=changes) for spec in file.cases]
+    if dims:
+        specs = _with_dims(specs, dims, path.parent)
+    boards = _find_boards(file, path)
+    chosen_devices = choose_devices(file.devices, boards, devices)
+    chosen_names = choose_cases([spec.name for spec in specs], cases)
+    suite = Suite(
+        path=path,
+        cases=[spec for spec in specs if spec.name in chosen_names],
+        devices=list(chosen_devices),
+        reference=file.reference,
+        baseline=path.parent / os.path.expanduser(file.baseline) if file.baseline else None,
+        threshold=file.threshold,
+        boards=boards | chosen_devices,
+        case_files={},
+        flags=flags,
+        is_narrowed=bool(cases or devices),
+        is_strict=strict,
+    )
+    return replace(suite, case_files=_digest_cases(suite, specs, chosen_names))
+
+
+def _changes_to_every_case(
+    verify: bool, dynamic: bool, kernels: Kernels | None, compiler: str | os.PathLike[str] | None
+) -> tuple[dict[str, object], list[str]]:
+    """Returns them as keys of a case, and as the options of a command."""
+    CompileOptions(kernels=kernels or "auto", compiler=compiler)  # which refuses what is no such option
+    changes: dict[str, object] = {}
+    flags = []
+    if not verify:
+        changes["verify"] = False
+        flags.append("--no-verify")
+    if dynamic:
+        changes["dynamic"] = True
+        flags.append("--dynamic")
+    if kernels:
+        changes["kernels"] = kernels
+        flags.append(f"--kernels={kernels}")
+    if compiler:
+        changes["compiler"] = str(find_compiler(compiler).path)
+        flags.append(f"--compiler={changes['compiler']}")
+    return changes, flags
+
+
+def _find_boards(file: _SuiteFile, path: Path) -> dict[str, list[InventoryEntry]]:
+    inventory = functools.cache(read_inventory)
     boards = {}
     for name in (*file.devices, *filter(None, [file.reference])):
         address = parse_address(name)
@@ -170,57 +226,55 @@ def read_suite(
             boards[name] = inventory(f"suite {path}: devices").select(address)
         else:
             boards[name] = [InventoryEntry(address.text, anchored(address, path.parent))]
-    digests: dict[str, tuple[str, dict[Path, object]]] = {}
-    baseline = path.parent / os.path.expanduser(file.baseline) if file.baseline else None
-    devices = choose_devices(file.devices, boards, only_devices)
-    boards |= devices
-    names = choose_cases([case.name for case in cases], only_cases)
-    switches = {"--no-verify": not verify, "--dynamic": dynamic, "--no-strict": not strict}
-    flags = [flag for flag, is_set in switches.items() if is_set]
-    flags += [f"--dims={name}={size}" for name, size in (dims or {}).items()]
-    suite = Suite(
-        path=path,
-        cases=[case for case in cases if case.name in names],
-        devices=list(devices),
-        reference=file.reference,
-        baseline=baseline,
-        threshold=file.threshold,
-        boards=boards,
-        case_files=digests,
-        flags=flags,
-        is_narrowed=bool(only_cases or only_devices),
-        is_strict=strict,
-    )
+    return boards
+
+
+def _digest_cases(
+    suite: Suite, specs: Sequence[CaseSpec], names: set[str]
+) -> dict[str, tuple[str, Mapping[Path, object]]]:
+    """Returns the `case_files` of those of the file's cases that have these names."""
+    # Many cases share their files.
+    data_of = functools.cache(data_files)
+    stamp_of = functools.cache(_stamp)
+    digest_of = functools.cache(file_digest)
+    compiler_of = functools.cache(find_compiler)
     versions = _installed_versions()
-    for index, case in enumerate(cases):
-        if case.name not in names:
+    digests: dict[str, tuple[str, Mapping[Path, object]]] = {}
+    for index, spec in enumerate(specs):
+        if spec.name not in names:
             continue
         try:
-            files = _files(suite, case, data_of)
-            stamps = {each: stamp_of(each) for each in files}
-            # Without a key that is not set, so that the journals of releases that lacked it still hold.
-            unset = {"verify", "dynamic", "threshold", "expect_failure"} - case.model_fields_set
-            settings = case.model_dump(exclude=unset)
-            digests[case.name] = make_key(versions, settings, list(map(digest_of, files))), stamps
+            files = _files(suite, spec, data_of)
+            stamps = {file: stamp_of(file) for file in files}
+            contents = list(map(digest_of, files))
+            if spec.compiler:
+                contents.append(compiler_of(spec.compiler).build)
         except InputError as error:
-            raise InputError(f"suite {path}: cases[{index}].{error}") from None
-    return suite
+            raise InputError(f"suite {suite.path}: cases[{index}].{error}") from None
+        settings = spec.model_dump(exclude=_LATER_KEYS - spec.model_fields_set)
+        digests[spec.name] = (make_key(versions, settings, contents), stamps)
+    return digests
 
 
-def _with_flag_files(case: CaseSpec, folder: Path) -> CaseSpec:
+def _with_own_paths(case: CaseSpec, folder: Path) -> CaseSpec:
     """An @FILE is beside the suite like any other, unless it is in the working folder, where the compiler looks."""
     flags = [
         f"@{folder / os.path.expanduser(flag[1:])}" if flag.startswith("@") and not os.path.exists(flag[1:]) else flag
         for flag in case.compile_flags
     ]
-    return case.model_copy(update={"compile_flags": flags})
+    changes: dict[str, object] = {"compile_flags": flags}
+    if case.compiler and os.path.dirname(case.compiler):  # a bare name is looked for on PATH
+        changes["compiler"] = str((folder / os.path.expanduser(case.compiler)).absolute())
+    return case.model_copy(update=changes)
 
 
 def _with_dims(cases: Sequence[CaseSpec], dims: Mapping[str, int], folder: Path) -> list[CaseSpec]:
     """Each size goes to the cases whose source has that dimension, or that set it themselves."""
-    changed, unused = [], set(dims)
+    changed = []
+    unused = set(dims)
     for case in cases:
-        names, model = set(case.dims), folder / os.path.expanduser(case.model)
+        names = set(case.dims)
+        model = folder / os.path.expanduser(case.model)
         with suppress(ModelError):  # its own case reports that
             signatures = declared_inputs(model).values() if is_source(model) else ()
             names.update(name for signature in signatures for name in dynamic_dimensions(signature))

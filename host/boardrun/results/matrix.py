@@ -6,7 +6,7 @@ from boardrun.results.benchmark import Benchmark, describe_unit
 from boardrun.results.case import DEFAULT_VARIANT, Case, CaseKey
 from boardrun.results.formatting import describe_counting, describe_measure, format_cost
 from boardrun.results.ratios import Ratio
-from boardrun.results.tables import Block, Fields, Lines, Table
+from boardrun.results.tables import LABEL_WIDTH, Block, Fields, Lines, Table
 
 
 def matrix_blocks(
@@ -46,8 +46,12 @@ def matrix_blocks(
 
 def counting_fields(cases: Sequence[Case]) -> Fields:
     """Returns what each device's figures are."""
-    devices = dict.fromkeys(case.device for case in cases)
-    return Fields([(device, counting) for device in devices for counting in _countings(cases, device)])
+    rows = []
+    for device in dict.fromkeys(case.device for case in cases):
+        rows += [(device, counting) for counting in _countings(cases, device)]
+        notes = (case.benchmark.cycle_note for case in cases if case.device == device and case.benchmark)
+        rows += [("", note) for note in dict.fromkeys(notes)]
+    return Fields(rows, label_width=max([LABEL_WIDTH, *(len(label) + 1 for label, _ in rows)]))
 
 
 def _countings(cases: Sequence[Case], device: str) -> list[str]:

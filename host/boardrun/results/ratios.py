@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from boardrun.results.case import Case
 from boardrun.results.comparison import compare_pair
 
+# A ratio this close to 1, or this small, needs a third decimal.
+_CLOSE = 0.05
+_SMALL = 0.1
+
 
 @dataclass(frozen=True)
 class Ratio:
@@ -20,12 +24,12 @@ class Ratio:
     def __str__(self) -> str:
         if self.value is None:
             return f"no ratio: {self.note}"
+        decimals = 3 if abs(self.value - 1) < _CLOSE or self.value < _SMALL else 2
+        shown = f"{self.value:.{decimals}f}x"
         if self.interval is None:
-            return f"{_format(self.value)}x (noise unknown)"
+            return f"{shown} (noise unknown)"
         low, high = self.interval
-        return (
-            f"{_format(self.value)}x" if low == high else f"{_format(self.value)}x ({_format(low)} to {_format(high)})"
-        )
+        return shown if low == high else f"{shown} ({low:.{decimals}f} to {high:.{decimals}f})"
 
 
 def ratio_of(variant: Case, default: Case | None) -> Ratio:
@@ -43,7 +47,3 @@ def ratio_of(variant: Case, default: Case | None) -> Ratio:
         return Ratio(value)
     low, high = change.interval_percent
     return Ratio(value, (1 + low / 100, 1 + high / 100))
-
-
-def _format(ratio: float) -> str:
-    return f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.2g}"

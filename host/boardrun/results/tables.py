@@ -9,7 +9,7 @@ from html import escape
 
 from boardrun_proto.text import printable
 
-_LABEL_WIDTH = 13
+LABEL_WIDTH = 13
 _LEFT = ' style="text-align:left"'
 _RIGHT = ' style="text-align:right"'
 
@@ -56,10 +56,11 @@ class Fields:
     """Labels with their values, in two columns. A row with an empty value is left out."""
 
     rows: Sequence[tuple[str, str]]
+    label_width: int = LABEL_WIDTH
 
     def as_text(self) -> str:
         lines = (
-            f"{printable(label):<{_LABEL_WIDTH}} {_as_lines(value, _LABEL_WIDTH + 1)}"
+            f"{printable(label):<{self.label_width}} {_as_lines(value, self.label_width + 1)}"
             for label, value in self.rows
             if value
         )

@@ -12,9 +12,9 @@ _subject = ContextVar("subject", default="")
 
 
 @contextmanager
-def notices_about(subject: str) -> Iterator[None]:
-    """Starts each line that this thread logs with those words."""
-    earlier = _subject.set(subject)
+def notices_about(subject: str | None) -> Iterator[None]:
+    """Starts each line that this thread logs with those words. None keeps the present ones."""
+    earlier = _subject.set(_subject.get() if subject is None else subject)
     try:
         yield
     finally:

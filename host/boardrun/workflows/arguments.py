@@ -5,19 +5,17 @@ import numbers
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 from boardrun_proto.errors import InputError
 from boardrun_proto.text import brief
 
-T = TypeVar("T")
 
-
-def one_or_many(given: T | Iterable[T]) -> list[T]:
+def one_or_many(given: object) -> list[Any]:
     """Returns the items of a list, or one thing as a list. A string is one thing."""
     if isinstance(given, Iterable) and not isinstance(given, str | bytes):
         return list(given)
-    return [given]  # type: ignore[list-item]
+    return [given]
 
 
 def as_path(name: str, given: object) -> Path:

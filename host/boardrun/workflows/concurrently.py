@@ -2,19 +2,18 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-import click
-
+from boardrun.client.device import Device, session_of
 from boardrun.links.address import parse_address
 from boardrun.links.endpoint import Errand
+from boardrun.transport.connecting import may_run_on_this_host
 from boardrun.util.notices import notices_about
+from boardrun.workflows.arguments import one_or_many
+from boardrun.workflows.opening import DeviceLike, check_is_address
 from boardrun_proto.errors import InputError
-
-if TYPE_CHECKING:
-    from boardrun.client.device import Device
 
 T = TypeVar("T")
 # After Ctrl-C, for threads to clean up. One that is still connecting or compiling cannot be woken.
@@ -23,13 +22,16 @@ _GRACE_SECONDS = 1.0
 
 def on_each_device(
     addresses: Sequence[str],
-    connect: Callable[[str], AbstractContextManager["Device"]],
-    job: Callable[[str, "Device"], T],
+    connect: Callable[[str], AbstractContextManager[Device]],
+    job: Callable[[str, Device], T],
+    *,
+    borrowed: Collection[str] = (),
 ) -> dict[str, T | Exception]:
     """Returns what the job returned or raised, by address. Ctrl-C closes every device, which ends its work.
 
     Each device that runs on this host has it to itself, before the others start. Their emulators, compilers and
-    references would compete for its cores.
+    references would compete for its cores. A `borrowed` device is the caller's, and must outlive Ctrl-C. So it takes
+    its turn in this thread too, where Ctrl-C stops its work without closing it.
     """
     outcomes: dict[str, T | Exception] = {}
     devices: list[Device] = []
@@ -39,13 +41,14 @@ def on_each_device(
     def work(address: str) -> None:
         try:
             with errand.joined(), notices_about(address if addresses[1:] else ""), connect(address) as device:
-                devices.append(device)
+                if address not in borrowed:
+                    devices.append(device)
                 if not stopping.is_set():
                     outcomes[address] = job(address, device)
         except Exception as error:
             outcomes[address] = error
 
-    alone = list(filter(_needs_this_host, addresses))
+    alone = [address for address in addresses if address in borrowed or _needs_this_host(address)]
     together = [address for address in addresses if address not in alone]
     # This thread takes the first of those, so that a lone device is interrupted wherever it is.
     threads = [threading.Thread(target=work, args=(address,), daemon=True) for address in together[1:]]
@@ -70,17 +73,9 @@ def on_each_device(
 
 
 def _needs_this_host(address: str) -> bool:
-    from boardrun.transport.connecting import may_run_on_this_host
-
     with suppress(InputError):  # connecting reports it
         return may_run_on_this_host(address)
     return False
-
-
-def print_failures(failures: Mapping[str, tuple[int, str]], addresses: Sequence[str]) -> None:
-    """Each is a status and a message, by address."""
-    for address, (_, message) in failures.items():
-        click.echo(f"error: {address}: {message}" if len(addresses) > 1 else f"error: {message}", err=True)
 
 
 def distinct_addresses(texts: Sequence[str]) -> list[str]:
@@ -89,5 +84,21 @@ def distinct_addresses(texts: Sequence[str]) -> list[str]:
     places = [(address.scheme, address.target, address.options) for address in addresses]
     for address, place in zip(addresses, places, strict=True):
         if places.count(place) > 1:
-            raise click.UsageError(f"expected each device once, got {address} twice")
+            raise InputError(f"expected each device once, got {address} twice")
     return [address.text for address in addresses]
+
+
+def name_devices(given: DeviceLike | Iterable[DeviceLike]) -> dict[str, str | Device]:
+    """Names each by its address."""
+    devices = one_or_many(given)
+    if not devices:
+        raise InputError("devices: expected at least one, got none")
+    texts = []
+    for device in devices:
+        if isinstance(device, Device):
+            texts.append(session_of(device).address.text)
+        else:
+            check_is_address(device)
+            texts.append(device or "")
+    pairs = zip(distinct_addresses(texts), devices, strict=True)
+    return {address: device if isinstance(device, Device) else address for address, device in pairs}

@@ -1,10 +1,14 @@
-"""One benchmark from several loads of a model, because each load has a luck of its own that its samples cannot show."""
+"""Benchmarks from several loads of a model, because each load has a luck of its own that its samples cannot show.
+
+Models that are to be held against each other take turns, load by load, so that a drift of the device's speed
+falls on all alike.
+"""
 
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from boardrun.client.measurements import with_warnings
@@ -13,7 +17,9 @@ from boardrun.results.benchmark import Benchmark, sample_quantile
 from boardrun.results.comparison import default_threshold
 from boardrun.results.intervals import BLOCKS
 from boardrun.transport.device_info import has_exact_counts
+from boardrun.util.notices import notices_about
 from boardrun_proto.benchmarking import SHORTEST_SECONDS, time_limit
+from boardrun_proto.errors import Error
 
 # The noise lies between loads, so time is better spent on more loads than on more samples of one.
 _MOST_RUNS_OF_A_LOAD = 100
@@ -23,8 +29,15 @@ _FEWEST_TIMED_SECONDS = 2.0
 # The margins of two benchmarks then take up half of the threshold, which leaves the other half for a real change.
 _MARGIN_PER_THRESHOLD = 0.25
 
-# Benchmarks a fresh load. It takes the most runs and the most seconds.
-MeasureLoad = Callable[[int, float], Benchmark]
+
+@dataclass(frozen=True)
+class Contender:
+    """A loaded model with its call."""
+
+    model: Model
+    inputs: Sequence[Any]
+    options: Mapping[str, Any]  # the keywords of `Model.benchmark`, but for `runs` and `max_seconds`
+    title: str | None = None  # which starts its warnings
 
 
 def benchmark_fresh_loads(
@@ -41,60 +54,136 @@ def benchmark_fresh_loads(
     Without `runs`, it adds loads until its time is up, or its margin is small enough for a comparison to be held
     against `threshold`. That is in percent, and by default it is the usual one for the device's kind of count.
     """
-    info = loaded_of(model).origin.info
+    (found,) = benchmark_in_turns([Contender(model, inputs, options)], runs, max_seconds, threshold)
+    if isinstance(found, Error):
+        raise found
+    return found
+
+
+def benchmark_in_turns(
+    contenders: Sequence[Contender], runs: int | None, max_seconds: float | None, threshold: float | None
+) -> list[Benchmark | Error]:
+    """Does what `benchmark_fresh_loads` does, for models on one device. One that fails gives its error."""
+    info = loaded_of(contenders[0].model).origin.info
     if has_exact_counts(info) or (runs or 0) > info.limits["max_runs"]:
-        return model.benchmark(*inputs, runs=runs, max_seconds=max_seconds, **options)
-    is_fresh = True
+        return [_benchmark_once(contender, runs, max_seconds) for contender in contenders]
 
-    def measure(most_runs: int, seconds: float) -> Benchmark:
-        nonlocal is_fresh
-        if not is_fresh:
-            model.reset()
-        is_fresh = False
-        limit = seconds if seconds < math.inf else None
-        return benchmark_quietly(model, inputs, runs=most_runs, max_seconds=limit, **options)
-
-    budget = _Budget(time_limit(runs, max_seconds), is_emulated=info.emulated)
+    samplers = [_Sampler(contender, time_limit(runs, max_seconds), threshold) for contender in contenders]
     is_each_call_a_load = info.engine == "tools"
+    needs_no_turns = is_each_call_a_load and len(samplers) == 1
     if runs:
-        counts = [runs] if is_each_call_a_load else _shared_out(runs)
-        benchmark = _joined(list(budget.spend(measure, counts, math.inf)))
-    elif is_each_call_a_load:
-        benchmark = _until_steady(measure, budget, [BLOCKS], math.inf, threshold)
-    elif info.emulated:
-        benchmark = _until_steady(measure, budget, [1] * BLOCKS, math.inf, threshold)
+        _take_turns(samplers, [runs] if needs_no_turns else _shared_out(runs))
+    elif needs_no_turns:
+        _until_steady(samplers, [BLOCKS])
+    elif is_each_call_a_load or info.emulated:
+        _until_steady(samplers, [1] * BLOCKS)
     else:
-        window = _SECONDS_OF_A_LOAD
-        if options.get("warmup"):  # a load's window must have room for the warm-up that the user asked for
+        for sampler in samplers:
+            sampler.limit_each_load()
+        _until_steady(samplers, [_MOST_RUNS_OF_A_LOAD] * BLOCKS)
+    return [sampler.finish(runs) for sampler in samplers]
+
+
+def _benchmark_once(contender: Contender, runs: int | None, max_seconds: float | None) -> Benchmark | Error:
+    try:
+        with notices_about(contender.title):
+            return contender.model.benchmark(*contender.inputs, runs=runs, max_seconds=max_seconds, **contender.options)
+    except Error as error:
+        return error
+
+
+class _Sampler:
+    """The loads of one contender, and the time that it has left."""
+
+    def __init__(self, contender: Contender, seconds: float, threshold: float | None) -> None:
+        self._contender = contender
+        self._info = loaded_of(contender.model).origin.info
+        self._threshold = threshold
+        self._limit = seconds
+        self._seconds_left = seconds  # of the device's time, and an emulator's is not this host's
+        self._host_seconds = 0.0
+        self._seconds_of_a_load = math.inf
+        self._is_fresh = True
+        self._parts: list[Benchmark] = []
+        self._error: Error | None = None
+
+    def limit_each_load(self) -> None:
+        """Gives each load a short time, which has room for the warm-up that the user asked for."""
+        self._seconds_of_a_load = _SECONDS_OF_A_LOAD
+        if self._contender.options.get("warmup"):
             started = time.monotonic()
-            measure(1, budget.seconds_left)
-            window += 2 * (time.monotonic() - started)
-        benchmark = _until_steady(measure, budget, [_MOST_RUNS_OF_A_LOAD] * BLOCKS, window, threshold)
-    return with_warnings(benchmark, info.cores, runs or 0)
+            self._measure(1, self._seconds_left)
+            self._seconds_of_a_load += 2 * (time.monotonic() - started)
+
+    def add_load(self, most_runs: int) -> None:
+        """Measures one more load, unless it has failed or its time is up."""
+        if self._error or (self._parts and self._seconds_left < SHORTEST_SECONDS):
+            return
+        started = time.monotonic()
+        part = self._measure(most_runs, min(self._seconds_left, self._seconds_of_a_load))
+        if part is None:
+            return
+        elapsed = time.monotonic() - started
+        self._parts.append(part)
+        self._host_seconds += elapsed
+        self._seconds_left -= (most_runs + 1) * part.median.usecs / 1e6 if self._info.emulated else elapsed
+
+    @property
+    def can_go_on(self) -> bool:
+        # This host's time counts too, since very many loads fit into ten seconds of an emulator's.
+        return not self._error and self._seconds_left >= SHORTEST_SECONDS and self._host_seconds < self._limit
+
+    @property
+    def has_enough(self) -> bool:
+        benchmark = _joined(self._parts)
+        if _is_meaningless(benchmark):
+            return True
+        is_long_enough = self._host_seconds >= _FEWEST_TIMED_SECONDS or not benchmark.is_timed
+        return is_long_enough and benchmark.cost.margin_percent <= self._wanted_margin(benchmark)
+
+    def finish(self, wanted_runs: int | None) -> Benchmark | Error:
+        if self._error:
+            return self._error
+        benchmark = _joined(self._parts)
+        if not (wanted_runs or _is_meaningless(benchmark)):
+            benchmark = _with_margin_warning(benchmark, self._wanted_margin(benchmark))
+        with notices_about(self._contender.title):
+            return with_warnings(benchmark, self._info.cores, wanted_runs or 0)
+
+    def _wanted_margin(self, benchmark: Benchmark) -> float:
+        threshold = default_threshold(benchmark) if self._threshold is None else self._threshold
+        return _MARGIN_PER_THRESHOLD * threshold
+
+    def _measure(self, most_runs: int, seconds: float) -> Benchmark | None:
+        contender = self._contender
+        limit = seconds if seconds < math.inf else None
+        try:
+            with notices_about(contender.title):
+                if not self._is_fresh:
+                    contender.model.reset()
+                self._is_fresh = False
+                return benchmark_quietly(
+                    contender.model, contender.inputs, runs=most_runs, max_seconds=limit, **contender.options
+                )
+        except Error as error:
+            self._error = error
+            return None
 
 
-class _Budget:
-    """The time that a benchmark has left. It is the device's time, and an emulator's is not this host's."""
+def _take_turns(samplers: Sequence[_Sampler], counts: Sequence[int]) -> None:
+    """Gives each a load for each count of runs. The order goes back and forth, so that none is always the later one."""
+    for turn, count in enumerate(counts):
+        for sampler in reversed(samplers) if turn % 2 else samplers:
+            sampler.add_load(count)
 
-    def __init__(self, seconds: float, *, is_emulated: bool) -> None:
-        self.limit = seconds
-        self.seconds_left = seconds
-        self._is_emulated = is_emulated
 
-    def spend(self, measure: MeasureLoad, counts: Sequence[int], window: float) -> Iterator[Benchmark]:
-        """Measures a load for each count of runs, each for at most `window` seconds, while there is time."""
-        for count in counts:
-            if self.seconds_left <= 0:
-                return
-            started = time.monotonic()
-            part = measure(count, min(self.seconds_left, window))
-            if self._is_emulated:
-                self.seconds_left -= (count + 1) * part.median.usecs / 1e6
-            else:
-                self.seconds_left -= time.monotonic() - started
-            if self.seconds_left < SHORTEST_SECONDS:
-                self.seconds_left = 0
-            yield part
+def _until_steady(samplers: Sequence[_Sampler], counts: Sequence[int]) -> None:
+    """Measures in rounds. One that has enough goes on while another needs more, so that both cover the same time."""
+    while True:
+        _take_turns(samplers, counts)
+        samplers = [sampler for sampler in samplers if sampler.can_go_on]
+        if all(sampler.has_enough for sampler in samplers):
+            return
 
 
 def _shared_out(runs: int) -> list[int]:
@@ -104,31 +193,15 @@ def _shared_out(runs: int) -> list[int]:
     return [each + 1] * rest + [each] * (loads - rest)
 
 
-def _until_steady(
-    measure: MeasureLoad, budget: _Budget, counts: Sequence[int], window: float, threshold: float | None
-) -> Benchmark:
-    """Measures in rounds, each of which has a load for each count of runs."""
-    started = time.monotonic()
-    parts: list[Benchmark] = []
-    while True:
-        parts += budget.spend(measure, counts, window)
-        benchmark = _joined(parts)
-        if benchmark.is_timed and benchmark.conditions.emulated:  # an emulator's times mean nothing, however steady
-            return benchmark
-        elapsed = time.monotonic() - started
-        margin = benchmark.cost.margin_percent
-        wanted = _MARGIN_PER_THRESHOLD * (default_threshold(benchmark) if threshold is None else threshold)
-        is_steady = margin <= wanted
-        is_long_enough = elapsed >= _FEWEST_TIMED_SECONDS or not benchmark.is_timed
-        # This host's time counts too, since very many loads fit into ten seconds of an emulator's.
-        is_time_up = budget.seconds_left <= 0 or elapsed >= budget.limit
-        if is_steady and (is_long_enough or is_time_up):
-            return benchmark
-        if is_time_up:
-            return _with_margin_warning(benchmark, margin, wanted)
+def _is_meaningless(benchmark: Benchmark) -> bool:
+    """An emulator's times mean nothing, however steady they are."""
+    return benchmark.is_timed and benchmark.conditions.emulated
 
 
-def _with_margin_warning(benchmark: Benchmark, margin: float, wanted: float) -> Benchmark:
+def _with_margin_warning(benchmark: Benchmark, wanted: float) -> Benchmark:
+    margin = benchmark.cost.margin_percent
+    if margin <= wanted:
+        return benchmark
     if margin == math.inf:
         warning = (
             "time ran out before the noise could be measured, so a comparison cannot judge this; raise max_seconds"

@@ -58,10 +58,11 @@ class Candidates:
         starts = (
             [flag for flag in each if flag_name(flag) not in fixed and flag not in used_flags] for each in _STARTS[goal]
         )
-        self._starts, self._seen = list(map(tuple, starts)), {frozenset[str]()}
+        self._starts = list(map(tuple, starts))
+        self._seen = {frozenset[str]()}
 
     def take(self, ranking: Sequence[Flags]) -> Flags | None:
-        """One that is new. `ranking` has the sets that worked, the best first."""
+        """Returns a set that has not been tried, if one is left. `ranking` has the sets that worked, the best first."""
         for flags in (*self._starts, *(each for good in ranking for each in self._neighbours(good))):
             if frozenset(flags) not in self._seen:
                 self._seen.add(frozenset(flags))
@@ -70,11 +71,10 @@ class Candidates:
 
     def _neighbours(self, flags: Flags) -> Iterator[Flags]:
         for change in self._changes:
-            yield (
-                tuple(flag for flag in flags if flag != change)
-                if change in flags
-                else tuple(merge_flags(flags, [change]))
-            )
+            if change in flags:
+                yield tuple(flag for flag in flags if flag != change)
+            else:
+                yield tuple(merge_flags(flags, [change]))
 
 
 def _opposite(flag: str) -> str:

@@ -2,10 +2,9 @@
 
 import tempfile
 import time
-from collections.abc import Sequence
-from typing import Any
 
-from boardrun.compiler.build import compile_model
+from boardrun.compiler.compiling import compile_recipe
+from boardrun.compiler.recipe import Recipe
 from boardrun.compiler.subprocesses import first_complaint
 from boardrun.util.closable import Closable
 from boardrun.util.helper_calls import SingleCall
@@ -17,14 +16,14 @@ from boardrun_proto.errors import Error
 class Compilation(Closable):
     """Owns the processes until it is closed."""
 
-    def __init__(self, arguments: Sequence[object], most_seconds: float) -> None:
+    def __init__(self, recipe: Recipe, most_seconds: float) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._most_seconds = most_seconds
-        self._call = SingleCall("the compiler", __name__, "fill_cache", arguments, limits=COMPILER, output=self._log)
+        self._call = SingleCall("the compiler", __name__, "fill_cache", [recipe], limits=COMPILER, output=self._log)
         self._started = time.monotonic()
 
     def outcome(self) -> str | None:
-        """None while it runs, and then why it failed, or ""."""
+        """Returns None while it runs, and then why it failed, or ""."""
         status = self._call.helper.process.poll()
         if status is None:
             is_late = time.monotonic() > self._started + self._most_seconds
@@ -40,10 +39,10 @@ class Compilation(Closable):
         self._log.close()
 
 
-def fill_cache(*arguments: Any) -> str:
-    """Calls `compile_model`, in the helper process. Returns why that failed, or ""."""
+def fill_cache(recipe: Recipe) -> str:
+    """Compiles it, in the helper process. Returns why that failed, or ""."""
     try:
-        compile_model(*arguments)
+        compile_recipe(recipe, names_layers=False)
     except Error as error:
         return first_complaint(error)
     return ""

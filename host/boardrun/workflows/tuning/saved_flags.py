@@ -9,7 +9,7 @@ from boardrun.compiler.flags import flag_name
 from boardrun.util import file_kinds
 from boardrun.util.output_files import OutputFiles, check_output, is_stream
 from boardrun.workflows.tuning.candidates import Flags
-from boardrun.workflows.tuning.search import Trial
+from boardrun.workflows.tuning.outcome import Trial
 from boardrun_proto.errors import InputError
 from boardrun_proto.text import brief, printable
 
@@ -18,7 +18,7 @@ class SavedFlags:
     def __init__(self, path: Path, own: Sequence[str], reads: Iterable[Path]) -> None:
         """`own` are the user's flags, which every candidate has. Raises InputError if the file must not be replaced."""
         check_output(path, file_kinds.FLAGS, reads)
-        self._path = path
+        self.path = path
         self._own = own
         self._comment = ""
         self._in_file = _read(path) if path.exists() and not is_stream(path) else None
@@ -37,7 +37,7 @@ class SavedFlags:
         if self._in_file is not None and sorted(flags) == sorted(self._in_file):
             return
         text = "".join(f"{shlex.quote(flag)}\n" for flag in flags) + self._comment
-        with OutputFiles() as files, files.open(self._path) as file:
+        with OutputFiles() as files, files.open(self.path) as file:
             file.write(text.encode(errors="surrogateescape"))
         self._in_file = flags
 

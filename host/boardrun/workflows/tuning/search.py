@@ -5,19 +5,20 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from boardrun.client.model import Model, loaded_of
 from boardrun.results.benchmark import Benchmark
 from boardrun.results.verification import describe_failure
 from boardrun.tensors.arrays import type_of
-from boardrun.transport.device_info import has_exact_counts
+from boardrun.transport.device_info import DeviceInfo, has_exact_counts
 from boardrun.util.limits import ToolStoppedError
 from boardrun.util.notices import log
 from boardrun.verification.verifying import Request
 from boardrun.workflows.tuning.candidates import Candidates, Flags, Goal
 from boardrun.workflows.tuning.compilations import Compilation
-from boardrun.workflows.tuning.trials import DroppedError, Subject, Trials
+from boardrun.workflows.tuning.outcome import LayerCosts, Trial, Tuning
+from boardrun.workflows.tuning.trials import DroppedError, Trials, TuningRequest
 from boardrun_proto.errors import CrashError, DeadlineError, InputError, ModelError
 
 _POLL_SECONDS = 0.05
@@ -26,102 +27,81 @@ _ROUNDS = 6  # of fresh loads, when a winner is measured again
 _NEIGHBOURHOODS = 3  # of the best sets. Once these have nothing better, the search ends early.
 
 
-class WrongDefaultError(Exception):
-    """The model is wrong before any flag is tried."""
-
-
-@dataclass(frozen=True)
-class Trial:
-    flags: Flags
-    cost: float | None = None
-    dropped: str = ""  # the reason
-    is_best: bool = False  # so far
-
-
-@dataclass
-class Tuning:
-    """What a search has found so far. Every figure and flag in it is one that it believes."""
-
-    unit: str = ""  # "cycles", "usecs" or "bytes"
-    inputs: Sequence[str] = ()  # their types
-    cycle_source: str = ""
-    cycle_scope: str = ""
-    reference: str | None = None  # the framework that the default agreed with
-    before: float = 0
-    after: float = 0
-    flags: Flags = ()
-    trials: list[Trial] = field(default_factory=list)  # the default first
-    layer_unit: str = ""  # not every engine profiles in cycles
-    layers_before: Mapping[tuple[str, str], float] = field(default_factory=dict)
-    layers_after: Mapping[tuple[str, str], float] = field(default_factory=dict)
-
-
 class Search:
-    def __init__(self, subject: Subject, goal: Goal, listen: Callable[[Trial], None]) -> None:
-        self._subject, self._goal, self._listen = subject, goal, listen
-        self._trials, self.found = Trials(subject), Tuning()
-        self._by_module: dict[str, Trial] = {}
-        self._is_noisy = self._needs_idle_host = False  # known once the default is loaded
+    """Every figure and flag that it tells its listener is one that it believes."""
 
-    def run(self, budget_seconds: float, earlier: Flags = ()) -> None:
+    _found: Tuning  # from the moment that the default has been measured
+
+    def __init__(self, request: TuningRequest, goal: Goal, listen: Callable[[Tuning], None]) -> None:
+        self._goal = goal
+        self._listen = listen
+        self._trials = Trials(request)
+        self._by_module: dict[str, Trial] = {}
+        self.best_flags: Flags = ()  # without the user's own
+        # These are known once the default is loaded.
+        self._unit = ""
+        self._layer_unit = ""
+        self._is_noisy = False
+        self._needs_idle_host = False
+
+    def run(self, budget_seconds: float, earlier: Flags = ()) -> Tuning:
         """It always measures the default, and an `earlier` winner. No other work starts after the budget."""
-        deadline, running = time.monotonic() + budget_seconds, dict[Flags, Compilation]()
-        with self._trials, ExitStack() as owned:
-            candidates, compile_ = self._try_default(budget_seconds)
-            if earlier:
-                self._record(self._try_earlier(earlier))
+        deadline = time.monotonic() + budget_seconds
+        with self._trials:
+            candidates = self._try_default()
+            try:
+                self._record(Trial((), self._found.before, is_best=True))
+                if earlier:
+                    self._record(self._try_earlier(earlier))
+                self._try_until(deadline, candidates, compile_seconds=max(60, budget_seconds / 2))
+            except KeyboardInterrupt:
+                return replace(self._found, interrupted=True)
+        return self._found
+
+    def _try_until(self, deadline: float, candidates: Candidates, compile_seconds: float) -> None:
+        running: dict[Flags, Compilation] = {}
+        with ExitStack() as owned:
             while time.monotonic() < deadline:
                 while len(running) < _host_cores() and (flags := candidates.take(self._ranking())) is not None:
-                    running[flags] = owned.enter_context(compile_(flags))
+                    running[flags] = owned.enter_context(Compilation(self._trials.recipe(flags), compile_seconds))
                 if not running:
                     return
                 for flags, failure in self._await(running, deadline).items():
                     running.pop(flags).close()
                     self._record(Trial(flags, dropped=failure) if failure else self._try(flags))
 
-    def _try_default(self, budget_seconds: float) -> tuple[Candidates, Callable[[Flags], Compilation]]:
-        found, trials = self.found, self._trials
-        with trials.loaded(()) as (model,):
-            loaded, verification = loaded_of(model), trials.start(model)
-            if verification.passed is False:
-                raise WrongDefaultError(describe_failure(verification))
+    def _try_default(self) -> Candidates:
+        with self._trials.loaded(()) as (model,):
+            verification = self._trials.start(model)
             if verification.passed is None:
                 log.warning("not verified, so candidates are compared only with the default: %s", verification.note)
-            info, source = loaded.session.info, loaded.compiled.recipe
-            found.reference = verification.reference if verification.passed else None
-            found.inputs = [str(type_of(each)) for each in trials.inputs]
-            found.cycle_source, found.cycle_scope = info.cycle_source, info.cycle_scope
-            found.unit = (
-                "bytes" if self._goal == "size" else "usecs" if info.cycle_source == "unavailable" else "cycles"
-            )
-            if found.unit == "usecs" and info.emulated:
-                raise InputError(f"this emulator has no cycles, and its times mean nothing: {info.cycle_note}")
-            self._is_noisy = found.unit != "bytes" and not has_exact_counts(info)
-            self._needs_idle_host = self._is_noisy and loaded.session.address.is_this_host
-            found.before = found.after = self._cost(model, ())
-            found.layers_before = found.layers_after = self._layers(model)
-        assert source and loaded.compiled.compile_flags
-        self._by_module[loaded.compiled.sha256] = default = Trial((), found.before, is_best=True)
-        self._record(default)
-
-        def compile_(flags: Flags) -> Compilation:
-            own_flags = [*source.flags, *flags]
-            arguments = (
-                source.path,
-                info.target,
-                own_flags,
-                source.signatures,
-                source.sizes.shapes,
-                False,
-                source.kernels,
-                source.compiler,
-            )
-            return Compilation(arguments, most_seconds=max(60, budget_seconds / 2))
-
-        return Candidates(self._goal, info.target, source.flags, loaded.compiled.compile_flags), compile_
+            session = loaded_of(model).session
+            info = session.info
+            self._unit = _unit_of(self._goal, info)
+            self._is_noisy = self._unit != "bytes" and not has_exact_counts(info)
+            self._needs_idle_host = self._is_noisy and session.address.is_this_host
+            cost = self._cost(model)
+            layers = self._layers(model)
+        default = model.compiled
+        self._by_module[default.sha256] = Trial((), cost)
+        self._found = Tuning(
+            compiled=default,
+            goal=self._goal,
+            unit=self._unit,
+            before=cost,
+            after=cost,
+            inputs=tuple(str(type_of(each)) for each in self._trials.inputs),
+            cycle_source=info.cycle_source,
+            cycle_scope=info.cycle_scope,
+            reference=verification.reference if verification.passed else None,
+            layer_unit=self._layer_unit,
+            layers_before=layers,
+            layers_after=layers,
+        )
+        return Candidates(self._goal, info.target, self._found.flags, default.compile_flags or ())
 
     def _await(self, running: Mapping[Flags, Compilation], deadline: float) -> dict[Flags, str]:
-        """Those that have ended, with why each failed. Where they would disturb a measurement, it waits for all."""
+        """Returns those that have ended, with why each failed. It waits for all if they would disturb a measurement."""
         while True:
             ended = {flags: outcome for flags, each in running.items() if (outcome := each.outcome()) is not None}
             if len(ended) == len(running) or (ended and not self._needs_idle_host):
@@ -137,23 +117,27 @@ class Search:
     def _try(self, flags: Flags) -> Trial:
         try:
             with self._trials.loaded(flags) as (model,):
-                if twin := self._by_module.get(digest := model.compiled.sha256):
+                if twin := self._by_module.get(model.compiled.sha256):
                     return replace(twin, flags=flags, is_best=False)
-                is_same, trial = self._trials.check(model), Trial(flags, self._cost(model, flags))
-                assert trial.cost is not None
-                self._by_module[digest] = trial
-                if trial.cost >= self.found.after * (1 - _LEAST_GAIN_IN_NOISE * self._is_noisy):
-                    return trial
+                is_same = self._trials.check(model)
+                cost = self._cost(model)
+                self._by_module[model.compiled.sha256] = Trial(flags, cost)
+                least_gain = _LEAST_GAIN_IN_NOISE if self._is_noisy else 0
+                if cost >= self._found.after * (1 - least_gain):
+                    return Trial(flags, cost)
                 if not is_same:
                     self._verify(model)
                 layers = self._layers(model)
-            costs = self._measure_again(flags) if self._is_noisy else (self.found.before, trial.cost, True)
+            before = self._found.before
+            is_best = True
+            if self._is_noisy:
+                before, cost, is_best = self._measure_again(flags)
         except (DroppedError, ModelError, CrashError, DeadlineError) as error:
             return Trial(flags, dropped=str(error).partition("\n")[0])
-        before, after, is_best = costs
         if is_best:
-            self.found = replace(self.found, before=before, after=after, flags=flags, layers_after=layers)
-        return Trial(flags, after, is_best=is_best)
+            self._found = replace(self._found, compiled=model.compiled, before=before, after=cost, layers_after=layers)
+            self.best_flags = flags
+        return Trial(flags, cost, is_best=is_best)
 
     def _try_earlier(self, flags: Flags) -> Trial:
         """Unlike a new candidate, these flags are the best so far unless the default clearly beats them."""
@@ -162,9 +146,9 @@ class Search:
                 if not self._trials.check(model):
                     self._verify(model)
                 digest = model.compiled.sha256
-                cost = self._cost(model, flags)
+                cost = self._cost(model)
                 layers = self._layers(model)
-            before = self.found.before
+            before = self._found.before
             is_beaten = before < cost
             if self._is_noisy:
                 samples = self._sample_in_turns((), flags)
@@ -178,7 +162,8 @@ class Search:
         trial = Trial(flags, cost, is_best=not is_beaten)
         self._by_module[digest] = trial
         if trial.is_best:
-            self.found = replace(self.found, before=before, after=cost, flags=flags, layers_after=layers)
+            self._found = replace(self._found, compiled=model.compiled, before=before, after=cost, layers_after=layers)
+            self.best_flags = flags
         return trial
 
     def _verify(self, model: Model) -> None:
@@ -187,8 +172,8 @@ class Search:
             raise DroppedError(describe_failure(verification).partition("\n")[0])
 
     def _measure_again(self, flags: Flags) -> tuple[float, float, bool]:
-        """In turns with the default and the best so far. Returns the default's cost, its own, and whether it wins."""
-        samples = self._sample_in_turns((), self.found.flags, flags)
+        """Returns the default's cost, its own, and whether it wins, from turns with the default and the best so far."""
+        samples = self._sample_in_turns((), self.best_flags, flags)
         *others, own = samples.values()
         wins = all(_clearly_beats(own, other) for other in others)
         return statistics.median(samples[()]), statistics.median(own), wins
@@ -202,34 +187,44 @@ class Search:
                     own.append(self._median(self._trials.benchmark(model)))
         return samples
 
-    def _cost(self, model: Model, flags: Flags) -> float:
+    def _cost(self, model: Model) -> float:
         if self._goal == "size":
-            return self._trials.module_bytes(model, flags)
+            return model.compiled.file.size
         return self._median(self._trials.benchmark(model))
 
     def _median(self, benchmark: Benchmark) -> float:
-        median = benchmark.median.usecs if self.found.unit == "usecs" else benchmark.median.cycles
+        median = benchmark.median.usecs if self._unit == "usecs" else benchmark.median.cycles
         if median is None:
             raise ModelError(f"its cycles were not counted: {benchmark.cycle_note}")
         return median
 
-    def _layers(self, model: Model) -> Mapping[tuple[str, str], float]:
+    def _layers(self, model: Model) -> LayerCosts:
         try:
             rows = self._trials.profile(model).layers
         except ModelError:  # the device has no profiler
             return {}
-        self.found.layer_unit = "usecs" if any(row.cycles is None for row in rows) else "cycles"
+        self._layer_unit = "usecs" if any(row.cycles is None for row in rows) else "cycles"
         return {(row.name, row.operator): row.usecs if row.cycles is None else row.cycles for row in rows}
 
     def _ranking(self) -> Sequence[Flags]:
-        """One set for each cost, since a flag that changes nothing leads nowhere new."""
-        by_cost = {trial.cost: trial.flags for trial in reversed(self.found.trials) if trial.cost is not None}
+        """Returns one set for each cost, since a flag that changes nothing leads nowhere new."""
+        by_cost = {trial.cost: trial.flags for trial in reversed(self._found.trials) if trial.cost is not None}
         others = (by_cost[cost] for cost in sorted(by_cost))
-        return list(dict.fromkeys([self.found.flags, *others]))[:_NEIGHBOURHOODS]
+        return list(dict.fromkeys([self.best_flags, *others]))[:_NEIGHBOURHOODS]
 
     def _record(self, trial: Trial) -> None:
-        self.found.trials.append(trial)
-        self._listen(trial)
+        self._found = replace(self._found, trials=(*self._found.trials, trial))
+        self._listen(self._found)
+
+
+def _unit_of(goal: Goal, info: DeviceInfo) -> str:
+    if goal == "size":
+        return "bytes"
+    if info.cycle_source != "unavailable":
+        return "cycles"
+    if info.emulated:
+        raise InputError(f"this emulator has no cycles, and its times mean nothing: {info.cycle_note}")
+    return "usecs"
 
 
 def _clearly_beats(costs: Sequence[float], others: Sequence[float]) -> bool:

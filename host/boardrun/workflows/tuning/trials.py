@@ -2,35 +2,37 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from boardrun.client.device import Device
-from boardrun.client.load_options import split_options
+from boardrun.client.load_options import LoadOptions
 from boardrun.client.model import Model, loaded_of, run_alone
 from boardrun.client.verifying import verify_model
 from boardrun.compiler.compiled_model import CompiledModel
 from boardrun.compiler.compiling import compile_recipe
-from boardrun.compiler.shapes import calls_with
-from boardrun.links.endpoint import Caller
+from boardrun.compiler.options import CompileOptions
+from boardrun.compiler.recipe import Recipe
 from boardrun.results.benchmark import Benchmark
 from boardrun.results.profile import Profile
-from boardrun.results.verification import Verification
+from boardrun.results.verification import MismatchError, Verification, describe_failure
 from boardrun.tensors.arrays import Array
 from boardrun.tensors.datasets import Sample
-from boardrun.tensors.reading import read_inputs
 from boardrun.tensors.tolerances import Leeway, errors, tolerance_for
-from boardrun.transport.connecting import is_private, open_session
+from boardrun.transport.connecting import is_private
 from boardrun.transport.device_info import has_exact_counts
 from boardrun.util.closable import Closable
 from boardrun.verification.verifying import Request
-from boardrun.workflows.opening import PerTarget, load_on
+from boardrun.workflows.measured_call import MeasuredCall
+from boardrun.workflows.opening import PerTarget, load_on, opened_device
 from boardrun.workflows.tuning.candidates import Flags
 from boardrun_proto.errors import ConnectError, CrashError, DeadlineError, InputError
 
 _SAMPLING_SECONDS = 1.0
+_MODULES_HELD = 8  # each keeps a file open
 
 
 class DroppedError(Exception):
@@ -38,18 +40,17 @@ class DroppedError(Exception):
 
 
 @dataclass(frozen=True)
-class Subject:
-    """What to tune, as the command got it."""
+class TuningRequest:
+    """What to tune, and where."""
 
-    path: Path
+    model: Path | CompiledModel
     address: str
-    connecting: Mapping[str, Any]  # wait and ca
-    loading: Mapping[str, Any]  # the keywords of `load_on`
-    function: str | None = None
-    inputs: Sequence[str] = ()
-    cast: bool = False
-    dims: Mapping[str, int] | None = None
-    timeout: float | None = None
+    device: str | Device  # that address, or the caller's own device
+    connecting: Mapping[str, Any]  # wait, token and ca
+    compiling: CompileOptions
+    loading: LoadOptions
+    call: MeasuredCall
+    timeout: float | None
 
 
 @dataclass
@@ -63,36 +64,39 @@ class _Expected:
 class Trials(Closable):
     """It holds a board only inside `loaded`. A device that nobody else can wait for stays open."""
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
-        self._is_private = is_private(subject.address)
-        compiling, self._loading = split_options({**subject.loading, "verify": False})
-        self._default = PerTarget(
-            subject.path, compiling, calls_with(subject.function, subject.inputs, cast=subject.cast)
-        )
+    def __init__(self, request: TuningRequest) -> None:
+        self._request = request
+        self._stays_open = isinstance(request.device, Device) or is_private(request.address)
+        self._compile_default = PerTarget(request.model, request.compiling, request.call.planned)
+        self._compiled = lru_cache(_MODULES_HELD)(self._compile)
+        self._default: CompiledModel | None = None
+        self._owned = ExitStack()
         self._device: Device | None = None
-        self._device_flags: Sequence[str] = ()
+        self._target: object = None
         self._expected = _Expected()
+        self._function = ""
+        self.inputs: Sequence[Array] = ()
 
     def close(self) -> None:
-        if self._device:
-            self._device.close()
         self._device = None
+        self._owned.close()
+
+    def recipe(self, flags: Flags) -> Recipe:
+        """Returns the default's recipe with these flags added. The default must have been loaded."""
+        assert self._default and self._default.recipe
+        recipe = self._default.recipe
+        return replace(recipe, flags=(*recipe.flags, *flags))
 
     @contextmanager
     def loaded(self, *candidates: Flags) -> Iterator[list[Model]]:
-        subject = self._subject
-        self._device = self._device or Device(
-            open_session(subject.address, Caller(**subject.connecting), self._default)
-        )
+        """Yields a model for each set of flags. The first use must be for the default alone."""
+        tuned = {flags: self._compiled(flags) for flags in candidates if flags}  # before it queues
         models = []
         try:
-            if self._device_flags and self._device.info.compile_flags != self._device_flags:
-                raise ConnectError(f"{subject.address} has led to boards of two kinds; name one board")
+            device = self._connect()
+            self._default = self._default or self._compile_default(device.info)
             for flags in candidates:
-                models.append(
-                    load_on(self._device, _with_flags(self._default(self._device.info), flags), self._loading)
-                )
+                models.append(load_on(device, tuned.get(flags, self._default), self._request.loading))
             yield models
         except KeyboardInterrupt:
             self.close()  # which ends a call
@@ -100,30 +104,34 @@ class Trials(Closable):
         finally:
             for model in models:
                 model.close()
-            if not self._is_private:
+            if not self._stays_open:
                 self.close()
 
     def start(self, default: Model) -> Verification:
-        """Reads the inputs, and records the default's outputs as it verifies them."""
-        subject, loaded = self._subject, loaded_of(default)
-        self._device_flags, self._function = loaded.session.info.compile_flags, default.signature(subject.function).name
-        limit = loaded.session.info.limits["max_tensor_bytes"]
-        self.inputs = read_inputs(subject.inputs, default.signature(self._function), limit, cast=subject.cast)
-        self.inputs = self.inputs or loaded.seeded_inputs(self._function, subject.dims)
+        """Reads the inputs, and records the default's outputs as it verifies them. It may raise MismatchError."""
+        request = self._request
+        self._function = default.signature(request.call.function).name
+        given = request.call.arrays(default)
+        self.inputs = given or loaded_of(default).seeded_inputs(self._function, request.compiling.dims)
         started = time.monotonic()
-        outputs = run_alone(default, self.inputs, function=self._function, timeout=subject.timeout).outputs
-        self._expected = _Expected([(Sample("the measured input", self.inputs), outputs)], time.monotonic() - started)
-        return self.verify(default, Request(on_sample=self._remember))
+        result = run_alone(default, self.inputs, function=self._function, timeout=request.timeout)
+        measured = Sample("the measured input", self.inputs)
+        self._expected = _Expected([(measured, result.outputs)], time.monotonic() - started)
+        verification = self.verify(default, Request(on_sample=self._remember))
+        if verification.passed is False:
+            where = f"{default.compiled.name} is wrong on {request.address}"
+            raise MismatchError(f"{where} before any tuning: {describe_failure(verification)}", result)
+        return verification
 
     def verify(self, model: Model, request: Request) -> Verification:
-        """Against the framework, on the measured input and on seeded ones. A failure on either counts."""
-        loaded, subject = loaded_of(model), self._subject
-        found = [verify_model(loaded, self._function, [self._expected.samples[0][0]], request, timeout=self._timeout)]
+        """Compares it with its framework, on the measured input and on seeded ones. A failure on either counts."""
+        loaded = loaded_of(model)
+        measured, _ = self._expected.samples[0]
+        found = [verify_model(loaded, self._function, [measured], request, timeout=self._timeout)]
         if found[0].passed is not False:
+            dims = self._request.compiling.dims
             with suppress(CrashError, DeadlineError, InputError):  # seeded inputs may not suit the model
-                found.append(
-                    verify_model(loaded, self._function, None, request, dims=subject.dims, timeout=self._timeout)
-                )
+                found.append(verify_model(loaded, self._function, None, request, dims=dims, timeout=self._timeout))
         return min(found, key=lambda each: (False, True, None).index(each.passed))
 
     def check(self, model: Model) -> bool:
@@ -152,13 +160,24 @@ class Trials(Closable):
     def profile(self, model: Model) -> Profile:
         return model.profile(*self.inputs, function=self._function, timeout=self._timeout)
 
-    def module_bytes(self, model: Model, flags: Flags) -> int:
-        return model.compiled.file.size
+    def _connect(self) -> Device:
+        request = self._request
+        if not self._device:
+            opening = opened_device(request.device, self._compile_default, **request.connecting)
+            self._device = self._owned.enter_context(opening)
+        target = self._device.info.target
+        if self._target not in (None, target):
+            raise ConnectError(f"{request.address} has led to boards of two kinds; name one board")
+        self._target = target
+        return self._device
+
+    def _compile(self, flags: Flags) -> CompiledModel:
+        return compile_recipe(self.recipe(flags), names_layers=False)
 
     @property
     def _timeout(self) -> float:
         """A candidate that takes this much longer than the default cannot win, and may hang."""
-        return self._subject.timeout or 10 + 20 * self._expected.longest_seconds
+        return self._request.timeout or 10 + 20 * self._expected.longest_seconds
 
     @property
     def _sampling_seconds(self) -> float:
@@ -167,8 +186,3 @@ class Trials(Closable):
     def _remember(self, sample: Sample, outputs: Sequence[Array]) -> None:
         if sample is not self._expected.samples[0][0]:
             self._expected.samples.append((sample, outputs))
-
-
-def _with_flags(default: CompiledModel, flags: Flags) -> CompiledModel:
-    assert default.recipe
-    return compile_recipe(replace(default.recipe, flags=(*default.recipe.flags, *flags))) if flags else default

@@ -1,0 +1,1 @@
+"""`boardrun.bench`: models by devices, in several variants."""

@@ -1,0 +1,42 @@
+"""The files that a job reads, so that none of its outputs can replace one."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from boardrun.client.load_options import LoadOptions
+from boardrun.compiler.compiled_model import CompiledModel
+from boardrun.compiler.dependencies import data_files, flag_files
+from boardrun.compiler.options import CompileOptions, PathLike
+from boardrun.links.address import parse_address
+from boardrun.links.inventory import read_inventory
+from boardrun_proto.errors import InputError, ModelError
+
+
+def model_files(model: Path | CompiledModel, compiling: CompileOptions, loading: LoadOptions) -> Iterator[Path]:
+    """Yields the model's own file, and those that it and its options name."""
+    if isinstance(model, CompiledModel):
+        model = model.recipe.path if model.recipe else Path(model.name)
+    yield model
+    with suppress(ModelError, OSError):  # compiling reports a bad model, with more to say about it
+        yield from data_files(model)
+    yield from (Path(path) for path in (compiling.signature, compiling.compiler) if path is not None)
+    yield from flag_files(compiling.compile_flags or ())
+    yield from loading.parameter_files.values()
+
+
+def device_files(addresses: Iterable[str | None], ca: PathLike | None = None) -> Iterator[Path]:
+    """Yields the tokens, keys, certificates and inventory through which those devices are reached."""
+    for certificate in (ca, os.environ.get("BOARDRUN_CA")):
+        if certificate:
+            yield Path(os.path.expanduser(certificate))
+    for text in addresses:
+        with suppress(InputError):  # connecting reports it
+            address = parse_address(text)
+            yield from address.files
+            if address.needs_inventory or address.traits.reserves:
+                inventory = read_inventory(address.text)
+                yield inventory.path
+                for entry in inventory.entries.values():
+                    yield from entry.address.files

@@ -1,0 +1,54 @@
+"""`boardrun.run_suite`, and the kernels and the compiler of a suite."""
+
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import boardrun
+from boardrun.compiler.subprocesses import compiler_path
+from support.commands import cli
+from support.shelf import SUITE, square, write_suite
+
+
+def test_the_outcome_says_whether_it_passed():
+    cases = [square("right", kernels="iree"), square("wrong", expected_outputs=["4xf32=7"])]
+    outcome = boardrun.run_suite(str(write_suite(SUITE, cases, devices=["local"])), "out")
+    assert not outcome and [cell.status for cell in outcome.cells] == ["passed", "failed"]
+    assert str(outcome).splitlines()[1].split()[:3] == ["wrong", "local", "failed"]
+    saved = boardrun.Results.read("out/results.json").cases
+    assert [case.benchmark.conditions.kernels for case in saved] == ["iree", "auto"]
+    assert boardrun.run_suite(SUITE, "out", resume=True, cases="right").passed
+
+    def plan(*options):
+        rows = cli("suite", SUITE, "--out=out", "--resume", "--dry-run", *options).stdout.splitlines()[1:]
+        return [row.split()[-1] for row in rows]
+
+    assert plan() == ["keep", "keep"]
+    assert plan("--kernels=iree") == ["keep", "run"]
+    assert plan("--kernels=auto")[0] == "run"
+
+    # Another variant is neither the baseline of a case, nor a case that is missing.
+    other = replace(saved[0], variant="other", status="failed")
+    boardrun.Results((saved[0], other, replace(other, name="gone"))).save("baseline.json")
+    write_suite(SUITE, cases[:1], devices=["local"], baseline="baseline.json")
+    outcome = boardrun.run_suite(SUITE, "out", resume=True)
+    assert not outcome.missing and outcome.cells[0].change.change_percent == 0
+
+
+def test_a_rebuilt_compiler_runs_its_cases_again():
+    Path("lab").mkdir()
+    wrapper = Path("lab/my-compile")
+    wrapper.write_text(f'#!/bin/sh\nexec {shlex.quote(str(compiler_path()))} "$@"\n')
+    wrapper.chmod(0o755)
+    suite = write_suite(Path("lab/suite.toml"), [square("a", compiler="./my-compile")], devices=["local"])
+    (cell,) = boardrun.run_suite(suite, "out").cells
+    assert cell.status == "passed" and "my-compile" in cell.case.benchmark.conditions.compiler
+    assert "keep" in cli("suite", suite, "--out=out", "--resume", "--dry-run").stdout
+    wrapper.write_text(wrapper.read_text() + "# rebuilt\n")
+    assert "keep" not in cli("suite", suite, "--out=out", "--resume", "--dry-run").stdout
+
+    wrapper.unlink()
+    with pytest.raises(boardrun.InputError, match=r"cases\[0\]\.compiler: expected"):
+        boardrun.run_suite(suite, "out")
