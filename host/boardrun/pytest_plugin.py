@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from boardrun.client.device import Device
     from boardrun.lab.device_pool import DevicePool
 
-_FIXTURE, _PREFIX = "boardrun_device", "boardrun."
+_FIXTURE = "boardrun_device"
+_PREFIX = "boardrun."
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -87,7 +88,8 @@ def boardrun_device(request: pytest.FixtureRequest, _boardrun_pool: DevicePool) 
     address, *others = [request.param] if hasattr(request, "param") else _addresses(request.config)
     if others:
         raise _failure(f"with several devices, {_FIXTURE} must be an argument of the test or of one of its fixtures")
-    counts, properties = CallCounts(), request.node.user_properties
+    counts = CallCounts()
+    properties = request.node.user_properties
     properties.append((f"{_PREFIX}device", address))
     with ExitStack() as stack:
         try:
@@ -128,7 +130,8 @@ def _rows(properties: Iterable[tuple[str, object]]) -> list[dict[str, str]]:
 
 
 def _describe(row: dict[str, str]) -> str:
-    source, calls = row["cycle_source"], int(row["calls"])
+    source = row["cycle_source"]
+    calls = int(row["calls"])
     cycles = f"{format_cycles(int(row['cycles']), source)} cycles" if "cycles" in row else "no cycle count"
     sample = "one call" if calls == 1 else f"median of {calls:,} calls"
     origin = f"benchmark, {sample}" if row["kind"] == "benchmark" else sample

@@ -10,12 +10,10 @@ from boardrun.results.result import Result
 
 class _Series:
     def __init__(self, kind: str, origin: Origin, benchmark: Benchmark) -> None:
-        self.kind, self.model, self.first, self.samples = (
-            kind,
-            origin.compiled.file_name,
-            benchmark,
-            list(benchmark.samples),
-        )
+        self.kind = kind
+        self.model = origin.compiled.file_name
+        self.first = benchmark
+        self.samples = list(benchmark.samples)
 
     @property
     def benchmark(self) -> Benchmark:
@@ -46,7 +44,8 @@ class CallCounts:
         """Medians. What was not counted is left out."""
         for series in list(self._series.values()):
             benchmark = series.benchmark
-            median, inputs = benchmark.median, ", ".join(benchmark.conditions.inputs)
+            median = benchmark.median
+            inputs = ", ".join(benchmark.conditions.inputs)
             row: dict[str, object] = {"model": series.model, "function": benchmark.function, "inputs": inputs}
             row |= {"cycle_source": benchmark.cycle_source, "cycle_scope": benchmark.cycle_scope, "kind": series.kind}
             row |= {"warnings": "; ".join(benchmark.warnings), "calls": len(benchmark.samples)}

@@ -119,12 +119,14 @@ class CaseRunner:
                 if has_passed:
                     benchmark = with_layers(benchmark, model, inputs, spec.timeout)
         except MismatchError as error:
-            has_passed, message = False, str(error)
+            has_passed = False
+            message = str(error)
             benchmark = None
             outputs = error.result.outputs if error.result else []
             differing |= {f"output{at}.actual": output for at, output in enumerate(outputs)}
         except (CrashError, DeadlineError) as error:
-            has_passed, message = False, str(error)
+            has_passed = False
+            message = str(error)
         seconds = time.monotonic() - started
         return Case(spec.name, function, "", benchmark, "passed" if has_passed else "failed", message, seconds=seconds)
 

@@ -42,8 +42,12 @@ class Dispatch(Closable):
     """Owns the boards' threads, and a folder in which the reference's outputs wait."""
 
     def __init__(self, suite: Suite, baseline: Baseline, out: Path, caller: Caller) -> None:
-        self._suite, self._baseline, self._out, self._caller = suite, baseline, out, caller
-        self._runner, self._owned = CaseRunner(suite), ExitStack()
+        self._suite = suite
+        self._baseline = baseline
+        self._out = out
+        self._caller = caller
+        self._runner = CaseRunner(suite)
+        self._owned = ExitStack()
         self._folder = Path(self._owned.enter_context(tempfile.TemporaryDirectory(prefix="boardrun-reference-")))
         self._references: dict[int, str] = {}  # the board that made each
         self._boards: dict[str, Board] = {}
@@ -56,7 +60,8 @@ class Dispatch(Closable):
         self._owned.close()
 
     def outcomes(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Ran]]:
-        suite, failures = self._suite, self._run_reference(jobs)
+        suite = self._suite
+        failures = self._run_reference(jobs)
         by_device: dict[str, dict[Job, str]] = {device: {} for device in suite.devices}
         for job in jobs:
             if error := failures.get(job.at):
@@ -117,7 +122,9 @@ class Dispatch(Closable):
             (self._folder / str(job.at)).write_bytes(pickle.dumps(outputs))
             self._references[job.at] = board.identity
 
-        cases, reference, failures = self._suite.cases, self._suite.reference, dict[int, Exception]()
+        cases = self._suite.cases
+        reference = self._suite.reference
+        failures = dict[int, Exception]()
         if reference:
             unchecked = {Job(job.at, reference): "" for job in jobs if cases[job.at].expected_outputs is None}
             with self._schedule({reference: unchecked}, record) as scheduler:
@@ -128,7 +135,9 @@ class Dispatch(Closable):
         return failures
 
     def _run(self, job: Job, board: InventoryEntry, session: Session) -> Ran:
-        suite, spec, tensors = self._suite, self._suite.cases[job.at], dict[str, Array]()
+        suite = self._suite
+        spec = self._suite.cases[job.at]
+        tensors = dict[str, Array]()
         error: Exception | None = None
         # A board may stand here under the name that another device of the suite gives it.
         entry = next(entry for entry in suite.boards[job.device] if entry.identity == board.identity)
@@ -137,7 +146,8 @@ class Dispatch(Closable):
         except BOARD_FAULTS:
             raise
         except Exception as raised:
-            case, error = error_case(spec, job.device, raised), raised
+            case = error_case(spec, job.device, raised)
+            error = raised
         if case.status == "passed" and self._references.get(job.at) == board.identity:
             case = replace(case, message="this is the reference, so it was compared only with itself")
         could_tell = isinstance(error, ModelError | None)  # and not a mistake in the suite
@@ -158,7 +168,8 @@ class Dispatch(Closable):
         if not (change and change.verdict == "regression" and case.benchmark and not case.benchmark.is_exact):
             return case
         second = self._baseline.judge(again := once(), spec).change
-        kept, remark = again, f"measured twice; the first time it was {change.change_percent:.1f}% slower"
+        kept = again
+        remark = f"measured twice; the first time it was {change.change_percent:.1f}% slower"
         if second and second.is_unjudged:
             kept = case
             remark = "measured twice; the second time it could not be judged"

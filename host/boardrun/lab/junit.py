@@ -36,7 +36,8 @@ def write_junit(file: BinaryIO, outcome: SuiteOutcome) -> None:
 
 
 def _totals(cells: Sequence[Cell]) -> dict[str, str]:
-    statuses, seconds = Counter(cell.status for cell in cells), sum(cell.case.seconds for cell in cells)
+    statuses = Counter(cell.status for cell in cells)
+    seconds = sum(cell.case.seconds for cell in cells)
     counts = {"tests": len(cells), "failures": statuses["failed"], "errors": statuses["error"]}
     counts["skipped"] = sum(cell.has_failed_as_expected for cell in cells)
     return {name: str(count) for name, count in counts.items()} | {"time": f"{seconds:.3f}"}
@@ -53,7 +54,8 @@ def _add_case(suite: Element, cell: Cell) -> None:
         labels = {"cycle_source": benchmark.cycle_source, "cycle_scope": benchmark.cycle_scope, "ran_on": case.ran_on}
         _add_properties(test, [(name, value) for name, value in (figures | labels).items() if value is not None])
     if cell.status != "passed":
-        tag, message = "failure" if cell.status == "failed" else "error", _text(cell.message)
+        tag = "failure" if cell.status == "failed" else "error"
+        message = _text(cell.message)
         evidence = f"\nevidence: {case.evidence}" if case.evidence else ""
         SubElement(test, tag, message=message.partition("\n")[0]).text = message + _text(evidence)
     elif cell.has_failed_as_expected:  # as pytest reports one

@@ -23,7 +23,8 @@ class ResultsWriter:
 
     def __init__(self, path: Path, label: str | None, root: Path) -> None:
         check_output(path, file_kinds.RESULTS)
-        self._path, self._header = path, {"label": git_commit(root) if label is None else label, "time": now()}
+        self._path = path
+        self._header = {"label": git_commit(root) if label is None else label, "time": now()}
         self._reports: dict[str, list[Any]] = defaultdict(list)
         self._reason_not_to_write = ""
 

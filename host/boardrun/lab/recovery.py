@@ -20,9 +20,12 @@ from boardrun.util.subprocesses import last_words
 from boardrun_proto.errors import BusyError, ConnectError, CredentialsError, Error, StoreError, UnreachableError
 
 REBOOT_SECONDS = 90  # a Raspberry Pi needs about a third of that
-_RECOVER_SECONDS, _LONGEST_PAUSE_SECONDS, _LONGEST_TRY_SECONDS = 300, 8, 30
+_RECOVER_SECONDS = 300
+_LONGEST_PAUSE_SECONDS = 8
+_LONGEST_TRY_SECONDS = 30
 # With no case finished between them. A few cases in a row may each bring a good board down, but a disk does not heal.
-_MOST_LOSSES, _MOST_DISK_FAULTS = 6, 2
+_MOST_LOSSES = 6
+_MOST_DISK_FAULTS = 2
 _EVENTS_KEPT = 20
 State = Literal["never reached", "lost", "recovered", "busy"]
 
@@ -42,8 +45,11 @@ class Board:
     """One thread connects and tells it how its cases went. Any may read its state."""
 
     def __init__(self, entry: InventoryEntry, caller: Caller, note_absence: Callable[[], None]) -> None:
-        self.entry, self.devices, self.is_away = entry, list[str](), False
-        self._caller, self._note_absence = caller, note_absence
+        self.entry = entry
+        self.devices: list[str] = []
+        self.is_away = False
+        self._caller = caller
+        self._note_absence = note_absence
         self._events: list[str] = []
         self._was_tried = self._has_answered = self._was_recovered = self._is_busy = False
         self._loss: Error | None = None
@@ -60,8 +66,11 @@ class Board:
 
     def go_on_from(self, earlier: "Board") -> None:
         """The same board, as it was when it served as the reference."""
-        self._events, self._has_answered, self.is_away = earlier._events, earlier._has_answered, earlier.is_away
-        self._was_recovered, self._is_busy = earlier._was_recovered, earlier._is_busy
+        self._events = earlier._events
+        self._has_answered = earlier._has_answered
+        self.is_away = earlier.is_away
+        self._was_recovered = earlier._was_recovered
+        self._is_busy = earlier._is_busy
 
     def connect(self, prepare: Callable[[DeviceInfo], None]) -> Session:
         """Raises an Error once there is no hope. `prepare` is as for `take`."""
@@ -84,23 +93,27 @@ class Board:
         return self._keep_trying(answered)
 
     def note_success(self) -> None:
-        self._losses, self._was_recovered = 0, False
+        self._losses = 0
+        self._was_recovered = False
 
     def note_loss(self, error: Error) -> None:
-        self._loss, self._losses = error, self._losses + 1
+        self._loss = error
+        self._losses += 1
         self._go_away(f"lost: {error}")
 
     def give_up(self, error: Exception) -> str:
         """Returns the reason."""
         reason = str(error) if isinstance(error, Error) else repr(error)
         if not self._caller.attempt.abandoned.is_set():
-            self.is_away, self._is_busy = True, isinstance(error, BusyError)
+            self.is_away = True
+            self._is_busy = isinstance(error, BusyError)
             self._events.append(f"{now()} given up: {reason}")
             log.warning("giving up on %s: %s", self.entry.name, reason)
         return reason
 
     def _keep_trying(self, prepare: Callable[[DeviceInfo], None]) -> Session:
-        pause, waited = 0.5, 0.0
+        pause = 0.5
+        waited = 0.0
         while True:
             started = time.monotonic()
             if self.is_away:  # which also lets another board take the case that this one lost
@@ -116,7 +129,8 @@ class Board:
                     raise
                 if not self.is_away:
                     self._go_away(f"not reached: {error}")
-        self._has_answered, self._is_busy = True, False
+        self._has_answered = True
+        self._is_busy = False
         if self.is_away:
             self.is_away = False
             self._tell("it is back")
@@ -141,7 +155,8 @@ class Board:
     def _recover(self) -> None:
         """The command outlives Ctrl-C and the suite's end, or a power cycle could leave the board off."""
         self._check_is_wanted()
-        self._was_recovered, self._losses = True, 0
+        self._was_recovered = True
+        self._losses = 0
         self._go_away("running its recover command")
         with tempfile.TemporaryFile() as output:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output.fileno(), "stderr": output.fileno()}

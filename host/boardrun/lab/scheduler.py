@@ -54,8 +54,11 @@ class Scheduler(Closable, Generic[Job, Outcome]):
         prepare: Callable[[Sequence[Job], DeviceInfo], None],
         caller: Caller,
     ) -> None:
-        self._work, self._prepare, self._caller = work, prepare, replace(caller, attempt=Attempt())
-        self._changed, self._has_ended = threading.Condition(), False
+        self._work = work
+        self._prepare = prepare
+        self._caller = replace(caller, attempt=Attempt())
+        self._changed = threading.Condition()
+        self._has_ended = False
         self._finished: queue.SimpleQueue[tuple[Job, Outcome | Exception]] = queue.SimpleQueue()
         self._losses: Counter[Job] = Counter()
         self._count = sum(map(len, jobs.values()))
@@ -63,7 +66,8 @@ class Scheduler(Closable, Generic[Job, Outcome]):
         self._owners: dict[Job, Board | None] = {}
         known: dict[str, Board] = {}  # one board may stand for several devices, and under several names
         for device, own_jobs in jobs.items():
-            pool, by_name = _Pool[Job](), dict[str, Board]()
+            pool = _Pool[Job]()
+            by_name = dict[str, Board]()
             for entry in boards[device]:
                 board = by_name[entry.name] = known.setdefault(entry.identity, Board(entry, self._caller, self._wake))
                 board.entry = board.entry if board.entry.recover or not entry.recover else entry

@@ -14,7 +14,8 @@ FIX_THE_CLOCK = "echo performance | sudo tee /sys/devices/system/cpu/cpu*/cpufre
 
 def find_warnings(benchmark: Benchmark, cores: int, wanted_runs: int) -> Iterator[str]:
     """`wanted_runs` is 0 for a benchmark that sized itself."""
-    conditions, samples = benchmark.conditions, benchmark.samples
+    conditions = benchmark.conditions
+    samples = benchmark.samples
     before, after = conditions.before, conditions.after
     if len(samples) < (wanted_runs or (1 if benchmark.cycle_source == "simulated" else _FEW_SAMPLES)):
         yield f"time ran out after {len(samples)} of {wanted_runs or 'the usual'} runs; raise max_seconds"

@@ -80,7 +80,8 @@ class LayerMap:
             self._kernels = {name: [work(*each) for each in own] for name, own in stamp["kernels"].items()}
             self._unordered = set(stamp.get("unordered", ()))
         except (TypeError, ValueError, LookupError, AttributeError, OverflowError):
-            self._kernels, self._unordered = None, set()
+            self._kernels = None
+            self._unordered = set()
 
     @property
     def has_layers(self) -> bool:

@@ -37,7 +37,8 @@ def find_trend(logs: Floats, least_step: float) -> Trend:
     noise = _noise(logs)
     scale = max(noise, _LEAST_NOISE)
     doubt = 1 + (20 / count) ** 2  # a few runs often understate their noise
-    values, price = _without_spikes(logs, scale) - logs[0], _PRICE * doubt * scale**2 * math.log(max(count, 30))
+    values = _without_spikes(logs, scale) - logs[0]
+    price = _PRICE * doubt * scale**2 * math.log(max(count, 30))
     edges = _cheapest_edges(values, price)
     pieces = [_fit(values[start:end], price) for start, end in pairwise(edges)]
     steps = {}
@@ -65,13 +66,16 @@ def _without_spikes(logs: Floats, noise: float) -> Floats:
 
 def _cheapest_edges(values: Floats, price: float) -> list[int]:
     """Of the pieces whose squared errors and prices have the least sum. It tries every way, by dynamic programming."""
-    count, runs = len(values), np.arange(len(values) + 1.0)
+    count = len(values)
+    runs = np.arange(len(values) + 1.0)
     sums, moments, squares = (np.append(0, np.cumsum(each)) for each in (values, values * runs[:-1], values**2))
     lengths = np.maximum(runs[::-1], 1)  # its tail suits the pieces that end anywhere
     slope_weights = np.where(lengths >= _FEWEST_RUNS_OF_A_SLOPE, 12 / np.maximum(lengths**3 - lengths, 1), 0)
-    least, starts = np.append(0, np.full(count, np.inf)), [0] * (count + 1)
+    least = np.append(0, np.full(count, np.inf))
+    starts = [0] * (count + 1)
     for end in range(LASTING_RUNS, count + 1):
-        tried, tail = slice(end - LASTING_RUNS + 1), slice(count - end, count - LASTING_RUNS + 1)
+        tried = slice(end - LASTING_RUNS + 1)
+        tail = slice(count - end, count - LASTING_RUNS + 1)
         total = sums[end] - sums[tried]
         tilt = moments[end] - moments[tried] - total * (runs[tried] + (end - 1)) / 2
         gain = np.maximum(tilt * tilt * slope_weights[tail] - price, 0)
@@ -87,6 +91,7 @@ def _cheapest_edges(values: Floats, price: float) -> list[int]:
 def _fit(values: Floats, price: float) -> Floats:
     """A line if its slope is worth the price, and else a level."""
     offsets = np.arange(len(values)) - (len(values) - 1) / 2
-    tilt, spread = float(offsets @ values), float(offsets @ offsets)
+    tilt = float(offsets @ values)
+    spread = float(offsets @ offsets)
     is_sloped = len(values) >= _FEWEST_RUNS_OF_A_SLOPE and tilt**2 / spread > price
     return np.asarray(values.mean() + offsets * (tilt / spread if is_sloped else 0))
