@@ -20,7 +20,7 @@ from support.results import made_case
 from support.shelf import write_suite
 
 NIGHTS, CASES, RUNS = 365, 100, 10
-SUITES = (125, "runs = 100000"), (10_000, "runs = 1, warmup = 0")
+SUITES = (25, "runs = 100000"), (10_000, "runs = 1, warmup = 0")
 
 
 def boardrun(*arguments):
