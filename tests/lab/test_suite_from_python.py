@@ -12,6 +12,11 @@ from support.commands import cli
 from support.shelf import SUITE, square, write_suite
 
 
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def test_the_outcome_says_whether_it_passed():
     cases = [square("right", kernels="iree"), square("wrong", expected_outputs=["4xf32=7"])]
     outcome = boardrun.run_suite(str(write_suite(SUITE, cases, devices=["local"])), "out")
