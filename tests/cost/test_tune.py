@@ -70,8 +70,10 @@ def test_the_smallest_module(only):
     assert found["before"] > found["after"] == Path("small.vmfb").stat().st_size
 
 
-def test_the_search_goes_on_from_the_best_and_keeps_the_users_flags():
-    search = candidates.Candidates("cycles", [f"{UNROLLING}=false"], ["--iree-opt-data-tiling"])
+def test_the_search_goes_on_from_the_best_and_keeps_the_users_flags(local_device):
+    search = candidates.Candidates(
+        "cycles", local_device.info.target, [f"{UNROLLING}=false"], ["--iree-opt-data-tiling"]
+    )
     tried = list(iter(lambda: search.take([("--best",)]), None))
     assert len(set(map(frozenset, tried))) == len(tried) > 15
     assert ("--best", "--iree-opt-data-tiling=false") in tried
