@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import boardrun
 from boardrun_proto.architectures import ARCHITECTURES
-from boardrun_proto.vmfb.flatbuffer import Table
+from boardrun_proto.vmfb.flatbuffer import FlatTable
 from support.modules import BASICS, FOUR, SQUARE, compiled, crash, spin
 
 MATRIX = np.ones((2, 3), np.float32)
@@ -111,7 +111,7 @@ def test_a_feature_that_the_device_lacks(device):
 def test_another_bytecode_version(device):
     module = bytearray(compiled(SQUARE, device.info, "--iree-vm-emit-polyglot-zip=false"))
     assert_array_equal(device.load(bytes(module)).run(FOUR).outputs[0], FOUR * FOUR)
-    version = 4 + Table.root(bytes(module[4:]))._locate(13)
+    version = 4 + FlatTable.root(bytes(module[4:]))._locate(13)
     module[version : version + 4] = (15 << 16).to_bytes(4, "little")
     with pytest.raises(boardrun.ModelError, match=r"(?s)runtime supports 17.0, module has 15.0.*iree-compile"):
         device.load(bytes(module))

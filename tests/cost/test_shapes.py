@@ -109,7 +109,7 @@ def test_seeded_inputs_take_the_sizes_that_a_tflite_file_stores(local_device):
     assert not is_dynamic(found := benchmark("abs.tflite"))
     assert found["conditions"]["inputs"] == ["float32[1, 5]"]
     model = local_device.load("abs.tflite", verify=False)
-    assert model.signature().inputs[0].shape == (None, 5)
+    assert model.signature().inputs[0].shape == (1, 5)
     assert model.benchmark(runs=1).conditions.inputs == ("float32[1, 5]",)
 
 

@@ -1,5 +1,6 @@
 """The repairs of machine code and the sizes of stacks, against LLVM's own tools."""
 
+import hashlib
 import io
 import re
 import shutil
@@ -66,7 +67,7 @@ def check_checksums(module):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], pytest.param([NO_ARCHIVE], marks=pytest.mark.long)])
-def test_a_saved_module_has_its_repair(vector_device, sliding_case, flags, tmp_path, monkeypatch):
+def test_a_saved_module_has_its_repair(vector_device, sliding_case, flags, tmp_path, monkeypatch, caplog):
     source = tmp_path / "model.onnx"
     source.write_bytes(sliding_case.model)
     faulty = tmp_path / "faulty.vmfb"
@@ -79,7 +80,8 @@ def test_a_saved_module_has_its_repair(vector_device, sliding_case, flags, tmp_p
     with monkeypatch.context() as patch:
         patch.setenv("BOARDRUN_CACHE", str(tmp_path / "cache"))
         patch.setattr(machine_code, "repair", keep_a_faulty_copy)
-        saved = compile_model(source, vector_device.info.target, flags)
+        saved = tmp_path / "saved.vmfb"
+        boardrun.compile(source, vector_device, compile_flags=flags).save(saved)
     assert illegal_slides(faulty, tmp_path)
     assert not illegal_slides(saved, tmp_path)
     assert machine_code.needs_repair(io.BytesIO(faulty.read_bytes()))
@@ -92,6 +94,15 @@ def test_a_saved_module_has_its_repair(vector_device, sliding_case, flags, tmp_p
         return
 
     check_checksums(saved)
+    # The faulty file is as earlier releases saved it.
+    with vector_device.load(faulty) as model:
+        np.testing.assert_array_equal(model.run(*inputs).outputs[0], expected[0])
+        assert model.compiled.sha256 == hashlib.sha256(saved.read_bytes()).hexdigest()
+    assert "compile its source again before you ship it" in caplog.text
+    without_stamps = faulty.read_bytes().replace(b"boardrun.", b"boardrum.")
+    with pytest.raises(boardrun.ModelError, match="illegal instruction"):
+        vector_device.load(without_stamps)
+
     damaged = bytearray(faulty.read_bytes())
     damaged[damaged.index(b".debug_line")] ^= 1
     faulty.write_bytes(damaged)

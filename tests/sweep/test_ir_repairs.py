@@ -20,7 +20,7 @@ import sys
 from pathlib import Path
 from boardrun.compiler.importer import lower
 from boardrun.compiler.ir_repairs.table import REPAIRS
-from boardrun.compiler.job import Job
+from boardrun.compiler.job import CompileJob
 from boardrun.compiler.passes import run_stage
 from boardrun.compiler.routines.linking import with_routines
 from boardrun.targets import Target
@@ -30,7 +30,7 @@ target = eval(target)
 source = Path(source)
 REPAIRS.remove(next(repair for repair in REPAIRS if repair.fault == fault))
 print("removed", flush=True)
-job = Job(source, target, target.flags, has_routines=True, may_add_defaults=False)
+job = CompileJob(source, target, target.flags, has_routines=True, may_add_defaults=False)
 lowered = lower(job, source.with_suffix(".mlirbc"))
 assert not lowered.failure
 flags = with_routines(target, target.flags) or target.flags

@@ -24,7 +24,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 from boardrun.compiler.importer import lower
-from boardrun.compiler.job import Job
+from boardrun.compiler.job import CompileJob
 from boardrun.compiler.passes import run_stage
 from boardrun.targets import Target
 
@@ -33,7 +33,7 @@ target = eval(target)
 table, source = import_module(f"boardrun.formats.{format_}.repairs.table").REPAIRS, Path(source)
 table.remove(next(repair for repair in table if repair.fault == fault))
 print("removed", flush=True)
-lowered = lower(Job(source, target, target.flags, may_add_defaults=False), source.with_suffix(".mlirbc"))
+lowered = lower(CompileJob(source, target, target.flags, may_add_defaults=False), source.with_suffix(".mlirbc"))
 assert not lowered.failure
 run_stage(source.with_suffix(".mlirbc"), target.flags, source.with_suffix(".vmfb"), "", lowered.stage)
 """

@@ -9,7 +9,7 @@ import click
 
 from boardrun.util import output_files
 from boardrun.util.file_kinds import FileKind
-from boardrun_proto.errors import InputError, ModelError
+from boardrun_proto.errors import InputError
 
 
 def check_output(path: Path | None, kind: FileKind) -> None:
@@ -20,27 +20,17 @@ def check_output(path: Path | None, kind: FileKind) -> None:
 
 def files_read() -> list[Path]:
     """Returns every file that the running command's arguments name for reading, directly or through another file."""
-    from boardrun.compiler.dependencies import flag_files
-
-    context = click.get_current_context()
-    return [*files_read_besides_flags(), *flag_files(context.params.get("compile_flags", ()))]
-
-
-def files_read_besides_flags() -> list[Path]:
-    """Returns the files of `files_read` without those that only `--compile-flag` names."""
-    from boardrun.compiler.dependencies import data_files
     from boardrun.tensors.reading import named_files
+    from boardrun.workflows.files_read import model_files_for
 
     context = click.get_current_context()
     given = context.params
-    files = [*_existing_paths(context), *given.get("parameters", {}).values(), *_device_files(given)]
-    # The command reports a bad tensor or a bad model itself, with more to say about it.
+    files = [*_existing_paths(context), *_device_files(given)]
     for tensor in (*given.get("inputs", ()), *given.get("expected_outputs", ())):
-        with suppress(InputError):
+        with suppress(InputError):  # the command reports a bad tensor itself, with more to say about it
             files += named_files([tensor])
     if model := given.get("model_path"):
-        with suppress(ModelError):
-            files += data_files(model)
+        files += model_files_for(model, given)
     return files
 
 

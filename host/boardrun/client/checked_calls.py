@@ -50,7 +50,7 @@ class Call:
 
 
 @dataclass
-class History:
+class CallHistory:
     """The calls of a model with state since it was loaded or reset. The reference starts afresh, and needs them all."""
 
     calls: list[Call] = field(default_factory=list)

@@ -12,7 +12,7 @@ from boardrun.client import inputs
 from boardrun.compiler.options import PathLike
 from boardrun.tensors.arrays import Array, type_of
 from boardrun.tensors.casting import cast_array
-from boardrun.tensors.datasets import DataSet, Sample, read_label, with_batch
+from boardrun.tensors.datasets import DataSet, InputSample, read_label, with_batch
 from boardrun.transport.session import Session
 from boardrun.verification.accuracy import Accuracy
 from boardrun_proto.errors import InputError
@@ -22,7 +22,7 @@ from boardrun_proto.text import brief
 
 @dataclass(frozen=True)
 class GivenSamples:
-    samples: Iterable[Sample]  # which can be read once
+    samples: Iterable[InputSample]  # which can be read once
     count: int | None  # unknown for a generator without labels
     accuracy: Accuracy | None  # if they have labels
     files: Sequence[Path] = ()
@@ -52,7 +52,7 @@ def open_samples(
     return given if labels is None or isinstance(labels, str) else _with_labels(given, labels)
 
 
-def _converted(data: Iterable[Any], signature: Signature, session: Session, cast: bool) -> Iterator[Sample]:
+def _converted(data: Iterable[Any], signature: Signature, session: Session, cast: bool) -> Iterator[InputSample]:
     number = -1
     for number, item in enumerate(data):
         name = f"sample {number}"
@@ -62,7 +62,7 @@ def _converted(data: Iterable[Any], signature: Signature, session: Session, cast
             check_inputs(signature, list(map(type_of, arrays)))
         except InputError as error:
             raise InputError(f"data: {name}: {error}") from None
-        yield Sample(name, arrays)
+        yield InputSample(name, arrays)
     if number < 0:
         raise InputError("data: expected samples, got none")
 
@@ -85,7 +85,7 @@ def _with_labels(given: GivenSamples, labels: Iterable[Any]) -> GivenSamples:
     if given.count is not None and given.count != len(classes):
         raise InputError(f"labels: expected one for each of the {given.count:,} samples, got {len(classes):,}")
 
-    def labelled() -> Iterator[Sample]:
+    def labelled() -> Iterator[InputSample]:
         count = 0
         for count, sample in enumerate(given.samples, start=1):
             if count > len(classes):

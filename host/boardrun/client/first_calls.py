@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boardrun.client.checked_calls import Call, History, Passes
+from boardrun.client.checked_calls import Call, CallHistory, Passes
 from boardrun.client.inputs import Input, as_arrays
 from boardrun.client.measurements import Origin
 from boardrun.client.memory import DeviceTensor
@@ -92,7 +92,7 @@ class FirstCalls:
         self._address = address
         self.least_calls = _PASSES_WITH_STATE if self.keeps_state else 1  # that must pass
         self._progress = {name: _Progress(self.least_calls) for name in compiled.functions}
-        self._history = History()
+        self._history = CallHistory()
         self._lock = threading.Lock()
 
     def describe(self, otherwise: str | None = None) -> str:
@@ -109,7 +109,7 @@ class FirstCalls:
         return self.is_on and (bool(progress.mismatch) or (progress.passes > 0 and can_be_followed))
 
     def note_reset(self) -> None:
-        self._history = History()
+        self._history = CallHistory()
 
     def note_unseen_calls(self) -> None:
         self._history.break_off()
@@ -158,7 +158,9 @@ class FirstCalls:
                 self._compare(progress, [call])
         self._watch(progress, call.signature, call.inputs, result, is_compared=call.outputs is not None)
 
-    def _finish_with_state(self, progress: _Progress, history: History, calls: Sequence[Call], result: Result) -> None:
+    def _finish_with_state(
+        self, progress: _Progress, history: CallHistory, calls: Sequence[Call], result: Result
+    ) -> None:
         with self._lock:
             if progress.passes:
                 calls[-1].outputs = as_arrays(result.outputs)

@@ -48,7 +48,8 @@ class DeviceTensor(_Allocation):
 
     def __init__(self, handle: Handle, type_: TensorType, mutable: bool = False) -> None:
         super().__init__(handle)
-        self._type, self._mutable = type_, mutable
+        self._type = type_
+        self._mutable = mutable
 
     @property
     def shape(self) -> tuple[int, ...]:

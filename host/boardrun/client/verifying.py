@@ -14,7 +14,7 @@ from boardrun.client.subjects import Runners
 from boardrun.formats.table import listed_suffixes
 from boardrun.results.verification import Verification
 from boardrun.tensors.arrays import Array
-from boardrun.tensors.datasets import Sample
+from boardrun.tensors.datasets import InputSample
 from boardrun.tensors.tolerances import DEFAULT, Tolerance
 from boardrun.util import progress
 from boardrun.util.limits import ToolStoppedError
@@ -24,7 +24,7 @@ from boardrun.verification.reference import open_reference
 from boardrun.verification.reproducer import check_folder
 from boardrun.verification.samples import seeded_samples
 from boardrun.verification.search import Fault
-from boardrun.verification.verifying import Request
+from boardrun.verification.verifying import VerifyRequest
 from boardrun_proto.errors import InputError
 from boardrun_proto.vmfb.stamps import SEEDS_STAMP
 
@@ -45,12 +45,12 @@ class VerifyOptions:
 def verify_inputs(loaded: LoadedModel, given: Sequence[Any], options: VerifyOptions) -> Verification:
     """Verifies one call with those inputs, or several with seeded ones if there are none."""
     if not given:
-        return _with_reproducer(loaded, None, Request(options.tolerance), options)
+        return _with_reproducer(loaded, None, VerifyRequest(options.tolerance), options)
     if loaded.open_dims(options.dims):
         raise InputError("dims: expected none, since inputs were given")
     call, _ = loaded.prepare(options.function, given, None)
-    sample = Sample("the given input", inputs.as_arrays(inputs.bind(call.signature, given, loaded.session)))
-    found = _with_reproducer(loaded, [sample], Request(options.tolerance), options)
+    sample = InputSample("the given input", inputs.as_arrays(inputs.bind(call.signature, given, loaded.session)))
+    found = _with_reproducer(loaded, [sample], VerifyRequest(options.tolerance), options)
     return replace(found, sample_kind="given input")
 
 
@@ -59,7 +59,7 @@ def verify_samples(
 ) -> Verification:
     """`choose` returns the module that a call with a sample's inputs would use."""
     accuracy = given.accuracy
-    request = Request(options.tolerance, accuracy=accuracy)
+    request = VerifyRequest(options.tolerance, accuracy=accuracy)
     found = _with_reproducer(loaded, _with_progress(given), request, options, choose, given.files)
     found = replace(found, sample_kind="sample")
     if not accuracy or accuracy.count != given.count:  # a share of only some samples would mislead
@@ -76,8 +76,8 @@ def verify_samples(
 def verify_model(
     loaded: LoadedModel,
     function_name: str | None,
-    samples: Iterable[Sample] | None,
-    request: Request,
+    samples: Iterable[InputSample] | None,
+    request: VerifyRequest,
     *,
     dims: Mapping[str, int] | None = None,
     timeout: float | None = None,
@@ -91,7 +91,7 @@ def verify_model(
         note = f"a compiled module has no reference; verify the {listed_suffixes()} file that it was made from"
         return Verification(None, None, note=note)
 
-    def on_their_modules(all_samples: Iterable[Sample]) -> Iterator[Sample]:
+    def on_their_modules(all_samples: Iterable[InputSample]) -> Iterator[InputSample]:
         for sample in all_samples:
             if choose:
                 runners.loaded = choose(sample.inputs)
@@ -114,8 +114,8 @@ def verify_model(
 
 def _with_reproducer(
     loaded: LoadedModel,
-    samples: Iterable[Sample] | None,
-    request: Request,
+    samples: Iterable[InputSample] | None,
+    request: VerifyRequest,
     options: VerifyOptions,
     choose: ChooseModule | None = None,
     data_files: Sequence[Path] = (),
@@ -126,7 +126,7 @@ def _with_reproducer(
     function = loaded.module.function(options.function).signature.name
     scripts: list[Path] = []
 
-    def on_fault(fault: Fault, sample: Sample, found: Verification) -> None:
+    def on_fault(fault: Fault, sample: InputSample, found: Verification) -> None:
         assert folder
         faulty = choose(sample.inputs) if choose else loaded
         scripts.append(write_for(faulty, function, folder, fault, found))
@@ -138,7 +138,7 @@ def _with_reproducer(
     return replace(found, reproducer=str(scripts[0].parent)) if scripts else found
 
 
-def _with_progress(given: GivenSamples) -> Iterator[Sample]:
+def _with_progress(given: GivenSamples) -> Iterator[InputSample]:
     counted = "samples" if given.count is None else f"{given.count:,} samples"
     with progress.step(f"verifying {counted}", count=given.count) as advance:
         for sample in given.samples:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from boardrun.compiler.importer import lower
-from boardrun.compiler.job import Job
+from boardrun.compiler.job import CompileJob
 from boardrun.compiler.passes import run_stage
 from boardrun.compiler.routines.linking import explain_missing
 from boardrun.formats.table import format_of, reader_of
@@ -25,7 +25,7 @@ _NAMES_SHOWN = 3  # for one cause
 _FIRST_HALF = "--compile-to=stream"  # takes a tenth of the time, and finds most
 
 
-def find_causes(job: Job, scratch: Path) -> list[str]:
+def find_causes(job: CompileJob, scratch: Path) -> list[str]:
     """Returns a line for each cause, which names its layers."""
     first_half = replace(job, flags=[*job.flags, _FIRST_HALF])
     _check_flags(first_half, scratch)
@@ -39,26 +39,26 @@ def find_causes(job: Job, scratch: Path) -> list[str]:
     return lines
 
 
-def compile_layer(job: Job) -> None:
+def compile_layer(job: CompileJob) -> None:
     """Compiles a model of one layer, beside its file. Raises an exception of any class if that fails."""
     imported = job.source.with_suffix(".mlirbc")
     try:
         lowered = lower(job, imported)
         if lowered.failure:
-            raise HelperFailedError(lowered.failure)
+            raise lowered.failure
         run_stage(job, imported, job.source.with_suffix(".out"), "", lowered.stage)
     except (MemoryError, OSError) as error:  # which is no fault of this layer
         raise ToolStoppedError(f"the compiler was stopped: {error!r}") from None
 
 
-def _check_flags(job: Job, scratch: Path) -> None:
+def _check_flags(job: CompileJob, scratch: Path) -> None:
     """Raises if the compiler refuses the flags themselves, which is no layer's fault."""
     empty = scratch / "empty.mlir"
     empty.write_text("module {}")
     run_stage(job, empty, scratch / "empty.out", "")
 
 
-def _suspects_by_kind(job: Job) -> list[list[Suspect]]:
+def _suspects_by_kind(job: CompileJob) -> list[list[Suspect]]:
     """Groups the layers that share their fate, so that only one of each group need be tried."""
     kinds = defaultdict[object, list[Suspect]](list)
     for suspect in reader_of(job.source).suspects(job.source, job.shapes):
@@ -66,7 +66,7 @@ def _suspects_by_kind(job: Job) -> list[list[Suspect]]:
     return list(kinds.values())
 
 
-def _causes(process: HelperProcess, job: Job, kinds: Sequence[Sequence[Suspect]], deadline: float) -> list[str]:
+def _causes(process: HelperProcess, job: CompileJob, kinds: Sequence[Sequence[Suspect]], deadline: float) -> list[str]:
     layers_by_cause = defaultdict[tuple[str, str], list[str]](list)
     for suspects in kinds:
         first = suspects[0]
@@ -78,7 +78,7 @@ def _causes(process: HelperProcess, job: Job, kinds: Sequence[Sequence[Suspect]]
     return [f"{operator} in {_listing(names)}: {reason}" for (operator, reason), names in layers_by_cause.items()]
 
 
-def _reason(process: HelperProcess, job: Job, suspect: Suspect) -> str:
+def _reason(process: HelperProcess, job: CompileJob, suspect: Suspect) -> str:
     """Says why a layer does not compile, or returns "" if it does."""
     problem = _try(process, job, suspect.model) if suspect.model else ""
     if not problem:
@@ -91,7 +91,7 @@ def _reason(process: HelperProcess, job: Job, suspect: Suspect) -> str:
     return f"it does not compile with the inputs {suspect.inputs}"
 
 
-def _try(process: HelperProcess, job: Job, model: bytes) -> str:
+def _try(process: HelperProcess, job: CompileJob, model: bytes) -> str:
     """Compiles another model as the job would. Returns what went wrong, if anything."""
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, f"layer{format_of(job.source).part_suffix}")

@@ -13,13 +13,13 @@ from boardrun.compiler import machine_code
 from boardrun.compiler.compilers import Compiler, bundled_compiler
 from boardrun.compiler.dependencies import expand_flags, flag_files, source_digests
 from boardrun.compiler.flags import chosen_target, flag_name, merge_flags
-from boardrun.compiler.job import Job, Lowered
+from boardrun.compiler.job import CompileJob, Lowered
 from boardrun.compiler.options import Kernels
 from boardrun.compiler.passes import run_stage
 from boardrun.compiler.recipe_version import RECIPE_VERSION
 from boardrun.compiler.routines.linking import explain_missing, with_routines
 from boardrun.compiler.sources import check_source
-from boardrun.compiler.subprocesses import CompilerRefusedError, call_tool, first_complaint
+from boardrun.compiler.subprocesses import CompilerRefusedError, call_tool
 from boardrun.formats.table import Shapes, format_of
 from boardrun.targets import Target
 from boardrun.util.cache import cached
@@ -76,7 +76,7 @@ def compile_model(
 
     try:
         linked = with_routines(target, flags)
-        job = Job(
+        job = CompileJob(
             source,
             target,
             flags,
@@ -122,7 +122,7 @@ def checked_flags(flags: Sequence[str]) -> list[str]:
     return expanded
 
 
-def _check_compiler(job: Job, compiler: Compiler, scratch: Path) -> None:
+def _check_compiler(job: CompileJob, compiler: Compiler, scratch: Path) -> None:
     """Raises if another compiler fails even on the simplest model, which would otherwise be blamed on the user's.
 
     boardrun changes a model between the compiler's stages, with the MLIR of the bundled one. So each must read what
@@ -134,18 +134,18 @@ def _check_compiler(job: Job, compiler: Compiler, scratch: Path) -> None:
     folder.mkdir()
     source = folder / "simplest.mlir"
     source.write_text(_SIMPLEST_MODEL)
-    simplest = Job(source, job.target, job.target.flags, compiler=compiler.path)
+    simplest = CompileJob(source, job.target, job.target.flags, compiler=compiler.path)
     try:
         _compile(simplest, folder, folder / "module.vmfb")
     except CompilerRefusedError as refusal:
         raise ModelError(
             f"the compiler {compiler} does not fit this boardrun, which needs a build of IREE close to "
             f"{bundled_compiler().version}. It fails even on a model of one addition: "
-            f"{shorten(first_complaint(refusal))}"
+            f"{shorten(refusal.first_complaint)}"
         ) from None
 
 
-def _with_layers(refusal: CompilerRefusedError, job: Job, scratch: Path) -> CompilerRefusedError:
+def _with_layers(refusal: CompilerRefusedError, job: CompileJob, scratch: Path) -> CompilerRefusedError:
     """Returns the refusal with the layers that are its cause before its text, if any can be found."""
     causes = ""
     if format_of(job.source).has_layers:
@@ -154,7 +154,7 @@ def _with_layers(refusal: CompilerRefusedError, job: Job, scratch: Path) -> Comp
             causes = "\n".join(call_tool("boardrun.compiler.blame", "find_causes", [linked, scratch], "", scratch))
     if not causes:
         return refusal
-    said = str(refusal).partition("\n")[2]
+    said = "\n".join(f"  {line}" for line in refusal.said)
     lines = [f"cannot compile {job.source}, because of these layers:", textwrap.indent(causes, "  "), _REMEDY]
     would_repeat = all(part in causes for part in said.strip().removesuffix("...").split("; "))
     if not would_repeat:
@@ -162,19 +162,19 @@ def _with_layers(refusal: CompilerRefusedError, job: Job, scratch: Path) -> Comp
     return CompilerRefusedError("\n".join(lines))
 
 
-def _compile(job: Job, scratch: Path, compiled: Path) -> Sequence[str]:
+def _compile(job: CompileJob, scratch: Path, compiled: Path) -> Sequence[str]:
     """Returns the flags that it took. A default must never be why a model is refused."""
     lowered: Lowered = call_tool(
         "boardrun.compiler.importer", "lower", [job, scratch / "module.mlirbc"], f"cannot import {job.source}", scratch
     )
     try:
         if lowered.failure:
-            raise CompilerRefusedError(lowered.failure)
+            raise lowered.failure
         flags = with_routines(lowered.target, lowered.flags, has_halves=lowered.has_halves) or lowered.flags
         failure = f"cannot compile {job.source}"
         run_stage(replace(job, flags=flags), scratch / "module.mlirbc", compiled, failure, lowered.stage)
     except CompilerRefusedError as error:
-        if reason := explain_missing(str(error)):
+        if reason := explain_missing("\n".join(error.said)):
             raise CompilerRefusedError(f"cannot compile {job.source}: {reason}") from None
         if lowered.has_defaults:
             compiled.with_name(_FALLBACK_FILE).write_text(_describe_fallback(error), encoding="utf-8")
@@ -188,6 +188,6 @@ def _compile(job: Job, scratch: Path, compiled: Path) -> Sequence[str]:
     return lowered.flags
 
 
-def _describe_fallback(refusal: ModelError) -> str:
-    reason = shorten(first_complaint(refusal))
+def _describe_fallback(refusal: CompilerRefusedError) -> str:
+    reason = shorten(refusal.first_complaint)
     return f"it is compiled without boardrun's defaults, and may cost more, because IREE refused those: {reason}"

@@ -15,7 +15,7 @@ from boardrun.compiler.flags import merge_flags, with_features_of
 from boardrun.compiler.folded_constants import check_folded_constants
 from boardrun.compiler.ir_repairs.applying import apply_repairs
 from boardrun.compiler.ir_repairs.nans import hides_comparisons
-from boardrun.compiler.job import Job, Lowered
+from boardrun.compiler.job import CompileJob, Lowered
 from boardrun.compiler.passes import (
     DISPATCHES,
     KERNELS,
@@ -43,7 +43,7 @@ from boardrun_proto.errors import ModelError
 from boardrun_proto.vmfb.stamps import LAYERS_STAMP, MEMORY_STAMP
 
 
-def lower(job: Job, output: Path) -> Lowered:
+def lower(job: CompileJob, output: Path) -> Lowered:
     """Reads the source, and leaves it in `output` at the last stage at which boardrun changes it."""
     imported = reader_of(job.source).read(job.source, job.shapes)
     if job.may_add_defaults:
@@ -66,20 +66,20 @@ def lower(job: Job, output: Path) -> Lowered:
     stages = _Stages(replace(job, target=target, flags=flags), output, imported.layers, set(public_functions(module)))
     _save(module, output)
     del imported, module  # a model may be large
-    failure = ""
+    failure = None
     try:
         stages.repair()
         if not stops_early(flags):
             stages.make_kernels()
     except CompilerRefusedError as error:
-        failure = str(error)
+        failure = error
     return Lowered(target, flags, has_halves, has_default_flags or stages.has_defaults, stages.reached, failure)
 
 
 class _Stages:
     """Takes the module in one file through IREE's stages, and changes it between them."""
 
-    def __init__(self, job: Job, path: Path, layers: Mapping[str, SourceLayer], functions: Set[str]) -> None:
+    def __init__(self, job: CompileJob, path: Path, layers: Mapping[str, SourceLayer], functions: Set[str]) -> None:
         self._job = job
         self._target = job.target
         self._flags = job.flags
@@ -96,7 +96,7 @@ class _Stages:
                 check_folded_constants(module, self._layers)
                 apply_repairs(module, self._target, self._layers, format_of(self._job.source).has_size_checks)
             except ModelError as error:
-                raise CompilerRefusedError(f"cannot compile {self._job.source}:\n  {error}") from None
+                raise CompilerRefusedError(f"cannot compile {self._job.source}", [str(error)]) from None
             replace_index_operations(module)
 
     def make_kernels(self) -> None:

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from boardrun.compiler.subprocesses import compiler_path
+from boardrun.compiler.subprocesses import CompilerRefusedError, compiler_path
 from boardrun.formats.table import Shapes
 from boardrun.targets import Target
 from boardrun_proto.signature import Signature
 
 
 @dataclass(frozen=True)
-class Job:
+class CompileJob:
     source: Path
     target: Target  # as the user's own flags leave it
     flags: Sequence[str]  # the target's and the user's
@@ -29,4 +29,4 @@ class Lowered:
     has_halves: bool
     has_defaults: bool  # a flag or a tile of boardrun's choosing
     stage: str  # that the module has reached, if any
-    failure: str = ""  # of the compiler
+    failure: CompilerRefusedError | None = None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from boardrun.compiler.flags import flag_values
-from boardrun.compiler.job import Job
+from boardrun.compiler.job import CompileJob
 from boardrun.compiler.subprocesses import run_tool
 from boardrun_proto.errors import ModelError
 
@@ -35,7 +35,7 @@ def stops_early(flags: Sequence[str]) -> bool:
     return flag_values(flags).get("compile-to", "end") != "end"
 
 
-def run_stage(job: Job, source: Path, target: Path, failure: str, after: str = "", to: str = "") -> None:
+def run_stage(job: CompileJob, source: Path, target: Path, failure: str, after: str = "", to: str = "") -> None:
     """Runs the job's compiler with its flags, by default from the start to a module.
 
     `failure` starts an error's message."""

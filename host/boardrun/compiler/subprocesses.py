@@ -32,6 +32,16 @@ _SEVERITY = re.compile(r"(?:^|: )(error|warning|remark|note): ")
 class CompilerRefusedError(ModelError):
     """The compiler does not take this model with these shapes and flags. With others, it might."""
 
+    def __init__(self, heading: str, said: Sequence[str] = ()) -> None:
+        """`said` are the lines of the tool that refused, which follow the heading in the message."""
+        super().__init__("\n  ".join([f"{heading}:", *said]) if said else heading)
+        self.said = tuple(said)
+
+    @property
+    def first_complaint(self) -> str:
+        """The first thing that the tool said, without its place in the file."""
+        return self.said[0].strip().rpartition("error: ")[2] if self.said else str(self)
+
 
 def compiler_path() -> Path:
     """The native program. The wheel's console script would add a Python process around it."""
@@ -68,13 +78,6 @@ def call_tool(module: str, function: str, arguments: Sequence[object], failure: 
     if status or answer.problem or said.has_error:
         raise said.as_error(failure, status)
     return answer.value
-
-
-def first_complaint(failure: Exception) -> str:
-    """Returns the first thing that a tool said in a failure of `run_tool`, without its place in the file."""
-    heading, _, details = str(failure).partition("\n")
-    first_line = (details.strip() or heading).partition("\n")[0]
-    return first_line.rpartition("error: ")[2]
 
 
 @contextmanager
@@ -117,7 +120,7 @@ class _Diagnostics:
             failure += f" (the process died: {signal.strsignal(-status)})"
         lines = self.from_first_error or self.first_lines
         shown = list(takewhile(lambda line: not _IR_DUMP.search(line), lines)) or ["no message"]
-        return CompilerRefusedError("\n  ".join([f"{failure}:", *shown]))
+        return CompilerRefusedError(failure, shown)
 
 
 def _lines(log: IO[bytes]) -> Iterator[str]:

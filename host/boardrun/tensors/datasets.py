@@ -22,7 +22,7 @@ _MOST_SAMPLES = 10_000_000  # in one file: eight times as many as ImageNet train
 
 
 @dataclass(frozen=True)
-class Sample:
+class InputSample:
     name: str  # for messages
     inputs: Sequence[Array]
     label: int | None = None
@@ -58,10 +58,10 @@ class DataSet:
         if not self.count:
             raise InputError(f"--data: expected samples, but {path} has none")
 
-    def __iter__(self) -> Iterator[Sample]:
+    def __iter__(self) -> Iterator[InputSample]:
         return self._samples(with_inputs=True)
 
-    def _samples(self, *, with_inputs: bool) -> Iterator[Sample]:
+    def _samples(self, *, with_inputs: bool) -> Iterator[InputSample]:
         for file in self._files:
             with _naming_errors(), ExitStack() as opened:
                 columns = self._onnx_columns(file) if file.is_dir() else self._archive_columns(file, opened)
@@ -72,7 +72,7 @@ class DataSet:
                     name = str(file) if file.is_dir() else f"sample {index} of {file}"
                     rows = (next(column.rows) for column in columns[: len(types)] if with_inputs)
                     inputs = [_converted(row, type_, name) for row, type_ in zip(rows, types, strict=False)]
-                    yield Sample(name, inputs, None if self._labels is None else self._label(columns[-1], name))
+                    yield InputSample(name, inputs, None if self._labels is None else self._label(columns[-1], name))
 
     def _label(self, column: _Column, name: str) -> int:
         if (row := next(column.rows)).size > 1:

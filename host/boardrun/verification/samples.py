@@ -6,7 +6,7 @@ import numpy as np
 
 from boardrun.formats.graph import Graph
 from boardrun.tensors.arrays import Array, check_size, integer_range, is_whole, numpy_dtype
-from boardrun.tensors.datasets import Sample
+from boardrun.tensors.datasets import InputSample
 from boardrun.tensors.dimensions import dynamic_dimensions, with_sizes
 from boardrun.tensors.seeded import StoredShapes, ValueLimits, input_types, within_limits
 from boardrun_proto.dtypes import TensorType
@@ -32,18 +32,18 @@ def shared_sizes(signature: Signature, stored: StoredShapes) -> dict[str, int]:
 
 def seeded_samples(
     signature: Signature, graph: Graph, dims: Mapping[str, int], max_bytes: int, seed: int = 0, limits: ValueLimits = ()
-) -> Iterator[Sample]:
+) -> Iterator[InputSample]:
     (signature,) = with_sizes([signature], dims)
     shared = shared_sizes(signature, list(graph.stored_shapes.values()))
 
     def types_with(size: int) -> list[TensorType]:
         return input_types(signature, dict.fromkeys(dynamic_dimensions(signature), size) | shared)
 
-    def sample(name: str, types: list[TensorType], range_: str) -> Sample:
+    def sample(name: str, types: list[TensorType], range_: str) -> InputSample:
         inputs = [_values(each, range_, graph.table_sizes.get(at), random) for at, each in enumerate(types)]
         # Indices that are all 0 suit an axis of any size, but would hide a wrong gather. So only one sample has them.
         kept = [(at, lowest, highest) for at, lowest, highest in limits if highest != 0 or range_ == "below 0"]
-        return Sample(name, within_limits(inputs, kept))
+        return InputSample(name, within_limits(inputs, kept))
 
     even = types_with(_EVEN_SIZE)
     odd = types_with(_ODD_SIZE)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from boardrun.formats.sequences import CALLS_OF_A_SAMPLE, sequence_from
 from boardrun.results.verification import Verification
 from boardrun.tensors.arrays import Array
-from boardrun.tensors.datasets import Sample
+from boardrun.tensors.datasets import InputSample
 from boardrun.tensors.tolerances import DEFAULT, Tolerance, magnitudes
 from boardrun.util.limits import ToolStoppedError
 from boardrun.verification.accuracy import Accuracy
@@ -19,15 +19,18 @@ from boardrun.verification.search import Fault
 
 
 @dataclass(frozen=True)
-class Request:
+class VerifyRequest:
     tolerance: Tolerance = DEFAULT
     is_seeded: bool = False  # then a sample that does not suit the model is passed over
     accuracy: Accuracy | None = None
-    on_fault: Callable[[Fault, Sample, Verification], None] | None = None  # only for one that a single call shows
-    on_sample: Callable[[Sample, Sequence[Array]], None] | None = None  # with the device's outputs
+    # It is called only for a fault that a single call shows.
+    on_fault: Callable[[Fault, InputSample, Verification], None] | None = None
+    on_sample: Callable[[InputSample, Sequence[Array]], None] | None = None  # with the device's outputs
 
 
-def verify(subject: Subject, reference: Reference, samples: Iterable[Sample], request: Request) -> Verification:
+def verify(
+    subject: Subject, reference: Reference, samples: Iterable[InputSample], request: VerifyRequest
+) -> Verification:
     tally = _Tally(subject, reference, request)
     try:
         for sample in samples:
@@ -40,7 +43,7 @@ def verify(subject: Subject, reference: Reference, samples: Iterable[Sample], re
 class _Tally:
     """What the samples so far have shown."""
 
-    def __init__(self, subject: Subject, reference: Reference, request: Request) -> None:
+    def __init__(self, subject: Subject, reference: Reference, request: VerifyRequest) -> None:
         self.doubt = ""  # why it cannot pass, although no fault was found
         self._subject = subject
         self._request = request
@@ -52,9 +55,9 @@ class _Tally:
         self._calls = 1
         self._refusal = ""  # of the first sample that the reference could not run
         self._differs = False
-        self._wrong: tuple[Sample, Judgement, Blame] | None = None
+        self._wrong: tuple[InputSample, Judgement, Blame] | None = None
 
-    def add(self, sample: Sample) -> None:
+    def add(self, sample: InputSample) -> None:
         self._given += 1
         try:
             judgement = self._judge_first_call(sample)
@@ -82,7 +85,7 @@ class _Tally:
             found = replace(found, passed=True, note=self._note_of_a_pass())
         return replace(found, note=_joined(found.note, describe_overruled(reference), reference.caveat))
 
-    def _judge_first_call(self, sample: Sample) -> Judgement:
+    def _judge_first_call(self, sample: InputSample) -> Judgement:
         request = self._request
         expected = self._judge.reference.run(self._graph.whole, sample.inputs)
         if request.is_seeded and any(magnitudes(each).size < each.size for each in expected):
@@ -97,7 +100,7 @@ class _Tally:
             request.accuracy.add(judgement.actual[0], judgement.expected[0], sample.label)
         return judgement
 
-    def _judge_sequence(self, sample: Sample) -> Judgement:
+    def _judge_sequence(self, sample: InputSample) -> Judgement:
         inputs = sequence_from(sample.inputs)
         expected = self._judge.reference.over_calls(CALLS_OF_A_SAMPLE).run(self._graph.whole, inputs)
         judgement = self._judge.judge(inputs, expected, CALLS_OF_A_SAMPLE)
@@ -105,7 +108,7 @@ class _Tally:
         self._calls = CALLS_OF_A_SAMPLE
         return judgement
 
-    def _note(self, sample: Sample, judgement: Judgement) -> None:
+    def _note(self, sample: InputSample, judgement: Judgement) -> None:
         self._differs |= judgement.differs
         self.doubt = self.doubt or judgement.doubt
         if judgement.blame:
@@ -152,7 +155,7 @@ class _Tally:
             return ""
         return f"No number was compared in {_names(blank)}, which had none or only NaN; give inputs that make some."
 
-    def _failure(self, found: Verification, sample: Sample, judgement: Judgement, blame: Blame) -> Verification:
+    def _failure(self, found: Verification, sample: InputSample, judgement: Judgement, blame: Blame) -> Verification:
         fault = blame.fault
         notes = [f"The fault shows on {sample.name}."]
         if judgement.calls > 1:

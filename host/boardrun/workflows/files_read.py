@@ -1,11 +1,13 @@
 """The files that a job reads, so that none of its outputs can replace one."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
-from boardrun.client.load_options import LoadOptions
+from boardrun.client.load_options import LoadOptions, split_options
 from boardrun.compiler.compiled_model import CompiledModel
 from boardrun.compiler.dependencies import data_files, flag_files
 from boardrun.compiler.options import CompileOptions, PathLike
@@ -24,6 +26,12 @@ def model_files(model: Path | CompiledModel, compiling: CompileOptions, loading:
     yield from (Path(path) for path in (compiling.signature, compiling.compiler) if path is not None)
     yield from flag_files(compiling.compile_flags or ())
     yield from loading.parameter_files.values()
+
+
+def model_files_for(model: Path, keywords: Mapping[str, Any]) -> Iterator[Path]:
+    """Does the same for keywords of `Device.load`, among which there may be others."""
+    names = {field.name for options in (CompileOptions, LoadOptions) for field in fields(options)}
+    return model_files(model, *split_options({name: keywords[name] for name in names & keywords.keys()}))
 
 
 def device_files(addresses: Iterable[str | None], ca: PathLike | None = None) -> Iterator[Path]:

@@ -12,7 +12,7 @@ from boardrun.tensors.reading import read_inputs
 from boardrun.workflows.opening import DeviceLike, opened_model
 
 
-class SingleCall:
+class OpenedCall:
     """One function of a model that is compiled for the shapes of its inputs."""
 
     def __init__(self, model: Model, function: str | None, inputs: Sequence[str], *, cast: bool) -> None:
@@ -37,7 +37,7 @@ class SingleCall:
 @contextmanager
 def single_call(
     model: Path, device: DeviceLike, function: str | None, inputs: Sequence[str], *, cast: bool, **options: Any
-) -> Iterator[SingleCall]:
+) -> Iterator[OpenedCall]:
     """Owns the model and the device. `options` are those of `opened_model`."""
     with opened_model(model, device, calls_with(function, inputs, cast=cast), **options) as opened:
-        yield SingleCall(opened, function, inputs, cast=cast)
+        yield OpenedCall(opened, function, inputs, cast=cast)

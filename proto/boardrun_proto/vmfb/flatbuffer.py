@@ -18,7 +18,7 @@ class _Allowance:
 
 
 @dataclass(frozen=True)
-class Table:
+class FlatTable:
     """A table whose fields are addressed by their position in the schema."""
 
     buffer: bytes
@@ -26,7 +26,7 @@ class Table:
     _allowance: _Allowance
 
     @classmethod
-    def root(cls, buffer: bytes) -> "Table":
+    def root(cls, buffer: bytes) -> "FlatTable":
         return cls(buffer, 0, _Allowance(16 * len(buffer) + (1 << 20)))._table_at(0)
 
     def unsigned(self, field: int, size: int = 4) -> int:
@@ -41,17 +41,17 @@ class Table:
         start, length = self.span(field)
         return self.buffer[start : start + length].decode(errors="replace")
 
-    def table(self, field: int) -> "Table | None":
+    def table(self, field: int) -> "FlatTable | None":
         at = self._locate(field)
         return self._table_at(at) if at else None
 
-    def tables(self, field: int) -> list["Table"]:
+    def tables(self, field: int) -> list["FlatTable"]:
         start, length = self._vector(field, 4)
         return [self._table_at(at) for at in range(start, start + 4 * length, 4)]
 
-    def _table_at(self, at: int) -> "Table":
+    def _table_at(self, at: int) -> "FlatTable":
         self._allowance.spend(_TABLE_BYTES)
-        return Table(self.buffer, self._follow(at), self._allowance)
+        return FlatTable(self.buffer, self._follow(at), self._allowance)
 
     def _vector(self, field: int, item_size: int) -> tuple[int, int]:
         at = self._locate(field)

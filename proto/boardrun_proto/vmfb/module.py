@@ -15,7 +15,7 @@ from boardrun_proto.errors import InputError, ModelError, UnfitModuleError
 from boardrun_proto.signature import Signature
 from boardrun_proto.text import brief
 from boardrun_proto.vmfb.declaration import build_signature
-from boardrun_proto.vmfb.flatbuffer import Table
+from boardrun_proto.vmfb.flatbuffer import FlatTable
 from boardrun_proto.vmfb.routine_calls import ELF32_MAGIC, may_call
 from boardrun_proto.vmfb.stamps import (
     OUTPUT_BUFFERS_STAMP,
@@ -102,7 +102,7 @@ class Function:
 
 
 @dataclass(frozen=True)
-class Target:
+class ExecutableTarget:
     format: str  # such as "embedded-elf-arm_64"
     features: frozenset[str]
     cpu: str = ""
@@ -113,7 +113,7 @@ class Module:
     name: str
     functions: Mapping[str, Function]
     dependencies: tuple[str, ...]
-    targets: tuple[Target, ...]
+    targets: tuple[ExecutableTarget, ...]
     may_call_faulty_routines: bool = False  # from its 32-bit code, in which IREE's routines were not replaced
 
     def function(self, wanted: str | None) -> Function:
@@ -173,7 +173,9 @@ def read_imports(file: BinaryIO) -> dict[str, int]:
     """The functions that such a module imports, as "hal.buffer.load", and where in the file each name starts."""
     start, flatbuffer = _read_flatbuffer(file, verify=False)
     try:
-        return {each.string(0): start + each.span(0)[0] for each in Table.root(flatbuffer).tables(_ModuleField.IMPORTS)}
+        return {
+            each.string(0): start + each.span(0)[0] for each in FlatTable.root(flatbuffer).tables(_ModuleField.IMPORTS)
+        }
     except ValueError as error:
         raise UnfitModuleError(f"expected an IREE module, got a damaged one ({error})") from None
 
@@ -181,7 +183,7 @@ def read_imports(file: BinaryIO) -> dict[str, int]:
 def _segments(file: BinaryIO, start: int, flatbuffer: bytes) -> list[tuple[int, int]]:
     end = start + int.from_bytes(_read_at(file, start - _LENGTH_BYTES, _LENGTH_BYTES), "little")
     spans = []
-    for segment in Table.root(flatbuffer).tables(_ModuleField.SEGMENTS):
+    for segment in FlatTable.root(flatbuffer).tables(_ModuleField.SEGMENTS):
         inside, size = segment.span(_SegmentField.EMBEDDED)
         outside = end + -end % _SEGMENT_ALIGNMENT + segment.unsigned(_SegmentField.OFFSET, 8)
         spans.append((start + inside, size) if inside else (outside, segment.unsigned(_SegmentField.LENGTH, 8)))
@@ -230,7 +232,7 @@ def _read_flatbuffer(file: BinaryIO, verify: bool) -> tuple[int, bytes]:
 
 
 def _parse(flatbuffer: bytes) -> Module:
-    root = Table.root(flatbuffer)
+    root = FlatTable.root(flatbuffer)
     definitions = root.tables(_ModuleField.SIGNATURES)
     exports = {export.string(0): definitions[export.unsigned(1)] for export in root.tables(_ModuleField.EXPORTS)}
     hidden = {"__init", "__deinit", *(f"{name}$async" for name in exports)}
@@ -242,7 +244,7 @@ def _parse(flatbuffer: bytes) -> Module:
     )
 
 
-def _function(name: str, definition: Table) -> Function:
+def _function(name: str, definition: FlatTable) -> Function:
     reflection = {attribute.string(0): attribute.string(1) for attribute in definition.tables(1)}
     argument_codes, _, result_codes = definition.string(0).removeprefix("0").replace("v", "").partition("_")
     is_async = reflection.get("iree.abi.model") == "coarse-fences" or name.endswith("$async")
@@ -263,10 +265,10 @@ def _stamped(declared: Signature, stamp: str) -> Signature:
         raise ValueError(f"the signature of {declared.name}: {error}") from None
 
 
-def _target(format_: bytes, configuration: bytes) -> Target:
+def _target(format_: bytes, configuration: bytes) -> ExecutableTarget:
     listing = _FEATURES.search(configuration)
     # A feature can be listed twice, as "+pku ... -pku". The last one holds.
     signs = {entry[1:]: entry[:1] for entry in (listing[1].decode().split(",") if listing else ())}
     features = frozenset(name for name, sign in signs.items() if sign == "+")
     cpu = _CPU.search(configuration)
-    return Target(format_.decode(), features, cpu[1].decode() if cpu else "")
+    return ExecutableTarget(format_.decode(), features, cpu[1].decode() if cpu else "")

@@ -46,18 +46,16 @@ class Interpreter(Closable):
         if not isinstance(model_content, bytes | bytearray | memoryview | None):
             raise InputValueError(f"model_content: expected bytes, got {type(model_content).__name__}")
         name = str(model_path or "model_content")
+        content = _read(Path(model_path)) if model_path else bytes(model_content or b"")
         try:
-            content = bytes(model_content or b"")
-            if model_path:
-                with open_model_file(Path(model_path)) as stream:
-                    content = stream.read()
             file = read_tflite(content)
             check_supported(file)
         except ModelError as error:
-            raise ModelValueError(str(error) if name in str(error) else f"{name}: {error}") from None
+            raise ModelValueError(f"{name}: {error}") from None
         self._device = connect(device)
         threads = min(num_threads or 1, self._device.info.limits["max_threads"])
-        self._signatures, self._has_variables = file.signatures, any(tensor.is_variable for tensor in file.tensors)
+        self._signatures = file.signatures
+        self._has_variables = any(tensor.is_variable for tensor in file.tensors)
         # Compiling again would lose the state that LiteRT keeps through a resize.
         dynamic |= any(x.dtype == "resource" for x in file.tensors) or (self._has_variables and len(file.graphs) > 1)
         self._model = RemoteModel(self._device, name, content, is_dynamic=dynamic, threads=threads, verify=verify)
@@ -124,3 +122,11 @@ class Interpreter(Closable):
     def _invoke(self, subgraph: Subgraph) -> None:
         self.result = None
         self.result = subgraph.invoke()
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with open_model_file(path) as file:
+            return file.read()
+    except ModelError as error:
+        raise ModelValueError(str(error)) from None

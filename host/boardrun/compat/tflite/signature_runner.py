@@ -13,7 +13,9 @@ from boardrun.tensors.arrays import Array
 
 class SignatureRunner:
     def __init__(self, signature: SignatureDef, subgraph: Subgraph, invoke: Callable[[Subgraph], None]) -> None:
-        self._signature, self._subgraph, self._invoke = signature, subgraph, invoke
+        self._signature = signature
+        self._subgraph = subgraph
+        self._invoke = invoke
 
     def __call__(self, /, **inputs: Any) -> dict[str, Array]:
         indices = self._signature.inputs

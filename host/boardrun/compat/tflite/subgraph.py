@@ -18,12 +18,14 @@ class _Loan:
     """The base of a view, so it lives for as long as the view or any slice of it."""
 
     def __init__(self, array: Array) -> None:
-        self._array, self.__array_interface__ = array, array.__array_interface__
+        self._array = array
+        self.__array_interface__ = array.__array_interface__
 
 
 class Subgraph:
     def __init__(self, graph: EntryPoint, model: RemoteModel) -> None:
-        self.graph, self._model = graph, model
+        self.graph = graph
+        self._model = model
         self._tensors = {tensor.index: tensor for tensor in (*graph.inputs, *graph.outputs)}
         self._input_shapes = {tensor.index: tensor.shape for tensor in graph.inputs}
         self._arrays: dict[int, Array] = {}
@@ -74,7 +76,8 @@ class Subgraph:
             return False
         if any(-1 in tensor.shape_signature for tensor in self.graph.inputs):
             self._model.fix_shapes(self.graph.function, [self._input_shapes[each.index] for each in self.graph.inputs])
-        earlier, self._arrays = self._arrays, {}
+        earlier = self._arrays
+        self._arrays = {}
         # A file may hold a stale shape for an output, and a detector's holds none.
         outputs = zip(self.graph.outputs, self._model.load().signature(self.graph.function).outputs, strict=True)
         compiled: dict[int, Any] = {tensor.index: x.shape for tensor, x in outputs if x.shape and None not in x.shape}

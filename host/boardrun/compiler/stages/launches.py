@@ -30,7 +30,7 @@ _MOVES = re.compile(r"reshape|transpose|quantize|cast|pad|identity|squeeze|expan
 _SHARED = re.compile(r"constant|empty|fill|yield|return|^(flow|iree_tensor_ext|tensor|util)\.|linalg\.index")
 
 
-class Launch(NamedTuple):
+class PlannedLaunch(NamedTuple):
     layers: tuple[SourceLayer, ...]  # the first is charged with it
     macs: int | None  # as its own loops tell
 
@@ -38,7 +38,7 @@ class Launch(NamedTuple):
 class LaunchMarks:
     def __init__(self, layers: Mapping[str, SourceLayer]) -> None:
         self._layers = layers
-        self._marked: dict[str, list[Launch]] = {}
+        self._marked: dict[str, list[PlannedLaunch]] = {}
 
     def mark(self, module: Any) -> None:
         """Marks each launch of a module at the stage dispatch-creation."""
@@ -48,7 +48,7 @@ class LaunchMarks:
             meant = [launches[operation]] if operation in launches else []
             if operation.name == "flow.tensor.splat":  # IREE shares a fill between layers, and repeats it for each
                 users = (launches.get(use.owner.operation) for use in operation.result.uses)
-                meant = [Launch(user.layers[:1], 0) for user in users if user][::-1]
+                meant = [PlannedLaunch(user.layers[:1], 0) for user in users if user][::-1]
             if meant:
                 self._marked[mark := f"{_MARK}{len(self._marked)}"] = meant
                 operation.location = ir.Location.name(mark, operation.location, context=module.context)
@@ -59,7 +59,7 @@ class LaunchMarks:
         kernels = defaultdict(list)
         seen = Counter[str]()
         for operation in (each for each in executed(function) if each.name == _LAUNCH):
-            launch = Launch(self._found(operation)[:1], 0)
+            launch = PlannedLaunch(self._found(operation)[:1], 0)
             if mark := next((place for place in places(operation.location) if place in self._marked), None):
                 launch = self._marked[mark][seen[mark] % len(self._marked[mark])]
                 seen[mark] += 1
@@ -67,7 +67,7 @@ class LaunchMarks:
             kernels[_kernel(operation)].append([layers, launch.macs if with_macs else None])
         return {"layers": list(numbers), "kernels": kernels, "unordered": _unordered_kernels(function)}
 
-    def _describe(self, dispatch: Any) -> Launch:
+    def _describe(self, dispatch: Any) -> PlannedLaunch:
         inner = [each for each in nested(dispatch) if not _SHARED.search(each.name)]
         # The location of a dispatch is that of the operation around which it was formed.
         layers = list(dict.fromkeys(layer for each in (dispatch, *inner) for layer in self._found(each)))
@@ -76,7 +76,7 @@ class LaunchMarks:
         loops = [product.sizes for product in map(as_product, inner) if product]
         is_padded = any("mmt4d" in each.name for each in inner) and not any("mmt4d" in x.operator for x in layers)
         is_known = not is_padded and all(min(each) >= 0 for each in loops)
-        return Launch(tuple(layers), sum(map(math.prod, loops)) if is_known else None)
+        return PlannedLaunch(tuple(layers), sum(map(math.prod, loops)) if is_known else None)
 
     def _found(self, operation: Any) -> tuple[SourceLayer, ...]:
         location = operation.location

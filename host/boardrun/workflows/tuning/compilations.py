@@ -5,7 +5,7 @@ import time
 
 from boardrun.compiler.compiling import compile_recipe
 from boardrun.compiler.recipe import Recipe
-from boardrun.compiler.subprocesses import first_complaint
+from boardrun.compiler.subprocesses import CompilerRefusedError
 from boardrun.util.closable import Closable
 from boardrun.util.helper_calls import SingleCall
 from boardrun.util.limits import COMPILER
@@ -43,6 +43,8 @@ def fill_cache(recipe: Recipe) -> str:
     """Compiles it, in the helper process. Returns why that failed, or ""."""
     try:
         compile_recipe(recipe, names_layers=False)
+    except CompilerRefusedError as refusal:
+        return refusal.first_complaint
     except Error as error:
-        return first_complaint(error)
+        return str(error)
     return ""

@@ -14,7 +14,7 @@ from boardrun.tensors.arrays import type_of
 from boardrun.transport.device_info import DeviceInfo, has_exact_counts
 from boardrun.util.limits import ToolStoppedError
 from boardrun.util.notices import log
-from boardrun.verification.verifying import Request
+from boardrun.verification.verifying import VerifyRequest
 from boardrun.workflows.tuning.candidates import Candidates, Flags, Goal
 from boardrun.workflows.tuning.compilations import Compilation
 from boardrun.workflows.tuning.outcome import LayerCosts, Trial, Tuning
@@ -167,7 +167,7 @@ class Search:
         return trial
 
     def _verify(self, model: Model) -> None:
-        verification = self._trials.verify(model, Request())
+        verification = self._trials.verify(model, VerifyRequest())
         if verification.passed is False:
             raise DroppedError(describe_failure(verification).partition("\n")[0])
 

@@ -20,12 +20,12 @@ from boardrun.results.benchmark import Benchmark
 from boardrun.results.profile import Profile
 from boardrun.results.verification import MismatchError, Verification, describe_failure
 from boardrun.tensors.arrays import Array
-from boardrun.tensors.datasets import Sample
+from boardrun.tensors.datasets import InputSample
 from boardrun.tensors.tolerances import Leeway, errors, tolerance_for
 from boardrun.transport.connecting import is_private
 from boardrun.transport.device_info import has_exact_counts
 from boardrun.util.closable import Closable
-from boardrun.verification.verifying import Request
+from boardrun.verification.verifying import VerifyRequest
 from boardrun.workflows.measured_call import MeasuredCall
 from boardrun.workflows.opening import PerTarget, load_on, opened_device
 from boardrun.workflows.tuning.candidates import Flags
@@ -57,7 +57,7 @@ class TuningRequest:
 class _Expected:
     """Outputs of the default module, which has been verified."""
 
-    samples: list[tuple[Sample, Sequence[Array]]] = field(default_factory=list)
+    samples: list[tuple[InputSample, Sequence[Array]]] = field(default_factory=list)
     longest_seconds: float = 0
 
 
@@ -115,15 +115,15 @@ class Trials(Closable):
         self.inputs = given or loaded_of(default).seeded_inputs(self._function, request.compiling.dims)
         started = time.monotonic()
         result = run_alone(default, self.inputs, function=self._function, timeout=request.timeout)
-        measured = Sample("the measured input", self.inputs)
+        measured = InputSample("the measured input", self.inputs)
         self._expected = _Expected([(measured, result.outputs)], time.monotonic() - started)
-        verification = self.verify(default, Request(on_sample=self._remember))
+        verification = self.verify(default, VerifyRequest(on_sample=self._remember))
         if verification.passed is False:
             where = f"{default.compiled.name} is wrong on {request.address}"
             raise MismatchError(f"{where} before any tuning: {describe_failure(verification)}", result)
         return verification
 
-    def verify(self, model: Model, request: Request) -> Verification:
+    def verify(self, model: Model, request: VerifyRequest) -> Verification:
         """Compares it with its framework, on the measured input and on seeded ones. A failure on either counts."""
         loaded = loaded_of(model)
         measured, _ = self._expected.samples[0]
@@ -183,6 +183,6 @@ class Trials(Closable):
     def _sampling_seconds(self) -> float:
         return max(_SAMPLING_SECONDS, 6 * self._expected.longest_seconds)
 
-    def _remember(self, sample: Sample, outputs: Sequence[Array]) -> None:
+    def _remember(self, sample: InputSample, outputs: Sequence[Array]) -> None:
         if sample is not self._expected.samples[0][0]:
             self._expected.samples.append((sample, outputs))
