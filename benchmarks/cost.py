@@ -55,7 +55,7 @@ def time_beside_onnxruntime(title, model):
     with boardrun.connect("local") as device:
         ours = [
             device.load(model, verify=False, **each)
-            for each in ({}, {"dims": dims}, {"dims": dims, "compile_flags": found["flags"]})
+            for each in ({"dynamic": True}, {"dims": dims}, {"dims": dims, "compile_flags": found["flags"]})
         ]
         rounds = [
             [
