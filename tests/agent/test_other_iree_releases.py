@@ -1,13 +1,15 @@
 """Modules from another release of IREE, imitated by editing one of this release."""
 
 import io
+import sys
 from contextlib import ExitStack
 
 import pytest
-from boardrun.client.model_file import with_remedy
 from elftools.elf.elffile import ELFFile
 
 import boardrun
+from boardrun.client.compiling import with_remedy
+from boardrun.compiler.subprocesses import compiler_path
 from boardrun_agent.engines.statuses import explain
 from boardrun_proto import wire
 from boardrun_proto.architectures import ARCHITECTURES
@@ -77,6 +79,21 @@ def test_statuses(status, is_other_release):
 
 def test_a_source_file_needs_another_runtime_not_another_compilation(engine):
     remedy = "git clone --branch v3" if engine.info.engine == "tools" else "pip install iree-base-runtime==3"
-    with pytest.raises(boardrun.ModelError, match=remedy) as caught, with_remedy(str(SQUARE), engine.info):
+    recipe = boardrun.compile(SQUARE, engine).recipe
+    with pytest.raises(boardrun.ModelError, match=remedy) as caught, with_remedy(str(SQUARE), engine.info, recipe):
         raise OtherIreeReleaseError(OTHER_RELEASE)
     assert "Load the .mlir" not in str(caught.value)
+
+
+def test_a_compiler_that_does_not_fit_the_runtime_is_named(engine, tmp_path):
+    old, new = EDITS["a missing import"]
+    compiler = tmp_path / "newer-compiler"
+    compiler.write_text(f"""#!{sys.executable}
+import pathlib, subprocess, sys
+subprocess.run([{str(compiler_path())!r}, *sys.argv[1:]], check=True)
+for module in (pathlib.Path(word) for word in sys.argv if word.endswith(".vmfb")):
+    module.write_bytes(module.read_bytes().replace({old!r}, {new!r}, 1))
+""")
+    compiler.chmod(0o755)
+    with pytest.raises(boardrun.ModelError, match=r"(?s)newer-compiler .* does not fit the device's runtime"):
+        engine.load(SQUARE, compiler=compiler, compile_flags=["--iree-vm-emit-polyglot-zip=false"])

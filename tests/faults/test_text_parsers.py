@@ -133,7 +133,7 @@ def test_the_table_of_sockets(effort):
         names += [f"@q/wait/{10**9 + place:020}/{client}" for place in range(waiting + 1)]
         # As unix_seq_show in Linux prints them. A socket with a waiter is listed twice.
         table = "".join(f"{0:016}: 00000002 00000000 00010000 0001 01 {inode:5} {name}\n" for name in names * 2)
-        assert vars(occupancy(table)) == {"holder": client, "held_seconds": 4, "waiting": waiting}
+        assert vars(occupancy(table)) == {"holder": client, "held_seconds": 4, "waiting": waiting, "claim": 0}
         pb.Occupancy(**vars(occupancy(damaged(table.encode(), edits).decode(errors="replace"))))
 
 
@@ -143,7 +143,8 @@ ENTRY = f"{KEY.get_name()} {base64.b64encode(KEY.asbytes()).decode()}"
 
 def is_trusted(path, host):
     settings = SimpleNamespace(host=host, port=22, host_key_alias=None, known_hosts=(path,), system_known_hosts=())
-    settings.strict_host_key_checking, settings.refusal = "yes", lambda _, cause: ConnectError(cause)
+    settings.strict_host_key_checking = "yes"
+    settings.name = host
     settings.may_prompt = False
     settings.revoked_host_keys = None
     with suppress(ConnectError):

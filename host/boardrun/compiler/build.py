@@ -69,6 +69,8 @@ def compile_model(
                 used = _compile(job, scratch, result / "module.vmfb")
             except CompilerRefusedError as refusal:
                 _check_compiler(job, compiler, scratch)
+                if not compiler.is_of_release(bundled_compiler().version):  # so the layers may not be the cause
+                    raise _of_other_release(refusal, source, compiler) from None
                 raise _with_layers(refusal, job, scratch) if names_layers else refusal from None
         (result / _FLAGS_FILE).write_text(json.dumps(used))
         if source_digests(source) != digests:
@@ -143,6 +145,14 @@ def _check_compiler(job: CompileJob, compiler: Compiler, scratch: Path) -> None:
             f"{bundled_compiler().version}. It fails even on a model of one addition: "
             f"{shorten(refusal.first_complaint)}"
         ) from None
+
+
+def _of_other_release(refusal: CompilerRefusedError, source: Path, compiler: Compiler) -> CompilerRefusedError:
+    heading = (
+        f"cannot compile {source} with {compiler}. That compiler may not fit this boardrun, which writes MLIR for "
+        f"IREE {bundled_compiler().version}, so try without --compiler. It said"
+    )
+    return CompilerRefusedError(heading, refusal.said or [str(refusal)])
 
 
 def _with_layers(refusal: CompilerRefusedError, job: CompileJob, scratch: Path) -> CompilerRefusedError:

@@ -32,6 +32,10 @@ class Compiler:
     def is_bundled(self) -> bool:
         return not self.build
 
+    def is_of_release(self, version: str) -> bool:
+        """Returns whether its version starts with the same two numbers, as 3.14.0 and 3.14.1rc1 do."""
+        return self.version.split(".")[:2] == version.split(".")[:2]
+
     def __str__(self) -> str:
         if self.is_bundled:
             return f"iree-base-compiler {self.version}"

@@ -64,7 +64,7 @@ def lower(job: CompileJob, output: Path) -> Lowered:
         flags = with_features_of(target, flags)
     has_default_flags = len(flags) > len(job.flags)
     stages = _Stages(replace(job, target=target, flags=flags), output, imported.layers, set(public_functions(module)))
-    _save(module, output)
+    _save(module, output, job)
     del imported, module  # a model may be large
     failure = None
     try:
@@ -137,9 +137,13 @@ class _Stages:
         with ir.Context():
             module = ir.Module.parse(self._path.read_bytes()).operation
             yield module
-            _save(module, self._path)
+            _save(module, self._path, self._job)
 
 
-def _save(module: Any, path: Path) -> None:
-    module.write_bytecode(content := io.BytesIO())
+def _save(module: Any, path: Path, job: CompileJob) -> None:
+    content = io.BytesIO()
+    if job.passes_text:
+        module.print(file=content, binary=True, enable_debug_info=True, print_generic_op_form=True)
+    else:
+        module.write_bytecode(content)
     path.write_bytes(content.getbuffer())

@@ -21,6 +21,11 @@ class CompileJob:
     may_add_defaults: bool = True
     compiler: Path = field(default_factory=compiler_path)
 
+    @property
+    def passes_text(self) -> bool:
+        """Whether MLIR goes to and from the compiler as text. Bytecode is quicker, but each release has its own."""
+        return self.compiler != compiler_path()
+
 
 @dataclass(frozen=True)
 class Lowered:

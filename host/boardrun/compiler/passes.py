@@ -14,6 +14,7 @@ KERNELS = "executable-sources"
 TILES = "executable-configurations"
 # At these stages a model is still linalg on tensors, which is what the repairs read.
 _REPAIRABLE_STAGES = (LINALG, "abi", "preprocessing", "global-optimization")
+_AS_TEXT = ("--mlir-print-op-generic", "--mlir-print-debuginfo")  # the generic form changes least between releases
 _KEEP_CHECKS = "--iree-opt-strip-assertions=false"  # higher levels would drop the checks of dynamic sizes
 
 
@@ -43,5 +44,5 @@ def run_stage(job: CompileJob, source: Path, target: Path, failure: str, after: 
     if after:
         command.append(f"--compile-from={after}")
     if to:
-        command += [f"--compile-to={to}", "--emit-mlir-bytecode"]
+        command += [f"--compile-to={to}", *(_AS_TEXT if job.passes_text else ["--emit-mlir-bytecode"])]
     run_tool(command, failure, source.parent)

@@ -87,7 +87,7 @@ def _of_compiler(compiled: CompiledModel, info: DeviceInfo) -> str:
     if not (compiled.recipe and runtime):
         return ""
     compiler = compiled.recipe.compiler
-    if compiler.version.split(".")[:2] == runtime.split(".")[:2]:
+    if compiler.is_of_release(runtime):
         return ""
     return f"it is compiled by {compiler}, but the device runs IREE {runtime}, which may refuse it; run it once there"
 
