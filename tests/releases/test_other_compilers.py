@@ -5,16 +5,14 @@ import sys
 import pytest
 
 import boardrun
-from support.environments import uv
+from support.environments import environment
 from support.tflite_models import classifier
 
 pytestmark = pytest.mark.long
 
 
 def installed_compiler(folder, release):
-    uv("venv", f"--python={sys.executable}", folder)
-    uv("pip", "install", f"--python={folder}/bin/python", f"iree-base-compiler=={release}")
-    return folder / "bin" / "iree-compile"
+    return environment(folder, sys.executable, f"iree-base-compiler=={release}") / "iree-compile"
 
 
 @pytest.fixture
