@@ -156,6 +156,20 @@ def test_a_kernels_stack_is_what_llvm_reports(target, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_frame_of_vectors_has_a_limit_only_for_a_known_length(tmp_path):
+    """A module for vectors of 128 bits also runs where they are longer."""
+    source = tmp_path / "model.mlir"
+    source.write_text(INTEGER_KERNELS)
+    target = Target("riscv64", ("d", "f", "m", "v"), vector_bits=128)
+    command = [compiler_path(), source, *target.flags, "-o", "-"]
+    module = subprocess.run(command, capture_output=True, check=True).stdout
+    unknown, short, long = (machine_code.stack_sizes(io.BytesIO(module), bits) for bits in (0, 128, 1024))
+    growing = {kernel for kernel in short if long[kernel] > short[kernel]}
+    assert growing
+    assert unknown == short | dict.fromkeys(growing)
+
+
+@pytest.mark.slow
 def test_no_stack_is_stated_for_x86():
     with compile_model(SQUARE, Target("x86_64")).open("rb") as file:
         assert machine_code.stack_sizes(file) == {}

@@ -65,9 +65,13 @@ class CompiledModel(Tabular):
         """The source's layers that some kernel computes. Empty for a module that boardrun did not compile."""
         return tuple(layer for name, known in self.layer_maps.items() for layer in known.compiled_layers(name))
 
-    @cached_property
+    @property
     def stack_bytes(self) -> Mapping[str, int]:
         """The most stack that each kernel uses, by its name. A kernel whose code proves no limit is left out."""
+        return {kernel: size for kernel, size in self._stack_sizes.items() if size is not None}
+
+    @cached_property
+    def _stack_sizes(self) -> Mapping[str, int | None]:
         with self.file.reading() as file:
             return machine_code.stack_sizes(file, self.target.vector_bits if self.target else 0)
 
@@ -120,7 +124,8 @@ class CompiledModel(Tabular):
         else:
             activations = "unknown, since sizes are dynamic" + ("; give --dims" if self.open_dims else "")
         kernels = {kernel for layer in self.layers for kernel in layer.kernels}
-        is_stack_known = bool(kernels) and kernels <= self.stack_bytes.keys()
+        # Some kernels belong to no layer, such as those that prepare weights.
+        is_stack_known = bool(kernels) and kernels | self._stack_sizes.keys() <= self.stack_bytes.keys()
         return [
             ("code", f"{footprint.code_bytes:,} bytes"),
             ("weights", f"{footprint.weight_bytes:,} bytes"),

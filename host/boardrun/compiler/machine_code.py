@@ -33,11 +33,11 @@ def repair(path: Path) -> None:
             patch_module(file, patches)
 
 
-def stack_sizes(file: BinaryIO, vector_bits: int = 0) -> Mapping[str, int]:
+def stack_sizes(file: BinaryIO, vector_bits: int = 0) -> Mapping[str, int | None]:
     """Returns the most bytes of stack that each kernel can use, with the routines that it calls.
 
-    A kernel is left out if its code does not prove a limit. The frames of interrupts are not included. A frame may
-    grow with the core's vectors, whose length is `vector_bits`, or by default what the module is compiled for.
+    It is None if the kernel's code does not prove a limit. The frames of interrupts are not included. A frame may grow
+    with the core's vectors, so such a frame has no limit without `vector_bits`: a module names only the least length.
     """
     module = vmfb.read_module(file)
     if len(module.targets) != 1:
@@ -46,7 +46,7 @@ def stack_sizes(file: BinaryIO, vector_bits: int = 0) -> Mapping[str, int]:
     name = _architecture_of(target.format)
     if name is None or ARCHITECTURES[name].stack_rules is None or not target.format.startswith(iree_abi.FORMAT_PREFIX):
         return {}
-    vector_bytes = max(vector_bits, riscv_vector_bits(target.features)) // 8
+    vector_bytes = max(vector_bits, riscv_vector_bits(target.features)) // 8 if vector_bits else 0
     sizes: dict[str, int] = {}
     uncertain = set[str]()
     for executable in read_executables(file):
@@ -54,7 +54,7 @@ def stack_sizes(file: BinaryIO, vector_bits: int = 0) -> Mapping[str, int]:
             sizes[kernel] = max(use.deepest_bytes, sizes.get(kernel, 0))
             if not use.is_certain:
                 uncertain.add(kernel)
-    return {kernel: size for kernel, size in sizes.items() if kernel not in uncertain}
+    return {kernel: None if kernel in uncertain else size for kernel, size in sizes.items()}
 
 
 def _architecture_of(format_: str) -> str | None:
