@@ -1,7 +1,9 @@
 """The content of a file, for a value that outlives the call which made it."""
 
+import errno
 import hashlib
 import io
+import os
 import threading
 import weakref
 from collections.abc import Iterator
@@ -39,6 +41,8 @@ class HeldFile:
         with nullcontext(self._kept) if self._kept else self._opened() as file:
             self.sha256 = self._digest(file)
             self.size = file.seek(0, io.SEEK_END)
+        if isinstance(content, Path):
+            self._content = content.absolute()  # since the program may change its working folder
 
     @contextmanager
     def reading(self) -> Iterator[BinaryIO]:
@@ -67,7 +71,7 @@ class HeldFile:
 
 
 class _Reader(io.RawIOBase):
-    """Reads a file that others read too, at a position of its own. Windows has no `os.pread`."""
+    """Reads a file that other threads and forked processes read too, at a position of its own."""
 
     def __init__(self, file: BinaryIO, lock: threading.Lock) -> None:
         self._file = file
@@ -81,15 +85,25 @@ class _Reader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        with self._lock:
-            self._file.seek(self._position)
-            self._position = self._file.seek(offset, whence)
-        return self._position
+        if whence == io.SEEK_CUR:
+            offset += self._position
+        elif whence == io.SEEK_END:
+            offset += os.fstat(self._file.fileno()).st_size
+        if offset < 0:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+        self._position = offset
+        return offset
 
     def readinto(self, buffer: Any) -> int:
-        with self._lock:
-            self._file.seek(self._position)
-            content = self._file.read(len(buffer))
+        content = self._read_here(len(buffer))
         buffer[: len(content)] = content
         self._position += len(content)
         return len(content)
+
+    def _read_here(self, size: int) -> bytes:
+        """A fork shares the file's own position, and no lock guards that. Windows has neither forks nor `pread`."""
+        if hasattr(os, "pread"):
+            return os.pread(self._file.fileno(), size, self._position)
+        with self._lock:
+            self._file.seek(self._position)
+            return self._file.read(size)
