@@ -12,9 +12,11 @@ import numpy as np
 import pytest
 
 import boardrun
-from boardrun.compiler import build
+from boardrun.client import model as model_module
+from boardrun.compiler import build, machine_code
 from boardrun.compiler.compilers import find_compiler
 from boardrun.compiler.subprocesses import CompilerRefusedError, compiler_path
+from boardrun.util.held_file import HeldFile
 from support import require_program
 from support.agents import WHEEL_TOOLS
 from support.commands import cli
@@ -70,6 +72,57 @@ def test_a_compiled_model_describes_itself(core, dense):
     assert {kernel for layer in compiled.layers for kernel in layer.kernels} == launched == compiled.stack_bytes.keys()
     assert f"stack         {max(compiled.stack_bytes.values()):,} bytes" in repr(compiled)
     assert len(repr(compiled).splitlines()) < 15
+
+
+def test_no_stack_is_shown_while_a_kernel_without_a_layer_has_no_limit(local_device, monkeypatch):
+    def shown(other_kernels):
+        compiled = boardrun.compile(SQUARE, local_device)
+        sizes = {kernel: 16 for layer in compiled.layers for kernel in layer.kernels}
+        monkeypatch.setattr(machine_code, "stack_sizes", lambda *_: sizes | other_kernels)
+        return dict(compiled.memory_rows())["stack"]
+
+    assert shown({"initializer": 48}) == "48 bytes"
+    assert shown({"initializer": None}) == ""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs forks")
+def test_a_fork_that_reads_a_module_does_not_disturb_its_parent():
+    """A fork shares the position of each open file, as a duplicate of its descriptor does."""
+    content = np.random.default_rng(0).bytes(1 << 20)
+    Path("module").write_bytes(content)
+    held = HeldFile(Path("module"), is_cached=True)
+    with held.reading() as file:
+        start = file.read(1 << 19)
+        os.lseek(held._kept.fileno(), 0, os.SEEK_SET)
+        assert start + file.read() == content
+
+
+def test_a_module_that_was_read_is_saved_from_another_folder(local_device, monkeypatch):
+    boardrun.compile(SQUARE, local_device).save("square.vmfb")
+    compiled = local_device.load("square.vmfb").compiled
+    os.mkdir("out")
+    monkeypatch.chdir("out")
+    compiled.save("copy.vmfb")
+    assert digest("copy.vmfb") == digest("../square.vmfb")
+
+
+@pytest.mark.parametrize(("module", "step"), [(build, "compile_model"), (model_module, "load_compiled")])
+def test_a_source_that_is_replaced_during_a_load_is_refused(local_device, absolute, monkeypatch, module, step):
+    original = getattr(module, step)
+
+    def then_replace(*arguments):
+        result = original(*arguments)
+        absolute.write_bytes(one_operator("NEG", [("x", [-1, 5])], ("y", [-1, 5])))
+        return result
+
+    monkeypatch.setattr(module, step, then_replace)
+    with pytest.raises(boardrun.ModelError, match="changed while it was being"):
+        local_device.load(absolute)
+
+
+def test_compile_says_that_dynamic_overrides_dims(local_device, absolute, caplog):
+    assert boardrun.compile(absolute, local_device, dims={"x.0": 2}, dynamic=True).open_dims == ["x.0"]
+    assert "dims has no effect" in caplog.text
 
 
 def test_it_outlives_the_cache_and_its_source(local_device, monkeypatch):
@@ -212,6 +265,20 @@ def test_stored_sizes_that_do_not_compile_are_tried_only_once(local_device, monk
     assert caplog.text.count("does not compile for x.0=1") == 2
 
 
+def test_refused_sizes_are_tried_again_once_a_flags_file_has_changed(local_device, absolute, monkeypatch):
+    def compile_model(source, target, flags, signatures, shapes, *rest):
+        if shapes and Path("spec.mlir").read_text() == "faulty":
+            raise CompilerRefusedError("cannot compile")
+        return original(source, target, (), signatures, shapes, *rest)
+
+    original = build.compile_model
+    monkeypatch.setattr(build, "compile_model", compile_model)
+    flags = ["--iree-codegen-tuning-spec-path=spec.mlir"]
+    for spec, open_dims in (("faulty", ["x.0"]), ("mended", [])):
+        Path("spec.mlir").write_text(spec)
+        assert boardrun.compile(absolute, local_device, compile_flags=flags).open_dims == open_dims
+
+
 def test_compile_warns_of_a_stored_size_that_is_no_batch():
     Path("abs.tflite").write_bytes(one_operator("ABS", [("image", [-1, -1, 3])], ("y", [-1, -1, 3])))
     assert "give --dims image.1=SIZE" in cli("compile", "abs.tflite", "-o", "abs.vmfb").stderr
@@ -243,6 +310,14 @@ def test_another_compiler_makes_every_stage_and_is_recorded(local_device):
     compiler.write_text(compiler.read_text() + "# rebuilt\n")
     assert local_device.load(SQUARE, compiler=compiler).benchmark(runs=1).conditions.compiler != recorded
     assert compilations() == 2
+
+
+def test_a_compiler_that_is_rebuilt_meanwhile_is_not_taken_for_the_build_before(local_device, absolute):
+    compiler = wrapper("mine")
+    model = local_device.load(absolute, compiler=compiler)
+    compiler.write_text(compiler.read_text() + "# rebuilt\n")
+    with pytest.raises(boardrun.ModelError, match="mine has changed"):
+        model.run(rows(3))
 
 
 def test_a_rebuilt_library_makes_another_compiler():

@@ -21,6 +21,7 @@ from boardrun.util.cache import cached
 from boardrun.util.held_file import HeldFile
 from boardrun.util.notices import log
 from boardrun_proto.dtypes import TensorType
+from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Signature, check_inputs
 
 
@@ -38,6 +39,8 @@ class OtherSizes:
         self._lock = threading.Lock()
         # The user may delete or replace the file long before a call needs it.
         self._source = HeldFile(_copy_in_cache(HeldFile(self._recipe.path), self._recipe.path.name), is_cached=True)
+        if self._source.sha256 != compiled.source_digests[0]:  # or the two modules would be of different models
+            raise ModelError(f"{compiled.name} changed while it was being loaded; try again")
 
     def signature(self, function: str | None) -> Signature:
         """Returns the function's signature, with the sizes open that the file leaves open."""

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from boardrun.compiler import machine_code
-from boardrun.compiler.compilers import Compiler, bundled_compiler
+from boardrun.compiler.compilers import Compiler, bundled_compiler, check_not_rebuilt
 from boardrun.compiler.dependencies import expand_flags, flag_files, source_digests
 from boardrun.compiler.flags import chosen_target, flag_name, merge_flags
 from boardrun.compiler.job import CompileJob, Lowered
@@ -68,13 +68,15 @@ def compile_model(
             try:
                 used = _compile(job, scratch, result / "module.vmfb")
             except CompilerRefusedError as refusal:
+                check_not_rebuilt(compiler)
                 _check_compiler(job, compiler, scratch)
                 if not compiler.is_of_release(bundled_compiler().version):  # so the layers may not be the cause
                     raise _of_other_release(refusal, source, compiler) from None
                 raise _with_layers(refusal, job, scratch) if names_layers else refusal from None
+        check_not_rebuilt(compiler)
         (result / _FLAGS_FILE).write_text(json.dumps(used))
         if source_digests(source) != digests:
-            raise ModelError(f"{source} or its data changed while it was being compiled; try again")
+            raise changed_source_error(source)
 
     try:
         linked = with_routines(target, flags)
@@ -101,6 +103,10 @@ def compile_model(
         return cached("modules", key, f"compiling {source.name}", build) / "module.vmfb"
     except OSError as error:
         raise ModelError(f"cannot compile {source}: {error}") from None
+
+
+def changed_source_error(source: Path) -> ModelError:
+    return ModelError(f"{source} or its data changed while it was being compiled; try again")
 
 
 def used_flags(compiled: Path) -> tuple[str, ...]:

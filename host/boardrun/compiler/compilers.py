@@ -11,7 +11,7 @@ from pathlib import Path
 from boardrun.compiler.options import PathLike
 from boardrun.compiler.subprocesses import compiler_path
 from boardrun.util.digests import file_digest, make_key
-from boardrun_proto.errors import InputError
+from boardrun_proto.errors import InputError, ModelError
 from boardrun_proto.text import brief
 
 _ANSWER_SECONDS = 60
@@ -63,6 +63,12 @@ def find_compiler(given: PathLike | None) -> Compiler:
     stated = _VERSION.search(answer.stdout)
     digests = [file_digest(file) for file in _own_files(program, answer.stderr)]
     return Compiler(program, stated[1] if stated else "(unknown)", make_key(answer.stdout, digests))
+
+
+def check_not_rebuilt(compiler: Compiler) -> None:
+    """Raises ModelError if the program is no longer that build. Its work would be cached and recorded as that one's."""
+    if not compiler.is_bundled and find_compiler(compiler.path) != compiler:
+        raise ModelError(f"the compiler {compiler.path} has changed since boardrun first ran it; try again")
 
 
 def _ask_version(program: Path) -> subprocess.CompletedProcess[str]:

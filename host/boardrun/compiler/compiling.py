@@ -8,7 +8,7 @@ from pathlib import Path
 from boardrun.compiler import build, sources
 from boardrun.compiler.compiled_model import CompiledModel
 from boardrun.compiler.compilers import find_compiler
-from boardrun.compiler.dependencies import source_digests
+from boardrun.compiler.dependencies import flag_files, source_digests
 from boardrun.compiler.footprints import read_footprint
 from boardrun.compiler.options import CompileOptions, PathLike
 from boardrun.compiler.recipe import Recipe
@@ -17,10 +17,11 @@ from boardrun.compiler.shapes import PlannedCalls, SizeChoice, Sizes, choose_siz
 from boardrun.compiler.subprocesses import CompilerRefusedError
 from boardrun.targets import Target
 from boardrun.util.cache import cached, is_cached
+from boardrun.util.digests import file_digest
 from boardrun.util.held_file import HeldFile
 from boardrun.util.notices import log
 from boardrun_proto import vmfb
-from boardrun_proto.errors import Error
+from boardrun_proto.errors import Error, ModelError
 from boardrun_proto.signature import Signature
 
 
@@ -51,6 +52,7 @@ def compile_for_calls(
 
 def compile_recipe(recipe: Recipe, *, names_layers: bool = True) -> CompiledModel:
     """With `names_layers`, a failure takes the time to find the layers that are its cause."""
+    digests = _digests_of(recipe)
     path = build.compile_model(
         recipe.shown_path,
         recipe.target,
@@ -61,6 +63,8 @@ def compile_recipe(recipe: Recipe, *, names_layers: bool = True) -> CompiledMode
         recipe.kernels,
         recipe.compiler,
     )
+    if _digests_of(recipe) != digests:  # or another model would be this one's reference
+        raise build.changed_source_error(recipe.shown_path)
     file = HeldFile(path, is_cached=True)
     with file.reading() as content:
         module = vmfb.read_module(content).described_by(recipe.signatures)
@@ -71,7 +75,7 @@ def compile_recipe(recipe: Recipe, *, names_layers: bool = True) -> CompiledMode
         module,
         footprint,
         recipe,
-        source_digests(recipe.path),
+        digests,
         build.used_flags(path),
         build.fallback_note(path),
     )
@@ -85,9 +89,20 @@ def read_signatures(path: PathLike | None) -> Mapping[str, Signature]:
     return read_signature_file(Path(path))
 
 
+def _digests_of(recipe: Recipe) -> list[str]:
+    source = recipe.shown_path
+    sources.check_source(source)
+    try:
+        return source_digests(source)
+    except OSError as error:
+        raise ModelError(f"cannot compile {source}: {error}") from None
+
+
 def _compile_wanted_or_required(recipe: Recipe, choice: SizeChoice) -> CompiledModel:
     """Sizes that the user did not ask for must never be why a model is refused."""
-    refusal_key = "refused sizes", RECIPE_VERSION, repr(recipe), source_digests(recipe.path)
+    versions = sources.check_source(recipe.path)
+    flag_digests = list(map(file_digest, flag_files(recipe.flags)))
+    refusal_key = "refused sizes", RECIPE_VERSION, repr(recipe), _digests_of(recipe), versions, flag_digests
     if not is_cached("modules", refusal_key):  # a refusal is slow, and would otherwise delay every load
         with suppress(CompilerRefusedError):
             return replace(compile_recipe(recipe, names_layers=False), size_choice=choice)

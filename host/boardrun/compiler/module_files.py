@@ -8,6 +8,7 @@ from boardrun.compiler.compiled_model import CompiledModel
 from boardrun.compiler.compiling import read_signatures
 from boardrun.compiler.footprints import read_footprint
 from boardrun.compiler.options import PathLike
+from boardrun.compiler.recipe_version import RECIPE_VERSION
 from boardrun.util.cache import cached
 from boardrun.util.held_file import HeldFile
 from boardrun.util.notices import log
@@ -42,4 +43,5 @@ def _repaired_copy(file: HeldFile) -> HeldFile:
             shutil.copyfileobj(content, copy)
         machine_code.repair(result / "module.vmfb")
 
-    return HeldFile(cached("modules", ("repaired", file.sha256), "", write) / "module.vmfb", is_cached=True)
+    key = "repaired", RECIPE_VERSION, file.sha256
+    return HeldFile(cached("modules", key, "", write) / "module.vmfb", is_cached=True)

@@ -53,7 +53,9 @@ def compile(
 
     compiled = compile_for(source, info, options)
     warnings = [*check_fits(compiled, info), compiled.fallback_note, _of_compiler(compiled, info), _of_stored(compiled)]
-    if dims and not dynamic and compiled.open_dims:
+    if dims and dynamic:
+        warnings.append("dims has no effect with dynamic; to fix some sizes and keep the others open, give only dims")
+    elif dims and compiled.open_dims:
         warnings.append(f"the sizes {', '.join(compiled.open_dims)} stay dynamic, which can cost much more")
     for warning in filter(None, warnings):
         log.warning("%s: %s", compiled.name, warning)
