@@ -7,7 +7,10 @@ from pathlib import Path
 import pytest
 
 import boardrun
+from boardrun.client.device import session_of
 from boardrun.compiler.subprocesses import compiler_path
+from boardrun.lab.cases import CaseRunner
+from boardrun.lab.suite_file import read_suite
 from support.commands import cli
 from support.shelf import SUITE, square, write_suite
 
@@ -32,7 +35,7 @@ def test_the_outcome_says_whether_it_passed():
 
     assert plan() == ["keep", "keep"]
     assert plan("--kernels=iree") == ["keep", "run"]
-    assert plan("--kernels=auto")[0] == "run"
+    assert plan("--kernels=auto") == ["run", "keep"]
 
     # Another variant is neither the baseline of a case, nor a case that is missing.
     other = replace(saved[0], variant="other", status="failed")
@@ -57,3 +60,14 @@ def test_a_rebuilt_compiler_runs_its_cases_again():
     wrapper.unlink()
     with pytest.raises(boardrun.InputError, match=r"cases\[0\]\.compiler: expected"):
         boardrun.run_suite(suite, "out")
+
+
+def test_a_model_that_is_too_large_for_one_board_still_runs_on_another_with_the_same_cpu(local_device):
+    Path("net.mlir").write_text("func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> { return %x : tensor<?xf32> }")
+    write_suite(SUITE, [{"name": "a", "model": "net.mlir"}], devices=["local"])
+    suite = read_suite(SUITE, dims={"input0.0": 64})
+    info = local_device.info
+    runner = CaseRunner(suite)
+    runner.compile(suite.cases, replace(info, limits={**info.limits, "max_tensor_bytes": 16}))
+    runner.compile(suite.cases, info)
+    assert runner.run(suite.cases[0], session_of(local_device), None, {}).status == "passed"

@@ -9,7 +9,6 @@ import pytest
 import boardrun
 from boardrun.compiler.build import checked_flags
 from boardrun.formats.signature_file import read_signature_file
-from boardrun.lab import suite_file
 from boardrun.links.inventory import read_inventory
 from boardrun.results.results_file import read_results, results_to_json
 from boardrun_proto.signature import Quantization
@@ -40,10 +39,8 @@ def test_a_history():
 
 
 def test_a_suite_resumes_without_running_anything(monkeypatch):
-    # Another version of either package rightly runs every case again.
-    monkeypatch.setattr(suite_file, "_installed_versions", lambda: ["0.1.0", "3.14.0"])
-    # So does another threshold, and that release did not save the suite's.
-    Path("suite.toml").write_text(Path("suite.toml").read_text().replace("threshold = 5\n", ""))
+    # An upgrade rightly runs every case again, which would hide a journal that no longer opens.
+    monkeypatch.setattr("boardrun.lab.suite._still_holds", lambda *_: True)
     printed = cli("suite", "suite.toml", "--out=out", "--resume", status=1)
     assert "3 passed, 1 failed" in printed.stdout
     assert contains(cases_in("out/results.json"), cases_in(RELEASE / "out/results.json"))

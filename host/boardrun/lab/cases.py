@@ -21,7 +21,7 @@ from boardrun.tensors import reading
 from boardrun.tensors.arrays import Array, type_of
 from boardrun.tensors.compare import compare_outputs, describe_mismatch
 from boardrun.tensors.tolerances import Tolerance
-from boardrun.transport.device_info import DeviceInfo
+from boardrun.transport.device_info import DeviceInfo, kind_of
 from boardrun.transport.session import Session
 from boardrun.workflows.fresh_loads import benchmark_fresh_loads
 from boardrun_proto.errors import CrashError, DeadlineError, ModelError
@@ -169,4 +169,4 @@ def _check(
 def _recipe(spec: CaseSpec, info: DeviceInfo) -> object:
     compiled = {"model", "signature", "compile_flags", "function", "inputs", "cast", "dims", "dynamic"}
     compiled |= {"kernels", "compiler"}
-    return spec.model_dump_json(include=compiled), info.compile_flags
+    return spec.model_dump_json(include=compiled), kind_of(info)

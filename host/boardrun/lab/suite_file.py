@@ -30,8 +30,6 @@ from boardrun_proto.errors import InputError, ModelError
 
 _MAX_CASES = 100_000
 _MAX_DEVICES = 1000
-# A fingerprint leaves these out unless they are set, so that the journals of releases that lacked them still hold.
-_LATER_KEYS = {"verify", "dynamic", "threshold", "expect_failure", "kernels", "compiler"}
 _Text = Annotated[str, pydantic.Field(min_length=1)]
 _Positive = Annotated[float, pydantic.Field(gt=0)]
 _NotNegative = Annotated[float, pydantic.Field(ge=0)]
@@ -251,8 +249,7 @@ def _digest_cases(
                 contents.append(compiler_of(spec.compiler).build)
         except InputError as error:
             raise InputError(f"suite {suite.path}: cases[{index}].{error}") from None
-        settings = spec.model_dump(exclude=_LATER_KEYS - spec.model_fields_set)
-        digests[spec.name] = (make_key(versions, settings, contents), stamps)
+        digests[spec.name] = (make_key(versions, spec.model_dump(), contents), stamps)
     return digests
 
 

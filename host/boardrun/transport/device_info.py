@@ -44,6 +44,11 @@ def has_exact_counts(info: DeviceInfo) -> bool:
     return counts_exactly(info.cycle_source, info.cycle_scope, bare_metal=info.bare_metal)
 
 
+def kind_of(info: DeviceInfo) -> object:
+    """Returns all of a device that compiling depends on. Devices of one kind get the same module, or the same error."""
+    return info.target, info.limits["max_tensor_bytes"]
+
+
 def decode_info(message: pb.DeviceInfo, engine_note: str) -> DeviceInfo:
     occupancy = message.occupancy
     same = ("arch", "cpu", "vector_bits", "cores", "engine", "emulated", "cycle_source", "cycle_scope", "cycle_note")

@@ -16,7 +16,7 @@ from boardrun.compiler.options import CompileOptions, PathLike
 from boardrun.compiler.shapes import PlannedCalls
 from boardrun.links.endpoint import Caller
 from boardrun.transport.connecting import open_session
-from boardrun.transport.device_info import DeviceInfo
+from boardrun.transport.device_info import DeviceInfo, kind_of
 from boardrun_proto.errors import InputError
 
 DeviceLike = str | Device | None  # an address, or a device that the caller holds
@@ -33,7 +33,7 @@ class PerTarget:
         self._lock = threading.Lock()
 
     def __call__(self, info: DeviceInfo) -> CompiledModel:
-        kind = info.target, info.limits["max_tensor_bytes"]
+        kind = kind_of(info)
         with self._lock:
             if kind not in self._compiled:
                 self._compiled[kind] = compile_for(self._model, info, self._options, self._calls)

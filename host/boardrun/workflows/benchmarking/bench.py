@@ -150,6 +150,8 @@ def _settle(run: DeviceRun, address: str, failure: Exception | None, plan: Bench
     """Gives the device's own failure to the measurements that it prevented. Returns each error by what it concerns."""
     errors = {}
     for each in run.measurements:
+        if not (each.error or each.benchmark):
+            each.error = each.compile_error
         if each.error:
             errors[address if plan.has_one_row else str(each.key)] = each.error
         elif not each.benchmark:

@@ -15,7 +15,7 @@ from boardrun.compiler.compiled_model import CompiledModel
 from boardrun.compiler.options import CompileOptions
 from boardrun.results.benchmark import Benchmark
 from boardrun.results.case import CaseKey
-from boardrun.transport.device_info import DeviceInfo, has_exact_counts
+from boardrun.transport.device_info import DeviceInfo, has_exact_counts, kind_of
 from boardrun.util.notices import notices_about
 from boardrun.workflows.fresh_loads import Contender, benchmark_in_turns
 from boardrun.workflows.measured_call import MeasuredCall
@@ -52,6 +52,10 @@ class Measurement:
     # By the kind of device, since a tag may lead to several.
     modules: dict[object, CompiledModel | Exception] = field(default_factory=dict)
 
+    @property
+    def compile_error(self) -> Exception | None:
+        return next((each for each in self.modules.copy().values() if isinstance(each, Exception)), None)
+
 
 class DeviceRun:
     """A measurement that fails keeps its error, and the others go on."""
@@ -63,8 +67,11 @@ class DeviceRun:
         ]
 
     def compile(self, info: DeviceInfo) -> None:
-        """Compiles whatever has not been tried for this kind of device. It raises only if nothing compiles."""
-        kind = _kind_of(info)
+        """Compiles whatever has not been tried for this kind of device. It raises only if nothing compiles.
+
+        Each board of a tag may call it from a thread of its own, even while another board is being measured.
+        """
+        kind = kind_of(info)
         for each in self.measurements:
             if kind in each.modules:
                 continue
@@ -80,8 +87,6 @@ class DeviceRun:
         outcomes = [each.modules[kind] for each in self.measurements]
         errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
         if len(errors) == len(outcomes):  # so there is nothing to queue for
-            for each, failure in zip(self.measurements, errors, strict=True):
-                each.error = failure
             raise errors[0]
 
     def measure(self, device: Device) -> None:
@@ -120,7 +125,7 @@ class DeviceRun:
 
     def _load(self, device: Device, measurement: Measurement, owned: ExitStack) -> Contender:
         plan = self._plan
-        compiled = measurement.modules[_kind_of(device.info)]
+        compiled = measurement.modules[kind_of(device.info)]
         if isinstance(compiled, Exception):
             raise compiled
         title = self._title(measurement)
@@ -132,10 +137,6 @@ class DeviceRun:
 
     def _title(self, measurement: Measurement) -> str | None:
         return None if self._plan.has_one_row else str(measurement.key)
-
-
-def _kind_of(info: DeviceInfo) -> object:
-    return info.target, info.limits["max_tensor_bytes"]
 
 
 def _with_layers(benchmark: Benchmark, contender: Contender) -> Benchmark:
