@@ -134,3 +134,14 @@ def test_a_bad_file_is_named(nights, old, new, message):
     (nights / "4.json").write_text((nights / "4.json").read_text().replace(old, new))
     printed = cli("history", nights, "--json", status=2).stderr
     assert "4.json" in printed and message in printed
+
+
+def test_functions_stay_apart_and_a_model_that_never_loaded_joins_its_own_series(tmp_path):
+    single = made_case([100], "a.onnx")
+    both = [made_case([200], "b.onnx"), replace(made_case([300], "b.onnx"), function="other")]
+    failed = replace(single, function="", benchmark=None, status="error")
+    write_results(tmp_path / "1.json", [single, *both], time="2026-01-01T00:00:00+00:00")
+    write_results(tmp_path / "2.json", [failed, *both], time="2026-01-02T00:00:00+00:00")
+    found = boardrun.history(tmp_path)
+    assert [(len(case.points), case.trouble) for case in found.cases if case.name == "a.onnx"] == [(1, "did not pass")]
+    assert ["b.onnx", "other"] in [line.split()[:2] for line in str(found).splitlines()]

@@ -267,3 +267,19 @@ def test_python_takes_results_or_paths_and_says_whether_it_passed(tmp_path):
     for threshold in (-1, float("nan"), "2"):
         with pytest.raises(boardrun.InputError, match="threshold: expected a finite number"):
             boardrun.compare(old, old, threshold=threshold)
+
+
+def test_a_model_that_no_longer_loads_on_any_device_is_broken():
+    good, other = steady(1000, name="a.onnx"), steady(1000, name="b.onnx")
+    failed = replace(good, function="", benchmark=None, status="error", message="it does not compile")
+    found = boardrun.compare(boardrun.Results((good, other)), boardrun.Results((failed, other)), strict=False)
+    assert not found and [case.verdict for case in found.cases] == ["broken", "within threshold"]
+
+
+def test_a_comparison_with_many_notes_prints_short_and_keeps_those_that_matter():
+    old = [steady(1000, name=f"{number}.onnx") for number in range(20)]
+    changes = {"module_sha256": "cd" * 32, "compile_flags": ("--two",), "versions": {"iree": "3.15.0"}}
+    new = [steady(1000, name=case.name, **changes) for case in old]
+    new[-1] = replace(new[-1], status="error", message="it does not compile: " + "error\n" * 1000)
+    text = repr(boardrun.compare(boardrun.Results(tuple(old)), boardrun.Results(tuple(new))))
+    assert len(text.splitlines()) < 60 and len(text) < 5000 and "it does not compile" in text

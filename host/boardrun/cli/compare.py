@@ -45,7 +45,7 @@ def compare_command(
     elif markdown:
         click.echo(found.markdown())
     else:
-        printing.show(*comparison_blocks(found, found.cases))
+        printing.show(*comparison_blocks(found))
 
     if refused := [case for case in found.cases if case.verdict == "refused"]:
         reasons = "".join("\n  " + printable(f"{case.key}: {'; '.join(case.notes)}") for case in refused)

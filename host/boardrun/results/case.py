@@ -1,6 +1,8 @@
 """One measurement among many, and the key that matches it to its like in other results."""
 
 import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -51,6 +53,18 @@ class Case:
     def key(self) -> CaseKey:
         # macOS may spell a file name with separate accents.
         return CaseKey(unicodedata.normalize("NFC", self.name), self.function, self.device, self.variant)
+
+
+def sole_functions(keys: Iterable[CaseKey]) -> dict[str, str]:
+    """Returns the function of each name that has only one.
+
+    A model that was never loaded does not know its function. Other results of that name tell what it would have been.
+    """
+    functions: dict[str, set[str]] = defaultdict(set)
+    for key in keys:
+        if key.function:
+            functions[key.name].add(key.function)
+    return {name: own.pop() for name, own in functions.items() if len(own) == 1}
 
 
 def message_of(error: Exception) -> str:

@@ -9,11 +9,12 @@ from boardrun.results.case import DEFAULT_VARIANT
 from boardrun.results.comparison import CaseComparison
 from boardrun.results.formatting import describe_measure, format_cost, format_percent, format_thresholds
 from boardrun.results.tables import GAP, Block, Lines, Table, Tabular
-from boardrun_proto.text import printable
+from boardrun_proto.text import printable, shorten
 
 _FIGURES = ("old", "new", "change", "95% interval")
 _FAILING_VERDICTS = ("regression", "broken", "refused")
 _MOST_ROWS = 20
+_MOST_LINES_OF_NOTES = 25
 
 
 @dataclass(frozen=True)
@@ -46,24 +47,34 @@ class Comparison(Tabular):
         return self.passed
 
     def _blocks(self) -> Iterator[Block]:
-        shown = self.cases
-        if len(shown) > _MOST_ROWS:
-            shown = tuple(sorted(shown, key=lambda case: not _needs_attention(case))[:_MOST_ROWS])
-        yield from comparison_blocks(self, shown)
-        yield Lines([*self.doubts[:_MOST_ROWS], "It passed." if self.passed else "It did not pass."])
+        by_urgency = sorted(self.cases, key=lambda case: not _needs_attention(case))
+        hidden = max(len(self.cases) - _MOST_ROWS, 0)
+        yield _table(by_urgency[:_MOST_ROWS] if hidden else self.cases)
+        if hidden:
+            yield Lines([f"({hidden:,} more rows are in `cases`)"])
+        notes = [line for case in by_urgency for line in _note_lines(case)]
+        if len(notes) > _MOST_LINES_OF_NOTES:
+            notes[_MOST_LINES_OF_NOTES:] = ["(more notes are in `cases`)"]
+        if notes:
+            yield GAP
+            yield Lines([shorten(line) for line in notes])
+        yield GAP
+        yield Lines([_summary(self), *self.doubts[:_MOST_ROWS], "It passed." if self.passed else "It did not pass."])
 
 
-def comparison_blocks(comparison: Comparison, shown: Sequence[CaseComparison]) -> Iterator[Block]:
-    """Yields the rows and the notes of the cases in `shown`, and a summary of all."""
-    yield _table(shown)
-    if hidden := len(comparison.cases) - len(shown):
-        yield Lines([f"({hidden:,} more rows are in `cases`)"])
-    for case in shown:
+def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
+    """Yields the long form, with every row and every note."""
+    yield _table(comparison.cases)
+    for case in comparison.cases:
         if case.notes:
             yield GAP
-            yield Lines([f"{case.key}:", *(f"  {note}" for note in case.notes)])
+            yield Lines(_note_lines(case))
     yield GAP
     yield Lines([_summary(comparison)])
+
+
+def _note_lines(case: CaseComparison) -> list[str]:
+    return [f"{case.key}:", *(f"  {note}" for note in case.notes)] if case.notes else []
 
 
 def _needs_attention(case: CaseComparison) -> bool:

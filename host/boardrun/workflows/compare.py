@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 from boardrun.results.bench_results import Results
-from boardrun.results.case import Case
+from boardrun.results.case import Case, sole_functions
 from boardrun.results.comparison import compare_cases, strict_faults, thresholds_of
 from boardrun.results.comparison_report import Comparison
 from boardrun.results.results_file import read_condensed
@@ -31,6 +32,8 @@ def compare(
     check_amount("threshold", threshold)
     old_cases = _cases_of("old", old)
     new_cases = _cases_of("new", new)
+    old_cases = _with_functions(old_cases, known=new_cases)
+    new_cases = _with_functions(new_cases, known=old_cases)
     if {case.key for case in old_cases}.isdisjoint(case.key for case in new_cases):
         raise InputError(
             "expected a case with the same name, function, device and variant in both, found none; "
@@ -48,6 +51,20 @@ def compare(
 
 def _cases_of(side: str, given: object) -> Sequence[Case]:
     return given.cases if isinstance(given, Results) else read_condensed(as_path(side, given))
+
+
+def _with_functions(cases: Sequence[Case], known: Sequence[Case]) -> list[Case]:
+    """Gives a case that failed before it knew its function that of its like, so that it shows as broken."""
+    functions = sole_functions(case.key for case in known)
+    keys = {case.key for case in cases}
+
+    def completed(case: Case) -> Case:
+        if case.function or case.status == "passed":
+            return case
+        named = replace(case, function=functions.get(case.key.name, ""))
+        return case if named.key in keys else named
+
+    return list(map(completed, cases))
 
 
 def _describe(side: str, given: object, cases: Sequence[Case]) -> str:

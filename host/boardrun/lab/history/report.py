@@ -116,12 +116,11 @@ def history_blocks(found: History, most_news: int | None = None) -> Iterator[Blo
     shown = [case for case in found.cases if _news(case)][:most_news]
     shown += [case for case in found.cases if not _news(case)][: max(_MOST_ROWS - len(shown), 0)]
     has_variants = any(case.variant != DEFAULT_VARIANT for case in found.cases)
-    texts = ["name", "device", *(["variant"] if has_variants else []), "measure"]
-    rows = [
-        [case.name, case.device, *([case.variant] if has_variants else []), *_last_count(case), _news(case)]
-        for case in shown
-    ]
-    yield Table([*texts, "last count", "changes"], rows, text_columns=len(texts), note_columns=1)
+    names = {case.name for case in found.cases}
+    has_functions = len({(case.name, case.function) for case in found.cases}) > len(names)
+    keys = ["name", *(["function"] if has_functions else []), "device", *(["variant"] if has_variants else [])]
+    rows = [[*(getattr(case, key) for key in keys), *_last_count(case), _news(case)] for case in shown]
+    yield Table([*keys, "measure", "last count", "changes"], rows, text_columns=len(keys) + 1, note_columns=1)
     summary = f"{counted(len(found._runs), 'run')} of {counted(len(found.cases), 'case')}"
     if hidden := len(found.cases) - len(shown):
         summary += f", of which {hidden:,} are not shown"

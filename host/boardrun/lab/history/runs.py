@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from boardrun.results.benchmark import Benchmark
-from boardrun.results.case import Case, CaseKey
+from boardrun.results.case import Case, CaseKey, sole_functions
 from boardrun.results.changes import must_agree
 from boardrun.results.results_file import read_each
 from boardrun.results.thinning import condensed
@@ -45,13 +45,26 @@ def read_runs(paths: Sequence[Path]) -> list[SavedRun]:
     if len(files) > _MOST_RUNS:
         raise InputError(f"expected at most {_MOST_RUNS:,} files of results, got {len(files):,}")
     kinds: dict[FigureKind, FigureKind] = {}  # so that equal ones are kept once
-    return sorted((_read_run(file, kinds) for file in files.values()), key=lambda run: run.time)
+    runs = sorted((_read_run(file, kinds) for file in files.values()), key=lambda run: run.time)
+    _name_functions(runs)
+    return runs
 
 
 def cases_of(run: SavedRun, keys: set[CaseKey]) -> dict[CaseKey, Case]:
     """Reads the file again, for all that it says of a few cases."""
     _, cases = read_each(run.path, lambda case: condensed(case) if case.key in keys else None)
     return {key: case for key, case in cases.items() if case}
+
+
+def _name_functions(runs: Sequence[SavedRun]) -> None:
+    """Gives a case that failed before it knew its function that of the other runs, so that it joins their series."""
+    functions = sole_functions(key for run in runs for key in run.figures)
+    for run in runs:
+        unnamed = [key for key, figure in run.figures.items() if not (figure or key.function)]
+        for key in unnamed:
+            named = key._replace(function=functions.get(key.name, ""))
+            if named not in run.figures:
+                run.figures[named] = run.figures.pop(key)
 
 
 def _files(path: Path) -> list[Path]:
