@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import boardrun
+from boardrun.client.device import session_of
 from support import require_core_emulators
 from support.commands import cli
 from support.modules import FOUR, SQUARE
@@ -132,3 +133,22 @@ def test_a_ratio_from_too_few_runs_says_so():
 def test_a_missing_model_is_a_bad_argument():
     with pytest.raises(boardrun.InputError, match="there is none at missing"):
         boardrun.bench([SQUARE, "missing.onnx"], NO_SUCH_DEVICE)
+
+
+@pytest.mark.parametrize(("digest", "is_same"), [("ab" * 32, True), ("cd" * 32, False)])
+def test_a_variant_whose_options_changed_nothing_says_so(digest, is_same):
+    variant = replace(made_case([103] * 4, module_sha256=digest), variant="v")
+    text = str(boardrun.Results((made_case([100] * 4), variant)))
+    assert "1.030x" in text and ("changed nothing" in text) == is_same
+
+
+def test_a_cell_says_that_its_time_is_an_emulators():
+    case = made_case([None] * 4, source="unavailable", emulated=True)
+    assert "10.0 emulator's usecs" in str(boardrun.Results((case, replace(case, name="other.onnx"))))
+
+
+def test_the_pytest_fixture_hears_of_a_benchmark_from_fresh_loads(local_device, monkeypatch):
+    heard = []
+    monkeypatch.setattr(session_of(local_device), "observer", lambda *news: heard.append(news[-1]))
+    (case,) = boardrun.bench(SQUARE, local_device, runs=2, warmup=0).cases
+    assert heard == [case.benchmark] and case.benchmark.loads == (1, 1)

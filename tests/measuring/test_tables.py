@@ -54,3 +54,9 @@ def test_a_result_prints_as_a_table_and_lists_on_one_line(local_device):
         result = model.run(FOUR)
     assert str(result).splitlines()[0].split() == ["outputs", "float32[4]"]
     assert "\n" not in repr(result) and f"cycle_source={result.cycle_source!r}" in repr(result)
+
+
+def test_a_failure_prints_with_its_reason_and_stays_short():
+    message = "cannot compile net.onnx:\n  no such operator\n" + "more\n" * 1000
+    text = repr(boardrun.Results((replace(CASE, benchmark=None, status="error", message=message),)))
+    assert "no such operator" in text and len(text) < 600

@@ -9,7 +9,7 @@ from typing import Literal
 from boardrun.lab.recovery import Mishap
 from boardrun.results.case import Case
 from boardrun.results.comparison import CaseComparison
-from boardrun.results.formatting import describe_measure, format_cost, format_cycles, format_percent
+from boardrun.results.formatting import describe_measure, format_cost, format_cycles, format_percent, short_message
 from boardrun.results.tables import Block, Fields, Lines, Table, Tabular
 
 MISSING = "the baseline has this case, but the suite does not; put it back, or renew the baseline"
@@ -107,7 +107,7 @@ class SuiteOutcome(Tabular):
         if hidden := len(self.cells) - len(shown):
             yield Lines([f"({hidden:,} more rows are in `cells`)"])
         reasons: list[tuple[str, str]] = [
-            (cell.status, f"{cell.case.key}: " + cell.message.partition("\n")[0])
+            (cell.status, f"{cell.case.key}: {short_message(cell.message)}")
             for cell in shown
             if cell.status != "passed"
         ]

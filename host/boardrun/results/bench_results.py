@@ -7,6 +7,7 @@ from pathlib import Path
 
 from boardrun.results.bench_tables import device_details, device_table
 from boardrun.results.case import DEFAULT_VARIANT, Case, CaseKey
+from boardrun.results.formatting import short_message
 from boardrun.results.matrix import counting_fields, matrix_blocks
 from boardrun.results.ratios import Ratio, ratio_of
 from boardrun.results.results_file import read_each, write_results
@@ -82,8 +83,7 @@ class Results(Tabular):
                 yield "error", f"{place}: {error}"
         for case in self.cases:
             if case.status != "passed":
-                first_line = case.message.partition("\n")[0]
-                yield case.status, f"{case.key}: {first_line}"
+                yield case.status, f"{case.key}: {short_message(case.message)}"
         for case in self.cases:
             if case.benchmark:
                 yield from (("warning", f"{case.key}: {warning}") for warning in case.benchmark.warnings)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from boardrun_proto.text import printable
+from boardrun_proto.text import printable, shorten
 
 _SOURCES = {
     "pmu": "hardware counters",
@@ -39,6 +39,11 @@ def short_name(layer: str) -> str:
         return printable(layer)
     first, more, _ = printable(layer).partition(";")
     return f"{first};..." if more else first
+
+
+def short_message(message: str) -> str:
+    """Returns its start as one line. Its first line would not do, since a compiler's reason comes on the second."""
+    return shorten(" ".join(message.split()))
 
 
 def describe_measure(metric: str | None, source: str | None, scope: str | None) -> str:

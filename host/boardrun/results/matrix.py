@@ -40,8 +40,12 @@ def matrix_blocks(
         yield Lines([f"({len(rows) - len(lines):,} more rows are in `cases`)"])
     yield counting_fields(cases)
     passed = {case.key for case in cases if case.status == "passed"}
-    unlike = [f"{key}: {ratio}" for key, ratio in ratios.items() if ratio.value is None and key in passed]
-    yield Lines(unlike[:most_rows])
+    remarks = [
+        f"{key}: {ratio if ratio.value is None else ratio.note}"
+        for key, ratio in ratios.items()
+        if ratio.note and key in passed
+    ]
+    yield Lines(remarks[:most_rows])
 
 
 def counting_fields(cases: Sequence[Case]) -> Fields:
@@ -74,7 +78,9 @@ def _cost_cell(case: Case | None, says_kind: bool) -> str:
         return "-"
     cost = benchmark.cost
     cell = format_cost(cost.median, benchmark.metric, benchmark.cycle_source)
-    if says_kind or benchmark.metric != "cycles":
+    if benchmark.metric != "cycles":
+        cell += f" {describe_unit(benchmark)}"
+    elif says_kind:
         cell += f" {describe_measure(benchmark.metric, benchmark.cycle_source, benchmark.cycle_scope)}"
     if not benchmark.is_exact:
         cell += f" +-{cost.margin_percent:.1f}%" if cost.bounds else " +-?"

@@ -19,7 +19,7 @@ class Ratio:
     interval: tuple[float, float] | None = None
     """The lowest and the highest ratio that their noise allows. None if there were too few runs to show it."""
     note: str = ""
-    """Why there is no value."""
+    """Why there is no value, or that the variant's options changed nothing."""
 
     def __str__(self) -> str:
         if self.value is None:
@@ -43,7 +43,9 @@ def ratio_of(variant: Case, default: Case | None) -> Ratio:
         reasons = change.notes if change.verdict == "refused" else change.notes[:1]
         return Ratio(None, note="; ".join(reasons))
     value = 1 + change.change_percent / 100
+    is_same = variant.benchmark.conditions.module_sha256 == default.benchmark.conditions.module_sha256
+    note = "its options changed nothing: it is the default's module" if is_same else ""
     if change.interval_percent is None:
-        return Ratio(value)
+        return Ratio(value, note=note)
     low, high = change.interval_percent
-    return Ratio(value, (1 + low / 100, 1 + high / 100))
+    return Ratio(value, (1 + low / 100, 1 + high / 100), note)

@@ -148,7 +148,11 @@ class _Sampler:
         if not (wanted_runs or _is_meaningless(benchmark)):
             benchmark = _with_margin_warning(benchmark, self._wanted_margin(benchmark))
         with notices_about(self._contender.title):
-            return with_warnings(benchmark, self._info.cores, wanted_runs or 0)
+            benchmark = with_warnings(benchmark, self._info.cores, wanted_runs or 0)
+        loaded = loaded_of(self._contender.model)
+        if observer := loaded.session.observer:  # as `Model.benchmark` does, so that pytest records it
+            observer(loaded.origin, benchmark.function, benchmark.conditions.inputs, benchmark)
+        return benchmark
 
     def _wanted_margin(self, benchmark: Benchmark) -> float:
         threshold = default_threshold(benchmark) if self._threshold is None else self._threshold
