@@ -171,6 +171,15 @@ def test_compile_refuses_open_sizes_and_load_keeps_them(local_device, dense):
     assert local_device.load(path).compiled.sha256 == dynamic.sha256
 
 
+def test_a_size_in_a_signature_file_is_compiled_for(local_device, dense):
+    path = dense(8, 4)
+    Path("sizes.json").write_text(json.dumps({"functions": {"main": {"inputs": [{"shape": [3, 8]}], "outputs": [{}]}}}))
+    compiled = boardrun.compile(path, local_device, signature="sizes.json")
+    (case,) = boardrun.bench(path, local_device, signature="sizes.json", runs=1).cases
+    assert case.benchmark.conditions.module_sha256 == compiled.sha256
+    assert local_device.load(path, signature="sizes.json").compiled.sha256 == compiled.sha256
+
+
 def test_a_count_depends_on_the_calls_shapes_alone(core, absolute, caplog):
     fixed = core.load(boardrun.compile(absolute, core)).run(rows(1)).cycles
     dynamic = core.load(absolute, dynamic=True)

@@ -88,16 +88,17 @@ def choose_sizes(
     calls: PlannedCalls,
     max_bytes: int,
 ) -> SizeChoice:
-    """Applies the rule. `described` is the content of a signature file, which may give the sizes names."""
+    """Applies the rule. `described` is the content of a signature file, which may name sizes or fix them."""
     stores_shapes = format_of(source).stores_shapes
     if dims is None or dims == {}:
         dims = {}
-        if not (calls or stores_shapes) or not sources.may_be_dynamic(source):
+        if not (calls or stores_shapes or described) or not sources.may_be_dynamic(source):
             return SizeChoice()
     declared = sources.declared_inputs(source)
     named = with_descriptions(declared, described)
     after_dims = dict(zip(named, with_sizes(list(named.values()), dims), strict=True))
-    required = {name: _shapes(each) for name, each in after_dims.items() if each != named[name]}
+    of_dims = {name: _shapes(each) for name, each in after_dims.items() if each != named[name]}
+    required = _of_descriptions(named, declared) | of_dims
 
     wanted = required
     if any(map(dynamic_dimensions, declared.values())):
@@ -124,6 +125,12 @@ def with_descriptions(declared: Mapping[str, Signature], described: Mapping[str,
         if name in named:
             named[name] = refine(named[name], replace(description, outputs=()))
     return named
+
+
+def _of_descriptions(named: Mapping[str, Signature], declared: Mapping[str, Signature]) -> dict[str, InputShapes]:
+    """No call can have another size than the one that a signature file gives, so it counts as `dims` do."""
+    shapes = {name: _without_zeros(_shapes(each), declared[name]) for name, each in named.items()}
+    return {name: own for name, own in shapes.items() if own != _shapes(declared[name])}
 
 
 def _of_stored(signatures: Mapping[str, Signature], stored: Mapping[str, StoredShapes]) -> dict[str, InputShapes]:
