@@ -82,7 +82,7 @@ I686 = Architecture(
 )
 """
 BACKEND = """
-from boardrun.targets.backend import Backend
+from boardrun_proto.architectures.backend import Backend
 
 class I686(Backend):
     triple = "i686-linux-gnu"

@@ -1,7 +1,10 @@
 """The architectures that the host compiles for, under the names of boardrun_proto's table."""
 
-from boardrun.targets import arm, cortex_m, riscv, x86
-from boardrun.targets.backend import Backend
+from boardrun_proto.architectures.arm import backend as arm
+from boardrun_proto.architectures.backend import Backend
+from boardrun_proto.architectures.riscv import backend as riscv
+from boardrun_proto.architectures.thumb import backend as cortex_m
+from boardrun_proto.architectures.x86 import backend as x86
 
 BACKENDS: dict[str, Backend] = {
     "x86_64": x86.X86(),

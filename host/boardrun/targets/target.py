@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from boardrun.targets.backend import Backend
-from boardrun.targets.settings import LlvmSettings
 from boardrun.targets.table import BACKENDS
+from boardrun_proto.architectures.backend import Backend
 from boardrun_proto.architectures.riscv.extensions import riscv_vector_bits
+from boardrun_proto.architectures.settings import LlvmSettings
 from boardrun_proto.errors import ConnectError
 
 _COMMON_FLAGS = (

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from boardrun.targets.settings import LLVM_FLAG_PREFIX, Switch
 from boardrun.targets.table import BACKENDS
 from boardrun.targets.target import Target
 from boardrun_proto.architectures.riscv.extensions import riscv_vector_bits
+from boardrun_proto.architectures.settings import LLVM_FLAG_PREFIX, Switch
 
 
 def changed_by_flags(target: Target, values: Mapping[str, str]) -> Target:

@@ -9,9 +9,9 @@ from pathlib import Path
 from boardrun.compiler.flags import flag_name, flag_values, merge_flags
 from boardrun.compiler.routines.linker import packing_linker
 from boardrun.targets import Target
-from boardrun.targets.settings import ZigTarget
 from boardrun.util.zig import compile_c
 from boardrun_proto.architectures import ARCHITECTURES
+from boardrun_proto.architectures.settings import ZigTarget
 
 _SOURCES = Path(__file__).with_name("sources")
 _LINK_FLAG = "iree-link-bitcode"

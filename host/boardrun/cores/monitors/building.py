@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from boardrun.targets.backend import MonitorBuild
 from boardrun.targets.table import BACKENDS
 from boardrun.util.zig import compile_c
+from boardrun_proto.architectures.backend import MonitorBuild
 
 _SOURCES = Path(__file__).with_name("sources")
 _FLAGS = (

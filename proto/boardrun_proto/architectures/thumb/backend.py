@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from boardrun.targets.backend import Backend, LauncherBuild
-from boardrun.targets.settings import LlvmSettings, Switch, ZigTarget, turned_off, turned_on
 from boardrun_proto import cortex_m
+from boardrun_proto.architectures.backend import Backend, LauncherBuild
+from boardrun_proto.architectures.settings import LlvmSettings, Switch, ZigTarget, turned_off, turned_on
 
 # The least cores of each kind, whose code runs on all the later ones.
 _BASELINE = ZigTarget("thumb-freestanding-eabi", "cortex_m0")

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from boardrun.targets.backend import Backend, MonitorBuild, VirtMachine
-from boardrun.targets.settings import LlvmSettings, ZigTarget, turned_off, turned_on
+from boardrun_proto.architectures.backend import Backend, MonitorBuild, VirtMachine
+from boardrun_proto.architectures.settings import LlvmSettings, ZigTarget, turned_off, turned_on
 
 # LLVM turns these on for every ARMv7-A, but they are optional.
 _ASSUMED_OF_ARMV7 = ("neon", "d32")

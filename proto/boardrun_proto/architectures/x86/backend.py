@@ -1,7 +1,7 @@
 """x86-64, which is what `local` usually is."""
 
-from boardrun.targets.backend import Backend
-from boardrun.targets.settings import LlvmSettings, ZigTarget
+from boardrun_proto.architectures.backend import Backend
+from boardrun_proto.architectures.settings import LlvmSettings, ZigTarget
 
 
 class X86(Backend):

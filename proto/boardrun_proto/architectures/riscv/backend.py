@@ -3,11 +3,11 @@
 import re
 from collections.abc import Collection, Sequence
 
-from boardrun.targets.backend import Backend, LauncherBuild, MonitorBuild, VirtMachine
-from boardrun.targets.settings import LlvmSettings, Switch, ZigTarget, turned_on
+from boardrun_proto.architectures.backend import Backend, LauncherBuild, MonitorBuild, VirtMachine
 from boardrun_proto.architectures.riscv import NOTHING
 from boardrun_proto.architectures.riscv.extensions import has_riscv_vectors
 from boardrun_proto.architectures.riscv.instructions import full_instructions
+from boardrun_proto.architectures.settings import LlvmSettings, Switch, ZigTarget, turned_on
 from boardrun_proto.architectures.words import assemble, bits
 
 _IMPLIES_AN_FPU = re.compile(r"[fdv]|zve\d+[fd]|zv?f(?!inx).+")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from boardrun.targets.settings import LlvmSettings, ZigTarget, turned_on
+from boardrun_proto.architectures.settings import LlvmSettings, ZigTarget, turned_on
 
 # Is given the instructions of an executable, and returns the bytes to put at each faulty offset.
 CodeRepair = Callable[[bytes], Mapping[int, bytes]]
