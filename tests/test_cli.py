@@ -147,9 +147,9 @@ def test_parameters_reach_their_scope():
 def test_compile_keeps_the_signature_in_the_module():
     unsigned = [{"name": "pixels", "shape": [2], "dtype": "uint8"}]
     Path("s.json").write_text(json.dumps({"functions": {"bytes": {"inputs": unsigned, "outputs": unsigned}}}))
-    cli("compile", "model.mlir", "--signature=s.json", "-o", "m.vmfb")
+    cli("compile", "model.mlir", "--signature=s.json", "--dynamic", "-o", "m.vmfb")
     assert "pixels: 2xui8=200 144\n" in cli("run", "m.vmfb", "--function=bytes", "--input=2xi8=100 200").stdout
-    cli("compile", "model.mlir", "-o", "model.mlir", status=2)
+    assert "would overwrite" in cli("compile", "model.mlir", "--dynamic", "-o", "model.mlir", status=2).stderr
     assert Path("model.mlir").read_text() == SOURCE
 
 
@@ -183,7 +183,7 @@ def test_only_run_queues_for_a_busy_device():
         described = cli("info", "model.mlir").stdout
         assert "held by" in described
         assert "bytes(input0: int8[2]) -> (output0: int8[2])" in described
-        cli("compile", "model.mlir", "-o", "m.vmfb")
+        cli("compile", "model.mlir", "--dynamic", "-o", "m.vmfb")
         cli("run", "m.vmfb", "--wait=0", status=3)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import pickle
 import shlex
 import shutil
 import subprocess
@@ -133,6 +134,14 @@ def test_it_outlives_the_cache_and_its_source(local_device, monkeypatch):
     assert local_device.load(compiled).run(FOUR).outputs[0].tolist() == [1, 4, 9, 16]
     compiled.save("square.vmfb")
     assert digest("square.vmfb") == compiled.sha256
+
+
+def test_it_can_be_sent_to_another_process(local_device, absolute):
+    compiled = boardrun.compile(absolute, local_device)
+    assert compiled.layers  # which it then remembers
+    copy = pickle.loads(pickle.dumps(compiled))
+    assert (copy.sha256, copy.layers, copy.target) == (compiled.sha256, compiled.layers, compiled.target)
+    np.testing.assert_array_equal(local_device.load(copy).run(rows(1)).outputs[0], np.abs(rows(1)))
 
 
 def test_save_loses_no_other_file(local_device, absolute):

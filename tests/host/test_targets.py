@@ -15,18 +15,12 @@ import boardrun_proto
 from boardrun.compiler.build import compile_model
 from boardrun.compiler.flags import chosen_target
 from boardrun.targets import Target
-from boardrun.targets.table import BACKENDS
 from boardrun_proto import vmfb
-from boardrun_proto.architectures import ARCHITECTURES
 from support import require_core_emulators
 from support.modules import SQUARE
 
 PREFIX = "--iree-llvmcpu-target-"
 RV64GC = Target("riscv64", ("a", "c", "d", "f", "m"))
-
-
-def test_both_ends_know_the_same_architectures():
-    assert list(BACKENDS) == list(ARCHITECTURES)
 
 
 @pytest.mark.parametrize(
@@ -70,8 +64,14 @@ def test_an_unknown_architecture_is_never_compiled_for_the_host():
 
 FACTS = """
 from boardrun_proto.architectures.architecture import Architecture
+from boardrun_proto.architectures.backend import Backend
+
+class I686Backend(Backend):
+    triple = "i686-linux-gnu"
+    triple_pattern = "i686"
 
 I686 = Architecture(
+    backend=I686Backend(),
     iree_name="x86_32",
     word_bits=32,
     elf_machine=3,
@@ -80,13 +80,6 @@ I686 = Architecture(
     features={"sse2": "sse2", "sse3": "pni"},
     machines=("i686",),
 )
-"""
-BACKEND = """
-from boardrun_proto.architectures.backend import Backend
-
-class I686(Backend):
-    triple = "i686-linux-gnu"
-    triple_pattern = "i686"
 """
 USE_THEM = """
 import io, pathlib, sys
@@ -105,16 +98,13 @@ sys.stdout.buffer.write(content)
 
 
 @pytest.mark.slow
-def test_a_new_architecture_is_a_file_and_a_line_at_each_end(tmp_path):
+def test_a_new_architecture_is_one_file_and_one_line(tmp_path):
     """It adds 32-bit x86 to a copy of the packages, then detects it and compiles for it. Its code is not run."""
     for package in (boardrun, boardrun_proto):
         shutil.copytree(Path(package.__file__).parent, tmp_path / package.__name__)
     (tmp_path / "boardrun_proto/architectures/i686.py").write_text(FACTS)
-    (tmp_path / "boardrun/targets/i686.py").write_text(BACKEND)
     with (tmp_path / "boardrun_proto/architectures/__init__.py").open("a") as table:
         table.write('from . import i686; ARCHITECTURES["i686"] = i686.I686\n')
-    with (tmp_path / "boardrun/targets/table.py").open("a") as table:
-        table.write('from . import i686; BACKENDS["i686"] = i686.I686()\n')
 
     environment = os.environ | {"PYTHONPATH": str(tmp_path), "BOARDRUN_CACHE": str(tmp_path / "cache")}
     content = subprocess.check_output([sys.executable, "-c", USE_THEM, SQUARE], env=environment)

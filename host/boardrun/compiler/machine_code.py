@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 from boardrun.compiler.patching import patch_module
-from boardrun.targets.table import BACKENDS
 from boardrun_proto import vmfb
 from boardrun_proto.architectures import ARCHITECTURES
 from boardrun_proto.architectures.architecture import Architecture
@@ -66,7 +65,7 @@ def _find_patches(file: BinaryIO) -> dict[int, bytes]:
     """Returns the new bytes for each faulty place in the file."""
     module = vmfb.read_module(file)
     names = {_architecture_of(target.format) for target in module.targets}
-    repairable = [name for name in names if name and BACKENDS[name].code_repairs]
+    repairable = [name for name in names if name and ARCHITECTURES[name].backend.code_repairs]
     if not repairable:
         return {}
     patches: dict[int, bytes] = {}
@@ -81,7 +80,7 @@ def _patches_of(executable: ElfExecutable, architecture: str) -> dict[int, bytes
     place = executable.code_in_content()
     code = executable.content[place.start : place.stop]
     patches = {}
-    for find_faults in BACKENDS[architecture].code_repairs:
+    for find_faults in ARCHITECTURES[architecture].backend.code_repairs:
         for offset, replacement in find_faults(code).items():
             patches[executable.start + place.start + offset] = replacement
     return patches

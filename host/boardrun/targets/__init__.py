@@ -1,4 +1,4 @@
-"""What a model is compiled for, and what the host knows about each architecture."""
+"""What a model is compiled for."""
 
 from boardrun.targets.target import Target
 

@@ -1,6 +1,5 @@
 """The Linux machines on which each engine can be installed, by what `uname -m` prints."""
 
-from boardrun.targets.table import BACKENDS
 from boardrun_proto.architectures import ARCHITECTURES
 
 
@@ -11,9 +10,10 @@ def _machines_with(libraries: str) -> tuple[str, ...]:
 
 def _offload_architectures() -> dict[str, str]:
     names: dict[str, str] = {}
-    for name, backend in BACKENDS.items():
-        if backend.monitor and backend.monitor.runs_on_linux:
-            names |= dict.fromkeys(ARCHITECTURES[name].machines, name)
+    for name, architecture in ARCHITECTURES.items():
+        monitor = architecture.backend.monitor
+        if monitor and monitor.runs_on_linux:
+            names |= dict.fromkeys(architecture.machines, name)
     return names
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from boardrun.targets.table import BACKENDS
+from boardrun_proto.architectures import ARCHITECTURES
 from boardrun_proto.architectures.backend import Backend
 from boardrun_proto.architectures.riscv.extensions import riscv_vector_bits
 from boardrun_proto.architectures.settings import LlvmSettings
@@ -52,14 +52,15 @@ class Target:
     @property
     def backend(self) -> Backend:
         """A user's triple may name an architecture that is not in the table. IREE then gets no help with it."""
-        return BACKENDS.get(self.architecture, Backend())
+        known = ARCHITECTURES.get(self.architecture)
+        return known.backend if known else Backend()
 
     @property
     def llvm(self) -> LlvmSettings:
         if self.special_settings:
             return self.special_settings
-        if self.architecture not in BACKENDS:
-            known = ", ".join(BACKENDS)
+        if self.architecture not in ARCHITECTURES:
+            known = ", ".join(ARCHITECTURES)
             raise ConnectError(f"the device is {self.architecture}, but this boardrun knows only {known}; upgrade it")
         return self.backend.llvm_settings(self.features, self.vector_bits)
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from boardrun.targets.table import BACKENDS
 from boardrun.targets.target import Target
+from boardrun_proto.architectures import ARCHITECTURES
 from boardrun_proto.architectures.riscv.extensions import riscv_vector_bits
 from boardrun_proto.architectures.settings import LLVM_FLAG_PREFIX, Switch
 
@@ -39,7 +39,7 @@ def _read_switches(listing: str) -> tuple[Switch, ...]:
 
 
 def _architecture_of(triple: str) -> str:
-    for name, backend in BACKENDS.items():
-        if re.match(backend.triple_pattern, triple):
+    for name, architecture in ARCHITECTURES.items():
+        if re.match(architecture.backend.triple_pattern, triple):
             return name
     return triple.partition("-")[0]

@@ -44,6 +44,11 @@ class HeldFile:
         if isinstance(content, Path):
             self._content = content.absolute()  # since the program may change its working folder
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An open file cannot go to another process, so the bytes go."""
+        with self.reading() as file:
+            return HeldFile, (file.read(),)
+
     @contextmanager
     def reading(self) -> Iterator[BinaryIO]:
         with self._opened() as file:

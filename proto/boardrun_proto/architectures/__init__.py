@@ -1,4 +1,4 @@
-"""What both ends know about each CPU architecture. A family of them is one file or folder here."""
+"""All that host and agent know about each CPU architecture. A new one is a file or folder here, and a line below."""
 
 import sys
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from boardrun_proto.architectures.backend import Backend
 from boardrun_proto.architectures.cpuinfo import listed_features
 from boardrun_proto.architectures.stack_walk import StackRules
 from boardrun_proto.architectures.traps import TrapKind, unnamed_trap
@@ -45,6 +46,8 @@ class ProbedCounter:
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
+    backend: Backend  # how the host compiles for it
+
     # Its modules.
     iree_name: str  # the end of IREE's executable format, as in "embedded-elf-arm_64"
     word_bits: Literal[32, 64]

@@ -1,4 +1,4 @@
-"""What the host must know to compile for an architecture. Each family of them has a file beside this one."""
+"""What the host must know to compile for an architecture. Each family has a backend.py in its folder."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass

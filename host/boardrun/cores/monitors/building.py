@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from boardrun.targets.table import BACKENDS
 from boardrun.util.zig import compile_c
+from boardrun_proto.architectures import ARCHITECTURES
 from boardrun_proto.architectures.backend import MonitorBuild
 
 _SOURCES = Path(__file__).with_name("sources")
@@ -36,6 +36,6 @@ def bare_monitor(arch: str, ram_start: int) -> Path:
 
 
 def _build_of(arch: str) -> MonitorBuild:
-    build = BACKENDS[arch].monitor
+    build = ARCHITECTURES[arch].backend.monitor
     assert build, f"there is no monitor for {arch}"
     return build

@@ -4,8 +4,8 @@ import ctypes
 from functools import cache
 from pathlib import Path
 
-from boardrun.targets.table import BACKENDS
 from boardrun.util.zig import compile_c
+from boardrun_proto.architectures import ARCHITECTURES
 from boardrun_proto.cortex_m import CortexM
 from boardrun_proto.monitor import LAUNCHER_BYTES, RunRequest
 
@@ -89,7 +89,8 @@ def _words(*words: int) -> bytes:
 
 @cache
 def _assemble(cortex: CortexM | None) -> bytes:
-    build = BACKENDS["cortex-m"].launcher(cortex.features) if cortex else BACKENDS["riscv32"].launcher(())
+    backend = ARCHITECTURES["cortex-m" if cortex else "riscv32"].backend
+    build = backend.launcher(cortex.features if cortex else ())
     names = {name.upper(): getattr(Mailbox, name).offset for name, *_ in Mailbox._fields_}
     names |= {"FAULT": FAULT, "DONE": DONE, "LAUNCH": LAUNCH, "SETTINGS": _SETTINGS, "MAILBOX": MAILBOX}
     names |= {"RETURNED": RETURNED, "TRAPPED": TRAPPED}

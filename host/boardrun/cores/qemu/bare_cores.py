@@ -14,8 +14,8 @@ from boardrun.cores import programs
 from boardrun.cores.monitors.building import RAM_BYTES_OFFSET, bare_monitor
 from boardrun.cores.monitors.serving import OffloadedCore
 from boardrun.cores.qemu.process import option_value, watched
-from boardrun.targets.table import BACKENDS
 from boardrun.util.subprocesses import last_words
+from boardrun_proto.architectures import ARCHITECTURES
 from boardrun_proto.core import Core
 from boardrun_proto.errors import ConnectError
 from boardrun_proto.text import brief
@@ -69,7 +69,7 @@ def emulated_core(core: BareCore, ram_bytes: int, vlen: int | None = None) -> Of
     if vlen:
         cpu += f",v=true,vext_spec=v1.0,vlen={vlen}"
         features += "v"
-    machine = BACKENDS[core.arch].virt_machine
+    machine = ARCHITECTURES[core.arch].backend.virt_machine
     assert machine, f"QEMU has no machine for {core.arch}"
     program = machine.program
     ram_start = machine.ram_start

@@ -4,6 +4,7 @@ from boardrun_proto.architectures import traps
 from boardrun_proto.architectures.architecture import Architecture, ScalableVectors, same_names
 from boardrun_proto.architectures.arm.a32_stack import A32_STACK
 from boardrun_proto.architectures.arm.a64_stack import A64_STACK
+from boardrun_proto.architectures.arm.backend import Aarch64, Armv7
 from boardrun_proto.architectures.cpuinfo import listed_features, values_of
 from boardrun_proto.architectures.words import assemble
 
@@ -68,6 +69,7 @@ def _loop_of_four(instruction: int) -> bytes:
 
 
 AARCH64 = Architecture(
+    backend=Aarch64(),
     iree_name="arm_64",
     word_bits=64,
     elf_machine=183,
@@ -91,6 +93,7 @@ AARCH64 = Architecture(
     read_trap=lambda cause: _AARCH64_TRAPS.get(cause, traps.unnamed_trap(cause)),
 )
 ARMV7 = Architecture(
+    backend=Armv7(),
     iree_name="arm_32",
     word_bits=32,
     elf_machine=40,

@@ -1,4 +1,4 @@
-"""Arm's application cores, in 64 and in 32 bits."""
+"""How the host compiles for Arm's application cores, in 64 and in 32 bits."""
 
 from collections.abc import Sequence
 

@@ -10,7 +10,9 @@ from boardrun_proto.architectures.architecture import (
     ScalableVectors,
     same_names,
 )
+from boardrun_proto.architectures.riscv.backend import Riscv32, Riscv64
 from boardrun_proto.architectures.riscv.extensions import read_extensions
+from boardrun_proto.architectures.riscv.instructions import NOTHING
 from boardrun_proto.architectures.riscv.stack import RV32_STACK, RV64_STACK
 from boardrun_proto.architectures.traps import TrapKind
 from boardrun_proto.architectures.words import assemble
@@ -30,7 +32,6 @@ _TRAPS = {
     6: TrapKind("a misaligned store", "SIGBUS"),
     7: TrapKind("a store outside memory", "SIGSEGV"),
 }
-NOTHING = 0x00000013  # nop
 _RETURN = 0x00008067
 _COUNT_DOWN = 0xFFF50513  # addi a0, a0, -1
 
@@ -61,6 +62,7 @@ _MCYCLE = ProbedCounter(
 )
 
 RISCV32 = Architecture(
+    backend=Riscv32(),
     iree_name="riscv_32",
     word_bits=32,
     elf_machine=243,
@@ -78,6 +80,7 @@ RISCV32 = Architecture(
 )
 RISCV64 = replace(
     RISCV32,
+    backend=Riscv64(),
     iree_name="riscv_64",
     word_bits=64,
     has_faulty_routines=False,

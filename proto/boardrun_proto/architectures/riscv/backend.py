@@ -1,12 +1,11 @@
-"""RISC-V, in 64 and in 32 bits."""
+"""How the host compiles for RISC-V, in 64 and in 32 bits."""
 
 import re
 from collections.abc import Collection, Sequence
 
 from boardrun_proto.architectures.backend import Backend, LauncherBuild, MonitorBuild, VirtMachine
-from boardrun_proto.architectures.riscv import NOTHING
 from boardrun_proto.architectures.riscv.extensions import has_riscv_vectors
-from boardrun_proto.architectures.riscv.instructions import full_instructions
+from boardrun_proto.architectures.riscv.instructions import NOTHING, full_instructions
 from boardrun_proto.architectures.settings import LlvmSettings, Switch, ZigTarget, turned_on
 from boardrun_proto.architectures.words import assemble, bits
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+NOTHING = 0x00000013  # nop
+
 
 def is_compressed(instruction: int) -> bool:
     """Its first byte is enough to tell."""

@@ -3,6 +3,7 @@
 from boardrun_proto import cortex_m
 from boardrun_proto.architectures import traps
 from boardrun_proto.architectures.architecture import Architecture, KnownLoop, ProbedCounter
+from boardrun_proto.architectures.thumb.backend import Thumb
 from boardrun_proto.architectures.thumb.stack import THUMB_STACK
 from boardrun_proto.architectures.traps import TrapKind
 from boardrun_proto.architectures.words import assemble_halves
@@ -43,6 +44,7 @@ _CYCCNT = ProbedCounter(
 )
 
 THUMB = Architecture(
+    backend=Thumb(),
     iree_name="unknown",  # IREE has no name for Thumb
     word_bits=32,
     elf_machine=40,

@@ -1,4 +1,4 @@
-"""Arm's microcontrollers."""
+"""How the host compiles for Arm's microcontrollers."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace

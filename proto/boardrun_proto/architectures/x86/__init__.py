@@ -1,6 +1,7 @@
 """x86-64, on which kernels run only in the agent's own worker."""
 
 from boardrun_proto.architectures.architecture import Architecture, same_names
+from boardrun_proto.architectures.x86.backend import X86
 
 _FEATURES = same_names(
     "ssse3 sse4a popcnt movbe avx avx2 f16c fma fma4 xop tbm bmi2 gfni vpclmulqdq "
@@ -17,6 +18,7 @@ _FEATURES = same_names(
 }
 
 X86_64 = Architecture(
+    backend=X86(),
     iree_name="x86_64",
     word_bits=64,
     elf_machine=62,

@@ -1,4 +1,4 @@
-"""x86-64, which is what `local` usually is."""
+"""How the host compiles for x86-64, which is what `local` usually is."""
 
 from boardrun_proto.architectures.backend import Backend
 from boardrun_proto.architectures.settings import LlvmSettings, ZigTarget
