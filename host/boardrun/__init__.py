@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from boardrun.compiler.compiled_model import CompiledModel
     from boardrun.lab.history.report import History, history
     from boardrun.lab.outcome import SuiteOutcome
+    from boardrun.lab.planning import plan_suite
     from boardrun.lab.running import run_suite
     from boardrun.results.bench_results import Results
     from boardrun.results.benchmark import Benchmark
@@ -80,6 +81,7 @@ __all__ = [
     "diagnose",
     "history",
     "info",
+    "plan_suite",
     "run_suite",
     "tune",
 ]
@@ -115,6 +117,7 @@ _HOMES = {
     "devices": "boardrun.workflows.devices",
     "diagnose": "boardrun.workflows.diagnose",
     "info": "boardrun.transport.connecting",
+    "plan_suite": "boardrun.lab.planning",
     "run_suite": "boardrun.lab.running",
     "tune": "boardrun.workflows.tuning.tune",
 }

@@ -36,6 +36,8 @@ def test_the_outcome_says_whether_it_passed():
     assert plan() == ["keep", "keep"]
     assert plan("--kernels=iree") == ["keep", "run"]
     assert plan("--kernels=auto") == ["run", "keep"]
+    cells = boardrun.plan_suite(SUITE, "out", resume=True, kernels="iree").cells
+    assert [(cell.case, cell.is_kept) for cell in cells] == [("right", True), ("wrong", False)]
 
     # Another variant is neither the baseline of a case, nor a case that is missing.
     other = replace(saved[0], variant="other", status="failed")

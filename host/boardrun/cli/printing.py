@@ -11,7 +11,7 @@ from boardrun.results.formatting import describe_counting as describe_counting
 from boardrun.results.formatting import format_cycles as format_cycles
 from boardrun.results.result import Kernel, kernel_table
 from boardrun.results.result import count_rows as count_rows
-from boardrun.results.tables import Block, Fields, Table, as_text
+from boardrun.results.tables import Block, Fields, as_text
 
 
 def warn(message: str) -> None:
@@ -26,11 +26,6 @@ def show(*blocks: Block, to_stderr: bool = False) -> None:
 def print_rows(rows: Iterable[tuple[str, str]], *, to_stderr: bool = False) -> None:
     """Prints labels and values in two columns, leaving out the empty values."""
     show(Fields(list(rows)), to_stderr=to_stderr)
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
-    """The first `left` columns are text, and the rest numbers."""
-    show(Table(header, list(rows), text_columns=left))
 
 
 def print_kernels(kernels: Sequence[Kernel], cycle_source: str) -> None:

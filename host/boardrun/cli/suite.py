@@ -18,7 +18,6 @@ from boardrun_proto.text import printable
 if TYPE_CHECKING:
     from boardrun.lab.outcome import Cell
     from boardrun.lab.running import FinishedCell
-    from boardrun.lab.suite_file import Suite
 
 
 @click.command("suite")
@@ -61,12 +60,11 @@ def suite_command(
     """
     from boardrun.cli.running import notice
     from boardrun.lab.outcome import MISSING, summarize
-    from boardrun.lab.suite_file import read_suite
 
     if click.get_current_context().get_parameter_source("kernels") is ParameterSource.DEFAULT:
         settings["kernels"] = None  # so that each case keeps its own
     if dry_run:
-        _print_plan(read_suite(suite_path, **settings), out, resume)
+        printing.show(boardrun.plan_suite(suite_path, out, resume=resume, **settings).table())
         return
     if not out:
         raise click.MissingParameter(param_hint="'--out'", param_type="option")
@@ -92,16 +90,6 @@ def suite_command(
     click.echo(printable(summarize(outcome)))
     if not outcome.passed:
         sys.exit(min(statuses))
-
-
-def _print_plan(suite: "Suite", out: Path | None, resume: bool) -> None:
-    from boardrun.lab.suite import plan_suite
-
-    rows = [
-        (spec.name, device, ", ".join(board.name for board in suite.boards[device]), "keep" if is_kept else "run")
-        for spec, device, is_kept in plan_suite(suite, out, resume=resume)
-    ]
-    printing.print_table(("case", "device", "boards", "would"), rows, left=4)
 
 
 def _describe(cell: "Cell") -> str:

@@ -38,7 +38,7 @@ _UNFINISHED = Error("not finished: the suite was interrupted; --resume runs it")
 Listener = Callable[[Cell, Exception | None], None]
 
 
-def plan_suite(suite: Suite, out: Path | None, *, resume: bool) -> Iterator[tuple[CaseSpec, str, bool]]:
+def planned_cells(suite: Suite, out: Path | None, *, resume: bool) -> Iterator[tuple[CaseSpec, str, bool]]:
     """Yields each case with each device, and whether its earlier result would be kept. It runs and writes nothing."""
     if out:
         _check_outputs(suite, out)
