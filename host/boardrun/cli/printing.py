@@ -14,10 +14,6 @@ from boardrun.results.result import count_rows as count_rows
 from boardrun.results.tables import Block, Fields, as_text
 
 
-def warn(message: str) -> None:
-    click.echo(f"warning: {message}", err=True)
-
-
 def show(*blocks: Block, to_stderr: bool = False) -> None:
     if text := as_text(blocks):
         click.echo(text, err=to_stderr)
