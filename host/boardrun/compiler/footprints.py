@@ -1,6 +1,7 @@
 """Reads a module's footprint from its segments and its stamps."""
 
 from contextlib import suppress
+from functools import lru_cache
 from typing import BinaryIO
 
 from boardrun.results.footprint import Footprint
@@ -30,6 +31,8 @@ def read_footprint(file: BinaryIO, module: vmfb.Module) -> Footprint:
     return Footprint(code, weights, activations)
 
 
+# Programs load one module again and again. Each parse takes milliseconds, and leaves cycles for the collector.
+@lru_cache(maxsize=8)
 def _code_bytes(executable: ElfExecutable) -> int:
     """A damaged executable counts whole. The engine that loads it says what is wrong."""
     with suppress(UnfitModuleError):
