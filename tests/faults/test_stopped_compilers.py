@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -53,9 +54,9 @@ def test_a_killed_compiler_is_no_reason_to_drop_the_defaults(model, stage):
 
 @pytest.mark.long
 def test_a_refusal_of_the_defaults_falls_back_and_results_say_so(model, monkeypatch):
-    def refusing_the_default(source, flags, *rest):
-        tried.append(DEFAULT in flags)
-        return run_stage(source, [*flags, "--no-such-flag"] if DEFAULT in flags else flags, *rest)
+    def refusing_the_default(job, *rest):
+        tried.append(DEFAULT in job.flags)
+        return run_stage(replace(job, flags=[*job.flags, "--no-such-flag"]) if tried[-1] else job, *rest)
 
     require_core_emulators()
     tried = []

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import platform
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -234,7 +235,7 @@ def test_a_reproducer_shows_the_fault_from_anywhere_until_it_is_mended(chain, tm
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     done = subprocess.run([script], cwd="/", env=environment, capture_output=True, text=True)
     assert (done.returncode, "MISMATCH" in done.stdout) == (1, True), done.stderr
-    (script.parent / "flag0.txt").write_text("")
+    script.write_text(re.sub(r" --compile-flag=\S+", "", script.read_text()))
     assert subprocess.run([script], env=environment).returncode == 0
 
 
@@ -295,9 +296,13 @@ def test_seeded_inputs_try_an_odd_size(local_device, written, monkeypatch):
 
 @pytest.mark.long
 def test_a_reproducer_keeps_nothing_of_an_earlier_one(chain):
-    Path("flags.txt").write_text("\n".join(BF16_FLAGS))
+    Path("spec.mlir").write_text("""module attributes {transform.with_named_sequence} {
+      transform.named_sequence @__kernel_config(%op: !transform.any_op {transform.readonly}) -> !transform.any_op
+          attributes {iree_codegen.tuning_spec_entrypoint} { transform.yield %op : !transform.any_op }
+    }""")
+    Path("flags.txt").write_text("\n".join([*BF16_FLAGS, "--iree-codegen-tuning-spec-path=spec.mlir"]))
     cli("verify", chain(), "--compile-flag=@flags.txt", "--reproducer=bug", status=1)
-    assert Path("bug/flag0.txt").exists()
+    assert Path("bug/flag0.mlir").exists()
     Path("bug/notes.txt").touch()
     cli("verify", chain(), *(f"--compile-flag={flag}" for flag in BF16_FLAGS), "--reproducer=bug", status=1)
     assert sorted(os.listdir("bug")) == ["expected.npy", "input0.npy", "model.onnx", "notes.txt", "reproduce.sh"]
