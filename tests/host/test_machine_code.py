@@ -14,6 +14,7 @@ import pytest
 import boardrun
 from boardrun.compiler import machine_code
 from boardrun.compiler.build import compile_model
+from boardrun.compiler.patching import patch_module
 from boardrun.compiler.subprocesses import compiler_path
 from boardrun.targets import Target
 from boardrun_proto import vmfb
@@ -99,9 +100,11 @@ def test_a_saved_module_has_its_repair(vector_device, sliding_case, flags, tmp_p
         np.testing.assert_array_equal(model.run(*inputs).outputs[0], expected[0])
         assert model.compiled.sha256 == hashlib.sha256(saved.read_bytes()).hexdigest()
     assert "compile its source again before you ship it" in caplog.text
-    without_stamps = faulty.read_bytes().replace(b"boardrun.", b"boardrum.")
+    without_stamps = io.BytesIO(faulty.read_bytes())
+    stamps = re.finditer(rb"boardrun\.", faulty.read_bytes())
+    patch_module(without_stamps, {stamp.start(): b"boardrum." for stamp in stamps})
     with pytest.raises(boardrun.ModelError, match="illegal instruction"):
-        vector_device.load(without_stamps)
+        vector_device.load(without_stamps.getvalue())
 
     damaged = bytearray(faulty.read_bytes())
     damaged[damaged.index(b".debug_line")] ^= 1
