@@ -1,0 +1,179 @@
+"""A quantized layer, in the same terms for every format.
+
+Every tensor is int8, has fixed sizes, and has its channels last. A format's uint8 tensor is held 128 lower.
+"""
+
+import math
+from dataclasses import dataclass
+
+from boardrun.kernels.int8.scaling import HIGHEST, LOWEST, Scaling
+from boardrun.tensors.arrays import Array
+
+ImageShape = tuple[int, int, int, int]  # batch, height, width, channels
+
+
+@dataclass(frozen=True)
+class Slide:
+    """How a window moves along one axis of an image. Each place at which it reads the image is a tap."""
+
+    length: int  # of the image
+    positions: int  # the length of the output
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    padding: int = 0  # before the image. That after it follows from the rest.
+
+    @property
+    def span(self) -> int:
+        """Returns how many pixels a window covers, from its first tap to its last."""
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
+    def is_padded(self) -> bool:
+        """Returns whether any tap falls outside the image."""
+        end = (self.positions - 1) * self.stride - self.padding + self.span
+        return self.padding > 0 or end > self.length
+
+    def taps_inside(self, position: int) -> list[int]:
+        """Returns the numbers of the taps that fall on the image, for one position of the window."""
+        start = position * self.stride - self.padding
+        return [tap for tap in range(self.taps) if 0 <= start + tap * self.dilation < self.length]
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a window moves over each image of a batch."""
+
+    batch: int
+    down: Slide
+    across: Slide
+
+    @staticmethod
+    def over_rows(count: int) -> "Window":
+        """Returns the window of a dense layer, which takes each of its input's rows for one pixel."""
+        return Window(1, Slide(1, 1), Slide(count, count))
+
+    @property
+    def is_padded(self) -> bool:
+        return self.down.is_padded or self.across.is_padded
+
+    def input_shape(self, channels: int) -> ImageShape:
+        return self.batch, self.down.length, self.across.length, channels
+
+    def output_shape(self, channels: int) -> ImageShape:
+        return self.batch, self.down.positions, self.across.positions, channels
+
+    def counts_inside(self) -> list[int]:
+        """Returns each number of taps that some position has on the image, from the least up."""
+        rows = {len(self.down.taps_inside(position)) for position in range(self.down.positions)}
+        columns = {len(self.across.taps_inside(position)) for position in range(self.across.positions)}
+        return sorted({height * width for height in rows for width in columns})
+
+
+@dataclass(frozen=True, eq=False)
+class Weighted:
+    """Each output is scaling(bias + the sum of (input - input_zero_point) * weight). A tap outside adds nothing."""
+
+    window: Window
+    weights: Array  # of int16, less their own zero point, by output channel, row, column and input channel
+    bias: Array  # of int64, for each output channel
+    input_zero_point: int
+    scaling: Scaling
+
+    @property
+    def output_shape(self) -> ImageShape:
+        return self.window.output_shape(len(self.weights))
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution(Weighted):
+    """Every output channel reads all the input's channels. A dense layer is one with a window of one pixel."""
+
+    @property
+    def input_shape(self) -> ImageShape:
+        return self.window.input_shape(self.weights.shape[3])
+
+
+@dataclass(frozen=True, eq=False)
+class Depthwise(Weighted):
+    """Output channel `c` reads only input channel `c // multiplier`, so the weights' last axis has a size of 1."""
+
+    multiplier: int = 1
+
+    @property
+    def input_shape(self) -> ImageShape:
+        return self.window.input_shape(len(self.weights) // self.multiplier)
+
+
+@dataclass(frozen=True, eq=False)
+class Add:
+    """Adds two tensors of one shape. Each output is scaling(first[a + 128] + second[b + 128])."""
+
+    shape: tuple[int, ...]
+    # What each of an input's 256 values adds to the sum, as int64 of under 2 ** 28. A subtraction negates the second.
+    first: Array
+    second: Array
+    scaling: Scaling  # with one factor
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.shape
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.shape
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Combines the taps that fall on the image, channel by channel. Every position has at least one."""
+
+    window: Window
+    channels: int
+
+    @property
+    def input_shape(self) -> ImageShape:
+        return self.window.input_shape(self.channels)
+
+    @property
+    def output_shape(self) -> ImageShape:
+        return self.window.output_shape(self.channels)
+
+
+@dataclass(frozen=True, eq=False)
+class MaxPool(Pool):
+    """Each output is the largest tap, clamped. It has the input's scale and zero point."""
+
+    lowest: int = LOWEST
+    highest: int = HIGHEST
+
+
+@dataclass(frozen=True, eq=False)
+class AveragePool(Pool):
+    """Each output is scaling(the sum of (input - input_zero_point))."""
+
+    input_zero_point: int
+    scaling: Scaling  # with a factor for each of `window.counts_inside()`, in place of one for each channel
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax:
+    """A softmax along the last axis, in LiteRT's fixed point. The output has the scale 1/256 and zero point -128."""
+
+    shape: tuple[int, ...]
+    input_scale: float  # times beta
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.shape[:-1])
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.shape
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.shape
+
+
+Layer = Convolution | Depthwise | Add | MaxPool | AveragePool | Softmax
