@@ -63,7 +63,7 @@ def _refusal(case, folder):
     """Most are known before the compiler starts, and would cost the other cases their module."""
     (path := folder / f"case{case.suffix}").write_bytes(case.model)
     try:
-        reader_of(path).read(path, {})
+        reader_of(path).read(path, {}, None)
     except (RefusedError, boardrun.ModelError) as error:
         return str(error)
     return ""

@@ -45,7 +45,7 @@ from boardrun_proto.vmfb.stamps import LAYERS_STAMP, MEMORY_STAMP
 
 def lower(job: CompileJob, output: Path) -> Lowered:
     """Reads the source, and leaves it in `output` at the last stage at which boardrun changes it."""
-    imported = reader_of(job.source).read(job.source, job.shapes)
+    imported = reader_of(job.source).read(job.source, job.shapes, None)
     if job.may_add_defaults:
         imported.take_shortcuts(imported.module)
     stamp(imported, job.signatures, job.has_routines)

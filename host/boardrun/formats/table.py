@@ -8,10 +8,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 from boardrun.rewriting.repairs import Suspect
 from boardrun_proto.signature import Signature
+
+if TYPE_CHECKING:
+    from boardrun.kernels.int8.launch import Int8Kernels
 
 # For some functions, the shape to compile each input for. None leaves a size, or a whole input, as it is.
 Shapes = Mapping[str, Sequence[Sequence[int | None] | None]]
@@ -45,8 +48,8 @@ class Imported:
 class Reader(Protocol):
     """A format's `reader` module. It needs the last three functions only as its Format says."""
 
-    def read(self, source: Path, shapes: Shapes) -> Imported:
-        """Converts the source to MLIR for those shapes."""
+    def read(self, source: Path, shapes: Shapes, int8: "Int8Kernels | None") -> Imported:
+        """Converts the source to MLIR for those shapes. Without `int8`, every quantized layer is left to IREE."""
 
     def declared_inputs(self, source: Path) -> dict[str, Signature]:
         """Returns the inputs of each function, and no outputs. An Outline takes its place."""

@@ -25,6 +25,7 @@ from boardrun.formats.onnx.shapes import describe, describe_output, drop_unprove
 from boardrun.formats.onnx.sizes import guard_sizes
 from boardrun.formats.onnx.suspects import suspect
 from boardrun.formats.table import Imported, Shapes
+from boardrun.kernels.int8.launch import Int8Kernels
 from boardrun.kernels.mlir.calls import replace_with_call
 from boardrun.rewriting.expansion import FunctionBody, check_inlined_size
 from boardrun.rewriting.operations import nested, operator_name
@@ -39,7 +40,7 @@ _MAX_BYTES = onnx.checker.MAXIMUM_PROTOBUF
 _FUNCTION_NAME = re.compile(r"[A-Za-z][\w-]{0,99}", re.ASCII)
 
 
-def read(source: Path, shapes: Shapes) -> Imported:
+def read(source: Path, shapes: Shapes, int8: Int8Kernels | None) -> Imported:
     model, declared = _open(source, shapes)
     inputs = tuple(map(describe, model.graph.input))
     rewriter, rewritten = _rewrite(model)

@@ -1,15 +1,19 @@
 """Replaces each operator of a TFLite model by its repair, before the converter sees it."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from boardrun.formats.tflite.graph import Operator, TfliteSubgraph, TfliteTensor
-from boardrun.kernels.mlir.kernel import KernelWriter
+from boardrun.formats.tflite.int8_network import plan_steps
+from boardrun.kernels.int8.launch import Int8Kernels
+from boardrun.kernels.int8.network import Step
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.rewriting.repairs import RefusedError, Repair, find_repair, reason_of
 from boardrun.tensors.arrays import Array
 
@@ -104,8 +108,14 @@ class PlannedKernel:
 
 
 class TfliteRewriter:
-    def __init__(self, repairs: Sequence[Repair[TfliteNode]], subgraphs: Sequence[TfliteSubgraph]) -> None:
+    def __init__(
+        self,
+        repairs: Sequence[Repair[TfliteNode]],
+        subgraphs: Sequence[TfliteSubgraph],
+        int8: Int8Kernels | None = None,
+    ) -> None:
         self._repairs = repairs
+        self._int8 = int8
         self.originals = subgraphs
         self.subgraph = subgraphs[0]  # the one that is being rewritten
         self._operators: list[Operator] = []
@@ -157,11 +167,19 @@ class TfliteRewriter:
         for tensor in dict.fromkeys(subgraph.inputs):
             if tensor in twins and is_entry:
                 self._flip(tensor, twins[tensor])
-        for operator in subgraph.operators:
+        originals = {
+            replace(operator, inputs=signed(operator.inputs), outputs=signed(operator.outputs)): operator
+            for operator in subgraph.operators
+        }
+        steps = plan_steps(list(originals), signed(subgraph.outputs), self._int8) if self._int8 else {}
+        for operator, original in originals.items():
             try:
-                self.add(replace(operator, inputs=signed(operator.inputs), outputs=signed(operator.outputs)))
+                if operator not in steps:
+                    self.add(operator)
+                elif step := steps[operator]:
+                    self._add_step(step)
             except Exception as error:
-                self.refusals[operator] = reason_of(error)
+                self.refusals[original] = reason_of(error)
         if not is_entry:  # it is given twins, and returns them
             inputs, outputs = signed(subgraph.inputs), signed(subgraph.outputs)
             return replace(subgraph, inputs=inputs, outputs=outputs, operators=self._operators)
@@ -169,6 +187,18 @@ class TfliteRewriter:
             if tensor in twins and tensor not in subgraph.inputs:
                 self._flip(twins[tensor], tensor)
         return replace(subgraph, operators=self._operators)
+
+    def _add_step(self, step: Step) -> None:
+        int8 = cast(Int8Kernels, self._int8)
+        output = cast(TfliteTensor, step.output)
+        if math.prod(output.shape) != math.prod(step.layer.output_shape):  # it has lost channels
+            output.shape = step.layer.output_shape
+            output.signature = ()
+
+        def launch(kernel: KernelWriter, *inputs: Tensor) -> Tensor:
+            return int8.launch(kernel, step.layer, *inputs).reshape(output.shape)
+
+        self.add_kernel(launch, step.inputs, [output])
 
     def _make_signed(self, subgraph: TfliteSubgraph) -> dict[TfliteTensor, TfliteTensor]:
         """The converter lacks many operators for uint8, so each such tensor gets a twin that is 128 lower."""

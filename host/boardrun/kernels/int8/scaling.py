@@ -27,11 +27,22 @@ class Scaling:
     zero_point: int = 0
     lowest: int = LOWEST
     highest: int = HIGHEST
+    # By how many bits a multiplier in fixed point falls short of its full size, as that of LiteRT's mean may.
+    # That moves the first of two roundings, and so changes some outputs.
+    spare_bits: int = 0
 
     def apply(self, sums: Array) -> Array:
         """Returns the outputs for sums whose last axis is the channel."""
-        steps = rounded_product(sums, self.factors, self.rounding)
+        if self.rounding is Rounding.TWICE:
+            steps = _rounded_twice(np.asarray(sums, np.int64), *self.fixed_point())
+        else:
+            steps = rounded_product(sums, self.factors, self.rounding)
         return np.clip(steps + self.zero_point, self.lowest, self.highest)
+
+    def fixed_point(self) -> tuple[Array, Array]:
+        """Returns the multipliers and exponents with which Rounding.TWICE computes."""
+        multipliers, exponents = fixed_point(np.ldexp(self.factors, self.spare_bits))
+        return multipliers >> self.spare_bits, exponents
 
     def of_channels(self, channels: Sequence[int] | Array) -> "Scaling":
         return replace(self, factors=self.factors[channels])

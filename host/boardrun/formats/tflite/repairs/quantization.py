@@ -1,20 +1,18 @@
 """Between stored integers and the real numbers that they stand for."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from boardrun.formats.tflite.graph import TfliteTensor
+from boardrun.formats.tflite.int8 import CLAMPS
 from boardrun.formats.tflite.repairs.fixed_point import saturated, scaled
 from boardrun.formats.tflite.rewriter import TfliteNode
 from boardrun.kernels.mlir.numbers import Number, Scalar, where
 from boardrun.rewriting.repairs import RefusedError
 from boardrun.tensors.arrays import Array, integer_range
 
-# For each of the schema's fused activations that only clamps.
-_BOUNDS = {0: (-math.inf, math.inf), 1: (0, math.inf), 2: (-1, 1), 3: (0, 6)}
 _TANH = 4
 
 
@@ -92,9 +90,9 @@ def activated(x: Number, activation: int, tensor: TfliteTensor | None = None) ->
     """`x` is a float, or a stored value of `tensor`."""
     if activation == _TANH and x.is_float:
         return x.apply("math.tanh")
-    if activation not in _BOUNDS:
+    if activation not in CLAMPS:
         raise RefusedError(f"it has fusedActivationFunction={activation}; export the activation as a layer of its own")
-    bounds: Any = _BOUNDS[activation]
+    bounds: Any = CLAMPS[activation]
     if tensor and not x.is_float:
         scale, zero_point = (tensor.scale, tensor.zero_point) if tensor.scales else (1, 0)
         bounds = np.trunc(np.divide(bounds, scale) + np.copysign(0.5, bounds)) + zero_point

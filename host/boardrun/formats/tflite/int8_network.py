@@ -1,0 +1,47 @@
+"""Chooses the operators of a subgraph that become boardrun's own kernels."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+
+from boardrun.formats.tflite.graph import Operator, TfliteTensor
+from boardrun.formats.tflite.int8 import describe_operator
+from boardrun.kernels.int8.launch import Int8Kernels
+from boardrun.kernels.int8.network import Step
+
+
+def plan_steps(
+    operators: Sequence[Operator], outputs: Sequence[TfliteTensor], int8: Int8Kernels
+) -> dict[Operator, Step | None]:
+    """Returns the step that replaces each served operator, and None for each reshape that nothing needs any more."""
+    steps = {}
+    for operator in operators:
+        step = describe_operator(operator)
+        if step and int8.serves(step.layer):
+            steps[operator] = step
+
+    reshapes = _reshapes_between(steps, operators, outputs)
+    sources: dict[Hashable, Hashable] = {reshape.outputs[0]: reshape.inputs[0] for reshape in reshapes}
+    joined = [replace(step, inputs=tuple(sources.get(key, key) for key in step.inputs)) for step in steps.values()]
+
+    others = [operator for operator in operators if operator not in steps and operator not in reshapes]
+    kept = {*outputs, *(tensor for operator in others for tensor in operator.inputs if tensor)}
+    simplified = dict(zip(steps, int8.simplify(joined, kept), strict=True))
+    return {**simplified, **dict.fromkeys(reshapes)}
+
+
+def _reshapes_between(
+    steps: Mapping[Operator, Step], operators: Sequence[Operator], outputs: Sequence[TfliteTensor]
+) -> list[Operator]:
+    """Returns the reshapes of a step's output that only steps read."""
+    made = {step.output for step in steps.values()}
+    read_by_others = {tensor for operator in operators if operator not in steps for tensor in operator.inputs}
+    read_by_others.update(outputs)
+    return [
+        operator
+        for operator in operators
+        if operator.name == "RESHAPE"
+        and operator.inputs[0] in made
+        and operator.outputs[0] not in read_by_others
+        and math.prod(operator.inputs[0].shape) == math.prod(operator.outputs[0].shape)
+    ]

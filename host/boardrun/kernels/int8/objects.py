@@ -1,0 +1,42 @@
+"""Builds C into an object file that links with IREE's own code for the same core."""
+
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from boardrun.targets import Target
+from boardrun.util.zig import compile_c
+from boardrun_proto.architectures.settings import LlvmSettings, ZigTarget
+
+# IREE loads an executable at any address, with no C library, and its linker drops the sections that nothing uses.
+_LINKABLE = (
+    *("-c", "-g0", "-fPIC", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"),
+    *("-fno-sanitize=all", "-fno-stack-protector", "-fno-unwind-tables", "-fno-asynchronous-unwind-tables"),
+)
+
+
+def build_object(target: Target, source: str, flags: Sequence[str]) -> Path:
+    """Returns an object file that the cache owns. `flags` are for `zig cc`, and do not name the core."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernels.c")
+        path.write_text(source, encoding="utf-8")
+        return compile_c("kernels.o", path.parent, [*zig_target(target.llvm).flags, *_LINKABLE, *flags, str(path)])
+
+
+def zig_target(llvm: LlvmSettings) -> ZigTarget:
+    """Returns the same core as zig names it.
+
+    On RISC-V, zig takes the ABI from the features. So does IREE when it marks its object, whatever ABI it was given.
+    """
+    architecture = llvm.triple.partition("-")[0]
+    if architecture.startswith("thumb"):
+        triple = "thumb-freestanding-eabihf" if llvm.triple.endswith("hf") else "thumb-freestanding-eabi"
+    else:
+        triple = f"{architecture}-freestanding-none"
+    switches = [("+" if switch.is_on else "-") + _zig_name(switch.feature) for switch in llvm.switches]
+    return ZigTarget(triple, "".join([_zig_name(llvm.cpu), *switches]))
+
+
+def _zig_name(name: str) -> str:
+    return re.sub(r"[-.]", "_", name)
