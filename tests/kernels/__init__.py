@@ -1,0 +1,1 @@
+"""Tests of the int8 kernels, which run them without IREE."""

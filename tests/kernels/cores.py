@@ -1,0 +1,60 @@
+"""The emulated cores on which kernels are tested. They have no operating system: qemu-user 7.2 starts no Cortex-M."""
+
+from dataclasses import dataclass
+
+from boardrun.cores.qemu.microcontrollers import MACHINES
+from boardrun.targets import Target
+from boardrun_proto.cortex_m import CORTEX_M
+
+RAM_BYTES = 16 << 20
+# Lanes that an instruction leaves undefined become ones, as they may on a real core.
+_VECTORS = "vext_spec=v1.0,rvv_ta_all_1s=true,rvv_ma_all_1s=true"
+_RV64GC = ("m", "a", "f", "d", "c")
+_V = ("v", "zve32x", "zve32f", "zve64x", "zve64f", "zve64d")
+
+
+@dataclass(frozen=True)
+class Core:
+    target: Target
+    emulator: str
+    arguments: tuple[str, ...]
+    ram_start: int
+    allows_unaligned: bool = False  # in a plain load or store of one register
+
+
+def _cortex_m(name):
+    features = tuple(sorted(CORTEX_M[name].features))
+    machine = MACHINES[name]
+    return Core(
+        Target("cortex-m", features, is_microcontroller=True),
+        "qemu-system-arm",
+        ("-M", machine.name, *machine.arguments),
+        machine.ram_end - RAM_BYTES,
+        allows_unaligned="thumb2" in features,
+    )
+
+
+def _riscv(target, cpu):
+    machine = target.backend.virt_machine
+    return Core(target, machine.program, ("-M", "virt", "-cpu", cpu, *machine.options), machine.ram_start)
+
+
+def _rv64_with_vectors(bits):
+    return _riscv(Target("riscv64", _RV64GC + _V, bits), f"rv64,v=true,vlen={bits},{_VECTORS}")
+
+
+CORES = {
+    "cortex-m0": _cortex_m("cortex-m0"),
+    "cortex-m3": _cortex_m("cortex-m3"),
+    "cortex-m4": _cortex_m("cortex-m4"),
+    "cortex-m55": _cortex_m("cortex-m55"),
+    "rv32imc": _riscv(Target("riscv32", ("m", "c"), is_microcontroller=True), "rv32,f=false,d=false"),
+    "rv32-zve32f-512": _riscv(
+        Target("riscv32", ("m", "f", "zve32x", "zve32f"), 512),
+        f"rv32,c=false,d=false,Zve32f=true,vlen=512,elen=32,{_VECTORS}",
+    ),
+    "rv64": _riscv(Target("riscv64", _RV64GC), "rv64"),
+    "rv64-v128": _rv64_with_vectors(128),
+    "rv64-v256": _rv64_with_vectors(256),
+    "rv64-v1024": _rv64_with_vectors(1024),
+}

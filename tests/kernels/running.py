@@ -1,0 +1,157 @@
+"""Calls kernels on an emulated core, with their tensors among random bytes and with every access checked."""
+
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from kernels.programs import build_observer, build_program, memory_map
+from support import require_program
+
+_TENSORS = ("input", "second input", "constants", "output", "scratch")
+_WRITABLE = ("output", "scratch")
+_GUARD_BYTES = 256
+# How far each of those tensors starts past an address that is aligned for anything.
+PLACEMENTS = ((0, 0, 0, 0, 0), (1, 3, 4, 1, 4), (2, 0, 8, 3, 12), (3, 2, 12, 2, 8))
+_TRAPPED = 3  # runner.c's exit status
+_EMULATOR_OPTIONS = ("-nodefaults", "-display", "none", "-nic", "none", "-semihosting-config", "target=native")
+
+
+class KernelFault(AssertionError):
+    """A kernel crashed, left its memory, or gave outputs that depend on more than its inputs."""
+
+
+@dataclass(frozen=True)
+class Call:
+    label: str  # for messages
+    function: str  # with the parameters of a kernel
+    inputs: tuple[np.ndarray, ...]
+    constants: np.ndarray
+    output_bytes: int
+    scratch_bytes: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    output: np.ndarray  # of int8
+    instructions: int  # with aligned tensors. About 25 of them are the runner's.
+
+
+@dataclass(frozen=True)
+class _Arena:
+    """The memory of one call, in one placement."""
+
+    call: Call
+    content: np.ndarray
+    places: dict[str, slice]
+
+    def fault(self, problem):
+        alignments = ", ".join(f"{name} at 16n+{self.places[name].start % 16}" for name in ("input", "output"))
+        return KernelFault(f"{self.call.label}, with its {alignments}: {problem}")
+
+    def locate(self, offset):
+        """Says where an offset is, by the nearest tensor."""
+        places = {name: place for name, place in self.places.items() if place.stop > place.start}
+        name = min(places, key=lambda name: max(places[name].start - offset, offset - places[name].stop))
+        return f"byte {offset - places[name].start} of its {name}, which has {places[name].stop - places[name].start}"
+
+
+def run_calls(core, source, flags, calls, placements=PLACEMENTS, *, is_observed=True):
+    """Returns an Outcome for each call, which is made once in each placement.
+
+    Without `is_observed`, only the guard bytes are checked, and no instruction is counted.
+    """
+    random = np.random.default_rng(0)
+    arenas = [_lay_out(call, placement, random) for call in calls for placement in placements]
+    results = _emulate(core, source, flags, arenas, is_observed)
+    outcomes = []
+    for number, arena in enumerate(arenas):
+        content, instructions = next(results)
+        _check_guards(arena, content)
+        output = content[arena.places["output"]]
+        if number % len(placements) == 0:
+            outcomes.append(Outcome(output, instructions))
+        elif not np.array_equal(output, outcomes[-1].output):
+            raise arena.fault("its output changed with the addresses, or with what memory held before")
+    return outcomes
+
+
+def _lay_out(call, placement, random):
+    given = [np.asarray(each, np.int8).ravel() for each in call.inputs]
+    given += [np.zeros(0, np.int8)] * (2 - len(given))
+    given.append(np.asarray(call.constants, "<i4").ravel().view(np.int8))
+    sizes = [*map(len, given), call.output_bytes, call.scratch_bytes]
+    places = {}
+    end = 0
+    for name, size, misalignment in zip(_TENSORS, sizes, placement, strict=True):
+        start = (end // _GUARD_BYTES + 2) * _GUARD_BYTES + misalignment
+        end = start + size
+        places[name] = slice(start, end)
+    content = random.integers(-128, 128, end + _GUARD_BYTES, np.int8)
+    for name, values in zip(_TENSORS, given, strict=False):
+        content[places[name]] = values
+    return _Arena(call, content, places)
+
+
+def _check_guards(arena, content):
+    is_changed = content != arena.content
+    for name in _WRITABLE:
+        is_changed[arena.places[name]] = False
+    if is_changed.any():
+        raise arena.fault(f"it changed {arena.locate(is_changed.argmax())}")
+
+
+def _emulate(core, source, flags, arenas, is_observed):
+    """Yields each arena's content after its call, and the call's instructions. It raises at a call that failed."""
+    emulator = require_program(core.emulator)
+    memory = memory_map(core)
+    assert all(len(arena.content) <= len(memory.arena) for arena in arenas), "the tensors do not fit"
+    input_counts = {arena.call.function: len(arena.call.inputs) for arena in arenas}
+    command = [emulator, *core.arguments, *_EMULATOR_OPTIONS]
+    command += ["-kernel", build_program(core, source, flags, input_counts)]
+    if is_observed:
+        command += ["-plugin", build_observer(emulator)]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "requests").write_bytes(b"".join(_request(arena, list(input_counts)) for arena in arenas))
+        Path(folder, "rules").write_bytes(b"".join(_rules(core, arena) for arena in arenas))
+        Path(folder, "arenas").touch()
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, cwd=folder, timeout=300
+        )
+        unread = np.fromfile(Path(folder, "arenas"), np.int8)
+
+    counts = map(int, re.findall(r"instructions (\d+)", done.stdout))
+    for arena in arenas:
+        content, unread = np.split(unread, [len(arena.content)])
+        if len(content) < len(arena.content):
+            raise arena.fault(_explain(done, arena, memory))
+        yield content, next(counts) if is_observed else 0
+
+
+def _request(arena, functions):
+    """Returns runner.c's Request, and the content that follows it."""
+    starts = [place.start for place in arena.places.values()]
+    words = [functions.index(arena.call.function), len(arena.content), *starts]
+    return np.array(words, "<u4").tobytes() + arena.content.tobytes()
+
+
+def _rules(core, arena):
+    """Returns observer.c's Rules."""
+    memory = memory_map(core)
+    words = [memory.mark, core.allows_unaligned]
+    for name, place in arena.places.items():
+        words += [memory.arena.start + place.start, memory.arena.start + place.stop, name in _WRITABLE]
+    words += [memory.stack.start, memory.stack.stop, True]
+    words += [memory.program.start, memory.program.stop, False]
+    return np.array(words, np.uint64).tobytes()
+
+
+def _explain(done, arena, memory):
+    if access := re.search(r"(stray \w+|unaligned \w+) (\d+) (\d+)", done.stdout):
+        return f"{access[1]} of {access[2]} bytes, at {arena.locate(int(access[3]) - memory.arena.start)}"
+    if done.returncode == _TRAPPED:
+        return "the core trapped, at an illegal instruction, an unaligned access or an address outside memory"
+    return f"the emulator ended with status {done.returncode}: {done.stderr[-500:]}"
