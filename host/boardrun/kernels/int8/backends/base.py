@@ -1,0 +1,72 @@
+"""What the generator asks of a back end."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from boardrun.kernels.int8.layers import Pool
+from boardrun.kernels.int8.requantizing import Requantizer
+from boardrun.tensors.arrays import Array
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The outputs that an inner loop computes at once, in registers: some channels of some neighbouring pixels."""
+
+    pixels: int
+    channels: int
+    channel_step: int = 1  # the layer's last tile may be narrower, but has a multiple of this many channels
+    depth_step: int = 1  # the loop reads a multiple of this many inputs for each pixel
+    lanes: int = 1  # the channels that one instruction requantizes
+
+
+class Backend(ABC):
+    name: str
+    # A template is taken from the first of these folders that has it, and otherwise from `common`.
+    template_folders: Sequence[str]
+    channel_step = 1  # a layer with a multiple of this many channels wastes no work
+    # The bits by which a sum is shifted left before it is requantized the quick way. Biases are stored shifted.
+    headroom = 0
+
+    @abstractmethod
+    def product_tiles(self, weights: Array) -> Sequence[Tile]:
+        """Returns the tiles that it offers for int8 weights by channel and depth. One of them has a single pixel."""
+
+    @abstractmethod
+    def product_cost(self, tile: Tile) -> float:
+        """Returns about how many instructions a tile takes for each input of its depth."""
+
+    def pack_product(self, block: Array, tile: Tile, weights: Array) -> Array:
+        """Returns a block of the layer's `weights` in the order of the inner loop. Both are by channel and depth."""
+        steps = block.reshape(tile.channels, -1, tile.depth_step)
+        return steps.transpose(1, 0, 2).astype(np.int8)
+
+    def product_scratch(self, tile: Tile, depth: int) -> int:
+        """Returns the bytes that the inner loop needs for its own form of a tile's inputs."""
+        return 0
+
+    @abstractmethod
+    def depthwise_tiles(self, weights: Array) -> Sequence[Tile]:
+        """Returns the tiles that it offers for weights by channel, row and column. One has a single pixel."""
+
+    @abstractmethod
+    def depthwise_cost(self, tile: Tile, rows: int, columns: int, patch_columns: int) -> float:
+        """Returns about how many instructions a tile takes, with a window of that size, in a patch of that width."""
+
+    def pack_depthwise(self, block: Array, headroom: int, weights: Array) -> Array:
+        """Returns a block of the layer's `weights` in the order of the inner loop. They may need 9 bits."""
+        return block.transpose(1, 2, 0).astype(np.int16) << headroom
+
+    @abstractmethod
+    def add_tile(self) -> Tile:
+        """Returns a tile of one pixel, whose channels are the elements that are added at once."""
+
+    @abstractmethod
+    def pool_tile(self, layer: Pool) -> Tile:
+        """Returns a tile of one pixel."""
+
+    def quick_columns(self, requantizer: Requantizer) -> dict[str, Array]:
+        """Returns the words with which its templates requantize each channel the quick way."""
+        return {"multiplier": requantizer.multipliers, "shift": requantizer.shifts}

@@ -1,0 +1,69 @@
+"""Armv7E-M, as in the Cortex-M4 and M7, whose SMLAD adds two products of halfwords in one cycle."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from boardrun.kernels.int8.backends.base import Backend, Tile
+from boardrun.kernels.int8.layers import MaxPool, Pool
+from boardrun.kernels.int8.packing import with_zeros
+from boardrun.kernels.int8.requantizing import Requantizer
+from boardrun.tensors.arrays import Array
+
+_MOST_SUMS = 6  # of 14 registers. The others hold 6 operands and 2 pointers.
+
+
+class Dsp(Backend):
+    name = "dsp"
+    template_folders = ("dsp", "scalar")
+    channel_step = 4
+    headroom = 1  # SMMLA takes the upper word of a product, which is one bit short
+
+    def product_tiles(self, weights: Array) -> Sequence[Tile]:
+        sizes = [(3, 2), (2, 2), (1, 6)]
+        return [Tile(pixels, channels, channel_step=2, depth_step=4) for pixels, channels in sizes]
+
+    def product_cost(self, tile: Tile) -> float:
+        loads = 4 / 3
+        extensions = tile.channels / 2
+        return (loads + extensions + tile.pixels * tile.channels) / 2
+
+    def takes_raw_weights(self, weights: Array) -> bool:
+        """Returns whether SMLAD may take a pair of weights as one halfword, as dsp/product_tile.c.jinja explains."""
+        largest_sum = 128 * np.abs(weights.astype(np.int64)).sum(axis=1).max()
+        return bool(weights.min() > -128 and 256 * largest_sum < 2**31)
+
+    def pack_product(self, block: Array, tile: Tile, weights: Array) -> Array:
+        low = block[0::2].astype(np.int16)
+        high = block[1::2].astype(np.int16)
+        halfwords = 256 * high + (low if self.takes_raw_weights(weights) else low & 0xFF)
+        # SXTB16 splits a word of inputs into its bytes 0 and 2, and its bytes 1 and 3.
+        by_byte = halfwords.reshape(tile.channels // 2, -1, 2, 2)
+        return by_byte.transpose(1, 3, 0, 2)
+
+    def product_scratch(self, tile: Tile, depth: int) -> int:
+        return 2 * tile.pixels * depth
+
+    def depthwise_tiles(self, weights: Array) -> Sequence[Tile]:
+        return [Tile(pixels, 1) for pixels in range(1, _MOST_SUMS + 1)]
+
+    def depthwise_cost(self, tile: Tile, rows: int, columns: int, patch_columns: int) -> float:
+        row_pairs = -(-rows // 2)
+        loads = row_pairs * columns + (rows + rows // 2) * patch_columns
+        requantizing = 8 + 4 * tile.pixels
+        return loads + row_pairs * columns * tile.pixels + requantizing
+
+    def pack_depthwise(self, block: Array, headroom: int, weights: Array) -> Array:
+        """Each word has the weights of one column in two rows. An odd row has zeros for its partner."""
+        _, rows, columns = block.shape
+        row_pairs = with_zeros(block[0], (rows + rows % 2, columns)).reshape(-1, 2, columns)
+        return row_pairs.transpose(0, 2, 1).astype(np.int16) << headroom
+
+    def add_tile(self) -> Tile:
+        return Tile(1, 16)
+
+    def pool_tile(self, layer: Pool) -> Tile:
+        return Tile(1, 16 if isinstance(layer, MaxPool) else 8)
+
+    def quick_columns(self, requantizer: Requantizer) -> dict[str, Array]:
+        return {"multiplier": requantizer.multipliers, "addend": requantizer.addends, "shift": requantizer.shifts}

@@ -1,0 +1,17 @@
+"""Which back end serves which core. A new one is a file here, a folder of templates, and a line below."""
+
+from boardrun.kernels.int8.backends import scalar
+from boardrun.kernels.int8.backends.base import Backend
+from boardrun.kernels.int8.backends.dsp import Dsp
+from boardrun.targets import Target
+
+
+def backend_for(target: Target) -> Backend | None:
+    """Returns None for a core whose kernels are all left to IREE."""
+    if target.architecture == "cortex-m":
+        if target.has("dsp"):
+            return Dsp()
+        return scalar.THUMB_2 if target.has("thumb2") else scalar.THUMB_1
+    if target.architecture in ("riscv32", "riscv64") and target.has("m") and not target.compiled_vector_bits:
+        return scalar.RISCV
+    return None

@@ -1,0 +1,117 @@
+"""Writes the C of a quantized layer's kernel: a plan chooses its tiles and packs its constants, and fills a template."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from boardrun.kernels.int8.backends.base import Backend
+from boardrun.kernels.int8.layers import (
+    Add,
+    AveragePool,
+    Convolution,
+    Depthwise,
+    Layer,
+    MaxPool,
+    Pool,
+    Softmax,
+    Weighted,
+)
+from boardrun.kernels.int8.packing import round_up
+from boardrun.kernels.int8.plans import softmax
+from boardrun.kernels.int8.plans.add import plan_add
+from boardrun.kernels.int8.plans.convolution import plan_convolution
+from boardrun.kernels.int8.plans.depthwise import plan_depthwise
+from boardrun.kernels.int8.plans.plan import Plan
+from boardrun.kernels.int8.plans.pooling import plan_average_pool, plan_max_pool
+from boardrun.tensors.arrays import Array
+
+C_FLAGS = (
+    *("-O2", "-g0", "-fPIC", "-ffreestanding", "-fno-builtin", "-fno-sanitize=all", "-fno-stack-protector"),
+    *("-fno-unwind-tables", "-fno-asynchronous-unwind-tables", "-ffunction-sections"),
+    "-fwrapv",  # a partial sum may overflow where the whole does not
+    "-fno-strict-aliasing",  # bytes are moved as words
+    "-fomit-frame-pointer",  # inner loops take every register
+    "-fno-jump-tables",  # which would hide a kernel's stack size
+    *("-fno-unroll-loops", "-fno-vectorize", "-fno-slp-vectorize"),  # the templates have chosen already
+)
+_TEMPLATES = Path(__file__).with_name("templates")
+_PLANNERS: dict[type, Callable[[Any, Backend], Plan]] = {
+    Convolution: plan_convolution,
+    Depthwise: plan_depthwise,
+    Add: plan_add,
+    MaxPool: plan_max_pool,
+    AveragePool: plan_average_pool,
+    Softmax: softmax.plan_softmax,
+}
+_MOST_ELEMENTS = 2**30  # of a tensor, since offsets are an `int`
+_MOST_DEPTHWISE_COLUMNS = 256  # of a window. Each is written out in the code.
+
+
+@dataclass(frozen=True, eq=False)
+class CKernel:
+    """A function `name(input, constants, output, scratch)`. That of an addition takes `second` after `input`.
+
+    It touches nothing but these. Tensors may have any address, but constants and scratch must start on a word.
+    """
+
+    name: str  # the same for the same text
+    source: str
+    constants: Array  # of int32
+    scratch_bytes: int
+
+
+def serves(layer: Layer, backend: Backend) -> bool:
+    """Returns whether a kernel can be written for the layer."""
+    if not all(0 < math.prod(shape) <= _MOST_ELEMENTS for shape in (layer.input_shape, layer.output_shape)):
+        return False
+    if isinstance(layer, Softmax):
+        return layer.shape[-1] <= softmax.LONGEST_ROW and layer.input_scale > softmax.LEAST_SCALE
+    if isinstance(layer, Pool) and (layer.window.down.dilation, layer.window.across.dilation) != (1, 1):
+        return False
+    if isinstance(layer, Depthwise) and layer.window.across.taps > _MOST_DEPTHWISE_COLUMNS:
+        return False
+    if isinstance(layer, Weighted) and np.abs(layer.bias).max() > 2**31:
+        return False
+    return isinstance(layer, MaxPool) or bool((np.isfinite(layer.scaling.factors) & (layer.scaling.factors >= 0)).all())
+
+
+def write_kernel(layer: Layer, backend: Backend) -> CKernel:
+    if isinstance(layer, Depthwise) and layer.input_shape[3] == 1:
+        # Every output channel reads the one input channel, which a convolution does with fewer loads.
+        layer = Convolution(layer.window, layer.weights, layer.bias, layer.input_zero_point, layer.scaling)
+    plan = _PLANNERS[type(layer)](layer, backend)
+    definition = _render(f"{plan.kind}.c.jinja", backend, layer=layer, **plan.values)
+    name = f"{plan.kind}_{hashlib.sha256(definition.encode()).hexdigest()[:10]}"
+    return CKernel(name, f"static inline void {name}{definition}", plan.constants, plan.scratch_bytes)
+
+
+def translation_unit(kernels: Iterable[CKernel], backend: Backend) -> str:
+    """Returns a C file with these kernels and all that they call."""
+    sources = {kernel.name: kernel.source for kernel in kernels}
+    return "\n\n".join([_render("prelude.h.jinja", backend), *sources.values()]) + "\n"
+
+
+def _render(template: str, backend: Backend, **values: Any) -> str:
+    environment = _environment((*backend.template_folders, "common"))
+    return environment.get_template(template).render(backend=backend, **values).strip()
+
+
+@cache
+def _environment(folders: tuple[str, ...]) -> jinja2.Environment:
+    """In a template, a line that starts with % is a statement, and one that starts with ## is a comment."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([_TEMPLATES / folder for folder in folders]),
+        line_statement_prefix="%",
+        line_comment_prefix="##",
+        undefined=jinja2.StrictUndefined,
+        keep_trailing_newline=True,
+    )
+    environment.globals.update(round_up=round_up, min=min, max=max)
+    return environment

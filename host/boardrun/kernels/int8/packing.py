@@ -1,0 +1,63 @@
+"""Lays a layer's constants out in the order in which its kernel reads them."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from boardrun.tensors.arrays import Array
+
+WORD_BYTES = 4
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+def with_zeros(array: Array, shape: tuple[int, ...]) -> Array:
+    """Returns the array with zeros at the end of each axis, up to that shape."""
+    return np.pad(array, [(0, wanted - size) for size, wanted in zip(array.shape, shape, strict=True)])
+
+
+def as_words(parts: Iterable[Array]) -> Array:
+    """Joins the arrays' bytes. Each starts on a word."""
+    contents = [part.tobytes() for part in parts]
+    aligned = [content.ljust(round_up(len(content), WORD_BYTES), b"\0") for content in contents]
+    return np.frombuffer(b"".join(aligned), np.int32)
+
+
+class ChannelTable:
+    """The words that a kernel needs for each channel, such as its bias and its multiplier, by the column's name.
+
+    A column that is the same for every channel is not stored, but written into the code. The others are stored for
+    `lanes` channels at a time, as a vector loads them. With 2 lanes: bias0 bias1 shift0 shift1 bias2 bias3 ...
+    """
+
+    def __init__(self, columns: Mapping[str, Array], lanes: int = 1) -> None:
+        self._columns = {name: np.asarray(column).astype(np.int32) for name, column in columns.items()}
+        self.lanes = lanes
+        self.stored = [name for name, column in self._columns.items() if (column != column[0]).any()]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._columns
+
+    def literal(self, name: str) -> int:
+        """Returns the value of a column that is not stored."""
+        return int(self._columns[name][0])
+
+    def index(self, name: str, channel: int = 0) -> int:
+        """Returns the place of a stored word, for a channel that is counted from the start of its block."""
+        group, lane = divmod(channel, self.lanes)
+        return (group * len(self.stored) + self.stored.index(name)) * self.lanes + lane
+
+    def word(self, name: str, channel: int = 0) -> str:
+        """Returns a C expression of a channel's word, where `table` points at the block's words."""
+        return f"table[{self.index(name, channel)}]" if name in self.stored else f"({self.literal(name)})"
+
+    def block_bytes(self, channels: int) -> int:
+        return round_up(channels, self.lanes) * len(self.stored) * WORD_BYTES
+
+    def pack(self, first: int, channels: int) -> Array:
+        """Returns the words of a block of channels. Those past the layer's last repeat it."""
+        block = np.arange(first, first + round_up(channels, self.lanes))
+        columns = np.array([self._columns[name].take(block, mode="clip") for name in self.stored], np.int32)
+        return columns.reshape(len(self.stored), len(block) // self.lanes, self.lanes).transpose(1, 0, 2)

@@ -1,0 +1,25 @@
+"""An addition. The constants are the two inputs' tables, each in the order of its input's unsigned byte."""
+
+import math
+
+import numpy as np
+
+from boardrun.kernels.int8.backends.base import Backend
+from boardrun.kernels.int8.layers import Add
+from boardrun.kernels.int8.packing import ChannelTable, as_words
+from boardrun.kernels.int8.plans.plan import Plan, headroom_of, requantizing_columns, split_channels
+from boardrun.kernels.int8.requantizing import plan_requantizing
+
+
+def plan_add(layer: Add, backend: Backend) -> Plan:
+    sums = np.add.outer(layer.first, layer.second).ravel()
+    requantizer = plan_requantizing(layer.scaling, int(np.abs(sums).max()), sums)
+    headroom = headroom_of(requantizer, backend)
+    tables = [np.roll(terms << headroom, 128).astype(np.int32) for terms in (layer.first, layer.second)]
+    values = {
+        "runs": split_channels(math.prod(layer.shape), backend.add_tile()),
+        "table": ChannelTable(requantizing_columns(requantizer, backend)),
+        "requantizer": requantizer,
+        "headroom": headroom,
+    }
+    return Plan("add", values, as_words(tables))

@@ -1,0 +1,90 @@
+"""A depthwise layer. It computes a few neighbouring pixels of a row from the patch of the input that lies under them.
+
+The constants are, for each block of channels, its weights and then its words of the channels' table.
+"""
+
+from dataclasses import dataclass
+
+from boardrun.kernels.int8.backends.base import Backend, Tile
+from boardrun.kernels.int8.layers import Depthwise, Slide
+from boardrun.kernels.int8.packing import ChannelTable, as_words, round_up, with_zeros
+from boardrun.kernels.int8.plans.plan import Plan, headroom_of, split_channels
+from boardrun.kernels.int8.plans.weighted import plan_sums, with_plain_constants
+
+_COPY_COST = 0.1  # about the instructions for each byte of a patch, to compare tiles by
+
+
+@dataclass(frozen=True)
+class Patch:
+    """The columns of the input that the windows of `pixels` neighbours cover."""
+
+    across: Slide
+    pixels: int
+
+    @property
+    def columns(self) -> int:
+        return self.column(self.pixels - 1, self.across.taps - 1) + 1
+
+    @property
+    def dilation(self) -> int:
+        """Returns the distance between its columns in the input. One window needs none of those between its taps."""
+        return self.across.dilation if self.pixels == 1 else 1
+
+    def column(self, pixel: int, tap: int) -> int:
+        """Returns the patch's column under a tap of a pixel's window."""
+        return (pixel * self.across.stride + tap * self.across.dilation) // self.dilation
+
+    def readers(self, taps: list[int]) -> list[tuple[int, list[tuple[int, int]]]]:
+        """Returns each column under those taps, from the left, with the (pixel, tap) pairs that read it."""
+        found: dict[int, list[tuple[int, int]]] = {}
+        for pixel in range(self.pixels):
+            for tap in taps:
+                found.setdefault(self.column(pixel, tap), []).append((pixel, tap))
+        return sorted(found.items())
+
+
+def plan_depthwise(layer: Depthwise, backend: Backend) -> Plan:
+    layer = with_plain_constants(layer)
+    requantizer, columns = plan_sums(layer, backend)
+    headroom = headroom_of(requantizer, backend)
+    weights = layer.weights[..., 0]
+    channels, rows, taps = weights.shape
+
+    tile = _choose_tile(layer, backend)
+    table = ChannelTable(columns, tile.lanes)
+    runs = split_channels(channels, tile)
+    parts = []
+    for run in runs:
+        for first in run.starts:
+            block = with_zeros(weights[first : first + run.channels], (run.tile.channels, rows, taps))
+            parts.append(backend.pack_depthwise(block, headroom, weights))
+            parts.append(table.pack(first, run.tile.channels))
+
+    patch = Patch(layer.window.across, tile.pixels)
+    values = {
+        "tile": tile,
+        "runs": runs,
+        "channels": channels,
+        "patch": patch,
+        "weights": weights,
+        "table": table,
+        "requantizer": requantizer,
+        "headroom": headroom,
+    }
+    spare_lanes = round_up(channels, tile.channel_step) - channels  # which the last tile reads, past the patch
+    return Plan("depthwise", values, as_words(parts), rows * patch.columns * channels + spare_lanes)
+
+
+def _choose_tile(layer: Depthwise, backend: Backend) -> Tile:
+    channels, rows, taps, _ = layer.weights.shape
+    across = layer.window.across
+
+    def cost(tile: Tile) -> float:
+        columns = Patch(across, tile.pixels).columns
+        runs = split_channels(channels, tile)
+        blocks = sum(run.count * backend.depthwise_cost(run.tile, rows, taps, columns) for run in runs)
+        copying = rows * columns * channels * _COPY_COST
+        return round_up(across.positions, tile.pixels) / tile.pixels * (blocks + copying)
+
+    tiles = backend.depthwise_tiles(layer.weights[..., 0])
+    return min((tile for tile in tiles if tile.pixels <= across.positions), key=cost)

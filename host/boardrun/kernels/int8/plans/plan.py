@@ -1,0 +1,49 @@
+"""What all plans have in common."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from boardrun.kernels.int8.backends.base import Backend, Tile
+from boardrun.kernels.int8.packing import round_up
+from boardrun.kernels.int8.requantizing import Requantizer
+from boardrun.tensors.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    kind: str  # names the kernel and its template
+    values: Mapping[str, Any]  # that the template uses, beside `layer` and `backend`
+    constants: Array  # of int32
+    scratch_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """A run of equal blocks of channels, which one loop computes."""
+
+    first: int  # the first channel
+    count: int
+    tile: Tile
+    channels: int  # that each block stores. The tile may compute some more, from weights of zero.
+
+    @property
+    def starts(self) -> range:
+        return range(self.first, self.first + self.count * self.channels, self.channels)
+
+
+def split_channels(channels: int, tile: Tile) -> list[Blocks]:
+    """Returns the whole tiles, and then a narrower one for any channels that remain."""
+    whole, rest = divmod(channels, tile.channels)
+    narrow = replace(tile, channels=round_up(rest, tile.channel_step))
+    runs = [Blocks(0, whole, tile, tile.channels), Blocks(channels - rest, 1, narrow, rest)]
+    return [run for run in runs if run.count and run.channels]
+
+
+def headroom_of(requantizer: Requantizer, backend: Backend) -> int:
+    """Returns the bits by which the kernel's sums are shifted left."""
+    return backend.headroom if requantizer.is_quick else 0
+
+
+def requantizing_columns(requantizer: Requantizer, backend: Backend) -> dict[str, Array]:
+    return backend.quick_columns(requantizer) if requantizer.is_quick else requantizer.wide_columns

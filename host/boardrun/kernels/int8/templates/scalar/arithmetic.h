@@ -1,0 +1,47 @@
+// The steps of requantizing that differ between scalar cores.
+
+// Returns the upper word of a product, plus the addend. Only the DSP extension can round it for nothing.
+INLINE int32_t multiply_high(int32_t sum, int32_t multiplier, int32_t addend) {
+#if defined(__ARM_FEATURE_DSP)
+  int32_t result;
+  __asm__("smmla %0, %1, %2, %3" : "=r"(result) : "r"(sum), "r"(multiplier), "r"(addend));
+  return result;
+#elif defined(__thumb__) && !defined(__thumb2__)
+  // Armv6-M has only the lower word of a product, so this multiplies halves. The multiplier is not negative.
+  uint32_t lowest = (sum & 0xFFFF) * (uint32_t)(multiplier & 0xFFFF);
+  int32_t middle = (sum >> 16) * (multiplier & 0xFFFF) + (int32_t)(lowest >> 16);
+  uint32_t other_middle = (sum & 0xFFFF) * (uint32_t)(multiplier >> 16) + (middle & 0xFFFF);
+  return (sum >> 16) * (multiplier >> 16) + (middle >> 16) + (int32_t)(other_middle >> 16) + addend;
+#else
+  return (int32_t)(((int64_t)sum * multiplier) >> 32) + addend;
+#endif
+}
+
+#ifdef __ARM_FEATURE_DSP
+INLINE int32_t multiply_high_rounded(int32_t sum, int32_t multiplier, int32_t addend) {
+  int32_t result;
+  __asm__("smmlar %0, %1, %2, %3" : "=r"(result) : "r"(sum), "r"(multiplier), "r"(addend));
+  return result;
+}
+#else
+// The addend has the bit that rounds the product.
+#define multiply_high_rounded multiply_high
+#endif
+
+INLINE int32_t clamp(int32_t value, int32_t lowest, int32_t highest) {
+#ifdef __ARM_FEATURE_SAT
+  value = __builtin_arm_ssat(value, 8);
+  value = lowest > INT8_MIN ? larger(value, lowest) : value;
+  return highest < INT8_MAX ? smaller(value, highest) : value;
+#else
+  // Branches take fewer instructions than masks, and few outputs reach the top.
+  if (value < lowest) {
+    value = lowest;
+    PIN(value);
+  } else if (__builtin_expect(value > highest, 0)) {
+    value = highest;
+    PIN(value);
+  }
+  return value;
+#endif
+}
