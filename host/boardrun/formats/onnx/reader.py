@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from boardrun.formats.onnx.broadcast import StretchMarker, fill_stretches
 from boardrun.formats.onnx.data_files import external_locations
 from boardrun.formats.onnx.graphs import graphs, rewrite
 from boardrun.formats.onnx.inference import NEWEST_OPSET
+from boardrun.formats.onnx.int8.launching import launch_int8_layers
 from boardrun.formats.onnx.layers import source_layers
 from boardrun.formats.onnx.loops import lower_loops
 from boardrun.formats.onnx.repairs.table import REPAIRS
@@ -43,7 +45,7 @@ _FUNCTION_NAME = re.compile(r"[A-Za-z][\w-]{0,99}", re.ASCII)
 def read(source: Path, shapes: Shapes, int8: Int8Kernels | None) -> Imported:
     model, declared = _open(source, shapes)
     inputs = tuple(map(describe, model.graph.input))
-    rewriter, rewritten = _rewrite(model)
+    rewriter, rewritten = _rewrite(model, int8)
     if any(layer.refusal for layer in rewriter.layers):
         raise RefusedError("; ".join(layer.refusal for layer in rewriter.layers if layer.refusal))
     layers = source_layers(rewriter.layers)
@@ -70,7 +72,7 @@ def read(source: Path, shapes: Shapes, int8: Int8Kernels | None) -> Imported:
 
 def suspects(source: Path, shapes: Shapes) -> Iterator[Suspect]:
     model, _ = _open(source, shapes)
-    return (suspect(layer, model) for layer in _rewrite(model)[0].layers if layer.refusal or layer.inputs)
+    return (suspect(layer, model) for layer in _rewrite(model, None)[0].layers if layer.refusal or layer.inputs)
 
 
 def declared_inputs(source: Path) -> dict[str, Signature]:
@@ -124,9 +126,9 @@ def _open(source: Path, shapes: Shapes) -> tuple[onnx.ModelProto, list[onnx.Valu
     return onnx.shape_inference.infer_shapes(_upgrade(model), data_prop=True), declared
 
 
-def _rewrite(model: onnx.ModelProto) -> tuple[OnnxRewriter, onnx.GraphProto]:
+def _rewrite(model: onnx.ModelProto, int8: Int8Kernels | None) -> tuple[OnnxRewriter, onnx.GraphProto]:
     rewriter = OnnxRewriter(REPAIRS, _opset(model), guard_sizes)
-    return rewriter, rewriter.graph(model.graph)
+    return rewriter, rewriter.graph(model.graph, improve=partial(launch_int8_layers, int8) if int8 else None)
 
 
 def _load_data_files(model: onnx.ModelProto, source: Path) -> None:

@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from itertools import count
 from typing import Any, NamedTuple
@@ -27,6 +28,8 @@ from boardrun.tensors.arrays import Array
 from boardrun_proto import dtypes
 
 KERNEL = "BoardrunKernel"  # the operator that keeps a kernel's place
+# Gets the rewriter and the graph's outputs once all nodes are there, and may `revise` them.
+Improver = Callable[["OnnxRewriter", Sequence[Value]], None]
 
 
 class RewrittenLayer(NamedTuple):
@@ -52,7 +55,9 @@ class OnnxRewriter:
         self.layers: list[RewrittenLayer] = []
         self.kernels: list[tuple[KernelWriter, list[Tensor]]] = []
 
-    def graph(self, source: onnx.GraphProto, types: Sequence[Any] = (), outer: Any = None) -> onnx.GraphProto:
+    def graph(
+        self, source: onnx.GraphProto, types: Sequence[Any] = (), outer: Any = None, improve: Improver | None = None
+    ) -> onnx.GraphProto:
         """A graph inside a node has the `types` that its inputs will really have."""
         earlier = self._nodes
         self._nodes = []
@@ -60,6 +65,8 @@ class OnnxRewriter:
         outputs = self._translate(source, inputs, outer or {}, self._opset)
         if any(value.items is not None for value in outputs):
             raise RefusedError("it gives a sequence that is known only as it runs; export the model with tensors")
+        if improve and not any(layer.refusal for layer in self.layers):
+            improve(self, outputs)
         # Each output needs a node of its own.
         outputs = [self._add_plainly(OnnxNode(self, "Identity", [value], {}))[0] for value in outputs]
         nodes = _needed(self._nodes, outputs)
@@ -82,7 +89,41 @@ class OnnxRewriter:
             self._translate_node(_bound(inner, node), values, opset, {})
         return [values.get(name) for name in body.output][: len(node.wanted)]  # type: ignore[return-value]
 
+    def dependencies(self) -> tuple[dict[Value, list[Value]], list[Value]]:
+        """Returns each computed value, in order, with those that its node reads. Then come those that checks read."""
+        inputs: dict[Value, list[Value]] = {}
+        checked = []
+        for node in self._nodes:
+            used = [self._values[name] for name in _used_names(node) if name in self._values]
+            inputs |= {self._values[name]: used for name in node.output if name}
+            if not node.output:
+                checked += used
+        return inputs, checked
+
+    def revise(self, replacement: Callable[[Value], Value | None]) -> None:
+        """Goes through the nodes of one output. `replacement` may add nodes, and return a value to use instead."""
+        earlier = self._nodes
+        self._nodes = []
+        for node in earlier:
+            new = replacement(self._values[node.output[0]]) if len(node.output) == 1 else None
+            self._nodes.append(helper.make_node("Identity", [new.name], node.output, node.name) if new else node)
+
+    @contextmanager
+    def as_layer(self, name: str) -> Iterator[None]:
+        """Gives that name to the nodes that are added during the block."""
+        earlier = self._layer
+        self._layer = name
+        yield
+        self._layer = earlier
+
     def add(self, node: OnnxNode) -> list[Value]:
+        first = len(self._nodes)
+        outputs = self._add_repaired(node)
+        if outputs and outputs[0] and any(outputs[0].name in each.output for each in self._nodes[first:]):
+            outputs[0].makers.append(node)
+        return outputs
+
+    def _add_repaired(self, node: OnnxNode) -> list[Value]:
         if node.operator == "Identity":
             return [node[0]]
         if node.operator == "Constant" and "value" in node.attributes:
@@ -232,7 +273,7 @@ class OnnxRewriter:
 
     def _new(self, type_: onnx.TypeProto) -> Value:
         name = f"v{next(self._numbers)}"
-        return self._values.setdefault(name, Value(self, name, type_))
+        return self._values.setdefault(name, Value(self, name, type_, layer=self._layer))
 
 
 def layer_name(node: onnx.NodeProto) -> str:

@@ -57,6 +57,9 @@ class Value:
     tensor: onnx.TensorProto | None = None  # if it is a constant
     items: "list[Value] | None" = None  # if it is a sequence
     is_from_sizes: bool = False  # it is computed from constants and shapes alone
+    layer: str = ""  # the name of the source's layer that it was made for
+    # The node that gave it, and then each node whose repair that one is a part of.
+    makers: "list[OnnxNode]" = field(default_factory=list, repr=False)
 
     __add__, __sub__, __mul__, __truediv__ = map(_binary, ("Add", "Sub", "Mul", "Div"))
     __radd__, __rsub__, __rmul__ = (_binary(operator, True) for operator in ("Add", "Sub", "Mul"))

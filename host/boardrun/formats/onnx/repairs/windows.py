@@ -48,7 +48,7 @@ def _options(node: OnnxNode) -> list[Any]:
     return list(zip(taps, node["strides"] or ones, node["dilations"] or ones, pads, pads[len(taps) :], strict=False))
 
 
-def _windows(node: OnnxNode, sizes: Sequence[Scalar]) -> list[Window]:
+def windows_of(node: OnnxNode, sizes: Sequence[Scalar]) -> list[Window]:
     def window(size: Scalar, taps: int, stride: int, dilation: int, before: Scalar, after: Scalar) -> Window:
         span = (taps - 1) * dilation + 1
         if node["auto_pad"].startswith("SAME"):
@@ -67,14 +67,14 @@ def check_image(node: OnnxNode) -> None:
     """For what a repair of the IR cannot see: a loop of our own, or an empty output, which IREE folds away."""
 
     def write(kernel: KernelWriter, x: Tensor) -> None:
-        for window in _windows(node, x.shape[2:]):
+        for window in windows_of(node, x.shape[2:]):
             if isinstance(window.outputs, Number) or window.outputs <= 0:
                 kernel.require(kernel.number(window.outputs > 0, "bool"), "an image that is no smaller than its window")
 
     sizes = node[0].shape[2:]
     has_fixed_taps = node["kernel_shape"] or all(isinstance(size, int) for size in node[1].shape[2:])
     is_fixed = all(isinstance(size, int) for size in sizes)
-    if has_fixed_taps and not (is_fixed and all(window.outputs > 0 for window in _windows(node, sizes))):
+    if has_fixed_taps and not (is_fixed and all(window.outputs > 0 for window in windows_of(node, sizes))):
         node.kernel(write, node[0])
 
 
@@ -90,7 +90,7 @@ def padded_first(node: OnnxNode) -> list[Value]:
     """Pads the input in a step of its own, with a value that takes no part in the pool."""
 
     def write(kernel: KernelWriter, x: Tensor) -> Any:
-        pads = [(0, 0), (0, 0), *(each.pads for each in _windows(node, x.shape[2:]))]
+        pads = [(0, 0), (0, 0), *(each.pads for each in windows_of(node, x.shape[2:]))]
         return padded(kernel, x, pads, "constant", filling)
 
     filling = _lowest(node.dtype) if node.operator == "MaxPool" else 0
@@ -98,7 +98,7 @@ def padded_first(node: OnnxNode) -> list[Value]:
     sizes = image.shape[2:]
     if not all(isinstance(size, int) for size in sizes):
         return node.again(node.kernel(write, image), **_PLAIN)
-    windows = _windows(node, sizes)
+    windows = windows_of(node, sizes)
     befores = [max(each.pads[0], 0) for each in windows]
     afters = [max(each.pads[1], 0) for each in windows]
     if any(befores) or any(afters):
@@ -118,7 +118,7 @@ def average_pool(node: OnnxNode) -> Any:
         return kernel.compute([window.outputs], factor)
 
     def write(kernel: KernelWriter, x: Tensor, means: Tensor) -> Any:
-        tables = [factors(kernel, each, x.dtype) for each in _windows(node, x.shape[2:])]
+        tables = [factors(kernel, each, x.dtype) for each in windows_of(node, x.shape[2:])]
 
         def element(*at: Number) -> Scalar:
             own_factors = (table[index] for table, index in zip(tables, at[2:], strict=True))
@@ -164,7 +164,7 @@ def max_pool_by_loop(node: OnnxNode) -> Any:
             best, found = kernel.repeat(math.prod(each.taps for each in windows), step, *start)
             return best, found.to("int64")
 
-        windows = _windows(node, x.shape[2:])
+        windows = windows_of(node, x.shape[2:])
         return kernel.compute([*x.shape[:2], *(each.outputs for each in windows)], element)
 
     check_image(node)
@@ -238,7 +238,7 @@ def integer_convolution(node: OnnxNode) -> Any:
             group = output // (w.shape[0] // node["group"])
             return weight * x[batch, group * w.shape[1] + channel, *places]
 
-        windows = _windows(node, x.shape[2:])
+        windows = windows_of(node, x.shape[2:])
         rows = w.reshape([w.shape[0], math.prod(w.shape[1:])])
         x = kernel.fitted(x, [x.shape[0], w.shape[1] * node["group"], *x.shape[2:]])
         x = padded(kernel, x, [(0, 0), (0, 0), *(each.pads for each in windows)], "constant", 0)

@@ -1,0 +1,121 @@
+"""Writes the launches of a graph's steps, and the conversions where they meet the operators that IREE keeps."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from typing import cast
+
+import numpy as np
+
+from boardrun.formats.onnx.int8.operands import UNSIGNED_OFFSET, DeclinedError, Quantization, constant
+from boardrun.formats.onnx.int8.orders import inverse
+from boardrun.formats.onnx.int8.plan import Copy, Real, Result, Rounded, Storage, View
+from boardrun.formats.onnx.int8.planner import find_steps
+from boardrun.formats.onnx.int8.pruning import find_readers, needed_steps
+from boardrun.formats.onnx.rewriter import OnnxRewriter, RewrittenLayer
+from boardrun.formats.onnx.values import Value
+from boardrun.kernels.int8.launch import Int8Kernels
+from boardrun.kernels.int8.network import Step
+
+
+def launch_int8_layers(int8: Int8Kernels, rewriter: OnnxRewriter, outputs: Sequence[Value]) -> None:
+    """Makes the graph that the rewriter has so far compute its quantized layers with those kernels."""
+    inputs, checked = rewriter.dependencies()
+    plan = find_steps(inputs, _shared_values(rewriter.layers), int8.serves)
+    readers = find_readers(plan, inputs, [*outputs, *checked])
+    steps = needed_steps(plan, readers, int8.serves)
+    results = {step.output for step in steps}
+    kept = {result for result in results if not all(isinstance(reader, Result) for reader in readers[result])}
+    replacements = {value: new for value, new in plan.replacements.items() if value in readers}
+    if steps or replacements:
+        rewriter.revise(_Writer(int8, rewriter, int8.simplify(steps, kept), replacements).write)
+
+
+def _shared_values(layers: Sequence[RewrittenLayer]) -> set[Value]:
+    """Returns the values that several layers read, other than quantizers alone. A step would only repeat their work.
+
+    To be an output does not count. `verify` makes every value one, and must still see the same kernels run.
+    """
+    readers = defaultdict(list)
+    for layer in layers:
+        if layer.node.op_type not in ("Shape", "Size", "Identity"):
+            for value in layer.inputs.values():
+                readers[value].append(layer.node.op_type)
+    return {value for value, kinds in readers.items() if len(kinds) > 1 and set(kinds) != {"QuantizeLinear"}}
+
+
+class _Writer:
+    def __init__(
+        self,
+        int8: Int8Kernels,
+        rewriter: OnnxRewriter,
+        steps: Sequence[Step],
+        replacements: Mapping[Value, View | Real],
+    ) -> None:
+        self._int8 = int8
+        self._rewriter = rewriter
+        self._replacements = replacements
+        self._written: dict[Hashable, Value] = {}
+        self._due = defaultdict[Value, list[Step]](list)
+        for step in steps:
+            self._due[cast(Result, step.output).due].append(step)
+
+    def write(self, value: Value) -> Value | None:
+        """Launches the steps that are due at a value of the graph, and returns what replaces it, if anything."""
+        for step in self._due[value]:
+            self._launch(step)
+        new = self._replacements.get(value)
+        if new is None:
+            return None
+        with self._rewriter.as_layer(value.layer):
+            if isinstance(new, View):
+                return _reshaped(self._gathered(new, value.dtype), value.shape)
+            integers = _reshaped(self._gathered(new.view, "int8"), value.shape)
+            return integers.then("DequantizeLinear", *_operands(new.quantization))
+
+    def _launch(self, step: Step) -> None:
+        with self._rewriter.as_layer(cast(Result, step.output).layer):
+            inputs = [self._stored(cast(Storage, each)) for each in step.inputs]
+            self._written[step.output] = self._rewriter.kernel(
+                lambda kernel, *tensors: self._int8.launch(kernel, step.layer, *tensors), *inputs
+            )
+
+    def _stored(self, storage: Storage) -> Value:
+        if storage in self._written:
+            return self._written[storage]
+        if isinstance(storage, Copy):
+            written = self._gathered(storage.of, "int8")
+        elif isinstance(storage, Rounded):
+            with self._rewriter.as_layer(storage.layer):
+                written = storage.value.then("QuantizeLinear", *_operands(storage.quantization))
+        else:
+            written = self._folded(cast(Value, storage))
+        self._written[storage] = written
+        return written
+
+    def _folded(self, value: Value) -> Value:
+        """Returns a constant in place of a value that follows from constants."""
+        with suppress(DeclinedError):
+            return self._rewriter.constant(constant(value))
+        return value
+
+    def _gathered(self, view: View, dtype: str) -> Value:
+        """Returns the elements in ONNX's order, in any shape."""
+        value = self._stored(view.storage)
+        order = view.order
+        offset = 0 if value.dtype == dtype else UNSIGNED_OFFSET if dtype == "uint8" else -UNSIGNED_OFFSET
+        if value.tensor is not None:
+            elements = value.array.ravel()[order.offsets()]
+            return self._rewriter.constant((elements.astype(np.int32) + offset).astype(dtype))
+        if not order.is_plain:
+            stored_shape = [order.sizes[axis] for axis in order.stored_axes]
+            value = _reshaped(value, stored_shape).then("Transpose", perm=inverse(order.stored_axes))
+        return (value.to("int32") + offset).to(dtype) if offset else value
+
+
+def _reshaped(value: Value, shape: Sequence[int]) -> Value:
+    return value if value.shape == list(shape) else value.then("Reshape", list(shape))
+
+
+def _operands(quantization: Quantization) -> tuple[np.float32, np.int8]:
+    return np.float32(quantization.scale), np.int8(quantization.zero_point)

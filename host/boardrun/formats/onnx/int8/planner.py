@@ -1,0 +1,243 @@
+"""Finds the steps in a graph, by working back from each QuantizeLinear to the integers that it comes from.
+
+No node is removed here. One whose result nothing reads any more is dropped later, with its constants.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence, Set
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from boardrun.formats.onnx.int8 import operators
+from boardrun.formats.onnx.int8.operands import (
+    BYTES,
+    CLAMPS,
+    MOVES,
+    UNSIGNED_OFFSET,
+    DeclinedError,
+    Quantization,
+    constant,
+    is_fixed,
+    maker,
+    permutation,
+    quantization,
+    require,
+)
+from boardrun.formats.onnx.int8.orders import Order, Run, inverse
+from boardrun.formats.onnx.int8.plan import Plan, Real, Result, Rounded, View
+from boardrun.formats.onnx.values import OnnxNode, Value
+from boardrun.kernels.int8.layers import Layer
+from boardrun.kernels.int8.network import Step
+
+_MOST_BROADCAST = 4096  # the elements to which a constant is repeated, so that it can be added as a tensor
+
+
+def find_steps(values: Iterable[Value], shared: Set[Value], serves: Callable[[Layer], bool]) -> Plan:
+    """`values` are the graph's, in their order. Those in `shared` must be computed as floats in any case."""
+    planner = _Planner(shared, serves)
+    for value in values:
+        with suppress(DeclinedError):
+            planner.visit(value)
+    return planner.plan
+
+
+class _Planner:
+    def __init__(self, shared: Set[Value], serves: Callable[[Layer], bool]) -> None:
+        self.plan = Plan()
+        self._shared = shared
+        self._serves = serves
+        self._views: dict[Value, View] = {}
+        self._reals: dict[Value, Real] = {}
+        self._quantized: dict[tuple[Value, Quantization], View] = {}  # exporters repeat a quantizer for each reader
+        self._visited: Value
+
+    def visit(self, value: Value) -> None:
+        self._visited = value
+        require(value.dtype in (*BYTES, "float32") and is_fixed(value))
+        if value.dtype in BYTES:
+            self.plan.replacements[value] = self._views[value] = self._integers(value)
+        elif node := maker(value, "DequantizeLinear"):
+            require(not node["block_size"])
+            self._reals[value] = self._operand(node)
+        elif node := maker(value, *MOVES, "MaxPool"):
+            source = self._real(node[0])
+            moved = replace(source, view=self._selected(node, value, source.view))
+            self.plan.replacements[value] = self._reals[value] = moved
+
+    def _integers(self, value: Value) -> View:
+        """Returns a new way to make a tensor of bytes."""
+        if node := maker(value, *MOVES, "MaxPool"):
+            return self._selected(node, value, self._view(node[0]))
+        if node := maker(value, *CLAMPS):
+            as_they_are = Quantization(1, -UNSIGNED_OFFSET if value.dtype == "uint8" else 0)
+            return self._requantized(Real(self._view(node[0]), as_they_are), as_they_are.after(node))
+        for node in value.makers:
+            if node.operator in ("QLinearMatMul", "QGemm"):
+                source = self._operand(node)
+                place = 7 if node.operator == "QGemm" else 6
+                target = quantization(value, node[place], node[place + 1])
+                return self._dense(operators.stored_product(node, source.quantization), node, source, value, target)
+        node = maker(value, "QuantizeLinear")
+        if not node or node.dtype != "float32" or node["block_size"] or node["precision"]:
+            raise DeclinedError
+        return self._as_integers(node[0], quantization(value, node[1], node[2]))
+
+    def _as_integers(self, value: Value, target: Quantization) -> View:
+        """Returns a float tensor as it would be once quantized, with no floats on the way."""
+        key = value, target
+        if key not in self._quantized:
+            require(is_fixed(value))
+            if value in self._reals:
+                self._quantized[key] = self._requantized(self._reals[value], target)
+            else:
+                require(value not in self._shared)
+                self._quantized[key] = self._computed(value, target)
+        return self._quantized[key]
+
+    def _computed(self, value: Value, target: Quantization) -> View:
+        if node := maker(value, *CLAMPS):
+            return self._as_integers(node[0], target.after(node))
+        if node := maker(value, *MOVES, "MaxPool"):
+            return self._selected(node, value, self._quantized_early(node[0], target))
+        if node := maker(value, "Conv"):
+            source = self._real(node[0])
+            return self._on_image(operators.convolution(node, source.quantization, target), node, source.view, value)
+        if node := maker(value, "AveragePool"):
+            source = self._real(node[0])
+            return self._on_image(operators.average_pool(node, source.quantization, target), node, source.view, value)
+        if node := maker(value, "MatMul", "Gemm"):
+            return self._dense(operators.product(node), node, self._real(node[0]), value, target)
+        if node := maker(value, "GlobalAveragePool", "ReduceMean"):
+            return self._mean(node, value, target)
+        if node := maker(value, "Softmax"):
+            return self._softmax(node, value, target)
+        if node := maker(value, "Add", "Sub"):
+            if all(operand in self._reals for operand in node.inputs):
+                return self._addition(node, value, target)
+            return self._dense_with_bias(node, value, target)
+        raise DeclinedError
+
+    def _quantized_early(self, value: Value, target: Quantization) -> View:
+        """Returns the input of a move or a MaxPool as integers, if need be from a quantizer of its own."""
+        with suppress(DeclinedError):
+            return self._as_integers(value, target)
+        require(is_fixed(value) and not target.is_clamped)
+        return View.of(Rounded(value, target, self._visited.layer))
+
+    def _selected(self, node: OnnxNode, value: Value, source: View) -> View:
+        """Applies a move or a MaxPool. They only pick elements, so they do the same to integers as to floats."""
+        if node.operator == "MaxPool":
+            return self._on_image(operators.max_pool(node), node, source, value)
+        if node.operator == "Transpose":
+            return source.transposed(node[0].shape, permutation(node))
+        require(math.prod(node[0].shape) == math.prod(value.shape))
+        return source
+
+    def _requantized(self, source: Real, target: Quantization) -> View:
+        if source.quantization == target:
+            return source.view
+        layer = operators.requantization(source.view.storage.shape, source.quantization, target)
+        return View(self._step(layer, self._visited, source.view.as_stored()), source.view.order)
+
+    def _on_image(self, layer: Layer, node: OnnxNode, source: View, value: Value) -> View:
+        return self._with_axis_last(layer, 1, source, node[0].shape, value)
+
+    def _softmax(self, node: OnnxNode, value: Value, target: Quantization) -> View:
+        source = self._real(node[0])
+        axis = node["axis"] % value.rank
+        shape = [value.shape[each] for each in _moving_last(axis, value.rank)]
+        layer = operators.softmax(shape, source.quantization, target)
+        return self._with_axis_last(layer, axis, source.view, value.shape, value)
+
+    def _with_axis_last(self, layer: Layer, axis: int, source: View, shape: Sequence[int], value: Value) -> View:
+        """Adds a step that reads and writes with that axis last. `shape` is the input's in ONNX."""
+        axes = _moving_last(axis, value.rank)
+        stored_shape = [value.shape[each] for each in axes]
+        require(math.prod(stored_shape) == math.prod(layer.output_shape))
+        result = self._step(layer, value, source.transposed(shape, axes))
+        return View.of(result).transposed(stored_shape, inverse(axes))
+
+    def _mean(self, node: OnnxNode, value: Value, target: Quantization) -> View:
+        source = self._real(node[0])
+        shape = node[0].shape
+        averaged = operators.averaged_axes(node)
+        (channel_axis,) = set(range(1, len(shape))).difference(averaged)
+        axes = _moving_last(channel_axis, len(shape))
+        layer = operators.mean([shape[axis] for axis in axes], source.quantization, target)
+        return View.of(self._step(layer, value, source.view.transposed(shape, axes)))
+
+    def _dense(
+        self, product: operators.Product, node: OnnxNode, source: Real, value: Value, target: Quantization
+    ) -> View:
+        view = source.view
+        shape = node[0].shape
+        if product.transposes_input:
+            require(len(shape) == 2)
+            view = view.transposed(shape, [1, 0])
+            shape = shape[::-1]
+        rows = math.prod(shape[:-1])
+        depth = shape[-1]
+        # Where each row lies in one piece, as a flattened image does, the weights take the order of its elements.
+        orders = view.order.split([rows, depth])
+        if orders and orders[0] == Order.of([Run(rows, depth)]):
+            columns = orders[1].offsets()
+            view = view.as_stored()
+        else:
+            columns = np.arange(depth)
+        layer = operators.dense(product, rows, columns, source.quantization, target)
+        return View.of(self._step(layer, value, view))
+
+    def _dense_with_bias(self, node: OnnxNode, value: Value, target: Quantization) -> View:
+        """Reads the Add of a constant to a product, which has no quantizer between the two."""
+        require(node.operator == "Add")
+        for total, bias in (node.inputs, node.inputs[::-1]):
+            multiplier = maker(total, "MatMul", "Gemm")
+            if multiplier and total.shape == value.shape and total not in self._shared:
+                product = operators.product(multiplier).plus(bias)
+                return self._dense(product, multiplier, self._real(multiplier[0]), total, target)
+        raise DeclinedError
+
+    def _addition(self, node: OnnxNode, value: Value, target: Quantization) -> View:
+        views = [self._addend(operand, value.shape) for operand in node.inputs]
+        # The sum takes the order in which a step has left one of them, and only the other may need a copy.
+        leader = next((view for view in views if isinstance(view.storage, Result)), views[0])
+        order = leader.order
+        stored = [view.transposed(order.sizes, order.stored_axes) for view in views]
+        sources = [self._reals[operand].quantization for operand in node.inputs]
+        layer = operators.addition(node, leader.storage.shape or [1], sources, target)
+        return View(self._step(layer, value, *stored), order)
+
+    def _addend(self, operand: Value, shape: Sequence[int]) -> View:
+        view = self._reals[operand].view
+        if math.prod(operand.shape) == math.prod(shape):
+            return view
+        storage = view.storage
+        if not isinstance(storage, Value) or math.prod(shape) > _MOST_BROADCAST:
+            raise DeclinedError
+        elements = constant(storage).ravel()[view.order.offsets()].reshape(operand.shape)
+        return View.of(operand.builder.constant(np.broadcast_to(elements, shape)))
+
+    def _step(self, layer: Layer, charged: Value, *inputs: View) -> Result:
+        require(self._serves(layer))
+        result = Result(layer.output_shape, charged.layer, self._visited)
+        self.plan.steps.append(Step(layer, tuple(view.as_input() for view in inputs), result))
+        return result
+
+    def _operand(self, node: OnnxNode) -> Real:
+        """Returns a node's first input, which its scale and zero point follow."""
+        return Real(self._view(node[0]), quantization(node[0], node[1], node[2]))
+
+    def _view(self, value: Value) -> View:
+        require(is_fixed(value))
+        return self._views.get(value) or View.of(value)
+
+    def _real(self, value: Value) -> Real:
+        require(value in self._reals)
+        return self._reals[value]
+
+
+def _moving_last(axis: int, rank: int) -> list[int]:
+    """Returns the transposition that makes an axis the last."""
+    return [*range(axis), *range(axis + 1, rank), axis]

@@ -1,0 +1,72 @@
+"""Leaves only the steps of a plan that the model needs."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from boardrun.formats.onnx.int8.plan import Copy, Plan, Real, Result, Rounded
+from boardrun.formats.onnx.values import Value
+from boardrun.kernels.int8.layers import Layer, MaxPool, Softmax, Window
+from boardrun.kernels.int8.network import Step
+
+Readers = Mapping[Hashable, Sequence[Hashable]]
+
+
+def find_readers(plan: Plan, inputs: Mapping[Value, Sequence[Value]], ends: Iterable[Value]) -> Readers:
+    """Returns each tensor that the `ends` need, with those that are made from it. `inputs` are the old nodes'."""
+    steps = {step.output: step for step in plan.steps}
+
+    def sources(tensor: Hashable) -> Sequence[Hashable]:
+        if isinstance(tensor, Copy):
+            return [tensor.of.storage]
+        if isinstance(tensor, Rounded):
+            return [tensor.value]
+        if not isinstance(tensor, Value):
+            return steps[tensor].inputs
+        if new := plan.replacements.get(tensor):
+            view = new.view if isinstance(new, Real) else new
+            return [view.storage]
+        return inputs.get(tensor, ())
+
+    readers = defaultdict[Hashable, list[Hashable]](list, {end: [] for end in ends})
+    waiting = list(readers)
+    while waiting:
+        tensor = waiting.pop()
+        for source in sources(tensor):
+            if source not in readers:
+                waiting.append(source)
+            readers[source].append(tensor)
+    return dict(readers)
+
+
+def needed_steps(plan: Plan, readers: Readers, serves: Callable[[Layer], bool]) -> list[Step]:
+    """Returns them in order. One that only clamps is joined to the step before it, if nothing else reads that."""
+    steps: dict[Hashable, Step] = {}
+    for step in plan.steps:
+        if step.output not in readers:
+            continue
+        earlier = steps.get(step.inputs[0])
+        if earlier and len(readers[earlier.output]) == 1:
+            layer = _with_clamp(earlier.layer, step.layer)
+            if layer and serves(layer):
+                cast(Result, step.output).layer = cast(Result, earlier.output).layer
+                del steps[earlier.output]
+                step = Step(layer, earlier.inputs, step.output)
+        steps[step.output] = step
+    return list(steps.values())
+
+
+def _with_clamp(layer: Layer, clamp: Layer) -> Layer | None:
+    """Returns one layer that does the work of both, if the second only clamps."""
+    if isinstance(layer, Softmax) or not isinstance(clamp, MaxPool):
+        return None
+    if clamp.window != Window.over_rows(clamp.window.across.length):
+        return None
+    own = layer if isinstance(layer, MaxPool) else layer.scaling
+    lowest, highest = np.clip([own.lowest, own.highest], clamp.lowest, clamp.highest).tolist()
+    if isinstance(layer, MaxPool):
+        return replace(layer, lowest=lowest, highest=highest)
+    return replace(layer, scaling=replace(layer.scaling, lowest=lowest, highest=highest))
