@@ -1,4 +1,4 @@
-"""Writes the C of a quantized layer's kernel: a plan chooses its tiles and packs its constants, and fills a template."""
+"""Writes the C of a quantized layer's kernel: a plan chooses tiles and packs constants for a template."""
 
 import hashlib
 import math
