@@ -169,7 +169,7 @@ def _cost(counts: pb.Counts | pb.KernelCounts) -> tuple[int | None, int | None, 
 
 def decode_result(outputs: list[Any], counts: pb.Counts, layers: LayerMap) -> Result:
     sums = [(each.name, each.launches, *_cost(each)) for each in counts.kernels]
-    kernels = kernel_rows(sums, layers.names) if sums else ()
+    kernels = kernel_rows(sums, layers) if sums else ()
     return Result(outputs, *_cost(counts), *_labels(counts), kernels)
 
 
@@ -182,7 +182,7 @@ def decode_profile(call: pb.Run, result: pb.ProfileResult, table: Array, origin:
     by_kernel: dict[str, list[Launch]] = defaultdict(list)
     for launch in launches:
         by_kernel[launch.kernel].append(launch)
-    rows = kernel_rows([(name, len(own), *sum_launches(own)) for name, own in by_kernel.items()], layers.names)
+    rows = kernel_rows([(name, len(own), *sum_launches(own)) for name, own in by_kernel.items()], layers)
     return Profile(
         function=call.function,
         inputs=tuple(str(wire.decode_tensor(given.tensor)) for given in call.inputs),

@@ -16,6 +16,7 @@ from boardrun.compiler.folded_constants import check_folded_constants
 from boardrun.compiler.ir_repairs.applying import apply_repairs
 from boardrun.compiler.ir_repairs.nans import hides_comparisons
 from boardrun.compiler.job import CompileJob, Lowered
+from boardrun.compiler.own_kernels import own_backend
 from boardrun.compiler.passes import (
     DISPATCHES,
     KERNELS,
@@ -32,20 +33,35 @@ from boardrun.compiler.stages.gathers import repair_gathers
 from boardrun.compiler.stages.index_operations import replace_index_operations
 from boardrun.compiler.stages.launches import LaunchMarks
 from boardrun.compiler.stages.memory import planned_memory
+from boardrun.compiler.stages.objects import attach_object
 from boardrun.compiler.stages.tiles import choose_tiles, wants_tiles
 from boardrun.compiler.stamps import stamp
 from boardrun.compiler.subprocesses import CompilerRefusedError
 from boardrun.compiler.wide_constants import keep_signs
 from boardrun.formats.table import SourceLayer, format_of, reader_of
+from boardrun.kernels.int8.launch import Int8Kernels
+from boardrun.rewriting.locations import places
 from boardrun.rewriting.operations import nested, public_functions
 from boardrun.rewriting.reflection import reflect
+from boardrun.rewriting.repairs import reason_of
+from boardrun.util.limits import ToolStoppedError
 from boardrun_proto.errors import ModelError
 from boardrun_proto.vmfb.stamps import LAYERS_STAMP, MEMORY_STAMP
 
 
 def lower(job: CompileJob, output: Path) -> Lowered:
     """Reads the source, and leaves it in `output` at the last stage at which boardrun changes it."""
-    imported = reader_of(job.source).read(job.source, job.shapes, None)
+    backend = own_backend(job)
+    int8 = Int8Kernels(backend) if backend else None
+    try:
+        imported = reader_of(job.source).read(job.source, job.shapes, int8)
+    except (MemoryError, OSError, ToolStoppedError):  # which is no fault of the model
+        raise
+    except Exception as error:
+        if not (int8 and int8.has_served):
+            raise
+        refusal = CompilerRefusedError(f"cannot import {job.source}", [reason_of(error)])
+        return Lowered(job.target, job.flags, has_halves=False, has_defaults=True, stage="", failure=refusal)
     if job.may_add_defaults:
         imported.take_shortcuts(imported.module)
     stamp(imported, job.signatures, job.has_routines)
@@ -55,7 +71,8 @@ def lower(job: CompileJob, output: Path) -> Lowered:
     if any("i48" in type_ for type_ in types):
         keep_signs(module)
     has_halves = any(re.search(r"(?<!b)f16", type_) for type_ in types)
-    defaults = default_flags(job.target, imported.layers.values(), types) if job.may_add_defaults else []
+    left_to_iree = _layers_of_iree(module, imported.layers)
+    defaults = default_flags(job.target, left_to_iree, types) if job.may_add_defaults else []
     flags = merge_flags(defaults, job.flags)
     target = job.target
     if has_halves or hides_comparisons(module, target):
@@ -63,7 +80,8 @@ def lower(job: CompileJob, output: Path) -> Lowered:
     if target != job.target:
         flags = with_features_of(target, flags)
     has_default_flags = len(flags) > len(job.flags)
-    stages = _Stages(replace(job, target=target, flags=flags), output, imported.layers, set(public_functions(module)))
+    functions = set(public_functions(module))
+    stages = _Stages(replace(job, target=target, flags=flags), output, imported.layers, functions, int8)
     _save(module, output, job)
     del imported, module  # a model may be large
     failure = None
@@ -76,10 +94,30 @@ def lower(job: CompileJob, output: Path) -> Lowered:
     return Lowered(target, flags, has_halves, has_default_flags or stages.has_defaults, stages.reached, failure)
 
 
+def _layers_of_iree(module: Any, layers: Mapping[str, SourceLayer]) -> list[SourceLayer]:
+    """Returns the layers but those that the reader has replaced by a call of one of boardrun's own kernels."""
+    launchers = {
+        function.attributes["sym_name"].value
+        for function in module.regions[0].blocks[0]
+        if function.operation.name == "func.func" and any(each.name == "flow.dispatch" for each in nested(function))
+    }
+    calls = [each for each in nested(module) if each.name == "func.call"]
+    own_calls = [call for call in calls if call.attributes["callee"].value in launchers]
+    own = {layers.get(place) for call in own_calls for place in places(call.location)}
+    return [layer for layer in layers.values() if layer not in own]
+
+
 class _Stages:
     """Takes the module in one file through IREE's stages, and changes it between them."""
 
-    def __init__(self, job: CompileJob, path: Path, layers: Mapping[str, SourceLayer], functions: Set[str]) -> None:
+    def __init__(
+        self,
+        job: CompileJob,
+        path: Path,
+        layers: Mapping[str, SourceLayer],
+        functions: Set[str],
+        int8: Int8Kernels | None,
+    ) -> None:
         self._job = job
         self._target = job.target
         self._flags = job.flags
@@ -87,7 +125,9 @@ class _Stages:
         self._layers = layers
         self._functions = functions
         self.reached = stage_of_source(job.flags)
-        self.has_defaults = False  # whether a fill or a tile is of boardrun's choosing
+        self._int8 = int8
+        self._own_kernels = int8.names if int8 else set[str]()
+        self.has_defaults = bool(self._own_kernels)  # whether a kernel, a fill or a tile is of boardrun's choosing
 
     def repair(self) -> None:
         """Applies the repairs that all formats share."""
@@ -110,13 +150,15 @@ class _Stages:
             has_layers = format_of(self._job.source).has_layers
             for name, function in public_functions(module).items():
                 if name in self._functions:
-                    reflect(function, LAYERS_STAMP, marks.read(function, with_macs=not has_layers))
+                    reflect(function, LAYERS_STAMP, marks.read(function, self._own_kernels, with_macs=not has_layers))
                     reflect(function, MEMORY_STAMP, planned_memory(function))
             if self._target.backend.has_faulty_gathers(self._target.llvm):
                 repair_gathers(module)
             if not self._job.may_add_defaults:
                 return
-            self.has_defaults = widen_fills(module)
+            if self._int8:
+                attach_object(module, self._int8, self._target)
+            self.has_defaults |= widen_fills(module)
             needs_tiles = wants_tiles(module, self._target, self._flags)
         if needs_tiles:
             self.has_defaults = True

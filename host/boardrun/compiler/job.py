@@ -18,7 +18,7 @@ class CompileJob:
     signatures: Mapping[str, Signature] = field(default_factory=dict)  # the user's description
     shapes: Shapes = field(default_factory=dict)
     has_routines: bool = False
-    may_add_defaults: bool = True
+    may_add_defaults: bool = True  # and boardrun's own kernels
     compiler: Path = field(default_factory=compiler_path)
 
     @property
@@ -32,6 +32,6 @@ class Lowered:
     target: Target  # without any features that LLVM would get wrong in this model
     flags: Sequence[str]  # with the defaults for this model
     has_halves: bool
-    has_defaults: bool  # a flag or a tile of boardrun's choosing
+    has_defaults: bool  # a kernel, a flag or a tile of boardrun's choosing
     stage: str  # that the module has reached, if any
     failure: CompilerRefusedError | None = None

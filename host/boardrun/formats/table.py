@@ -80,6 +80,7 @@ class Format:
     framework: str = ""  # the module that runs its models. Without one, the reference is IREE on the host.
     has_layers: bool = True  # then the reader has `suspects`
     has_size_checks: bool = True  # whether the reader makes a call fail whose dynamic sizes do not fit each other
+    has_int8_layers: bool = False  # whether the reader describes its quantized layers, for boardrun's own kernels
     stores_shapes: bool = False  # whether a file has a size for each dynamic one. Then the folder has an Outline.
     # These two spare most files a helper process.
     dynamic_mark: bytes = b""  # what every file with a dynamic size contains
@@ -93,7 +94,7 @@ class Format:
         return cast(Outline, import_module(f"{self.folder}.outline"))
 
 
-COMPILER_PACKAGES = {"iree.compiler": "iree-base-compiler"}
+COMPILER_PACKAGES = {"iree.compiler": "iree-base-compiler", "ziglang": "ziglang"}
 _MLIR = Format("boardrun.formats.mlir", "compile", COMPILER_PACKAGES, ".mlir", has_layers=False, has_size_checks=False)
 FORMATS = {
     ".mlir": replace(_MLIR, dynamic_mark=b"?"),
@@ -104,6 +105,7 @@ FORMATS = {
         packages=COMPILER_PACKAGES | {"onnx": "onnx"},
         part_suffix=".onnx",
         framework="onnxruntime",
+        has_int8_layers=True,
         data_files_mark=b"location",
     ),
     ".tflite": Format(
@@ -113,6 +115,7 @@ FORMATS = {
         | {"tosa_converter_for_tflite": "tosa-converter-for-tflite", "ai_edge_litert": "ai-edge-litert"},
         part_suffix=".tflite",
         framework="ai_edge_litert",
+        has_int8_layers=True,
         stores_shapes=True,
     ),
 }

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from boardrun.results.result import sum_counts
+from boardrun.results.result import BOARDRUN, IREE, sum_counts
 from boardrun_proto.launch import Launch
 
 OTHER = "(no layer)"  # such as the conversion of an input
@@ -30,6 +30,8 @@ class LayerCost:
     """Its own name, and those of the layers that are fused with it."""
     kernels: tuple[str, ...]
     cycles_per_instruction: float | None = None
+    made_by: str = IREE
+    """Who made its kernels: "boardrun", "iree", or "boardrun + iree"."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class CompiledLayer:
     macs: int | None
     """Its multiply-accumulates. None if it has none, or if its sizes are dynamic."""
     kernels: tuple[str, ...]
+    made_by: str = IREE
+    """Who made its kernels: "boardrun", "iree", or "boardrun + iree"."""
 
 
 class _Layer(NamedTuple):
@@ -79,9 +83,11 @@ class LayerMap:
             layers = self._layers = [layer(*each) for each in stamp["layers"]]
             self._kernels = {name: [work(*each) for each in own] for name, own in stamp["kernels"].items()}
             self._unordered = set(stamp.get("unordered", ()))
+            self._own = set(stamp.get("own", ()))
         except (TypeError, ValueError, LookupError, AttributeError, OverflowError):
             self._kernels = None
             self._unordered = set()
+            self._own = set()
 
     @property
     def has_layers(self) -> bool:
@@ -97,11 +103,18 @@ class LayerMap:
                     kernels[layer][kernel] = None
                 for layer in work.charged:
                     counted_macs[layer] += work.macs or 0
-        return [
-            CompiledLayer(function, layer.name, layer.operator, layer.macs or counted_macs[layer] or None, tuple(own))
-            for layer, own in kernels.items()
-            if own
-        ]
+        compiled = []
+        for layer, own in kernels.items():
+            macs = layer.macs or counted_macs[layer] or None
+            if own:
+                compiled.append(
+                    CompiledLayer(function, layer.name, layer.operator, macs, tuple(own), self.made_by(own))
+                )
+        return compiled
+
+    def made_by(self, kernels: Iterable[str]) -> str:
+        """Says who made these kernels. IREE made each that the stamp does not name as boardrun's own."""
+        return " + ".join(sorted({BOARDRUN if kernel in self._own else IREE for kernel in kernels}))
 
     def names(self, kernel: str) -> tuple[str, ...]:
         return _names(layer for work in (self._kernels or {}).get(kernel, ()) for layer in work.layers)
@@ -131,7 +144,9 @@ class LayerMap:
             groups[work.charged].append((launch, work))
         total = _cost(launches) or 1
         charged = {layer for key in groups for layer in key}
-        rows = (_row(group, total, charged) for group in groups.values())
+        rows = []
+        for group in groups.values():
+            rows.append(_row(group, total, charged, self.made_by(launch.kernel for launch, _ in group)))
         return tuple(sorted(rows, key=lambda row: -row.share))
 
 
@@ -142,7 +157,7 @@ def sum_launches(launches: Sequence[Launch]) -> tuple[int | None, int | None, fl
     return cycles, instructions, sum(launch.usecs for launch in launches)
 
 
-def _row(group: Sequence[tuple[Launch, Work]], total: float, charged: set[_Layer]) -> LayerCost:
+def _row(group: Sequence[tuple[Launch, Work]], total: float, charged: set[_Layer], made_by: str) -> LayerCost:
     launches = [launch for launch, _ in group]
     works = [work for _, work in group]
     own = works[0].charged
@@ -165,6 +180,7 @@ def _row(group: Sequence[tuple[Launch, Work]], total: float, charged: set[_Layer
         layers=_names(layers),
         kernels=tuple(dict.fromkeys(launch.kernel for launch in launches)),
         cycles_per_instruction=cycles / instructions if cycles and instructions else None,
+        made_by=made_by,
     )
 
 

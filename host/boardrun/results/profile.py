@@ -7,7 +7,7 @@ from pathlib import Path
 
 from boardrun.results.formatting import describe_counting, describe_time, format_cycles, short_name
 from boardrun.results.layers import LayerCost, Work
-from boardrun.results.result import CostColumns, Kernel, kernel_table, sum_counts
+from boardrun.results.result import IREE, CostColumns, Kernel, kernel_table, sum_counts
 from boardrun.results.tables import GAP, Block, Fields, Table, Tabular
 from boardrun.results.traces import write_trace
 from boardrun_proto.launch import Launch
@@ -78,11 +78,17 @@ def _layer_table(layers: Sequence[LayerCost], cycle_source: str, most_rows: int 
     costs = CostColumns(layers, cycle_source)
     is_counted = all(layer.cycles is not None for layer in layers)
     shown = layers[:most_rows]
-    rows = [[_title(layer), layer.operator, *costs.cells(layer), *_mac_cells(layer, is_counted)] for layer in shown]
+    has_makers = any(layer.made_by != IREE for layer in layers)  # or the column would say the same in every row
+    labels = ["layer", "operator", "made by"] if has_makers else ["layer", "operator"]
+    rows = []
+    for layer in shown:
+        words = [_title(layer), layer.operator, layer.made_by][: len(labels)]
+        rows.append([*words, *costs.cells(layer), *_mac_cells(layer, is_counted)])
     if rest := layers[len(shown) :]:
-        rows.append([f"({len(rest):,} more)", "", *costs.cells(*rest), "", ""])
-    header = ["layer", "operator", *costs.header, "MACs", "cycles/MAC" if is_counted else "ns/MAC"]
-    return Table(header, rows, text_columns=2)
+        words = [f"({len(rest):,} more)", "", ""][: len(labels)]
+        rows.append([*words, *costs.cells(*rest), "", ""])
+    header = [*labels, *costs.header, "MACs", "cycles/MAC" if is_counted else "ns/MAC"]
+    return Table(header, rows, text_columns=len(labels))
 
 
 def _title(layer: LayerCost) -> str:

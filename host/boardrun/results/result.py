@@ -1,6 +1,6 @@
 """What a call returns."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -8,6 +8,9 @@ from boardrun.results.formatting import describe_counting, explain_time, format_
 from boardrun.results.tables import Block, Fields, Table, Tabular
 
 TRUE_SOURCES = ("pmu", "simulated")  # whose cycles are a core's own
+# Who can have made a kernel.
+BOARDRUN = "boardrun"
+IREE = "iree"
 
 
 def is_counted_by_kernel(cycle_source: str, cycle_scope: str) -> bool:
@@ -28,6 +31,8 @@ class Kernel:
     """Of all the kernels' cycles, or of their time where there are none."""
     layers: tuple[str, ...] = ()
     """The names of the source's layers that it computes."""
+    made_by: str = IREE
+    """"boardrun" if it is one of boardrun's own kernels, and otherwise "iree"."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +64,22 @@ class Result(Tabular):
         yield Fields([("outputs", ", ".join(types)), *count_rows(self)])
 
 
+class KnownKernels(Protocol):
+    """What a module says of its kernels."""
+
+    def names(self, kernel: str) -> tuple[str, ...]: ...
+    def made_by(self, kernels: Iterable[str]) -> str: ...
+
+
 def kernel_rows(
-    sums: Sequence[tuple[str, int, int | None, int | None, float]], layers: Callable[[str], tuple[str, ...]]
+    sums: Sequence[tuple[str, int, int | None, int | None, float]], known: KnownKernels
 ) -> tuple[Kernel, ...]:
     costs = [usecs if cycles is None else cycles for _, _, cycles, _, usecs in sums]
     total = sum(costs) or 1
-    kernels = (Kernel(*fields, cost / total, layers(fields[0])) for fields, cost in zip(sums, costs, strict=True))
+    kernels = []
+    for fields, cost in zip(sums, costs, strict=True):
+        name = fields[0]
+        kernels.append(Kernel(*fields, cost / total, known.names(name), known.made_by([name])))
     return tuple(sorted(kernels, key=lambda kernel: -kernel.share))
 
 
@@ -121,12 +136,12 @@ def kernel_table(kernels: Sequence[Kernel], cycle_source: str, most_rows: int | 
     """Returns a row for each of the first `most_rows` kernels, and one for the sum of the rest."""
     costs = CostColumns(kernels, cycle_source)
     shown = kernels[:most_rows]
-    rows = [
-        [kernel.name, f"{kernel.launches:,}", *costs.cells(kernel), ", ".join(map(short_name, kernel.layers))]
-        for kernel in shown
-    ]
+    rows = []
+    for kernel in shown:
+        layers = ", ".join(map(short_name, kernel.layers))
+        rows.append([kernel.name, kernel.made_by, f"{kernel.launches:,}", *costs.cells(kernel), layers])
     if rest := kernels[len(shown) :]:
         launches = sum(kernel.launches for kernel in rest)
-        rows.append([f"({len(rest):,} more)", f"{launches:,}", *costs.cells(*rest), ""])
+        rows.append([f"({len(rest):,} more)", "", f"{launches:,}", *costs.cells(*rest), ""])
     title = "layers" if any(kernel.layers for kernel in kernels) else ""
-    return Table(["kernel", "launches", *costs.header, title], rows, note_columns=1)
+    return Table(["kernel", "made by", "launches", *costs.header, title], rows, text_columns=2, note_columns=1)

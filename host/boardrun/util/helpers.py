@@ -158,6 +158,15 @@ def run_helper(name: str, command: Sequence[str], limits: Limits, **options: Any
         return helper.process.returncode, output.decode(errors="replace").strip()
 
 
+class BuildFailedError(ConnectError):
+    """A program that builds something has failed by itself, and would fail again."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        lines = output.strip().splitlines() or [message]
+        self.first_complaint = next((line for line in lines if "error: " in line), lines[0])
+
+
 def run_build(step: str, command: Sequence[str], folder: Path, remedy: str = "", **options: Any) -> None:
     """Runs a program that builds something for a device, in that folder. Any failure of it is a ConnectError.
 
@@ -174,4 +183,4 @@ def run_build(step: str, command: Sequence[str], folder: Path, remedy: str = "",
         return
     if shortage := shortage_in(output, folder):
         raise ConnectError(f"{step}: {shortage}")
-    raise ConnectError(f"{step}: {program} failed:\n{output[-_CHARACTERS_SHOWN:]}\n{remedy}".rstrip())
+    raise BuildFailedError(f"{step}: {program} failed:\n{output[-_CHARACTERS_SHOWN:]}\n{remedy}".rstrip(), output)

@@ -7,7 +7,7 @@ OUTPUT_BUFFERS_STAMP = "boardrun.output_buffers"  # those of them that it never 
 REUSES_STAMP = "boardrun.reuses"  # true if IREE may also overwrite inputs that the source leaves alone
 SHAPES_STAMP = "boardrun.shapes"  # the shape that the source stores for each input, if some are dynamic
 SEEDS_STAMP = "boardrun.seeds"  # [input, lowest, highest] of values that pass the checks of indices and divisors
-LAYERS_STAMP = "boardrun.layers"  # the source's layers, and those that each launch of each kernel computes
+LAYERS_STAMP = "boardrun.layers"  # the source's layers, those that each launch computes, and who made each kernel
 MEMORY_STAMP = "boardrun.memory"  # bytes of "activations", null if dynamic, and of weights "prepared" at loading
 # These describe the whole module, and stand on its first function.
 PARAMETERS_STAMP = "boardrun.parameters"  # a list of [scope, key, dtype, shape]

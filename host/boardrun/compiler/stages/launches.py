@@ -7,7 +7,7 @@ its layers before that, and the marks are read once the launches have their fina
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -53,8 +53,8 @@ class LaunchMarks:
                 self._marked[mark := f"{_MARK}{len(self._marked)}"] = meant
                 operation.location = ir.Location.name(mark, operation.location, context=module.context)
 
-    def read(self, function: Any, *, with_macs: bool) -> dict[str, Any]:
-        """Returns the stamp of a function at the stage executable-sources."""
+    def read(self, function: Any, own_kernels: Set[str], *, with_macs: bool) -> dict[str, Any]:
+        """Returns the stamp of a function at the stage executable-sources. `own_kernels` are those boardrun wrote."""
         numbers = dict[SourceLayer, int]()
         kernels = defaultdict(list)
         seen = Counter[str]()
@@ -65,7 +65,12 @@ class LaunchMarks:
                 seen[mark] += 1
             layers = [numbers.setdefault(layer, len(numbers)) for layer in launch.layers]
             kernels[_kernel(operation)].append([layers, launch.macs if with_macs else None])
-        return {"layers": list(numbers), "kernels": kernels, "unordered": _unordered_kernels(function)}
+        return {
+            "layers": list(numbers),
+            "kernels": kernels,
+            "unordered": _unordered_kernels(function),
+            "own": [kernel for kernel in kernels if kernel in own_kernels],
+        }
 
     def _describe(self, dispatch: Any) -> PlannedLaunch:
         inner = [each for each in nested(dispatch) if not _SHARED.search(each.name)]

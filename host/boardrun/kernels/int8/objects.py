@@ -13,6 +13,7 @@ from boardrun_proto.architectures.settings import LlvmSettings, ZigTarget
 _LINKABLE = (
     *("-c", "-g0", "-fPIC", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"),
     *("-fno-sanitize=all", "-fno-stack-protector", "-fno-unwind-tables", "-fno-asynchronous-unwind-tables"),
+    "-fno-jump-tables",  # through which the stack that a kernel needs could not be followed
 )
 
 
@@ -31,11 +32,16 @@ def zig_target(llvm: LlvmSettings) -> ZigTarget:
     """
     architecture = llvm.triple.partition("-")[0]
     if architecture.startswith("thumb"):
-        triple = "thumb-freestanding-eabihf" if llvm.triple.endswith("hf") else "thumb-freestanding-eabi"
+        triple = "thumb-freestanding-eabihf" if _is_hard_float(llvm) else "thumb-freestanding-eabi"
     else:
         triple = f"{architecture}-freestanding-none"
     switches = [("+" if switch.is_on else "-") + _zig_name(switch.feature) for switch in llvm.switches]
     return ZigTarget(triple, "".join([_zig_name(llvm.cpu), *switches]))
+
+
+def _is_hard_float(llvm: LlvmSettings) -> bool:
+    """No float is passed to a kernel, but the linker refuses to join objects that would pass one differently."""
+    return llvm.float_abi == "hard" if llvm.float_abi in ("hard", "soft") else llvm.triple.endswith("hf")
 
 
 def _zig_name(name: str) -> str:

@@ -106,7 +106,7 @@ class KernelWriter(ScalarCode):
 
     def __init__(self, layouts: Iterable[TensorLayout]) -> None:
         super().__init__()
-        self.globals: dict[str, str] = {}  # the definition of each variable
+        self.globals: dict[str, str] = {}  # the definition of each variable and executable
         self.tensors: list[Tensor] = []
         self.inputs = [self._argument(dtype, shape) for dtype, shape in layouts]
         self._loops: _Loops | None = None  # while the body of a linalg.generic is being written
@@ -210,6 +210,14 @@ class KernelWriter(ScalarCode):
         lines = self._loops.outside if self._loops else self.lines
         lines.append(Line(f"{name} = arith.constant {_literal(array)}"))
         return Tensor(self, name, array.dtype.name, array.shape)
+
+    def dispatch(self, executable: str, inputs: Sequence[Tensor], layouts: Sequence[TensorLayout]) -> list[Tensor]:
+        """Launches an executable that is among `globals`, and returns its results. All sizes are static."""
+        results = [Tensor(self, self.new_name(), dtype, shape) for dtype, shape in layouts]
+        types = f"({_types(inputs)}) -> ({_types(results)})"
+        entry = f"@{executable}::@{executable}"
+        self.add(f"{_listed(results)} = flow.dispatch {entry}($inputs) : {types}", inputs=_names(inputs))
+        return results
 
     def load(self, variable: str, first: Array) -> Tensor:
         """Returns the value of a variable, which lasts from call to call. It starts as `first`."""

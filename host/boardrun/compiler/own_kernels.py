@@ -1,0 +1,35 @@
+"""Where boardrun writes kernels of its own, and what they add to the key of a cached module."""
+
+from functools import cache
+from pathlib import Path
+
+from boardrun.compiler.flags import flag_values
+from boardrun.compiler.job import CompileJob
+from boardrun.compiler.passes import stops_early
+from boardrun.formats.table import format_of
+from boardrun.kernels import int8
+from boardrun.kernels.int8.backends.table import Backend, backend_for
+from boardrun.util.digests import file_digest, make_key
+
+_BACKENDS_FLAG = "iree-hal-local-target-device-backends"
+_STATIC_LIBRARY_FLAG = "iree-llvmcpu-link-static"
+
+
+def own_backend(job: CompileJob) -> Backend | None:
+    """Returns the back end that writes this job's int8 kernels, or None if they are all left to IREE."""
+    if not job.may_add_defaults or not format_of(job.source).has_int8_layers:
+        return None
+    values = flag_values(job.flags)
+    # In these cases, IREE never links the object file that has the kernels.
+    is_static_library = values.get(_STATIC_LIBRARY_FLAG, "false") not in ("false", "0")
+    if stops_early(job.flags) or is_static_library or values.get(_BACKENDS_FLAG) != "llvm-cpu":
+        return None
+    return backend_for(job.target)
+
+
+@cache
+def generator_digest() -> str:
+    """Returns a digest of the generator's code and templates."""
+    folder = Path(int8.__file__).parent
+    files = sorted(path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    return make_key(*map(file_digest, files))
