@@ -71,9 +71,8 @@ def test_the_smallest_module(only):
 
 
 def test_the_search_goes_on_from_the_best_and_keeps_the_users_flags(local_device):
-    search = candidates.Candidates(
-        "cycles", local_device.info.target, [f"{UNROLLING}=false"], ["--iree-opt-data-tiling"]
-    )
+    default = replace(boardrun.compile(SQUARE, local_device), compile_flags=("--iree-opt-data-tiling",))
+    search = candidates.Candidates("cycles", default, [f"{UNROLLING}=false"])
     tried = list(iter(lambda: search.take([("--best",)]), None))
     assert len(set(map(frozenset, tried))) == len(tried) > 15
     assert ("--best", "--iree-opt-data-tiling=false") in tried

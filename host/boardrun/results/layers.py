@@ -93,6 +93,11 @@ class LayerMap:
     def has_layers(self) -> bool:
         return bool(self._kernels)
 
+    @property
+    def is_all_own(self) -> bool:
+        """Whether boardrun wrote every kernel."""
+        return self.made_by(self._kernels or ()) == BOARDRUN
+
     def compiled_layers(self, function: str) -> list[CompiledLayer]:
         """Returns the layers in the order in which they are first computed."""
         kernels: dict[_Layer, dict[str, None]] = {layer: {} for layer in self._layers}

@@ -33,5 +33,5 @@ def _build(name: str, inputs: object, arguments: Callable[[Path], Sequence[str]]
         command = [*PYTHON_MODULE, "ziglang", *arguments(result / name)]
         run_build(f"building {name}", command, scratch, env=environment)
 
-    require_extra("offload", "ziglang", "offloading kernels to a core")
+    require_extra("offload", "ziglang", "building code for a core")
     return cached("offload", (name, version("ziglang"), inputs), f"building {name}", build) / name

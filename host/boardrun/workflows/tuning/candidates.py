@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from boardrun.compiler.compiled_model import CompiledModel
 from boardrun.compiler.flags import chosen_target, flag_name, merge_flags
-from boardrun.targets import Target
+from boardrun.results.result import BOARDRUN, IREE
 
 Goal = Literal["cycles", "size"]
 Flags = tuple[str, ...]
@@ -12,6 +13,9 @@ Flags = tuple[str, ...]
 _ONE_PIECE = "--iree-llvmcpu-disable-distribution"
 _IM2COL = "--iree-global-opt-use-im2col-for-convs"
 _DATA_TILING = "--iree-opt-data-tiling"
+_EARLY_DATA_TILING = "--iree-global-opt-data-tiling"
+_MICROKERNELS = "--iree-llvmcpu-enable-ukernels=all"
+_LEAST_MEMORY = "--iree-stream-partitioning-favor=min-peak-memory"
 _UNROLLING = "--iree-llvmcpu-loop-unrolling"
 _FEW_REGISTERS = "--pre-RA-sched=list-burr"  # LLVM's own: it orders instructions so that few values are live
 _NO_DEBUG_INFORMATION = ("--iree-llvmcpu-debug-symbols=false", "--iree-vm-bytecode-module-strip-source-map")
@@ -38,20 +42,23 @@ _CHANGES = (
     "--iree-dispatch-creation-enable-aggressive-fusion",
     "--iree-llvmcpu-loop-vectorization",
     "--iree-llvmcpu-slp-vectorization",
-    "--iree-global-opt-data-tiling",
-    "--iree-llvmcpu-enable-ukernels=all",
+    _EARLY_DATA_TILING,
+    _MICROKERNELS,
     "--iree-opt-level=O3",
     "--iree-dispatch-creation-enable-fuse-padding-into-linalg-consumer-ops",
-    "--iree-stream-partitioning-favor=min-peak-memory",
+    _LEAST_MEMORY,
     _NO_PEELING,
 )
+_FOR_PRODUCTS = (_IM2COL, _DATA_TILING, _EARLY_DATA_TILING, _MICROKERNELS)
 
 
 class Candidates:
-    def __init__(self, goal: Goal, target: Target, own_flags: Sequence[str], used_flags: Sequence[str]) -> None:
-        """`own_flags` are the user's, and stay. `used_flags` are all that the default was compiled with."""
-        fixed = set(map(flag_name, own_flags))
-        bytes_ = max(chosen_target(target, own_flags).compiled_vector_bits // 8, 16)
+    def __init__(self, goal: Goal, default: CompiledModel, own_flags: Sequence[str]) -> None:
+        """`default` was compiled from its source with `own_flags`, which are the user's, and stay."""
+        assert default.target
+        used_flags = default.compile_flags or ()
+        fixed = set(map(flag_name, [*own_flags, *_idle_flags(default)]))
+        bytes_ = max(chosen_target(default.target, own_flags).compiled_vector_bits // 8, 16)
         widths = [f"{_WIDTH}={size}" for size in ((4, 8) if goal == "size" else (bytes_, 4 * bytes_))]
         changes = [_opposite(flag) if flag in used_flags else flag for flag in (*_CHANGES, *widths)]
         self._changes = [flag for flag in changes if flag_name(flag) not in fixed]
@@ -75,6 +82,17 @@ class Candidates:
                 yield tuple(flag for flag in flags if flag != change)
             else:
                 yield tuple(merge_flags(flags, [change]))
+
+
+def _idle_flags(default: CompiledModel) -> Sequence[str]:
+    """Returns the flags that would change only kernels which boardrun has written in IREE's place."""
+    makers = {layer.made_by for layer in default.layers}
+    if makers <= {IREE}:
+        return ()
+    if all(known.is_all_own for known in default.layer_maps.values()):
+        return [flag for flag in (*_CHANGES, _WIDTH) if flag != _LEAST_MEMORY]
+    has_products = any(layer.macs and layer.made_by != BOARDRUN for layer in default.layers)
+    return () if has_products else _FOR_PRODUCTS
 
 
 def _opposite(flag: str) -> str:

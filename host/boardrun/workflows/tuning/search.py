@@ -98,7 +98,7 @@ class Search:
             layers_before=layers,
             layers_after=layers,
         )
-        return Candidates(self._goal, info.target, self._found.flags, default.compile_flags or ())
+        return Candidates(self._goal, default, self._found.flags)
 
     def _await(self, running: Mapping[Flags, Compilation], deadline: float) -> dict[Flags, str]:
         """Returns those that have ended, with why each failed. It waits for all if they would disturb a measurement."""
