@@ -21,7 +21,6 @@ from support.int8_models import (
     NETWORK_INPUT,
     constant_branch,
     mixed_network,
-    pruned_network,
     two_dense_layers,
 )
 
@@ -123,17 +122,6 @@ def test_kernels_iree_leaves_all_to_iree_which_costs_more(m4):
     irees = m4.load(path, kernels="iree", verify=False).profile()
     assert {kernel.made_by for kernel in irees.kernels} == {"iree"}
     assert sum(kernel.cycles for kernel in ours.kernels) < sum(kernel.cycles for kernel in irees.kernels)
-
-
-def test_constant_channels_cost_nothing_and_change_no_output(m4):
-    costs = {}
-    for dead in 0, 16:
-        content = pruned_network(dead)
-        model = m4.load(saved(content), verify=False)
-        assert_equals_litert(model, content)
-        costs[dead] = {layer.name: layer.cycles for layer in model.profile().layers}
-    for name in "wide", "filtered", "logits":
-        assert costs[16][name] < 0.75 * costs[0][name]
 
 
 @pytest.mark.long

@@ -111,6 +111,6 @@ def constant_branch():
     """Adds to its input a dense layer's output, whose own input is known while the model is compiled."""
     net = _Network()
     features = net.tensor("features", [4, 16])
-    table = net.reshape("table", net.constant("stored", [32]), [4, 8])
+    table = net.layer("MAXIMUM", [net.constant(name, [4, 8]) for name in "ab"], net.tensor("table", [4, 8]))
     offsets = net.dense("offsets", table, [4, 16], 8)
     return net.content(features, net.layer("ADD", [features, offsets], net.tensor("sum", [4, 16]), "Add"))

@@ -8,7 +8,8 @@ from boardrun.compiler.job import CompileJob
 from boardrun.compiler.passes import stops_early
 from boardrun.formats.table import format_of
 from boardrun.kernels import int8
-from boardrun.kernels.int8.backends.table import Backend, backend_for
+from boardrun.kernels.int8.backends.base import Backend
+from boardrun.kernels.int8.backends.table import backend_for
 from boardrun.util.digests import file_digest, make_key
 
 _BACKENDS_FLAG = "iree-hal-local-target-device-backends"

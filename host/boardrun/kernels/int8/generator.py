@@ -33,8 +33,7 @@ from boardrun.kernels.int8.plans.pooling import plan_average_pool, plan_max_pool
 from boardrun.tensors.arrays import Array
 
 C_FLAGS = (
-    *("-O2", "-g0", "-fPIC", "-ffreestanding", "-fno-builtin", "-fno-sanitize=all", "-fno-stack-protector"),
-    *("-fno-unwind-tables", "-fno-asynchronous-unwind-tables", "-ffunction-sections"),
+    *("-O2", "-ffreestanding", "-fno-builtin"),
     "-fwrapv",  # a partial sum may overflow where the whole does not
     "-fno-strict-aliasing",  # bytes are moved as words
     "-fomit-frame-pointer",  # inner loops take every register

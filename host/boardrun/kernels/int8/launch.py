@@ -7,7 +7,7 @@ defines it, and IREE links the two.
 import math
 from collections.abc import Hashable, Sequence, Set
 
-from boardrun.kernels.int8.backends.table import Backend
+from boardrun.kernels.int8.backends.base import Backend
 from boardrun.kernels.int8.generator import CKernel, serves, translation_unit, write_kernel
 from boardrun.kernels.int8.layers import Add, Layer
 from boardrun.kernels.int8.network import Step

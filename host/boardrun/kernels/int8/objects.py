@@ -13,7 +13,6 @@ from boardrun_proto.architectures.settings import LlvmSettings, ZigTarget
 _LINKABLE = (
     *("-c", "-g0", "-fPIC", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"),
     *("-fno-sanitize=all", "-fno-stack-protector", "-fno-unwind-tables", "-fno-asynchronous-unwind-tables"),
-    "-fno-jump-tables",  # through which the stack that a kernel needs could not be followed
 )
 
 

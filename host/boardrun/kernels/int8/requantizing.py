@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boardrun.kernels.int8.scaling import Rounding, Scaling, fixed_point
+from boardrun.kernels.int8.scaling import Rounding, Scaling
 from boardrun.tensors.arrays import Array
 
 _LARGEST_QUICK_SUM = 2**29 - 2  # a back end may multiply it by 4
@@ -49,7 +49,7 @@ class Requantizer:
         """Returns the arguments of the wide way's function for each channel, in its order."""
         factors = np.minimum(self.scaling.factors, _SATURATING_FACTOR)
         if self.scaling.rounding is Rounding.TWICE:
-            multipliers, exponents = fixed_point(factors)
+            multipliers, exponents = replace(self.scaling, factors=factors).fixed_point()
             return {"multiplier": multipliers, "exponent": exponents}
         fractions, exponents = np.frexp(factors)
         mantissas = np.ldexp(fractions, 62).astype(np.int64)
@@ -68,7 +68,7 @@ class Requantizer:
 
 def plan_requantizing(scaling: Scaling, largest_sum: int, possible_sums: Array | None = None) -> Requantizer:
     """Returns the quick way if it gives the right output for every sum up to that size, or for each possible one."""
-    multipliers, exponents = fixed_point(scaling.factors)
+    multipliers, exponents = scaling.fixed_point()
     wide = Requantizer(scaling, False, multipliers, -exponents)
     if largest_sum > _LARGEST_QUICK_SUM or wide.shifts.min() < 1 or wide.shifts.max() > _LARGEST_QUICK_SHIFT:
         return wide
