@@ -198,6 +198,41 @@ def test_qlinear_softmax(net):
     check_layer(net, net("com.microsoft.QLinearSoftmax", *operands, axis=-1, opset=13), "Softmax")
 
 
+@pytest.mark.parametrize(
+    ("operator", "options"),
+    [("HardSigmoid", {"alpha": 0.3}), ("HardSwish", {}), ("LeakyRelu", {"alpha": 0.2}), ("Sigmoid", {}), ("Tanh", {})],
+)
+def test_a_function_is_a_table_in_any_order_of_elements(net, operator, options):
+    y = net.rounded(convolved(net, net.real_input((1, 3, 9, 9)), 4, 3), 0.031)
+    y = net.quantize(net(operator, y, **options), 0.0093)[0]
+    assert check_layer(net, y, "Convolution", "Add").kept == [False, True]
+
+
+def test_a_qlinear_function(net):
+    operands = *net.stored_input((300,)), *net.parameters(0.0093)
+    check_layer(net, net("com.microsoft.QLinearLeakyRelu", *operands, alpha=0.1), "Add")
+
+
+@pytest.mark.parametrize(("pads", "axes"), [([0, 0, 0, 2, 0, 0, 1, 3], ""), ([2, 1], [-2]), ([1, 2], [1])])
+def test_padding_alone(net, pads, axes):
+    y = net("Pad", net.real_input((2, 3, 5, 4)), pads, "", axes)
+    check_layer(net, net.quantize(y, 0.0137)[0], "Depthwise", "AveragePool")
+
+
+@pytest.mark.parametrize("form", ["floats", "integers", "another value"])
+def test_padding_with_zeros_joins_the_next_convolution(net, form):
+    x, scale, zero_point = net.stored_input((1, 3, 6, 5))
+    pads = [0, 0, 0, 4, 0, 0, 1, 2]
+    if form == "floats":
+        y = net("Pad", net("DequantizeLinear", x, scale, zero_point), pads)
+    else:
+        filling = zero_point if form == "integers" else net.parameters(1, 90)[1]
+        y = net("DequantizeLinear", net("Pad", x, pads, filling), scale, zero_point)
+    y = net.quantize(convolved(net, y, 4, 3, "padded"), 0.02)[0]
+    kinds = ["Depthwise"] * (form == "another value")
+    assert check_layer(net, y, *kinds, "Convolution").launches[-1][0] == "padded"
+
+
 def test_a_residual_network_converts_only_its_input_and_its_output(net):
     x = net.rounded(net.input(net.floats(2, 3, 6, 5)), 0.02)
     first = net.rounded(net("Relu", convolved(net, x, 4, 3, "first")), 0.0113)
@@ -270,7 +305,7 @@ def test_any_reshape_and_transpose_may_stand_between_layers(net, shape):
 
 
 def test_an_operator_of_irees_between_two_layers(net):
-    y = net.rounded(net("Tanh", net.rounded(convolved(net, net.real_input((1, 3, 6, 5)), 4, 3))), 0.01)
+    y = net.rounded(net("Sin", net.rounded(convolved(net, net.real_input((1, 3, 6, 5)), 4, 3))), 0.01)
     rewritten = check(net, net.quantize(convolved(net, y, 2, 4))[0])
     assert rewritten.kinds == ["Convolution"] * 2
     assert rewritten.kept == [True, True]
@@ -316,6 +351,10 @@ DECLINED = {
     "two divisors for one count": lambda net, x: net(
         "AveragePool", x, kernel_shape=[3, 3], strides=[3, 2], pads=[1, 0, 0, 0], ceil_mode=1, count_include_pad=1
     ),
+    "padding with another value": lambda net, x: net("Pad", x, [0, 0, 1, 1] * 2, np.float32(1)),
+    "padding by reflection": lambda net, x: net("Pad", x, [0, 0, 1, 1] * 2, mode="reflect"),
+    "padding that cuts": lambda net, x: net("Pad", x, [0, 0, 1, -1] * 2),
+    "padding that is clamped": lambda net, x: net("Clip", net("Pad", net("Sin", x), [0, 0, 1, 1] * 2), np.float32(0.5)),
     "floats that are needed anyway": shared_floats,
 }
 

@@ -11,6 +11,7 @@ from boardrun.tensors.arrays import Array, integer_range
 BYTES = ("int8", "uint8")
 UNSIGNED_OFFSET = 128  # a uint8 tensor is held so much lower
 MOVES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze", "Transpose")
+SELECTIONS = (*MOVES, "MaxPool", "Pad")  # they compute nothing, and so do the same to integers as to floats
 CLAMPS = ("Relu", "Clip")
 
 
@@ -32,6 +33,11 @@ class Quantization:
     lowest: int = LOWEST
     highest: int = HIGHEST
 
+    @staticmethod
+    def of_integers(dtype: str) -> "Quantization":
+        """Returns that in which bytes stand for themselves."""
+        return Quantization(1, -UNSIGNED_OFFSET if dtype == "uint8" else 0)
+
     @property
     def unclamped(self) -> "Quantization":
         return Quantization(self.scale, self.zero_point)
@@ -45,7 +51,7 @@ class Quantization:
         bounds = np.array([0, np.inf] if clamp.operator == "Relu" else [-np.inf, np.inf], np.float32)
         for side, bound in enumerate(clamp.inputs[1:]):
             if bound:
-                bounds[side] = _single(constant(bound))
+                bounds[side] = single(constant(bound))
         require(bounds[0] <= bounds[1])
         with np.errstate(over="ignore"):
             steps = np.rint(bounds / np.float32(self.scale))
@@ -94,9 +100,8 @@ def permutation(transpose: OnnxNode) -> list[int]:
 def quantization(stored: Value, scale: Value, zero_point: Value | None) -> Quantization:
     """Returns that of a tensor of bytes that has one constant scale."""
     require(stored.dtype in BYTES and is_fixed(stored))
-    zero = int(_single(constant(zero_point))) if zero_point else 0
-    offset = UNSIGNED_OFFSET if stored.dtype == "uint8" else 0
-    return Quantization(_single(_scales(scale)), zero - offset)
+    zero = int(single(constant(zero_point))) if zero_point else 0
+    return Quantization(single(_scales(scale)), zero + Quantization.of_integers(stored.dtype).zero_point)
 
 
 def weights(value: Value) -> Weights:
@@ -160,7 +165,7 @@ def _scales(value: Value) -> Array:
     return scales
 
 
-def _single(array: Array) -> float:
+def single(array: Array) -> float:
     require(array.size == 1)
     return float(array.item())
 

@@ -1,12 +1,21 @@
 """Describes single ONNX operators as layers. Each function raises DeclinedError for what a layer cannot say."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boardrun.formats.onnx.int8.operands import Quantization, Weights, constant, require, stored_weights, weights
+from boardrun.formats.onnx.int8.operands import (
+    BYTES,
+    Quantization,
+    Weights,
+    constant,
+    require,
+    single,
+    stored_weights,
+    weights,
+)
 from boardrun.formats.onnx.repairs import windows
 from boardrun.formats.onnx.values import OnnxNode, Value
 from boardrun.kernels.int8.layers import Add, AveragePool, Convolution, Depthwise, MaxPool, Slide, Softmax, Window
@@ -17,6 +26,14 @@ _MOST_BIAS_ERROR = 1 / 16  # of an output's step, from rounding a float bias to 
 _TERM_BITS = 27  # of the largest entry in an addition's tables
 _FRACTION_BITS = range(12, 31)  # of those entries: fewer would be too coarse, and more are of no use
 _SOFTMAX_OUTPUT = Quantization(1 / 256, LOWEST)
+# Functions of one element. An input has only 256 values, so each becomes a table.
+FUNCTIONS: dict[str, Callable[[Array, OnnxNode], Array]] = {
+    "HardSigmoid": lambda x, node: np.clip(x * node["alpha"] + node["beta"], 0, 1),
+    "HardSwish": lambda x, node: x * np.clip(x / 6 + 0.5, 0, 1),
+    "LeakyRelu": lambda x, node: np.where(x < 0, x * node["alpha"], x),
+    "Sigmoid": lambda x, node: 1 / (1 + np.exp(-x)),
+    "Tanh": lambda x, node: np.tanh(x),
+}
 
 
 @dataclass(frozen=True)
@@ -106,8 +123,54 @@ def addition(node: OnnxNode, shape: Sequence[int], sources: Sequence[Quantizatio
     bits = min(_TERM_BITS - whole_bits, _FRACTION_BITS[-1])
     require(bits in _FRACTION_BITS)
     first, second = (np.rint(table * 2**bits).astype(np.int64) for table in (first, second))
-    scaling = Scaling(np.array([2.0**-bits]), Rounding.EVEN, target.zero_point, target.lowest, target.highest)
-    return Add(tuple(shape), first, second, scaling)
+    return Add(tuple(shape), first, second, _in_steps(2.0**-bits, target))
+
+
+def function(node: OnnxNode, shape: Sequence[int], source: Quantization, target: Quantization) -> Add:
+    """Reads one of FUNCTIONS as an addition, in which the first table has the results and the second adds nothing."""
+    values = np.arange(LOWEST, HIGHEST + 1, dtype=np.float32)
+    with np.errstate(all="ignore"):
+        results = FUNCTIONS[node.operator]((values - source.zero_point) * source.scale, node)
+        steps = np.rint(results / target.scale)
+    require(np.isfinite(steps).all())
+    table = np.clip(steps, LOWEST - HIGHEST, HIGHEST - LOWEST).astype(np.int64)
+    return Add(tuple(shape), table, np.zeros_like(table), _in_steps(1, target))
+
+
+def _in_steps(factor: float, target: Quantization) -> Scaling:
+    """Returns the scaling of sums in which 1 stands for that many of the output's steps."""
+    return Scaling(np.array([factor], np.float64), Rounding.EVEN, target.zero_point, target.lowest, target.highest)
+
+
+def pads(node: OnnxNode) -> list[list[int]]:
+    """Returns what a Pad of an image adds before and after each axis."""
+    rank = node[0].rank
+    require(node["mode"] == "constant" and rank in (3, 4))
+    axes = constant(node[3]) if node[3] else np.arange(rank)
+    amounts = np.zeros((rank, 2), np.int64)
+    amounts[axes] = constant(node[1]).reshape(2, -1).T
+    require((amounts >= 0).all() and not amounts[0].any())
+    return list(amounts.tolist())
+
+
+def filling(node: OnnxNode, source: Quantization) -> int:
+    """Returns the int8 value that a Pad adds. Floats must be padded with zeros."""
+    given = single(constant(node[2])) if node[2] else 0
+    require(node.dtype in BYTES or given == 0)
+    stored = int(given) + source.zero_point
+    require(source.lowest <= stored <= source.highest)
+    return stored
+
+
+def padding(shape: Sequence[int], amounts: Sequence[Sequence[int]], filling: int) -> Depthwise:
+    """Returns a layer that copies an image into a larger one. `shape` and `amounts` have the channels last."""
+    batch, *image, channels = shape
+    slides = [Slide(1, 1)]
+    for length, (before, after) in zip(image, amounts[1:-1], strict=True):
+        slides.append(Slide(length, before + length + after, padding=before))
+    ones = np.ones((channels, 1, 1, 1), np.int16)
+    scaling = Quantization(1, filling).scaling(np.ones(channels))
+    return Depthwise(Window(batch, *slides[-2:]), ones, np.zeros(channels, np.int64), filling, scaling)
 
 
 def max_pool(node: OnnxNode) -> MaxPool:

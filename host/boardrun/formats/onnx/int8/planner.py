@@ -14,8 +14,7 @@ from boardrun.formats.onnx.int8 import operators
 from boardrun.formats.onnx.int8.operands import (
     BYTES,
     CLAMPS,
-    MOVES,
-    UNSIGNED_OFFSET,
+    SELECTIONS,
     DeclinedError,
     Quantization,
     constant,
@@ -61,17 +60,18 @@ class _Planner:
         elif node := maker(value, "DequantizeLinear"):
             require(not node["block_size"])
             self._reals[value] = self._operand(node)
-        elif node := maker(value, *MOVES, "MaxPool"):
+        elif node := maker(value, *SELECTIONS):
             source = self._real(node[0])
-            moved = replace(source, view=self._selected(node, value, source.view))
-            self.plan.replacements[value] = self._reals[value] = moved
+            self._reals[value] = replace(source, view=self._selected(node, value, source))
+            if node.operator != "Pad":  # for an operator that it keeps, IREE can pad without a launch of ours
+                self.plan.replacements[value] = self._reals[value]
 
     def _integers(self, value: Value) -> View:
         """Returns a new way to make a tensor of bytes."""
-        if node := maker(value, *MOVES, "MaxPool"):
-            return self._selected(node, value, self._view(node[0]))
+        as_they_are = Quantization.of_integers(value.dtype)
+        if node := maker(value, *SELECTIONS):
+            return self._selected(node, value, Real(self._view(node[0]), as_they_are))
         if node := maker(value, *CLAMPS):
-            as_they_are = Quantization(1, -UNSIGNED_OFFSET if value.dtype == "uint8" else 0)
             return self._requantized(Real(self._view(node[0]), as_they_are), as_they_are.after(node))
         for node in value.makers:
             if node.operator in ("QLinearMatMul", "QGemm"):
@@ -99,8 +99,8 @@ class _Planner:
     def _computed(self, value: Value, target: Quantization) -> View:
         if node := maker(value, *CLAMPS):
             return self._as_integers(node[0], target.after(node))
-        if node := maker(value, *MOVES, "MaxPool"):
-            return self._selected(node, value, self._quantized_early(node[0], target))
+        if node := maker(value, *SELECTIONS):
+            return self._selected(node, value, Real(self._quantized_early(node[0], target), target))
         if node := maker(value, "Conv"):
             source = self._real(node[0])
             return self._on_image(operators.convolution(node, source.quantization, target), node, source.view, value)
@@ -113,6 +113,8 @@ class _Planner:
             return self._mean(node, value, target)
         if node := maker(value, "Softmax"):
             return self._softmax(node, value, target)
+        if node := maker(value, *operators.FUNCTIONS):
+            return self._function(node, value, target)
         if node := maker(value, "Add", "Sub"):
             if all(operand in self._reals for operand in node.inputs):
                 return self._addition(node, value, target)
@@ -120,20 +122,42 @@ class _Planner:
         raise DeclinedError
 
     def _quantized_early(self, value: Value, target: Quantization) -> View:
-        """Returns the input of a move or a MaxPool as integers, if need be from a quantizer of its own."""
+        """Returns the input of one of SELECTIONS as integers, if need be from a quantizer of its own."""
         with suppress(DeclinedError):
             return self._as_integers(value, target)
         require(is_fixed(value) and not target.is_clamped)
         return View.of(Rounded(value, target, self._visited.layer))
 
-    def _selected(self, node: OnnxNode, value: Value, source: View) -> View:
-        """Applies a move or a MaxPool. They only pick elements, so they do the same to integers as to floats."""
+    def _selected(self, node: OnnxNode, value: Value, source: Real) -> View:
+        """Applies one of SELECTIONS."""
+        if node.operator == "Pad":
+            return self._padded(node, value, source)
         if node.operator == "MaxPool":
-            return self._on_image(operators.max_pool(node), node, source, value)
+            return self._on_image(operators.max_pool(node), node, source.view, value)
         if node.operator == "Transpose":
-            return source.transposed(node[0].shape, permutation(node))
+            return source.view.transposed(node[0].shape, permutation(node))
         require(math.prod(node[0].shape) == math.prod(value.shape))
-        return source
+        return source.view
+
+    def _padded(self, node: OnnxNode, value: Value, source: Real) -> View:
+        shape = node[0].shape
+        amounts = operators.pads(node)
+        # Any axis that is not padded can be the channels. The best one is the last in memory.
+        choices = [axis for axis in range(1, len(shape)) if not any(amounts[axis])]
+        require(choices)
+        axis = max(
+            choices, key=lambda axis: source.view.transposed(shape, _moving_last(axis, len(shape))).order.is_plain
+        )
+        axes = _moving_last(axis, len(shape))
+        filling = operators.filling(node, source.quantization)
+        layer = operators.padding([shape[each] for each in axes], [amounts[each] for each in axes], filling)
+        return self._with_axis_last(layer, axis, source.view, shape, value)
+
+    def _function(self, node: OnnxNode, value: Value, target: Quantization) -> View:
+        source = self._real(node[0])
+        stored = source.view.as_stored()
+        layer = operators.function(node, stored.storage.shape or [1], source.quantization, target)
+        return View(self._step(layer, value, stored, stored), source.view.order)
 
     def _requantized(self, source: Real, target: Quantization) -> View:
         if source.quantization == target:

@@ -9,8 +9,9 @@ import numpy as np
 
 from boardrun.formats.onnx.int8.plan import Copy, Plan, Real, Result, Rounded
 from boardrun.formats.onnx.values import Value
-from boardrun.kernels.int8.layers import Layer, MaxPool, Softmax, Window
+from boardrun.kernels.int8.layers import Depthwise, Layer, MaxPool, Slide, Softmax, Weighted, Window
 from boardrun.kernels.int8.network import Step
+from boardrun.kernels.int8.scaling import HIGHEST, LOWEST
 
 Readers = Mapping[Hashable, Sequence[Hashable]]
 
@@ -43,16 +44,18 @@ def find_readers(plan: Plan, inputs: Mapping[Value, Sequence[Value]], ends: Iter
 
 
 def needed_steps(plan: Plan, readers: Readers, serves: Callable[[Layer], bool]) -> list[Step]:
-    """Returns them in order. One that only clamps is joined to the step before it, if nothing else reads that."""
+    """Returns them in order. One that only pads or clamps joins its neighbour, if nothing else reads between them."""
     steps: dict[Hashable, Step] = {}
     for step in plan.steps:
         if step.output not in readers:
             continue
         earlier = steps.get(step.inputs[0])
         if earlier and len(readers[earlier.output]) == 1:
-            layer = _with_clamp(earlier.layer, step.layer)
+            clamped = _with_clamp(earlier.layer, step.layer)
+            layer = clamped or _with_padding(earlier.layer, step.layer)
             if layer and serves(layer):
-                cast(Result, step.output).layer = cast(Result, earlier.output).layer
+                if clamped:
+                    cast(Result, step.output).layer = cast(Result, earlier.output).layer
                 del steps[earlier.output]
                 step = Step(layer, earlier.inputs, step.output)
         steps[step.output] = step
@@ -70,3 +73,32 @@ def _with_clamp(layer: Layer, clamp: Layer) -> Layer | None:
     if isinstance(layer, MaxPool):
         return replace(layer, lowest=lowest, highest=highest)
     return replace(layer, scaling=replace(layer.scaling, lowest=lowest, highest=highest))
+
+
+def _with_padding(padding: Layer, layer: Layer) -> Layer | None:
+    """Returns one layer that does the work of both, if the first only adds what the second takes for zeros."""
+
+    def joined(first: Slide, second: Slide) -> Slide:
+        return replace(second, length=first.length, padding=first.padding + second.padding)
+
+    if not isinstance(padding, Depthwise) or not isinstance(layer, Weighted):
+        return None
+    if padding.output_shape != layer.input_shape or not _only_pads(padding, layer.input_zero_point):
+        return None
+    down = joined(padding.window.down, layer.window.down)
+    across = joined(padding.window.across, layer.window.across)
+    return replace(layer, window=Window(layer.window.batch, down, across))
+
+
+def _only_pads(layer: Depthwise, filling: int) -> bool:
+    slides = layer.window.down, layer.window.across
+    scaling = layer.scaling
+    return bool(
+        all(each.taps == each.stride == 1 and each.positions >= each.padding + each.length for each in slides)
+        and layer.multiplier == 1
+        and (layer.weights == 1).all()
+        and not layer.bias.any()
+        and (scaling.factors == 1).all()
+        and (scaling.lowest, scaling.highest) == (LOWEST, HIGHEST)
+        and layer.input_zero_point == scaling.zero_point == filling
+    )
