@@ -1,0 +1,159 @@
+"""The cases of the seeded sweep, each with the output that it must give."""
+
+import zlib
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from boardrun.formats.tflite.graph import load
+from boardrun.formats.tflite.int8 import describe_operator
+from boardrun.kernels.int8.layers import AveragePool, Layer, Pool, Weighted, Window
+from boardrun.kernels.int8.scaling import Rounding, Scaling
+from kernels.operators import Drawing, addition, average_pool, convolution, dense, depthwise, max_pool, mean, softmax
+from support.int8_reference import run_layer
+
+_PLAIN = {"dtype": "int8", "factors": "fitting", "weights": "bell", "batch": 1, "dilations": (1, 1)}
+_POINTWISE = {"taps": (1, 1), "strides": (1, 1)}
+_3X3 = {"taps": (3, 3), "padding": "SAME"}
+_SMALL = {"image": (5, 6), "batch": 1}
+# What a recipe names is the same for every seed, so that even a short sweep has it. All else is drawn.
+RECIPES = {
+    "convolution": (convolution, {}),
+    "plain 3x3": (convolution, _PLAIN | _3X3 | {"depth": 16, "channels": 16, "strides": (1, 1), "activation": "RELU"}),
+    "plain 1x1": (convolution, _PLAIN | _POINTWISE | {"depth": 32, "channels": 24, "activation": "RELU6"}),
+    "first layer": (convolution, _PLAIN | _3X3 | {"depth": 3, "strides": (2, 2), "image": (12, 12)}),
+    "odd 1x1": (convolution, _POINTWISE | {"depth": 7, "channels": 5, "activation": "RELU_N1_TO_1"}),
+    "one channel": (convolution, {"depth": 1, "channels": 1, "taps": (10, 4), "image": (13, 9)}),
+    "dilated": (convolution, {"dilations": (2, 3), "strides": (1, 2), "taps": (3, 2), "image": (9, 11), "batch": 2}),
+    "larger than the image": (convolution, {"taps": (7, 6), "image": (2, 3), "dtype": "int8", "per_channel": False}),
+    "along a row": (convolution, {"image": (1, 37), "taps": (1, 5), "padding": "VALID", "factors": "ties"}),
+    "along a column": (convolution, {"image": (29, 1), "taps": (4, 1), "factors": "large"}),
+    "deep": (convolution, _SMALL | _3X3 | {"depth": 515, "channels": 5, "weights": "lowest", "factors": "fitting"}),
+    "unsigned": (convolution, _SMALL | {"dtype": "uint8", "weights_zero_point": 127, "weights": "extreme"}),
+    "tiny factors": (convolution, _SMALL | {"factors": "tiny", "dtype": "int8", "bias": True, "channels": 17}),
+    "depthwise": (depthwise, {}),
+    "plain depthwise": (depthwise, _PLAIN | _3X3 | {"depth": 32, "multiplier": 1, "strides": (1, 1)}),
+    "strided depthwise": (depthwise, _PLAIN | _3X3 | {"depth": 8, "multiplier": 1, "strides": (2, 2)}),
+    "odd depthwise": (depthwise, {"depth": 19, "multiplier": 1, "dilations": (2, 1), "dtype": "int8", "bias": False}),
+    "multiplied": (depthwise, {"depth": 5, "multiplier": 3, "batch": 2, "factors": "ties"}),
+    "large depthwise": (depthwise, {"taps": (9, 8), "depth": 6, "weights": "extreme", "factors": "fitting"}),
+    "unsigned depthwise": (depthwise, {"dtype": "uint8", "weights_zero_point": -128, "input_zero_point": 127}),
+    "dense": (dense, {}),
+    "plain dense": (dense, {"dtype": "int8", "factors": "fitting", "weights": "bell", "rows": 1, "depth": 128}),
+    "dense with ties": (dense, {"factors": "ties", "rows": 9, "depth": 3, "channels": 67, "weights": "sparse"}),
+    "dense without bias": (dense, {"dtype": "int8", "bias": False, "factors": "large"}),
+    "deep dense": (dense, {"depth": 4099, "channels": 6, "rows": 2, "weights": "highest", "factors": "fitting"}),
+    "deep unsigned dense": (dense, {"depth": 2048, "channels": 3, "dtype": "uint8", "weights": "extreme"}),
+    "dense with tiny factors": (dense, {"factors": "tiny", "dtype": "int8", "bias": True, "per_channel": True}),
+    "addition": (addition, {}),
+    "long addition": (addition, {"operator": "ADD", "shape": [4099], "scales": "near", "activation": "NONE"}),
+    "subtraction with ties": (addition, {"operator": "SUB", "shape": [3, 67], "scales": "ties"}),
+    "max pool": (max_pool, {}),
+    "plain max pool": (max_pool, {"taps": (2, 2), "strides": (2, 2), "image": (8, 8), "channels": 16}),
+    "average pool": (average_pool, {}),
+    "padded average pool": (average_pool, {"taps": (3, 4), "padding": "SAME", "image": (6, 7)}),
+    "global pool": (average_pool, {"taps": (25, 15), "image": (25, 15), "padding": "VALID", "batch": 1}),
+    "mean": (mean, {}),
+    "softmax": (softmax, {}),
+    "softmax of many rows": (softmax, {"rows": 40, "depth": 12, "log_scale": -4.3}),
+}
+# These are also made as only ONNX has them.
+_ONNX_RECIPES = (
+    *("convolution", "plain 3x3", "along a row", "depthwise", "multiplied", "dense", "dense with ties"),
+    *("addition", "subtraction with ties", "max pool", "average pool"),
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    label: str
+    layer: Layer
+    inputs: tuple[np.ndarray, ...]
+    expected: np.ndarray
+
+
+def sweep(seed):
+    """Returns a list of cases for each layer."""
+    return [litert_cases(name, seed) for name in RECIPES] + [onnx_cases(name, seed) for name in _ONNX_RECIPES]
+
+
+@cache
+def litert_cases(recipe, seed):
+    """Returns the cases of one drawn operator, which expect what LiteRT's reference kernels give."""
+    draw, chosen = RECIPES[recipe]
+    drawn = draw(Drawing(_random(recipe, seed), **chosen))
+    label = f"{recipe}, seed {seed}: {drawn.details}"
+    [operator] = load(drawn.content)[0].operators
+    step = describe_operator(operator)
+    assert step, f"there is no layer for {label}"
+
+    interpreter = Interpreter(model_content=drawn.content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    interpreter.allocate_tensors()
+    cases = []
+    for inputs in drawn.calls:
+        for details, values in zip(interpreter.get_input_details(), inputs, strict=True):
+            interpreter.set_tensor(details["index"], values)
+        interpreter.invoke()
+        output = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
+        expected = _signed(output).reshape(step.layer.output_shape)
+        cases.append(Case(label, step.layer, tuple(map(_signed, inputs)), expected))
+    return cases
+
+
+def onnx_cases(recipe, seed):
+    """Returns an operator's cases with halves rounded to even and with any padding. They expect what NumPy gives."""
+    random = _random(f"{recipe} in ONNX", seed)
+    cases = litert_cases(recipe, seed)
+    layer = cases[0].layer
+    label = f"as in ONNX, {cases[0].label}"
+    if hasattr(layer, "scaling"):
+        layer = replace(layer, scaling=replace(layer.scaling, rounding=Rounding.EVEN))
+    if isinstance(layer, Weighted | Pool) and RECIPES[recipe][0] is not dense:
+        slides = [_padded(random, slide, isinstance(layer, Pool)) for slide in (layer.window.down, layer.window.across)]
+        layer = replace(layer, window=Window(layer.window.batch, *slides))
+        label += f" {layer.window}"
+    if isinstance(layer, Weighted) and random.random() < 0.3:
+        layer = _with_zero_points(random, layer)
+    if isinstance(layer, AveragePool):
+        layer = _rescaled(random, layer)
+    return [Case(label, layer, case.inputs, run_layer(layer, *case.inputs)) for case in cases]
+
+
+def _padded(random, slide, is_pool):
+    """Returns the slide with other padding at each end. Only a convolution may have windows that miss the image."""
+    while True:
+        dilation = int(random.choice([1, 1, 2])) if is_pool else slide.dilation
+        span = replace(slide, dilation=dilation).span
+        before, after = random.integers(0, span + 1, 2).tolist()
+        positions = (before + slide.length + after - span) // slide.stride + 1
+        padded = replace(slide, positions=positions, dilation=dilation, padding=before)
+        if positions > 0 and (not is_pool or all(map(padded.taps_inside, range(positions)))):
+            return padded
+
+
+def _with_zero_points(random, layer):
+    """Returns the layer as if each channel's weights had a zero point of their own."""
+    by_channel = layer.weights.reshape(len(layer.weights), -1)
+    zero_points = np.clip(random.integers(-20, 21, len(by_channel)), by_channel.max(1) - 255, by_channel.min(1) + 255)
+    weights = layer.weights - zero_points.astype(np.int16).reshape(-1, 1, 1, 1)
+    return replace(layer, weights=weights, bias=layer.bias // 2)  # which leaves the sums room
+
+
+def _rescaled(random, pool):
+    """Returns the pool with another scale and zero point for its output. It may count the padding among its taps."""
+    counts = np.array(pool.window.counts_inside(), np.float64)
+    if random.random() < 0.3:
+        counts[:] = pool.window.down.taps * pool.window.across.taps
+    ratio = random.choice([1, random.uniform(0.5, 2)])
+    input_zero_point, zero_point = random.integers(-30, 30, 2).tolist()
+    return replace(pool, input_zero_point=input_zero_point, scaling=Scaling(ratio / counts, Rounding.EVEN, zero_point))
+
+
+def _random(name, seed):
+    return np.random.default_rng([zlib.crc32(name.encode()), seed])
+
+
+def _signed(values):
+    return (values ^ 0x80).view(np.int8) if values.dtype == np.uint8 else values

@@ -1,0 +1,64 @@
+"""Every back end's kernels give the bytes of LiteRT's reference kernels, over a seeded sweep of layers."""
+
+import numpy as np
+import pytest
+
+from kernels.cases import RECIPES, litert_cases, sweep
+from kernels.cores import CORES
+from kernels.harness import Case, run_layers
+from support.int8_reference import run_layer
+
+# In the quick sweep, each core takes these of the layers. Those that share a back end share them out.
+_SHARES = {
+    "cortex-m4": slice(None),
+    "cortex-m55": slice(None),
+    "cortex-m0": slice(0, None, 4),
+    "cortex-m3": slice(1, None, 4),
+    "rv32imc": slice(2, None, 4),
+    "rv64": slice(3, None, 4),
+    "rv32-zve32f-512": slice(0, None, 4),
+    "rv64-v128": slice(1, None, 4),
+    "rv64-v256": slice(2, None, 4),
+    "rv64-v1024": slice(3, None, 4),
+}
+
+
+def _differences(cases, outputs):
+    lines = []
+    for case, output in zip(cases, outputs, strict=True):
+        if len(wrong := np.argwhere(output != case.expected)):
+            first = tuple(wrong[0].tolist())
+            problem = f"{len(wrong)} of {output.size} differ; {first} is {output[first]}, not {case.expected[first]}"
+            lines.append(f"{case.label}: {problem}")
+    return "\n".join(lines)
+
+
+def _check(core, layers):
+    cases = [case for each in layers for case in each]
+    outcomes = run_layers(core, [Case(case.label, case.layer, case.inputs) for case in cases])
+    differences = _differences(cases, [outcome.output for outcome in outcomes])
+    assert not differences, differences
+
+
+def test_the_interpreter_equals_litert():
+    cases = [case for seed in range(5) for recipe in RECIPES for case in litert_cases(recipe, seed)]
+    differences = _differences(cases, [run_layer(case.layer, *case.inputs) for case in cases])
+    assert not differences, differences
+
+
+def test_most_expected_outputs_are_not_saturated():
+    """A saturated output would hide a wrong sum."""
+    outputs = [usual.expected for usual, _ in sweep(0)]
+    assert np.mean([np.mean((each.min() < each) & (each < each.max())) for each in outputs]) > 0.6
+
+
+@pytest.mark.parametrize("core", CORES)
+def test_kernels_equal_the_reference(core):
+    _check(core, sweep(0)[_SHARES[core]])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("core", CORES)
+@pytest.mark.parametrize("seed", range(1, 13))
+def test_kernels_equal_the_reference_for_more_seeds(core, seed):
+    _check(core, sweep(seed))
