@@ -32,6 +32,7 @@ RECIPES = {
     "along a column": (convolution, {"image": (29, 1), "taps": (4, 1), "factors": "large"}),
     "deep": (convolution, _SMALL | _3X3 | {"depth": 515, "channels": 5, "weights": "lowest", "factors": "fitting"}),
     "unsigned": (convolution, _SMALL | {"dtype": "uint8", "weights_zero_point": 127, "weights": "extreme"}),
+    "unsigned, with large factors": (convolution, _SMALL | {"dtype": "uint8", "factors": "large"}),
     "tiny factors": (convolution, _SMALL | {"factors": "tiny", "dtype": "int8", "bias": True, "channels": 17}),
     "depthwise": (depthwise, {}),
     "plain depthwise": (depthwise, _PLAIN | _3X3 | {"depth": 32, "multiplier": 1, "strides": (1, 1)}),
@@ -124,11 +125,9 @@ def onnx_cases(recipe, seed):
 def _padded(random, slide, is_pool):
     """Returns the slide with other padding at each end. Only a convolution may have windows that miss the image."""
     while True:
-        dilation = int(random.choice([1, 1, 2])) if is_pool else slide.dilation
-        span = replace(slide, dilation=dilation).span
-        before, after = random.integers(0, span + 1, 2).tolist()
-        positions = (before + slide.length + after - span) // slide.stride + 1
-        padded = replace(slide, positions=positions, dilation=dilation, padding=before)
+        before, after = random.integers(0, slide.span + 1, 2).tolist()
+        positions = (before + slide.length + after - slide.span) // slide.stride + 1
+        padded = replace(slide, positions=positions, padding=before)
         if positions > 0 and (not is_pool or all(map(padded.taps_inside, range(positions)))):
             return padded
 

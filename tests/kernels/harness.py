@@ -28,12 +28,14 @@ def run_layers(core_name, cases, placements=PLACEMENTS):
     """Returns an Outcome for each case. It fails if the core's back end declines a layer, or a kernel misbehaves."""
     core = CORES[core_name]
     backend = backend_for(core.target)
-    declined = [case.label for case in cases if not serves(case.layer, backend)]
+    assert backend, f"{core_name} has no back end"
+    layers = {case.layer: case.label for case in cases}
+    declined = [label for layer, label in layers.items() if not serves(layer, backend)]
     assert not declined, f"{backend.name} declines {declined}"
 
-    kernels = [write_kernel(case.layer, backend) for case in cases]
-    calls = [_call(case, kernel) for case, kernel in zip(cases, kernels, strict=True)]
-    outcomes = run_calls(core, translation_unit(kernels, backend), C_FLAGS, calls, placements)
+    kernels = {layer: write_kernel(layer, backend) for layer in layers}
+    calls = [_call(case, kernels[case.layer]) for case in cases]
+    outcomes = run_calls(core, translation_unit(kernels.values(), backend), C_FLAGS, calls, placements)
     return [
         replace(outcome, output=outcome.output.reshape(case.layer.output_shape))
         for case, outcome in zip(cases, outcomes, strict=True)

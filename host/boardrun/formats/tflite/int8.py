@@ -242,11 +242,7 @@ def _bias(operator: Operator, channels: int) -> Array:
 
 
 def _convolution_scaling(operator: Operator, channels: int) -> Scaling:
-    image = operator.inputs[0]
-    products = image.scale * _weight_scales(operator, channels)
-    if _is_unsigned(image):  # LiteRT's older kernels multiply these two scales as float32
-        with np.errstate(over="ignore"):
-            products = products.astype(np.float32).astype(np.float64)
+    products = operator.inputs[0].scale * _weight_scales(operator, channels)
     return _scaling(operator, products / operator.outputs[0].scale, Rounding.TWICE)
 
 
