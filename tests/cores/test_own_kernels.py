@@ -14,6 +14,11 @@ from numpy.testing import assert_array_equal
 import boardrun
 from boardrun.compiler import own_kernels
 from boardrun.compiler.compilers import bundled_compiler
+from boardrun.kernels.int8.backends.table import backend_for
+from boardrun.kernels.int8.launch import Int8Kernels
+from boardrun.kernels.int8.layers import Softmax
+from boardrun.kernels.mlir.kernel import KernelWriter
+from boardrun.rewriting.repairs import RefusedError
 from boardrun.workflows.tuning.candidates import Candidates
 from support import require_core_emulators, require_program
 from support.commands import cli
@@ -125,10 +130,10 @@ def test_kernels_iree_leaves_all_to_iree_which_costs_more(m4):
 
 
 @pytest.mark.long
-def test_a_layer_whose_input_is_computed_from_constants_runs_on_the_core(m4):
+def test_a_layer_whose_input_is_computed_from_constants_costs_nothing(m4):
     content = constant_branch()
     model = m4.load(saved(content), verify=False)
-    assert not model.compiled.fallback_note
+    assert makers(model.compiled.layers) == {"sum": "boardrun"}
     assert_equals_litert(model, content, [4, 16])
 
 
@@ -160,6 +165,14 @@ def test_another_compiler_links_them_too(m4, tmp_path):
     model = m4.load(saved(content), compiler=other, verify=False)
     assert set(makers(model.compiled.layers).values()) == {"boardrun"}
     assert_equals_litert(model, content, [1, 16])
+
+
+@pytest.mark.parametrize("shape", [[1, 9], [None, 10]])
+def test_a_launch_refuses_an_input_that_may_be_too_short(m4, shape):
+    int8 = Int8Kernels(backend_for(m4.info.target))
+    kernel = KernelWriter([("int8", shape)])
+    with pytest.raises(RefusedError, match=r"expected a layer's input of int8\[1, 10\]"):
+        int8.launch(kernel, Softmax((1, 10), 0.1), *kernel.inputs)
 
 
 def test_tune_skips_the_flags_for_products_that_iree_does_not_compile(m4):

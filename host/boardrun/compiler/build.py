@@ -191,11 +191,11 @@ def _compile(job: CompileJob, scratch: Path, compiled: Path) -> Sequence[str]:
         failure = f"cannot compile {job.source}"
         run_stage(replace(job, flags=flags), scratch / "module.mlirbc", compiled, failure, lowered.stage)
     except CompilerRefusedError as error:
-        if reason := explain_missing("\n".join(error.said)):
-            raise CompilerRefusedError(f"cannot compile {job.source}: {reason}") from None
         if lowered.has_defaults:
             compiled.with_name(_FALLBACK_FILE).write_text(_describe_fallback(error), encoding="utf-8")
             return _compile(replace(job, may_add_defaults=False), scratch, compiled)
+        if reason := explain_missing("\n".join(error.said)):
+            raise CompilerRefusedError(f"cannot compile {job.source}: {reason}") from None
         raise
     if not compiled.exists():
         raise ModelError(f"the compiler made no module of {job.source}; check the compile flags")

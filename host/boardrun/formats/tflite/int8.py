@@ -51,8 +51,6 @@ def describe_operator(operator: Operator) -> Step | None:
         return None
     if any(_is_unsigned(tensor) != _is_unsigned(output) for tensor in inputs):
         return None
-    if all(tensor.data is not None for tensor in inputs):  # IREE computes it while it compiles
-        return None
     try:
         layer = describe(operator)
     except _DeclinedError:

@@ -1,7 +1,7 @@
 """Chooses the operators of a subgraph that become boardrun's own kernels."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from boardrun.formats.tflite.graph import Operator, TfliteTensor
@@ -15,7 +15,7 @@ def plan_steps(
 ) -> dict[Operator, Step | None]:
     """Returns the step that replaces each served operator, and None for each reshape that nothing needs any more."""
     steps = {}
-    for operator in operators:
+    for operator in _run_on_each_call(operators):
         step = describe_operator(operator)
         if step and int8.serves(step.layer):
             steps[operator] = step
@@ -28,6 +28,18 @@ def plan_steps(
     kept = {*outputs, *(tensor for operator in others for tensor in operator.inputs if tensor)}
     simplified = dict(zip(steps, int8.simplify(joined, kept), strict=True))
     return {**simplified, **dict.fromkeys(reshapes)}
+
+
+def _run_on_each_call(operators: Sequence[Operator]) -> Iterator[Operator]:
+    """Leaves out those that follow from constants. IREE computes them on the host, where our kernels cannot run."""
+    known = set[TfliteTensor]()
+    for operator in operators:
+        inputs = [tensor for tensor in operator.inputs if tensor]
+        has_known_inputs = bool(inputs) and all(tensor.data is not None or tensor in known for tensor in inputs)
+        if has_known_inputs or operator.name in ("SHAPE", "ZEROS_LIKE"):
+            known.update(operator.outputs)
+        else:
+            yield operator
 
 
 def _reshapes_between(
