@@ -11,6 +11,7 @@ from boardrun.kernels.int8.backends.base import Backend
 from boardrun.kernels.int8.generator import CKernel, serves, translation_unit, write_kernel
 from boardrun.kernels.int8.layers import Add, Layer
 from boardrun.kernels.int8.network import Step
+from boardrun.kernels.int8.pruning import remove_constant_channels
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.rewriting.repairs import RefusedError
 
@@ -64,7 +65,7 @@ class Int8Kernels:
 
     def simplify(self, steps: Sequence[Step], kept: Set[Hashable]) -> list[Step]:
         """Returns the same steps without their constant channels. The tensors in `kept` keep their shapes."""
-        return list(steps)
+        return remove_constant_channels(steps, kept, self._backend.channel_step)
 
     def launch(self, kernel: KernelWriter, layer: Layer, *inputs: Tensor) -> Tensor:
         """Writes the layer's launch, and returns its output. An input need only have the right number of elements."""

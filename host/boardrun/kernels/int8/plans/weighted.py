@@ -8,8 +8,8 @@ import numpy as np
 from boardrun.kernels.int8.backends.base import Backend
 from boardrun.kernels.int8.layers import Weighted
 from boardrun.kernels.int8.plans.plan import headroom_of, requantizing_columns
+from boardrun.kernels.int8.ranges import sum_range
 from boardrun.kernels.int8.requantizing import Requantizer, plan_requantizing
-from boardrun.kernels.int8.scaling import HIGHEST, LOWEST
 from boardrun.tensors.arrays import Array
 
 WeightedT = TypeVar("WeightedT", bound=Weighted)
@@ -20,7 +20,7 @@ def with_plain_constants(layer: WeightedT) -> WeightedT:
 
     Converters leave such channels with extreme factors and biases, which would deny the whole layer the quick way.
     """
-    least, most = map(layer.scaling.apply, _sum_bounds(layer))
+    least, most = map(layer.scaling.apply, sum_range(layer))
     is_constant = least == most
     factors = np.where(is_constant, 1 / 4, layer.scaling.factors)
     bias = np.where(is_constant, 4 * (least - layer.scaling.zero_point), layer.bias)
@@ -34,18 +34,7 @@ def plan_sums(layer: Weighted, backend: Backend) -> tuple[Requantizer, dict[str,
 
     A kernel multiplies inputs as they are stored, so the bias takes their zero point away. Padding has that value.
     """
-    requantizer = plan_requantizing(layer.scaling, int(np.abs(_sum_bounds(layer)).max()))
+    requantizer = plan_requantizing(layer.scaling, int(np.abs(sum_range(layer)).max()))
     bias = layer.bias - layer.input_zero_point * layer.weights.sum(axis=(1, 2, 3), dtype=np.int64)
     shifted_bias = bias << headroom_of(requantizer, backend)
     return requantizer, {"bias": shifted_bias, **requantizing_columns(requantizer, backend)}
-
-
-def _sum_bounds(layer: Weighted) -> tuple[Array, Array]:
-    """Returns the least and the greatest sum of each channel, for any input."""
-    positive = np.maximum(layer.weights, 0).sum(axis=(1, 2, 3), dtype=np.int64)
-    negative = np.minimum(layer.weights, 0).sum(axis=(1, 2, 3), dtype=np.int64)
-    lowest = LOWEST - layer.input_zero_point
-    highest = HIGHEST - layer.input_zero_point
-    least = layer.bias + positive * lowest + negative * highest
-    most = layer.bias + positive * highest + negative * lowest
-    return np.clip(least, -(2**31), 2**31 - 1), np.clip(most, -(2**31), 2**31 - 1)
