@@ -3,7 +3,9 @@
 from boardrun.kernels.int8.backends import scalar
 from boardrun.kernels.int8.backends.base import Backend
 from boardrun.kernels.int8.backends.dsp import Dsp
+from boardrun.kernels.int8.backends.riscv_vectors import RiscvVectors
 from boardrun.targets import Target
+from boardrun_proto.architectures.riscv.extensions import has_riscv_vectors
 
 
 def backend_for(target: Target) -> Backend | None:
@@ -12,6 +14,7 @@ def backend_for(target: Target) -> Backend | None:
         if target.has("dsp"):
             return Dsp()
         return scalar.THUMB_2 if target.has("thumb2") else scalar.THUMB_1
-    if target.architecture in ("riscv32", "riscv64") and target.has("m") and not target.compiled_vector_bits:
-        return scalar.RISCV
+    if target.architecture in ("riscv32", "riscv64") and target.has("m"):
+        bits = target.compiled_vector_bits
+        return RiscvVectors(bits) if bits and has_riscv_vectors(target.llvm.features) else scalar.RISCV
     return None
