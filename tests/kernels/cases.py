@@ -9,12 +9,13 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from boardrun.formats.tflite.graph import load
 from boardrun.formats.tflite.int8 import describe_operator
-from boardrun.kernels.int8.layers import AveragePool, Layer, Pool, Weighted, Window
+from boardrun.kernels.int8.layers import AveragePool, Layer, Pool, Softmax, Weighted, Window
 from boardrun.kernels.int8.scaling import Rounding, Scaling
 from kernels.operators import Drawing, addition, average_pool, convolution, dense, depthwise, max_pool, mean, softmax
 from support.int8_reference import run_layer
 
 _PLAIN = {"dtype": "int8", "factors": "fitting", "weights": "bell", "batch": 1, "dilations": (1, 1)}
+_SPANNING = {"dtype": "int8", "factors": "spanning", "activation": "NONE"}
 _POINTWISE = {"taps": (1, 1), "strides": (1, 1)}
 _3X3 = {"taps": (3, 3), "padding": "SAME"}
 _SMALL = {"image": (5, 6), "batch": 1}
@@ -30,14 +31,15 @@ RECIPES = {
     "larger than the image": (convolution, {"taps": (7, 6), "image": (2, 3), "dtype": "int8", "per_channel": False}),
     "along a row": (convolution, {"image": (1, 37), "taps": (1, 5), "padding": "VALID", "factors": "ties"}),
     "along a column": (convolution, {"image": (29, 1), "taps": (4, 1), "factors": "large"}),
-    "deep": (convolution, _SMALL | _3X3 | {"depth": 515, "channels": 5, "weights": "lowest", "factors": "fitting"}),
+    "deep": (convolution, _SMALL | _3X3 | {"depth": 515, "channels": 5, "weights": "lowest", "factors": "spanning"}),
     "unsigned": (convolution, _SMALL | {"dtype": "uint8", "weights_zero_point": 127, "weights": "extreme"}),
     "unsigned, with large factors": (convolution, _SMALL | {"dtype": "uint8", "factors": "large"}),
     "tiny factors": (convolution, _SMALL | {"factors": "tiny", "dtype": "int8", "bias": True, "channels": 17}),
     "depthwise": (depthwise, {}),
     "plain depthwise": (depthwise, _PLAIN | _3X3 | {"depth": 32, "multiplier": 1, "strides": (1, 1)}),
     "strided depthwise": (depthwise, _PLAIN | _3X3 | {"depth": 8, "multiplier": 1, "strides": (2, 2)}),
-    "odd depthwise": (depthwise, {"depth": 19, "multiplier": 1, "dilations": (2, 1), "dtype": "int8", "bias": False}),
+    "odd depthwise": (depthwise, {"depth": 19, "multiplier": 1, "dilations": (2, 1), "factors": "fitting"}),
+    "depthwise without bias": (depthwise, _PLAIN | {"bias": False, "input_zero_point": 3, "output_zero_point": -9}),
     "multiplied": (depthwise, {"depth": 5, "multiplier": 3, "batch": 2, "factors": "ties"}),
     "large depthwise": (depthwise, {"taps": (9, 8), "depth": 6, "weights": "extreme", "factors": "fitting"}),
     "unsigned depthwise": (depthwise, {"dtype": "uint8", "weights_zero_point": -128, "input_zero_point": 127}),
@@ -45,7 +47,9 @@ RECIPES = {
     "plain dense": (dense, {"dtype": "int8", "factors": "fitting", "weights": "bell", "rows": 1, "depth": 128}),
     "dense with ties": (dense, {"factors": "ties", "rows": 9, "depth": 3, "channels": 67, "weights": "sparse"}),
     "dense without bias": (dense, {"dtype": "int8", "bias": False, "factors": "large"}),
-    "deep dense": (dense, {"depth": 4099, "channels": 6, "rows": 2, "weights": "highest", "factors": "fitting"}),
+    "deep dense": (dense, {"depth": 4099, "channels": 6, "rows": 2, "weights": "highest", "factors": "spanning"}),
+    "sums of nearly 24 bits": (dense, _SPANNING | {"depth": 516, "channels": 4, "weights": "low"}),
+    "sums of over 24 bits": (dense, _SPANNING | {"depth": 517, "channels": 4, "weights": "low"}),
     "deep unsigned dense": (dense, {"depth": 2048, "channels": 3, "dtype": "uint8", "weights": "extreme"}),
     "dense with tiny factors": (dense, {"factors": "tiny", "dtype": "int8", "bias": True, "per_channel": True}),
     "addition": (addition, {}),
@@ -59,6 +63,25 @@ RECIPES = {
     "mean": (mean, {}),
     "softmax": (softmax, {}),
     "softmax of many rows": (softmax, {"rows": 40, "depth": 12, "log_scale": -4.3}),
+}
+# Only the long sweep has these. Their distances between pixels or rows do not fit in an instruction.
+LARGE_RECIPES = {
+    "large image": (convolution, {"image": (61, 96), "depth": 3, "channels": 8, "batch": 1}),
+    "many channels": (convolution, {"image": (3, 4), "taps": (1, 2), "depth": 9, "channels": 4111}),
+    "deep 1x1": (convolution, _POINTWISE | {"image": (3, 3), "depth": 4104, "channels": 12}),
+    "large 1x1": (convolution, _PLAIN | _POINTWISE | {"image": (6, 6), "depth": 256, "channels": 256}),
+    "deepest dense": (dense, _SPANNING | {"depth": 30001, "channels": 3}),
+    "long dense": (dense, {"rows": 301, "depth": 16}),
+    "large depthwise image": (depthwise, {"image": (40, 75), "depth": 16, "multiplier": 1, "batch": 1}),
+    "depthwise of many channels": (depthwise, _SMALL | _3X3 | {"depth": 4111, "multiplier": 1}),
+    "long depthwise window": (depthwise, {"image": (1, 150), "taps": (1, 101), "depth": 5}),
+    "tall depthwise window": (depthwise, {"image": (70, 2), "taps": (65, 1), "depth": 4}),
+    "large multiplier": (depthwise, _SMALL | {"depth": 2, "multiplier": 37}),
+    "large addition": (addition, {"shape": [70001]}),
+    "max pool of many channels": (max_pool, _SMALL | {"channels": 4111}),
+    "average pool of many channels": (average_pool, _SMALL | {"channels": 4111}),
+    "large padded pool": (average_pool, {"image": (23, 24), "taps": (19, 20), "padding": "SAME", "channels": 5}),
+    "large mean": (mean, {"image": (56, 57), "channels": 19}),
 }
 # These are also made as only ONNX has them.
 _ONNX_RECIPES = (
@@ -80,10 +103,14 @@ def sweep(seed):
     return [litert_cases(name, seed) for name in RECIPES] + [onnx_cases(name, seed) for name in _ONNX_RECIPES]
 
 
+def large_sweep(seed):
+    return [*(litert_cases(name, seed) for name in LARGE_RECIPES), _long_softmax_cases(seed)]
+
+
 @cache
 def litert_cases(recipe, seed):
     """Returns the cases of one drawn operator, which expect what LiteRT's reference kernels give."""
-    draw, chosen = RECIPES[recipe]
+    draw, chosen = (RECIPES | LARGE_RECIPES)[recipe]
     drawn = draw(Drawing(_random(recipe, seed), **chosen))
     label = f"{recipe}, seed {seed}: {drawn.details}"
     [operator] = load(drawn.content)[0].operators
@@ -120,6 +147,16 @@ def onnx_cases(recipe, seed):
     if isinstance(layer, AveragePool):
         layer = _rescaled(random, layer)
     return [Case(label, layer, case.inputs, run_layer(layer, *case.inputs)) for case in cases]
+
+
+def _long_softmax_cases(seed):
+    """They expect what NumPy gives, since LiteRT aborts on a row with so many inputs near its largest."""
+    random = _random("long softmax", seed)
+    depth = int(random.choice([1001, 4096, 8191]))
+    layer = Softmax((3, depth), 2 ** random.uniform(-5, 0))
+    logits = random.integers(-128, [[128], [-127], [0]], layer.shape).astype(np.int8)
+    logits[2, -3:] = 120, 127, 125
+    return [Case(f"long softmax, seed {seed}", layer, (logits,), run_layer(layer, logits))]
 
 
 def _padded(random, slide, is_pool):

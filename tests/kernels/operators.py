@@ -13,8 +13,8 @@ from support.tflite_models import Writer
 
 _CHANNELS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 40, 64, 67)
 _REAL_BOUNDS = {"NONE": (-math.inf, math.inf), "RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
-_WEIGHTS = ("any", "any", "symmetric", "bell", "bell", "extreme", "lowest", "highest", "sparse")
-_FACTORS = ("fitting", "fitting", "fitting", "fitting", "ties", "tiny", "large")
+_WEIGHTS = ("any", "any", "symmetric", "bell", "bell", "extreme", "lowest", "low", "highest", "sparse")
+_FACTORS = ("fitting", "fitting", "fitting", "fitting", "spanning", "ties", "tiny", "large")
 
 
 @dataclass(frozen=True)
@@ -173,7 +173,8 @@ def _weighted(drawing, name, options_name, input_shape, weights_shape, output_sh
         inputs.append(drawing.writer.tensor("bias", [len(bias)], "int32", scales * input_scale, data=bias * has_bias))
     output = drawing.tensor("output", output_shape, output_scale, output_zero_point)
     drawing.writer.operator(name, inputs, [output], options_name, **_fused(activation), **options)
-    return drawing.finish([source], output, [(usual,), (drawing.extreme_values(input_shape),)])
+    extreme = drawing.extreme_values(input_shape)
+    return drawing.finish([source], output, [(usual,), (extreme,), (-1 - extreme,)])
 
 
 def _weights(drawing, shape):
@@ -184,6 +185,7 @@ def _weights(drawing, shape):
         "bell": np.clip(random.normal(0, 35, shape), -127, 127).astype(int),
         "extreme": random.choice([-128, -127, 127], shape),
         "lowest": np.full(shape, -128),
+        "low": np.full(shape, -127),
         "highest": np.full(shape, 127),
         "sparse": drawing.any_values(shape) * (random.random(shape) < 0.1),
     }
@@ -201,8 +203,11 @@ def _factors_and_bias(random, style, weights, inputs, steps, is_per_channel):
     count = channels if is_per_channel else 1
     spread = max(np.sqrt(np.square(weights).sum(axis=1).mean()) * inputs.std(), 20)
     fitting = np.log2((steps[1] - steps[0]) / 6 / spread)
+    widest = 255 * np.abs(weights).sum(axis=1)
     exponents = {
         "fitting": fitting + random.uniform(-1.5, 1, count),
+        # Not even the extreme inputs saturate with these.
+        "spanning": np.log2((steps[1] - steps[0]) / max(widest.max(), 255)) - random.uniform(0.5, 1, count),
         # A product is a half more often where the shift is short.
         "ties": np.minimum(np.round(fitting) + random.integers(0, 2, count), -1),
         "tiny": random.uniform(-36, -20, count),
@@ -210,7 +215,7 @@ def _factors_and_bias(random, style, weights, inputs, steps, is_per_channel):
     }
     factors = 2.0 ** exponents[style]
     # The bias puts the usual sum at the edge between two outputs, which matters where the factor is tiny.
-    room = 2**31 - 1 - 255 * np.abs(weights).sum(axis=1)
+    room = 2**31 - 1 - widest
     edges = (np.floor(random.triangular(steps[0], steps.mean(), steps[1], channels)) + 0.5) / factors
     bias = np.clip(edges - weights.sum(axis=1) * inputs.mean(), -room, room)
     return factors, bias.astype(np.int64)
@@ -272,7 +277,7 @@ def mean(drawing):
 
 
 def softmax(drawing):
-    # LiteRT shifts by more than 31 bits, which C++ leaves undefined, where 512 or more inputs are near the largest.
+    # LiteRT aborts where a row's exponentials add up to 512 or more.
     shape = [drawing.pick("rows", (1, 1, 2, 7, 40)), drawing.pick("depth", (*_CHANNELS, 10, 100, 511))]
     quantization = 2 ** drawing.pick("log_scale", [*drawing.random.uniform(-10, 0, 6).round(2).tolist(), -4, 6]), 5
     beta = drawing.pick("beta", (1.0, 1.0, 0.3, 2.5))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kernels.cases import RECIPES, litert_cases, sweep
+from kernels.cases import RECIPES, large_sweep, litert_cases, sweep
 from kernels.cores import CORES
 from kernels.harness import Case, run_layers
 from support.int8_reference import run_layer
@@ -48,7 +48,7 @@ def test_the_interpreter_equals_litert():
 
 def test_most_expected_outputs_are_not_saturated():
     """A saturated output would hide a wrong sum."""
-    outputs = [usual.expected for usual, _ in sweep(0)]
+    outputs = [cases[0].expected for cases in sweep(0)]
     assert np.mean([np.mean((each.min() < each) & (each < each.max())) for each in outputs]) > 0.6
 
 
@@ -62,3 +62,10 @@ def test_kernels_equal_the_reference(core):
 @pytest.mark.parametrize("seed", range(1, 13))
 def test_kernels_equal_the_reference_for_more_seeds(core, seed):
     _check(core, sweep(seed))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("core", CORES)
+@pytest.mark.parametrize("seed", range(2))
+def test_kernels_of_large_layers_equal_the_reference(core, seed):
+    _check(core, large_sweep(seed))
