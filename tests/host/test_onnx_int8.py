@@ -244,7 +244,7 @@ def test_a_residual_network_converts_only_its_input_and_its_output(net):
     rewritten = check(net, y, step=0.05)
     assert [name for name, _ in rewritten.launches] == ["first", "second", "sum", "pool", "dense"]
     assert rewritten.kept == [False, False, False, False, True]
-    flips = {"Cast": 4, "Add": 2} if net.dtype == "uint8" else {}
+    flips = {"Cast": 2, "Add": 1} if net.dtype == "uint8" else {}
     assert rewritten.left_to_iree == {"QuantizeLinear": 1, "Transpose": 1, "DequantizeLinear": 1} | flips
     assert max(math.prod(tensor.dims) for tensor in rewritten.graph.initializer) <= 4  # no weights are left
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -10,7 +11,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from boardrun.formats.onnx.inference import NEWEST_OPSET
-from boardrun.formats.onnx.int8.launching import launch_int8_layers
+from boardrun.formats.onnx.int8 import launching
 from boardrun.formats.onnx.repairs.table import REPAIRS
 from boardrun.formats.onnx.rewriter import KERNEL, OnnxRewriter
 from boardrun.formats.onnx.sizes import guard_sizes
@@ -106,6 +107,14 @@ def in_onnxruntime(model, inputs):
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
 
 
+def _quantized_by_onnx(value, target):
+    """Takes the place of a quantizer in MLIR, which only a test with the compiler can run."""
+    if target != target.unclamped:
+        bounds = ((each - target.zero_point) * target.scale for each in (target.lowest, target.highest))
+        value = value.then("Clip", *map(np.float32, bounds))
+    return value.then("QuantizeLinear", np.float32(target.scale), np.int8(target.zero_point))
+
+
 class Rewritten:
     """A model as the reader rewrites it. It stands in for Int8Kernels, and so sees each layer that is launched."""
 
@@ -114,7 +123,8 @@ class Rewritten:
         self.kept = []  # for each step
         self._layers = {}
         self._rewriter = OnnxRewriter(REPAIRS, model.opset_import[0].version, guard_sizes)
-        self.graph = self._rewriter.graph(model.graph, improve=partial(launch_int8_layers, self))
+        with mock.patch.object(launching, "quantized", _quantized_by_onnx):
+            self.graph = self._rewriter.graph(model.graph, improve=partial(launching.launch_int8_layers, self))
         assert not [layer.refusal for layer in self._rewriter.layers if layer.refusal]
 
     def simplify(self, steps, kept):

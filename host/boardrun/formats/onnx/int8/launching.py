@@ -7,11 +7,12 @@ from typing import cast
 
 import numpy as np
 
-from boardrun.formats.onnx.int8.operands import UNSIGNED_OFFSET, DeclinedError, Quantization, constant
+from boardrun.formats.onnx.int8.operands import UNSIGNED_OFFSET, DeclinedError, constant
 from boardrun.formats.onnx.int8.orders import inverse
 from boardrun.formats.onnx.int8.plan import Copy, Real, Result, Rounded, Storage, View
 from boardrun.formats.onnx.int8.planner import find_steps
 from boardrun.formats.onnx.int8.pruning import find_readers, needed_steps
+from boardrun.formats.onnx.int8.rounding import quantized
 from boardrun.formats.onnx.rewriter import OnnxRewriter, RewrittenLayer
 from boardrun.formats.onnx.values import Value
 from boardrun.kernels.int8.launch import Int8Kernels
@@ -45,6 +46,8 @@ def _shared_values(layers: Sequence[RewrittenLayer]) -> set[Value]:
 
 
 class _Writer:
+    """Conversions get no layer's name. IREE fuses them with other work, which `profile` would charge to that layer."""
+
     def __init__(
         self,
         int8: Int8Kernels,
@@ -67,15 +70,16 @@ class _Writer:
         new = self._replacements.get(value)
         if new is None:
             return None
+        if isinstance(new, View):
+            return _reshaped(self._gathered(new, value.dtype), value.shape)
+        integers = _reshaped(self._gathered(new.view, "int8"), value.shape)
+        scale = np.float32(new.quantization.scale)
         with self._rewriter.as_layer(value.layer):
-            if isinstance(new, View):
-                return _reshaped(self._gathered(new, value.dtype), value.shape)
-            integers = _reshaped(self._gathered(new.view, "int8"), value.shape)
-            return integers.then("DequantizeLinear", *_operands(new.quantization))
+            return integers.then("DequantizeLinear", scale, np.int8(new.quantization.zero_point))
 
     def _launch(self, step: Step) -> None:
+        inputs = [self._stored(cast(Storage, each)) for each in step.inputs]
         with self._rewriter.as_layer(cast(Result, step.output).layer):
-            inputs = [self._stored(cast(Storage, each)) for each in step.inputs]
             self._written[step.output] = self._rewriter.kernel(
                 lambda kernel, *tensors: self._int8.launch(kernel, step.layer, *tensors), *inputs
             )
@@ -87,7 +91,7 @@ class _Writer:
             written = self._gathered(storage.of, "int8")
         elif isinstance(storage, Rounded):
             with self._rewriter.as_layer(storage.layer):
-                written = storage.value.then("QuantizeLinear", *_operands(storage.quantization))
+                written = quantized(storage.value, storage.quantization)
         else:
             written = self._folded(cast(Value, storage))
         self._written[storage] = written
@@ -115,7 +119,3 @@ class _Writer:
 
 def _reshaped(value: Value, shape: Sequence[int]) -> Value:
     return value if value.shape == list(shape) else value.then("Reshape", list(shape))
-
-
-def _operands(quantization: Quantization) -> tuple[np.float32, np.int8]:
-    return np.float32(quantization.scale), np.int8(quantization.zero_point)

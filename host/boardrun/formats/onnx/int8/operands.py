@@ -42,10 +42,6 @@ class Quantization:
     def unclamped(self) -> "Quantization":
         return Quantization(self.scale, self.zero_point)
 
-    @property
-    def is_clamped(self) -> bool:
-        return self != self.unclamped
-
     def after(self, clamp: OnnxNode) -> "Quantization":
         """Returns the quantization that does the work of a Relu or Clip too. Rounding keeps order, so that is exact."""
         bounds = np.array([0, np.inf] if clamp.operator == "Relu" else [-np.inf, np.inf], np.float32)
@@ -91,6 +87,14 @@ def maker(value: Value, *operators: str) -> OnnxNode | None:
 def is_fixed(value: Value) -> bool:
     """Tells whether a tensor has known sizes, and any elements."""
     return value.is_static and min(value.shape, default=1) > 0
+
+
+def is_constant(value: Value) -> bool:
+    try:
+        constant(value)
+    except DeclinedError:
+        return False
+    return True
 
 
 def permutation(transpose: OnnxNode) -> list[int]:

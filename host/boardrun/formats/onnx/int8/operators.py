@@ -79,7 +79,7 @@ def dense(product: Product, rows: int, columns: Array, source: Quantization, tar
     reordered = steps[:, None, None, np.argsort(columns)]
     units = source.scale * product.weights.channel_scales() * product.alpha
     bias = _integer_bias(product.bias, units, target)
-    return Convolution(Window.over_rows(rows), reordered, bias, source.zero_point, target.scaling(units))
+    return Convolution(Window.over_rows(rows), reordered, bias, source.zero_point, _product_scaling(units, target))
 
 
 def convolution(node: OnnxNode, source: Quantization, target: Quantization) -> Convolution | Depthwise:
@@ -95,9 +95,16 @@ def convolution(node: OnnxNode, source: Quantization, target: Quantization) -> C
     units = source.scale * filters.channel_scales()
     bias = _integer_bias(constant(node[2]) if node[2] else np.zeros(()), units, target)
     if groups == 1:
-        return Convolution(window, steps, bias, source.zero_point, target.scaling(units))
+        return Convolution(window, steps, bias, source.zero_point, _product_scaling(units, target))
     require(inputs == 1)
-    return Depthwise(window, steps, bias, source.zero_point, target.scaling(units), outputs // groups)
+    return Depthwise(window, steps, bias, source.zero_point, _product_scaling(units, target), outputs // groups)
+
+
+def _product_scaling(units: Array, target: Quantization) -> Scaling:
+    """The factors are float32, as in onnxruntime. A kernel's multiplier holds those exactly, which keeps it quick."""
+    scaling = target.scaling(units)
+    with np.errstate(over="ignore"):
+        return replace(scaling, factors=scaling.factors.astype(np.float32).astype(np.float64))
 
 
 def _integer_bias(bias: Array, units: Array, target: Quantization) -> Array:

@@ -18,6 +18,7 @@ from boardrun.formats.onnx.int8.operands import (
     DeclinedError,
     Quantization,
     constant,
+    is_constant,
     is_fixed,
     maker,
     permutation,
@@ -82,7 +83,8 @@ class _Planner:
         node = maker(value, "QuantizeLinear")
         if not node or node.dtype != "float32" or node["block_size"] or node["precision"]:
             raise DeclinedError
-        return self._as_integers(node[0], quantization(value, node[1], node[2]))
+        require(not is_constant(value))
+        return self._rounded(node[0], quantization(value, node[1], node[2]))
 
     def _as_integers(self, value: Value, target: Quantization) -> View:
         """Returns a float tensor as it would be once quantized, with no floats on the way."""
@@ -100,7 +102,7 @@ class _Planner:
         if node := maker(value, *CLAMPS):
             return self._as_integers(node[0], target.after(node))
         if node := maker(value, *SELECTIONS):
-            return self._selected(node, value, Real(self._quantized_early(node[0], target), target))
+            return self._selected(node, value, Real(self._rounded(node[0], target), target))
         if node := maker(value, "Conv"):
             source = self._real(node[0])
             return self._on_image(operators.convolution(node, source.quantization, target), node, source.view, value)
@@ -121,11 +123,11 @@ class _Planner:
             return self._dense_with_bias(node, value, target)
         raise DeclinedError
 
-    def _quantized_early(self, value: Value, target: Quantization) -> View:
-        """Returns the input of one of SELECTIONS as integers, if need be from a quantizer of its own."""
+    def _rounded(self, value: Value, target: Quantization) -> View:
+        """Returns a float tensor as integers: from steps if that can be done, and else from its floats."""
         with suppress(DeclinedError):
             return self._as_integers(value, target)
-        require(is_fixed(value) and not target.is_clamped)
+        require(is_fixed(value))
         return View.of(Rounded(value, target, self._visited.layer))
 
     def _selected(self, node: OnnxNode, value: Value, source: Real) -> View:
