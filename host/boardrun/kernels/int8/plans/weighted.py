@@ -22,8 +22,8 @@ def with_plain_constants(layer: WeightedT) -> WeightedT:
     """
     least, most = map(layer.scaling.apply, sum_range(layer))
     is_constant = least == most
-    factors = np.where(is_constant, 1 / 4, layer.scaling.factors)
-    bias = np.where(is_constant, 4 * (least - layer.scaling.zero_point), layer.bias)
+    factors = np.where(is_constant, 1 / 3, layer.scaling.factors)  # no sum is then a tie, as it would be with 1 / 4
+    bias = np.where(is_constant, 3 * (least - layer.scaling.zero_point), layer.bias)
     weights = layer.weights.copy()
     weights[is_constant] = 0
     return replace(layer, weights=weights, bias=bias, scaling=replace(layer.scaling, factors=factors))
