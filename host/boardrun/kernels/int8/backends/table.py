@@ -3,6 +3,7 @@
 from boardrun.kernels.int8.backends import scalar
 from boardrun.kernels.int8.backends.base import Backend
 from boardrun.kernels.int8.backends.dsp import Dsp
+from boardrun.kernels.int8.backends.helium import Helium
 from boardrun.kernels.int8.backends.riscv_vectors import RiscvVectors
 from boardrun.targets import Target
 from boardrun_proto.architectures.riscv.extensions import has_riscv_vectors
@@ -11,6 +12,8 @@ from boardrun_proto.architectures.riscv.extensions import has_riscv_vectors
 def backend_for(target: Target) -> Backend | None:
     """Returns None for a core whose kernels are all left to IREE."""
     if target.architecture == "cortex-m":
+        if target.has("mve") or target.has("mve.fp"):
+            return Helium()
         if target.has("dsp"):
             return Dsp()
         return scalar.THUMB_2 if target.has("thumb2") else scalar.THUMB_1
