@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from boardrun.kernels.int8.backends.table import backend_for
-from boardrun.kernels.int8.generator import C_FLAGS, serves, translation_unit, write_kernel
+from boardrun.kernels.int8.generator import c_flags, serves, translation_unit, write_kernel
 from boardrun.kernels.int8.layers import Layer
 from kernels.cores import CORES
 from kernels.running import PLACEMENTS, Call, run_calls
@@ -35,7 +35,7 @@ def run_layers(core_name, cases, placements=PLACEMENTS):
 
     kernels = {layer: write_kernel(layer, backend) for layer in layers}
     calls = [_call(case, kernels[case.layer]) for case in cases]
-    outcomes = run_calls(core, translation_unit(kernels.values(), backend), C_FLAGS, calls, placements)
+    outcomes = run_calls(core, translation_unit(kernels.values(), backend), c_flags(backend), calls, placements)
     return [
         replace(outcome, output=outcome.output.reshape(case.layer.output_shape))
         for case, outcome in zip(cases, outcomes, strict=True)

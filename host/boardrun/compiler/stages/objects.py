@@ -5,7 +5,6 @@ from typing import Any
 from iree.compiler import ir
 
 from boardrun.compiler.subprocesses import CompilerRefusedError
-from boardrun.kernels.int8.generator import C_FLAGS
 from boardrun.kernels.int8.launch import Int8Kernels
 from boardrun.kernels.int8.objects import build_object
 from boardrun.rewriting.operations import nested
@@ -36,7 +35,7 @@ def attach_object(module: Any, int8: Int8Kernels, target: Target) -> None:
 
 def _machine_code(int8: Int8Kernels, target: Target) -> bytes:
     try:
-        return build_object(target, int8.source(), C_FLAGS).read_bytes()
+        return build_object(target, int8.source(), int8.c_flags).read_bytes()
     except BuildFailedError as error:
         raise CompilerRefusedError("cannot build boardrun's kernels", [error.first_complaint]) from None
     except ConnectError as error:  # such as a full disk, which must not leave a dearer module in the cache

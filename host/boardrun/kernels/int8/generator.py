@@ -32,7 +32,7 @@ from boardrun.kernels.int8.plans.plan import Plan
 from boardrun.kernels.int8.plans.pooling import plan_average_pool, plan_max_pool
 from boardrun.tensors.arrays import Array
 
-C_FLAGS = (
+_C_FLAGS = (
     *("-O2", "-ffreestanding", "-fno-builtin"),
     "-fwrapv",  # a partial sum may overflow where the whole does not
     "-fno-strict-aliasing",  # bytes are moved as words
@@ -89,6 +89,11 @@ def write_kernel(layer: Layer, backend: Backend) -> CKernel:
     definition = _render(f"{plan.kind}.c.jinja", backend, layer=layer, **plan.values)
     name = f"{plan.kind}_{hashlib.sha256(definition.encode()).hexdigest()[:10]}"
     return CKernel(name, f"static inline void {name}{definition}", plan.constants, plan.scratch_bytes)
+
+
+def c_flags(backend: Backend) -> tuple[str, ...]:
+    """Returns the flags with which `zig cc` builds a translation unit. They do not name the core."""
+    return (*_C_FLAGS, *backend.c_flags)
 
 
 def translation_unit(kernels: Iterable[CKernel], backend: Backend) -> str:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Hashable, Sequence, Set
 
 from boardrun.kernels.int8.backends.base import Backend
-from boardrun.kernels.int8.generator import CKernel, serves, translation_unit, write_kernel
+from boardrun.kernels.int8.generator import CKernel, c_flags, serves, translation_unit, write_kernel
 from boardrun.kernels.int8.layers import Add, Layer
 from boardrun.kernels.int8.network import Step
 from boardrun.kernels.int8.pruning import remove_constant_channels
@@ -56,6 +56,11 @@ class Int8Kernels:
     def names(self) -> Set[str]:
         """Returns the names of the kernels that have been launched, which are also those of their executables."""
         return self._kernels.keys()
+
+    @property
+    def c_flags(self) -> Sequence[str]:
+        """Returns the flags with which `source()` is built."""
+        return c_flags(self._backend)
 
     def serves(self, layer: Layer) -> bool:
         """Returns whether there is a kernel for the layer. Any other stays with IREE."""

@@ -20,12 +20,15 @@ class Tile:
     channel_step: int = 1  # the layer's last tile may be narrower, but has a multiple of this many channels
     depth_step: int = 1  # the loop reads a multiple of this many inputs for each pixel
     lanes: int = 1  # the channels that one instruction requantizes
+    # Whether a depthwise tile is one vector, with all channels of each pixel in turn. Its constants repeat likewise.
+    joins_pixels: bool = False
 
 
 class Backend(ABC):
     name: str
     # A template is taken from the first of these folders that has it, and otherwise from `common`.
     template_folders: Sequence[str]
+    c_flags: Sequence[str] = ()  # for `zig cc`, after the generator's own
     channel_step = 1  # a layer with a multiple of this many channels wastes no work
     # The bits by which a sum is shifted left before it is requantized the quick way. Biases are stored shifted.
     headroom = 0

@@ -62,6 +62,8 @@ class RiscvVectors(Backend):
 
     name = "riscv vectors"
     template_folders = ("riscv_vectors", "scalar")
+    # LLVM's scheduler would load ahead until it had to spill vectors, so the templates' own order stands.
+    c_flags = ("-mllvm", "-enable-misched=false")
 
     def lanes(self, registers: int) -> int:
         """Returns how many words fit in a group of that many registers."""
@@ -87,7 +89,10 @@ class RiscvVectors(Backend):
         return np.concatenate([block[:, start : start + tile.depth_lanes].ravel() for start in starts])
 
     def depthwise_tiles(self, weights: Array) -> Sequence[Tile]:
-        return [tile for tile in self._tiles_across(len(weights)) if self.held_weights(tile) > 0]
+        channels = len(weights)
+        apart = [tile for tile in self._tiles_across(channels) if self.held_weights(tile) > 0]
+        joined_pixels = range(2, self.lanes(8) // channels + 1)
+        return apart + [Tile(pixels, channels, lanes=pixels * channels, joins_pixels=True) for pixels in joined_pixels]
 
     def held_weights(self, tile: Tile) -> int:
         """Returns how many vectors of weights fit beside a depthwise tile's sums, and an input in both its sizes."""
@@ -96,11 +101,11 @@ class RiscvVectors(Backend):
         return free // math.ceil(registers / 2) - 2
 
     def depthwise_cost(self, tile: Tile, rows: int, columns: int, patch_columns: int) -> float:
+        if tile.joins_pixels:
+            return self._depthwise_cost(tile.lanes, 1, rows * columns, rows * columns)
         passes = math.ceil(columns / self.held_weights(tile))
         inputs = min(columns + passes * (patch_columns - columns), columns * tile.pixels)
-        loads = rows * (columns + inputs)
-        arithmetic = loads + (rows * columns + _REQUANTIZING_COST) * tile.pixels
-        return loads * (_LOAD_COST - 1) + self.group(tile.channels).cost(arithmetic)
+        return self._depthwise_cost(tile.channels, tile.pixels, rows * columns, rows * inputs)
 
     def weight_bytes(self, weights: Array) -> int:
         """Returns the size of each weight of a depthwise layer."""
@@ -135,6 +140,11 @@ class RiscvVectors(Backend):
                     if pixels * width * registers + operands <= _REGISTERS:
                         tiles.append(DotTile(pixels, width, lanes=width, depth=depth, depth_lanes=depth_lanes))
         return tiles
+
+    def _depthwise_cost(self, lanes: int, sums: int, taps: int, inputs: int) -> float:
+        loads = taps + inputs
+        arithmetic = loads + (taps + _REQUANTIZING_COST) * sums
+        return loads * (_LOAD_COST - 1) + self.group(lanes).cost(arithmetic)
 
     def _dot_cost(self, tile: DotTile) -> float:
         group = self.group(tile.depth_lanes)

@@ -5,6 +5,8 @@ The constants are, for each block of channels, its weights and then its words of
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from boardrun.kernels.int8.backends.base import Backend, Tile
 from boardrun.kernels.int8.layers import Depthwise, Slide
 from boardrun.kernels.int8.packing import ChannelTable, as_words, round_up, with_zeros
@@ -51,13 +53,14 @@ def plan_depthwise(layer: Depthwise, backend: Backend) -> Plan:
     channels, rows, taps = weights.shape
 
     tile = _choose_tile(layer, backend)
-    table = ChannelTable(columns, tile.lanes)
+    repeats = tile.pixels if tile.joins_pixels else 1
+    table = ChannelTable({name: np.tile(column, repeats) for name, column in columns.items()}, tile.lanes)
     runs = split_channels(channels, tile)
     parts = []
     for run in runs:
         for first in run.starts:
             block = with_zeros(weights[first : first + run.channels], (run.tile.channels, rows, taps))
-            parts.append(backend.pack_depthwise(block, headroom, weights))
+            parts.append(backend.pack_depthwise(np.tile(block, (repeats, 1, 1)), headroom, weights))
             parts.append(table.pack(first, run.tile.channels))
 
     patch = Patch(layer.window.across, tile.pixels)
@@ -87,4 +90,6 @@ def _choose_tile(layer: Depthwise, backend: Backend) -> Tile:
         return round_up(across.positions, tile.pixels) / tile.pixels * (blocks + copying)
 
     tiles = backend.depthwise_tiles(layer.weights[..., 0])
+    if across.stride > 1:  # then the inputs of neighbouring pixels are not side by side
+        tiles = [tile for tile in tiles if not tile.joins_pixels]
     return min((tile for tile in tiles if tile.pixels <= across.positions), key=cost)
