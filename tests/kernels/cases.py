@@ -19,6 +19,8 @@ _SPANNING = {"dtype": "int8", "factors": "spanning", "activation": "NONE"}
 _POINTWISE = {"taps": (1, 1), "strides": (1, 1)}
 _3X3 = {"taps": (3, 3), "padding": "SAME"}
 _SMALL = {"image": (5, 6), "batch": 1}
+_SMALL_FACTORS = _SMALL | _POINTWISE | {"dtype": "int8", "factors": "small", "bias": True, "per_channel": True}
+_SMALL_FACTORS |= {"channels": 9, "activation": "NONE", "output_zero_point": -128}
 # What a recipe names is the same for every seed, so that even a short sweep has it. All else is drawn.
 RECIPES = {
     "convolution": (convolution, {}),
@@ -35,6 +37,8 @@ RECIPES = {
     "unsigned": (convolution, _SMALL | {"dtype": "uint8", "weights_zero_point": 127, "weights": "extreme"}),
     "unsigned, with large factors": (convolution, _SMALL | {"dtype": "uint8", "factors": "large"}),
     "tiny factors": (convolution, _SMALL | {"factors": "tiny", "dtype": "int8", "bias": True, "channels": 17}),
+    "small factors": (convolution, _SMALL_FACTORS | {"bias_bits": 28}),
+    "small factors and large sums": (convolution, _SMALL_FACTORS | {"bias_bits": 31}),
     "depthwise": (depthwise, {}),
     "plain depthwise": (depthwise, _PLAIN | _3X3 | {"depth": 32, "multiplier": 1, "strides": (1, 1)}),
     "strided depthwise": (depthwise, _PLAIN | _3X3 | {"depth": 8, "multiplier": 1, "strides": (2, 2)}),
@@ -46,7 +50,8 @@ RECIPES = {
     "dense": (dense, {}),
     "plain dense": (dense, {"dtype": "int8", "factors": "fitting", "weights": "bell", "rows": 1, "depth": 128}),
     "dense with ties": (dense, {"factors": "ties", "rows": 9, "depth": 3, "channels": 67, "weights": "sparse"}),
-    "dense without bias": (dense, {"dtype": "int8", "bias": False, "factors": "large"}),
+    "dense without bias": (dense, {"dtype": "int8", "bias": False, "factors": "fitting", "input_zero_point": -1}),
+    "dense with large factors": (dense, {"dtype": "int8", "factors": "large", "per_channel": True, "channels": 40}),
     "deep dense": (dense, {"depth": 4099, "channels": 6, "rows": 2, "weights": "highest", "factors": "spanning"}),
     "sums of nearly 24 bits": (dense, _SPANNING | {"depth": 516, "channels": 4, "weights": "low"}),
     "sums of over 24 bits": (dense, _SPANNING | {"depth": 517, "channels": 4, "weights": "low"}),
@@ -86,7 +91,7 @@ LARGE_RECIPES = {
 # These are also made as only ONNX has them.
 _ONNX_RECIPES = (
     *("convolution", "plain 3x3", "along a row", "depthwise", "multiplied", "dense", "dense with ties"),
-    *("addition", "subtraction with ties", "max pool", "average pool"),
+    *("dense with large factors", "addition", "subtraction with ties", "max pool", "average pool"),
 )
 
 

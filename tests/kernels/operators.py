@@ -14,7 +14,7 @@ from support.tflite_models import Writer
 _CHANNELS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 40, 64, 67)
 _REAL_BOUNDS = {"NONE": (-math.inf, math.inf), "RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 _WEIGHTS = ("any", "any", "symmetric", "bell", "bell", "extreme", "lowest", "low", "highest", "sparse")
-_FACTORS = ("fitting", "fitting", "fitting", "fitting", "spanning", "ties", "tiny", "large")
+_FACTORS = ("fitting", "fitting", "fitting", "fitting", "spanning", "ties", "small", "tiny", "large")
 
 
 @dataclass(frozen=True)
@@ -164,7 +164,8 @@ def _weighted(drawing, name, options_name, input_shape, weights_shape, output_sh
         usual = np.clip(input_zero_point + drawing.random.integers(-9, 10, input_shape), -128, 127)
     by_channel = np.moveaxis(weights - weights_zero_point, channel_axis, 0).reshape(output_shape[-1], -1)
     centred = usual - input_zero_point
-    factors, bias = _factors_and_bias(drawing.random, style, by_channel, centred, steps, is_per_channel)
+    factors = _factors(drawing.random, style, by_channel, centred, steps, len(by_channel) if is_per_channel else 1)
+    bias = _bias(drawing, factors, by_channel, centred, steps)
 
     scales = factors * output_scale / input_scale
     source = drawing.tensor("input", input_shape, input_scale, input_zero_point)
@@ -197,10 +198,8 @@ def _few_ones(random, shape, channel_axis):
     return random.choice([-1, 1], shape) * (random.random(shape) < share)
 
 
-def _factors_and_bias(random, style, weights, inputs, steps, is_per_channel):
+def _factors(random, style, weights, inputs, steps, count):
     """Takes each channel's weights, some inputs, and the lowest and highest output, all less their zero points."""
-    channels = len(weights)
-    count = channels if is_per_channel else 1
     spread = max(np.sqrt(np.square(weights).sum(axis=1).mean()) * inputs.std(), 20)
     fitting = np.log2((steps[1] - steps[0]) / 6 / spread)
     widest = 255 * np.abs(weights).sum(axis=1)
@@ -210,15 +209,21 @@ def _factors_and_bias(random, style, weights, inputs, steps, is_per_channel):
         "spanning": np.log2((steps[1] - steps[0]) / max(widest.max(), 255)) - random.uniform(0.5, 1, count),
         # A product is a half more often where the shift is short.
         "ties": np.minimum(np.round(fitting) + random.integers(0, 2, count), -1),
+        "small": random.uniform(-27, -22, count),
         "tiny": random.uniform(-36, -20, count),
         "large": random.choice([-1, 0, 1, *random.uniform(-1.5, 3.5, 9)], count),
     }
-    factors = 2.0 ** exponents[style]
-    # The bias puts the usual sum at the edge between two outputs, which matters where the factor is tiny.
-    room = 2**31 - 1 - widest
-    edges = (np.floor(random.triangular(steps[0], steps.mean(), steps[1], channels)) + 0.5) / factors
-    bias = np.clip(edges - weights.sum(axis=1) * inputs.mean(), -room, room)
-    return factors, bias.astype(np.int64)
+    return 2.0 ** exponents[style]
+
+
+def _bias(drawing, factors, weights, inputs, steps):
+    """Puts the usual sum at the edge between two outputs. With a small factor, no input could move it elsewhere."""
+    room = 2**31 - 1 - 255 * np.abs(weights).sum(axis=1)
+    room = np.minimum(room, 2 ** drawing.pick("bias_bits", (28, 31)))
+    most_steps = np.maximum(np.floor(room * factors) - 1, 0)
+    wanted = np.floor(drawing.random.triangular(steps[0], steps.mean(), steps[1], len(weights)))
+    edges = (np.clip(wanted, -most_steps, most_steps) + 0.5) / factors
+    return np.clip(edges - weights.sum(axis=1) * inputs.mean(), -room, room).astype(np.int64)
 
 
 def addition(drawing):
