@@ -39,8 +39,8 @@ def _riscv(target, cpu):
     return Core(target, machine.program, ("-M", "virt", "-cpu", cpu, *machine.options), machine.ram_start)
 
 
-def _rv64_with_vectors(bits):
-    return _riscv(Target("riscv64", _RV64GC + _V, bits), f"rv64,v=true,vlen={bits},{_VECTORS}")
+def _rv64_with_vectors(bits, true_bits=None):
+    return _riscv(Target("riscv64", _RV64GC + _V, bits), f"rv64,v=true,vlen={true_bits or bits},{_VECTORS}")
 
 
 CORES = {
@@ -57,4 +57,5 @@ CORES = {
     "rv64-v128": _rv64_with_vectors(128),
     "rv64-v256": _rv64_with_vectors(256),
     "rv64-v1024": _rv64_with_vectors(1024),
+    "rv64-v128-on-512": _rv64_with_vectors(128, true_bits=512),  # a target states only the least length
 }

@@ -20,6 +20,7 @@ _SHARES = {
     "rv64-v128": slice(1, None, 4),
     "rv64-v256": slice(2, None, 4),
     "rv64-v1024": slice(3, None, 4),
+    "rv64-v128-on-512": slice(1, None, 4),
 }
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,10 @@ from boardrun.kernels.int8.layers import (
     Layer,
     MaxPool,
     Pool,
+    Slide,
     Softmax,
     Weighted,
+    Window,
 )
 from boardrun.kernels.int8.packing import round_up
 from boardrun.kernels.int8.plans import softmax
@@ -85,6 +87,8 @@ def write_kernel(layer: Layer, backend: Backend) -> CKernel:
     if isinstance(layer, Depthwise) and layer.input_shape[3] == 1:
         # Every output channel reads the one input channel, which a convolution does with fewer loads.
         layer = Convolution(layer.window, layer.weights, layer.bias, layer.input_zero_point, layer.scaling)
+    if isinstance(layer, Convolution | Depthwise) and layer.window.across == Slide(1, 1):
+        layer = _as_row(layer)
     plan = _PLANNERS[type(layer)](layer, backend)
     definition = _render(f"{plan.kind}.c.jinja", backend, layer=layer, **plan.values)
     name = f"{plan.kind}_{hashlib.sha256(definition.encode()).hexdigest()[:10]}"
@@ -100,6 +104,14 @@ def translation_unit(kernels: Iterable[CKernel], backend: Backend) -> str:
     """Returns a C file with these kernels and all that they call."""
     sources = {kernel.name: kernel.source for kernel in kernels}
     return "\n\n".join([_render("prelude.h.jinja", backend), *sources.values()]) + "\n"
+
+
+def _as_row(layer: Convolution | Depthwise) -> Convolution | Depthwise:
+    """Returns the layer with its one column as a row. The bytes are the same, but tiles and copies run along rows."""
+    window = layer.window
+    if window.down.taps > _MOST_DEPTHWISE_COLUMNS:
+        return layer
+    return replace(layer, window=Window(window.batch, window.across, window.down), weights=layer.weights.swapaxes(1, 2))
 
 
 def _render(template: str, backend: Backend, **values: Any) -> str:

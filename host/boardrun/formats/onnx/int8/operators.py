@@ -141,7 +141,8 @@ def function(node: OnnxNode, shape: Sequence[int], source: Quantization, target:
         steps = np.rint(results / target.scale)
     require(np.isfinite(steps).all())
     table = np.clip(steps, LOWEST - HIGHEST, HIGHEST - LOWEST).astype(np.int64)
-    return Add(tuple(shape), table, np.zeros_like(table), _in_steps(1, target))
+    quarters = 4 * table  # since kernels scale quickly only by less than a half
+    return Add(tuple(shape), quarters, np.zeros_like(table), _in_steps(1 / 4, target))
 
 
 def _in_steps(factor: float, target: Quantization) -> Scaling:

@@ -1,5 +1,7 @@
 """A pool. An average's constants are a row of a table for each number of taps that a window can have on the image."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from boardrun.kernels.int8.backends.base import Backend
@@ -7,6 +9,9 @@ from boardrun.kernels.int8.layers import AveragePool, MaxPool
 from boardrun.kernels.int8.packing import ChannelTable, as_words
 from boardrun.kernels.int8.plans.plan import Plan, headroom_of, requantizing_columns, split_channels
 from boardrun.kernels.int8.requantizing import plan_requantizing
+from boardrun.kernels.int8.scaling import Rounding, Scaling
+
+_GAIN = 8
 
 
 def plan_max_pool(layer: MaxPool, backend: Backend) -> Plan:
@@ -16,7 +21,9 @@ def plan_max_pool(layer: MaxPool, backend: Backend) -> Plan:
 
 def plan_average_pool(layer: AveragePool, backend: Backend) -> Plan:
     counts = np.array(layer.window.counts_inside())
-    requantizer = plan_requantizing(layer.scaling, 255 * int(counts.max()))
+    gain = _gain(layer.scaling, int(counts.max()))
+    scaling = replace(layer.scaling, factors=layer.scaling.factors / gain)
+    requantizer = plan_requantizing(scaling, 255 * int(counts.max()) * gain)
     headroom = headroom_of(requantizer, backend)
     bias = -counts * layer.input_zero_point << headroom
     table = ChannelTable({"count": counts, "bias": bias, **requantizing_columns(requantizer, backend)})
@@ -25,5 +32,15 @@ def plan_average_pool(layer: AveragePool, backend: Backend) -> Plan:
         "table": table,
         "requantizer": requantizer,
         "headroom": headroom,
+        "gain": gain,
     }
     return Plan("average_pool", values, as_words([table.pack(0, len(counts))]))
+
+
+def _gain(scaling: Scaling, most_taps: int) -> int:
+    """Returns what the kernel multiplies each sum by, so that a window of one or two taps can take the quick way.
+
+    That needs factors under a half. A power of two changes no output, unless it is rounded twice.
+    """
+    is_exact = scaling.rounding is not Rounding.TWICE and 255 * most_taps * _GAIN < 2**31
+    return _GAIN if is_exact and scaling.factors.max() >= 1 / 2 else 1

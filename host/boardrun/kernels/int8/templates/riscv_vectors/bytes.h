@@ -16,8 +16,8 @@ INLINE void copy(int8_t *to, const int8_t *from, int size) {
   % endfor
   size_t rest = size;
   do {
-    size_t lanes = __riscv_vsetvl_e8m4(rest);
-    __riscv_vse8(to, __riscv_vle8_v_i8m4(from, lanes), lanes);
+    size_t lanes = __riscv_vsetvl_e8m8(rest);
+    __riscv_vse8(to, __riscv_vle8_v_i8m8(from, lanes), lanes);
     to += lanes;
     from += lanes;
     rest -= lanes;
@@ -46,7 +46,8 @@ INLINE void fill(int8_t *to, int8_t value, int size) {
   } while (rest);
 }
 
-INLINE int32_t sum_bytes(const int8_t *bytes, int size) {
+// Inline, its vectors would stay in registers that the tile needs.
+SHARED int32_t sum_bytes(const int8_t *bytes, int size) {
   vint32m1_t sum = __riscv_vmv_s_x_i32m1(0, 1);
   for (size_t rest = size, lanes; rest; rest -= lanes) {
     lanes = __riscv_vsetvl_e8m2(rest);
