@@ -26,6 +26,7 @@ from support.int8_models import (
     NETWORK_INPUT,
     constant_branch,
     mixed_network,
+    pruned_network,
     two_dense_layers,
 )
 
@@ -130,6 +131,18 @@ def test_kernels_iree_leaves_all_to_iree_which_costs_more(m4):
 
 
 @pytest.mark.long
+def test_constant_channels_cost_nothing_and_change_no_output(m4):
+    costs = {}
+    for dead in 0, 16:
+        content = pruned_network(dead)
+        model = m4.load(saved(content), verify=False)
+        assert_equals_litert(model, content)
+        costs[dead] = {layer.name: layer.cycles for layer in model.profile().layers}
+    for name in "wide", "filtered", "logits":
+        assert costs[16][name] < 0.75 * costs[0][name]
+
+
+@pytest.mark.long
 def test_a_layer_whose_input_is_computed_from_constants_costs_nothing(m4):
     content = constant_branch()
     model = m4.load(saved(content), verify=False)
@@ -210,8 +223,10 @@ def test_iree_run_module_runs_a_saved_module(address):
     emulator = [require_program("qemu-riscv64"), "-cpu", "rv64,v=true,vext_spec=v1.0,vlen=256"]
     tool = [Path(os.environ["BOARDRUN_RISCV64_TOOLS"], "iree-run-module"), "--device=local-sync"]
     outputs = [f"--output=@{number}.npy" for number in range(len(expected))]
-    subprocess.run(
-        [*emulator, *tool, "--module=net.vmfb", "--function=main", "--input=@image.npy", *outputs], check=True
-    )
+    command = [*emulator, *tool, "--module=net.vmfb", "--function=main", "--input=@image.npy", *outputs]
+    run = subprocess.run(command, capture_output=True, text=True)
+    if "riscv_hwprobe syscall failed" in run.stderr:
+        pytest.skip("this qemu-riscv64 is too old for IREE's runtime")
+    assert run.returncode == 0, run.stderr
     for number, each in enumerate(expected):
         assert_array_equal(np.load(f"{number}.npy"), each, strict=True)

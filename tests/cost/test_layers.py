@@ -38,7 +38,7 @@ def test_layers_that_share_a_kernel_have_their_own_rows(core, dense):
 
 def test_the_profile_of_a_quantized_model_survives_in_its_module(core):
     Path("net.tflite").write_bytes(classifier("int8"))
-    cli("compile", "net.tflite", "-d", "qemu:riscv32", "-o", "net.vmfb")
+    cli("compile", "net.tflite", "-d", "qemu:riscv32", "--kernels=iree", "-o", "net.vmfb")
     found = json.loads(cli("profile", "net.vmfb", "-d", "qemu:riscv32", "--json", "--trace=trace").stdout)
     assert {row["name"]: (row["operator"], row["macs"]) for row in found["layers"]} == {
         "features": ("CONV_2D", 4 * 4 * 4 * 3 * 3 * 3),

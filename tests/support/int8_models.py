@@ -96,8 +96,9 @@ def pruned_network(dead):
     wide = net.convolution("wide", image, shape, weights)
     window = {"filterHeight": 2, "filterWidth": 2, "strideH": 1, "strideW": 1}
     filtered = net.layer("MAX_POOL_2D", [wide], net.tensor("filtered", shape), "Pool2D", **window)
-    count = math.prod(shape)
-    return net.content(image, net.dense("logits", net.reshape("flat", filtered, [1, count]), [1, 10], count))
+    pixels = math.prod(shape[:3])
+    rows = net.reshape("rows", filtered, [pixels, 32])
+    return net.content(image, net.dense("logits", rows, [pixels, 10], 32))
 
 
 def two_dense_layers(batch=1):

@@ -37,7 +37,7 @@ class Scaling:
             steps = _rounded_twice(np.asarray(sums, np.int64), *self.fixed_point())
         else:
             steps = rounded_product(sums, self.factors, self.rounding)
-        return np.clip(steps + self.zero_point, self.lowest, self.highest)
+        return np.asarray(np.clip(steps + self.zero_point, self.lowest, self.highest))
 
     def fixed_point(self) -> tuple[Array, Array]:
         """Returns the multipliers and exponents with which Rounding.TWICE computes."""
