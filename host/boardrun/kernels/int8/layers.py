@@ -81,6 +81,10 @@ class Weighted:
     scaling: Scaling
 
     @property
+    def input_shape(self) -> ImageShape:
+        raise NotImplementedError
+
+    @property
     def output_shape(self) -> ImageShape:
         return self.window.output_shape(len(self.weights))
 
