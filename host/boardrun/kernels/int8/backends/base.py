@@ -62,6 +62,10 @@ class Backend(ABC):
         """Returns a block of the layer's `weights` in the order of the inner loop. They may need 9 bits."""
         return block.transpose(1, 2, 0).astype(np.int16) << headroom
 
+    def depthwise_scratch(self, tile: Tile, rows: int, columns: int, patch_columns: int) -> int:
+        """Returns the bytes that the inner loop needs for its own form of a block of the patch."""
+        return 0
+
     @abstractmethod
     def add_tile(self) -> Tile:
         """Returns a tile of one pixel, whose channels are the elements that are added at once."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from boardrun.kernels.int8.backends.base import Backend, Tile
 from boardrun.kernels.int8.layers import Depthwise, Slide
-from boardrun.kernels.int8.packing import ChannelTable, as_words, round_up, with_zeros
+from boardrun.kernels.int8.packing import WORD_BYTES, ChannelTable, as_words, round_up, with_zeros
 from boardrun.kernels.int8.plans.plan import Plan, headroom_of, split_channels
 from boardrun.kernels.int8.plans.weighted import plan_sums, with_plain_constants
 
@@ -64,18 +64,21 @@ def plan_depthwise(layer: Depthwise, backend: Backend) -> Plan:
             parts.append(table.pack(first, run.tile.channels))
 
     patch = Patch(layer.window.across, tile.pixels)
+    spare_lanes = round_up(channels, tile.channel_step) - channels  # which the last tile reads, past the patch
+    patch_bytes = round_up(rows * patch.columns * channels + spare_lanes, WORD_BYTES)
     values = {
         "tile": tile,
         "runs": runs,
         "channels": channels,
         "patch": patch,
+        "patch_bytes": patch_bytes,
         "weights": weights,
         "table": table,
         "requantizer": requantizer,
         "headroom": headroom,
     }
-    spare_lanes = round_up(channels, tile.channel_step) - channels  # which the last tile reads, past the patch
-    return Plan("depthwise", values, as_words(parts), rows * patch.columns * channels + spare_lanes)
+    scratch_bytes = patch_bytes + backend.depthwise_scratch(tile, rows, taps, patch.columns)
+    return Plan("depthwise", values, as_words(parts), scratch_bytes)
 
 
 def _choose_tile(layer: Depthwise, backend: Backend) -> Tile:
