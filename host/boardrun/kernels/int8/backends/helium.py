@@ -1,19 +1,24 @@
 """Helium, the vectors of 16 bytes that the Cortex-M55 has. Only its integer instructions are used."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from boardrun.kernels.int8.backends.base import Backend, Tile
 from boardrun.kernels.int8.layers import MaxPool, Pool
+from boardrun.kernels.int8.packing import WORD_BYTES, round_up, with_zeros
 from boardrun.kernels.int8.requantizing import Requantizer
+from boardrun.kernels.int8.scaling import HIGHEST, LOWEST
 from boardrun.tensors.arrays import Array
 
 _VECTOR_BYTES = 16
-_WORD_LANES = 4
 _BLOCK = 8  # the channels that are requantized together, as two vectors of words
+_PLANE_CHANNELS = 4  # whose taps a depthwise layer keeps together
 _MOST_PIXELS = 32
-_MOST_ROW_BYTES = 2048  # of a product's inputs, which may have to be gathered in scratch memory
+# These two keep scratch memory small, while a tile has enough pixels to pay for loading its constants.
+_MOST_WINDOW_BYTES = 2304  # of all the pixels of a convolution's tile
+_MOST_PATCH_BYTES = 2560  # of the columns in which the windows of a depthwise tile start, with a stride of 1
 
 
 class Helium(Backend):
@@ -22,50 +27,71 @@ class Helium(Backend):
     channel_step = _BLOCK
 
     def product_tiles(self, weights: Array) -> Sequence[Tile]:
-        most_pixels = np.clip(_MOST_ROW_BYTES // weights.shape[1], 2, _MOST_PIXELS)
-        return [Tile(pixels, _BLOCK, lanes=_BLOCK) for pixels in (1, *range(2, most_pixels + 1, 2))]
+        most_pixels = np.clip(_MOST_WINDOW_BYTES // weights.shape[1], 2, _MOST_PIXELS)
+        return [Tile(pixels, _BLOCK, lanes=_BLOCK) for pixels in range(1, most_pixels + 1)]
 
     def product_cost(self, tile: Tile) -> float:
-        loads = 1 + tile.channels if tile.pixels == 1 else tile.pixels * (1 + tile.channels / 2)
-        starting = 6  # a tile's own share, at a usual depth
-        return (loads + tile.pixels * tile.channels + starting) / _VECTOR_BYTES
-
-    def vector_channels(self, channels: int) -> list[range]:
-        """Returns the channels of a block that each of its vectors has, as helium/requantize.c.jinja explains."""
-        if channels <= _WORD_LANES:
-            return [range(channels)]
-        return [range(0, channels, 2), range(1, channels, 2)]
-
-    def product_passes(self, tile: Tile) -> list[list[int]]:
-        """Returns the channels whose sums are in registers together."""
-        vectors = [list(channels) for channels in self.vector_channels(tile.channels)]
         if tile.pixels == 1:
-            return [[channel for vector in vectors for channel in vector]]
-        return vectors
+            step = 1 + 2 * tile.channels
+        else:
+            passes = min(tile.channels, 2)
+            step = math.ceil(tile.pixels / 2) * (2 * passes + 3 * tile.channels)
+        starting = 6  # each step's share of what a tile does once, at a usual depth
+        return (step + starting) / _VECTOR_BYTES
 
     def pack_product(self, block: Array, tile: Tile, weights: Array) -> Array:
         """The first step takes what does not fill a vector, so that no later one reads past the end of a row."""
         depth = block.shape[1]
         later_steps = range(depth % _VECTOR_BYTES or _VECTOR_BYTES, depth, _VECTOR_BYTES)
-        passes = [np.split(block[channels], later_steps, axis=1) for channels in self.product_passes(tile)]
-        return np.concatenate([step.ravel() for steps in passes for step in steps]).astype(np.int8)
+        passes = [block] if tile.pixels == 1 else [block[0::2], block[1::2]]
+        steps = [step.ravel() for channels in passes for step in np.split(channels, later_steps, axis=1)]
+        return np.concatenate(steps).astype(np.int8)
 
     def product_scratch(self, tile: Tile, depth: int) -> int:
-        return 2 * tile.pixels * _VECTOR_BYTES
+        sums = round_up(tile.pixels, 2) * _BLOCK
+        return (sums + 1) * WORD_BYTES  # the last word keeps a predicate
 
     def depthwise_tiles(self, weights: Array) -> Sequence[Tile]:
-        return [Tile(pixels, _BLOCK, channel_step=_WORD_LANES, lanes=_BLOCK) for pixels in (1, 2)]
+        channels, rows, _ = weights.shape
+        most_pixels = np.clip(_MOST_PATCH_BYTES // (rows * channels), 3, _MOST_PIXELS)
+        return [Tile(pixels, _VECTOR_BYTES, _PLANE_CHANNELS, lanes=_BLOCK) for pixels in range(1, most_pixels + 1)]
 
     def depthwise_cost(self, tile: Tile, rows: int, columns: int, patch_columns: int) -> float:
-        return rows * (columns + patch_columns + 4 * columns * tile.pixels) + 10 + 10 * tile.pixels
+        scattering = 2.5 * rows * patch_columns
+        steps = math.ceil(rows * columns / _VECTOR_BYTES)
+        each_channel = 4 + tile.pixels * (2 + 3 * steps)
+        return 20 + scattering + tile.channels * each_channel
+
+    def weight_parts(self, weights: Array) -> int:
+        """Returns how many int8 it takes to add up to each weight of a depthwise layer, which may have 9 bits."""
+        return max(1, math.ceil(weights.max() / HIGHEST), math.ceil(weights.min() / LOWEST))
+
+    def pack_depthwise(self, block: Array, headroom: int, weights: Array) -> Array:
+        """A vector has 16 taps of a channel, column by column. The vectors lie by plane, step, part and channel."""
+        taps = block.transpose(0, 2, 1).reshape(len(block), -1)
+        steps = math.ceil(taps.shape[1] / _VECTOR_BYTES)
+        rest = with_zeros(taps, (len(taps), steps * _VECTOR_BYTES))
+        parts = []
+        for _ in range(self.weight_parts(weights)):
+            parts.append(np.clip(rest, LOWEST, HIGHEST))
+            rest = rest - parts[-1]
+        vectors = np.array(parts, np.int8).reshape(len(parts), -1, _PLANE_CHANNELS, steps, _VECTOR_BYTES)
+        return vectors.transpose(1, 3, 0, 2, 4)
+
+    def depthwise_scratch(self, tile: Tile, rows: int, columns: int, patch_columns: int) -> int:
+        planes = rows * patch_columns * tile.channels
+        sums = tile.pixels * tile.channels * WORD_BYTES
+        return planes + sums
+
+    def unrolling(self, rounds: int, most: int) -> int:
+        """Returns the largest number of a loop's rounds that can be written out so that none are left over."""
+        return max(count for count in range(1, most + 1) if rounds % count == 0)
 
     def add_tile(self) -> Tile:
         return Tile(1, 4 * _BLOCK)
 
     def pool_tile(self, layer: Pool) -> Tile:
-        if isinstance(layer, MaxPool):
-            return Tile(1, 4 * _VECTOR_BYTES)
-        return Tile(1, 2 * _BLOCK)
+        return Tile(1, 4 * _VECTOR_BYTES if isinstance(layer, MaxPool) else 4 * _BLOCK)
 
     def quick_columns(self, requantizer: Requantizer) -> dict[str, Array]:
         return {"multiplier": requantizer.multipliers, "left_shift": -requantizer.shifts}

@@ -5,6 +5,8 @@
 // Like PIN, for a vector.
 #define PIN_VECTOR(value) __asm__ volatile("" : "+w"(value))
 
+INLINE int32x4x2_t in_every_lane(int32_t value) { return (int32x4x2_t){ {vdupq_n_s32(value), vdupq_n_s32(value)} }; }
+
 enum { LONGEST_UNROLLED_COPY = 128 };
 
 // Each of these moves as many bytes as the vector has lanes, or only `count` if that is less.
@@ -46,9 +48,24 @@ INLINE void copy_any(int8_t *to, const int8_t *from, int size) {
       : "lr", "memory");
 }
 
+// Returns whether the compiler can tell that the size is a multiple.
+INLINE int is_known_multiple(int size, int of) { return __builtin_constant_p(size & (of - 1)) && size % of == 0; }
+
+INLINE void copy_in_rounds(int8_t *to, const int8_t *from, unsigned size, int round_bytes) {
+  for (unsigned rounds = size / round_bytes; rounds; rounds--) {
+    _Pragma("clang loop unroll(full)") for (int at = 0; at < 64; at += 16) {
+      if (at < round_bytes) {
+        vstrbq_s8(to + at, vldrbq_s8(from + at));
+      }
+    }
+    to += round_bytes;
+    from += round_bytes;
+  }
+}
+
 INLINE void copy(int8_t *to, const int8_t *from, int size) {
   if (!__builtin_constant_p(size) || size > LONGEST_UNROLLED_COPY) {
-    copy_any(to, from, size);
+    is_known_multiple(size, 64) ? copy_in_rounds(to, from, size, 64) : copy_any(to, from, size);
   } else if (size == 1 || size == 2 || size == 4) {
     __builtin_memcpy(to, from, size);
   } else if (size == 8) {
@@ -56,6 +73,7 @@ INLINE void copy(int8_t *to, const int8_t *from, int size) {
   } else if (size < 16) {
     store_16(to, load_16(from, size), size);
   } else {
+    PIN(from);  // so that each load's offset is short enough to be part of it
     _Pragma("clang loop unroll(full)") for (int at = 0; at < LONGEST_UNROLLED_COPY; at += 16) {
       int start = smaller(at, size - 16);  // the last vector overlaps the one before it
       if (at < size) {
