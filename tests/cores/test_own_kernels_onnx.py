@@ -8,6 +8,7 @@ from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantTy
 
 import boardrun
 from support import require_core_emulators
+from support.planting import plant
 from support.quantized_onnx import Net, in_onnxruntime
 
 M4 = "qemu:cortex-m4"
@@ -70,6 +71,18 @@ def test_a_quantizer_rounds_halves_to_even_and_saturates(address):
     outputs, _ = run_on(address, model, net.inputs)
     for actual, expected in zip(outputs, in_onnxruntime(model, net.inputs), strict=True):
         assert_array_equal(actual, expected, strict=True)
+
+
+@pytest.mark.long
+def test_the_search_names_a_wrong_layer_among_the_kernels(monkeypatch):
+    net = Net()
+    y = net.real_input((1, 4, 6, 6))
+    for name in ("first", "second", "third"):
+        y = net.rounded(net("Conv", y, net.weights((4, 4, 3, 3), 0), pads=[1] * 4, name=name), 0.03)
+    onnx.save(net.model(y), "net.onnx")
+    plant(monkeypatch, "second", factor=0.8)
+    with boardrun.connect(M4) as device:
+        assert device.load("net.onnx", verify=False).verify().layer.name == "second"
 
 
 class _Samples(CalibrationDataReader):
