@@ -89,6 +89,7 @@ def write_kernel(layer: Layer, backend: Backend) -> CKernel:
         layer = Convolution(layer.window, layer.weights, layer.bias, layer.input_zero_point, layer.scaling)
     if isinstance(layer, Convolution | Depthwise) and layer.window.across == Slide(1, 1):
         layer = _as_row(layer)
+    backend = backend.for_layer(layer)
     plan = _PLANNERS[type(layer)](layer, backend)
     definition = _render(f"{plan.kind}.c.jinja", backend, layer=layer, **plan.values)
     name = f"{plan.kind}_{hashlib.sha256(definition.encode()).hexdigest()[:10]}"

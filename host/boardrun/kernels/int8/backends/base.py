@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boardrun.kernels.int8.layers import Pool
+from boardrun.kernels.int8.layers import Layer, Pool
 from boardrun.kernels.int8.requantizing import Requantizer
 from boardrun.tensors.arrays import Array
 
@@ -32,6 +32,10 @@ class Backend(ABC):
     channel_step = 1  # a layer with a multiple of this many channels wastes no work
     # The bits by which a sum is shifted left before it is requantized the quick way. Biases are stored shifted.
     headroom = 0
+
+    def for_layer(self, layer: Layer) -> "Backend":
+        """Returns the back end that writes this layer. Another's templates must work with this one's headers."""
+        return self
 
     @abstractmethod
     def product_tiles(self, weights: Array) -> Sequence[Tile]:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from boardrun.kernels.int8.backends.base import Backend, Tile
-from boardrun.kernels.int8.layers import MaxPool, Pool
+from boardrun.kernels.int8.backends.dsp import Dsp
+from boardrun.kernels.int8.layers import Depthwise, Layer, MaxPool, Pool, Softmax
 from boardrun.kernels.int8.packing import WORD_BYTES, round_up, with_zeros
 from boardrun.kernels.int8.requantizing import Requantizer
 from boardrun.kernels.int8.scaling import HIGHEST, LOWEST
@@ -16,6 +17,8 @@ _VECTOR_BYTES = 16
 _BLOCK = 8  # the channels that are requantized together, as two vectors of words
 _PLANE_CHANNELS = 4  # whose taps a depthwise layer keeps together
 _MOST_PIXELS = 32
+_SHORTEST_VECTOR_ROW = 5  # of the window of a pool with one channel
+_MOST_SCALAR_WEIGHTS = 8  # of a depthwise layer
 # These two keep scratch memory small, while a tile has enough pixels to pay for loading its constants.
 _MOST_WINDOW_BYTES = 2304  # of all the pixels of a convolution's tile
 _MOST_PATCH_BYTES = 2560  # of the columns in which the windows of a depthwise tile start, with a stride of 1
@@ -25,6 +28,16 @@ class Helium(Backend):
     name = "helium"
     template_folders = ("helium", "scalar")
     channel_step = _BLOCK
+
+    def for_layer(self, layer: Layer) -> Backend:
+        """A layer that would fill hardly any lanes is cheaper with the DSP extension, which every such core has."""
+        if isinstance(layer, Pool):
+            is_narrow = layer.channels == 1 and layer.window.across.taps < _SHORTEST_VECTOR_ROW
+        elif isinstance(layer, Depthwise):
+            is_narrow = layer.weights.size <= _MOST_SCALAR_WEIGHTS
+        else:
+            is_narrow = isinstance(layer, Softmax) and layer.shape[-1] == 1
+        return Dsp() if is_narrow else self
 
     def product_tiles(self, weights: Array) -> Sequence[Tile]:
         most_pixels = np.clip(_MOST_WINDOW_BYTES // weights.shape[1], 2, _MOST_PIXELS)
@@ -53,7 +66,7 @@ class Helium(Backend):
 
     def depthwise_tiles(self, weights: Array) -> Sequence[Tile]:
         channels, rows, _ = weights.shape
-        most_pixels = np.clip(_MOST_PATCH_BYTES // (rows * channels), 3, _MOST_PIXELS)
+        most_pixels = np.clip(_MOST_PATCH_BYTES // (rows * channels), 4, _MOST_PIXELS)
         return [Tile(pixels, _VECTOR_BYTES, _PLANE_CHANNELS, lanes=_BLOCK) for pixels in range(1, most_pixels + 1)]
 
     def depthwise_cost(self, tile: Tile, rows: int, columns: int, patch_columns: int) -> float:

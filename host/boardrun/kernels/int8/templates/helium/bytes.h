@@ -121,3 +121,11 @@ INLINE int32_t sum_bytes(const int8_t *bytes, int size) {
   }
   return size % 16 ? vaddvaq_s8(sum, load_16(bytes + size / 16 * 16, size % 16)) : sum;
 }
+
+INLINE int8_t largest_byte(int8_t largest, const int8_t *bytes, int size) {
+  for (int at = 0; at + 16 <= size; at += 16) {
+    largest = vmaxvq_s8(largest, vldrbq_s8(bytes + at));
+  }
+  int rest = size % 16;
+  return rest ? vmaxvq_p_s8(largest, load_16(bytes + size - rest, rest), vctp8q(rest)) : largest;
+}
