@@ -8,6 +8,7 @@ import numpy as np
 
 from boardrun.kernels.int8.layers import Layer, Pool
 from boardrun.kernels.int8.requantizing import Requantizer
+from boardrun.kernels.int8.weaving import Weave
 from boardrun.tensors.arrays import Array
 
 
@@ -22,6 +23,12 @@ class Tile:
     lanes: int = 1  # the channels that one instruction requantizes
     # Whether a depthwise tile is one vector, with all channels of each pixel in turn. Its constants repeat likewise.
     joins_pixels: bool = False
+    weave: Weave | None = None  # of a convolution's pixels
+
+    @property
+    def strands(self) -> int:
+        """Returns how many inputs each weight is multiplied by."""
+        return self.pixels // self.weave.pixels * self.weave.strands if self.weave else self.pixels
 
 
 class Backend(ABC):
@@ -44,6 +51,10 @@ class Backend(ABC):
     @abstractmethod
     def product_cost(self, tile: Tile) -> float:
         """Returns about how many instructions a tile takes for each input of its depth."""
+
+    def weaving_cost(self, tile: Tile, channels: int, depth: int) -> float:
+        """Returns about how many more instructions a woven tile takes for its pixels, outside its inner loop."""
+        return 0
 
     def pack_product(self, block: Array, tile: Tile, weights: Array) -> Array:
         """Returns a block of the layer's `weights` in the order of the inner loop. Both are by channel and depth."""

@@ -8,6 +8,7 @@ from boardrun.kernels.int8.backends.base import Backend, Tile
 from boardrun.kernels.int8.layers import MaxPool, Pool
 from boardrun.kernels.int8.packing import with_zeros
 from boardrun.kernels.int8.requantizing import Requantizer
+from boardrun.kernels.int8.weaving import FOUR_PIXELS, largest_product
 from boardrun.tensors.arrays import Array
 
 _MOST_SUMS = 6  # of 14 registers. The others hold 6 operands and 2 pointers.
@@ -20,29 +21,31 @@ class Dsp(Backend):
     headroom = 1  # SMMLA takes the upper word of a product, which is one bit short
 
     def product_tiles(self, weights: Array) -> Sequence[Tile]:
-        sizes = [(3, 2), (2, 2), (1, 6)]
-        return [Tile(pixels, channels, channel_step=2, depth_step=4) for pixels, channels in sizes]
+        sizes = [(4, 2, FOUR_PIXELS), (3, 2, None), (2, 2, None), (1, 6, None)]
+        return [Tile(pixels, channels, channel_step=2, depth_step=4, weave=weave) for pixels, channels, weave in sizes]
 
     def product_cost(self, tile: Tile) -> float:
-        loads = 4 / 3
-        extensions = tile.channels / 2
-        return (loads + extensions + tile.pixels * tile.channels) / 2
+        loads = 1.5 if tile.weave else 4 / 3
+        extensions = tile.channels if tile.weave else tile.channels / 2
+        return (loads + extensions + tile.strands * tile.channels) / 2
 
-    def takes_raw_weights(self, weights: Array) -> bool:
+    def weaving_cost(self, tile: Tile, channels: int, depth: int) -> float:
+        return tile.pixels * (0.4 * depth + 0.8 * channels)
+
+    def takes_raw_weights(self, tile: Tile, weights: Array) -> bool:
         """Returns whether SMLAD may take a pair of weights as one halfword, as dsp/product_tile.c.jinja explains."""
-        largest_sum = 128 * np.abs(weights.astype(np.int64)).sum(axis=1).max()
-        return bool(weights.min() > -128 and 256 * largest_sum < 2**31)
+        return bool(tile.weave is None and weights.min() > -128 and 256 * largest_product(weights) < 2**31)
 
     def pack_product(self, block: Array, tile: Tile, weights: Array) -> Array:
         low = block[0::2].astype(np.int16)
         high = block[1::2].astype(np.int16)
-        halfwords = 256 * high + (low if self.takes_raw_weights(weights) else low & 0xFF)
+        halfwords = 256 * high + (low if self.takes_raw_weights(tile, weights) else low & 0xFF)
         # SXTB16 splits a word of inputs into its bytes 0 and 2, and its bytes 1 and 3.
         by_byte = halfwords.reshape(tile.channels // 2, -1, 2, 2)
         return by_byte.transpose(1, 3, 0, 2)
 
     def product_scratch(self, tile: Tile, depth: int) -> int:
-        return 2 * tile.pixels * depth
+        return 2 * tile.strands * depth
 
     def depthwise_tiles(self, weights: Array) -> Sequence[Tile]:
         return [Tile(pixels, 1) for pixels in range(1, _MOST_SUMS + 1)]

@@ -6,26 +6,34 @@ from dataclasses import dataclass
 from boardrun.kernels.int8.backends.base import Backend, Tile
 from boardrun.kernels.int8.layers import Pool
 from boardrun.kernels.int8.requantizing import Requantizer
+from boardrun.kernels.int8.weaving import FOUR_PIXELS, THREE_PIXELS
 from boardrun.tensors.arrays import Array
 
 
 @dataclass(frozen=True)
 class Scalar(Backend):
-    product_sizes: Sequence[tuple[int, int]]  # pixels by channels, each as large as the registers allow
+    tiles: Sequence[Tile]  # of a convolution, each as large as the registers allow
     most_sums: int  # that stay in registers beside a row of a depthwise layer's weights
     multiply_cost: int  # the instructions of one multiply-accumulate
     loads_ahead: bool = False  # whether a register can be spared, so that no load is used by the next instruction
+    byte_reach: int = 2048  # how many bytes a load reaches from a pointer
 
     name = "scalar"
     template_folders = ("scalar",)
     headroom = 2  # the upper word of a product then has the bit that rounds it
 
     def product_tiles(self, weights: Array) -> Sequence[Tile]:
-        return [Tile(pixels, channels) for pixels, channels in self.product_sizes]
+        return self.tiles
 
     def product_cost(self, tile: Tile) -> float:
-        loads = tile.pixels + tile.channels
-        return loads + tile.pixels * tile.channels * self.multiply_cost
+        loads = tile.strands + tile.channels
+        return loads + tile.strands * tile.channels * self.multiply_cost
+
+    def weaving_cost(self, tile: Tile, channels: int, depth: int) -> float:
+        return tile.pixels * (4.5 * depth + 3 * channels)
+
+    def product_scratch(self, tile: Tile, depth: int) -> int:
+        return tile.weave.strand_bytes * tile.strands * depth if tile.weave else 0
 
     def depthwise_tiles(self, weights: Array) -> Sequence[Tile]:
         return [Tile(pixels, 1) for pixels in range(1, self.most_sums + 1)]
@@ -47,6 +55,28 @@ class Scalar(Backend):
         return {"multiplier": requantizer.multipliers, "addend": addends, "shift": requantizer.shifts + 1}
 
 
-RISCV = Scalar([(4, 4), (3, 6), (5, 3), (2, 8), (1, 16)], most_sums=12, multiply_cost=2, loads_ahead=True)
-THUMB_2 = Scalar([(2, 4), (3, 2), (1, 8)], most_sums=6, multiply_cost=1)
-THUMB_1 = Scalar([(2, 2), (1, 4)], most_sums=3, multiply_cost=3)  # most of its instructions reach only 8 registers
+RISCV = Scalar(
+    tiles=[
+        Tile(6, 4, weave=THREE_PIXELS),
+        Tile(3, 8, weave=THREE_PIXELS),
+        Tile(4, 5, weave=FOUR_PIXELS),
+        Tile(4, 4),
+        Tile(2, 8),
+        Tile(1, 16),
+    ],
+    most_sums=12,
+    multiply_cost=2,
+    loads_ahead=True,
+)
+THUMB_2 = Scalar(
+    tiles=[Tile(3, 4, weave=THREE_PIXELS), Tile(4, 2, weave=FOUR_PIXELS), Tile(2, 4), Tile(1, 8)],
+    most_sums=6,
+    multiply_cost=1,
+)
+# Only 8 of its registers can load and multiply. The sums are kept in the others.
+THUMB_1 = Scalar(
+    tiles=[Tile(3, 2, weave=THREE_PIXELS), Tile(4, 2, weave=FOUR_PIXELS), Tile(2, 2), Tile(1, 4)],
+    most_sums=5,
+    multiply_cost=3,
+    byte_reach=32,
+)

@@ -28,6 +28,8 @@ def plan_convolution(layer: Convolution, backend: Backend) -> Plan:
     pixels = math.prod(layer.output_shape[:3])
     tile = _choose_tile(backend, weights, pixels)
     depth = round_up(window_bytes, tile.depth_step)
+    if tile.weave:
+        columns["start"] = tile.weave.starts(weights)
     table = ChannelTable(columns, tile.lanes)
     runs = split_channels(channels, tile)
     parts = []
@@ -74,9 +76,13 @@ def _choose_tile(backend: Backend, weights: Array, pixels: int) -> Tile:
 
     def cost(tile: Tile) -> float:
         blocks = sum(run.count * backend.product_cost(run.tile) for run in split_channels(channels, tile))
-        return round_up(pixels, tile.pixels) / tile.pixels * blocks * round_up(depth, tile.depth_step)
+        weaving = backend.weaving_cost(tile, channels, depth) if tile.weave else 0
+        return round_up(pixels, tile.pixels) / tile.pixels * (blocks * round_up(depth, tile.depth_step) + weaving)
 
-    return min((tile for tile in backend.product_tiles(weights) if tile.pixels <= pixels), key=cost)
+    def fits(tile: Tile) -> bool:
+        return tile.pixels <= pixels and (tile.weave is None or tile.weave.fits(weights))
+
+    return min(filter(fits, backend.product_tiles(weights)), key=cost)
 
 
 def _takes_each_pixel(slide: Slide) -> bool:
