@@ -63,7 +63,7 @@ class Requantizer:
         if self.corrects_negatives:
             products = products - (sums < 0)
         steps = (products + (1 << (self.shifts - 1))) >> self.shifts
-        return np.clip(steps + self.scaling.zero_point, self.scaling.lowest, self.scaling.highest)
+        return np.asarray(np.clip(steps + self.scaling.zero_point, self.scaling.lowest, self.scaling.highest))
 
 
 def plan_requantizing(scaling: Scaling, largest_sum: int, possible_sums: Array | None = None) -> Requantizer:
@@ -84,7 +84,8 @@ def _sums_at_steps(scaling: Scaling, largest_sum: int) -> Array:
     """Returns the sums on either side of each step of the output. Two staircases that agree there are the same."""
     halves = np.arange(scaling.lowest, scaling.highest + 1) - scaling.zero_point + 0.5
     steps = np.floor(halves[:, np.newaxis] / scaling.factors).astype(np.int64)
-    return np.clip(np.concatenate([steps - 1, steps, steps + 1, steps + 2]), -largest_sum, largest_sum)
+    around: Array = np.concatenate([steps - 1, steps, steps + 1, steps + 2])
+    return around.clip(-largest_sum, largest_sum)
 
 
 def _fitted(quick: Requantizer, sums: Array) -> Requantizer | None:

@@ -33,7 +33,7 @@ class Weave:
 
     def fits(self, weights: Array) -> bool:
         """Returns whether the sums can be told apart, for any inputs. The weights are by channel and depth."""
-        return largest_product(weights) < 2 ** (31 - self.bits)
+        return largest_product(weights) < 1 << (31 - self.bits)
 
     def starts(self, weights: Array) -> Array:
         """Returns each channel's first total. A strand's first input is 128 too high, so that it is not negative."""

@@ -35,6 +35,7 @@ class Backend(ABC):
     name: str
     # A template is taken from the first of these folders that has it, and otherwise from `common`.
     template_folders: Sequence[str]
+    short_run_bytes = 0  # a window's row of at most so many bytes is padded tap by tap, which spares it a loop
     c_flags: Sequence[str] = ()  # for `zig cc`, after the generator's own
     channel_step = 1  # a layer with a multiple of this many channels wastes no work
     # The bits by which a sum is shifted left before it is requantized the quick way. Biases are stored shifted.

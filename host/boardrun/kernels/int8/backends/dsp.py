@@ -18,6 +18,7 @@ class Dsp(Backend):
     name = "dsp"
     template_folders = ("dsp", "scalar")
     channel_step = 4
+    short_run_bytes = 24
     headroom = 1  # SMMLA takes the upper word of a product, which is one bit short
 
     def product_tiles(self, weights: Array) -> Sequence[Tile]:

@@ -20,6 +20,7 @@ class Scalar(Backend):
 
     name = "scalar"
     template_folders = ("scalar",)
+    short_run_bytes = 12
     headroom = 2  # the upper word of a product then has the bit that rounds it
 
     def product_tiles(self, weights: Array) -> Sequence[Tile]:

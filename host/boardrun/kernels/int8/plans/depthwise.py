@@ -89,7 +89,7 @@ def _choose_tile(layer: Depthwise, backend: Backend) -> Tile:
         columns = Patch(across, tile.pixels).columns
         runs = split_channels(channels, tile)
         blocks = sum(run.count * backend.depthwise_cost(run.tile, rows, taps, columns) for run in runs)
-        copying = rows * columns * channels * _COPY_COST
+        copying: float = rows * columns * channels * _COPY_COST
         return round_up(across.positions, tile.pixels) / tile.pixels * (blocks + copying)
 
     tiles = backend.depthwise_tiles(layer.weights[..., 0])
