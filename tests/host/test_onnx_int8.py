@@ -318,6 +318,15 @@ def test_a_layer_whose_floats_are_an_output_too_is_still_launched():
     assert (rewritten.kinds, rewritten.left_to_iree["Conv"]) == (["Convolution"], 1)
 
 
+def test_a_layer_whose_input_is_constant_is_left_for_iree_to_fold():
+    net = Net()
+    table = net("DequantizeLinear", net.integers((1, 3, 6, 5)), *net.parameters(0.02))
+    offsets = net.rounded(net("Conv", table, net.weights((4, 3, 1, 1)), name="offsets"))
+    features = net.rounded(convolved(net, net.real_input((1, 3, 6, 5)), 4, 3, name="features"))
+    rewritten = check(net, net.quantize(net("Add", features, offsets, name="sum"))[0])
+    assert rewritten.launches == [("features", "Convolution"), ("sum", "Add")]
+
+
 def test_a_layer_without_a_kernel_stays_with_iree():
     net = Net()
     y = net.rounded(convolved(net, net.real_input((1, 3, 6, 5)), 4, 3))

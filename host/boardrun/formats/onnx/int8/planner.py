@@ -4,7 +4,7 @@ No node is removed here. One whose result nothing reads any more is dropped late
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 
@@ -34,19 +34,32 @@ from boardrun.kernels.int8.network import Step
 _MOST_BROADCAST = 4096  # the elements to which a constant is repeated, so that it can be added as a tensor
 
 
-def find_steps(values: Iterable[Value], shared: Set[Value], serves: Callable[[Layer], bool]) -> Plan:
-    """`values` are the graph's, in their order. Those in `shared` must be computed as floats in any case."""
-    planner = _Planner(shared, serves)
-    for value in values:
+def find_steps(inputs: Mapping[Value, Sequence[Value]], shared: Set[Value], serves: Callable[[Layer], bool]) -> Plan:
+    """`inputs` has the graph's values in order, each with those that it is made from.
+
+    Those in `shared` must be computed as floats in any case.
+    """
+    planner = _Planner(shared, _known_values(inputs), serves)
+    for value in inputs:
         with suppress(DeclinedError):
             planner.visit(value)
     return planner.plan
 
 
+def _known_values(inputs: Mapping[Value, Sequence[Value]]) -> set[Value]:
+    """Returns those that follow from constants. IREE computes them on the host, where our kernels cannot run."""
+    known = set[Value]()
+    for value, sources in inputs.items():
+        if sources and all(source.tensor is not None or source in known for source in sources):
+            known.add(value)
+    return known
+
+
 class _Planner:
-    def __init__(self, shared: Set[Value], serves: Callable[[Layer], bool]) -> None:
+    def __init__(self, shared: Set[Value], known: Set[Value], serves: Callable[[Layer], bool]) -> None:
         self.plan = Plan()
         self._shared = shared
+        self._known = known
         self._serves = serves
         self._views: dict[Value, View] = {}
         self._reals: dict[Value, Real] = {}
@@ -246,7 +259,7 @@ class _Planner:
         return View.of(operand.builder.constant(np.broadcast_to(elements, shape)))
 
     def _step(self, layer: Layer, charged: Value, *inputs: View) -> Result:
-        require(self._serves(layer))
+        require(self._visited not in self._known and self._serves(layer))
         result = Result(layer.output_shape, charged.layer, self._visited)
         self.plan.steps.append(Step(layer, tuple(view.as_input() for view in inputs), result))
         return result
