@@ -60,6 +60,20 @@ def bias_with_the_filters_axis():
     return writer.end_graph([x], [y]), given, (given * weights + offsets) * 0.05 * scales / 0.04, 1
 
 
+@pytest.mark.parametrize(("dtype", "scale"), [("int8", 0.05), ("uint8", 0.05), ("int8", 0.001)])
+def test_the_reference_survives_the_flat_rows_on_which_literts_softmax_aborts(local_device, dtype, scale):
+    lowest = np.iinfo(dtype).min
+    writer = Writer()
+    x = writer.tensor("x", [3, 1001], dtype, scale, lowest + 128)
+    y = writer.tensor("y", [3, 1001], dtype, 1 / 256, lowest)
+    writer.operator("SOFTMAX", [x], [y], "Softmax", beta=1.0)
+    Path("layer.tflite").write_bytes(writer.end_graph([x], [y]).content())
+    given = np.full((3, 1001), lowest, dtype)
+    given[1, :512] = lowest + 255
+    given[2, :3] = lowest + 255, lowest + 240, lowest + 200
+    assert local_device.load("layer.tflite", verify=False).verify(given).passed
+
+
 @pytest.mark.parametrize(
     ("make", "is_wrong"), [(hybrid_convolution, True), (dense_to_int16, True), (bias_with_the_filters_axis, False)]
 )

@@ -17,6 +17,7 @@ from boardrun.formats.tflite.file import read_tflite
 from boardrun.formats.tflite.graph import Operator, TfliteSubgraph, TfliteTensor, load, save, used_subgraphs
 from boardrun.formats.tflite.reference_faults import clear_unused_rows, runnable
 from boardrun.formats.tflite.reference_floats import dequantized, in_floats, quantized
+from boardrun.formats.tflite.reference_softmax import with_flat_rows_in_floats
 from boardrun.results.verification import Layer
 from boardrun.tensors.arrays import Array
 
@@ -41,7 +42,7 @@ class Framework:
         self._subgraphs = load(content)
         self._subgraph = subgraph = self._subgraphs[number]
         self._indices = {tensor: str(index) for index, tensor in enumerate(subgraph.tensors)}
-        self._runnable = cache(lambda part: save(map(runnable, self._cut(part))))
+        self._runnable = cache(lambda part: save(with_flat_rows_in_floats(runnable(each)) for each in self._cut(part)))
         everywhere = (operator.name for each in self._subgraphs for operator in each.operators)
         self.graph = Graph(
             list(map(self._describe, subgraph.operators)),
