@@ -9,7 +9,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from boardrun.formats.tflite.graph import load
 from boardrun.formats.tflite.int8 import describe_operator
-from boardrun.kernels.int8.layers import AveragePool, Layer, Pool, Softmax, Weighted, Window
+from boardrun.kernels.int8.layers import Add, AveragePool, Layer, Pool, Softmax, Weighted, Window
 from boardrun.kernels.int8.scaling import Rounding, Scaling
 from kernels.operators import Drawing, addition, average_pool, convolution, dense, depthwise, max_pool, mean, softmax
 from support.int8_reference import run_layer
@@ -114,6 +114,15 @@ class Case:
 def sweep(seed):
     """Returns a list of cases for each layer."""
     return [litert_cases(name, seed) for name in RECIPES] + [onnx_cases(name, seed) for name in _ONNX_RECIPES]
+
+
+def table_cases(seed):
+    """Returns an addition whose tables are not linear, as those of ONNX's activations are. It reads every entry."""
+    random = _random("tables", seed)
+    first, second = random.integers(-250, 251, (2, 256))
+    layer = Add((259,), first, second, Scaling(np.array([1 / 4]), Rounding.EVEN, 3))
+    inputs = tuple(random.permutation(259).astype(np.int8) for _ in range(2))
+    return [Case(f"tables, seed {seed}", layer, inputs, run_layer(layer, *inputs))]
 
 
 def large_sweep(seed):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kernels.cases import RECIPES, large_sweep, litert_cases, sweep
+from kernels.cases import RECIPES, large_sweep, litert_cases, sweep, table_cases
 from kernels.cores import CORES
 from kernels.harness import Case, run_layers
 from support.int8_reference import run_layer
@@ -55,7 +55,7 @@ def test_most_expected_outputs_are_not_saturated():
 
 @pytest.mark.parametrize("core", CORES)
 def test_kernels_equal_the_reference(core):
-    _check(core, sweep(0)[_SHARES[core]])
+    _check(core, [*sweep(0)[_SHARES[core]], table_cases(0)])
 
 
 @pytest.mark.long
