@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -167,6 +168,20 @@ def test_kernels_that_do_not_build_are_left_to_iree_with_a_note():
     assert set(makers(compiled.layers).values()) == {"iree"}
     assert "without boardrun's defaults and kernels" in compiled.fallback_note
     assert "unheard" in compiled.fallback_note
+
+
+@pytest.mark.long
+def test_without_zig_a_model_is_left_to_iree_until_it_is_installed(tmp_path, monkeypatch):
+    path = saved(two_dense_layers())
+    (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['ziglang'] = None\n")
+    with boardrun.connect("qemu:riscv64") as device:
+        with monkeypatch.context() as hidden:
+            hidden.setenv("PYTHONPATH", str(tmp_path))
+            hidden.setitem(sys.modules, "ziglang", None)
+            compiled = boardrun.compile(path, device)
+        assert set(makers(compiled.layers).values()) == {"iree"}
+        assert "`offload` extra" in compiled.fallback_note
+        assert set(makers(boardrun.compile(path, device).layers).values()) == {"boardrun"}
 
 
 @pytest.mark.long

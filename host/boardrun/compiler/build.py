@@ -15,7 +15,7 @@ from boardrun.compiler.dependencies import expand_flags, flag_files, source_dige
 from boardrun.compiler.flags import chosen_target, flag_name, merge_flags
 from boardrun.compiler.job import CompileJob, Lowered
 from boardrun.compiler.options import Kernels
-from boardrun.compiler.own_kernels import generator_digest, own_backend
+from boardrun.compiler.own_kernels import own_kernels_key
 from boardrun.compiler.passes import run_stage
 from boardrun.compiler.recipe_version import RECIPE_VERSION
 from boardrun.compiler.routines.linking import explain_missing, with_routines
@@ -99,7 +99,7 @@ def compile_model(
             "tools": [versions, compiler.build],
             "signatures": {name: to_json(signature) for name, signature in job.signatures.items()},
             "shapes": job.shapes,
-            "kernels": [kernels, generator_digest() if own_backend(job) else ""],
+            "kernels": [kernels, *own_kernels_key(job)],
         }
         return cached("modules", key, f"compiling {source.name}", build) / "module.vmfb"
     except OSError as error:

@@ -1,6 +1,7 @@
 """Where boardrun writes kernels of its own, and what they add to the key of a cached module."""
 
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 from boardrun.compiler.flags import flag_values
@@ -11,6 +12,7 @@ from boardrun.kernels import int8
 from boardrun.kernels.int8.backends.base import Backend
 from boardrun.kernels.int8.backends.table import backend_for
 from boardrun.util.digests import file_digest, make_key
+from boardrun.util.extras import is_installed
 
 _BACKENDS_FLAG = "iree-hal-local-target-device-backends"
 _STATIC_LIBRARY_FLAG = "iree-llvmcpu-link-static"
@@ -26,6 +28,13 @@ def own_backend(job: CompileJob) -> Backend | None:
     if stops_early(job.flags) or is_static_library or values.get(_BACKENDS_FLAG) != "llvm-cpu":
         return None
     return backend_for(job.target)
+
+
+def own_kernels_key(job: CompileJob) -> list[str]:
+    """Returns all else that the job's kernels depend on. A module that was made without zig is made again with it."""
+    if not own_backend(job):
+        return []
+    return [generator_digest(), version("ziglang") if is_installed("ziglang") else ""]
 
 
 @cache

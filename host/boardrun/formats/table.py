@@ -94,7 +94,7 @@ class Format:
         return cast(Outline, import_module(f"{self.folder}.outline"))
 
 
-COMPILER_PACKAGES = {"iree.compiler": "iree-base-compiler", "ziglang": "ziglang"}
+COMPILER_PACKAGES = {"iree.compiler": "iree-base-compiler"}
 _MLIR = Format("boardrun.formats.mlir", "compile", COMPILER_PACKAGES, ".mlir", has_layers=False, has_size_checks=False)
 FORMATS = {
     ".mlir": replace(_MLIR, dynamic_mark=b"?"),

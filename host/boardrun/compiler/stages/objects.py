@@ -9,6 +9,7 @@ from boardrun.kernels.int8.launch import Int8Kernels
 from boardrun.kernels.int8.objects import build_object
 from boardrun.rewriting.operations import nested
 from boardrun.targets import Target
+from boardrun.util.extras import is_installed
 from boardrun.util.helpers import BuildFailedError
 from boardrun.util.limits import ToolStoppedError
 from boardrun_proto.errors import ConnectError
@@ -34,6 +35,8 @@ def attach_object(module: Any, int8: Int8Kernels, target: Target) -> None:
 
 
 def _machine_code(int8: Int8Kernels, target: Target) -> bytes:
+    if not is_installed("ziglang"):
+        raise CompilerRefusedError("building them needs boardrun's `offload` extra")
     try:
         return build_object(target, int8.source(), int8.c_flags).read_bytes()
     except BuildFailedError as error:
