@@ -28,6 +28,7 @@ from support.int8_models import (
     NETWORK_INPUT,
     constant_branch,
     mixed_network,
+    padded_network,
     pruned_network,
     two_dense_layers,
 )
@@ -148,6 +149,15 @@ def test_constant_channels_cost_nothing_and_change_no_output(m4):
         costs[dead] = {layer.name: layer.cycles for layer in model.profile().layers}
     for name in "wide", "filtered", "logits":
         assert costs[16][name] < 0.75 * costs[0][name]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_convolutions_take_a_pad_as_their_own_padding(m4, dtype):
+    content = padded_network(dtype)
+    model = m4.load(saved(content), verify=False)
+    assert_equals_litert(model, content, dtype=dtype)
+    assert makers(model.compiled.layers).keys() & {"joined", "copied", "deeper"} == {"copied", "deeper"}
 
 
 @pytest.mark.long

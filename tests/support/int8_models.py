@@ -50,6 +50,10 @@ class _Network:
         inputs = [features, *self._parameters(name, self.values([shape[1], depth]), shape[1])]
         return self.layer("FULLY_CONNECTED", inputs, self.tensor(name, shape), "FullyConnected")
 
+    def pad(self, name, image, shape, amounts):
+        inputs = [image, self.writer.tensor(f"{name}/amounts", [4, 2], "int32", data=amounts)]
+        return self.layer("PAD", inputs, self.tensor(name, shape), "Pad")
+
     def reshape(self, name, source, shape):
         return self.layer("RESHAPE", [source, self.integers(f"{name}/shape", shape)], self.tensor(name, shape))
 
@@ -99,6 +103,21 @@ def pruned_network(dead):
     pixels = math.prod(shape[:3])
     rows = net.reshape("rows", filtered, [pixels, 32])
     return net.content(image, net.dense("logits", rows, [pixels, 10], 32))
+
+
+def padded_network(dtype):
+    """Only convolutions read "joined". A pool reads "copied" too, and "deeper" has more channels than its input."""
+    net = _Network(dtype)
+    image = net.tensor("image", NETWORK_INPUT)
+    joined = net.pad("joined", image, [1, 14, 8, 3], [[0, 0], [4, 1], [0, 1], [0, 0]])
+    full = net.convolution("full", joined, [1, 14, 8, 4], net.values([4, 3, 2, 3]))
+    filtered = net.depthwise("filtered", joined, [1, 14, 8, 3])
+    copied = net.pad("copied", filtered, [1, 15, 9, 3], [[0, 0], [0, 1], [1, 0], [0, 0]])
+    window = {"filterHeight": 2, "filterWidth": 2, "strideH": 1, "strideW": 1}
+    pooled = net.layer("MAX_POOL_2D", [copied], net.tensor("pooled", [1, 15, 9, 3]), "Pool2D", **window)
+    deeper = net.pad("deeper", full, [1, 14, 8, 5], [[0, 0], [0, 0], [0, 0], [1, 0]])
+    last = net.depthwise("last", deeper, [1, 14, 8, 5])
+    return net.content(image, pooled, net.depthwise("beside", copied, [1, 15, 9, 3]), last)
 
 
 def two_dense_layers(batch=1):

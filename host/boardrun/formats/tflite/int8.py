@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from boardrun.kernels.int8.layers import (
     MaxPool,
     Slide,
     Softmax,
+    Weighted,
     Window,
 )
 from boardrun.kernels.int8.network import Step
@@ -58,6 +60,24 @@ def describe_operator(operator: Operator) -> Step | None:
     if math.prod(layer.output_shape) != math.prod(output.shape):  # the file's shape is stale
         return None
     return Step(layer, inputs, output)
+
+
+def with_padding(step: Step, pad: Operator) -> Step | None:
+    """Returns a step that reads the input of a PAD in place of its output, or None if its window cannot pad so."""
+    layer = step.layer
+    image = pad.inputs[0]
+    if not isinstance(layer, Weighted) or not _is_activation(image):
+        return None
+    try:
+        amounts = _constant(pad, 1, "int32", "int64").array
+        _require(len(image.shape) == 4 and amounts.shape == (4, 2))
+        _require((amounts >= 0).all() and not amounts[[0, 3]].any())
+        _require(tuple(image.shape + amounts.sum(axis=1)) == layer.input_shape)
+    except _DeclinedError:
+        return None
+    down = layer.window.down.over_unpadded(image.shape[1], int(amounts[1, 0]))
+    across = layer.window.across.over_unpadded(image.shape[2], int(amounts[2, 0]))
+    return Step(replace(layer, window=Window(layer.window.batch, down, across)), (image,), step.output)
 
 
 def _convolution(operator: Operator) -> Layer:

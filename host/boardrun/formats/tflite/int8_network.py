@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from boardrun.formats.tflite.graph import Operator, TfliteTensor
-from boardrun.formats.tflite.int8 import describe_operator
+from boardrun.formats.tflite.int8 import describe_operator, with_padding
 from boardrun.kernels.int8.launch import Int8Kernels
 from boardrun.kernels.int8.network import Step
 
@@ -13,12 +13,19 @@ from boardrun.kernels.int8.network import Step
 def plan_steps(
     operators: Sequence[Operator], outputs: Sequence[TfliteTensor], int8: Int8Kernels
 ) -> dict[Operator, Step | None]:
-    """Returns the step that replaces each served operator, and None for each reshape that nothing needs any more."""
+    """Returns the step that replaces each served operator, and None for each one that nothing needs any more."""
     steps = {}
     for operator in _run_on_each_call(operators):
         step = describe_operator(operator)
         if step and int8.serves(step.layer):
             steps[operator] = step
+
+    pads = []
+    for pad in operators:
+        if pad.name == "PAD" and (padded := _padded_readers(pad, steps, operators, outputs)):
+            steps |= padded
+            pads.append(pad)
+    operators = [operator for operator in operators if operator not in pads]
 
     reshapes = _reshapes_between(steps, operators, outputs)
     sources: dict[Hashable, Hashable] = {reshape.outputs[0]: reshape.inputs[0] for reshape in reshapes}
@@ -27,7 +34,7 @@ def plan_steps(
     others = [operator for operator in operators if operator not in steps and operator not in reshapes]
     kept = {*outputs, *(tensor for operator in others for tensor in operator.inputs if tensor)}
     simplified = dict(zip(steps, int8.simplify(joined, kept), strict=True))
-    return {**simplified, **dict.fromkeys(reshapes)}
+    return {**simplified, **dict.fromkeys([*pads, *reshapes])}
 
 
 def _run_on_each_call(operators: Sequence[Operator]) -> Iterator[Operator]:
@@ -40,6 +47,22 @@ def _run_on_each_call(operators: Sequence[Operator]) -> Iterator[Operator]:
             known.update(operator.outputs)
         else:
             yield operator
+
+
+def _padded_readers(
+    pad: Operator, steps: Mapping[Operator, Step], operators: Sequence[Operator], outputs: Sequence[TfliteTensor]
+) -> dict[Operator, Step]:
+    """Returns a step that does the PAD's work for each of its readers, or none if its copy is needed in any case."""
+    if pad.outputs[0] in outputs:
+        return {}
+    padded = {}
+    for reader in operators:
+        if pad.outputs[0] in reader.inputs:
+            step = with_padding(steps[reader], pad) if reader in steps else None
+            if step is None:
+                return {}
+            padded[reader] = step
+    return padded
 
 
 def _reshapes_between(

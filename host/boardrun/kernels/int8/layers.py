@@ -4,7 +4,7 @@ Every tensor is int8, has fixed sizes, and has its channels last. A format's uin
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from boardrun.kernels.int8.scaling import HIGHEST, LOWEST, Scaling
 from boardrun.tensors.arrays import Array
@@ -33,6 +33,10 @@ class Slide:
         """Returns whether any tap falls outside the image."""
         end = (self.positions - 1) * self.stride - self.padding + self.span
         return self.padding > 0 or end > self.length
+
+    def over_unpadded(self, length: int, before: int) -> "Slide":
+        """Returns the slide that reads an image of that length as this one reads its padded copy."""
+        return replace(self, length=length, padding=before + self.padding)
 
     def taps_inside(self, position: int) -> list[int]:
         """Returns the numbers of the taps that fall on the image, for one position of the window."""

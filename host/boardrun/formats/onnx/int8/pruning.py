@@ -9,7 +9,7 @@ import numpy as np
 
 from boardrun.formats.onnx.int8.plan import Copy, Plan, Real, Result, Rounded
 from boardrun.formats.onnx.values import Value
-from boardrun.kernels.int8.layers import Depthwise, Layer, MaxPool, Slide, Softmax, Weighted, Window
+from boardrun.kernels.int8.layers import Depthwise, Layer, MaxPool, Softmax, Weighted, Window
 from boardrun.kernels.int8.network import Step
 from boardrun.kernels.int8.scaling import HIGHEST, LOWEST
 
@@ -77,16 +77,12 @@ def _with_clamp(layer: Layer, clamp: Layer) -> Layer | None:
 
 def _with_padding(padding: Layer, layer: Layer) -> Layer | None:
     """Returns one layer that does the work of both, if the first only adds what the second takes for zeros."""
-
-    def joined(first: Slide, second: Slide) -> Slide:
-        return replace(second, length=first.length, padding=first.padding + second.padding)
-
     if not isinstance(padding, Depthwise) or not isinstance(layer, Weighted):
         return None
     if padding.output_shape != layer.input_shape or not _only_pads(padding, layer.input_zero_point):
         return None
-    down = joined(padding.window.down, layer.window.down)
-    across = joined(padding.window.across, layer.window.across)
+    down = layer.window.down.over_unpadded(padding.window.down.length, padding.window.down.padding)
+    across = layer.window.across.over_unpadded(padding.window.across.length, padding.window.across.padding)
     return replace(layer, window=Window(layer.window.batch, down, across))
 
 
