@@ -1,8 +1,11 @@
 """Every back end's kernels give the bytes of LiteRT's reference kernels, over a seeded sweep of layers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from boardrun.compiler.flags import chosen_target
 from kernels.cases import RECIPES, large_sweep, litert_cases, sweep, table_cases
 from kernels.cores import CORES
 from kernels.harness import Case, run_layers
@@ -70,3 +73,19 @@ def test_kernels_equal_the_reference_for_more_seeds(core, seed):
 @pytest.mark.parametrize("seed", range(2))
 def test_kernels_of_large_layers_equal_the_reference(core, seed):
     _check(core, large_sweep(seed))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["cortex-m4", "cortex-m55"])
+def test_no_access_is_unaligned_where_the_users_flags_forbid_it(name, monkeypatch):
+    core = CORES[name]
+    strict = chosen_target(core.target, [f"{core.target.llvm.features_flag},+strict-align"])
+    monkeypatch.setitem(CORES, "strict", replace(core, target=strict, allows_unaligned=False))
+    _check("strict", sweep(0)[::2])
+
+
+def test_a_cpu_may_have_features_that_the_users_flags_do_not_list(monkeypatch):
+    core = CORES["cortex-m4"]
+    unlisted = chosen_target(core.target, ["--iree-llvmcpu-target-cpu-features=+hwdiv"])
+    monkeypatch.setitem(CORES, "unlisted", replace(core, target=unlisted))
+    _check("unlisted", [litert_cases(recipe, 0) for recipe in ("depthwise", "mean")])

@@ -12,9 +12,10 @@ from boardrun_proto.architectures.riscv.extensions import has_riscv_vectors
 def backend_for(target: Target) -> Backend | None:
     """Returns None for a core whose kernels are all left to IREE."""
     if target.architecture == "cortex-m":
-        if target.has("mve") or target.has("mve.fp"):
+        takes_any_address = not target.has("strict-align")  # which a user adds for firmware that traps the others
+        if takes_any_address and target.has("mve", "mve.fp"):
             return Helium()
-        if target.has("dsp"):
+        if takes_any_address and target.has("dsp"):
             return Dsp()
         return scalar.THUMB_2 if target.has("thumb2") else scalar.THUMB_1
     if target.architecture in ("riscv32", "riscv64") and target.has("m"):

@@ -49,9 +49,6 @@ INLINE int32_t multiply_high_rounded(int32_t sum, int32_t multiplier, int32_t ad
   __asm__("smmlar %0, %1, %2, %3" : "=r"(result) : "r"(sum), "r"(multiplier), "r"(addend));
   return result;
 }
-#else
-// The addend has the bit that rounds the product.
-#define multiply_high_rounded multiply_high
 #endif
 
 INLINE int32_t clamp(int32_t value, int32_t lowest, int32_t highest) {
