@@ -1,5 +1,6 @@
 """What the generator asks of a back end."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,14 @@ from boardrun.kernels.int8.layers import Layer, Pool
 from boardrun.kernels.int8.requantizing import Requantizer
 from boardrun.kernels.int8.weaving import Weave
 from boardrun.tensors.arrays import Array
+
+_LEAST_ALLOWANCE = 16 * 1024  # enough for the best tile of nearly any layer that is made for a microcontroller
+
+
+def scratch_allowance(layer: Layer) -> int:
+    """Returns the bytes of scratch memory that a kernel may spend on speed. A small core must still hold the model."""
+    tensor_bytes = math.prod(layer.input_shape) + math.prod(layer.output_shape)
+    return max(_LEAST_ALLOWANCE, tensor_bytes // 4)
 
 
 @dataclass(frozen=True)
@@ -78,7 +87,7 @@ class Backend(ABC):
         """Returns a block of the layer's `weights` in the order of the inner loop. They may need 9 bits."""
         return block.transpose(1, 2, 0).astype(np.int16) << headroom
 
-    def depthwise_scratch(self, tile: Tile, rows: int, columns: int, patch_columns: int) -> int:
+    def depthwise_scratch(self, tile: Tile, rows: int, patch_columns: int) -> int:
         """Returns the bytes that the inner loop needs for its own form of a block of the patch."""
         return 0
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from boardrun.kernels.int8.backends.base import Backend, Tile
-from boardrun.kernels.int8.layers import MaxPool, Pool
+from boardrun.kernels.int8.backends.base import Backend, Tile, scratch_allowance
+from boardrun.kernels.int8.backends.scalar import THUMB_2
+from boardrun.kernels.int8.layers import Convolution, Layer, MaxPool, Pool
 from boardrun.kernels.int8.packing import with_zeros
 from boardrun.kernels.int8.requantizing import Requantizer
 from boardrun.kernels.int8.weaving import FOUR_PIXELS, largest_product
@@ -20,6 +21,13 @@ class Dsp(Backend):
     channel_step = 4
     short_run_bytes = 24
     headroom = 1  # SMMLA takes the upper word of a product, which is one bit short
+
+    def for_layer(self, layer: Layer) -> Backend:
+        """A window that is too large to be widened is left to the scalar loops, which read its bytes as they are."""
+        if not isinstance(layer, Convolution):
+            return self
+        widened_bytes = self.product_scratch(Tile(1, 1), layer.weights[0].size)
+        return self if widened_bytes <= scratch_allowance(layer) else THUMB_2
 
     def product_tiles(self, weights: Array) -> Sequence[Tile]:
         sizes = [(4, 2, FOUR_PIXELS), (3, 2, None), (2, 2, None), (1, 6, None)]

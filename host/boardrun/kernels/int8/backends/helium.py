@@ -91,7 +91,7 @@ class Helium(Backend):
         vectors = np.array(parts, np.int8).reshape(len(parts), -1, _PLANE_CHANNELS, steps, _VECTOR_BYTES)
         return vectors.transpose(1, 3, 0, 2, 4)
 
-    def depthwise_scratch(self, tile: Tile, rows: int, columns: int, patch_columns: int) -> int:
+    def depthwise_scratch(self, tile: Tile, rows: int, patch_columns: int) -> int:
         planes = rows * patch_columns * tile.channels
         sums = tile.pixels * tile.channels * WORD_BYTES
         return planes + sums

@@ -4,13 +4,14 @@ The constants are, for each block of channels, its weights and then its words of
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
 from boardrun.kernels.int8.backends.base import Backend, Tile
 from boardrun.kernels.int8.layers import Convolution, Slide
 from boardrun.kernels.int8.packing import WORD_BYTES, ChannelTable, as_words, round_up, with_zeros
-from boardrun.kernels.int8.plans.plan import Plan, headroom_of, split_channels
+from boardrun.kernels.int8.plans.plan import Plan, cheapest_tile, headroom_of, split_channels
 from boardrun.kernels.int8.plans.weighted import plan_sums, with_plain_constants
 from boardrun.kernels.int8.scaling import HIGHEST, LOWEST
 from boardrun.tensors.arrays import Array
@@ -25,9 +26,8 @@ def plan_convolution(layer: Convolution, backend: Backend) -> Plan:
         columns["weight_offset"] = offsets << headroom
 
     channels, window_bytes = weights.shape
-    pixels = math.prod(layer.output_shape[:3])
-    tile = _choose_tile(backend, weights, pixels)
-    depth = round_up(window_bytes, tile.depth_step)
+    tile = _choose_tile(layer, backend, weights)
+    depth = _depth(layer, tile)
     if tile.weave:
         columns["start"] = tile.weave.starts(weights)
     table = ChannelTable(columns, tile.lanes)
@@ -39,23 +39,20 @@ def plan_convolution(layer: Convolution, backend: Backend) -> Plan:
             parts.append(backend.pack_product(block, run.tile, weights))
             parts.append(table.pack(first, run.tile.channels))
 
-    is_pointwise = _takes_each_pixel(layer.window.down) and _takes_each_pixel(layer.window.across)
-    gathers = not is_pointwise or depth != window_bytes  # or the inner loop would read past the input's end
-    rows_bytes = round_up(tile.pixels * depth, WORD_BYTES) if gathers else 0
     values = {
         "tile": tile,
         "runs": runs,
-        "pixels": pixels,
+        "pixels": _pixels(layer),
         "depth": depth,
         "window_bytes": window_bytes,
-        "gathers": gathers,
-        "rows_bytes": rows_bytes,
+        "gathers": _gathers(layer, tile),
+        "rows_bytes": _rows_bytes(layer, tile),
         "weights": weights,
         "table": table,
         "requantizer": requantizer,
         "headroom": headroom,
     }
-    return Plan("convolution", values, as_words(parts), rows_bytes + backend.product_scratch(tile, depth))
+    return Plan("convolution", values, as_words(parts), _scratch_bytes(layer, backend, tile))
 
 
 def _as_bytes(weights: Array) -> tuple[Array, Array]:
@@ -71,18 +68,45 @@ def _as_bytes(weights: Array) -> tuple[Array, Array]:
     return (weights - offsets[:, np.newaxis]).astype(np.int8), offsets
 
 
-def _choose_tile(backend: Backend, weights: Array, pixels: int) -> Tile:
-    channels, depth = weights.shape
+def _choose_tile(layer: Convolution, backend: Backend, weights: Array) -> Tile:
+    channels, window_bytes = weights.shape
+    pixels = _pixels(layer)
 
     def cost(tile: Tile) -> float:
         blocks = sum(run.count * backend.product_cost(run.tile) for run in split_channels(channels, tile))
-        weaving = backend.weaving_cost(tile, channels, depth) if tile.weave else 0
-        return round_up(pixels, tile.pixels) / tile.pixels * (blocks * round_up(depth, tile.depth_step) + weaving)
+        weaving = backend.weaving_cost(tile, channels, window_bytes) if tile.weave else 0
+        return round_up(pixels, tile.pixels) / tile.pixels * (blocks * _depth(layer, tile) + weaving)
 
     def fits(tile: Tile) -> bool:
         return tile.pixels <= pixels and (tile.weave is None or tile.weave.fits(weights))
 
-    return min(filter(fits, backend.product_tiles(weights)), key=cost)
+    tiles = filter(fits, backend.product_tiles(weights))
+    return cheapest_tile(layer, tiles, cost, partial(_scratch_bytes, layer, backend))
+
+
+def _pixels(layer: Convolution) -> int:
+    return math.prod(layer.output_shape[:3])
+
+
+def _depth(layer: Convolution, tile: Tile) -> int:
+    """Returns how many inputs the inner loop reads for each pixel."""
+    return round_up(layer.weights[0].size, tile.depth_step)
+
+
+def _scratch_bytes(layer: Convolution, backend: Backend, tile: Tile) -> int:
+    """The tile's windows come first in scratch memory, and then what the back end makes of them."""
+    return _rows_bytes(layer, tile) + backend.product_scratch(tile, _depth(layer, tile))
+
+
+def _rows_bytes(layer: Convolution, tile: Tile) -> int:
+    return round_up(tile.pixels * _depth(layer, tile), WORD_BYTES) if _gathers(layer, tile) else 0
+
+
+def _gathers(layer: Convolution, tile: Tile) -> bool:
+    """Returns whether the windows are copied. If not, they are read where they are in the input."""
+    is_pointwise = _takes_each_pixel(layer.window.down) and _takes_each_pixel(layer.window.across)
+    reads_past_window = _depth(layer, tile) > layer.weights[0].size
+    return reads_past_window or not is_pointwise
 
 
 def _takes_each_pixel(slide: Slide) -> bool:

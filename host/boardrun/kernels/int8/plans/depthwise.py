@@ -4,13 +4,14 @@ The constants are, for each block of channels, its weights and then its words of
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from boardrun.kernels.int8.backends.base import Backend, Tile
 from boardrun.kernels.int8.layers import Depthwise, Slide
 from boardrun.kernels.int8.packing import WORD_BYTES, ChannelTable, as_words, round_up, with_zeros
-from boardrun.kernels.int8.plans.plan import Plan, headroom_of, split_channels
+from boardrun.kernels.int8.plans.plan import Plan, cheapest_tile, headroom_of, split_channels
 from boardrun.kernels.int8.plans.weighted import plan_sums, with_plain_constants
 
 _COPY_COST = 0.1  # about the instructions for each byte of a patch, to compare tiles by
@@ -63,22 +64,18 @@ def plan_depthwise(layer: Depthwise, backend: Backend) -> Plan:
             parts.append(backend.pack_depthwise(np.tile(block, (repeats, 1, 1)), headroom, weights))
             parts.append(table.pack(first, run.tile.channels))
 
-    patch = Patch(layer.window.across, tile.pixels)
-    spare_lanes = round_up(channels, tile.channel_step) - channels  # which the last tile reads, past the patch
-    patch_bytes = round_up(rows * patch.columns * channels + spare_lanes, WORD_BYTES)
     values = {
         "tile": tile,
         "runs": runs,
         "channels": channels,
-        "patch": patch,
-        "patch_bytes": patch_bytes,
+        "patch": Patch(layer.window.across, tile.pixels),
+        "patch_bytes": _patch_bytes(layer, tile),
         "weights": weights,
         "table": table,
         "requantizer": requantizer,
         "headroom": headroom,
     }
-    scratch_bytes = patch_bytes + backend.depthwise_scratch(tile, rows, taps, patch.columns)
-    return Plan("depthwise", values, as_words(parts), scratch_bytes)
+    return Plan("depthwise", values, as_words(parts), _scratch_bytes(layer, backend, tile))
 
 
 def _choose_tile(layer: Depthwise, backend: Backend) -> Tile:
@@ -92,7 +89,20 @@ def _choose_tile(layer: Depthwise, backend: Backend) -> Tile:
         copying: float = rows * columns * channels * _COPY_COST
         return round_up(across.positions, tile.pixels) / tile.pixels * (blocks + copying)
 
-    tiles = backend.depthwise_tiles(layer.weights[..., 0])
+    tiles = [tile for tile in backend.depthwise_tiles(layer.weights[..., 0]) if tile.pixels <= across.positions]
     if across.stride > 1:  # then the inputs of neighbouring pixels are not side by side
         tiles = [tile for tile in tiles if not tile.joins_pixels]
-    return min((tile for tile in tiles if tile.pixels <= across.positions), key=cost)
+    return cheapest_tile(layer, tiles, cost, partial(_scratch_bytes, layer, backend))
+
+
+def _scratch_bytes(layer: Depthwise, backend: Backend, tile: Tile) -> int:
+    """The patch comes first in scratch memory, and then what the back end makes of it."""
+    patch = Patch(layer.window.across, tile.pixels)
+    return _patch_bytes(layer, tile) + backend.depthwise_scratch(tile, layer.window.down.taps, patch.columns)
+
+
+def _patch_bytes(layer: Depthwise, tile: Tile) -> int:
+    channels, rows, _, _ = layer.weights.shape
+    patch = Patch(layer.window.across, tile.pixels)
+    spare_lanes = round_up(channels, tile.channel_step) - channels  # which the last tile reads, past the patch
+    return round_up(rows * patch.columns * channels + spare_lanes, WORD_BYTES)

@@ -1,10 +1,11 @@
 """What all plans have in common."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from boardrun.kernels.int8.backends.base import Backend, Tile
+from boardrun.kernels.int8.backends.base import Backend, Tile, scratch_allowance
+from boardrun.kernels.int8.layers import Layer
 from boardrun.kernels.int8.packing import round_up
 from boardrun.kernels.int8.requantizing import Requantizer
 from boardrun.tensors.arrays import Array
@@ -30,6 +31,18 @@ class Blocks:
     @property
     def starts(self) -> range:
         return range(self.first, self.first + self.count * self.channels, self.channels)
+
+
+def cheapest_tile(
+    layer: Layer, tiles: Iterable[Tile], cost: Callable[[Tile], float], scratch_bytes: Callable[[Tile], int]
+) -> Tile:
+    """Returns the cheapest of the tiles that keep to the allowance of scratch memory, or else of the least over it."""
+    allowance = scratch_allowance(layer)
+
+    def excess(tile: Tile) -> int:
+        return max(scratch_bytes(tile) - allowance, 0)
+
+    return min(tiles, key=lambda tile: (excess(tile), cost(tile)))
 
 
 def split_channels(channels: int, tile: Tile) -> list[Blocks]:

@@ -26,7 +26,7 @@ INLINE int32_t multiply_add(int32_t sum, int32_t input, int32_t weight) {
   return sum;
 }
 
-// Returns the upper word of a product, plus the addend. Only the DSP extension can round it for nothing.
+// Returns the upper word of a product, plus the addend.
 INLINE int32_t multiply_high(int32_t sum, int32_t multiplier, int32_t addend) {
 #if defined(__ARM_FEATURE_DSP)
   int32_t result;
@@ -44,6 +44,7 @@ INLINE int32_t multiply_high(int32_t sum, int32_t multiplier, int32_t addend) {
 }
 
 #ifdef __ARM_FEATURE_DSP
+// Only the DSP extension can round the product for nothing.
 INLINE int32_t multiply_high_rounded(int32_t sum, int32_t multiplier, int32_t addend) {
   int32_t result;
   __asm__("smmlar %0, %1, %2, %3" : "=r"(result) : "r"(sum), "r"(multiplier), "r"(addend));
