@@ -8,6 +8,8 @@ from boardrun.kernels.int8.backends.riscv_vectors import RiscvVectors
 from boardrun.targets import Target
 from boardrun_proto.architectures.riscv.extensions import has_riscv_vectors
 
+_LEAST_VECTOR_BITS = 64  # LLVM counts a vector in units of this many, so its code is not sound for shorter ones
+
 
 def backend_for(target: Target) -> Backend | None:
     """Returns None for a core whose kernels are all left to IREE."""
@@ -20,5 +22,6 @@ def backend_for(target: Target) -> Backend | None:
         return scalar.THUMB_2 if target.has("thumb2") else scalar.THUMB_1
     if target.architecture in ("riscv32", "riscv64") and target.has("m"):
         bits = target.compiled_vector_bits
-        return RiscvVectors(bits) if bits and has_riscv_vectors(target.llvm.features) else scalar.RISCV
+        has_vectors = has_riscv_vectors(target.llvm.features) and bits >= _LEAST_VECTOR_BITS
+        return RiscvVectors(bits) if has_vectors else scalar.RISCV
     return None
