@@ -40,9 +40,9 @@ class ChannelTable:
     def __contains__(self, name: str) -> bool:
         return name in self._columns
 
-    def literal(self, name: str) -> int:
-        """Returns the value of a column that is not stored."""
-        return int(self._columns[name][0])
+    def is_vector(self, name: str) -> bool:
+        """Returns whether a column has a word for each lane. Any other is one number for all of them."""
+        return self.lanes > 1 and name in self.stored
 
     def index(self, name: str, channel: int = 0) -> int:
         """Returns the place of a stored word, for a channel that is counted from the start of its block."""
@@ -51,7 +51,9 @@ class ChannelTable:
 
     def word(self, name: str, channel: int = 0) -> str:
         """Returns a C expression of a channel's word, where `table` points at the block's words."""
-        return f"table[{self.index(name, channel)}]" if name in self.stored else f"({self.literal(name)})"
+        if name in self.stored:
+            return f"table[{self.index(name, channel)}]"
+        return f"({self._columns[name][0]})"
 
     def block_bytes(self, channels: int) -> int:
         return round_up(channels, self.lanes) * len(self.stored) * WORD_BYTES

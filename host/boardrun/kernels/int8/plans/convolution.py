@@ -1,7 +1,4 @@
-"""A convolution or a dense layer, as a product of matrices: each pixel's window is a row of the inputs.
-
-The constants are, for each block of channels, its weights and then its words of the channels' table.
-"""
+"""A convolution or a dense layer, as a product of matrices: each pixel's window is a row of the inputs."""
 
 import math
 from functools import partial
@@ -10,8 +7,8 @@ import numpy as np
 
 from boardrun.kernels.int8.backends.base import Backend, Tile
 from boardrun.kernels.int8.layers import Convolution, Slide
-from boardrun.kernels.int8.packing import WORD_BYTES, ChannelTable, as_words, round_up, with_zeros
-from boardrun.kernels.int8.plans.plan import Plan, cheapest_tile, headroom_of, split_channels
+from boardrun.kernels.int8.packing import WORD_BYTES, ChannelTable, round_up, with_zeros
+from boardrun.kernels.int8.plans.plan import Plan, cheapest_tile, headroom_of, pack_blocks, split_channels
 from boardrun.kernels.int8.plans.weighted import plan_sums, with_plain_constants
 from boardrun.kernels.int8.scaling import HIGHEST, LOWEST
 from boardrun.tensors.arrays import Array
@@ -32,12 +29,9 @@ def plan_convolution(layer: Convolution, backend: Backend) -> Plan:
         columns["start"] = tile.weave.starts(weights)
     table = ChannelTable(columns, tile.lanes)
     runs = split_channels(channels, tile)
-    parts = []
-    for run in runs:
-        for first in run.starts:
-            block = with_zeros(weights[first : first + run.channels], (run.tile.channels, depth))
-            parts.append(backend.pack_product(block, run.tile, weights))
-            parts.append(table.pack(first, run.tile.channels))
+
+    def pack(block: Array, block_tile: Tile) -> Array:
+        return backend.pack_product(with_zeros(block, (len(block), depth)), block_tile, weights)
 
     values = {
         "tile": tile,
@@ -52,7 +46,7 @@ def plan_convolution(layer: Convolution, backend: Backend) -> Plan:
         "requantizer": requantizer,
         "headroom": headroom,
     }
-    return Plan("convolution", values, as_words(parts), _scratch_bytes(layer, backend, tile))
+    return Plan("convolution", values, pack_blocks(weights, table, runs, pack), _scratch_bytes(layer, backend, tile))
 
 
 def _as_bytes(weights: Array) -> tuple[Array, Array]:

@@ -1,7 +1,4 @@
-"""A depthwise layer. It computes a few neighbouring pixels of a row from the patch of the input that lies under them.
-
-The constants are, for each block of channels, its weights and then its words of the channels' table.
-"""
+"""A depthwise layer. It computes a few neighbouring pixels of a row from the patch of the input under them."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -10,9 +7,10 @@ import numpy as np
 
 from boardrun.kernels.int8.backends.base import Backend, Tile
 from boardrun.kernels.int8.layers import Depthwise, Slide
-from boardrun.kernels.int8.packing import WORD_BYTES, ChannelTable, as_words, round_up, with_zeros
-from boardrun.kernels.int8.plans.plan import Plan, cheapest_tile, headroom_of, split_channels
+from boardrun.kernels.int8.packing import WORD_BYTES, ChannelTable, round_up
+from boardrun.kernels.int8.plans.plan import Plan, cheapest_tile, headroom_of, pack_blocks, split_channels
 from boardrun.kernels.int8.plans.weighted import plan_sums, with_plain_constants
+from boardrun.tensors.arrays import Array
 
 _COPY_COST = 0.1  # about the instructions for each byte of a patch, to compare tiles by
 
@@ -37,10 +35,10 @@ class Patch:
         """Returns the patch's column under a tap of a pixel's window."""
         return (pixel * self.across.stride + tap * self.across.dilation) // self.dilation
 
-    def readers(self, taps: list[int]) -> list[tuple[int, list[tuple[int, int]]]]:
-        """Returns each column under those taps, from the left, with the (pixel, tap) pairs that read it."""
+    def readers(self, taps: list[int], pixels: int) -> list[tuple[int, list[tuple[int, int]]]]:
+        """Returns each column under those taps, from the left, with the (pixel, tap) pairs of the first `pixels`."""
         found: dict[int, list[tuple[int, int]]] = {}
-        for pixel in range(self.pixels):
+        for pixel in range(pixels):
             for tap in taps:
                 found.setdefault(self.column(pixel, tap), []).append((pixel, tap))
         return sorted(found.items())
@@ -51,18 +49,15 @@ def plan_depthwise(layer: Depthwise, backend: Backend) -> Plan:
     requantizer, columns = plan_sums(layer, backend)
     headroom = headroom_of(requantizer, backend)
     weights = layer.weights[..., 0]
-    channels, rows, taps = weights.shape
+    channels = len(weights)
 
     tile = _choose_tile(layer, backend)
     repeats = tile.pixels if tile.joins_pixels else 1
     table = ChannelTable({name: np.tile(column, repeats) for name, column in columns.items()}, tile.lanes)
     runs = split_channels(channels, tile)
-    parts = []
-    for run in runs:
-        for first in run.starts:
-            block = with_zeros(weights[first : first + run.channels], (run.tile.channels, rows, taps))
-            parts.append(backend.pack_depthwise(np.tile(block, (repeats, 1, 1)), headroom, weights))
-            parts.append(table.pack(first, run.tile.channels))
+
+    def pack(block: Array, _: Tile) -> Array:
+        return backend.pack_depthwise(np.tile(block, (repeats, 1, 1)), headroom, weights)
 
     values = {
         "tile": tile,
@@ -75,7 +70,7 @@ def plan_depthwise(layer: Depthwise, backend: Backend) -> Plan:
         "requantizer": requantizer,
         "headroom": headroom,
     }
-    return Plan("depthwise", values, as_words(parts), _scratch_bytes(layer, backend, tile))
+    return Plan("depthwise", values, pack_blocks(weights, table, runs, pack), _scratch_bytes(layer, backend, tile))
 
 
 def _choose_tile(layer: Depthwise, backend: Backend) -> Tile:

@@ -6,7 +6,7 @@ from typing import Any
 
 from boardrun.kernels.int8.backends.base import Backend, Tile, scratch_allowance
 from boardrun.kernels.int8.layers import Layer
-from boardrun.kernels.int8.packing import round_up
+from boardrun.kernels.int8.packing import ChannelTable, as_words, round_up, with_zeros
 from boardrun.kernels.int8.requantizing import Requantizer
 from boardrun.tensors.arrays import Array
 
@@ -20,8 +20,8 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Blocks:
-    """A run of equal blocks of channels, which one loop computes."""
+class Run:
+    """Equal blocks of channels, which one loop computes."""
 
     first: int  # the first channel
     count: int
@@ -45,12 +45,23 @@ def cheapest_tile(
     return min(tiles, key=lambda tile: (excess(tile), cost(tile)))
 
 
-def split_channels(channels: int, tile: Tile) -> list[Blocks]:
+def split_channels(channels: int, tile: Tile) -> list[Run]:
     """Returns the whole tiles, and then a narrower one for any channels that remain."""
     whole, rest = divmod(channels, tile.channels)
     narrow = replace(tile, channels=round_up(rest, tile.channel_step))
-    runs = [Blocks(0, whole, tile, tile.channels), Blocks(channels - rest, 1, narrow, rest)]
+    runs = [Run(0, whole, tile, tile.channels), Run(channels - rest, 1, narrow, rest)]
     return [run for run in runs if run.count and run.channels]
+
+
+def pack_blocks(weights: Array, table: ChannelTable, runs: list[Run], pack: Callable[[Array, Tile], Array]) -> Array:
+    """Returns, for each block of channels, its weights as `pack` lays them out, and then its words of the table."""
+    parts = []
+    for run in runs:
+        for first in run.starts:
+            block = with_zeros(weights[first : first + run.channels], (run.tile.channels, *weights.shape[1:]))
+            parts.append(pack(block, run.tile))
+            parts.append(table.pack(first, run.tile.channels))
+    return as_words(parts)
 
 
 def headroom_of(requantizer: Requantizer, backend: Backend) -> int:

@@ -12,6 +12,7 @@ from boardrun.kernels.int8.requantizing import plan_requantizing
 from boardrun.kernels.int8.scaling import Rounding, Scaling
 
 _GAIN = 8
+_MOST_HALFWORD_TAPS = 256  # whose sum always fits in 16 bits
 
 
 def plan_max_pool(layer: MaxPool, backend: Backend) -> Plan:
@@ -25,7 +26,7 @@ def plan_average_pool(layer: AveragePool, backend: Backend) -> Plan:
     scaling = replace(layer.scaling, factors=layer.scaling.factors / gain)
     requantizer = plan_requantizing(scaling, 255 * int(counts.max()) * gain)
     headroom = headroom_of(requantizer, backend)
-    bias = -counts * layer.input_zero_point << headroom
+    bias = (-counts * layer.input_zero_point) << headroom
     table = ChannelTable({"count": counts, "bias": bias, **requantizing_columns(requantizer, backend)})
     values = {
         "runs": split_channels(layer.channels, backend.pool_tile(layer)),
@@ -33,6 +34,7 @@ def plan_average_pool(layer: AveragePool, backend: Backend) -> Plan:
         "requantizer": requantizer,
         "headroom": headroom,
         "gain": gain,
+        "fits_halfwords": counts.max() <= _MOST_HALFWORD_TAPS,
     }
     return Plan("average_pool", values, as_words([table.pack(0, len(counts))]))
 
