@@ -28,6 +28,8 @@ RECIPES = {
     "plain 1x1": (convolution, _PLAIN | _POINTWISE | {"depth": 32, "channels": 24, "activation": "RELU6"}),
     "first layer": (convolution, _PLAIN | _3X3 | {"depth": 3, "strides": (2, 2), "image": (12, 12)}),
     "odd 1x1": (convolution, _POINTWISE | {"depth": 7, "channels": 5, "activation": "RELU_N1_TO_1"}),
+    "narrow 1x1": (convolution, _POINTWISE | {"depth": 2, "channels": 3, "image": (9, 10)}),
+    "1x1 of one channel": (convolution, _POINTWISE | {"depth": 1, "channels": 1, "image": (10, 14), "dtype": "uint8"}),
     "one channel": (convolution, {"depth": 1, "channels": 1, "taps": (10, 4), "image": (13, 9)}),
     "dilated": (convolution, {"dilations": (2, 3), "strides": (1, 2), "taps": (3, 2), "image": (9, 11), "batch": 2}),
     "larger than the image": (convolution, {"taps": (7, 6), "image": (2, 3), "dtype": "int8", "per_channel": False}),

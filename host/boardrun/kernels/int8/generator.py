@@ -28,7 +28,7 @@ from boardrun.kernels.int8.layers import (
 from boardrun.kernels.int8.packing import round_up
 from boardrun.kernels.int8.plans import softmax
 from boardrun.kernels.int8.plans.add import plan_add
-from boardrun.kernels.int8.plans.convolution import plan_convolution
+from boardrun.kernels.int8.plans.convolution import plan_convolution, with_pixels_joined
 from boardrun.kernels.int8.plans.depthwise import plan_depthwise
 from boardrun.kernels.int8.plans.plan import Plan
 from boardrun.kernels.int8.plans.pooling import plan_average_pool, plan_max_pool
@@ -89,6 +89,8 @@ def write_kernel(layer: Layer, backend: Backend) -> CKernel:
         layer = Convolution(layer.window, layer.weights, layer.bias, layer.input_zero_point, layer.scaling)
     if isinstance(layer, Convolution | Depthwise) and layer.window.across == Slide(1, 1):
         layer = _as_row(layer)
+    if isinstance(layer, Convolution):
+        layer = with_pixels_joined(layer, backend)
     backend = backend.for_layer(layer)
     plan = _PLANNERS[type(layer)](layer, backend)
     definition = _render(f"{plan.kind}.c.jinja", backend, layer=layer, **plan.values)

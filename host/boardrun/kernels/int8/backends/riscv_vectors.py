@@ -22,6 +22,9 @@ _MOST_SUMS = 12  # of a tile. More would lengthen the code, and save few loads.
 _REGISTER_COST = 0.25  # in instructions. A core takes longer over a larger group, even where its lanes are idle.
 _LOAD_COST = 3  # of a vector of bytes: its address, the load, and the extension to halfwords
 _REQUANTIZING_COST = 8  # of one vector of sums
+# A core takes a strided load lane by lane. So lanes lie along pixels only where the other tiles would be nearly empty.
+_MOST_STRIDED_CHANNELS = 4
+_MOST_STRIDED_LOADS = 32  # for each pixel
 _REDUCING_COST = 6  # of one sum across lanes, which is fewer instructions, but slow ones
 
 
@@ -57,6 +60,13 @@ class DotTile(Tile):
 
 
 @dataclass(frozen=True)
+class PixelTile(Tile):
+    """A tile of one channel, whose lanes lie along the pixels."""
+
+    has_pixel_lanes = True
+
+
+@dataclass(frozen=True)
 class RiscvVectors(Backend):
     vector_bits: int
 
@@ -74,11 +84,13 @@ class RiscvVectors(Backend):
         return Group(next(size for size in _GROUP_SIZES if self.lanes(size) >= lanes))
 
     def product_tiles(self, weights: Array) -> Sequence[Tile]:
-        return [*self._tiles_across(len(weights)), *self._dot_tiles(*weights.shape)]
+        return [*self._tiles_across(len(weights)), *self._dot_tiles(*weights.shape), *self._pixel_tiles(*weights.shape)]
 
     def product_cost(self, tile: Tile) -> float:
         if isinstance(tile, DotTile):
             return self._dot_cost(tile) / tile.depth
+        if isinstance(tile, PixelTile):
+            return _LOAD_COST + self.group(tile.pixels).cost(3)
         scalars = tile.pixels + _LOAD_COST - 1
         return scalars + self.group(tile.channels).cost(1 + tile.pixels)
 
@@ -140,6 +152,11 @@ class RiscvVectors(Backend):
                     if pixels * width * registers + operands <= _REGISTERS:
                         tiles.append(DotTile(pixels, width, lanes=width, depth=depth, depth_lanes=depth_lanes))
         return tiles
+
+    def _pixel_tiles(self, channels: int, depth: int) -> list[PixelTile]:
+        if channels * depth > _MOST_STRIDED_LOADS or channels > _MOST_STRIDED_CHANNELS:
+            return []
+        return [PixelTile(self.lanes(size), 1) for size in _GROUP_SIZES]
 
     def _depthwise_cost(self, lanes: int, sums: int, taps: int, inputs: int) -> float:
         loads = taps + inputs

@@ -6,12 +6,14 @@ from functools import partial
 import numpy as np
 
 from boardrun.kernels.int8.backends.base import Backend, Tile
-from boardrun.kernels.int8.layers import Convolution, Slide
+from boardrun.kernels.int8.layers import Convolution, Slide, Window
 from boardrun.kernels.int8.packing import WORD_BYTES, ChannelTable, round_up, with_zeros
 from boardrun.kernels.int8.plans.plan import Plan, cheapest_tile, headroom_of, pack_blocks, split_channels
 from boardrun.kernels.int8.plans.weighted import plan_sums, with_plain_constants
 from boardrun.kernels.int8.scaling import HIGHEST, LOWEST
 from boardrun.tensors.arrays import Array
+
+_MOST_JOINED_CHANNELS = 64  # with more, a copy of each pixel costs little beside them, and they would cost flash
 
 
 def plan_convolution(layer: Convolution, backend: Backend) -> Plan:
@@ -47,6 +49,27 @@ def plan_convolution(layer: Convolution, backend: Backend) -> Plan:
         "headroom": headroom,
     }
     return Plan("convolution", values, pack_blocks(weights, table, runs, pack), _scratch_bytes(layer, backend, tile))
+
+
+def with_pixels_joined(layer: Convolution, backend: Backend) -> Convolution:
+    """Takes neighbouring pixels for one, where a pixel has too few channels to fill a step of the inner loop.
+
+    The weights are repeated along a diagonal. The zeros beside it take the place of those that would pad the depth.
+    """
+    channels, _, _, depth = layer.weights.shape
+    if not _is_pointwise(layer):
+        return layer
+    matrix = layer.weights.reshape(channels, depth)
+    step = max(tile.depth_step for tile in backend.product_tiles(matrix))
+    count = math.gcd(step // depth or 1, _pixels(layer))
+    if count == 1 or count * channels > _MOST_JOINED_CHANNELS:
+        return layer
+    weights = np.kron(np.eye(count, dtype=matrix.dtype), matrix).reshape(count * channels, 1, 1, count * depth)
+    originals = np.tile(np.arange(channels), count)
+    window = Window.over_rows(_pixels(layer) // count)
+    return Convolution(
+        window, weights, layer.bias[originals], layer.input_zero_point, layer.scaling.of_channels(originals)
+    )
 
 
 def _as_bytes(weights: Array) -> tuple[Array, Array]:
@@ -98,9 +121,12 @@ def _rows_bytes(layer: Convolution, tile: Tile) -> int:
 
 def _gathers(layer: Convolution, tile: Tile) -> bool:
     """Returns whether the windows are copied. If not, they are read where they are in the input."""
-    is_pointwise = _takes_each_pixel(layer.window.down) and _takes_each_pixel(layer.window.across)
     reads_past_window = _depth(layer, tile) > layer.weights[0].size
-    return reads_past_window or not is_pointwise
+    return reads_past_window or not _is_pointwise(layer)
+
+
+def _is_pointwise(layer: Convolution) -> bool:
+    return _takes_each_pixel(layer.window.down) and _takes_each_pixel(layer.window.across)
 
 
 def _takes_each_pixel(slide: Slide) -> bool:
