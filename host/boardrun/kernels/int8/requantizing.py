@@ -53,7 +53,7 @@ class Requantizer:
             return {"multiplier": multipliers, "exponent": exponents}
         fractions, exponents = np.frexp(factors)
         mantissas = np.ldexp(fractions, 62).astype(np.int64)
-        return {"upper": mantissas >> 31, "lower": mantissas % 2**31, "shift": np.minimum(31 - exponents, 63)}
+        return {"upper": mantissas >> 31, "lower": mantissas % 2**31, "shift": 31 - exponents}
 
     def quick_outputs(self, sums: Array) -> Array:
         """Returns what the quick way gives for sums whose last axis is the channel."""
