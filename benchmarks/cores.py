@@ -3,9 +3,8 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 from harness import print_table
-from real_models import signature_and_dims, tiny
+from real_models import seeded_call, tiny
 
 import boardrun
 from boardrun.cores.rtl.building import simulator_library
@@ -19,9 +18,7 @@ CORES = (*(f"qemu:cortex-m{n}" for n in (0, 3, 4, 7, 55)), "rtl:cv32e40p", "rtl:
 
 def run(device, path):
     """The result of a call on seeded inputs, and its seconds on this host."""
-    with device.load(path, dims=signature_and_dims(path)[1], verify=False) as model:
-        (given,) = model.signature().inputs
-        data = np.random.default_rng(0).integers(-128, 128, given.shape, np.int8)
+    with seeded_call(device, path) as (model, data):
         started = time.perf_counter()
         return model.run(data), time.perf_counter() - started
 

@@ -6,9 +6,11 @@ $BOARDRUN_MODELS names a folder with MLPerf Tiny's .tflite files (mlcommons/tiny
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import harness  # noqa: F401, since it puts the tests' support on the path
+import numpy as np
 from huggingface_hub import hf_hub_download
 
 from boardrun.compiler.sources import declared_inputs
@@ -61,3 +63,11 @@ def signature_and_dims(path):
     """The sizes are a batch of 1, and 32 for any other dynamic one."""
     (signature,) = declared_inputs(path).values()
     return signature, {name: 32 if axis else 1 for name, (_, axis) in dynamic_dimensions(signature).items()}
+
+
+@contextmanager
+def seeded_call(device, path, **options):
+    """Yields the loaded model, which must take one int8 tensor, and a seeded input for it."""
+    with device.load(path, dims=signature_and_dims(path)[1], verify=False, **options) as model:
+        (given,) = model.signature().inputs
+        yield model, np.random.default_rng(0).integers(-128, 128, given.shape, np.int8)

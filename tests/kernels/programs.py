@@ -74,9 +74,13 @@ def _table(input_counts):
     return "\n".join(lines)
 
 
-@cache
 def build_observer(emulator):
+    return build_plugin(emulator, _SOURCES / "observer.c")
+
+
+@cache
+def build_plugin(emulator, source):
     banner = subprocess.run([emulator, "--version"], capture_output=True, text=True, check=True).stdout
     plugin_version = 1 if int(re.search(r"version (\d+)", banner)[1]) < 9 else 2
     arguments = ["-shared", "-fPIC", *_UNLINKED, *_FREESTANDING, f"-DPLUGIN_VERSION={plugin_version}"]
-    return compile_c("observer.so", _SOURCES, [*arguments, str(_SOURCES / "observer.c")])
+    return compile_c(f"{source.stem}.so", source.parent, [*arguments, str(source)])
