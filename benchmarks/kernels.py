@@ -91,6 +91,16 @@ def print_m4_cycles():
     print_table(["Million cycles", "Method", *tiny(), "Times boardrun's"], rows)
 
 
+def print_m4_sizes():
+    rows = []
+    with boardrun.connect("qemu:cortex-m4") as device:
+        for title, path in tiny().items():
+            with seeded_call(device, path) as (model, _):
+                sizes = model.footprint.code_bytes, model.footprint.weight_bytes, model.footprint.activation_bytes
+            rows.append([title, *(f"{size:,}" for size in sizes)])
+    print_table(["Bytes on a Cortex-M4", "Code", "Weights", "Activations"], rows)
+
+
 def print_other_networks():
     contents, macs = zip(*map(quantized, NETWORKS.values()), strict=True)
     with tempfile.TemporaryDirectory() as folder:
@@ -110,4 +120,5 @@ def print_other_networks():
 if __name__ == "__main__":
     print_beside_libraries()
     print_m4_cycles()
+    print_m4_sizes()
     print_other_networks()
