@@ -76,7 +76,7 @@ def print_beside_libraries():
     for address, counts in on_each_core(tiny().values()).items():
         library, theirs = LIBRARY_INSTRUCTIONS[address]
         ours = counts / 1e6
-        rows.append([f"`{address}`", library, *three_digits(theirs), ""])
+        rows.append([f"`{address}`", library, *map(str, theirs), ""])
         rows.append(["", "boardrun", *three_digits(ours), mean_ratio(theirs, ours)])
     print_table(["Core", "Million instructions", *tiny(), "Times fewer"], rows)
 
@@ -87,7 +87,7 @@ def print_m4_cycles():
     for (name, method), theirs in M4_CYCLES.items():
         # An estimate is too low, so a ratio to a board's cycles would flatter it.
         ratio = mean_ratio(theirs, ours) if method == "estimated" else ""
-        rows.append([name, method, *three_digits(theirs), ratio])
+        rows.append([name, method, *map(str, theirs), ratio])
     print_table(["Million cycles", "Method", *tiny(), "Times boardrun's"], rows)
 
 
