@@ -11,7 +11,7 @@ from support.gdb_servers import COUNTING, qemu_riscv32, require_verilator
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
 MODELS = ("ad01_int8", "kws_ref_model", "pretrainedResnet_quant", "vww_96_int8")
-CORES = (*(f"qemu:cortex-m{name}" for name in (0, 3, "4?memory=256K", 7, 55)), "rtl:cv32e40p", "rtl:ibex")
+CORES = (*(f"qemu:cortex-m{name}" for name in (0, 3, "4?memory=128K", 7, 55)), "rtl:cv32e40p", "rtl:ibex")
 
 
 def verify(name, address, *options):
@@ -22,7 +22,7 @@ def verify(name, address, *options):
 
 @pytest.mark.parametrize(
     ("name", "address"),
-    [*((name, address) for address in CORES for name in MODELS), ("kws_ref_model", "qemu:cortex-m4?memory=128K")],
+    [*((name, address) for address in CORES for name in MODELS), ("kws_ref_model", "qemu:cortex-m4?memory=64K")],
 )
 def test_each_is_right_on_each_core(name, address):
     require_verilator() if address.startswith("rtl:") else require_core_emulators()
