@@ -107,7 +107,7 @@ class _Writer:
         """Returns the elements in ONNX's order, in any shape."""
         value = self._stored(view.storage)
         order = view.order
-        offset = 0 if value.dtype == dtype else UNSIGNED_OFFSET if dtype == "uint8" else -UNSIGNED_OFFSET
+        offset = _offset_between(value.dtype, dtype)
         if value.tensor is not None:
             elements = value.array.ravel()[order.offsets()]
             return self._rewriter.constant((elements.astype(np.int32) + offset).astype(dtype))
@@ -115,6 +115,13 @@ class _Writer:
             stored_shape = [order.sizes[axis] for axis in order.stored_axes]
             value = _reshaped(value, stored_shape).then("Transpose", perm=inverse(order.stored_axes))
         return (value.to("int32") + offset).to(dtype) if offset else value
+
+
+def _offset_between(stored: str, wanted: str) -> int:
+    """Returns what to add to a byte of one dtype, for the byte of the other that stands for the same number."""
+    if stored == wanted:
+        return 0
+    return UNSIGNED_OFFSET if wanted == "uint8" else -UNSIGNED_OFFSET
 
 
 def _reshaped(value: Value, shape: Sequence[int]) -> Value:
