@@ -9,6 +9,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from boardrun.formats.tflite.graph import Operator, TfliteTensor
+from boardrun.kernels.int8.declining import DeclinedError, require
 from boardrun.kernels.int8.layers import (
     Add,
     AveragePool,
@@ -22,20 +23,16 @@ from boardrun.kernels.int8.layers import (
     Window,
 )
 from boardrun.kernels.int8.network import Step
+from boardrun.kernels.int8.plans.softmax import LEAST_SCALE
 from boardrun.kernels.int8.scaling import HIGHEST, LOWEST, Rounding, Scaling, fixed_point, rounded_product
 from boardrun.tensors.arrays import Array
 
 # The real bounds of each of the schema's fused activations that only clamps.
 CLAMPS = {0: (-math.inf, math.inf), 1: (0, math.inf), 2: (-1, 1), 3: (0, 6)}
 _ADDITION_BITS = 20  # by which LiteRT shifts both inputs left before it scales them
-_SOFTMAX_FRACTION_BITS = 26  # of a difference between two inputs, once it is scaled
 _LONGEST_OVERHANG = 256  # of a pool's window beyond its image, since a file may state any number
 # A quotient that is exactly a half must round away, even where 1 / count is a little too small as a float.
 _NUDGE = 1 + 2.0**-40
-
-
-class _DeclinedError(Exception):
-    """The description cannot say what the operator does."""
 
 
 def describe_operator(operator: Operator) -> Step | None:
@@ -55,7 +52,7 @@ def describe_operator(operator: Operator) -> Step | None:
         return None
     try:
         layer = describe(operator)
-    except _DeclinedError:
+    except DeclinedError:
         return None
     if math.prod(layer.output_shape) != math.prod(output.shape):  # the file's shape is stale
         return None
@@ -70,10 +67,10 @@ def with_padding(step: Step, pad: Operator) -> Step | None:
         return None
     try:
         amounts = _constant(pad, 1, "int32", "int64").array
-        _require(len(image.shape) == 4 and amounts.shape == (4, 2))
-        _require((amounts >= 0).all() and not amounts[[0, 3]].any())
-        _require(tuple(image.shape + amounts.sum(axis=1)) == layer.input_shape)
-    except _DeclinedError:
+        require(len(image.shape) == 4 and amounts.shape == (4, 2))
+        require((amounts >= 0).all() and not amounts[[0, 3]].any())
+        require(tuple(image.shape + amounts.sum(axis=1)) == layer.input_shape)
+    except DeclinedError:
         return None
     down = layer.window.down.over_unpadded(image.shape[1], int(amounts[1, 0]))
     across = layer.window.across.over_unpadded(image.shape[2], int(amounts[2, 0]))
@@ -84,7 +81,7 @@ def _convolution(operator: Operator) -> Layer:
     image = operator.inputs[0]
     weights = _weights(operator, rank=4, channel_axis=0)
     window = _convolution_window(operator, weights)
-    _require(weights.shape[3] == image.shape[3])  # or it has groups
+    require(weights.shape[3] == image.shape[3])  # or it has groups
     bias = _bias(operator, len(weights))
     return Convolution(window, weights, bias, _zero_point(image), _convolution_scaling(operator, len(weights)))
 
@@ -94,7 +91,7 @@ def _depthwise(operator: Operator) -> Layer:
     weights = _weights(operator, rank=4, channel_axis=3).transpose(3, 1, 2, 0)
     window = _convolution_window(operator, weights)
     multiplier, rest = divmod(len(weights), image.shape[3])
-    _require(weights.shape[3] == 1 and not rest)
+    require(weights.shape[3] == 1 and not rest)
     bias = _bias(operator, len(weights))
     scaling = _convolution_scaling(operator, len(weights))
     return Depthwise(window, np.ascontiguousarray(weights), bias, _zero_point(image), scaling, multiplier)
@@ -103,10 +100,10 @@ def _depthwise(operator: Operator) -> Layer:
 def _dense(operator: Operator) -> Layer:
     source = operator.inputs[0]
     weights = _weights(operator, rank=2, channel_axis=0)
-    _require(not getattr(operator.options, "weightsFormat", 0))  # or they are shuffled
+    require(not getattr(operator.options, "weightsFormat", 0))  # or they are shuffled
     channels, depth = weights.shape
     rows, rest = divmod(math.prod(source.shape), depth)
-    _require(not rest)
+    require(not rest)
     factors = source.scale * _weight_scales(operator, channels) / operator.outputs[0].scale
     return Convolution(
         Window.over_rows(rows),
@@ -120,7 +117,7 @@ def _dense(operator: Operator) -> Layer:
 def _addition(operator: Operator) -> Layer:
     first, second = operator.inputs[:2]
     output = operator.outputs[0]
-    _require(math.prod(first.shape) == math.prod(second.shape) == math.prod(output.shape))  # or one is broadcast
+    require(math.prod(first.shape) == math.prod(second.shape) == math.prod(output.shape))  # or one is broadcast
     common_scale = 2 * max(first.scale, second.scale)
 
     def terms(tensor: TfliteTensor) -> Array:
@@ -154,11 +151,11 @@ def _mean(operator: Operator) -> Layer:
     output = operator.outputs[0]
     rank = len(source.shape)
     listed = _constant(operator, 1, "int32").array.reshape(-1).tolist()
-    _require(bool(listed) and all(-rank <= axis < rank for axis in listed))
+    require(bool(listed) and all(-rank <= axis < rank for axis in listed))
     axes = sorted({axis % rank for axis in listed})
     start = axes[0]
     end = axes[-1] + 1
-    _require(len(axes) == end - start and end < rank)
+    require(len(axes) == end - start and end < rank)
     count = math.prod(source.shape[start:end])
     window = Window(math.prod(source.shape[:start]), Slide(1, 1), Slide(count, 1, taps=count))
     scaling = _mean_scaling(source.scale / output.scale, count, _zero_point(output))
@@ -170,7 +167,7 @@ def _mean_scaling(ratio: float, count: int, zero_point: int) -> Scaling:
     multiplier, exponent = map(int, fixed_point(np.array(ratio)))
     shift = min(count.bit_length() - 1, 31 + exponent)
     multiplier = (multiplier << shift) // count
-    _require(multiplier > 0)
+    require(multiplier > 0)
     factor = math.ldexp(multiplier, exponent - shift - 31)
     return Scaling(np.array([factor]), Rounding.TWICE, zero_point, spare_bits=31 - multiplier.bit_length())
 
@@ -178,10 +175,10 @@ def _mean_scaling(ratio: float, count: int, zero_point: int) -> Scaling:
 def _softmax(operator: Operator) -> Layer:
     source = operator.inputs[0]
     output = operator.outputs[0]
-    _require(len(source.shape) > 0 and isinstance(operator.options, schema.SoftmaxOptionsT))
-    _require(_zero_point(output) == LOWEST and math.isclose(output.scale, 1 / 256, rel_tol=0.001))
+    require(len(source.shape) > 0 and isinstance(operator.options, schema.SoftmaxOptionsT))
+    require(_zero_point(output) == LOWEST and math.isclose(output.scale, 1 / 256, rel_tol=0.001))
     input_scale = source.scale * operator.options.beta
-    _require(2.0**-_SOFTMAX_FRACTION_BITS < input_scale < math.inf)  # LiteRT has no multiplier for any other
+    require(LEAST_SCALE < input_scale < math.inf)  # LiteRT has no multiplier for any other
     return Softmax(source.shape, input_scale)
 
 
@@ -200,21 +197,21 @@ _DESCRIBERS: dict[str, Callable[[Operator], Layer]] = {
 
 def _convolution_window(operator: Operator, weights: Array) -> Window:
     options = operator.options
-    _require(isinstance(options, schema.Conv2DOptionsT | schema.DepthwiseConv2DOptionsT))
+    require(isinstance(options, schema.Conv2DOptionsT | schema.DepthwiseConv2DOptionsT))
     return _window(operator, weights.shape[1:3], (options.dilationHFactor, options.dilationWFactor))
 
 
 def _pool_window(operator: Operator) -> Window:
     options = operator.options
-    _require(isinstance(options, schema.Pool2DOptionsT))
+    require(isinstance(options, schema.Pool2DOptionsT))
     window = _window(operator, (options.filterHeight, options.filterWidth), (1, 1))
-    _require(all(slide.taps <= slide.length + _LONGEST_OVERHANG for slide in (window.down, window.across)))
+    require(all(slide.taps <= slide.length + _LONGEST_OVERHANG for slide in (window.down, window.across)))
     return window
 
 
 def _window(operator: Operator, taps: tuple[int, ...], dilations: tuple[int, int]) -> Window:
     options = operator.options
-    _require(len(operator.inputs[0].shape) == 4)
+    require(len(operator.inputs[0].shape) == 4)
     batch, height, width, _ = operator.inputs[0].shape
     down = _slide(height, taps[0], options.strideH, dilations[0], options.padding)
     across = _slide(width, taps[1], options.strideW, dilations[1], options.padding)
@@ -222,10 +219,10 @@ def _window(operator: Operator, taps: tuple[int, ...], dilations: tuple[int, int
 
 
 def _slide(length: int, taps: int, stride: int, dilation: int, padding: int) -> Slide:
-    _require(min(taps, stride, dilation) > 0 and padding in (schema.Padding.SAME, schema.Padding.VALID))
+    require(min(taps, stride, dilation) > 0 and padding in (schema.Padding.SAME, schema.Padding.VALID))
     span = (taps - 1) * dilation + 1
     last_start = length - 1 if padding == schema.Padding.SAME else length - span
-    _require(last_start >= 0)
+    require(last_start >= 0)
     positions = last_start // stride + 1
     overhang = max((positions - 1) * stride + span - length, 0)
     return Slide(length, positions, taps, stride, dilation, padding=overhang // 2)
@@ -234,16 +231,16 @@ def _slide(length: int, taps: int, stride: int, dilation: int, padding: int) -> 
 def _weights(operator: Operator, rank: int, channel_axis: int) -> Array:
     """Returns the weights in the file's order, less their zero point."""
     weights = _constant(operator, 1, "int8", "uint8")
-    _require(len(weights.shape) == rank and _has_sound_scales(weights))
-    _require(_is_unsigned(weights) == _is_unsigned(operator.inputs[0]))
+    require(len(weights.shape) == rank and _has_sound_scales(weights))
+    require(_is_unsigned(weights) == _is_unsigned(operator.inputs[0]))
     is_per_channel = len(weights.scales) > 1
     if is_per_channel:
-        _require(weights.axis == channel_axis and len(weights.scales) == weights.shape[channel_axis])
-        _require(not _is_unsigned(weights))
+        require(weights.axis == channel_axis and len(weights.scales) == weights.shape[channel_axis])
+        require(not _is_unsigned(weights))
     # LiteRT's other kernels ignore the zero point of their weights.
     has_zero_point = _is_unsigned(weights) or (operator.name == "FULLY_CONNECTED" and not is_per_channel)
-    _require(has_zero_point or not any(weights.zero_points))
-    _require(LOWEST <= _zero_point(weights) <= HIGHEST)
+    require(has_zero_point or not any(weights.zero_points))
+    require(LOWEST <= _zero_point(weights) <= HIGHEST)
     return np.asarray(weights.array.astype(np.int16) - weights.zero_point)
 
 
@@ -255,7 +252,7 @@ def _bias(operator: Operator, channels: int) -> Array:
     if len(operator.inputs) < 3 or operator.inputs[2] is None:
         return np.zeros(channels, np.int64)
     bias = _constant(operator, 2, "int32").array
-    _require(bias.size == channels)
+    require(bias.size == channels)
     return np.asarray(bias, np.int64).reshape(channels)
 
 
@@ -265,14 +262,14 @@ def _convolution_scaling(operator: Operator, channels: int) -> Scaling:
 
 
 def _scaling(operator: Operator, factors: Array, rounding: Rounding) -> Scaling:
-    _require(bool(np.isfinite(factors).all()))
+    require(bool(np.isfinite(factors).all()))
     return Scaling(factors, rounding, _zero_point(operator.outputs[0]), *_bounds(operator))
 
 
 def _bounds(operator: Operator) -> tuple[int, int]:
     """Returns the lowest and highest output that the fused activation leaves. LiteRT finds them in float32."""
     activation = getattr(operator.options, "fusedActivationFunction", 0)
-    _require(activation in CLAMPS)
+    require(activation in CLAMPS)
     output = operator.outputs[0]
     with np.errstate(over="ignore"):
         quotients = np.array(CLAMPS[activation], np.float32) / np.float32(output.scale)
@@ -285,7 +282,7 @@ def _constant(operator: Operator, place: int, *dtypes: str) -> Any:
     """Returns that input, which must be a dense constant of one of those types."""
     tensor = operator.inputs[place] if place < len(operator.inputs) else None
     if tensor is None or tensor.data is None or tensor.dtype not in dtypes or not _is_plain(tensor):
-        raise _DeclinedError
+        raise DeclinedError
     return tensor
 
 
@@ -314,8 +311,3 @@ def _is_unsigned(tensor: TfliteTensor) -> bool:
 def _zero_point(tensor: TfliteTensor) -> int:
     """Returns the zero point of the tensor as int8."""
     return tensor.zero_point - 128 if tensor.dtype == "uint8" else tensor.zero_point
-
-
-def _require(condition: bool) -> None:
-    if not condition:
-        raise _DeclinedError

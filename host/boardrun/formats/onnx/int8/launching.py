@@ -7,7 +7,7 @@ from typing import cast
 
 import numpy as np
 
-from boardrun.formats.onnx.int8.operands import UNSIGNED_OFFSET, DeclinedError, constant
+from boardrun.formats.onnx.int8.operands import UNSIGNED_OFFSET, constant
 from boardrun.formats.onnx.int8.orders import inverse
 from boardrun.formats.onnx.int8.plan import Copy, Real, Result, Rounded, Storage, View
 from boardrun.formats.onnx.int8.planner import find_steps
@@ -15,6 +15,7 @@ from boardrun.formats.onnx.int8.pruning import find_readers, needed_steps
 from boardrun.formats.onnx.int8.rounding import quantized
 from boardrun.formats.onnx.rewriter import OnnxRewriter, RewrittenLayer
 from boardrun.formats.onnx.values import Value
+from boardrun.kernels.int8.declining import DeclinedError
 from boardrun.kernels.int8.launch import Int8Kernels
 from boardrun.kernels.int8.network import Step
 

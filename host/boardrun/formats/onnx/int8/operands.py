@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from boardrun.formats.onnx.values import OnnxNode, Value
+from boardrun.kernels.int8.declining import DeclinedError, require
 from boardrun.kernels.int8.scaling import HIGHEST, LOWEST, Rounding, Scaling
 from boardrun.tensors.arrays import Array, integer_range
 
@@ -13,15 +14,6 @@ UNSIGNED_OFFSET = 128  # a uint8 tensor is held so much lower
 MOVES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze", "Transpose")
 SELECTIONS = (*MOVES, "MaxPool", "Pad")  # they compute nothing, and so do the same to integers as to floats
 CLAMPS = ("Relu", "Clip")
-
-
-class DeclinedError(Exception):
-    """An operator cannot be said rightly as a layer of ours, so it stays with IREE."""
-
-
-def require(condition: object) -> None:
-    if not condition:
-        raise DeclinedError
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ from boardrun.formats.onnx.int8.operands import (
     Quantization,
     Weights,
     constant,
-    require,
     single,
     stored_weights,
     weights,
 )
 from boardrun.formats.onnx.repairs import windows
 from boardrun.formats.onnx.values import OnnxNode, Value
+from boardrun.kernels.int8.declining import require
 from boardrun.kernels.int8.layers import Add, AveragePool, Convolution, Depthwise, MaxPool, Slide, Softmax, Window
 from boardrun.kernels.int8.scaling import HIGHEST, LOWEST, Rounding, Scaling
 from boardrun.tensors.arrays import Array

@@ -15,7 +15,6 @@ from boardrun.formats.onnx.int8.operands import (
     BYTES,
     CLAMPS,
     SELECTIONS,
-    DeclinedError,
     Quantization,
     constant,
     is_constant,
@@ -23,11 +22,11 @@ from boardrun.formats.onnx.int8.operands import (
     maker,
     permutation,
     quantization,
-    require,
 )
 from boardrun.formats.onnx.int8.orders import Order, Run, inverse
 from boardrun.formats.onnx.int8.plan import Plan, Real, Result, Rounded, View
 from boardrun.formats.onnx.values import OnnxNode, Value
+from boardrun.kernels.int8.declining import DeclinedError, require
 from boardrun.kernels.int8.layers import Layer
 from boardrun.kernels.int8.network import Step
 
