@@ -36,6 +36,7 @@ from boardrun.compiler.stages.gathers import repair_gathers
 from boardrun.compiler.stages.index_operations import replace_index_operations
 from boardrun.compiler.stages.launches import LaunchMarks
 from boardrun.compiler.stages.objects import attach_object
+from boardrun.compiler.stages.shared_targets import keep_shared_targets
 from boardrun.compiler.stages.tiles import choose_tiles, wants_tiles
 from boardrun.compiler.stamps import stamp
 from boardrun.compiler.subprocesses import CompilerRefusedError
@@ -150,6 +151,7 @@ class _Stages:
         with self._advanced(DISPATCHES) as module:
             replace_index_operations(module)
             finish_checks(module)
+            keep_shared_targets(module)
             marks.mark(module)
         with self._advanced(KERNELS) as module:
             has_layers = format_of(self._job.source).has_layers
