@@ -15,6 +15,7 @@ from boardrun.formats.onnx.int8 import launching
 from boardrun.formats.onnx.repairs.table import REPAIRS
 from boardrun.formats.onnx.rewriter import KERNEL, OnnxRewriter
 from boardrun.formats.onnx.sizes import guard_sizes
+from boardrun.formats.onnx.weights import Weights
 from boardrun.kernels.mlir.kernel import Tensor
 from support.int8_reference import run_layer
 
@@ -122,7 +123,7 @@ class Rewritten:
         self.serves = serves
         self.kept = []  # for each step
         self._layers = {}
-        self._rewriter = OnnxRewriter(REPAIRS, model.opset_import[0].version, guard_sizes)
+        self._rewriter = OnnxRewriter(REPAIRS, model.opset_import[0].version, guard_sizes, Weights())
         with mock.patch.object(launching, "quantized", _quantized_by_onnx):
             self.graph = self._rewriter.graph(model.graph, improve=partial(launching.launch_int8_layers, self))
         assert not [layer.refusal for layer in self._rewriter.layers if layer.refusal]

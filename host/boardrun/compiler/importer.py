@@ -1,9 +1,8 @@
 """Takes a source as far as its kernels. Only helper processes import this module."""
 
-import io
+import gc
 import re
-from collections.abc import Iterator, Mapping, Set
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Set
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,6 +28,7 @@ from boardrun.compiler.passes import (
 )
 from boardrun.compiler.programs.operations import Setting
 from boardrun.compiler.programs.stamping import fixed_signature, stamp_programs
+from boardrun.compiler.resources import has_resources, put_constants_back, set_constants_aside
 from boardrun.compiler.returned_inputs import keep_returned_inputs
 from boardrun.compiler.stages.checks import finish_checks
 from boardrun.compiler.stages.fills import widen_fills
@@ -86,13 +86,12 @@ def lower(job: CompileJob, output: Path) -> Lowered:
     functions = set(public_functions(module))
     stages = _Stages(replace(job, target=target, flags=flags), output, imported.layers, functions, int8)
     _save(module, output, job)
-    del imported, module  # a model may be large
+    del imported, module
     failure = None
     try:
         stages.repair()
         if not stops_early(flags):
             stages.make_kernels()
-            stages.plan_programs()
     except CompilerRefusedError as error:
         failure = error
     return Lowered(target, flags, has_halves, has_default_flags or stages.has_defaults, stages.reached, failure)
@@ -131,80 +130,88 @@ class _Stages:
         self.reached = stage_of_source(job.flags)
         self._int8 = int8
         self._marks = LaunchMarks(layers)
+        self._constants_path = path.with_name("constants.mlir")
         self._has_fixed_sizes = False  # whether any function has
+        self._needs_tiles = False
         self._own_kernels = int8.names if int8 else set[str]()
         self.has_defaults = bool(self._own_kernels)  # whether a kernel, a fill or a tile is of boardrun's choosing
 
     def repair(self) -> None:
         """Applies the repairs that all formats share."""
-        with self._advanced(self.reached or LINALG) as module:
-            try:
-                check_folded_constants(module, self._layers)
-                apply_repairs(module, self._target, self._layers, format_of(self._job.source).has_size_checks)
-            except ModelError as error:
-                raise CompilerRefusedError(f"cannot compile {self._job.source}", [str(error)]) from None
-            replace_index_operations(module)
+        self._change_at(self.reached or LINALG, self._repair_linalg)
 
     def make_kernels(self) -> None:
-        """Stamps each function with its layers, and repairs and tunes its kernels."""
-        marks = self._marks
-        with self._advanced(DISPATCHES) as module:
-            replace_index_operations(module)
-            finish_checks(module)
-            keep_shared_targets(module)
-            marks.mark(module)
-        with self._advanced(KERNELS) as module:
-            has_layers = format_of(self._job.source).has_layers
-            for name, function in public_functions(module).items():
-                if name in self._functions:
-                    reflect(function, LAYERS_STAMP, marks.read(function, self._own_kernels, with_macs=not has_layers))
-                    self._has_fixed_sizes |= fixed_signature(function) is not None
-            if self._target.backend.has_faulty_gathers(self._target.llvm):
-                repair_gathers(module)
-            if not self._job.may_add_defaults:
-                return
-            if self._int8:
-                attach_object(module, self._int8, self._target)
-            self.has_defaults |= widen_fills(module)
-            needs_tiles = wants_tiles(module, self._target, self._flags)
-        if needs_tiles:
+        """Repairs and tunes the kernels, and stamps each function with what is then known of it."""
+        self._change_at(DISPATCHES, self._finish_dispatches)
+        self._change_at(KERNELS, self._finish_kernels)
+        if self._needs_tiles:
             self.has_defaults = True
-            with self._advanced(TILES) as module:
-                choose_tiles(module, self._target)
+            self._change_at(TILES, lambda module: choose_tiles(module, self._target))
+        if self._has_fixed_sizes:
+            self._change_at(WORKGROUPS, self._plan_programs)
+        put_constants_back(self._constants_path, self._path)
 
-    def plan_programs(self) -> None:
-        """Stamps each function of fixed sizes with the program that an export runs, and with the plan of its memory."""
-        if not self._has_fixed_sizes:
+    def _repair_linalg(self, module: Any) -> None:
+        try:
+            check_folded_constants(module, self._layers)
+            apply_repairs(module, self._target, self._layers, format_of(self._job.source).has_size_checks)
+        except ModelError as error:
+            raise CompilerRefusedError(f"cannot compile {self._job.source}", [str(error)]) from None
+        replace_index_operations(module)
+
+    def _finish_dispatches(self, module: Any) -> None:
+        replace_index_operations(module)
+        finish_checks(module)
+        keep_shared_targets(module)
+        self._marks.mark(module)
+        set_constants_aside(module, self._constants_path)
+        self._job = replace(self._job, has_resources=has_resources(module))
+
+    def _finish_kernels(self, module: Any) -> None:
+        has_layers = format_of(self._job.source).has_layers
+        for name, function in public_functions(module).items():
+            if name in self._functions:
+                layers = self._marks.read(function, self._own_kernels, with_macs=not has_layers)
+                reflect(function, LAYERS_STAMP, layers)
+                self._has_fixed_sizes |= fixed_signature(function) is not None
+        if self._target.backend.has_faulty_gathers(self._target.llvm):
+            repair_gathers(module)
+        if not self._job.may_add_defaults:
             return
-        with self._advanced(WORKGROUPS) as module:
-            overlaps = self._int8.overlaps if self._int8 else {}
-            setting = Setting(
-                module, self._marks.layer_of, has_exact_bindings(self._flags), self._own_kernels, overlaps
-            )
-            functions = [each for name, each in public_functions(module).items() if name in self._functions]
-            stamp_programs(setting, functions, self._target)
+        if self._int8:
+            attach_object(module, self._int8, self._target)
+        self.has_defaults |= widen_fills(module)
+        self._needs_tiles = wants_tiles(module, self._target, self._flags)
 
-    @contextmanager
-    def _advanced(self, stage: str) -> Iterator[Any]:
-        """Takes the module to that stage, and saves what the caller then changes in it."""
+    def _plan_programs(self, module: Any) -> None:
+        """Stamps each function of fixed sizes with the program that an export runs, and with the plan of its memory."""
+        overlaps = self._int8.overlaps if self._int8 else {}
+        setting = Setting(module, self._marks.layer_of, has_exact_bindings(self._flags), self._own_kernels, overlaps)
+        functions = [each for name, each in public_functions(module).items() if name in self._functions]
+        stamp_programs(setting, functions, self._target)
+
+    def _change_at(self, stage: str, change: Callable[[Any], None]) -> None:
+        """Takes the module to that stage, and saves what `change` then makes of it."""
+        gc.collect()  # so that the last stage's weights are freed before the compiler loads its own
         source = self._job.source
-        if stage != self.reached:
-            staged = self._path.with_name(f"{stage}.mlirbc")
+        staged = self._path.with_name(f"{stage}.mlirbc")
+        if stage == self.reached:
+            self._path.replace(staged)
+        else:
             run_stage(self._job, self._path, staged, f"cannot compile {source}", self.reached, stage)
             if not staged.exists():
                 raise CompilerRefusedError(f"the compiler made no module of {source}; check the compile flags")
-            staged.replace(self._path)
             self.reached = stage
         with ir.Context():
-            module = ir.Module.parse(self._path.read_bytes()).operation
-            yield module
+            module = ir.Module.parse(staged.read_bytes()).operation
+            staged.unlink()
+            change(module)
             _save(module, self._path, self._job)
 
 
 def _save(module: Any, path: Path, job: CompileJob) -> None:
-    content = io.BytesIO()
-    if job.passes_text:
-        module.print(file=content, binary=True, enable_debug_info=True, print_generic_op_form=True)
-    else:
-        module.write_bytecode(content)
-    path.write_bytes(content.getbuffer())
+    with path.open("wb") as file:
+        if job.passes_text:
+            module.print(file=file, binary=True, enable_debug_info=True, print_generic_op_form=True)
+        else:
+            module.write_bytecode(file)

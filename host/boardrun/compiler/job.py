@@ -20,11 +20,12 @@ class CompileJob:
     has_routines: bool = False
     may_add_defaults: bool = True  # and boardrun's own kernels
     compiler: Path = field(default_factory=compiler_path)
+    has_resources: bool = False  # whether the module has any by now, as resources.py describes
 
     @property
     def passes_text(self) -> bool:
         """Whether MLIR goes to and from the compiler as text. Bytecode is quicker, but each release has its own."""
-        return self.compiler != compiler_path()
+        return self.has_resources or self.compiler != compiler_path()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Reads the numbers of a constant."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,11 @@ from boardrun.compiler.ir_repairs.loops import body_of, ending_of, input_of, is_
 from boardrun.rewriting.operations import maker_of
 from boardrun.tensors.arrays import Array
 
-_DTYPES = {"i1": "?", "i8": "i1", "i16": "<i2", "i32": "<i4", "i64": "<i8", "index": "<i8"}
+_INTEGERS = ("i1", "i8", "i16", "i32", "i64", "index")
 _KEEP_NUMBER = (
     *("arith.extf", "arith.truncf", "arith.sitofp", "arith.extsi"),
     *("tensor.extract", "tensor.cast", "tensor.collapse_shape", "tensor.expand_shape"),
 )
-_BLOB = re.compile(r'"0x[0-9A-F]{8}([0-9A-F]*)"')  # as MLIR prints a resource: its alignment, and then its bytes
-_MOST_PRINTED = 1 << 20  # elements
 
 
 def constant_number(value: Any) -> float | None:
@@ -49,18 +46,10 @@ def constant_array(value: Any) -> Array | None:
         return np.array(attribute.value)
     if not isinstance(value.type, ir.RankedTensorType) or 0 in value.type.shape:
         return None
-    if (dtype := _DTYPES.get(str(value.type.element_type))) is None:
+    element_type = str(value.type.element_type)
+    if element_type not in _INTEGERS:
         return None
-    if isinstance(attribute, ir.DenseElementsAttr):
-        numbers = np.array(list(attribute)) if dtype == "?" else np.asarray(attribute)
-        return numbers.reshape(value.type.shape)
-    is_small = np.prod(value.type.shape) <= _MOST_PRINTED
-    return _printed(maker, dtype) if isinstance(attribute, ir.DenseResourceElementsAttr) and is_small else None
-
-
-def _printed(constant: Any, dtype: str) -> Array | None:
-    """MLIR's Python shows the bytes of a resource only in the text of a whole module."""
-    module = ir.Module.create()
-    constant.clone(ir.InsertionPoint(module.body))
-    blob = _BLOB.search(str(module))
-    return np.frombuffer(bytes.fromhex(blob[1]), dtype).reshape(constant.result.type.shape) if blob else None
+    if not isinstance(attribute, ir.DenseElementsAttr):  # MLIR's Python does not show the bytes of a resource
+        return None
+    numbers = np.array(list(attribute)) if element_type == "i1" else np.asarray(attribute)
+    return numbers.reshape(value.type.shape)

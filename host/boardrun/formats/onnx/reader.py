@@ -26,6 +26,7 @@ from boardrun.formats.onnx.rewriter import KERNEL, OnnxRewriter
 from boardrun.formats.onnx.shapes import describe, describe_output, drop_unproven_sizes
 from boardrun.formats.onnx.sizes import guard_sizes
 from boardrun.formats.onnx.suspects import suspect
+from boardrun.formats.onnx.weights import Weights
 from boardrun.formats.table import Imported, Shapes
 from boardrun.kernels.int8.launch import Int8Kernels
 from boardrun.kernels.mlir.calls import replace_with_call
@@ -42,10 +43,22 @@ _MAX_BYTES = onnx.checker.MAXIMUM_PROTOBUF
 _FUNCTION_NAME = re.compile(r"[A-Za-z][\w-]{0,99}", re.ASCII)
 
 
+class _TensorConverter(onnx_importer.ContextCache):  # type: ignore[misc]
+    """What IREE's importer turns tensors into MLIR with. It gets the large ones back one at a time."""
+
+    def __init__(self, context: Any, weights: Weights) -> None:
+        super().__init__(context)
+        self._weights = weights
+
+    def tensor_proto_to_attr(self, tensor: onnx.TensorProto) -> Any:
+        return super().tensor_proto_to_attr(self._weights.whole(tensor))
+
+
 def read(source: Path, shapes: Shapes, int8: Int8Kernels | None) -> Imported:
-    model, declared = _open(source, shapes)
+    weights = Weights()
+    model, declared = _open(source, shapes, weights)
     inputs = tuple(map(describe, model.graph.input))
-    rewriter, rewritten = _rewrite(model, int8)
+    rewriter, rewritten = _rewrite(model, weights, int8)
     if any(layer.refusal for layer in rewriter.layers):
         raise RefusedError("; ".join(layer.refusal for layer in rewriter.layers if layer.refusal))
     layers = source_layers(rewriter.layers)
@@ -57,8 +70,9 @@ def read(source: Path, shapes: Shapes, int8: Int8Kernels | None) -> Imported:
     rewrite(graph, StretchMarker().mark)
     info = onnx_importer.ModelInfo(model)
     module = info.create_module(context=ir.Context())
+    converter = _TensorConverter(module.context, weights)
     try:
-        onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
+        onnx_importer.NodeImporter.define_function(info.main_graph, module.operation, converter).import_all()
     except onnx_importer.OnnxImportError as error:
         raise RefusedError(str(error)) from None
     fill_stretches(module)
@@ -71,8 +85,10 @@ def read(source: Path, shapes: Shapes, int8: Int8Kernels | None) -> Imported:
 
 
 def suspects(source: Path, shapes: Shapes) -> Iterator[Suspect]:
-    model, _ = _open(source, shapes)
-    return (suspect(layer, model) for layer in _rewrite(model, None)[0].layers if layer.refusal or layer.inputs)
+    weights = Weights()
+    model, _ = _open(source, shapes, weights)
+    rewriter, _ = _rewrite(model, weights, None)
+    return (suspect(layer, model) for layer in rewriter.layers if layer.refusal or layer.inputs)
 
 
 def declared_inputs(source: Path) -> dict[str, Signature]:
@@ -113,10 +129,11 @@ def _qualified(domain: str, name: str, overload: str) -> str:
     return f"{domain}::{name}:{overload}".removesuffix(":")
 
 
-def _open(source: Path, shapes: Shapes) -> tuple[onnx.ModelProto, list[onnx.ValueInfoProto]]:
-    """Returns the model with only proven sizes, and its outputs as it declares them."""
+def _open(source: Path, shapes: Shapes, weights: Weights) -> tuple[onnx.ModelProto, list[onnx.ValueInfoProto]]:
+    """Returns the model with only proven sizes, and its outputs as it declares them. It fills `weights`."""
     model = _load(source)
     _load_data_files(model, source)
+    model = weights.take_from(model)
     for value, shape in zip(model.graph.input, shapes.get(model.graph.name, ()), strict=False):
         for size, wanted in zip(value.type.tensor_type.shape.dim, shape or (), strict=False):
             if wanted is not None:
@@ -126,8 +143,10 @@ def _open(source: Path, shapes: Shapes) -> tuple[onnx.ModelProto, list[onnx.Valu
     return onnx.shape_inference.infer_shapes(_upgrade(model), data_prop=True), declared
 
 
-def _rewrite(model: onnx.ModelProto, int8: Int8Kernels | None) -> tuple[OnnxRewriter, onnx.GraphProto]:
-    rewriter = OnnxRewriter(REPAIRS, _opset(model), guard_sizes)
+def _rewrite(
+    model: onnx.ModelProto, weights: Weights, int8: Int8Kernels | None
+) -> tuple[OnnxRewriter, onnx.GraphProto]:
+    rewriter = OnnxRewriter(REPAIRS, _opset(model), guard_sizes, weights)
     return rewriter, rewriter.graph(model.graph, improve=partial(launch_int8_layers, int8) if int8 else None)
 
 

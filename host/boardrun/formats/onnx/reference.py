@@ -14,6 +14,7 @@ from onnx import helper, numpy_helper
 
 from boardrun.formats.graph import Graph, Node, Part, Rounding
 from boardrun.formats.onnx.reference_products import mixed_products, with_unsigned_weights
+from boardrun.formats.onnx.weights import Weights
 from boardrun.formats.sequences import Calls
 from boardrun.results.verification import Layer
 from boardrun.tensors.arrays import Array
@@ -28,7 +29,8 @@ class Framework:
     opinions = (f"the reference evaluator of ONNX {onnx.__version__}",)
 
     def __init__(self, path: Path, function: str) -> None:
-        self._model = model = onnx.load(path, format="protobuf")
+        self._weights = Weights()
+        self._model = model = self._weights.take_from(onnx.load(path, format="protobuf"))
         self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
         self._declared = {value.name: value for value in model.graph.input if value.name not in self._constants}
         self._session = cache(self._start)
@@ -55,7 +57,7 @@ class Framework:
         # The importer keeps only the ranks of these, which it cannot always infer.
         made = {name for index in part.nodes for name in self.graph.nodes[index].outputs} - set(part.outputs)
         model.graph.value_info.extend(value for value in self._model.graph.value_info if value.name in made)
-        path.write_bytes(model.SerializeToString())
+        path.write_bytes(self._weights.put_into(model).SerializeToString())
 
     def _run_in_onnxruntime(self, part: Part, inputs: Sequence[Array]) -> list[Array | None]:
         session = self._session(part, tuple(array.dtype for array in inputs))
@@ -75,7 +77,8 @@ class Framework:
     def _evaluate(self, part: Part, inputs: Sequence[Array]) -> list[Array | None]:
         from onnx.reference import ReferenceEvaluator  # which is slow to import, and seldom needed
 
-        evaluator = ReferenceEvaluator(self._cut_for_any_sizes(part, [array.dtype for array in inputs]))
+        model = self._cut_for_any_sizes(part, [array.dtype for array in inputs])
+        evaluator = ReferenceEvaluator(self._weights.put_into(model))
         with np.errstate(all="ignore"):
             outputs = evaluator.run(list(part.outputs), dict(zip(part.inputs, inputs, strict=True)))
         return list(map(np.asarray, outputs))
@@ -96,6 +99,9 @@ class Framework:
         options.intra_op_num_threads = 1
         options.log_severity_level = 4  # only what is fatal
         options.enable_cpu_mem_arena = False
+        for tensor in filter(self._weights.holds, model.graph.initializer):
+            value = onnxruntime.OrtValue.ortvalue_from_numpy(self._weights.array(tensor))
+            options.add_external_initializers([tensor.name], [value])
         return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
     def _cut(self, part: Part, inputs: list[Any], outputs: list[Any]) -> onnx.ModelProto:
@@ -138,7 +144,7 @@ class Framework:
         nodes = (node for outer in self._model.graph.node for node in _with_nested(outer))
         makers = (node for node in nodes if node.op_type == "Constant" and node.output[0] == name)
         tensor = self._constants.get(name) or next((node.attribute[0].t for node in makers), None)
-        return numpy_helper.to_array(tensor) if tensor is not None and tensor.data_type else None
+        return self._weights.array(tensor) if tensor is not None and tensor.data_type else None
 
     def _table_sizes(self) -> Iterator[tuple[int, int]]:
         """The smallest table of an input comes last."""

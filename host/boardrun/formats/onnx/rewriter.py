@@ -22,6 +22,7 @@ from boardrun.formats.onnx.inference import (
 )
 from boardrun.formats.onnx.opsets import add_upgraded
 from boardrun.formats.onnx.values import OnnxNode, Value, attribute_value, element_type, shape_of
+from boardrun.formats.onnx.weights import Weights
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.rewriting.repairs import RefusedError, Repair, find_repair, reason_of
 from boardrun.tensors.arrays import Array
@@ -42,7 +43,9 @@ class RewrittenLayer(NamedTuple):
 
 
 class OnnxRewriter:
-    def __init__(self, repairs: Sequence[Repair[OnnxNode]], opset: int, guard: Callable[[OnnxNode], None]) -> None:
+    def __init__(
+        self, repairs: Sequence[Repair[OnnxNode]], opset: int, guard: Callable[[OnnxNode], None], weights: Weights
+    ) -> None:
         """`guard` sees each node that is left to IREE."""
         self._repairs = repairs
         self._opset = opset
@@ -52,6 +55,7 @@ class OnnxRewriter:
         self._numbers = count()
         self._layer = ""
         self.copies = 1
+        self.weights = weights
         self.layers: list[RewrittenLayer] = []
         self.kernels: list[tuple[KernelWriter, list[Tensor]]] = []
 

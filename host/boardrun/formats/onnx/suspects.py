@@ -17,7 +17,11 @@ _CHARACTERS_SHOWN = 40  # of an attribute's value
 def suspect(layer: RewrittenLayer, source: onnx.ModelProto) -> Suspect:
     def model(node: onnx.NodeProto, inputs: Mapping[str, Value]) -> bytes:
         declared = [helper.make_value_info(name, each.type) for name, each in inputs.items() if not each.tensor]
-        constants = [helper.make_node("Constant", [], [name], value=x.tensor) for name, x in inputs.items() if x.tensor]
+        constants = [
+            helper.make_node("Constant", [], [name], value=each.builder.weights.whole(each.tensor))
+            for name, each in inputs.items()
+            if each.tensor
+        ]
         outputs = [helper.make_value_info(name, types[name]) for name in node.output if name in types]
         graph = helper.make_graph([*constants, node], "main", declared, outputs)
         return bytes(helper.make_model(graph, opset_imports=source.opset_import).SerializeToString())

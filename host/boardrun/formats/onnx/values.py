@@ -7,8 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
+from boardrun.formats.onnx.weights import Weights
 from boardrun.kernels.mlir.kernel import KernelWriter
 from boardrun.rewriting.repairs import RefusedError
 from boardrun.tensors.arrays import Array, numpy_dtype
@@ -31,6 +32,7 @@ def shape_of(type_: onnx.TypeProto.Tensor) -> Shape | None:
 
 class Builder(Protocol):
     copies: int  # how many times the loops that are being unrolled repeat the current node
+    weights: Weights
 
     def add(self, node: "OnnxNode") -> list["Value"]: ...
 
@@ -87,7 +89,7 @@ class Value:
     @cached_property
     def array(self) -> Any:
         """None unless it is a constant."""
-        return None if self.tensor is None else numpy_helper.to_array(self.tensor)
+        return None if self.tensor is None else self.builder.weights.array(self.tensor)
 
     def like(self, other: Any) -> "Value":
         return other if isinstance(other, Value) else self.builder.constant(np.array(other, numpy_dtype(self.dtype)))
