@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import boardrun
-from boardrun.util import cache
+from boardrun.util import cache, cache_room
 from boardrun.util.digests import disk_digest
 from support import require_core_emulators
 from support.modules import FOUR, SQUARE
@@ -53,7 +53,7 @@ def test_a_failed_build_leaves_no_entry(root):
 
 
 def test_the_least_recently_used_goes_first_whatever_its_kind(root, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_BYTES", 2500)
+    monkeypatch.setattr(cache_room, "MAX_BYTES", 2500)
     (root / "qemu").mkdir(parents=True)
     (not_ours := root / "qemu/my-machine.qcow2").touch()
     age(not_ours, 9)
@@ -64,6 +64,28 @@ def test_the_least_recently_used_goes_first_whatever_its_kind(root, monkeypatch)
     assert [path.exists() for path in (first, second, third, not_ours)] == [True, False, True, True]
     entry("d")  # over the bound, but all three may be in use
     assert first.exists() and third.exists()
+
+
+def test_a_miss_does_not_look_at_other_entries(monkeypatch):
+    entry("a")
+    listed = []
+    scandir = os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(str(path)) or scandir(path))
+    added = entry("b")
+    assert str(added) in listed
+    assert str(added.parent) not in listed
+
+
+@pytest.mark.parametrize("ledger", [None, b"", b"{}", b"[0, 1]", b"[0, 1e30]", b'["x", 1]'])
+def test_a_cache_with_a_lost_or_stale_ledger_is_counted_again(root, monkeypatch, ledger):
+    age(first := entry("a"), 2)
+    age(second := entry("b"), 1)
+    (root / "ledger.json").unlink()
+    if ledger is not None:
+        (root / "ledger.json").write_bytes(ledger)
+    monkeypatch.setattr(cache_room, "MAX_BYTES", 2500)
+    entry("c")
+    assert (first.exists(), second.exists()) == (False, True)
 
 
 def test_a_killed_build_is_cleared_by_a_later_one_and_a_slow_one_is_not(root):

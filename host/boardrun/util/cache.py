@@ -6,28 +6,22 @@ KIND/KEY.RANDOM. Readers take no lock, so a read-only cache still serves.
 
 import json
 import os
-import re
-import shutil
 import tempfile
-import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Literal, get_args
 
-import filelock
 import platformdirs
 
 from boardrun.util import progress
+from boardrun.util.cache_room import lock_of, make_room
 from boardrun.util.digests import disk_digest, file_digest, make_key
 from boardrun.util.limits import ToolStoppedError
 from boardrun.util.shortages import shortage_in
 from boardrun_proto.errors import ConnectError, InputError
 
 CacheKind = Literal["modules", "checks", "bundles", "offload", "qemu", "rtl"]
-MAX_BYTES = 8 << 30
-_IN_USE_SECONDS = 600  # whoever was just given an entry may not have opened its files yet
-_OURS = re.compile(r"[0-9a-f]{32}(\.|$)")
 _CHECKSUMS = "checksums.json"
 
 
@@ -51,25 +45,21 @@ def cached(kind: CacheKind, recipe: object, description: str, build: Callable[[P
     entry = cache_folder(kind) / make_key(recipe)
     if not _is_intact(entry):
         try:
-            with _lock(entry):
+            with lock_of(entry):
                 if not _is_intact(entry):
                     with progress.step(description) if description else nullcontext():
                         _build(entry, build)
+                    make_room(entry.parents[1], get_args(CacheKind), entry)
         except OSError as error:
             problem = f"{error}; set BOARDRUN_CACHE to a writable folder with room"
             problem = shortage_in(str(error), entry.parent) or problem
             error_class = ToolStoppedError if kind == "modules" else ConnectError
             raise error_class(f"{description or 'using the cache'}: {problem}") from None
-        _evict(entry.parents[1])
     return entry
 
 
 def is_cached(kind: CacheKind, recipe: object) -> bool:
     return _is_intact(cache_folder(kind) / make_key(recipe))
-
-
-def _lock(path: Path, timeout: float = -1) -> filelock.BaseFileLock:
-    return filelock.FileLock(path.with_name(f"{path.name.partition('.')[0]}.lock"), timeout)
 
 
 def _checksum(path: Path) -> str:
@@ -100,21 +90,3 @@ def _build(entry: Path, build: Callable[[Path, Path], object]) -> None:
 
 def _files(path: Path) -> list[Path]:
     return [each for each in (path, *path.rglob("*")) if each.is_file() and not each.is_symlink()]
-
-
-def _evict(root: Path) -> None:
-    """Removes the least recently used entries past MAX_BYTES, and whatever killed builds left."""
-    found = []
-    total = 0
-    for path in (path for kind in get_args(CacheKind) for path in root.glob(f"{kind}/*") if _OURS.match(path.name)):
-        with suppress(OSError):  # another process may be evicting too
-            found.append((time.time() - path.stat().st_mtime, sum(map(_bytes_on_disk, _files(path))), path))
-    for age, size, path in sorted(found):
-        total += 0 if path.suffix else size
-        if age > _IN_USE_SECONDS and (total > MAX_BYTES or path.suffix):
-            with suppress(OSError), _lock(path, timeout=0):  # its Timeout is an OSError
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
-
-
-def _bytes_on_disk(path: Path) -> int:
-    return 512 * path.stat().st_blocks if path.suffix == ".img" else path.stat().st_size
