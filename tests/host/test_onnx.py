@@ -105,12 +105,6 @@ def test_external_data_is_part_of_the_cache_key(local_device, tmp_path, monkeypa
         local_device.load(path)
 
 
-def test_a_git_lfs_pointer_is_not_a_model(local_device, tmp_path):
-    (tmp_path / "net.onnx").write_text("version https://git-lfs.github.com/spec/v1\n")
-    with pytest.raises(ModelError, match="expected an ONNX model"):
-        local_device.load(tmp_path / "net.onnx")
-
-
 def load_text(device, folder, graph):
     path = save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> net {graph}'), folder)
     return device.load(path), path

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from boardrun.tensors import gguf, safetensors
+from boardrun.util.git_lfs import refuse_lfs_pointer
 from boardrun_proto import dtypes, vmfb
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError, ModelError
@@ -74,6 +75,7 @@ def read_parameter(path: Path, key: str) -> bytes:
 
 
 def _read_entries(path: Path) -> dict[str, _Entry]:
+    refuse_lfs_pointer(path, ModelError)
     try:
         return _read(path, parameter_format(path))
     except InputError as error:

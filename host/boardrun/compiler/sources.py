@@ -12,6 +12,7 @@ from boardrun.formats.unexported import refuse_unexported
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest
 from boardrun.util.extras import require_extra
+from boardrun.util.git_lfs import refuse_lfs_pointer
 from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Signature, from_json, to_json
 
@@ -37,6 +38,7 @@ def check_source(source: Path) -> list[str]:
         raise ModelError(f"expected a model, but {source} is not a file")
     if not os.path.getsize(source):
         raise ModelError(f"expected a model, but {source} is an empty file")
+    refuse_lfs_pointer(source, ModelError)
     return [version(package) for package in format_.packages.values()]
 
 

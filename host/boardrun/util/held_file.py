@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from boardrun.util.digests import open_file_digest
+from boardrun.util.git_lfs import refuse_lfs_pointer
 from boardrun_proto.errors import ModelError
 
 
@@ -19,6 +20,7 @@ def open_model_file(path: Path) -> BinaryIO:
     try:
         if path.exists() and not path.is_file():
             raise ModelError(f"{path}: expected a regular file")
+        refuse_lfs_pointer(path, ModelError)
         return path.open("rb")
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from None

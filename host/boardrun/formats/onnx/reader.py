@@ -33,6 +33,7 @@ from boardrun.kernels.mlir.calls import replace_with_call
 from boardrun.rewriting.expansion import FunctionBody, check_inlined_size
 from boardrun.rewriting.operations import nested, operator_name
 from boardrun.rewriting.repairs import RefusedError, Suspect
+from boardrun.util.git_lfs import refuse_lfs_pointer
 from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Signature
 from boardrun_proto.text import format_bytes
@@ -157,6 +158,7 @@ def _load_data_files(model: onnx.ModelProto, source: Path) -> None:
             raise ModelError(f"its data file {name!r} is outside the model's folder")
         if not path.is_file():
             raise ModelError(f"its data file {path} is missing; copy it along with the model")
+        refuse_lfs_pointer(path, ModelError)
     size = sum(path.stat().st_size for path in (source, *paths.values()))
     if size > _MAX_BYTES:
         raise ModelError(
