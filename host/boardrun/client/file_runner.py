@@ -42,7 +42,7 @@ class FileRunner(Closable):
             self._loaded.reset()
         loaded = self._loaded
         signature = loaded.module.function(function).signature
-        return [loaded.send(function, _as_declared(each, signature), self._timeout).result().outputs for each in calls]
+        return run_calls(loaded, function, [_as_declared(each, signature) for each in calls], self._timeout)
 
     def close(self) -> None:
         if self._loaded:
@@ -54,6 +54,12 @@ class FileRunner(Closable):
         if "io_parameters" not in compiled.module.dependencies:  # a part may use none
             options = replace(options, parameters=None)
         return load_compiled(self._session(), compiled, options)
+
+
+def run_calls(loaded: LoadedModel, function: str | None, calls: Calls, timeout: float | None) -> Calls:
+    """Makes the calls in their order, without waiting between them, and returns their outputs unchecked."""
+    sent = [loaded.send(function, inputs, timeout, is_checked=False) for inputs in calls]
+    return [call.result().outputs for call in sent]
 
 
 def _as_declared(inputs: Sequence[Array], signature: Signature) -> list[Array]:

@@ -1,12 +1,12 @@
 """Gives a verification what it needs: the loaded module, and ways to run other files on its device and on this host."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from boardrun.client.calls import LoadedModel
-from boardrun.client.file_runner import FileRunner
+from boardrun.client.file_runner import FileRunner, run_calls
 from boardrun.compiler.compiled_model import CompiledModel
 from boardrun.compiler.compilers import bundled_compiler
 from boardrun.compiler.compiling import compile_for_calls, compile_recipe
@@ -15,6 +15,7 @@ from boardrun.compiler.recipe import Recipe
 from boardrun.compiler.shapes import Sizes, calls_of
 from boardrun.formats.sequences import Calls
 from boardrun.links.endpoint import Caller
+from boardrun.tensors.arrays import Array
 from boardrun.transport.connecting import open_session
 from boardrun.transport.session import Session
 from boardrun.util.closable import Closable
@@ -29,15 +30,19 @@ _PLAIN_FLAGS = (
     "--iree-llvmcpu-enable-ukernels=none",
     "--iree-opt-level=O0",
 )
+ChooseModule = Callable[[Sequence[Array]], LoadedModel]
 _Shapes = Sequence[tuple[int, ...]]
 
 
 class Runners(Closable):
     """Owns all that a verification loads besides the model itself, and a `local` device if it needs one."""
 
-    def __init__(self, loaded: LoadedModel, signature: Signature, timeout: float | None) -> None:
+    def __init__(
+        self, loaded: LoadedModel, signature: Signature, timeout: float | None, choose: ChooseModule | None = None
+    ) -> None:
         self.loaded = loaded
-        """The module under test. A .tflite model has two, so the caller sets it before each sample."""
+        """The module under test. A .tflite model has two, of which `choose` gives the one for the latest calls."""
+        self._choose = choose
         self._signature = signature
         self._timeout = timeout
         self._local: Session | None = None
@@ -65,9 +70,11 @@ class Runners(Closable):
 
     def _call(self, calls: Calls) -> Calls:
         name = self._signature.name
+        if self._choose:
+            self.loaded = self._choose(calls[0])
         if self.loaded.compiled.keeps_state:  # both sides start afresh, and the caller's state stays
             return self._on_device(self._recipe.path, name, calls)
-        return [self.loaded.send(name, each, self._timeout, is_checked=False).result().outputs for each in calls]
+        return run_calls(self.loaded, name, calls, self._timeout)
 
     def _compile_for_device(self, path: Path, function: str | None, shapes: _Shapes) -> CompiledModel:
         if path == self._recipe.path:

@@ -1,6 +1,6 @@
 """Verifies a loaded model on given inputs, on seeded ones or on a data set."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,9 @@ from boardrun.client.calls import LoadedModel
 from boardrun.client.data_sets import GivenSamples
 from boardrun.client.first_calls import unchanged_source
 from boardrun.client.reproducers import write_for
-from boardrun.client.subjects import Runners
+from boardrun.client.subjects import ChooseModule, Runners
 from boardrun.formats.table import listed_suffixes
 from boardrun.results.verification import Verification
-from boardrun.tensors.arrays import Array
 from boardrun.tensors.datasets import InputSample
 from boardrun.tensors.tolerances import DEFAULT, Tolerance
 from boardrun.util import progress
@@ -27,8 +26,6 @@ from boardrun.verification.search import Fault
 from boardrun.verification.verifying import VerifyRequest
 from boardrun_proto.errors import InputError
 from boardrun_proto.vmfb.stamps import SEEDS_STAMP
-
-ChooseModule = Callable[[Sequence[Array]], LoadedModel]
 
 
 @dataclass(frozen=True)
@@ -91,13 +88,7 @@ def verify_model(
         note = f"a compiled module has no reference; verify the {listed_suffixes()} file that it was made from"
         return Verification(None, None, note=note)
 
-    def on_their_modules(all_samples: Iterable[InputSample]) -> Iterator[InputSample]:
-        for sample in all_samples:
-            if choose:
-                runners.loaded = choose(sample.inputs)
-            yield sample
-
-    with Runners(loaded, signature, timeout) as runners:
+    with Runners(loaded, signature, timeout, choose) as runners:
         try:
             source = unchanged_source(loaded.compiled)
             with open_reference(source, signature.name, runners.plainly, timeout=timeout) as reference:
@@ -107,7 +98,7 @@ def verify_model(
                     limits = function.stamp(SEEDS_STAMP) or ()
                     open_dims = loaded.open_dims(dims)
                     samples = seeded_samples(signature, reference.graph, open_dims, max_bytes, limits=limits)
-                return verifying.verify(runners.subject(), reference, on_their_modules(samples), request)
+                return verifying.verify(runners.subject(), reference, samples, request)
         except (NoReferenceError, ToolStoppedError) as reason:
             return Verification(None, None, note=str(reason))
 

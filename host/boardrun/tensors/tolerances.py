@@ -13,6 +13,7 @@ from boardrun_proto.errors import InputError
 # Elements looked at together, since each is widened to several 8-byte temporaries.
 _CHUNK = 1 << 18
 _FLOOR_SHARE = 0.01  # of a tensor's largest value: a higher floor would let zeros match a tensor of small values
+_MOST_TIMES_THE_SMALL = 20  # a typical size is at most so many times that of a tensor's small elements
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,23 @@ def tolerance_for(expected: Array, leeway: Leeway, given: Tolerance = DEFAULT) -
     return atol, rtol
 
 
+def least_tolerances(rows: Array, leeway: Leeway, given: Tolerance) -> tuple[Array, float]:
+    """Does for many finite tensors at once, one in each row, what `tolerance_for` does. It is quicker, and stricter.
+
+    It returns an absolute tolerance for each row, which is never above the row's own, and the relative tolerance.
+    """
+    atol, rtol = tolerance_for(rows[0, :1], leeway, given)
+    dtype = rows.dtype.name
+    if given.atol is not None or is_whole(dtype):  # then the values do not count
+        return np.full(len(rows), atol), rtol
+    precision = _FLOATS.get(dtype, _FLOAT8)
+    sizes = np.abs(widened(rows))
+    smallest = sizes.min(axis=1, where=sizes > 0, initial=np.inf)
+    typical = np.minimum(sizes.mean(axis=1), _MOST_TIMES_THE_SMALL * smallest)
+    floor = np.minimum(precision.floor, _FLOOR_SHARE * sizes.max(axis=1))
+    return np.maximum(precision.relative * typical, floor), rtol
+
+
 def _scaled_floor(expected: Array, precision: _Precision) -> float:
     largest = max((float(magnitudes(expected.flat[chunk]).max(initial=0)) for chunk in chunks(expected)), default=0)
     if not largest:
@@ -96,7 +114,7 @@ def typical_size(array: Array) -> float:
     if not distinct.size:
         return 0
     tenth_percentile = float(distinct[distinct.size // 10])
-    return min(float(sizes.mean()), 20 * tenth_percentile)
+    return min(float(sizes.mean()), _MOST_TIMES_THE_SMALL * tenth_percentile)
 
 
 def magnitudes(array: Array) -> Array:
@@ -119,14 +137,14 @@ def errors(actual: Array, expected: Array, atol: float = 0, rtol: float = 0) -> 
     return distances(actual, expected.view(actual.dtype), atol, rtol).astype(np.float64)
 
 
-def distances(actual: Array, expected: Array, atol: float = 0, rtol: float = 0) -> Array:
+def distances(actual: Array, expected: Array, atol: float | Array = 0, rtol: float = 0) -> Array:
     """Returns each element's distance from the expected one, or 0 where it is within the tolerance."""
     with np.errstate(all="ignore"):
         measure = _integer_errors if is_whole(actual.dtype.name) else _float_errors
         return measure(actual.reshape(-1), expected.reshape(-1), atol, rtol)
 
 
-def _integer_errors(actual: Array, expected: Array, atol: float, rtol: float) -> Array:
+def _integer_errors(actual: Array, expected: Array, atol: float | Array, rtol: float) -> Array:
     wide = np.uint64 if actual.dtype.name == "uint64" else np.int64
     actual = actual.astype(wide)
     expected = expected.astype(wide)
@@ -136,7 +154,7 @@ def _integer_errors(actual: Array, expected: Array, atol: float, rtol: float) ->
     return found
 
 
-def _float_errors(actual: Array, expected: Array, atol: float, rtol: float) -> Array:
+def _float_errors(actual: Array, expected: Array, atol: float | Array, rtol: float) -> Array:
     """An infinity or NaN matches only its like, and is infinitely far from the rest."""
     actual = widened(actual)
     expected = widened(expected)

@@ -1,6 +1,7 @@
 """What a comparison of two tensors shows, and the sum of that over many samples."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from boardrun.results.verification import OutputDifference
 from boardrun.tensors.arrays import Array, is_whole, type_of
 from boardrun.tensors.tolerances import STEPS, Leeway, errors, magnitudes, tolerance_for, widened
 
-_LOWEST_SIGNAL_TO_NOISE = 2  # 6 dB
+LOWEST_SIGNAL_TO_NOISE = 2  # 6 dB
 
 
 def is_blank(output: Array) -> bool:
@@ -25,12 +26,20 @@ def has_lost_signal(actual: Array, expected: Array, leeway: Leeway) -> bool:
     signal = widened(expected)
     if dtype in STEPS and leeway.is_quantized and expected.size > 1:
         signal -= np.median(signal)  # the zero point carries nothing
-    return bool(np.linalg.norm(magnitudes(signal)) < _LOWEST_SIGNAL_TO_NOISE * np.linalg.norm(errors(actual, expected)))
+    return bool(np.linalg.norm(magnitudes(signal)) < LOWEST_SIGNAL_TO_NOISE * np.linalg.norm(errors(actual, expected)))
 
 
 def describe_shape(actual: Array, expected: Array) -> str:
     """Says how the shape is wrong, or returns "" if it is right."""
     return "" if actual.shape == expected.shape else f"is {type_of(actual)}, and should be {type_of(expected)}"
+
+
+class Figures(NamedTuple):
+    """How far one output of one sample is from the expected one."""
+
+    largest_error: float
+    signal: float  # the norm of the expected values
+    noise: float  # the norm of the errors
 
 
 class Totals:
@@ -47,18 +56,27 @@ class Totals:
     def add(self, actual: Array, expected: Array, *, is_unclear: bool = False) -> bool:
         """Returns whether this sample counts as compared."""
         found = errors(actual, expected)
-        self._largest = max(self._largest, float(found.max(initial=0)))
-        self._signal = math.hypot(self._signal, np.linalg.norm(magnitudes(expected)))
-        self._noise = math.hypot(self._noise, np.linalg.norm(found))
+        signal = float(np.linalg.norm(magnitudes(expected)))
+        self._add_figures(Figures(float(found.max(initial=0)), signal, float(np.linalg.norm(found))))
         is_compared = not is_unclear and (not is_blank(expected) or bool(found.any()))
         self.unclear += is_unclear
         self.compared += is_compared
         return is_compared
 
+    def add_agreeing(self, figures: Figures) -> None:
+        """Adds a sample that is known to have numbers, which agree."""
+        self._add_figures(figures)
+        self.compared += 1
+
+    def _add_figures(self, figures: Figures) -> None:
+        self._largest = max(self._largest, figures.largest_error)
+        self._signal = math.hypot(self._signal, figures.signal)
+        self._noise = math.hypot(self._noise, figures.noise)
+
     @property
     def is_unclear(self) -> bool:
         """Whether the unclear samples outweigh the others."""
-        is_drowned = self._signal < _LOWEST_SIGNAL_TO_NOISE * self._noise
+        is_drowned = self._signal < LOWEST_SIGNAL_TO_NOISE * self._noise
         return bool(self.unclear) and (is_drowned or not self.compared)
 
     def difference(self) -> OutputDifference:

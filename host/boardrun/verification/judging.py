@@ -1,7 +1,7 @@
 """The verdict on one sample: are its outputs right, and if not, where is the fault?"""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,7 +12,9 @@ from boardrun.tensors.tolerances import Tolerance, errors, tolerance_for
 from boardrun.util import progress
 from boardrun.util.helpers import deadline
 from boardrun.util.limits import SEARCH, DeadlinePassedError
+from boardrun.verification.evidence import Figures
 from boardrun.verification.reference import Reference
+from boardrun.verification.screening import screen
 from boardrun.verification.search import Fault, FaultSearch
 from boardrun_proto.signature import Signature
 
@@ -25,7 +27,7 @@ class Subject:
 
     signature: Signature
     keeps_state: bool  # this function leaves something behind for its later calls
-    call: Callable[[Calls], Calls]  # from the model's first state
+    call: Callable[[Calls], Calls]  # from the model's first state. The calls all have the same shapes.
     run: RunFile  # another file, compiled in the same way for the same device
     run_on_local: RunFile | None  # None if the device is `local`
 
@@ -44,6 +46,7 @@ class Judgement:
     differs: bool = False  # by more than the tolerance, which drift may explain
     blame: Blame | None = None
     doubt: str = ""  # why it is not known whether drift explains it
+    figures: Sequence[Figures] | None = None  # of each output, if they all plainly agree
 
 
 class Judge:
@@ -54,14 +57,30 @@ class Judge:
         self.is_searching = True  # once a verdict is certain, later samples only add to the figures
         self._subject = subject
         self._tolerance = tolerance
+        self.leeways = reference.graph.leeways(reference.graph.whole)
         self._has_searched = False
         self._doubt = ""  # set once a search has run out of time, since the next one would too
 
-    def judge(self, inputs: Sequence[Array], expected: Sequence[Array], calls: int) -> Judgement:
-        """`expected` is from `reference`, over that many calls."""
+    def judge(self, samples: Calls, expected: Calls, calls: int) -> Iterator[Judgement]:
+        """Yields the judgement of each sample's inputs. `expected` is from `reference`, over that many calls."""
+        reference = self.reference
         started = time.monotonic()
-        actual = stacked(self._subject.call(unstacked(inputs, calls)))
-        seconds = SEARCH.seconds() + _CALLS_OF_A_SEARCH * (time.monotonic() - started)
+        answers = self._subject.call([call for inputs in samples for call in unstacked(inputs, calls)])
+        actual = [stacked(answers[start : start + calls]) for start in range(0, len(answers), calls)]
+        seconds = SEARCH.seconds() + _CALLS_OF_A_SEARCH * (time.monotonic() - started) / len(samples)
+        screened = screen(actual, expected, self.leeways, self._tolerance)
+        for inputs, found, wanted, figures in zip(samples, actual, expected, screened, strict=True):
+            if self.reference is not reference:  # an earlier sample of these has had it corrected
+                (corrected,) = self.reference.over_calls(calls).run_each([inputs])
+                yield self._judge_alone(inputs, found, corrected, calls, seconds)
+            elif figures is None:
+                yield self._judge_alone(inputs, found, wanted, calls, seconds)
+            else:
+                yield Judgement(calls, found, wanted, figures=figures)
+
+    def _judge_alone(
+        self, inputs: Sequence[Array], actual: Sequence[Array], expected: Sequence[Array], calls: int, seconds: float
+    ) -> Judgement:
         while self._differ(actual, expected):
             if not self.is_searching:
                 return Judgement(calls, actual, expected, differs=True)
@@ -78,10 +97,9 @@ class Judge:
         return Judgement(calls, actual, expected)
 
     def _differ(self, actual: Sequence[Array], expected: Sequence[Array]) -> bool:
-        graph = self.reference.graph
         return any(
             errors(found, wanted, *tolerance_for(wanted, leeway, self._tolerance)).any()
-            for found, wanted, leeway in zip(actual, expected, graph.leeways(graph.whole), strict=True)
+            for found, wanted, leeway in zip(actual, expected, self.leeways, strict=True)
         )
 
     def _find_fault(self, search: FaultSearch, seconds: float) -> Fault | None:

@@ -70,6 +70,12 @@ class Reference:
             values.update(zip(step.outputs, outputs, strict=True))
         return [values[name] for name in part.outputs]
 
+    def run_each(self, samples: Calls) -> Calls:
+        """Runs the whole model on each sample's inputs. Several share a hand-over, so the model must keep no state."""
+        if len(samples) == 1 or self.overruled:
+            return [self.run(self.graph.whole, inputs) for inputs in samples]
+        return self._run_calls("", self.graph.whole, samples)
+
     def ask(self, opinion: str, part: Part, inputs: Sequence[Array]) -> list[Array]:
         """Runs a part in one of `opinions`, or in the framework itself if that is ""."""
         answers = self._run_calls(opinion, part, unstacked(inputs, self.calls))

@@ -1,6 +1,6 @@
 """One verification: every sample through the device and the reference, and one verdict with its evidence."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from boardrun.formats.sequences import CALLS_OF_A_SAMPLE, sequence_from
@@ -10,6 +10,7 @@ from boardrun.tensors.datasets import InputSample
 from boardrun.tensors.tolerances import DEFAULT, Tolerance, magnitudes
 from boardrun.util.limits import ToolStoppedError
 from boardrun.verification.accuracy import Accuracy
+from boardrun.verification.batches import Batcher
 from boardrun.verification.evidence import Totals, describe_shape, has_lost_signal
 from boardrun.verification.judging import Blame, Judge, Judgement, Subject, describe_time_limit
 from boardrun.verification.opinions import describe_overruled
@@ -32,9 +33,11 @@ def verify(
     subject: Subject, reference: Reference, samples: Iterable[InputSample], request: VerifyRequest
 ) -> Verification:
     tally = _Tally(subject, reference, request)
+    # A model with state starts afresh for each sample. Seeded samples are few, and each may be passed over.
+    is_one_by_one = subject.keeps_state or request.is_seeded
     try:
-        for sample in samples:
-            tally.add(sample)
+        for batch in ([sample] for sample in samples) if is_one_by_one else tally.batcher.batches(samples):
+            tally.add(batch)
     except ToolStoppedError as error:
         tally.doubt = f"It could not be finished: {error}."
     return tally.verdict()
@@ -45,6 +48,7 @@ class _Tally:
 
     def __init__(self, subject: Subject, reference: Reference, request: VerifyRequest) -> None:
         self.doubt = ""  # why it cannot pass, although no fault was found
+        self.batcher = Batcher()
         self._subject = subject
         self._request = request
         self._graph = reference.graph
@@ -57,16 +61,23 @@ class _Tally:
         self._differs = False
         self._wrong: tuple[InputSample, Judgement, Blame] | None = None
 
-    def add(self, sample: InputSample) -> None:
-        self._given += 1
+    def add(self, batch: Sequence[InputSample]) -> None:
+        self._given += len(batch)
+        self._judge_batch(batch)
+
+    def _judge_batch(self, batch: Sequence[InputSample]) -> None:
+        judged = 0
         try:
-            judgement = self._judge_first_call(sample)
-            if self._subject.keeps_state and self._judge.is_searching:
-                judgement = self._judge_sequence(sample)
+            for judgement in self._judge_first_calls(batch):
+                needs_sequence = self._subject.keeps_state and self._judge.is_searching
+                self._add_to_totals(self._judge_sequence(batch[judged]) if needs_sequence else judgement)
+                judged += 1
         except NoReferenceError as error:
-            self._refusal = self._refusal or f"On {sample.name}, {error}"
-            return
-        self._add_to_totals(judgement)
+            if len(batch) == 1:
+                self._refusal = self._refusal or f"On {batch[0].name}, {error}"
+            else:  # only those samples are passed over that the reference refuses alone
+                for sample in batch[judged:]:
+                    self._judge_batch([sample])
 
     def verdict(self) -> Verification:
         reference = self._judge.reference
@@ -85,25 +96,28 @@ class _Tally:
             found = replace(found, passed=True, note=self._note_of_a_pass())
         return replace(found, note=_joined(found.note, describe_overruled(reference), reference.caveat))
 
-    def _judge_first_call(self, sample: InputSample) -> Judgement:
+    def _judge_first_calls(self, batch: Sequence[InputSample]) -> Iterator[Judgement]:
         request = self._request
-        expected = self._judge.reference.run(self._graph.whole, sample.inputs)
-        if request.is_seeded and any(magnitudes(each).size < each.size for each in expected):
-            raise NoReferenceError("its outputs are not finite; give inputs that suit the model")
-        if request.accuracy:
-            request.accuracy.check_classes(expected[0])
-        judgement = self._judge.judge(sample.inputs, expected, 1)
-        self._note(sample, judgement)
-        if request.on_sample:
-            request.on_sample(sample, judgement.actual)
-        if request.accuracy:
-            request.accuracy.add(judgement.actual[0], judgement.expected[0], sample.label)
-        return judgement
+        inputs = [sample.inputs for sample in batch]
+        expected = self._judge.reference.run_each(inputs)
+        for outputs in expected:
+            self.batcher.note_outputs(outputs)
+            if request.is_seeded and any(magnitudes(each).size < each.size for each in outputs):
+                raise NoReferenceError("its outputs are not finite; give inputs that suit the model")
+            if request.accuracy:
+                request.accuracy.check_classes(outputs[0])
+        for sample, judgement in zip(batch, self._judge.judge(inputs, expected, 1), strict=True):
+            self._note(sample, judgement)
+            if request.on_sample:
+                request.on_sample(sample, judgement.actual)
+            if request.accuracy:
+                request.accuracy.add(judgement.actual[0], judgement.expected[0], sample.label)
+            yield judgement
 
     def _judge_sequence(self, sample: InputSample) -> Judgement:
         inputs = sequence_from(sample.inputs)
-        expected = self._judge.reference.over_calls(CALLS_OF_A_SAMPLE).run(self._graph.whole, inputs)
-        judgement = self._judge.judge(inputs, expected, CALLS_OF_A_SAMPLE)
+        expected = self._judge.reference.over_calls(CALLS_OF_A_SAMPLE).run_each([inputs])
+        (judgement,) = self._judge.judge([inputs], expected, CALLS_OF_A_SAMPLE)
         self._note(sample, judgement)
         self._calls = CALLS_OF_A_SAMPLE
         return judgement
@@ -116,12 +130,16 @@ class _Tally:
             self._judge.is_searching = False
 
     def _add_to_totals(self, judgement: Judgement) -> None:
+        if judgement.figures:
+            for totals, figures in zip(self._totals, judgement.figures, strict=True):
+                totals.add_agreeing(figures)
+            self._compared += 1
+            return
         # Whoever gives an absolute tolerance has said how small a signal matters.
         may_be_unclear = not self._wrong and self._request.tolerance.atol is None
-        leeways = self._graph.leeways(self._graph.whole)
         is_compared = False
         for totals, actual, expected, leeway in zip(
-            self._totals, judgement.actual, judgement.expected, leeways, strict=True
+            self._totals, judgement.actual, judgement.expected, self._judge.leeways, strict=True
         ):
             is_unclear = may_be_unclear and has_lost_signal(actual, expected, leeway)
             is_compared |= totals.add(actual, expected, is_unclear=is_unclear)
