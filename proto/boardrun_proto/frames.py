@@ -4,7 +4,7 @@ What `encode` writes is an ordinary Request or Response, and `decode` reads any 
 """
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from boardrun_proto.messages import Request, Response
@@ -13,6 +13,8 @@ SERVICE = "boardrun.v1.Agent"
 FRAME_BYTES = 1 << 20  # the fastest size for large tensors, and well under gRPC's limit of 4 MiB
 # Of a Request, besides its data. Parsed, two bytes can become an object of hundreds.
 MAX_OPERATIONS_BYTES = 256 << 10
+MAX_PACKED = 256  # frames in one pack
+MAX_PACKED_BYTES = 128 << 10  # of a frame that is worth packing: to copy a larger one costs more than its own message
 # Each end pings the other, and gives up on it after 10 + 30 s of silence. Pings are answered below
 # Python, so a long call does not count as silence.
 KEEPALIVE_OPTIONS = (
@@ -23,6 +25,7 @@ KEEPALIVE_OPTIONS = (
 )
 
 _LIST_TAG, _DATA_TAG = 1 << 3 | 2, 2 << 3 | 2  # fields 1 and 2, length-delimited
+_PACK_TAGS = {Request: 3 << 3 | 2, Response: 4 << 3 | 2}
 _WORTH_SPLITTING_BYTES = 16 << 10  # below this, protobuf's copies cost less than finding the data
 _MAX_VARINT_BYTES = 5  # enough for the length of any message
 
@@ -36,7 +39,7 @@ def encode(header: bytes, payloads: Iterable[Buffer] = (), size: int | None = No
     Payloads are read only as their frames are taken, unless their `size` is given and fits in one.
     """
     if size is not None and size < 2 * FRAME_BYTES:  # a second frame would cost more than it overlaps
-        return (b"".join((header, _data_header(size), *payloads)),)
+        return (b"".join((header, _field_header(_DATA_TAG, size), *payloads)),)
     return _cut(header, payloads)
 
 
@@ -48,11 +51,34 @@ def _cut(header: bytes, payloads: Iterable[Buffer]) -> Iterator[bytes]:
         view = memoryview(payload)
         rest = view.cast("B") if view.nbytes else memoryview(b"")
         while len(rest) > room:
-            yield b"".join((prefix, _data_header(FRAME_BYTES), *pieces, rest[:room]))
+            yield b"".join((prefix, _field_header(_DATA_TAG, FRAME_BYTES), *pieces, rest[:room]))
             prefix, pieces, rest, room = b"", [], rest[room:], FRAME_BYTES
         pieces.append(rest)
         room -= len(rest)
-    yield b"".join((prefix, _data_header(FRAME_BYTES - room), *pieces))
+    yield b"".join((prefix, _field_header(_DATA_TAG, FRAME_BYTES - room), *pieces))
+
+
+def pack(kind: type[Frame], packed: Sequence[bytes]) -> bytes:
+    """Returns one frame that stands for all these."""
+    if len(packed) == 1:
+        return packed[0]
+    tag = _PACK_TAGS[kind]
+    pieces = []
+    for frame in packed:
+        pieces += _field_header(tag, len(frame)), frame
+    return b"".join(pieces)
+
+
+def unpack(kind: type[Frame], frame: bytes) -> list[bytes]:
+    """Returns the frames in a pack. Any other frame stands for itself, and so does a pack that breaks the rules."""
+    tag = _PACK_TAGS[kind]
+    size = len(frame)
+    packed: list[bytes] = []
+    at = 0
+    while at < size and frame[at] == tag and len(packed) < MAX_PACKED:
+        start, at = _field_span(frame, at + 1)
+        packed.append(frame[start:at])
+    return packed if packed and at == size else [frame]
 
 
 def split(frame: bytes) -> tuple[bytes, memoryview | None]:
@@ -73,11 +99,11 @@ def decode(kind: type[Frame], frame: bytes) -> tuple[Frame, memoryview]:
     return message, memoryview(message.data) if data is None else data
 
 
-def has_too_many_operations(frame: bytes) -> bool:
-    """Whether over MAX_OPERATIONS_BYTES of a Request are something other than data. It parses none of them."""
+def has_too_many_operations(frame: bytes, most_bytes: int = MAX_OPERATIONS_BYTES) -> bool:
+    """Whether over `most_bytes` of a Request are something other than data. It parses none of them."""
     at = data_bytes = 0
-    while len(frame) - data_bytes > MAX_OPERATIONS_BYTES:
-        if at >= len(frame) or at - data_bytes > MAX_OPERATIONS_BYTES or frame[at] not in (_LIST_TAG, _DATA_TAG):
+    while len(frame) - data_bytes > most_bytes:
+        if at >= len(frame) or at - data_bytes > most_bytes or frame[at] not in (_LIST_TAG, _DATA_TAG):
             return True
         start, end = _field_span(frame, at + 1)
         if frame[at] == _DATA_TAG:
@@ -87,8 +113,8 @@ def has_too_many_operations(frame: bytes) -> bool:
 
 
 @functools.lru_cache
-def _data_header(length: int) -> bytes:
-    header = bytearray([_DATA_TAG])
+def _field_header(tag: int, length: int) -> bytes:
+    header = bytearray([tag])
     while length >= 0x80:
         header.append(length & 0x7F | 0x80)
         length >>= 7

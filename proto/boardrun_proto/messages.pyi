@@ -21,22 +21,26 @@ class CancelResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class Request(_message.Message):
-    __slots__ = ("operations", "data")
+    __slots__ = ("operations", "data", "pack")
     OPERATIONS_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    PACK_FIELD_NUMBER: _ClassVar[int]
     operations: _containers.RepeatedCompositeFieldContainer[Operation]
     data: bytes
-    def __init__(self, operations: _Optional[_Iterable[_Union[Operation, _Mapping]]] = ..., data: _Optional[bytes] = ...) -> None: ...
+    pack: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, operations: _Optional[_Iterable[_Union[Operation, _Mapping]]] = ..., data: _Optional[bytes] = ..., pack: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Response(_message.Message):
-    __slots__ = ("results", "data", "queued")
+    __slots__ = ("results", "data", "queued", "pack")
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     QUEUED_FIELD_NUMBER: _ClassVar[int]
+    PACK_FIELD_NUMBER: _ClassVar[int]
     results: _containers.RepeatedCompositeFieldContainer[Result]
     data: bytes
     queued: Occupancy
-    def __init__(self, results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., data: _Optional[bytes] = ..., queued: _Optional[_Union[Occupancy, _Mapping]] = ...) -> None: ...
+    pack: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., data: _Optional[bytes] = ..., queued: _Optional[_Union[Occupancy, _Mapping]] = ..., pack: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Operation(_message.Message):
     __slots__ = ("open", "find_files", "put_file", "load_model", "unload_model", "reset_model", "set_input", "run", "get_output", "keep_output", "alloc_mem", "free_mem", "write_mem", "read_mem", "benchmark", "profile")
@@ -587,7 +591,7 @@ class Survey(_message.Message):
     def __init__(self, board: _Optional[str] = ..., system: _Optional[str] = ..., cpuinfo: _Optional[_Iterable[str]] = ..., perf_event_paranoid: _Optional[int] = ..., readings: _Optional[_Union[Readings, _Mapping]] = ..., counter_problem: _Optional[_Union[Problem, _Mapping]] = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ("max_tensor_bytes", "max_store_bytes", "max_rank", "max_models", "max_allocations", "max_threads", "max_waiting", "max_runs", "max_events", "max_mutable_allocations")
+    __slots__ = ("max_tensor_bytes", "max_store_bytes", "max_rank", "max_models", "max_allocations", "max_threads", "max_waiting", "max_runs", "max_events", "max_mutable_allocations", "max_packed")
     MAX_TENSOR_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_STORE_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_RANK_FIELD_NUMBER: _ClassVar[int]
@@ -598,6 +602,7 @@ class Limits(_message.Message):
     MAX_RUNS_FIELD_NUMBER: _ClassVar[int]
     MAX_EVENTS_FIELD_NUMBER: _ClassVar[int]
     MAX_MUTABLE_ALLOCATIONS_FIELD_NUMBER: _ClassVar[int]
+    MAX_PACKED_FIELD_NUMBER: _ClassVar[int]
     max_tensor_bytes: int
     max_store_bytes: int
     max_rank: int
@@ -608,7 +613,8 @@ class Limits(_message.Message):
     max_runs: int
     max_events: int
     max_mutable_allocations: int
-    def __init__(self, max_tensor_bytes: _Optional[int] = ..., max_store_bytes: _Optional[int] = ..., max_rank: _Optional[int] = ..., max_models: _Optional[int] = ..., max_allocations: _Optional[int] = ..., max_threads: _Optional[int] = ..., max_waiting: _Optional[int] = ..., max_runs: _Optional[int] = ..., max_events: _Optional[int] = ..., max_mutable_allocations: _Optional[int] = ...) -> None: ...
+    max_packed: int
+    def __init__(self, max_tensor_bytes: _Optional[int] = ..., max_store_bytes: _Optional[int] = ..., max_rank: _Optional[int] = ..., max_models: _Optional[int] = ..., max_allocations: _Optional[int] = ..., max_threads: _Optional[int] = ..., max_waiting: _Optional[int] = ..., max_runs: _Optional[int] = ..., max_events: _Optional[int] = ..., max_mutable_allocations: _Optional[int] = ..., max_packed: _Optional[int] = ...) -> None: ...
 
 class Occupancy(_message.Message):
     __slots__ = ("holder", "held_seconds", "waiting", "claim")

@@ -14,14 +14,14 @@ import grpc
 
 from boardrun_agent.queue.agent_queue import Occupancy, Queue, Ticket
 from boardrun_agent.server.survey import BoardFiles, survey
-from boardrun_agent.session.batches import FramingError, Inbox, answer, answer_batches
+from boardrun_agent.session.batches import FramingError, Inbox, answer, answer_batches, packed
 from boardrun_agent.session.cancelling import Canceller
 from boardrun_agent.session.session import AgentSession
 from boardrun_agent.storage.store import Store
 from boardrun_agent.util import limits, memory
 from boardrun_agent.util.recent_log import RECENT_LOG
 from boardrun_agent.workers.pool import WorkerPool
-from boardrun_proto import __version__, dtypes, wire
+from boardrun_proto import __version__, dtypes, frames, wire
 from boardrun_proto import messages as pb
 from boardrun_proto.errors import BusyError, Error, ProtocolMismatchError
 from boardrun_proto.problems import Problem
@@ -89,6 +89,7 @@ class AgentService:
                 max_waiting=limits.MAX_WAITING,
                 max_runs=limits.MAX_RUNS,
                 max_events=facts.max_events,
+                max_packed=frames.MAX_PACKED,
             ),
             emulated=facts.emulated,
             clock_hertz=facts.clock_hertz,
@@ -142,7 +143,7 @@ class AgentService:
                     info.session = secrets.randbits(63) + 1
                     self._cancellers[info.session] = session.canceller
                     yield answer(opened=info)[0]
-                    yield from answer_batches(inbox, session.perform)
+                    yield from packed(answer_batches(inbox, session.perform), session.is_next_call_done)
             finally:
                 log.info("%s left the device", client)
 

@@ -2,7 +2,8 @@
 
 import functools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
@@ -20,6 +21,7 @@ Answer = tuple[bytes, memoryview | None]
 
 _KNOWN = ", ".join(wire.OPERATION_NAMES.values())
 _READS = ("get_output", "read_mem")
+_NO_DATA = memoryview(b"")
 _MAX_RESULTS_IN_FRAME = 128  # keeps a frame under a client's 4 MiB limit
 _MOST_REMEMBERED_BYTES = 16 << 10  # of a batch's operations, which take far more once they are parsed
 
@@ -30,8 +32,16 @@ class Operation(NamedTuple):
     lack: str  # what this agent lacks to perform it, if anything
 
 
+# The operations and the data of one Request.
+_Received = tuple[Sequence[Operation], memoryview]
+
+
 def answer(data: memoryview | None = None, **fields: Any) -> Answer:
-    return pb.Response(results=[pb.Result(data_size=len(data or b""), **fields)]).SerializeToString(), data
+    return encode_result(len(data or b""), **fields), data
+
+
+def encode_result(data_size: int, **fields: Any) -> bytes:
+    return pb.Response(results=[pb.Result(data_size=data_size, **fields)]).SerializeToString()
 
 
 class FramingError(Exception):
@@ -44,7 +54,9 @@ class Inbox:
     def __init__(self, requests: Iterator[bytes]) -> None:
         self._requests = requests
         self._batch: Sequence[Operation] = ()  # received, and not started yet
-        self._data = memoryview(b"")
+        self._data = _NO_DATA
+        self._packed: deque[_Received] = deque()  # the rest of the latest pack
+        self.current: Sequence[Operation] = ()  # the batch that is being performed
         self.batch_number = -1
         self._parse_short = functools.lru_cache(maxsize=8)(_parse)
 
@@ -55,9 +67,23 @@ class Inbox:
                 self.expect_no_data()
             if not self._receive():
                 return None
-        batch, self._batch = self._batch, ()
+        self.current = self._batch
+        self._batch = ()
         self.batch_number += 1
-        return batch
+        return self.current
+
+    @property
+    def has_packed(self) -> bool:
+        """Whether more of the present batch's pack follows it."""
+        return bool(self._packed)
+
+    def look_ahead(self) -> list[_Received]:
+        """Returns the present batch with its unread data, and then the rest of its pack."""
+        return [(self.current, self._data), *self._packed]
+
+    def drop_data(self) -> None:
+        """For a batch whose data was taken from `look_ahead`."""
+        self._data = _NO_DATA
 
     def read(self, size: int) -> Iterator[memoryview]:
         """Yields the next `size` bytes of this batch's data, in pieces."""
@@ -84,24 +110,34 @@ class Inbox:
             raise FramingError(f"got {len(self._data)} bytes of data that no operation asked for")
 
     def _receive(self) -> bool:
-        frame = next(self._requests, None)
-        if frame is None:
-            return False
-        if frames.has_too_many_operations(frame):
-            raise FramingError(f"expected at most {frames.MAX_OPERATIONS_BYTES} bytes of operations in one Request")
-        header, data = frames.split(frame)
-        self._batch, inner_data = (self._parse_short if len(header) <= _MOST_REMEMBERED_BYTES else _parse)(header)
-        self._data = inner_data if data is None else data
+        if not self._packed:
+            frame = next(self._requests, None)
+            if frame is None:
+                return False
+            self._unpack(frame)
+        self._batch, self._data = self._packed.popleft()
         return True
 
+    def _unpack(self, pack: bytes) -> None:
+        room = frames.MAX_OPERATIONS_BYTES  # for all of a pack, since it is parsed at once
+        for frame in frames.unpack(pb.Request, pack):
+            if frames.has_too_many_operations(frame, room):
+                raise FramingError(f"expected at most {frames.MAX_OPERATIONS_BYTES} bytes of operations in one Request")
+            header, data = frames.split(frame)
+            batch, inner_data = (self._parse_short if len(header) <= _MOST_REMEMBERED_BYTES else _parse)(header)
+            room -= len(header) - len(inner_data)
+            self._packed.append((batch, inner_data if data is None else data))
 
-def _parse(header: bytes) -> tuple[Sequence[Operation], memoryview]:
+
+def _parse(header: bytes) -> _Received:
     try:
         request = pb.Request.FromString(header)
     except (DecodeError, UnicodeDecodeError) as error:
         raise FramingError(f"expected a boardrun.v1.Request: {error}") from None
     if len(UnknownFieldSet(request)):
         raise FramingError(_lacks("a field of Request"))
+    if request.pack:
+        raise FramingError(f"expected a pack to be alone in its Request, with at most {frames.MAX_PACKED} plain ones")
     return tuple(map(_operation, request.operations)), memoryview(request.data)
 
 
@@ -148,3 +184,16 @@ def answer_batches(inbox: Inbox, perform: Callable[[str, Any], Answer]) -> Itera
             inbox.expect_no_data()
         yield from frames.encode(b"".join(results), payloads, sum(map(len, payloads)))
         data, payloads = None, []  # or an idle session would keep freed memory alive
+
+
+def packed(answers: Iterable[bytes], is_next_done: Callable[[], bool]) -> Iterator[bytes]:
+    """Joins frames into packs. One is held back only if the work for the next one is done already."""
+    held: list[bytes] = []
+    size = 0
+    for frame in answers:
+        held.append(frame)
+        size += len(frame)
+        if size >= frames.FRAME_BYTES or len(held) == frames.MAX_PACKED or not is_next_done():
+            yield frames.pack(pb.Response, held)
+            held = []
+            size = 0

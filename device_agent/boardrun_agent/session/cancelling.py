@@ -38,7 +38,9 @@ class Canceller:
         with self._lock:
             self._batch = batch
             if self._is_cancelled():
-                raise CancelledError("")
+                if not model.handed:
+                    raise CancelledError("")
+                model.interrupt()  # the call came with its pack, so it may have started
             self._model = model
         try:
             try:
@@ -53,6 +55,11 @@ class Canceller:
                 raise
         model.recover()
         raise CancelledError(f"the work on the device was stopped. {model.note_stopped(call)}")
+
+    def count_uncancelled(self, first: int) -> int | None:
+        """Returns how many batches from `first` on come before a cancelled one, or None if none is cancelled."""
+        with self._lock:
+            return min((batch - first for batch in self._cancelled if batch >= first), default=None)
 
     def _is_cancelled(self) -> bool:
         return self.has_ended or self._batch in self._cancelled

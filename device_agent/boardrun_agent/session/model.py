@@ -1,6 +1,7 @@
 """A loaded model: its worker, the memory shared with it, its prepared call and its latest outputs."""
 
 import time
+from collections import deque
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -9,11 +10,21 @@ from boardrun_agent.counters import Trace
 from boardrun_agent.engines import LoadRequest, SetupError
 from boardrun_agent.session.batches import Answer
 from boardrun_agent.session.core_copies import CoreCopies
-from boardrun_agent.session.prepared_call import Input, LaidOutCall, Output
+from boardrun_agent.session.packs import Pack
+from boardrun_agent.session.prepared_call import Input, LaidOutCall, Outputs
 from boardrun_agent.workers.arena import Arena
 from boardrun_agent.workers.benchmark_loop import Measured, Schedule
 from boardrun_agent.workers.pool import Worker, WorkerLostError, WorkerPool
-from boardrun_agent.workers.serve import REPEAT, AskKept, BenchmarkCall, Called, Share, TracedCall, WorkerCall
+from boardrun_agent.workers.serve import (
+    REPEAT,
+    AskKept,
+    BenchmarkCall,
+    Called,
+    PackedCalls,
+    Share,
+    TracedCall,
+    WorkerCall,
+)
 from boardrun_proto import messages as pb
 from boardrun_proto import signature as signatures
 from boardrun_proto.errors import ConnectError, CrashError, DeadlineError, InputError, ModelError
@@ -21,6 +32,7 @@ from boardrun_proto.signature import Signature
 
 # An arena this large is replaced when a call needs less than a quarter of it.
 _ARENA_WORTH_SHRINKING = 32 << 20
+_NEXT = object()  # in place of a request, for a call that the worker has already
 _RESET_REMEDY = (
     "To start again from its first state, call reset() on a Model or reset_all_variables() on an Interpreter, "
     "or load it again"
@@ -37,7 +49,9 @@ class SessionModel:
         self._arena = Arena.create()
         self._arena_is_spent = False  # the module kept an input there, or it is far too large
         self.prepared: LaidOutCall | None = None
-        self.outputs: Sequence[Output] | None = None
+        self.outputs: Outputs | None = None
+        self.handed: deque[LaidOutCall] = deque()  # calls that the worker has, and that the session is yet to reach
+        self.keeps_inputs = False  # some call has left one in a global, so each needs memory of its own
         self._interrupted = False
         self._has_state = False  # a call may have changed a global since the model was loaded or reset
         # By function and index: the bytes, or the number of the memory that holds them.
@@ -63,7 +77,7 @@ class SessionModel:
         try:
             if self._interrupted:
                 self._worker.kill()
-            self._worker.request(self._load)
+            self._worker.load(self._load)
             self.load_usecs = (time.perf_counter() - started) * 1e6
         except WorkerLostError as lost:
             raise CrashError(f"the module crashed while it was being loaded: {lost}") from None
@@ -78,19 +92,46 @@ class SessionModel:
             self._arena, self._arena_is_spent = Arena.create(), False
         return LaidOutCall(request, signature, inputs, self._arena)
 
-    def run(self, call: LaidOutCall) -> Answer:
-        called: Called = self._request(call, REPEAT if call.is_sent else WorkerCall(call.signature.name, call.slots))
-        (_, _, _, is_kept), _, _, usecs, _ = called
+    def run(self, call: LaidOutCall, pack: Pack | None = None) -> Answer:
+        """Makes a call alone, or as the first of `pack`. If it was handed over already, this takes its outcome."""
+        request: object
+        if self.handed:
+            request = _NEXT
+        elif pack:
+            request = pack.request
+        else:
+            request = REPEAT if call.is_sent else WorkerCall(call.signature.name, call.slots)
+        try:
+            called: Called = self._request(call, request)
+        except BaseException:
+            self.handed.clear()  # the worker makes no call after one that fails
+            raise
+        (_, _, _, is_kept), _, is_last, _, _, usecs, _ = called
+        if is_last:
+            self.handed.clear()
+        elif pack:
+            self.handed.extend(pack.calls[1:])
+        else:
+            self.handed.popleft()
+
         self._note_use(call, is_kept)
         if not call.is_sent:
             self._first_calls.setdefault(call.signature.name, ([each.type for each in call.inputs], usecs))
-        self._arena_is_spent, self.prepared = is_kept, None  # first, since the answer may be an error
-        answer, self.outputs = call.answer(called), call.outputs
+        # First, since the answer may be an error.
+        self._arena_is_spent = is_kept
+        self.keeps_inputs |= is_kept
+        self.prepared = None
+        answer = call.answer(called)
+        self.outputs = call.outputs
         if is_kept or self._arena.size > max(_ARENA_WORTH_SHRINKING, 4 * call.used_bytes):
             self._arena_is_spent = True
         else:
-            self.prepared, call.is_sent = call, True
+            self.prepared = call
+            call.is_sent = True
         return answer
+
+    def is_next_call_done(self) -> bool:
+        return bool(self.handed and self._worker and self._worker.has_reply)
 
     def benchmark(self, call: LaidOutCall, schedule: Schedule) -> tuple[Measured, float | None]:
         """Also returns the time of that function's first call, if its inputs had the same types."""
@@ -115,12 +156,10 @@ class SessionModel:
         for number in self.copies.newer.difference(but):
             self.settle(number, will_change=False, timeout=timeout)
 
-    def output(self, index: int) -> Output:
+    def last_outputs(self) -> Outputs:
         if self.outputs is None:
             raise InputError("there are no outputs: the model has not run, or its last run failed")
-        if index >= len(self.outputs):
-            raise InputError(f"expected an output index below {len(self.outputs)}, got {index}")
-        return self.outputs[index]
+        return self.outputs
 
     def forget_memory(self, number: int) -> None:
         self.copies.forget(number)
@@ -138,7 +177,8 @@ class SessionModel:
 
     def recover(self) -> None:
         self._stop_worker()
-        self._interrupted, self.outputs = False, None
+        self._interrupted = False
+        self.outputs = None
 
     def note_stopped(self, call: LaidOutCall | None) -> str:
         """Records what a call that was stopped part way has spoiled, and returns the sentences that tell the user."""
@@ -196,7 +236,7 @@ class SessionModel:
         self._arena.close()
         self._pins.close()
 
-    def _request(self, call: LaidOutCall, request: WorkerCall | None) -> Any:
+    def _request(self, call: LaidOutCall, request: object) -> Any:
         if self._worker is None or self._worker.is_lost:
             if self._has_state:
                 raise ModelError(
@@ -206,11 +246,15 @@ class SessionModel:
             self.reset()
         assert self._worker
         try:
+            if request is _NEXT:
+                return self._worker.next_of_pack(call.timeout)
             if request is not REPEAT:
                 needed = {0: self._arena} | {each.memory: each.in_place for each in call.inputs if each.in_place}
                 for number, memory in needed.items() - self._shared.items():
                     self._worker.request(Share(number), memory.descriptor, call.timeout and max(call.timeout, 1))
                     self._shared[number] = memory
+            if isinstance(request, PackedCalls):
+                return self._worker.start_pack(request, call.timeout)
             return self._worker.request(request, None, None if isinstance(request, BenchmarkCall) else call.timeout)
         except TimeoutError:
             self.copies.drop_all()
@@ -248,6 +292,7 @@ class SessionModel:
 
     def _stop_worker(self) -> None:
         self.prepared = None
+        self.handed.clear()
         self.copies.drop_all()
         if self._worker:
             self._worker.close()

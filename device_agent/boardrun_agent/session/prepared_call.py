@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from boardrun_agent.session.batches import Answer, Inbox, answer
+from boardrun_agent.session.batches import Answer, Inbox, encode_result
 from boardrun_agent.workers.arena import Arena, Slot, lay_out
 from boardrun_agent.workers.serve import Called, Layout
 from boardrun_proto import dtypes, wire
@@ -22,42 +22,77 @@ class Input(NamedTuple):
     in_place: Arena | None = None  # that memory, if the module gets it with no copy
 
 
-class Output(NamedTuple):
-    tensor: pb.Tensor
-    fetched: Answer  # to GetOutput; valid until the model's next call
+class Outputs:
+    """The outputs of a call, which lie in the arena until the model's next one."""
+
+    def __init__(self, arena: Arena, slots: Sequence[Slot]) -> None:
+        self._arena = arena
+        self.start = 0  # in the arena; the slots' offsets count from here
+        self.tensors = [wire.encode_tensor(slot.type) for slot in slots]
+        self._answers = [
+            (encode_result(slot.type.byte_size, output=tensor), slot.offset, slot.offset + slot.type.byte_size)
+            for slot, tensor in zip(slots, self.tensors, strict=True)
+        ]
+        self.size = max((end for _, _, end in self._answers), default=0)
+
+    def fetch(self, index: int) -> tuple[bytes, memoryview]:
+        """Returns the answer to a GetOutput."""
+        if index >= len(self._answers):
+            raise InputError(f"expected an output index below {len(self._answers)}, got {index}")
+        result, start, end = self._answers[index]
+        return result, self._arena.mapped[self.start + start : self.start + end]
 
 
 class LaidOutCall:
     """It has views of the arena and of device memory, so it must be dropped with either."""
 
     def __init__(self, request: pb.Run, signature: Signature, inputs: Sequence[Input], arena: Arena) -> None:
-        self.request, self.signature, self.inputs, self._arena = request, signature, inputs, arena
+        self.request = request
+        self.signature = signature
+        self.inputs = inputs
+        self.arena = arena
         self.timeout = request.timeout_seconds if request.HasField("timeout_seconds") else None
         _check(signature, inputs, self.timeout)
         copied = [given for given in inputs if not given.in_place]
-        slots, self._inputs_end = lay_out([given.type for given in copied])
-        arena.reserve(self._inputs_end)
-        self._copies = [(arena.view(slot), given.data) for slot, given in zip(slots, copied, strict=True)]
+        slots, self.inputs_end = lay_out([given.type for given in copied])
+        arena.reserve(self.inputs_end)
+        self._copies = [(arena.view(slot), slot.offset, given.data) for slot, given in zip(slots, copied, strict=True)]
+        self.sent_bytes = sum(given.type.byte_size for given in copied if given.data is None)
         remaining = iter(slots)
         self.slots = [Slot(given.type, 0, given.memory) if given.in_place else next(remaining) for given in inputs]
         self.is_sent = False  # to the worker, which can then repeat it
         self._form: object = None
-        self.outputs: list[Output] = []
-        self.used_bytes = self._inputs_end
+        self.outputs = Outputs(arena, ())
+        self.used_bytes = self.inputs_end
 
     def copy_inputs(self, inbox: Inbox) -> None:
-        for place, data in self._copies:
+        for place, _, data in self._copies:
             if data is None:
                 inbox.read_into(place)
             else:
                 place[:] = data
 
+    def stage_inputs(self, sent: memoryview, start: int) -> None:
+        """Lays them out from `start`, which the arena must reach. `sent` has those that came with the call."""
+        mapped = self.arena.mapped
+        for place, offset, data in self._copies:
+            size = len(place)
+            staged = mapped[start + offset : start + offset + size]
+            if data is None:
+                staged[:] = sent[:size]
+                sent = sent[size:]
+            else:
+                staged[:] = data
+
     def answer(self, called: Called) -> Answer:
-        layout, cycles, instructions, usecs, kernels = called
+        layout, start, _, cycles, instructions, usecs, kernels = called
         # The message is made again unless only its numbers change. Its memory would grow with each new list.
         if (form := (layout, cycles is None, instructions is None, kernels)) != self._form or kernels:
             self._describe(layout)
             self._form = form
+        self.outputs.start = start
+        self.used_bytes = max(self.inputs_end, start + self.outputs.size)
+        self.arena.reserve(self.used_bytes)
         counts = self._counts
         counts.usecs = usecs
         if cycles is not None:
@@ -74,14 +109,8 @@ class LaidOutCall:
             Slot(_as_declared(self.signature, index, dtypes.tensor_type(dtype, shape)), offset)
             for index, (dtype, shape, offset) in enumerate(places)
         ]
-        self.used_bytes = max([self._inputs_end, *(slot.offset + slot.type.byte_size for slot in slots)])
-        self._arena.reserve(self.used_bytes)
-        tensors = [wire.encode_tensor(slot.type) for slot in slots]
-        self.outputs = [
-            Output(tensor, answer(self._arena.view(slot), output=tensor))
-            for slot, tensor in zip(slots, tensors, strict=True)
-        ]
-        self._response = pb.Response(results=[{"run": {"outputs": tensors}}])
+        self.outputs = Outputs(self.arena, slots)
+        self._response = pb.Response(results=[{"run": {"outputs": self.outputs.tensors}}])
         run = self._response.results[0].run
         if any(host_held):
             run.host_held.tensors, run.host_held.weights = host_held

@@ -13,6 +13,7 @@ from boardrun_agent.session.batches import Answer, Inbox, answer
 from boardrun_agent.session.cancelling import Canceller
 from boardrun_agent.session.core_copies import CoreCopies
 from boardrun_agent.session.model import SessionModel
+from boardrun_agent.session.packs import Pack, stage_pack
 from boardrun_agent.session.prepared_call import Input, LaidOutCall
 from boardrun_agent.storage.store import Store
 from boardrun_agent.util import memory
@@ -36,12 +37,17 @@ class AgentSession:
         self._models: dict[int, SessionModel] = {}
         self._memory = Allocations(workers.facts.max_mutable_allocations)
         self._awaiting_load = ExitStack()  # pins the files that the next LoadModel is likely to name
+        self._packing: SessionModel | None = None  # the model that was last handed a pack
         self.canceller = Canceller()
 
     def perform(self, kind: str, request: Any) -> Answer:
         if self.canceller.has_ended:
             raise InputError("the session has ended")
         return _METHODS[kind](self, request) or _DONE
+
+    def is_next_call_done(self) -> bool:
+        """Whether the next batch is a call whose outcome has come from its worker already."""
+        return self._packing is not None and self._packing.is_next_call_done()
 
     def close(self) -> None:
         while self._models:
@@ -95,6 +101,7 @@ class AgentSession:
         return answer(loaded_model=pb.LoadedModel(name=module.name, functions=functions, warnings=warnings))
 
     def _unload_model(self, request: pb.UnloadModel) -> None:
+        self._packing = None
         if model := self._models.pop(request.model, None):
             model.settle_all()
             model.close()
@@ -119,13 +126,32 @@ class AgentSession:
         model.prepared = None
 
     def _run(self, request: pb.Run) -> Answer:
+        inbox = self._inbox
         model = self._model(request.model)
-        model.outputs, call = None, model.prepared
+        model.outputs = None
+        if model.handed:  # with an earlier call of its pack
+            inbox.drop_data()
+            return self.canceller.perform(inbox.batch_number, model, model.run, model.handed[0])
+        call = model.prepared
         if call is None or call.request != request:
             call = self._prepare(model, request, in_place=True)
         self._settle_for(model, call)
-        call.copy_inputs(self._inbox)
-        return self.canceller.perform(self._inbox.batch_number, model, model.run, call)
+        work: Callable[[LaidOutCall], Answer] = model.run
+        if inbox.has_packed and (pack := self._stage_pack(model, call)):
+            inbox.drop_data()
+            self._packing = model
+            work = partial(model.run, pack=pack)
+        else:
+            call.copy_inputs(inbox)
+        return self.canceller.perform(inbox.batch_number, model, work, call)
+
+    def _stage_pack(self, model: SessionModel, first: LaidOutCall) -> Pack | None:
+        """Gets this call ready to go to the worker together with those that wait behind it, if any can."""
+        if model.keeps_inputs:
+            return None
+        prepare = partial(self._prepare, model, in_place=True)
+        waiting = self._inbox.look_ahead()[: self.canceller.count_uncancelled(self._inbox.batch_number)]
+        return stage_pack(first, waiting, prepare, self._memory.mutable)
 
     def _benchmark(self, request: pb.Benchmark) -> Answer:
         schedule, model = measurements.decode_schedule(request), self._model(request.call.model)
@@ -176,13 +202,13 @@ class AgentSession:
                 model.settle(number, will_change=will_change, timeout=timeout)
 
     def _get_output(self, request: pb.GetOutput) -> Answer:
-        return self._model(request.model).output(request.index).fetched
+        return self._model(request.model).last_outputs().fetch(request.index)
 
     def _keep_output(self, request: pb.KeepOutput) -> Answer:
-        tensor, (_, data) = self._model(request.model).output(request.index)
-        assert data is not None
+        outputs = self._model(request.model).last_outputs()
+        _, data = outputs.fetch(request.index)
         self._memory.allocate(request.memory, len(data))[:] = data
-        return answer(output=tensor)
+        return answer(output=outputs.tensors[request.index])
 
     def _alloc_mem(self, request: pb.AllocMem) -> None:
         if request.align.bit_count() > 1 or request.align > memory.ALIGNMENT:

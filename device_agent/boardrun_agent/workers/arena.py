@@ -12,6 +12,8 @@ from boardrun_proto.errors import InputError
 from boardrun_proto.text import format_bytes
 
 _ALIGNMENT = 64  # IREE's kernels assume it, and crash without it
+# A tensor's dtype and shape, and its offset from the first of those that were appended with it.
+Place = tuple[str, tuple[int, ...], int]
 
 
 class Slot(NamedTuple):
@@ -34,7 +36,7 @@ class Arena:
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
-        self._mapped = memoryview(b"")
+        self.mapped = memoryview(b"")
 
     @classmethod
     def create(cls) -> "Arena":
@@ -45,10 +47,10 @@ class Arena:
 
     @property
     def size(self) -> int:
-        return len(self._mapped)
+        return len(self.mapped)
 
     def reserve(self, size: int) -> None:
-        if size < len(self._mapped):
+        if size < len(self.mapped):
             return
         present = os.fstat(self.descriptor).st_size
         try:
@@ -57,33 +59,34 @@ class Arena:
                 # Real pages now, or a shortage would come later as SIGBUS. The spare page keeps empty
                 # tensors, and vector loads past the last one, inside the mapping.
                 os.posix_fallocate(self.descriptor, 0, size + mmap.PAGESIZE)
-            self._mapped = memoryview(mmap.mmap(self.descriptor, 0, mmap.MAP_SHARED | mmap.MAP_POPULATE))
+            self.mapped = memoryview(mmap.mmap(self.descriptor, 0, mmap.MAP_SHARED | mmap.MAP_POPULATE))
         except OSError as error:
             raise InputError(f"the device cannot hold {format_bytes(size)} of tensors: {error.strerror}") from None
 
     def view(self, slot: Slot) -> memoryview:
         end = slot.offset + slot.type.byte_size
         self.reserve(end)
-        return self._mapped[slot.offset : end]
+        return self.mapped[slot.offset : end]
 
     def whole(self) -> memoryview:
         """Of a mutable tensor, which never grows."""
         size = os.fstat(self.descriptor).st_size - mmap.PAGESIZE
         self.reserve(size)
-        return self._mapped[:size]
+        return self.mapped[:size]
 
-    def append(self, values: Sequence[TensorValue], start: int) -> list[tuple[str, tuple[int, ...], int]]:
-        """Copies tensors in, as `lay_out` places them. Returns the dtype, shape and offset of each."""
+    def append(self, values: Sequence[TensorValue], start: int) -> tuple[list[Place], int]:
+        """Copies tensors in from `start`, as `lay_out` places them. Returns their places, and where they end."""
         places = []
+        at = start
         for type_, data in values:
-            end = start + len(data)
-            if end >= len(self._mapped):
+            end = at + len(data)
+            if end >= len(self.mapped):
                 self.reserve(end)
-            self._mapped[start:end] = data
-            places.append((type_.dtype, type_.shape, start))
-            start = end + -end % _ALIGNMENT
-        return places
+            self.mapped[at:end] = data
+            places.append((type_.dtype, type_.shape, at - start))
+            at = end + -end % _ALIGNMENT
+        return places, at
 
     def close(self) -> None:
-        self._mapped = memoryview(b"")
+        self.mapped = memoryview(b"")
         os.close(self.descriptor)

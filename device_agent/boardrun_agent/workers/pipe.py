@@ -1,11 +1,13 @@
-"""Messages between two of the agent's processes. Each side sends one, then waits for the other's."""
+"""Messages between two of the agent's processes. Each side sends one, then waits for the other's answers."""
 
+import os
 import pickle
 import select
 import socket
 from typing import Any
 
 _LENGTH_BYTES = 4
+_READ_BYTES = 16 << 10
 _ONE_DESCRIPTOR = socket.CMSG_LEN(4)
 _LONGEST_POLL = 2_000_000  # seconds; poll(2) takes milliseconds as an int
 
@@ -18,6 +20,7 @@ class Pipe:
         self.socket.setblocking(True)
         self._readable = select.poll()
         self._readable.register(self.socket, select.POLLIN)
+        self._unread = b""
 
     @classmethod
     def pair(cls) -> tuple["Pipe", "Pipe"]:
@@ -34,17 +37,26 @@ class Pipe:
 
     def receive(self, seconds: float | None = None) -> tuple[Any, int | None]:
         """Returns a message, and the descriptor that came with it, which the caller then owns."""
-        # Even with no limit: a thread that waits in recv(2) is also woken whenever its own message is read.
-        if not self._readable.poll(seconds and 1e3 * min(seconds, _LONGEST_POLL)):
-            raise TimeoutError
-        data, ancillary, _, _ = self.socket.recvmsg(4096, _ONE_DESCRIPTOR)
-        size = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
-        while len(data) < size:
-            if not (more := self.socket.recv(size - len(data))):
+        descriptor = None
+        data = self._unread
+        if not data:
+            # Even with no limit: a thread that waits in recv(2) is also woken whenever its own message is read.
+            if not self._readable.poll(seconds and 1e3 * min(seconds, _LONGEST_POLL)):
+                raise TimeoutError
+            data, ancillary, _, _ = self.socket.recvmsg(_READ_BYTES, _ONE_DESCRIPTOR)
+            if ancillary:
+                descriptor = int.from_bytes(ancillary[0][2], "little")
+        while len(data) < (size := _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")):
+            if not (more := self.socket.recv(max(size - len(data), _READ_BYTES))):
                 raise EOFError
             data += more
-        message = pickle.loads(data[_LENGTH_BYTES:]) if size > _LENGTH_BYTES else None
-        return message, int.from_bytes(ancillary[0][2], "little") if ancillary else None
+        self._unread = data[size:]
+        return pickle.loads(data[_LENGTH_BYTES:size]) if size > _LENGTH_BYTES else None, descriptor
+
+    @property
+    def has_message(self) -> bool:
+        """Whether the start of another message came with the last one."""
+        return bool(self._unread)
 
     def wait_for_hang_up(self) -> None:
         hang_up = select.poll()
@@ -53,3 +65,30 @@ class Pipe:
 
     def close(self) -> None:
         self.socket.close()
+
+
+class Bell:
+    """Owns an eventfd, by which a worker says that it has sent all its replies to a pack."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self._ringing = select.poll()
+        self._ringing.register(descriptor, select.POLLIN)
+
+    @classmethod
+    def create(cls) -> "Bell":
+        return cls(os.eventfd(0))
+
+    def ring(self) -> None:
+        os.eventfd_write(self.descriptor, 1)
+
+    def wait(self, seconds: float) -> bool:
+        """Returns whether it rings, which it then does until it is silenced."""
+        return bool(self._ringing.poll(1e3 * seconds))
+
+    def silence(self) -> None:
+        if self.wait(0):
+            os.eventfd_read(self.descriptor)
+
+    def close(self) -> None:
+        os.close(self.descriptor)

@@ -10,13 +10,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from boardrun_agent.engines import EngineSettings, Facts, SettledCrashError
+from boardrun_agent.engines import EngineSettings, Facts, LoadRequest, SettledCrashError
 from boardrun_agent.storage.temporary_files import TemporaryFiles
 from boardrun_agent.util.exits import describe_exit
-from boardrun_agent.workers.pipe import Pipe
+from boardrun_agent.workers.pipe import Bell, Pipe
 from boardrun_proto.errors import ConnectError, CrashError, Error, ModelError
 
 _ANSWER_SECONDS = 60
+_GATHERING_SECONDS = 0.003  # the longest that a finished call of a pack waits for others
 _TEMPLATE_SECONDS, _TRIAL_SECONDS = 15, 45  # to fork or reap a worker; to try the counters
 
 
@@ -108,30 +109,68 @@ class Worker:
         self._template = template
         self._pipe, theirs = Pipe.pair()
         with contextlib.closing(theirs):
-            self._pid = template.fork(theirs)
+            self._bell = Bell.create()
+            try:
+                self._pid = template.fork(theirs)
+            except BaseException:
+                self._bell.close()
+                raise
         self._reaping = threading.Lock()
         self.is_lost = False
+
+    def load(self, request: LoadRequest) -> None:
+        self.request(request, self._bell.descriptor)
 
     def request(self, request: object, descriptor: int | None = None, timeout: float | None = None) -> Any:
         """Returns the reply, or raises the worker's Error. TimeoutError, ConnectError and WorkerLostError end it."""
         try:
             self._pipe.send(request, descriptor)
+        except OSError:
+            raise self._loss() from None
+        return self._reply(timeout)
+
+    def start_pack(self, request: object, timeout: float | None) -> Any:
+        """As `request`, for one that has a reply for each of its calls. `next_of_pack` returns the later ones."""
+        self._bell.silence()
+        try:
+            self._pipe.send(request)
+        except OSError:
+            raise self._loss() from None
+        return self.next_of_pack(timeout)
+
+    def next_of_pack(self, timeout: float | None) -> Any:
+        # To be woken for each reply would cost more than a small call. So a few gather, unless the pack ends first.
+        if not self._pipe.has_message:
+            self._bell.wait(_GATHERING_SECONDS)
+        return self._reply(timeout)
+
+    @property
+    def has_reply(self) -> bool:
+        return self._pipe.has_message
+
+    def _reply(self, timeout: float | None) -> Any:
+        try:
             reply = self._pipe.receive(timeout)[0]
         except TimeoutError:
             self.close()
             raise
         except (EOFError, OSError):
-            if (exit_code := self.close()) == -signal.SIGALRM:  # a benchmark times each of its calls itself
-                raise TimeoutError from None
-            raise WorkerLostError(describe_exit(exit_code)) from None
+            raise self._loss() from None
+        if not isinstance(reply, Error):
+            return reply
         if isinstance(reply, CrashError):
             self.close()
             raise WorkerLostError(str(reply), is_settled=isinstance(reply, SettledCrashError))
         if isinstance(reply, ConnectError):
             self.close()
-        if isinstance(reply, Error):
-            raise reply
-        return reply
+        raise reply
+
+    def _loss(self) -> Exception:
+        """Reaps a worker that has hung up, and returns the error that says why it did."""
+        exit_code = self.close()
+        if exit_code == -signal.SIGALRM:  # it times each call of a benchmark or a pack itself
+            return TimeoutError()
+        return WorkerLostError(describe_exit(exit_code))
 
     def tell(self, request: object, timeout: float | None = _ANSWER_SECONDS) -> bool:
         """As `request`, but it only says whether all went well. The next request reports a failure."""
@@ -154,6 +193,7 @@ class Worker:
             self.is_lost = True
         exit_code = self._template.reap(self._pid)
         self._pipe.close()
+        self._bell.close()
         return exit_code
 
 

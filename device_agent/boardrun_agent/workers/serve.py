@@ -1,29 +1,32 @@
 """A worker: loads one module, then calls it for as long as the agent asks.
 
-The first request is a LoadRequest. Each later one is a Share, a Settle, an AskKept, a Call, or REPEAT
-for the last Call.
+The first request is a LoadRequest, with the descriptor of the Bell. Each later one is a Share, a Settle, an AskKept,
+a WorkerCall, REPEAT for the last WorkerCall, or PackedCalls.
 """
 
 import contextlib
 import gc
+import math
 import os
+import signal
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from boardrun_agent.counters import KernelCounts
-from boardrun_agent.engines import Engine, LoadRequest, Program, RemoteProgram, TensorValue
-from boardrun_agent.workers.arena import Arena, Slot, lay_out
+from boardrun_agent.engines import Engine, Program, RemoteProgram, TensorValue
+from boardrun_agent.workers.arena import Arena, Place, Slot, lay_out
 from boardrun_agent.workers.benchmark_loop import Schedule, measure
-from boardrun_agent.workers.pipe import Pipe
+from boardrun_agent.workers.pipe import Bell, Pipe
 from boardrun_proto import vmfb
 from boardrun_proto.errors import Error
 
 REPEAT = None
 # Inputs up to this size stay bound between calls. Larger ones make way for the outputs, which saves a third.
 _MOST_BOUND_BYTES = 8 << 20
+MOST_PACK_BYTES = 4 << 20  # of a pack's inputs, and of its outputs before the last call's
+_LONGEST_ALARM_SECONDS = 10**8  # setitimer overflows far above it
 
 
 @dataclass(frozen=True)
@@ -62,10 +65,23 @@ class TracedCall(WorkerCall):
     pass
 
 
-# Each output's dtype, shape and offset; the Label's texts; the HostHeld; and whether a global refers to the inputs.
-Layout = tuple[list[tuple[str, tuple[int, ...], int]], tuple[str, ...], tuple[bool, ...], bool]
-# With the cycles, instructions, usecs and kernels. Plain tuples, which pickle handles far faster than classes.
-Called = tuple[Layout, int | None, int | None, float, tuple[KernelCounts, ...]]
+# A call; where its inputs are staged in the arena, from and to; and its timeout.
+PackedCall = tuple[WorkerCall | None, int, int, float | None]
+
+
+@dataclass(frozen=True)
+class PackedCalls:
+    """Each call gets a reply as soon as it ends. None is made after an error, or after a reply that is the last."""
+
+    calls: Sequence[PackedCall]
+    outputs_start: int
+
+
+# The outputs' places; the Label's texts; the HostHeld; and whether a global refers to the inputs.
+Layout = tuple[list[Place], tuple[str, ...], tuple[bool, ...], bool]
+# With where the outputs start, whether it is the request's last reply, and the cycles, instructions, usecs and kernels.
+# These are plain tuples, which pickle handles far faster than classes.
+Called = tuple[Layout, int, bool, int | None, int | None, float, tuple[KernelCounts, ...]]
 
 
 def serve(agent: Pipe, engine: Engine) -> None:
@@ -73,68 +89,135 @@ def serve(agent: Pipe, engine: Engine) -> None:
     threading.Thread(target=_exit_with, args=[agent], daemon=True).start()
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")  # when memory runs out, die before the agent
-    load: LoadRequest = agent.receive()[0]
+    load, bell = agent.receive()
+    assert bell is not None
     try:
-        program = engine.load(load)
+        server = _Server(agent, Bell(bell), engine.load(load), load.module)
     except Error as error:
         agent.send(error)
         agent.receive()
         return
     agent.send(None)
-    memories: dict[int, Arena] = {}
-    prepared: Callable[[], object] | None = None
     while True:
-        request, descriptor = agent.receive()
         try:
-            if isinstance(request, Settle):
-                assert isinstance(program, RemoteProgram)
-                program.settle(request.memory, request.will_change, request.patience)
-                agent.send(None)
-                continue
-            if isinstance(request, AskKept):
-                gc.collect()  # the failure's traceback holds the inputs
-                agent.send(program.holds_inputs())
-                continue
-            if isinstance(request, Share):
-                prepared = None
-                if request.memory in memories:
-                    memories.pop(request.memory).close()
-                if descriptor is not None:
-                    memories[request.memory] = Arena(descriptor)
-                if request.memory and isinstance(program, RemoteProgram):
-                    program.share(request.memory, None if descriptor is None else memories[request.memory].whole())
-            elif request is not REPEAT:
-                prepared = None  # first, since it holds its inputs
-                prepared = _prepare(program, load.module.functions[request.function], request, memories)
-            agent.send(prepared and prepared())
+            server.answer(*agent.receive())
         except Error as error:
             agent.send(error)
 
 
-def _prepare(
-    program: Program, function: vmfb.Function, call: WorkerCall, memories: dict[int, Arena]
-) -> Callable[[], object]:
-    inputs, arena = [TensorValue(slot.type, memories[slot.memory].view(slot)) for slot in call.inputs], memories[0]
-    if isinstance(call, BenchmarkCall):
-        return partial(measure, program, function, inputs, call.schedule)
-    if isinstance(call, TracedCall):
-        return partial(program.trace, function, inputs)
-    inputs_end = lay_out([slot.type for slot in call.inputs if not slot.memory])[1]
-    # While the inputs stay bound, nothing shows whether a global refers to them. So the module must have none to set.
-    stays_bound = function.is_stateless and inputs_end <= _MOST_BOUND_BYTES
-    invoke = program.prepare(function, inputs) if stays_bound else lambda: program.prepare(function, inputs)()
+class _Server:
+    """A loaded program, the memory that it shares with the agent, and its latest call."""
 
-    def run() -> Called:
-        outputs, counts = invoke()
-        # The outputs take the place of the inputs, unless something still points there.
-        is_held = stays_bound or program.holds_inputs()
-        places = arena.append(outputs, inputs_end if is_held else 0)
+    def __init__(self, agent: Pipe, bell: Bell, program: Program, module: vmfb.Module) -> None:
+        self._agent = agent
+        self._bell = bell
+        self._program = program
+        self._module = module
+        self._memories: dict[int, Arena] = {}
+        self._call: _BoundCall | None = None
+
+    def answer(self, request: object, descriptor: int | None) -> None:
+        program = self._program
+        reply: object = None
+        if request is REPEAT:
+            assert self._call
+            reply = self._call.run()
+        elif isinstance(request, PackedCalls):
+            return self._run_pack(request)
+        elif isinstance(request, BenchmarkCall):
+            reply = measure(program, *self._resolve(request), request.schedule)
+        elif isinstance(request, TracedCall):
+            reply = program.trace(*self._resolve(request))
+        elif isinstance(request, WorkerCall):
+            reply = self._bind(request).run()
+        elif isinstance(request, Share):
+            self._share(request.memory, descriptor)
+        elif isinstance(request, Settle):
+            assert isinstance(program, RemoteProgram)
+            program.settle(request.memory, request.will_change, request.patience)
+        elif isinstance(request, AskKept):
+            gc.collect()  # the failure's traceback holds the inputs
+            reply = program.holds_inputs()
+        self._agent.send(reply)
+
+    def _run_pack(self, pack: PackedCalls) -> None:
+        arena = self._memories[0]
+        start = pack.outputs_start
+        limit = start + MOST_PACK_BYTES
+        arena.reserve(start)
+        left = len(pack.calls)
+        try:
+            for request, inputs_start, inputs_end, timeout in pack.calls:
+                left -= 1
+                arena.mapped[: inputs_end - inputs_start] = arena.mapped[inputs_start:inputs_end]
+                if timeout:  # the agent may be busy with earlier replies, so the worker times the call itself
+                    signal.setitimer(signal.ITIMER_REAL, min(math.ceil(timeout * 1e3) / 1e3, _LONGEST_ALARM_SECONDS))
+                try:
+                    call = self._call if request is REPEAT else self._bind(request)
+                    assert call
+                    called = call.run(start, limit if left else 0)
+                finally:
+                    if timeout:
+                        signal.setitimer(signal.ITIMER_REAL, 0)
+                self._agent.send(called)
+                if called[2]:
+                    break
+                if call.outputs_end + call.outputs_end - start >= arena.size:  # each growth maps it all again
+                    with contextlib.suppress(Error):
+                        arena.reserve(min(call.outputs_end + left * (call.outputs_end - start), limit))
+                start = call.outputs_end
+        finally:
+            self._bell.ring()
+
+    def _share(self, number: int, descriptor: int | None) -> None:
+        memories = self._memories
+        self._call = None
+        if number in memories:
+            memories.pop(number).close()
+        if descriptor is not None:
+            memories[number] = Arena(descriptor)
+        if number and isinstance(self._program, RemoteProgram):
+            self._program.share(number, None if descriptor is None else memories[number].whole())
+
+    def _resolve(self, call: WorkerCall) -> tuple[vmfb.Function, list[TensorValue]]:
+        self._call = None  # first, since it holds its inputs
+        inputs = [TensorValue(slot.type, self._memories[slot.memory].view(slot)) for slot in call.inputs]
+        return self._module.functions[call.function], inputs
+
+    def _bind(self, call: WorkerCall) -> "_BoundCall":
+        inputs_end = lay_out([slot.type for slot in call.inputs if not slot.memory])[1]
+        self._call = _BoundCall(self._program, *self._resolve(call), self._memories[0], inputs_end)
+        return self._call
+
+
+class _BoundCall:
+    """A call that can be made again and again, on whatever is in its inputs' memory."""
+
+    def __init__(
+        self, program: Program, function: vmfb.Function, inputs: Sequence[TensorValue], arena: Arena, inputs_end: int
+    ) -> None:
+        self._program = program
+        self._arena = arena
+        self._inputs_end = inputs_end
+        # While the inputs stay bound, nothing shows whether a global refers to them. So the module must set none.
+        self._stays_bound = function.is_stateless and inputs_end <= _MOST_BOUND_BYTES
+        self._invoke = (
+            program.prepare(function, inputs) if self._stays_bound else lambda: program.prepare(function, inputs)()
+        )
+        self.outputs_end = 0
+
+    def run(self, start: int | None = None, limit: int = 0) -> Called:
+        """In a pack, the outputs go to `start`, and the call is its last if they reach `limit`."""
+        outputs, counts = self._invoke()
+        is_held = self._stays_bound or self._program.holds_inputs()
+        if start is None:  # the outputs take the place of the inputs, unless something still points there
+            start = self._inputs_end if is_held else 0
+        places, self.outputs_end = self._arena.append(outputs, start)
         del outputs
-        is_kept = is_held and not stays_bound and program.holds_inputs()
+        is_kept = is_held and not self._stays_bound and self._program.holds_inputs()
         layout = places, counts.label.texts, tuple(counts.host_held), is_kept
-        return layout, counts.cycles, counts.instructions, counts.usecs, counts.kernels
-
-    return run
+        is_last = is_kept or self.outputs_end >= limit
+        return layout, start, is_last, counts.cycles, counts.instructions, counts.usecs, counts.kernels
 
 
 def _exit_with(agent: Pipe) -> None:

@@ -126,11 +126,25 @@ class LoadedModel:
         timeout: float | None,
         keep_outputs: bool = False,
         *,
-        copy: bool = False,
         is_checked: bool = True,
         must_keep_updates: bool = False,
     ) -> SentCall:
         """Starts a call. `must_keep_updates` is for callers whose later calls may build on this one."""
+        call = self.encode(function, given, timeout, keep_outputs, False, is_checked, must_keep_updates)
+        self.session.stream.send(call.batch)
+        return call
+
+    def encode(
+        self,
+        function: str | None,
+        given: Sequence[Any],
+        timeout: float | None,
+        keep_outputs: bool = False,
+        copy: bool = True,
+        is_checked: bool = True,
+        must_keep_updates: bool = False,
+    ) -> SentCall:
+        """Returns a call whose batch is yet to be sent, for a Pipeline. With `copy`, `given` may then change."""
         call, payloads = self.prepare(function, given, timeout)
         if call.lost_writes and must_keep_updates:
             raise self.lost_writes_error(call)
@@ -145,7 +159,7 @@ class LoadedModel:
             keeps = (pb.KeepOutput(model=self.number(), index=at, memory=each.number) for at, each in enumerate(kept))
             header = self.session.stream.encode([call.operations[0], *(pb.Operation(keep_output=k) for k in keeps)])
         encoded = frames.encode(header.serialized, payloads, call.input_bytes)
-        return SentCall(call, self.session.stream.send(header, list(encoded) if copy else encoded), kept, check)
+        return SentCall(call, Batch(self.session.stream, header, tuple(encoded) if copy else encoded), kept, check)
 
     def log_warnings(self, result: Result) -> Result:
         """Logs each warning of this model's calls once, and returns the result."""

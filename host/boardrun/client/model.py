@@ -1,7 +1,6 @@
 """A module that is loaded on a device."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -17,6 +16,7 @@ from boardrun.client.load_options import LoadOptions
 from boardrun.client.loading import load_compiled
 from boardrun.client.measurements import decode_profile
 from boardrun.client.other_sizes import OtherSizes
+from boardrun.client.pipeline import Pipeline
 from boardrun.client.verifying import VerifyOptions, verify_inputs, verify_samples
 from boardrun.compiler.compiling import compile_recipe
 from boardrun.compiler.options import CompileOptions, PathLike
@@ -32,10 +32,6 @@ from boardrun.verification.host_time import host_time
 from boardrun_proto import messages as pb
 from boardrun_proto.errors import InputError
 from boardrun_proto.signature import Signature
-
-# What run_many keeps in flight: enough calls to hide a slow link, in bounded memory.
-_WINDOW_CALLS = 32
-_WINDOW_BYTES = 32 << 20
 
 
 class Model(Closable):
@@ -86,21 +82,18 @@ class Model(Closable):
     ) -> Iterator[Result]:
         """Yields the result of `run` for each tuple or dict of inputs, in order, without waiting between them.
 
-        It reads ahead, and copies each input as it does. An error comes after the results before it, and
-        calls that were already sent still run.
+        Another thread reads `inputs` ahead, and copies each as it does, so no result waits for a later input.
+        An error comes after the results before it, and calls that were already sent still run.
         """
         name = self.signature(function).name
 
-        def send(given: Sequence[Any]) -> SentCall:
-            loaded = self._for_inputs(name, given)
-            return loaded.send(name, given, timeout, keep_outputs, copy=True, must_keep_updates=True)
+        def encode(item: Any) -> SentCall:
+            given = inputs_of(item)
+            return self._for_inputs(name, given).encode(name, given, timeout, keep_outputs, must_keep_updates=True)
 
-        try:
-            for call in _pipelined(send, inputs):
+        with Pipeline(self._loaded.session.stream, encode, inputs) as calls:
+            for call in calls:
                 yield self._loaded.log_warnings(self._finish(call))
-        except KeyboardInterrupt:
-            self._loaded.session.stream.cancel_own()
-            raise
 
     def benchmark(
         self,
@@ -302,29 +295,3 @@ def _measuring(
         yield call.operations[0].run, payloads
     if first_calls.is_due(signature.name):
         check_once()
-
-
-def _pipelined(send: Callable[[Sequence[Any]], SentCall], inputs: Iterable[Any]) -> Iterator[SentCall]:
-    window: deque[SentCall] = deque()
-    output_bytes = _WINDOW_BYTES  # until the first result shows their size
-    remaining = iter(inputs)
-    failure = None
-    while True:
-        try:
-            item = next(remaining)
-            window.append(send(inputs_of(item)))
-        except StopIteration:
-            break
-        except Exception as error:
-            failure = error
-            break
-        # Two calls are always allowed, so that one is sent while the other runs.
-        while len(window) >= _WINDOW_CALLS or (
-            len(window) > 1 and sum(call.prepared.input_bytes + output_bytes for call in window) > _WINDOW_BYTES
-        ):
-            output_bytes = sum(data.size for data in window[0].batch.wait().data)
-            yield window.popleft()
-    while window:
-        yield window.popleft()
-    if failure:
-        raise failure

@@ -34,20 +34,40 @@ class Header(NamedTuple):
 
 
 class Batch:
-    """The answers to one batch. The reader thread fills it in, and one other thread waits for it."""
+    """One batch and its answers. The reader thread fills it in, and one other thread waits for it."""
 
-    def __init__(self, stream: "Stream", size: int) -> None:
+    def __init__(self, stream: "Stream", header: Header, encoded: Iterable[bytes]) -> None:
         self._stream = stream
+        self._encoded = encoded
         self.number = 0
         self.is_abandoned = False
-        self.sender = threading.get_ident()
+        self.sender = threading.get_ident()  # the thread whose Ctrl-C stops it
         self.results: list[pb.Result] = []
         self.data: list[Array] = []  # bytes, one array for each result
         self.error: Error | None = None
-        self._size = size
+        self._size = header.size
+        self.header_bytes = len(header.serialized) + _DATA_HEADER_BYTES
         self._unfilled: deque[memoryview] = deque()
         self.pending = threading.Lock()  # cheaper than an Event, and interruptible
         self.pending.acquire()
+
+    @property
+    def small_frame(self) -> bytes | None:
+        """Its only frame, if that is made already and is worth packing."""
+        encoded = self._encoded
+        if isinstance(encoded, tuple) and len(encoded) == 1 and len(encoded[0]) <= frames.MAX_PACKED_BYTES:
+            frame: bytes = encoded[0]
+            return frame
+        return None
+
+    def take_frames(self) -> Iterator[bytes]:
+        """Yields its frames, and lets go of them."""
+        encoded = self._encoded
+        self._encoded = ()
+        for frame in encoded:
+            yield frame
+            if self.error or self.is_abandoned:
+                break  # the rest of its data is not wanted
 
     def wait(self) -> "Batch":
         """Raises the batch's error, if it has one. Ctrl-C stops its work on the device."""
@@ -92,7 +112,7 @@ class Stream:
     def __init__(self, channel: Channel, wait: float | None, claim: int) -> None:
         self.channel = channel
         self._lock = threading.RLock()  # a collection may close the stream while a thread holds it
-        self._outgoing: queue.SimpleQueue[tuple[Batch, Iterable[bytes]] | None] = queue.SimpleQueue()
+        self._outgoing: queue.SimpleQueue[Batch | None] = queue.SimpleQueue()
         self._in_flight: deque[Batch] = deque()
         self._failure: Error | None = None
         self._is_open = False
@@ -128,24 +148,25 @@ class Stream:
     def submit(self, operations: Sequence[pb.Operation], payloads: Iterable[frames.Buffer] = ()) -> Batch:
         """Sends a batch without waiting. The payloads are read later, by another thread."""
         header = self.encode(operations)
-        return self.send(header, frames.encode(header.serialized, payloads))
+        batch = Batch(self, header, frames.encode(header.serialized, payloads))
+        self.send(batch)
+        return batch
 
-    def send(self, header: Header, encoded: Iterable[bytes]) -> Batch:
+    def send(self, batch: Batch) -> None:
         while self.garbage:
             with suppress(IndexError):  # another thread took it
                 freeing = self.encode([self.garbage.popleft()])
-                self._enqueue(Batch(self, freeing.size), [freeing.serialized])
-        return self._enqueue(Batch(self, header.size), encoded)
+                self._enqueue(Batch(self, freeing, (freeing.serialized,)))
+        self._enqueue(batch)
 
-    def _enqueue(self, batch: Batch, encoded: Iterable[bytes]) -> Batch:
+    def _enqueue(self, batch: Batch) -> None:
         with self._lock:
             if self._failure:
                 raise copy.copy(self._failure)
             batch.number = self._submitted
             self._submitted += 1
             self._in_flight.append(batch)
-            self._outgoing.put((batch, encoded))
-        return batch
+            self._outgoing.put(batch)
 
     def cancel_own(self) -> None:
         """Stops all that this thread has sent, in one request, so that none of it starts meanwhile."""
@@ -170,19 +191,23 @@ class Stream:
         self._call.cancel()
 
     def _requests(self) -> Iterator[bytes]:
-        while entry := self._outgoing.get():
-            batch, encoded = entry
-            for frame in encoded:
-                yield frame
-                if batch.error or batch.is_abandoned:
-                    break  # the rest of its data is not wanted
-            del entry, batch, encoded
+        """Runs on gRPC's sender thread. It packs the small batches that are waiting, and never waits for more."""
+        waiting: deque[Batch | None] = deque()
+        while batch := waiting.popleft() if waiting else self._outgoing.get():
+            while not self._outgoing.empty():
+                waiting.append(self._outgoing.get())
+            if waiting and batch.small_frame:
+                yield _pack(batch, waiting)
+            else:
+                yield from batch.take_frames()
+            del batch
 
     def _read(self) -> None:
         failure: Error = ConnectError(f"{self.channel.name} ended the session; connect again")
         try:
-            for frame in self._call:
-                self._deliver(*frames.decode(pb.Response, frame))
+            for pack in self._call:
+                for frame in frames.unpack(pb.Response, pack):
+                    self._deliver(*frames.decode(pb.Response, frame))
         except grpc.RpcError as error:
             failure = self.channel.explain(error, connected=self._is_open)
         except Exception as error:
@@ -212,15 +237,38 @@ class Stream:
     def fail_after_fork(self) -> None:
         """A child has none of the threads, and one of them may have held the lock."""
         self._lock = threading.RLock()
+        self._fail(self.fork_error())
+
+    def fork_error(self) -> ConnectError:
         name = self.channel.name
         remedy = 'connect again, in a process from multiprocessing.get_context("spawn")'
-        self._fail(ConnectError(f"the connection to {name} belongs to the process that forked this one; {remedy}"))
+        return ConnectError(f"the connection to {name} belongs to the process that forked this one; {remedy}")
 
     def _report_queue(self, ahead: pb.Occupancy) -> None:
         others = f", and {ahead.waiting} more ahead of you" if ahead.waiting else ""
         log.warning(
             "waiting for %s: held by %s for %.0f s%s", self.channel.name, ahead.holder, ahead.held_seconds, others
         )
+
+
+def _pack(first: Batch, waiting: deque[Batch | None]) -> bytes:
+    """Returns the frame of `first`, together with those that it can take from the front of `waiting`."""
+    packed = list(first.take_frames())
+    size = len(packed[0])
+    operations_bytes = first.header_bytes
+    # Only of one sender, since a call that is cancelled may take its neighbours' work with it.
+    while waiting and (batch := waiting[0]) and batch.sender == first.sender and (frame := batch.small_frame):
+        size += len(frame)
+        operations_bytes += batch.header_bytes
+        if (
+            size > frames.FRAME_BYTES
+            or operations_bytes > frames.MAX_OPERATIONS_BYTES
+            or len(packed) == frames.MAX_PACKED
+        ):
+            break
+        packed += batch.take_frames()
+        waiting.popleft()
+    return frames.pack(pb.Request, packed)
 
 
 def _client_name() -> str:

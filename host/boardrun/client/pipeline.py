@@ -1,0 +1,130 @@
+"""Keeps many calls in flight, in bounded memory."""
+
+import contextvars
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self
+
+from boardrun.client.calls import SentCall
+from boardrun.transport.stream import Stream
+from boardrun.util import forks
+
+_WINDOW_BYTES = 32 << 20
+_WINDOW_CALLS = 32  # enough to hide a slow link
+# Quick calls get a wider window, so that more share a message. Slow ones do not, since all that was sent must run.
+_WIDEST_WINDOW_CALLS = 256
+_QUICK_CALL_SECONDS = 0.002
+_LAST_ITEM_SECONDS = 0.1  # for which the end waits, so that the caller can go on with an iterator that is not stuck
+
+
+class Pipeline:
+    """Yields a call for each item, in order, once it has its answer. It owns a thread until its `with` block ends.
+
+    That thread reads the items and sends their calls. The caller's own could not: while it waited for an item, it would
+    hold back the results that have come, and the item may depend on them.
+    """
+
+    def __init__(self, stream: Stream, encode: Callable[[Any], SentCall], items: Iterable[Any]) -> None:
+        """`encode` turns an item into a call that is yet to be sent, as `LoadedModel.encode` does."""
+        self._stream = stream
+        self._encode = encode
+        self._items = iter(items)
+        self._caller = threading.get_ident()
+        self._feeder = threading.Thread(
+            target=contextvars.copy_context().run, args=[self._feed], name="boardrun-inputs", daemon=True
+        )
+        self._lock = threading.RLock()  # a collection may end the block while the feeder holds it
+        self._changed = threading.Condition(self._lock)
+        self._window: deque[SentCall] = deque()
+        self._most_calls = _WINDOW_CALLS
+        self._input_bytes = 0  # of the window
+        self._output_bytes = _WINDOW_BYTES  # of one call, as the latest result shows
+        self._has_ended = False  # no further call will be sent
+        self._failure: BaseException | None = None
+        forks.after_fork(self, Pipeline._fail_after_fork)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if sys.is_finalizing():  # the feeder is stopped for good, perhaps with the lock
+            return
+        self._end()
+        if isinstance(error, KeyboardInterrupt):
+            self._stream.cancel_own()
+        if self._feeder.is_alive() and self._feeder is not threading.current_thread():
+            self._feeder.join(_LAST_ITEM_SECONDS)
+
+    def __iter__(self) -> Iterator[SentCall]:
+        self._feeder.start()
+        started = time.monotonic()
+        taken = 0
+        while call := self._oldest():
+            with call.batch.pending:
+                output_bytes = sum(map(len, call.batch.data))
+            yield call
+            taken += 1
+            is_quick = time.monotonic() - started < taken * _QUICK_CALL_SECONDS
+            with self._lock:
+                self._window.popleft()
+                self._input_bytes -= call.prepared.input_bytes
+                self._output_bytes = output_bytes
+                self._most_calls = min(_WINDOW_CALLS + taken * is_quick, _WIDEST_WINDOW_CALLS)
+                if self._fill() <= 0.5:  # so that the next calls are sent together
+                    self._changed.notify()
+        if self._failure:
+            raise self._failure
+
+    def _oldest(self) -> SentCall | None:
+        with self._lock:
+            while not (self._window or self._has_ended):
+                self._changed.wait()
+            return self._window[0] if self._window else None
+
+    def _fill(self) -> float:
+        """Returns the share of the window that is in use. Two calls always fit, so one is sent while the other runs."""
+        count = len(self._window)
+        if count < 2:
+            return 0
+        return max(count / self._most_calls, (self._input_bytes + count * self._output_bytes) / _WINDOW_BYTES)
+
+    def _feed(self) -> None:
+        failure = None
+        try:
+            for item in self._items:
+                if self._has_ended or not self._send(self._encode(item)):
+                    break
+        except BaseException as error:
+            failure = error
+        self._end(failure)
+
+    def _send(self, call: SentCall) -> bool:
+        """Sends a call, and waits until there is room for another. Returns whether another is wanted."""
+        call.batch.sender = self._caller
+        with self._lock:
+            if self._has_ended:
+                return False
+            self._stream.send(call.batch)
+            self._window.append(call)
+            self._input_bytes += call.prepared.input_bytes
+            if len(self._window) == 1:
+                self._changed.notify()
+            while self._fill() >= 1 and not self._has_ended:
+                self._changed.wait()
+            return not self._has_ended
+
+    def _end(self, failure: BaseException | None = None) -> None:
+        with self._lock:
+            if not self._has_ended:
+                self._has_ended = True
+                self._failure = failure
+                self._changed.notify_all()
+
+    def _fail_after_fork(self) -> None:
+        """A child has no feeder, and that may have held the lock."""
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        self._end(self._stream.fork_error())
