@@ -93,8 +93,9 @@ def _reason(process: HelperProcess, job: CompileJob, suspect: Suspect) -> str:
 
 def _try(process: HelperProcess, job: CompileJob, model: bytes) -> str:
     """Compiles another model as the job would. Returns what went wrong, if anything."""
+    format_ = format_of(job.source)
     with tempfile.TemporaryDirectory() as folder:
-        source = Path(folder, f"layer{format_of(job.source).part_suffix}")
+        source = Path(folder, f"layer{format_.lowers_through or format_.part_suffix}")
         source.write_bytes(model)
         try:
             process.call("compile_layer", replace(job, source=source, signatures={}, shapes={}, may_add_defaults=False))

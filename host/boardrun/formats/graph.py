@@ -15,8 +15,10 @@ _APPROXIMATED = re.compile(
     r"|norm|fft|dft|stft|mel|detection|\bif\b|loop|scan|while|call|generic|composite",
     re.IGNORECASE,
 )
-_SUMMING = re.compile(r"matmul|gemm|einsum|conv(?!ert)|fully_connected|dot_general|sum$|mean$", re.IGNORECASE)
-_SIGMOIDS = ("Sigmoid", "LOGISTIC")
+_SUMMING = re.compile(
+    r"matmul|mm$|^linear$|einsum|conv(?!ert)|fully_connected|dot_general|sum$|mean$|gemm", re.IGNORECASE
+)
+_SIGMOIDS = ("Sigmoid", "LOGISTIC", "sigmoid")
 
 
 class Rounding(IntEnum):

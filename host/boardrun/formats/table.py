@@ -76,8 +76,9 @@ class Format:
     folder: str  # as a package's name
     extra: str  # of boardrun, which installs the packages
     packages: Mapping[str, str]  # the distribution of each module that compiling needs
-    part_suffix: str  # of the files in which its reader and its reference save some of a model's layers
+    part_suffix: str  # of the files in which its reference, and its own reader, save some of a model's layers
     framework: str = ""  # the module that runs its models. Without one, the reference is IREE on the host.
+    lowers_through: str = ""  # the suffix of the format that its reader converts a model to. Its suspects are in that.
     has_layers: bool = True  # then the reader has `suspects`
     has_size_checks: bool = True  # whether the reader makes a call fail whose dynamic sizes do not fit each other
     has_int8_layers: bool = False  # whether the reader describes its quantized layers, for boardrun's own kernels
@@ -117,6 +118,15 @@ FORMATS = {
         framework="ai_edge_litert",
         has_int8_layers=True,
         stores_shapes=True,
+    ),
+    ".pt2": Format(
+        "boardrun.formats.torch",
+        extra="torch",
+        packages=COMPILER_PACKAGES | {"onnx": "onnx", "torch": "torch", "onnxscript": "onnxscript"},
+        part_suffix=".pt2",
+        framework="torch",
+        lowers_through=".onnx",
+        has_int8_layers=True,
     ),
 }
 

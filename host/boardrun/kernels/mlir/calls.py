@@ -13,7 +13,8 @@ from boardrun.rewriting.torch_types import torch_tensor_type
 _OPSET = "torch.onnx_meta.opset_version"
 
 
-def replace_with_call(module: Any, placeholder: Any, kernel: KernelWriter, outputs: Sequence[Tensor]) -> None:
+def replace_with_call(module: Any, placeholder: Any, kernel: KernelWriter, outputs: Sequence[Tensor]) -> list[Any]:
+    """Returns the values that have taken the place of the placeholder's results."""
     name, text = kernel.function(outputs)
     with module.context, placeholder.location:
         _define(module, name, [*kernel.globals.values(), text])
@@ -22,9 +23,11 @@ def replace_with_call(module: Any, placeholder: Any, kernel: KernelWriter, outpu
             operands = [convert(value, ir.Type.parse(each.type)) for value, each in pairs]
             types = [ir.Type.parse(each.type) for each in outputs]
             call = ir.Operation.create("func.call", types, operands, {"callee": ir.FlatSymbolRefAttr.get(name)})
-            for old, new in zip(placeholder.results, call.results, strict=True):
-                old.replace_all_uses_with(convert(new, old.type))
+            results = [convert(new, old.type) for old, new in zip(placeholder.results, call.results, strict=True)]
+            for old, new in zip(placeholder.results, results, strict=True):
+                old.replace_all_uses_with(new)
     placeholder.erase()
+    return results
 
 
 def convert(value: Any, type_: Any) -> Any:

@@ -1,0 +1,35 @@
+"""Finds things in the JSON of an exported program. `torch/_export/serde/schema.py` defines it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+Json = Any
+
+
+def tagged(union: Json) -> tuple[str, Json]:
+    """Returns the kind and the content of a value such as {"as_int": 3}."""
+    ((kind, content),) = union.items()
+    return kind, content
+
+
+def objects(value: Json) -> Iterator[dict[str, Json]]:
+    """Yields every object in the value, at any depth."""
+    if isinstance(value, dict):
+        yield value
+    if isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from objects(child)
+
+
+def all_nodes(graph: Json) -> Iterator[Json]:
+    """Yields the nodes of a graph, each before those of its branches or its body."""
+    for node in graph["nodes"]:
+        yield node
+        for each in node["inputs"]:
+            if "as_graph" in each["arg"]:
+                yield from all_nodes(each["arg"]["as_graph"]["graph"])
+
+
+def arguments(node: Json) -> dict[str, Json]:
+    """Returns a node's arguments by name, without those that are None or were left to their defaults."""
+    return {each["name"]: tagged(each["arg"])[1] for each in node["inputs"] if "as_none" not in each["arg"]}
