@@ -6,11 +6,14 @@ fails on a result of a class that this process has not imported, such as each of
 
 import copy
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 import torch.ao.quantization.fx._decomposed  # registers the operators of quantized programs
 from torch import fx
 from torch._export.serde import schema, serialize
+from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.value_ranges import ValueRanges
 
 from boardrun.formats.torch.archive import reporting_damage
 from boardrun.formats.torch.documents import Json, all_nodes, objects, tagged
@@ -27,7 +30,8 @@ def load_graph(program: Program) -> fx.GraphModule:
     """Returns a graph that takes the held tensors and the inputs as its placeholders."""
     try:
         module = serialize._dict_to_dataclass(schema.GraphModule, _bare_module(program.graph))
-        loaded: fx.GraphModule = serialize.GraphModuleDeserializer().deserialize(module, {}, {}).graph_module
+        ranges = {name: _value_range(each) for name, each in program.archive.document["range_constraints"].items()}
+        loaded = serialize.GraphModuleDeserializer().deserialize(module, {}, {}, None, ranges).graph_module
     except Exception as error:
         reason = shorten(str(error).strip().splitlines()[-1] if str(error).strip() else repr(error))
         raise ModelError(
@@ -75,6 +79,12 @@ def _bare_module(original: Json) -> Json:
             each["requires_grad"] = False
     inputs = [_input_spec(place, argument) for place, argument in enumerate(graph["inputs"])]
     return {"graph": graph, "signature": {"input_specs": inputs, "output_specs": []}, "module_call_graph": []}
+
+
+def _value_range(bounds: Json) -> "ValueRanges[Any]":
+    lowest = -int_oo if bounds["min_val"] is None else int(bounds["min_val"])
+    highest = int_oo if bounds["max_val"] is None else int(bounds["max_val"])
+    return ValueRanges(lowest, highest)
 
 
 def _input_spec(place: int, argument: Json) -> Json:
