@@ -78,10 +78,10 @@ def test_each_tflite_cause_is_named(local_device, tmp_path):
     assert 'Frobnicate in "own": it is a custom operator' in message and "ABS" not in message
 
 
-@pytest.mark.parametrize("name", ["net.pt", "net.PT2", "it's.safetensors"])
+@pytest.mark.parametrize("name", ["net.pt", "net.PTH", "it's.safetensors"])
 def test_a_pytorch_file_gets_the_lines_that_export_it(local_device, tmp_path, name):
     (path := tmp_path / name).write_bytes(b"PK")
     _, *lines = refusal(local_device, path).splitlines()
-    assert len(lines) == 2 and repr(str(path)) in lines[0] and "torch.onnx.export(" in lines[1]
+    assert len(lines) == 2 and repr(str(path)) in lines[0] and "torch.export.save(" in lines[1]
     compile("\n".join(map(str.strip, lines)), "the lines", "exec")
     assert lines[1] in cli("run", path, "-d", "local", status=2).stderr

@@ -98,7 +98,7 @@ def bench_command(
 ) -> None:
     """Measure repeated calls of models on devices, and compare ways to compile them.
 
-    MODEL is a .vmfb, .mlir, .onnx or .tflite file. Without --input, seeded inputs are made from its signature.
+    MODEL is a .vmfb, .mlir, .onnx, .tflite or .pt2 file. Without --input, seeded inputs are made from its signature.
     """
     from boardrun.results.bench_results import results_blocks
     from boardrun.results.results_file import results_to_json

@@ -16,7 +16,7 @@ from boardrun.util import file_kinds
 @options.device
 @options.compiling
 def compile_command(model_path: Path, output: Path, address: str | None, **settings: Any) -> None:
-    """Compile a .mlir, .onnx or .tflite file for a device.
+    """Compile a .mlir, .onnx, .tflite or .pt2 file for a device.
 
     Compiles on this machine, and never waits for a busy device. The file is the module that bench measures.
     """

@@ -30,8 +30,8 @@ from boardrun.cli import options, printing
 def export_command(model_path: Path, folder: Path, address: str | None, as_json: bool, **settings: Any) -> None:
     """Write a model as one header and one C file, and check them on an emulator.
 
-    MODEL is a .vmfb, .mlir, .onnx or .tflite file. The C holds the kernels that bench measures, and needs no IREE and
-    no heap. The self-test in DIR/example uses the values of --input, or else seeded ones.
+    MODEL is a .vmfb, .mlir, .onnx, .tflite or .pt2 file. The C holds the kernels that bench measures, and needs no
+    IREE and no heap. The self-test in DIR/example uses the values of --input, or else seeded ones.
     """
     exported = boardrun.export(model_path, folder, address, **settings)
     if as_json:

@@ -94,7 +94,7 @@ def _off(flag: str, keyword: str, help_text: str, **settings: Any) -> Option:
     return click.option(flag, keyword, is_flag=True, callback=is_on, help=help_text, **settings)
 
 
-no_verify = _off("--no-verify", "verify", "Do not compare the first call with onnxruntime or LiteRT.")
+no_verify = _off("--no-verify", "verify", "Do not compare the first call with the model's own framework.")
 sizes = _together(
     click.option(
         "--dims",

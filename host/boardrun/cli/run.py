@@ -63,7 +63,7 @@ def run_command(
 ) -> None:
     """Run a model once, and print its outputs and counts.
 
-    MODEL is a .vmfb, .mlir, .onnx or .tflite file. Tensors are written as for iree-run-module.
+    MODEL is a .vmfb, .mlir, .onnx, .tflite or .pt2 file. Tensors are written as for iree-run-module.
     """
     from boardrun.tensors import compare, reading, writing
     from boardrun.tensors.tolerances import Tolerance

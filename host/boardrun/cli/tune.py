@@ -31,7 +31,7 @@ _MOST_ROWS = 30
 def tune_command(model_path: Path, output: Path, address: str | None, as_json: bool, **settings: Any) -> None:
     """Search for the compile flags with which a model is cheapest.
 
-    MODEL is a .mlir, .onnx or .tflite file. Every candidate's outputs are verified. Ctrl-C keeps the best so far.
+    MODEL is a .mlir, .onnx, .tflite or .pt2 file. Every candidate's outputs are verified. Ctrl-C keeps the best so far.
     Flags that are already in the output file stay, unless they are beaten.
     """
     from boardrun.workflows.tuning.outcome import describe_last_trial, tuning_blocks

@@ -38,7 +38,7 @@ from boardrun.results.verification import Verification
 def verify_command(model_path: Path, addresses: Sequence[str], as_json: bool, **settings: Any) -> None:
     """Check a model on devices against its own framework, and name the first wrong layer.
 
-    MODEL is a .onnx, .tflite or .mlir file. Without --input or --data, it makes seeded inputs.
+    MODEL is a .onnx, .tflite, .pt2 or .mlir file. Without --input or --data, it makes seeded inputs.
     The exit status is 1 if the outputs differ, and 2 if they could not be verified.
     """
     from boardrun.workflows.verify import VerifyJob, verify_on_devices

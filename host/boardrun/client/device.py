@@ -45,8 +45,8 @@ class Device(Closable):
         """Loads a CompiledModel, a .vmfb or its bytes. A source file is first compiled for this device.
 
         `parameters` maps each scope to its file. `check_target=False` loads a module that names CPU features
-        which the device lacks, or that may call one of IREE's faulty 32-bit routines. The first call of an .onnx or
-        .tflite model is compared with its own framework, unless `verify` is False.
+        which the device lacks, or that may call one of IREE's faulty 32-bit routines. The first call of an .onnx,
+        .tflite or .pt2 model is compared with its own framework, unless `verify` is False.
         The other options are those of `boardrun.compile`. Unlike that, `load` keeps a size open if nothing fixes it.
         """
         compile_options = CompileOptions(signature, compile_flags, dims, dynamic, kernels, compiler)

@@ -1,7 +1,7 @@
 """A model as layers and the tensors between them, whatever its format."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -19,6 +19,7 @@ _SUMMING = re.compile(
     r"matmul|mm$|^linear$|einsum|conv(?!ert)|fully_connected|dot_general|sum$|mean$|gemm", re.IGNORECASE
 )
 _SIGMOIDS = ("Sigmoid", "LOGISTIC", "sigmoid")
+InputShapes = Sequence[Sequence[int | None] | None]
 
 
 class Rounding(IntEnum):
@@ -63,6 +64,9 @@ class Graph:
     random_operator: str = ""
     table_sizes: Mapping[int, int] = field(default_factory=dict)  # for each input that indexes a table
     stored_shapes: Mapping[int, tuple[int, ...]] = field(default_factory=dict)  # of inputs, even if they are dynamic
+    # If the model allows only some of its dynamic sizes, this takes the inputs' shapes as they are wished for, and the
+    # sizes that are fixed already. It returns shapes that are allowed.
+    nearest_shapes: Callable[[InputShapes, InputShapes], list[tuple[int, ...]]] | None = None
 
     @cached_property
     def whole(self) -> Part:

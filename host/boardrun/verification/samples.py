@@ -7,7 +7,7 @@ import numpy as np
 from boardrun.formats.graph import Graph
 from boardrun.tensors.arrays import Array, check_size, integer_range, is_whole, numpy_dtype
 from boardrun.tensors.datasets import InputSample
-from boardrun.tensors.dimensions import dynamic_dimensions, with_sizes
+from boardrun.tensors.dimensions import dynamic_dimensions, known_sizes, with_sizes
 from boardrun.tensors.seeded import StoredShapes, ValueLimits, input_types, within_limits
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.signature import Signature
@@ -37,7 +37,11 @@ def seeded_samples(
     shared = shared_sizes(signature, list(graph.stored_shapes.values()))
 
     def types_with(size: int) -> list[TensorType]:
-        return input_types(signature, dict.fromkeys(dynamic_dimensions(signature), size) | shared)
+        types = input_types(signature, dict.fromkeys(dynamic_dimensions(signature), size) | shared)
+        if not graph.nearest_shapes:
+            return types
+        shapes = graph.nearest_shapes([each.shape for each in types], list(map(known_sizes, signature.inputs)))
+        return [TensorType(each.dtype, shape) for each, shape in zip(types, shapes, strict=True)]
 
     def sample(name: str, types: list[TensorType], range_: str) -> InputSample:
         inputs = [_values(each, range_, graph.table_sizes.get(at), random) for at, each in enumerate(types)]

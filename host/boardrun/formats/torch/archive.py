@@ -54,10 +54,10 @@ class Archive:
         self.payloads = self._payloads("weights", program) | self._payloads("constants", program)
 
     def read(self, name: str) -> bytes:
-        with zipfile.ZipFile(self._path) as archive:
-            return archive.read(f"{self._root}/{name}")
+        return dict(self.read_each({name}))[name]
 
     def read_each(self, names: set[str]) -> Iterator[tuple[str, bytes]]:
+        """Yields each entry's name and content, which is held against its checksum."""
         with zipfile.ZipFile(self._path) as archive:
             for name in sorted(names):
                 yield name, archive.read(f"{self._root}/{name}")

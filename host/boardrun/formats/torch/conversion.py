@@ -1,6 +1,7 @@
 """From a program to an ONNX model, whose nodes keep the names of their layers."""
 
 import traceback
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,9 @@ from typing import Any
 import torch
 from torch import fx
 
+from boardrun.formats.torch.arrays import to_array
+from boardrun.formats.torch.assumptions import assumptions
+from boardrun.formats.torch.converted import Converted
 from boardrun.formats.torch.loading import layer_number
 from boardrun.formats.torch.module import TorchModule
 from boardrun.formats.torch.program import FUNCTION, Program
@@ -18,25 +22,28 @@ _MAX_BYTES = 2**31 - 2**24  # an ONNX file holds 2 GiB, and some of that is the 
 _STACK_TRACE = "pkg.torch.onnx.stack_trace"
 
 
-def convert(module: TorchModule, fixed: Mapping[str, int], path: Path) -> dict[str, str]:
-    """Saves the module's `export_function` as ONNX. Returns the name of each node's layer, by the node's own."""
-    program = module.program
+def convert(program: Program, fixed: Mapping[str, int], path: Path) -> Converted:
+    """Saves the program as an ONNX model, with those of its dynamic sizes fixed."""
+    module = TorchModule(program)
     _check_size(module)
     try:
-        converted = torch.onnx.export(module.export_function(fixed), (), dynamo=True, optimize=False, verbose=False)
-        assert converted and converted.exported_program
-        _check_nothing_is_lost(converted.exported_program)
-        converted.optimize()
+        exported = torch.onnx.export(module.export_function(fixed), (), dynamo=True, optimize=False, verbose=False)
+        assert exported and exported.exported_program
+        _mark_operators(exported.model.graph)
+        exported.optimize()
     except (ModelError, MemoryError):
         raise
     except Exception as error:
         raise _explained(error, program) from None
-    graph = converted.model.graph
+    _check_nothing_is_lost(exported.exported_program)
+    conditions = [*program.sizes.conditions, *assumptions(exported.exported_program, program, fixed)]
+    graph = exported.model.graph
     graph.name = FUNCTION
     _name_sizes(graph, program, fixed)
     layers = _name_nodes(graph, program)
-    converted.save(path, external_data=False)
-    return layers
+    exported.save(path, external_data=False)
+    state = [first for name in module.state if (first := to_array(module.tensors[name])) is not None]
+    return Converted(path, layers, module.updated_inputs, state, conditions)
 
 
 def _check_size(module: TorchModule) -> None:
@@ -46,52 +53,63 @@ def _check_size(module: TorchModule) -> None:
         raise ModelError(f"expected at most {format_bytes(_MAX_BYTES)} of weights, got {format_bytes(size)}")
 
 
-def _check_nothing_is_lost(exported: torch.export.ExportedProgram) -> None:
+def _check_nothing_is_lost(traced: torch.export.ExportedProgram) -> None:
     """The exporter drops an update without a word. None is left unless an operator hides that it writes."""
-    signature = exported.graph_signature
+    signature = traced.graph_signature
     if signature.buffers_to_mutate or signature.user_inputs_to_mutate:
         raise ModelError("one of its operators changes a tensor without declaring that; update the tensor with copy_")
 
 
 def _name_sizes(graph: Any, program: Program, fixed: Mapping[str, int]) -> None:
-    """Gives the inputs' dynamic sizes the program's names, since those of the new trace mean nothing to a user."""
+    """Gives dynamic sizes the program's names. Those of the new trace, such as `s21`, mean nothing to a user."""
+    names: dict[str, int | str | None] = {}
     for value, argument in zip(graph.inputs, program.inputs, strict=False):
-        shape = value.shape.copy()
-        for axis, size in enumerate(argument.shape or ()):
-            if not isinstance(size, str) or size in fixed:
-                continue
-            if isinstance(shape[axis], int):
-                raise ModelError(
-                    f"PyTorch can convert it to ONNX only for one size of {size} at a time; "
-                    f"give --dims {size}=SIZE, or dims= in Python"
-                )
-            shape[axis] = size
-        value.shape = shape
+        own = [fixed.get(size, size) if isinstance(size, str) else size for size in argument.shape or ()]
+        pairs = zip(value.shape, own, strict=True)
+        names |= {str(traced): size for traced, size in pairs if not isinstance(traced, int)}
+        value.shape = type(value.shape)(own)
+    for value in graph.outputs:
+        if value.shape is not None:
+            sizes = [size if isinstance(size, int) else names.get(str(size)) for size in value.shape]
+            value.shape = type(value.shape)(sizes)
+
+
+def _mark_operators(graph: Any) -> None:
+    """Notes each node's layer under its operator too, for the optimizer merges the notes of the nodes that it fuses.
+
+    So a convolution that takes in its batch normalization keeps its own name.
+    """
+    for node in graph:
+        node.metadata_props[node.op_type] = node.metadata_props.get(_STACK_TRACE, "")
 
 
 def _name_nodes(graph: Any, program: Program) -> dict[str, str]:
-    """A node that the exporter or its optimizer has added belongs to the layer before it, or else to the next."""
-    numbers = {node: layer_number(node.metadata_props.get(_STACK_TRACE)) for node in graph}
+    """Returns the name of each node's layer. One that has none joins the layer before it, or else the next."""
 
     def inherit(node: Any, neighbours: Sequence[Any]) -> None:
         if numbers[node] is None:
             numbers[node] = next((numbers[each] for each in neighbours if numbers.get(each) is not None), None)
 
+    numbers = {}
     for node in graph:
+        notes = node.metadata_props
+        numbers[node] = layer_number(notes.get(node.op_type) or notes.get(_STACK_TRACE))
         inherit(node, node.predecessors())
     for node in reversed(graph):
         inherit(node, node.successors())
+
     layers = {}
-    for place, (node, number) in enumerate(numbers.items()):
-        node.name = f"node_{place}"
-        layers[node.name] = FUNCTION if number is None else program.layers[number].name
-    for node in graph.all_nodes():
-        node.metadata_props.clear()
+    uses = Counter[str]()
+    for node, number in numbers.items():
+        layer = FUNCTION if number is None else program.layers[number].name
+        node.name = f"{layer}, part {uses[layer] + 1}" if uses[layer] else layer
+        uses[layer] += 1
+        layers[node.name] = layer
     return layers
 
 
 def _explained(error: BaseException, program: Program) -> ModelError:
-    """PyTorch's own message is pages long, and names its node. That node is in the frames that were translating it."""
+    """PyTorch's own message is pages long, and names no layer. The frames that were translating its node have that."""
     number = None
     while True:
         for frame, _ in traceback.walk_tb(error.__traceback__):

@@ -4,6 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 Json = Any
+# These hold objects whose keys the file chooses.
+_TABLES = (
+    *("tensor_values", "sym_int_values", "sym_float_values", "sym_bool_values", "custom_obj_values"),
+    *("metadata", "as_string_to_argument"),
+)
 
 
 def tagged(union: Json) -> tuple[str, Json]:
@@ -13,12 +18,14 @@ def tagged(union: Json) -> tuple[str, Json]:
 
 
 def objects(value: Json) -> Iterator[dict[str, Json]]:
-    """Yields every object in the value, at any depth."""
-    if isinstance(value, dict):
+    """Yields every object in the value whose keys are the schema's, at any depth."""
+    if isinstance(value, list):
+        for item in value:
+            yield from objects(item)
+    elif isinstance(value, dict):
         yield value
-    if isinstance(value, dict | list):
-        for child in value.values() if isinstance(value, dict) else value:
-            yield from objects(child)
+        for key, child in value.items():
+            yield from objects(list(child.values()) if key in _TABLES else child)
 
 
 def all_nodes(graph: Json) -> Iterator[Json]:

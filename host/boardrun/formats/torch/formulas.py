@@ -26,7 +26,14 @@ _ARITHMETIC: dict[type, Callable[[Scalar, Scalar], Scalar]] = {
     ast.GtE: operator.ge,
 }
 _FUNCTIONS = {"min": minimum, "max": maximum}
-_SYMPY_OPERATORS = {"Add": ast.Add, "Mul": ast.Mult, "FloorDiv": ast.FloorDiv, "Mod": ast.Mod, "PythonMod": ast.Mod}
+_SYMPY_OPERATORS = {
+    "Add": ast.Add,
+    "Mul": ast.Mult,
+    "FloorDiv": ast.FloorDiv,
+    "CleanDiv": ast.FloorDiv,
+    "Mod": ast.Mod,
+    "PythonMod": ast.Mod,
+}
 _LARGEST = 2**31 - 1  # a size on a 32-bit core. No tensor reaches a bound above it.
 
 
@@ -72,6 +79,8 @@ def from_sympy(text: str) -> ast.expr:
                 return ast.Name(name)
             case ast.Call(ast.Name("Integer"), [number]):
                 return number
+            case ast.Call(ast.Name("Min" | "Max" as name), operands):
+                return ast.Call(ast.Name(name.lower()), [_rewritten(each, plainly) for each in operands], [])
             case ast.Call(ast.Name(name), operands) if name in _SYMPY_OPERATORS:
                 terms = [_rewritten(each, plainly) for each in operands]
                 return reduce(lambda left, right: ast.BinOp(left, _SYMPY_OPERATORS[name](), right), terms)

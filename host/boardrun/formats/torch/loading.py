@@ -73,7 +73,7 @@ def _bare_module(original: Json) -> Json:
     for number, node in enumerate(all_nodes(graph)):
         node["metadata"] = {"stack_trace": f"{_LAYER_MARK}{number}"}
     for each in list(objects(graph)):
-        if each.keys() == _CPU.keys():
+        if "type" in each:  # only a device has one
             each.update(_CPU)
         if each.get("requires_grad") is True:
             each["requires_grad"] = False

@@ -59,6 +59,7 @@ class FunctionalGraph:
             tuple(results[: len(program.outputs)]),
             next(self._random_operators(), ""),
             dict(self._table_sizes(inputs)),
+            nearest_shapes=program.sizes.nearest_shapes,
         )
 
     def as_value(self, name: str, array: Array) -> torch.Tensor | int:

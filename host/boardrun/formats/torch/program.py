@@ -52,15 +52,6 @@ class Program:
             self._read_outputs(module["signature"]["output_specs"], iter(output_names(module)))
             self.sizes.add_conditions(document["range_constraints"], document.get("guards_code", ()))
 
-    def sizes_in(self, shapes: Sequence[Sequence[int | None] | None]) -> dict[str, int]:
-        """Returns the dynamic sizes, by name, that those shapes of the inputs give."""
-        found: dict[str, int] = {}
-        for argument, shape in zip(self.inputs, shapes, strict=False):
-            for name, size in zip(argument.shape or (), shape or (), strict=False):
-                if isinstance(name, str) and size is not None:
-                    found[name] = size
-        return found
-
     def _read_inputs(self, specs: Sequence[Json]) -> None:
         for spec, placeholder in zip(specs, self.graph["inputs"], strict=True):
             role, details = tagged(spec)
@@ -86,8 +77,7 @@ class Program:
         self.held[name] = own_name
 
     def _add_tensor(self, name: str) -> None:
-        sizes = self.graph["tensor_values"][name]["sizes"]
-        shape = tuple(self.sizes.add(name, axis, size) for axis, size in enumerate(sizes))
+        shape = self.sizes.add_tensor(name, self.graph["tensor_values"][name]["sizes"])
         self.inputs.append(Argument(name, shape, self.passed_dtype(name, f'its input "{name}"')))
 
     def _add_number(self, name: str) -> None:

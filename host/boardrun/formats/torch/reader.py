@@ -1,37 +1,27 @@
 """Reads an exported program into MLIR, by converting it to ONNX and giving that to ONNX's reader."""
 
-import re
+import io
+import logging
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
 from boardrun.formats.table import Imported, Shapes, reader_of
+from boardrun.formats.torch.binding import bind
+from boardrun.formats.torch.converted import Converted
 from boardrun.formats.torch.program import FUNCTION, Program
+from boardrun.kernels.int8.launch import Int8Kernels
 from boardrun.rewriting.repairs import Suspect
-from boardrun.tensors.arrays import Array
 from boardrun_proto.signature import Signature
 
-if TYPE_CHECKING:
-    from boardrun.kernels.int8.launch import Int8Kernels
 
-
-class _Converted(NamedTuple):
-    path: Path  # of the ONNX file
-    layers: Mapping[str, str]  # the name of each ONNX node's layer
-    updated_inputs: list[str]
-    state: list[Array]  # the first values
-
-
-def read(source: Path, shapes: Shapes, int8: "Int8Kernels | None") -> Imported:
-    from boardrun.formats.torch.binding import bind
-
+def read(source: Path, shapes: Shapes, int8: Int8Kernels | None) -> Imported:
     program = Program(source)
     with _converted(program, shapes) as converted:
         imported = reader_of(converted.path).read(converted.path, {}, int8)
-    bind(imported.module, program, converted.updated_inputs, converted.state)
+    bind(imported.module, program, converted)
     signature = _named(imported.signatures[FUNCTION], program)
     layers = {node: layer._replace(name=converted.layers.get(node, node)) for node, layer in imported.layers.items()}
     return replace(imported, signatures={FUNCTION: signature}, layers=layers)
@@ -48,24 +38,28 @@ def declared_inputs(source: Path) -> dict[str, Signature]:
 
 
 @contextmanager
-def _converted(program: Program, shapes: Shapes) -> Iterator[_Converted]:
+def _converted(program: Program, shapes: Shapes) -> Iterator[Converted]:
     """Owns the ONNX file."""
-    fixed = program.sizes.implied_by(program.sizes_in(shapes.get(FUNCTION, ())))
+    fixed = program.sizes.implied_by(program.sizes.named_in(shapes.get(FUNCTION, ())))
     program.sizes.check(fixed)
-    # PyTorch takes seconds to import, so all that can be refused without it comes first.
-    from boardrun.formats.torch.arrays import to_array
-    from boardrun.formats.torch.conversion import convert
-    from boardrun.formats.torch.module import TorchModule
-
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.onnx")
-        module = TorchModule(program)
-        layers = convert(module, fixed, path)
-        converted = _Converted(
-            path, layers, module.updated_inputs, [to_array(module.tensors[name]) for name in module.state]
-        )
-        del module  # a model may be large
+        with _quietly():
+            # PyTorch takes seconds to import, so all that can be refused without it comes first.
+            from boardrun.formats.torch.conversion import convert
+
+            converted = convert(program, fixed, Path(folder, "model.onnx"))
         yield converted
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Drops what PyTorch logs, warns of and prints, since a refusal shows the first lines that this process wrote."""
+    logging.disable()
+    try:
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _named(signature: Signature, program: Program) -> Signature:

@@ -7,92 +7,37 @@ The file does not keep the names of `torch.export.Dim`. So a size is named after
 import ast
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
+from boardrun.formats.graph import InputShapes
 from boardrun.formats.torch.documents import Json, tagged
 from boardrun.formats.torch.formulas import evaluate, from_guard, from_sympy, names_in, substituted
 from boardrun_proto.errors import ModelError
 
 # The tracer assumes that a size is at least 2, but PyTorch lets a call have 0 or 1 then.
 _ASSUMED_LEAST = 2
+_FARTHEST = 64  # from a size that is wished for, in the search for one that is allowed
 
 
-class DynamicSizes:
-    """An input that is a whole number counts as a size too, under its own name."""
+class Condition(NamedTuple):
+    formula: ast.expr  # on the names of sizes
+    reason: str
+
+    def __str__(self) -> str:
+        return f"sizes with {ast.unparse(self.formula)}, {self.reason}"
+
+
+class Symbols:
+    """Named sizes, each as a formula in the symbols of one trace."""
 
     def __init__(self) -> None:
-        self.example: dict[str, int] = {}  # the value of each in the inputs that the program was exported with
-        self.conditions: list[ast.expr] = []  # on their names
-        self._formulas: dict[str, ast.expr] = {}  # each in the tracer's symbols
-        self._names: dict[str, str] = {}  # by the text of the formula
-        self._places: dict[tuple[str, int | None], int | str] = {}
+        self.formulas: dict[str, ast.expr] = {}
 
-    def add(self, input_name: str, axis: int, size: Json) -> int | str:
-        """Notes one size of a tensor, and returns its value or its name."""
-        kind, content = tagged(size)
-        found: int | str
-        if kind == "as_int":
-            found = int(content)
-        elif not names_in(formula := from_sympy(content["expr_str"])):
-            found = int(evaluate(formula, {}))
-        else:
-            found = self._names.setdefault(content["expr_str"], f"{input_name}.{axis}")
-            self._formulas[found] = formula
-            self.example[found] = int(content["hint"]["as_int"])
-        self._places[input_name, axis] = found
-        return found
-
-    def add_number(self, name: str, number: Json) -> None:
-        """Notes an input that is a whole number. The export may have tied it to a size, or to one value."""
-        kind, content = tagged(number)
-        self._formulas[name] = ast.Constant(content) if kind == "as_int" else from_sympy(content["expr_str"])
-        self.example[name] = int(content if kind == "as_int" else content["hint"]["as_int"])
-        self._places[name, None] = name
-
-    def add_conditions(self, ranges: Mapping[str, Json], guards: Sequence[str]) -> None:
-        """Comes after all the sizes. It leaves out a guard on anything else, such as a stride or a constant input."""
-        symbols = self._symbols(list(self._formulas))
-        candidates = [*self._relations(symbols), *_bounds(ranges, symbols)]
-        candidates += [from_guard(guard, self._size_at) for guard in guards]
-        kept = {}
-        for condition in candidates:
-            with suppress(ValueError, ZeroDivisionError):
-                if names_in(condition) and evaluate(condition, self.example):
-                    kept[ast.unparse(condition)] = condition
-        self.conditions = list(kept.values())
-
-    def implied_by(self, fixed: Mapping[str, int]) -> dict[str, int]:
-        """Returns those sizes, and each that follows from them."""
-        symbols = {symbol: evaluate(formula, fixed) for symbol, formula in self._symbols(list(fixed)).items()}
-        known = (name for name, formula in self._formulas.items() if names_in(formula) <= symbols.keys())
-        return {name: evaluate(self._formulas[name], symbols) for name in known} | dict(fixed)
-
-    def example_with(self, fixed: Mapping[str, int]) -> dict[str, int]:
-        """Returns a value for every size, which is the example's where it does not depend on those that are fixed."""
-        symbols = {}
-        for values in (self.example, fixed):
-            symbols |= {symbol: evaluate(formula, values) for symbol, formula in self._symbols(list(values)).items()}
-        known = (name for name, formula in self._formulas.items() if names_in(formula) <= symbols.keys())
-        return self.example | {name: evaluate(self._formulas[name], symbols) for name in known} | dict(fixed)
-
-    def check(self, values: Mapping[str, int]) -> None:
-        """Raises if these sizes break a condition. They need not be all."""
-        for condition in self.conditions:
-            names = names_in(condition)
-            if names <= values.keys() and not evaluate(condition, values):
-                found = ", ".join(f"{name} = {values[name]}" for name in sorted(names))
-                raise ModelError(f"expected {describe_condition(condition)}, got {found}")
-
-    def _size_at(self, input_name: str, axis: int | None) -> ast.expr | None:
-        size = self._places.get((input_name, axis))
-        if size is None:
-            return None
-        return ast.Name(size) if isinstance(size, str) else ast.Constant(size)
-
-    def _symbols(self, names: Sequence[str]) -> dict[str, ast.expr]:
-        """Solves for each symbol that those sizes tell. A derived `Dim` is a multiple of one, plus a number."""
+    def solved_from(self, names: Sequence[str]) -> dict[str, ast.expr]:
+        """Returns each symbol that those sizes tell. A derived `Dim` is a multiple of a symbol, plus a number."""
         solved: dict[str, ast.expr] = {}
-        for name in sorted(names, key=lambda each: not isinstance(self._formulas[each], ast.Name)):
-            formula = self._formulas[name]
+        for name in sorted(names, key=lambda each: not isinstance(self.formulas[each], ast.Name)):
+            formula = self.formulas[name]
             if len(names_in(formula)) != 1 or names_in(formula) <= solved.keys():
                 continue
             (symbol,) = names_in(formula)
@@ -107,21 +52,132 @@ class DynamicSizes:
                 solved[symbol] = solution
         return solved
 
-    def _relations(self, symbols: Mapping[str, ast.expr]) -> Iterator[ast.expr]:
-        for name, formula in self._formulas.items():
-            in_sizes = substituted(formula, symbols)
-            if ast.unparse(in_sizes) != name:
-                yield ast.Compare(ast.Name(name), [ast.Eq()], [in_sizes])
+    def in_sizes(self, formula: ast.expr) -> ast.expr:
+        """Returns a formula of symbols as one of the sizes' names."""
+        return substituted(formula, self.solved_from(list(self.formulas)))
+
+    def relations(self) -> Iterator[ast.expr]:
+        """Yields an equation for each size, which says how it follows from the others if it does."""
+        for name, formula in self.formulas.items():
+            yield ast.Compare(ast.Name(name), [ast.Eq()], [self.in_sizes(formula)])
+
+    def following_from(self, *layers: Mapping[str, int]) -> dict[str, int]:
+        """Returns each size whose symbols those values tell. A later mapping counts for more than an earlier one."""
+        symbols: dict[str, int] = {}
+        for values in layers:
+            symbols |= {symbol: evaluate(each, values) for symbol, each in self.solved_from(list(values)).items()}
+        known = {name: formula for name, formula in self.formulas.items() if names_in(formula) <= symbols.keys()}
+        return {name: evaluate(formula, symbols) for name, formula in known.items()}
 
 
-def describe_condition(condition: ast.expr) -> str:
-    return f"sizes with {ast.unparse(condition)}, as the program was exported"
+class DynamicSizes:
+    """An input that is a whole number counts as a size too, under its own name. This can be pickled."""
+
+    def __init__(self) -> None:
+        self.example: dict[str, int] = {}  # the value of each in the inputs that the program was exported with
+        self.conditions: list[Condition] = []
+        self._symbols = Symbols()
+        self._names: dict[str, str] = {}  # by the text of the formula
+        self._shapes: dict[str, tuple[int | str, ...]] = {}  # of each input
+
+    def add_tensor(self, name: str, sizes: Sequence[Json]) -> tuple[int | str, ...]:
+        """Notes the next input, and returns its shape."""
+        self._shapes[name] = tuple(self._add_size(f"{name}.{axis}", size) for axis, size in enumerate(sizes))
+        return self._shapes[name]
+
+    def add_number(self, name: str, number: Json) -> None:
+        """Notes the next input, a whole number. The export may have tied it to a size, or to one value."""
+        kind, content = tagged(number)
+        is_fixed = kind == "as_int"
+        self._symbols.formulas[name] = ast.Constant(content) if is_fixed else from_sympy(content["expr_str"])
+        self.example[name] = int(content if is_fixed else content["hint"]["as_int"])
+        self._shapes[name] = ()
+
+    def add_conditions(self, ranges: Mapping[str, Json], guards: Sequence[str]) -> None:
+        """Comes after all the inputs. It leaves out a guard on anything else, such as a stride or a constant input."""
+        formulas = [*self._symbols.relations(), *self._bounds(ranges)]
+        formulas += [from_guard(guard, self._size_at) for guard in guards]
+        kept = {}
+        for formula in filter(is_restriction, formulas):
+            with suppress(ValueError, ZeroDivisionError):
+                if evaluate(formula, self.example):
+                    kept[ast.unparse(formula)] = Condition(formula, "as the program was exported")
+        self.conditions = list(kept.values())
+
+    def named_in(self, shapes: InputShapes) -> dict[str, int]:
+        """Returns the dynamic sizes, by name, that those shapes of the inputs give."""
+        found = {}
+        for declared, shape in zip(self._shapes.values(), shapes, strict=False):
+            for name, size in zip(declared, shape or (), strict=False):
+                if isinstance(name, str) and size is not None:
+                    found[name] = size
+        return found
+
+    def implied_by(self, fixed: Mapping[str, int]) -> dict[str, int]:
+        """Returns those sizes, and each that follows from them."""
+        return self._symbols.following_from(fixed) | dict(fixed)
+
+    def example_with(self, fixed: Mapping[str, int]) -> dict[str, int]:
+        """Returns a value for every size, which is the example's where it does not depend on those that are fixed."""
+        return self.example | self._symbols.following_from(self.example, fixed) | dict(fixed)
+
+    def check(self, values: Mapping[str, int]) -> None:
+        """Raises if these sizes break a condition. They need not be all."""
+        if condition := self._broken_by(values):
+            found = ", ".join(f"{name} = {values[name]}" for name in sorted(names_in(condition.formula)))
+            raise ModelError(f"expected {condition}, got {found}")
+
+    def nearest_shapes(self, wished: InputShapes, fixed: InputShapes) -> list[tuple[int, ...]]:
+        """Returns shapes that the program allows, as near to `wished` as it finds, with the sizes of `fixed`."""
+        chosen = self.named_in(fixed)
+        for name, wish in self.named_in(wished).items():
+            if name not in self.implied_by(chosen):
+                near = range(max(wish - _FARTHEST, 1), wish + _FARTHEST)
+                choices = (chosen | {name: size} for size in sorted(near, key=lambda size: abs(size - wish)))
+                chosen = next((each for each in choices if not self._broken_by(self.example_with(each))), chosen)
+        values = self.example_with(chosen)
+        shapes = self._shapes.values()
+        return [tuple(values[size] if isinstance(size, str) else size for size in shape) for shape in shapes]
+
+    def _broken_by(self, values: Mapping[str, int]) -> Condition | None:
+        decided = (each for each in self.conditions if names_in(each.formula) <= values.keys())
+        return next((each for each in decided if not evaluate(each.formula, values)), None)
+
+    def _add_size(self, place: str, size: Json) -> int | str:
+        kind, content = tagged(size)
+        if kind == "as_int":
+            return int(content)
+        formula = from_sympy(content["expr_str"])
+        if not names_in(formula):
+            return int(evaluate(formula, {}))
+        name = self._names.setdefault(content["expr_str"], place)
+        self._symbols.formulas[name] = formula
+        self.example[name] = int(content["hint"]["as_int"])
+        return name
+
+    def _size_at(self, input_name: str, axis: int | None) -> ast.expr | None:
+        if axis is None:
+            return ast.Name(input_name) if input_name in self.example else None
+        if input_name not in self._shapes:
+            return None
+        size = self._shapes[input_name][axis]
+        return ast.Name(size) if isinstance(size, str) else ast.Constant(size)
+
+    def _bounds(self, ranges: Mapping[str, Json]) -> Iterator[ast.expr]:
+        for text, bounds in ranges.items():
+            formula = from_sympy(text)
+            if not isinstance(formula, ast.Name):  # the range of a derived size follows from its symbol's
+                continue
+            size = self._symbols.in_sizes(formula)
+            if (bounds["min_val"] or 0) > _ASSUMED_LEAST:
+                yield ast.Compare(size, [ast.GtE()], [ast.Constant(bounds["min_val"])])
+            if bounds["max_val"] is not None:
+                yield ast.Compare(size, [ast.LtE()], [ast.Constant(bounds["max_val"])])
 
 
-def _bounds(ranges: Mapping[str, Json], symbols: Mapping[str, ast.expr]) -> Iterator[ast.expr]:
-    for text, bounds in ranges.items():
-        size = substituted(from_sympy(text), symbols)
-        if text in symbols and (bounds["min_val"] or 0) > _ASSUMED_LEAST:
-            yield ast.Compare(size, [ast.GtE()], [ast.Constant(bounds["min_val"])])
-        if bounds["max_val"] is not None:
-            yield ast.Compare(size, [ast.LtE()], [ast.Constant(bounds["max_val"])])
+def is_restriction(formula: ast.expr) -> bool:
+    """Tells whether it says something of a size, and more than that the size equals itself."""
+    match formula:
+        case ast.Compare(left, [ast.Eq()], [right]) if ast.unparse(left) == ast.unparse(right):
+            return False
+    return bool(names_in(formula))

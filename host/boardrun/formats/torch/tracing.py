@@ -39,7 +39,7 @@ def export(
     An axis that the function needs at one size gets that size.
     """
 
-    class Traced(torch.nn.Module):
+    class Traced(torch.nn.Module):  # type: ignore[misc]
         def forward(self, inputs: Sequence[Any]) -> tuple[torch.Tensor, ...]:
             return tuple(function({name: getattr(self, buffer) for name, buffer in buffers.items()}, inputs))
 
@@ -50,5 +50,5 @@ def export(
     pairs = zip(examples, dynamic_axes, strict=True)
     shapes = [Dim.AUTO if isinstance(example, int) else dict.fromkeys(axes, Dim.AUTO) for example, axes in pairs]
     # As in PyTorch's export to ONNX: the graph must also hold where a dynamic size is 0 or 1.
-    with symbolic_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined, unused-ignore]
+    with symbolic_config.patch(backed_size_oblivious=True):
         return torch.export.export(traced, (list(examples),), dynamic_shapes=(shapes,), strict=False)

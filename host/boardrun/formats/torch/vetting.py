@@ -6,7 +6,7 @@ looks each operator up by any dotted path. loading.py gives it nothing of a file
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from boardrun.formats.torch.documents import Json, arguments, objects
 from boardrun.results.verification import Layer
@@ -18,7 +18,6 @@ _OPERATOR = re.compile(
     r"|torch\.ops\.higher_order\.(cond|while_loop|scan|map_impl|wrap_with_set_grad_enabled|wrap_with_autocast)"
     r"|_operator\.\w+|math\.trunc|torch\._?sym_\w+"  # PyTorch itself holds these against a list
 )
-_NAME_KEYS = ("name", "as_name")
 # Python's own functions, which sympy also offers, start with a small letter.
 _FORMULA_NAME = re.compile(r"[A-Z]\w*|[a-z]{1,3}\d+|floor|ceiling|true|false|nan|oo|int_oo")
 _FORMULA_TEXT = re.compile(r"[a-z]{1,3}\d+|[-+.e\d]+")  # a symbol or a float
@@ -30,15 +29,19 @@ _NAMES_SHOWN = 3
 
 
 def check_is_only_data(graph: Json) -> None:
+    tests: dict[str, Callable[[Json], bool]] = {
+        "name": _is_name,
+        "as_name": _is_name,
+        "expr_str": _is_formula,
+        "as_int": lambda value: isinstance(value, int),  # sympy evaluates text in the place of a number
+        "as_operator": lambda value: False,
+    }
     for each in objects(graph):
-        for key in _NAME_KEYS:
-            # In a table of values, these keys are the names of tensors.
-            if not isinstance(name := each.get(key), dict | None) and not (name == "" or _is_identifier(name)):
-                raise _as_code("a name", name)
-        if isinstance(formula := each.get("expr_str"), str | list) and not _is_formula(formula):
-            raise _as_code("a size", formula)
-        if isinstance(function := each.get("as_operator"), str):
-            raise _as_code("an argument", function)
+        for key in each.keys() & tests.keys():
+            if not tests[key](each[key]):
+                raise ModelError(
+                    f'it has {brief(each[key])} as "{key}", which PyTorch could run as code, so it is not loaded'
+                )
 
 
 def check_operators(nodes: Sequence[Json], layers: Sequence[Layer]) -> None:
@@ -66,8 +69,8 @@ def _trains(node: Json) -> bool:
     return bool(is_dropout or is_random_slope or given.get("dropout_p"))
 
 
-def _is_identifier(name: object) -> bool:
-    return isinstance(name, str) and name.isidentifier()
+def _is_name(name: object) -> bool:
+    return name in (None, "") or (isinstance(name, str) and name.isidentifier())
 
 
 def _is_formula(text: object) -> bool:
@@ -80,7 +83,3 @@ def _may_be_in_formula(node: ast.AST) -> bool:
     if isinstance(node, ast.Constant):
         return isinstance(node.value, int | float) or bool(_FORMULA_TEXT.fullmatch(str(node.value)))
     return isinstance(node, _FORMULA_SYNTAX)
-
-
-def _as_code(place: str, text: object) -> ModelError:
-    return ModelError(f"it has {brief(text)} as {place}, which PyTorch would run as code, so boardrun does not load it")
