@@ -6,11 +6,14 @@ import numpy as np
 
 from boardrun.tensors.tolerances import Leeway, errors, tolerance_for
 from sweep import (  # noqa: F401
+    onnx_branches,
     onnx_elementwise,
     onnx_layout,
+    onnx_ml,
     onnx_models,
     onnx_networks,
     onnx_quantized,
+    onnx_short_windows,
     tflite_models,
     tflite_networks,
     tflite_plain,

@@ -334,6 +334,14 @@ WITNESSES = {
           }"""),
         [([FIVE, i64([3, -9, 0])], [[27, 0, 21]]), ([FIVE, i64([0, 4, 0])], "out of range")],
     ),
+    "fails on a single window with input left over": Witness(
+        """(%x: tensor<?x2x4xf32>, %w: tensor<2x2x3xf32>, %bias: tensor<?x2x1xf32>) -> tensor<?x2x1xf32> {
+          %y = linalg.conv_1d_ncw_fcw {strides = dense<2> : tensor<1xi64>, dilations = dense<1> : tensor<1xi64>}
+            ins(%x, %w : tensor<?x2x4xf32>, tensor<2x2x3xf32>) outs(%bias : tensor<?x2x1xf32>) -> tensor<?x2x1xf32>
+          return %y : tensor<?x2x1xf32>
+        }""",
+        [([np.float32([[[1, 2, 3, 99]] * 2]), np.ones((2, 2, 3), "f4"), np.float32([[[0], [1]]])], [[[[12], [13]]]])],
+    ),
     "does not say which layer failed": Witness(
         """(%x: tensor<i1>) -> tensor<i1> {
           %holds = tensor.extract %x[] : tensor<i1>

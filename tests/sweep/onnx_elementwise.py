@@ -3,12 +3,14 @@
 import numpy as np
 from onnx import helper
 
+from boardrun.tensors.arrays import numpy_dtype
 from sweep.drawing import family
-from sweep.onnx_models import FAMILIES
+from sweep.onnx_models import FAMILIES, NEWEST
 
 FLOATS = "float32 float16"
 BYTES = "int8 uint8"
 NUMBERS = f"{FLOATS} {BYTES} int32 int64 uint32"
+CAST_TYPES = f"{NUMBERS} bool int16 uint16 uint64 float64 bfloat16"
 HARD = [0, -0.0, 1e-4, -1e-4, 1, -1, 0.999, 20, -20, 50, -50, 88, -88, 100, -100, 1e4, -1e4, np.inf, -np.inf, np.nan]
 
 
@@ -125,6 +127,26 @@ def cast(g):
             values[-1] = highest
         to = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         outputs.append(g(g.given(values), to=to) if g.operator == "Cast" else g(g.given(values), np.zeros(1, dtype)))
+    return outputs
+
+
+@family(FAMILIES, "Cast CastLike", CAST_TYPES)
+def cast_to_every_type(g):
+    """Integers wrap. onnxruntime takes and gives no bfloat16, so that comes from float32, and goes back to it."""
+
+    def cast(x, dtype):
+        return g.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(numpy_dtype(dtype)))
+
+    g.opset = NEWEST
+    stored = g.type.replace("bfloat16", "float32")
+    outputs = []
+    for dtype in CAST_TYPES.split():
+        values = g.values((2, 19), g.type, 30).astype(stored)  # onnxruntime skips some roundings between casts
+        if "float" in g.type and "int" in dtype:
+            values = np.clip(values, max(np.iinfo(dtype).min, -120), 120)
+        x = cast(g.given(values), g.type)
+        y = cast(x, dtype) if g.operator == "Cast" else g(x, cast(np.zeros(1, "f4"), dtype))
+        outputs.append(cast(y, "float32") if dtype == "bfloat16" else y)
     return outputs
 
 

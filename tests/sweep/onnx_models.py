@@ -13,7 +13,7 @@ from sweep.drawing import Case, Draw
 FAMILIES = []
 NEWEST = 25  # that onnxruntime runs well
 OPSETS = (7, 10, 12, 17, NEWEST, NEWEST, NEWEST)
-MICROSOFT = helper.make_opsetid("com.microsoft", 1)
+OTHER_DOMAINS = [helper.make_opsetid("com.microsoft", 1), helper.make_opsetid("ai.onnx.ml", 3)]
 
 
 class Graph(Draw):
@@ -86,7 +86,9 @@ def _finish(graph, outputs, name):
     proto = helper.make_graph(
         graph.nodes, "main", graph.declared, [onnx.ValueInfoProto(name=y) for y in outputs], constants
     )
-    model = helper.make_model(proto, opset_imports=[helper.make_opsetid("", graph.opset), MICROSOFT], ir_version=10)
+    model = helper.make_model(
+        proto, opset_imports=[helper.make_opsetid("", graph.opset), *OTHER_DOMAINS], ir_version=10
+    )
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4

@@ -50,11 +50,29 @@ def test_the_option_at_fault_comes_before_the_compilers_text(local_device, tmp_p
     assert "Neg" not in message
     path = written(
         tmp_path,
-        """net (float[1,8,9] x) => (float[1,2,4,5] y) <int64[2] size = {4,5}, int64[2] block = {2,2}>
-        { [folded] y = Col2Im<strides=[2,2], pads=[1,0,1,1]>(x, size, block) }""",
+        """net (int32 bins, int32 size, int32 rate, float low, float high) => (float[?,?] y)
+        { [mel] y = MelWeightMatrix(bins, size, rate, low, high) }""",
     )
     ours, _, theirs = refusal(local_device, path).partition("The compiler said:")
-    assert 'Col2Im in "folded": it does not compile with' in ours and "error:" in theirs
+    assert 'MelWeightMatrix in "mel": it does not compile with' in ours and "error:" in theirs
+
+
+def test_operators_that_are_known_to_be_unsupported_start_no_compiler(local_device, tmp_path):
+    path = written(
+        tmp_path,
+        """net (float[4] w, bool c) => (float[?] a, float[?] b, float[?] d) {
+          x = Tanh(w)
+          a = If(c) <then_branch = yes () => (p) { p = Neg(x) }, else_branch = no () => (q) { q = Unique(x) }>
+          b = Loop(, c, x) <body = step (i, go, old) => (go, new) { new = my.Frobnicate(old) }>
+          d = my.Distinct(x)
+        }
+        <domain: "my", opset_import: ["" : 19]> Distinct (all) => (some) { some = Unique(all) }""",
+    )
+    # The compiler would refuse this flag before it read any model.
+    message = refusal(local_device, path, compile_flags=["--no-such-flag"])
+    for cause in 'If in "a": Unique in "q": ', 'Loop in "b": Frobnicate in "new": ', 'Unique in "d": ':
+        assert f"\n  {cause}" in message
+    assert "no-such-flag" not in message
 
 
 def test_the_weights_stay_out_of_the_message(local_device, tmp_path):

@@ -21,6 +21,7 @@ from boardrun.verification import verifying
 from boardrun.verification.process import NoReferenceError
 from boardrun.verification.reference import open_reference
 from boardrun.verification.reproducer import check_folder
+from boardrun.verification.sample_sizes import describe_sizes, workable_sizes
 from boardrun.verification.samples import seeded_samples
 from boardrun.verification.search import Fault
 from boardrun.verification.verifying import VerifyRequest
@@ -92,13 +93,18 @@ def verify_model(
         try:
             source = unchanged_source(loaded.compiled)
             with open_reference(source, signature.name, runners.plainly, timeout=timeout) as reference:
+                sizes = {}
                 if samples is None:
                     request = replace(request, is_seeded=True)
                     max_bytes = loaded.session.info.limits["max_tensor_bytes"]
                     limits = function.stamp(SEEDS_STAMP) or ()
                     open_dims = loaded.open_dims(dims)
-                    samples = seeded_samples(signature, reference.graph, open_dims, max_bytes, limits=limits)
-                return verifying.verify(runners.subject(), reference, samples, request)
+                    sizes = workable_sizes(signature, reference, open_dims, max_bytes)
+                    samples = seeded_samples(
+                        signature, reference.graph, {**open_dims, **sizes}, max_bytes, limits=limits
+                    )
+                found = verifying.verify(runners.subject(), reference, samples, request)
+                return replace(found, note=f"{describe_sizes(sizes)} {found.note}".strip()) if sizes else found
         except (NoReferenceError, ToolStoppedError) as reason:
             return Verification(None, None, note=str(reason))
 

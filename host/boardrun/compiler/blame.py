@@ -6,7 +6,7 @@ Only helper processes import this module.
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,11 +26,13 @@ _FIRST_HALF = "--compile-to=stream"  # takes a tenth of the time, and finds most
 
 
 def find_causes(job: CompileJob, scratch: Path) -> list[str]:
-    """Returns a line for each cause, which names its layers."""
+    """Returns a line for each cause, which names its layers. If the reader refuses any, nothing is compiled."""
+    kinds = _suspects_by_kind(job)
+    if known := [(suspects, suspects[0].reason) for suspects in kinds if suspects[0].reason]:
+        return _lines(known)
     first_half = replace(job, flags=[*job.flags, _FIRST_HALF])
     _check_flags(first_half, scratch)
     deadline = time.monotonic() + _SECONDS
-    kinds = _suspects_by_kind(job)
     # The converter crashes on some layers, so they are tried in another process.
     with HelperProcess("the compiler", __name__, COMPILER) as process:
         lines = _causes(process, first_half, kinds, deadline) or _causes(process, job, kinds, deadline)
@@ -67,14 +69,15 @@ def _suspects_by_kind(job: CompileJob) -> list[list[Suspect]]:
 
 
 def _causes(process: HelperProcess, job: CompileJob, kinds: Sequence[Sequence[Suspect]], deadline: float) -> list[str]:
+    return _lines((suspects, _reason(process, job, suspects[0])) for suspects in kinds if time.monotonic() < deadline)
+
+
+def _lines(reasons: Iterable[tuple[Sequence[Suspect], str]]) -> list[str]:
+    """Returns a line for each operator and reason. Layers whose reason is empty are no cause."""
     layers_by_cause = defaultdict[tuple[str, str], list[str]](list)
-    for suspects in kinds:
-        first = suspects[0]
-        reason = first.reason
-        if not reason and time.monotonic() < deadline:
-            reason = _reason(process, job, first)
+    for suspects, reason in reasons:
         if reason:
-            layers_by_cause[first.operator, reason] += [each.layer for each in suspects]
+            layers_by_cause[suspects[0].operator, reason] += [each.layer for each in suspects]
     return [f"{operator} in {_listing(names)}: {reason}" for (operator, reason), names in layers_by_cause.items()]
 
 

@@ -67,6 +67,8 @@ class Graph:
     # If the model allows only some of its dynamic sizes, this takes the inputs' shapes as they are wished for, and the
     # sizes that are fixed already. It returns shapes that are allowed.
     nearest_shapes: Callable[[InputShapes, InputShapes], list[tuple[int, ...]]] | None = None
+    # For each input of one integer, such as a rate of sampling, the values that the model tests it for.
+    choices: Mapping[int, Sequence[int]] = field(default_factory=dict)
 
     @cached_property
     def whole(self) -> Part:

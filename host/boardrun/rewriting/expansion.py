@@ -13,6 +13,7 @@ from boardrun_proto.errors import ModelError
 from boardrun_proto.text import format_bytes
 
 MOST_UNROLLED_NODES = 2048  # of one loop, in all its copies. IREE's time grows faster than their number.
+MOST_REJOINED_BRANCHES = 256  # Ifs that get the layers after them. Each may double those layers.
 MOST_PARTS = 4096  # that one tensor is split into
 MOST_KERNEL_LINES = 50_000
 _MOST_COMPUTED_CONSTANT_BYTES = 1 << 30

@@ -11,6 +11,10 @@ class RefusedError(Exception):
     """One operator cannot be computed rightly. The message says why, and may go on to say what to do."""
 
 
+class InvalidLayerError(RefusedError):
+    """An operator does not fit its inputs or its own options, so that its framework could not run it either."""
+
+
 @dataclass(frozen=True)
 class Suspect:
     """One layer of a model that failed to compile, and what it takes to try that layer alone."""

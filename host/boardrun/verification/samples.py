@@ -45,6 +45,12 @@ def seeded_samples(
 
     def sample(name: str, types: list[TensorType], range_: str) -> InputSample:
         inputs = [_values(each, range_, graph.table_sizes.get(at), random) for at, each in enumerate(types)]
+        for at, choices in graph.choices.items():
+            if inputs[at].size == 1 and inputs[at].dtype.kind in "iu":
+                # Each may choose a branch of its own, and so may any other value.
+                in_turn = [inputs[at].item(), *choices]
+                chosen = in_turn[list(_RANGES).index(range_) % len(in_turn)]
+                inputs[at] = np.full(inputs[at].shape, chosen).astype(inputs[at].dtype)
         # Indices that are all 0 suit an axis of any size, but would hide a wrong gather. So only one sample has them.
         kept = [(at, lowest, highest) for at, lowest, highest in limits if highest != 0 or range_ == "below 0"]
         return InputSample(name, within_limits(inputs, kept))

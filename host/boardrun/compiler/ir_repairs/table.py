@@ -18,6 +18,7 @@ from boardrun.compiler.ir_repairs import (
     sizes,
     updated_inputs,
     variables,
+    windows,
 )
 from boardrun.compiler.ir_repairs.constants import constant_number
 from boardrun.compiler.ir_repairs.scalars import each, is_in_kernel
@@ -75,6 +76,7 @@ REPAIRS: list[Repair[Site]] = [
     Repair("has no cube root of infinity", "math.cbrt", each(functions.cube_root), is_in_kernel),
     Repair("overflows in squares of f16", "math.sqrt math.rsqrt", norms.widen_chain, norms.is_root_of_squares),
     Repair("divides a hidden row by 0", "iree_linalg_ext.attention", attention.zero_hidden_rows, attention.has_mask),
+    Repair("fails on a single window with input left over", "linalg.*", windows.cut_leftovers, windows.needed_sizes),
     # State.
     Repair("folds and merges globals", "util.global", variables.publish, variables.is_private_variable),
     Repair("moves a global past a loop", "scf.for scf.while scf.if", variables.fence, variables.may_access_inside),

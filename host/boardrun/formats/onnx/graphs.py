@@ -19,6 +19,15 @@ def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     yield graph
 
 
+def used_names(node: onnx.NodeProto) -> Iterator[str]:
+    """Yields what the node reads, and what the graphs inside it read or return."""
+    yield from filter(None, node.input)
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from used_names(inner)
+        yield from (value.name for value in attribute.g.output)
+
+
 class Scope:
     """The tensors that one graph's nodes can use, as shape inference found them."""
 

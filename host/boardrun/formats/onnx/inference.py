@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 
 from boardrun.formats.onnx.values import OnnxNode, Value, shape_of
 from boardrun.rewriting.expansion import check_computed_constant
-from boardrun.rewriting.repairs import RefusedError
+from boardrun.rewriting.repairs import InvalidLayerError, RefusedError
 from boardrun.tensors.arrays import Array
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
@@ -39,7 +39,7 @@ def infer_types(node: OnnxNode, proto: onnx.NodeProto, outer: Sequence[Value] = 
             node.schema, proto, {value.name: value.type for value in given}, data, opset_imports=opsets
         )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-        raise RefusedError(f"it is not valid ONNX: {str(error).splitlines()[0]}") from None
+        raise InvalidLayerError(f"it is not valid ONNX: {str(error).splitlines()[0]}") from None
     types = [found.get(name, onnx.TypeProto()) for name in proto.output]
     if node.operator in _SHAPE_INPUT and shape_of(types[0].tensor_type) is None:
         with suppress(RefusedError, TypeError):
@@ -93,7 +93,21 @@ def constant_value(node: OnnxNode) -> Array | None:
         sizes = node[0].shape[node["start"] : node["end"]]
         if all(isinstance(size, int) for size in sizes):
             return np.array(sizes if node.operator == "Shape" else math.prod(sizes), np.int64)
+    if node.operator in ("Gather", "Slice") and node[0].makers and node[0].makers[0].operator == "Shape":
+        return _picked_sizes(node, node[0].makers[0])
     return None
+
+
+def _picked_sizes(node: OnnxNode, shape: OnnxNode) -> Array | None:
+    """Returns what the node takes from a shape that is partly dynamic, if all that it takes is static."""
+    if node[0].tensor or not all(value.tensor for value in node.inputs[1:] if value):
+        return None
+    sizes = shape_of(shape[0].type.tensor_type)
+    if sizes is None:
+        return None
+    marked = [size if isinstance(size, int) else -1 for size in sizes[shape["start"] : shape["end"]]]
+    picked: Array | None = node.again(marked)[0].array
+    return None if picked is None or (picked < 0).any() else picked
 
 
 def dense(sparse: onnx.SparseTensorProto) -> Array:
@@ -114,8 +128,11 @@ def fold(node: OnnxNode, proto: onnx.NodeProto, type_: onnx.TypeProto) -> Array 
     from onnx.reference import ReferenceEvaluator  # slow to import, and many models fold nothing
 
     evaluator: Any = ReferenceEvaluator(proto, opsets={"": NEWEST_OPSET})
-    with np.errstate(all="ignore"):
-        (result,) = evaluator.run(None, {value.name: value.array for value in given})
+    try:
+        with np.errstate(all="ignore"):
+            (result,) = evaluator.run(None, {value.name: value.array for value in given})
+    except IndexError as error:
+        raise InvalidLayerError(f"it is not valid ONNX: {error}") from None
     return np.asarray(result, helper.tensor_dtype_to_np_dtype(type_.tensor_type.elem_type))
 
 

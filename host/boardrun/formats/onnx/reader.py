@@ -20,13 +20,14 @@ from boardrun.formats.onnx.graphs import graphs, rewrite
 from boardrun.formats.onnx.inference import NEWEST_OPSET
 from boardrun.formats.onnx.int8.launching import launch_int8_layers
 from boardrun.formats.onnx.layers import source_layers
-from boardrun.formats.onnx.loops import lower_loops
+from boardrun.formats.onnx.regions import lower_regions
 from boardrun.formats.onnx.repairs.table import REPAIRS
 from boardrun.formats.onnx.rewriter import KERNEL, OnnxRewriter
 from boardrun.formats.onnx.shapes import describe, describe_output, drop_unproven_sizes
 from boardrun.formats.onnx.sizes import guard_sizes
 from boardrun.formats.onnx.suspects import suspect
 from boardrun.formats.onnx.weights import Weights
+from boardrun.formats.onnx.zip_maps import unzip_outputs
 from boardrun.formats.table import Imported, Shapes
 from boardrun.kernels.int8.launch import Int8Kernels
 from boardrun.kernels.mlir.calls import replace_with_call
@@ -80,7 +81,7 @@ def read(source: Path, shapes: Shapes, int8: Int8Kernels | None) -> Imported:
     for each in list(nested(module.operation)):
         if operator_name(each) == f"onnx.{KERNEL}":
             replace_with_call(module, each, *rewriter.kernels[each.attributes["torch.onnx.number"].value])
-    lower_loops(module)
+    lower_regions(module)
     module.operation.verify()
     return Imported(module, {graph.name: signature}, layers)
 
@@ -181,6 +182,7 @@ def _tidy(model: onnx.ModelProto) -> None:
     inputs = [value for value in graph.input if value.name not in constants]
     del graph.input[:]
     graph.input.extend(inputs)
+    unzip_outputs(graph)
     for value in (*graph.input, *graph.output):
         if not value.type.HasField("tensor_type"):
             found = (value.type.WhichOneof("value") or "no_type").replace("_", " ")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from itertools import chain
+from itertools import chain, permutations
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from onnx import helper, numpy_helper
 from boardrun.formats.graph import Graph, Node, Part, Rounding
 from boardrun.formats.onnx.reference_products import mixed_products, with_unsigned_weights
 from boardrun.formats.onnx.weights import Weights
+from boardrun.formats.onnx.zip_maps import unzip_outputs
 from boardrun.formats.sequences import Calls
 from boardrun.results.verification import Layer
 from boardrun.tensors.arrays import Array
@@ -31,6 +32,7 @@ class Framework:
     def __init__(self, path: Path, function: str) -> None:
         self._weights = Weights()
         self._model = model = self._weights.take_from(onnx.load(path, format="protobuf"))
+        unzip_outputs(model.graph)
         self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
         self._declared = {value.name: value for value in model.graph.input if value.name not in self._constants}
         self._session = cache(self._start)
@@ -41,6 +43,7 @@ class Framework:
             tuple(value.name for value in model.graph.output),
             next(self._random_operators(), ""),
             dict(self._table_sizes()),
+            choices=self._choices(),
         )
 
     def run(self, part: Part, calls: Calls, opinion: str) -> list[list[Array | None]]:
@@ -146,17 +149,34 @@ class Framework:
         tensor = self._constants.get(name) or next((node.attribute[0].t for node in makers), None)
         return self._weights.array(tensor) if tensor is not None and tensor.data_type else None
 
-    def _table_sizes(self) -> Iterator[tuple[int, int]]:
-        """The smallest table of an input comes last."""
+    def _origins(self) -> dict[str, int]:
+        """Returns the place of an input for each tensor that holds its values."""
         origins = {name: index for index, name in enumerate(self._declared)}
-        found = []
         for node in self._model.graph.node:
             if node.op_type in _KEEPING_VALUES and node.input[0] in origins:
                 origins[node.output[0]] = origins[node.input[0]]
-            elif node.op_type == "Gather" and node.input[1] in origins and node.input[0] in self._constants:
+        return origins
+
+    def _table_sizes(self) -> Iterator[tuple[int, int]]:
+        """The smallest table of an input comes last."""
+        origins = self._origins()
+        found = []
+        for node in self._model.graph.node:
+            if node.op_type == "Gather" and node.input[1] in origins and node.input[0] in self._constants:
                 axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 0)
                 found.append((origins[node.input[1]], self._constants[node.input[0]].dims[axis]))
         yield from sorted(found, reverse=True)
+
+    def _choices(self) -> dict[int, list[int]]:
+        origins = self._origins()
+        found: dict[int, list[int]] = {}
+        nodes = (node for outer in self._model.graph.node for node in _with_nested(outer))
+        for test in (node for node in nodes if node.op_type == "Equal"):
+            for name, other in permutations(test.input, 2):
+                value = self._constant_value(other) if name in origins else None
+                if value is not None and value.size == 1 and value.dtype.kind in "iu":
+                    found.setdefault(origins[name], []).append(value.item())
+        return found
 
 
 def _describe(node: onnx.NodeProto, repeats: int) -> Node:

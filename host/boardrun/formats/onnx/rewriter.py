@@ -1,6 +1,6 @@
 """Writes a graph afresh, node by node, with each node's repair in its place. New nodes keep their layer's name."""
 
-from collections import ChainMap
+from collections import ChainMap, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import onnx
 from onnx import helper, numpy_helper
 
+from boardrun.formats.onnx.graphs import used_names
 from boardrun.formats.onnx.inference import (
     NEWEST_OPSET,
     constant_value,
@@ -21,9 +22,12 @@ from boardrun.formats.onnx.inference import (
     refined,
 )
 from boardrun.formats.onnx.opsets import add_upgraded
-from boardrun.formats.onnx.values import OnnxNode, Value, attribute_value, element_type, shape_of
+from boardrun.formats.onnx.rejoining import REQUIRE_RANK, rejoined
+from boardrun.formats.onnx.repairs.branches import RanksDifferError, require_rank
+from boardrun.formats.onnx.values import Branch, OnnxNode, Value, attribute_value, element_type, shape_of
 from boardrun.formats.onnx.weights import Weights
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
+from boardrun.rewriting.expansion import MOST_REJOINED_BRANCHES
 from boardrun.rewriting.repairs import RefusedError, Repair, find_repair, reason_of
 from boardrun.tensors.arrays import Array
 from boardrun_proto import dtypes
@@ -54,6 +58,8 @@ class OnnxRewriter:
         self._values: dict[str, Value] = {}
         self._numbers = count()
         self._layer = ""
+        self._source_layers: dict[str, onnx.NodeProto] = {}  # the nodes of the outermost graph, by name
+        self._rejoined = count(1)
         self.copies = 1
         self.weights = weights
         self.layers: list[RewrittenLayer] = []
@@ -63,24 +69,62 @@ class OnnxRewriter:
         self, source: onnx.GraphProto, types: Sequence[Any] = (), outer: Any = None, improve: Improver | None = None
     ) -> onnx.GraphProto:
         """A graph inside a node has the `types` that its inputs will really have."""
+        if outer is None:
+            self._source_layers = {layer_name(node): node for node in source.node}
+        inputs = [self._new(type_) for type_ in types or (value.type for value in source.input)]
+        with self._apart() as nodes:
+            outputs = self._translate(source, inputs, outer or {}, self._opset)
+            if any(value.items is not None for value in outputs):
+                raise RefusedError("it gives a sequence that is known only as it runs; export the model with tensors")
+            if improve and not any(layer.refusal for layer in self.layers):
+                improve(self, outputs)
+        return self._as_graph(source.name, inputs, Branch(nodes, outputs), has_constants=outer is None)
+
+    def branch(self, body: onnx.GraphProto, node: OnnxNode) -> Branch:
+        """Rewrites one side of an If, for `adopt` or `choose`."""
+        layers = len(self.layers)
+        try:
+            with self._apart() as nodes:
+                return Branch(nodes, self.inline(body, [], node))
+        except RefusedError:
+            del self.layers[layers:]
+            raise
+
+    def adopt(self, branch: Branch) -> list[Value]:
+        """Adds the nodes of a branch that is always taken."""
+        self._nodes += branch.nodes
+        return branch.outputs
+
+    def choose(self, condition: Value, first: Branch, second: Branch, types: Sequence[Any]) -> list[Value]:
+        """Adds an If, whose outputs have those types."""
+        outputs = list(map(self._new, types))
+        node = helper.make_node("If", [condition.name], [value.name for value in outputs], self._layer)
+        for name, branch in ("then_branch", first), ("else_branch", second):
+            node.attribute.append(helper.make_attribute(name, self._as_graph(name, [], branch, has_constants=False)))
+        self._nodes.append(node)
+        return outputs
+
+    @contextmanager
+    def _apart(self) -> Iterator[list[onnx.NodeProto]]:
+        """Collects the nodes that are added during the block in a list of their own."""
         earlier = self._nodes
         self._nodes = []
-        inputs = [self._new(type_) for type_ in types or (value.type for value in source.input)]
-        outputs = self._translate(source, inputs, outer or {}, self._opset)
-        if any(value.items is not None for value in outputs):
-            raise RefusedError("it gives a sequence that is known only as it runs; export the model with tensors")
-        if improve and not any(layer.refusal for layer in self.layers):
-            improve(self, outputs)
-        # Each output needs a node of its own.
-        outputs = [self._add_plainly(OnnxNode(self, "Identity", [value], {}))[0] for value in outputs]
-        nodes = _needed(self._nodes, outputs)
-        self._nodes = earlier
-        used = dict.fromkeys(self._values[name] for node in nodes for name in _used_names(node))
-        constants = [value.tensor for value in used if value.tensor and outer is None]  # the outermost graph has all
+        try:
+            yield self._nodes
+        finally:
+            self._nodes = earlier
+
+    def _as_graph(self, name: str, inputs: Sequence[Value], body: Branch, *, has_constants: bool) -> onnx.GraphProto:
+        """The outermost graph has the constants of all."""
+        with self._apart() as endings:  # each output needs a node of its own
+            outputs = [self._add_plainly(OnnxNode(self, "Identity", [value], {}))[0] for value in body.outputs]
+        nodes = _needed([*body.nodes, *endings], outputs)
+        used = dict.fromkeys(self._values[name] for node in nodes for name in used_names(node))
+        constants = [value.tensor for value in used if value.tensor and has_constants]
         made = (self._values[name] for node in nodes for name in node.output if name)
         inner_values = [value for value in made if value not in outputs]
         return helper.make_graph(
-            nodes, source.name, _infos(inputs), _infos(outputs), constants, value_info=_infos(inner_values)
+            nodes, name, _infos(inputs), _infos(outputs), constants, value_info=_infos(inner_values)
         )
 
     def inline(self, body: Any, inputs: Sequence[Value | None], node: OnnxNode) -> list[Value]:
@@ -98,7 +142,7 @@ class OnnxRewriter:
         inputs: dict[Value, list[Value]] = {}
         checked = []
         for node in self._nodes:
-            used = [self._values[name] for name in _used_names(node) if name in self._values]
+            used = [self._values[name] for name in used_names(node) if name in self._values]
             inputs |= {self._values[name]: used for name in node.output if name}
             if not node.output:
                 checked += used
@@ -106,8 +150,8 @@ class OnnxRewriter:
 
     def revise(self, replacement: Callable[[Value], Value | None]) -> None:
         """Goes through the nodes of one output. `replacement` may add nodes, and return a value to use instead."""
-        earlier = self._nodes
-        self._nodes = []
+        earlier = list(self._nodes)
+        self._nodes.clear()
         for node in earlier:
             new = replacement(self._values[node.output[0]]) if len(node.output) == 1 else None
             self._nodes.append(helper.make_node("Identity", [new.name], node.output, node.name) if new else node)
@@ -117,8 +161,10 @@ class OnnxRewriter:
         """Gives that name to the nodes that are added during the block."""
         earlier = self._layer
         self._layer = name
-        yield
-        self._layer = earlier
+        try:
+            yield
+        finally:
+            self._layer = earlier
 
     def add(self, node: OnnxNode) -> list[Value]:
         first = len(self._nodes)
@@ -134,11 +180,21 @@ class OnnxRewriter:
             return [self._constant(node["value"])]
         if (array := constant_value(node)) is not None:
             return [self.constant(array)]
-        if all(value.tensor for value in filter(None, node.inputs)) and node.scope is None:
+        if all(value.tensor for value in filter(None, node.inputs)) and node.scope is None and not node.domain:
             proto = self._proto(node)
             if (array := fold(node, proto, infer_types(node, proto)[0])) is not None:
                 return [self.constant(array)]
+        try:
+            return self._add_computed(node)
+        except (ValueError, LookupError):
+            if node.scope is None and not node.domain:  # ONNX may tell that the node itself is at fault
+                infer_types(node, self._proto(node))
+            raise
+
+    def _add_computed(self, node: OnnxNode) -> list[Value]:
         name = f"{node.domain}.{node.operator}".lstrip(".")
+        if name == REQUIRE_RANK:
+            return [require_rank(node)]
         if repair := find_repair(self._repairs, name, node):
             result = repair.rewrite(node)
             return list(result) if isinstance(result, list | tuple) else [result]
@@ -175,30 +231,61 @@ class OnnxRewriter:
         values |= zip((value.name for value in source.input), inputs, strict=True)
         scope = ChainMap(values, outer)
         known = {value.name: deepcopy(value.type) for value in (*source.value_info, *source.output)}
-        for node in source.node:
-            if self._layer:
-                self._translate_node(node, scope, opset, {})
-            else:
-                self._translate_layer(node, scope, known)
+        ranks = {value.name: None if self._layer else _declared_rank(value) for value in source.output}
+        waiting = deque(source.node)
+        rejoined_if = None
+        while waiting:
+            node = waiting.popleft()
+            try:
+                if self._layer:
+                    self._translate_inner(node, scope, opset)
+                else:
+                    self._translate_layer(node, scope, known, may_rejoin=node is not rejoined_if)
+            except RanksDifferError:
+                if node.op_type != "If" or node is rejoined_if:
+                    raise
+                if next(self._rejoined) > MOST_REJOINED_BRANCHES:
+                    raise RefusedError(
+                        f"expected at most {MOST_REJOINED_BRANCHES} Ifs whose branches give different ranks, in all "
+                        "their copies; export the model with static shapes"
+                    ) from None
+                before, rejoined_if, after = rejoined(node, list(waiting), ranks)
+                waiting = deque([*before, rejoined_if, *after])
+                known = {}  # ONNX's inference has taken one of the ranks for granted
         return [scope[value.name] for value in source.output]
 
-    def _translate_layer(self, proto: onnx.NodeProto, values: Any, known: Mapping[str, Any]) -> None:
+    def _translate_layer(self, proto: onnx.NodeProto, values: Any, known: Mapping[str, Any], may_rejoin: bool) -> None:
         """It goes on past a refusal, so that all causes are found."""
-        self._layer = layer_name(proto)
         reason = ""
-        inputs = [values.get(name) for name in _used_names(proto)]
+        inputs = [values.get(name) for name in used_names(proto)]
         is_lost = any(value and not value.type.WhichOneof("value") for value in inputs)  # past an earlier refusal
-        try:
-            self._translate_node(proto, values, self._opset, known)
-        except Exception as error:
-            is_echo = is_lost and self._is_known(proto) and any(each.refusal for each in self.layers)
-            reason = "" if is_echo else reason_of(error)
-            values |= {name: self._new(known.get(name, onnx.TypeProto())) for name in proto.output}
+        with self.as_layer(layer_name(proto)):
+            try:
+                self._translate_node(proto, values, self._opset, known)
+            except Exception as error:
+                if isinstance(error, RanksDifferError) and proto.op_type == "If" and may_rejoin:
+                    raise
+                is_echo = is_lost and self._is_known(proto) and any(each.refusal for each in self.layers)
+                reason = "" if is_echo else reason_of(error)
+                values |= {name: self._new(known.get(name, onnx.TypeProto())) for name in proto.output}
         if reason or not is_lost:
-            sides = (_used_names(proto), proto.output)
-            used, made = ({name: values[name] for name in side if name and values.get(name)} for side in sides)
-            self.layers.append(RewrittenLayer(proto, used, made, reason))
-        self._layer = ""
+            self._record_layer(proto, values, reason)
+
+    def _translate_inner(self, proto: onnx.NodeProto, values: Any, opset: int) -> None:
+        """A refusal names the node too. One that was moved into a branch is still a layer of its own."""
+        is_layer = proto == self._source_layers.get(layer_name(proto))
+        try:
+            with self.as_layer(layer_name(proto) if is_layer else self._layer):
+                self._translate_node(proto, values, opset, {})
+        except RefusedError as error:
+            raise type(error)(f'{proto.op_type} in "{layer_name(proto)}": {error}') from None
+        if is_layer:
+            self._record_layer(proto, values, "")
+
+    def _record_layer(self, proto: onnx.NodeProto, values: Any, refusal: str) -> None:
+        sides = (used_names(proto), proto.output)
+        used, made = ({name: values[name] for name in side if name and values.get(name)} for side in sides)
+        self.layers.append(RewrittenLayer(proto, used, made, refusal))
 
     def _translate_node(self, proto: onnx.NodeProto, values: Any, opset: int, known: Mapping[str, Any]) -> None:
         if not self._is_known(proto):
@@ -233,14 +320,14 @@ class OnnxRewriter:
         if not proto.domain and onnx.defs.has(proto.op_type):
             return True
         name = f"{proto.domain}.{proto.op_type}".lstrip(".")
-        return any(name in each.operators.split() for each in self._repairs)
+        return name == REQUIRE_RANK or any(name in each.operators.split() for each in self._repairs)
 
     def _add_plainly(self, node: OnnxNode) -> list[Value]:
         for name, value in node.attributes.items():
             if isinstance(value, onnx.GraphProto):
                 node.attributes[name] = self._inner_graph(node, value)
         proto = self._proto(node)
-        outer = [self._values[name] for name in _used_names(proto)] if node.scope else []
+        outer = [self._values[name] for name in used_names(proto)] if node.scope else []
         outputs = list(map(self._new, infer_types(node, proto, outer)))
         for value in outputs:
             value.is_from_sizes = node.operator == "Shape" or all(x.tensor or x.is_from_sizes for x in node.inputs if x)
@@ -251,9 +338,10 @@ class OnnxRewriter:
     def _inner_graph(self, node: OnnxNode, body: onnx.GraphProto) -> onnx.GraphProto:
         earlier = self._opset
         self._opset = node.scope[1]
-        graph = self.graph(body, _body_inputs(node), node.scope[0])
-        self._opset = earlier
-        return graph
+        try:
+            return self.graph(body, _body_inputs(node), node.scope[0])
+        finally:
+            self._opset = earlier
 
     def _proto(self, node: OnnxNode) -> onnx.NodeProto:
         inputs = [value.name if value else "" for value in node.inputs]
@@ -282,6 +370,11 @@ class OnnxRewriter:
 
 def layer_name(node: onnx.NodeProto) -> str:
     return str(node.name or next(filter(None, node.output), node.op_type))
+
+
+def _declared_rank(value: onnx.ValueInfoProto) -> int | None:
+    shape = shape_of(value.type.tensor_type)
+    return None if shape is None else len(shape)
 
 
 def _infos(values: Sequence[Value]) -> list[onnx.ValueInfoProto]:
@@ -315,19 +408,12 @@ def _bound(source: onnx.NodeProto, caller: OnnxNode) -> onnx.NodeProto:
     return node
 
 
-def _used_names(node: onnx.NodeProto) -> Iterator[str]:
-    yield from filter(None, node.input)
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield from _used_names(inner)
-
-
 def _needed(nodes: Sequence[onnx.NodeProto], outputs: Sequence[Value]) -> list[onnx.NodeProto]:
     """A node without outputs checks something."""
     needed = {value.name for value in outputs}
     kept = []
     for node in reversed(nodes):
         if not node.output or needed.intersection(node.output):
-            needed.update(_used_names(node))
+            needed.update(used_names(node))
             kept.append(node)
     return kept[::-1]

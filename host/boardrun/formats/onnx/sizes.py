@@ -74,10 +74,6 @@ def _split(node: OnnxNode, whole: Any, *rest: Any) -> Pairs:
         yield whole[node["axis"]], int(node[1].array.sum())
 
 
-def _squeeze(node: OnnxNode, whole: Any, *rest: Any) -> Pairs:
-    yield from ((whole[axis], 1) for axis in (node[1].array if node[1] else ()))
-
-
 def _reshape(node: OnnxNode, whole: Any, *rest: Any) -> Pairs:
     if node[1].array is not None and (sizes := node[1].array.tolist()) and 0 not in sizes:
         yield (math.prod(whole) % -math.prod(sizes), 0) if -1 in sizes else (math.prod(whole), math.prod(sizes))
@@ -131,5 +127,4 @@ _RULES: dict[str, Callable[..., Pairs]] = {
     "Concat": _concatenation,
     "Reshape": _reshape,
     "Split": _split,
-    "Squeeze": _squeeze,
 }

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import onnx
@@ -30,6 +30,13 @@ def shape_of(type_: onnx.TypeProto.Tensor) -> Shape | None:
     return sizes if type_.HasField("shape") else None
 
 
+class Branch(NamedTuple):
+    """The rewritten nodes of one side of an If, which are not yet part of any graph."""
+
+    nodes: list[onnx.NodeProto]
+    outputs: list["Value"]
+
+
 class Builder(Protocol):
     copies: int  # how many times the loops that are being unrolled repeat the current node
     weights: Weights
@@ -41,6 +48,12 @@ class Builder(Protocol):
     def kernel(self, write: Callable[..., Any], *inputs: "Value | None") -> Any: ...
 
     def inline(self, body: Any, inputs: Sequence["Value | None"], node: "OnnxNode") -> list["Value"]: ...
+
+    def branch(self, body: onnx.GraphProto, node: "OnnxNode") -> Branch: ...
+
+    def adopt(self, branch: Branch) -> list["Value"]: ...
+
+    def choose(self, condition: "Value", first: Branch, second: Branch, types: Sequence[Any]) -> list["Value"]: ...
 
 
 def _binary(operator: str, is_reflected: bool = False) -> Callable[["Value", Any], "Value"]:

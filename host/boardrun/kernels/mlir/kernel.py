@@ -13,7 +13,7 @@ from typing import Any
 
 from boardrun.kernels.mlir.code import Line
 from boardrun.kernels.mlir.numbers import IN_RANGE, Number, Scalar, ScalarCode, equal, minimum, mlir_type, where
-from boardrun.rewriting.repairs import RefusedError
+from boardrun.rewriting.repairs import InvalidLayerError
 from boardrun.tensors.arrays import Array
 
 TensorLayout = tuple[str, Sequence[Any]]  # a dtype and its sizes, of which each that is not an int is dynamic
@@ -187,7 +187,7 @@ class KernelWriter(ScalarCode):
         if isinstance(condition, Number):
             self.add(_assertion(condition, expected))
         elif not condition:
-            raise RefusedError(f"expected {expected}")
+            raise InvalidLayerError(f"expected {expected}")
 
     def require_each(self, shape: Sequence[Scalar], holds: Callable[..., Number], expected: str) -> None:
         """Fails the call unless `holds` is true at all indices of that shape."""

@@ -1,4 +1,4 @@
-"""Branches and loops."""
+"""Loop and Scan."""
 
 from dataclasses import replace
 
@@ -13,10 +13,6 @@ from boardrun.kernels.mlir.numbers import equal
 from boardrun.rewriting.expansion import MOST_UNROLLED_NODES
 
 _MOST_UNROLLED = 64  # iterations
-
-
-def take_branch(node: OnnxNode) -> list[Value]:
-    return node.builder.inline(node["then_branch" if node[0].array.item() else "else_branch"], [], node)
 
 
 def may_stop_early(loop: OnnxNode) -> bool:

@@ -50,6 +50,17 @@ def cast(node: OnnxNode) -> Value:
     return result
 
 
+def undoes_cast_to_bfloat16(node: OnnxNode) -> bool:
+    makers = node[0].makers
+    return node.dtype == "bfloat16" != target_of(node) and bool(makers) and makers[-1].operator in ("Cast", "CastLike")
+
+
+def cast_from_bits(node: OnnxNode) -> list[Value]:
+    """IREE computes bfloat16 as float32, and rounds it only where its bits are needed."""
+    widened = node.elementwise(lambda x: (x.view("uint16").to("uint32") << 16).view("float32"))
+    return node.again(widened)
+
+
 def narrowed(x: Number, dtype: str, saturate: bool) -> Scalar:
     """A float32 as an 8-bit float."""
     if "e8m0" in dtype:

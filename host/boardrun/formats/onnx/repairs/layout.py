@@ -63,6 +63,10 @@ def squeeze(node: OnnxNode) -> Any:
     return node.kernel(write)
 
 
+def drops_dynamic_axis(node: OnnxNode) -> bool:
+    return bool(node[1]) and not all(isinstance(node[0].shape[axis], int) for axis in node[1].array.reshape(-1))
+
+
 def unsqueeze(node: OnnxNode) -> Any:
     def write(kernel: KernelWriter, x: Tensor, given: Tensor) -> Tensor:
         rank = x.rank + len(axes := integers(node, 1, given))

@@ -6,6 +6,7 @@ from functools import partial
 from boardrun.formats.onnx.opsets import REDUCTIONS
 from boardrun.formats.onnx.repairs import (
     arithmetic,
+    branches,
     control_flow,
     dtypes,
     functions,
@@ -23,6 +24,7 @@ from boardrun.formats.onnx.repairs import (
     windows,
 )
 from boardrun.formats.onnx.repairs.arithmetic import each
+from boardrun.formats.onnx.repairs.ml import features, linear, trees
 from boardrun.formats.onnx.repairs.operands import is_computed
 from boardrun.formats.onnx.values import OnnxNode
 from boardrun.kernels.mlir import maths
@@ -44,6 +46,10 @@ def _microsoft(names: str) -> str:
     return " ".join(f"com.microsoft.{name}" for name in names.split())
 
 
+def _ml(name: str) -> str:
+    return f"ai.onnx.ml.{name}"
+
+
 def _casts(*starts: str) -> Callable[[OnnxNode], bool]:
     return lambda node: node.dtype.startswith(starts) or dtypes.target_of(node).startswith(starts)
 
@@ -55,6 +61,10 @@ def _has_negative(place: int) -> Callable[[OnnxNode], bool]:
 _LACKING_FUNCTIONS = (
     "Attention CausalConvWithState GeGLU GroupedMatMul LinearAttention LogCumSumExp Pack RMSNormalization "
     "RotaryEmbedding SwiGLU Swish Unpack ai.onnx.preview.FlexAttention"
+)
+_UNSUPPORTED = (
+    "Col2Im DFT DeformConv DequantizePacked ImageDecoder MaxRoiPool RegexFullMatch RoiAlign SequenceMap StringConcat "
+    "StringNormalizer StringSplit Unique"
 )
 _SUMS = (
     f"{REDUCTIONS} CumSum CumProd AveragePool GlobalAveragePool LpPool GlobalLpPool Softmax LogSoftmax Einsum LSTM GRU "
@@ -75,12 +85,14 @@ REPAIRS: list[Repair[OnnxNode]] = [
         "CastLike",
         lambda n: n[0].then("Cast", to=n[1].type.tensor_type.elem_type, **n.attributes),
     ),
+    Repair("skips a rounding to bfloat16", "Cast", dtypes.cast_from_bits, dtypes.undoes_cast_to_bfloat16),
     Repair(
         "lacks casts of wide unsigned types and 8-bit floats, and casts a float to uint8 as if to int8",
         "Cast",
         dtypes.cast,
         lambda n: _casts("uint16", "uint32", "uint64", "float8")(n) or ("float" in n.dtype and _casts("uint8")(n)),
     ),
+    Repair("lacks casts to int16", "Cast", dtypes.cast, lambda n: dtypes.target_of(n) == "int16"),
     Repair("lacks BitCast", "BitCast", lambda n: n.elementwise(lambda x: x.view(dtypes.target_of(n)))),
     # Arithmetic.
     Repair("takes an unsigned number's sign off", "Abs", lambda n: n[0], _is("uint")),
@@ -126,6 +138,7 @@ REPAIRS: list[Repair[OnnxNode]] = [
     # Layout.
     Repair("guesses dynamic sizes in a reshape", "Reshape", layout.reshape, layout.is_ambiguous_reshape),
     Repair("guesses the axes to squeeze", "Squeeze", layout.squeeze, _computed(1)),
+    Repair("cannot squeeze a dynamic axis beside a static one", "Squeeze", layout.squeeze, layout.drops_dynamic_axis),
     Repair("guesses the axes to add", "Unsqueeze", layout.unsqueeze, _computed(1)),
     Repair(
         "lacks computed axes and backward slices",
@@ -190,7 +203,7 @@ REPAIRS: list[Repair[OnnxNode]] = [
         "pads a maximum wrongly",
         "MaxPool",
         windows.padded_first,
-        lambda n: windows.has_edges(n) and (n.dtype != "float32" or n["ceil_mode"] or n["auto_pad"] != "NOTSET"),
+        lambda n: windows.has_edges(n) and not windows.is_plain_max_pool(n),
     ),
     Repair(
         "meets a mean that has no agreed answer",
@@ -201,6 +214,7 @@ REPAIRS: list[Repair[OnnxNode]] = [
     Repair("miscounts a mean at the edge", "AveragePool", windows.average_pool, windows.has_edges),
     Repair("has wrong norms of windows", "LpPool GlobalLpPool", windows.norm_pool),
     Repair("lacks MaxUnpool", "MaxUnpool", windows.unpool),
+    Repair("cannot start a single window's groups from a bias", "Conv", windows.bias_apart, windows.is_single_grouped),
     Repair("lacks groups in three dimensions", "Conv", windows.by_groups, lambda n: n[0].rank > 4 and n["group"] > 1),
     Repair(
         "meets a length that has no agreed answer",
@@ -286,8 +300,29 @@ REPAIRS: list[Repair[OnnxNode]] = [
     Repair("needs the type of a fused product", _microsoft("FusedMatMul"), transformers.fused_product),
     Repair("needs the type of grouped attention", _microsoft("GroupQueryAttention"), transformers.grouped_attention),
     Repair("needs the type of a rotation", _microsoft("RotaryEmbedding"), transformers.rotary),
+    # Models of scikit-learn and its like.
+    Repair("lacks Scaler", _ml("Scaler"), features.scaler),
+    Repair("lacks Normalizer", _ml("Normalizer"), features.normalizer),
+    Repair("lacks Binarizer", _ml("Binarizer"), features.binarizer),
+    Repair("lacks Imputer", _ml("Imputer"), features.imputer),
+    Repair("lacks ArrayFeatureExtractor", _ml("ArrayFeatureExtractor"), features.extractor),
+    Repair("lacks FeatureVectorizer", _ml("FeatureVectorizer"), features.vectorizer),
+    Repair("lacks OneHotEncoder", _ml("OneHotEncoder"), features.one_hot_encoder),
+    Repair("lacks LabelEncoder", _ml("LabelEncoder"), features.label_encoder),
+    Repair("lacks LinearRegressor", _ml("LinearRegressor"), linear.regressor),
+    Repair("lacks LinearClassifier", _ml("LinearClassifier"), linear.classifier),
+    Repair("lacks SVMRegressor", _ml("SVMRegressor"), linear.support_vector_regressor),
+    Repair("lacks SVMClassifier", _ml("SVMClassifier"), linear.support_vector_classifier),
+    Repair("lacks TreeEnsembleRegressor", _ml("TreeEnsembleRegressor"), trees.regressor),
+    Repair("lacks TreeEnsembleClassifier", _ml("TreeEnsembleClassifier"), trees.classifier),
     # Control flow.
-    Repair("needs branches of one shape", "If", control_flow.take_branch, lambda n: n[0].array is not None),
+    Repair(
+        "compiles a branch that is never taken",
+        "If",
+        branches.take_branch,
+        lambda n: n[0].tensor and n[0].array.size == 1,
+    ),
+    Repair("needs branches of one shape", "If", branches.branch),
     Repair("cannot change shapes in a loop", "Loop", control_flow.unroll_loop, control_flow.can_be_unrolled),
     Repair(
         "cannot collect an open number of rows",
@@ -298,5 +333,5 @@ REPAIRS: list[Repair[OnnxNode]] = [
     Repair("lacks most of Scan", "Scan", control_flow.scan_as_loop),
     Repair("lacks most of sequences", " ".join(sequences.OPERATORS), lambda n: sequences.OPERATORS[n.operator](n)),
     # Refusals.
-    Repair("compiles no form of these", "DFT DeformConv MaxRoiPool RoiAlign Unique", refuse("IREE cannot compile it")),
+    Repair("compiles no form of these", _UNSUPPORTED, refuse("it does not compile with IREE, in any form")),
 ]

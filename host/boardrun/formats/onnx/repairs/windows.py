@@ -68,8 +68,7 @@ def check_image(node: OnnxNode) -> None:
 
     def write(kernel: KernelWriter, x: Tensor) -> None:
         for window in windows_of(node, x.shape[2:]):
-            if isinstance(window.outputs, Number) or window.outputs <= 0:
-                kernel.require(kernel.number(window.outputs > 0, "bool"), "an image that is no smaller than its window")
+            kernel.require(window.outputs > 0, "an image that is no smaller than its window")
 
     sizes = node[0].shape[2:]
     has_fixed_taps = node["kernel_shape"] or all(isinstance(size, int) for size in node[1].shape[2:])
@@ -80,6 +79,15 @@ def check_image(node: OnnxNode) -> None:
 
 def has_edges(node: OnnxNode) -> bool:
     return bool(any(node["pads"] or ()) or node["auto_pad"].startswith("SAME") or node["ceil_mode"])
+
+
+def _has_even_pads(node: OnnxNode) -> bool:
+    pads = node["pads"] or []
+    return bool(node["auto_pad"] == "NOTSET" and pads[: len(pads) // 2] == pads[len(pads) // 2 :])
+
+
+def is_plain_max_pool(node: OnnxNode) -> bool:
+    return node.dtype == "float32" and not node["ceil_mode"] and _has_even_pads(node)
 
 
 def _lowest(dtype: str) -> float:
@@ -225,8 +233,7 @@ def has_gaps_at_the_end(node: OnnxNode) -> bool:
 
 def is_plain_integer_convolution(node: OnnxNode) -> bool:
     has_zero_points = all(node[place] and not node[place].rank for place in (2, 3))
-    pads = node["pads"] or []
-    return has_zero_points and node[0].rank == 4 and node["auto_pad"] == "NOTSET" and pads[:2] == pads[2:]
+    return has_zero_points and node[0].rank == 4 and _has_even_pads(node)
 
 
 def integer_convolution(node: OnnxNode) -> Any:
@@ -247,6 +254,18 @@ def integer_convolution(node: OnnxNode) -> Any:
     check_image(node)
     zeros = node[3] and node[3].then("Reshape", [-1, *[1] * (node[1].rank - 1)])
     return node.kernel(write, centred(node[0], node[2]), centred(node[1], zeros))
+
+
+def is_single_grouped(node: OnnxNode) -> bool:
+    """Tells whether a convolution with groups and a bias gives one element for each channel, and no more."""
+    if not (node["group"] > 1 and node[2] and node[0].is_static and node[1].is_static and node[0].shape[0] == 1):
+        return False
+    return all(window.outputs == 1 for window in windows_of(node, node[0].shape[2:]))
+
+
+def bias_apart(node: OnnxNode) -> Any:
+    (sums,) = node.again(node[0], node[1], None)
+    return sums + node[2].then("Reshape", [-1, *[1] * (sums.rank - 2)])
 
 
 def by_groups(node: OnnxNode) -> Any:

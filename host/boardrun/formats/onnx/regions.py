@@ -1,4 +1,8 @@
-"""Lowers Loop. IREE's own lowering ignores the condition, and fails on rows and on a body that has a kernel."""
+"""Lowers Loop and If.
+
+IREE's own lowering ignores a loop's condition, and fails on its rows, on a body that has a kernel, and on branches of
+different shapes.
+"""
 
 from typing import Any
 
@@ -10,16 +14,36 @@ from boardrun.kernels.mlir.calls import barrier, builtin_type, convert
 from boardrun.rewriting.operations import index_value, nested, operator_name
 
 
-def lower_loops(module: Any) -> None:
-    for loop in [each for each in nested(module.operation) if operator_name(each) == "onnx.Loop"]:
-        with module.context, loop.location, ir.InsertionPoint(loop):
-            _finish_outer_values(loop)
-            for old, new in zip(loop.results, _lower(loop), strict=False):
+def lower_regions(module: Any) -> None:
+    lowerings = {"onnx.Loop": _lower_loop, "onnx.If": _lower_if}
+    for operation in [each for each in nested(module.operation) if operator_name(each) in lowerings]:
+        with module.context, operation.location, ir.InsertionPoint(operation):
+            _finish_outer_values(operation)
+            results = lowerings[operator_name(operation)](operation)
+            for old, new in zip(operation.results, results, strict=False):
                 old.replace_all_uses_with(convert(new, old.type))
-        loop.erase()
+        operation.erase()
 
 
-def _lower(loop: Any) -> list[Any]:
+def _lower_if(choice: Any) -> list[Any]:
+    types = [builtin_type(result.type) for result in choice.results]
+    lowered = scf.IfOp(_number(choice.operands[0], None, 1), types, has_else=True)
+    # The importer orders the regions by their attributes' names, so the else comes first.
+    for region, block in zip(choice.regions, (lowered.else_block, lowered.then_block), strict=True):
+        *operations, ending = (view.operation for view in region.blocks[0])
+        with ir.InsertionPoint(block) as place:
+            for operation in operations:
+                place.insert(operation.detach_from_parent())
+            scf.yield_(_handed_on(list(map(convert, ending.operands, types))))
+    return list(lowered.results)
+
+
+def _handed_on(tensors: list[Any]) -> list[Any]:
+    """IREE loses the offset of a dynamic tensor that shares its memory with another."""
+    return [each if each.type.has_static_shape else barrier(each) for each in tensors]
+
+
+def _lower_loop(loop: Any) -> list[Any]:
     """Writes an scf.while, which also carries the index, the condition and the tensors that collect rows."""
     body = loop.regions[0].blocks[0]
     wide = ir.IntegerType.get_signless(64)
@@ -53,14 +77,13 @@ def _lower(loop: Any) -> list[Any]:
         more, *made = ending.operands
         following = [convert(value, type_) for value, type_ in zip(made[:kept], types[2:], strict=False)]
         following += [_with_row(*pair, index) for pair in zip(carried[kept:], made[kept:], strict=True)]
-        # IREE loses the offset of a dynamic tensor that shares its memory with another.
-        following = [each if each.type.has_static_shape else barrier(each) for each in following]
+        following = _handed_on(following)
         scf.yield_([arith.addi(index, arith.constant(wide, 1)), _number(more, truth, 1), *following])
     return list(lowered.results)[2:]
 
 
 def _finish_outer_values(loop: Any) -> None:
-    """IREE schedules work with no regard to its uses inside a loop."""
+    """IREE schedules work with no regard to its uses inside a loop or a branch."""
     inner = list(nested(loop))
     blocks = (block for each in (loop, *inner) for region in each.regions for block in region)
     own = {*(value for each in inner for value in each.results), *(x for block in blocks for x in block.arguments)}

@@ -1,0 +1,81 @@
+"""If. Its outputs need one rank each, whichever branch is taken. `formats/onnx/rejoining.py` sees to that."""
+
+from typing import Any
+
+from onnx import helper
+
+from boardrun.formats.onnx.values import Branch, OnnxNode, Value
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
+from boardrun.kernels.mlir.numbers import equal
+from boardrun.rewriting.repairs import InvalidLayerError, RefusedError
+
+
+class RanksDifferError(RefusedError):
+    """An If cannot stand as it is. The rewriter may try again, with later layers in its branches."""
+
+
+def take_branch(node: OnnxNode) -> list[Value]:
+    return node.builder.inline(node["then_branch" if node[0].array.item() else "else_branch"], [], node)
+
+
+def branch(node: OnnxNode) -> list[Value]:
+    """A branch that cannot work with the shapes that it gets fails only the calls that take it, as in onnxruntime."""
+    condition = _as_scalar(node)
+    branches: dict[bool, Branch] = {}
+    faults: dict[bool, InvalidLayerError] = {}
+    for truth, name in (True, "then_branch"), (False, "else_branch"):
+        try:
+            branches[truth] = node.builder.branch(node[name], node)
+        except InvalidLayerError as error:
+            faults[truth] = error
+    if not branches:
+        raise faults[True]
+    if faults:
+        ((truth, only),) = branches.items()
+        _require_condition(node, condition, truth)
+        return node.builder.adopt(only)
+    pairs = list(zip(branches[True].outputs, branches[False].outputs, strict=True))
+    types = [_common_type(*pair) for pair in pairs]
+    for first, second in pairs:
+        if first.rank != second.rank:
+            raise RanksDifferError(
+                f"one branch gives {first} and the other {second}, but a tensor has one rank; export the model with "
+                "static shapes, or with branches that agree"
+            )
+    return node.builder.choose(condition, branches[True], branches[False], types)
+
+
+def _as_scalar(node: OnnxNode) -> Any:
+    def write(kernel: KernelWriter, condition: Tensor) -> Tensor:
+        for size in condition.shape:
+            kernel.require(equal(size, 1), "a condition of one element")
+        return condition.reshape([])
+
+    if node.dtype != "bool":
+        raise InvalidLayerError(f"it is not valid ONNX: its condition is {node[0]}")
+    return node.kernel(write) if node[0].rank else node[0]
+
+
+def _require_condition(node: OnnxNode, condition: Value, truth: bool) -> None:
+    def write(kernel: KernelWriter, x: Tensor) -> None:
+        kernel.require(x.item().equals(truth), "inputs with sizes that fit the branch which they choose")
+
+    node.kernel(write, condition)
+
+
+def _common_type(first: Value, second: Value) -> Any:
+    """A size that the branches do not agree on is dynamic."""
+    if not (first.dtype and second.dtype):
+        raise RefusedError("it gives a sequence that is known only as it runs; export the model with tensors")
+    if first.dtype != second.dtype:
+        raise InvalidLayerError(f"it is not valid ONNX: one branch gives {first}, and the other {second}")
+    sizes = [own if own == other else None for own, other in zip(first.shape, second.shape, strict=False)]
+    return helper.make_tensor_type_proto(first.type.tensor_type.elem_type, sizes)
+
+
+def require_rank(node: OnnxNode) -> Value:
+    """Holds an output of the model to the rank that it declares."""
+    value: Value = node[0]
+    if value.rank != node["rank"]:
+        raise InvalidLayerError(f"expected an output of rank {node['rank']}, as the model declares, got {value}")
+    return value
