@@ -29,6 +29,9 @@ def files_read() -> list[Path]:
     for tensor in (*given.get("inputs", ()), *given.get("expected_outputs", ())):
         with suppress(InputError):  # the command reports a bad tensor itself, with more to say about it
             files += named_files([tensor])
+    for name in filter(None, (given.get("data"), given.get("labels"))):
+        with suppress(InputError):
+            files += filter(Path.exists, named_files([f"@{name}"]))
     if model := given.get("model_path"):
         files += model_files_for(model, given)
     return files

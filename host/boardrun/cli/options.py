@@ -138,6 +138,17 @@ loading = _together(
     ),
 )
 
+
+def _numbers(_: click.Context, __: click.Parameter, value: str | None) -> list[float] | None:
+    if value is None:
+        return None
+    words = re.split(r"\s*,\s*|\s+", value.strip("[]() "))
+    try:
+        return list(map(float, words))
+    except ValueError:
+        raise click.BadParameter(f"expected a number, or several with commas between, got {value!r}") from None
+
+
 function_and_inputs = _together(
     click.option("--function", metavar="NAME", help="Default: the only function, else main."),
     click.option(
@@ -145,10 +156,24 @@ function_and_inputs = _together(
         "inputs",
         multiple=True,
         metavar="TENSOR",
-        help="One for each input: 3.14, '2x2xi32=1 2 3 4', 4xf32=1, 4xf32=@FILE.bin, @FILE.npy, @FILE.pb, "
-        "@FILE.npz:NAME or @FILE.safetensors:NAME. '*FILE.npz' gives them all, by name.",
+        help="One for each input: 3.14, '2x2xi32=1 2 3 4', 4xf32=1, 4xf32=@FILE.bin, @FILE.npy, @FILE.csv, "
+        "@FILE.jpg, @FILE.png, @FILE.pb, @FILE.npz:NAME or @FILE.safetensors:NAME. "
+        "'*FILE.npz' gives them all, by name.",
     ),
-    click.option("--cast", is_flag=True, help="Convert tensors to the model's element types, if that only rounds."),
+    click.option(
+        "--cast",
+        is_flag=True,
+        help="Convert tensors to the model's element types, if that only rounds, and quantize floats for a quantized "
+        "input.",
+    ),
+    click.option(
+        "--mean",
+        callback=_numbers,
+        metavar="X[,X...]",
+        help="The model gets (value - mean) / std. Give one number, or one for each channel. Pixels run from 0 to 255, "
+        "unless --mean and --std are fractions, as torchvision's are. Default: 0.",
+    ),
+    click.option("--std", callback=_numbers, metavar="X[,X...]", help="See --mean. Default: 1."),
 )
 calling = _together(
     function_and_inputs,

@@ -25,6 +25,8 @@ def profile_command(
     function: str | None,
     inputs: Sequence[str],
     cast: bool,
+    mean: Sequence[float] | None,
+    std: Sequence[float] | None,
     timeout: float | None,
     trace: Path | None,
     as_json: bool,
@@ -36,11 +38,14 @@ def profile_command(
     """
     from boardrun.results import traces
     from boardrun.results.profile import profile_blocks
+    from boardrun.tensors.reading import WrittenInputs
+    from boardrun.tensors.scaling import Scaling
     from boardrun.workflows.single_calls import single_call
 
     if trace:
         traces.check_can_write(trace, guard.files_read())
-    with single_call(model_path, address, function, inputs, cast=cast, **settings) as call:
+    written = WrittenInputs(inputs, cast, Scaling.of(mean, std))
+    with single_call(model_path, address, function, written, **settings) as call:
         profile = call.model.profile(*call.inputs, function=function, dims=settings["dims"], timeout=timeout)
     if trace:
         profile.save_trace(trace)

@@ -53,6 +53,8 @@ def run_command(
     function: str | None,
     inputs: Sequence[str],
     cast: bool,
+    mean: Sequence[float] | None,
+    std: Sequence[float] | None,
     timeout: float | None,
     outputs: Sequence[str],
     expected_outputs: Sequence[str],
@@ -66,13 +68,16 @@ def run_command(
     MODEL is a .vmfb, .mlir, .onnx, .tflite or .pt2 file. Tensors are written as for iree-run-module.
     """
     from boardrun.tensors import compare, reading, writing
+    from boardrun.tensors.reading import WrittenInputs
+    from boardrun.tensors.scaling import Scaling
     from boardrun.tensors.tolerances import Tolerance
     from boardrun.workflows.single_calls import single_call
 
     if not expected_outputs and (atol, rtol) != (None, None):
         raise click.UsageError("--atol and --rtol check nothing without --expected-output")
     tolerance = Tolerance(atol, rtol)
-    with single_call(model_path, address, function, inputs, cast=cast, **settings) as call:
+    written = WrittenInputs(inputs, cast, Scaling.of(mean, std))
+    with single_call(model_path, address, function, written, **settings) as call:
         signature = call.signature
         expected = reading.read_expected_outputs(expected_outputs, signature, call.max_tensor_bytes, cast=cast)
         if outputs:

@@ -19,11 +19,17 @@ from boardrun.results.verification import Verification
 @options.calling
 @click.option(
     "--data",
-    type=click.Path(exists=True, path_type=Path),
-    help="Many samples: a .npz or .safetensors file whose first axis is the samples, a folder of those, "
+    type=click.Path(path_type=Path),
+    help="Many samples: FILE.npy, FILE.npz[:NAME] or FILE.safetensors[:NAME] with the samples along the first axis, "
+    "a CSV file with one on each line, a folder of such files or of images, whose subfolders may be the classes, "
     "or ONNX's test_data_set_N folders.",
 )
-@click.option("--labels", metavar="NAME", help="The entry of --data that has each sample's class, for top-1 accuracy.")
+@click.option(
+    "--labels",
+    metavar="NAME",
+    help="Each sample's class, for top-1 accuracy: an entry or a column of --data, the column first or last, "
+    "or a file of their own.",
+)
 @click.option(
     "--reproducer",
     type=click.Path(file_okay=False, path_type=Path),
@@ -47,7 +53,7 @@ def verify_command(model_path: Path, addresses: Sequence[str], as_json: bool, **
     if job.inputs and job.data:
         raise click.UsageError("expected one of --input and --data, got both")
     if job.labels is not None and not job.data:
-        raise click.UsageError("--labels names an entry of --data, which is missing")
+        raise click.UsageError("--labels gives the classes of --data, which is missing")
     files_read = guard.files_read() if job.reproducer else []
     outcomes = verify_on_devices(model_path, addresses, job, files_read=files_read, **settings)
 

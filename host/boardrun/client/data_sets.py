@@ -11,8 +11,14 @@ import numpy as np
 from boardrun.client import inputs
 from boardrun.compiler.options import PathLike
 from boardrun.tensors.arrays import Array, type_of
-from boardrun.tensors.casting import cast_array
-from boardrun.tensors.datasets import DataSet, InputSample, read_label, with_batch
+from boardrun.tensors.converting import Converter
+from boardrun.tensors.datasets import DataSet, InputSample
+from boardrun.tensors.datasets.blocks import errors_about, input_converters
+from boardrun.tensors.datasets.label_files import labels_file, read_labels
+from boardrun.tensors.datasets.labels import Labels
+from boardrun.tensors.fitting import describe_refolding, fit_shape
+from boardrun.tensors.notes import Notes
+from boardrun.tensors.scaling import Scaling
 from boardrun.transport.session import Session
 from boardrun.verification.accuracy import Accuracy
 from boardrun_proto.errors import InputError
@@ -30,58 +36,75 @@ class GivenSamples:
 
 def open_samples(
     data: PathLike | Iterable[Any],
-    labels: str | Iterable[Any] | None,
+    labels: PathLike | Iterable[Any] | None,
     signature: Signature,
     session: Session,
     *,
     cast: bool,
+    scaling: Scaling | None,
 ) -> GivenSamples:
-    """Refuses bad labels and a bad file at once. A bad sample of an iterable is refused when its turn comes."""
+    """Refuses bad labels and a bad file at once. A bad sample of an iterable is refused when its turn comes.
+
+    `data` may also be a DataSet, which a command has opened before it compiled the model.
+    """
     if isinstance(data, str | os.PathLike):
-        entry = labels if isinstance(labels, str) else None
-        found = DataSet(Path(data), signature, session.info.limits["max_tensor_bytes"], entry, cast=cast)
-        accuracy = None if entry is None else Accuracy(*found.highest_label, found.one_hot_widths)
-        given = GivenSamples(found, found.count, accuracy, [Path(data)])
-    elif isinstance(labels, str):
-        raise InputError(f"labels: expected a class for each sample, got the name {labels!r}, but data is no file")
+        max_bytes = session.info.limits["max_tensor_bytes"]
+        if isinstance(labels, str | os.PathLike):
+            return _of_files(DataSet(Path(data), signature, max_bytes, labels, cast=cast, scaling=scaling))
+        given = _of_files(DataSet(Path(data), signature, max_bytes, None, cast=cast, scaling=scaling))
+    elif isinstance(data, DataSet):
+        given = _of_files(data)
     elif isinstance(data, Iterable) and not isinstance(data, Mapping | bytes):
-        count = len(data) if isinstance(data, Sized) else None
-        given = GivenSamples(_converted(data, signature, session, cast), count, None)
+        # A table of pandas would give the names of its columns.
+        rows = data.to_numpy() if hasattr(data, "to_numpy") else data
+        converters = input_converters(signature, scaling, cast=cast)
+        count = len(rows) if isinstance(rows, Sized) else None
+        given = GivenSamples(_converted(rows, signature, session, converters), count, None)
     else:
         raise InputError(f"data: expected a path, or an iterable with the inputs of each sample, got {brief(data)}")
-    return given if labels is None or isinstance(labels, str) else _with_labels(given, labels)
+    return given if labels is None else _with_labels(given, _read_labels(labels, given.count))
 
 
-def _converted(data: Iterable[Any], signature: Signature, session: Session, cast: bool) -> Iterator[InputSample]:
+def _of_files(found: DataSet) -> GivenSamples:
+    return GivenSamples(found, found.count, Accuracy(found.labels) if found.labels else None, found.files)
+
+
+def _converted(
+    data: Iterable[Any], signature: Signature, session: Session, converters: Sequence[Converter]
+) -> Iterator[InputSample]:
     number = -1
     for number, item in enumerate(data):
         name = f"sample {number}"
         try:
             values = inputs.as_arrays(inputs.bind(signature, inputs.inputs_of(item), session))
-            arrays = [_fitted(array, signature, index, cast) for index, array in enumerate(values)]
+            arrays = [_fitted(array, signature, index, converters[index]) for index, array in enumerate(values)]
             check_inputs(signature, list(map(type_of, arrays)))
         except InputError as error:
             raise InputError(f"data: {name}: {error}") from None
         yield InputSample(name, arrays)
     if number < 0:
         raise InputError("data: expected samples, got none")
+    notes = Notes()
+    for converter in converters:
+        converter.report("data", notes)
 
 
-def _fitted(array: Array, signature: Signature, index: int, cast: bool) -> Array:
-    """As in a file, a sample may lack the first axis of its input."""
-    argument = signature.inputs[index]
-    if argument.dtype and argument.dtype != array.dtype.name:
-        if not cast:
-            found = array.dtype.name
-            raise InputError(
-                f"{describe_input(signature, index)}: expected {argument}, got {found}; cast=True converts it"
-            )
-        array = cast_array(array, argument.dtype)
-    return array.reshape(with_batch(array.shape, argument))
+def _fitted(array: Array, signature: Signature, index: int, converter: Converter) -> Array:
+    """Converts and shapes a sample as if it were from a file."""
+    argument = converter.argument
+    found = type_of(array)
+    if argument.dtype not in (None, converter.final_dtype(found.dtype)):
+        remedy = converter.casting_remedy("cast=True")
+        raise InputError(f"{describe_input(signature, index)}: expected {argument}, got {found.dtype}; {remedy}")
+    shape = fit_shape(found.shape, argument)
+    if shape is None:
+        raise InputError(f"{describe_input(signature, index)}: expected {argument}, got {found}")
+    converter.note(describe_refolding(found.shape, shape))
+    return converter.convert(array.reshape(shape), shape)
 
 
-def _with_labels(given: GivenSamples, labels: Iterable[Any]) -> GivenSamples:
-    classes, accuracy = _read_labels(labels)
+def _with_labels(given: GivenSamples, labels: Labels) -> GivenSamples:
+    classes = labels.classes
     if given.count is not None and given.count != len(classes):
         raise InputError(f"labels: expected one for each of the {given.count:,} samples, got {len(classes):,}")
 
@@ -94,22 +117,23 @@ def _with_labels(given: GivenSamples, labels: Iterable[Any]) -> GivenSamples:
         if count < len(classes):
             raise InputError(f"labels: expected one for each of the {count:,} samples, got {len(classes):,}")
 
-    return GivenSamples(labelled(), len(classes), accuracy, given.files)
+    return GivenSamples(labelled(), len(classes), Accuracy(labels), given.files)
 
 
-def _read_labels(labels: Iterable[Any]) -> tuple[list[int], Accuracy]:
-    if not isinstance(labels, Iterable) or isinstance(labels, Mapping | bytes):
-        raise InputError(f"labels: expected a class for each sample, got {brief(labels)}")
-    classes = []
-    one_hot_widths = set()
-    for number, label in enumerate(labels):
+def _read_labels(given: PathLike | Iterable[Any], count: int | None) -> Labels:
+    if file := labels_file(given):
+        with errors_about("labels"):
+            return read_labels(file, count, Notes())
+    if isinstance(given, str):
+        raise InputError(f"labels: expected a class for each sample, got the name {given!r}, but data is no file")
+    if not isinstance(given, Iterable) or isinstance(given, Mapping | bytes):
+        raise InputError(f"labels: expected a class for each sample, got {brief(given)}")
+    labels = Labels()
+    for number, label in enumerate(given.to_numpy() if hasattr(given, "to_numpy") else given):
         row = np.asarray(label)
         if row.dtype.kind in "OSU":
             raise InputError(f"labels: expected the number of a class, but sample {number} has {brief(label)}")
-        classes.append(read_label(row, f"sample {number}"))
-        if row.size > 1:
-            one_hot_widths.add(row.size)
-    if not classes:
+        labels.add(row, f"sample {number}")
+    if not labels.classes:
         raise InputError("labels: expected a class for each sample, got none")
-    highest = max(classes)
-    return classes, Accuracy(highest, f"sample {classes.index(highest)}", one_hot_widths)
+    return labels

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from boardrun.client.calls import LoadedModel
 from boardrun.client.load_options import LoadOptions
 from boardrun.client.loading import load_compiled
+from boardrun.client.pipeline import Pipeline
 from boardrun.compiler.compiled_model import CompiledModel
 from boardrun.formats.sequences import Calls
 from boardrun.tensors.arrays import Array, numpy_dtype
@@ -58,8 +60,11 @@ class FileRunner(Closable):
 
 def run_calls(loaded: LoadedModel, function: str | None, calls: Calls, timeout: float | None) -> Calls:
     """Makes the calls in their order, without waiting between them, and returns their outputs unchecked."""
-    sent = [loaded.send(function, inputs, timeout, is_checked=False) for inputs in calls]
-    return [call.result().outputs for call in sent]
+    if len(calls) == 1:  # which needs no thread
+        return [loaded.send(function, calls[0], timeout, is_checked=False).result().outputs]
+    encode = partial(loaded.encode, function, timeout=timeout, is_checked=False)
+    with Pipeline(loaded.session.stream, encode, calls) as answered:
+        return [call.result().outputs for call in answered]
 
 
 def _as_declared(inputs: Sequence[Array], signature: Signature) -> list[Array]:

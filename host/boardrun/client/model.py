@@ -25,6 +25,7 @@ from boardrun.results.footprint import Footprint
 from boardrun.results.profile import Profile
 from boardrun.results.result import Result, is_counted_by_kernel
 from boardrun.results.verification import Verification
+from boardrun.tensors.scaling import Numbers, Scaling
 from boardrun.tensors.tolerances import Tolerance
 from boardrun.transport.session import Session
 from boardrun.util.closable import Closable
@@ -146,8 +147,10 @@ class Model(Closable):
         function: str | None = None,
         dims: Mapping[str, int] | None = None,
         data: PathLike | Iterable[Any] | None = None,
-        labels: str | Iterable[Any] | None = None,
+        labels: PathLike | Iterable[Any] | None = None,
         cast: bool = False,
+        mean: Numbers | None = None,
+        std: Numbers | None = None,
         atol: float | None = None,
         rtol: float | None = None,
         timeout: float | None = None,
@@ -157,7 +160,7 @@ class Model(Closable):
 
         It tries `inputs`, or each sample of `data`, or else seeded inputs, whose dynamic sizes `dims` may set.
         `data` is a path as for `--data`, or any iterable of what `run_many` takes. `labels` has each sample's class,
-        or names the entry of that file which has. `cast` converts samples to the model's element types.
+        or is as for `--labels`. `cast` converts or quantizes samples, and `mean` and `std` scale them.
         `atol` and `rtol` replace the default tolerance, and `timeout` limits each call.
         If a layer is wrong, the folder `reproducer` gets it as a model of its own.
         """
@@ -165,12 +168,15 @@ class Model(Closable):
             raise InputError("expected one of inputs and data, got both")
         if labels is not None and data is None:
             raise InputError("labels: expected them with data, which is missing")
+        scaling = Scaling.of(mean, std)
+        if scaling and data is None:
+            raise InputError("mean and std: expected them with data, which is missing")
         folder = None if reproducer is None else Path(reproducer)
         options = VerifyOptions(function, dims, Tolerance(atol, rtol), timeout, folder)
         if data is None:
             return verify_inputs(self._for_measuring(function, inputs, dims), inputs, options)
         signature = self._other_sizes.signature(function) if self._other_sizes else self.signature(function)
-        samples = open_samples(data, labels, signature, self._loaded.session, cast=cast)
+        samples = open_samples(data, labels, signature, self._loaded.session, cast=cast, scaling=scaling)
         return verify_samples(self._loaded, samples, partial(self._for_inputs, function), options)
 
     def reset(self) -> None:

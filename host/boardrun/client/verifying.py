@@ -17,6 +17,7 @@ from boardrun.tensors.datasets import InputSample
 from boardrun.tensors.tolerances import DEFAULT, Tolerance
 from boardrun.util import progress
 from boardrun.util.limits import ToolStoppedError
+from boardrun.util.plurals import counted
 from boardrun.verification import verifying
 from boardrun.verification.process import NoReferenceError
 from boardrun.verification.reference import open_reference
@@ -136,8 +137,8 @@ def _with_reproducer(
 
 
 def _with_progress(given: GivenSamples) -> Iterator[InputSample]:
-    counted = "samples" if given.count is None else f"{given.count:,} samples"
-    with progress.step(f"verifying {counted}", count=given.count) as advance:
+    samples = "samples" if given.count is None else counted(given.count, "sample")
+    with progress.step(f"verifying {samples}", count=given.count) as advance:
         for sample in given.samples:
             yield sample
             advance(1)

@@ -10,6 +10,7 @@ from boardrun.compiler.compiled_model import CompiledModel
 from boardrun.compiler.compilers import find_compiler
 from boardrun.compiler.dependencies import flag_files, source_digests
 from boardrun.compiler.footprints import read_footprint
+from boardrun.compiler.given_data import check_given_data
 from boardrun.compiler.options import CompileOptions, PathLike
 from boardrun.compiler.recipe import Recipe
 from boardrun.compiler.recipe_version import RECIPE_VERSION
@@ -34,6 +35,7 @@ def compile_source(
     flags = tuple(build.checked_flags(options.compile_flags or ()))
     compiler = find_compiler(options.compiler)
     recipe = Recipe(str(source), source.absolute(), target, flags, signatures, Sizes(), options.kernels, compiler)
+    check_given_data(source, signatures, options.dims, calls, flags, max_input_bytes)
     if options.dynamic:
         return compile_recipe(recipe)
     return compile_for_calls(recipe, options.dims, calls, max_input_bytes)

@@ -14,7 +14,7 @@ from boardrun.compiler import sources
 from boardrun.formats.table import Shapes, format_of
 from boardrun.tensors.arrays import check_size, type_of
 from boardrun.tensors.dimensions import dynamic_dimensions, known_sizes, with_sizes
-from boardrun.tensors.reading import read_inputs
+from boardrun.tensors.reading import WrittenInputs
 from boardrun.tensors.seeded import StoredShapes, input_types
 from boardrun_proto.errors import InputError
 from boardrun_proto.signature import Signature, check_inputs, refine
@@ -51,19 +51,32 @@ class SizeChoice:
     inputs: Mapping[str, Signature] = field(default_factory=dict)  # what each function takes with the required ones
 
 
-def calls_with(
-    function: str | None, inputs: Sequence[str], *, cast: bool = False, folder: Path = Path()
-) -> PlannedCalls:
+class GivenCall:
+    """A FindShapes that reads a user's own data. If that is bad, nothing is compiled. It reads once for a signature."""
+
+    def __init__(self, find: FindShapes, *, reads_files: bool) -> None:
+        self.reads_files = reads_files
+        self._find = find
+        self._found: dict[tuple[Signature, int], InputShapes] = {}
+
+    def __call__(self, signature: Signature, stored: StoredShapes, max_bytes: int) -> InputShapes:
+        if (signature, max_bytes) not in self._found:
+            self._found[signature, max_bytes] = self._find(signature, stored, max_bytes)
+        return self._found[signature, max_bytes]
+
+
+def calls_with(function: str | None, inputs: WrittenInputs) -> PlannedCalls:
     """Plans one call with inputs as a command takes them, or else with seeded ones."""
 
-    def find(signature: Signature, stored: StoredShapes, max_bytes: int) -> InputShapes:
-        if not inputs:
-            return [type_.shape for type_ in input_types(signature, {}, stored)]
-        arrays = read_inputs(inputs, signature, max_bytes, cast=cast, folder=folder)
+    def of_seeded(signature: Signature, stored: StoredShapes, _max_bytes: int) -> InputShapes:
+        return [type_.shape for type_ in input_types(signature, {}, stored)]
+
+    def of_given(signature: Signature, _stored: StoredShapes, max_bytes: int) -> InputShapes:
+        arrays = inputs.read(signature, max_bytes)
         check_inputs(signature, list(map(type_of, arrays)))
         return [array.shape for array in arrays]
 
-    return {function: find}
+    return {function: GivenCall(of_given, reads_files=bool(inputs.files())) if inputs.specs else of_seeded}
 
 
 def calls_of(shapes: Mapping[str | None, InputShapes] | Shapes) -> PlannedCalls:
@@ -123,7 +136,8 @@ def with_descriptions(declared: Mapping[str, Signature], described: Mapping[str,
     for function, description in described.items():
         name = function if function in named else function.partition(".")[2]  # as in "module.main"
         if name in named:
-            named[name] = refine(named[name], replace(description, outputs=()))
+            refined = refine(replace(named[name], outputs=()), replace(description, outputs=()))
+            named[name] = replace(named[name], inputs=refined.inputs)
     return named
 
 

@@ -43,7 +43,7 @@ def check_source(source: Path) -> list[str]:
 
 
 def declared_inputs(source: Path) -> dict[str, Signature]:
-    """Returns the inputs of each function, and no outputs."""
+    """Returns the inputs of each function, and any outputs that the source states, which may be out of date."""
     versions = check_source(source)
     format_ = format_of(source)
 
@@ -55,7 +55,7 @@ def declared_inputs(source: Path) -> dict[str, Signature]:
     try:
         if format_.stores_shapes:
             return format_.outline().declared_inputs(source)
-        recipe = "inputs", RECIPE_VERSION, format_.folder, versions, file_digest(source)
+        recipe = "declared", RECIPE_VERSION, format_.folder, versions, file_digest(source)
         stored = json.loads((cached("modules", recipe, "", build) / "inputs.json").read_bytes())
     except OSError as error:
         raise ModelError(f"cannot compile {source}: {error}") from None

@@ -52,7 +52,7 @@ class Reader(Protocol):
         """Converts the source to MLIR for those shapes. Without `int8`, every quantized layer is left to IREE."""
 
     def declared_inputs(self, source: Path) -> dict[str, Signature]:
-        """Returns the inputs of each function, and no outputs. An Outline takes its place."""
+        """Returns the inputs of each function, and any outputs that the source states. An Outline takes its place."""
 
     def suspects(self, source: Path, shapes: Shapes) -> Iterator[Suspect]:
         """Yields each layer as a model of its own, to learn which of them keep the whole from compiling."""
@@ -65,7 +65,7 @@ class Outline(Protocol):
     """The `outline` module of a format that stores shapes. It is quick and safe, so the host itself imports it."""
 
     def declared_inputs(self, source: Path) -> dict[str, Signature]:
-        """Returns the inputs of each function, and no outputs."""
+        """Returns the inputs of each function, and the outputs that the source states."""
 
     def stored_shapes(self, source: Path) -> dict[str, list[tuple[int, ...]]]:
         """Returns the shapes that the framework starts with, for each function that has dynamic inputs."""

@@ -20,6 +20,8 @@ from boardrun.results.verification import MismatchError, describe_failure
 from boardrun.tensors import reading
 from boardrun.tensors.arrays import Array, type_of
 from boardrun.tensors.compare import compare_outputs, describe_mismatch
+from boardrun.tensors.notes import Notes
+from boardrun.tensors.scaling import Scaling
 from boardrun.tensors.tolerances import Tolerance
 from boardrun.transport.device_info import DeviceInfo, kind_of
 from boardrun.transport.session import Session
@@ -32,6 +34,7 @@ class CaseRunner:
 
     def __init__(self, suite: Suite) -> None:
         self._suite = suite
+        self._notes: dict[str, Notes] = {}  # of what was done to the inputs of each case
         self._compilations: dict[object, Future[None]] = {}
 
     def compile(self, specs: Iterable[CaseSpec], info: DeviceInfo) -> None:
@@ -57,7 +60,7 @@ class CaseRunner:
             kernels=spec.kernels,
             compiler=spec.compiler,
         )
-        calls = calls_with(spec.function, spec.inputs or (), cast=spec.cast, folder=self._suite.path.parent)
+        calls = calls_with(spec.function, self._written_inputs(spec))
         return compile_for(self._suite.locate(spec.model), info, options, calls)
 
     def _load(self, spec: CaseSpec, session: Session) -> LoadedModel:
@@ -72,12 +75,18 @@ class CaseRunner:
         )
         return load_compiled(session, self._compiled(spec, session.info), options)
 
+    def _written_inputs(self, spec: CaseSpec) -> reading.WrittenInputs:
+        # The suite's defaults may give a mean and a std to a case that has seeded inputs.
+        scaling = Scaling.of(spec.mean, spec.std) if spec.inputs else None
+        notes = self._notes.setdefault(spec.name, Notes())
+        return reading.WrittenInputs(spec.inputs or (), spec.cast, scaling, self._suite.path.parent, notes)
+
     def _inputs(self, spec: CaseSpec, model: Model) -> list[Array]:
         if spec.inputs is None:
             return loaded_of(model).seeded_inputs(spec.function, spec.dims)
         signature = model.signature(spec.function)
         most = loaded_of(model).session.info.limits["max_tensor_bytes"]
-        return reading.read_inputs(spec.inputs, signature, most, cast=spec.cast, folder=self._suite.path.parent)
+        return self._written_inputs(spec).read(signature, most)
 
     def reference_outputs(self, spec: CaseSpec, session: Session) -> list[Array]:
         with Model(self._load(spec, session)) as model:
@@ -129,6 +138,7 @@ class CaseRunner:
             has_passed = False
             message = str(error)
         seconds = time.monotonic() - started
+        message = "\n".join(filter(None, [message, *self._written_inputs(spec).notes.said]))
         return Case(spec.name, function, "", benchmark, "passed" if has_passed else "failed", message, seconds=seconds)
 
 
@@ -169,5 +179,5 @@ def _check(
 
 def _recipe(spec: CaseSpec, info: DeviceInfo) -> object:
     compiled = {"model", "signature", "compile_flags", "function", "inputs", "cast", "dims", "dynamic"}
-    compiled |= {"kernels", "compiler"}
+    compiled |= {"mean", "std", "kernels", "compiler"}
     return spec.model_dump_json(include=compiled), kind_of(info)

@@ -57,6 +57,8 @@ class CaseSpec(Section):
     dims: dict[str, pydantic.NonNegativeInt] = {}
     dynamic: bool = False
     cast: bool = False
+    mean: pydantic.FiniteFloat | list[pydantic.FiniteFloat] | None = None
+    std: _Positive | list[_Positive] | None = None
     atol: _NotNegative | None = None
     rtol: _NotNegative | None = None
     function: str | None = None

@@ -1,13 +1,13 @@
 """The formats of files that hold tensors by name, and which entry is meant for which argument."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, Protocol
 
 from boardrun.tensors import npz, safetensors
 from boardrun.tensors.arrays import Array
-from boardrun.tensors.npy import Admit
+from boardrun.tensors.npy import Admit, ReadRows
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
 from boardrun_proto.text import brief
@@ -20,8 +20,8 @@ class Archive(Protocol):
 
     def read(self, path: Path, name: str, stated: TensorType | None, admit: Admit) -> Array: ...
 
-    def open_rows(self, path: Path, name: str) -> AbstractContextManager[tuple[TensorType, Iterator[Array]]]:
-        """An entry's type, and its slices along the first axis, which are read one at a time."""
+    def open_rows(self, path: Path, name: str) -> AbstractContextManager[tuple[TensorType, ReadRows]]:
+        """An entry's type, and a way to read it along its first axis, a few rows at a time."""
 
     def check_entry(self, name: str, dtype: str | None) -> None:
         """Raises InputError unless such an entry would read back as what it was."""
@@ -37,7 +37,7 @@ def archive_of(path: Path) -> Archive | None:
     return ARCHIVES.get(path.suffix.lower())
 
 
-def choose_entry(path: Path, entries: Sequence[str], asked: str | None, argument: str | None) -> str:
+def choose_entry(path: Path, entries: Sequence[str], asked: str | None, argument: str | None, sigil: str = "@") -> str:
     """The entry that was asked for; else the one named like the argument; else the only one."""
     wanted = asked or argument
     if wanted is not None and wanted in entries:
@@ -45,7 +45,7 @@ def choose_entry(path: Path, entries: Sequence[str], asked: str | None, argument
     if not asked and len(entries) == 1:
         return entries[0]
     expected = f"an entry named {brief(wanted)}" if wanted else "one entry"
-    remedy = f"; choose one with @{path}:NAME" if entries and not asked else ""
+    remedy = f"; choose one with {sigil}{path}:NAME" if entries and not asked else ""
     raise InputError(f"expected {expected}, but {path} has {listing(entries)}{remedy}")
 
 

@@ -7,7 +7,9 @@ import shutil
 import tempfile
 import tokenize
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import IO, Any
 
 import numpy as np
@@ -27,6 +29,8 @@ _CHUNK = 1 << 20
 
 # Takes a tensor's type before its data is read, and raises InputError to refuse it.
 Admit = Callable[[TensorType], None]
+# Reads those rows of an array. Each range must start where the one before it has ended.
+ReadRows = Callable[[range], Array]
 
 
 @dataclass(frozen=True)
@@ -78,22 +82,25 @@ def read(source: NpySource, stated: TensorType | None, admit: Admit) -> Array:
     return layout.read(source, layout.type.shape)
 
 
-def read_rows(source: NpySource) -> tuple[TensorType, Iterator[Array]]:
-    """The next array's type, and its slices along the first axis, which are read one at a time."""
-
-    def rows() -> Iterator[Array]:
-        if not layout.is_fortran:
-            yield from (layout.read(source, shape[1:]) for _ in range(shape[0]))
-            return
-        with tempfile.TemporaryFile() as unpacked:  # each row is spread over the whole file
-            shutil.copyfileobj(source.file, unpacked)
-            whole = np.memmap(unpacked, layout.stored, "r", shape=shape, order="F")
-            yield from (layout.decode(np.array(row, order="C")) for row in whole)
-
+@contextmanager
+def open_rows(source: NpySource) -> Iterator[tuple[TensorType, ReadRows]]:
+    """The next array's type, and a way to read it along its first axis, a few rows at a time."""
     layout = _read_layout(source, None)
-    if (size := layout.stored.itemsize * math.prod(shape := layout.type.shape)) != source.bytes_left:
+    shape = layout.type.shape
+    size = layout.stored.itemsize * math.prod(shape)
+    if size != source.bytes_left:
         raise InputError(f"expected {size} bytes for {layout.type}, but {source.name} has {source.bytes_left}")
-    return layout.type, rows()
+    if not (layout.is_fortran and size):
+        yield layout.type, lambda rows: layout.read(source, (len(rows), *shape[1:]))
+        return
+    with tempfile.TemporaryFile() as unpacked:
+
+        @cache
+        def whole() -> Array:  # each row is spread over the whole file
+            shutil.copyfileobj(source.file, unpacked)
+            return np.memmap(unpacked, layout.stored, "r", shape=shape, order="F")
+
+        yield layout.type, lambda rows: layout.decode(np.array(whole()[rows.start : rows.stop], order="C"))
 
 
 def _read_layout(source: NpySource, stated: TensorType | None) -> _Layout:

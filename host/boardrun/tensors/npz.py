@@ -64,9 +64,9 @@ def read(path: Path, name: str, stated: TensorType | None, admit: npy.Admit) -> 
 
 
 @contextmanager
-def open_rows(path: Path, name: str) -> Iterator[tuple[TensorType, Iterator[Array]]]:
-    with _entry(path, name) as source:
-        yield npy.read_rows(source)
+def open_rows(path: Path, name: str) -> Iterator[tuple[TensorType, npy.ReadRows]]:
+    with _entry(path, name) as source, npy.open_rows(source) as opened:
+        yield opened
 
 
 def check_entry(name: str, dtype: str | None) -> None:

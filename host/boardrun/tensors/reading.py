@@ -3,15 +3,18 @@
 import os
 import stat
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
 
-from boardrun.tensors import archives, formats, tables, tensor_proto, text
+from boardrun.tensors import archives, formats, images, tables, tensor_proto, text, text_rows
 from boardrun.tensors.arrays import Array, type_of
-from boardrun.tensors.casting import cast_array
+from boardrun.tensors.converting import Converter
+from boardrun.tensors.fitting import Shape, describe_refolding, fit_shape, transposing_hint
+from boardrun.tensors.notes import Notes
 from boardrun.tensors.references import FileReference, parse_reference
+from boardrun.tensors.scaling import Scaling, scaled_input
 from boardrun.util.plurals import counted
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
@@ -22,14 +25,52 @@ from boardrun_proto.text import brief, format_bytes
 IGNORED = "(ignored)"
 _INPUT = "input"
 _EXPECTED_OUTPUT = "expected output"
-_FILE_SUFFIXES = (".npy", ".pb", ".csv", ".tsv", ".txt", *formats.RAW_SUFFIXES, *archives.ARCHIVES)
+_FILE_SUFFIXES = (".npy", ".pb", ".csv", ".tsv", ".txt", *images.SUFFIXES, *formats.RAW_SUFFIXES, *archives.ARCHIVES)
+
+
+@dataclass(frozen=True)
+class WrittenInputs:
+    """The inputs of one call as a command takes them, with all that says how to read them."""
+
+    specs: Sequence[str] = ()
+    cast: bool = False
+    scaling: Scaling | None = None
+    folder: Path = Path()
+    notes: Notes = field(default_factory=Notes, compare=False)
+
+    def __post_init__(self) -> None:
+        if self.scaling and not self.specs:
+            raise InputError("--mean and --std scale the files that --input names, but there are none")
+
+    def files(self) -> list[Path]:
+        """Returns the files that reading them would open. It leaves a badly written name for `read` to refuse."""
+        found = []
+        for spec in self.specs:
+            with suppress(InputError):
+                found += named_files([spec], folder=self.folder)
+        return found
+
+    def read(self, signature: Signature, max_bytes: int) -> list[Array]:
+        return read_inputs(
+            self.specs, signature, max_bytes, cast=self.cast, scaling=self.scaling, folder=self.folder, notes=self.notes
+        )
 
 
 def read_inputs(
-    specs: Sequence[str], signature: Signature, max_bytes: int, *, cast: bool = False, folder: Path = Path()
+    specs: Sequence[str],
+    signature: Signature,
+    max_bytes: int,
+    *,
+    cast: bool = False,
+    scaling: Scaling | None = None,
+    folder: Path = Path(),
+    notes: Notes | None = None,
 ) -> list[Array]:
     """The arrays that `specs` name, with relative names taken from `folder`. `model.run` checks that they fit."""
-    reader = _ValueReader(_INPUT, signature, max_bytes, cast, folder)
+    reader = _ValueReader(_INPUT, signature, max_bytes, cast, folder, notes)
+    if scaling:
+        has_images = any(map(images.is_image, named_files(specs, folder=folder)))
+        reader.scale(scaling, None if has_images else scaled_input(signature))
     arrays = reader.read(specs)
     for index, array in enumerate(arrays):
         if array is None:
@@ -74,7 +115,9 @@ class _OpenFile:
 class _ValueReader:
     """Reads one list of values, in which a file keeps its position from one value to the next."""
 
-    def __init__(self, role: str, signature: Signature, max_bytes: int, cast: bool, folder: Path) -> None:
+    def __init__(
+        self, role: str, signature: Signature, max_bytes: int, cast: bool, folder: Path, notes: Notes | None = None
+    ) -> None:
         self._role = role
         self._function = signature.name
         self._max_bytes = max_bytes
@@ -85,6 +128,14 @@ class _ValueReader:
         self._total_bytes = 0
         self._files: dict[Path, _OpenFile] = {}
         self._closing = ExitStack()
+        self._notes = notes or Notes()
+        self._scaling: Scaling | None = None
+        self._scaled_place: int | None = None
+
+    def scale(self, scaling: Scaling, place: int | None) -> None:
+        """Has the input at that place scaled, or with None, each image."""
+        self._scaling = scaling
+        self._scaled_place = place
 
     def describe(self, index: int) -> str:
         name = f' ("{self._arguments[index].name}")' if index < len(self._arguments) else ""
@@ -104,6 +155,14 @@ class _ValueReader:
         """The one that is read next."""
         index = len(self._arrays)
         return self._arguments[index] if index < len(self._arguments) else None
+
+    def _converter(self, *, is_image: bool = False) -> Converter:
+        """Returns a new one for the value that is read next."""
+        argument = self._argument or Argument("")
+        if self._role != _INPUT:  # an expected output is compared as it is stored
+            argument = replace(argument, quantization=None)
+        is_scaled = is_image or len(self._arrays) == self._scaled_place
+        return Converter(argument, cast=self._cast, scaling=self._scaling if is_scaled else None)
 
     @contextmanager
     def _naming_errors(self) -> Iterator[None]:
@@ -154,21 +213,22 @@ class _ValueReader:
         path = reference.path
         if not stat.S_ISREG(path.stat().st_mode):
             raise InputError(f"expected a regular file, but {path} is a folder, pipe or device")
+        # With a flat type, the file's own bytes are meant.
+        if images.is_image(path) and (stated is None or len(stated.shape) > 1):
+            _check_is_whole_file(reference, "an image")
+            return self._read_image(path, stated)
         if archive := archives.archive_of(path):
             for name in self._choose_entries(reference, archive.names(path)):
-                self._add(archive.read(path, name, stated, lambda found: self._admit(found, path)))
+                self._add(archive.read(path, name, stated, lambda found: self._admit(found, path)), path)
             return
         if stated is None and tensor_proto.is_tensor_proto(path):
-            if reference.sigil == "+":
-                raise InputError(f"expected @{path}; a .pb file holds one tensor, so it has no next one")
+            _check_is_whole_file(reference, "a .pb file")
             _, array = tensor_proto.read(path)
             self._admit(type_of(array), path)
-            return self._add(array)
-        if table_type := self._table_type(path, stated):
-            if reference.sigil == "+":
-                raise InputError(f"expected @{path}; a text file holds one tensor, so it has no next one")
-            self._admit(table_type, path)
-            return self._add(tables.read(path, table_type))
+            return self._add(array, path)
+        if self._is_table(path, stated):
+            _check_is_whole_file(reference, "a text file")
+            return self._read_table(path, stated)
         opened = self._open(path)
         if reference.sigil == "@":
             opened.file.seek(0)
@@ -179,12 +239,40 @@ class _ValueReader:
                 break  # _check_used_up gives the sizes
             self._read_next(opened, path, None)
 
-    def _table_type(self, path: Path, stated: TensorType | None) -> TensorType | None:
-        """Returns the type of the file's tensor if the file is text, and None if it is not."""
+    def _read_image(self, path: Path, stated: TensorType | None) -> None:
+        if self._argument is None:
+            raise self._too_many()
+        if self._role != _INPUT:
+            raise InputError(f"expected a tensor, but {path} is an image, which only an input can be")
+        converter = self._converter(is_image=True)
+        if stated:
+            self._admit(stated, path)
+            converter.argument = replace(converter.argument, shape=stated.shape, dtype=self._final_dtype(stated.dtype))
+        reader = images.ImageReader(converter, self._max_bytes)
+        array = reader.read(path)
+        if not stated:
+            self._count(type_of(array))
+        reader.report(str(path), self._notes)
+        converter.report(str(path), self._notes)
+        self._arrays.append(array.reshape(self._fitted(array.shape) or array.shape))
+
+    def _is_table(self, path: Path, stated: TensorType | None) -> bool:
         type_ = stated or _static_type(self._argument)
-        if type_ is None and tables.has_table_suffix(path):
+        return not formats.is_npy(path) and (tables.is_table(path, type_) if type_ else text_rows.is_text(path))
+
+    def _read_table(self, path: Path, stated: TensorType | None) -> None:
+        converter = self._converter()
+        dtype = converter.text_dtype()
+        static = _static_type(self._argument)
+        if type_ := stated or (static and dtype and TensorType(dtype, static.shape)):
+            self._admit(type_, path)
+            array = tables.read(path, type_, converter.note)
+        elif dtype and self._role == _INPUT and converter.argument.shape is not None:
+            array = tables.read_matrix(path, dtype, converter.note)
+            self._admit(type_of(array), path)
+        else:
             raise InputError(f"{path} is text, which does not say its sizes; give the type too, as in 2x3xf32=@FILE")
-        return type_ if type_ and not formats.is_npy(path) and tables.is_table(path, type_) else None
+        self._add(array, path, converter)
 
     def _choose_entries(self, reference: FileReference, entries: Sequence[str]) -> list[str]:
         path = reference.path
@@ -211,7 +299,7 @@ class _ValueReader:
             opened.end = end
             opened.last_index = len(self._arrays)
             opened.last_type = stated
-        self._add(array)
+        self._add(array, path)
 
     def _check_used_up(self, opened: _OpenFile) -> None:
         size = opened.file.seek(0, os.SEEK_END)
@@ -225,9 +313,11 @@ class _ValueReader:
     def _admit(self, found: TensorType, path: Path) -> None:
         """Refuses a file's tensor by its header, before it takes any memory."""
         self._count(found)
-        argument = self._argument
-        if self._role == _INPUT and argument and not argument.admits_shape(found.shape):
-            raise InputError(f"expected {argument}, got {found} in {path}")
+        if self._fitted(found.shape) is None:
+            assert self._argument
+            raise InputError(
+                f"expected {self._argument}, got {found} in {path}{transposing_hint(found.shape, self._argument)}"
+            )
         self._check_dtype(found, f" in {path}")
 
     def _count(self, found: TensorType) -> None:
@@ -242,17 +332,32 @@ class _ValueReader:
     def _check_dtype(self, found: TensorType, place: str) -> None:
         argument = self._argument
         if argument and argument.dtype and argument.dtype != self._final_dtype(found.dtype):
-            remedy = "--cast converts it"
+            remedy = self._converter().casting_remedy()
             if dtypes.same_storage(argument.dtype, found.dtype):
                 remedy += f", or declare it {found.dtype} in a signature file"
             raise InputError(f"expected {argument}, got {found}{place}; {remedy}")
 
     def _final_dtype(self, found: str) -> str:
-        argument = self._argument
-        return argument.dtype if self._cast and argument and argument.dtype else found
+        return self._converter().final_dtype(found)
 
-    def _add(self, array: Array) -> None:
-        self._arrays.append(cast_array(array, self._final_dtype(array.dtype.name)))
+    def _fitted(self, shape: Shape) -> Shape | None:
+        """Returns the shape that a file's values get. An expected output keeps its own, which is then compared."""
+        return fit_shape(shape, self._argument) if self._role == _INPUT and self._argument else shape
+
+    def _add(self, array: Array, path: Path | None = None, converter: Converter | None = None) -> None:
+        """Converts the next value. It has a path if it is from a file."""
+        converter = converter or self._converter()
+        if path and (shape := self._fitted(array.shape)) is not None:
+            converter.note(describe_refolding(array.shape, shape))
+            array = array.reshape(shape)
+        converted = converter.convert(array, array.shape)
+        converter.report(str(path or f"{self._role} {len(self._arrays)}"), self._notes)
+        self._arrays.append(converted)
+
+
+def _check_is_whole_file(reference: FileReference, kind: str) -> None:
+    if reference.sigil == "+":
+        raise InputError(f"expected @{reference.path}; {kind} holds one tensor, so it has no next one")
 
 
 def _static_type(argument: Argument | None) -> TensorType | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from boardrun.tensors.arrays import Array, from_bytes, to_bytes
-from boardrun.tensors.npy import Admit, NpySource, check_stated
+from boardrun.tensors.npy import Admit, NpySource, ReadRows, check_stated
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
@@ -114,11 +114,13 @@ def read(path: Path, name: str, stated: TensorType | None, admit: Admit) -> Arra
 
 
 @contextmanager
-def open_rows(path: Path, name: str) -> Iterator[tuple[TensorType, Iterator[Array]]]:
+def open_rows(path: Path, name: str) -> Iterator[tuple[TensorType, ReadRows]]:
+    def read_rows(rows: range) -> Array:
+        block = TensorType(found.dtype, (len(rows), *found.shape[1:]))
+        return from_bytes(source.read_data(block.byte_size, block), block)
+
     with _open_entry(path, name) as (found, source):
-        row = TensorType(found.dtype, found.shape[1:])
-        count = next(iter(found.shape), 0)
-        yield found, (from_bytes(source.read_data(row.byte_size, row), row) for _ in range(count))
+        yield found, read_rows
 
 
 def check_entry(name: str, dtype: str | None) -> None:

@@ -59,11 +59,14 @@ def convert(words: list[str], dtype: str) -> Array:
     """Returns a vector with the value of each word."""
     if dtype == "bool":
         return np.array([_boolean(word) for word in words], bool)
-    if odd := next(filter(_PYTHON_ONLY.search, words), None):
-        raise InputError(f"expected a plain decimal or hexadecimal number for {dtype}, got {brief(odd)}")
-    if dtypes.BY_NAME[dtype].is_integer:
-        return np.array([_integer(word, dtype) for word in words], numpy_dtype(dtype))
-    exact = np.array([_real_or_complex(word, dtype) for word in words])
+    is_integer = dtypes.BY_NAME[dtype].is_integer
+    exact = None if is_integer or dtype.startswith("complex") else plain_doubles(words)
+    if exact is None:
+        if odd := next(filter(_PYTHON_ONLY.search, words), None):
+            raise InputError(f"expected a plain decimal or hexadecimal number for {dtype}, got {brief(odd)}")
+        if is_integer:
+            return np.array([_integer(word, dtype) for word in words], numpy_dtype(dtype))
+        exact = np.array([_real_or_complex(word, dtype) for word in words])
     with np.errstate(all="ignore"):
         # Like iree-run-module, reach the narrower types by way of float32.
         wide = exact if dtype.startswith(("float64", "complex")) else _nearest_float32(words, exact)
@@ -74,12 +77,24 @@ def convert(words: list[str], dtype: str) -> Array:
     return rounded
 
 
+def plain_doubles(words: list[str]) -> Array | None:
+    """Returns the words' values if they are all finite decimal numbers. It is far quicker than a look at each."""
+    joined = "".join(words)
+    if "_" in joined or not joined.isascii():
+        return None
+    try:
+        doubles = np.array(words, np.float64)
+    except ValueError:
+        return None
+    return doubles if np.isfinite(doubles).all() else None
+
+
 def _nearest_float32(words: list[str], doubles: Array) -> Array:
     """Where a double is half-way between two floats, the digits that it lost decide."""
     nearest = doubles.astype(np.float32)
     below, above = (np.nextafter(doubles, side).astype(np.float32) for side in (-np.inf, np.inf))
-    for index in np.flatnonzero(below.astype(np.float64) + above == 2 * doubles):
-        if below[index] < above[index] and "x" not in words[index].lower():
+    for index in np.flatnonzero((below < above) & (below.astype(np.float64) + above == 2 * doubles)):
+        if "x" not in words[index].lower():
             written = Decimal(words[index])
             half_way = Decimal(doubles[index])
             if written != half_way:

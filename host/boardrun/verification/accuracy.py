@@ -3,34 +3,47 @@
 import numpy as np
 
 from boardrun.tensors.arrays import Array, is_whole, type_of
+from boardrun.tensors.datasets.labels import Labels
+from boardrun.util.notices import log
 from boardrun_proto.errors import InputError
+from boardrun_proto.signature import Signature
+
+
+def check_declared_classes(labels: Labels, signature: Signature) -> None:
+    """Refuses labels before anything is compiled, where the model's source says how many classes it has."""
+    if signature.outputs:
+        sizes = [size for size in signature.outputs[0].shape or () if isinstance(size, int) and size != 1]
+        if len(sizes) == 1:
+            labels.check_classes(sizes[0])
 
 
 class Accuracy:
-    """`highest` is the highest label of the data set, and `place` says where it stands."""
-
-    def __init__(self, highest: int, place: str, one_hot_widths: set[int]) -> None:
-        self._highest = highest
-        self._place = place
-        self._widths = one_hot_widths
+    def __init__(self, labels: Labels) -> None:
+        self._labels = labels
+        self._checked: set[tuple[int, ...]] = set()  # the shapes of the output
+        self._is_dropped = False
         self.count = self._device = self._reference = self._agreeing = 0
 
     def check_classes(self, output: Array) -> None:
+        """Raises InputError for labels that do not suit the output. Those that nobody asked for may be dropped."""
+        if self._is_dropped or output.shape in self._checked:
+            return
+        self._checked.add(output.shape)
         if output.size == 1 and is_whole(output.dtype.name) and output.dtype.itemsize > 2:
             return  # the model ends in an ArgMax
         if output.size < 2 or np.squeeze(output).ndim != 1:
-            raise InputError(
-                f"--labels: expected a first output with a score for each class, or a class, got {type_of(output)}"
-            )
-        if self._highest >= output.size:
-            raise InputError(
-                f"--labels: expected labels from 0 to {output.size - 1}, since the model has {output.size} classes, "
-                f"got {self._highest} in {self._place}"
-            )
-        if others := self._widths - {output.size}:
-            raise InputError(f"--labels: expected one-hot rows of the model's {output.size} classes, got {min(others)}")
+            problem = f"expected a first output with a score for each class, or a class, got {type_of(output)}"
+            if not self._labels.are_folders:
+                raise InputError(f"--labels: {problem}")
+        else:
+            problem = self._labels.check_classes(output.size)
+        if problem:
+            log.warning("no accuracy is measured: %s", problem)
+            self._is_dropped = True
 
     def add(self, actual: Array, expected: Array, label: int | None) -> None:
+        if self._is_dropped:
+            return
         device, reference = _top(actual), _top(expected)
         self.count += 1
         self._device += device == label

@@ -1,6 +1,6 @@
 """A model that is opened for one call, with inputs as a command takes them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -8,18 +8,18 @@ from typing import Any
 from boardrun.client.model import Model, loaded_of
 from boardrun.compiler.shapes import calls_with
 from boardrun.results.result import Result
-from boardrun.tensors.reading import read_inputs
+from boardrun.tensors.reading import WrittenInputs
 from boardrun.workflows.opening import DeviceLike, opened_model
 
 
 class OpenedCall:
     """One function of a model that is compiled for the shapes of its inputs."""
 
-    def __init__(self, model: Model, function: str | None, inputs: Sequence[str], *, cast: bool) -> None:
+    def __init__(self, model: Model, function: str | None, inputs: WrittenInputs) -> None:
         self.model = model
         self.signature = model.signature(function)
         self.max_tensor_bytes = loaded_of(model).session.info.limits["max_tensor_bytes"]
-        self.inputs = read_inputs(inputs, self.signature, self.max_tensor_bytes, cast=cast)
+        self.inputs = inputs.read(self.signature, self.max_tensor_bytes)
 
     def run_unchecked(self, timeout: float | None) -> Result:
         """Makes the call. `check` must follow, but can wait until the device has been given back."""
@@ -37,8 +37,8 @@ class OpenedCall:
 
 @contextmanager
 def single_call(
-    model: Path, device: DeviceLike, function: str | None, inputs: Sequence[str], *, cast: bool, **options: Any
+    model: Path, device: DeviceLike, function: str | None, inputs: WrittenInputs, **options: Any
 ) -> Iterator[OpenedCall]:
     """Owns the model and the device. `options` are those of `opened_model`."""
-    with opened_model(model, device, calls_with(function, inputs, cast=cast), **options) as opened:
-        yield OpenedCall(opened, function, inputs, cast=cast)
+    with opened_model(model, device, calls_with(function, inputs), **options) as opened:
+        yield OpenedCall(opened, function, inputs)

@@ -1,20 +1,25 @@
 """Verifies one source on several devices, with the sizes that its samples share."""
 
 import re
+import threading
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from boardrun.client.device import Device
 from boardrun.client.load_options import split_options
-from boardrun.compiler.shapes import InputShapes, PlannedCalls, calls_with, common_shapes
+from boardrun.compiler.shapes import GivenCall, InputShapes, PlannedCalls, calls_with, common_shapes
 from boardrun.results.verification import Verification
 from boardrun.tensors.datasets import DataSet
 from boardrun.tensors.dimensions import known_sizes, with_sizes
-from boardrun.tensors.reading import read_inputs
+from boardrun.tensors.notes import Notes
+from boardrun.tensors.reading import WrittenInputs
+from boardrun.tensors.scaling import Scaling
 from boardrun.tensors.seeded import StoredShapes
+from boardrun.verification.accuracy import check_declared_classes
 from boardrun.verification.reproducer import check_folder
 from boardrun.verification.samples import shared_sizes
 from boardrun.workflows.concurrently import distinct_addresses, on_each_device
@@ -31,10 +36,33 @@ class VerifyJob:
     data: Path | None
     labels: str | None
     cast: bool
+    mean: Sequence[float] | None
+    std: Sequence[float] | None
     timeout: float | None
     atol: float | None
     rtol: float | None
     reproducer: Path | None
+
+
+class _WrittenData:
+    """A data set as the command names it. It is read before the model is compiled, and then serves every device."""
+
+    def __init__(self, path: Path, labels: str | None, cast: bool, scaling: Scaling | None) -> None:
+        self._read = partial(DataSet, path, labels=labels, cast=cast, scaling=scaling, notes=Notes())
+        self._opened: DataSet | None = None
+        self._lock = threading.Lock()
+
+    def open(self, signature: Signature, max_bytes: int) -> DataSet:
+        with self._lock:
+            if not (self._opened and self._opened.suits(signature)):
+                self._opened = self._read(signature, max_bytes)
+            return self._opened
+
+    def shared_shapes(self, signature: Signature, _stored: StoredShapes, max_bytes: int) -> InputShapes:
+        opened = self.open(signature, max_bytes)
+        if opened.labels:
+            check_declared_classes(opened.labels, signature)
+        return common_shapes(opened.shapes)
 
 
 def verify_on_devices(
@@ -48,11 +76,16 @@ def verify_on_devices(
     **options: Any,
 ) -> Mapping[str, Verification | Exception]:
     """Returns what each device showed, or why it showed nothing. `options` are the keywords of `Device.load`."""
+    scaling = Scaling.of(job.mean, job.std)
+    inputs = WrittenInputs(job.inputs, job.cast, None if job.data else scaling)
+    data = _WrittenData(job.data, job.labels, job.cast, scaling) if job.data else None
     if job.reproducer:
         check_folder(job.reproducer, files_read)
     addresses = distinct_addresses(devices)
     compiling, loading = split_options({**options, "verify": False})
-    compilations = {address: PerTarget(model, compiling, _planned_calls(job)) for address in addresses}
+    compilations = {
+        address: PerTarget(model, compiling, _planned_calls(job.function, inputs, data)) for address in addresses
+    }
 
     def connect(address: str) -> AbstractContextManager[Device]:
         return opened_device(address, compilations[address], wait=wait, ca=ca)
@@ -61,12 +94,10 @@ def verify_on_devices(
         loaded = load_on(device, compilations[address](device.info), loading)
         max_bytes = device.info.limits["max_tensor_bytes"]
         return loaded.verify(
-            *read_inputs(job.inputs, loaded.signature(job.function), max_bytes, cast=job.cast),
+            *inputs.read(loaded.signature(job.function), max_bytes),
             function=job.function,
             dims=compiling.dims,
-            data=job.data,
-            labels=job.labels,
-            cast=job.cast,
+            data=data.open(loaded.signature(job.function), max_bytes) if data else None,
             atol=job.atol,
             rtol=job.rtol,
             timeout=job.timeout,
@@ -76,14 +107,14 @@ def verify_on_devices(
     return on_each_device(addresses, connect, verify)
 
 
-def _planned_calls(job: VerifyJob) -> PlannedCalls:
-    def shared_shapes(signature: Signature, stored: StoredShapes, max_bytes: int) -> InputShapes:
-        if job.data:
-            return common_shapes(DataSet(job.data, signature, max_bytes, job.labels, cast=job.cast).shapes)
+def _planned_calls(function: str | None, inputs: WrittenInputs, data: _WrittenData | None) -> PlannedCalls:
+    def seeded_shapes(signature: Signature, stored: StoredShapes, _max_bytes: int) -> InputShapes:
         (seeded,) = with_sizes([signature], shared_sizes(signature, stored))
         return list(map(known_sizes, seeded.inputs))
 
-    return calls_with(job.function, job.inputs, cast=job.cast) if job.inputs else {job.function: shared_shapes}
+    if data:
+        return {function: GivenCall(data.shared_shapes, reads_files=True)}
+    return calls_with(function, inputs) if inputs.specs else {function: seeded_shapes}
 
 
 def _folder_of(address: str, addresses: Sequence[str], reproducer: Path) -> Path:

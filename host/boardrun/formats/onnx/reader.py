@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 from iree.compiler import ir
 from iree.compiler.extras import onnx_importer
 
+from boardrun.formats.onnx.arguments import declared_outputs, describe_inputs
 from boardrun.formats.onnx.broadcast import StretchMarker, fill_stretches
 from boardrun.formats.onnx.data_files import external_locations
 from boardrun.formats.onnx.graphs import graphs, rewrite
@@ -23,7 +24,7 @@ from boardrun.formats.onnx.layers import source_layers
 from boardrun.formats.onnx.regions import lower_regions
 from boardrun.formats.onnx.repairs.table import REPAIRS
 from boardrun.formats.onnx.rewriter import KERNEL, OnnxRewriter
-from boardrun.formats.onnx.shapes import describe, describe_output, drop_unproven_sizes
+from boardrun.formats.onnx.shapes import describe_output, drop_unproven_sizes
 from boardrun.formats.onnx.sizes import guard_sizes
 from boardrun.formats.onnx.suspects import suspect
 from boardrun.formats.onnx.weights import Weights
@@ -59,7 +60,7 @@ class _TensorConverter(onnx_importer.ContextCache):  # type: ignore[misc]
 def read(source: Path, shapes: Shapes, int8: Int8Kernels | None) -> Imported:
     weights = Weights()
     model, declared = _open(source, shapes, weights)
-    inputs = tuple(map(describe, model.graph.input))
+    inputs = describe_inputs(model.graph)
     rewriter, rewritten = _rewrite(model, weights, int8)
     if any(layer.refusal for layer in rewriter.layers):
         raise RefusedError("; ".join(layer.refusal for layer in rewriter.layers if layer.refusal))
@@ -95,7 +96,7 @@ def suspects(source: Path, shapes: Shapes) -> Iterator[Suspect]:
 
 def declared_inputs(source: Path) -> dict[str, Signature]:
     graph = _load(source).graph
-    return {graph.name: Signature(graph.name, tuple(map(describe, graph.input)), ())}
+    return {graph.name: Signature(graph.name, describe_inputs(graph), declared_outputs(graph))}
 
 
 def data_file_names(source: Path) -> list[str]:

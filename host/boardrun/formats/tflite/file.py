@@ -8,6 +8,7 @@ from typing import Any
 
 from boardrun.util.extras import require_extra
 from boardrun_proto.errors import ModelError
+from boardrun_proto.signature import Quantization
 
 _SUPPORTED_TYPES = (
     *("bool", "int4", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
@@ -28,6 +29,12 @@ class TensorDetails:
     zero_points: tuple[int, ...]
     quantized_dimension: int
     is_variable: bool
+
+    @property
+    def quantization(self) -> Quantization | None:
+        """Its scale and zero point, if it has one of each for all its elements."""
+        is_per_tensor = len(self.scales) == 1 and self.scales[0] > 0
+        return Quantization(self.scales[0], self.zero_points[0]) if is_per_tensor else None
 
 
 @dataclass(frozen=True)

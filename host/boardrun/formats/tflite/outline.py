@@ -12,7 +12,8 @@ def declared_inputs(source: Path) -> dict[str, Signature]:
     signatures = {}
     for graph in file.graphs.values():
         inputs = tuple(_argument(place, tensor) for place, tensor in enumerate(graph.inputs))
-        signatures[graph.function] = Signature(graph.function, inputs, ())
+        outputs = tuple(_argument(place, tensor) for place, tensor in enumerate(graph.outputs))
+        signatures[graph.function] = Signature(graph.function, inputs, outputs)
     return signatures
 
 
@@ -22,4 +23,4 @@ def stored_shapes(source: Path) -> dict[str, list[tuple[int, ...]]]:
 
 def _argument(place: int, tensor: TensorDetails) -> Argument:
     shape = tuple(None if size < 0 else size for size in tensor.shape_signature)
-    return Argument(tensor.name or f"input{place}", shape, tensor.dtype)
+    return Argument(tensor.name or f"input{place}", shape, tensor.dtype, tensor.quantization)

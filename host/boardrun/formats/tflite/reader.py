@@ -25,7 +25,7 @@ from boardrun.kernels.mlir.calls import replace_with_call
 from boardrun.rewriting.operations import nested
 from boardrun.rewriting.repairs import RefusedError, Suspect
 from boardrun_proto.errors import ModelError
-from boardrun_proto.signature import Argument, Quantization, Signature
+from boardrun_proto.signature import Argument, Signature
 
 _ENTRY = "tf.entry_function"
 _KEYS = "tf_saved_model.exported_names"
@@ -131,8 +131,6 @@ def _describe(tensors: Sequence[TensorDetails], types: Sequence[Any]) -> tuple[A
             raise ModelError(f'"{tensor.name}" has no known rank; export the model with a shape for each input')
         # Shapes come from the converter's inference, since a file can hold a stale one for an output.
         shape = tuple(None if size < 0 else size for size in type_.shape)
-        is_per_tensor = len(tensor.scales) == 1 and tensor.scales[0] > 0
-        quantization = Quantization(tensor.scales[0], tensor.zero_points[0]) if is_per_tensor else None
-        return Argument(tensor.name, shape, tensor.dtype, quantization)
+        return Argument(tensor.name, shape, tensor.dtype, tensor.quantization)
 
     return tuple(argument(*pair) for pair in zip(tensors, types, strict=True))

@@ -15,6 +15,7 @@ from boardrun.results.bench_results import Results
 from boardrun.results.case import Case, message_of
 from boardrun.results.labels import git_commit, now
 from boardrun.results.verification import MismatchError
+from boardrun.tensors.scaling import Numbers
 from boardrun.util import file_kinds
 from boardrun.util.notices import log
 from boardrun.util.output_files import check_output
@@ -37,6 +38,8 @@ def bench(
     function: str | None = None,
     inputs: Any = None,
     cast: bool = False,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
     runs: int | None = None,
     warmup: int | None = None,
     max_seconds: float | None = None,
@@ -58,7 +61,8 @@ def bench(
 
     A model is a path or a CompiledModel, and a device is an address or an open Device. `variants` maps a name to the
     keywords of `boardrun.compile` in which it differs from the default. `options` are the keywords of `Device.load`.
-    `inputs` are arrays, or text as for `--input`, which `cast` may convert. Without them, seeded ones are made.
+    `inputs` are arrays, or text as for `--input`, which `cast`, `mean` and `std` may convert.
+    Without them, seeded ones are made.
 
     `runs` to `timeout` are as for `Model.benchmark`, but where counts are noisy the samples come from several fresh
     loads, until a change of `threshold` percent could be judged. On an emulated or simulated core, `layers` makes one
@@ -79,7 +83,7 @@ def bench(
     plan = BenchPlan(
         models=named_models,
         variants=name_variants(variants, compiling, named_models.values()),
-        call=MeasuredCall.of(function, inputs, cast=cast),
+        call=MeasuredCall.of(function, inputs, cast=cast, mean=mean, std=std),
         loading=loading,
         runs=runs,
         max_seconds=max_seconds,

@@ -14,6 +14,7 @@ from boardrun.firmware.sources import CSources
 from boardrun.results.export import Export
 from boardrun.results.fit import Fit, judge_fit
 from boardrun.tensors.arrays import Array, type_of
+from boardrun.tensors.scaling import Numbers
 from boardrun.tensors.seeded import seeded_inputs
 from boardrun.util.notices import log
 from boardrun.workflows.arguments import as_path
@@ -36,6 +37,8 @@ def export(
     function: str | None = None,
     inputs: Any = None,
     cast: bool = False,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
     parameters: Mapping[str, PathLike] | None = None,
     wait: float | None = None,
     token: str | None = None,
@@ -52,7 +55,7 @@ def export(
     destination = as_path("folder", folder)
     compiling = CompileOptions(**options)
     loading = LoadOptions(parameters)
-    call = MeasuredCall.of(function, inputs, cast=cast)
+    call = MeasuredCall.of(function, inputs, cast=cast, mean=mean, std=std)
     seconds("wait", wait)
 
     choice = choose_module(model, device, compiling, call.planned, token, ca)
@@ -102,7 +105,7 @@ def export(
 
 
 def _given_inputs(call: MeasuredCall, sources: CSources) -> list[Array]:
-    if not (call.texts or call.values):
+    if not (call.texts.specs or call.values):
         return []
     arrays = call.arrays_for(sources.signature, MOST_INPUT_BYTES)
     check_inputs(sources.signature, list(map(type_of, arrays)))

@@ -8,6 +8,7 @@ from boardrun.client.load_options import split_options
 from boardrun.compiler.build import checked_flags
 from boardrun.compiler.compiled_model import CompiledModel
 from boardrun.compiler.options import PathLike
+from boardrun.tensors.scaling import Numbers
 from boardrun.util.notices import log
 from boardrun.util.output_files import is_stream
 from boardrun.workflows.arguments import as_path, check_amount
@@ -37,6 +38,8 @@ def tune(
     function: str | None = None,
     inputs: Any = None,
     cast: bool = False,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
     timeout: float | None = None,
     on_trial: Callable[[Tuning], None] | None = None,
     wait: float | None = None,
@@ -76,7 +79,7 @@ def tune(
         connecting={"wait": wait, "token": token, "ca": ca},
         compiling=compiling,
         loading=replace(loading, verify=False),
-        call=MeasuredCall.of(function, inputs, cast=cast),
+        call=MeasuredCall.of(function, inputs, cast=cast, mean=mean, std=std),
         timeout=timeout,
     )
     saved = None
