@@ -40,6 +40,11 @@ class Converter:
         """Returns the dtype to read text in. For a quantized input, it has real values only if it is to be cast."""
         return "float64" if self.scaling or (self._cast and self._quantization) else self.argument.dtype
 
+    def text_remedy(self) -> str:
+        """Returns the end of the message for a number in text that the input cannot hold."""
+        is_read_as_stored = self._quantization and self.text_dtype() == self.argument.dtype
+        return f"; {self.casting_remedy()}" if is_read_as_stored else ""
+
     def casting_remedy(self, option: str = "--cast") -> str:
         return f"{option} quantizes real values" if self._quantization else f"{option} converts it"
 

@@ -16,7 +16,10 @@ def fit_shape(found: Shape, argument: Argument) -> Shape | None:
     if argument.admits_shape(found):
         return found
     proper = _without_ones(found)
-    for sizes in (found, proper):
+    declared = argument.shape or ()
+    # With an axis too many and no size to confirm the others, the values are more likely those of something else.
+    is_unconfirmed = len(found) > len(declared) and not any(isinstance(size, int) for size in declared)
+    for sizes in (found,) if is_unconfirmed else (found, proper):
         if (fitted := _with_ones(sizes, argument)) is not None:
             return fitted
     return _refolded(proper, argument)

@@ -266,9 +266,9 @@ class _ValueReader:
         static = _static_type(self._argument)
         if type_ := stated or (static and dtype and TensorType(dtype, static.shape)):
             self._admit(type_, path)
-            array = tables.read(path, type_, converter.note)
+            array = tables.read(path, type_, converter)
         elif dtype and self._role == _INPUT and converter.argument.shape is not None:
-            array = tables.read_matrix(path, dtype, converter.note)
+            array = tables.read_matrix(path, dtype, converter)
             self._admit(type_of(array), path)
         else:
             raise InputError(f"{path} is text, which does not say its sizes; give the type too, as in 2x3xf32=@FILE")

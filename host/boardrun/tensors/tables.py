@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 from boardrun.tensors import text, text_rows
 from boardrun.tensors.arrays import Array
+from boardrun.tensors.converting import Converter
 from boardrun.tensors.text_rows import NUMBER, NumberParser, Row
 from boardrun.util.plurals import counted
 from boardrun.util.text_files import decode_text
@@ -56,7 +57,7 @@ def is_table(path: Path, type_: TensorType) -> bool:
     return any(_NUMBERS.fullmatch(each) for each in (start, _HEADINGS.sub("", start)))
 
 
-def read(path: Path, type_: TensorType, note: Note) -> Array:
+def read(path: Path, type_: TensorType, converter: Converter) -> Array:
     """Reads every element, in C order. Titles, a header, an index, comments and empty lines are passed over."""
     count = math.prod(type_.shape)
     size = path.stat().st_size
@@ -64,8 +65,8 @@ def read(path: Path, type_: TensorType, note: Note) -> Array:
     if size > most_bytes:
         raise InputError(f"expected {counted(count, 'value')} for {type_}, but {path} has {format_bytes(size)} of text")
     with _naming_errors(path):
-        rows = _without_numbering(_value_rows(path, most_bytes, note), count, note)
-        values = _parse(rows, type_.dtype)
+        rows = _without_numbering(_value_rows(path, most_bytes, converter.note), count, converter.note)
+        values = _parse(rows, type_.dtype, converter)
         if values.size != count:
             found = f"{values.size} on {counted(len(rows), 'line')}"
             raise InputError(f"expected {counted(count, 'value')} for {type_}, got {found}")
@@ -73,10 +74,10 @@ def read(path: Path, type_: TensorType, note: Note) -> Array:
     return values.reshape(type_.shape)
 
 
-def read_matrix(path: Path, dtype: str, note: Note) -> Array:
-    """Reads a table whose sizes nothing else gives, with a row for each line."""
+def read_matrix(path: Path, dtype: str, converter: Converter) -> Array:
+    """Reads a table whose sizes nothing else gives, with a row for each line. One row or column is a vector."""
     with _naming_errors(path):
-        rows = _value_rows(path, _MOST_BYTES_OF_OPEN_SIZES, note)
+        rows = _value_rows(path, _MOST_BYTES_OF_OPEN_SIZES, converter.note)
         if not rows:
             raise InputError("expected numbers, got none")
         if len(rows) > 1 and len(rows[0].cells) > 1 and text_rows.counts_up(rows[0].cells):
@@ -84,10 +85,10 @@ def read_matrix(path: Path, dtype: str, note: Note) -> Array:
                 f"line {rows[0].line} may be values, or the numbers that pandas gives to columns; "
                 "give the type too, as in 2x3xf32=@FILE"
             )
-        values = _parse(rows, dtype)
+        values = _parse(rows, dtype, converter)
         for row in rows:
             text_rows.check_width(row, rows[0])
-    return values.reshape(len(rows), -1)
+    return values.reshape(len(rows), -1).squeeze()
 
 
 def write(file: BinaryIO, array: Array, path: Path) -> None:
@@ -142,8 +143,8 @@ def _without_index(rows: list[Row], note: Note) -> list[Row]:
     return [Row(row.line, row.cells[1:]) for row in rows]
 
 
-def _parse(rows: list[Row], dtype: str) -> Array:
-    parser = NumberParser(dtype)
+def _parse(rows: list[Row], dtype: str, converter: Converter) -> Array:
+    parser = NumberParser(dtype, converter.text_remedy())
     values = parser.parse(rows)
     parser.finish()
     return values

@@ -144,8 +144,10 @@ def check_width(row: Row, first: Row) -> None:
 class NumberParser:
     """Parses the rows of one file. It reads 1,5 as 1.5, unless the file as a whole leaves a doubt about that."""
 
-    def __init__(self, dtype: str) -> None:
+    def __init__(self, dtype: str, remedy: str = "") -> None:
+        """`remedy` ends the message for a number that the dtype cannot hold."""
         self._dtype = dtype
+        self._remedy = remedy
         self._has_points = False
         self._first_comma: tuple[int, str] | None = None
         self._may_be_thousands = True
@@ -190,7 +192,8 @@ class NumberParser:
                 try:
                     _convert([cell], self._dtype)
                 except InputError as own:
-                    raise InputError(f"line {row.line}: {own} as value {place}") from None
+                    remedy = self._remedy if is_number(cell) else ""
+                    raise InputError(f"line {row.line}: {own} as value {place}{remedy}") from None
             raise InputError(f"line {row.line}: {error}") from None
 
 

@@ -41,7 +41,7 @@ def read_text(path: Path, labels: str | None, maker: BlockMaker) -> Iterator[Blo
     widths = [len(_cells_of(first, cells)) for cells in columns.inputs]
     types = [TensorType(dtype, (1, width)) for dtype, width in zip(dtypes, widths, strict=True)]
     shapes = maker.shapes_for([(f"line {first.line} of {path}", type_) for type_ in types], path)
-    parsers = list(map(NumberParser, dtypes))
+    parsers = [NumberParser(dtype, each.text_remedy()) for dtype, each in zip(dtypes, maker.converters, strict=True)]
     remaining = chain(first_rows, rows)
     while True:
         with errors_about(path):
