@@ -73,12 +73,14 @@ def unpack(kind: type[Frame], frame: bytes) -> list[bytes]:
     """Returns the frames in a pack. Any other frame stands for itself, and so does a pack that breaks the rules."""
     tag = _PACK_TAGS[kind]
     size = len(frame)
+    if not size or frame[0] != tag:
+        return [frame]
     packed: list[bytes] = []
     at = 0
     while at < size and frame[at] == tag and len(packed) < MAX_PACKED:
         start, at = _field_span(frame, at + 1)
         packed.append(frame[start:at])
-    return packed if packed and at == size else [frame]
+    return packed if at == size else [frame]
 
 
 def split(frame: bytes) -> tuple[bytes, memoryview | None]:
@@ -124,10 +126,12 @@ def _field_header(tag: int, length: int) -> bytes:
 
 def _field_span(frame: bytes, at: int) -> tuple[int, int]:
     """Where the field whose length stands at `at` starts and ends; past the frame if it is malformed."""
-    length = shift = 0
-    while at < len(frame) and shift < 7 * _MAX_VARINT_BYTES:
-        length |= (frame[at] & 0x7F) << shift
-        at, shift = at + 1, shift + 7
-        if frame[at - 1] < 0x80:
-            return at, at + length
+    length = 0
+    shift = 0
+    for byte in frame[at : at + _MAX_VARINT_BYTES]:
+        at += 1
+        if byte < 0x80:
+            return at, at + (length | byte << shift)
+        length |= (byte & 0x7F) << shift
+        shift += 7
     return at, len(frame) + 1

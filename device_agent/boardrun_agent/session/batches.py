@@ -55,15 +55,18 @@ class Inbox:
         self._requests = requests
         self._batch: Sequence[Operation] = ()  # received, and not started yet
         self._data = _NO_DATA
-        self._packed: deque[_Received] = deque()  # the rest of the latest pack
+        self.packed: deque[_Received] = deque()  # the rest of the present batch's pack
         self.current: Sequence[Operation] = ()  # the batch that is being performed
         self.batch_number = -1
+        self._room = 0  # for the operations of the latest message, in bytes
+        # Of the latest frame with data: its size, its bytes before the data, and its operations.
+        self._last: tuple[int, bytes, Sequence[Operation]] = (-1, b"", ())
         self._parse_short = functools.lru_cache(maxsize=8)(_parse)
 
     def next_batch(self, *, skip_data: bool = False) -> Sequence[Operation] | None:
         """Returns None at the end of the stream. `skip_data` drops the rest of a failed batch's data."""
         while not self._batch:
-            if not skip_data:
+            if self._data and not skip_data:
                 self.expect_no_data()
             if not self._receive():
                 return None
@@ -72,14 +75,9 @@ class Inbox:
         self.batch_number += 1
         return self.current
 
-    @property
-    def has_packed(self) -> bool:
-        """Whether more of the present batch's pack follows it."""
-        return bool(self._packed)
-
     def look_ahead(self) -> list[_Received]:
         """Returns the present batch with its unread data, and then the rest of its pack."""
-        return [(self.current, self._data), *self._packed]
+        return [(self.current, self._data), *self.packed]
 
     def drop_data(self) -> None:
         """For a batch whose data was taken from `look_ahead`."""
@@ -97,36 +95,52 @@ class Inbox:
                 yield piece
 
     def read_into(self, destination: memoryview) -> None:
-        size, at = len(destination), 0
-        if size <= len(self._data) and not self._batch:
-            destination[:], self._data = self._data[:size], self._data[size:]
+        size = len(destination)
+        data = self._data
+        if size <= len(data) and not self._batch:
+            destination[:] = data[:size]
+            self._data = data[size:]
             return
+        at = 0
         for piece in self.read(size):
             destination[at : at + len(piece)] = piece
             at += len(piece)
+
+    def has_arrived(self, size: int) -> bool:
+        """Whether to read that much would neither wait nor fail."""
+        return size <= len(self._data) and not self._batch
 
     def expect_no_data(self) -> None:
         if self._data:
             raise FramingError(f"got {len(self._data)} bytes of data that no operation asked for")
 
     def _receive(self) -> bool:
-        if not self._packed:
-            frame = next(self._requests, None)
-            if frame is None:
+        if not self.packed:
+            message = next(self._requests, None)
+            if message is None:
                 return False
-            self._unpack(frame)
-        self._batch, self._data = self._packed.popleft()
+            self._room = frames.MAX_OPERATIONS_BYTES  # for all of a pack, since it is parsed at once
+            self.packed.extend(map(self._split, frames.unpack(pb.Request, message)))
+        self._batch, self._data = self.packed.popleft()
         return True
 
-    def _unpack(self, pack: bytes) -> None:
-        room = frames.MAX_OPERATIONS_BYTES  # for all of a pack, since it is parsed at once
-        for frame in frames.unpack(pb.Request, pack):
-            if frames.has_too_many_operations(frame, room):
-                raise FramingError(f"expected at most {frames.MAX_OPERATIONS_BYTES} bytes of operations in one Request")
-            header, data = frames.split(frame)
-            batch, inner_data = (self._parse_short if len(header) <= _MOST_REMEMBERED_BYTES else _parse)(header)
-            room -= len(header) - len(inner_data)
-            self._packed.append((batch, inner_data if data is None else data))
+    def _split(self, frame: bytes) -> _Received:
+        """Most frames repeat a call, and so differ from the one before only in their data."""
+        size, head, batch = self._last
+        if len(frame) == size and frame.startswith(head) and len(head) <= self._room:
+            self._room -= len(head)
+            return batch, memoryview(frame)[len(head) :]
+        if frames.has_too_many_operations(frame, self._room):
+            raise FramingError(f"expected at most {frames.MAX_OPERATIONS_BYTES} bytes of operations in one Request")
+        header, data = frames.split(frame)
+        is_short = len(header) <= _MOST_REMEMBERED_BYTES
+        batch, inner_data = (self._parse_short if is_short else _parse)(header)
+        self._room -= len(header) - len(inner_data)
+        if data is None:
+            return batch, inner_data
+        if is_short:
+            self._last = len(frame), frame[: len(frame) - len(data)], batch
+        return batch, data
 
 
 def _parse(header: bytes) -> _Received:
@@ -191,9 +205,13 @@ def packed(answers: Iterable[bytes], is_next_done: Callable[[], bool]) -> Iterat
     held: list[bytes] = []
     size = 0
     for frame in answers:
+        may_wait = is_next_done()
+        if not (held or may_wait):
+            yield frame
+            continue
         held.append(frame)
         size += len(frame)
-        if size >= frames.FRAME_BYTES or len(held) == frames.MAX_PACKED or not is_next_done():
+        if not may_wait or size >= frames.FRAME_BYTES or len(held) == frames.MAX_PACKED:
             yield frames.pack(pb.Response, held)
             held = []
             size = 0

@@ -106,7 +106,7 @@ class SessionModel:
         except BaseException:
             self.handed.clear()  # the worker makes no call after one that fails
             raise
-        (_, _, _, is_kept), _, is_last, _, _, usecs, _ = called
+        _, _, is_kept, is_last, _, _, usecs, _ = called
         if is_last:
             self.handed.clear()
         elif pack:
@@ -272,7 +272,8 @@ class SessionModel:
             raise
         except (InputError, ModelError) as error:
             self.prepared, self._arena_is_spent = None, True  # a failed call does not say what it kept
-            self._note_copies(call, self._is_remote and self._is_input_kept(self._worker))
+            if self._is_remote:
+                self._note_copies(call, self._is_input_kept(self._worker))
             raise type(error)(". ".join([str(error), *self._note_failed(call)])) from None
 
     def _is_input_kept(self, worker: Worker) -> bool:
@@ -284,11 +285,11 @@ class SessionModel:
     def _note_use(self, call: LaidOutCall, is_kept: bool) -> None:
         if not self.module.functions[call.signature.name].is_stateless:
             self._has_state = True
-        self._note_copies(call, is_kept)
+        if self._is_remote:
+            self._note_copies(call, is_kept)
 
     def _note_copies(self, call: LaidOutCall, is_kept: bool) -> None:
-        if self._is_remote:
-            self.copies.note_use([given.memory for given in call.inputs if given.in_place], are_kept=is_kept)
+        self.copies.note_use([given.memory for given in call.inputs if given.in_place], are_kept=is_kept)
 
     def _stop_worker(self) -> None:
         self.prepared = None

@@ -27,7 +27,7 @@ class Outputs:
 
     def __init__(self, arena: Arena, slots: Sequence[Slot]) -> None:
         self._arena = arena
-        self.start = 0  # in the arena; the slots' offsets count from here
+        self.start = -1  # in the arena, once that is known; the slots' offsets count from here
         self.tensors = [wire.encode_tensor(slot.type) for slot in slots]
         self._answers = [
             (encode_result(slot.type.byte_size, output=tensor), slot.offset, slot.offset + slot.type.byte_size)
@@ -61,7 +61,8 @@ class LaidOutCall:
         remaining = iter(slots)
         self.slots = [Slot(given.type, 0, given.memory) if given.in_place else next(remaining) for given in inputs]
         self.is_sent = False  # to the worker, which can then repeat it
-        self._form: object = None
+        self._layout: Layout = [], (), (), ()
+        self._response: pb.Response | None = None
         self.outputs = Outputs(arena, ())
         self.used_bytes = self.inputs_end
 
@@ -85,14 +86,19 @@ class LaidOutCall:
                 staged[:] = data
 
     def answer(self, called: Called) -> Answer:
-        layout, start, _, cycles, instructions, usecs, kernels = called
+        layout, start, _, _, cycles, instructions, usecs, kernels = called
+        if layout:
+            self._layout = layout
+            self._response = None
+        if self._response is None:
+            self.outputs = self._check_outputs()
         # The message is made again unless only its numbers change. Its memory would grow with each new list.
-        if (form := (layout, cycles is None, instructions is None, kernels)) != self._form or kernels:
-            self._describe(layout)
-            self._form = form
-        self.outputs.start = start
-        self.used_bytes = max(self.inputs_end, start + self.outputs.size)
-        self.arena.reserve(self.used_bytes)
+        if self._response is None or kernels:
+            self._response = self._describe()
+        if start != self.outputs.start:
+            self.used_bytes = max(self.inputs_end, start + self.outputs.size)
+            self.arena.reserve(self.used_bytes)
+            self.outputs.start = start
         counts = self._counts
         counts.usecs = usecs
         if cycles is not None:
@@ -103,19 +109,22 @@ class LaidOutCall:
             counts.kernels.add(**kernel._asdict())
         return self._response.SerializeToString(), None
 
-    def _describe(self, layout: Layout) -> None:
-        places, label, host_held, _ = layout
+    def _check_outputs(self) -> Outputs:
         slots = [
             Slot(_as_declared(self.signature, index, dtypes.tensor_type(dtype, shape)), offset)
-            for index, (dtype, shape, offset) in enumerate(places)
+            for index, (dtype, shape, offset) in enumerate(self._layout[0])
         ]
-        self.outputs = Outputs(self.arena, slots)
-        self._response = pb.Response(results=[{"run": {"outputs": self.outputs.tensors}}])
-        run = self._response.results[0].run
+        return Outputs(self.arena, slots)
+
+    def _describe(self) -> pb.Response:
+        _, label, host_held, _ = self._layout
+        response = pb.Response(results=[{"run": {"outputs": self.outputs.tensors}}])
+        run = response.results[0].run
         if any(host_held):
             run.host_held.tensors, run.host_held.weights = host_held
         counts = self._counts = run.counts
         counts.cycle_source, counts.cycle_scope, counts.cycle_note = label
+        return response
 
 
 def _check(signature: Signature, inputs: Sequence[Input], timeout: float | None) -> None:

@@ -116,6 +116,11 @@ class AgentSession:
         signature = model.module.function(request.function).signature
         type_ = wire.decode_tensor(request.input.tensor)
         signatures.check_input(signature, request.index, type_, {})
+        old = model.set_inputs.get((signature.name, request.index))
+        is_like_old = old and old.type == type_ and not (old.memory or request.input.memory)
+        if old and old.data and is_like_old and self._inbox.has_arrived(type_.byte_size):
+            self._inbox.read_into(old.data)  # so the prepared call still holds
+            return
         data = None
         if request.input.memory:
             self._memory.span(request.input.memory, 0, type_.byte_size)
@@ -133,11 +138,11 @@ class AgentSession:
             inbox.drop_data()
             return self.canceller.perform(inbox.batch_number, model, model.run, model.handed[0])
         call = model.prepared
-        if call is None or call.request != request:
+        if call is None or (call.request is not request and call.request != request):
             call = self._prepare(model, request, in_place=True)
         self._settle_for(model, call)
         work: Callable[[LaidOutCall], Answer] = model.run
-        if inbox.has_packed and (pack := self._stage_pack(model, call)):
+        if inbox.packed and (pack := self._stage_pack(model, call)):
             inbox.drop_data()
             self._packing = model
             work = partial(model.run, pack=pack)

@@ -77,11 +77,19 @@ class PackedCalls:
     outputs_start: int
 
 
-# The outputs' places; the Label's texts; the HostHeld; and whether a global refers to the inputs.
-Layout = tuple[list[Place], tuple[str, ...], tuple[bool, ...], bool]
-# With where the outputs start, whether it is the request's last reply, and the cycles, instructions, usecs and kernels.
+# The outputs' places, the Label's texts, the HostHeld, and which of cycles, instructions and kernels are missing.
+Layout = tuple[list[Place], tuple[str, ...], tuple[bool, ...], tuple[bool, ...]]
 # These are plain tuples, which pickle handles far faster than classes.
-Called = tuple[Layout, int, bool, int | None, int | None, float, tuple[KernelCounts, ...]]
+Called = tuple[
+    Layout | None,  # None if it is as for the call that this one repeats
+    int,  # where the outputs start
+    bool,  # a global refers to the inputs
+    bool,  # it is the request's last reply
+    int | None,  # cycles
+    int | None,  # instructions
+    float,  # usecs
+    tuple[KernelCounts, ...],
+]
 
 
 def serve(agent: Pipe, engine: Engine) -> None:
@@ -160,7 +168,7 @@ class _Server:
                     if timeout:
                         signal.setitimer(signal.ITIMER_REAL, 0)
                 self._agent.send(called)
-                if called[2]:
+                if called[3]:
                     break
                 if call.outputs_end + call.outputs_end - start >= arena.size:  # each growth maps it all again
                     with contextlib.suppress(Error):
@@ -205,19 +213,25 @@ class _BoundCall:
             program.prepare(function, inputs) if self._stays_bound else lambda: program.prepare(function, inputs)()
         )
         self.outputs_end = 0
+        self._form: object = None
 
     def run(self, start: int | None = None, limit: int = 0) -> Called:
         """In a pack, the outputs go to `start`, and the call is its last if they reach `limit`."""
-        outputs, counts = self._invoke()
+        outputs, (cycles, instructions, usecs, label, kernels, _, host_held) = self._invoke()
         is_held = self._stays_bound or self._program.holds_inputs()
         if start is None:  # the outputs take the place of the inputs, unless something still points there
             start = self._inputs_end if is_held else 0
         places, self.outputs_end = self._arena.append(outputs, start)
         del outputs
         is_kept = is_held and not self._stays_bound and self._program.holds_inputs()
-        layout = places, counts.label.texts, tuple(counts.host_held), is_kept
         is_last = is_kept or self.outputs_end >= limit
-        return layout, start, is_last, counts.cycles, counts.instructions, counts.usecs, counts.kernels
+
+        layout = None
+        missing = cycles is None, instructions is None, not kernels
+        if (form := (places, label, host_held, missing)) != self._form:
+            self._form = form
+            layout = places, label.texts, tuple(host_held), missing
+        return layout, start, is_kept, is_last, cycles, instructions, usecs, kernels
 
 
 def _exit_with(agent: Pipe) -> None:

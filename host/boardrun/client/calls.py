@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boardrun.client import inputs
+from boardrun.client.call_results import ResultDecoder
 from boardrun.client.first_calls import Check, FirstCalls
-from boardrun.client.measurements import Origin, decode_result
+from boardrun.client.measurements import Origin
 from boardrun.client.memory import DeviceTensor, Place, describe
 from boardrun.compiler.shapes import Sizes
-from boardrun.results.layers import LayerMap
 from boardrun.results.result import Result
 from boardrun.tensors import arrays
 from boardrun.tensors.arrays import Array
@@ -45,7 +45,7 @@ class PreparedCall(NamedTuple):
     input_bytes: int  # that travel with it
     is_plain: bool  # the arrays' own memory is what travels
     lost_writes: Sequence[int]  # the inputs that the function updates, and that are not mutable
-    layers: LayerMap
+    decoder: ResultDecoder
     origin: Origin
 
 
@@ -56,15 +56,11 @@ class SentCall(NamedTuple):
     check: Check | None = None
 
     def result(self) -> Result:
-        at = -len(self.prepared.operations)  # other operations may have gone ahead
-        run = self.batch.wait().results[at].run
-        types = map(wire.decode_tensor, run.outputs)
-        outputs: list[Any] = list(
-            map(arrays.from_bytes, self.batch.data[at:][1:], types)
-            if self.kept is None
-            else map(DeviceTensor, self.kept, types)
-        )
-        result = decode_result(outputs, run, self.prepared.layers, self.prepared.origin)
+        """Waits for the answer, and decodes it. It may be called once."""
+        prepared = self.prepared
+        batch = self.batch.wait()
+        at = len(batch.results) - prepared.header.size  # other operations may have gone ahead
+        result = prepared.decoder.decode(batch.results[at].run, batch.data[at + 1 :], self.kept)
         if self.check:
             self.check(result)
         return result
@@ -221,5 +217,5 @@ def _prepare(
     fetches = (pb.GetOutput(model=model, index=index) for index in range(len(signature.outputs)))
     operations = [pb.Operation(run=run), *(pb.Operation(get_output=fetch) for fetch in fetches)]
     lost = [index for index in function.updated_inputs if not (places and places[index].mutable)]
-    layers = origin.compiled.layer_maps[signature.name]
-    return PreparedCall(signature, types, operations, stream.encode(operations), total, is_plain, lost, layers, origin)
+    decoder = ResultDecoder(origin, origin.compiled.layer_maps[signature.name])
+    return PreparedCall(signature, types, operations, stream.encode(operations), total, is_plain, lost, decoder, origin)

@@ -1,7 +1,9 @@
 """The interface of TVM's Hexagon launcher."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
 
 from boardrun.client import inputs
 from boardrun.client.calls import LoadedModel, SentCall
@@ -19,16 +21,12 @@ from boardrun.util.closable import Closable
 from boardrun_proto import messages as pb
 from boardrun_proto import signature as signatures
 from boardrun_proto import wire
-from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError, ModelError
 from boardrun_proto.signature import Signature
 
-
-class _SetInput(NamedTuple):
-    value: inputs.Input  # a copy of an array, or a tensor that this keeps from being collected
-    type: TensorType
-    message: pb.Input
-    data: bytes  # that travels with the message
+# Inputs that have not changed are sent again with a call if they are this small together. That costs less than for
+# the agent to keep them, since the call is then the one that `Model.run` makes.
+_MOST_RESENT_BYTES = 8 << 10
 
 
 class ExecutionSession(Closable):
@@ -47,8 +45,10 @@ class ExecutionSession(Closable):
     ) -> None:
         self._session = open_session(address, Caller(token, ca, inputs.seconds("wait", wait)))
         self._loaded: tuple[Model, Signature] | None = None
-        self._inputs: dict[int, _SetInput] = {}
-        self._unsent: set[int] = set()
+        self._inputs: dict[int, inputs.Input] = {}  # copies of arrays, and tensors that this keeps from being collected
+        self._changed: set[int] = set()  # since the last run; before the first, none is known to change
+        self._unsent: set[int] = set()  # whose present values the agent does not keep
+        self._has_run = False
         self._last_used: LoadedModel | None = None  # the module that has been sent the other inputs
         self.result: Result | None = None
         """The last run, with the labels of its count. None if it failed."""
@@ -78,7 +78,9 @@ class ExecutionSession(Closable):
             self._loaded[0].close()
         self._loaded = None
         self._inputs = {}
+        self._changed = set()
         self._unsent = set()
+        self._has_run = False
         self._last_used = None
         self.result = None
 
@@ -106,50 +108,36 @@ class ExecutionSession(Closable):
                 f"{signatures.describe_input(signature, index)}: device memory, and only that, needs shape= and dtype="
             )
         converted = inputs.convert(signature, index, value, self._session)
-        type_ = inputs.checked_type(signature, index, converted.dtype, converted.shape)
-        message = pb.Input(tensor=wire.encode_tensor(type_))
-        signatures.check_input(signature, index, type_, {})
-        self._session.check_size(signatures.describe_input(signature, index), type_.byte_size)
-        if isinstance(converted, DeviceTensor):
-            message.memory = number_in(self._session, converted)
-            self._inputs[index] = _SetInput(converted, type_, message, b"")
+        old = self._inputs.get(index)
+        if isinstance(old, np.ndarray) and _is_like(old, converted):
+            old[...] = converted
         else:
-            data = bytes(arrays.to_bytes(converted))
-            self._inputs[index] = _SetInput(arrays.from_bytes(data, type_), type_, message, data)
+            type_ = inputs.checked_type(signature, index, converted.dtype, converted.shape)
+            signatures.check_input(signature, index, type_, {})
+            self._session.check_size(signatures.describe_input(signature, index), type_.byte_size)
+            self._inputs[index] = converted if isinstance(converted, DeviceTensor) else inputs.as_arrays([converted])[0]
         self._unsent.add(index)
+        if self._has_run:
+            self._changed.add(index)
 
     def run(self, *, timeout: float | None = None) -> tuple[int | None, float | None]:
         """Runs the model, and returns its cycles and microseconds. `result` says what kind of count it is.
 
         The cycles are None unless they were counted. An estimate from time is only in `result`.
         """
-        _, signature = self._model()
+        model, signature = self._model()
         self.result = None
-        given = dict(sorted(self._inputs.items()))
-        for index, each in given.items():
-            if isinstance(each.value, DeviceTensor):
-                inputs.convert(signature, index, each.value, self._session)  # it may have been freed since
-        are_all_set = len(given) == len(signature.inputs)
-        loaded = self._module_for([each.type for each in given.values()], are_all_set)
-        if loaded is not self._last_used:
-            self._unsent = set(given)
-            self._last_used = loaded
-
-        call, _ = loaded.prepare(signature.name, None, timeout)
-        if call.lost_writes:
-            raise loaded.lost_writes_error(call)
-        check = None
-        if are_all_set:
-            check = loaded.first_calls.begin(call.signature, [each.value for each in given.values()])
-        unsent = sorted(self._unsent)
-        sets = [
-            pb.SetInput(model=loaded.number(), function=signature.name, index=index, input=given[index].message)
-            for index in unsent
-        ]
-        operations = [*(pb.Operation(set_input=each) for each in sets), *call.operations]
-        batch = self._session.stream.submit(operations, [given[index].data for index in unsent])
-        result = self.result = loaded.log_warnings(SentCall(call, batch, check=check).result())
-        self._unsent = set()
+        given = self._all_inputs(signature)
+        other_sizes = other_sizes_of(model)
+        loaded = other_sizes.for_inputs(signature.name, given) if other_sizes else loaded_of(model)
+        unchanged = (each for index, each in enumerate(given) if index not in self._changed)
+        if sum(each.nbytes for each in unchanged if isinstance(each, np.ndarray)) <= _MOST_RESENT_BYTES:
+            result = loaded.send(signature.name, given, timeout, must_keep_updates=True).result()
+        else:
+            result = self._run_on_kept_inputs(loaded, signature, given, timeout)
+        self._changed.clear()
+        self._has_run = True
+        self.result = loaded.log_warnings(result)
         pcycles = None if result.cycle_source == "estimated" else result.cycles
         return pcycles, result.usecs
 
@@ -166,17 +154,48 @@ class ExecutionSession(Closable):
         output: Array = self.result.outputs[index].copy()
         return output
 
-    def _module_for(self, types: Sequence[TensorType], are_all_set: bool) -> LoadedModel:
-        model, signature = self._model()
-        other_sizes = other_sizes_of(model)
-        if not other_sizes:
-            return loaded_of(model)  # and the agent names any input that is missing
-        if not are_all_set:
-            missing = min(set(range(len(signature.inputs))) - self._inputs.keys())
-            raise InputError(f"{signatures.describe_input(signature, missing)} is not set")
-        return other_sizes.for_types(signature.name, types)
+    def _all_inputs(self, signature: Signature) -> list[inputs.Input]:
+        try:
+            return [self._inputs[index] for index in range(len(signature.inputs))]
+        except KeyError as missing:
+            raise InputError(f"{signatures.describe_input(signature, missing.args[0])} is not set") from None
+
+    def _run_on_kept_inputs(
+        self, loaded: LoadedModel, signature: Signature, given: Sequence[inputs.Input], timeout: float | None
+    ) -> Result:
+        """Sends only the inputs that the agent lacks, which it then keeps for later runs."""
+        inputs.bind(signature, given, self._session)  # a tensor may have been freed
+        if loaded is not self._last_used:
+            self._unsent = set(self._inputs)
+            self._last_used = loaded
+        call, _ = loaded.prepare(signature.name, None, timeout)
+        if call.lost_writes:
+            raise loaded.lost_writes_error(call)
+        operations = []
+        payloads = []
+        for index in sorted(self._unsent):
+            value = given[index]
+            operation = pb.Operation(set_input=pb.SetInput(model=loaded.number(), function=signature.name, index=index))
+            message = operation.set_input.input
+            if isinstance(value, DeviceTensor):
+                message.memory = number_in(self._session, value)
+                type_ = inputs.checked_type(signature, index, value.dtype, value.shape)
+            else:
+                type_ = arrays.type_of(value)
+                payloads.append(arrays.to_bytes(value))
+            message.tensor.CopyFrom(wire.encode_tensor(type_))
+            operations.append(operation)
+        check = loaded.first_calls.begin(signature, given)
+        batch = self._session.stream.submit([*operations, *call.operations], payloads)
+        result = SentCall(call, batch, check=check).result()
+        self._unsent = set()
+        return result
 
     def _model(self) -> tuple[Model, Signature]:
         if self._loaded is None:
             raise ModelError("no model is loaded; call load_model first")
         return self._loaded
+
+
+def _is_like(array: Array, other: inputs.Input) -> bool:
+    return isinstance(other, np.ndarray) and array.dtype == other.dtype and array.shape == other.shape

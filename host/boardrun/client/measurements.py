@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from boardrun.results.labels import now
 from boardrun.results.layers import LayerMap, sum_launches
 from boardrun.results.memory_notes import MemoryNotes, memory_notes
 from boardrun.results.profile import Profile
-from boardrun.results.result import Result, kernel_rows
+from boardrun.results.result import Kernel, Result, kernel_rows
 from boardrun.results.timebase import Timebase
 from boardrun.tensors.arrays import Array
 from boardrun.tensors.dimensions import dynamic_dimensions
@@ -37,6 +36,7 @@ from boardrun_proto.signature import Signature
 from boardrun_proto.text import brief
 
 _HIGHEST_CPU = 8191  # Linux's own limit
+_NOTHING_HELD = HostHeld()
 
 
 @dataclass(frozen=True)
@@ -48,16 +48,20 @@ class Origin:
     options: LoadOptions
     _notes: dict[HostHeld, MemoryNotes] = field(default_factory=dict, init=False, compare=False)
 
-    def notes_on(self, message: pb.HostHeld) -> MemoryNotes:
+    def notes_on(self, message: pb.RunResult | pb.BenchmarkResult) -> MemoryNotes:
         """Returns what is to be said about a call's memory. Every call asks, so the answers are kept."""
-        held = HostHeld(message.tensors, message.weights)
+        held = _NOTHING_HELD
+        if message.HasField("host_held"):
+            held = HostHeld(message.host_held.tensors, message.host_held.weights)
+        if held not in self._notes:
+            self._notes[held] = self._find_notes(held)
+        return self._notes[held]
+
+    def _find_notes(self, held: HostHeld) -> MemoryNotes:
         has_limit = self.info.budget not in (None, MemoryBudget())
         if not (has_limit or any(held)):  # the export's sizes take time to find
             return MemoryNotes()
-        if held not in self._notes:
-            fit = export_fit(self.compiled, self.info)
-            self._notes[held] = memory_notes(held, fit, bare_metal=self.info.bare_metal)
-        return self._notes[held]
+        return memory_notes(held, export_fit(self.compiled, self.info), bare_metal=self.info.bare_metal)
 
     @cached_property
     def timebase(self) -> Timebase:
@@ -176,7 +180,7 @@ def decode_benchmark(
         )
     if origin.compiled.fallback_note:
         warnings += (origin.compiled.fallback_note,)
-    notes = origin.notes_on(result.host_held)
+    notes = origin.notes_on(result)
     return replace(benchmark, warnings=warnings + notes.warnings, memory_note=notes.note)
 
 
@@ -198,20 +202,13 @@ def _labels(message: pb.Counts | pb.BenchmarkResult | pb.ProfileResult) -> tuple
     return message.cycle_source, message.cycle_scope, message.cycle_note
 
 
-def _cost(counts: pb.Counts | pb.KernelCounts) -> tuple[int | None, int | None, float]:
+def decode_cost(counts: pb.Counts | pb.KernelCounts) -> tuple[int | None, int | None, float]:
     cycles = counts.cycles if counts.HasField("cycles") else None
     return cycles, counts.instructions if counts.HasField("instructions") else None, counts.usecs
 
 
-def decode_result(outputs: list[Any], run: pb.RunResult, layers: LayerMap, origin: Origin) -> Result:
-    counts = run.counts
-    timebase = origin.timebase
-    sums = [(each.name, each.launches, *_cost(each)) for each in counts.kernels]
-    kernels = kernel_rows(sums, layers, timebase) if sums else ()
-    cycles, instructions, reported = _cost(counts)
-    usecs = timebase.usecs(cycles, reported)
-    notes = origin.notes_on(run.host_held)
-    return Result(outputs, cycles, instructions, usecs, *_labels(counts), kernels, *notes, timebase.clock_hertz)
+def decode_kernels(counts: pb.Counts, layers: LayerMap, timebase: Timebase) -> tuple[Kernel, ...]:
+    return kernel_rows([(each.name, each.launches, *decode_cost(each)) for each in counts.kernels], layers, timebase)
 
 
 def decode_profile(call: pb.Run, result: pb.ProfileResult, table: Array, origin: Origin) -> Profile:

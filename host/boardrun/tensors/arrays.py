@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,14 @@ def from_bytes(raw: bytes | bytearray | memoryview | Array, type_: TensorType) -
     elif dtypes.BY_NAME[type_.dtype].bits == 4:
         flat = np.stack([flat & 0x0F, flat >> 4], axis=1).reshape(-1)[: math.prod(type_.shape)]
     return flat.view(dtype).reshape(type_.shape)
+
+
+def reader(type_: TensorType) -> Callable[[Array], Array]:
+    """Returns `from_bytes` for one type, with its choices made."""
+    dtype = numpy_dtype(type_.dtype)
+    if dtype in PLAIN:
+        return functools.partial(np.ndarray, type_.shape, dtype)
+    return functools.partial(from_bytes, type_=type_)
 
 
 def as_array(value: Any) -> Array:

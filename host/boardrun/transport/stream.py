@@ -36,38 +36,29 @@ class Header(NamedTuple):
 class Batch:
     """One batch and its answers. The reader thread fills it in, and one other thread waits for it."""
 
+    number = 0
+    is_abandoned = False
+    error: Error | None = None
+    _unfilled: tuple[memoryview, ...] = ()  # the parts of `data` that are yet to come
+
     def __init__(self, stream: "Stream", header: Header, encoded: Iterable[bytes]) -> None:
         self._stream = stream
-        self._encoded = encoded
-        self.number = 0
-        self.is_abandoned = False
+        self.header = header
+        self.encoded = encoded  # its frames until they are sent, as a tuple if they are made already
         self.sender = threading.get_ident()  # the thread whose Ctrl-C stops it
         self.results: list[pb.Result] = []
         self.data: list[Array] = []  # bytes, one array for each result
-        self.error: Error | None = None
-        self._size = header.size
-        self.header_bytes = len(header.serialized) + _DATA_HEADER_BYTES
-        self._unfilled: deque[memoryview] = deque()
         self.pending = threading.Lock()  # cheaper than an Event, and interruptible
         self.pending.acquire()
 
     @property
     def small_frame(self) -> bytes | None:
         """Its only frame, if that is made already and is worth packing."""
-        encoded = self._encoded
+        encoded = self.encoded
         if isinstance(encoded, tuple) and len(encoded) == 1 and len(encoded[0]) <= frames.MAX_PACKED_BYTES:
             frame: bytes = encoded[0]
             return frame
         return None
-
-    def take_frames(self) -> Iterator[bytes]:
-        """Yields its frames, and lets go of them."""
-        encoded = self._encoded
-        self._encoded = ()
-        for frame in encoded:
-            yield frame
-            if self.error or self.is_abandoned:
-                break  # the rest of its data is not wanted
 
     def wait(self) -> "Batch":
         """Raises the batch's error, if it has one. Ctrl-C stops its work on the device."""
@@ -81,25 +72,30 @@ class Batch:
             raise error
         return self
 
-    def receive(self, results: Iterable[pb.Result], data: memoryview) -> bool:
+    def receive(self, results: list[pb.Result], data: memoryview) -> bool:
         """Takes one frame, and says whether it was the last."""
+        if results and results[-1].HasField("error"):
+            self.error = wire.decode_error(results.pop().error)
+        self.results += results
+        targets = self._unfilled
         for result in results:
+            buffer = _NO_DATA
             if size := result.data_size:
                 buffer = np.empty(size, np.uint8)
-                self._unfilled.append(buffer.data)
-            elif result.HasField("error"):
-                self.error = wire.decode_error(result.error)
-                break
-            self.results.append(result)
-            self.data.append(buffer if size else _NO_DATA)
-        while data:
-            target = self._unfilled.popleft()
-            size = min(len(target), len(data))
-            target[:size] = data[:size]
+                targets += (buffer.data,)
+            self.data.append(buffer)
+        self._unfilled = ()
+        for target in targets:
+            size = len(target)
+            if size <= len(data):
+                target[:] = data[:size]
+            else:
+                target[: len(data)] = data
+                self._unfilled += (target[len(data) :],)
             data = data[size:]
-            if size < len(target):
-                self._unfilled.appendleft(target[size:])
-        return not self._unfilled and (self.error is not None or len(self.results) >= self._size)
+        if data:
+            raise ValueError(f"{len(data)} bytes of data belong to no result")
+        return not self._unfilled and (self.error is not None or len(self.results) >= self.header.size)
 
 
 class Stream:
@@ -146,27 +142,29 @@ class Stream:
         return Header(header, len(operations))
 
     def submit(self, operations: Sequence[pb.Operation], payloads: Iterable[frames.Buffer] = ()) -> Batch:
-        """Sends a batch without waiting. The payloads are read later, by another thread."""
+        """Sends a batch without waiting. The payloads may be read later, by another thread."""
         header = self.encode(operations)
-        batch = Batch(self, header, frames.encode(header.serialized, payloads))
+        size = sum(memoryview(each).nbytes for each in payloads) if isinstance(payloads, list) else None
+        batch = Batch(self, header, frames.encode(header.serialized, payloads, size))
         self.send(batch)
         return batch
 
     def send(self, batch: Batch) -> None:
-        while self.garbage:
-            with suppress(IndexError):  # another thread took it
-                freeing = self.encode([self.garbage.popleft()])
-                self._enqueue(Batch(self, freeing, (freeing.serialized,)))
-        self._enqueue(batch)
-
-    def _enqueue(self, batch: Batch) -> None:
+        batches = (*self._freeing_batches(), batch) if self.garbage else (batch,)
         with self._lock:
             if self._failure:
                 raise copy.copy(self._failure)
-            batch.number = self._submitted
-            self._submitted += 1
-            self._in_flight.append(batch)
-            self._outgoing.put(batch)
+            for each in batches:
+                each.number = self._submitted
+                self._submitted += 1
+                self._in_flight.append(each)
+                self._outgoing.put(each)
+
+    def _freeing_batches(self) -> Iterator[Batch]:
+        with suppress(IndexError):  # none is left
+            while True:
+                header = self.encode([self.garbage.popleft()])
+                yield Batch(self, header, (header.serialized,))
 
     def cancel_own(self) -> None:
         """Stops all that this thread has sent, in one request, so that none of it starts meanwhile."""
@@ -197,9 +195,14 @@ class Stream:
             while not self._outgoing.empty():
                 waiting.append(self._outgoing.get())
             if waiting and batch.small_frame:
-                yield _pack(batch, waiting)
+                waiting.appendleft(batch)
+                yield _take_pack(waiting)
             else:
-                yield from batch.take_frames()
+                for frame in batch.encoded:
+                    yield frame
+                    if batch.error or batch.is_abandoned:
+                        break  # the rest of its data is not wanted
+                batch.encoded = ()
             del batch
 
     def _read(self) -> None:
@@ -220,7 +223,7 @@ class Stream:
         if response.HasField("queued"):
             return self._report_queue(response.queued)
         with self._lock:  # or a frame that comes as the session fails could complete the wrong batch
-            if self._failure or not self._in_flight[0].receive(response.results, data):
+            if self._failure or not self._in_flight[0].receive(response.results[:], data):
                 return
             batch = self._in_flight.popleft()
         if isinstance(batch.error, CancelledError) and str(batch.error):
@@ -251,22 +254,22 @@ class Stream:
         )
 
 
-def _pack(first: Batch, waiting: deque[Batch | None]) -> bytes:
-    """Returns the frame of `first`, together with those that it can take from the front of `waiting`."""
-    packed = list(first.take_frames())
-    size = len(packed[0])
-    operations_bytes = first.header_bytes
-    # Only of one sender, since a call that is cancelled may take its neighbours' work with it.
-    while waiting and (batch := waiting[0]) and batch.sender == first.sender and (frame := batch.small_frame):
+def _take_pack(waiting: deque[Batch | None]) -> bytes:
+    """Takes small batches from the front of `waiting`, as many as one message may hold, and returns that message."""
+    packed: list[bytes] = []
+    size = 0
+    operations_bytes = 0
+    sender = None
+    while waiting and len(packed) < frames.MAX_PACKED and (batch := waiting[0]) and (frame := batch.small_frame):
         size += len(frame)
-        operations_bytes += batch.header_bytes
-        if (
-            size > frames.FRAME_BYTES
-            or operations_bytes > frames.MAX_OPERATIONS_BYTES
-            or len(packed) == frames.MAX_PACKED
-        ):
+        operations_bytes += len(batch.header.serialized) + _DATA_HEADER_BYTES
+        # A pack has one sender, since a call that is cancelled may take its neighbours' work with it.
+        is_foreign = sender not in (None, batch.sender)
+        if is_foreign or size > frames.FRAME_BYTES or operations_bytes > frames.MAX_OPERATIONS_BYTES:
             break
-        packed += batch.take_frames()
+        sender = batch.sender
+        packed.append(frame)
+        batch.encoded = ()
         waiting.popleft()
     return frames.pack(pb.Request, packed)
 

@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, BinaryIO
 
 from boardrun_proto import signature as signatures
@@ -69,7 +70,7 @@ class Function:
         """Whether boardrun compiled it, and so recorded what it does to its globals and inputs."""
         return STATELESS_STAMP in self.reflection
 
-    @property
+    @cached_property
     def is_stateless(self) -> bool:
         """Whether a call is known to leave every global as it was."""
         return self.reflection.get(STATELESS_STAMP) == "true"

@@ -1,6 +1,6 @@
 """The inputs and outputs of one subgraph, which stay on the host between calls."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import Any
 from weakref import WeakSet
 
@@ -12,6 +12,8 @@ from boardrun.formats.tflite.file import EntryPoint, TensorDetails
 from boardrun.results.result import Result
 from boardrun.tensors.arrays import Array
 from boardrun_proto.text import brief
+
+_INDEX_TYPES = (int, np.integer)
 
 
 class _Loan:
@@ -94,7 +96,8 @@ class Subgraph:
     def set(self, index: int, value: Any) -> None:
         tensor, given = self._input(index), np.asarray(value)
         array = self._array(index)
-        if (given.dtype.name, given.shape) != (tensor.dtype, array.shape):
+        is_of_type = given.dtype == array.dtype or given.dtype.name == tensor.dtype  # in any byte order
+        if not is_of_type or given.shape != array.shape:
             raise InputValueError(
                 f'cannot set tensor {index} ("{tensor.name}"): expected {tensor.dtype}{list(array.shape)}, '
                 f"got {given.dtype.name}{list(given.shape)}"
@@ -124,11 +127,11 @@ class Subgraph:
         inputs = [self._arrays[tensor.index] for tensor in self.graph.inputs]
         result = self._model.run(self.graph.function, inputs, is_trial=is_trial)
         for tensor, output in zip(self.graph.outputs, result.outputs, strict=True):
-            self._arrays.setdefault(tensor.index, output.copy())
+            self._arrays.setdefault(tensor.index, output)
         return result
 
     def _array(self, index: int) -> Array:
-        self._find(index, list(self._tensors.values()), "an input or output")
+        self._find(index, self._tensors, "an input or output")
         if not self._is_allocated:
             raise InputValueError(f"tensor {index} is not allocated; call allocate_tensors first")
         if index not in self._arrays:
@@ -138,12 +141,12 @@ class Subgraph:
         return self._arrays[index]
 
     def _input(self, index: int) -> TensorDetails:
-        return self._find(index, self.graph.inputs, "an input")
+        return self._find(index, self._input_shapes, "an input")
 
-    def _find(self, index: int, tensors: Sequence[TensorDetails], role: str) -> TensorDetails:
-        if isinstance(index, int | np.integer) and self._tensors.get(int(index)) in tensors:
+    def _find(self, index: int, indices: Collection[int], role: str) -> TensorDetails:
+        if isinstance(index, _INDEX_TYPES) and index in indices:
             return self._tensors[index]
-        listing = ", ".join(f'{tensor.index} ("{tensor.name}")' for tensor in tensors)
+        listing = ", ".join(f'{each} ("{self._tensors[each].name}")' for each in indices)
         raise InputValueError(f"expected the index of {role}: {listing}; got {brief(index)}")
 
     def _check_no_views(self) -> None:
