@@ -63,7 +63,7 @@ def test_subnormals_are_treated_as_on_a_bare_core(board):
         assert product == (0 if device.info.arch == "armv7" else np.float32(1e30) * np.float32(1e-40))
 
 
-def test_a_call_is_one_round_trip_and_a_sample_is_none(board, tmp_path):
+def test_a_call_is_one_round_trip_which_many_can_share_and_a_sample_is_none(board, tmp_path):
     with relayed(board, tmp_path) as (relay, address), boardrun.connect(address) as device:
         model, moved = device.load(BASICS), []
         for runs in (10, 210):
@@ -75,6 +75,10 @@ def test_a_call_is_one_round_trip_and_a_sample_is_none(board, tmp_path):
         for turn in range(20):
             model.run(FOUR + turn, FOUR, function="mul")
         assert relay.round_trips - before < 30  # a few are heartbeats
+        before = relay.round_trips
+        results = model.run_many([(FOUR + turn, FOUR) for turn in range(300)], function="mul")
+        assert [result.outputs[0][0] for result in results] == list(range(1, 301))
+        assert relay.round_trips - before < 100
 
 
 @pytest.mark.long

@@ -160,6 +160,47 @@ def test_a_global_sees_what_another_model_wrote_to_its_tensor(core, tmp_path):
     assert_array_equal(keeper.run(function="recall").outputs[0], -2 * FOUR)
 
 
+def test_many_calls_have_the_outputs_and_counts_of_single_ones(core):
+    model = core.load(BASICS)
+    turns = [([turn % 7],) for turn in range(60)]
+    alone = [model.run(*each, function="spin") for each in turns]
+    many = list(model.run_many(turns, function="spin"))
+    assert len({result.cycles for result in alone}) == 7
+    assert [(r.outputs, r.cycles, r.kernels) for r in many] == [(r.outputs, r.cycles, r.kernels) for r in alone]
+    # Either input stays the same for a while, and then lies on the core.
+    pairs = [(FOUR + step // 9, FOUR - min(step, 40)) for step in range(90)]
+    assert_array_equal([r.outputs[0] for r in model.run_many(pairs, function="mul")], [a * b for a, b in pairs])
+
+
+@pytest.mark.long
+def test_many_calls_of_a_function_that_acts_on_its_inputs_values(core):
+    model = core.load(TRANSFERS)
+    for function, calls in {
+        "double": [([step % 9 + 1, 1, -2, 0],) for step in range(20)],
+        "poke": [(FOUR * step,) for step in range(20)],
+        "slice": [(SCATTERED, step, 5) for step in range(20)],
+        "splice": [(np.arange(8, dtype=np.float32) + step, FOUR[:3] * step) for step in range(20)],
+    }.items():
+        alone = [model.run(*each, function=function).outputs for each in calls]
+        assert_array_equal([result.outputs for result in model.run_many(calls, function=function)], alone)
+
+
+@pytest.mark.parametrize(
+    ("function", "good", "bad", "kind", "words"),
+    [
+        ("gather", (FOUR, [0]), (FOUR, [2**29 + 12345]), boardrun.CrashError, "kernel gather"),
+        ("spin", ([0],), ([2**30],), boardrun.DeadlineError, "within 2 s"),
+    ],
+)
+def test_a_call_that_fails_among_many_takes_no_result_with_it(core, function, good, bad, kind, words):
+    model = core.load(BASICS)
+    results = []
+    with pytest.raises(kind, match=words):
+        results.extend(model.run_many([good] * 20 + [bad] + [good] * 5, function=function, timeout=2))
+    assert len(results) == 20
+    assert model.run(*good, function=function).outputs == results[-1].outputs
+
+
 def test_an_unchanged_input_travels_no_more(core):
     model, x = core.load(BASICS), np.arange(65536, dtype=np.float32)
     for _ in range(2):

@@ -4,7 +4,7 @@ Those classes are imported only by the template process and its workers.
 """
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -124,6 +124,12 @@ class RemoteProgram(Program, Protocol):
         """Brings those into its memory. If that will change, the core's copy is dropped.
 
         It fails if the core is silent for `patience` seconds.
+        """
+
+    def start_ahead(self, calls: Iterable[Sequence[memoryview]]) -> int:
+        """Takes the inputs of the next calls, which are like the last one, and returns how many of them it starts.
+
+        Those must be made before anything else, and to make one then only waits for its results.
         """
 
     def batch(self, function: vmfb.Function, inputs: Sequence[TensorValue], pace: Pace) -> CallBatch | None:

@@ -10,7 +10,7 @@ import math
 import os
 import signal
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from boardrun_agent.workers.arena import Arena, Place, Slot, lay_out
 from boardrun_agent.workers.benchmark_loop import Schedule, measure
 from boardrun_agent.workers.pipe import Bell, Pipe
 from boardrun_proto import vmfb
-from boardrun_proto.errors import Error
+from boardrun_proto.errors import CrashError, Error, InputError
 
 REPEAT = None
 # Inputs up to this size stay bound between calls. Larger ones make way for the outputs, which saves a third.
@@ -120,6 +120,7 @@ class _Server:
         self._agent = agent
         self._bell = bell
         self._program = program
+        self._remote = program if isinstance(program, RemoteProgram) else None
         self._module = module
         self._memories: dict[int, Arena] = {}
         self._call: _BoundCall | None = None
@@ -141,8 +142,8 @@ class _Server:
         elif isinstance(request, Share):
             self._share(request.memory, descriptor)
         elif isinstance(request, Settle):
-            assert isinstance(program, RemoteProgram)
-            program.settle(request.memory, request.will_change, request.patience)
+            assert self._remote
+            self._remote.settle(request.memory, request.will_change, request.patience)
         elif isinstance(request, AskKept):
             gc.collect()  # the failure's traceback holds the inputs
             reply = program.holds_inputs()
@@ -153,28 +154,35 @@ class _Server:
         start = pack.outputs_start
         limit = start + MOST_PACK_BYTES
         arena.reserve(start)
-        left = len(pack.calls)
+        ahead = 0  # calls that a remote core has been sent, and whose results must all be taken
         try:
-            for request, inputs_start, inputs_end, timeout in pack.calls:
-                left -= 1
+            for index, (request, inputs_start, inputs_end, timeout) in enumerate(pack.calls):
+                left = len(pack.calls) - index - 1
                 arena.mapped[: inputs_end - inputs_start] = arena.mapped[inputs_start:inputs_end]
                 if timeout:  # the agent may be busy with earlier replies, so the worker times the call itself
                     signal.setitimer(signal.ITIMER_REAL, min(math.ceil(timeout * 1e3) / 1e3, _LONGEST_ALARM_SECONDS))
-                try:
-                    call = self._call if request is REPEAT else self._bind(request)
-                    assert call
-                    called = call.run(start, limit if left else 0)
-                finally:
-                    if timeout:
-                        signal.setitimer(signal.ITIMER_REAL, 0)
+                call = self._call if request is REPEAT else self._bind(request)
+                assert call
+                if self._remote and request is REPEAT and not ahead:
+                    ahead = self._remote.start_ahead(call.staged_inputs(pack.calls[index:]))
+                ahead = max(ahead - 1, 0)
+                called = call.run(start, math.inf if ahead else limit if left else 0)
+                if timeout:
+                    signal.setitimer(signal.ITIMER_REAL, 0)
                 self._agent.send(called)
                 if called[3]:
                     break
-                if call.outputs_end + call.outputs_end - start >= arena.size:  # each growth maps it all again
-                    with contextlib.suppress(Error):
-                        arena.reserve(min(call.outputs_end + left * (call.outputs_end - start), limit))
+                size = call.outputs_end - start
                 start = call.outputs_end
+                if start + size >= len(arena.mapped):  # each growth maps it all again, so it grows for all the rest
+                    with contextlib.suppress(Error):
+                        arena.reserve(min(start + left * size, limit))
+        except InputError as error:
+            if ahead:
+                raise CrashError(str(error)) from None
+            raise
         finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
             self._bell.ring()
 
     def _share(self, number: int, descriptor: int | None) -> None:
@@ -184,8 +192,8 @@ class _Server:
             memories.pop(number).close()
         if descriptor is not None:
             memories[number] = Arena(descriptor)
-        if number and isinstance(self._program, RemoteProgram):
-            self._program.share(number, None if descriptor is None else memories[number].whole())
+        if number and self._remote:
+            self._remote.share(number, None if descriptor is None else memories[number].whole())
 
     def _resolve(self, call: WorkerCall) -> tuple[vmfb.Function, list[TensorValue]]:
         self._call = None  # first, since it holds its inputs
@@ -193,8 +201,7 @@ class _Server:
         return self._module.functions[call.function], inputs
 
     def _bind(self, call: WorkerCall) -> "_BoundCall":
-        inputs_end = lay_out([slot.type for slot in call.inputs if not slot.memory])[1]
-        self._call = _BoundCall(self._program, *self._resolve(call), self._memories[0], inputs_end)
+        self._call = _BoundCall(self._program, *self._resolve(call), self._memories[0], call.inputs)
         return self._call
 
 
@@ -202,20 +209,33 @@ class _BoundCall:
     """A call that can be made again and again, on whatever is in its inputs' memory."""
 
     def __init__(
-        self, program: Program, function: vmfb.Function, inputs: Sequence[TensorValue], arena: Arena, inputs_end: int
+        self,
+        program: Program,
+        function: vmfb.Function,
+        inputs: Sequence[TensorValue],
+        arena: Arena,
+        slots: Sequence[Slot],
     ) -> None:
         self._program = program
         self._arena = arena
-        self._inputs_end = inputs_end
+        self._slots = slots
+        self._inputs_end = lay_out([slot.type for slot in slots if not slot.memory])[1]
         # While the inputs stay bound, nothing shows whether a global refers to them. So the module must set none.
-        self._stays_bound = function.is_stateless and inputs_end <= _MOST_BOUND_BYTES
+        self._stays_bound = function.is_stateless and self._inputs_end <= _MOST_BOUND_BYTES
         self._invoke = (
             program.prepare(function, inputs) if self._stays_bound else lambda: program.prepare(function, inputs)()
         )
         self.outputs_end = 0
         self._form: object = None
 
-    def run(self, start: int | None = None, limit: int = 0) -> Called:
+    def staged_inputs(self, calls: Sequence[PackedCall]) -> Iterator[list[memoryview]]:
+        """Yields the inputs of each call, for as long as they repeat this one."""
+        for request, start, _, _ in calls:
+            if request is not REPEAT:
+                return
+            yield [self._arena.view(Slot(slot.type, start + slot.offset)) for slot in self._slots]
+
+    def run(self, start: int | None = None, limit: float = 0) -> Called:
         """In a pack, the outputs go to `start`, and the call is its last if they reach `limit`."""
         outputs, (cycles, instructions, usecs, label, kernels, _, host_held) = self._invoke()
         is_held = self._stays_bound or self._program.holds_inputs()

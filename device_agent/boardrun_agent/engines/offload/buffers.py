@@ -62,6 +62,7 @@ class Buffers:
         self._pieces: dict[Span, Buffer] = {}  # of the constants that are not fixed; the latest in use is last
         self._placed_bytes = self._peak_bytes = 0
         self.host_held = HostHeld()  # since the caller last cleared it
+        self.fetches = 0  # the times that bytes were wanted here, whether or not they had to travel
 
     def add(self, buffer: Buffer) -> Buffer:
         """The caller is its first user."""
@@ -107,6 +108,7 @@ class Buffers:
 
     def fetch(self, spans: Iterable[Span], *, finish: bool = False) -> None:
         """Brings their newest bytes here. `finish` runs the queue even if nothing must travel."""
+        self.fetches += 1
         stale = [(span, found) for span in spans if span[1] and (found := self.find(span)) and not found.is_here]
         stale = [(span, buffer) for span, buffer in dict.fromkeys(stale) if buffer.on_core is not None]
         if stale or finish:

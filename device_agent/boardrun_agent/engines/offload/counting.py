@@ -65,6 +65,11 @@ class LaunchCounts:
     def add(self, kernel: str, cost: Cost) -> None:
         self._launches.append((kernel, cost))
 
+    @property
+    def kernels(self) -> list[str]:
+        """The name of each launch's kernel."""
+        return [name for name, _ in self._launches]
+
     def total(self) -> Counts:
         label = self._final_label()
         everything = [cost for _, cost in self._launches]

@@ -1,6 +1,7 @@
 """How a call's inputs reach the core."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +9,14 @@ from boardrun_agent.engines import TensorValue
 from boardrun_agent.engines.offload.buffers import Buffer, Buffers, span_of
 from boardrun_agent.engines.offload.dispatcher import Dispatcher
 from boardrun_proto import vmfb
+
+
+class Placement(NamedTuple):
+    """How an input that is no mutable tensor got to the core."""
+
+    address: int | None  # None if there was no room for it yet
+    spare: Buffer | None  # which has its bytes
+    is_from_spare: bool
 
 
 class Inputs:
@@ -22,6 +31,7 @@ class Inputs:
         self._has_room = has_room
         self.mutable: dict[int, Buffer] = {}
         self._spares: dict[int, Buffer] = {}  # by the input's index
+        self.placements: list[Placement] = []  # of the latest call
 
     def share(self, number: int, memory: memoryview | None) -> None:
         if old := self.mutable.pop(number, None):
@@ -33,6 +43,7 @@ class Inputs:
         return any(map(self._buffers.is_lent, self.mutable.values()))
 
     def lend(self, function: vmfb.Function, inputs: Sequence[TensorValue]) -> list[TensorValue]:
+        self.placements = []
         return [
             TensorValue(type_, self._lend(index, data) if code == "r" and data else data)
             for index, (code, (type_, data)) in enumerate(zip(function.argument_codes, inputs, strict=True))
@@ -47,9 +58,11 @@ class Inputs:
         buffers.release(copy)
         if (spare := self._unchanged_spare(index, data)) and buffers.try_placing([spare, copy]):
             self._dispatcher.copy(spare.span, copy.span)
+            self.placements.append(Placement(copy.on_core, spare, is_from_spare=True))
         else:
             copy.view[:] = data
             buffers.note_change(copy.span)
+            self.placements.append(Placement(copy.on_core, self._spares.get(index), is_from_spare=False))
         return lent.data
 
     def _unchanged_spare(self, index: int, data: memoryview) -> Buffer | None:

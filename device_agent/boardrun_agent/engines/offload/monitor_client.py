@@ -82,6 +82,7 @@ class Monitor:
         # The memory from here on is free, or the heap's.
         self.top: int = self._scratch + (_CALL_BYTES if core.is_microcontroller else _NAME_BYTES)
         self.event_count = self.sends = 0
+        self.last_sent = bytearray()
         self.bound_core: int | None = None
         self._shortest_wait = math.inf
         self.busy_seconds = 0.0  # for which replies were awaited, less the link's own delay
@@ -144,11 +145,19 @@ class Monitor:
     def post(self, command: Command, address: int = 0, size: int = 0, name: int = 0) -> None:
         self._unsent += Request(command, address, size, name)
 
+    def post_encoded(self, requests: bytearray) -> None:
+        self._unsent += requests
+
+    @property
+    def traffic(self) -> tuple[int, int]:
+        """The sends so far, and the bytes that are held back. It changes with anything that is asked of the core."""
+        return self.sends, len(self._unsent)
+
     def read(self, parts: Sequence[tuple[int, memoryview]]) -> int:
         """Fills each view from its address. Returns the result of the last function that ran."""
         for address, view in parts:
             self.post(Command.READ, address, len(view))
-        return self._exchange([view for _, view in parts])
+        return self.exchange([view for _, view in parts])
 
     def read_file(self, path: str, most_bytes: int, place: int = 0) -> str | None:
         """Through the core's memory at `place`, or else through the free memory, if there is no heap."""
@@ -191,7 +200,7 @@ class Monitor:
         """One of the commands for Linux. Returns its value, or minus an errno."""
         self.write(self._scratch, name.encode()[: _NAME_BYTES - 1] + b"\0")
         self.post(command, address, size, self._scratch)
-        return self._exchange([memoryview(b"")])
+        return self.exchange([memoryview(b"")])
 
     def bind(self, core: int) -> bool:
         """Runs and counts on that core alone, if it can."""
@@ -202,6 +211,7 @@ class Monitor:
     def _send(self, data: bytes | memoryview = b"") -> None:
         unsent = self._unsent
         self._unsent = bytearray()
+        self.last_sent = unsent
         self.sends = self.sends + 1
         try:
             for piece in filter(len, (unsent, data)):
@@ -209,18 +219,24 @@ class Monitor:
         except OSError:
             pass  # receiving will say why
 
-    def _exchange(self, views: Sequence[memoryview]) -> int:
-        """Fills each view. A reply follows each, so that a dying monitor's words are never taken for data."""
+    def exchange(self, views: Sequence[memoryview]) -> int:
+        """Sends what was held back, and fills each view with the data of the next request that has a reply.
+
+        A reply follows each, so that a dying monitor's words are never taken for data.
+        """
         started = time.monotonic()
-        self._send()
+        is_round_trip = bool(self._unsent)
+        if is_round_trip:
+            self._send()
         for view in views:
             size = self._fill(view)
             if size < len(view):
                 raise self._ending(view[:size].tobytes())
             reply = self._receive(Reply, view[-1000:])
-        waited = time.monotonic() - started
-        self._shortest_wait = min(self._shortest_wait, waited)
-        self.busy_seconds += waited - self._shortest_wait
+        if is_round_trip:
+            waited = time.monotonic() - started
+            self._shortest_wait = min(self._shortest_wait, waited)
+            self.busy_seconds += waited - self._shortest_wait
         if reply.kind == TRAP:
             raise trap_error(self._core, reply.value, reply.address, reply.kernel)
         return int(reply.value)

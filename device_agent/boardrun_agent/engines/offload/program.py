@@ -2,9 +2,10 @@
 
 import hashlib
 import mmap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
+from itertools import islice
 
 from boardrun_agent.counters import BenchmarkSetup, Counts, Label, Trace
 from boardrun_agent.engines import CallBatch, LoadRequest, Pace, SettledCrashError, TensorValue
@@ -20,6 +21,7 @@ from boardrun_agent.engines.offload.inputs import Inputs
 from boardrun_agent.engines.offload.interposer import Interposer, redirect_imports
 from boardrun_agent.engines.offload.mirror import Mirror, claim_executables
 from boardrun_agent.engines.offload.monitor_client import Monitor
+from boardrun_agent.engines.offload.replays import MadeCall, Replay
 from boardrun_agent.engines.offload.traps import TrapError
 from boardrun_agent.engines.offload.weights import align_parameters, make_resident
 from boardrun_agent.engines.offload.work_queue import WorkQueue
@@ -53,6 +55,10 @@ class OffloadedProgram:
         self._new_counts = partial(LaunchCounts, label, core, monitor)
         self._empty_kernel = monitor.place_code(core.architecture.return_zero)
         self._last_seconds = 0.0
+        self._made: MadeCall | None = None  # the latest call, if the next may be a replay of it
+        self._traffic_after = monitor.traffic
+        self._replay: Replay | None = None
+        self._ahead = 0  # replays whose results are yet to be read
         if not core.is_microcontroller:
             monitor.check_room(sum(path.stat().st_size for path in (request.path, *request.parameters.values())))
         with request.path.open("rb") as file:
@@ -136,10 +142,49 @@ class OffloadedProgram:
             if will_change:
                 self._buffers.evict([buffer])
 
+    def start_ahead(self, calls: Iterable[Sequence[memoryview]]) -> int:
+        monitor = self._monitor
+        if not self._made or monitor.traffic != self._traffic_after:
+            return 0
+        replay = self._replay = self._replay or Replay.of(self._made, self._queue.playlist)
+        if replay:
+            for inputs in islice(calls, replay.most_calls):
+                if not (encoded := replay.encode(inputs)):
+                    break
+                monitor.post_encoded(encoded)
+                self._ahead += 1
+        return self._ahead
+
     def _counted_call(self, function: vmfb.Function, inputs: Sequence[TensorValue]) -> tuple[list[TensorValue], Counts]:
-        self._buffers.host_held = HostHeld()
+        if self._ahead:
+            return self._replayed_call()
+        monitor = self._monitor
+        buffers = self._buffers
+        buffers.host_held = HostHeld()
+        sends, unsent_bytes = monitor.traffic
+        fetches = buffers.fetches
         outputs, counts = self._call(function, inputs)
-        return outputs, counts.total()._replace(host_held=self._buffers.host_held)
+
+        placements = self._inputs.placements
+        # A scalar has no placement, and the module may act on its value.
+        has_plain_inputs = len(placements) == len(inputs) and not self._inputs.mutable
+        is_one_exchange = not unsent_bytes and monitor.sends == sends + 1 and buffers.fetches == fetches + 1
+        if function.is_stateless and buffers.may_stay and has_plain_inputs and is_one_exchange:
+            types = [output.type for output in outputs]
+            self._made = MadeCall(monitor.last_sent, placements, types, counts.kernels, buffers.host_held)
+            self._traffic_after = monitor.traffic
+        return outputs, counts.total()._replace(host_held=buffers.host_held)
+
+    def _replayed_call(self) -> tuple[list[TensorValue], Counts]:
+        assert self._replay
+        self._ahead -= 1
+        made = self._replay.call
+        outputs = self._replay.new_outputs()
+        counts = self._new_counts()
+        with self._tensors_saved_from_traps():
+            self._queue.receive([(counts, name) for name in made.kernels], [output.data for output in outputs])
+        self._traffic_after = self._monitor.traffic
+        return outputs, counts.total()._replace(host_held=made.host_held)
 
     def _call(self, function: vmfb.Function, inputs: Sequence[TensorValue]) -> tuple[list[TensorValue], LaunchCounts]:
         counts = self._new_counts()
@@ -155,6 +200,8 @@ class OffloadedProgram:
         self, function: vmfb.Function, inputs: Sequence[TensorValue], first: Sequence[Callable[[], None]] = ()
     ) -> list[TensorValue]:
         """Each of `first` is called once the inputs are in place, before the module runs."""
+        self._made = None
+        self._replay = None
         try:
             lent = self._inputs.lend(function, inputs)
             for step in first:

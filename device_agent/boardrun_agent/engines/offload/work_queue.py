@@ -34,7 +34,7 @@ class WorkQueue:
             self._quarter = aligned(min(max(monitor.free_bytes // _SHARE_OF_FREE_MEMORY, _FEWEST_BYTES), _MOST_BYTES))
             start = monitor.allocate(4 * self._quarter)
         self._lists_start = self._lists_end = start
-        self._playlist = start + 2 * self._quarter
+        self.playlist = start + 2 * self._quarter
         self._log = start + 3 * self._quarter
         self._lists: dict[tuple[Step, ...], int] = {}
         self._steps: list[Step] = []
@@ -101,10 +101,17 @@ class WorkQueue:
         entries = self._entries
         self._entries = []
         self._is_log_open = False
-        log = bytearray(len(entries) * self._monitor.entry_bytes)
         self.sample = None
+        self._monitor.post(Command.READ, self._log, len(entries) * self._monitor.entry_bytes)
+        for address, view in reads:
+            self._monitor.post(Command.READ, address, len(view))
+        self.receive(entries, [view for _, view in reads])
+
+    def receive(self, entries: Sequence[tuple[LaunchCounts, str]], views: Sequence[memoryview]) -> None:
+        """Takes the answers to reads of the log and then of some tensors, and adds each entry to its counts."""
+        log = bytearray(len(entries) * self._monitor.entry_bytes)
         try:
-            self._monitor.read([(self._log, memoryview(log)), *reads])
+            self._monitor.exchange([memoryview(log), *views])
         except TrapError as error:
             name = next((name for name, number in self._kernels.items() if number == error.kernel), None)
             raise TrapError(f"kernel {name}: {error}" if name else str(error)) from None
@@ -147,5 +154,5 @@ class WorkQueue:
         if not self._is_log_open:
             self._monitor.post(Command.LOG, self._log, self._monitor.entry_bytes)
             self._is_log_open = True
-        self._monitor.write(self._playlist, encode(plays, self._playlist, self._layouts))
-        self._monitor.post(Command.PLAY, self._playlist, len(plays))
+        self._monitor.write(self.playlist, encode(plays, self.playlist, self._layouts))
+        self._monitor.post(Command.PLAY, self.playlist, len(plays))
