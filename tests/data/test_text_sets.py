@@ -57,6 +57,7 @@ def test_tables_as_people_save_them(text, labels):
         ("id,a,b\n1,2,3\n2,5,6\n", None, "has 2 values"),
         ("0,1,2\n3,4,5\n", None, "line 1 may be a sample"),
         ("1,000;2;3\n4;5;6\n", None, "line 1: cannot tell what the comma"),
+        ("1;2;3\n4;5;1.500\n", None, "line 2: cannot tell whether the point"),
         ("1,2,3,0\n4,5,6,O\n", "last", "all numbers or all names, .* line 2 of set.csv has 'O'"),
         ("1,2,3,0\n4,5,6,0.5\n", "last", "line 2 of set.csv has 0.5"),
         ("1,2,3,ash\n4,5,6,NA\n", "last", "line 2 of set.csv has 'NA'"),
@@ -67,6 +68,13 @@ def test_a_bad_table_is_refused_with_its_place(text, labels, message):
     Path("set.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         open_set("set.csv", ROW, labels)
+
+
+def test_names_that_look_alike_get_a_warning(caplog):
+    Path("set.csv").write_text("1.125;2.250;3.500;Ash\n4.000;5.000;6.000;ash.\n")
+    inputs, classes = read_set("set.csv", ROW, "last")
+    assert (inputs[0].tolist(), classes) == ([1.125, 2.25, 3.5], [0, 1])
+    assert "'Ash' and 'ash.' look alike" in caplog.text
 
 
 def test_a_file_that_is_cut_short_is_refused():
@@ -96,6 +104,7 @@ def test_columns_go_to_the_inputs_of_their_names():
     [
         "2\n0\n1\n",
         "2 0 1",
+        "label,id,note\n2,1,a\n0,2,b\n1,3,c\n",
         "label\n2\n0\n1\n",
         ",0\n0,2\n1,0\n2,1\n",
         "2.000e+00\n0.000e+00\n1.000e+00\n",

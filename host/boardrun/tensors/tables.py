@@ -140,7 +140,7 @@ def _without_numbering(rows: list[Row], count: int, note: Note) -> list[Row]:
 
 def _without_index(rows: list[Row], note: Note) -> list[Row]:
     note(text_rows.INDEX_NOTE)
-    return [Row(row.line, row.cells[1:]) for row in rows]
+    return [row.with_cells(row.cells[1:]) for row in rows]
 
 
 def _parse(rows: list[Row], dtype: str, converter: Converter) -> Array:

@@ -35,12 +35,17 @@ _STARTS_A_VALUE = re.compile(r"[-+\u2212(\[]*(?:[.,]?[0-9]|(?:nan|inf|infinity|t
 _PIXEL_NAME = re.compile(r"[1-9][0-9]*x[0-9]+")  # the name of a column, as in 28x28
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]*,[0-9]+(?:e[+-]?[0-9]+)?", re.IGNORECASE)
 _THOUSANDS_COMMA = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
+_THOUSANDS_POINT = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}")
 _WHOLE_FLOAT = re.compile(r"[+-]?[0-9]+(?:\.[0-9]*)?(?:e[+-]?[0-9]{1,2})?", re.IGNORECASE)
 
 
 class Row(NamedTuple):
     line: int
     cells: list[str]
+    has_semicolons: bool = False  # as where the decimal mark is a comma, and a point may separate thousands
+
+    def with_cells(self, cells: list[str]) -> "Row":
+        return Row(self.line, cells, self.has_semicolons)
 
 
 def is_text(path: Path) -> bool:
@@ -65,7 +70,7 @@ def read_rows(path: Path, most_characters: int | None = None) -> Iterator[Row]:
                 while cells and not cells[-1]:
                     cells.pop()
                 if cells:
-                    yield Row(number, cells)
+                    yield Row(number, cells, ";" in line)
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise InputError(f"it is damaged, or not packed with gzip ({error})") from None
     except csv.Error as error:
@@ -151,6 +156,9 @@ class NumberParser:
         self._has_points = False
         self._first_comma: tuple[int, str] | None = None
         self._may_be_thousands = True
+        self._first_point: tuple[int, str] | None = None
+        self._points_may_be_thousands = True
+        self._has_whole_numbers = False  # which a program that writes three decimals would not have
 
     def parse(self, rows: Sequence[Row]) -> Array:
         """Returns a vector with the value of each cell."""
@@ -166,23 +174,38 @@ class NumberParser:
             raise
 
     def finish(self) -> None:
-        """Raises InputError if every comma that it has met may have separated thousands."""
+        """Raises InputError if every comma that it has met, or every point, may have separated thousands."""
+        if self._first_point and self._points_may_be_thousands and self._has_whole_numbers:
+            line, cell = self._first_point
+            raise InputError(
+                f"line {line}: cannot tell whether the point in {brief(cell)} separates thousands; write numbers with "
+                "no separator for thousands, or with commas between them if it is a decimal point"
+            )
         if self._first_comma and self._may_be_thousands:
             raise _doubtful_comma(*self._first_comma)
 
     def _with_decimal_points(self, row: Row) -> Row:
         joined = "".join(row.cells)
         self._has_points |= "." in joined
+        if row.has_semicolons and self._points_may_be_thousands:
+            self._weigh_points(row, joined)
         if "," in joined:
             for cell in (cell for cell in row.cells if "," in cell):
                 if not _DECIMAL_COMMA.fullmatch(cell):
                     raise _doubtful_comma(row.line, cell)
                 self._first_comma = self._first_comma or (row.line, cell)
                 self._may_be_thousands &= bool(_THOUSANDS_COMMA.fullmatch(cell))
-            row = Row(row.line, [cell.replace(",", ".") for cell in row.cells])
+            row = row.with_cells([cell.replace(",", ".") for cell in row.cells])
         if self._first_comma and self._has_points:
             raise _doubtful_comma(*self._first_comma)
         return row
+
+    def _weigh_points(self, row: Row, joined: str) -> None:
+        with_point = [cell for cell in row.cells if "." in cell] if "." in joined else []
+        self._has_whole_numbers |= len(with_point) < len(row.cells)
+        self._points_may_be_thousands &= all(map(_THOUSANDS_POINT.fullmatch, with_point))
+        if with_point:
+            self._first_point = self._first_point or (row.line, with_point[0])
 
     def _blame_a_cell(self, row: Row) -> None:
         try:

@@ -45,7 +45,8 @@ def read_labels(reference: FileReference, count: int | None, notes: Notes, image
     named = _by_file_name(path, rows, images)
     if images and not named:
         notes.say(f"{path}: took its labels in the order of the images' names, with 2 before 10")
-    rows = named or _one_for_each_sample(rows, count)
+    with errors_about(path):
+        rows = named or _one_for_each_sample(rows, count)
     check_count(path, len(rows), count)
     parser = NumberParser("float64")
     for row in rows:
@@ -85,7 +86,7 @@ def _by_file_name(path: Path, rows: Sequence[Row], images: Sequence[Path]) -> li
     for row in rows:
         if len(row.cells) > 1:
             name = row.cells[0].replace("\\", "/").rpartition("/")[2]
-            by_name.setdefault(name, []).append(Row(row.line, row.cells[1:]))
+            by_name.setdefault(name, []).append(row.with_cells(row.cells[1:]))
     found = [by_name.get(image.name) or by_name.get(image.stem, []) for image in images]
     if not any(image.name in by_name for image in images) and not all(len(own) == 1 for own in found):
         return []
@@ -101,12 +102,19 @@ def _one_for_each_sample(rows: list[Row], count: int | None) -> list[Row]:
     header = None
     while len(rows) > 1 and _is_heading(rows, has_numbers, count):
         header, *rows = rows
+    named = [
+        place for place, name in enumerate(header.cells if header else ()) if name.lower() in text_rows.LABEL_NAMES
+    ]
+    if header and len(named) == 1 and (len(header.cells) == len(rows[0].cells) or header.cells[0].lower() == "id"):
+        for row in rows:
+            text_rows.check_width(row, header)
+        return [row.with_cells([row.cells[named[0]]]) for row in rows]
     if len(rows) == 1 and len(rows[0].cells) == count:
         return [Row(rows[0].line, [cell]) for cell in rows[0].cells]
     is_wide = all(len(row.cells) > 1 for row in rows)
     is_numbered = len(rows) > 2 and text_rows.numbers_rows([row.cells[0] for row in rows])
     if rows and is_wide and (is_numbered or text_rows.names_an_index(header, rows[0])):
-        return [Row(row.line, row.cells[1:]) for row in rows]
+        return [row.with_cells(row.cells[1:]) for row in rows]
     return rows
 
 

@@ -1,5 +1,6 @@
 """The class of each sample, from numbers, one-hot rows or names."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -58,6 +59,11 @@ class Labels:
         self.classes = [by_first_use[each] for each in self.classes]
         self._names = numbers
         notes.say(f"{subject}: numbered the classes from 0, in the order {listing(ordered)}")
+        by_spelling: dict[str, str] = {}
+        for name in ordered:
+            if (other := by_spelling.setdefault(_plain_spelling(name), name)) != name:
+                notes.warn(f"{subject}: {brief(other)} and {brief(name)} look alike, but count as two classes")
+                break
         if ordered != sorted(ordered, key=natural_order):
             notes.warn(f"{subject}: that is the order of Keras and torchvision, with 10 before 2; {self._remedy}")
 
@@ -119,6 +125,10 @@ def labels_of_folders(
     for name in classes:
         labels.add_number(numbers[name], f"the folder {name!r}")
     return labels
+
+
+def _plain_spelling(name: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
 
 
 def _class_of(row: Array, place: str) -> int:

@@ -63,7 +63,7 @@ def _cells_of(row: Row, cells: slice | list[int]) -> list[str]:
 
 
 def _parse(parser: NumberParser, rows: Sequence[Row], cells: slice | list[int]) -> Array:
-    return parser.parse([Row(row.line, _cells_of(row, cells)) for row in rows])
+    return parser.parse([row.with_cells(_cells_of(row, cells)) for row in rows])
 
 
 def _read_start(rows: Iterator[Row], labels: str | None, maker: BlockMaker) -> tuple[Row | None, list[Row]]:
