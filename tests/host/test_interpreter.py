@@ -163,7 +163,7 @@ def test_counts_failures_and_closing(tmp_path):
         assert interpreter.result.usecs > 0
         with pytest.raises(ValueError, match=r"only a size of -1 can change"):
             interpreter.resize_tensor_input(A, [4, 4])
-        with pytest.raises(boardrun.Error, match="do not fit"):
+        with pytest.raises(boardrun.Error, match="sizes that are equal or 1"):
             run(a=ROWS, b=ROWS[:2])
         assert interpreter.result is None
         run(a=ROWS, b=ROWS)

@@ -118,7 +118,7 @@ def test_dynamic_sizes_broadcast_or_are_refused(local_device, tmp_path):
     graph = "(float[N] x, float[M] z) => (float[N] y) <float[N] t> {t = Neg(z) y = Add(x, t)}"
     model, path = load_text(local_device, tmp_path, graph)
     for n, m in (4000, 3), (2, 3):
-        with pytest.raises((InputError, ModelError), match="cannot broadcast the operands of Add 'y'"):
+        with pytest.raises((InputError, ModelError), match='Add in "y": expected sizes that are equal or 1'):
             model.run(counting(n), counting(m))
     for n, m in (4, 1), (1, 4), (4, 4), (1, 1), (0, 1):
         check_against_onnxruntime(model, path, {"x": counting(n), "z": counting(m)})

@@ -114,7 +114,7 @@ def test_a_reshape_of_too_many_rows_fails_the_run(load, shape):
     writer.operator("RESHAPE", [x, writer.tensor("size", [2], "int32", data=shape)], [y])
     model, rows = load(writer.end_graph([x], [y]).content()), np.arange(9, dtype=np.float32).reshape(3, 3)
     np.testing.assert_array_equal(model.run(rows[:2]).outputs[0], rows[:2].reshape(shape))
-    with pytest.raises(Error, match=r"do not fit|dimension 0 mismatch"):
+    with pytest.raises(Error, match=r"RESHAPE in .y.: .* its new shape, got float32\[3, 3\]|dimension 0 mismatch"):
         model.run(rows)
 
 
@@ -124,5 +124,5 @@ def test_too_few_channels_fail_the_run(load):
     x, y = writer.tensor("x", [1, 2, 2, -1]), writer.tensor("y", [1, 2, 2, 1])
     weights, bias = writer.tensor("w", [1, 1, 1, 3], data=[1, 2, 3]), writer.tensor("b", [1], data=[0])
     writer.operator("CONV_2D", [x, weights, bias], [y], "Conv2D", strideH=1, strideW=1)
-    with pytest.raises(Error, match=r"do not fit|CONV_2D"):
+    with pytest.raises(Error, match="CONV_2D"):
         load(writer.end_graph([x], [y]).content()).run(np.ones((1, 2, 2, 2), np.float32))

@@ -19,6 +19,7 @@ from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import Error, InputError, ModelError, UnfitModuleError
 from boardrun_proto.parameter_files import parameter_format
 from boardrun_proto.signature import Argument
+from boardrun_proto.vmfb.failed_sizes import FAILED_SIZES_FUNCTION
 
 IREE_VERSION: str = version.VERSION.partition("rc")[0]
 _BYTE = np.dtype(np.uint8)
@@ -55,6 +56,7 @@ class Vm:
             self._context = rt.VmContext(instance, [*modules, *more_modules(instance, self._device), module])
         self._trivial_export = modules[0].lookup_function("devices.count")
         self._exports = {name: module.lookup_function(name) for name in header.functions}
+        self._failed_sizes_export = module.lookup_function(FAILED_SIZES_FUNCTION)
 
     def prepare(
         self, function: vmfb.Function, inputs: Sequence[TensorValue], perform: Callable[[Work], T]
@@ -69,7 +71,7 @@ class Vm:
                 outcome = perform(bind(results))
                 return [_take(results, index, code, output) for index, (code, output) in declared], outcome
             except _IREE_ERRORS as error:
-                raise _failure(function, error) from None
+                raise self._failure(function, error) from None
 
         return call
 
@@ -84,7 +86,7 @@ class Vm:
             try:
                 return perform(work)
             except _IREE_ERRORS as error:
-                raise _failure(function, error) from None
+                raise self._failure(function, error) from None
 
         return repeat
 
@@ -119,8 +121,20 @@ class Vm:
             for code, value in zip(function.argument_codes, inputs, strict=True):
                 self._push(arguments, code, value)
         except _IREE_ERRORS as error:
-            raise _failure(function, error) from None
+            raise self._failure(function, error) from None
         return arguments
+
+    def _failure(self, function: vmfb.Function, error: Exception) -> Error:
+        doing = f"{function.signature.name} failed"
+        return explain(str(error), doing, ModelError, self._failed_sizes(), INVALID_ARGUMENT=InputError)
+
+    def _failed_sizes(self) -> list[int]:
+        """Returns the sizes that have just failed a check, and none after any other failure."""
+        if self._failed_sizes_export is None:
+            return []
+        results = rt.VmVariantList(1)
+        self._context.invoke(self._failed_sizes_export, rt.VmVariantList(0), results)
+        return [results.get_variant(1 + place) for place in range(results.get_variant(0))]
 
     def holds_inputs(self) -> bool:
         return any(array() is not None for array in self._lent)
@@ -140,10 +154,6 @@ class Vm:
 def import_array(device: Any, array: np.ndarray) -> Any:
     """A HalBuffer on an array's own bytes. Through DLPack, IREE holds the array for exactly as long as it uses them."""
     return device.from_dlpack_capsule(array.__dlpack__(), memory_access=_ANY_ACCESS).get_buffer()
-
-
-def _failure(function: vmfb.Function, error: Exception) -> Error:
-    return explain(str(error), f"{function.signature.name} failed", ModelError, INVALID_ARGUMENT=InputError)
 
 
 def _take(results: Any, index: int, code: str, declared: Argument) -> TensorValue:

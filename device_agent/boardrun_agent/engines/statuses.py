@@ -1,8 +1,10 @@
 """Turns the text of an IREE status into one of our errors."""
 
 import re
+from collections.abc import Sequence
 
 from boardrun_proto.errors import Error, OtherIreeReleaseError
+from boardrun_proto.vmfb.failed_sizes import with_failed_sizes
 
 # "CONTEXT: FILE:LINE: STATUS; DETAIL; ..."
 _STATUS = re.compile(r"\b([A-Z][A-Z_]{5,})(?:; (.*?))?(?:; while invoking|; *\n|\n|$)")
@@ -15,10 +17,13 @@ _OF_ANOTHER_RELEASE = re.compile(
 )
 
 
-def explain(text: str, doing: str, default: type[Error], **by_status: type[Error]) -> Error:
+def explain(
+    text: str, doing: str, default: type[Error], sizes: Sequence[int] = (), /, **by_status: type[Error]
+) -> Error:
+    """`sizes` are those that failed a check, for which its message has question marks."""
     match = _STATUS.search(text)
     status, detail = (match[1], (match[2] or match[1]).rstrip("; ")) if match else ("", text.strip())
     if _OF_ANOTHER_RELEASE.search(detail):
         cause = "the module was compiled by another release of IREE than the device runs"
         return OtherIreeReleaseError(f"{doing}: {cause} ({detail[:600]})")
-    return by_status.get(status, default)(f"{doing}: {detail[:600]}")
+    return by_status.get(status, default)(f"{doing}: {with_failed_sizes(detail, sizes)[:600]}")

@@ -31,6 +31,7 @@ from boardrun.compiler.programs.stamping import fixed_signature, stamp_programs
 from boardrun.compiler.resources import has_resources, put_constants_back, set_constants_aside
 from boardrun.compiler.returned_inputs import keep_returned_inputs
 from boardrun.compiler.stages.checks import finish_checks
+from boardrun.compiler.stages.failed_sizes import report_failed_sizes
 from boardrun.compiler.stages.fills import widen_fills
 from boardrun.compiler.stages.gathers import repair_gathers
 from boardrun.compiler.stages.index_operations import replace_index_operations
@@ -174,6 +175,8 @@ class _Stages:
                 layers = self._marks.read(function, self._own_kernels, with_macs=not has_layers)
                 reflect(function, LAYERS_STAMP, layers)
                 self._has_fixed_sizes |= fixed_signature(function) is not None
+        if not self._has_fixed_sizes:  # or else it waits until the programs have been read
+            report_failed_sizes(module)
         if self._target.backend.has_faulty_gathers(self._target.llvm):
             repair_gathers(module)
         if not self._job.may_add_defaults:
@@ -189,6 +192,7 @@ class _Stages:
         setting = Setting(module, self._marks.layer_of, has_exact_bindings(self._flags), self._own_kernels, overlaps)
         functions = [each for name, each in public_functions(module).items() if name in self._functions]
         stamp_programs(setting, functions, self._target)
+        report_failed_sizes(module)
 
     def _change_at(self, stage: str, change: Callable[[Any], None]) -> None:
         """Takes the module to that stage, and saves what `change` then makes of it."""

@@ -16,6 +16,7 @@ from boardrun_proto.errors import InputError, ModelError, UnfitModuleError
 from boardrun_proto.signature import Signature
 from boardrun_proto.text import brief
 from boardrun_proto.vmfb.declaration import build_signature
+from boardrun_proto.vmfb.failed_sizes import FAILED_SIZES_FUNCTION
 from boardrun_proto.vmfb.flatbuffer import FlatTable
 from boardrun_proto.vmfb.routine_calls import ELF32_MAGIC, may_call
 from boardrun_proto.vmfb.stamps import (
@@ -236,7 +237,7 @@ def _parse(flatbuffer: bytes) -> Module:
     root = FlatTable.root(flatbuffer)
     definitions = root.tables(_ModuleField.SIGNATURES)
     exports = {export.string(0): definitions[export.unsigned(1)] for export in root.tables(_ModuleField.EXPORTS)}
-    hidden = {"__init", "__deinit", *(f"{name}$async" for name in exports)}
+    hidden = {"__init", "__deinit", FAILED_SIZES_FUNCTION, *(f"{name}$async" for name in exports)}
     return Module(
         root.string(_ModuleField.NAME),
         {name: _function(name, definition) for name, definition in exports.items() if name not in hidden},

@@ -38,11 +38,10 @@ def all_of(conditions: Iterable[Any]) -> Any:
     return reduce(arith.andi, conditions)
 
 
-def require(condition: Any, expected: str, *, of_values: bool) -> None:
-    """Fails the call at the insertion point, unless the condition holds. `of_values` is false for one on sizes."""
+def require(condition: Any, expected: str) -> None:
+    """Fails the call at the insertion point, unless a condition on its values holds."""
     check = cf.AssertOp(condition, f"expected {expected}")
-    if of_values:
-        check.attributes[OF_VALUES] = ir.UnitAttr.get()
+    check.attributes[OF_VALUES] = ir.UnitAttr.get()
 
 
 def name_layer(site: Site) -> None:

@@ -27,7 +27,7 @@ def may_divide_by_zero(site: Site) -> bool:
 
 def check_divisor(site: Site) -> None:
     divisor = site.operation.operands[1]
-    require(compare(divisor, "ne", 0), "a divisor other than 0, got an integer division by zero", of_values=True)
+    require(compare(divisor, "ne", 0), "a divisor other than 0, got an integer division by zero")
     note_divisor(divisor)
 
 

@@ -18,6 +18,7 @@ from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import IN_RANGE, Number, Scalar
 from boardrun.kernels.mlir.positions import from_start, is_index, lookup
 from boardrun.rewriting.operations import index_value, maker_of
+from boardrun.rewriting.size_checks import found_tensor, require_sizes
 
 # Their indices may have been folded into constants, sizes or the counter of a loop.
 _TAKES_INDICES = re.compile(r"gather|scatter|loss", re.IGNORECASE)
@@ -40,7 +41,7 @@ def check_element(site: Site) -> None:
         index = _uncut(indices[axis])
         conditions.append(compare(index, "ult", _like(index, size_value(whole, axis))))  # a negative one is huge
         note_index(indices[axis], size_of(whole, axis))
-    require(all_of(conditions), _expected(whole, axes), of_values=True)
+    require(all_of(conditions), _expected(whole, axes))
 
 
 def clamp_element(site: Site) -> None:
@@ -78,7 +79,10 @@ def check_slice(site: Site) -> None:
         conditions.append(arith.select(compare(count, "sgt", 0), are_inside, compare(count, "eq", 0)))
         of_values = of_values or depends_on_data(last)
         note_index(first, size_of(whole, axis))
-    require(all_of(conditions), f"a slice within {_shape(whole)}", of_values=of_values)
+    if of_values:
+        require(all_of(conditions), f"a slice within {_shape(whole)}")
+    else:
+        require_sizes(all_of(conditions), "a tensor that holds its slice", [found_tensor(whole)])
 
 
 def is_clamped_scatter(site: Site) -> bool:

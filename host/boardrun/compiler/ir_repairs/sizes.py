@@ -5,10 +5,11 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import affine, arith
 
-from boardrun.compiler.ir_repairs.checks import all_of, compare, require
+from boardrun.compiler.ir_repairs.checks import all_of, compare
 from boardrun.compiler.ir_repairs.loops import axes_of_loops, indexing_maps, size_of, size_value
 from boardrun.compiler.ir_repairs.sites import Site
 from boardrun.rewriting.operations import index_value
+from boardrun.rewriting.size_checks import as_given_to_layer, found_tensor, require_sizes
 
 Axis = tuple[Any, int]  # a tensor and one of its axes
 
@@ -38,7 +39,9 @@ def check_windows(site: Site) -> None:
         map_ = ir.AffineMap.get(len(axes), 0, [expression])
         for places in [firsts] if site.has_size_checks else [firsts, lasts]:
             conditions.append(compare(affine.apply(map_, places), "slt", size_value(*image)))
-    require(all_of(conditions), "an image that is no smaller than its window", of_values=False)
+    (image, _), _ = doubtful_windows(site)[0]
+    found = found_tensor(as_given_to_layer(image, loops))
+    require_sizes(all_of(conditions), "an image that is no smaller than its window", [found])
 
 
 def doubtful_pairs(site: Site) -> list[tuple[Axis, Axis]]:
@@ -59,8 +62,10 @@ def doubtful_pairs(site: Site) -> list[tuple[Axis, Axis]]:
 
 
 def check_pairs(site: Site) -> None:
-    conditions = (compare(size_value(*first), "eq", size_value(*other)) for first, other in doubtful_pairs(site))
-    require(all_of(conditions), "inputs with sizes that fit; check their shapes", of_values=False)
+    pairs = doubtful_pairs(site)
+    conditions = (compare(size_value(*first), "eq", size_value(*other)) for first, other in pairs)
+    operands = dict.fromkeys(operand for pair in pairs for operand, _ in pair)
+    require_sizes(all_of(conditions), "inputs with sizes that fit", list(map(found_tensor, operands)))
 
 
 def _has_dynamic_operand(operation: Any) -> bool:

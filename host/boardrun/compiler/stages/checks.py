@@ -6,8 +6,11 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import arith
 
+from boardrun.compiler.ir_repairs.loops import as_size
 from boardrun.kernels.mlir.kernel import OF_VALUES
 from boardrun.rewriting.operations import maker_of, nested
+from boardrun.rewriting.size_checks import HOLDER, TELLS_SIZES
+from boardrun_proto.vmfb.failed_sizes import with_failed_sizes
 
 _INVALID_ARGUMENT = 3  # IREE's status, which becomes an InputError
 _MOVABLE = ("arith.", "affine.", "util.assume.int", "hal.buffer_view.dim")
@@ -15,13 +18,46 @@ _MOVABLE = ("arith.", "affine.", "util.assume.int", "hal.buffer_view.dim")
 
 def finish_checks(module: Any) -> None:
     checks = [each for each in nested(module) if each.name == "cf.assert" and not _is_in_dispatch(each)]
+    first_checks: dict[tuple[Any, Any], Any] = {}
+    for check in checks:  # layers often ask the same of their sizes, and only the first of them can fail
+        if first_checks.setdefault((check.block, check.operands[0]), check) != check:
+            check.erase()
+    holders = _settle_holders(module)
     last_in_block: dict[Any, Any] = {}
-    for check in checks:
-        _hoist(check, last_in_block.get(check.block))
+    for check in first_checks.values():
+        _hoist(check, holders.get(check), last_in_block.get(check.block))
         last_in_block[check.block] = check
-    for check in checks:
+    for check in first_checks.values():
         if OF_VALUES in check.attributes:
             _blame_input(check)
+
+
+def holders_of_checks(module: Any) -> dict[Any, Any]:
+    """Returns each check that tells its sizes, with their holder. IREE keeps both in order, but may drop the check."""
+    found = {}
+    latest = None
+    for operation in (each for each in nested(module) if TELLS_SIZES in each.attributes):
+        if operation.name == HOLDER:
+            latest = operation
+        else:
+            found[operation] = latest
+    return found
+
+
+def _settle_holders(module: Any) -> dict[Any, Any]:
+    """Writes sizes that have become constants into their messages. Returns the holders that are still needed."""
+    needed = {}
+    for check, holder in holders_of_checks(module).items():
+        sizes = [as_size(size) for size in holder.operands]
+        if all(isinstance(size, int) for size in sizes):
+            check.attributes["msg"] = ir.StringAttr.get(with_failed_sizes(check.attributes["msg"].value, sizes))
+            del check.attributes[TELLS_SIZES]
+        else:
+            needed[check] = holder
+    holders = {each for each in nested(module) if each.name == HOLDER and TELLS_SIZES in each.attributes}
+    for holder in holders.difference(needed.values()):
+        holder.erase()
+    return needed
 
 
 def _is_in_dispatch(operation: Any) -> bool:
@@ -29,7 +65,7 @@ def _is_in_dispatch(operation: Any) -> bool:
     return parent is not None and (parent.name.startswith("flow.") or _is_in_dispatch(parent))
 
 
-def _hoist(check: Any, earlier: Any) -> None:
+def _hoist(check: Any, holder: Any, earlier: Any) -> None:
     """Moves a check up as far as its values allow, but not past an earlier one, which may guard its arithmetic.
 
     A call then fails before it allocates a size that makes no sense. And IREE, which ends a batch of kernels at each
@@ -37,8 +73,8 @@ def _hoist(check: Any, earlier: Any) -> None:
     """
     block = check.block
     after = earlier
-    steps = {check}
-    waiting = [check]
+    steps = {check, holder} - {None}
+    waiting = list(steps)
     while waiting:
         for maker in map(maker_of, waiting.pop().operands):
             if maker is None or maker in steps or maker.block != block:
@@ -57,6 +93,8 @@ def _hoist(check: Any, earlier: Any) -> None:
         elif step != (first := block.operations[0].operation):
             step.move_before(first)
         after = step
+    if holder is not None:
+        holder.move_before(check)
 
 
 def _order(first: Any, second: Any) -> int:

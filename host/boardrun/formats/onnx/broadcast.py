@@ -10,13 +10,15 @@ from itertools import permutations
 from typing import Any
 
 import onnx
-from iree.compiler import ir
 from onnx.helper import make_node
 
 from boardrun.formats.onnx.graphs import Scope
 from boardrun.formats.onnx.values import Shape
+from boardrun.kernels.mlir.calls import replace_with_call
+from boardrun.kernels.mlir.kernel import KernelWriter, TensorLayout
 from boardrun.rewriting.operations import nested, operator_name
-from boardrun.rewriting.torch_types import TorchTensorType
+from boardrun.rewriting.torch_types import torch_tensor_type
+from boardrun_proto import dtypes
 from boardrun_proto.signature import Dimension
 
 _STRETCH = "BoardrunStretch"
@@ -41,7 +43,7 @@ class StretchMarker:
             operands = list(node.input)
             for index, other in permutations(range(len(operands)), 2):
                 for axis in self._axes_to_stretch(scope.shape(operands[index]), scope.shape(operands[other]), own_axes):
-                    yield _stretch(node, index, operands[other], axis, scope)
+                    yield _stretch(node, index, operands[other], axis, operands, scope)
             self._record_joins(scope.shape(node.output[0]) or [], [scope.shape(x) or [] for x in operands], own_axes)
         yield node
 
@@ -69,60 +71,33 @@ class StretchMarker:
                 self._joined[result[axis]] = {part for size in sizes for part in self._parts(size)}
 
 
-def _stretch(node: onnx.NodeProto, index: int, other: str, axis: int, scope: Scope) -> onnx.NodeProto:
-    """Makes `node` use the result of the returned node."""
+def _stretch(
+    node: onnx.NodeProto, index: int, other: str, axis: int, operands: list[str], scope: Scope
+) -> onnx.NodeProto:
+    """Makes `node` use the result of the returned node. `operands` are those that it had, which a failure tells."""
     operand = node.input[index]
     shape = scope.shape(operand) or []
     size = (scope.shape(other) or [])[axis]
     shape[axis] = size if isinstance(size, int) else None
     node.input[index] = scope.declare(scope.types[operand].elem_type, shape)
-    message = (
-        f"cannot broadcast the operands of {node.op_type} {node.name!a}: "
-        f"expected sizes on axis {axis} that are equal or 1; check the shapes of the inputs"
-    )
-    static: dict[str, Any] = {"size": size} if isinstance(size, int) else {}
-    return make_node(_STRETCH, [operand, other], [node.input[index]], axis=axis, message=message, **static)
+    return make_node(_STRETCH, [operand, other, *operands], [node.input[index]], node.name, axis=axis)
 
 
 def fill_stretches(module: Any) -> None:
     for placeholder in [each for each in nested(module.operation) if operator_name(each) == f"onnx.{_STRETCH}"]:
-        with module.context, placeholder.location, ir.InsertionPoint(placeholder):
-            placeholder.result.replace_all_uses_with(_build_stretch(placeholder))
-        placeholder.erase()
+        kernel = KernelWriter(map(_layout, placeholder.operands))
+        stretched = _write_stretch(kernel, placeholder.attributes["torch.onnx.axis"].value)
+        replace_with_call(module, placeholder, kernel, [stretched])
 
 
-def _build_stretch(placeholder: Any) -> Any:
-    tensor, other = placeholder.operands
-    given = {name.removeprefix("torch.onnx."): placeholder.attributes[name] for name in placeholder.attributes}
-    axis = _constant(given["axis"].value)
-    one = _constant(1)
-    own, others = (_torch("aten.size.int", operand, axis) for operand in (tensor, other))
-    last = _torch("aten.sub.int", own, one)
-
-    # Zero exactly if either size is 1 or they are equal.
-    misfit = _torch("aten.mul.int", last, _torch("aten.sub.int", others, one))
-    misfit = _torch("aten.mul.int", misfit, _torch("aten.sub.int", own, others))
-    fits = _torch("aten.eq.int", misfit, _constant(0), result="!torch.bool")
-    ir.Operation.create("torch.runtime.assert", operands=[fits], attributes={"message": given["message"]})
-
-    if "size" in given:
-        size = others
-        length = given["size"].value
-    else:
-        # The larger of the two, but 0 if either is.
-        nonempty = _torch("prim.min.int", _torch("prim.min.int", own, others), one)
-        size = _torch("aten.mul.int", _torch("prim.max.int", own, others), nonempty)
-        length = None
-    none = _torch("constant.none", result="!torch.none")
-    index_type = str(TorchTensorType((length,), "si64"))
-    indices = _torch("aten.arange", size, none, none, none, none, result=index_type)
-    indices = _torch("aten.clamp", indices, none, last, result=index_type)
-    return _torch("aten.index_select", tensor, axis, indices, result=str(placeholder.result.type))
+def _write_stretch(kernel: KernelWriter, axis: int) -> Any:
+    tensor, other, *operands = kernel.inputs
+    shape = list(tensor.shape)
+    (shape[axis],) = kernel.common_shape([tensor.shape[axis]], [other.shape[axis]], got=operands)
+    return kernel.compute(shape, lambda *at: tensor.broadcast(at, shape))
 
 
-def _constant(number: int) -> Any:
-    return _torch("constant.int", value=ir.IntegerAttr.get(ir.IntegerType.get_signless(64), number))
-
-
-def _torch(name: str, *operands: Any, result: str = "!torch.int", **attributes: Any) -> Any:
-    return ir.Operation.create(f"torch.{name}", [ir.Type.parse(result)], list(operands), attributes).result
+def _layout(operand: Any) -> TensorLayout:
+    type_ = torch_tensor_type(operand.type)
+    assert type_
+    return dtypes.BY_MLIR[type_.element].name, type_.shape

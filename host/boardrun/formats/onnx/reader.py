@@ -24,7 +24,7 @@ from boardrun.formats.onnx.layers import source_layers
 from boardrun.formats.onnx.regions import lower_regions
 from boardrun.formats.onnx.repairs.table import REPAIRS
 from boardrun.formats.onnx.rewriter import KERNEL, OnnxRewriter
-from boardrun.formats.onnx.shapes import describe_output, drop_unproven_sizes
+from boardrun.formats.onnx.shapes import describe_output, drop_unproven_sizes, fix_numbered_sizes
 from boardrun.formats.onnx.sizes import guard_sizes
 from boardrun.formats.onnx.suspects import suspect
 from boardrun.formats.onnx.weights import Weights
@@ -184,6 +184,7 @@ def _tidy(model: onnx.ModelProto) -> None:
     del graph.input[:]
     graph.input.extend(inputs)
     unzip_outputs(graph)
+    fix_numbered_sizes(graph)
     for value in (*graph.input, *graph.output):
         if not value.type.HasField("tensor_type"):
             found = (value.type.WhichOneof("value") or "no_type").replace("_", " ")

@@ -4,6 +4,7 @@ Declared shapes are often stale: an input's batch size was made dynamic, and the
 ONNX Runtime only warns of that, but IREE would build the size into the code and return a wrong tensor.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -28,6 +29,17 @@ def describe(value: onnx.ValueInfoProto) -> Argument:
     if not tensor.HasField("shape"):
         raise ModelError(f'"{value.name}" has no known rank, which IREE needs; export the model with its shape')
     return Argument(value.name, tuple(map(_dimension, tensor.shape.dim)), dtype)
+
+
+def fix_numbered_sizes(graph: onnx.GraphProto) -> None:
+    """Fixes each size of an input whose name is a number, as PyTorch writes one that it has found to be constant.
+
+    Others name a dynamic size after its axis, so that number stays a name.
+    """
+    for value in graph.input:
+        for axis, size in enumerate(_sizes(value)):
+            if re.fullmatch("[1-9][0-9]{0,8}", str(size.dim_param)) and int(size.dim_param) not in (1, axis):
+                size.dim_value = int(size.dim_param)
 
 
 def drop_unproven_sizes(model: onnx.ModelProto) -> None:

@@ -12,12 +12,16 @@ from boardrun.kernels.mlir.numbers import equal
 
 # Each rule gets the node and its inputs' shapes, and yields the pairs of sizes that must be equal.
 Pairs = Iterator[tuple[Any, Any]]
+_TAKE_SIZES = ("Reshape", "Split", "Squeeze")  # the numbers in their second input say more than its type
 
 
 def guard_sizes(node: OnnxNode) -> None:
     def write(kernel: KernelWriter, *tensors: Tensor | None) -> None:
+        got: list[Any] = list(filter(None, tensors))
+        if node.operator in _TAKE_SIZES and node[1] and node[1].array is not None:
+            got[1] = node[1].array.reshape(-1).tolist()
         for first, second in rule(node, *(tensor and tensor.shape for tensor in tensors)):
-            kernel.require(equal(first, second), f"inputs of {node.operator} with sizes that fit; check their shapes")
+            kernel.require(equal(first, second), "inputs with sizes that fit", *got)
 
     if check := _CHECKS.get(node.operator):
         check(node)

@@ -6,9 +6,10 @@ from math import prod
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import arith, cf, tensor
+from iree.compiler.dialects import arith, tensor
 
 from boardrun.rewriting.operations import index_value, nested
+from boardrun.rewriting.size_checks import BROADCASTABLE, Found, as_given_to_layer, found_tensor, require_sizes
 
 _BROADCASTING = {
     f"tosa.{name}"
@@ -29,8 +30,10 @@ def guard_sizes(module: Any) -> None:
             sizes = [value.type.shape[axis] for value, axis in axes]
             may_stretch = operation.name in _BROADCASTING
             if min(sizes) < 0 and not (may_stretch and 1 in sizes) and axes[0] != axes[1]:
-                with ir.InsertionPoint(operation):
-                    cf.AssertOp(_fit(axes, may_stretch), f"the sizes of the operands of {operation.name} do not fit")
+                with operation.location, ir.InsertionPoint(operation):
+                    expected = BROADCASTABLE if may_stretch else "inputs with sizes that fit"
+                    found = [found_tensor(as_given_to_layer(value, operation)) for value, _ in axes]
+                    require_sizes(_fit(axes, may_stretch), expected, found)
 
 
 def _axes_that_must_fit(operation: Any) -> list[tuple[TensorAxis, TensorAxis]]:
@@ -65,12 +68,15 @@ def _guard_reshape(operation: Any) -> None:
     made = operation.result.type
     if given.type.has_static_shape:
         return
-    with ir.InsertionPoint(operation):
+    with operation.location, ir.InsertionPoint(operation):
         count = reduce(arith.muli, (_size_of(given, axis) for axis in range(given.type.rank)))
         fixed = prod(size for size in made.shape if size >= 0)
         left_over = (arith.subi if made.has_static_shape or not fixed else arith.remui)(count, index_value(fixed))
         fits = arith.cmpi(arith.CmpIPredicate.eq, left_over, index_value(0))
-        cf.AssertOp(fits, f"the sizes of a reshape to {made} do not fit")
+        wanted = Found("", [max(size, -1) for size in made.shape])
+        require_sizes(
+            fits, "an input that fits its new shape", [found_tensor(as_given_to_layer(given, operation)), wanted]
+        )
 
 
 def _size_of(value: Any, axis: int) -> Any:

@@ -14,6 +14,7 @@ from typing import Any
 from boardrun.kernels.mlir.code import Line
 from boardrun.kernels.mlir.numbers import IN_RANGE, Number, Scalar, ScalarCode, equal, minimum, mlir_type, where
 from boardrun.rewriting.repairs import InvalidLayerError
+from boardrun.rewriting.size_checks import BROADCASTABLE, HOLDER, TELLS_SIZES, Found, dynamic_sizes, message_of
 from boardrun.tensors.arrays import Array
 
 TensorLayout = tuple[str, Sequence[Any]]  # a dtype and its sizes, of which each that is not an int is dynamic
@@ -137,13 +138,13 @@ class KernelWriter(ScalarCode):
         shape = self.common_shape(*(tensor.shape for tensor in tensors))
         return self.compute(shape, lambda *at: function(*(tensor.broadcast(at, shape) for tensor in tensors)))
 
-    def common_shape(self, *shapes: Sequence[Scalar]) -> list[Scalar]:
-        """Returns the shape that those broadcast to. The call fails if there is none."""
+    def common_shape(self, *shapes: Sequence[Scalar], got: Sequence[Any] = ()) -> list[Scalar]:
+        """Returns the shape that those broadcast to. The call fails if there is none, as in `require`."""
 
         def joined(first: Scalar, second: Scalar) -> Scalar:
             if first == 1 or second == 1 or first is second:
                 return second if first == 1 else first
-            self.require(equal(first, second) | equal(first, 1) | equal(second, 1), "sizes that are equal or 1")
+            self.require(equal(first, second) | equal(first, 1) | equal(second, 1), BROADCASTABLE, *got)
             static = [size for size in (first, second) if isinstance(size, int)]
             return static[0] if static else where(equal(first, 1), second, first)
 
@@ -182,19 +183,29 @@ class KernelWriter(ScalarCode):
             self.lines += loop
         return results if len(start) > 1 else results[0]
 
-    def require(self, condition: Scalar, expected: str) -> None:
-        """Fails the call unless the condition holds. It must stand outside `compute`."""
-        if isinstance(condition, Number):
-            self.add(_assertion(condition, expected))
-        elif not condition:
-            raise InvalidLayerError(f"expected {expected}")
+    def require(self, condition: Scalar, expected: str, *got: Tensor | Sequence[Scalar]) -> None:
+        """Fails the call unless the condition holds. It must stand outside `compute`.
+
+        The message tells the tensors or the shapes in `got`, which are by default the kernel's inputs.
+        """
+        found = [Found(x.dtype, x.shape) if isinstance(x, Tensor) else Found("", x) for x in got or self.inputs]
+        message = message_of(expected, found)
+        if not isinstance(condition, Number):
+            if not condition:
+                raise InvalidLayerError(message)
+        elif sizes := dynamic_sizes(found):
+            holder = f"{HOLDER} {{{TELLS_SIZES}}} {_listed(sizes)} : {_types(sizes)}"
+            self.add(f"{self.new_name()}:{len(sizes)} = {holder}")
+            self.add(f"{_assertion(condition, message)} {{{TELLS_SIZES}}}")
+        else:
+            self.add(_assertion(condition, message))
 
     def require_each(self, shape: Sequence[Scalar], holds: Callable[..., Number], expected: str) -> None:
         """Fails the call unless `holds` is true at all indices of that shape."""
 
         def element(*at: Number) -> Number:
             condition = holds(*at)
-            self.add(f"{_assertion(condition, expected)} {{{OF_VALUES}}}")
+            self.add(f"{_assertion(condition, message_of(expected, ()))} {{{OF_VALUES}}}")
             return condition
 
         self.compute(shape, element)
@@ -233,7 +244,7 @@ class KernelWriter(ScalarCode):
     def fitted(self, tensor: Tensor, shape: Sequence[Scalar]) -> Tensor:
         """Returns the same tensor, with the sizes of that shape. The call fails if its own are different."""
         for own, size in zip(tensor.shape, shape, strict=True):
-            self.require(own is size or equal(own, size), "inputs with sizes that fit; check their shapes")
+            self.require(own is size or equal(own, size), "inputs with sizes that fit")
         return tensor if tensor.shape == list(shape) else tensor.reshape(shape)
 
     def element(self, tensor: Tensor, indices: Sequence[Scalar]) -> Number:
@@ -352,9 +363,8 @@ def _affine_map(loops: _Loops, tensor: Tensor, indices: Sequence[Scalar]) -> str
     return ", ".join(axes) if len(set(used)) == len(used) else None
 
 
-def _assertion(condition: Number, expected: str) -> str:
-    message = json.dumps(f"expected {expected}")
-    return f"cf.assert {condition.name}, {message}"
+def _assertion(condition: Number, message: str) -> str:
+    return f"cf.assert {condition.name}, {json.dumps(message)}"
 
 
 def _literal(array: Array) -> str:

@@ -30,7 +30,8 @@ def reshaped_like(node: OnnxNode, value: Value, model: Value) -> Any:
 
 def reshape(node: OnnxNode) -> Any:
     def write(kernel: KernelWriter, x: Tensor, given: Tensor) -> Tensor:
-        shape = integers(node, 1, given)
+        wanted = integers(node, 1, given)
+        shape = list(wanted)
         if not node["allowzero"]:
             shape[: x.rank] = [where(equal(size, 0), own, size) for size, own in zip(shape, x.shape, strict=False)]
         count = math.prod(x.shape)
@@ -38,7 +39,9 @@ def reshape(node: OnnxNode) -> Any:
         shape = [where(equal(size, -1), count // maximum(others, 1), size) for size in shape]
         kernel.require(
             equal(math.prod(map(abs, shape)), count) & (others >= 0),
-            "an input of Reshape with sizes that fit; check its shape",
+            "an input that fits its new shape",
+            x,
+            wanted,
         )
         return x.reshape(shape)
 
@@ -167,7 +170,8 @@ def pad(node: OnnxNode) -> Any:
 
 def expand(node: OnnxNode) -> Any:
     def write(kernel: KernelWriter, x: Tensor, given: Tensor) -> Any:
-        shape = kernel.common_shape(x.shape, integers(node, 1, given))
+        wanted = integers(node, 1, given)
+        shape = kernel.common_shape(x.shape, wanted, got=[x, wanted])
         return kernel.compute(shape, lambda *at: x.broadcast(at, shape))
 
     return node.kernel(write)

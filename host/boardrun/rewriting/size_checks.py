@@ -1,0 +1,69 @@
+"""Checks of sizes whose messages tell the sizes. compiler/stages/failed_sizes.py explains how they get there.
+
+Such a check is a cf.assert whose message has a question mark for each size that is known only as the model runs. Those
+sizes are the operands of the holder, a barrier that stands just before it.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from iree.compiler import ir
+from iree.compiler.dialects import cf, tensor
+
+from boardrun.rewriting.locations import places
+from boardrun.rewriting.operations import index_value, maker_of
+from boardrun_proto import dtypes
+
+BROADCASTABLE = "sizes that are equal or 1"
+HOLDER = "util.optimization_barrier"
+TELLS_SIZES = "boardrun.tells_sizes"  # an attribute of both the check and its holder
+
+
+class Found(NamedTuple):
+    """What a check found: a tensor's type, or without a dtype a plain shape. A size that is no int is dynamic."""
+
+    dtype: str
+    shape: Sequence[Any]
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(str(size) if isinstance(size, int) else '?' for size in self.shape)}]"
+
+
+def message_of(expected: str, found: Sequence[Found]) -> str:
+    if not found:
+        return f"expected {expected}"
+    *others, last = map(str, found)
+    listed = f"{', '.join(others)} and {last}" if others else last
+    return f"expected {expected}, got {listed}"
+
+
+def dynamic_sizes(found: Sequence[Found]) -> list[Any]:
+    return [size for each in found for size in each.shape if not isinstance(size, int)]
+
+
+def require_sizes(condition: Any, expected: str, found: Sequence[Found]) -> None:
+    """Fails the call at the insertion point, unless the condition holds."""
+    sizes = dynamic_sizes(found)
+    if sizes:
+        ir.Operation.create(HOLDER, [size.type for size in sizes], sizes, {TELLS_SIZES: ir.UnitAttr.get()})
+    check = cf.AssertOp(condition, message_of(expected, found))
+    if sizes:
+        check.attributes[TELLS_SIZES] = ir.UnitAttr.get()
+
+
+def found_tensor(value: Any) -> Found:
+    """Describes a builtin tensor, and writes its dynamic sizes at the insertion point."""
+    element = str(value.type.element_type)
+    dtype = dtypes.BY_MLIR[element].name if element in dtypes.BY_MLIR else element
+    sizes = enumerate(value.type.shape)
+    return Found(dtype, [tensor.dim(value, index_value(axis)) if size < 0 else size for axis, size in sizes])
+
+
+def as_given_to_layer(value: Any, user: Any) -> Any:
+    """Returns an operand as its layer got it, before the layer's own operations padded, reshaped or rescaled it."""
+    layer = places(user.location)
+    while layer and (maker := maker_of(value)) is not None and places(maker.location) == layer:
+        if not len(maker.operands) or not isinstance(maker.operands[0].type, ir.RankedTensorType):
+            break
+        value = maker.operands[0]
+    return value
