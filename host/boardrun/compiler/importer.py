@@ -37,6 +37,7 @@ from boardrun.compiler.stages.gathers import repair_gathers
 from boardrun.compiler.stages.index_operations import replace_index_operations
 from boardrun.compiler.stages.launches import LaunchMarks
 from boardrun.compiler.stages.objects import attach_object
+from boardrun.compiler.stages.shape_arithmetic import compute_shapes_as_scalars
 from boardrun.compiler.stages.shared_targets import keep_shared_targets
 from boardrun.compiler.stages.tiles import choose_tiles, wants_tiles
 from boardrun.compiler.stamps import stamp
@@ -159,6 +160,8 @@ class _Stages:
         except ModelError as error:
             raise CompilerRefusedError(f"cannot compile {self._job.source}", [str(error)]) from None
         replace_index_operations(module)
+        if self._job.may_add_defaults:
+            self.has_defaults |= compute_shapes_as_scalars(module)
 
     def _finish_dispatches(self, module: Any) -> None:
         replace_index_operations(module)

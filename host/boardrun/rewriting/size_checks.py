@@ -41,11 +41,16 @@ def dynamic_sizes(found: Sequence[Found]) -> list[Any]:
     return [size for each in found for size in each.shape if not isinstance(size, int)]
 
 
+def hold(scalars: Sequence[Any]) -> Any:
+    """Writes a holder, which IREE keeps even if nothing uses its results."""
+    return ir.Operation.create(HOLDER, [each.type for each in scalars], scalars, {TELLS_SIZES: ir.UnitAttr.get()})
+
+
 def require_sizes(condition: Any, expected: str, found: Sequence[Found]) -> None:
     """Fails the call at the insertion point, unless the condition holds."""
     sizes = dynamic_sizes(found)
     if sizes:
-        ir.Operation.create(HOLDER, [size.type for size in sizes], sizes, {TELLS_SIZES: ir.UnitAttr.get()})
+        hold(sizes)
     check = cf.AssertOp(condition, message_of(expected, found))
     if sizes:
         check.attributes[TELLS_SIZES] = ir.UnitAttr.get()

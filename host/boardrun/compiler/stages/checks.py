@@ -9,7 +9,7 @@ from iree.compiler.dialects import arith
 from boardrun.compiler.ir_repairs.loops import as_size
 from boardrun.kernels.mlir.kernel import OF_VALUES
 from boardrun.rewriting.operations import maker_of, nested
-from boardrun.rewriting.size_checks import HOLDER, TELLS_SIZES
+from boardrun.rewriting.size_checks import HOLDER, TELLS_SIZES, hold
 from boardrun_proto.vmfb.failed_sizes import with_failed_sizes
 
 _INVALID_ARGUMENT = 3  # IREE's status, which becomes an InputError
@@ -22,42 +22,38 @@ def finish_checks(module: Any) -> None:
     for check in checks:  # layers often ask the same of their sizes, and only the first of them can fail
         if first_checks.setdefault((check.block, check.operands[0]), check) != check:
             check.erase()
-    holders = _settle_holders(module)
+    _tie_to_sizes(module)
     last_in_block: dict[Any, Any] = {}
     for check in first_checks.values():
-        _hoist(check, holders.get(check), last_in_block.get(check.block))
+        _hoist(check, last_in_block.get(check.block))
         last_in_block[check.block] = check
     for check in first_checks.values():
         if OF_VALUES in check.attributes:
             _blame_input(check)
 
 
-def holders_of_checks(module: Any) -> dict[Any, Any]:
-    """Returns each check that tells its sizes, with their holder. IREE keeps both in order, but may drop the check."""
-    found = {}
-    latest = None
-    for operation in (each for each in nested(module) if TELLS_SIZES in each.attributes):
+def _tie_to_sizes(module: Any) -> None:
+    """Passes each check's condition through the holder of its sizes, since later stages change their order.
+
+    Until now each holder has stood before its check, unless that was dropped. Sizes that have all become constants go
+    into the message instead.
+    """
+    holders = []
+    for operation in [each for each in nested(module) if TELLS_SIZES in each.attributes]:
         if operation.name == HOLDER:
-            latest = operation
+            holders.append(operation)
+            continue
+        sizes = list(holders[-1].operands)
+        numbers = list(map(as_size, sizes))
+        if all(isinstance(number, int) for number in numbers):
+            message = with_failed_sizes(operation.attributes["msg"].value, numbers)
+            operation.attributes["msg"] = ir.StringAttr.get(message)
+            del operation.attributes[TELLS_SIZES]
         else:
-            found[operation] = latest
-    return found
-
-
-def _settle_holders(module: Any) -> dict[Any, Any]:
-    """Writes sizes that have become constants into their messages. Returns the holders that are still needed."""
-    needed = {}
-    for check, holder in holders_of_checks(module).items():
-        sizes = [as_size(size) for size in holder.operands]
-        if all(isinstance(size, int) for size in sizes):
-            check.attributes["msg"] = ir.StringAttr.get(with_failed_sizes(check.attributes["msg"].value, sizes))
-            del check.attributes[TELLS_SIZES]
-        else:
-            needed[check] = holder
-    holders = {each for each in nested(module) if each.name == HOLDER and TELLS_SIZES in each.attributes}
-    for holder in holders.difference(needed.values()):
+            with operation.location, ir.InsertionPoint(operation):
+                operation.operands[0] = hold([operation.operands[0], *sizes]).results[0]
+    for holder in holders:
         holder.erase()
-    return needed
 
 
 def _is_in_dispatch(operation: Any) -> bool:
@@ -65,7 +61,7 @@ def _is_in_dispatch(operation: Any) -> bool:
     return parent is not None and (parent.name.startswith("flow.") or _is_in_dispatch(parent))
 
 
-def _hoist(check: Any, holder: Any, earlier: Any) -> None:
+def _hoist(check: Any, earlier: Any) -> None:
     """Moves a check up as far as its values allow, but not past an earlier one, which may guard its arithmetic.
 
     A call then fails before it allocates a size that makes no sense. And IREE, which ends a batch of kernels at each
@@ -73,15 +69,16 @@ def _hoist(check: Any, holder: Any, earlier: Any) -> None:
     """
     block = check.block
     after = earlier
-    steps = {check, holder} - {None}
-    waiting = list(steps)
+    steps = {check}
+    waiting = [check]
     while waiting:
         for maker in map(maker_of, waiting.pop().operands):
             if maker is None or maker in steps or maker.block != block:
                 continue
             if after is not None and maker.is_before_in_block(after):
                 continue
-            if maker.name.startswith(_MOVABLE) and not isinstance(maker.results[0].type, ir.ShapedType):
+            is_movable = maker.name.startswith(_MOVABLE) or TELLS_SIZES in maker.attributes
+            if is_movable and not isinstance(maker.results[0].type, ir.ShapedType):
                 steps.add(maker)
                 waiting.append(maker)
             else:
@@ -93,8 +90,6 @@ def _hoist(check: Any, holder: Any, earlier: Any) -> None:
         elif step != (first := block.operations[0].operation):
             step.move_before(first)
         after = step
-    if holder is not None:
-        holder.move_before(check)
 
 
 def _order(first: Any, second: Any) -> int:

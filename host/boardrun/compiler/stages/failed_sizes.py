@@ -10,41 +10,43 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import arith, cf, scf
 
-from boardrun.compiler.stages.checks import holders_of_checks
-from boardrun.rewriting.operations import nested
-from boardrun.rewriting.size_checks import HOLDER, TELLS_SIZES
+from boardrun.rewriting.operations import maker_of, nested
+from boardrun.rewriting.size_checks import TELLS_SIZES
 from boardrun_proto.vmfb.failed_sizes import FAILED_SIZES_FUNCTION
 
 _STORE = "boardrun_store_failed_sizes"
 
 
 def report_failed_sizes(module: Any) -> None:
-    holders = holders_of_checks(module)
-    if holders:
-        slots = 1 + max(len(holder.operands) for holder in holders.values())
-        first = module.regions[0].blocks[0].operations[0]
-        definitions = ir.Module.parse(_definitions(slots))
-        for symbol in definitions.body:
-            symbol.clone(ir.InsertionPoint(first))
-        for check, holder in holders.items():
-            with check.location, ir.InsertionPoint(check):
-                _store_and_fail(check, list(holder.operands), slots)
-            check.erase()
-    for holder in [each for each in nested(module) if each.name == HOLDER and TELLS_SIZES in each.attributes]:
+    """Each check gets its condition from a holder, whose other operands are the sizes."""
+    checks = [each for each in nested(module) if each.name == "cf.assert" and TELLS_SIZES in each.attributes]
+    if not checks:
+        return
+    holders = [maker_of(check.operands[0]) for check in checks]
+    slots = max(len(holder.operands) for holder in holders)
+    first = module.regions[0].blocks[0].operations[0]
+    definitions = ir.Module.parse(_definitions(slots))
+    for symbol in definitions.body:
+        symbol.clone(ir.InsertionPoint(first))
+    for check, holder in zip(checks, holders, strict=True):
+        condition, *sizes = holder.operands
+        with check.location, ir.InsertionPoint(check):
+            _write_check(condition, check.attributes["msg"], sizes, slots)
+        check.erase()
         holder.erase()
 
 
-def _store_and_fail(check: Any, sizes: list[Any], slots: int) -> None:
-    """Writes the check anew. The first slot gets the number of sizes."""
+def _write_check(condition: Any, message: Any, sizes: list[Any], slots: int) -> None:
+    """The first slot gets the number of sizes."""
     i64 = ir.IntegerType.get_signless(64)
-    branch = scf.IfOp(check.operands[0], has_else=True)
+    branch = scf.IfOp(condition, has_else=True)
     with ir.InsertionPoint(branch.then_block):
         scf.yield_([])
     with ir.InsertionPoint(branch.else_block):
         numbers = [arith.constant(i64, len(sizes)), *(arith.index_cast(i64, size) for size in sizes)]
         numbers += [arith.constant(i64, 0)] * (slots - len(numbers))
         ir.Operation.create("util.call", [], numbers, {"callee": ir.FlatSymbolRefAttr.get(_STORE)})
-        cf.AssertOp(arith.constant(check.operands[0].type, 0), check.attributes["msg"])
+        cf.AssertOp(arith.constant(condition.type, 0), message)
         scf.yield_([])
 
 
