@@ -11,8 +11,9 @@ from boardrun.client import inputs
 from boardrun.client.call_results import ResultDecoder
 from boardrun.client.first_calls import Check, FirstCalls
 from boardrun.client.measurements import Origin
-from boardrun.client.memory import DeviceTensor, Place, describe
+from boardrun.client.memory import DeviceTensor, Place, describe, is_mutable
 from boardrun.compiler.shapes import Sizes
+from boardrun.formats.table import has_framework
 from boardrun.results.result import Result
 from boardrun.tensors import arrays
 from boardrun.tensors.arrays import Array
@@ -33,6 +34,10 @@ from boardrun_proto.signature import (
 )
 from boardrun_proto.vmfb.stamps import SEEDS_STAMP, SHAPES_STAMP
 
+_NOTHING_UPDATED = (
+    "it updates no input in place, so a mutable tensor stays as it is. To keep a cache on the device, "
+    "call it with keep_outputs=True, and give those outputs to the next call"
+)
 _LAYOUT = attrgetter("dtype", "shape", "flags.c_contiguous")
 _ONLY_ARRAYS = frozenset([np.ndarray])
 
@@ -77,6 +82,10 @@ class LoadedModel:
         self.module = origin.compiled.module
         self.first_calls = FirstCalls(origin, self.session.address)
         self._warned: set[str] = set()
+        # Plain MLIR may write to an input without saying so, which a framework's model never does.
+        recipe = self.compiled.recipe
+        is_updating = any(function.written_inputs for function in self.module.functions.values())
+        self._ignores_mutable = bool(recipe and has_framework(recipe.path) and not is_updating)
         # It must not refer to this object, which would then wait for a collection before it is unloaded.
         self._prepare = lru_cache(maxsize=64)(partial(_prepare, self.session.stream, handle.number, origin))
 
@@ -113,6 +122,8 @@ class LoadedModel:
             layouts = (describe(x) if isinstance(x, DeviceTensor) else _LAYOUT(x) for x in values)
             call = self._prepare(function, tuple(layouts), timeout)
             given = [value for value in values if not isinstance(value, DeviceTensor)]
+            if self._ignores_mutable and any(map(is_mutable, values)):
+                self._warn_once(_NOTHING_UPDATED)
         return call, given if call.is_plain else list(map(arrays.to_bytes, given))
 
     def send(
@@ -160,10 +171,13 @@ class LoadedModel:
     def log_warnings(self, result: Result) -> Result:
         """Logs each warning of this model's calls once, and returns the result."""
         for warning in result.warnings:
-            if warning not in self._warned:
-                self._warned.add(warning)
-                log.warning("%s: %s", self.compiled.name, warning)
+            self._warn_once(warning)
         return result
+
+    def _warn_once(self, warning: str) -> None:
+        if warning not in self._warned:
+            self._warned.add(warning)
+            log.warning("%s: %s", self.compiled.name, warning)
 
     def submit(self, payloads: Sequence[Any] = (), **operation: Any) -> Batch:
         """Sends one operation, and waits for its answer."""

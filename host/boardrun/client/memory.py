@@ -130,6 +130,10 @@ def describe(tensor: DeviceTensor) -> tuple[np.dtype[Any], tuple[int, ...], Plac
     return tensor.dtype, tensor.shape, Place(tensor._handle.number, tensor._mutable)
 
 
+def is_mutable(value: object) -> bool:
+    return isinstance(value, DeviceTensor) and value._mutable
+
+
 def as_tensor(memory: DeviceMemory, shape: Sequence[int], dtype: Any) -> DeviceTensor:
     """The start of the memory as a tensor, which shares its life."""
     try:

@@ -25,6 +25,7 @@ from boardrun.results.footprint import Footprint
 from boardrun.results.profile import Profile
 from boardrun.results.result import Result, is_counted_by_kernel
 from boardrun.results.verification import Verification
+from boardrun.tensors.dimensions import sizes_by_name, with_sizes
 from boardrun.tensors.scaling import Numbers, Scaling
 from boardrun.tensors.tolerances import Tolerance
 from boardrun.transport.session import Session
@@ -38,8 +39,12 @@ from boardrun_proto.signature import Signature
 class Model(Closable):
     """A loaded module with its globals, from `Device.load`. Owns a process on the device until closed."""
 
-    def __init__(self, loaded: LoadedModel, other_sizes: OtherSizes | None = None) -> None:
+    def __init__(
+        self, loaded: LoadedModel, other_sizes: OtherSizes | None = None, dims: Mapping[str, int] | None = None
+    ) -> None:
+        """`dims` are the sizes of seeded inputs, where a call gives none."""
         self._loaded = loaded
+        self._dims = dims or {}
         self._other_sizes = other_sizes
         self.compiled = loaded.compiled
         self.functions: Mapping[str, Signature] = self.compiled.functions
@@ -118,6 +123,7 @@ class Model(Closable):
         Before each call, `cooldown` pauses for that many seconds and `cold` empties the data caches.
         `cpus` pins the work to those cores, and `events` names further perf events to count.
         """
+        dims = self._seeded_dims(function, inputs, dims)
         pace: dict[str, Any] = {"runs": runs, "warmup": warmup, "max_seconds": max_seconds, "cooldown": cooldown}
         benchmark = benchmark_quietly(
             self, inputs, function=function, dims=dims, timeout=timeout, cold=cold, cpus=cpus, events=events, **pace
@@ -136,6 +142,7 @@ class Model(Closable):
         timeout: float | None = None,
     ) -> Profile:
         """Finds what each layer and each kernel of a call costs. Inputs are as for `benchmark`."""
+        dims = self._seeded_dims(function, inputs, dims)
         loaded = self._for_measuring(function, inputs, dims)
         with _measuring(loaded, function, inputs, dims, timeout) as (call, payloads):
             batch = loaded.submit(payloads, profile=pb.Profile(call=call))
@@ -159,6 +166,7 @@ class Model(Closable):
         """Compares the device's outputs with those of the model's own framework, and finds the first wrong layer.
 
         It tries `inputs`, or each sample of `data`, or else seeded inputs, whose dynamic sizes `dims` may set.
+        Each sample of `data` must have the sizes in `dims`.
         `data` is a path as for `--data`, or any iterable of what `run_many` takes. `labels` has each sample's class,
         or is as for `--labels`. `cast` converts or quantizes samples, and `mean` and `std` scale them.
         `atol` and `rtol` replace the default tolerance, and `timeout` limits each call.
@@ -172,10 +180,12 @@ class Model(Closable):
         if scaling and data is None:
             raise InputError("mean and std: expected them with data, which is missing")
         folder = None if reproducer is None else Path(reproducer)
+        if data is None:
+            dims = self._seeded_dims(function, inputs, dims)
         options = VerifyOptions(function, dims, Tolerance(atol, rtol), timeout, folder)
         if data is None:
             return verify_inputs(self._for_measuring(function, inputs, dims), inputs, options)
-        signature = self._other_sizes.signature(function) if self._other_sizes else self.signature(function)
+        signature = self._signature_with(function, dims)
         samples = open_samples(data, labels, signature, self._loaded.session, cast=cast, scaling=scaling)
         return verify_samples(self._loaded, samples, partial(self._for_inputs, function), options)
 
@@ -193,6 +203,21 @@ class Model(Closable):
         yield self._loaded
         if self._other_sizes and self._other_sizes.loaded:
             yield self._other_sizes.loaded
+
+    def _seeded_dims(
+        self, function: str | None, inputs: Sequence[Any], dims: Mapping[str, int] | None
+    ) -> Mapping[str, int] | None:
+        """Adds the sizes that `load` was given with `dynamic`, for the dimensions that `dims` leaves open."""
+        if inputs or not self._dims:
+            return dims
+        (signature,) = with_sizes([self.signature(function)], dims or {})
+        return {**sizes_by_name(signature, self._dims), **(dims or {})}
+
+    def _signature_with(self, function: str | None, dims: Mapping[str, int] | None) -> Signature:
+        """Returns all that the function takes, narrowed to those sizes."""
+        if self._other_sizes:
+            return self._other_sizes.signature_with(function, dims or {})
+        return with_sizes([self.signature(function)], self._loaded.open_dims(dims))[0]
 
     def _for_inputs(self, function: str | None, inputs: Sequence[Any]) -> LoadedModel:
         return self._other_sizes.for_inputs(function, inputs) if self._other_sizes else self._loaded
@@ -216,6 +241,9 @@ def load_model(session: Session, model: ModelLike, compiling: CompileOptions, lo
     """Does the work of `Device.load`."""
     loading.check_threads(session.info)  # before a long compilation
     compiled = compile_for(model, session.info, compiling)
+    if compiling.dynamic and compiling.dims:
+        with_sizes(list(compiled.functions.values()), compiling.dims)  # which refuses a size that no function has
+        return Model(load_compiled(session, compiled, loading), dims=dict(compiling.dims))
     if compiled is model or not (compiled.recipe and compiled.size_choice):
         return Model(load_compiled(session, compiled, loading))
     # Its sizes are those that its file stores, but it must take any that the file allows.

@@ -48,6 +48,9 @@ class OtherSizes:
         pairs = zip(fixed.inputs, self._choice.inputs[fixed.name].inputs, strict=True)
         return replace(fixed, inputs=tuple(replace(argument, shape=allowed.shape) for argument, allowed in pairs))
 
+    def signature_with(self, function: str | None, dims: Mapping[str, int]) -> Signature:
+        return with_sizes([self.signature(function)], self._choice.required.without(dims))[0]
+
     def for_inputs(self, function: str | None, given: Sequence[Any]) -> LoadedModel:
         name = self._fixed.module.function(function).signature.name
         if [getattr(each, "shape", None) for each in given] == self._fixed_shapes[name]:
@@ -66,7 +69,7 @@ class OtherSizes:
 
     def for_dims(self, function: str | None, dims: Mapping[str, int]) -> LoadedModel:
         """Chooses for seeded inputs, which have the stored sizes wherever `dims` gives none."""
-        (wanted,) = with_sizes([self.signature(function)], self._choice.required.without(dims))
+        wanted = self.signature_with(function, dims)
         for argument, fixed_shape in zip(wanted.inputs, self._fixed_shapes[wanted.name], strict=True):
             pairs = zip(known_sizes(argument) or (), fixed_shape or (), strict=True)
             if any(size is not None and isinstance(fixed, int) and size != fixed for size, fixed in pairs):

@@ -23,7 +23,7 @@ from boardrun.verification.process import NoReferenceError
 from boardrun.verification.reference import open_reference
 from boardrun.verification.reproducer import check_folder
 from boardrun.verification.sample_sizes import describe_sizes, workable_sizes
-from boardrun.verification.samples import seeded_samples
+from boardrun.verification.samples import seeded_samples, shared_sizes
 from boardrun.verification.search import Fault
 from boardrun.verification.verifying import VerifyRequest
 from boardrun_proto.errors import InputError
@@ -100,6 +100,8 @@ def verify_model(
                     max_bytes = loaded.session.info.limits["max_tensor_bytes"]
                     limits = function.stamp(SEEDS_STAMP) or ()
                     open_dims = loaded.open_dims(dims)
+                    if loaded.compiled.keeps_state and not open_dims:  # whose size goes with those that the file stores
+                        open_dims = shared_sizes(signature, list(reference.graph.stored_shapes.values()))
                     sizes = workable_sizes(signature, reference, open_dims, max_bytes)
                     samples = seeded_samples(
                         signature, reference.graph, {**open_dims, **sizes}, max_bytes, limits=limits

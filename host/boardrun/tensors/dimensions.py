@@ -35,6 +35,12 @@ def with_sizes(signatures: Sequence[Signature], dims: Mapping[str, int]) -> list
     return [_with_sizes(signature, dims) for signature in signatures]
 
 
+def sizes_by_name(signature: Signature, dims: Mapping[str, int]) -> dict[str, int]:
+    """Returns those of `dims` that are dynamic dimensions of this signature, each by its own name."""
+    open_axes = ((alias, size) for _, _, alias, size in _axes(signature) if isinstance(size, str))
+    return {size: dims[name] for alias, size in open_axes for name in (alias, size) if name in dims}
+
+
 def known_sizes(argument: Argument) -> tuple[int | None, ...] | None:
     return None if argument.shape is None else tuple(each if isinstance(each, int) else None for each in argument.shape)
 

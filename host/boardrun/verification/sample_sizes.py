@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from boardrun.tensors.dimensions import dynamic_dimensions, with_sizes
+from boardrun.verification.decoders import find_decoder
 from boardrun.verification.process import NoReferenceError
 from boardrun.verification.reference import Reference
 from boardrun.verification.samples import seeded_samples
@@ -28,7 +29,8 @@ def workable_sizes(
 
     if reference.graph.stored_shapes or reference.graph.nearest_shapes:
         return {}
-    candidates = list(_candidates(*with_sizes([signature], dims)))
+    (narrowed,) = with_sizes([signature], dims)
+    candidates = [] if find_decoder(narrowed, reference.graph) else list(_candidates(narrowed))
     if not candidates or is_taken({}):
         return {}
     return next(filter(is_taken, candidates), {})

@@ -9,6 +9,7 @@ from boardrun.tensors.arrays import Array, check_size, integer_range, is_whole, 
 from boardrun.tensors.datasets import InputSample
 from boardrun.tensors.dimensions import dynamic_dimensions, known_sizes, with_sizes
 from boardrun.tensors.seeded import StoredShapes, ValueLimits, input_types, within_limits
+from boardrun.verification.decoders import STEPS, find_decoder
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.signature import Signature
 
@@ -25,7 +26,7 @@ _RANGES = {
 
 
 def shared_sizes(signature: Signature, stored: StoredShapes) -> dict[str, int]:
-    """Returns the dynamic dimensions that have one size in all the seeded samples."""
+    """Returns the dynamic dimensions that have one size in the usual seeded samples."""
     places = dynamic_dimensions(signature).items()
     return {name: stored[index][axis] if stored else 1 for name, (index, axis) in places if stored or not axis}
 
@@ -33,17 +34,19 @@ def shared_sizes(signature: Signature, stored: StoredShapes) -> dict[str, int]:
 def seeded_samples(
     signature: Signature, graph: Graph, dims: Mapping[str, int], max_bytes: int, seed: int = 0, limits: ValueLimits = ()
 ) -> Iterator[InputSample]:
+    """Yields samples in several ranges of values, and of several sizes if `dims` leaves any open."""
     (signature,) = with_sizes([signature], dims)
-    shared = shared_sizes(signature, list(graph.stored_shapes.values()))
+    random = np.random.default_rng(seed)
 
-    def types_with(size: int) -> list[TensorType]:
-        types = input_types(signature, dict.fromkeys(dynamic_dimensions(signature), size) | shared)
+    def types_with(sizes: Mapping[str, int]) -> list[TensorType]:
+        types = input_types(signature, sizes)
         if not graph.nearest_shapes:
             return types
         shapes = graph.nearest_shapes([each.shape for each in types], list(map(known_sizes, signature.inputs)))
         return [TensorType(each.dtype, shape) for each, shape in zip(types, shapes, strict=True)]
 
-    def sample(name: str, types: list[TensorType], range_: str) -> InputSample:
+    def values(types: list[TensorType], range_: str) -> list[Array]:
+        check_size(f"the inputs of {signature.name}", sum(type_.byte_size for type_ in types), max_bytes)
         inputs = [_values(each, range_, graph.table_sizes.get(at), random) for at, each in enumerate(types)]
         for at, choices in graph.choices.items():
             if inputs[at].size == 1 and inputs[at].dtype.kind in "iu":
@@ -53,17 +56,25 @@ def seeded_samples(
                 inputs[at] = np.full(inputs[at].shape, chosen).astype(inputs[at].dtype)
         # Indices that are all 0 suit an axis of any size, but would hide a wrong gather. So only one sample has them.
         kept = [(at, lowest, highest) for at, lowest, highest in limits if highest != 0 or range_ == "below 0"]
-        return InputSample(name, within_limits(inputs, kept))
+        return within_limits(inputs, kept)
 
-    even = types_with(_EVEN_SIZE)
-    odd = types_with(_ODD_SIZE)
-    random = np.random.default_rng(seed)
-    check_size(f"the inputs of {signature.name}", sum(type_.byte_size for type_ in even), max_bytes)
-    ranges = list(_RANGES) if even else ["around 0"]  # without inputs, all samples would be the same
-    for range_ in ranges:
-        yield sample(f"the seeded input {range_}", even, range_)
-    if odd != even:
-        yield sample(f"the seeded input with dynamic sizes of {_ODD_SIZE}", odd, "around 0")
+    if decoder := find_decoder(signature, graph):
+        for step in STEPS:
+            inputs = values(types_with(decoder.sizes(step)), "around 0")
+            yield InputSample(step.name, decoder.with_masks_and_positions(inputs, step))
+        return
+
+    dimensions = dynamic_dimensions(signature)
+    usual = dict.fromkeys(dimensions, _EVEN_SIZE) | shared_sizes(signature, list(graph.stored_shapes.values()))
+    types = types_with(usual)
+    for range_ in _RANGES if types else ["around 0"]:  # without inputs, all samples would be the same
+        yield InputSample(f"the seeded input {range_}", values(types, range_))
+    odd = {name: _ODD_SIZE for name, (_, axis) in dimensions.items() if axis}
+    larger = {name: usual[name] + 1 for name, (_, axis) in dimensions.items() if not axis}
+    for change, sizes in (f"dynamic sizes of {_ODD_SIZE}", odd), ("a larger batch", larger):
+        other_types = types_with(usual | sizes)
+        if other_types != types and sum(type_.byte_size for type_ in other_types) <= max_bytes:
+            yield InputSample(f"the seeded input with {change}", values(other_types, "around 0"))
 
 
 def _values(type_: TensorType, range_: str, table_size: int | None, random: np.random.Generator) -> Array:

@@ -1,4 +1,4 @@
-"""Verifies one source on several devices, with the sizes that its samples share."""
+"""Verifies one source on several devices, as the module that `load` gives or as the one for its samples' sizes."""
 
 import re
 import threading
@@ -11,6 +11,7 @@ from typing import Any
 
 from boardrun.client.device import Device
 from boardrun.client.load_options import split_options
+from boardrun.client.model import Model
 from boardrun.compiler.shapes import GivenCall, InputShapes, PlannedCalls, calls_with, common_shapes
 from boardrun.results.verification import Verification
 from boardrun.tensors.datasets import DataSet
@@ -23,7 +24,8 @@ from boardrun.verification.accuracy import check_declared_classes
 from boardrun.verification.reproducer import check_folder
 from boardrun.verification.samples import shared_sizes
 from boardrun.workflows.concurrently import distinct_addresses, on_each_device
-from boardrun.workflows.opening import PerTarget, load_on, opened_device
+from boardrun.workflows.opening import opened_device
+from boardrun.workflows.verified_modules import VerifiedModules
 from boardrun_proto.signature import Signature
 
 
@@ -83,26 +85,34 @@ def verify_on_devices(
         check_folder(job.reproducer, files_read)
     addresses = distinct_addresses(devices)
     compiling, loading = split_options({**options, "verify": False})
-    compilations = {
-        address: PerTarget(model, compiling, _planned_calls(job.function, inputs, data)) for address in addresses
+    calls = _planned_calls(job.function, inputs, data)
+    modules = {
+        address: VerifiedModules(model, compiling, loading, calls, bool(inputs.specs), bool(data))
+        for address in addresses
     }
 
     def connect(address: str) -> AbstractContextManager[Device]:
-        return opened_device(address, compilations[address], wait=wait, ca=ca)
+        return opened_device(address, modules[address].prepare, wait=wait, ca=ca)
 
     def verify(address: str, device: Device) -> Verification:
-        loaded = load_on(device, compilations[address](device.info), loading)
         max_bytes = device.info.limits["max_tensor_bytes"]
-        return loaded.verify(
-            *inputs.read(loaded.signature(job.function), max_bytes),
-            function=job.function,
-            dims=compiling.dims,
-            data=data.open(loaded.signature(job.function), max_bytes) if data else None,
-            atol=job.atol,
-            rtol=job.rtol,
-            timeout=job.timeout,
-            reproducer=job.reproducer and _folder_of(address, addresses, job.reproducer),
-        )
+
+        def check(loaded: Model) -> Verification:
+            signature = loaded.signature(job.function)
+            if data and compiling.dynamic:  # or else compiling has fixed those sizes
+                (signature,) = with_sizes([signature], compiling.dims or {})
+            return loaded.verify(
+                *inputs.read(signature, max_bytes),
+                function=job.function,
+                dims=compiling.dims,
+                data=data.open(signature, max_bytes) if data else None,
+                atol=job.atol,
+                rtol=job.rtol,
+                timeout=job.timeout,
+                reproducer=job.reproducer and _folder_of(address, addresses, job.reproducer),
+            )
+
+        return modules[address].verify(device, check)
 
     return on_each_device(addresses, connect, verify)
 
