@@ -13,12 +13,12 @@ from boardrun.compiler.ir_repairs.ranges import Range, depends_on_data, range_of
 from boardrun.compiler.ir_repairs.scalars import layout_of, write_inline
 from boardrun.compiler.ir_repairs.seeds import note_index
 from boardrun.compiler.ir_repairs.sites import Site
-from boardrun.compiler.stages.slices import slice_parts
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import IN_RANGE, Number, Scalar
 from boardrun.kernels.mlir.positions import from_start, is_index, lookup
 from boardrun.rewriting.operations import index_value, maker_of
 from boardrun.rewriting.size_checks import found_tensor, require_sizes
+from boardrun.rewriting.slices import slice_parts
 
 # Their indices may have been folded into constants, sizes or the counter of a loop.
 _TAKES_INDICES = re.compile(r"gather|scatter|loss", re.IGNORECASE)

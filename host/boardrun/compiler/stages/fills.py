@@ -5,8 +5,8 @@ from typing import Any
 
 from iree.compiler import ir
 
-from boardrun.compiler.stages.slices import slice_parts
 from boardrun.rewriting.operations import index_value, nested
+from boardrun.rewriting.slices import slice_parts
 
 _KERNEL = re.compile(r"__builtin_(fill|splat)_i(8|16|32)$")
 _STORE = "iree_tensor_ext.dispatch.tensor.store"

@@ -5,8 +5,8 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import arith, tensor
 
-from boardrun.compiler.stages.slices import PARTS, slice_parts
 from boardrun.rewriting.operations import index_value, nested
+from boardrun.rewriting.slices import PARTS, slice_parts
 
 _LOAD = "iree_tensor_ext.dispatch.tensor.load"
 
