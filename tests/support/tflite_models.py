@@ -5,7 +5,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 
-def _made(kind, **fields):
+def _made(kind, /, **fields):
     made = getattr(schema, f"{kind}T")()
     for name, value in fields.items():
         getattr(made, name)  # a misspelt field would be dropped
@@ -35,20 +35,27 @@ class Writer:
         if data is not None:
             tensor.buffer = len(self.model.buffers)
             self.model.buffers.append(_made("Buffer", data=np.frombuffer(np.asarray(data, dtype).tobytes(), np.uint8)))
-        self._tensors.append(tensor)
+        return self.add(tensor)
+
+    def add(self, stored):
+        """Adds a tensor of the schema, and returns its index."""
+        self._tensors.append(stored)
         return len(self._tensors) - 1
 
     def stored(self, index):
         return self._tensors[index]
 
-    def operator(self, name, inputs, outputs, options=None, *, custom=None, **fields):
+    def operator(self, name, inputs, outputs, /, options=None, *, custom=None, **fields):
         code = getattr(schema.BuiltinOperator, name)
         operator = _made("Operator", opcodeIndex=len(self.model.operatorCodes), inputs=inputs, outputs=outputs)
         self.model.operatorCodes.append(
             _made("OperatorCode", builtinCode=code, deprecatedBuiltinCode=min(code, 127), customCode=custom)
         )
         self.model.operatorCodes[-1].version = 2 if name == "BROADCAST_TO" else 1  # the first that LiteRT has
-        if options:
+        if hasattr(schema.BuiltinOptions2, f"{options}Options"):
+            operator.builtinOptions2Type = getattr(schema.BuiltinOptions2, f"{options}Options")
+            operator.builtinOptions2 = _made(f"{options}Options", **fields)
+        elif options:
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
             operator.builtinOptions = _made(f"{options}Options", **fields)
         self._operators.append(operator)
@@ -72,6 +79,22 @@ class Writer:
         )
         self._tensors, self._operators = [], []
         return self
+
+    def pack(self, stored, values, dtype):
+        """Gives a tensor a type of 4 or 2 bits, and those values if it is a constant."""
+        stored.type = getattr(schema.TensorType, dtype.upper())
+        if stored.buffer:
+            bytes_ = np.asarray(values, np.int8).view(np.uint8).reshape(-1, 1)
+            bits = np.unpackbits(bytes_, axis=1, count=int(dtype[-1]), bitorder="little")
+            self.model.buffers[stored.buffer].data = np.packbits(bits, bitorder="little")
+
+    def blocks(self, scales, length):
+        """Returns the quantization of a tensor that has a scale for each `length` elements of a row."""
+        table = self.tensor("scales", np.shape(scales), "float16", data=scales)
+        details = schema.BlockwiseQuantizationT(table, -1, length)
+        return _made(
+            "QuantizationParameters", detailsType=schema.QuantizationDetails.BlockwiseQuantization, details=details
+        )
 
     def content(self):
         builder = flatbuffers.Builder()

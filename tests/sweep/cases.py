@@ -14,9 +14,11 @@ from sweep import (  # noqa: F401
     onnx_networks,
     onnx_quantized,
     onnx_short_windows,
+    tflite_control,
     tflite_models,
     tflite_networks,
     tflite_plain,
+    tflite_stablehlo,
 )
 
 FORMATS = {".onnx": onnx_models, ".tflite": tflite_models}

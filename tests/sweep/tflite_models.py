@@ -14,6 +14,14 @@ from sweep.drawing import Case, Draw
 
 FAMILIES = []
 QUANTIZED = {"int8": "int8", "uint8": "uint8", "16x8": "int16"}  # the activations of each scheme
+# The schemes whose weights have fewer bits: the scheme that each otherwise is, and the type of its weights.
+NARROW = {
+    "8x4": ("int8", "int4"),
+    "8x2": ("int8", "int2"),
+    "16x4": ("16x8", "int4"),
+    "hybrid4": ("hybrid", "int4"),
+    "hybrid2": ("hybrid", "int2"),
+}
 
 
 @dataclass
@@ -31,6 +39,8 @@ class Graph(Draw):
         """`seen` has each tensor's value in an earlier run, by name."""
         self.writer, self.is_dynamic, self.seen, self.made = Writer(), is_dynamic, seen, []
         self.inputs, self.arrays, self.calls, self.slack, self.details = [], [], 1, 0, []
+        self.type, self.narrow = NARROW.get(self.type, (self.type, ""))
+        self.packed = []  # for each of the narrow weights, its tensor, its values and any quantization in blocks
         self.stored = None if is_float else QUANTIZED.get(self.type)
         self.dtype = "float32" if self.type in (*QUANTIZED, "hybrid", "float16") else self.type
 
@@ -88,10 +98,28 @@ class Graph(Draw):
         if self.stored == "uint8" or not (self.stored or self.type == "hybrid"):
             return self.constant(array)
         others = tuple(at for at in range(array.ndim) if not by_channel or at != axis)
-        scales = np.maximum(np.abs(array).max(others, keepdims=True), 1e-3) / 127
-        return self.plain(
-            np.rint(array / scales).astype("i1"), scales.reshape(-1) if by_channel else scales.item(), axis or 0
-        )
+        highest = 2 ** (int(self.narrow[-1]) - 1) - 1 if self.narrow else 127
+        scales = np.maximum(np.abs(array).max(others, keepdims=True), 1e-3) / (highest + bool(self.narrow))
+        steps = np.rint(array / scales).clip(max=highest).astype("i1")
+        value = self.plain(steps, scales.reshape(-1) if by_channel else scales.item(), axis or 0)
+        if self.narrow:
+            self.packed.append((self.writer.stored(value.index), steps, None))
+        return value
+
+    def weights_in_blocks(self, shape, length):
+        """Narrow weights that have a scale for each `length` elements of a row. Until `pack`, they are floats."""
+        bound = 2 ** (int(self.narrow[-1]) - 1)
+        steps = self.random.integers(-bound, bound, shape)
+        scales = self.random.uniform(0.01, 0.1, (*shape[:-1], shape[-1] // length)).astype("f2")
+        value = self.plain((steps * scales.astype("f4").repeat(length, -1)).astype("f4"))
+        self.packed.append((self.writer.stored(value.index), steps, self.writer.blocks(scales, length)))
+        return value
+
+    def pack(self):
+        """Stores the narrow weights as such. LiteRT lacks them in some layers, so it runs the model before this."""
+        for stored, steps, quantization in self.packed:
+            self.writer.pack(stored, steps, self.narrow)
+            stored.quantization = quantization or stored.quantization
 
     def bias(self, count, x, weights):
         array, is_wide = self.values(count, "float32", 2), self.stored == "int16" and self.pick(1, 1, 0)
@@ -138,12 +166,14 @@ def make_case(seed, family, type_, index, name):
             indices = [index for _, index in graph.made] if is_float else [each.index for each in outputs]
             graph.writer.end_graph(graph.inputs, indices)
             graph.add_subgraphs()
-            content = graph.writer.content()
-            calls = _run(content, graph.arrays, graph.calls)
+            calls = _run(graph.writer.content(), graph.arrays, graph.calls)
             seen = dict(zip((label for label, _ in graph.made), calls[0][1], strict=False))
     except (ValueError, RuntimeError):
         return None
-    steps, group = [each.scale is not None for each in outputs], "stateless" if graph.calls == 1 else name
+    graph.pack()
+    content = graph.writer.content()
+    steps = [each.scale is not None for each in outputs]
+    group = "stateless" if graph.calls == 1 and len(graph.writer.model.subgraphs) == 1 else name
     return Case(
         name, family.operator, type_, ".tflite", content, calls, steps, group, " ".join(graph.details), graph.slack
     )

@@ -9,6 +9,7 @@ from sweep.tflite_models import FAMILIES, Value
 from sweep.tflite_plain import ACTIVATIONS, ALL, unit_range
 
 WEIGHTED = f"{ALL} hybrid float16"
+NARROW = "8x4 8x2 16x4 hybrid4 hybrid2"
 HYBRID_SLACK = 0.03  # LiteRT quantizes the input of a hybrid layer to 8 bits, and the device does not
 
 
@@ -89,6 +90,62 @@ def product(g):
     left, right = g.flag(), g.flag()
     x, values = g.input((*first, *(3, 19)[:: 1 - 2 * left])), g.values((*second, *(19, 5)[:: 1 - 2 * right]), "float32")
     return g(x, g.pick(g.given, g.constant)(values), kind="BatchMatMul", adjX=left, adjY=right)
+
+
+@family(FAMILIES, "CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED", NARROW, 2)
+def narrow_layer(g):
+    """The weights may be an odd number, in all and in a row."""
+    depth = g.pick(3, 8, 32)
+    if g.operator == "FULLY_CONNECTED":
+        x, weights = g.input((3, depth), 1, batch=True), g.weights((7, depth), 0)
+        bias, more = with_bias(g, 7, x, weights, True)
+        return g(x, weights, bias, kind="FullyConnected", **more)
+    x, strides = g.input((2, 5, 6, depth), 1), {"strideH": 1, "strideW": 1}
+    if g.operator == "DEPTHWISE_CONV_2D":
+        weights = g.weights((1, 3, 3, depth), 3)
+        return g(x, weights, with_bias(g, depth, x, weights)[0], kind="DepthwiseConv2D", depthMultiplier=1, **strides)
+    weights = g.weights((5, 3, 3, depth), 0)
+    bias, more = with_bias(g, 5, x, weights)
+    if g.operator == "CONV_2D":
+        return g(x, weights, bias, kind="Conv2D", **strides, **more)
+    return g([2, 5, 6, 5], weights, x, bias, kind="TransposeConv", **strides, **more)
+
+
+@family(FAMILIES, "BATCH_MATMUL", "hybrid 8x4 hybrid4", 2)
+def product_with_weights(g):
+    is_transposed, g.slack = g.flag(), HYBRID_SLACK * (g.type == "hybrid")
+    weights = g.weights((*g.pick((), (3,)), *(19, 5)[:: 1 - 2 * is_transposed]))
+    return g(g.input((3, 4, 19), 1), weights, kind="BatchMatMul", adjY=is_transposed)
+
+
+@family(FAMILIES, "EMBEDDING_LOOKUP", "float32 int8 hybrid hybrid4 hybrid2", 3)
+def embedding(g):
+    shape, indices = g.pick((9, 5), (9, 16), (9, 2, 3)), g.given(g.indices(7, 9, False, "int32"), batch=True)
+    table = g.weights(shape, None if g.type == "int8" else 0)
+    return g(indices, table, like=table)
+
+
+@family(FAMILIES, "DEQUANTIZE GATHER", "hybrid hybrid4 hybrid2", 3)
+def weights_alone(g):
+    """As a model has them that is quantized only to be smaller."""
+    shape = g.pick((9, 5), (9, 16))
+    if g.operator == "DEQUANTIZE":
+        weights = g(g.weights(shape, 0), batch=False)
+        return g.op("FULLY_CONNECTED", g.input((3, shape[1])), weights, None, kind="FullyConnected")
+    table, indices = g.weights(shape), g.given(g.indices(7, 9, False, "int32"))
+    rows = g.writer.tensor("rows", [7, shape[1]], "int8", table.scale)
+    g.writer.operator("GATHER", [table.index, indices.index], [rows], "Gather")
+    g.packed += [(g.writer.stored(rows), None, None)] * bool(g.narrow)
+    return g.op("DEQUANTIZE", Value(rows, (7, shape[1])))
+
+
+@family(FAMILIES, "FULLY_CONNECTED EMBEDDING_LOOKUP", "hybrid4 hybrid2", 2)
+def weights_in_blocks(g):
+    length = g.pick(32, 16)
+    if g.operator == "EMBEDDING_LOOKUP":
+        return g(g.given(g.indices(5, 7, False, "int32"), batch=True), g.weights_in_blocks((7, 96), length))
+    x, weights = g.input((3, 96), 1, batch=True), g.weights_in_blocks((7, 96), length)
+    return g(x, weights, g.values(7, "float32"), kind="FullyConnected")
 
 
 @family(FAMILIES, "MAX_POOL_2D AVERAGE_POOL_2D", ALL, 5)
@@ -205,7 +262,7 @@ def state(g, shape, dtype=None, scale=None):
     return g.plain(np.zeros(shape, dtype if g.stored else "f4"), scale if g.stored else None, variable=True)
 
 
-@family(FAMILIES, "SVDF", "float32 int8 hybrid", 3)
+@family(FAMILIES, "SVDF", "float32 int8 hybrid 8x4 hybrid4", 3)
 def svdf(g):
     rank, x = g.pick(1, 2), g.input((2, 7), 1)
     features, memory, time = g.weights((6, 7)), state(g, (2, 6 * 4), "i2", 3e-4), g.values((6, 4), "float32", 0.5)
@@ -218,7 +275,7 @@ def svdf(g):
     return g(x, features, time, g.pick(bias, None), memory, kind="SVDF", rank=rank, fusedActivationFunction=activation)
 
 
-@family(FAMILIES, "RNN UNIDIRECTIONAL_SEQUENCE_RNN", "float32 hybrid", 2)
+@family(FAMILIES, "RNN UNIDIRECTIONAL_SEQUENCE_RNN", "float32 hybrid hybrid4", 2)
 def recurrent(g):
     options = {"kind": "RNN"} if g.operator == "RNN" else {"kind": "SequenceRNN", "timeMajor": g.flag()}
     x, g.slack = g.input((3, 7) if g.operator == "RNN" else (3, 3, 7), 1), HYBRID_SLACK * (g.type == "hybrid")
@@ -226,7 +283,7 @@ def recurrent(g):
     return g(*inputs, fusedActivationFunction=g.pick(4, 1, 0), **options)
 
 
-@family(FAMILIES, "UNIDIRECTIONAL_SEQUENCE_LSTM", "float32 int8 hybrid", 5)
+@family(FAMILIES, "UNIDIRECTIONAL_SEQUENCE_LSTM", "float32 int8 hybrid 8x4 hybrid4", 5)
 @family(FAMILIES, "LSTM", "float32", 2)
 def lstm(g):
     is_coupled, has_peepholes, is_projected, is_normalized = (g.pick(0, 0, 1) for _ in range(4))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sweep.drawing import family
-from sweep.tflite_models import FAMILIES
+from sweep.tflite_models import FAMILIES, Value
 
 ALL = "float32 int8 uint8 16x8"
 ACTIVATIONS = (0, 1, 2, 3)  # none, ReLU, from -1 to 1, ReLU6
@@ -158,6 +158,49 @@ def cast(g):
     ]
 
 
+CAST_TYPES = "bool int8 uint8 int16 uint16 int32 uint32 int64 float16 float32 float64"
+
+
+@family(FAMILIES, "CAST", CAST_TYPES)
+def every_cast(g):
+    """Into each type, with values that are beyond it."""
+    dtype, g.stored = g.type, None
+    values = g.values(37, dtype, 300)
+    if "float" in dtype:
+        with np.errstate(over="ignore"):
+            values[:12] = [np.nan, np.inf, -np.inf, 127.5, -128.5, 255.9, -0.9, 65504, 2.0**31, -3e9, 2.0**32, 1e19]
+    x = g.given(values)
+    outputs = [g.writer.tensor(f"as {each}", [37], each) for each in CAST_TYPES.split()]
+    for output in outputs:
+        g.writer.operator("CAST", [x.index], [output])
+    g.made += [(f"y{index}", index) for index in outputs]
+    return [Value(index, x.shape) for index in outputs]
+
+
+@family(FAMILIES, "TOPK_V2", f"{ALL} int32 int64", 3)
+def top(g):
+    """With many ties."""
+    shape = g.pick((19,), (3, 19), (2, 3, 5))
+    x = g.given(g.random.choice(g.values(5, g.dtype), shape), batch=len(shape) > 1)
+    count, is_computed = g.pick(1, 3, shape[-1]), g.pick(0, 0, 1)
+    k = (g.given if is_computed else g.constant)(np.array(count, g.pick("int32", "int32", "int16")))
+    sizes = [-1 if g.has_batch and not axis else size for axis, size in enumerate(shape[:-1])]
+    sizes.append(-1 if is_computed else count)
+    values = g.writer.tensor("values", sizes, g.stored or g.dtype, x.scale, x.zero_point)
+    indices = g.writer.tensor("indices", sizes, g.pick("int32", "int16"))
+    g.writer.operator(g.operator, [x.index, k.index], [values, indices], "TopKV2")
+    g.made += [("values", values), ("indices", indices)]
+    return [Value(values, ()), Value(indices, ())]
+
+
+@family(FAMILIES, "DYNAMIC_UPDATE_SLICE", "float32 int8 int32 bool", 2)
+def update(g):
+    """A start that is out of range is moved back."""
+    x = g.input((3, 5, 7), batch=True)
+    starts = np.array(g.pick([0, 2, 1], [-4, 9, 3]), g.pick("int32", "int64"))
+    return g(x, g.input(g.pick((2, 1, 7), (1, 3, 2)), like=x), g.pick(g.given, g.constant)(starts), like=x)
+
+
 @family(FAMILIES, "QUANTIZE", "int8 uint8 16x8", 5)
 def quantize(g):
     """From a float or an integer, out of range, to each type."""
@@ -199,6 +242,21 @@ def move(g):
     return g(
         x, *([[0, 0, 1, 1], g.pick([2, 1, 2, 3], [-1, -1, 1, -1])] if g.operator == "SLICE" else [argument]), like=x
     )
+
+
+@family(FAMILIES, "SQUEEZE EXPAND_DIMS", "float32 int8")
+def move_of_sequences(g):
+    """Both the batch and the length are dynamic."""
+    g.is_dynamic = True
+    x = g.input((2, 1, 3, 5), batch=True)
+    if g.operator == "SQUEEZE":
+        y = g(x, kind="Squeeze", squeezeDims=g.pick([1], [-3]), like=x)
+    else:
+        y = g(x, g.pick(1, -5), like=x)
+    for value in (x, y):
+        if len(value.shape) > 1:
+            g.writer.stored(value.index).shapeSignature = [-1 if size in (2, 3) else size for size in value.shape]
+    return y
 
 
 @family(FAMILIES, "STRIDED_SLICE", "float32 int8 uint8", 5)
@@ -304,6 +362,11 @@ def blocks(g):
 def fourier(g):
     spectrum = g.op("RFFT2D", g.input((2, 4, 8)), [4, 8], dtype="complex64")
     return g.op("IMAG" if g.operator == "IMAG" else "REAL", spectrum)
+
+
+@family(FAMILIES, "COMPLEX_ABS CAST", "float32")
+def from_spectrum(g):
+    return g(g.op("RFFT2D", g.input((2, 4, 8)), [4, 8], dtype="complex64"))
 
 
 @family(FAMILIES, "STRIDED_SLICE", "float32 int8", 3)

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx.parser
 
-from support.tflite_models import one_operator
+from support.tflite_models import Writer, one_operator
 from sweep.drawing import Case
 
 WITNESSES = {
@@ -131,6 +131,19 @@ WITNESSES = {
         "lacks RNN": "tflite RNN recurrent float32 0",
         "lacks SVDF": "tflite SVDF svdf int8 5",
         "lacks resource variables": "tflite ASSIGN_VARIABLE resource_variable int8 3",
+        "lacks branches": "tflite IF branches_with_state int8 2",
+        "lacks EMBEDDING_LOOKUP": "tflite EMBEDDING_LOOKUP weights_in_blocks hybrid2 2",
+        "lacks blocks of weights": "tflite FULLY_CONNECTED weights_in_blocks hybrid4 0",
+        "lacks blocks in DEQUANTIZE": "dequantized blocks",
+        "lacks TOPK_V2": "tflite TOPK_V2 top int8 3",
+        "lacks COMPLEX_ABS": "tflite COMPLEX_ABS from_spectrum float32 0",
+        "lacks updates of a window": "tflite DYNAMIC_UPDATE_SLICE update float32 0",
+        "lacks StableHLO's dynamic slice": "window past an edge",
+        "lacks StableHLO's gather": "tflite STABLEHLO_GATHER windows float32 0",
+        "lacks StableHLO's padding": "tflite STABLEHLO_PAD padding float32 0",
+        "moves values only within one scale": "tflite STABLEHLO_COMPOSITE composite_with_other_scales int8 0",
+        "lacks most products with weights": "tflite BATCH_MATMUL product_with_weights hybrid4 5",
+        "reshapes only one dynamic size": "tflite SQUEEZE move_of_sequences float32 0",
         "lacks sparse weights": "tflite DENSIFY sparse float16 3",
         "lacks the detectors' last layer": "tflite TFLite_Detection_PostProcess detection float32 1",
         "lacks FLOOR_MOD": "tflite FLOOR_MOD division_of_rows int32 2",
@@ -191,13 +204,32 @@ def _case(name, graph, inputs, expected):
     return Case(name, "", "", ".onnx", model, [(inputs, expected)], [False] * len(expected), group=name)
 
 
+def _dequantized_blocks():
+    """It adds its input to four weights of 4 bits, of which each pair has a scale."""
+    writer = Writer()
+    x, real, y = (writer.tensor(name, [1, 4]) for name in ("x", "real", "y"))
+    packed = writer.tensor("packed", [1, 4], data=np.zeros(4))
+    writer.pack(writer.stored(packed), [-8, 7, 1, -2], "int4")
+    writer.stored(packed).quantization = writer.blocks([[0.5, 2]], 2)
+    writer.operator("DEQUANTIZE", [packed], [real])
+    writer.operator("ADD", [x, real], [y], "Add")
+    calls = [([np.ones((1, 4), "f4")], [np.float32([[-3, 4.5, 3, -3]])])]
+    return Case("dequantized blocks", "", "", ".tflite", writer.end_graph([x], [y]).content(), calls, [False], "blocks")
+
+
 _BYTES = np.random.default_rng(0).integers(0, 256, (4, 4), np.uint8)
 _SIGNED = np.float32([np.nan, -2, 0])
 _PAST_A_ROW = [np.zeros((2, 2), "f4"), np.array([[0, 2]])], [np.ones(1, "f4")]
 _GATHER_ND = one_operator("GATHER_ND", [("x", [2, 2]), ("point", [1, 2], "int64")], ("y", [1]))
 _TINY_SCALE = one_operator("MUL", [(name, [3], "int8", 0.1) for name in "ab"], ("y", [3], "int8", 1e-35), "Mul")
 _SATURATED = [np.int8([0, 2, -3]), np.int8([5, 5, 5])], [np.int8([0, 127, -128])]
+_SLICE = one_operator(
+    "STABLEHLO_DYNAMIC_SLICE", [("x", [5]), ("start", [], "int32")], ("y", [2]), "StablehloDynamicSlice", sliceSizes=[2]
+)
+_PAST_AN_EDGE = [np.float32([1, 2, 3, 4, 5]), np.array(4, "i4")], [np.float32([4, 5])]
 OWN_CASES = [  # which the sweep does not draw
+    _dequantized_blocks(),
+    Case("window past an edge", "", "", ".tflite", _SLICE, [_PAST_AN_EDGE], [False], group="past an edge"),
     _case("point past a row", "(float[2,2] x, int64[1,2] at) => (float[1] y) { y = GatherND(x, at) }", *_PAST_A_ROW),
     Case("point past a row in TFLite", "", "", ".tflite", _GATHER_ND, [_PAST_A_ROW], [False], group="past a row"),
     Case("product with a tiny scale", "", "", ".tflite", _TINY_SCALE, [_SATURATED], [False], group="tiny scale"),

@@ -55,7 +55,7 @@ def output_buffers(function: Any) -> list[int]:
 
 def may_reuse_inputs(module: Any) -> bool:
     """These operators of ONNX, Torch and TOSA make a new tensor, but IREE may compute it in their operand's memory."""
-    operations = (each for each in nested(module) if each.name.startswith(("torch.", "tosa.")))
+    operations = (each for each in nested(module) if each.name.startswith(("torch.", "tosa.", "scf.if")))
     return any(_IN_PLACE.search(operator_name(each)) for each in operations)
 
 

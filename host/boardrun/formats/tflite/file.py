@@ -13,6 +13,7 @@ from boardrun_proto.signature import Quantization
 _SUPPORTED_TYPES = (
     *("bool", "int4", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "bfloat16", "float32", "float64", "complex64", "complex128", "resource"),
+    *("int2", "uint4"),
 )
 _FUNCTION_NAME = re.compile(r"(?!main$|subgraph\d+$)[A-Za-z]\w{0,99}", re.ASCII)
 _TABLE_BYTES = 32  # about the least that a table, its place in a vector and its content take
@@ -78,8 +79,9 @@ def read_tflite(content: bytes) -> TfliteFile:
 
 def check_supported(file: TfliteFile) -> None:
     """Refuses a tensor that no device can hold."""
+    passed = {tensor for graph in file.graphs.values() for tensor in (*graph.inputs, *graph.outputs)}
     for tensor in file.tensors:
-        if tensor.dtype not in _SUPPORTED_TYPES:
+        if tensor.dtype not in _SUPPORTED_TYPES or (tensor.dtype == "int2" and tensor in passed):
             raise ModelError(
                 f'"{tensor.name}" is a {tensor.dtype} tensor, which IREE lacks; export the model without that part'
             )

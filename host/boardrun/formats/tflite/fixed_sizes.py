@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
-from boardrun.formats.tflite.graph import Operator, TfliteSubgraph, TfliteTensor, save, used_subgraphs
+from boardrun.formats.tflite.calls import BRANCHING, pass_shapes, take_shapes
+from boardrun.formats.tflite.graph import Operator, TfliteSubgraph, TfliteTensor, all_operators, save, used_subgraphs
 from boardrun.util.helper_calls import HelperFailedError, HelperProcess
 from boardrun.util.limits import COMPILER
 
@@ -14,7 +16,17 @@ _SHAPED_BY_VALUES = ("WHERE", "UNIQUE", "RANGE", "SEGMENT_SUM", "NON_MAX_SUPPRES
 _TAKE_PLAIN_INTEGERS = {
     *("ADD", "SUB", "MUL", "DIV", "FLOOR_DIV", "FLOOR_MOD", "MAXIMUM", "MINIMUM", "ABS", "NEG", "CAST", "SELECT"),
     *("SELECT_V2", "EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "CONCATENATION", "PACK"),
-    *("GATHER", "GATHER_ND", "EMBEDDING_LOOKUP", "SHAPE", "UNPACK", "SQUEEZE", "ZEROS_LIKE"),
+    *(
+        "GATHER",
+        "GATHER_ND",
+        "STABLEHLO_GATHER",
+        "DYNAMIC_UPDATE_SLICE",
+        "EMBEDDING_LOOKUP",
+        "SHAPE",
+        "UNPACK",
+        "SQUEEZE",
+        "ZEROS_LIKE",
+    ),
 }
 _SIZES_FIRST = ("FILL", "TRANSPOSE_CONV", "CONV_3D_TRANSPOSE", "SPLIT", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL")
 
@@ -26,30 +38,76 @@ def fix_sizes(subgraphs: Sequence[TfliteSubgraph], number: int, shapes: Sequence
         if shape is not None:
             tensor.shape = tuple(old if new is None else new for old, new in zip(tensor.shape, shape, strict=True))
             tensor.signature = tuple(-1 if size is None else size for size in shape) if None in shape else ()
-    found = {}
     if not any(-1 in tensor.signature for tensor in subgraph.inputs):
-        key = subgraph.signatures[0][0] if number else ""
-        with suppress(HelperFailedError), HelperProcess("LiteRT", _TRIAL_RUN, COMPILER) as process:
-            found = process.call("tensor_shapes", save(subgraphs), number, key)
-    for tensor in _decided_by_shapes(subgraph):
-        if tensor.name in found and len(found[tensor.name]) == len(tensor.shape):
-            tensor.shape = found[tensor.name]
-            tensor.signature = ()
+        with HelperProcess("LiteRT", _TRIAL_RUN, COMPILER) as process:
+            _fix_from_inputs(process, subgraphs, subgraph)
 
 
-def _decided_by_shapes(subgraph: TfliteSubgraph) -> list[TfliteTensor]:
-    """The tensors whose shapes follow from those of the inputs, whatever their values."""
+def _fix_from_inputs(process: HelperProcess, subgraphs: Sequence[TfliteSubgraph], subgraph: TfliteSubgraph) -> None:
+    """Fixes the shapes that follow from those of the inputs, whatever their values."""
+    found = _trial_shapes(process, subgraphs, subgraph)
     varying = set(subgraph.inputs)
     undecided = set[TfliteTensor]()
-    decided = []
     for operator in subgraph.operators:
-        if undecided.intersection(operator.inputs) or _is_shaped_by(operator, varying):
+        if operator.name in BRANCHING and undecided.isdisjoint(operator.inputs[1:]):
+            _fix_branches(process, subgraphs, operator)
+            undecided.update(tensor for tensor in operator.outputs if -1 in tensor.sizes)
+        elif operator.name == "WHILE" and undecided.isdisjoint(operator.inputs):
+            _fix_loop(process, subgraphs, operator)
+            undecided.update(tensor for tensor in operator.outputs if -1 in tensor.sizes)
+        elif undecided.intersection(operator.inputs) or _is_shaped_by(operator, varying):
             undecided.update(operator.outputs)
         else:
-            decided += operator.outputs
+            for tensor in operator.outputs:
+                if tensor.name in found and len(found[tensor.name]) == len(tensor.shape):
+                    tensor.shape = found[tensor.name]
+                    tensor.signature = ()
         if operator.name != "SHAPE" and varying.intersection(operator.inputs):
             varying.update(operator.outputs)
-    return decided
+
+
+def _fix_branches(process: HelperProcess, subgraphs: Sequence[TfliteSubgraph], operator: Operator) -> None:
+    """Each branch has a trial of its own, since one of the whole model takes only one of them."""
+    branches = [subgraphs[number] for number in used_subgraphs(operator)]
+    arguments = operator.inputs[1:]
+    if all(-1 not in tensor.sizes for tensor in arguments):
+        for branch in branches:
+            pass_shapes(arguments, branch)
+            _fix_from_inputs(process, subgraphs, branch)
+        take_shapes(operator, branches)
+
+
+def _fix_loop(process: HelperProcess, subgraphs: Sequence[TfliteSubgraph], loop: Operator) -> None:
+    """Its shapes are those of its inputs, if a trial shows that its body keeps them."""
+    condition = subgraphs[loop.options.condSubgraphIndex]
+    body = subgraphs[loop.options.bodySubgraphIndex]
+    if any(-1 in tensor.sizes for tensor in loop.inputs):
+        return
+    inner = [subgraphs[number] for each in all_operators(loop, subgraphs) for number in used_subgraphs(each)]
+    before = [(tensor, tensor.shape, tensor.signature) for subgraph in inner for tensor in subgraph.tensors]
+    for part in (condition, body):
+        pass_shapes(loop.inputs, part)
+        _fix_from_inputs(process, subgraphs, part)
+    if [tensor.sizes for tensor in body.outputs] == [tensor.sizes for tensor in loop.inputs]:
+        take_shapes(loop, [body])
+        return
+    for tensor, shape, signature in before:
+        tensor.shape = shape
+        tensor.signature = signature
+
+
+def _trial_shapes(
+    process: HelperProcess, subgraphs: Sequence[TfliteSubgraph], subgraph: TfliteSubgraph
+) -> dict[str, tuple[int, ...]]:
+    """Runs the subgraph as a model's first one, and returns its tensors' shapes by name, or none if that fails."""
+    starts = [
+        each for other in subgraphs if other is not subgraph for each in other.operators if each.name == "CALL_ONCE"
+    ]
+    first = replace(subgraph, operators=[*starts[:1], *subgraph.operators])
+    content = save(replace(each, signatures=[]) for each in (first, *subgraphs[1:]))
+    with suppress(HelperFailedError):
+        return dict(process.call("tensor_shapes", content))
+    return {}
 
 
 def _is_shaped_by(operator: Operator, varying: set[TfliteTensor]) -> bool:

@@ -1,20 +1,30 @@
 """A TFLite model as objects that can be changed, and written back."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from boardrun.formats.tflite.narrow import BITS, unpacked
 from boardrun.tensors.arrays import Array, from_bytes, to_bytes, type_of
 from boardrun_proto.dtypes import TensorType
 
 _OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _DTYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
 _OperatorCode = tuple[str, int, bool]  # its name, its version, and whether it is custom
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """The quantization of a tensor that has a scale for each block of neighbouring elements."""
+
+    scales: "TfliteTensor"
+    zero_points: "TfliteTensor | None"
+    shape: tuple[int, ...]  # of one block
 
 
 @dataclass(eq=False)
@@ -29,6 +39,8 @@ class TfliteTensor:
     data: Any = None  # the bytes of a constant
     is_variable: bool = False
     was_unsigned: bool = False  # then it is stored 128 lower, as int8
+    narrow_dtype: str = ""  # the type of 4 or 2 bits that the file gives it, if it is now int8
+    blocks: Blocks | None = None  # in place of `scales`
     stored: Any = field(default_factory=schema.TensorT, repr=False)  # for the fields that nothing here changes
 
     @property
@@ -45,8 +57,41 @@ class TfliteTensor:
 
     @property
     def array(self) -> Any:
-        """Its values, or None unless it is a constant."""
+        """Its values, or None unless it is a constant. Those of 4 or 2 bits are given as int8."""
+        if self.data is not None and self.dtype in BITS:
+            return unpacked(self.data, self.dtype, self.shape)
         return None if self.data is None else from_bytes(memoryview(self.data), TensorType(self.dtype, self.shape))
+
+    def scale_grid(self) -> tuple[Array, Array, tuple[int, ...]]:
+        """Returns its scales and zero points as arrays of its own rank, and the shape of the block that each serves."""
+        if not self.blocks:
+            is_per_axis = len(self.scales) > 1
+            block = tuple(1 if is_per_axis and at == self.axis else size for at, size in enumerate(self.shape))
+            counts = [len(self.scales) if at == self.axis else 1 for at in range(len(block))]
+            return np.array(self.scales, np.float32).reshape(counts), np.reshape(self.zero_points, counts), block
+        block = self.blocks.shape
+        counts = [-(-size // length) for size, length in zip(self.shape, block, strict=True)]
+        scales = self.blocks.scales.array.astype(np.float32).reshape(counts)
+        zeros = self.blocks.zero_points
+        return scales, np.zeros(counts, np.int8) if zeros is None else zeros.array.reshape(counts), block
+
+    def real_values(self) -> Array:
+        """Returns the real numbers that a quantized constant stands for."""
+        scales, zero_points, block = self.scale_grid()
+        for axis, length in enumerate(block):
+            if length > 1 and scales.shape[axis] > 1:
+                cells = np.arange(self.shape[axis]) // length
+                scales = scales.take(cells, axis)
+                zero_points = zero_points.take(cells, axis)
+        steps = self.array.astype(np.int64) - zero_points
+        return np.asarray(steps * scales.astype(np.float64), np.float32)
+
+    def widen(self) -> None:
+        """Makes a tensor of 4 or 2 bits an int8 one, with the same values and scales."""
+        if self.data is not None:
+            self.data = to_bytes(self.array)
+        self.narrow_dtype = self.dtype
+        self.dtype = "int8"
 
     def fill(self, array: Array) -> "TfliteTensor":
         self.dtype = type_of(array).dtype
@@ -57,7 +102,7 @@ class TfliteTensor:
 
     def __str__(self) -> str:
         sizes = ", ".join("?" if size < 0 else str(size) for size in self.sizes)
-        type_ = f"{'uint8' if self.was_unsigned else self.dtype}[{sizes}]"
+        type_ = f"{'uint8' if self.was_unsigned else self.narrow_dtype or self.dtype}[{sizes}]"
         return type_ if self.data is None else f"constant {type_}"
 
 
@@ -83,6 +128,29 @@ class TfliteSubgraph:
     operators: list[Operator]
     tensors: Sequence[TfliteTensor] = ()  # in the order of the file that it came from
     signatures: list[tuple[str, dict[str, TfliteTensor], dict[str, TfliteTensor]]] = field(default_factory=list)
+
+    def with_operators(self, operators: list[Operator]) -> "TfliteSubgraph":
+        """Returns the same subgraph with other operators, whose new tensors follow the old ones."""
+        used = [tensor for each in operators for tensor in (*each.inputs, *each.outputs) if tensor]
+        return replace(self, operators=operators, tensors=list(dict.fromkeys([*self.tensors, *used])))
+
+    def with_tensors(self, substitutes: Mapping[TfliteTensor, TfliteTensor]) -> "TfliteSubgraph":
+        """Returns a subgraph in which each tensor that has a substitute is replaced by it."""
+
+        def changed(tensors: Iterable[TfliteTensor]) -> list[TfliteTensor]:
+            return [substitutes.get(tensor, tensor) for tensor in tensors]
+
+        def aliases(tensors: Mapping[str, TfliteTensor]) -> dict[str, TfliteTensor]:
+            return dict(zip(tensors, changed(tensors.values()), strict=True))
+
+        return replace(
+            self,
+            inputs=changed(self.inputs),
+            outputs=changed(self.outputs),
+            operators=[with_tensors(operator, substitutes) for operator in self.operators],
+            tensors=changed(self.tensors),
+            signatures=[(key, aliases(inputs), aliases(outputs)) for key, inputs, outputs in self.signatures],
+        )
 
 
 def load(content: bytes) -> list[TfliteSubgraph]:
@@ -114,8 +182,33 @@ def save(subgraphs: Iterable[TfliteSubgraph]) -> bytes:
 
 def used_subgraphs(operator: Operator) -> list[int]:
     """Returns the numbers of the subgraphs that an operator such as IF or WHILE runs."""
+    return [int(number) for numbers in _subgraph_options(operator).values() for number in np.atleast_1d(numbers)]
+
+
+def all_operators(operator: Operator, subgraphs: Sequence[TfliteSubgraph]) -> list[Operator]:
+    """Returns the operator, and those of the subgraphs that it runs, at any depth."""
+    inner = (each for number in used_subgraphs(operator) for each in subgraphs[number].operators)
+    return [operator, *(found for each in inner for found in all_operators(each, subgraphs))]
+
+
+def renumbered(operator: Operator, new_number: Callable[[int], int]) -> Operator:
+    """Returns an operator that runs other subgraphs."""
+    options = copy.copy(operator.options)
+    for name, old in _subgraph_options(operator).items():
+        setattr(options, name, list(map(new_number, old)) if np.ndim(old) else new_number(old))
+    return replace(operator, options=options)
+
+
+def with_tensors(operator: Operator, substitutes: Mapping[Any, TfliteTensor]) -> Operator:
+    """Returns an operator in which each tensor that has a substitute is replaced by it."""
+    inputs = [substitutes.get(tensor, tensor) for tensor in operator.inputs]
+    outputs = [substitutes.get(tensor, tensor) for tensor in operator.outputs]
+    return replace(operator, inputs=inputs, outputs=outputs)
+
+
+def _subgraph_options(operator: Operator) -> dict[str, Any]:
     options = getattr(operator.options, "__dict__", {})
-    return [number for name, number in options.items() if "subgraph" in name.lower()]
+    return {name: value for name, value in options.items() if "subgraph" in name.lower() and value is not None}
 
 
 def _load_subgraph(stored: Any, model: Any, content: bytes) -> TfliteSubgraph:
@@ -126,6 +219,7 @@ def _load_subgraph(stored: Any, model: Any, content: bytes) -> TfliteSubgraph:
     for tensor in tensors:
         if 0 in tensor.shape and tensor not in computed:  # an empty constant
             tensor.data = b""
+        tensor.blocks = _load_blocks(tensor, tensors)
     return TfliteSubgraph(_text(stored.name), inputs, _picked(tensors, stored.outputs), operators, tensors)
 
 
@@ -134,15 +228,15 @@ def _load_tensor(stored: Any, model: Any, content: bytes) -> TfliteTensor:
     # A large model keeps the data after the FlatBuffer.
     data = memoryview(content)[buffer.offset :][: buffer.size] if buffer.offset > 1 else buffer.data
     quantization = stored.quantization or schema.QuantizationParametersT()
-    scales = _listed(quantization.scale)
-    zero_points = _listed(quantization.zeroPoint)
+    scales = listed(quantization.scale)
+    zero_points = listed(quantization.zeroPoint)
     if len(zero_points) < 2:
         zero_points = (zero_points or (0,)) * len(scales)
     return TfliteTensor(
         name=_text(stored.name),
         dtype=_DTYPES.get(stored.type, ""),
-        shape=_listed(stored.shape),
-        signature=_listed(stored.shapeSignature),
+        shape=listed(stored.shape),
+        signature=listed(stored.shapeSignature),
         scales=scales,
         zero_points=zero_points,
         axis=quantization.quantizedDimension,
@@ -152,6 +246,15 @@ def _load_tensor(stored: Any, model: Any, content: bytes) -> TfliteTensor:
     )
 
 
+def _load_blocks(tensor: TfliteTensor, tensors: Sequence[TfliteTensor]) -> Blocks | None:
+    details = tensor.stored.quantization and tensor.stored.quantization.details
+    if not isinstance(details, schema.BlockwiseQuantizationT):
+        return None
+    scales, zero_points = _picked(tensors, [details.scales, details.zeroPoints])
+    along_rows = (*[1] * (len(tensor.shape) - 1), details.blockSize)
+    return Blocks(scales, zero_points, listed(details.blockShape) or along_rows)
+
+
 def _load_operator(stored: Any, model: Any, tensors: Sequence[TfliteTensor]) -> Operator:
     code = model.operatorCodes[stored.opcodeIndex]
     number = max(code.builtinCode, code.deprecatedBuiltinCode)
@@ -159,14 +262,14 @@ def _load_operator(stored: Any, model: Any, tensors: Sequence[TfliteTensor]) -> 
     options = stored.builtinOptions or stored.builtinOptions2
     if name == "CUSTOM":
         name = _text(code.customCode)
-        options = bytes(_listed(stored.customOptions))
+        options = bytes(listed(stored.customOptions))
     inputs, outputs = _picked(tensors, stored.inputs), _picked(tensors, stored.outputs)
     return Operator(name, inputs, outputs, options, _picked(tensors, stored.intermediates), code.version)
 
 
 def _picked(tensors: Sequence[TfliteTensor], indices: Any) -> list[Any]:
     """A negative index stands for a tensor that is left out, which becomes None."""
-    return [tensors[index] if index >= 0 else None for index in _listed(indices)]
+    return [tensors[index] if index >= 0 else None for index in listed(indices)]
 
 
 def _add_subgraph(model: Any, subgraph: TfliteSubgraph, codes: dict[_OperatorCode, int]) -> None:
@@ -191,11 +294,13 @@ def _add_subgraph(model: Any, subgraph: TfliteSubgraph, codes: dict[_OperatorCod
         signature = schema.SignatureDefT(aliases(inputs), aliases(outputs), signatureKey=key, subgraphIndex=number)
         model.signatureDefs.append(signature)
     stored.name = subgraph.name
-    stored.tensors = [_stored(tensor, model.buffers) for tensor in places]
+    blocks = {each: placed([each.blocks.scales, each.blocks.zero_points]) for each in list(places) if each.blocks}
+    stored.tensors = [_stored(tensor, model.buffers, blocks.get(tensor)) for tensor in places]
     model.subgraphs.append(stored)
 
 
-def _stored(tensor: TfliteTensor, buffers: list[Any]) -> Any:
+def _stored(tensor: TfliteTensor, buffers: list[Any], block_tensors: list[int] | None) -> Any:
+    """`block_tensors` are the new indices of the scales and zero points of its blocks."""
     stored = copy.copy(tensor.stored)
     stored.name = tensor.name
     stored.isVariable = tensor.is_variable
@@ -208,6 +313,10 @@ def _stored(tensor: TfliteTensor, buffers: list[Any]) -> Any:
         stored.quantization.scale = list(tensor.scales)
         stored.quantization.zeroPoint = list(tensor.zero_points)
         stored.quantization.quantizedDimension = tensor.axis
+    if block_tensors:
+        stored.quantization = copy.copy(tensor.stored.quantization)
+        stored.quantization.details = details = copy.copy(stored.quantization.details)
+        details.scales, details.zeroPoints = block_tensors
     stored.buffer = 0 if tensor.data is None else len(buffers)
     if tensor.data is not None:
         buffers.append(schema.BufferT(data=np.frombuffer(tensor.data, np.uint8)))
@@ -232,7 +341,8 @@ def _code(name: str, version: int, is_custom: bool) -> Any:
     return schema.OperatorCodeT(min(number, 127), name if is_custom else None, version, number)
 
 
-def _listed(vector: Any) -> tuple[Any, ...]:
+def listed(vector: Any) -> tuple[Any, ...]:
+    """Returns the numbers in a vector of the schema, which is None if it is left out."""
     return () if vector is None else tuple(np.asarray(vector).tolist())
 
 

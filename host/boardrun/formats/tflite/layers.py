@@ -10,7 +10,8 @@ from boardrun.formats.tflite.graph import Operator, TfliteSubgraph
 def name_apart(subgraphs: Sequence[TfliteSubgraph]) -> None:
     """A layer is known by the name of its output, which a file may leave out or repeat."""
     taken = {""}
-    for subgraph in subgraphs:
+    for number, subgraph in enumerate(subgraphs):
+        subgraph.name = f"subgraph {number}"  # the converter refuses two of one name
         made = {tensor for operator in subgraph.operators for tensor in operator.outputs}
         for index, tensor in sorted(enumerate(subgraph.tensors), key=lambda each: each[1] not in made):
             while tensor.name in taken:

@@ -2,7 +2,7 @@
 
 import io
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,14 @@ from iree.compiler import ir
 from tosa_converter_for_tflite import TosaConverterDebugInfo, TosaConverterOutputFormat, tflite_flatbuffer_to_tosa_mlir
 
 from boardrun.formats.table import Imported, Shapes
+from boardrun.formats.tflite.branches import call_branches
 from boardrun.formats.tflite.file import TensorDetails, TfliteFile, check_supported, read_tflite
 from boardrun.formats.tflite.fixed_sizes import fix_sizes
-from boardrun.formats.tflite.graph import TfliteSubgraph, load, save
+from boardrun.formats.tflite.graph import TfliteSubgraph, save
 from boardrun.formats.tflite.layers import name_apart, source_layers
+from boardrun.formats.tflite.loading import load_plain
 from boardrun.formats.tflite.repairs.table import REPAIRS
-from boardrun.formats.tflite.rewriter import PlannedKernel, TfliteRewriter
+from boardrun.formats.tflite.rewriter import TfliteRewriter
 from boardrun.formats.tflite.shortcuts import take_shortcuts
 from boardrun.formats.tflite.sizes import guard_sizes
 from boardrun.formats.tflite.suspects import find_suspects
@@ -40,7 +42,7 @@ def read(source: Path, shapes: Shapes, int8: Int8Kernels | None) -> Imported:
     if rewriter.refusals:
         raise RefusedError("; ".join(rewriter.refusals.values()))
     module = _convert(save(subgraphs))
-    _fill_kernels(module, rewriter.kernels)
+    _fill_placeholders(module, rewriter)
     signatures = {}
     with module.context, ir.Location.unknown():
         for number, function in _entry_points(file, module).items():
@@ -66,7 +68,7 @@ def _open(source: Path, shapes: Shapes) -> tuple[TfliteFile, list[TfliteSubgraph
     content = source.read_bytes()
     file = read_tflite(content)
     check_supported(file)
-    subgraphs = load(content)
+    subgraphs = load_plain(content)
     name_apart(subgraphs)
     for number, graph in file.graphs.items():
         if graph.function in shapes:
@@ -92,7 +94,9 @@ def _convert(content: bytes) -> Any:
         raise RefusedError(f"IREE cannot read what the TFLite converter made. {error}") from None
 
 
-def _fill_kernels(module: Any, kernels: Mapping[str, PlannedKernel]) -> None:
+def _fill_placeholders(module: Any, rewriter: TfliteRewriter) -> None:
+    kernels = rewriter.kernels
+    exported = _exported_functions(module)
     for operation in list(nested(module.operation)):
         dialect, _, name = operation.name.partition(".")
         is_custom = operation.name == "tosa.custom"
@@ -101,17 +105,27 @@ def _fill_kernels(module: Any, kernels: Mapping[str, PlannedKernel]) -> None:
         if is_custom and name in kernels:
             shapes = [[None if size < 0 else size for size in value.type.shape] for value in operation.operands]
             replace_with_call(module, operation, *kernels[name].build(shapes))
+        elif is_custom and name in rewriter.branches:
+            call_branches(operation, [exported[key] for key in rewriter.branches[name]])
         elif is_custom or (dialect in ("tfl", "tf", "vhlo") and not name.startswith(_HARMLESS)):
             raise RefusedError(f"the converter has no conversion of {name}")
 
 
+def _functions(module: Any) -> list[Any]:
+    return [view.operation for view in module.body if view.operation.name == "func.func"]
+
+
+def _exported_functions(module: Any) -> dict[str, Any]:
+    """Returns the function of each signature, by its key."""
+    return {key.value: function for function in _functions(module) for key in function.attributes.get(_KEYS, ())}
+
+
 def _entry_points(file: TfliteFile, module: Any) -> dict[int, Any]:
     """The converter names functions after subgraphs, whose names are optional, and keeps their order."""
-    functions = [view.operation for view in module.body if view.operation.name == "func.func"]
-    found = {0: functions[0]}
-    for function in functions:
-        for key in function.attributes.get(_KEYS, ()):
-            found[file.signatures[key.value].subgraph] = function
+    found = {0: _functions(module)[0]}
+    for key, function in _exported_functions(module).items():
+        if key in file.signatures:
+            found[file.signatures[key].subgraph] = function
     if missing := [key for key, signature in file.signatures.items() if signature.subgraph not in found]:
         raise ModelError(f"the converter dropped the signature {missing[0]!r}; export it as a model of its own")
     return {number: found[number] for number in file.graphs}

@@ -14,7 +14,15 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from boardrun.formats.graph import Graph, Node, Part, Rounding
 from boardrun.formats.sequences import Calls
 from boardrun.formats.tflite.file import read_tflite
-from boardrun.formats.tflite.graph import Operator, TfliteSubgraph, TfliteTensor, load, save, used_subgraphs
+from boardrun.formats.tflite.graph import (
+    Operator,
+    TfliteSubgraph,
+    TfliteTensor,
+    all_operators,
+    save,
+    used_subgraphs,
+)
+from boardrun.formats.tflite.loading import load_plain
 from boardrun.formats.tflite.reference_faults import clear_unused_rows, runnable
 from boardrun.formats.tflite.reference_floats import dequantized, in_floats, quantized
 from boardrun.formats.tflite.reference_softmax import with_flat_rows_in_floats
@@ -26,6 +34,7 @@ _RANDOM = re.compile(r"RANDOM|MULTINOMIAL|.*_RNG_")
 _EXACT = re.compile(
     r"RESHAPE|SQUEEZE|EXPAND_DIMS|TRANSPOSE$|(MIRROR_)?PAD|(UN)?PACK|SPLIT|(STRIDED_)?SLICE|GATHER|TILE|REVERSE|MAX_POOL"
     r"|ARG_|SELECT|BROADCAST_TO|(SPACE|DEPTH|BATCH)_TO|RESIZE_NEAREST|DEQUANTIZE|SHAPE|CAST|EMBEDDING_LOOKUP$"
+    r"|TOPK_V2|DYNAMIC_UPDATE_SLICE|IF$|WHILE|STABLEHLO_(CASE|GATHER|PAD)"
 )
 _NEARLY_EXACT = re.compile(r"(DEPTHWISE_)?CONV_2D|(ADD|SUB|MUL)$")  # TOSA defines these as TFLite computes them
 _INDEX_OPERAND = {"GATHER": 1, "EMBEDDING_LOOKUP": 0}
@@ -39,16 +48,18 @@ class Framework:
     def __init__(self, path: Path, function: str) -> None:
         content = path.read_bytes()
         number = next(at for at, graph in read_tflite(content).graphs.items() if graph.function == function)
-        self._subgraphs = load(content)
+        self._subgraphs = load_plain(content)
         self._subgraph = subgraph = self._subgraphs[number]
         self._indices = {tensor: str(index) for index, tensor in enumerate(subgraph.tensors)}
         self._runnable = cache(lambda part: save(with_flat_rows_in_floats(runnable(each)) for each in self._cut(part)))
-        everywhere = (operator.name for each in self._subgraphs for operator in each.operators)
+        everywhere = [operator for each in self._subgraphs for operator in each.operators]
+        handles = (operator for operator in everywhere if operator.name == "VAR_HANDLE")
+        self._variable_names = {each.outputs[0]: each.options.sharedName for each in handles}
         self.graph = Graph(
             list(map(self._describe, subgraph.operators)),
             self._keys(subgraph.inputs),
             self._keys(subgraph.outputs),
-            next(filter(_RANDOM.match, everywhere), ""),
+            next(filter(_RANDOM.match, (each.name for each in everywhere)), ""),
             dict(sorted(self._table_sizes(), reverse=True)),
             {at: tensor.shape for at, tensor in enumerate(subgraph.inputs)},
         )
@@ -64,7 +75,7 @@ class Framework:
 
     def _run_in_floats(self, part: Part, calls: Calls) -> list[list[Array | None]]:
         subgraph, *others = self._cut(part)
-        content = save([in_floats(runnable(subgraph)), *others])
+        content = save(in_floats(runnable(each)) for each in (subgraph, *others))
         real_calls = [list(map(dequantized, subgraph.inputs, inputs)) for inputs in calls]
         answers = _run_calls(content, OpResolverType.BUILTIN_REF, real_calls)
         return [list(map(quantized, subgraph.outputs, outputs)) for outputs in answers]
@@ -99,11 +110,8 @@ class Framework:
 
     def _describe(self, operator: Operator) -> Node:
         kind = operator.name
-        rounding = Rounding.NONE
+        rounding = max(map(_rounding, all_operators(operator, self._subgraphs)))
         inputs, outputs = self._keys(operator.inputs), self._keys(operator.outputs)
-        if not _EXACT.match(kind) and any(map(_is_quantized, filter(None, (*operator.inputs, *operator.outputs)))):
-            rounding = Rounding.RARELY if _NEARLY_EXACT.match(kind) else Rounding.OFTEN
-            rounding = Rounding.HYBRID if all(tensor.dtype == "float32" for tensor in operator.outputs) else rounding
         layer = Layer((outputs and operator.outputs[0].name) or f"tensor {outputs[0] if outputs else ''}", kind)
         return Node(
             layer, inputs, outputs, rounding, kind in ("SHAPE", "RANK"), kind == "CAST", self._assigners(operator)
@@ -111,17 +119,18 @@ class Framework:
 
     def _assigners(self, reader: Operator) -> tuple[int, ...]:
         """Returns the places of the operators that give a variable its values, if this one reads a variable."""
-        if reader.name != "READ_VARIABLE":
+        read = self._variables(reader, "READ_VARIABLE")
+        if not read:
             return ()
-        operators = self._subgraph.operators
-        # Several handles may name one variable.
-        names = {each.outputs[0]: each.options.sharedName for each in operators if each.name == "VAR_HANDLE"}
-        variable = names.get(reader.inputs[0])
+        operators = enumerate(self._subgraph.operators)
         return tuple(
-            index
-            for index, each in enumerate(operators)
-            if each.name == "CALL_ONCE" or (each.name == "ASSIGN_VARIABLE" and names.get(each.inputs[0]) == variable)
+            at for at, each in operators if each.name == "CALL_ONCE" or read & self._variables(each, "ASSIGN_VARIABLE")
         )
+
+    def _variables(self, operator: Operator, access: str) -> set[bytes | None]:
+        """Returns the names of the variables that it reads or assigns, itself or in its subgraphs."""
+        accesses = (each for each in all_operators(operator, self._subgraphs) if each.name == access)
+        return {self._variable_names.get(each.inputs[0]) for each in accesses}
 
     def _table_sizes(self) -> Iterator[tuple[int, int]]:
         origins = {tensor: at for at, tensor in enumerate(self._subgraph.inputs)}
@@ -132,6 +141,15 @@ class Framework:
                 origins[operator.outputs[0]] = origins[inputs[0]]
             elif (place := _INDEX_OPERAND.get(kind)) is not None and inputs[place] in origins:
                 yield origins[inputs[place]], inputs[1 - place].shape[getattr(operator.options, "axis", 0)]
+
+
+def _rounding(operator: Operator) -> Rounding:
+    tensors = filter(None, (*operator.inputs, *operator.outputs))
+    if _EXACT.match(operator.name) or not any(map(_is_quantized, tensors)):
+        return Rounding.NONE
+    if all(tensor.dtype == "float32" for tensor in operator.outputs):
+        return Rounding.HYBRID if operator.outputs else Rounding.NONE
+    return Rounding.RARELY if _NEARLY_EXACT.match(operator.name) else Rounding.OFTEN
 
 
 def _is_quantized(tensor: TfliteTensor) -> bool:

@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from boardrun.formats.tflite.calls import copying
 from boardrun.formats.tflite.graph import Operator, TfliteSubgraph, TfliteTensor
 from boardrun.tensors.arrays import Array
 
 
 def runnable(subgraph: TfliteSubgraph) -> TfliteSubgraph:
     """Returns a subgraph that computes the same, without what LiteRT refuses or misreads."""
-    operators = map(_with_valid_axes, subgraph.operators)
+    operators = (_without_blocks(_with_valid_axes(operator)) for operator in subgraph.operators)
     return replace(subgraph, operators=[each for operator in operators for each in _with_wide_state(operator)])
 
 
@@ -24,6 +25,18 @@ def _with_valid_axes(operator: Operator) -> Operator:
         return replace(tensor, axis=0) if tensor and is_such_a_bias else tensor
 
     return replace(operator, inputs=list(map(valid, operator.inputs)))
+
+
+def _without_blocks(operator: Operator) -> Operator:
+    """LiteRT has scales for blocks only in some layers, and for no bytes. Such weights are given as floats."""
+
+    def real(tensor: TfliteTensor | None) -> TfliteTensor | None:
+        return replace(tensor, blocks=None).fill(tensor.real_values()) if tensor and tensor.blocks else tensor
+
+    changed = replace(operator, inputs=list(map(real, operator.inputs)))
+    if operator.name == "DEQUANTIZE" and operator.inputs[0].blocks:
+        return copying(changed.inputs[0], changed.outputs[0])
+    return changed
 
 
 def _with_wide_state(operator: Operator) -> Iterator[Operator]:

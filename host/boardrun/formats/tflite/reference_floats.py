@@ -17,7 +17,7 @@ def in_floats(subgraph: TfliteSubgraph) -> TfliteSubgraph:
         if not tensor or not _has_scales(tensor):
             return tensor
         changed = replace(tensor, dtype="float32", scales=(), zero_points=())
-        return changed if tensor.data is None else changed.fill(dequantized(tensor, tensor.array))
+        return changed if tensor.data is None else changed.fill(tensor.real_values())
 
     def all_real(tensors: list[TfliteTensor]) -> list[TfliteTensor]:
         return list(map(real, tensors))  # type: ignore[arg-type]

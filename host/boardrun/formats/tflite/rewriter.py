@@ -9,15 +9,18 @@ from typing import Any, cast
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from boardrun.formats.tflite.graph import Operator, TfliteSubgraph, TfliteTensor
+from boardrun.formats.tflite.branches import BRANCHES, export_subgraph
+from boardrun.formats.tflite.graph import Operator, TfliteSubgraph, TfliteTensor, with_tensors
 from boardrun.formats.tflite.int8_network import plan_steps
+from boardrun.formats.tflite.limits import check_convertible, check_tensors, is_convertible
 from boardrun.kernels.int8.launch import Int8Kernels
 from boardrun.kernels.int8.network import Step
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
-from boardrun.rewriting.repairs import RefusedError, Repair, find_repair, reason_of
+from boardrun.rewriting.repairs import Repair, find_repair, reason_of
 from boardrun.tensors.arrays import Array
 
 KERNEL = "boardrun kernel "  # and a number: the custom operator that keeps a kernel's place
+_SIGNED_TYPES = {"uint16": "int16", "uint32": "int32", "uint64": "int64"}
 
 
 @dataclass
@@ -43,6 +46,7 @@ class TfliteNode:
     def new(self, like: TfliteTensor, dtype: str = "") -> TfliteTensor:
         """Returns a tensor of that shape, named after this layer. With a `dtype`, it is not quantized."""
         plain = {"dtype": dtype, "scales": (), "zero_points": (), "was_unsigned": False} if dtype else {}
+        like = replace(like, narrow_dtype="", blocks=None)
         return replace(like, name=self.operator.layer, data=None, is_variable=False, **plain)  # type: ignore[arg-type]
 
     def constant(self, array: Array) -> TfliteTensor:
@@ -121,6 +125,8 @@ class TfliteRewriter:
         self._operators: list[Operator] = []
         self._sizes: set[TfliteTensor] = set()  # the converter takes dynamic sizes only through its own operators
         self.kernels: dict[str, PlannedKernel] = {}
+        self.branches: dict[str, list[str]] = {}  # for each placeholder, the keys of its subgraphs' signatures
+        self._branch_keys: dict[int, str] = {}
         self.refusals: dict[Operator, str] = {}
         self.variables: dict[object, int] = {}  # a number for each
 
@@ -128,26 +134,27 @@ class TfliteRewriter:
         """Returns the repaired subgraphs. One that only gives variables their first values becomes empty."""
         operators = [each for subgraph in self.originals for each in subgraph.operators]
         once = {each.options.initSubgraphIndex for each in operators if each.name == "CALL_ONCE"}
-        return [
+        subgraphs = [
             replace(each, operators=[]) if at in once else self._rewrite(each) for at, each in enumerate(self.originals)
         ]
+        for number, key in self._branch_keys.items():
+            export_subgraph(subgraphs[number], key)
+        if not subgraphs[0].signatures and any(subgraph.signatures for subgraph in subgraphs):
+            export_subgraph(subgraphs[0], "boardrun main")
+        return [_without_unsigned_types(subgraph) for subgraph in subgraphs]
 
     def add(self, operator: Operator) -> None:
         computed = {tensor for tensor in operator.inputs if tensor and tensor.data is None}
         reads_dynamic_shape = operator.name == "SHAPE" and -1 in operator.inputs[0].sizes
         node = TfliteNode(self, operator)
-        if reads_dynamic_shape or (computed and computed <= self._sizes):
+        is_of_sizes = computed and computed <= self._sizes and is_convertible(operator)
+        if reads_dynamic_shape or is_of_sizes:
             self._sizes.update(operator.outputs)
             self._operators.append(operator)
         elif repair := find_repair(self._repairs, operator.name, node):
             repair.rewrite(node)
-        elif variable := next((tensor for tensor in operator.inputs if tensor and tensor.is_variable), None):
-            raise RefusedError(
-                f'it keeps state in "{variable.name}"; export the model with that as an input and an output'
-            )
-        elif isinstance(operator.options, bytes):
-            raise RefusedError("it is a custom operator, whose code is not in the file")
         else:
+            check_convertible(operator)
             self._operators.append(operator)
 
     def add_kernel(self, write: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[TfliteTensor]) -> None:
@@ -155,6 +162,14 @@ class TfliteRewriter:
         self.kernels[name] = PlannedKernel(write, inputs)
         computed = [tensor for tensor in inputs if tensor and tensor.data is None]
         self._operators.append(Operator(name, computed, list(outputs), b""))
+
+    def add_branches(self, numbers: Sequence[int], inputs: Sequence[Any], outputs: Sequence[TfliteTensor]) -> None:
+        """The first input is an int32 scalar, which is a place among those subgraphs. They get the other inputs."""
+        name = f"{BRANCHES}{len(self.branches)}"
+        keys = {number: f"{name}, subgraph {number}" for number in numbers}
+        self.branches[name] = list(keys.values())
+        self._branch_keys |= keys
+        self._operators.append(Operator(name, list(inputs), list(outputs), b""))
 
     def _rewrite(self, subgraph: TfliteSubgraph) -> TfliteSubgraph:
         def signed(tensors: Sequence[TfliteTensor]) -> list[TfliteTensor]:
@@ -167,13 +182,11 @@ class TfliteRewriter:
         for tensor in dict.fromkeys(subgraph.inputs):
             if tensor in twins and is_entry:
                 self._flip(tensor, twins[tensor])
-        originals = {
-            replace(operator, inputs=signed(operator.inputs), outputs=signed(operator.outputs)): operator
-            for operator in subgraph.operators
-        }
+        originals = {with_tensors(operator, twins): operator for operator in subgraph.operators}
         steps = plan_steps(list(originals), signed(subgraph.outputs), self._int8) if self._int8 else {}
         for operator, original in originals.items():
             try:
+                check_tensors(operator)
                 if operator not in steps:
                     self.add(operator)
                 elif step := steps[operator]:
@@ -217,3 +230,10 @@ class TfliteRewriter:
 
     def _flip(self, source: TfliteTensor, target: TfliteTensor) -> None:
         self.add_kernel(lambda kernel, tensor: kernel.elementwise(lambda x: x ^ -128, tensor), [source], [target])
+
+
+def _without_unsigned_types(subgraph: TfliteSubgraph) -> TfliteSubgraph:
+    """Returns it with the same bits in signed types, since MLIR's arithmetic has no others. Kernels know the truth."""
+    tensors = subgraph.with_operators(subgraph.operators).tensors
+    signed = {each: replace(each, dtype=_SIGNED_TYPES[each.dtype]) for each in tensors if each.dtype in _SIGNED_TYPES}
+    return subgraph.with_tensors(signed)

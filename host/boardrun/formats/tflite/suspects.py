@@ -14,7 +14,7 @@ _NEED_OTHERS = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE", "
 
 
 def find_suspects(subgraphs: Sequence[TfliteSubgraph], twin_subgraphs: Sequence[TfliteSubgraph]) -> Iterator[Suspect]:
-    """The second are a copy of the first, and get rewritten."""
+    """The second are a copy of the first, and get rewritten. If some layers are refused, no other need be tried."""
     rewriter = TfliteRewriter(REPAIRS, twin_subgraphs)
     twins = [operator for subgraph in rewriter.originals for operator in subgraph.operators]
     rewriter.rewrite()
@@ -22,7 +22,7 @@ def find_suspects(subgraphs: Sequence[TfliteSubgraph], twin_subgraphs: Sequence[
     for operator, twin in zip(operators, twins, strict=True):
         if twin in rewriter.refusals:
             yield Suspect(operator.layer, operator.name, rewriter.refusals[twin])
-        elif operator.name not in _NEED_OTHERS and not (used_subgraphs(operator) and rewriter.refusals):
+        elif operator.name not in _NEED_OTHERS and not rewriter.refusals:
             for tensor, rewritten in zip(operator.outputs, twin.outputs, strict=True):
                 if rewritten.data is not None:  # a repair made a constant of it
                     tensor.fill(rewritten.array)
@@ -43,9 +43,7 @@ def _alone(operator: Operator, subgraphs: Sequence[TfliteSubgraph]) -> bytes:
 def _variants(operator: Operator, subgraphs: Sequence[TfliteSubgraph]) -> Iterator[tuple[str, bytes]]:
     options = getattr(operator.options, "__dict__", {})
     for name, default in vars(type(operator.options)()).items() if options else ():
-        if (
-            str(options[name]) != str(default) and "TfliteSubgraph" not in name
-        ):  # a loop around itself hangs the compiler
+        if str(options[name]) != str(default) and "subgraph" not in name.lower():  # or it would call itself
             setattr(plain := copy.copy(operator.options), name, default)
             yield f"{name}={options[name]}", _alone(replace(operator, options=plain), subgraphs)
     if any(-1 in tensor.signature for tensor in operator.inputs if tensor):

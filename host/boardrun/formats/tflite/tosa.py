@@ -5,7 +5,7 @@ from typing import Any
 
 from iree.compiler import ir
 
-from boardrun.kernels.mlir.calls import barrier
+from boardrun.kernels.mlir.calls import barrier, convert
 from boardrun.rewriting.operations import nested
 
 
@@ -28,9 +28,17 @@ def _start_at_edge(convolution: Any) -> None:
     convolution.attributes["out_pad"] = ir.DenseI64ArrayAttr.get(pads)
 
 
+def _loosen_first_values(loop: Any) -> None:
+    """A loop may start from a fixed size, such as that of a constant, where its body takes any. IREE wants one type."""
+    with ir.InsertionPoint(loop):
+        for place, carried in enumerate(loop.regions[1].blocks[0].arguments):
+            loop.operands[place] = convert(loop.operands[place], carried.type)
+
+
 _REPAIRS: dict[str, Callable[[Any], None]] = {
     "tosa.table": _separate_dynamic_table,
     "tosa.transpose_conv2d": _start_at_edge,
+    "tosa.while_loop": _loosen_first_values,
 }
 
 

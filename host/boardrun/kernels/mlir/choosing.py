@@ -31,3 +31,42 @@ def extreme_indices(
 
     shape = [*x.shape[:axis], *x.shape[axis + 1 :]]
     return kernel.compute(shape, lambda *at: best_index(kernel, x, axis, [*at[:axis], 0, *at[axis:]], beats).to(dtype))
+
+
+def top_elements(kernel: KernelWriter, x: Tensor, axis: int, count: Scalar, dtype: str, *, is_largest: bool) -> Any:
+    """Returns the `count` largest or smallest elements along an axis, in order, and their indices as `dtype`.
+
+    Each round finds the best element that comes after that of the round before. Ties go to the lower index.
+    """
+
+    def precedes(index: Number, value: Number, other_index: Number, other: Number) -> Number:
+        # NaN counts as the largest.
+        is_nan = ~value.equals(value)
+        other_is_nan = ~other.equals(other)
+        larger = (value > other) | (is_nan & ~other_is_nan)
+        smaller = (value < other) | (other_is_nan & ~is_nan)
+        return (larger if is_largest else smaller) | (~larger & ~smaller & (index < other_index))
+
+    def following(round_: Number, last: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        def element(*others: Number) -> Number:
+            def beats(index: Number, value: Number, found: Number, best: Number) -> Number:
+                is_left = (before < 0) | precedes(before, taken, index, value)
+                return is_left & ((found < 0) | precedes(index, value, found, best))
+
+            at = [*others[:axis], 0, *others[axis:]]
+            before = last[others].to("index")
+            taken = x.along(axis, before.at_least(0), at)
+            return best_index(kernel, x, axis, at, beats).to("int32")
+
+        row = kernel.compute(rest, element)
+        return row, rows.with_row(round_, row)
+
+    def chosen(*at: Number) -> tuple[Number, Number]:
+        index = rows[at[axis], *at[:axis], *at[axis + 1 :]]
+        return x.along(axis, index, at), index.to(dtype)
+
+    rest = [*x.shape[:axis], *x.shape[axis + 1 :]]
+    kernel.require((count >= 0) & (count <= x.shape[axis]), "a k of TopK that is at most the size of its axis")
+    start = kernel.full(rest, -1, "int32"), kernel.full([count, *rest], 0, "int32")
+    _, rows = kernel.repeat(count, following, *start)
+    return kernel.compute([*rest[:axis], count, *rest[axis:]], chosen)

@@ -9,7 +9,7 @@ import numpy as np
 from boardrun.formats.onnx.repairs.layout import reshaped_like, without_axes
 from boardrun.formats.onnx.repairs.operands import checked_axes, integers
 from boardrun.formats.onnx.values import OnnxNode, Value
-from boardrun.kernels.mlir.choosing import best_index, extreme_indices
+from boardrun.kernels.mlir.choosing import extreme_indices, top_elements
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.maths import log1p
 from boardrun.kernels.mlir.numbers import Number, Scalar, equal, where
@@ -154,41 +154,8 @@ def position_of_extreme(node: OnnxNode) -> Any:
 
 
 def top(node: OnnxNode) -> Any:
-    """Each round finds the best element that comes after that of the round before. Ties go to the lower index."""
-    axis = node["axis"] % node[0].rank
-
-    def precedes(index: Number, value: Number, other_index: Number, other: Number) -> Number:
-        # NaN counts as the largest.
-        is_nan = ~value.equals(value)
-        other_is_nan = ~other.equals(other)
-        larger = (value > other) | (is_nan & ~other_is_nan)
-        smaller = (value < other) | (other_is_nan & ~is_nan)
-        return (larger if node["largest"] else smaller) | (~larger & ~smaller & (index < other_index))
-
     def write(kernel: KernelWriter, x: Tensor, given: Tensor) -> Any:
-        def following(round_: Number, last: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-            def element(*others: Number) -> Number:
-                def beats(index: Number, value: Number, found: Number, best: Number) -> Number:
-                    is_left = (before < 0) | precedes(before, taken, index, value)
-                    return is_left & ((found < 0) | precedes(index, value, found, best))
-
-                at = [*others[:axis], 0, *others[axis:]]
-                before = last[others].to("index")
-                taken = x.along(axis, before.at_least(0), at)
-                return best_index(kernel, x, axis, at, beats).to("int32")
-
-            row = kernel.compute(rest, element)
-            return row, rows.with_row(round_, row)
-
-        def chosen(*at: Number) -> tuple[Number, Number]:
-            index = rows[at[axis], *at[:axis], *at[axis + 1 :]]
-            return x.along(axis, index, at), index.to("int64")
-
         (count,) = integers(node, 1, given)
-        rest = without_axes(x.shape, [axis])
-        kernel.require((count >= 0) & (count <= x.shape[axis]), "a k of TopK that is at most the size of its axis")
-        start = kernel.full(rest, -1, "int32"), kernel.full([count, *rest], 0, "int32")
-        _, rows = kernel.repeat(count, following, *start)
-        return kernel.compute([*rest[:axis], count, *rest[axis:]], chosen)
+        return top_elements(kernel, x, node["axis"] % x.rank, count, "int64", is_largest=node["largest"])
 
     return node.kernel(write)

@@ -5,12 +5,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from boardrun.formats.tflite.folding import fold
 from boardrun.formats.tflite.repairs.layout import constant
 from boardrun.formats.tflite.repairs.quantization import differs, real
 from boardrun.formats.tflite.rewriter import TfliteNode
-from boardrun.kernels.mlir.choosing import extreme_indices
-from boardrun.kernels.mlir.kernel import KernelWriter
-from boardrun.kernels.mlir.numbers import Number
+from boardrun.kernels.mlir.choosing import extreme_indices, top_elements
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
+from boardrun.kernels.mlir.numbers import Number, where
 from boardrun.kernels.mlir.products import matrix_product
 from boardrun.rewriting.repairs import RefusedError
 
@@ -54,6 +55,26 @@ def position_of_extreme(node: TfliteNode) -> None:
         lambda kernel, x: extreme_indices(kernel, x, axis, node.output.dtype, is_largest=node.name == "ARG_MAX"),
         [node[0]],
     )
+
+
+def top(node: TfliteNode) -> None:
+    def write(kernel: KernelWriter, x: Tensor, given: Tensor) -> Any:
+        count = given.item().to("index") if known is None else int(known.item())
+        return top_elements(kernel, x, x.rank - 1, count, node.operator.outputs[1].dtype, is_largest=True)
+
+    known = fold(node.rewriter.subgraph, node[1])
+    node.kernel(write)
+
+
+def magnitude(node: TfliteNode) -> None:
+    def length(x: Number, y: Number) -> Any:
+        """It squares only a ratio, which cannot overflow."""
+        larger = abs(x).at_least(abs(y))
+        ratio = where(abs(x).equals(abs(y)), 1, abs(x).at_most(abs(y)) / larger)
+        return larger * (1 + ratio * ratio).apply("math.sqrt")
+
+    parts = [node.add(name, [node[0]], node.new(node.output)) for name in ("REAL", "IMAG")]
+    node.elementwise(length, parts)
 
 
 def product(node: TfliteNode) -> None:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from boardrun.formats.tflite.folding import fold
+from boardrun.formats.tflite.graph import listed
 from boardrun.formats.tflite.rewriter import TfliteNode
 from boardrun.kernels.mlir.kernel import KernelWriter
-from boardrun.kernels.mlir.numbers import Number, Scalar, where
+from boardrun.kernels.mlir.numbers import Number, Scalar, equal, where
 from boardrun.kernels.mlir.positions import slice_range
 from boardrun.rewriting.expansion import check_computed_constant
 from boardrun.rewriting.repairs import RefusedError
@@ -105,6 +106,23 @@ def gather(node: TfliteNode) -> None:
         )
 
     node.kernel(write)
+
+
+def change_rank(node: TfliteNode) -> None:
+    """Adds an axis of size 1, or takes out those that are named, or else all."""
+
+    def write(kernel: KernelWriter, x: Any) -> Any:
+        if node.name == "EXPAND_DIMS":
+            place = constant(node, 1).item() % (x.rank + 1)
+            return x.reshape([*x.shape[:place], 1, *x.shape[place:]])
+        named = [axis % x.rank for axis in listed(node["squeezeDims"])]
+        axes = named or [axis for axis, size in enumerate(x.shape) if size == 1]
+        for axis, size in enumerate(x.shape):
+            if axis in axes:
+                kernel.require(equal(size, 1), "a size of 1 on each axis that it takes out")
+        return x.reshape([size for axis, size in enumerate(x.shape) if axis not in axes])
+
+    node.kernel(write, [node[0]])
 
 
 def select_rows(node: TfliteNode) -> None:

@@ -11,13 +11,13 @@ from boardrun.formats.tflite.repairs.fixed_point import saturated, scaled
 from boardrun.formats.tflite.rewriter import TfliteNode
 from boardrun.kernels.mlir.numbers import Number, Scalar, where
 from boardrun.rewriting.repairs import RefusedError
-from boardrun.tensors.arrays import Array, integer_range
+from boardrun.tensors.arrays import integer_range, is_whole
 
 _TANH = 4
 
 
 def is_quantized(tensor: TfliteTensor | None) -> bool:
-    return bool(tensor and tensor.scales and "int" in tensor.dtype)
+    return bool(tensor and (tensor.scales or tensor.blocks) and "int" in tensor.dtype)
 
 
 def real(x: Number, tensor: TfliteTensor) -> Number:
@@ -28,15 +28,6 @@ def stored(value: Number, tensor: TfliteTensor) -> Number:
     lowest, highest = (bound - tensor.zero_point for bound in integer_range(tensor.dtype))
     steps = (value.to("float32") / tensor.scale).clamp(lowest, min(highest, 2**31 - 128)).apply("math.round")
     return (steps.to("int32") + tensor.zero_point).to(tensor.dtype)
-
-
-def real_array(tensor: TfliteTensor) -> Array:
-    """Of a constant."""
-    if not is_quantized(tensor):
-        return np.asarray(tensor.array, np.float32)
-    along = [-1 if axis == tensor.axis else 1 for axis in range(len(tensor.shape))] if len(tensor.scales) > 1 else []
-    steps = tensor.array.astype(np.int64) - np.reshape(tensor.zero_points, along)
-    return np.asarray(steps * np.reshape(tensor.scales, along), np.float32)
 
 
 def quantize(node: TfliteNode) -> None:
@@ -55,7 +46,7 @@ def as_float(node: TfliteNode, tensor: Any) -> Any:
     if not is_quantized(tensor):
         return tensor
     if tensor.data is not None:
-        return node.constant(real_array(tensor))
+        return node.constant(tensor.real_values())
     return node.elementwise(lambda x: real(x, tensor), [tensor], node.new(tensor, "float32"))
 
 
@@ -106,11 +97,40 @@ def separate_activation(node: TfliteNode) -> None:
 
 
 def cast(node: TfliteNode) -> None:
-    def element(x: Number) -> Number:
-        x = (x ^ -128).to("uint8") if node[0].was_unsigned else x
-        return x.to("uint8").to("int8") ^ -128 if node.output.was_unsigned else x.to(node.output.dtype)
+    """As in LiteRT, an integer wraps, a float saturates, and a complex number gives its real part."""
+    source = node[0]
+    target = node.output
+    dtype = "uint8" if target.was_unsigned else target.dtype
 
-    node.elementwise(element)
+    def element(x: Number) -> Number:
+        x = (x ^ -128).to("uint8") if source.was_unsigned else x
+        x = _saturated_integer(x, dtype) if x.is_float and is_whole(dtype) and dtype != "bool" else x.to(dtype)
+        return x.to("int8") ^ -128 if target.was_unsigned else x
+
+    if "complex" in dtype:
+        raise RefusedError("the converter makes complex numbers only in RFFT2D; export their two parts as floats")
+    if source.dtype == "complex64":
+        source = node.add("REAL", [source], node.new(source, "float32"))
+    node.elementwise(element, [source])
+
+
+def _saturated_integer(x: Number, dtype: str) -> Any:
+    """Rounds toward zero. LiteRT gives a NaN the highest value."""
+    lowest, highest = integer_range(dtype)
+    x = x if x.dtype == "float64" else x.to("float32")
+    is_below_end = x < float(highest + 1)  # a power of two, which is exact as a float
+    whole = where(is_below_end & (x > float(lowest)), x, float(lowest)).to(dtype)
+    return where(is_below_end, whole, highest)
+
+
+def dequantize_constant(node: TfliteNode) -> None:
+    node.output.fill(node[0].real_values().astype(node.output.dtype))
+
+
+def reinterpret_first(node: TfliteNode) -> None:
+    """LiteRT moves the bytes as they are, even if the output has another scale."""
+    same = replace(node.new(node[0]), scales=node.output.scales, zero_points=node.output.zero_points)
+    node.again(node.elementwise(lambda x: x, [node[0]], same))
 
 
 def in_int32(node: TfliteNode) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from boardrun.formats.tflite.repairs import (
     arithmetic,
     composed,
+    control,
     detection,
     layout,
     lookup,
@@ -16,6 +17,8 @@ from boardrun.formats.tflite.repairs import (
     recurrent,
     resize,
     state,
+    weights,
+    windows,
 )
 from boardrun.formats.tflite.repairs.quantization import in_float, is_quantized
 from boardrun.formats.tflite.rewriter import TfliteNode
@@ -57,6 +60,27 @@ REPAIRS: list[Repair[TfliteNode]] = [
     Repair("lacks RNN", "RNN UNIDIRECTIONAL_SEQUENCE_RNN", recurrent.rnn),
     Repair("lacks SVDF", "SVDF", recurrent.svdf),
     Repair("lacks resource variables", " ".join(state.OPERATORS), lambda n: state.OPERATORS[n.name](n)),
+    Repair("lacks branches", "IF STABLEHLO_CASE", control.branches),
+    Repair("lacks EMBEDDING_LOOKUP", "EMBEDDING_LOOKUP", weights.embedding),
+    Repair(
+        "lacks blocks of weights",
+        "BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV",
+        in_float,
+        weights.has_blocks,
+    ),
+    Repair("lacks blocks in DEQUANTIZE", "DEQUANTIZE", quantization.dequantize_constant, weights.has_blocks),
+    Repair("lacks TOPK_V2", "TOPK_V2", arithmetic.top),
+    Repair("lacks COMPLEX_ABS", "COMPLEX_ABS", arithmetic.magnitude),
+    Repair("lacks updates of a window", "DYNAMIC_UPDATE_SLICE STABLEHLO_DYNAMIC_UPDATE_SLICE", windows.update),
+    Repair("lacks StableHLO's dynamic slice", "STABLEHLO_DYNAMIC_SLICE", windows.dynamic_slice),
+    Repair("lacks StableHLO's gather", "STABLEHLO_GATHER", windows.gather),
+    Repair("lacks StableHLO's padding", "STABLEHLO_PAD", windows.pad),
+    Repair(
+        "moves values only within one scale",
+        "RESHAPE TRANSPOSE",
+        quantization.reinterpret_first,
+        lambda n: quantization.differs(n[0], n.output),
+    ),
     Repair("lacks sparse weights", "DENSIFY", layout.densify),
     Repair("lacks the detectors' last layer", "TFLite_Detection_PostProcess", detection.postprocess),
     Repair("lacks FLOOR_MOD", "FLOOR_MOD", _each(maths.floored_remainder)),
@@ -67,6 +91,9 @@ REPAIRS: list[Repair[TfliteNode]] = [
         "PRELU",
         _each(lambda x, slope: where(x < 0, x * slope, x)),
         lambda n: _is("float32")(n) and n[1].shape[-1:] != n[0].shape[-1:],
+    ),
+    Repair(
+        "reshapes only one dynamic size", "EXPAND_DIMS SQUEEZE", layout.change_rank, lambda n: n[0].sizes.count(-1) > 1
     ),
     Repair("lacks most gathers", "GATHER", layout.gather),
     Repair("lacks most strided slices", "STRIDED_SLICE", layout.strided_slice, lambda n: not layout.is_plain_slice(n)),
@@ -107,6 +134,7 @@ REPAIRS: list[Repair[TfliteNode]] = [
     Repair(
         "cannot broadcast quantized batches", "BATCH_MATMUL", in_float, lambda n: is_quantized(n[1]) and _broadcasts(n)
     ),
+    Repair("lacks most products with weights", "BATCH_MATMUL", in_float, weights.is_mixed_product),
     Repair("cannot broadcast batches", "BATCH_MATMUL", arithmetic.product, _broadcasts),
     Repair(
         "lacks an integer's activation",

@@ -1,0 +1,29 @@
+"""Operators that choose which subgraph runs."""
+
+from typing import Any
+
+from boardrun.formats.tflite.calls import branch_numbers
+from boardrun.formats.tflite.rewriter import TfliteNode
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
+from boardrun.rewriting.repairs import RefusedError
+
+
+def branches(node: TfliteNode) -> None:
+    def write(kernel: KernelWriter, selector: Tensor) -> Any:
+        def element() -> Any:
+            return (~selector.item() if node.name == "IF" else selector.item()).to("int32")
+
+        selector = kernel.fitted(selector, [1] * selector.rank)
+        return kernel.compute([], element)
+
+    numbers = branch_numbers(node.operator)
+    for results in zip(*(node.rewriter.originals[number].outputs for number in numbers), strict=True):
+        if any(result.dtype == "resource" for result in results):
+            raise RefusedError("it chooses between variables; export the model with their values in their place")
+        if len({len(result.shape) for result in results}) > 1:
+            listed = " and ".join(map(str, results))
+            raise RefusedError(f"its branches give {listed}; export the model with results of one rank")
+    chosen = node.new(node[0], "int32")
+    chosen.shape = chosen.signature = ()
+    node.kernel(write, [node[0]], [chosen])
+    node.rewriter.add_branches(numbers, [chosen, *node.operator.inputs[1:]], node.operator.outputs)

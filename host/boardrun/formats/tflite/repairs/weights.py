@@ -1,0 +1,51 @@
+"""Tables and weights whose scales the converter cannot hold."""
+
+from typing import Any
+
+import numpy as np
+
+from boardrun.formats.tflite.graph import TfliteTensor
+from boardrun.formats.tflite.repairs.quantization import is_quantized
+from boardrun.formats.tflite.rewriter import TfliteNode
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
+from boardrun.kernels.mlir.numbers import Number
+
+
+def has_blocks(node: TfliteNode) -> bool:
+    return any(tensor and tensor.blocks for tensor in node.operator.inputs)
+
+
+def is_mixed_product(node: TfliteNode) -> bool:
+    """Returns whether it multiplies by integers that are of another type than its input, or have several scales."""
+    return (
+        is_quantized(node[1])
+        and node[1].data is not None
+        and (node[0].dtype != node[1].dtype or len(node[1].scales) > 1)
+    )
+
+
+def embedding(node: TfliteNode) -> None:
+    """A quantized table stays in integers, and only the rows that are looked up become floats."""
+    table: TfliteTensor = node[1]
+    if not is_quantized(table) or "float" not in node.output.dtype:
+        node.add("GATHER", [table, node[0]], node.output, "Gather")
+        return
+    scales, zero_points, block = table.scale_grid()
+
+    def write(kernel: KernelWriter, indices: Tensor, values: Tensor, scale: Tensor, zero: Any) -> Any:
+        def element(*at: Number) -> Number:
+            place = [indices[at[: indices.rank]], *at[indices.rank :]]
+            steps = values.checked(place).to("int32")
+            # The check above covers the row, but its scale is read even so.
+            place[0] = place[0].clamp(0, table.shape[0] - 1)
+            cell = [
+                0 if count == 1 else index // size for index, size, count in zip(place, block, scale.shape, strict=True)
+            ]
+            if zero:
+                steps -= zero[cell]
+            return (steps.to("float32") * scale[cell]).to(node.output.dtype)
+
+        return kernel.compute([*indices.shape, *values.shape[1:]], element)
+
+    zeros = node.constant(zero_points.astype(np.int32)) if zero_points.any() else None
+    node.kernel(write, [node[0], table, node.constant(scales), zeros])
