@@ -296,6 +296,10 @@ def _add_subgraph(model: Any, subgraph: TfliteSubgraph, codes: dict[_OperatorCod
     stored.name = subgraph.name
     blocks = {each: placed([each.blocks.scales, each.blocks.zero_points]) for each in list(places) if each.blocks}
     stored.tensors = [_stored(tensor, model.buffers, blocks.get(tensor)) for tensor in places]
+    # Old files do not tell a scalar from a tensor of unknown rank, and the converter cannot infer which these are.
+    of_custom = (tensor for each in subgraph.operators if isinstance(each.options, bytes) for tensor in each.outputs)
+    for place in placed([*subgraph.inputs, *of_custom]):
+        stored.tensors[place].hasRank = True
     model.subgraphs.append(stored)
 
 
