@@ -1,4 +1,4 @@
-"""Weights of 4 and 2 bits. The sweep gives LiteRT a byte for each, so these tests show that it reads a file as we do."""
+"""Weights of 4 and 2 bits. The sweep gives LiteRT a byte for each, so these tests show that it unpacks as we do."""
 
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -66,7 +66,7 @@ def test_an_unknown_kind_of_quantization_is_refused(tmp_path):
 
 @pytest.mark.long
 def test_a_microcontroller_runs_them_as_it_runs_bytes(tmp_path):
-    """The module is that of the same weights in int8, with boardrun's own kernel, and its flash counts a byte for each."""
+    """The layer is boardrun's own kernel for the same weights in int8, and its flash counts a byte for each."""
     require_core_emulators()
     (case,) = make_cases(0, "tflite CONV_2D narrow_layer 8x4 0$")
     narrow, wide = tmp_path / "narrow.tflite", tmp_path / "wide.tflite"
