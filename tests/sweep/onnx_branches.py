@@ -113,3 +113,19 @@ def loop_in_a_branch(g):
     loop = f"""y = Loop({count}, , {x}) <body = step (int64 i, bool go, float[?] a) => (bool more, float[?] b)
         {{ more = Identity(go) b = Add(a, {x}) }}>"""
     return g(condition(g, x), then_branch=body(g, loop), else_branch=body(g, f"y = Neg({x})"))
+
+
+@family(FAMILIES, "If", "float32", 4)
+def guard(g):
+    """The branch that is not taken would fail a check of an index, of a divisor or of sizes."""
+    x = g.input((3, 5))
+    number = g.given(np.array(0))
+    other = g.input((4, 5))
+    faulty = g.pick(
+        f"at = Add({number}, two) far = Mul(at, two) y = Gather({x}, far)",
+        f"at = Div(two, {number}) y = Gather({x}, at)",
+        f"y = Concat<axis = 1>({x}, {other})",
+        f"shape = Concat<axis = 0>(two, last) y = Reshape({x}, shape)",
+    )
+    g.declared[0].type.tensor_type.shape.dim[0].dim_param = "rows"
+    return g(g.given(np.array(False)), then_branch=body(g, faulty), else_branch=body(g, f"y = Neg({x})"))

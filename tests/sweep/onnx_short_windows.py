@@ -55,6 +55,14 @@ def short_pool(g):
     return g(image(g, 3, sizes), **options)
 
 
+@family(FAMILIES, "MaxPool AveragePool LpPool", "float32", 4)
+def overhanging_pool(g):
+    """Its only window on an axis is longer than the input."""
+    g.is_dynamic = g.flag()
+    size, taps, stride = g.pick((1, 2, 2), (2, 4, 3), (2, 3, 2))
+    return g(g.given(g.values((2, 3, size, 7), g.type) - 20, [1]), kernel_shape=[taps, 2], strides=[stride, 2])
+
+
 @family(FAMILIES, "ConvInteger QLinearConv Conv", BYTES, 4)
 def short_integer_convolution(g):
     sizes, options = short_window(g)

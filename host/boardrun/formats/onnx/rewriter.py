@@ -258,7 +258,7 @@ class OnnxRewriter:
         """It goes on past a refusal, so that all causes are found."""
         reason = ""
         inputs = [values.get(name) for name in used_names(proto)]
-        is_lost = any(value and not value.type.WhichOneof("value") for value in inputs)  # past an earlier refusal
+        is_lost = any(map(_is_lost, filter(None, inputs)))
         with self.as_layer(layer_name(proto)):
             try:
                 self._translate_node(proto, values, self._opset, known)
@@ -370,6 +370,11 @@ class OnnxRewriter:
 
 def layer_name(node: onnx.NodeProto) -> str:
     return str(node.name or next(filter(None, node.output), node.op_type))
+
+
+def _is_lost(value: Value) -> bool:
+    """Tells whether an earlier refusal has left its type or its rank unknown."""
+    return not value.type.WhichOneof("value") or bool(value.dtype and shape_of(value.type.tensor_type) is None)
 
 
 def _declared_rank(value: onnx.ValueInfoProto) -> int | None:

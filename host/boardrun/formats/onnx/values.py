@@ -132,6 +132,7 @@ class OnnxNode:
     domain: str = ""
     scope: Any = field(default=None, repr=False)  # the outer values that its graphs use, by name
     known_shape: Shape | None = None  # that of its first output, as inferred for the whole model
+    is_padded: bool = False  # whether a repair has padded its input, so that all its windows fit
 
     def __post_init__(self) -> None:
         self.inputs = [

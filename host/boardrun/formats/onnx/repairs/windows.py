@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -56,11 +57,27 @@ def windows_of(node: OnnxNode, sizes: Sequence[Scalar]) -> list[Window]:
             before = (total + (node["auto_pad"] == "SAME_LOWER")) // 2
             after = total - before
         rounds_up = bool(node["ceil_mode"]) and not node["auto_pad"].startswith("SAME")
-        count = (size + before + after - span + (stride - 1) * rounds_up + stride) // stride
+        room = size + before + after - span
+        count = (room + (stride - 1) * rounds_up + stride) // stride
+        if _allows_overhang(node):
+            count = where(room > -stride, maximum(count, 1), count)
         count = where(rounds_up and (count - 1) * stride >= size + before, count - 1, count)
         return Window(size, taps, stride, dilation, before, after, count)
 
     return [window(size, *options) for size, options in zip(sizes, _options(node), strict=True)]
+
+
+def _allows_overhang(node: OnnxNode) -> bool:
+    """As in onnxruntime, a pool has an output even if its only window is too long, by less than a stride."""
+    return node.operator.endswith("Pool") and not node["count_include_pad"] and not node.is_padded
+
+
+def _may_overhang(node: OnnxNode) -> bool:
+    for size, (taps, stride, dilation, before, after) in zip(node[0].shape[2:], _options(node), strict=True):
+        least = size if isinstance(size, int) else 1
+        if stride > 1 and least + before + after <= (taps - 1) * dilation:
+            return _allows_overhang(node)
+    return False
 
 
 def check_image(node: OnnxNode) -> None:
@@ -78,7 +95,9 @@ def check_image(node: OnnxNode) -> None:
 
 
 def has_edges(node: OnnxNode) -> bool:
-    return bool(any(node["pads"] or ()) or node["auto_pad"].startswith("SAME") or node["ceil_mode"])
+    return bool(
+        any(node["pads"] or ()) or node["auto_pad"].startswith("SAME") or node["ceil_mode"] or _may_overhang(node)
+    )
 
 
 def _has_even_pads(node: OnnxNode) -> bool:
@@ -87,7 +106,7 @@ def _has_even_pads(node: OnnxNode) -> bool:
 
 
 def is_plain_max_pool(node: OnnxNode) -> bool:
-    return node.dtype == "float32" and not node["ceil_mode"] and _has_even_pads(node)
+    return node.dtype == "float32" and not node["ceil_mode"] and _has_even_pads(node) and not _may_overhang(node)
 
 
 def _lowest(dtype: str) -> float:
@@ -104,14 +123,15 @@ def padded_first(node: OnnxNode) -> list[Value]:
     filling = _lowest(node.dtype) if node.operator == "MaxPool" else 0
     image = node[0]
     sizes = image.shape[2:]
+    plain = replace(node, is_padded=True)
     if not all(isinstance(size, int) for size in sizes):
-        return node.again(node.kernel(write, image), **_PLAIN)
+        return plain.again(node.kernel(write, image), **_PLAIN)
     windows = windows_of(node, sizes)
     befores = [max(each.pads[0], 0) for each in windows]
     afters = [max(each.pads[1], 0) for each in windows]
     if any(befores) or any(afters):
         image = image.then("Pad", [0, 0, *befores, 0, 0, *afters], image.like(filling))
-    return node.again(image, **_PLAIN)
+    return plain.again(image, **_PLAIN)
 
 
 def average_pool(node: OnnxNode) -> Any:
