@@ -221,3 +221,30 @@ def test_random_numbers_are_drawn_anew_and_never_pass(local_device, tmp_path):
     np.testing.assert_allclose(np.cov(draws), np.eye(4), atol=0.1)
     found = model.verify()
     assert found.passed is None and "random numbers (randn_like)" in found.note
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda module, path: torch.save(module.state_dict(), path),
+        torch.save,
+        lambda module, path: torch.jit.save(torch.jit.script(module), path),
+    ],
+    ids=["weights", "module", "TorchScript"],
+)
+def test_the_advice_for_another_file_of_pytorchs_works(local_device, tmp_path, monkeypatch, save):
+    monkeypatch.chdir(tmp_path)
+    module = nn.Linear(4, 2)
+    x = torch.randn(1, 4)
+    save(module, "net.pt")
+    with pytest.raises(boardrun.ModelError) as raised:
+        local_device.load("net.pt")
+    _, *lines = str(raised.value).splitlines()
+    exec("\n".join(map(str.strip, lines)), {"torch": torch, "YourModel": lambda: nn.Linear(4, 2), "example_input": x})
+    assert torch.equal(torch.export.load("model.pt2").module()(x), module(x))
+
+
+def test_a_program_with_another_suffix_is_to_be_renamed(local_device, tmp_path):
+    path = saved(tmp_path, nn.ReLU(), torch.ones(2)).rename(tmp_path / "net.pt")
+    with pytest.raises(boardrun.ModelError, match=r"rename it so that its name ends in \.pt2"):
+        local_device.load(path)

@@ -28,13 +28,9 @@ def objects(value: Json) -> Iterator[dict[str, Json]]:
             yield from objects(list(child.values()) if key in _TABLES else child)
 
 
-def all_nodes(graph: Json) -> Iterator[Json]:
-    """Yields the nodes of a graph, each before those of its branches or its body."""
-    for node in graph["nodes"]:
-        yield node
-        for each in node["inputs"]:
-            if "as_graph" in each["arg"]:
-                yield from all_nodes(each["arg"]["as_graph"]["graph"])
+def all_nodes(graph: Json) -> list[Json]:
+    """Returns the nodes of a graph, each before those of its branches or its body."""
+    return [each for each in objects(graph) if "target" in each]
 
 
 def arguments(node: Json) -> dict[str, Json]:

@@ -44,7 +44,7 @@ class Program:
             document = self.archive.document
             module = document["graph_module"]
             self.graph: Json = module["graph"]
-            self.nodes = list(all_nodes(self.graph))
+            self.nodes = all_nodes(self.graph)
             self.layers = name_layers(self.nodes)  # one for each of the nodes
             check_operators(self.nodes, self.layers)
             check_is_only_data(self.graph)

@@ -11,17 +11,19 @@ from torch.fx.experimental import _config as symbolic_config
 Values = dict[str, Any]  # tensors and numbers, by the names of their nodes
 
 
-def run_nodes(module: fx.GraphModule, nodes: Iterable[fx.Node], given: Mapping[str, Any], kept: set[str]) -> Values:
-    """Returns the values in `kept`. Each other is freed after its last use."""
-    interpreter = fx.Interpreter(module)
-    interpreter.env = {node: given[node.name] for node in module.graph.nodes if node.name in given}
+def run_nodes(module: fx.GraphModule, nodes: Sequence[fx.Node], given: Mapping[str, Any], kept: set[str]) -> Values:
+    """Returns the given values, and the new ones in `kept`. Each other is freed after its last use."""
+    # A verification runs each layer alone many times, so the interpreter must not walk the whole graph.
+    interpreter = fx.Interpreter(module, garbage_collect_values=False)
+    last_users = {used: node for node in nodes for used in node.all_input_nodes}
+    values = interpreter.env = {used: given[used.name] for used in last_users if used.name in given}
     with fx.traceback.preserve_node_meta():
         for node in nodes:
-            interpreter.env[node] = interpreter.run_node(node)
-            for used in interpreter.user_to_last_uses.get(node, ()):
-                if used.name not in kept:
-                    del interpreter.env[used]
-    return {node.name: value for node, value in interpreter.env.items() if node.name in kept}
+            values[node] = interpreter.run_node(node)
+            for used in node.all_input_nodes:
+                if last_users[used] is node and used.name not in kept:
+                    del values[used]
+    return dict(given) | {node.name: value for node, value in values.items() if node.name in kept}
 
 
 def computing_nodes(module: fx.GraphModule) -> list[fx.Node]:
