@@ -1,6 +1,7 @@
 """A model survives the stages at which boardrun stops the compiler, whatever stages the user's flags name."""
 
 import numpy as np
+import onnx
 import pytest
 
 import boardrun
@@ -60,3 +61,14 @@ def test_a_shape_that_is_computed_as_a_tensor_takes_no_kernel(local_device, tmp_
         np.testing.assert_array_equal(model.run(x).outputs[0], x.reshape(8, 3))
         launches[kernels] = sum(kernel.launches for kernel in model.profile(x).kernels)
     assert launches["auto"] == 0 < launches["iree"]
+
+
+def test_the_first_padding_may_be_as_large_as_a_later_one_where_fills_are_kernels(local_device, tmp_path):
+    graph = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 18]>
+        main (float[1, 2, 6, 6] x, float[2, 2, 3, 3] weights) => (float[1, 2, 6, 6] z) {
+            y = Conv <pads = [1, 1, 1, 1]> (x, weights)
+            z = Conv <pads = [2, 2, 0, 0]> (y, weights)
+        }""")
+    onnx.save(graph, tmp_path / "padded.onnx")
+    assert local_device.load(tmp_path / "padded.onnx", compile_flags=["--iree-stream-emulate-memset"]).verify()

@@ -65,3 +65,8 @@ def unfit_module(target: Target, versions: Mapping[str, str], problem: str) -> M
 def has_exact_bindings(flags: Sequence[str]) -> bool:
     """Returns whether a launch names just the bytes of each tensor. Otherwise kernels add offsets of their own."""
     return flag_values(flags).get("iree-scheduling-optimize-bindings") in ("false", "0")
+
+
+def has_fills_as_kernels(flags: Sequence[str]) -> bool:
+    """Returns whether IREE fills a tensor with a kernel, and not with a command to the runtime."""
+    return flag_values(flags).get("iree-stream-emulate-memset", "false") not in ("false", "0")

@@ -10,7 +10,7 @@ from typing import Any
 from iree.compiler import ir
 
 from boardrun.compiler.defaults import default_flags
-from boardrun.compiler.flags import has_exact_bindings, merge_flags, with_features_of
+from boardrun.compiler.flags import has_exact_bindings, has_fills_as_kernels, merge_flags, with_features_of
 from boardrun.compiler.folded_constants import check_folded_constants
 from boardrun.compiler.ir_repairs.applying import apply_repairs
 from boardrun.compiler.ir_repairs.nans import hides_comparisons
@@ -33,6 +33,7 @@ from boardrun.compiler.returned_inputs import keep_returned_inputs
 from boardrun.compiler.stages.checks import finish_checks
 from boardrun.compiler.stages.failed_sizes import report_failed_sizes
 from boardrun.compiler.stages.fills import widen_fills
+from boardrun.compiler.stages.first_fills import keep_first_fills_apart
 from boardrun.compiler.stages.gathers import repair_gathers
 from boardrun.compiler.stages.index_operations import replace_index_operations
 from boardrun.compiler.stages.launches import LaunchMarks
@@ -167,6 +168,8 @@ class _Stages:
         replace_index_operations(module)
         finish_checks(module)
         keep_shared_targets(module)
+        if has_fills_as_kernels(self._job.flags):
+            keep_first_fills_apart(module)
         self._marks.mark(module)
         set_constants_aside(module, self._constants_path)
         self._job = replace(self._job, has_resources=has_resources(module))
