@@ -12,7 +12,7 @@ from boardrun.compiler import build, sources
 from support import require_core_emulators
 from support.commands import BOARDRUN, cli
 from support.shelf import write_suite
-from support.torch_modules import Module, nn, plant_wrong_tanh, residual_network, saved, torch
+from support.torch_modules import Module, import_transformers, nn, plant_wrong_tanh, residual_network, saved, torch
 
 pytestmark = pytest.mark.long
 Dim = torch.export.Dim
@@ -156,8 +156,8 @@ def test_a_recurrent_layer(local_device, tmp_path):
     assert model.verify()
 
 
-def test_a_transformer_with_dynamic_sizes(local_device, tmp_path):
-    transformers = pytest.importorskip("transformers")
+def test_a_transformer_with_dynamic_sizes(local_device, tmp_path, monkeypatch):
+    transformers = import_transformers(monkeypatch)
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2, "num_hidden_layers": 1}
     bert = transformers.BertModel(transformers.BertConfig(vocab_size=50, max_position_embeddings=24, **sizes)).eval()
 

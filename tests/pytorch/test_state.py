@@ -9,7 +9,7 @@ import pytest
 import boardrun
 from support import require_core_emulators, require_program
 from support.exports import ctest
-from support.torch_modules import Module, nn, saved, torch
+from support.torch_modules import Module, import_transformers, nn, saved, torch
 
 pytestmark = pytest.mark.long
 
@@ -127,8 +127,8 @@ def test_an_update_of_shared_memory_is_refused(local_device, tmp_path):
         local_device.load(saved(tmp_path, module, torch.ones(2)))
 
 
-def test_transformers_static_cache_decodes_as_in_pytorch(local_device, tmp_path):
-    transformers = pytest.importorskip("transformers")
+def test_transformers_static_cache_decodes_as_in_pytorch(local_device, tmp_path, monkeypatch):
+    transformers = import_transformers(monkeypatch)
     from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
 
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2, "num_hidden_layers": 2}

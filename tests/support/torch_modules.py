@@ -1,6 +1,7 @@
 """Small PyTorch modules and their files. Importing this skips the tests where the `torch` extra is missing."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,12 @@ def residual_network():
     torch.manual_seed(0)
     layer1 = nn.Sequential(Block(nn.ReLU(inplace=True)), Block(nn.Tanh()))
     return Module(lambda self, x: self.fc(self.layer1(x).flatten(1)), layer1=layer1, fc=nn.Linear(4 * 6 * 6, 3)).eval()
+
+
+def import_transformers(monkeypatch):
+    """transformers would take the tests' own package `kernels` for Hugging Face's, which it can do without."""
+    monkeypatch.setitem(sys.modules, "kernels", None)
+    return pytest.importorskip("transformers")
 
 
 def saved(folder, module, *inputs, keywords=None, dynamic=None, is_functional=False):
