@@ -88,12 +88,15 @@ class DrawnProgram:
         source, target = self._pick(vectors), self._pick(vectors)
         start, place = self._chance.choices([*indices, "%c2"], k=2)
         part = self._slice(source, start, 5)
+        factor = 1 + (len(self._lines) % 3 == 0)  # a kernel may write its result straight into the target
+        if factor == 2:
+            part = self._write(f"arith.addi {part}, {part} : tensor<5xi32>")
         text = f"tensor.insert_slice {part} into {target}[{place}][5][1] : tensor<5xi32> into {VECTOR}"
         vectors.append(name := self._write(text))
 
         def move(values):
             values[name] = values[target].copy()
-            values[name][values[place] :][:5] = values[source][values[start] :][:5]
+            values[name][values[place] :][:5] = factor * values[source][values[start] :][:5]
 
         return move
 

@@ -100,6 +100,7 @@ SCALES = np.uint8([1, 64, 126, 127, 129, 190, 191, 255]).view(E8M0)
 TO_ROUND = f32([1, 1.4, 1.5, 3, 0, -2, inf, 3e38])
 HALVES = np.float16([[300, -4000, 7, 60000], [1, 2, 3, 4]])
 TOKENS, MASK = np.sin(np.arange(12, dtype=f32)).reshape(1, 1, 3, 4), np.tri(3, k=-1, dtype=bool)[None, None]
+WINDOWS = np.arange(128, dtype=np.float32).reshape(2, 64)
 
 WITNESSES = {
     "loses a NaN in a clamp or an extreme": Witness(
@@ -189,6 +190,14 @@ WITNESSES = {
         }""",
         [([FIVE[:2]], [[40, 44]]), ([FIVE[3:]], [[52, 56]])],
         globals="util.global private mutable @total = dense<0.0> : tensor<2xf32>",
+    ),
+    "shifts a tensor onto itself": Witness(
+        """(%x: tensor<2x64xf32>) -> tensor<2x64xf32> {
+          %old = tensor.extract_slice %x[0, 0] [2, 60] [1, 1] : tensor<2x64xf32> to tensor<2x60xf32>
+          %y = tensor.insert_slice %old into %x[0, 4] [2, 60] [1, 1] : tensor<2x60xf32> into tensor<2x64xf32>
+          return %y : tensor<2x64xf32>
+        }""",
+        [([WINDOWS], [np.hstack([WINDOWS[:, :4], WINDOWS[:, :60]])])],
     ),
     "updates an input that is still needed": Witness(
         """(%cache: !torch.tensor<[2],f32>, %x: !pair) -> (!pair, !pair) {
@@ -351,8 +360,18 @@ WITNESSES = {
         [([np.array(False)], r"cf.assert at line \d+: it is false")],
     ),
     "traps on unused lanes, and on an overflow": Witness(
-        each("%y = arith.divsi %a, %b : i64", "i64", "i64", "i64"),
-        [([i64([7, -7, LOWEST, 5, 9]), i64([2, 2, -1, -1, 3])], [[3, -3, LOWEST, -5, 3]])],
+        # With AVX-512, LLVM divides vectors as floats, which never trap. So there is a scalar too.
+        """(%a: tensor<5xi64>, %b: tensor<5xi64>, %c: tensor<i64>, %d: tensor<i64>) -> (tensor<5xi64>, tensor<i64>) {
+          %vector = arith.divsi %a, %b : tensor<5xi64>
+          %scalar = arith.divsi %c, %d : tensor<i64>
+          return %vector, %scalar : tensor<5xi64>, tensor<i64>
+        }""",
+        [
+            (
+                [i64([7, -7, LOWEST, 5, 9]), i64([2, 2, -1, -1, 3]), i64(LOWEST), i64(-1)],
+                [[3, -3, LOWEST, -5, 3], LOWEST],
+            )
+        ],
     ),
 }
 

@@ -10,31 +10,42 @@ import onnx.parser
 import pytest
 
 import boardrun
+from boardrun.compiler.dispatch_repairs.table import DISPATCH_REPAIRS
 from boardrun.compiler.ir_repairs.table import REPAIRS
 from support import require_core_emulators
-from sweep.ir_witnesses import HALVES, REFUSED, WITNESSES
+from sweep import ir_witnesses
+from sweep.dispatch_witnesses import DISPATCH_WITNESSES
+from sweep.ir_witnesses import HALVES, REFUSED
 
+WITNESSES = ir_witnesses.WITNESSES | DISPATCH_WITNESSES
 NAMES = {fault: f"witness{number}" for number, fault in enumerate(WITNESSES)}
 WITHOUT_A_REPAIR = """
 import sys
+from dataclasses import replace
 from pathlib import Path
+from boardrun.compiler.dispatch_repairs.table import DISPATCH_REPAIRS
 from boardrun.compiler.importer import lower
 from boardrun.compiler.ir_repairs.table import REPAIRS
 from boardrun.compiler.job import CompileJob
 from boardrun.compiler.passes import run_stage
 from boardrun.compiler.routines.linking import with_routines
+from boardrun.compiler.subprocesses import CompilerRefusedError
 from boardrun.targets import Target
 
 fault, source, target = sys.argv[1:]
 target = eval(target)
 source = Path(source)
-REPAIRS.remove(next(repair for repair in REPAIRS if repair.fault == fault))
-print("removed", flush=True)
+REPAIRS[:] = [repair for repair in REPAIRS if repair.fault != fault]
+DISPATCH_REPAIRS.pop(fault, None)
 job = CompileJob(source, target, target.flags, has_routines=True, may_add_defaults=False)
 lowered = lower(job, source.with_suffix(".mlirbc"))
-assert not lowered.failure
-flags = with_routines(target, target.flags) or target.flags
-run_stage(source.with_suffix(".mlirbc"), flags, source.with_suffix(".vmfb"), "", lowered.stage)
+linked = replace(job, flags=with_routines(target, target.flags) or target.flags)
+try:
+    if lowered.failure:
+        raise lowered.failure
+    run_stage(linked, source.with_suffix(".mlirbc"), source.with_suffix(".vmfb"), "", lowered.stage)
+except CompilerRefusedError:
+    print("refused")
 """
 
 
@@ -62,7 +73,7 @@ def witnesses(local_device, tmp_path_factory):
 
 
 def test_each_repair_has_a_witness():
-    assert sorted(repair.fault for repair in REPAIRS) == sorted(WITNESSES | REFUSED)
+    assert sorted([*(repair.fault for repair in REPAIRS), *DISPATCH_REPAIRS]) == sorted(WITNESSES | REFUSED)
 
 
 @pytest.mark.parametrize("fault", WITNESSES)
@@ -163,8 +174,8 @@ def test_a_witness_fails_without_its_repair(local_device, tmp_path, fault):
     with connected(witness.address, local_device) as device:
         command = [sys.executable, "-c", WITHOUT_A_REPAIR, fault, source, repr(device.info.target)]
         done = subprocess.run(command, capture_output=True, timeout=300)
-        assert done.stdout.startswith(b"removed"), done.stderr
-        if done.returncode == 0:
+        assert done.returncode == 0, done.stderr
+        if done.stdout != b"refused\n":
             failures = AssertionError, boardrun.Error, pytest.fail.Exception
             with device.load(source.with_suffix(".vmfb")) as model, pytest.raises(failures):
                 witness.check(model, "main", device)

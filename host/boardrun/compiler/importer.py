@@ -10,6 +10,7 @@ from typing import Any
 from iree.compiler import ir
 
 from boardrun.compiler.defaults import default_flags
+from boardrun.compiler.dispatch_repairs.table import repair_dispatches
 from boardrun.compiler.flags import has_exact_bindings, has_fills_as_kernels, merge_flags, with_features_of
 from boardrun.compiler.folded_constants import check_folded_constants
 from boardrun.compiler.ir_repairs.applying import apply_repairs
@@ -39,7 +40,6 @@ from boardrun.compiler.stages.index_operations import replace_index_operations
 from boardrun.compiler.stages.launches import LaunchMarks
 from boardrun.compiler.stages.objects import attach_object
 from boardrun.compiler.stages.shape_arithmetic import compute_shapes_as_scalars
-from boardrun.compiler.stages.shared_targets import keep_shared_targets
 from boardrun.compiler.stages.tiles import choose_tiles, wants_tiles
 from boardrun.compiler.stamps import stamp
 from boardrun.compiler.subprocesses import CompilerRefusedError
@@ -167,7 +167,7 @@ class _Stages:
     def _finish_dispatches(self, module: Any) -> None:
         replace_index_operations(module)
         finish_checks(module)
-        keep_shared_targets(module)
+        repair_dispatches(module)
         if has_fills_as_kernels(self._job.flags):
             keep_first_fills_apart(module)
         self._marks.mark(module)

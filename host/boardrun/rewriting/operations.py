@@ -16,18 +16,24 @@ def nested(parent: Any) -> Iterator[Any]:
                 yield from nested(view)
 
 
+def parents(operation: Any) -> Iterator[Any]:
+    """Yields each operation around it, from the nearest to the module."""
+    while (operation := operation.parent) is not None:
+        yield operation
+
+
 def executed(function: Any, callers: tuple[Any, ...] = ()) -> Iterator[Any]:
     """Yields the operations of a function or a part of one, in order, with those of each function that it calls."""
     for operation in nested(function):
         yield operation
         if operation.name in ("func.call", "util.call"):
-            callee = ir.SymbolTable(_module_of(function))[operation.attributes["callee"].value].operation
+            callee = ir.SymbolTable(module_of(function))[operation.attributes["callee"].value].operation
             if callee not in callers:
                 yield from executed(callee, (*callers, callee))
 
 
-def _module_of(operation: Any) -> Any:
-    return operation if operation.name == "builtin.module" else _module_of(operation.parent)
+def module_of(operation: Any) -> Any:
+    return operation if operation.name == "builtin.module" else module_of(operation.parent)
 
 
 def maker_of(value: Any) -> Any:

@@ -4,6 +4,7 @@ A function goes by the name of its module and its own, since the host must not i
 Its arguments and its result are pickled. helper_main.py is the other end.
 """
 
+import os
 import pickle
 import subprocess
 import tempfile
@@ -20,6 +21,8 @@ from boardrun.util.limits import Limits, ToolStoppedError
 from boardrun.util.subprocesses import PYTHON_MODULE, last_words
 
 _CHARACTERS_SHOWN = 300  # of what a process printed before it died
+# glibc would otherwise keep freed weights in its heap, while the programs that the helper starts load their own.
+_FREE_LARGE_BLOCKS = {"MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
 
 
 class HelperFailedError(Exception):
@@ -108,11 +111,12 @@ class SingleCall(Closable):
         limits: Limits,
         output: IO[bytes] | int,
         scratch: Path | None = None,
+        environment: Mapping[str, str] | None = None,
     ) -> None:
         with ExitStack() as owned:
             self._answers = owned.enter_context(tempfile.TemporaryFile(dir=scratch))
             streams = {"stdin": subprocess.PIPE, "stdout": self._answers, "stderr": output}
-            self.helper = owned.enter_context(Helper(name, _command(module), limits, **streams))
+            self.helper = owned.enter_context(Helper(name, _command(module), limits, env=environment, **streams))
             requests = self.helper.process.stdin
             assert requests
             # If the process has died already, its status says why.
@@ -147,7 +151,16 @@ def call_once(
     It returns the exit status and the answer. It raises as `Helper.check` does.
     """
     # A pipe, since a file could not take the news that the disk is full.
-    with SingleCall(name, module, function, arguments, limits=limits, output=subprocess.PIPE, scratch=scratch) as call:
+    with SingleCall(
+        name,
+        module,
+        function,
+        arguments,
+        limits=limits,
+        output=subprocess.PIPE,
+        scratch=scratch,
+        environment=os.environ | _FREE_LARGE_BLOCKS,
+    ) as call:
         helper = call.helper
         assert helper.process.stderr
         with helper.working():

@@ -11,6 +11,7 @@ from boardrun.rewriting.operations import index_value, maker_of
 # An int, a value of the module, or a tensor and one of its axes. Sizes that compare equal are equal in every call.
 Size = Any
 _INDEX_CASTS = ("arith.index_cast", "arith.index_castui")
+RESHAPES = ("tensor.cast", "tensor.collapse_shape", "tensor.expand_shape")
 
 
 def element_type(type_: Any) -> Any:

@@ -9,6 +9,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, linalg, tensor
 
 from boardrun.compiler.ir_repairs.loops import (
+    RESHAPES,
     body_of,
     element_type,
     indexing_maps,
@@ -23,7 +24,6 @@ _CASTS = ("arith.extf", "arith.truncf")
 ARITHMETIC = {*_CASTS, "arith.addf", "arith.mulf", "arith.divf", "arith.maximumf"}
 _STEPS = {*ARITHMETIC, "arith.constant", "linalg.yield"}
 _ROOTS = {"math.sqrt", "math.rsqrt"}
-_RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape", "tensor.cast")
 _MOST_STEPS = 10  # from the squares to the root
 
 
@@ -67,7 +67,7 @@ def _leads_to_squares(value: Any, steps: int) -> bool:
     maker = maker_of(value)
     if maker is None or not steps:
         return False
-    if maker.name in _RESHAPES:
+    if maker.name in RESHAPES:
         return _leads_to_squares(maker.operands[0], steps - 1)
     if not _is_step(maker):
         return False
@@ -80,7 +80,7 @@ def _wide(value: Any, steps: int) -> Any:
     if not _leads_to_squares(value, steps):
         return _converted(value, ir.F32Type.get()) if _is_half(value) else value
     maker = maker_of(value)
-    if maker.name not in _RESHAPES:
+    if maker.name not in RESHAPES:
         return _wide_copy(maker, 0 if _has_square(maker) else steps - 1)
     source = _wide(maker.operands[0], steps - 1)
     copy = maker.clone(ir.InsertionPoint.current).operation

@@ -13,6 +13,7 @@ from boardrun.compiler.ir_repairs import (
     indices,
     nans,
     norms,
+    overlaps,
     powers_of_two,
     scalars,
     sizes,
@@ -86,6 +87,7 @@ REPAIRS: list[Repair[Site]] = [
         updated_inputs.copy_old_value,
         updated_inputs.is_old_value_needed,
     ),
+    Repair("shifts a tensor onto itself", "tensor.insert_slice", overlaps.copy_first, overlaps.may_overlap),
     # Faults of one kind of core.
     Repair(
         "loses a NaN on Helium",

@@ -5,12 +5,11 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import arith, linalg, tensor
 
-from boardrun.compiler.ir_repairs.loops import sizes_of
+from boardrun.compiler.ir_repairs.loops import RESHAPES, sizes_of
 from boardrun.compiler.ir_repairs.sites import Site
 from boardrun.kernels.mlir.calls import barrier
 from boardrun.rewriting.operations import maker_of
 
-_RESHAPES = ("tensor.cast", "tensor.collapse_shape", "tensor.expand_shape")
 _ENDS = ("hal.tensor.alias", "hal.tensor.barrier", "hal.tensor.export", "util.return", "util.global.store")
 
 
@@ -21,7 +20,7 @@ def is_old_value_needed(site: Site) -> bool:
     """
     new = site.operation.operands[0]
     seen = {new}
-    while (maker := maker_of(new)) is not None and maker.name in _RESHAPES:
+    while (maker := maker_of(new)) is not None and maker.name in RESHAPES:
         new = maker.operands[0]
         seen.add(new)
     waiting = _old_values(site.operation)

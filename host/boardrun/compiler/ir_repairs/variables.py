@@ -1,11 +1,9 @@
 """Mutable globals, which IREE optimizes as if it saw more of their life than it does."""
 
-from typing import Any
-
 from iree.compiler import ir
 
 from boardrun.compiler.ir_repairs.sites import Site
-from boardrun.rewriting.operations import nested
+from boardrun.rewriting.operations import module_of, nested
 
 _FENCE = "boardrun_fence"
 # IREE would delete the calls of a function that does nothing.
@@ -34,7 +32,7 @@ def may_access_inside(site: Site) -> bool:
     accesses = [each for each in nested(site.operation) if each.name in _ACCESSES]
     if not accesses:
         return False
-    symbols = (view.operation for view in _ancestor(site.operation, "builtin.module").regions[0].blocks[0])
+    symbols = (view.operation for view in module_of(site.operation).regions[0].blocks[0])
     mutable = {each.attributes["sym_name"].value for each in symbols if "is_mutable" in each.attributes}
     return bool(mutable) and any(
         each.name == "util.call" or each.attributes["global"].value in mutable for each in accesses
@@ -43,16 +41,10 @@ def may_access_inside(site: Site) -> bool:
 
 def fence(site: Site) -> None:
     """IREE moves the loads and stores of a block past its loops and branches, but never past a call."""
-    module = _ancestor(site.operation, "builtin.module")
+    module = module_of(site.operation)
     if _FENCE not in ir.SymbolTable(module):
         parsed = ir.Module.parse(_DEFINITIONS)
         for symbol in parsed.body:
             symbol.clone(ir.InsertionPoint(module.regions[0].blocks[0]))
     for place in (ir.InsertionPoint(site.operation), ir.InsertionPoint.after(site.operation)):
         ir.Operation.create("util.call", [], [], {"callee": ir.FlatSymbolRefAttr.get(_FENCE)}, ip=place)
-
-
-def _ancestor(operation: Any, name: str) -> Any:
-    while operation is not None and operation.name != name:
-        operation = operation.parent
-    return operation

@@ -175,9 +175,11 @@ def save(subgraphs: Iterable[TfliteSubgraph]) -> bytes:
     for subgraph in subgraphs:
         _add_subgraph(model, subgraph, codes)
     model.operatorCodes = [_code(*key) for key in codes]
-    builder = flatbuffers.Builder()
+    # A builder that starts small doubles its size again and again, and `Output` makes one more copy.
+    weight_bytes = sum(buffer.data.nbytes for buffer in model.buffers[1:])
+    builder = flatbuffers.Builder(weight_bytes + weight_bytes // 16)
     builder.Finish(model.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
+    return bytes(memoryview(builder.Bytes)[builder.Head() :])
 
 
 def used_subgraphs(operator: Operator) -> list[int]:

@@ -1,6 +1,5 @@
 """Converts a TFLite model to TOSA, and keeps the names, signedness and quantization that the converter drops."""
 
-import io
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -41,7 +40,7 @@ def read(source: Path, shapes: Shapes, int8: Int8Kernels | None) -> Imported:
     subgraphs = rewriter.rewrite()
     if rewriter.refusals:
         raise RefusedError("; ".join(rewriter.refusals.values()))
-    module = _convert(save(subgraphs))
+    module = _convert(subgraphs)
     _fill_placeholders(module, rewriter)
     signatures = {}
     with module.context, ir.Location.unknown():
@@ -76,20 +75,22 @@ def _open(source: Path, shapes: Shapes) -> tuple[TfliteFile, list[TfliteSubgraph
     return file, subgraphs
 
 
-def _convert(content: bytes) -> Any:
-    bytecode = io.BytesIO()
-    context = ir.Context()
+def _convert(subgraphs: Sequence[TfliteSubgraph]) -> Any:
+    """The model goes in and comes out as a file, so that fewer copies of its weights are in memory at once."""
     options = TosaConverterOutputFormat.Bytecode, TosaConverterDebugInfo.Enable  # locations name the layers
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "repaired.tflite")
-            path.write_bytes(content)
-            tflite_flatbuffer_to_tosa_mlir(str(path), bytecode, *options)
-    except RuntimeError as error:
-        raise RefusedError(f"the TFLite converter failed. {error}") from None
+    with tempfile.TemporaryDirectory() as folder:
+        repaired = Path(folder, "repaired.tflite")
+        converted = Path(folder, "converted.mlirbc")
+        repaired.write_bytes(save(subgraphs))
+        try:
+            tflite_flatbuffer_to_tosa_mlir(str(repaired), str(converted), *options)
+        except RuntimeError as error:
+            raise RefusedError(f"the TFLite converter failed. {error}") from None
+        bytecode = converted.read_bytes()
+    context = ir.Context()
     context.allow_unregistered_dialects = True  # an operator that has no conversion stays as it was
     try:
-        return ir.Module.parse(bytecode.getvalue(), context)
+        return ir.Module.parse(bytecode, context)
     except ir.MLIRError as error:
         raise RefusedError(f"IREE cannot read what the TFLite converter made. {error}") from None
 
