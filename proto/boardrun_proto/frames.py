@@ -63,7 +63,7 @@ def pack(kind: type[Frame], packed: Sequence[bytes]) -> bytes:
     if len(packed) == 1:
         return packed[0]
     tag = _PACK_TAGS[kind]
-    pieces = []
+    pieces: list[bytes] = []
     for frame in packed:
         pieces += _field_header(tag, len(frame)), frame
     return b"".join(pieces)

@@ -69,7 +69,8 @@ def reader(type_: TensorType) -> Callable[[Array], Array]:
     """Returns `from_bytes` for one type, with its choices made."""
     dtype = numpy_dtype(type_.dtype)
     if dtype in PLAIN:
-        return functools.partial(np.ndarray, type_.shape, dtype)
+        make: Callable[..., Array] = np.ndarray
+        return functools.partial(make, type_.shape, dtype)
     return functools.partial(from_bytes, type_=type_)
 
 
