@@ -4,6 +4,7 @@ from numpy.testing import assert_array_equal
 
 import boardrun
 from support.modules import BASICS, FOUR, SQUARE
+from support.relay import Relay
 
 
 @pytest.fixture
@@ -27,6 +28,38 @@ def test_inputs_are_copied_and_stay_set(session):
     session.run()
     assert_array_equal(session.get_output(0), a @ a)
     assert session.get_num_outputs() == 1
+
+
+def test_a_large_input_that_is_set_once_travels_once(agent):
+    large = np.arange(1 << 16, dtype=np.float32)
+    with (
+        Relay(agent.port) as relay,
+        boardrun.ExecutionSession(f"grpc://127.0.0.1:{relay.port}", token=agent.token) as session,
+    ):
+
+        def arrays_sent(**factors):
+            before = relay.sent
+            for name, factor in factors.items():
+                session.set_input(name, large * factor)
+            present.update(factors)
+            session.run()
+            assert_array_equal(session.get_output(0), (large * present["a"]) * (large * present["b"]))
+            return (relay.sent - before) // large.nbytes
+
+        present = {}
+        session.load_model(BASICS, function="mul")
+        assert [arrays_sent(a=1, b=2), arrays_sent(a=3), arrays_sent(a=4), arrays_sent()] == [2, 1, 1, 0]
+        # Inputs that all change travel with the call, so the device does not keep them.
+        assert [arrays_sent(a=5, b=6), arrays_sent(b=7), arrays_sent(b=8)] == [2, 2, 1]
+
+
+def test_an_input_is_set_again_in_another_layout_and_size(session):
+    session.load_model(BASICS, function="mul")
+    for value in (FOUR, FOUR[::-1], FOUR.astype(">f4"), FOUR[:2], np.arange(5000, dtype=np.float32)[::2], FOUR):
+        session.set_input(0, value)
+        session.set_input(1, value + 1)
+        session.run()
+        assert_array_equal(session.get_output(0), value * (value + 1))
 
 
 def test_device_memory_is_read_at_each_run(session):

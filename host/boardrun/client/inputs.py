@@ -25,7 +25,7 @@ _LONGEST_SECONDS = 10**9
 def bind(signature: Signature, given: Sequence[Any], session: Session | None) -> list[Input]:
     """A call's inputs, which are given in order or as one dict."""
     if len(given) == 1 and isinstance(given[0], Mapping):
-        given = _in_order(signature, given[0])
+        given = in_order(signature, given[0])
     signatures.check_input_count(signature, len(given))
     return [convert(signature, index, value, session) for index, value in enumerate(given)]
 
@@ -77,7 +77,10 @@ def index_of(signature: Signature, key: int | str) -> int:
     raise InputError(f"{signature.name} has no single input {key!r}; it takes {', '.join(names) or 'none'}")
 
 
-def _in_order(signature: Signature, by_name: Mapping[str, Any]) -> list[Any]:
+def in_order(signature: Signature, by_name: Mapping[str, Any]) -> list[Any]:
+    names = [argument.name for argument in signature.inputs]
+    if len(by_name) == len(names) and by_name.keys() == set(names):
+        return [by_name[name] for name in names]
     by_index = {index_of(signature, name): value for name, value in by_name.items()}
     for index in range(len(signature.inputs)):
         if index not in by_index:

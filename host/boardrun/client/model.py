@@ -11,7 +11,7 @@ from boardrun.client import measurements
 from boardrun.client.calls import LoadedModel, SentCall
 from boardrun.client.compiling import ModelLike, compile_for
 from boardrun.client.data_sets import open_samples
-from boardrun.client.inputs import as_arrays, bind, inputs_of
+from boardrun.client.inputs import as_arrays, bind, in_order, inputs_of
 from boardrun.client.load_options import LoadOptions
 from boardrun.client.loading import load_compiled
 from boardrun.client.measurements import decode_profile
@@ -74,8 +74,9 @@ class Model(Closable):
         `keep_outputs` leaves the outputs on the device, as DeviceTensors.
         An input that the model updates in place must be a mutable DeviceTensor.
         """
-        loaded = self._for_inputs(function, inputs)
-        result = self._finish(loaded.send(function, inputs, timeout, keep_outputs, must_keep_updates=True))
+        given = self._in_order(function, inputs)
+        loaded = self._for_inputs(function, given)
+        result = self._finish(loaded.send(function, given, timeout, keep_outputs, must_keep_updates=True))
         return self._loaded.log_warnings(result)
 
     def run_many(
@@ -94,7 +95,7 @@ class Model(Closable):
         name = self.signature(function).name
 
         def encode(item: Any) -> SentCall:
-            given = inputs_of(item)
+            given = self._in_order(name, inputs_of(item))
             return self._for_inputs(name, given).encode(name, given, timeout, keep_outputs, must_keep_updates=True)
 
         with Pipeline(self._loaded.session.stream, encode, inputs) as calls:
@@ -218,6 +219,12 @@ class Model(Closable):
         if self._other_sizes:
             return self._other_sizes.signature_with(function, dims or {})
         return with_sizes([self.signature(function)], self._loaded.open_dims(dims))[0]
+
+    def _in_order(self, function: str | None, inputs: Sequence[Any]) -> Sequence[Any]:
+        """Takes inputs out of their dict. The later steps of a call would each do that, and are quicker without it."""
+        if len(inputs) == 1 and type(inputs[0]) is dict:
+            return in_order(self.signature(function), inputs[0])
+        return inputs
 
     def _for_inputs(self, function: str | None, inputs: Sequence[Any]) -> LoadedModel:
         return self._other_sizes.for_inputs(function, inputs) if self._other_sizes else self._loaded
