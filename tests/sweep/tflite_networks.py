@@ -174,6 +174,19 @@ def reduction(g):
     return g(x, axes, kind="Reducer", keepDims=g.flag(), like=x if g.operator[-3:] in ("MAX", "MIN") else None)
 
 
+@family(FAMILIES, "MEAN SUM REDUCE_MAX", "float32 int8", 3)
+def reduction_of_sequences(g):
+    """Both the batch and the length are dynamic. As in old files, nothing marks a scalar as one."""
+    g.is_dynamic = True
+    x = g.given(g.values((2, 3, 5), g.dtype) + 1, batch=True)
+    y = g(x, g.pick([2], [1], [0, 1, 2]), kind="Reducer", like=x if g.operator == "REDUCE_MAX" else None)
+    for value in (x, y):
+        stored = g.writer.stored(value.index)
+        stored.shapeSignature = [size if size == 5 else -1 for size in value.shape]
+        stored.hasRank = False
+    return y
+
+
 @family(FAMILIES, "ARG_MAX ARG_MIN", f"{ALL} int32", 2)
 def position(g):
     dtype, x = g.pick("int32", "int64"), g.given(g.random.choice(g.values(5, g.dtype), (3, 5, 19)), batch=True)

@@ -179,6 +179,8 @@ WITNESSES = {
         "writes outside a one-hot tensor": "tflite ONE_HOT one_hot float32 2",
         "miscounts the rest of a split": "tflite SPLIT_V parts uint8 4",
         "counts a repeated axis twice": "tflite REDUCE_MAX reduction 16x8 11",
+        "miscounts a mean over a dynamic size": "tflite MEAN reduction_of_sequences float32 0",
+        "loses the shape of a reduction": "tflite SUM reduction_of_sequences float32 1",
         "takes the wrong neighbour": "tflite RESIZE_NEAREST_NEIGHBOR upsampling float32 1",
         "lacks steep ratios of sizes": "tflite RESIZE_BILINEAR large_resize uint8 8",
         "overflows in a softmax": "tflite SOFTMAX softmax 16x8 19",

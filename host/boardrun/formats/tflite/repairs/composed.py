@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from boardrun.formats.tflite.graph import TfliteTensor
 from boardrun.formats.tflite.repairs.layout import constant
-from boardrun.formats.tflite.repairs.quantization import as_float
+from boardrun.formats.tflite.repairs.quantization import as_float, in_float, is_quantized
 from boardrun.formats.tflite.rewriter import TfliteNode
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 
 _LEAST_EXPONENT = math.log(2 / 32768)  # LiteRT's table for an int16 softmax ends there
 
@@ -36,6 +38,42 @@ def wide_softmax(node: TfliteNode) -> None:
 
 def plain_axes(node: TfliteNode) -> list[int]:
     return sorted({int(axis) % len(node[0].shape) for axis in constant(node, 1).flat})
+
+
+def has_dynamic_count(reduction: TfliteNode) -> bool:
+    return any(reduction[0].sizes[axis] < 0 for axis in plain_axes(reduction))
+
+
+def mean_of_dynamic_count(node: TfliteNode) -> None:
+    def write(kernel: KernelWriter, x: Tensor, total: Tensor) -> Any:
+        count = math.prod(x.shape[axis] for axis in plain_axes(node))
+        if "float" in total.dtype:
+            return kernel.elementwise(lambda each: each / each.like(count), total)
+        return kernel.elementwise(lambda each: each // each.like(count), total)
+
+    if is_quantized(node[0]):
+        in_float(node)
+        return
+    total = node.add("SUM", [node[0], node[1]], node.new(node.output), "Reducer", keepDims=node["keepDims"])
+    node.kernel(write, [node[0], total])
+
+
+def loses_shape(reduction: TfliteNode) -> bool:
+    """Returns whether its output has several dynamic sizes, or is a scalar that the file does not mark as one."""
+    if reduction["keepDims"]:
+        return False
+    is_of_all_axes = 0 < len(reduction[0].shape) == len(plain_axes(reduction))
+    return reduction.output.sizes.count(-1) > 1 or (is_of_all_axes and not reduction.output.stored.hasRank)
+
+
+def with_kept_axes(node: TfliteNode) -> None:
+    def write(kernel: KernelWriter, reduced: Tensor) -> Tensor:
+        return reduced.reshape([size for axis, size in enumerate(reduced.shape) if axis not in axes])
+
+    axes = plain_axes(node)
+    sizes = tuple(1 if axis in axes else size for axis, size in enumerate(node[0].sizes))
+    kept = replace(node.new(node.output), shape=tuple(map(abs, sizes)), signature=sizes)
+    node.kernel(write, [node.again(outputs=[kept], keepDims=True)])
 
 
 def softmax_without_beta(node: TfliteNode) -> None:

@@ -27,6 +27,8 @@ from boardrun.kernels.mlir.numbers import where
 from boardrun.kernels.mlir.positions import gather_points
 from boardrun.rewriting.repairs import Repair, refuse
 
+_REDUCTIONS = "MEAN SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD REDUCE_ALL REDUCE_ANY"
+
 
 def _each(function: Callable[..., Any]) -> Callable[[TfliteNode], Any]:
     return lambda node: node.elementwise(function)
@@ -166,10 +168,12 @@ REPAIRS: list[Repair[TfliteNode]] = [
     ),
     Repair(
         "counts a repeated axis twice",
-        "MEAN SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD REDUCE_ALL REDUCE_ANY",
+        _REDUCTIONS,
         lambda n: n.again(n[0], n.constant(np.array(composed.plain_axes(n), np.int32))),
         lambda n: n[1].data is None or composed.plain_axes(n) != n[1].array.tolist(),
     ),
+    Repair("miscounts a mean over a dynamic size", "MEAN", composed.mean_of_dynamic_count, composed.has_dynamic_count),
+    Repair("loses the shape of a reduction", _REDUCTIONS, composed.with_kept_axes, composed.loses_shape),
     Repair("takes the wrong neighbour", "RESIZE_NEAREST_NEIGHBOR", resize.resize_nearest),
     Repair("lacks steep ratios of sizes", "RESIZE_BILINEAR", resize.resize_bilinear),
     Repair("overflows in a softmax", "SOFTMAX", composed.wide_softmax, lambda n: n[0].dtype == "int16"),
