@@ -31,6 +31,7 @@ from boardrun.compiler.programs.operations import Setting
 from boardrun.compiler.programs.stamping import fixed_signature, stamp_programs
 from boardrun.compiler.resources import has_resources, put_constants_back, set_constants_aside
 from boardrun.compiler.returned_inputs import keep_returned_inputs
+from boardrun.compiler.stages.alignments import correct_alignments
 from boardrun.compiler.stages.checks import finish_checks
 from boardrun.compiler.stages.failed_sizes import report_failed_sizes
 from boardrun.compiler.stages.fills import widen_fills
@@ -183,6 +184,7 @@ class _Stages:
                 self._has_fixed_sizes |= fixed_signature(function) is not None
         if not self._has_fixed_sizes:  # or else it waits until the programs have been read
             report_failed_sizes(module)
+        correct_alignments(module)
         if self._target.backend.has_faulty_gathers(self._target.llvm):
             repair_gathers(module)
         if not self._job.may_add_defaults:

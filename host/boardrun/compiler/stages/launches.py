@@ -64,7 +64,7 @@ class LaunchMarks:
                 launch = self._marked[mark][seen[mark] % len(self._marked[mark])]
                 seen[mark] += 1
             layers = [numbers.setdefault(layer, len(numbers)) for layer in launch.layers]
-            kernels[_kernel(operation)].append([layers, launch.macs if with_macs else None])
+            kernels[kernel_name(operation)].append([layers, launch.macs if with_macs else None])
         return {
             "layers": list(numbers),
             "kernels": kernels,
@@ -96,7 +96,7 @@ class LaunchMarks:
         return tuple(each[0] for each in known if each)
 
 
-def _kernel(launch: Any) -> str:
+def kernel_name(launch: Any) -> str:
     return str(launch.attributes["entry_points"][0].value[-1])
 
 
@@ -106,7 +106,7 @@ def _unordered_kernels(function: Any) -> list[str]:
     if any(each.name in ("cf.cond_br", "cf.switch") for each in executed(function)):
         scopes = [function]
     inside = (each for scope in scopes for each in executed(scope))
-    return sorted({_kernel(each) for each in inside if each.name == _LAUNCH})
+    return sorted({kernel_name(each) for each in inside if each.name == _LAUNCH})
 
 
 def is_product(layer: SourceLayer) -> bool:
