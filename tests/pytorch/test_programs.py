@@ -130,6 +130,14 @@ def test_nested_keyword_and_plain_arguments(local_device, tmp_path):
         local_device.load(path, dims={"x.0": 12})
 
 
+def test_sizes_that_would_take_another_path_through_the_module_are_refused(local_device, tmp_path):
+    module = Module(lambda self, x: x * 2 if x.shape[0] % 2 == 0 else x * 3)
+    model = local_device.load(saved(tmp_path, module, torch.ones(6), dynamic=({0: Dim.AUTO},)), verify=False)
+    assert_same(model.run(np.ones(8, np.float32)), module(torch.ones(8)))
+    with pytest.raises(boardrun.ModelError, match=r"expected sizes with x\.0 % 2 == 0"):
+        model.run(np.ones(7, np.float32))
+
+
 def test_a_size_that_the_conversion_builds_in_gives_no_wrong_answer(local_device, tmp_path):
     pool = nn.AdaptiveAvgPool2d(2)
     path = saved(tmp_path, pool, torch.ones(1, 2, 8, 8), dynamic=({2: Dim.AUTO, 3: Dim.AUTO},))

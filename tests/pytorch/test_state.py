@@ -72,6 +72,12 @@ def test_each_kind_of_update_follows_the_module(tmp_path, address, is_functional
     assert found.passed and found.calls > 1
 
 
+def test_a_module_with_state_is_verified_at_sizes_that_it_allows(local_device, tmp_path):
+    module = Module(lambda self, x: accumulate(self, x.sum(0)), total=torch.zeros(2))
+    path = saved(tmp_path, module, torch.ones(5, 2), dynamic=({0: torch.export.Dim("rows", min=4)},))
+    assert local_device.load(path).verify()
+
+
 def test_the_exported_c_keeps_the_state(tmp_path):
     path = saved(tmp_path, Module(accumulate, total=torch.zeros(1)), torch.ones(1))
     boardrun.compile(path, "local").export(tmp_path / "c", name="net")

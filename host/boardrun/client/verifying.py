@@ -100,7 +100,8 @@ def verify_model(
                     max_bytes = loaded.session.info.limits["max_tensor_bytes"]
                     limits = function.stamp(SEEDS_STAMP) or ()
                     open_dims = loaded.open_dims(dims)
-                    if loaded.compiled.keeps_state and not open_dims:  # whose size goes with those that the file stores
+                    # A state's size goes with those that the file stores, unless the model tells which it allows.
+                    if loaded.compiled.keeps_state and not open_dims and not reference.graph.nearest_shapes:
                         open_dims = shared_sizes(signature, list(reference.graph.stored_shapes.values()))
                     sizes = workable_sizes(signature, reference, open_dims, max_bytes)
                     samples = seeded_samples(
