@@ -126,3 +126,15 @@ def test_too_few_channels_fail_the_run(load):
     writer.operator("CONV_2D", [x, weights, bias], [y], "Conv2D", strideH=1, strideW=1)
     with pytest.raises(Error, match="CONV_2D"):
         load(writer.end_graph([x], [y]).content()).run(np.ones((1, 2, 2, 2), np.float32))
+
+
+@pytest.mark.long
+def test_a_size_that_the_file_leaves_open_is_fixed_if_the_inputs_decide_it(load):
+    writer = models.Writer()
+    x, y, z = writer.tensor("x", [1, 2, 2, 1]), writer.tensor("y", [1, -1, -1, 1]), writer.tensor("z", [1, -1, -1, 1])
+    writer.operator("RESIZE_BILINEAR", [x, writer.tensor("size", [2], "int32", data=[4, 6])], [y], "ResizeBilinear")
+    writer.operator("AVERAGE_POOL_2D", [y], [z], "Pool2D", filterHeight=3, filterWidth=3, strideH=2, strideW=2)
+    content = writer.end_graph([x], [z]).content()
+    model, image = load(content), np.float32([1, 2, 3, 5]).reshape(1, 2, 2, 1)
+    assert model.signature().outputs[0].shape == (1, 2, 3, 1)
+    np.testing.assert_allclose(model.run(image).outputs, litert_outputs(content, image), rtol=1e-6)

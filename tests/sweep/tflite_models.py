@@ -79,6 +79,12 @@ class Graph(Draw):
     def input(self, shape, scale=3.0, *, like=None, positive=False, batch=False, dtype=None):
         return self.given(self.values(shape, dtype or self.dtype, scale, positive), like, batch)
 
+    def open_width(self, *values):
+        """Makes the third size of those tensors dynamic, and no other."""
+        for value in values:
+            sizes = [-1 if axis == 2 else size for axis, size in enumerate(value.shape)]
+            self.writer.stored(value.index).shapeSignature = sizes
+
     def constant(self, array, like=None):
         array = np.asarray(array, np.int32 if isinstance(array, list | int) else None)
         return self.tensor(f"c{len(self.details)}", array, like=like, constant=True)[0]

@@ -49,6 +49,23 @@ def convolution(g):
     )
 
 
+@family(FAMILIES, "CONV_2D DEPTHWISE_CONV_2D MAX_POOL_2D AVERAGE_POOL_2D", "float32 int8", 2)
+def window_over_any_width(g):
+    """SAME padding depends on the width, if there is a stride."""
+    x = g.given(g.values((2, 5, 8 + g.index % 2, 4), "float32") - 1)
+    options = {"strideH": g.pick(1, 2), "strideW": 2}
+    if "POOL" in g.operator:
+        y = g(x, kind="Pool2D", filterHeight=3, filterWidth=3, like=x, **options)
+    elif g.operator == "CONV_2D":
+        weights = g.weights((5, 3, 3, 4), 0)
+        y = g(x, weights, g.bias(5, x, weights), kind="Conv2D", **options)
+    else:
+        weights = g.weights((1, 3, 3, 4), 3)
+        y = g(x, weights, g.bias(4, x, weights), kind="DepthwiseConv2D", depthMultiplier=1, **options)
+    g.open_width(x, y)
+    return y
+
+
 @family(FAMILIES, "TRANSPOSE_CONV", WEIGHTED, 4)
 def transposed_convolution(g):
     x, options, kernel = g.input((2, 3, 4, 4), 1), window(g), g.pick((3, 3), (2, 2), (4, 1))

@@ -307,6 +307,14 @@ def pad(g):
     return g(x, pads, *more, like=x, **{"kind": "MirrorPad", "mode": g.flag()} if "MIRROR" in g.operator else {})
 
 
+@family(FAMILIES, "MIRROR_PAD", "float32 int8", 2)
+def mirror_of_any_width(g):
+    x = g.input((2, 3, 5, 3))
+    y = g(x, [[0, 0], [2, 0], [1, 3], [0, 0]], kind="MirrorPad", mode=g.flag(), like=x)
+    g.open_width(x, y)
+    return y
+
+
 @family(FAMILIES, "GATHER", f"{ALL} int32", 3)
 def gather(g):
     shape, axis, batch = g.pick(((7,), 0, 0), ((2, 19), 1, 0), ((), -1, 0), ((3, 2), 1, 1), ((3, 5), 2, 1))

@@ -181,6 +181,8 @@ WITNESSES = {
         "counts a repeated axis twice": "tflite REDUCE_MAX reduction 16x8 11",
         "miscounts a mean over a dynamic size": "tflite MEAN reduction_of_sequences float32 0",
         "loses the shape of a reduction": "tflite SUM reduction_of_sequences float32 1",
+        "mirrors a dynamic size wrongly": "tflite MIRROR_PAD mirror_of_any_width float32 0",
+        "pads a dynamic image wrongly": "tflite CONV_2D window_over_any_width float32 0",
         "takes the wrong neighbour": "tflite RESIZE_NEAREST_NEIGHBOR upsampling float32 1",
         "lacks steep ratios of sizes": "tflite RESIZE_BILINEAR large_resize uint8 8",
         "overflows in a softmax": "tflite SOFTMAX softmax 16x8 19",

@@ -72,6 +72,8 @@ def _open(source: Path, shapes: Shapes) -> tuple[TfliteFile, list[TfliteSubgraph
     for number, graph in file.graphs.items():
         if graph.function in shapes:
             fix_sizes(subgraphs, number, shapes[graph.function])
+        elif any(-1 in tensor.sizes for tensor in subgraphs[number].tensors):  # which fixed inputs may still decide
+            fix_sizes(subgraphs, number, [None] * len(graph.inputs))
     return file, subgraphs
 
 
