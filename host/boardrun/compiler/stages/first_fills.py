@@ -19,14 +19,18 @@ def keep_first_fills_apart(module: Any) -> None:
     """Gives the first kernel a fill of its own, whose value IREE cannot tell, if another has one of the same size."""
     fills = [each for each in nested(module) if each.name == _FILL]
     for block in dict.fromkeys(fill.block for fill in fills):
-        first = next((each.operation for each in block if each.operation.name.startswith("flow.dispatch")), None)
-        for place, operand in enumerate(first.operands if first else ()):
+        kernels = [each.operation for each in block if each.operation.name.startswith("flow.dispatch")]
+        for place, operand in enumerate(kernels[0].operands if kernels else ()):
             fill = maker_of(operand)
-            if fill in fills and sum(len(list(each.result.uses)) for each in fills if _size(each) == _size(fill)) > 1:
-                with fill.location, ir.InsertionPoint(first):
+            if fill in fills and _uses_of_size(fills, _size(fill)) > 1:
+                with fill.location, ir.InsertionPoint(kernels[0]):
                     value, *sizes = fill.operands
                     hidden = ir.Operation.create("util.optimization_barrier", [value.type], [value]).result
-                    first.operands[place] = ir.Operation.create(_FILL, [operand.type], [hidden, *sizes]).result
+                    kernels[0].operands[place] = ir.Operation.create(_FILL, [operand.type], [hidden, *sizes]).result
+
+
+def _uses_of_size(fills: list[Any], size: tuple[int, Any]) -> int:
+    return sum(len(list(fill.result.uses)) for fill in fills if _size(fill) == size)
 
 
 def _size(fill: Any) -> tuple[int, Any]:
