@@ -60,13 +60,14 @@ class Pipeline:
 
     def __iter__(self) -> Iterator[SentCall]:
         self._feeder.start()
-        started = time.monotonic()
+        started = None
         taken = 0
         while call := self._oldest():
             with call.batch.pending:
                 output_bytes = sum(map(len, call.batch.data))
             yield call
             taken += 1
+            started = started or time.monotonic()  # after the first call, which may be checked at length
             is_quick = time.monotonic() - started < taken * _QUICK_CALL_SECONDS
             with self._lock:
                 self._window.popleft()
