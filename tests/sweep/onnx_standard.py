@@ -33,6 +33,8 @@ def _case(test):
 
     graph, calls = test.model.graph, [tuple(map(arrays, sides)) for sides in test.data_sets]
     operator = next((node.op_type for node in graph.node if node.op_type != "Constant"), "Constant")
+    if any(node.domain == "ai.onnx.ml" for node in graph.node):
+        operator = f"ai.onnx.ml.{operator}"
     group = *((each.domain, each.version) for each in test.model.opset_import), len(calls)
     tolerance, first = (test.atol, test.rtol), next(value for side in calls[0] for value in side)
     type_ = first.dtype.name.replace("object", "string") if isinstance(first, np.ndarray) else "sequence"
