@@ -139,10 +139,10 @@ def _layout_of(argument: Argument) -> _Layout:
         return _Layout(None, None)
     if len(sizes) == 2:
         return _Layout(sizes[0], sizes[1])
-    layouts = _layouts_of_three(*sizes) if len(sizes) == 3 else []
     is_grey_batch = len(argument.shape) == 3 and sizes[0] is None and None not in sizes[1:]
-    if is_grey_batch and not layouts:
+    if is_grey_batch:
         return _Layout(sizes[1], sizes[2])
+    layouts = _layouts_of_three(*sizes) if len(sizes) == 3 else []
     if len(layouts) > 1:
         raise InputError(f"cannot tell whether {argument} has its channels first or last; {_ARRAY_REMEDY}")
     if not layouts:

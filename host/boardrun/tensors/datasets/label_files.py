@@ -35,7 +35,7 @@ def read_labels(reference: FileReference, count: int | None, notes: Notes, image
         with open_column(path, reference.entry) as column:
             length = count_samples([column])
             is_one_row = length == 1 and column.type.shape[1:] == (count,)
-            check_count(path, column.type.shape[1] if is_one_row else length, count)
+            _check_count(path, column.type.shape[1] if is_one_row else length, count)
             values = column.read(range(length))
         values = values.T if is_one_row else values
         for index in range(len(values)):
@@ -47,11 +47,16 @@ def read_labels(reference: FileReference, count: int | None, notes: Notes, image
         notes.say(f"{path}: took its labels in the order of the images' names, with 2 before 10")
     with errors_about(path):
         rows = named or _one_for_each_sample(rows, count)
-    check_count(path, len(rows), count)
+    if len(rows) - 1 == count and rows[0].cells == ["0"]:
+        raise InputError(
+            f"expected one for each of the {count:,} samples, got {len(rows):,} in {path}; "
+            f"if line {rows[0].line} is pandas' name for the column, delete it"
+        )
+    _check_count(path, len(rows), count)
     parser = NumberParser("float64")
     for row in rows:
         place = f"line {row.line} of {path}"
-        if len(row.cells) > 1 and any(map(text_rows.is_number, row.cells)):
+        if len(row.cells) > 1 and all(map(text_rows.is_number, row.cells)):
             with errors_about(path):
                 one_hot = parser.parse([row])
             labels.add(one_hot, place)
@@ -69,7 +74,7 @@ def read_class_list(reference: FileReference, used: Sequence[str]) -> list[str] 
     return names if len(set(names)) == len(names) and set(used) <= set(names) else None
 
 
-def check_count(source: object, found: int, count: int | None) -> None:
+def _check_count(source: object, found: int, count: int | None) -> None:
     if count is not None and found != count:
         raise InputError(f"expected one for each of the {count:,} samples, got {found:,} in {source}")
 

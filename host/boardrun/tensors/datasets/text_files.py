@@ -21,6 +21,7 @@ from boardrun_proto.signature import describe_input
 
 _CELLS_OF_A_BLOCK = 1 << 15
 _FIRST_ROWS = 32  # that show how the table is laid out
+_WIDE = 16  # columns, whose numbers a sample is unlikely to have as its values
 
 
 @dataclass(frozen=True)
@@ -75,24 +76,46 @@ def _read_start(rows: Iterator[Row], labels: str | None, maker: BlockMaker) -> t
             first_rows = [row, *islice(rows, _FIRST_ROWS)]
             break
         header = row
-    has_names = bool(header and first_rows and len(header.cells) == len(first_rows[0].cells))
-    if not has_names and len(first_rows) > 1 and _numbers_the_columns(first_rows[0], first_rows[1:]):
-        header = first_rows.pop(0)
-    if header and first_rows:
+    if not first_rows:
+        return header, []
+    is_as_wide = header is not None and len(header.cells) == len(first_rows[0].cells)
+    if header and is_as_wide and labels not in header.cells and _has_values(header):
+        return None, [header, *first_rows]  # a sample with a wrong cell, which is to be reported
+    if not is_as_wide and len(first_rows) > 1:
+        if _describes_the_set(*first_rows[:2]):
+            maker.converters[0].note(f"took line {first_rows[0].line} as scikit-learn's description of the table")
+            return None, first_rows[1:]
+        if _numbers_the_columns(first_rows[0], first_rows[1:]):
+            header = first_rows.pop(0)
+            maker.converters[0].note(f"took line {header.line} as the numbers that pandas gives to columns")
+    if header:
         maker.converters[0].note(f"the samples start on line {first_rows[0].line}")
     return header, first_rows
+
+
+def _has_values(heading: Row) -> bool:
+    return not text_rows.counts_up(list(filter(text_rows.is_number, heading.cells)))
+
+
+def _describes_the_set(first: Row, second: Row) -> bool:
+    """Whether a line has the count of samples, the count of their features, and then the names of the classes."""
+    count, features, *classes = (*first.cells, "")
+    has_names = len(classes) > 2 and not any(map(text_rows.is_number, classes))
+    return has_names and count.isdecimal() and features == str(len(second.cells) - 1)
 
 
 def _numbers_the_columns(first: Row, later: Sequence[Row]) -> bool:
     """Whether a line of 0, 1, 2 and so on is pandas' header. It raises InputError if it could well be a sample."""
     if not text_rows.counts_up(first.cells):
         return False
+    width = len(first.cells)
     cells = [cell for row in later for cell in row.cells if text_rows.is_number(cell)]
-    if not all(cell.lstrip("-").isdecimal() for cell in cells):
-        return True  # the samples are written in another way
-    if len(first.cells) == 1:
-        return False
-    if np.array(cells, np.float64).max(initial=0) < len(first.cells) / 2:
+    whole = [cell for cell in cells if cell.lstrip("-").isdecimal()]
+    if width == 1:
+        return not whole
+    is_written_otherwise = len(whole) <= len(later) < len(cells)  # pandas writes 4.0, and only a label as 4
+    is_out_of_range = width >= _WIDE and np.array(whole, np.float64).max(initial=0) < width / 2
+    if is_written_otherwise or is_out_of_range:
         return True
     raise InputError(
         f"line {first.line} may be a sample, or the numbers that pandas gives to columns; "
