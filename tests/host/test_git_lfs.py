@@ -6,6 +6,8 @@ import pytest
 
 import boardrun
 from boardrun.compat.tflite import Interpreter
+from support.commands import cli
+from support.modules import SQUARE
 from support.weighty import weighty_model
 
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'4d' * 32}\nsize 2327524\n"
@@ -44,3 +46,17 @@ def test_parameters(local_device, tmp_path):
     pointer(options["parameters"]["model"])
     with pytest.raises(boardrun.ModelError, match="is a Git LFS pointer"):
         local_device.load(**options)
+
+
+@pytest.mark.parametrize(
+    ("command", "option", "name"),
+    [
+        ("run", "--input=@{}", "x.npy"),
+        ("run", "--input=@{}", "x.png"),
+        ("verify", "--data={}", "x.npz"),
+        ("verify", "--data={}", "x.csv"),
+    ],
+)
+def test_tensors(tmp_path, command, option, name):
+    done = cli(command, SQUARE, "-d", "local", option.format(pointer(tmp_path / name)), status=2)
+    assert f"{name} is a Git LFS pointer" in done.stderr

@@ -92,6 +92,40 @@ def test_an_index_that_cannot_be_checked_is_refused_unless_it_is_promised(local_
     assert local_device.load(path).run(*inputs).outputs[0].tolist() == expected
 
 
+@pytest.mark.long
+def test_an_update_of_one_variable_changes_no_other(local_device, tmp_path):
+    (path := tmp_path / "twins.mlir").write_text("""!row = tensor<4xf32>
+    util.global private mutable @first = dense<0.0> : !row
+    util.global private mutable @second = dense<0.0> : !row
+    func.func @fill(%x: !row) {
+      %doubled = arith.addf %x, %x : !row
+      util.global.store %doubled, @first : !row
+      util.global.store %doubled, @second : !row
+      return
+    }
+    func.func @mark(%x: tensor<1xf32>) -> !row {
+      %old = util.global.load @first : !row
+      %new = tensor.insert_slice %x into %old[2] [1] [1] : tensor<1xf32> into !row
+      util.global.store %new, @first : !row
+      return %new : !row
+    }
+    func.func @preview(%x: tensor<1xf32>) -> !row {
+      %old = util.global.load @second : !row
+      %new = tensor.insert_slice %x into %old[0] [1] [1] : tensor<1xf32> into !row
+      %doubled = arith.addf %new, %new : !row
+      return %doubled : !row
+    }
+    func.func @second_value() -> !row {
+      %value = util.global.load @second : !row
+      return %value : !row
+    }""")
+    model = local_device.load(path)
+    model.run(np.float32([1, 2, 3, 4]), function="fill")
+    assert model.run(np.float32([9]), function="mark").outputs[0].tolist() == [2, 4, 9, 8]
+    assert model.run(np.float32([7]), function="preview").outputs[0].tolist() == [14, 8, 12, 16]
+    assert model.run(function="second_value").outputs[0].tolist() == [2, 4, 6, 8]
+
+
 def test_an_imported_onnx_operator_that_iree_gets_wrong_is_refused(local_device, tmp_path):
     (path := tmp_path / "imported.mlir").write_text("""!t = !torch.vtensor<[2],si32>
     func.func @main(%x: !t, %y: !t) -> !t attributes {torch.onnx_meta.opset_version = 21 : si64} {

@@ -11,6 +11,7 @@ from boardrun.tensors.arrays import Array, check_size
 from boardrun.tensors.converting import Converter
 from boardrun.tensors.fitting import fit_shape
 from boardrun.tensors.notes import Notes
+from boardrun.util.git_lfs import refuse_lfs_pointer
 from boardrun.util.plurals import counted
 from boardrun_proto.errors import InputError
 from boardrun_proto.signature import Argument, Dimension
@@ -119,6 +120,7 @@ def _decoded(path: Path) -> "Image":
             image = Image.open(file, formats=_FORMATS)
             image.load()
         except UnidentifiedImageError:
+            refuse_lfs_pointer(path, InputError)
             raise InputError(f"expected a JPEG or PNG image, but {path} is empty, damaged or of another kind") from None
         except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
             raise InputError(f"cannot read the image {path}: {shorten(str(error))}") from None

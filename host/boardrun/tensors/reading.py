@@ -15,6 +15,7 @@ from boardrun.tensors.fitting import Shape, describe_refolding, fit_shape, trans
 from boardrun.tensors.notes import Notes
 from boardrun.tensors.references import FileReference, parse_reference
 from boardrun.tensors.scaling import Scaling, scaled_input
+from boardrun.util.git_lfs import refuse_lfs_pointer
 from boardrun.util.plurals import counted
 from boardrun_proto import dtypes
 from boardrun_proto.dtypes import TensorType
@@ -213,6 +214,7 @@ class _ValueReader:
         path = reference.path
         if not stat.S_ISREG(path.stat().st_mode):
             raise InputError(f"expected a regular file, but {path} is a folder, pipe or device")
+        refuse_lfs_pointer(path, InputError)
         # With a flat type, the file's own bytes are meant.
         if images.is_image(path) and (stated is None or len(stated.shape) > 1):
             _check_is_whole_file(reference, "an image")

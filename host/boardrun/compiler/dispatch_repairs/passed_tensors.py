@@ -1,12 +1,13 @@
-"""Keeps IREE from writing into a tensor that a loop or a branch has passed on.
+"""Keeps IREE from writing into a tensor that has been passed on.
 
 A branch that yields `x`, or a loop that starts from `x` and takes no turn, gives the very memory of `x` another name.
-IREE lets the last user of one name write in place, without a look at the others. So each write into a tensor that may
-have two living names gets a later user of its target, which makes IREE copy it first.
+So does a store to a variable. IREE lets the last user of one name write in place, without a look at the others. So each
+write into a tensor that may have two living names gets a later user of its target, which makes IREE copy it first.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import product, zip_longest
 from typing import Any
 
 from iree.compiler import ir
@@ -16,6 +17,8 @@ from boardrun.compiler.dispatch_repairs.aliases import (
     VIEWS,
     follows,
     is_made_for_each_user,
+    is_tensor,
+    is_variable_access,
     overwritten,
     passed_on,
     reached_from,
@@ -45,16 +48,44 @@ def keep_tensors_around_loops(module: Any) -> None:
 
 def _shared_tensors(operations: list[Any]) -> set[Any]:
     """Returns each tensor that is passed on and used again, with all the names that it can get."""
+    variables = _accesses_by_variable(operations)
     next_names = defaultdict[Any, list[Any]](list)
-    living = []
-    for operation in operations:
-        if operation.name in VIEWS:
-            next_names[operation.operands[0]].append(operation.result)
-        for value, name in passed_on(operation):
-            next_names[value].append(name)
-            if _lives_on(viewed(value), operation):
-                living.append(viewed(value))
+    living = [value for accesses in variables for value in _loads_that_stay(accesses)]
+    for view in operations:
+        if view.name in VIEWS:
+            next_names[view.operands[0]].append(view.result)
+    for passer, value, name in _passings(operations, variables):
+        next_names[value].append(name)
+        if _lives_on(viewed(value), passer):
+            living.append(viewed(value))
     return reached_from(living, next_names)
+
+
+def _passings(operations: list[Any], variables: list[list[Any]]) -> Iterator[tuple[Any, Any, Any]]:
+    """Yields each operation that passes a tensor on, with the tensor and a name that it may get."""
+    for operation in operations:
+        for value, name in passed_on(operation):
+            yield operation, value, name
+    for accesses in variables:
+        for store, load in product(accesses, accesses):
+            if store.operands and load.results and is_tensor(load.result):
+                yield store, store.operands[0], load.result
+
+
+def _accesses_by_variable(operations: list[Any]) -> list[list[Any]]:
+    """Returns the loads and stores of each variable, in their order."""
+    accesses = defaultdict[str, list[Any]](list)
+    for access in filter(is_variable_access, operations):
+        accesses[access.attributes["global"].value].append(access)
+    return list(accesses.values())
+
+
+def _loads_that_stay(accesses: list[Any]) -> Iterator[Any]:
+    """Yields each loaded tensor that the variable may go on holding."""
+    for access, following in zip_longest(accesses, accesses[1:]):
+        is_replaced = following is not None and following.operands and following.block == access.block
+        if access.results and not is_replaced:
+            yield access.result
 
 
 def _lives_on(value: Any, passer: Any) -> bool:

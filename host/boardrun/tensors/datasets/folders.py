@@ -8,6 +8,7 @@ from pathlib import Path
 from boardrun.tensors import formats, images, text_rows
 from boardrun.tensors.archives import archive_of, listing
 from boardrun.tensors.notes import Notes
+from boardrun.util.git_lfs import refuse_lfs_pointer
 from boardrun.util.plurals import counted
 from boardrun_proto.errors import InputError
 
@@ -26,6 +27,13 @@ class FoundFiles:
 
 def find_files(path: Path, labels_file: Path | None, notes: Notes) -> FoundFiles:
     """Returns the files in the order of their names, with 2 before 10."""
+    found = _find_files(path, labels_file, notes)
+    for file in found.files:
+        refuse_lfs_pointer(file, InputError)
+    return found
+
+
+def _find_files(path: Path, labels_file: Path | None, notes: Notes) -> FoundFiles:
     if not path.is_dir():
         path.stat()  # raises if it is missing
         if path.is_file() and (any(is_of_kind(path) for is_of_kind in _KINDS) or path.suffix.lower() == ".dat"):

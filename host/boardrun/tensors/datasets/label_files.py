@@ -12,6 +12,7 @@ from boardrun.tensors.datasets.labels import Labels
 from boardrun.tensors.notes import Notes
 from boardrun.tensors.references import FileReference, parse_reference
 from boardrun.tensors.text_rows import NumberParser, Row
+from boardrun.util.git_lfs import refuse_lfs_pointer
 from boardrun_proto.errors import InputError
 
 _MOST_CHARACTERS = 50 * MOST_SAMPLES
@@ -30,6 +31,7 @@ def labels_file(labels: object) -> FileReference | None:
 def read_labels(reference: FileReference, count: int | None, notes: Notes, images: Sequence[Path] = ()) -> Labels:
     """Reads one for each of `count` samples, if that is known. A line may name the one of `images` that it is for."""
     path = reference.path
+    refuse_lfs_pointer(path, InputError)
     labels = Labels()
     if formats.is_npy(path) or archive_of(path):
         with open_column(path, reference.entry) as column:
