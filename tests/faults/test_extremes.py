@@ -1,5 +1,6 @@
 """Awkward sizes, a client that stops reading, threads, and pipelines that end early."""
 
+import gc
 import itertools
 import threading
 import time
@@ -11,6 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import boardrun
+from boardrun_proto import frames
 from boardrun_proto import messages as pb
 from boardrun_proto.frames import FRAME_BYTES
 from support import wait_until
@@ -112,6 +114,24 @@ def test_run_many_that_fails_on_the_device(basics, function, good, bad, timeout,
         next(results)
     assert list(results) == []
     assert_swaps(basics, NOISE[:3], NOISE[:5])
+
+
+def test_a_device_that_is_collected_as_an_answer_arrives_is_given_back(agent, monkeypatch):
+    def collecting(*arguments):
+        assert is_dropped.wait(60)
+        gc.collect()
+        return decode(*arguments)
+
+    is_dropped = threading.Event()
+    decode = frames.decode
+    cycle = [agent.connect()]
+    cycle.append(cycle)
+    monkeypatch.setattr(frames, "decode", collecting)
+    cycle[0]._session.stream.submit([pb.Operation(find_files={})])
+    del cycle
+    is_dropped.set()
+    agent.connect(wait=20).close()
+    wait_until(lambda: not any(each.name in ("boardrun-reader", "boardrun-closer") for each in threading.enumerate()))
 
 
 def test_run_many_whose_source_fails(basics):

@@ -26,8 +26,8 @@ def feeders():
 
 
 def test_calls_share_messages(agent, monkeypatch):
-    def counting(channel, requests):
-        return open_session(channel, (messages.append(frame) or frame for frame in requests))
+    def counting(channel, requests, on_response):
+        return open_session(channel, (messages.append(frame) or frame for frame in requests), on_response)
 
     messages = []
     open_session = Channel.open_session

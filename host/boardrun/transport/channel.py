@@ -1,7 +1,7 @@
 """A gRPC channel to an agent, and what its failures mean to a user."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import grpc
@@ -71,9 +71,12 @@ class Channel:
         call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(f"/{frames.SERVICE}/Cancel")
         call(pb.CancelRequest(session=session, batches=batches).SerializeToString(), _CANCEL_SECONDS, self._metadata)
 
-    def open_session(self, requests: Iterator[bytes]) -> Any:
-        """Returns gRPC's iterator of the responses' bytes, which also has `cancel`."""
-        call: Any = self._channel.stream_stream(f"/{frames.SERVICE}/Session")
+    def open_session(self, requests: Iterator[bytes], on_response: Callable[[bytes], object]) -> Any:
+        """Returns gRPC's iterator of what `on_response` returns for each response. It also has `cancel`.
+
+        That function runs on gRPC's own thread, and must neither raise nor return None.
+        """
+        call: Any = self._channel.stream_stream(f"/{frames.SERVICE}/Session", response_deserializer=on_response)
         return call(requests, metadata=self._metadata)
 
     def explain(self, error: grpc.RpcError, *, connected: bool) -> ConnectError:

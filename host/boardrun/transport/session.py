@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -25,7 +26,7 @@ class Session(Closable):
         self.address = address
         self.info = info
         # Also runs at exit, or once nothing uses the session.
-        self._closer = weakref.finalize(self, owned.close)
+        self._closer = weakref.finalize(self, _close, stream, owned)
         # Is given the model's Origin, the function, the types of its inputs, and each Result or Benchmark.
         self.observer: Callable[[Any, str, Sequence[str], Any], None] | None = None
         self._issued: weakref.WeakSet[Handle] = weakref.WeakSet()
@@ -61,6 +62,14 @@ class Session(Closable):
         # It must never be collected either, not even at exit: that would stop the parent's agent and emulators.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._closer.detach()))
         self.stream.fail_after_fork()
+
+
+def _close(stream: Stream, owned: ExitStack) -> None:
+    # A collection may run on any thread, and to close the channel waits for gRPC's.
+    if threading.current_thread() is stream.receiver:
+        threading.Thread(target=owned.close, name="boardrun-closer").start()
+    else:
+        owned.close()
 
 
 class Handle:

@@ -34,7 +34,7 @@ class Header(NamedTuple):
 
 
 class Batch:
-    """One batch and its answers. The reader thread fills it in, and one other thread waits for it."""
+    """One batch and its answers. gRPC's thread fills it in, and one other thread waits for it."""
 
     number = 0
     is_abandoned = False
@@ -101,7 +101,7 @@ class Batch:
 class Stream:
     """One open session. Any thread may submit.
 
-    A thread of its own reads the answers. So a caller that stops waiting, at Ctrl-C or by abandoning
+    A thread of its own asks for the answers. So a caller that stops waiting, at Ctrl-C or by abandoning
     an iterator, can never leave an answer for the next caller to mistake for its own.
     """
 
@@ -115,7 +115,8 @@ class Stream:
         self._submitted = 0
         # Operations to send ahead of the next batch. A finalizer may run inside any lock, so it only adds one.
         self.garbage: deque[pb.Operation] = deque()
-        self._call = channel.open_session(self._requests())
+        self.receiver: threading.Thread | None = None  # that of gRPC, once it has brought an answer
+        self._call = channel.open_session(self._requests(), self._receive)
         self._reader = threading.Thread(target=self._read, name="boardrun-reader", daemon=True)
         try:
             request = pb.Open(client=_client_name(), wait_seconds=wait, release=RELEASE, claim=claim)
@@ -206,11 +207,12 @@ class Stream:
             del batch
 
     def _read(self) -> None:
+        """Asks gRPC for one response after another, until the stream ends."""
         failure: Error = ConnectError(f"{self.channel.name} ended the session; connect again")
         try:
-            for pack in self._call:
-                for frame in frames.unpack(pb.Response, pack):
-                    self._deliver(*frames.decode(pb.Response, frame))
+            for outcome in self._call:
+                if isinstance(outcome, Exception):
+                    raise outcome
         except grpc.RpcError as error:
             failure = self.channel.explain(error, connected=self._is_open)
         except Exception as error:
@@ -218,6 +220,16 @@ class Stream:
             self._call.cancel()
         self._fail(failure)
         self._outgoing.put(None)
+
+    def _receive(self, message: bytes) -> Exception | bool:
+        """Runs on gRPC's thread, which so wakes the caller itself. To go by the reader would add a tenth to a call."""
+        self.receiver = threading.current_thread()
+        try:
+            for frame in frames.unpack(pb.Response, message):
+                self._deliver(*frames.decode(pb.Response, frame))
+        except Exception as error:
+            return error
+        return True
 
     def _deliver(self, response: pb.Response, data: memoryview) -> None:
         if response.HasField("queued"):
