@@ -27,7 +27,7 @@ def workable_sizes(
             return False
         return all(output.size for output in outputs)  # a pool over too small an input may give nothing
 
-    if reference.graph.stored_shapes or reference.graph.nearest_shapes:
+    if reference.graph.nearest_shapes:
         return {}
     (narrowed,) = with_sizes([signature], dims)
     candidates = [] if find_decoder(narrowed, reference.graph) else list(_candidates(narrowed))
