@@ -12,6 +12,7 @@ from iree.compiler import ir
 
 from boardrun.compiler.dispatch_repairs.aliases import (
     BARRIER,
+    FLOWS,
     VIEWS,
     is_in_a_kernel,
     is_tensor,
@@ -33,7 +34,7 @@ def keep_offsets(module: Any) -> None:
         passed = {value for value, _ in passed_on(passer)}
         for place, value in enumerate(passer.operands):
             has_unknown_size = value in passed and (value in from_variables or not value.type.has_static_shape)
-            if has_unknown_size and _may_be_packed(value):
+            if has_unknown_size and _may_be_packed(value) and not _is_only_passed_through(value):
                 with passer.location, ir.InsertionPoint(passer):
                     passer.operands[place] = barrier(value)
 
@@ -48,6 +49,12 @@ def _sized_by_variables(operations: list[Any]) -> set[Any]:
             copies[source] += filter(is_tensor, operation.results)
     loads = [result for each in filter(is_variable_access, operations) for result in each.results]
     return reached_from(loads, copies)
+
+
+def _is_only_passed_through(value: Any) -> bool:
+    """It has had its barrier on its way into the loop or out of the branch, and IREE no longer knows its sizes here."""
+    maker = maker_of(value)
+    return not value.type.has_static_shape and (maker is None or maker.name in FLOWS)
 
 
 def _may_be_packed(value: Any) -> bool:
