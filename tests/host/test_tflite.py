@@ -138,3 +138,19 @@ def test_a_size_that_the_file_leaves_open_is_fixed_if_the_inputs_decide_it(load)
     model, image = load(content), np.float32([1, 2, 3, 5]).reshape(1, 2, 2, 1)
     assert model.signature().outputs[0].shape == (1, 2, 3, 1)
     np.testing.assert_allclose(model.run(image).outputs, litert_outputs(content, image), rtol=1e-6)
+
+
+@pytest.mark.long
+def test_verify_finds_a_length_where_the_stored_one_is_shorter_than_a_window(local_device, tmp_path):
+    writer = models.Writer()
+    sound, image, y = (
+        writer.tensor("sound", [1, -1]),
+        writer.tensor("x", [1, 1, -1, 1]),
+        writer.tensor("y", [1, 1, -1, 1]),
+    )
+    weights, bias = writer.tensor("w", [1, 1, 9, 1], data=np.arange(9)), writer.tensor("b", [1], data=[0])
+    writer.operator("RESHAPE", [sound, writer.tensor("size", [4], "int32", data=[1, 1, -1, 1])], [image])
+    writer.operator("CONV_2D", [image, weights, bias], [y], "Conv2D", strideH=1, strideW=1, padding=1)
+    (path := tmp_path / "net.tflite").write_bytes(writer.end_graph([sound], [y]).content())
+    found = local_device.load(path, dynamic=True).verify()
+    assert found and "sound.1=256" in found.note

@@ -14,9 +14,10 @@ _OPENING = """# Supported operators
 
 `make operators` writes this page from the [operator sweep](../models.md#operators) and ONNX's node tests, on `local`.
 
-Each type is that of an operator's first input, and 16x8 and hybrid are TFLite's quantization schemes. In the second
-column, every case that was tried gave the framework's answer. In the third, some options are refused by name, and the
-others are right. An operator or a type that is missing was not tried, so [verify](../verifying.md) any model with it.
+Each type is that of an operator's first input, and 16x8 and hybrid are TFLite's quantization schemes. In 8x4, 8x2,
+16x4, hybrid4 and hybrid2, the last figure is the weights' number of bits. In the second column, every case that was
+tried gave the framework's answer. In the third, some options are refused by name, and the others are right. An operator
+or a type that is missing was not tried, so [verify](../verifying.md) any model with it.
 """
 
 
