@@ -62,10 +62,10 @@ def extractor(node: OnnxNode) -> Any:
     return table.then("Gather", node[1].then("Reshape", [-1]), axis=-1)
 
 
-def vectorizer(node: OnnxNode) -> Value:
+def vectorizer(node: OnnxNode) -> Any:
     """Each input is cut or padded with zeros to its stated width."""
 
-    def fitted(samples: Value, width: int) -> Value:
+    def fitted(samples: Value, width: int) -> Any:
         rows = as_rows(samples) if samples.rank < 2 else samples.then("Flatten", axis=1)
         padded = rows.to("float32").then("Pad", [0, 0, 0, width])
         return with_features(node, padded.then("Slice", [0], [width], [1]), width)
