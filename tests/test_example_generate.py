@@ -62,7 +62,8 @@ def test_the_cache_stays_on_the_device_and_is_freed_and_nothing_is_compiled_agai
 
 
 @pytest.fixture
-def transformers():
+def transformers(monkeypatch):
+    monkeypatch.setitem(sys.modules, "kernels", None)  # or it takes tests/kernels for its own package of that name
     return pytest.importorskip("transformers", minversion="5.27")
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import boardrun
 from boardrun.compiler import build
+from boardrun.compiler.subprocesses import CompilerRefusedError
 from boardrun.formats.onnx.reader import declared_inputs
 from boardrun.formats.onnx.reference import Framework
 from boardrun.verification.samples import seeded_samples
@@ -65,14 +66,26 @@ def test_the_command_finds_a_fault_of_the_dynamic_module_alone(chain, monkeypatc
 
 
 @pytest.mark.long
-def test_a_model_that_compiles_only_for_fixed_sizes_is_verified_for_those(written):
-    path = written("""main (float[N, 2] x, float[2] first) => (float[2] last, float[N, 2] sums) {
-      last, sums = Scan<num_scan_inputs = 1, body = step (float[2] sum, float[2] row) => (float[2] next, float[2] out) {
-        next = Add(sum, row)
-        out = Identity(next)
-      }>(first, x)
-    }""")
-    assert "passed" in cli("verify", path, "--device=local").stdout
+def test_a_model_that_compiles_only_for_fixed_sizes_is_verified_for_those(chain, monkeypatch):
+    original = build.compile_model
+
+    def compile_model(source, target, flags, signatures, shapes, *rest):
+        if not shapes:
+            raise CompilerRefusedError("cannot compile it")
+        return original(source, target, flags, signatures, shapes, *rest)
+
+    monkeypatch.setattr(build, "compile_model", compile_model)
+    assert "This is a module of fixed sizes" in cli("verify", chain(), "--device=local").stdout
+    assert "cannot compile it" in cli("verify", chain(), "--device=local", "--dynamic", status=2).stderr
+
+
+@pytest.mark.long
+def test_a_data_set_says_which_module_it_verified(chain):
+    np.savez("rows.npz", x=np.random.default_rng(0).normal(size=(4, 3, 8)).astype(np.float32))
+    command = ["verify", chain(), "--device=local", "--data=rows.npz"]
+    assert "add --dynamic" in cli(*command).stdout
+    assert "add --dynamic" not in cli(*command, "--dynamic").stdout
+    assert "[2, 8]" in cli(*command, "--dynamic", "--dims=batch=2", status=2).stderr
 
 
 def test_dims_are_never_ignored(local_device, chain, caplog):
