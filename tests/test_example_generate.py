@@ -90,14 +90,27 @@ def test_stock_exports_with_seeded_weights(local_device, tmp_path, transformers,
     assert PROMPT + list(islice(generate.greedy_tokens(model, PROMPT), 20)) == greedy_in_pytorch(source, PROMPT, 20)
 
 
+GREEDY_TEXT = """
+import sys
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+(tokens,) = model.generate(**tokenizer(sys.argv[1], return_tensors="pt"), max_new_tokens=24, do_sample=False)
+print(tokenizer.decode(tokens))
+"""
+
+
 @pytest.mark.long
 @pytest.mark.timeout(1800)
-def test_the_example_prints_the_text_that_pytorch_generates(tmp_path, transformers):
+@pytest.mark.usefixtures("transformers")
+def test_the_example_prints_the_text_that_pytorch_generates(tmp_path):
+    def printed_by(*arguments):
+        return subprocess.check_output([sys.executable, *arguments], text=True, cwd=tmp_path)
+
     prompt = "The board runs the model, and"
-    command = [sys.executable, generate.__file__, "--device=local", f"--prompt={prompt}", "--tokens=24"]
-    printed = subprocess.check_output(command, text=True, cwd=tmp_path)
-    tokenizer = transformers.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-    source = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-    text, _, rate = printed.rstrip().rpartition("\n")
-    assert text == tokenizer.decode(greedy_in_pytorch(source, tokenizer.encode(prompt), 24))
-    assert "tokens a second over the 23 after the first" in rate
+    expected = printed_by("-c", GREEDY_TEXT, prompt)
+    printed = printed_by(generate.__file__, "--device=local", f"--prompt={prompt}", "--tokens=24")
+    assert printed.startswith(expected)
+    assert "tokens a second over the 23 after the first" in printed.removeprefix(expected)
+    print(printed)
