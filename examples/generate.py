@@ -7,6 +7,7 @@ Needs boardrun's `onnx` and `torch` extras, and transformers 5.27 or later.
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import redirect_stdout
 from itertools import islice
 from pathlib import Path
 
@@ -71,7 +72,8 @@ def main(argv: list[str] | None = None) -> int:
     folder = options.folder or Path(f"{Path(options.model).name}-onnx")
     path = folder / "decode.onnx"
     if not path.exists():
-        export(AutoModelForCausalLM.from_pretrained(options.model, dtype="float32"), folder)
+        with redirect_stdout(sys.stderr):  # where the exporter's progress belongs
+            export(AutoModelForCausalLM.from_pretrained(options.model, dtype="float32"), folder)
     tokenizer = AutoTokenizer.from_pretrained(options.model)
     prompt = tokenizer.encode(options.prompt)
 

@@ -108,7 +108,7 @@ def test_the_example_prints_the_text_that_pytorch_generates(tmp_path):
     def printed_by(*arguments):
         return subprocess.check_output([sys.executable, *arguments], text=True, cwd=tmp_path)
 
-    prompt = "The board runs the model, and"
+    prompt = "The best way to test a small computer is"
     expected = printed_by("-c", GREEDY_TEXT, prompt)
     printed = printed_by(generate.__file__, "--device=local", f"--prompt={prompt}", "--tokens=24")
     assert printed.startswith(expected)
