@@ -57,6 +57,22 @@ DISPATCH_WITNESSES = {
         globals="""util.global private mutable @latest = dense<7.0> : tensor<4xf32>
         util.global private mutable @other = dense<0.0> : tensor<4xf32>""",
     ),
+    "swaps a store and a load inside a branch": Witness(
+        f"""(%x: tensor<4xf32>, %taken: tensor<i32>) -> tensor<4xf32> {{{IS_TAKEN}
+          %y = scf.if %is_taken -> tensor<4xf32> {{
+            %doubled = arith.addf %x, %x : tensor<4xf32>
+            util.global.store %doubled, @inner : tensor<4xf32>
+            %inner = util.global.load @inner : tensor<4xf32>
+            %sum = arith.addf %inner, %doubled : tensor<4xf32>
+            scf.yield %sum : tensor<4xf32>
+          }} else {{
+            scf.yield %x : tensor<4xf32>
+          }}
+          return %y : tensor<4xf32>
+        }}""",
+        [([ROW, YES], [4 * ROW]), ([ROW, NO], [ROW])],
+        globals="util.global private mutable @inner = dense<7.0> : tensor<4xf32>",
+    ),
     "loses the offset of a tensor of unknown size": Witness(
         f"""(%x: !open, %z: !open, %taken: tensor<i32>) -> (!open, !open) {{{IS_TAKEN}
           %first, %second = scf.if %is_taken -> (!open, !open) {{
