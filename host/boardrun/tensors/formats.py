@@ -33,7 +33,8 @@ def read_next(file: IO[bytes], stated: TensorType | None, admit: npy.Admit) -> A
         return array
     if stated is None:
         raise InputError(
-            f"expected a .npy, .npz or .safetensors file, or ONNX's .pb, got {file.name}; "
+            "expected a .npy, .npz or .safetensors file, ONNX's .pb, a text file, or a JPEG or PNG image, "
+            f"got {file.name}; "
             "for raw bytes, give the type too, as in 2x3xf32=@FILE"
         )
     admit(stated)

@@ -1,5 +1,6 @@
 """JPEG and PNG files as a model's input, through Pillow."""
 
+import struct
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,16 @@ SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png")
 _FORMATS = ("JPEG", "PNG")  # whatever the suffix says. Pillow's other decoders are never given a file.
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by the number of channels
 _MODE_NAMES = {"1": "black and white", "L": "grey", "LA": "grey", "P": "a palette", "RGBA": "RGB"}
+# The name in Pillow of what turns a photo upright, by the orientation in its EXIF data.
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 _ARRAY_REMEDY = "prepare the image yourself, and save it with np.save"
 
 
@@ -86,13 +97,10 @@ class ImageReader:
             notes.warn(f"{subject}: transparency was dropped from {images}, so the model sees the colours beneath it")
 
     def _prepared(self, image: "Image") -> "Image":
-        from PIL import ExifTags, ImageOps
         from PIL.Image import Resampling, fromarray
 
         layout = self._layout
-        if image.getexif().get(ExifTags.Base.Orientation) in range(2, 9):
-            self._steps["turned upright, as EXIF says"] += 1
-            image = ImageOps.exif_transpose(image)
+        image = self._upright(image)
         if image.mode.startswith("I"):  # Pillow's own conversion would make all but the darkest pixels white
             self._steps["reduced from 16 bits to 8"] += 1
             image = fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
@@ -110,6 +118,21 @@ class ImageReader:
             self._steps[f"resized to {size[0]}x{size[1]}, bilinear and without cropping"] += 1
             image = image.resize(size, Resampling.BILINEAR)
         return image
+
+    def _upright(self, image: "Image") -> "Image":
+        """Pillow's `exif_transpose` also writes the EXIF data again, which fails on the odd tags of some cameras."""
+        from PIL.ExifTags import Base
+        from PIL.Image import Transpose
+
+        try:
+            turn = _TURNS.get(image.getexif().get(Base.Orientation, 1))
+        except (SyntaxError, ValueError, struct.error):
+            self._steps["passed over damaged EXIF data"] += 1
+            return image
+        if not turn:
+            return image
+        self._steps["turned upright, as EXIF says"] += 1
+        return image.transpose(Transpose[turn])
 
 
 def _decoded(path: Path) -> "Image":
@@ -136,8 +159,7 @@ def _layout_of(argument: Argument) -> _Layout:
         del sizes[0]
     while len(sizes) > 3 and sizes[0] == 1:
         del sizes[0]
-    is_flat = len(sizes) == 1 or (len(sizes) == 2 and sizes[0] in (1, None) and sizes[1] is not None)
-    if is_flat:
+    if _is_flat(sizes):
         return _Layout(None, None)
     if len(sizes) == 2:
         return _Layout(sizes[0], sizes[1])
@@ -153,6 +175,17 @@ def _layout_of(argument: Argument) -> _Layout:
             f"fix its open sizes with --dims, or {_ARRAY_REMEDY}"
         )
     return layouts[0]
+
+
+def _is_flat(sizes: list[int | None]) -> bool:
+    """Whether an input is one row of values, which no image is to be squeezed into."""
+    if len(sizes) == 1:
+        return True
+    proper = [size for size in sizes if size != 1]
+    if sizes and sizes[0] is None:
+        del proper[0]  # the batch
+    is_one_pixel = len(sizes) == 3 and all(size in _MODES for size in proper)
+    return len(proper) == 1 and proper[0] is not None and not is_one_pixel
 
 
 def _layouts_of_three(first: int | None, middle: int | None, last: int | None) -> list[_Layout]:
