@@ -106,3 +106,16 @@ def test_floats_are_quantized_for_a_model_of_each_format():
     for model in ("real.onnx", "real.tflite"):
         printed = cli("run", model, "--input=@x.npy", "--cast", "--expected-output=1x3xf32=1.5,-3,68.5")
         assert printed.stderr.count("1 of 3 values were clipped") == 1
+
+
+@pytest.mark.long
+def test_names_that_are_only_some_of_the_classes_give_no_accuracy_for_a_model_that_gives_a_class(local_device, caplog):
+    text = """<ir_version: 9, opset_import: ["" : 17]>
+        top (float[1, 3] x) => (int64[1] y) { y = ArgMax<axis = 1, keepdims = 0>(x) }"""
+    onnx.save(onnx.parser.parse_model(text), "top.onnx")
+    Path("all.csv").write_text("1,0,0,a\n0,1,0,b\n0,0,1,c\n")
+    Path("some.csv").write_text("0,1,0,b\n0,0,1,c\n")
+    with local_device.load("top.onnx") as model:
+        assert model.verify(data="all.csv", labels="last").accuracy == 1
+        found = model.verify(data="some.csv", labels="last")
+    assert found.passed and found.accuracy is None and "gives the class 2" in caplog.text

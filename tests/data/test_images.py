@@ -1,11 +1,12 @@
 """Images as inputs, and folders of them as data sets."""
 
+import struct
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from boardrun import InputError
 from support.data_sets import open_set, read_input, read_set, taking
@@ -170,3 +171,53 @@ def test_a_large_folder_is_not_held_in_memory(monkeypatch):
         assert tracemalloc.get_traced_memory()[1] < 5 << 20
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_each_orientation_is_turned_as_pillow_does_it_even_beside_an_odd_tag(orientation):
+    plain = Image.Exif()
+    plain[0x0112] = orientation
+    Image.fromarray(PIXELS).save("plain.png", exif=plain)
+    resolution_as_text = struct.pack("<HHI4s", 0x011A, 2, 4, b"abc")
+    odd = b"II*\0" + struct.pack("<IHHHII", 8, 2, 0x0112, 3, 1, orientation) + resolution_as_text + bytes(4)
+    Image.fromarray(PIXELS).save("odd.png", exif=odd)
+    with Image.open("plain.png") as image:
+        upright = np.asarray(ImageOps.exif_transpose(image))
+    assert_same(read_input("@odd.png", taking((1, "height", "width", 3), "uint8")), upright[np.newaxis])
+
+
+def test_damaged_exif_data_is_passed_over(caplog):
+    Image.fromarray(PIXELS).save("x.png", exif=b"not what it should be")
+    assert_same(read_input("@x.png", BYTES), PIXELS[np.newaxis])
+    assert "damaged EXIF" in caplog.text
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 48), (48, 1), (1, 48, 1), ("batch", 1, 48), (1, 1, 1, 48)])
+def test_an_image_is_never_squeezed_into_a_line(shape):
+    Image.fromarray(GREY).save("grey.png")
+    assert_same(read_input("@grey.png", taking(shape, "uint8")).ravel(), GREY.ravel())
+
+
+@pytest.mark.parametrize("text", ["crane\ndog\ncrane\ncat\n", "0 hen\n1 dog\n2 cow\n3 cat\n"])
+def test_a_list_of_classes_must_be_as_long_as_the_model_has_them(text):
+    save_grey("set/cat/1.png", 0)
+    save_grey("set/dog/1.png", 0)
+    Path("classes.txt").write_text(text)
+    labels = open_set("set", ONE_PIXEL_VALUE, "classes.txt").labels
+    assert labels.classes == [3, 1] and not labels.check_classes(4)
+    with pytest.raises(InputError, match="a line for each of the model's 5 classes, got 4"):
+        labels.check_classes(5)
+
+
+def test_labels_tell_images_of_one_name_apart_by_their_folders():
+    save_grey("set/a/1.png", 0)
+    save_grey("set/b/1.png", 0)
+    Path("labels.csv").write_text("file,label\nset\\b\\1.png,7\na/1.png,4\n")
+    assert read_set("set", ONE_PIXEL_VALUE, "labels.csv")[1] == [4, 7]
+
+
+def test_a_first_label_of_0_below_a_header_is_not_blamed_for_a_line_too_many():
+    save_grey("set/1.png", 0)
+    Path("labels.csv").write_text("label\n0\n1\n")
+    with pytest.raises(InputError, match=r"got 2 in labels.csv$"):
+        open_set("set", ONE_PIXEL_VALUE, "labels.csv")

@@ -38,13 +38,15 @@ class Accuracy:
         else:
             problem = self._labels.check_classes(output.size)
         if problem:
-            log.warning("no accuracy is measured: %s", problem)
-            self._is_dropped = True
+            self._drop(problem)
 
     def add(self, actual: Array, expected: Array, label: int | None) -> None:
         if self._is_dropped:
             return
         device, reference = _top(actual), _top(expected)
+        if doubt := self._labels.doubt_from(reference):
+            self._drop(doubt)
+            return
         self.count += 1
         self._device += device == label
         self._reference += reference == label
@@ -53,6 +55,10 @@ class Accuracy:
     def shares(self) -> dict[str, float]:
         counts = {"accuracy": self._device, "reference_accuracy": self._reference, "agreement": self._agreeing}
         return {name: count / self.count for name, count in counts.items() if self.count}
+
+    def _drop(self, problem: str) -> None:
+        log.warning("no accuracy is measured: %s", problem)
+        self._is_dropped = True
 
 
 def _top(output: Array) -> int:

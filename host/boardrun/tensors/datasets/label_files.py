@@ -1,6 +1,7 @@
 """Labels in a file of their own: an array, or text."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -43,16 +44,16 @@ def read_labels(reference: FileReference, count: int | None, notes: Notes, image
         for index in range(len(values)):
             labels.add(values[index, ...], f"sample {index} of {column.name}")
         return labels
-    rows = _text_rows(path)
-    named = _by_file_name(path, rows, images)
+    all_rows = _text_rows(path)
+    named = _by_file_name(path, all_rows, images)
     if images and not named:
         notes.say(f"{path}: took its labels in the order of the images' names, with 2 before 10")
     with errors_about(path):
-        rows = named or _one_for_each_sample(rows, count)
-    if len(rows) - 1 == count and rows[0].cells == ["0"]:
+        rows = named or _one_for_each_sample(all_rows, count)
+    if len(rows) - 1 == count and all_rows[0].cells == ["0"]:
         raise InputError(
             f"expected one for each of the {count:,} samples, got {len(rows):,} in {path}; "
-            f"if line {rows[0].line} is pandas' name for the column, delete it"
+            f"if line {all_rows[0].line} is pandas' name for the column, delete it"
         )
     _check_count(path, len(rows), count)
     parser = NumberParser("float64")
@@ -69,11 +70,19 @@ def read_labels(reference: FileReference, count: int | None, notes: Notes, image
 
 
 def read_class_list(reference: FileReference, used: Sequence[str]) -> list[str] | None:
-    """Returns the file's lines, if they are distinct, and each of those classes is among them."""
+    """Returns the names on the file's lines, if each of those classes is there once. The lines may be numbered."""
     if not text_rows.is_text(reference.path):
         return None
-    names = [" ".join(row.cells) for row in _text_rows(reference.path)]
-    return names if len(set(names)) == len(names) and set(used) <= set(names) else None
+    lines = [row.cells for row in _text_rows(reference.path)]
+    readings = [lines]
+    if text_rows.counts_up([cells[0] for cells in lines]):
+        readings.append([cells[1:] for cells in lines])
+    for reading in readings:
+        names = [" ".join(cells) for cells in reading]
+        counts = Counter(names)  # others may be there twice, as "crane" is in ImageNet's list
+        if all(counts[name] == 1 for name in used):
+            return names
+    return None
 
 
 def _check_count(source: object, found: int, count: int | None) -> None:
@@ -92,9 +101,17 @@ def _by_file_name(path: Path, rows: Sequence[Row], images: Sequence[Path]) -> li
     by_name: dict[str, list[Row]] = {}
     for row in rows:
         if len(row.cells) > 1:
-            name = row.cells[0].replace("\\", "/").rpartition("/")[2]
-            by_name.setdefault(name, []).append(row.with_cells(row.cells[1:]))
-    found = [by_name.get(image.name) or by_name.get(image.stem, []) for image in images]
+            *folders, name = row.cells[0].replace("\\", "/").split("/")
+            rest = row.with_cells(row.cells[1:])
+            by_name.setdefault(name, []).append(rest)
+            if folders:
+                by_name.setdefault(f"{folders[-1]}/{name}", []).append(rest)
+
+    def lines_of(image: Path) -> list[Row]:
+        spellings = (f"{image.parent.name}/{image.name}", image.name, image.stem)
+        return next((by_name[each] for each in spellings if each in by_name), [])
+
+    found = list(map(lines_of, images))
     if not any(image.name in by_name for image in images) and not all(len(own) == 1 for own in found):
         return []
     for image, own in zip(images, found, strict=True):

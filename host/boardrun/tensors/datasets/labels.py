@@ -23,6 +23,7 @@ class Labels:
     """The labels of a data set, which are added in the order of its samples. `finish` must follow."""
 
     are_folders: bool = False  # then nobody asked for them, so a model that is no classifier does without
+    listed_count: int | None = None  # of the model's classes, if a file lists them
     classes: list[int] = field(default_factory=list)
     _highest: tuple[int, str] = (0, "")  # with its place
     _one_hot_widths: set[int] = field(default_factory=set)
@@ -69,6 +70,11 @@ class Labels:
 
     def check_classes(self, count: int) -> str:
         """Raises InputError unless they suit a model with so many classes. Returns why folders show nothing, if so."""
+        if self.listed_count not in (None, count):
+            raise InputError(
+                f"--labels: expected a line for each of the model's {count} classes, got {self.listed_count}; "
+                'a header, or a line such as "background" that is missing or too many, would shift their numbers'
+            )
         highest, place = self._highest
         if highest >= count:
             raise InputError(
@@ -86,6 +92,15 @@ class Labels:
         if not self.are_folders:
             raise InputError(f"--labels: {problem}")
         return problem
+
+    def doubt_from(self, predicted: int) -> str:
+        """Says why the names' numbers are unknown, if a model that gives only a class has given one beyond them."""
+        if not self._names or predicted < len(self._names):
+            return ""
+        return (
+            f"the model gives the class {predicted}, but the data names only {len(self._names)}, "
+            f"so their numbers are unknown; {self._remedy}"
+        )
 
     @property
     def _remedy(self) -> str:
@@ -108,7 +123,7 @@ def labels_of_folders(
     folder: object, names: Sequence[str], classes: Sequence[str], listed: Sequence[str] | None, notes: Notes
 ) -> Labels:
     """`names` are the subfolders, and `classes` has that of each sample. `listed` are the model's classes, if known."""
-    labels = Labels(are_folders=listed is None)
+    labels = Labels(are_folders=True) if listed is None else Labels(listed_count=len(listed))
     if listed is not None:
         numbers = {name: listed.index(name) for name in set(classes)}
         notes.say(f"{folder}: numbered the classes from 0, in the order of their list")
