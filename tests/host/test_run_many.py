@@ -1,10 +1,12 @@
-"""`run_many` reads its inputs on a thread of its own, and shares messages between calls."""
+"""`run_many` reads a generator on a thread of its own, and shares messages between calls."""
 
 import contextvars
 import itertools
 import queue
 import signal
+import sqlite3
 import threading
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -79,6 +81,56 @@ def test_ctrl_c_while_the_producer_stalls(basics):
             has_result.set()
     goes_on.set()
     assert basics.run(function="tick").outputs[0] == 2
+
+
+def test_ctrl_c_stops_a_call_that_the_producer_makes(agent):
+    def inputs():
+        yield model.run([2**30], function="spin").outputs * 2
+
+    def interrupt():
+        wait_until(lambda: sum(worker.cpu_times()[:2]) > spent + 0.1)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    with agent.connect() as device:
+        model = device.load(BASICS)
+        (worker,) = agent.workers()
+        spent = sum(worker.cpu_times()[:2])
+        threading.Thread(target=interrupt).start()
+        with pytest.raises(KeyboardInterrupt):
+            next(model.run_many(inputs(), function="mul"))
+        wait_until(lambda: not feeders())
+        assert_array_equal(model.run(FOUR, FOUR, function="mul").outputs[0], FOUR * FOUR)
+
+
+@pytest.mark.parametrize("kind", [list, tuple, np.array])
+def test_inputs_that_are_at_hand_need_no_thread(basics, kind):
+    squares = []
+    for result in basics.run_many(kind([np.float32(step) for step in range(300)]), function="square_rank0"):
+        assert not feeders()
+        squares.append(result.outputs[0])
+    assert_array_equal(squares, np.arange(300) ** 2)
+
+
+def test_a_cursor_of_the_callers_thread_is_refused_with_a_remedy(basics):
+    with closing(sqlite3.connect(":memory:")) as database, pytest.raises(sqlite3.Error, match="Pass a list"):
+        next(basics.run_many(database.execute("select 3.0"), function="square_rank0"))
+
+
+def test_an_abandoned_generator_cleans_up_on_the_thread_that_it_ran_on(basics):
+    def rows():
+        with closing(sqlite3.connect(":memory:")) as database:
+            try:
+                while True:
+                    yield from database.execute("select 3.0")
+            finally:
+                last_rows.extend(database.execute("select 4.0"))
+
+    last_rows = []
+    for result in basics.run_many(rows(), function="square_rank0"):
+        assert result.outputs[0] == 9
+        break
+    wait_until(lambda: not feeders())
+    assert last_rows == [(4.0,)]
 
 
 def test_a_producer_sees_its_callers_context(basics):

@@ -60,8 +60,6 @@ class FileRunner(Closable):
 
 def run_calls(loaded: LoadedModel, function: str | None, calls: Calls, timeout: float | None) -> Calls:
     """Makes the calls in their order, without waiting between them, and returns their outputs unchecked."""
-    if len(calls) == 1:  # which needs no thread
-        return [loaded.send(function, calls[0], timeout, is_checked=False).result().outputs]
     encode = partial(loaded.encode, function, timeout=timeout, is_checked=False)
     with Pipeline(loaded.session.stream, encode, calls) as answered:
         return [call.result().outputs for call in answered]

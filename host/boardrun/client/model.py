@@ -89,7 +89,8 @@ class Model(Closable):
     ) -> Iterator[Result]:
         """Yields the result of `run` for each tuple or dict of inputs, in order, without waiting between them.
 
-        Another thread reads `inputs` ahead, and copies each as it does, so no result waits for a later input.
+        It reads ahead, and copies each input as it does. Anything but a list, a tuple or an array is read on
+        another thread, so that no result waits for a later input.
         An error comes after the results before it, and calls that were already sent still run.
         """
         name = self.signature(function).name
@@ -99,6 +100,7 @@ class Model(Closable):
             return self._for_inputs(name, given).encode(name, given, timeout, keep_outputs, must_keep_updates=True)
 
         with Pipeline(self._loaded.session.stream, encode, inputs) as calls:
+            del inputs  # the pipeline chooses the thread on which to let go of them
             for call in calls:
                 yield self._loaded.log_warnings(self._finish(call))
 

@@ -1,6 +1,7 @@
 """Keeps many calls in flight, in bounded memory."""
 
 import contextvars
+import re
 import sys
 import threading
 import time
@@ -8,9 +9,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
+import numpy as np
+
 from boardrun.client.calls import SentCall
-from boardrun.transport.stream import Stream
+from boardrun.transport.stream import ACTING_FOR, Stream, current_sender
 from boardrun.util import forks
+from boardrun_proto.errors import Error
 
 _WINDOW_BYTES = 32 << 20
 _WINDOW_CALLS = 32  # enough to hide a slow link
@@ -18,13 +22,20 @@ _WINDOW_CALLS = 32  # enough to hide a slow link
 _WIDEST_WINDOW_CALLS = 256
 _QUICK_CALL_SECONDS = 0.002
 _LAST_ITEM_SECONDS = 0.1  # for which the end waits, so that the caller can go on with an iterator that is not stuck
+_NO_ITEM = object()
+# Python and its libraries have no class for such errors.
+_WRONG_THREAD = re.compile(r"thread|already executing|re-enter", re.IGNORECASE)
+_WRONG_THREAD_REMEDY = (
+    "run_many reads its inputs on a thread of its own. Pass a list, or open their source inside a generator "
+    "that nothing else reads."
+)
 
 
 class Pipeline:
-    """Yields a call for each item, in order, once it has its answer. It owns a thread until its `with` block ends.
+    """Yields a call for each item, in order, once it has its answer.
 
-    That thread reads the items and sends their calls. The caller's own could not: while it waited for an item, it would
-    hold back the results that have come, and the item may depend on them.
+    Unless the items are all at hand, a thread reads them and sends their calls, until the `with` block ends. While the
+    caller's own waited for an item, it would hold back the results that have come, and the item may depend on them.
     """
 
     def __init__(self, stream: Stream, encode: Callable[[Any], SentCall], items: Iterable[Any]) -> None:
@@ -32,10 +43,11 @@ class Pipeline:
         self._stream = stream
         self._encode = encode
         self._items = iter(items)
-        self._caller = threading.get_ident()
-        self._feeder = threading.Thread(
-            target=contextvars.copy_context().run, args=[self._feed], name="boardrun-inputs", daemon=True
-        )
+        self._feeder: threading.Thread | None = None
+        if not isinstance(items, list | tuple | np.ndarray):
+            context = contextvars.copy_context()
+            context.run(ACTING_FOR.set, current_sender())  # also for the calls that make the items
+            self._feeder = threading.Thread(target=context.run, args=[self._feed], name="boardrun-inputs", daemon=True)
         self._lock = threading.RLock()  # a collection may end the block while the feeder holds it
         self._changed = threading.Condition(self._lock)
         self._window: deque[SentCall] = deque()
@@ -55,11 +67,12 @@ class Pipeline:
         self._end()
         if isinstance(error, KeyboardInterrupt):
             self._stream.cancel_own()
-        if self._feeder.is_alive() and self._feeder is not threading.current_thread():
+        if self._feeder and self._feeder.is_alive() and self._feeder is not threading.current_thread():
             self._feeder.join(_LAST_ITEM_SECONDS)
 
     def __iter__(self) -> Iterator[SentCall]:
-        self._feeder.start()
+        if self._feeder:
+            self._feeder.start()
         started = None
         taken = 0
         while call := self._oldest():
@@ -74,16 +87,23 @@ class Pipeline:
                 self._input_bytes -= call.prepared.input_bytes
                 self._output_bytes = output_bytes
                 self._most_calls = min(_WINDOW_CALLS + taken * is_quick, _WIDEST_WINDOW_CALLS)
-                if self._fill() <= 0.5:  # so that the next calls are sent together
+                if self._is_low():
                     self._changed.notify()
         if self._failure:
             raise self._failure
 
     def _oldest(self) -> SentCall | None:
+        if not self._feeder and self._is_low():
+            while self._fill() < 1 and not self._has_ended:
+                self._send_next()
         with self._lock:
             while not (self._window or self._has_ended):
                 self._changed.wait()
             return self._window[0] if self._window else None
+
+    def _is_low(self) -> bool:
+        """Whether to fill the window again. It drains first, so that the next calls are sent together."""
+        return self._fill() <= 0.5
 
     def _fill(self) -> float:
         """Returns the share of the window that is in use. Two calls always fit, so one is sent while the other runs."""
@@ -93,29 +113,41 @@ class Pipeline:
         return max(count / self._most_calls, (self._input_bytes + count * self._output_bytes) / _WINDOW_BYTES)
 
     def _feed(self) -> None:
-        failure = None
         try:
-            for item in self._items:
-                if self._has_ended or not self._send(self._encode(item)):
-                    break
+            while self._wait_for_room():
+                self._send_next()
         except BaseException as error:
-            failure = error
-        self._end(failure)
+            self._end(error)
+        del self._items  # so a generator that nobody else holds cleans up on the thread that it ran on
 
-    def _send(self, call: SentCall) -> bool:
-        """Sends a call, and waits until there is room for another. Returns whether another is wanted."""
-        call.batch.sender = self._caller
+    def _wait_for_room(self) -> bool:
+        """Returns whether another call is wanted."""
+        with self._lock:
+            while self._fill() >= 1 and not self._has_ended:
+                self._changed.wait()
+            return not self._has_ended
+
+    def _send_next(self) -> None:
+        try:
+            item = next(self._items, _NO_ITEM)
+            if item is _NO_ITEM or self._has_ended:
+                self._end()
+            else:
+                self._send(self._encode(item))
+        except Exception as error:
+            if self._feeder and not isinstance(error, Error) and _WRONG_THREAD.search(str(error)):
+                error.add_note(_WRONG_THREAD_REMEDY)
+            self._end(error)
+
+    def _send(self, call: SentCall) -> None:
         with self._lock:
             if self._has_ended:
-                return False
+                return
             self._stream.send(call.batch)
             self._window.append(call)
             self._input_bytes += call.prepared.input_bytes
             if len(self._window) == 1:
                 self._changed.notify()
-            while self._fill() >= 1 and not self._has_ended:
-                self._changed.wait()
-            return not self._has_ended
 
     def _end(self, failure: BaseException | None = None) -> None:
         with self._lock:

@@ -9,6 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import grpc
@@ -24,6 +25,13 @@ from boardrun_proto.release import RELEASE
 
 _DATA_HEADER_BYTES = 4  # the tag and length of a frame's data
 _NO_DATA = np.empty(0, np.uint8)
+# Set by a thread that works for another one, to that one's `current_sender()`.
+ACTING_FOR: ContextVar[int | None] = ContextVar("boardrun_acting_for", default=None)
+
+
+def current_sender() -> int:
+    """Returns the thread whose Ctrl-C stops what this one sends."""
+    return ACTING_FOR.get() or threading.get_ident()
 
 
 class Header(NamedTuple):
@@ -45,7 +53,7 @@ class Batch:
         self._stream = stream
         self.header = header
         self.encoded = encoded  # its frames until they are sent, as a tuple if they are made already
-        self.sender = threading.get_ident()  # the thread whose Ctrl-C stops it
+        self.sender = current_sender()
         self.results: list[pb.Result] = []
         self.data: list[Array] = []  # bytes, one array for each result
         self.pending = threading.Lock()  # cheaper than an Event, and interruptible
@@ -170,9 +178,7 @@ class Stream:
     def cancel_own(self) -> None:
         """Stops all that this thread has sent, in one request, so that none of it starts meanwhile."""
         with self._lock:
-            batches = [
-                each for each in self._in_flight if each.sender == threading.get_ident() and not each.is_abandoned
-            ]
+            batches = [each for each in self._in_flight if each.sender == current_sender() and not each.is_abandoned]
         for batch in batches:
             batch.is_abandoned = True
         if self._is_open and batches:
