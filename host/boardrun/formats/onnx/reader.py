@@ -184,7 +184,7 @@ def _tidy(model: onnx.ModelProto) -> None:
     del graph.input[:]
     graph.input.extend(inputs)
     unzip_outputs(graph)
-    fix_numbered_sizes(graph)
+    fix_numbered_sizes(model)
     for value in (*graph.input, *graph.output):
         if not value.type.HasField("tensor_type"):
             found = (value.type.WhichOneof("value") or "no_type").replace("_", " ")

@@ -31,12 +31,14 @@ def describe(value: onnx.ValueInfoProto) -> Argument:
     return Argument(value.name, tuple(map(_dimension, tensor.shape.dim)), dtype)
 
 
-def fix_numbered_sizes(graph: onnx.GraphProto) -> None:
+def fix_numbered_sizes(model: onnx.ModelProto) -> None:
     """Fixes each size of an input whose name is a number, as PyTorch writes one that it has found to be constant.
 
-    Others name a dynamic size after its axis, so that number stays a name.
+    Other writers number their dynamic sizes, and people name one after its axis, so those numbers stay names.
     """
-    for value in graph.input:
+    if model.producer_name != "pytorch":
+        return
+    for value in model.graph.input:
         for axis, size in enumerate(_sizes(value)):
             if re.fullmatch("[1-9][0-9]{0,8}", str(size.dim_param)) and int(size.dim_param) not in (1, axis):
                 size.dim_value = int(size.dim_param)
