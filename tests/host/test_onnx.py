@@ -9,6 +9,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from boardrun import InputError, ModelError
 from boardrun.compiler.build import compile_model
+from boardrun.formats.onnx.shapes import fix_numbered_sizes
+from boardrun.formats.onnx.values import shape_of
 from boardrun_proto.signature import Argument, Signature
 
 pytestmark = pytest.mark.slow
@@ -103,6 +105,14 @@ def test_external_data_is_part_of_the_cache_key(local_device, tmp_path, monkeypa
     (tmp_path / "weights.bin").unlink()
     with pytest.raises(ModelError, match=r"weights\.bin is missing"):
         local_device.load(path)
+
+
+@pytest.mark.parametrize(("producer", "expected"), [("pytorch", ["0", "1", 64]), ("tf2onnx", ["0", "1", "64"])])
+def test_only_pytorch_names_a_fixed_size_by_its_number(producer, expected):
+    given = onnx.helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ["0", "1", "64"])
+    model = onnx.helper.make_model(onnx.helper.make_graph([], "net", [given], [given]), producer_name=producer)
+    fix_numbered_sizes(model)
+    assert shape_of(model.graph.input[0].type.tensor_type) == expected
 
 
 def load_text(device, folder, graph):
