@@ -311,6 +311,16 @@ def scan(g):
     return g(g.input((5,)), x, body=body, num_scan_inputs=1, outputs=2, **{f"scan_{name}": [1]} if name else {})
 
 
+@family(FAMILIES, "Scan", "float32", 4)
+def long_scan(g):
+    """It has too many steps to unroll, and its rows are moved to another axis."""
+    g.is_dynamic = g.flag()
+    body = parser.parse_graph("body (sum, x) => (next, row) { next = Add(sum, x) row = Mul(next, x) }")
+    x = g.input((70, 5), fixed=[1])
+    options = {"scan_output_axes": [g.pick(1, -1)], "scan_output_directions": [g.index // 2]}
+    return g(g.input((5,), fixed=True), x, body=body, num_scan_inputs=1, outputs=2, **options)
+
+
 @family(FAMILIES, "Slice", "float32 uint8", 4)
 def view_then_gather(g):
     """A gather from a strided view."""

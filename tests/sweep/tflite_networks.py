@@ -66,6 +66,43 @@ def window_over_any_width(g):
     return y
 
 
+@family(FAMILIES, "CONV_2D DEPTHWISE_CONV_2D", "float32 int8 16x8 8x4 hybrid4", 4)
+@family(FAMILIES, "MAX_POOL_2D AVERAGE_POOL_2D", "float32 int8", 4)
+def short_window(g):
+    """An axis has only one or two outputs, often with input left over. SAME allows less input than a window."""
+    is_valid = g.flag()
+    taps = g.random.integers(1, 5, 2)
+    strides = g.random.integers(2, 5, 2)
+    is_dilated = "CONV" in g.operator and g.pick(0, 0, 1)
+    dilations = g.random.integers(1, 2 + is_dilated, 2)
+    least = (taps - 1) * dilations + 1 if is_valid else 1
+    height, width = (least + g.random.integers(0, strides + g.pick(0, 0, 2))).tolist()
+    x = g.input((g.pick(1, 2), height, width, 4), 1, batch=True)
+    options = {"padding": is_valid, "strideH": int(strides[0]), "strideW": int(strides[1])}
+    if "POOL" in g.operator:
+        return g(x, kind="Pool2D", filterHeight=int(taps[0]), filterWidth=int(taps[1]), like=x, **options)
+    options |= {"dilationHFactor": int(dilations[0]), "dilationWFactor": int(dilations[1])}
+    if g.operator == "CONV_2D":
+        weights = g.weights((6, *taps, g.pick(4, 4, 2)), 0)
+        bias, more = with_bias(g, 6, x, weights)
+        return g(x, weights, bias, kind="Conv2D", **options, **more)
+    multiplier = g.pick(1, 2)
+    weights = g.weights((1, *taps, 4 * multiplier), 3)
+    bias, _ = with_bias(g, 4 * multiplier, x, weights)
+    return g(x, weights, bias, kind="DepthwiseConv2D", depthMultiplier=multiplier, **options)
+
+
+@family(FAMILIES, "CONV_2D MAX_POOL_2D AVERAGE_POOL_2D", "float32 uint8", 2)
+def window_along_one_axis(g):
+    """SAME pads that axis, and leaves the end of the other unread."""
+    x = g.input((2, 6, 8, 4), 1, batch=True)
+    height, width = g.pick((3, 1), (1, 3))
+    if "POOL" in g.operator:
+        return g(x, kind="Pool2D", filterHeight=height, filterWidth=width, like=x, strideH=2, strideW=2)
+    weights = g.weights((5, height, width, 4), 0)
+    return g(x, weights, g.bias(5, x, weights), kind="Conv2D", strideH=2, strideW=2)
+
+
 @family(FAMILIES, "TRANSPOSE_CONV", WEIGHTED, 4)
 def transposed_convolution(g):
     x, options, kernel = g.input((2, 3, 4, 4), 1), window(g), g.pick((3, 3), (2, 2), (4, 1))

@@ -1,11 +1,13 @@
-"""Padding that depends on a dynamic size, for which the converter takes some fixed size."""
+"""Padding that the converter gets wrong. Where it depends on a dynamic size, the converter takes some fixed size."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
+from boardrun.formats.tflite.graph import TfliteTensor
 from boardrun.formats.tflite.repairs.layout import constant
 from boardrun.formats.tflite.rewriter import TfliteNode
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
@@ -38,6 +40,46 @@ def mirror(node: TfliteNode) -> None:
     node.kernel(write, [node[0]])
 
 
+def _overhangs(node: TfliteNode, sizes: Any) -> list[Any]:
+    """Returns by how much SAME's windows are higher and wider than an image. Less than 0 is left over at its end."""
+    if "POOL" in node.name:
+        spans = [node["filterHeight"], node["filterWidth"]]
+    else:
+        dilations = node["dilationHFactor"], node["dilationWFactor"]
+        spans = [(taps - 1) * dilation + 1 for taps, dilation in zip(node[1].shape[1:3], dilations, strict=True)]
+    strides = node["strideH"], node["strideW"]
+    return [span - 1 - (size - 1) % stride for size, span, stride in zip(sizes, spans, strides, strict=True)]
+
+
+def pads_beside_leftovers(node: TfliteNode) -> bool:
+    """Returns whether SAME pads one axis, while the windows do not reach the end of the other."""
+    if node["padding"] != schema.Padding.SAME:
+        return False
+    overhangs = _overhangs(node, node[0].shape[1:3])
+    return bool(min(overhangs) < 0 < max(overhangs))
+
+
+def cut_leftovers(node: TfliteNode) -> None:
+    image = node[0]
+    cuts = [0, *(min(overhang, 0) for overhang in _overhangs(node, image.shape[1:3])), 0]
+
+    def write(kernel: KernelWriter, x: Tensor) -> Any:
+        shape = [size + cut if cut else size for size, cut in zip(x.shape, cuts, strict=True)]
+        return kernel.compute(shape, lambda *at: x[at])
+
+    shorter = _resized(node, cuts)
+    node.kernel(write, [image], [shorter])
+    node.again(shorter)
+
+
+def _resized(node: TfliteNode, changes: Sequence[Any]) -> TfliteTensor:
+    """Returns a new tensor like the node's image, with that much more on each axis."""
+    image = node[0]
+    shape = tuple(size + change for size, change in zip(image.shape, changes, strict=True))
+    signature = tuple(-1 if old < 0 else new for old, new in zip(image.sizes, shape, strict=True))
+    return replace(node.new(image), shape=shape, signature=signature)
+
+
 def follows_dynamic_size(node: TfliteNode) -> bool:
     """Returns whether a window's padding differs from size to size, as it does with SAME and a stride."""
     strides = node["strideH"], node["strideW"]
@@ -53,17 +95,12 @@ def pad_first(node: TfliteNode) -> None:
             "it has SAME padding and a stride on a dynamic size; export it with fixed sizes, or give --dims"
         )
     if node.name == "MAX_POOL_2D":
-        spans = [node["filterHeight"], node["filterWidth"]]
         filling = -math.inf if "float" in image.dtype else integer_range(image.dtype)[0]
     else:
-        dilations = node["dilationHFactor"], node["dilationWFactor"]
-        spans = [(taps - 1) * dilation + 1 for taps, dilation in zip(node[1].shape[1:3], dilations, strict=True)]
         filling = image.zero_point if image.scales else 0
-    strides = node["strideH"], node["strideW"]
 
     def totals(sizes: Any) -> list[Scalar]:
-        axes = zip(sizes, spans, strides, strict=True)
-        return [maximum(span - 1 - (size - 1) % stride, 0) for size, span, stride in axes]
+        return [maximum(overhang, 0) for overhang in _overhangs(node, sizes)]
 
     def write(kernel: KernelWriter, x: Tensor) -> Any:
         def element(item: Number, y: Number, across: Number, channel: Number) -> Scalar:
@@ -77,9 +114,6 @@ def pad_first(node: TfliteNode) -> None:
         added_rows, added_columns = totals([height, width])
         return kernel.compute([batch, height + added_rows, width + added_columns, channels], element)
 
-    added = [0, *totals(image.shape[1:3]), 0]
-    shape = tuple(size + more for size, more in zip(image.shape, added, strict=True))
-    signature = tuple(-1 if old < 0 else new for old, new in zip(image.sizes, shape, strict=True))
-    padded = replace(node.new(image), shape=shape, signature=signature)
+    padded = _resized(node, [0, *totals(image.shape[1:3]), 0])
     node.kernel(write, [image], [padded])
     node.again(padded, padding=schema.Padding.VALID)

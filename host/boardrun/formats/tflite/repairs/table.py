@@ -29,6 +29,7 @@ from boardrun.kernels.mlir.positions import gather_points
 from boardrun.rewriting.repairs import Repair, refuse
 
 _REDUCTIONS = "MEAN SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD REDUCE_ALL REDUCE_ANY"
+_WINDOWS = "AVERAGE_POOL_2D CONV_2D DEPTHWISE_CONV_2D MAX_POOL_2D"
 
 
 def _each(function: Callable[..., Any]) -> Callable[[TfliteNode], Any]:
@@ -176,12 +177,8 @@ REPAIRS: list[Repair[TfliteNode]] = [
     Repair("miscounts a mean over a dynamic size", "MEAN", composed.mean_of_dynamic_count, composed.has_dynamic_count),
     Repair("loses the shape of a reduction", _REDUCTIONS, composed.with_kept_axes, composed.loses_shape),
     Repair("mirrors a dynamic size wrongly", "MIRROR_PAD", padding.mirror, lambda n: -1 in n[0].sizes),
-    Repair(
-        "pads a dynamic image wrongly",
-        "AVERAGE_POOL_2D CONV_2D DEPTHWISE_CONV_2D MAX_POOL_2D",
-        padding.pad_first,
-        padding.follows_dynamic_size,
-    ),
+    Repair("pads a dynamic image wrongly", _WINDOWS, padding.pad_first, padding.follows_dynamic_size),
+    Repair("cannot pad one axis and cut the other", _WINDOWS, padding.cut_leftovers, padding.pads_beside_leftovers),
     Repair("takes the wrong neighbour", "RESIZE_NEAREST_NEIGHBOR", resize.resize_nearest),
     Repair("lacks steep ratios of sizes", "RESIZE_BILINEAR", resize.resize_bilinear),
     Repair("overflows in a softmax", "SOFTMAX", composed.wide_softmax, lambda n: n[0].dtype == "int16"),
