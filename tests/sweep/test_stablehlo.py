@@ -86,6 +86,27 @@ def test_each_operator_of_stablehlo_computes_its_definition(local_device, tmp_pa
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5, err_msg=name, strict=True)
 
 
+def test_casts_of_uint64_follow_the_rules_of_the_other_types(local_device, tmp_path):
+    highest = 2**64 - 1
+    casts = [
+        (np.uint64([257, 2**63, highest]), np.float32([257, 2.0**63, 2.0**64])),
+        (np.uint64([257, 2**63, highest]), np.int8([1, 0, -1])),
+        (np.int32([7, -1]), np.uint64([7, highest])),
+        (np.float32([-3, 2.9, 2.0**63, 1e30, np.nan]), np.array([0, 2, 2**63, highest, highest], "u8")),
+    ]
+    writer = Writer()
+    given = [writer.tensor("x", source.shape, source.dtype.name) for source, _ in casts]
+    returned = [writer.tensor("y", target.shape, target.dtype.name) for _, target in casts]
+    for x, y in zip(given, returned, strict=True):
+        writer.operator("CAST", [x], [y])
+    path = tmp_path / "net.tflite"
+    path.write_bytes(writer.end_graph(given, returned).content())
+
+    outputs = local_device.load(path, verify=False).run(*(source for source, _ in casts)).outputs
+    for found, (_, expected) in zip(outputs, casts, strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
 @pytest.mark.parametrize(("padding", "taps", "size"), [(1, 2, 8), (2, 3, 9)])
 def test_mediapipes_transposed_convolution_is_that_of_xnnpack(local_device, tmp_path, padding, taps, size):
     writer = Writer()

@@ -224,6 +224,55 @@ def branch_without_outputs(g):
     return main.returned([main.apply("ADD", main.read(main.handle("a")), y)])
 
 
+@family(FAMILIES, "IF", "float32 int8", 2)
+def branch_that_shifts_a_buffer(g):
+    """As in a streaming model, the oldest row of a variable makes room for a new one. It may be in a composite."""
+
+    def rows(body, x, start, count):
+        part = body.like()
+        body.writer.stored(part).shape = [count, SHAPE[1]]
+        place = g.constant([start, 0]).index, g.constant([count, SHAPE[1]]).index
+        body.writer.operator("SLICE", [x, *place], [part], "Slice")
+        return part
+
+    def shift(body, x):
+        handle = body.handle("a")
+        earlier = body.read(handle)
+        later = body.like()
+        parts = [rows(body, earlier, 1, 2), rows(body, x, 0, 1)]
+        body.writer.operator("CONCATENATION", parts if is_forward else parts[::-1], [later], "Concatenation")
+        body.assign(handle, later)
+        return [earlier]
+
+    def choose(body, condition, x):
+        return body.branch(condition, [x], shift, lambda body, x: [x])
+
+    is_forward = g.flag()
+    main, x, _ = start(g, batch=False)
+    main.declare("a")
+    arguments = [main.conditions()[0], x]
+    results = main.composite(main.subgraph(arguments, choose), arguments) if g.flag() else choose(main, *arguments)
+    return main.returned([*results, main.read(main.handle("a"))])
+
+
+@family(FAMILIES, "IF STABLEHLO_COMPOSITE", "8x4 hybrid4")
+def passed_narrow_weights(g):
+    """The weights of a layer in a subgraph are among its arguments."""
+
+    def write(body, x, weights):
+        g.packed.append((body.writer.stored(weights), None, None))
+        y = body.like(factor=16)
+        body.writer.operator("FULLY_CONNECTED", [x, weights, -1], [y], "FullyConnected")
+        return [y]
+
+    main, x, _ = start(g)
+    g.slack = 0.03 * (g.type == "hybrid")  # LiteRT quantizes the input too
+    arguments = [x, g.weights((SHAPE[1], SHAPE[1]), 0).index]
+    if g.operator == "IF":
+        return main.returned(main.branch(main.conditions()[0], arguments, write, lambda body, x, weights: [x]))
+    return main.returned(main.composite(main.subgraph(arguments, write), arguments))
+
+
 @family(FAMILIES, "WHILE", "float32 int8 uint8", 1)
 def loop_with_state(g):
     """It carries the handle of a variable, which a branch inside it assigns."""

@@ -103,6 +103,28 @@ def window_along_one_axis(g):
     return g(x, weights, g.bias(5, x, weights), kind="Conv2D", strideH=2, strideW=2)
 
 
+@family(FAMILIES, "CONV_2D MAX_POOL_2D AVERAGE_POOL_2D", "float32", 3)
+def leftover_beside_any_width(g):
+    """No window reaches the last row."""
+    x = g.given(g.values((2, 6, 8, 4), "float32"))
+    height, width = g.pick((1, 1), (3, 2), (1, 3))
+    options = {"strideH": 2, "strideW": g.pick(3, 2, 1), "padding": g.flag()}
+    if "POOL" in g.operator:
+        y = g(x, kind="Pool2D", filterHeight=height, filterWidth=width, **options)
+    else:
+        weights = g.weights((5, height, width, 4), 0)
+        y = g(x, weights, g.bias(5, x, weights), kind="Conv2D", **options)
+    g.open_width(x, y)
+    return y
+
+
+@family(FAMILIES, "CONV_3D", "float32", 4)
+def short_volume(g):
+    x = g.input((1, 4, *g.pick((3, 4), (4, 6)), 3), 1, batch=True)
+    weights = g.weights((*g.pick((1, 3, 1), (3, 1, 2)), 3, 5))
+    return g(x, weights, g.bias(5, x, weights), kind="Conv3D", padding=g.flag(), strideD=2, strideH=3, strideW=3)
+
+
 @family(FAMILIES, "TRANSPOSE_CONV", WEIGHTED, 4)
 def transposed_convolution(g):
     x, options, kernel = g.input((2, 3, 4, 4), 1), window(g), g.pick((3, 3), (2, 2), (4, 1))

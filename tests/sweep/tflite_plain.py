@@ -177,6 +177,19 @@ def every_cast(g):
     return [Value(index, x.shape) for index in outputs]
 
 
+@family(FAMILIES, "CAST", "float32 int64")
+def cast_through_bfloat16(g):
+    """The rounding in the middle must not be skipped."""
+    x = g.given(g.values(37, g.type, 300))
+    middle = g.writer.tensor("middle", [37], "bfloat16")
+    g.writer.operator("CAST", [x.index], [middle])
+    outputs = [g.writer.tensor(f"as {each}", [37], each) for each in CAST_TYPES.split()]
+    for output in outputs:
+        g.writer.operator("CAST", [middle], [output])
+    g.made += [(f"y{index}", index) for index in outputs]
+    return [Value(index, x.shape) for index in outputs]
+
+
 @family(FAMILIES, "TOPK_V2", f"{ALL} int32 int64", 3)
 def top(g):
     """With many ties."""

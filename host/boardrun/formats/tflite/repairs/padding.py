@@ -9,11 +9,11 @@ from ai_edge_litert import schema_py_generated as schema
 
 from boardrun.formats.tflite.graph import TfliteTensor
 from boardrun.formats.tflite.repairs.layout import constant
+from boardrun.formats.tflite.repairs.quantization import in_float, is_quantized
 from boardrun.formats.tflite.rewriter import TfliteNode
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import Number, Scalar, maximum, where
-from boardrun.kernels.mlir.positions import within
-from boardrun.rewriting.repairs import RefusedError
+from boardrun.kernels.mlir.positions import unravel, within
 from boardrun.tensors.arrays import integer_range
 
 
@@ -40,28 +40,44 @@ def mirror(node: TfliteNode) -> None:
     node.kernel(write, [node[0]])
 
 
-def _overhangs(node: TfliteNode, sizes: Any) -> list[Any]:
-    """Returns by how much SAME's windows are higher and wider than an image. Less than 0 is left over at its end."""
+def _overhangs(node: TfliteNode, sizes: Sequence[Any]) -> list[Any]:
+    """Returns how much longer the windows are than each of an image's sizes. Less than 0 is left over at its end."""
+    axes = "DHW"[-len(sizes) :]
+    strides = [node[f"stride{axis}"] for axis in axes]
     if "POOL" in node.name:
         spans = [node["filterHeight"], node["filterWidth"]]
     else:
-        dilations = node["dilationHFactor"], node["dilationWFactor"]
-        spans = [(taps - 1) * dilation + 1 for taps, dilation in zip(node[1].shape[1:3], dilations, strict=True)]
-    strides = node["strideH"], node["strideW"]
-    return [span - 1 - (size - 1) % stride for size, span, stride in zip(sizes, spans, strides, strict=True)]
+        taps = node[1].shape[:3] if node.name == "CONV_3D" else node[1].shape[1:3]
+        spans = [(count - 1) * node[f"dilation{axis}Factor"] + 1 for count, axis in zip(taps, axes, strict=True)]
+    windows = zip(sizes, spans, strides, strict=True)
+    if node["padding"] == schema.Padding.SAME:
+        return [span - 1 - (size - 1) % stride for size, span, stride in windows]
+    return [-((size - span) % stride) for size, span, stride in windows]
 
 
-def pads_beside_leftovers(node: TfliteNode) -> bool:
-    """Returns whether SAME pads one axis, while the windows do not reach the end of the other."""
-    if node["padding"] != schema.Padding.SAME:
-        return False
-    overhangs = _overhangs(node, node[0].shape[1:3])
-    return bool(min(overhangs) < 0 < max(overhangs))
+def _total_padding(node: TfliteNode, sizes: Sequence[Any]) -> list[Scalar]:
+    return [maximum(overhang, 0) for overhang in _overhangs(node, sizes)]
+
+
+def _fixed_overhangs(node: TfliteNode) -> list[int]:
+    """Returns them with 0 for each dynamic size."""
+    sizes = node[0].sizes[1:-1]
+    return [0 if size < 0 else overhang for size, overhang in zip(sizes, _overhangs(node, sizes), strict=True)]
+
+
+def keeps_leftovers(node: TfliteNode) -> bool:
+    """The converter cuts what no window reaches only if no other axis of the image is padded or dynamic."""
+    overhangs = _fixed_overhangs(node)
+    return min(overhangs) < 0 and (max(overhangs) > 0 or has_dynamic_image(node))
+
+
+def has_dynamic_image(node: TfliteNode) -> bool:
+    return -1 in node[0].sizes[1:-1]
 
 
 def cut_leftovers(node: TfliteNode) -> None:
     image = node[0]
-    cuts = [0, *(min(overhang, 0) for overhang in _overhangs(node, image.shape[1:3])), 0]
+    cuts = [0, *(min(overhang, 0) for overhang in _fixed_overhangs(node)), 0]
 
     def write(kernel: KernelWriter, x: Tensor) -> Any:
         shape = [size + cut if cut else size for size, cut in zip(x.shape, cuts, strict=True)]
@@ -90,17 +106,10 @@ def follows_dynamic_size(node: TfliteNode) -> bool:
 def pad_first(node: TfliteNode) -> None:
     """Pads the image in a kernel, so that the layer itself needs no padding."""
     image = node[0]
-    if node.name == "AVERAGE_POOL_2D":
-        raise RefusedError(
-            "it has SAME padding and a stride on a dynamic size; export it with fixed sizes, or give --dims"
-        )
     if node.name == "MAX_POOL_2D":
         filling = -math.inf if "float" in image.dtype else integer_range(image.dtype)[0]
     else:
         filling = image.zero_point if image.scales else 0
-
-    def totals(sizes: Any) -> list[Scalar]:
-        return [maximum(overhang, 0) for overhang in _overhangs(node, sizes)]
 
     def write(kernel: KernelWriter, x: Tensor) -> Any:
         def element(item: Number, y: Number, across: Number, channel: Number) -> Scalar:
@@ -111,9 +120,42 @@ def pad_first(node: TfliteNode) -> None:
 
         batch, height, width, channels = x.shape
         kernel.require((height > 0) & (width > 0), "an image that has elements")
-        added_rows, added_columns = totals([height, width])
+        added_rows, added_columns = _total_padding(node, [height, width])
         return kernel.compute([batch, height + added_rows, width + added_columns, channels], element)
 
-    padded = _resized(node, [0, *totals(image.shape[1:3]), 0])
+    padded = _resized(node, [0, *_total_padding(node, image.shape[1:3]), 0])
     node.kernel(write, [image], [padded])
     node.again(padded, padding=schema.Padding.VALID)
+
+
+def average_pool(node: TfliteNode) -> None:
+    """Padding takes no part in a mean."""
+    taps = [node["filterHeight"], node["filterWidth"]]
+    strides = [node["strideH"], node["strideW"]]
+
+    def write(kernel: KernelWriter, x: Tensor) -> Any:
+        def element(item: Number, y: Number, across: Number, channel: Number) -> Any:
+            def step(tap: Number, total: Number, count: Number) -> tuple[Scalar, Scalar]:
+                down, right = unravel(tap, taps)
+                row = y * strides[0] + down - added_rows // 2
+                column = across * strides[1] + right - added_columns // 2
+                is_inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+                value = x[item, within(row, height), within(column, width), channel]
+                return where(is_inside, total + value, total), where(is_inside, count + 1, count)
+
+            zero = kernel.number(0, x.dtype)
+            total, count = kernel.repeat(math.prod(taps), step, zero, zero)
+            return total / count
+
+        batch, height, width, channels = x.shape
+        added_rows, added_columns = _total_padding(node, [height, width])
+        spare_rows = height + added_rows - taps[0]
+        spare_columns = width + added_columns - taps[1]
+        kernel.require((spare_rows >= 0) & (spare_columns >= 0), "an image that is no smaller than its window")
+        shape = [batch, spare_rows // strides[0] + 1, spare_columns // strides[1] + 1, channels]
+        return kernel.compute(shape, element)
+
+    if is_quantized(node[0]):
+        in_float(node)
+    else:
+        node.kernel(write)

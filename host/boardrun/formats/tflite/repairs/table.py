@@ -29,7 +29,6 @@ from boardrun.kernels.mlir.positions import gather_points
 from boardrun.rewriting.repairs import Repair, refuse
 
 _REDUCTIONS = "MEAN SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD REDUCE_ALL REDUCE_ANY"
-_WINDOWS = "AVERAGE_POOL_2D CONV_2D DEPTHWISE_CONV_2D MAX_POOL_2D"
 
 
 def _each(function: Callable[..., Any]) -> Callable[[TfliteNode], Any]:
@@ -128,6 +127,7 @@ REPAIRS: list[Repair[TfliteNode]] = [
     ),
     Repair("cannot scale a product so far", "MUL", in_float, quantization.has_extreme_factor),
     Repair("lacks these in int16, or is far off", "TANH TRANSPOSE_CONV", in_float, _is("int16")),
+    Repair("lacks groups in int16", "CONV_2D", in_float, lambda n: _is("int16")(n) and n[0].shape[3] != n[1].shape[3]),
     Repair("lacks LiteRT's tables for int16", "EXP GELU LOG RSQRT", lookup.interpolated, _is("int16")),
     Repair(
         "lacks zeros of a dynamic size",
@@ -177,8 +177,19 @@ REPAIRS: list[Repair[TfliteNode]] = [
     Repair("miscounts a mean over a dynamic size", "MEAN", composed.mean_of_dynamic_count, composed.has_dynamic_count),
     Repair("loses the shape of a reduction", _REDUCTIONS, composed.with_kept_axes, composed.loses_shape),
     Repair("mirrors a dynamic size wrongly", "MIRROR_PAD", padding.mirror, lambda n: -1 in n[0].sizes),
-    Repair("pads a dynamic image wrongly", _WINDOWS, padding.pad_first, padding.follows_dynamic_size),
-    Repair("cannot pad one axis and cut the other", _WINDOWS, padding.cut_leftovers, padding.pads_beside_leftovers),
+    Repair("lacks a mean over a dynamic image", "AVERAGE_POOL_2D", padding.average_pool, padding.has_dynamic_image),
+    Repair(
+        "pads a dynamic image wrongly",
+        "CONV_2D DEPTHWISE_CONV_2D MAX_POOL_2D",
+        padding.pad_first,
+        padding.follows_dynamic_size,
+    ),
+    Repair(
+        "fails on input that no window reaches",
+        "AVERAGE_POOL_2D CONV_2D CONV_3D DEPTHWISE_CONV_2D MAX_POOL_2D",
+        padding.cut_leftovers,
+        padding.keeps_leftovers,
+    ),
     Repair("takes the wrong neighbour", "RESIZE_NEAREST_NEIGHBOR", resize.resize_nearest),
     Repair("lacks steep ratios of sizes", "RESIZE_BILINEAR", resize.resize_bilinear),
     Repair("overflows in a softmax", "SOFTMAX", composed.wide_softmax, lambda n: n[0].dtype == "int16"),
