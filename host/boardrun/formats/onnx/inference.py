@@ -51,6 +51,9 @@ def infer_types(node: OnnxNode, proto: onnx.NodeProto, outer: Sequence[Value] = 
         rows = (shape_of(row.type.tensor_type) for row in node["body"].output[len(node.inputs) - 1 :])
         if not all(isinstance(size, int) for shape in rows for size in ([None] if shape is None else shape)):
             raise RefusedError("it collects rows of a dynamic size; export the model with static shapes")
+        if node[0] and node[0].tensor:  # a loop that collects rows cannot end early
+            for rows_type in types[len(node.inputs) - 2 :]:
+                rows_type.tensor_type.shape.dim[0].dim_value = max(node[0].array.item(), 0)
     return types[: len(proto.output)]
 
 
