@@ -27,8 +27,9 @@ def written(folder, signature, nodes):
 def test_a_branch_of_a_rank_that_later_layers_cannot_take_fails_only_its_calls(local_device, tmp_path):
     # `w` is also the name of a value inside a branch.
     nodes = f"{SQUEEZE} w = Neg(k) [dense] y = Gemm(row, w)"
-    model = local_device.load(written(tmp_path, "(float[1,2,n] x) => (float[1,2] y)", nodes), verify=False)
-    with pytest.raises(ModelError, match=r'If in "squeeze": expected inputs with sizes that fit the branch'):
+    model = local_device.load(written(tmp_path, "(float[1,2,length] x) => (float[1,2] y)", nodes), verify=False)
+    told = r'If in "squeeze": expected .* \(else_branch fails at Output in "y": .*\), got float32\[1, 2, 3\]'
+    with pytest.raises(ModelError, match=told):
         model.run(np.ones((1, 2, 3), "f4"))
     assert model.run(np.float32([[[1], [10]]])).outputs[0].tolist() == [[-31, -42]]
     assert "dense" in [layer.name for layer in model.compiled.layers]
@@ -56,3 +57,11 @@ def test_seeded_inputs_are_long_enough_and_take_the_branch_of_a_rate(local_devic
     found = local_device.load(path).verify()
     assert (found.passed, found.samples) == (True, 2)
     assert "samples=256" in found.note
+
+
+def test_seeded_inputs_that_give_another_rank_than_is_declared_show_nothing(local_device, tmp_path):
+    model = local_device.load(written(tmp_path, "(float[1,2,n] x) => (float[1,2] y)", f"{SQUEEZE} y = Neg(row)"))
+    found = model.verify()
+    assert found.passed is None
+    assert '"y" has rank 3, and the model declares 2; give inputs that suit the model' in found.note
+    assert model.verify(dims={"n": 1}).passed

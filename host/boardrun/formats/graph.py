@@ -69,6 +69,8 @@ class Graph:
     nearest_shapes: Callable[[InputShapes, InputShapes], list[tuple[int, ...]]] | None = None
     # For each input of one integer, such as a rate of sampling, the values that the model tests it for.
     choices: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    # By the place of an output, where a branch may give it another rank than the file declares.
+    declared_ranks: Mapping[int, int] = field(default_factory=dict)
 
     @cached_property
     def whole(self) -> Part:

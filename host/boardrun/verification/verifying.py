@@ -102,8 +102,8 @@ class _Tally:
         expected = self._judge.reference.run_each(inputs)
         for outputs in expected:
             self.batcher.note_outputs(outputs)
-            if request.is_seeded and any(magnitudes(each).size < each.size for each in outputs):
-                raise NoReferenceError("its outputs are not finite; give inputs that suit the model")
+            if request.is_seeded:
+                self._check_seeded(outputs)
             if request.accuracy:
                 request.accuracy.check_classes(outputs[0])
         for sample, judgement in zip(batch, self._judge.judge(inputs, expected, 1), strict=True):
@@ -113,6 +113,18 @@ class _Tally:
             if request.accuracy:
                 request.accuracy.add(judgement.actual[0], judgement.expected[0], sample.label)
             yield judgement
+
+    def _check_seeded(self, expected: Sequence[Array]) -> None:
+        """Passes over a seeded sample that the model was not made for, by what the reference gives for it."""
+        if any(magnitudes(each).size < each.size for each in expected):
+            raise NoReferenceError("its outputs are not finite; give inputs that suit the model")
+        for place, rank in self._graph.declared_ranks.items():
+            output = self._subject.signature.outputs[place]
+            if len(output.shape or ()) == rank != expected[place].ndim:
+                raise NoReferenceError(
+                    f'"{output.name}" has rank {expected[place].ndim}, and the model declares {rank}; '
+                    "give inputs that suit the model, or their sizes with --dims"
+                )
 
     def _judge_sequence(self, sample: InputSample) -> Judgement:
         inputs = sequence_from(sample.inputs)

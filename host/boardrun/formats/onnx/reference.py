@@ -44,6 +44,7 @@ class Framework:
             next(self._random_operators(), ""),
             dict(self._table_sizes()),
             choices=self._choices(),
+            declared_ranks=self._declared_ranks(),
         )
 
     def run(self, part: Part, calls: Calls, opinion: str) -> list[list[Array | None]]:
@@ -177,6 +178,13 @@ class Framework:
                 if value is not None and value.size == 1 and value.dtype.kind in "iu":
                     found.setdefault(origins[name], []).append(value.item())
         return found
+
+    def _declared_ranks(self) -> dict[int, int]:
+        graph = self._model.graph
+        if not any(node.op_type == "If" for node in graph.node):
+            return {}
+        types = enumerate(value.type.tensor_type for value in graph.output)
+        return {place: len(type_.shape.dim) for place, type_ in types if type_.HasField("shape")}
 
 
 def _describe(node: onnx.NodeProto, repeats: int) -> Node:

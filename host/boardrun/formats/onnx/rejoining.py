@@ -12,7 +12,7 @@ from onnx import helper
 
 from boardrun.formats.onnx.graphs import graphs, used_names
 
-REQUIRE_RANK = "boardrun.RequireRank"
+REQUIRE_RANK = "boardrun.Output"  # messages name it as a layer
 # The rank of their result does not depend on that of their first input.
 _FIXING_RANK = ("Reshape", "Flatten", "Size")
 

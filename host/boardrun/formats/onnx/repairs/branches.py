@@ -4,10 +4,14 @@ from typing import Any
 
 from onnx import helper
 
+from boardrun.formats.onnx.graphs import used_names
 from boardrun.formats.onnx.values import Branch, OnnxNode, Value
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import equal
 from boardrun.rewriting.repairs import InvalidLayerError, RefusedError
+from boardrun_proto import dtypes
+
+_BRANCHES = {True: "then_branch", False: "else_branch"}
 
 
 class RanksDifferError(RefusedError):
@@ -15,7 +19,7 @@ class RanksDifferError(RefusedError):
 
 
 def take_branch(node: OnnxNode) -> list[Value]:
-    return node.builder.inline(node["then_branch" if node[0].array.item() else "else_branch"], [], node)
+    return node.builder.inline(node[_BRANCHES[bool(node[0].array.item())]], [], node)
 
 
 def branch(node: OnnxNode) -> list[Value]:
@@ -23,7 +27,7 @@ def branch(node: OnnxNode) -> list[Value]:
     condition = _as_scalar(node)
     branches: dict[bool, Branch] = {}
     faults: dict[bool, InvalidLayerError] = {}
-    for truth, name in (True, "then_branch"), (False, "else_branch"):
+    for truth, name in _BRANCHES.items():
         try:
             branches[truth] = node.builder.branch(node[name], node)
         except InvalidLayerError as error:
@@ -32,7 +36,7 @@ def branch(node: OnnxNode) -> list[Value]:
         raise faults[True]
     if faults:
         ((truth, only),) = branches.items()
-        _require_condition(node, condition, truth)
+        _refuse_branch(node, condition, not truth, faults[not truth])
         return node.builder.adopt(only)
     pairs = list(zip(branches[True].outputs, branches[False].outputs, strict=True))
     types = [_common_type(*pair) for pair in pairs]
@@ -56,11 +60,16 @@ def _as_scalar(node: OnnxNode) -> Any:
     return node.kernel(write) if node[0].rank else node[0]
 
 
-def _require_condition(node: OnnxNode, condition: Value, truth: bool) -> None:
-    def write(kernel: KernelWriter, x: Tensor) -> None:
-        kernel.require(x.item().equals(truth), "inputs with sizes that fit the branch which they choose")
+def _refuse_branch(node: OnnxNode, condition: Value, truth: bool, fault: InvalidLayerError) -> None:
+    """Fails each call that takes that branch. The message tells why, and the tensors that the branch would read."""
 
-    node.kernel(write, condition)
+    def write(kernel: KernelWriter, x: Tensor, *read: Tensor) -> None:
+        expected = f"inputs with sizes that fit the branch which they choose ({_BRANCHES[truth]} fails at {fault})"
+        kernel.require(x.item().equals(not truth), expected, *read)
+
+    names = dict.fromkeys(name for inner in node[_BRANCHES[truth]].node for name in used_names(inner))
+    outer = filter(None, map(node.scope[0].get, names))
+    node.kernel(write, condition, *(value for value in outer if value.dtype in dtypes.BY_NAME and not value.tensor))
 
 
 def _common_type(first: Value, second: Value) -> Any:
@@ -77,5 +86,7 @@ def require_rank(node: OnnxNode) -> Value:
     """Holds an output of the model to the rank that it declares."""
     value: Value = node[0]
     if value.rank != node["rank"]:
-        raise InvalidLayerError(f"expected an output of rank {node['rank']}, as the model declares, got {value}")
+        raise InvalidLayerError(
+            f"expected rank {node['rank']}, as the model declares, got {value}; compile it for fixed sizes to get that"
+        )
     return value
