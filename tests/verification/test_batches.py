@@ -6,6 +6,7 @@ import pytest
 from boardrun.tensors.tolerances import DEFAULT, Leeway, Tolerance, errors, tolerance_for
 from boardrun.verification.evidence import Totals, has_lost_signal, is_blank
 from boardrun.verification.screening import screen
+from support.planting import plant
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "complex64", "int8", "bool"])
@@ -44,3 +45,15 @@ def test_a_sample_that_the_reference_refuses_costs_only_itself(local_device, wri
     found = local_device.load(path).verify(data=indices)
     assert (found.passed, found.samples, found.skipped) == (None, 39, 1)
     assert "On sample 20" in found.note
+
+
+@pytest.mark.long
+def test_one_wrong_sample_among_thousands_is_named_wherever_it_lies_in_a_batch(local_device, written, monkeypatch):
+    plant(monkeypatch, "wrong")
+    model = local_device.load(written("g (float[1, 8] x) => (float[1, 8] y) { [wrong] y = Relu(x) }"))
+    for place in (0, 254, 255, 1400, 2999):
+        samples = np.full((3000, 8), -1, np.float32)
+        samples[place, 5] = 1
+        found = model.verify(data=samples)
+        assert (found.passed, found.samples, found.layer.name) == (False, 3000, "wrong")
+        assert f"The fault shows on sample {place}." in found.note
