@@ -9,7 +9,7 @@ import pytest
 import boardrun
 from support import require_core_emulators, require_program
 from support.exports import ctest
-from support.torch_modules import Module, import_transformers, nn, saved, torch
+from support.torch_modules import Module, import_transformers, nn, plant_wrong_tanh, saved, torch
 
 pytestmark = pytest.mark.long
 
@@ -124,6 +124,30 @@ def test_an_input_that_is_updated_must_be_mutable(local_device, tmp_path, is_fun
     cache = local_device.put(zeros, mutable=True)
     assert [model.run(cache, x).outputs[0].tolist() for _ in range(3)] == [[0, 0], [1, 2], [2, 4]]
     assert cache.numpy().tolist() == [[0, 0], [3, 6], [0, 0], [0, 0]]
+    found = model.verify()
+    assert found.passed and [(each.name, each.samples > 0) for each in found.outputs][1:] == [("cache (updated)", True)]
+
+
+class FillsItsInput(nn.Module):
+    """No output depends on what it writes."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(1))
+
+    def forward(self, x, cache):
+        cache[1] = torch.tanh(x)
+        self.calls += 1
+        return x + self.calls
+
+
+def test_a_fault_that_only_an_updated_input_shows_is_found(local_device, tmp_path, monkeypatch):
+    path = saved(tmp_path, FillsItsInput(), torch.ones(4), torch.zeros(3, 4))
+    plant_wrong_tanh(monkeypatch, tmp_path)
+    monkeypatch.setenv("BOARDRUN_SEARCH_SECONDS", "500")
+    found = local_device.load(path).verify()
+    assert found.passed is False and found.layer, found.note
+    assert found.layer.name == "tanh"
 
 
 def test_an_update_of_shared_memory_is_refused(local_device, tmp_path):

@@ -1,10 +1,12 @@
 """Runs the files that a verification makes of a model's parts."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from boardrun.client import memory
 from boardrun.client.calls import LoadedModel
 from boardrun.client.load_options import LoadOptions
 from boardrun.client.loading import load_compiled
@@ -34,7 +36,7 @@ class FileRunner(Closable):
         self._loaded: LoadedModel | None = None
         self._loaded_for: object = None
 
-    def __call__(self, path: Path, function: str | None, calls: Calls) -> Calls:
+    def __call__(self, path: Path, function: str | None, calls: Calls, updated: Sequence[int] = ()) -> Calls:
         shapes = [array.shape for array in calls[0]]
         if not self._loaded or self._loaded_for != (path, shapes):
             self.close()  # first, since a small core may have no room for both
@@ -44,7 +46,7 @@ class FileRunner(Closable):
             self._loaded.reset()
         loaded = self._loaded
         signature = loaded.module.function(function).signature
-        return run_calls(loaded, function, [_as_declared(each, signature) for each in calls], self._timeout)
+        return run_calls(loaded, function, [_as_declared(each, signature) for each in calls], self._timeout, updated)
 
     def close(self) -> None:
         if self._loaded:
@@ -58,11 +60,28 @@ class FileRunner(Closable):
         return load_compiled(self._session(), compiled, options)
 
 
-def run_calls(loaded: LoadedModel, function: str | None, calls: Calls, timeout: float | None) -> Calls:
-    """Makes the calls in their order, without waiting between them, and returns their outputs unchecked."""
+def run_calls(
+    loaded: LoadedModel, function: str | None, calls: Calls, timeout: float | None, updated: Sequence[int]
+) -> Calls:
+    """Makes the calls in their order, and returns their outputs unchecked.
+
+    The inputs at the places in `updated` follow the outputs, as the call has left them.
+    """
+    if updated:
+        return [_run_updating(loaded, function, inputs, timeout, updated) for inputs in calls]
     encode = partial(loaded.encode, function, timeout=timeout, is_checked=False)
     with Pipeline(loaded.session.stream, encode, calls) as answered:
         return [call.result().outputs for call in answered]
+
+
+def _run_updating(
+    loaded: LoadedModel, function: str | None, inputs: Sequence[Array], timeout: float | None, updated: Sequence[int]
+) -> list[Array]:
+    with ExitStack() as owned:
+        mutable = {at: owned.enter_context(memory.put(loaded.session, inputs[at], mutable=True)) for at in updated}
+        given = [mutable.get(place, array) for place, array in enumerate(inputs)]
+        result = loaded.send(function, given, timeout, is_checked=False).result()
+        return [*result.outputs, *(tensor.numpy() for tensor in mutable.values())]
 
 
 def _as_declared(inputs: Sequence[Array], signature: Signature) -> list[Array]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from boardrun.client.calls import LoadedModel
@@ -45,6 +46,7 @@ class Runners(Closable):
         self._choose = choose
         self._signature = signature
         self._timeout = timeout
+        self._updated: Sequence[int] = ()
         self._local: Session | None = None
         self._owned = ExitStack()
         options = loaded.origin.options
@@ -58,10 +60,15 @@ class Runners(Closable):
             for runner in (self._on_device, self._on_local, self.plainly):
                 runner.close()
 
-    def subject(self) -> Subject:
+    def subject(self, updated: Sequence[int]) -> Subject:
+        """`updated` are the inputs that the source updates in place. They are fetched too, if the device can."""
+        if len(updated) <= self.loaded.session.info.limits["max_mutable_allocations"]:
+            self._updated = updated
         keeps_state = not self.loaded.module.function(self._signature.name).is_stateless
         is_local = self.loaded.session.address.scheme == "local"
-        return Subject(self._signature, keeps_state, self._call, self._on_device, None if is_local else self._on_local)
+        run = partial(self._run_file, self._on_device)
+        run_on_local = None if is_local else partial(self._run_file, self._on_local)
+        return Subject(self._signature, keeps_state, self._call, run, run_on_local, self._updated)
 
     @property
     def _recipe(self) -> Recipe:
@@ -73,8 +80,12 @@ class Runners(Closable):
         if self._choose:
             self.loaded = self._choose(calls[0])
         if self.loaded.compiled.keeps_state:  # both sides start afresh, and the caller's state stays
-            return self._on_device(self._recipe.path, name, calls)
-        return run_calls(self.loaded, name, calls, self._timeout)
+            return self._run_file(self._on_device, self._recipe.path, name, calls)
+        return run_calls(self.loaded, name, calls, self._timeout, self._updated)
+
+    def _run_file(self, runner: FileRunner, path: Path, function: str | None, calls: Calls) -> Calls:
+        """A part of the model updates no input."""
+        return runner(path, function, calls, self._updated if path == self._recipe.path else ())
 
     def _compile_for_device(self, path: Path, function: str | None, shapes: _Shapes) -> CompiledModel:
         if path == self._recipe.path:

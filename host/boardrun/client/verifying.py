@@ -107,7 +107,8 @@ def verify_model(
                     samples = seeded_samples(
                         signature, reference.graph, {**open_dims, **sizes}, max_bytes, limits=limits
                     )
-                found = verifying.verify(runners.subject(), reference, samples, request)
+                subject = runners.subject(list(reference.graph.updates))
+                found = verifying.verify(subject, reference, samples, request)
                 return replace(found, note=f"{describe_sizes(sizes)} {found.note}".strip()) if sizes else found
         except (NoReferenceError, ToolStoppedError) as reason:
             return Verification(None, None, note=str(reason))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 
@@ -71,6 +71,11 @@ class Graph:
     choices: Mapping[int, Sequence[int]] = field(default_factory=dict)
     # By the place of an output, where a branch may give it another rank than the file declares.
     declared_ranks: Mapping[int, int] = field(default_factory=dict)
+    updates: Mapping[int, str] = field(default_factory=dict)  # the new value of each input that is updated in place
+
+    def returning_updates(self) -> "Graph":
+        """Returns the graph with the new values of its updated inputs as further outputs."""
+        return replace(self, outputs=(*self.outputs, *self.updates.values()))
 
     @cached_property
     def whole(self) -> Part:

@@ -30,6 +30,12 @@ class Subject:
     call: Callable[[Calls], Calls]  # from the model's first state. The calls all have the same shapes.
     run: RunFile  # another file, compiled in the same way for the same device
     run_on_local: RunFile | None  # None if the device is `local`
+    updated: Sequence[int] = ()  # the inputs whose new values follow the outputs, in each call of the whole model
+
+    @property
+    def compared_names(self) -> list[str]:
+        updates = [f"{self.signature.inputs[place].name} (updated)" for place in self.updated]
+        return [*(output.name for output in self.signature.outputs), *updates]
 
 
 class Blame(NamedTuple):

@@ -54,6 +54,12 @@ class Reference:
         changed.calls = count
         return changed
 
+    def returning_updates(self) -> Self:
+        """Returns a copy whose outputs are followed by the inputs that the model updates in place."""
+        changed = copy.copy(self)
+        changed.graph = self.graph.returning_updates()
+        return changed
+
     def overruling(self, opinions: Mapping[int, str]) -> Self:
         """Returns a copy that takes those nodes' results from second opinions."""
         changed = copy.copy(self)

@@ -24,7 +24,7 @@ class VerifyRequest:
     tolerance: Tolerance = DEFAULT
     is_seeded: bool = False  # then a sample that does not suit the model is passed over
     accuracy: Accuracy | None = None
-    # It is called only for a fault that a single call shows.
+    # It is called only for a fault that the outputs of a single call show.
     on_fault: Callable[[Fault, InputSample, Verification], None] | None = None
     on_sample: Callable[[InputSample, Sequence[Array]], None] | None = None  # with the device's outputs
 
@@ -32,7 +32,7 @@ class VerifyRequest:
 def verify(
     subject: Subject, reference: Reference, samples: Iterable[InputSample], request: VerifyRequest
 ) -> Verification:
-    tally = _Tally(subject, reference, request)
+    tally = _Tally(subject, reference.returning_updates() if subject.updated else reference, request)
     # A model with state starts afresh for each sample. Seeded samples are few, and each may be passed over.
     is_one_by_one = subject.keeps_state or request.is_seeded
     try:
@@ -53,7 +53,8 @@ class _Tally:
         self._request = request
         self._graph = reference.graph
         self._judge = Judge(subject, reference, request.tolerance)
-        self._totals = [Totals(output.name) for output in subject.signature.outputs]
+        self._totals = list(map(Totals, subject.compared_names))
+        self._output_count = len(subject.signature.outputs)
         self._given = 0
         self._compared = 0
         self._calls = 1
@@ -94,7 +95,10 @@ class _Tally:
             found = replace(found, note=doubt)
         else:
             found = replace(found, passed=True, note=self._note_of_a_pass())
-        return replace(found, note=_joined(found.note, describe_overruled(reference), reference.caveat))
+        notes = [found.note, describe_overruled(reference), reference.caveat]
+        if self._graph.updates and not self._subject.updated:
+            notes.append("The inputs that the model updates were not compared, since this device cannot return them.")
+        return replace(found, note=_joined(*notes))
 
     def _judge_first_calls(self, batch: Sequence[InputSample]) -> Iterator[Judgement]:
         request = self._request
@@ -109,7 +113,7 @@ class _Tally:
         for sample, judgement in zip(batch, self._judge.judge(inputs, expected, 1), strict=True):
             self._note(sample, judgement)
             if request.on_sample:
-                request.on_sample(sample, judgement.actual)
+                request.on_sample(sample, judgement.actual[: self._output_count])
             if request.accuracy:
                 request.accuracy.add(judgement.actual[0], judgement.expected[0], sample.label)
             yield judgement
@@ -206,7 +210,9 @@ class _Tally:
             # Until the search has ended, the last of these layers need not be the wrong one.
             is_named = blame.is_narrowest or len(span) == 1
             found = replace(found, layer=maker.layer if is_named else None, span=tuple(span))
-        if self._request.on_fault and judgement.calls == 1:
+        if is_whole_model:  # its own file returns no updated input
+            fault = replace(fault, expected=fault.expected[: self._output_count])
+        if self._request.on_fault and judgement.calls == 1 and fault.output < len(fault.expected):
             self._request.on_fault(fault, sample, found)
         return found
 

@@ -46,6 +46,9 @@ class FunctionalGraph:
         self._first = {name: module.tensors[own] for name, own in zip(state, module.state, strict=True)}
         self._assigned = dict(zip(state, results[len(results) - len(state) :], strict=True))
 
+        updated = [place for place, each in enumerate(program.inputs) if each.name in module.updated_inputs]
+        updates = dict(zip(updated, results[len(program.outputs) :], strict=False))
+
         operators = computing_nodes(self._module)
         self._operators = dict(enumerate(operators, len(state)))  # by their places among the graph's nodes
         reads = []
@@ -60,6 +63,7 @@ class FunctionalGraph:
             next(self._random_operators(), ""),
             dict(self._table_sizes(inputs)),
             nearest_shapes=program.sizes.nearest_shapes,
+            updates=updates,
         )
 
     def as_value(self, name: str, array: Array) -> torch.Tensor | int:

@@ -29,22 +29,31 @@ class Framework:
         self._module = TorchModule(self._program)
         self._parts = FunctionalGraph(self._module)
         self.graph = self._parts.graph
+        self._whole_with_updates = self.graph.returning_updates().whole
 
     def run(self, part: Part, calls: Calls, opinion: str) -> list[list[Array | None]]:
         given = [list(map(self._parts.as_value, part.inputs, inputs)) for inputs in calls]
-        results = self._run_whole(given) if part == self.graph.whole else self._parts.run(part, given)
+        results: Iterator[Sequence[Any]]
+        if part == self.graph.whole:
+            results = self._run_whole(given, ())
+        elif part == self._whole_with_updates:
+            results = self._run_whole(given, list(self.graph.updates))
+        else:
+            results = self._parts.run(part, given)
         return [list(map(to_array, outputs)) for outputs in results]
 
     def write(self, path: Path, part: Part, values: Mapping[str, Array], fixed: Sequence[str]) -> None:
         given = {name: self._parts.as_value(name, values[name]) for name in part.inputs}
         torch.export.save(self._parts.export(part, given, fixed), path)
 
-    def _run_whole(self, calls: Sequence[Sequence[Any]]) -> Iterator[Sequence[Any]]:
+    def _run_whole(self, calls: Sequence[Sequence[Any]], updated: Sequence[int]) -> Iterator[Sequence[Any]]:
+        """Yields the outputs of each call, and then its inputs at those places, as the call has left them."""
         module = self._module
         held = module.tensors | {name: module.tensors[name].clone() for name in module.state}
         for inputs in calls:
             self._check_sizes(inputs)
-            yield module.call(held, inputs)
+            outputs = module.call(held, inputs)
+            yield [*outputs, *(inputs[place] for place in updated)]
 
     def _check_sizes(self, inputs: Sequence[Any]) -> None:
         program = self._program
