@@ -9,6 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from boardrun import InputError, ModelError
 from boardrun.compiler.build import compile_model
+from boardrun.formats.onnx import reader
 from boardrun.formats.onnx.shapes import fix_numbered_sizes
 from boardrun.formats.onnx.values import shape_of
 from boardrun_proto.signature import Argument, Signature
@@ -193,3 +194,14 @@ def test_powers_of_negative_numbers_and_zero(local_device, tmp_path):
         {a = Pow(x, z) b = Pow(x, four) c = Pow(x, three) y = Concat<axis=0>(a, b, c)}"""
     inputs = {"x": np.array([-2, -1.5, 0, 0, 2, -2, -2], "f4"), "z": np.array([3, 2, 0, 2, 0.5, 0.5, -1], "f4")}
     check_against_onnxruntime(*load_text(local_device, tmp_path, graph), inputs)
+
+
+@pytest.mark.parametrize("operator", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize(
+    ("shape", "is_padded"), [((1, 3, 9, 8), False), ((None, 3, 9, 8), False), ((1, 3, 2, 8), True)]
+)
+def test_a_pool_of_fixed_sizes_is_padded_only_if_its_window_overhangs(tmp_path, operator, shape, is_padded):
+    pool = node(operator, ["x"], ["y"], kernel_shape=[3, 3], strides=[2, 2])
+    path = save(make_model([pool], [value("x", F32, ["n", 3, "h", "w"])], [value("y", F32, [None] * 4)]), tmp_path)
+    text = str(reader.read(path, {"net": [shape]}, None).module)
+    assert ("onnx.Pad" in text or "call @" in text) == is_padded
