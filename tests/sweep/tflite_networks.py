@@ -118,6 +118,17 @@ def leftover_beside_any_width(g):
     return y
 
 
+@family(FAMILIES, "DEPTHWISE_CONV_2D", "float32 int8 uint8", 2)
+def one_tap(g):
+    g.is_dynamic = True
+    multiplier = g.pick(1, 3)
+    x = g.input((2, 3, 5, 4), 1, batch=True)
+    weights = g.weights((1, 1, 1, 4 * multiplier), 3)
+    options = {"strideH": 1, "strideW": 1, "fusedActivationFunction": g.pick(*ACTIVATIONS)}
+    bias = g.bias(4 * multiplier, x, weights)
+    return g(x, weights, bias, kind="DepthwiseConv2D", depthMultiplier=multiplier, **options)
+
+
 @family(FAMILIES, "CONV_3D", "float32", 4)
 def short_volume(g):
     x = g.input((1, 4, *g.pick((3, 4), (4, 6)), 3), 1, batch=True)

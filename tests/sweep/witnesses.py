@@ -184,6 +184,7 @@ WITNESSES = {
         "mirrors a dynamic size wrongly": "tflite MIRROR_PAD mirror_of_any_width float32 0",
         "fails on input that no window reaches": "tflite CONV_2D window_along_one_axis float32 0",
         "lacks a mean over a dynamic image": "tflite AVERAGE_POOL_2D window_over_any_width float32 0",
+        "lacks a dynamic window of one tap": "tflite DEPTHWISE_CONV_2D convolution int8 6",
         "lacks groups in int16": "tflite CONV_2D short_window 16x8 9",
         "pads a dynamic image wrongly": "tflite CONV_2D window_over_any_width float32 0",
         "takes the wrong neighbour": "tflite RESIZE_NEAREST_NEIGHBOR upsampling float32 1",

@@ -8,9 +8,10 @@ import numpy as np
 
 from boardrun.formats.tflite.graph import TfliteTensor
 from boardrun.formats.tflite.repairs.layout import constant
-from boardrun.formats.tflite.repairs.quantization import as_float, in_float, is_quantized
+from boardrun.formats.tflite.repairs.quantization import activated, as_float, in_float, is_quantized
 from boardrun.formats.tflite.rewriter import TfliteNode
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
+from boardrun.kernels.mlir.numbers import Number
 
 _LEAST_EXPONENT = math.log(2 / 32768)  # LiteRT's table for an int16 softmax ends there
 
@@ -84,3 +85,27 @@ def softmax_without_beta(node: TfliteNode) -> None:
     else:
         scaled = node.elementwise(lambda each: each * beta, [x], node.new(x))
     node.again(scaled, beta=1.0)
+
+
+def is_dynamic_scaling(node: TfliteNode) -> bool:
+    """Returns whether a depthwise convolution of a dynamic input has one tap, and takes every element."""
+    is_plain = node[1].shape[1:3] == (1, 1) and node["strideH"] == node["strideW"] == 1
+    return is_plain and -1 in node[0].sizes
+
+
+def scale_channels(node: TfliteNode) -> None:
+    def write(kernel: KernelWriter, x: Tensor, weights: Tensor, bias: Tensor | None) -> Any:
+        def element(item: Number, y: Number, across: Number, channel: Number) -> Any:
+            product = x[item, y, across, channel // multiplier] * weights[0, 0, 0, channel]
+            total = product + bias[channel] if bias else product
+            return activated(total, node["fusedActivationFunction"], node.output)
+
+        channels = weights.shape[3]
+        multiplier = channels // node[0].shape[3]
+        x = kernel.fitted(x, [*x.shape[:3], channels // multiplier])
+        return kernel.compute([*x.shape[:3], channels], element)
+
+    if is_quantized(node[1]):
+        in_float(node)
+    else:
+        node.kernel(write, [node[0], node[1], node[2]])

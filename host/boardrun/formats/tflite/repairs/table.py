@@ -128,6 +128,9 @@ REPAIRS: list[Repair[TfliteNode]] = [
     Repair("cannot scale a product so far", "MUL", in_float, quantization.has_extreme_factor),
     Repair("lacks these in int16, or is far off", "TANH TRANSPOSE_CONV", in_float, _is("int16")),
     Repair("lacks groups in int16", "CONV_2D", in_float, lambda n: _is("int16")(n) and n[0].shape[3] != n[1].shape[3]),
+    Repair(
+        "lacks a dynamic window of one tap", "DEPTHWISE_CONV_2D", composed.scale_channels, composed.is_dynamic_scaling
+    ),
     Repair("lacks LiteRT's tables for int16", "EXP GELU LOG RSQRT", lookup.interpolated, _is("int16")),
     Repair(
         "lacks zeros of a dynamic size",
