@@ -122,6 +122,10 @@ def test_a_device_that_is_collected_as_an_answer_arrives_is_given_back(agent, mo
         gc.collect()
         return decode(*arguments)
 
+    def new_threads():
+        return {each.name for each in threading.enumerate() if each not in earlier}
+
+    earlier = set(threading.enumerate())  # other tests' devices may still be open
     is_dropped = threading.Event()
     decode = frames.decode
     cycle = [agent.connect()]
@@ -131,7 +135,7 @@ def test_a_device_that_is_collected_as_an_answer_arrives_is_given_back(agent, mo
     del cycle
     is_dropped.set()
     agent.connect(wait=20).close()
-    wait_until(lambda: not any(each.name in ("boardrun-reader", "boardrun-closer") for each in threading.enumerate()))
+    wait_until(lambda: not new_threads() & {"boardrun-reader", "boardrun-closer"})
 
 
 def test_run_many_whose_source_fails(basics):
