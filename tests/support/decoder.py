@@ -45,6 +45,7 @@ def write_decoder(path, head_size=8):
     """The size of a head has its number as its name in the inputs, as PyTorch writes it."""
     graph = GRAPH.replace("past, SIZE]", f'past, "{head_size}"]').replace("SIZE", str(head_size))
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> main {graph}')
+    model.producer_name = "pytorch"
     random = np.random.default_rng(0)
     shapes = {
         "words": (VOCABULARY, head_size),
