@@ -49,7 +49,7 @@ def test_state_loops_and_branches(compile_text, tmp_path):
 
 @pytest.mark.long
 @pytest.mark.parametrize("flags", [[EXACT_BINDINGS], []])
-@pytest.mark.parametrize("seed", [*range(22), 27, 44, 53, 69, 70, 106, 129, 166, 248, 461])
+@pytest.mark.parametrize("seed", [*range(22), 27, 44, 53, 69, 70, 106, 129, 166, 248, 461, 619])
 def test_more_state_loops_and_branches(seed, flags, compile_text, tmp_path):
     check_drawn(seed, flags, compile_text, tmp_path)
 

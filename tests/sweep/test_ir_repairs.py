@@ -126,6 +126,24 @@ def test_an_update_of_one_variable_changes_no_other(local_device, tmp_path):
     assert model.run(function="second_value").outputs[0].tolist() == [2, 4, 6, 8]
 
 
+@pytest.mark.long
+def test_a_variable_can_be_given_its_old_value_back(local_device, tmp_path):
+    (path := tmp_path / "undo.mlir").write_text("""!row = tensor<2xf32>
+    util.global private mutable @total = dense<1.0> : !row
+    func.func @main(%x: !row, %undo: i32) -> !row {
+      %old = util.global.load @total : !row
+      %new = arith.addf %old, %x : !row
+      util.global.store %new, @total : !row
+      %is_undone = arith.trunci %undo : i32 to i1
+      scf.if %is_undone {
+        util.global.store %old, @total : !row
+      }
+      return %new : !row
+    }""")
+    model = local_device.load(path)
+    assert [model.run(np.float32([10, 10]), undo).outputs[0][0] for undo in (0, 1, 0, 0)] == [11, 21, 21, 31]
+
+
 def test_an_imported_onnx_operator_that_iree_gets_wrong_is_refused(local_device, tmp_path):
     (path := tmp_path / "imported.mlir").write_text("""!t = !torch.vtensor<[2],si32>
     func.func @main(%x: !t, %y: !t) -> !t attributes {torch.onnx_meta.opset_version = 21 : si64} {

@@ -30,6 +30,7 @@ from boardrun.compiler.passes import (
 from boardrun.compiler.programs.operations import Setting
 from boardrun.compiler.programs.stamping import fixed_signature, stamp_programs
 from boardrun.compiler.resources import has_resources, put_constants_back, set_constants_aside
+from boardrun.compiler.restored_variables import keep_restoring_stores
 from boardrun.compiler.returned_inputs import keep_returned_inputs
 from boardrun.compiler.stages.alignments import correct_alignments
 from boardrun.compiler.stages.checks import finish_checks
@@ -74,6 +75,7 @@ def lower(job: CompileJob, output: Path) -> Lowered:
     stamp(imported, job.signatures, job.has_routines)
     module = imported.module.operation
     keep_returned_inputs(module)
+    keep_restoring_stores(module)
     types = {str(value.type) for each in nested(module) for value in (*each.operands, *each.results)}
     if any("i48" in type_ for type_ in types):
         keep_signs(module)
