@@ -166,7 +166,13 @@ class _Server:
                 if self._remote and request is REPEAT and not ahead:
                     ahead = self._remote.start_ahead(call.staged_inputs(pack.calls[index:]))
                 ahead = max(ahead - 1, 0)
-                called = call.run(start, math.inf if ahead else limit if left else 0)
+                if ahead:
+                    end: float = math.inf
+                elif left:
+                    end = limit
+                else:
+                    end = 0  # the pack's last call
+                called = call.run(start, end)
                 if timeout:
                     signal.setitimer(signal.ITIMER_REAL, 0)
                 self._agent.send(called)

@@ -22,12 +22,6 @@ def keep_restoring_stores(module: Any) -> None:
         if stores[load.attributes["global"]] > 1:
             uses = [(use.owner.operation, use.operand_number) for use in load.result.uses]
             with module.context, load.location, ir.InsertionPoint.after(load):
-                hidden = _hidden(load.result)
+                hidden = barrier(load.result)
             for user, number in uses:
                 user.operands[number] = hidden
-
-
-def _hidden(value: Any) -> Any:
-    if isinstance(value.type, ir.RankedTensorType):
-        return barrier(value)
-    return ir.Operation.create("util.optimization_barrier", [value.type], [value]).result

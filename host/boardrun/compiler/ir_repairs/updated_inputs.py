@@ -51,7 +51,7 @@ def _copy(value: Any) -> Any:
     """IREE drops any plain copy. So this one selects each element, by a condition that IREE cannot see is true."""
     element = value.type.element_type
     true = arith.constant(ir.IntegerType.get_signless(1), 1)
-    hidden = ir.Operation.create("util.optimization_barrier", [true.type], [true]).result
+    hidden = barrier(true)
     empty = tensor.EmptyOp(sizes_of(value), element).result
     loops = linalg.MapOp([value.type], [value], empty)
     body = loops.regions[0].blocks.append(element, element)

@@ -60,8 +60,9 @@ def _define(module: Any, name: str, definitions: Sequence[str]) -> None:
 
 
 def barrier(value: Any) -> Any:
-    """Returns the same builtin tensor, which IREE neither folds nor fuses across."""
-    axes = [axis for axis in range(value.type.rank) if value.type.is_dynamic_dim(axis)]
+    """Returns the same scalar or builtin tensor, which IREE neither folds nor fuses across."""
+    rank = value.type.rank if isinstance(value.type, ir.RankedTensorType) else 0
+    axes = [axis for axis in range(rank) if value.type.is_dynamic_dim(axis)]
     sizes = [tensor.dim(value, index_value(axis)) for axis in axes]
     hidden = ir.Operation.create("util.optimization_barrier", [value.type], [value]).result
     return ir.Operation.create("flow.tensor.tie_shape", [value.type], [hidden, *sizes]).result if sizes else hidden

@@ -21,7 +21,10 @@ from boardrun.rewriting.repairs import InvalidLayerError, RefusedError
 from boardrun.tensors.arrays import Array
 
 # How a feature compares with a threshold. A node's test is the set of those outcomes that pass it.
-_LESS, _EQUAL, _GREATER, _MISSING = 1, 2, 4, 8
+_LESS = 1
+_EQUAL = 2
+_GREATER = 4
+_MISSING = 8
 _TESTS = {
     "BRANCH_LEQ": _LESS | _EQUAL,
     "BRANCH_LT": _LESS,
