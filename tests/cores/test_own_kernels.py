@@ -231,8 +231,8 @@ def test_tune_skips_the_flags_for_products_that_iree_does_not_compile(m4):
 
 
 def test_a_changed_template_changes_the_key_of_the_cache(tmp_path, monkeypatch):
-    folder = shutil.copytree(Path(own_kernels.int8.__file__).parent, tmp_path / "int8")
-    monkeypatch.setattr(own_kernels.int8, "__file__", str(folder / "__init__.py"))
+    folder = shutil.copytree(Path(own_kernels.kernels.__file__).parent, tmp_path / "kernels")
+    monkeypatch.setattr(own_kernels.kernels, "__file__", str(folder / "__init__.py"))
     digest = own_kernels.generator_digest.__wrapped__
     before = digest()
     template = next(folder.rglob("*.jinja"))

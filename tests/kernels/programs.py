@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from boardrun.cores.qemu.plugins import build_plugin
-from boardrun.kernels.int8.objects import build_object, zig_target
+from boardrun.kernels.objects import build_object, zig_target
 from boardrun.util.zig import compile_c, compiler_runtime
 from kernels.cores import RAM_BYTES
 

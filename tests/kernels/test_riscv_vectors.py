@@ -6,7 +6,7 @@ import pytest
 
 from boardrun.kernels.int8.backends.table import backend_for
 from boardrun.kernels.int8.generator import c_flags, translation_unit, write_kernel
-from boardrun.kernels.int8.objects import build_object
+from boardrun.kernels.objects import build_object
 from kernels.cases import sweep
 from kernels.cores import CORES
 

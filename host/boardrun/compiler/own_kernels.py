@@ -4,11 +4,11 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
+from boardrun import kernels
 from boardrun.compiler.flags import flag_values
 from boardrun.compiler.job import CompileJob
 from boardrun.compiler.passes import stops_early
 from boardrun.formats.table import format_of
-from boardrun.kernels import int8
 from boardrun.kernels.int8.backends.base import Backend
 from boardrun.kernels.int8.backends.table import backend_for
 from boardrun.util.digests import file_digest, make_key
@@ -40,6 +40,6 @@ def own_kernels_key(job: CompileJob) -> list[str]:
 @cache
 def generator_digest() -> str:
     """Returns a digest of the generator's code and templates."""
-    folder = Path(int8.__file__).parent
+    folder = Path(kernels.__file__).parent
     files = sorted(path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
     return make_key(*map(file_digest, files))

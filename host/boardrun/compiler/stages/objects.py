@@ -5,8 +5,8 @@ from typing import Any
 from iree.compiler import ir
 
 from boardrun.compiler.subprocesses import CompilerRefusedError
-from boardrun.kernels.int8.launch import Int8Kernels
-from boardrun.kernels.int8.objects import build_object
+from boardrun.kernels.executables import KernelFamily
+from boardrun.kernels.objects import build_object
 from boardrun.rewriting.operations import nested
 from boardrun.targets import Target
 from boardrun.util.extras import is_installed
@@ -15,30 +15,30 @@ from boardrun.util.limits import ToolStoppedError
 from boardrun_proto.errors import ConnectError
 
 
-def attach_object(module: Any, int8: Int8Kernels, target: Target) -> None:
-    """Every executable gets the same object, which IREE links once when it joins them.
+def attach_object(module: Any, family: KernelFamily, target: Target) -> None:
+    """Each executable of the family gets the same object, which IREE links once when it joins them.
 
     It is not bitcode, since IREE's own LLVM would run out of registers in the kernels' assembly.
     """
     variants = [
         each
         for each in nested(module)
-        if each.name == "hal.executable.variant" and each.parent.attributes["sym_name"].value in int8.names
+        if each.name == "hal.executable.variant" and each.parent.attributes["sym_name"].value in family.names
     ]
     if not variants:
         return
-    code = _machine_code(int8, target)
+    code = _machine_code(family, target)
     data = f'dense<"0x{code.hex()}"> : vector<{len(code)}xi8>'
     objects = ir.Attribute.parse(f'[#hal.executable.object<{{path = "kernels.o", data = {data}}}>]', module.context)
     for variant in variants:
         variant.attributes["objects"] = objects
 
 
-def _machine_code(int8: Int8Kernels, target: Target) -> bytes:
+def _machine_code(family: KernelFamily, target: Target) -> bytes:
     if not is_installed("ziglang"):
         raise CompilerRefusedError("building them needs boardrun's `offload` extra")
     try:
-        return build_object(target, int8.source(), int8.c_flags).read_bytes()
+        return build_object(target, family.source(), family.c_flags).read_bytes()
     except BuildFailedError as error:
         raise CompilerRefusedError("cannot build boardrun's kernels", [error.first_complaint]) from None
     except ConnectError as error:  # such as a full disk, which must not leave a dearer module in the cache

@@ -1,0 +1,15 @@
+"""How many workgroups a kernel's work is cut into, so that a device's threads can share it."""
+
+from boardrun.targets import Target
+
+_MOST_WORKGROUPS = 24  # which 2, 3, 4, 6 or 8 threads share evenly
+_LEAST_INSTRUCTIONS = 20_000  # of a workgroup. Waking a thread takes about as long.
+
+
+def workgroups_for(target: Target, instructions: float | None) -> int:
+    """Returns the most workgroups that pay for about that much work, which is None if only a call tells it."""
+    if target.is_microcontroller:
+        return 1
+    if instructions is None:
+        return _MOST_WORKGROUPS
+    return int(max(1, min(_MOST_WORKGROUPS, instructions // _LEAST_INSTRUCTIONS)))
