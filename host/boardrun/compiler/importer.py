@@ -16,7 +16,7 @@ from boardrun.compiler.folded_constants import check_folded_constants
 from boardrun.compiler.ir_repairs.applying import apply_repairs
 from boardrun.compiler.ir_repairs.nans import hides_comparisons
 from boardrun.compiler.job import CompileJob, Lowered
-from boardrun.compiler.own_kernels import own_backend
+from boardrun.compiler.own_kernels import may_launch_quantized_kernels
 from boardrun.compiler.passes import (
     DISPATCHES,
     KERNELS,
@@ -47,7 +47,7 @@ from boardrun.compiler.stamps import stamp
 from boardrun.compiler.subprocesses import CompilerRefusedError
 from boardrun.compiler.wide_constants import keep_signs
 from boardrun.formats.table import SourceLayer, format_of, reader_of
-from boardrun.kernels.int8.launch import Int8Kernels
+from boardrun.kernels.quantized import QuantizedKernels
 from boardrun.rewriting.locations import places
 from boardrun.rewriting.operations import nested, public_functions
 from boardrun.rewriting.reflection import reflect
@@ -59,14 +59,13 @@ from boardrun_proto.vmfb.stamps import LAYERS_STAMP
 
 def lower(job: CompileJob, output: Path) -> Lowered:
     """Reads the source, and leaves it in `output` at the last stage at which boardrun changes it."""
-    backend = own_backend(job)
-    int8 = Int8Kernels(backend) if backend else None
+    own = QuantizedKernels.for_target(job.target) if may_launch_quantized_kernels(job) else QuantizedKernels()
     try:
-        imported = reader_of(job.source).read(job.source, job.shapes, int8)
+        imported = reader_of(job.source).read(job.source, job.shapes, own)
     except (MemoryError, OSError, ToolStoppedError):  # which is no fault of the model
         raise
     except Exception as error:
-        if not (int8 and int8.has_served):
+        if not any(family.has_served for family in own.families):
             raise
         refusal = CompilerRefusedError(f"cannot import {job.source}", [reason_of(error)])
         return Lowered(job.target, job.flags, has_halves=False, has_defaults=True, stage="", failure=refusal)
@@ -90,7 +89,7 @@ def lower(job: CompileJob, output: Path) -> Lowered:
         flags = with_features_of(target, flags)
     has_default_flags = len(flags) > len(job.flags)
     functions = set(public_functions(module))
-    stages = _Stages(replace(job, target=target, flags=flags), output, imported.layers, functions, int8)
+    stages = _Stages(replace(job, target=target, flags=flags), output, imported.layers, functions, own)
     _save(module, output, job)
     del imported, module
     failure = None
@@ -125,7 +124,7 @@ class _Stages:
         path: Path,
         layers: Mapping[str, SourceLayer],
         functions: Set[str],
-        int8: Int8Kernels | None,
+        own: QuantizedKernels,
     ) -> None:
         self._job = job
         self._target = job.target
@@ -134,12 +133,13 @@ class _Stages:
         self._layers = layers
         self._functions = functions
         self.reached = stage_of_source(job.flags)
-        self._int8 = int8
+        self._int8 = own.int8
+        self._families = own.families
         self._marks = LaunchMarks(layers)
         self._constants_path = path.with_name("constants.mlir")
         self._has_fixed_sizes = False  # whether any function has
         self._needs_tiles = False
-        self._own_kernels = int8.names if int8 else set[str]()
+        self._own_kernels = {name for family in self._families for name in family.names}
         self.has_defaults = bool(self._own_kernels)  # whether a kernel, a fill or a tile is of boardrun's choosing
 
     def repair(self) -> None:
@@ -191,8 +191,8 @@ class _Stages:
             repair_gathers(module)
         if not self._job.may_add_defaults:
             return
-        if self._int8:
-            attach_object(module, self._int8, self._target)
+        for family in self._families:
+            attach_object(module, family, self._target)
         self.has_defaults |= widen_fills(module)
         self._needs_tiles = wants_tiles(module, self._target, self._flags)
 

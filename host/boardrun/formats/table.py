@@ -14,7 +14,7 @@ from boardrun.rewriting.repairs import Suspect
 from boardrun_proto.signature import Signature
 
 if TYPE_CHECKING:
-    from boardrun.kernels.int8.launch import Int8Kernels
+    from boardrun.kernels.quantized import QuantizedKernels
 
 # For some functions, the shape to compile each input for. None leaves a size, or a whole input, as it is.
 Shapes = Mapping[str, Sequence[Sequence[int | None] | None]]
@@ -48,8 +48,8 @@ class Imported:
 class Reader(Protocol):
     """A format's `reader` module. It needs the last three functions only as its Format says."""
 
-    def read(self, source: Path, shapes: Shapes, int8: "Int8Kernels | None") -> Imported:
-        """Converts the source to MLIR for those shapes. Without `int8`, every quantized layer is left to IREE."""
+    def read(self, source: Path, shapes: Shapes, own: "QuantizedKernels | None") -> Imported:
+        """Converts the source to MLIR for those shapes. Without `own`, every quantized layer is left to IREE."""
 
     def declared_inputs(self, source: Path) -> dict[str, Signature]:
         """Returns the inputs of each function, and any outputs that the source states. An Outline takes its place."""

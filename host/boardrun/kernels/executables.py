@@ -98,6 +98,7 @@ class KernelFamily(ABC):
 
     def __init__(self) -> None:
         self._executables: dict[str, Executable] = {}
+        self.has_served = False  # then a reader that fails might succeed without these kernels
 
     @property
     def names(self) -> Set[str]:

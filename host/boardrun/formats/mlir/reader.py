@@ -9,7 +9,7 @@ from iree.compiler import ir
 
 from boardrun.formats.mlir.imported_onnx import refuse_wrong_operators
 from boardrun.formats.table import Imported, Shapes, SourceLayer
-from boardrun.kernels.int8.launch import Int8Kernels
+from boardrun.kernels.quantized import QuantizedKernels
 from boardrun.rewriting.expansion import FunctionBody, check_inlined_size
 from boardrun.rewriting.locations import places
 from boardrun.rewriting.operations import nested, operator_name, public_functions
@@ -32,7 +32,7 @@ def parse(source: Path) -> Any:
     return ir.Module.parse(decode_text(source.read_bytes(), "replace"), ir.Context())
 
 
-def read(source: Path, shapes: Shapes, int8: Int8Kernels | None) -> Imported:
+def read(source: Path, shapes: Shapes, own: QuantizedKernels | None) -> Imported:
     module = parse(source)
     check_inlined_size(dict(_functions(module)))
     functions = public_functions(module.operation)

@@ -30,8 +30,8 @@ from boardrun.formats.onnx.suspects import suspect
 from boardrun.formats.onnx.weights import Weights
 from boardrun.formats.onnx.zip_maps import unzip_outputs
 from boardrun.formats.table import Imported, Shapes
-from boardrun.kernels.int8.launch import Int8Kernels
 from boardrun.kernels.mlir.calls import replace_with_call
+from boardrun.kernels.quantized import QuantizedKernels
 from boardrun.rewriting.expansion import FunctionBody, check_inlined_size
 from boardrun.rewriting.operations import nested, operator_name
 from boardrun.rewriting.repairs import RefusedError, Suspect
@@ -57,11 +57,11 @@ class _TensorConverter(onnx_importer.ContextCache):  # type: ignore[misc]
         return super().tensor_proto_to_attr(self._weights.whole(tensor))
 
 
-def read(source: Path, shapes: Shapes, int8: Int8Kernels | None) -> Imported:
+def read(source: Path, shapes: Shapes, own: QuantizedKernels | None) -> Imported:
     weights = Weights()
     model, declared = _open(source, shapes, weights)
     inputs = describe_inputs(model.graph)
-    rewriter, rewritten = _rewrite(model, weights, int8)
+    rewriter, rewritten = _rewrite(model, weights, own)
     if any(layer.refusal for layer in rewriter.layers):
         raise RefusedError("; ".join(layer.refusal for layer in rewriter.layers if layer.refusal))
     layers = source_layers(rewriter.layers)
@@ -147,8 +147,9 @@ def _open(source: Path, shapes: Shapes, weights: Weights) -> tuple[onnx.ModelPro
 
 
 def _rewrite(
-    model: onnx.ModelProto, weights: Weights, int8: Int8Kernels | None
+    model: onnx.ModelProto, weights: Weights, own: QuantizedKernels | None
 ) -> tuple[OnnxRewriter, onnx.GraphProto]:
+    int8 = own.int8 if own else None
     rewriter = OnnxRewriter(REPAIRS, _opset(model), guard_sizes, weights)
     return rewriter, rewriter.graph(model.graph, improve=partial(launch_int8_layers, int8) if int8 else None)
 

@@ -21,8 +21,8 @@ from boardrun.formats.tflite.shortcuts import take_shortcuts
 from boardrun.formats.tflite.sizes import guard_sizes
 from boardrun.formats.tflite.suspects import find_suspects
 from boardrun.formats.tflite.tosa import repair_tosa
-from boardrun.kernels.int8.launch import Int8Kernels
 from boardrun.kernels.mlir.calls import replace_with_call
+from boardrun.kernels.quantized import QuantizedKernels
 from boardrun.rewriting.operations import nested
 from boardrun.rewriting.repairs import RefusedError, Suspect
 from boardrun_proto.errors import ModelError
@@ -33,10 +33,10 @@ _KEYS = "tf_saved_model.exported_names"
 _HARMLESS = ("pseudo_", "no_value", "yield")  # what is left of an operator that is itself named
 
 
-def read(source: Path, shapes: Shapes, int8: Int8Kernels | None) -> Imported:
+def read(source: Path, shapes: Shapes, own: QuantizedKernels | None) -> Imported:
     file, originals = _open(source, shapes)
     layers = source_layers(originals, file.graphs)
-    rewriter = TfliteRewriter(REPAIRS, originals, int8)
+    rewriter = TfliteRewriter(REPAIRS, originals, own)
     subgraphs = rewriter.rewrite()
     if rewriter.refusals:
         raise RefusedError("; ".join(rewriter.refusals.values()))

@@ -16,6 +16,7 @@ from boardrun.formats.tflite.limits import check_convertible, check_tensors, is_
 from boardrun.kernels.int8.launch import Int8Kernels
 from boardrun.kernels.int8.network import Step
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
+from boardrun.kernels.quantized import QuantizedKernels
 from boardrun.rewriting.repairs import Repair, find_repair, reason_of
 from boardrun.tensors.arrays import Array
 
@@ -116,10 +117,10 @@ class TfliteRewriter:
         self,
         repairs: Sequence[Repair[TfliteNode]],
         subgraphs: Sequence[TfliteSubgraph],
-        int8: Int8Kernels | None = None,
+        own: QuantizedKernels | None = None,
     ) -> None:
         self._repairs = repairs
-        self._int8 = int8
+        self._int8 = own.int8 if own else None
         self.originals = subgraphs
         self.subgraph = subgraphs[0]  # the one that is being rewritten
         self._operators: list[Operator] = []

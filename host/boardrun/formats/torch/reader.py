@@ -12,15 +12,15 @@ from boardrun.formats.table import Imported, Shapes, reader_of
 from boardrun.formats.torch.binding import bind
 from boardrun.formats.torch.converted import Converted
 from boardrun.formats.torch.program import FUNCTION, Program
-from boardrun.kernels.int8.launch import Int8Kernels
+from boardrun.kernels.quantized import QuantizedKernels
 from boardrun.rewriting.repairs import Suspect
 from boardrun_proto.signature import Signature
 
 
-def read(source: Path, shapes: Shapes, int8: Int8Kernels | None) -> Imported:
+def read(source: Path, shapes: Shapes, own: QuantizedKernels | None) -> Imported:
     program = Program(source)
     with _converted(program, shapes) as converted:
-        imported = reader_of(converted.path).read(converted.path, {}, int8)
+        imported = reader_of(converted.path).read(converted.path, {}, own)
     bind(imported.module, program, converted)
     signature = _named(imported.signatures[FUNCTION], program)
     layers = {node: layer._replace(name=converted.layers.get(node, node)) for node, layer in imported.layers.items()}

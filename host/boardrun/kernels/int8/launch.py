@@ -22,7 +22,6 @@ class Int8Kernels(KernelFamily):
         self._backend = backend
         self._kernels: dict[str, CKernel] = {}
         self._overlaps: dict[str, Overlap] = {}
-        self.has_served = False  # then a reader that fails might succeed without these kernels
 
     @property
     def overlaps(self) -> Mapping[str, Overlap]:

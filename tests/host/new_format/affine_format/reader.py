@@ -10,7 +10,7 @@ from boardrun_proto.signature import Argument, Signature
 INPUTS = (Argument("x", (4,), "float32"),)
 
 
-def read(source, shapes, int8):
+def read(source, shapes, own):
     model = json.loads(source.read_text())
     text = f"""
     func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {{

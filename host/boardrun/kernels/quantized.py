@@ -1,0 +1,24 @@
+"""The families of kernels that a reader may launch for a model's quantized layers."""
+
+from dataclasses import dataclass
+
+from boardrun.kernels.executables import KernelFamily
+from boardrun.kernels.int8.backends.table import backend_for
+from boardrun.kernels.int8.launch import Int8Kernels
+from boardrun.targets import Target
+
+
+@dataclass(frozen=True)
+class QuantizedKernels:
+    """Is made by the compiler for one model and one core. A family is None where that core lacks it."""
+
+    int8: Int8Kernels | None = None
+
+    @staticmethod
+    def for_target(target: Target) -> "QuantizedKernels":
+        backend = backend_for(target)
+        return QuantizedKernels(Int8Kernels(backend) if backend else None)
+
+    @property
+    def families(self) -> list[KernelFamily]:
+        return [family for family in (self.int8,) if family]
