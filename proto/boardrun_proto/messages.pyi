@@ -185,7 +185,7 @@ class PutFile(_message.Message):
     def __init__(self, file: _Optional[_Union[File, _Mapping]] = ...) -> None: ...
 
 class LoadModel(_message.Message):
-    __slots__ = ("model", "module", "parameters", "signatures", "threads", "skip_target_check")
+    __slots__ = ("model", "module", "parameters", "signatures", "threads", "skip_target_check", "framework")
     class ParametersEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -206,16 +206,30 @@ class LoadModel(_message.Message):
     SIGNATURES_FIELD_NUMBER: _ClassVar[int]
     THREADS_FIELD_NUMBER: _ClassVar[int]
     SKIP_TARGET_CHECK_FIELD_NUMBER: _ClassVar[int]
+    FRAMEWORK_FIELD_NUMBER: _ClassVar[int]
     model: int
     module: File
     parameters: _containers.MessageMap[str, File]
     signatures: _containers.MessageMap[str, Signature]
     threads: int
     skip_target_check: bool
-    def __init__(self, model: _Optional[int] = ..., module: _Optional[_Union[File, _Mapping]] = ..., parameters: _Optional[_Mapping[str, File]] = ..., signatures: _Optional[_Mapping[str, Signature]] = ..., threads: _Optional[int] = ..., skip_target_check: _Optional[bool] = ...) -> None: ...
+    framework: Framework
+    def __init__(self, model: _Optional[int] = ..., module: _Optional[_Union[File, _Mapping]] = ..., parameters: _Optional[_Mapping[str, File]] = ..., signatures: _Optional[_Mapping[str, Signature]] = ..., threads: _Optional[int] = ..., skip_target_check: _Optional[bool] = ..., framework: _Optional[_Union[Framework, _Mapping]] = ...) -> None: ...
+
+class Framework(_message.Message):
+    __slots__ = ("name", "subgraph", "input_tensors", "output_tensors")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SUBGRAPH_FIELD_NUMBER: _ClassVar[int]
+    INPUT_TENSORS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_TENSORS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    subgraph: int
+    input_tensors: _containers.RepeatedScalarFieldContainer[int]
+    output_tensors: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, name: _Optional[str] = ..., subgraph: _Optional[int] = ..., input_tensors: _Optional[_Iterable[int]] = ..., output_tensors: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class LoadedModel(_message.Message):
-    __slots__ = ("name", "functions", "warnings")
+    __slots__ = ("name", "functions", "warnings", "framework_version", "framework_settings")
     class FunctionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -226,10 +240,14 @@ class LoadedModel(_message.Message):
     NAME_FIELD_NUMBER: _ClassVar[int]
     FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    FRAMEWORK_VERSION_FIELD_NUMBER: _ClassVar[int]
+    FRAMEWORK_SETTINGS_FIELD_NUMBER: _ClassVar[int]
     name: str
     functions: _containers.MessageMap[str, Signature]
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., functions: _Optional[_Mapping[str, Signature]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+    framework_version: str
+    framework_settings: str
+    def __init__(self, name: _Optional[str] = ..., functions: _Optional[_Mapping[str, Signature]] = ..., warnings: _Optional[_Iterable[str]] = ..., framework_version: _Optional[str] = ..., framework_settings: _Optional[str] = ...) -> None: ...
 
 class UnloadModel(_message.Message):
     __slots__ = ("model",)
@@ -520,7 +538,7 @@ class InfoRequest(_message.Message):
     def __init__(self, survey: _Optional[bool] = ..., log: _Optional[bool] = ...) -> None: ...
 
 class DeviceInfo(_message.Message):
-    __slots__ = ("arch", "cpu", "features", "vector_bits", "cores", "engine", "versions", "cycle_source", "cycle_scope", "cycle_note", "operations", "limits", "occupancy", "emulated", "session", "survey", "is_microcontroller", "log", "bare_metal", "release", "memory_bytes", "clock_hertz")
+    __slots__ = ("arch", "cpu", "features", "vector_bits", "cores", "engine", "versions", "cycle_source", "cycle_scope", "cycle_note", "operations", "limits", "occupancy", "emulated", "session", "survey", "is_microcontroller", "log", "bare_metal", "release", "memory_bytes", "clock_hertz", "frameworks")
     class VersionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -550,6 +568,7 @@ class DeviceInfo(_message.Message):
     RELEASE_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     CLOCK_HERTZ_FIELD_NUMBER: _ClassVar[int]
+    FRAMEWORKS_FIELD_NUMBER: _ClassVar[int]
     arch: str
     cpu: str
     features: _containers.RepeatedScalarFieldContainer[str]
@@ -572,7 +591,8 @@ class DeviceInfo(_message.Message):
     release: str
     memory_bytes: int
     clock_hertz: int
-    def __init__(self, arch: _Optional[str] = ..., cpu: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., vector_bits: _Optional[int] = ..., cores: _Optional[int] = ..., engine: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., cycle_source: _Optional[str] = ..., cycle_scope: _Optional[str] = ..., cycle_note: _Optional[str] = ..., operations: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., occupancy: _Optional[_Union[Occupancy, _Mapping]] = ..., emulated: _Optional[bool] = ..., session: _Optional[int] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., is_microcontroller: _Optional[bool] = ..., log: _Optional[_Iterable[str]] = ..., bare_metal: _Optional[bool] = ..., release: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., clock_hertz: _Optional[int] = ...) -> None: ...
+    frameworks: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, arch: _Optional[str] = ..., cpu: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., vector_bits: _Optional[int] = ..., cores: _Optional[int] = ..., engine: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., cycle_source: _Optional[str] = ..., cycle_scope: _Optional[str] = ..., cycle_note: _Optional[str] = ..., operations: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., occupancy: _Optional[_Union[Occupancy, _Mapping]] = ..., emulated: _Optional[bool] = ..., session: _Optional[int] = ..., survey: _Optional[_Union[Survey, _Mapping]] = ..., is_microcontroller: _Optional[bool] = ..., log: _Optional[_Iterable[str]] = ..., bare_metal: _Optional[bool] = ..., release: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., clock_hertz: _Optional[int] = ..., frameworks: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Survey(_message.Message):
     __slots__ = ("board", "system", "cpuinfo", "perf_event_paranoid", "readings", "counter_problem")

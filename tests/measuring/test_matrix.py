@@ -88,7 +88,6 @@ def test_a_compiled_model_is_measured_as_it_is(local_device):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--variant=framework"], "is reserved"),
         (["--variant=framework=--dynamic"], "is reserved"),
         (["--variant=default=--dynamic"], "is always measured"),
         (["--variant=plain"], "expected NAME=OPTIONS"),

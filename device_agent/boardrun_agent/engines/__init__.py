@@ -51,6 +51,22 @@ class Facts:
     clock_hertz: int | None = None  # at which its user wants its cycles as times
     ram_bytes: int = 0  # of a core without an operating system
     bare_metal: bool = False  # no operating system runs beside the kernels
+    runs_frameworks: bool = False  # it takes a LoadRequest that names one
+
+
+@dataclass(frozen=True)
+class FrameworkEntry:
+    """The framework that is to run a model's own file. The numbers are for a .tflite file."""
+
+    package: str
+    subgraph: int
+    input_tensors: tuple[int, ...]
+    output_tensors: tuple[int, ...]
+
+
+class FrameworkFacts(NamedTuple):
+    version: str
+    settings: str  # for people
 
 
 @dataclass(frozen=True)
@@ -59,6 +75,7 @@ class LoadRequest:
     module: vmfb.Module
     parameters: Mapping[str, Path]
     threads: int
+    framework: FrameworkEntry | None = None  # then `path` is a source, and `parameters` are its data files
 
 
 class TensorValue(NamedTuple):
@@ -90,6 +107,13 @@ class Program(Protocol):
     def count_empty_call(self) -> Counts: ...
 
     def trace(self, function: vmfb.Function, inputs: Sequence[TensorValue]) -> Trace: ...
+
+
+@runtime_checkable
+class FrameworkProgram(Program, Protocol):
+    """A model's own file in its own framework, which takes the place of IREE."""
+
+    framework: FrameworkFacts
 
 
 class Pace(NamedTuple):

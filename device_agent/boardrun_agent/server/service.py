@@ -16,6 +16,7 @@ from boardrun_agent.queue.agent_queue import Occupancy, Queue, Ticket
 from boardrun_agent.server.survey import BoardFiles, survey
 from boardrun_agent.session.batches import FramingError, Inbox, answer, answer_batches, packed
 from boardrun_agent.session.cancelling import Canceller
+from boardrun_agent.session.frameworks import installed_frameworks
 from boardrun_agent.session.session import AgentSession
 from boardrun_agent.storage.store import Store
 from boardrun_agent.util import limits, memory
@@ -96,6 +97,7 @@ class AgentService:
             is_microcontroller=facts.is_microcontroller,
             memory_bytes=facts.ram_bytes,
             bare_metal=facts.bare_metal,
+            frameworks=installed_frameworks(facts),
             occupancy=pb.Occupancy(**vars(occupancy)),
         )
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from boardrun_agent.counters import Trace
-from boardrun_agent.engines import LoadRequest, SetupError
+from boardrun_agent.engines import FrameworkFacts, LoadRequest, SetupError
 from boardrun_agent.session.batches import Answer
 from boardrun_agent.session.core_copies import CoreCopies
 from boardrun_agent.session.packs import Pack
@@ -59,6 +59,7 @@ class SessionModel:
         # Of the present worker.
         self._shared: dict[int, Arena] = {}
         self.load_usecs = 0.0
+        self.framework: FrameworkFacts | None = None
         self._first_calls: dict[str, tuple[object, float]] = {}
 
     def inputs_set_for(self, signature: Signature) -> list[Input]:
@@ -77,7 +78,7 @@ class SessionModel:
         try:
             if self._interrupted:
                 self._worker.kill()
-            self._worker.load(self._load)
+            self.framework = self._worker.load(self._load)
             self.load_usecs = (time.perf_counter() - started) * 1e6
         except WorkerLostError as lost:
             raise CrashError(f"the module crashed while it was being loaded: {lost}") from None

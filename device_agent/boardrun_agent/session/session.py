@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from boardrun_agent.engines import LoadRequest
@@ -12,6 +13,7 @@ from boardrun_agent.session.allocations import Allocations, check_unused
 from boardrun_agent.session.batches import Answer, Inbox, answer
 from boardrun_agent.session.cancelling import Canceller
 from boardrun_agent.session.core_copies import CoreCopies
+from boardrun_agent.session.frameworks import decode_entry
 from boardrun_agent.session.model import SessionModel
 from boardrun_agent.session.packs import Pack, stage_pack
 from boardrun_agent.session.prepared_call import Input, LaidOutCall
@@ -83,12 +85,15 @@ class AgentSession:
             parameters = {
                 scope: self._store.require(file.sha256, file.size, pins) for scope, file in request.parameters.items()
             }
-            with path.open("rb") as stream:
-                module = vmfb.read_module(stream)
-            module = module.described_by({n: wire.decode_signature(n, s) for n, s in request.signatures.items()})
-            warnings = check_fit(module, facts.cpu, check_target=not request.skip_target_check)
-            _check_parameters(module, parameters)
-            load = LoadRequest(path, module, parameters, max(request.threads, 1))
+            entry = None
+            warnings = []
+            if request.HasField("framework"):
+                entry, module = decode_entry(request, facts)
+            else:
+                module = _read_module(path, request)
+                warnings = check_fit(module, facts.cpu, check_target=not request.skip_target_check)
+                _check_parameters(module, parameters)
+            load = LoadRequest(path, module, parameters, max(request.threads, 1), entry)
             model = SessionModel(self._workers, load, pins.pop_all(), CoreCopies(self._memory.lost))
             self._models[request.model] = model
         try:
@@ -98,7 +103,10 @@ class AgentSession:
             raise
         log.info("loaded %s", request.module.sha256[:12])
         functions = {name: wire.encode_signature(f.signature) for name, f in module.functions.items()}
-        return answer(loaded_model=pb.LoadedModel(name=module.name, functions=functions, warnings=warnings))
+        loaded = pb.LoadedModel(name=module.name, functions=functions, warnings=warnings)
+        if model.framework:
+            loaded.framework_version, loaded.framework_settings = model.framework
+        return answer(loaded_model=loaded)
 
     def _unload_model(self, request: pb.UnloadModel) -> None:
         self._packing = None
@@ -239,6 +247,12 @@ class AgentSession:
         if number not in self._models:
             raise InputError(f"model {number} was unloaded, or never loaded")
         return self._models[number]
+
+
+def _read_module(path: Path, request: pb.LoadModel) -> vmfb.Module:
+    with path.open("rb") as stream:
+        module = vmfb.read_module(stream)
+    return module.described_by({name: wire.decode_signature(name, each) for name, each in request.signatures.items()})
 
 
 def _check_parameters(module: vmfb.Module, scopes: Collection[str]) -> None:

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from boardrun_agent.engines import EngineSettings, Facts, LoadRequest, SettledCrashError
+from boardrun_agent.engines import EngineSettings, Facts, FrameworkFacts, LoadRequest, SettledCrashError
 from boardrun_agent.storage.temporary_files import TemporaryFiles
 from boardrun_agent.util.exits import describe_exit
 from boardrun_agent.workers.pipe import Bell, Pipe
@@ -118,8 +118,9 @@ class Worker:
         self._reaping = threading.Lock()
         self.is_lost = False
 
-    def load(self, request: LoadRequest) -> None:
-        self.request(request, self._bell.descriptor)
+    def load(self, request: LoadRequest) -> FrameworkFacts | None:
+        framework: FrameworkFacts | None = self.request(request, self._bell.descriptor)
+        return framework
 
     def request(self, request: object, descriptor: int | None = None, timeout: float | None = None) -> Any:
         """Returns the reply, or raises the worker's Error. TimeoutError, ConnectError and WorkerLostError end it."""

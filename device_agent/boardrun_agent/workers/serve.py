@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from boardrun_agent.counters import KernelCounts
-from boardrun_agent.engines import Engine, Program, RemoteProgram, TensorValue
+from boardrun_agent.engines import Engine, FrameworkProgram, Program, RemoteProgram, TensorValue
 from boardrun_agent.workers.arena import Arena, Place, Slot, lay_out
 from boardrun_agent.workers.benchmark_loop import Schedule, measure
 from boardrun_agent.workers.pipe import Bell, Pipe
@@ -100,12 +100,13 @@ def serve(agent: Pipe, engine: Engine) -> None:
     load, bell = agent.receive()
     assert bell is not None
     try:
-        server = _Server(agent, Bell(bell), engine.load(load), load.module)
+        program = engine.load(load)
     except Error as error:
         agent.send(error)
         agent.receive()
         return
-    agent.send(None)
+    server = _Server(agent, Bell(bell), program, load.module)
+    agent.send(program.framework if isinstance(program, FrameworkProgram) else None)
     while True:
         try:
             server.answer(*agent.receive())

@@ -39,9 +39,10 @@ def _variants(_: click.Context, __: click.Parameter, values: Sequence[str]) -> d
     variants: dict[str, dict[str, Any]] = {}
     for value in values:
         name, has_options, text = value.partition("=")
-        # The library says why that one name, which needs no options, is refused.
         if name.startswith("-") or not (has_options or name == "framework"):
-            raise click.BadParameter(f"expected NAME=OPTIONS, such as 'plain=--kernels iree', got {value!r}")
+            raise click.BadParameter(
+                f"expected NAME=OPTIONS, such as 'plain=--kernels iree', or framework, got {value!r}"
+            )
         if name in variants:
             raise click.BadParameter(f"expected each name once, got {name!r} twice")
         try:
@@ -68,7 +69,8 @@ def _variants(_: click.Context, __: click.Parameter, values: Sequence[str]) -> d
     multiple=True,
     callback=_variants,
     metavar="NAME=OPTIONS",
-    help="Also measure with these compile options, as in 'plain=--kernels iree'. Repeatable.",
+    help="Also measure with these compile options, as in 'plain=--kernels iree'. The name framework alone is the "
+    "model's own runtime, onnxruntime or LiteRT. Repeatable.",
 )
 @options.calling
 @click.option(

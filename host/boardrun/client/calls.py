@@ -12,6 +12,7 @@ from boardrun.client.call_results import ResultDecoder
 from boardrun.client.first_calls import Check, FirstCalls
 from boardrun.client.measurements import Origin
 from boardrun.client.memory import DeviceTensor, Place, describe, is_mutable
+from boardrun.compiler.compiled_model import CompiledModel
 from boardrun.compiler.shapes import Sizes
 from boardrun.formats.table import has_framework
 from boardrun.results.result import Result
@@ -90,16 +91,10 @@ class LoadedModel:
         self._prepare = lru_cache(maxsize=64)(partial(_prepare, self.session.stream, handle.number, origin))
 
     def open_dims(self, dims: Mapping[str, int] | None) -> Mapping[str, int]:
-        """Returns the sizes in `dims` that compiling has not already fixed."""
-        recipe = self.compiled.recipe
-        return (recipe.sizes if recipe else Sizes()).without(dims)
+        return _open_dims(self.compiled, dims)
 
     def seeded_inputs(self, function: str | None, dims: Mapping[str, int] | None) -> list[Array]:
-        found = self.module.function(function)
-        stored = found.stamp(SHAPES_STAMP) or ()
-        limits = found.stamp(SEEDS_STAMP) or ()
-        max_bytes = self.session.info.limits["max_tensor_bytes"]
-        return seeded_inputs(found.signature, self.open_dims(dims), max_bytes, stored, limits)
+        return seeded_inputs_of(self.compiled, function, dims, self.session.info.limits["max_tensor_bytes"])
 
     def number(self) -> int:
         if not self.handle.is_live:
@@ -197,6 +192,21 @@ class LoadedModel:
             f"{self.compiled.file_name} updates {updated} in place, but it would get a copy, "
             f"and the update would be lost; {remedy}"
         )
+
+
+def seeded_inputs_of(
+    compiled: CompiledModel, function: str | None, dims: Mapping[str, int] | None, max_bytes: int
+) -> list[Array]:
+    found = compiled.module.function(function)
+    stored = found.stamp(SHAPES_STAMP) or ()
+    limits = found.stamp(SEEDS_STAMP) or ()
+    return seeded_inputs(found.signature, _open_dims(compiled, dims), max_bytes, stored, limits)
+
+
+def _open_dims(compiled: CompiledModel, dims: Mapping[str, int] | None) -> Mapping[str, int]:
+    """Returns the sizes in `dims` that compiling has not already fixed."""
+    recipe = compiled.recipe
+    return (recipe.sizes if recipe else Sizes()).without(dims)
 
 
 def _prepare(

@@ -11,8 +11,8 @@ from boardrun.client.measurements import Origin
 from boardrun.compiler.compiled_model import CompiledModel
 from boardrun.compiler.parameters import check_parameters
 from boardrun.results.result import IREE
+from boardrun.transport.device_info import DeviceInfo
 from boardrun.transport.session import Session
-from boardrun.transport.stream import Batch
 from boardrun.util import progress
 from boardrun.util.digests import open_file_digest
 from boardrun.util.held_file import open_model_file
@@ -33,7 +33,7 @@ def load_compiled(session: Session, compiled: CompiledModel, options: LoadOption
     with ExitStack() as opened, with_remedy(compiled.name, info, compiled.recipe):
         streams = [opened.enter_context(compiled.file.reading())]
         streams += [opened.enter_context(open_model_file(path)) for path in paths.values()]
-        files = _describe(compiled, streams, info.limits["max_store_bytes"])
+        files = describe_files(compiled.name, streams, info, compiled.sha256)
         handle = session.new_model()
         load = pb.LoadModel(
             model=handle.number,
@@ -43,9 +43,9 @@ def load_compiled(session: Session, compiled: CompiledModel, options: LoadOption
             threads=options.threads,
             skip_target_check=not options.check_target,
         )
-        batch = _send(session, compiled.file_name, load, files, streams)
+        loaded = send_and_load(session, compiled.file_name, load, files, streams)
 
-    for warning in batch.results[-1].loaded_model.warnings:
+    for warning in loaded.warnings:
         log.warning("%s: %s", compiled.name, warning)
     if compiled.fallback_note:
         log.warning("%s: %s", compiled.name, compiled.fallback_note)
@@ -61,38 +61,40 @@ def idle_threads_note(compiled: CompiledModel, threads: int) -> str:
     return f"each of boardrun's int8 kernels runs on one thread; with {threads} threads, --kernels iree may be faster"
 
 
-def _describe(compiled: CompiledModel, streams: Sequence[BinaryIO], limit: int) -> list[pb.File]:
-    """The first stream is the module, and the others are its parameter files."""
+def describe_files(name: str, streams: Sequence[BinaryIO], info: DeviceInfo, sha256: str = "") -> list[pb.File]:
+    """The first stream is the model, whose `sha256` may be known. The others hold its weights."""
+    limit = info.limits["max_store_bytes"]
     sizes = [stream.seek(0, 2) for stream in streams]
     if max(sizes) > limit:
         raise ModelError(
-            f"{compiled.name} needs {format_bytes(sum(sizes))}, but the device's store holds {format_bytes(limit)}; "
+            f"{name} needs {format_bytes(sum(sizes))}, but the device's store holds {format_bytes(limit)}; "
             "raise the agent's --store-limit"
         )
-    digests = [compiled.sha256, *map(open_file_digest, streams[1:])]
+    digests = [sha256 or open_file_digest(streams[0]), *map(open_file_digest, streams[1:])]
     return [pb.File(sha256=digest, size=size) for digest, size in zip(digests, sizes, strict=True)]
 
 
-def _send(
+def send_and_load(
     session: Session, name: str, load: pb.LoadModel, files: Sequence[pb.File], streams: Sequence[BinaryIO]
-) -> Batch:
+) -> pb.LoadedModel:
     """Takes one round trip if the device has the files already, and otherwise two."""
     find = pb.Operation(find_files=pb.FindFiles(files=files))
     batch = session.stream.submit([find, pb.Operation(load_model=load)])
     try:
-        return batch.wait()
+        return batch.wait().results[-1].loaded_model
     except ModelError:
         missing = batch.results[0].missing_files.files if batch.results else ()
         if not missing:
             raise
 
-    if files[0] in missing:
+    if files[0] in missing and not load.HasField("framework"):
         vmfb.read_module(streams[0], verify=True)
     sources = [(streams[files.index(wanted)], wanted.size) for wanted in missing]
     total = sum(wanted.size for wanted in missing)
     puts = [pb.Operation(put_file=pb.PutFile(file=wanted)) for wanted in missing]
     with progress.step(f"sending {name} ({format_bytes(total)})", total) as advance:
-        return session.stream.submit([find, *puts, pb.Operation(load_model=load)], _pieces(sources, advance)).wait()
+        batch = session.stream.submit([find, *puts, pb.Operation(load_model=load)], _pieces(sources, advance))
+        return batch.wait().results[-1].loaded_model
 
 
 def _pieces(sources: Sequence[tuple[BinaryIO, int]], advance: Callable[[int], None]) -> Iterator[bytes]:

@@ -105,10 +105,8 @@ def _count(cell: float) -> int | None:
     return None if math.isnan(cell) else int(cell)
 
 
-def _describe_conditions(origin: Origin, inputs: Iterable[object]) -> Conditions:
-    info = origin.info
-    compiled = origin.compiled
-    recipe = compiled.recipe
+def device_conditions(info: DeviceInfo, sha256: str, inputs: Iterable[object], threads: int) -> Conditions:
+    """Returns those that do not come from compiling. `inputs` are their types."""
     return Conditions(
         arch=info.arch,
         cpu=info.cpu,
@@ -117,13 +115,22 @@ def _describe_conditions(origin: Origin, inputs: Iterable[object]) -> Conditions
         engine=info.engine,
         emulated=info.emulated,
         versions=info.versions,
-        module_sha256=compiled.sha256,
-        compile_flags=compiled.compile_flags,
+        module_sha256=sha256,
+        compile_flags=None,
         inputs=tuple(map(str, inputs)),
-        threads=origin.options.threads,
+        threads=threads,
         time=now(),
         bare_metal=info.bare_metal,
         clock_hertz=info.clock_hertz,
+    )
+
+
+def _describe_conditions(origin: Origin, inputs: Iterable[object]) -> Conditions:
+    compiled = origin.compiled
+    recipe = compiled.recipe
+    return replace(
+        device_conditions(origin.info, compiled.sha256, inputs, origin.options.threads),
+        compile_flags=compiled.compile_flags,
         defaults_version=RECIPE_VERSION if recipe else None,
         kernels=recipe.kernels if recipe else None,
         compiler=str(recipe.compiler) if recipe else None,
@@ -145,16 +152,16 @@ def call_as_benchmark(result: Result, origin: Origin, function: str, inputs: Ite
     )
 
 
-def decode_benchmark(
-    request: pb.Benchmark, result: pb.BenchmarkResult, table: Array, origin: Origin, signature: Signature
+def decode_samples(
+    request: pb.Benchmark, result: pb.BenchmarkResult, table: Array, conditions: Conditions, timebase: Timebase
 ) -> Benchmark:
+    """Returns all that the agent's answer says, whether a module or a framework was measured."""
     names = list(request.events)
-    timebase = origin.timebase
     rows = table.view("<f8").reshape(-1, 3 + len(names)).tolist()
     empty_call, *samples = (_decode_sample(row, names, timebase) for row in rows)
     has_first_call = result.HasField("first_call_usecs") and timebase.is_own_clock
     conditions = replace(
-        _describe_conditions(origin, (wire.decode_tensor(given.tensor) for given in request.call.inputs)),
+        conditions,
         cpus=tuple(request.cpus),
         cold=request.cold,
         cooldown=request.cooldown_seconds,
@@ -162,17 +169,25 @@ def decode_benchmark(
         after=decode_readings(result.after),
         busy_cores=result.busy_cores if result.HasField("busy_cores") else None,
     )
-    benchmark = Benchmark(
+    warnings: tuple[str, ...] = ()
+    if result.warmup_calls < request.warmup:
+        warnings = (f"time ran out after {result.warmup_calls} of {request.warmup} warm-up calls; raise max_seconds",)
+    return Benchmark(
         *(request.call.function, tuple(samples), *_labels(result), conditions),
         load_usecs=None if timebase.is_emulated else result.load_usecs,
         first_call_usecs=result.first_call_usecs if has_first_call else None,
         peak_memory_bytes=result.peak_memory_bytes if result.HasField("peak_memory_bytes") else None,
         empty_call=empty_call,
-        footprint=origin.compiled.footprint,
+        warnings=warnings,
     )
-    warnings: tuple[str, ...] = ()
-    if result.warmup_calls < request.warmup:
-        warnings += (f"time ran out after {result.warmup_calls} of {request.warmup} warm-up calls; raise max_seconds",)
+
+
+def decode_benchmark(
+    request: pb.Benchmark, result: pb.BenchmarkResult, table: Array, origin: Origin, signature: Signature
+) -> Benchmark:
+    conditions = _describe_conditions(origin, (wire.decode_tensor(given.tensor) for given in request.call.inputs))
+    benchmark = decode_samples(request, result, table, conditions, origin.timebase)
+    warnings = benchmark.warnings
     if dynamic := ", ".join(dynamic_dimensions(signature)):
         warnings += (
             f"the module is compiled for dynamic sizes ({dynamic}), which can cost from a tenth more to over ten times "
@@ -181,7 +196,8 @@ def decode_benchmark(
     if origin.compiled.fallback_note:
         warnings += (origin.compiled.fallback_note,)
     notes = origin.notes_on(result)
-    return replace(benchmark, warnings=warnings + notes.warnings, memory_note=notes.note)
+    footprint = origin.compiled.footprint
+    return replace(benchmark, warnings=warnings + notes.warnings, footprint=footprint, memory_note=notes.note)
 
 
 def _decode_sample(row: Sequence[float], event_names: Sequence[str], timebase: Timebase) -> Sample:

@@ -19,9 +19,14 @@ _FOLDER_TO_READ, _WRITES = re.compile(r"-(?:from|search-path)=(.+)"), re.compile
 
 def data_files(model: Path) -> list[Path]:
     """Returns the other files in which a model keeps its weights, as far as they exist."""
+    return list(named_data_files(model).values())
+
+
+def named_data_files(model: Path) -> dict[str, Path]:
+    """Returns the same files, by the names that the model has for them."""
     format_ = find_format(model)
     if not format_ or format_.data_files_mark is None or not all(map(is_installed, format_.packages)):
-        return []
+        return {}
     mark = format_.data_files_mark
     reader = f"{format_.folder}.reader"
 
@@ -32,7 +37,8 @@ def data_files(model: Path) -> list[Path]:
         (result / "names.json").write_text(json.dumps(names))
 
     listed = cached("modules", ("data files", file_digest(model)), "", build) / "names.json"
-    return list(filter(os.path.isfile, (model.parent / name for name in json.loads(listed.read_bytes()))))
+    paths = {name: model.parent / name for name in json.loads(listed.read_bytes())}
+    return {name: path for name, path in paths.items() if os.path.isfile(path)}
 
 
 def source_digests(model: Path) -> list[str]:

@@ -70,6 +70,9 @@ class Outline(Protocol):
     def stored_shapes(self, source: Path) -> dict[str, list[tuple[int, ...]]]:
         """Returns the shapes that the framework starts with, for each function that has dynamic inputs."""
 
+    def entry_point(self, source: Path, function: str) -> tuple[int, list[int], list[int]]:
+        """Returns the numbers by which the framework knows a function, its inputs and its outputs."""
+
 
 @dataclass(frozen=True)
 class Format:

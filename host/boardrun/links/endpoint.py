@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from boardrun.links.address import Address
 from boardrun.results.fit import MemoryBudget
 from boardrun_proto.errors import ConnectError
+from boardrun_proto.frameworks import Framework
 
 
 class Attempt:
@@ -82,6 +83,8 @@ class Endpoint:
     authority: str = ""  # HOST:PORT as the user named it, where the target has only its addresses
     place: str = ""  # of labgrid, which chose this board
     budget: MemoryBudget = field(default_factory=MemoryBudget)  # from the address that led here
+    # Installs a framework beside the agent, where boardrun itself has deployed that from wheels.
+    send_framework: Callable[[Framework], None] | None = None
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,11 @@ from boardrun.links.address import Address
 from boardrun.links.carrier import carried_board
 from boardrun.links.deployment.board import probe
 from boardrun.links.deployment.deploying import deploy_agent
-from boardrun.links.deployment.installing import Installation
+from boardrun.links.deployment.installing import Installation, install_framework
 from boardrun.links.endpoint import Caller, Endpoint
 from boardrun.links.private_agent import offloading_agent
 from boardrun.shells.shell import Shell, WayToShell, heartbeat
+from boardrun.targets.machines import WHEEL_MACHINES
 
 _DEPLOYMENT_OPTIONS = ("dir", "engine", "tools", "wheels")
 _START_SECONDS = 180  # an emulated board on a busy host needs tens of seconds
@@ -47,6 +48,8 @@ def reach(address: Address, caller: Caller) -> Iterator[Endpoint]:
         endpoint: Endpoint | None = None
         if installation:
             endpoint = owned.enter_context(_tunnelled_agent(shell, installation))
+            if board.machine in WHEEL_MACHINES:
+                endpoint = replace(endpoint, send_framework=partial(install_framework, shell, installation))
         else:
             system = board.for_offload()
             monitor = install_monitor(shell, system)

@@ -72,6 +72,8 @@ class Conditions:
     """Whether the kernels ran with no operating system."""
     clock_hertz: int | None = None
     """The address's `?clock=`, if the times come from that."""
+    framework: str | None = None
+    """The runtime that ran the model's own file, with its settings. `module_sha256` is then that file's."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from boardrun.results.benchmark import Benchmark
 from boardrun_proto.errors import Error
 
 DEFAULT_VARIANT = "default"
+FRAMEWORK_VARIANT = "framework"  # the model's own runtime
 
 
 class CaseKey(NamedTuple):
@@ -47,7 +48,7 @@ class Case:
     evidence: str = ""
     """The folder that keeps it, from the suite's output folder."""
     variant: str = DEFAULT_VARIANT
-    """The name that `bench` was given for its compile options."""
+    """The name that `bench` was given for its compile options, or "framework"."""
 
     @property
     def key(self) -> CaseKey:

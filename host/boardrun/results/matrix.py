@@ -59,7 +59,9 @@ def counting_fields(cases: Sequence[Case]) -> Fields:
     rows = []
     for device in dict.fromkeys(case.device for case in cases):
         rows += [(device, counting) for counting in _countings(cases, device)]
-        notes = (case.benchmark.cycle_note for case in cases if case.device == device and case.benchmark)
+        benchmarks = [case.benchmark for case in cases if case.device == device and case.benchmark]
+        notes = [each.cycle_note for each in benchmarks]
+        notes += [f"framework: {each.conditions.framework}" for each in benchmarks if each.conditions.framework]
         rows += [("", note) for note in dict.fromkeys(notes)]
     return Fields(rows, label_width=max([LABEL_WIDTH, *(len(label) + 1 for label, _ in rows)]))
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from boardrun.results.benchmark import Benchmark
 from boardrun.results.case import Case
 from boardrun.results.comparison import compare_pair
 
@@ -19,7 +20,7 @@ class Ratio:
     interval: tuple[float, float] | None = None
     """The lowest and the highest ratio that their noise allows. None if there were too few runs to show it."""
     note: str = ""
-    """Why there is no value, or that the variant's options changed nothing."""
+    """Why there is no value, or what could make it mislead."""
 
     def __str__(self) -> str:
         if self.value is None:
@@ -43,9 +44,20 @@ def ratio_of(variant: Case, default: Case | None) -> Ratio:
         reasons = change.notes if change.verdict == "refused" else change.notes[:1]
         return Ratio(None, note="; ".join(reasons))
     value = 1 + change.change_percent / 100
-    is_same = variant.benchmark.conditions.module_sha256 == default.benchmark.conditions.module_sha256
-    note = "its options changed nothing: it is the default's module" if is_same else ""
+    note = _remark(variant.benchmark, default.benchmark)
     if change.interval_percent is None:
         return Ratio(value, note=note)
     low, high = change.interval_percent
     return Ratio(value, (1 + low / 100, 1 + high / 100), note)
+
+
+def _remark(variant: Benchmark, default: Benchmark) -> str:
+    conditions = variant.conditions
+    if conditions.module_sha256 == default.conditions.module_sha256:
+        return "its options changed nothing: it is the default's module"
+    if not conditions.framework or conditions.threads == 1 or variant.metric != "cycles":
+        return ""
+    spinning = "cycles include what idle threads spin, and each runtime spins in its own way"
+    if not (variant.median_usecs and default.median_usecs):
+        return spinning
+    return f"{spinning}; by wall time, the ratio is {variant.median_usecs / default.median_usecs:.2f}x"

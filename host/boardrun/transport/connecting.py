@@ -96,7 +96,8 @@ def take(address: Address, caller: Caller, prepare: Prepare | None = None) -> Se
         stream = owned.enter_context(closing(_open_stream(channel, caller, claim, own_claim)))
         if is_shared:
             owned.enter_context(holding.held(str(claim), caller))
-        return Session(stream, address, decode_info(stream.info, channel.engine_note, channel.budget), owned.pop_all())
+        facts = decode_info(stream.info, channel.engine_note, channel.budget)
+        return Session(stream, address, facts, owned.pop_all(), channel.send_framework)
 
 
 def _own_claim(channel: Channel, caller: Caller) -> str | None:

@@ -16,15 +16,25 @@ from boardrun.util import forks
 from boardrun.util.closable import Closable
 from boardrun_proto import messages as pb
 from boardrun_proto.errors import ConnectError
+from boardrun_proto.frameworks import Framework
 
 
 class Session(Closable):
     """Owns the stream, and `owned`: all that was started for it. A Device, and its models and tensors, share one."""
 
-    def __init__(self, stream: Stream, address: Address, info: DeviceInfo, owned: ExitStack) -> None:
+    def __init__(
+        self,
+        stream: Stream,
+        address: Address,
+        info: DeviceInfo,
+        owned: ExitStack,
+        send_framework: Callable[[Framework], None] | None,
+    ) -> None:
         self.stream = stream
         self.address = address
         self.info = info
+        self.frameworks = set(stream.info.frameworks)  # the packages that the agent has
+        self.send_framework = send_framework  # see Endpoint
         # Also runs at exit, or once nothing uses the session.
         self._closer = weakref.finalize(self, _close, stream, owned)
         # Is given the model's Origin, the function, the types of its inputs, and each Result or Benchmark.

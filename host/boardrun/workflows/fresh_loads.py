@@ -7,17 +7,18 @@ falls on all alike.
 import math
 import statistics
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from boardrun.client.measurements import with_warnings
-from boardrun.client.model import Model, benchmark_quietly, loaded_of
+from boardrun.client.model import Model
 from boardrun.results.benchmark import Benchmark, sample_quantile
 from boardrun.results.comparison import default_threshold
 from boardrun.results.intervals import BLOCKS
 from boardrun.transport.device_info import has_exact_counts
 from boardrun.util.notices import notices_about
+from boardrun.workflows.contenders import AnyContender, Contender
 from boardrun_proto.benchmarking import SHORTEST_SECONDS, time_limit
 from boardrun_proto.errors import Error
 
@@ -30,16 +31,6 @@ _FEWEST_TIMED_SECONDS = 2.0
 _MARGIN_PER_THRESHOLD = 0.25
 # An emulated board keeps to `max_seconds` by its own clock, which QEMU advances with each instruction.
 _GUEST_CYCLES_A_SECOND = 10**9
-
-
-@dataclass(frozen=True)
-class Contender:
-    """A loaded model with its call."""
-
-    model: Model
-    inputs: Sequence[Any]
-    options: Mapping[str, Any]  # the keywords of `Model.benchmark`, but for `runs` and `max_seconds`
-    title: str | None = None  # which starts its warnings
 
 
 def benchmark_fresh_loads(
@@ -63,10 +54,10 @@ def benchmark_fresh_loads(
 
 
 def benchmark_in_turns(
-    contenders: Sequence[Contender], runs: int | None, max_seconds: float | None, threshold: float | None
+    contenders: Sequence[AnyContender], runs: int | None, max_seconds: float | None, threshold: float | None
 ) -> list[Benchmark | Error]:
     """Does what `benchmark_fresh_loads` does, for models on one device. One that fails gives its error."""
-    info = loaded_of(contenders[0].model).origin.info
+    info = contenders[0].info
     if has_exact_counts(info) or (runs or 0) > info.limits["max_runs"]:
         return [_benchmark_once(contender, runs, max_seconds) for contender in contenders]
 
@@ -86,20 +77,28 @@ def benchmark_in_turns(
     return [sampler.finish(runs) for sampler in samplers]
 
 
-def _benchmark_once(contender: Contender, runs: int | None, max_seconds: float | None) -> Benchmark | Error:
+def _benchmark_once(contender: AnyContender, runs: int | None, max_seconds: float | None) -> Benchmark | Error:
     try:
         with notices_about(contender.title):
-            return contender.model.benchmark(*contender.inputs, runs=runs, max_seconds=max_seconds, **contender.options)
+            benchmark = contender.measure(runs, max_seconds)
     except Error as error:
         return error
+    return _finished(contender, benchmark, runs)
+
+
+def _finished(contender: AnyContender, benchmark: Benchmark, wanted_runs: int | None) -> Benchmark:
+    with notices_about(contender.title):
+        benchmark = with_warnings(benchmark, contender.info.cores, wanted_runs or 0)
+    contender.report(benchmark)
+    return benchmark
 
 
 class _Sampler:
     """The loads of one contender, and the time that it has left."""
 
-    def __init__(self, contender: Contender, seconds: float, threshold: float | None) -> None:
+    def __init__(self, contender: AnyContender, seconds: float, threshold: float | None) -> None:
         self._contender = contender
-        self._info = loaded_of(contender.model).origin.info
+        self._info = contender.info
         self._threshold = threshold
         self._limit = seconds
         self._seconds_left = seconds  # of the device's time, and an emulator's is not this host's
@@ -152,12 +151,7 @@ class _Sampler:
         benchmark = _joined(self._parts)
         if not wanted_runs:
             benchmark = _with_margin_warning(benchmark, self._wanted_margin(benchmark))
-        with notices_about(self._contender.title):
-            benchmark = with_warnings(benchmark, self._info.cores, wanted_runs or 0)
-        loaded = loaded_of(self._contender.model)
-        if observer := loaded.session.observer:  # as `Model.benchmark` does, so that pytest records it
-            observer(loaded.origin, benchmark.function, benchmark.conditions.inputs, benchmark)
-        return benchmark
+        return _finished(self._contender, benchmark, wanted_runs)
 
     def _wanted_margin(self, benchmark: Benchmark) -> float:
         threshold = default_threshold(benchmark) if self._threshold is None else self._threshold
@@ -171,9 +165,7 @@ class _Sampler:
                 if not self._is_fresh:
                     contender.model.reset()
                 self._is_fresh = False
-                return benchmark_quietly(
-                    contender.model, contender.inputs, runs=most_runs, max_seconds=limit, **contender.options
-                )
+                return contender.measure(most_runs, limit)
         except Error as error:
             self._error = error
             return None

@@ -14,6 +14,7 @@ from boardrun_agent.counters.local_setup import LocalSetup
 from boardrun_agent.counters.meter import Meter
 from boardrun_agent.engines import EngineSettings, Facts, LoadRequest, Program, TensorValue
 from boardrun_agent.engines.iree_vm import IREE_VERSION, Vm, read_parameters
+from boardrun_agent.engines.native.frameworks.program import ProgramInFramework
 from boardrun_agent.engines.tools.iree_tools import ModuleTools
 from boardrun_agent.util.cpu import detect_cpu
 from boardrun_proto import vmfb
@@ -25,7 +26,12 @@ class NativeEngine:
         self._scratch = settings.scratch
         with Meter(may_try=False) as meter:
             self.facts = Facts(
-                detect_cpu(), {"iree": IREE_VERSION}, meter.label, emulation.is_qemu(), is_label_a_guess=True
+                detect_cpu(),
+                {"iree": IREE_VERSION},
+                meter.label,
+                emulation.is_qemu(),
+                is_label_a_guess=True,
+                runs_frameworks=True,
             )
 
     def try_counters(self) -> None:
@@ -33,6 +39,8 @@ class NativeEngine:
             self.facts = replace(self.facts, label=meter.label, is_label_a_guess=False)
 
     def load(self, request: LoadRequest) -> Program:
+        if request.framework:
+            return ProgramInFramework(request, self._scratch)
         return _NativeProgram(request, self._scratch)
 
 

@@ -21,6 +21,12 @@ def stored_shapes(source: Path) -> dict[str, list[tuple[int, ...]]]:
     return read_tflite(source.read_bytes()).stored_shapes
 
 
+def entry_point(source: Path, function: str) -> tuple[int, list[int], list[int]]:
+    graphs = read_tflite(source.read_bytes()).graphs
+    number, graph = next((number, graph) for number, graph in graphs.items() if graph.function == function)
+    return number, [tensor.index for tensor in graph.inputs], [tensor.index for tensor in graph.outputs]
+
+
 def _argument(place: int, tensor: TensorDetails) -> Argument:
     shape = tuple(None if size < 0 else size for size in tensor.shape_signature)
     return Argument(tensor.name or f"input{place}", shape, tensor.dtype, tensor.quantization)

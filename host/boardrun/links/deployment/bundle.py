@@ -1,12 +1,7 @@
 """The archive that a board needs: the agent, and its wheels for that board. Built once, on the host."""
 
-import gzip
 import hashlib
-import io
 import re
-import shlex
-import sys
-import tarfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,13 +9,11 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from boardrun.links.deployment.board import dotted, script_text
+from boardrun.links.deployment.archives import WheelSource, pack
+from boardrun.links.deployment.board import script_text
 from boardrun.targets.machines import OWN_LIBRARY_MACHINES
-from boardrun.util.bytecode import compile_python
 from boardrun.util.cache import cached
 from boardrun.util.digests import file_digest, make_key
-from boardrun.util.helpers import run_build
-from boardrun_proto.errors import InputError
 
 _PACKAGES = ("boardrun_agent", "boardrun_proto")
 # Half of the wheels' bytes, and of no use to the agent.
@@ -32,15 +25,11 @@ _LEFT_OUT = re.compile(
 
 
 @dataclass(frozen=True)
-class Bundle:
+class Bundle(WheelSource):
     """Its name is a hash of its recipe, which is known before anything is built, and then one of its content.
 
     The two differ because the recipe leaves versions open. Any bundle of one recipe will do.
     """
-
-    arch: str
-    python: tuple[int, int]
-    wheels: Path | None = None
 
     @property
     def requirements(self) -> list[str]:
@@ -60,46 +49,23 @@ class Bundle:
     def prefix(self) -> str:
         """The part of the name that comes from the recipe."""
         own = {name: hashlib.sha256(content).hexdigest() for name, content in _own_files()}
-        wheels = self.wheels and sorted((path.name, path.stat().st_size) for path in self.wheels.glob("*.whl"))
+        wheels = self.listing()
         return f"agent-{make_key(self.arch, self.python, self.requirements, _LEFT_OUT.pattern, own, wheels)[:10]}"
 
     def build(self) -> tuple[str, Path]:
         """Returns its name, and a .tar.gz of regular files that the cache owns."""
 
-        def pack(result: Path, scratch: Path) -> None:
+        def build(result: Path, scratch: Path) -> None:
+            site = scratch / "site"
             if self.requirements:
-                self._resolve(scratch / "site")
-            _pack(scratch / "site", self.python, result / "agent.tar.gz")
+                self.collect("the agent's wheels", self.requirements, site, _LEFT_OUT)
+            for name, content in _own_files():
+                (site / name).parent.mkdir(parents=True, exist_ok=True)
+                (site / name).write_bytes(content)
+            pack(site, self.python, result / "agent.tar.gz")
 
-        archive = cached("bundles", self.prefix, f"packing the agent for {self.arch}", pack) / "agent.tar.gz"
+        archive = cached("bundles", self.prefix, f"packing the agent for {self.arch}", build) / "agent.tar.gz"
         return self.prefix + file_digest(archive)[:6], archive
-
-    def _resolve(self, site: Path) -> None:
-        from uv import find_uv_bin
-
-        python = dotted(self.python)
-        wanted = ["--only-binary=:all:", f"--python-version={python}"]
-        command = [find_uv_bin(), "pip", "install", "--quiet", "--color=never", f"--target={site}", *wanted]
-        command += [f"--python={sys.executable}", f"--python-platform={self.arch}-manylinux_2_28"]
-        if self.wheels:
-            if not self.wheels.is_dir():
-                raise InputError(f"wheels: expected a folder of .whl files, got {self.wheels}")
-            command += ["--no-index", "--offline", f"--find-links={self.wheels}"]
-        platforms = [f"--platform={tag}_{self.arch}" for tag in ("manylinux_2_28", "manylinux2014")]
-        download = ["pip", "download", "--dest=DIR", *wanted, *platforms]
-        step = f"collecting the agent's wheels for Python {python} on {self.arch}"
-        remedy = (
-            "Without internet, add ?wheels=DIR to the address, after filling DIR elsewhere with:\n"
-            f"  {shlex.join([*download, *self.requirements])}"
-        )
-        # Not in the working folder, where uv would read the settings of the user's own project.
-        run_build(step, [*command, *self.requirements], site.parent, remedy)
-
-
-def unpacked_bytes(archive: Path) -> int:
-    with archive.open("rb") as file:
-        file.seek(-4, io.SEEK_END)  # gzip ends with that size
-        return int.from_bytes(file.read(), "little")
 
 
 def _own_files() -> Iterator[tuple[str, bytes]]:
@@ -111,23 +77,3 @@ def _own_files() -> Iterator[tuple[str, bytes]]:
         for path in sorted(folder.rglob("*")):
             if path.suffix in (".py", ".binpb"):
                 yield f"{package}/{path.relative_to(folder).as_posix()}", path.read_bytes()
-
-
-def _pack(site: Path, python: tuple[int, int], destination: Path) -> None:
-    for path in list(site.rglob("*")):
-        if path.is_file() and _LEFT_OUT.search(path.relative_to(site).as_posix()):
-            path.unlink()
-    for name, content in _own_files():
-        (site / name).parent.mkdir(parents=True, exist_ok=True)
-        (site / name).write_bytes(content)
-    compile_python(python, site)
-    with (
-        gzip.open(destination, "wb", compresslevel=1) as stream,
-        tarfile.open(fileobj=stream, mode="w", format=tarfile.USTAR_FORMAT) as archive,
-    ):
-        for path in filter(Path.is_file, sorted(site.rglob("*"))):
-            content = path.read_bytes()
-            member = tarfile.TarInfo(path.relative_to(site).as_posix())
-            member.size = len(content)
-            member.mode = 0o755 if content.startswith(b"\x7fELF") else 0o644
-            archive.addfile(member, io.BytesIO(content))

@@ -1,16 +1,19 @@
 """Making sure that a board has the agent."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from boardrun.links.deployment.archives import WheelSource, unpacked_bytes
 from boardrun.links.deployment.board import ProbedBoard, Python, dotted, python_flags, run_script, why_no_python
-from boardrun.links.deployment.bundle import Bundle, unpacked_bytes
+from boardrun.links.deployment.bundle import Bundle
+from boardrun.links.deployment.framework_wheels import framework_archive
 from boardrun.shells.shell import Shell
 from boardrun.targets.machines import OFFLOAD_ARCHITECTURES, OWN_LIBRARY_MACHINES, WHEEL_MACHINES
 from boardrun.util import progress
 from boardrun_proto.errors import ConnectError
+from boardrun_proto.frameworks import Framework
 from boardrun_proto.text import format_bytes
 
 _OLDEST_GLIBC = (2, 27)  # of IREE's wheels
@@ -23,6 +26,7 @@ class Installation:
     bundle: str
     python_flags: tuple[str, ...]
     engine_flags: tuple[str, ...]
+    source: WheelSource
 
     @property
     def path(self) -> str:
@@ -70,12 +74,24 @@ def install(shell: Shell, board: ProbedBoard, engine: str, options: Mapping[str,
                 f"where the disk has {format_bytes(board.free_bytes)} free",
                 remedy="make room, or name another folder with ?dir=",
             )
-        size = archive.stat().st_size
-        with archive.open("rb") as file, progress.step(f"installing the agent on {shell.name}", size) as advance:
-            step = "installing the agent (?dir= names another folder)"
-            run_script(shell, board.python, "install", step, board.folder, name, *flags, data=_pieces(file, advance))
+        _send(shell, board.python, "the agent", archive, ["agent", board.folder, name, *flags])
     tools = [f"--tools={options['tools']}"] if engine == "tools" and "tools" in options else []
-    return Installation(board.python, board.folder, name, flags, (f"--engine={engine}", *tools))
+    return Installation(board.python, board.folder, name, flags, (f"--engine={engine}", *tools), bundle)
+
+
+def install_framework(shell: Shell, installation: Installation, framework: Framework) -> None:
+    """Adds a framework to the agent's own folder, where a running agent finds it. It is removed with that agent."""
+    archive = framework_archive(framework, installation.source)
+    arguments = ["package", installation.folder, installation.bundle, framework.package]
+    _send(shell, installation.python, framework.title, archive, arguments)
+
+
+def _send(shell: Shell, python: Python, what: str, archive: Path, arguments: Sequence[str]) -> None:
+    """`arguments` are for the script `install`."""
+    size = archive.stat().st_size
+    with archive.open("rb") as file, progress.step(f"installing {what} on {shell.name}", size) as advance:
+        step = f"installing {what} (?dir= names another folder)"
+        run_script(shell, python, "install", step, *arguments, data=_pieces(file, advance))
 
 
 def _pieces(file: BinaryIO, advance: Callable[[int], None]) -> Iterator[bytes]:

@@ -1,7 +1,7 @@
 """`boardrun.bench`"""
 
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +21,7 @@ from boardrun.util.notices import log
 from boardrun.util.output_files import check_output
 from boardrun.workflows.arguments import as_path, check_amount
 from boardrun.workflows.benchmarking.device_run import BenchPlan, DeviceRun, Measurement
-from boardrun.workflows.benchmarking.plan import name_models, name_variants
+from boardrun.workflows.benchmarking.plan import Variants, name_models, name_variants
 from boardrun.workflows.concurrently import name_devices, on_each_device
 from boardrun.workflows.files_read import device_files, model_files
 from boardrun.workflows.measured_call import MeasuredCall
@@ -33,7 +33,7 @@ from boardrun_proto.text import brief
 def bench(
     models: PathLike | CompiledModel | Iterable[PathLike | CompiledModel],
     devices: DeviceLike | Iterable[DeviceLike] = None,
-    variants: Mapping[str, Mapping[str, Any]] | None = None,
+    variants: Variants = None,
     *,
     function: str | None = None,
     inputs: Any = None,
@@ -60,7 +60,8 @@ def bench(
     """Measures each model on each device, as it is compiled by default and in each variant.
 
     A model is a path or a CompiledModel, and a device is an address or an open Device. `variants` maps a name to the
-    keywords of `boardrun.compile` in which it differs from the default. `options` are the keywords of `Device.load`.
+    keywords of `boardrun.compile` in which it differs from the default. The name "framework" takes none, and stands
+    for the model's own runtime on the same device. `options` are the keywords of `Device.load`.
     `inputs` are arrays, or text as for `--input`, which `cast`, `mean` and `std` may convert.
     Without them, seeded ones are made.
 

@@ -7,19 +7,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from boardrun.client.calls import seeded_inputs_of
 from boardrun.client.compiling import compile_for
-from boardrun.client.device import Device
+from boardrun.client.device import Device, session_of
+from boardrun.client.framework_model import FrameworkModel, framework_of, provide_framework
 from boardrun.client.load_options import LoadOptions
 from boardrun.client.model import loaded_of, with_layers
 from boardrun.compiler.compiled_model import CompiledModel
 from boardrun.compiler.options import CompileOptions
 from boardrun.results.benchmark import Benchmark
-from boardrun.results.case import CaseKey
+from boardrun.results.case import DEFAULT_VARIANT, FRAMEWORK_VARIANT, CaseKey
 from boardrun.transport.device_info import DeviceInfo, has_exact_counts, kind_of
 from boardrun.util.notices import notices_about
-from boardrun.workflows.fresh_loads import Contender, benchmark_in_turns
+from boardrun.workflows.contenders import AnyContender, Contender, FrameworkContender
+from boardrun.workflows.fresh_loads import benchmark_in_turns
 from boardrun.workflows.measured_call import MeasuredCall
 from boardrun.workflows.opening import load_on
+from boardrun_proto.errors import ModelError
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class BenchPlan:
     """What is the same on every device."""
 
     models: Mapping[str, Path | CompiledModel]
-    variants: Mapping[str, CompileOptions]
+    variants: Mapping[str, CompileOptions]  # the framework has the default's, which decide its inputs
     call: MeasuredCall
     loading: LoadOptions
     runs: int | None
@@ -72,7 +76,8 @@ class DeviceRun:
         Each board of a tag may call it from a thread of its own, even while another board is being measured.
         """
         kind = kind_of(info)
-        for each in self.measurements:
+        to_compile = [each for each in self.measurements if each.key.variant != FRAMEWORK_VARIANT]
+        for each in to_compile:
             if kind in each.modules:
                 continue
             model = self._plan.models[each.key.name]
@@ -84,7 +89,7 @@ class DeviceRun:
             except Exception as error:
                 each.modules[kind] = error
             each.seconds += time.monotonic() - started
-        outcomes = [each.modules[kind] for each in self.measurements]
+        outcomes = [each.modules[kind] for each in to_compile]
         errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
         if len(errors) == len(outcomes):  # so there is nothing to queue for
             raise errors[0]
@@ -104,10 +109,11 @@ class DeviceRun:
     def _measure_together(self, device: Device, group: Sequence[Measurement]) -> None:
         plan = self._plan
         with ExitStack() as owned:
-            loaded: list[tuple[Measurement, Contender]] = []
+            loaded: list[tuple[Measurement, AnyContender]] = []
             for each in group:
+                load = self._load_framework if each.key.variant == FRAMEWORK_VARIANT else self._load
                 try:
-                    loaded.append((each, self._load(device, each, owned)))
+                    loaded.append((each, load(device, each, owned)))
                 except Exception as error:
                     each.error = error
             if not loaded:
@@ -135,11 +141,37 @@ class DeviceRun:
         dims = plan.variants[measurement.key.variant].dims
         return Contender(model, plan.call.arrays(model), {**plan.options, "function": function, "dims": dims}, title)
 
+    def _load_framework(self, device: Device, measurement: Measurement, owned: ExitStack) -> FrameworkContender:
+        """The call is the default's in every way, so its function and its inputs come from the default's module."""
+        plan = self._plan
+        session = session_of(device)
+        framework = framework_of(plan.models[measurement.key.name])
+        default_key = measurement.key._replace(variant=DEFAULT_VARIANT)
+        default = next(each for each in self.measurements if each.key == default_key)
+        compiled = default.modules[kind_of(device.info)]
+        if isinstance(compiled, Exception):
+            raise ModelError(f"{framework.title} is given the inputs of the default, which did not compile")
+        plan.loading.check_threads(device.info)
+        signature = compiled.module.function(plan.call.function).signature
+        max_bytes = device.info.limits["max_tensor_bytes"]
+        inputs = plan.call.arrays_for(signature, max_bytes)
+        inputs = inputs or seeded_inputs_of(compiled, signature.name, plan.variants[DEFAULT_VARIANT].dims, max_bytes)
+
+        provide_framework(session, framework)
+        title = self._title(measurement)
+        with notices_about(title):
+            model = owned.enter_context(FrameworkModel(session, compiled, signature, plan.loading.threads))
+            if plan.loading.verify:
+                model.check(inputs, plan.options["timeout"])
+        return FrameworkContender(model, inputs, plan.options, device.info, title)
+
     def _title(self, measurement: Measurement) -> str | None:
         return None if self._plan.has_one_row else str(measurement.key)
 
 
-def _with_layers(benchmark: Benchmark, contender: Contender) -> Benchmark:
+def _with_layers(benchmark: Benchmark, contender: AnyContender) -> Benchmark:
+    if isinstance(contender, FrameworkContender):
+        return benchmark
     model = contender.model
     inputs = contender.inputs or loaded_of(model).seeded_inputs(benchmark.function, contender.options["dims"])
     return with_layers(benchmark, model, inputs, contender.options["timeout"])

@@ -15,12 +15,13 @@ from boardrun.compiler.build import checked_flags
 from boardrun.compiler.compiled_model import CompiledModel
 from boardrun.compiler.compilers import find_compiler
 from boardrun.compiler.options import CompileOptions
-from boardrun.results.case import DEFAULT_VARIANT
+from boardrun.results.case import DEFAULT_VARIANT, FRAMEWORK_VARIANT
 from boardrun.workflows.arguments import as_path, one_or_many
 from boardrun_proto.errors import InputError
 from boardrun_proto.text import brief
 
-_FRAMEWORK = "framework"
+# By name, the keywords of `boardrun.compile`. The framework needs none, so its name alone will do.
+Variants = Mapping[str, Mapping[str, Any] | None] | Sequence[str] | None
 
 
 def name_models(given: object) -> dict[str, Path | CompiledModel]:
@@ -60,14 +61,11 @@ def _shortest_name(path: Path, every: Sequence[Path]) -> str:
 
 
 def name_variants(
-    given: Mapping[str, Mapping[str, Any]] | None, default: CompileOptions, models: Iterable[Path | CompiledModel]
+    given: Variants, default: CompileOptions, models: Iterable[Path | CompiledModel]
 ) -> dict[str, CompileOptions]:
     """Returns the options of the default, and then those of each variant."""
-    if _FRAMEWORK in one_or_many(given):
-        raise InputError(
-            f'variants: the name "{_FRAMEWORK}" is reserved for the model\'s own runtime, which boardrun cannot '
-            "measure yet; give this variant another name"
-        )
+    if not isinstance(given, Mapping) and one_or_many(given) == [FRAMEWORK_VARIANT]:
+        given = {FRAMEWORK_VARIANT: {}}
     if not isinstance(given, Mapping | None):
         raise InputError(f"variants: expected {{name: {{option: value}}}}, got {brief(given)}")
     variants = {DEFAULT_VARIANT: default}
@@ -76,11 +74,19 @@ def name_variants(
             raise InputError(f'variants: "{name}" is always measured, with the options that are given for all')
         if not (isinstance(name, str) and name.strip() and name.isprintable()):
             raise InputError(f"variants: expected a name, got {brief(name)}")
+        if name == FRAMEWORK_VARIANT:
+            if changes:
+                raise InputError(
+                    f'variants: the name "{name}" is reserved for the model\'s own runtime, which takes no options'
+                )
+            variants[name] = default
+            continue
         try:
             variants[name] = _changed(default, changes)
         except InputError as error:
             raise InputError(f"variant {name}: {error}") from None
-    for model in models if given else ():
+    has_other_compilations = bool(variants.keys() - {DEFAULT_VARIANT, FRAMEWORK_VARIANT})
+    for model in models if has_other_compilations else ():
         if isinstance(model, CompiledModel) or not sources.is_source(model):
             raise InputError(f"{model.name} is compiled already, so it can have no variants; give its source")
     return variants

@@ -1,4 +1,4 @@
-"""Unpacks a bundle from standard input, tries it, and only then gives it its name.
+"""Unpacks a bundle from standard input, tries it, and only then gives it its name. Or adds a package to one.
 
 Each folder in use is held by a shared flock, which ends with its holder. So whatever an earlier attempt
 left behind can be told from the work of another one that is under way.
@@ -60,7 +60,9 @@ def _unpack(destination: Path) -> None:
         stream.read()  # the checksum comes last
 
 
-def install(home: Path, name: str, python_flags: list[str]) -> None:
+@contextlib.contextmanager
+def _unpacked(home: Path) -> Iterator[Path]:
+    """Owns a folder with what was sent, unless that is renamed meanwhile."""
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     with contextlib.ExitStack() as held:
         with _locked(home, fcntl.LOCK_EX):
@@ -69,21 +71,39 @@ def install(home: Path, name: str, python_flags: list[str]) -> None:
             held.enter_context(_locked(partial, fcntl.LOCK_SH))
         held.callback(shutil.rmtree, partial, ignore_errors=True)
         _unpack(partial)
+        yield partial
+
+
+def _publish(home: Path, folder: Path, destination: Path) -> None:
+    os.sync()  # boards lose power, and the name promises a whole folder
+    with _locked(home, fcntl.LOCK_EX):
+        if not destination.exists():
+            folder.rename(destination)
+
+
+def install_agent(home: Path, name: str, *python_flags: str) -> None:
+    with _unpacked(home) as partial:
         # This also compiles what the agent imports, unless the host could.
         trial = subprocess.run([sys.executable, *python_flags, partial, "--try"], capture_output=True, text=True)
         if trial.returncode:
             cause = (trial.stderr.strip().splitlines() or [f"status {trial.returncode}"])[-1]
             sys.exit(f"the agent does not run here: {cause}")
-        os.sync()  # boards lose power, and the name promises a whole bundle
-        with _locked(home, fcntl.LOCK_EX):
-            if not (home / name).exists():
-                partial.rename(home / name)
+        _publish(home, partial, home / name)
+
+
+def install_package(home: Path, bundle: str, package: str) -> None:
+    with _unpacked(home) as partial:
+        _publish(home, partial / package, home / bundle / package)
 
 
 if __name__ == "__main__":
     os.nice(10)  # someone may be measuring
     signal.signal(signal.SIGHUP, lambda *_: sys.exit("hung up"))
+    kind, home, *names = sys.argv[1:]
     try:
-        install(Path(sys.argv[1]), sys.argv[2], sys.argv[3:])
+        if kind == "agent":
+            install_agent(Path(home), *names)
+        else:
+            install_package(Path(home), *names)
     except (OSError, EOFError, zlib.error, tarfile.TarError) as error:
-        sys.exit(f"cannot unpack into {sys.argv[1]}: {error}")
+        sys.exit(f"cannot unpack into {home}: {error}")
