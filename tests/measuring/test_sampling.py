@@ -10,7 +10,7 @@ import pytest
 
 import boardrun
 from boardrun.results.benchmark import Sample
-from boardrun.workflows import fresh_loads
+from boardrun.workflows import contenders, fresh_loads
 from support import require_core_emulators
 from support.commands import cli
 from support.modules import FOUR, SQUARE
@@ -25,7 +25,7 @@ def benchmark_with(local_device, monkeypatch):
     """Benchmarks real loads, but gives each the next of these costs, and a made-up duration."""
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(fresh_loads, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    really_measure = fresh_loads.benchmark_quietly
+    really_measure = contenders.benchmark_quietly
 
     def benchmark_with(costs, source, **options):
         def measure(model, inputs, **_):
@@ -33,7 +33,7 @@ def benchmark_with(local_device, monkeypatch):
             found = really_measure(model, inputs, function=None, runs=1, warmup=0)
             return replace(found, samples=(Sample(next(costs), None, 1.0),), cycle_source=source)
 
-        monkeypatch.setattr(fresh_loads, "benchmark_quietly", measure)
+        monkeypatch.setattr(contenders, "benchmark_quietly", measure)
         with local_device.load(SQUARE) as model:
             return fresh_loads.benchmark_fresh_loads(model, [FOUR], **options)
 
@@ -82,8 +82,8 @@ def test_no_emulator_is_alive_while_this_host_is_timed(command, tmp_path, monkey
     require_core_emulators()
     monkeypatch.chdir(tmp_path)
     Path("boardrun.toml").write_text('[devices.here]\naddress = "local"')
-    really_measure = fresh_loads.benchmark_quietly
-    monkeypatch.setattr(fresh_loads, "benchmark_quietly", measure)
+    really_measure = contenders.benchmark_quietly
+    monkeypatch.setattr(contenders, "benchmark_quietly", measure)
     of_other_tests = emulators()
     seen = []
     if command == "bench":
@@ -98,13 +98,13 @@ def test_no_emulator_is_alive_while_this_host_is_timed(command, tmp_path, monkey
 def test_a_drift_does_not_bias_the_ratio_of_a_variant(local_device, monkeypatch):
     """Each load finds the device 1% slower than the last. One after the other, the ratio would be 1.10."""
     costs = itertools.count(1000, 10)
-    really_measure = fresh_loads.benchmark_quietly
+    really_measure = contenders.benchmark_quietly
 
     def measure(model, inputs, **options):
         found = really_measure(model, inputs, **options)
         return replace(found, samples=(Sample(next(costs), None, 1.0),), cycle_source="pmu")
 
-    monkeypatch.setattr(fresh_loads, "benchmark_quietly", measure)
+    monkeypatch.setattr(contenders, "benchmark_quietly", measure)
     results = boardrun.bench(SQUARE, local_device, {"same": {}}, runs=10, warmup=0)
     (ratio,) = results.ratios.values()
     low, high = ratio.interval

@@ -1,7 +1,6 @@
 """A LoadModel that names a framework: its checks, and the module that stands for its file."""
 
 from collections.abc import Iterable
-from importlib import invalidate_caches
 from importlib.util import find_spec
 from pathlib import PurePosixPath
 
@@ -15,7 +14,6 @@ from boardrun_proto.text import brief
 
 def installed_frameworks(facts: Facts) -> list[str]:
     """It imports none of them, and looks afresh each time, since a host may have sent one."""
-    invalidate_caches()
     return [package for package in FRAMEWORKS if facts.runs_frameworks and find_spec(package)]
 
 
