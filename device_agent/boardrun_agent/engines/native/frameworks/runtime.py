@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import numpy.typing as npt
+import numpy as np
 
 from boardrun_agent.engines import FrameworkFacts
 
-Array = npt.NDArray[Any]
+Array = np.ndarray[Any, np.dtype[Any]]  # a board has no numpy.typing
 
 
 @dataclass(frozen=True)
