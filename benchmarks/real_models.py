@@ -15,9 +15,10 @@ from huggingface_hub import hf_hub_download
 
 from boardrun.compiler.sources import declared_inputs
 from boardrun.tensors.dimensions import dynamic_dimensions
+from support import REPOSITORY
 from support.environments import environment, uv
 
-_TINY = {
+TINY = {
     "Anomaly detection": "ad01_int8",
     "Keyword spotting": "kws_ref_model",
     "ResNet-8": "pretrainedResnet_quant",
@@ -32,6 +33,9 @@ _MEDIAPIPE = {
 _EXPORT = """import sys, timm, torch
 model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
 torch.onnx.export(model, (torch.zeros(2, 3, 128, 128),), sys.argv[1], dynamic_shapes=[{0: "batch"}], verbose=False)"""
+_EXPORT_DISTILGPT2 = """import pathlib, sys, generate, transformers
+model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", dtype="float32")
+generate.export(model, pathlib.Path(sys.argv[1]))"""
 
 
 def tiny_file(name):
@@ -40,7 +44,7 @@ def tiny_file(name):
 
 def tiny():
     """The four int8 models, by title."""
-    return {title: tiny_file(name) for title, name in _TINY.items()}
+    return {title: tiny_file(name) for title, name in TINY.items()}
 
 
 def minilm(name="model"):
@@ -57,6 +61,34 @@ def resnet18(folder):
     programs = environment(folder / "torch", sys.executable, "timm", "onnxscript")
     subprocess.run([programs / "python", "-c", _EXPORT, folder / "resnet18.onnx"], check=True)
     return folder / "resnet18.onnx"
+
+
+def exported(folder, names):
+    """Returns the file of each network that export_models.py knows by that name. It exports those that are missing."""
+    paths = {name: folder / f"{name}.onnx" for name in names}
+    if missing := [name for name, path in paths.items() if not path.exists()]:
+        script = Path(__file__).with_name("export_models.py")
+        folder.mkdir(parents=True, exist_ok=True)
+        subprocess.run([_python_with_pytorch(folder), script, folder, *missing], stdout=sys.stderr, check=True)
+    return paths
+
+
+def distilgpt2(folder):
+    """Returns the file whose function takes tokens and a cache, as examples/generate.py exports it."""
+    path = folder / "distilgpt2.onnx"
+    if not path.exists():
+        command = [_python_with_pytorch(folder), "-c", _EXPORT_DISTILGPT2, folder.absolute()]
+        subprocess.run(command, cwd=REPOSITORY / "examples", stdout=sys.stderr, check=True)
+        (folder / "decode.onnx").rename(path)
+    return path
+
+
+def _python_with_pytorch(folder):
+    """Makes an environment in that folder, unless an earlier run has."""
+    place = folder.absolute() / "exporting"
+    if not (place / "bin/yolo").exists():
+        environment(place, sys.executable, f"{REPOSITORY}[torch]", "timm", "transformers>=5.27", "ultralytics")
+    return place / "bin/python"
 
 
 def signature_and_dims(path):

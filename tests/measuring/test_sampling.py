@@ -76,7 +76,8 @@ def test_no_emulator_is_alive_while_this_host_is_timed(command, tmp_path, monkey
 
     def measure(model, inputs, **options):
         found = really_measure(model, inputs, **options)
-        seen.append(emulators() - of_other_tests)
+        if not found.conditions.emulated:
+            seen.append(emulators() - of_other_tests)
         return found
 
     require_core_emulators()

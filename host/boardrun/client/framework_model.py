@@ -96,12 +96,20 @@ class FrameworkModel(Closable):
     def reset(self) -> None:
         self._submit([pb.Operation(reset_model=pb.ResetModel(model=self._handle.number))])
 
+    def run(self, inputs: Sequence[Array], timeout: float | None = None) -> list[Array]:
+        operations = [pb.Operation(run=self._encode_call(inputs, timeout))]
+        for index in range(len(self._signature.outputs)):
+            operations.append(pb.Operation(get_output=pb.GetOutput(model=self._handle.number, index=index)))
+        batch = self._submit(operations, inputs)
+        types = map(wire.decode_tensor, batch.results[0].run.outputs)
+        return list(map(arrays.from_bytes, batch.data[1:], types))
+
     def check(self, inputs: Sequence[Array], timeout: float | None) -> None:
         """Holds one call against the reference that the module is held against.
 
         A difference is only a warning, with each later benchmark: this is still the runtime that the user has.
         """
-        outputs = self._run(inputs, timeout)
+        outputs = self.run(inputs, timeout)
         if self._keeps_state:
             self.reset()
         try:
@@ -177,14 +185,6 @@ class FrameworkModel(Closable):
             inputs=[pb.Input(tensor=wire.encode_tensor(type_)) for type_ in types],
             timeout_seconds=seconds("timeout", timeout),
         )
-
-    def _run(self, inputs: Sequence[Array], timeout: float | None) -> list[Array]:
-        operations = [pb.Operation(run=self._encode_call(inputs, timeout))]
-        for index in range(len(self._signature.outputs)):
-            operations.append(pb.Operation(get_output=pb.GetOutput(model=self._handle.number, index=index)))
-        batch = self._submit(operations, inputs)
-        types = map(wire.decode_tensor, batch.results[0].run.outputs)
-        return list(map(arrays.from_bytes, batch.data[1:], types))
 
     def _submit(self, operations: Sequence[pb.Operation], inputs: Sequence[Array] = ()) -> Batch:
         return self._session.stream.submit(operations, list(map(arrays.to_bytes, inputs))).wait()
