@@ -19,13 +19,14 @@ import onnx
 import onnxruntime
 import psutil
 import real_models
-from harness import TESTS, print_table
+from harness import print_table
 from onnx import helper, numpy_helper
 from onnxruntime.quantization import quantize_dynamic
 
 import boardrun
+from support import REPOSITORY
 
-sys.path.insert(0, str(TESTS.parent / "examples"))
+sys.path.insert(0, str(REPOSITORY / "examples"))
 import generate
 import mnist
 

@@ -20,6 +20,7 @@ from boardrun.results.ratios import ratio_of
 from boardrun_proto import messages as pb
 from support import require_core_emulators, tflite_models
 from support.agents import WHEEL_TOOLS, running_agent
+from support.boards import require_emulator
 from support.commands import cli
 from support.modules import SQUARE
 from support.raw import raw_session
@@ -107,6 +108,7 @@ def test_both_get_the_same_inputs_and_litert_is_measured(local_device, monkeypat
     assert not [warning for warning in benchmark.warnings if "LiteRT" in warning]
 
 
+@pytest.mark.long
 def test_each_signature_takes_its_inputs_in_the_modules_order_and_sizes(agent, device):
     path = tflite_file(tflite_models.two_signatures())
     b, a = ROWS[:, :3], np.full((2, 3), 5, np.float32)
@@ -118,6 +120,7 @@ def test_each_signature_takes_its_inputs_in_the_modules_order_and_sizes(agent, d
         assert model.run([np.array([3, -4], np.int32)])[0].tolist() == [-3, 4]
 
 
+@pytest.mark.long
 def test_state_goes_on_from_call_to_call_but_not_from_the_check(local_device):
     step = [np.array([1, 2], np.float32)]
     with in_framework(local_device, tflite_file(tflite_models.accumulator())) as model:
@@ -169,6 +172,7 @@ def test_a_model_that_does_not_compile_gives_no_inputs(local_device):
     assert "which did not compile" in results.cases[1].message
 
 
+@pytest.mark.long
 def test_another_engine_says_why(tmp_path):
     with running_agent(tmp_path, "--engine=tools", f"--tools={WHEEL_TOOLS}") as agent, agent.connect() as device:
         default, framework = boardrun.bench(product(), device, ["framework"], inputs=ROWS, runs=1, verify=False).cases
@@ -183,6 +187,32 @@ def test_a_bare_core_says_why_and_the_command_goes_on():
     done = cli("bench", product(), *options, status=2)
     assert [case["status"] for case in json.loads(done.stdout)["cases"]] == ["passed", "passed", "error", "passed"]
     assert "this device's engine is offload" in done.stderr
+
+
+@pytest.mark.long
+def test_on_an_emulated_cortex_a76_both_frameworks_use_its_dot_products():
+    """Its dot product does 16 multiply-accumulates, and no other instruction that widens does more than 8."""
+    require_emulator()
+    rows, depth, width = 64, 256, 256
+    weights = np.random.default_rng(0).integers(-127, 128, (width, depth), np.int8)
+
+    writer = tflite_models.Writer()
+    x = writer.tensor("x", [rows, depth], "int8", 0.01)
+    y = writer.tensor("y", [rows, width], "int8", 0.3)
+    stored = writer.tensor("weights", weights.shape, "int8", 0.01, data=weights)
+    writer.operator("FULLY_CONNECTED", [x, stored, -1], [y], "FullyConnected")
+    tflite = tflite_file(writer.end_graph([x], [y]).content())
+
+    inputs = [helper.make_tensor_value_info("x", onnx.TensorProto.INT8, [rows, depth])]
+    outputs = [helper.make_tensor_value_info("y", onnx.TensorProto.INT32, [rows, width])]
+    nodes = [helper.make_node("MatMulInteger", ["x", "weights"], ["y"])]
+    onnx.save(onnx_model(nodes, inputs, outputs, [numpy_helper.from_array(weights.T, "weights")]), "net.onnx")
+
+    results = boardrun.bench([tflite, "net.onnx"], "qemu:linux-aarch64?cpu=cortex-a76", ["framework"], runs=1)
+    assert results.passed
+    for case in results.cases[1::2]:
+        assert (case.benchmark.cycle_source, case.benchmark.cycle_scope) == ("emulated", "call")
+        assert 8 < rows * depth * width / case.benchmark.median.instructions < 16
 
 
 def test_an_agent_that_lacks_the_framework_names_the_command(device):
