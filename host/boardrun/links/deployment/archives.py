@@ -28,7 +28,9 @@ class WheelSource:
 
     def listing(self) -> list[tuple[str, int]] | None:
         """Returns the name and the size of each wheel in the user's folder."""
-        return self.wheels and sorted((path.name, path.stat().st_size) for path in self.wheels.glob("*.whl"))
+        if not self.wheels:
+            return None
+        return sorted((path.name, path.stat().st_size) for path in self.wheels.glob("*.whl"))
 
     def collect(self, what: str, requirements: Sequence[str], site: Path, left_out: re.Pattern[str]) -> None:
         """Unpacks wheels into `site`, without the files whose paths match. `requirements` may include pip's flags."""
