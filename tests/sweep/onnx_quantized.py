@@ -69,6 +69,25 @@ def integer_gemm(g):
     return g(*inputs, transB=transposed, alpha=g.pick(None, 0.5))
 
 
+@family(FAMILIES, "com.microsoft.MatMulIntegerToFloat", BYTES, 3)
+def scaled_product(g):
+    x = g.input(g.pick((3, 70), (2, 3, 70)))
+    scale, zero = quantization(g, 0.02)
+    w, scales, zeros = weights(g, (70, 5), 1)
+    bias = g.pick(None, g.values(5, "float32"))
+    return g.op("Neg", g(x, w, g.either(scale), scales, *g.pick([None, None], [zero, zeros]), bias))
+
+
+@family(FAMILIES, "com.microsoft.DynamicQuantizeMatMul", "float32", 4)
+def dynamic_product(g):
+    dtype = g.pick("int8", "uint8")
+    columns = g.pick((), (5,))
+    scales = g.random.uniform(0.002, 0.004, columns).astype("f4")
+    zeros = g.pick(None, g.values(columns, dtype))
+    x = g.input(g.pick((3, 70), (2, 3, 70)))
+    return g.op("Neg", g(x, g.values((70, 5), dtype, -63), scales, zeros, g.pick(None, g.values(5, "float32"))))
+
+
 @family(FAMILIES, " ".join(f"com.microsoft.QLinear{name}" for name in ("Add", "Mul", "Concat", "Where")), BYTES)
 def integer_pair(g):
     first, second = ((3, 5), (3, 5)) if "Concat" in g.operator else g.broadcast_shapes()

@@ -10,7 +10,7 @@ from sweep.tflite_plain import ACTIVATIONS, ALL, unit_range
 
 WEIGHTED = f"{ALL} hybrid float16"
 NARROW = "8x4 8x2 16x4 hybrid4 hybrid2"
-HYBRID_SLACK = 0.03  # LiteRT quantizes the input of a hybrid layer to 8 bits, and the device does not
+HYBRID_SLACK = 0.03  # LiteRT and the device may each round the input of a hybrid layer to 8 bits, or not
 
 
 def window(g):
@@ -231,6 +231,7 @@ def weights_in_blocks(g):
     length = g.pick(32, 16)
     if g.operator == "EMBEDDING_LOOKUP":
         return g(g.given(g.indices(5, 7, False, "int32"), batch=True), g.weights_in_blocks((7, 96), length))
+    g.slack = HYBRID_SLACK
     x, weights = g.input((3, 96), 1, batch=True), g.weights_in_blocks((7, 96), length)
     return g(x, weights, g.values(7, "float32"), kind="FullyConnected")
 

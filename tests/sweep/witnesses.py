@@ -89,6 +89,8 @@ WITNESSES = {
         "has no scale for all zeros": "test_dynamicquantizelinear_zero_input",
         "lacks QLinearConv": "onnx QLinearConv integer_convolution int8 1",
         "is wrong on batches of QLinearMatMul": "onnx QLinearMatMul integer_product int8 4",
+        "lacks MatMulIntegerToFloat": "onnx com.microsoft.MatMulIntegerToFloat scaled_product uint8 0",
+        "lacks DynamicQuantizeMatMul": "onnx com.microsoft.DynamicQuantizeMatMul dynamic_product float32 0",
         "lacks QGemm": "onnx com.microsoft.QGemm integer_gemm uint8 4",
         "lacks QLinear functions": "onnx com.microsoft.QLinearAveragePool integer_function uint8 2",
         "lacks QLinear arithmetic": "onnx com.microsoft.QLinearAdd integer_pair uint8 1",

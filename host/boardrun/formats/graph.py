@@ -29,7 +29,7 @@ class Rounding(IntEnum):
     AT_TIES = 1
     RARELY = 2
     OFTEN = 3
-    HYBRID = 4  # LiteRT quantizes the input of a float layer with 8-bit weights, and IREE does not
+    HYBRID = 4  # a float layer with narrow weights may or may not quantize its input
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ _LINKABLE = (
     *("-c", "-g0", "-fPIC", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"),
     *("-fno-sanitize=all", "-fno-stack-protector", "-fno-unwind-tables", "-fno-asynchronous-unwind-tables"),
 )
+# What LLVM's `generic` stands for, where zig needs that said.
+_GENERIC_CPUS = {"x86_64": "x86_64", "armv7a": "generic+v7a"}
 
 
 def build_object(target: Target, source: str, flags: Sequence[str]) -> Path:
@@ -32,10 +34,13 @@ def zig_target(llvm: LlvmSettings) -> ZigTarget:
     architecture = llvm.triple.partition("-")[0]
     if architecture.startswith("thumb"):
         triple = "thumb-freestanding-eabihf" if _is_hard_float(llvm) else "thumb-freestanding-eabi"
+    elif architecture.startswith("arm") and architecture != "arm64":
+        triple = "arm-freestanding-eabihf" if _is_hard_float(llvm) else "arm-freestanding-eabi"
     else:
         triple = f"{architecture}-freestanding-none"
     switches = [("+" if switch.is_on else "-") + _zig_name(switch.feature) for switch in llvm.switches]
-    return ZigTarget(triple, "".join([_zig_name(llvm.cpu), *switches]))
+    cpu = _GENERIC_CPUS.get(architecture, "generic") if llvm.cpu == "generic" else _zig_name(llvm.cpu)
+    return ZigTarget(triple, "".join([cpu, *switches]))
 
 
 def _is_hard_float(llvm: LlvmSettings) -> bool:

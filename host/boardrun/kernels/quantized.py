@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from boardrun.kernels.executables import KernelFamily
 from boardrun.kernels.int8.backends.table import backend_for
 from boardrun.kernels.int8.launch import Int8Kernels
+from boardrun.kernels.narrow.launch import NarrowKernels
+from boardrun.kernels.narrow.units import unit_for
 from boardrun.targets import Target
 
 
@@ -13,12 +15,16 @@ class QuantizedKernels:
     """Is made by the compiler for one model and one core. A family is None where that core lacks it."""
 
     int8: Int8Kernels | None = None
+    narrow: NarrowKernels | None = None
 
     @staticmethod
     def for_target(target: Target) -> "QuantizedKernels":
         backend = backend_for(target)
-        return QuantizedKernels(Int8Kernels(backend) if backend else None)
+        unit = unit_for(target)
+        return QuantizedKernels(
+            Int8Kernels(backend) if backend else None, NarrowKernels(target, unit) if unit else None
+        )
 
     @property
     def families(self) -> list[KernelFamily]:
-        return [family for family in (self.int8,) if family]
+        return [family for family in (self.int8, self.narrow) if family]

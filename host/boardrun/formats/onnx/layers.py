@@ -10,7 +10,10 @@ from boardrun.formats.table import SourceLayer
 
 # The place of the second factor.
 _CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "FusedConv": 1}
-_PRODUCTS = ("MatMul", "MatMulInteger", "QLinearMatMul", "FusedMatMul", "DynamicQuantizeMatMul", "MatMulNBits")
+_PRODUCTS = (
+    *("MatMul", "MatMulInteger", "QLinearMatMul", "FusedMatMul"),
+    *("DynamicQuantizeMatMul", "MatMulIntegerToFloat", "MatMulNBits"),
+)
 
 
 def source_layers(layers: Sequence[RewrittenLayer]) -> dict[str, SourceLayer]:

@@ -21,6 +21,7 @@ from boardrun.formats.onnx.graphs import graphs, rewrite
 from boardrun.formats.onnx.inference import NEWEST_OPSET
 from boardrun.formats.onnx.int8.launching import launch_int8_layers
 from boardrun.formats.onnx.layers import source_layers
+from boardrun.formats.onnx.narrow.launching import launch_narrow_products
 from boardrun.formats.onnx.regions import lower_regions
 from boardrun.formats.onnx.repairs.table import REPAIRS
 from boardrun.formats.onnx.rewriter import KERNEL, OnnxRewriter
@@ -150,7 +151,8 @@ def _rewrite(
     model: onnx.ModelProto, weights: Weights, own: QuantizedKernels | None
 ) -> tuple[OnnxRewriter, onnx.GraphProto]:
     int8 = own.int8 if own else None
-    rewriter = OnnxRewriter(REPAIRS, _opset(model), guard_sizes, weights)
+    finish = partial(launch_narrow_products, own.narrow) if own and own.narrow else None
+    rewriter = OnnxRewriter(REPAIRS, _opset(model), guard_sizes, weights, finish)
     return rewriter, rewriter.graph(model.graph, improve=partial(launch_int8_layers, int8) if int8 else None)
 
 

@@ -199,8 +199,11 @@ def _describe(node: onnx.NodeProto, repeats: int) -> Node:
 
 
 def _rounding(node: onnx.NodeProto) -> Rounding:
-    if node.op_type.endswith("QuantizeLinear"):
+    if node.op_type.endswith("QuantizeLinear") or node.op_type == "DynamicQuantizeMatMul":
         return Rounding.AT_TIES
+    # At this level it may round its input to bytes, in a way that depends on the CPU.
+    if node.op_type == "MatMulNBits" and any(each.name == "accuracy_level" and each.i == 4 for each in node.attribute):
+        return Rounding.HYBRID
     if node.op_type.startswith(("QLinear", "QGemm")):
         return Rounding.OFTEN
     # An image of bytes is interpolated in floats or in fixed point, and then rounded.

@@ -11,7 +11,12 @@ from onnx import TensorProto
 from onnx.helper import make_node, make_tensor
 
 # The places of the weights and of their zero point.
-_OPERANDS = {"MatMulInteger": (1, 3), "QLinearMatMul": (3, 5), "QLinearConv": (3, 5), "QGemm": (3, 5)}
+_OPERANDS = {
+    **dict.fromkeys(("MatMulInteger", "DynamicQuantizeMatMul"), (1, 3)),
+    **dict.fromkeys(("QLinearMatMul", "QLinearConv", "QGemm"), (3, 5)),
+    "MatMulIntegerToFloat": (1, 5),
+}
+_UNSIGNED = (TensorProto.UINT8, TensorProto.FLOAT)  # DynamicQuantizeMatMul makes uint8 of its floats
 
 
 def mixed_products(model: onnx.ModelProto) -> set[str]:
@@ -22,7 +27,7 @@ def mixed_products(model: onnx.ModelProto) -> set[str]:
     types = {value.name: value.type.tensor_type.elem_type for value in (*graph.input, *graph.value_info, *graph.output)}
     types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
     pairs = ((node, types.get(node.input[0]), types.get(node.input[_OPERANDS[node.op_type][0]])) for node in products)
-    return {node.output[0] for node, first, second in pairs if (first, second) == (TensorProto.UINT8, TensorProto.INT8)}
+    return {node.output[0] for node, first, second in pairs if first in _UNSIGNED and second == TensorProto.INT8}
 
 
 def with_unsigned_weights(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:

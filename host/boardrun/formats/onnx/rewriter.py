@@ -48,12 +48,18 @@ class RewrittenLayer(NamedTuple):
 
 class OnnxRewriter:
     def __init__(
-        self, repairs: Sequence[Repair[OnnxNode]], opset: int, guard: Callable[[OnnxNode], None], weights: Weights
+        self,
+        repairs: Sequence[Repair[OnnxNode]],
+        opset: int,
+        guard: Callable[[OnnxNode], None],
+        weights: Weights,
+        finish: Improver | None = None,
     ) -> None:
-        """`guard` sees each node that is left to IREE."""
+        """`guard` sees each node that is left to IREE. `finish` is the last to see each graph, also one in a node."""
         self._repairs = repairs
         self._opset = opset
         self._guard = guard
+        self._finish = finish
         self._nodes: list[onnx.NodeProto] = []
         self._values: dict[str, Value] = {}
         self._numbers = count()
@@ -63,6 +69,7 @@ class OnnxRewriter:
         self.copies = 1
         self.weights = weights
         self.layers: list[RewrittenLayer] = []
+        self.revised: set[Value] = set()  # the values that no longer come from their makers
         self.kernels: list[tuple[KernelWriter, list[Tensor]]] = []
 
     def graph(
@@ -116,9 +123,13 @@ class OnnxRewriter:
 
     def _as_graph(self, name: str, inputs: Sequence[Value], body: Branch, *, has_constants: bool) -> onnx.GraphProto:
         """The outermost graph has the constants of all."""
-        with self._apart() as endings:  # each output needs a node of its own
+        with self._apart() as nodes:
+            nodes += body.nodes
+            if self._finish and not any(layer.refusal for layer in self.layers):
+                self._finish(self, body.outputs)
+            # Each output needs a node of its own.
             outputs = [self._add_plainly(OnnxNode(self, "Identity", [value], {}))[0] for value in body.outputs]
-        nodes = _needed([*body.nodes, *endings], outputs)
+        nodes = _needed(nodes, outputs)
         used = dict.fromkeys(self._values[name] for node in nodes for name in used_names(node))
         constants = [value.tensor for value in used if value.tensor and has_constants]
         made = (self._values[name] for node in nodes for name in node.output if name)
@@ -154,6 +165,8 @@ class OnnxRewriter:
         self._nodes.clear()
         for node in earlier:
             new = replacement(self._values[node.output[0]]) if len(node.output) == 1 else None
+            if new:
+                self.revised.add(self._values[node.output[0]])
             self._nodes.append(helper.make_node("Identity", [new.name], node.output, node.name) if new else node)
 
     @contextmanager

@@ -15,7 +15,7 @@ def plan_steps(
 ) -> dict[Operator, Step | None]:
     """Returns the step that replaces each served operator, and None for each one that nothing needs any more."""
     steps = {}
-    for operator in _run_on_each_call(operators):
+    for operator in run_on_each_call(operators):
         step = describe_operator(operator)
         if step and int8.serves(step.layer):
             steps[operator] = step
@@ -37,7 +37,7 @@ def plan_steps(
     return {**simplified, **dict.fromkeys([*pads, *reshapes])}
 
 
-def _run_on_each_call(operators: Sequence[Operator]) -> Iterator[Operator]:
+def run_on_each_call(operators: Sequence[Operator]) -> Iterator[Operator]:
     """Leaves out those that follow from constants. IREE computes them on the host, where our kernels cannot run."""
     known = set[TfliteTensor]()
     for operator in operators:

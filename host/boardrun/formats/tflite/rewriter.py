@@ -11,6 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from boardrun.formats.tflite.branches import BRANCHES, export_subgraph
 from boardrun.formats.tflite.graph import Operator, TfliteSubgraph, TfliteTensor, with_tensors
+from boardrun.formats.tflite.hybrid import plan_products
 from boardrun.formats.tflite.int8_network import plan_steps
 from boardrun.formats.tflite.limits import check_convertible, check_tensors, is_convertible
 from boardrun.kernels.int8.launch import Int8Kernels
@@ -121,6 +122,7 @@ class TfliteRewriter:
     ) -> None:
         self._repairs = repairs
         self._int8 = own.int8 if own else None
+        self._narrow = own.narrow if own else None
         self.originals = subgraphs
         self.subgraph = subgraphs[0]  # the one that is being rewritten
         self._operators: list[Operator] = []
@@ -185,10 +187,13 @@ class TfliteRewriter:
                 self._flip(tensor, twins[tensor])
         originals = {with_tensors(operator, twins): operator for operator in subgraph.operators}
         steps = plan_steps(list(originals), signed(subgraph.outputs), self._int8) if self._int8 else {}
+        products = plan_products(list(originals), self._narrow) if self._narrow else {}
         for operator, original in originals.items():
             try:
                 check_tensors(operator)
-                if operator not in steps:
+                if operator in products:
+                    self.add_kernel(products[operator], operator.inputs[:1], operator.outputs)
+                elif operator not in steps:
                     self.add(operator)
                 elif step := steps[operator]:
                     self._add_step(step)

@@ -222,12 +222,16 @@ class KernelWriter(ScalarCode):
         lines.append(Line(f"{name} = arith.constant {_literal(array)}"))
         return Tensor(self, name, array.dtype.name, array.shape)
 
-    def dispatch(self, executable: str, inputs: Sequence[Tensor], layouts: Sequence[TensorLayout]) -> list[Tensor]:
-        """Launches an executable that is among `globals`, and returns its results. All sizes are static."""
+    def dispatch(
+        self, executable: str, inputs: Sequence[Tensor], layouts: Sequence[TensorLayout], sizes: Sequence[Number] = ()
+    ) -> list[Tensor]:
+        """Launches an executable that is among `globals`, and returns its results. It gets `sizes` after `inputs`."""
         results = [Tensor(self, self.new_name(), dtype, shape) for dtype, shape in layouts]
-        types = f"({_types(inputs)}) -> ({_types(results)})"
+        given = [*(_type_with_sizes(each.dtype, each.shape) for each in inputs), *(size.type for size in sizes)]
+        returned = [_type_with_sizes(each.dtype, each.shape) for each in results]
+        types = f"({', '.join(given)}) -> ({', '.join(returned)})"
         entry = f"@{executable}::@{executable}"
-        self.add(f"{_listed(results)} = flow.dispatch {entry}($inputs) : {types}", inputs=_names(inputs))
+        self.add(f"{_listed(results)} = flow.dispatch {entry}($inputs) : {types}", inputs=_names([*inputs, *sizes]))
         return results
 
     def load(self, variable: str, first: Array) -> Tensor:

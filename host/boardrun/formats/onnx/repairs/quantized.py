@@ -1,6 +1,7 @@
 """Quantizers, and the integer operators, which become float ones between quantizers."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from boardrun.formats.onnx.inference import NEWEST_OPSET
@@ -96,6 +97,23 @@ def product(node: OnnxNode) -> Value:
     """Its sums are exact, since it does not go through floats for them."""
     scale = (node[1].then("Unsqueeze", [1]) if node[1].rank == 1 else node[1]).to("float32") * node[4].to("float32")
     return stored(node, node[0].then("MatMulInteger", node[3], node[2], node[5]).to("float32") * scale, 6, node[0])
+
+
+def scaled_product(node: OnnxNode) -> Value:
+    """MatMulIntegerToFloat. The scale of its first factor is one number, or one for each row."""
+    first, second, first_scale, second_scale = node.inputs[:4]
+    if first_scale.rank == 1 and first_scale.shape != [1]:
+        first_scale = first_scale.then("Unsqueeze", [1])
+    sums = first.then("MatMulInteger", second, _scalar(node[4]), node[5])
+    result: Value = sums.to("float32") * (first_scale.to("float32") * second_scale.to("float32"))
+    return (result + node[6].to("float32") if node[6] else result).to(second_scale.dtype)
+
+
+def dynamic_product(node: OnnxNode) -> Value:
+    """DynamicQuantizeMatMul."""
+    quantizer = OnnxNode(node.builder, "DynamicQuantizeLinear", [node[0]], {}, [True] * 3)
+    integers, scale, zero = node.builder.add(quantizer)
+    return scaled_product(replace(node, inputs=[integers, node[1], scale, node[2], zero, node[3], node[4]]))
 
 
 def general_product(node: OnnxNode) -> Value:

@@ -275,6 +275,8 @@ REPAIRS: list[Repair[OnnxNode]] = [
     Repair("has no scale for all zeros", "DynamicQuantizeLinear", quantized.dynamic_quantizer),
     Repair("lacks QLinearConv", "QLinearConv", quantized.convolution),
     Repair("is wrong on batches of QLinearMatMul", "QLinearMatMul", quantized.product),
+    Repair("lacks MatMulIntegerToFloat", _microsoft("MatMulIntegerToFloat"), quantized.scaled_product),
+    Repair("lacks DynamicQuantizeMatMul", _microsoft("DynamicQuantizeMatMul"), quantized.dynamic_product),
     Repair("lacks QGemm", _microsoft("QGemm"), quantized.general_product),
     Repair(
         "lacks QLinear functions",

@@ -1,0 +1,138 @@
+"""Finds the product that a value of a graph is the result of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
+
+from boardrun.formats.onnx.int8.operands import BYTES, constant, is_constant, maker
+from boardrun.formats.onnx.narrow.weights import dequantized_weights, for_each_column, integer_weights, packed_weights
+from boardrun.formats.onnx.values import OnnxNode, Value
+from boardrun.kernels.int8.declining import DeclinedError, require
+from boardrun.kernels.narrow.layers import Input, Product
+from boardrun.tensors.arrays import Array
+
+_FLOATS = ("float32", "float16")
+_IN_BYTES = 4  # the accuracy_level at which MatMulNBits quantizes its input
+
+
+@dataclass(frozen=True)
+class Found:
+    product: Product
+    layer: str
+    source: Value
+    zero_point: Value | None = None  # these two come with a source of bytes
+    scale: Value | None = None
+
+    @property
+    def operands(self) -> list[Value]:
+        return [value for value in (self.source, self.zero_point, self.scale) if value]
+
+    def scaled(self, factors: Array) -> "Found":
+        """Returns a product that has no bias yet, times one number or one for each column."""
+        weights = self.product.weights
+        scales = weights.scales * for_each_column(factors, weights.columns).astype(np.float32)
+        return replace(self, product=replace(self.product, weights=replace(weights, scales=scales)))
+
+    def with_bias(self, bias: Array) -> "Found":
+        require(self.product.bias is None and self.product.output_dtype == "float32")
+        columns = self.product.weights.columns
+        bias = np.broadcast_to(for_each_column(bias, columns).reshape(-1), columns)
+        return replace(self, product=replace(self.product, bias=bias))
+
+
+def find_product(value: Value, has_one_reader: Callable[[Value], bool]) -> Found:
+    """Raises a DeclinedError if the value is no product's result.
+
+    A bias is taken in only if nothing else reads the product, whose weights would otherwise be stored twice.
+    """
+    for node in reversed(value.makers):
+        if describe := _PRODUCTS.get(f"{node.domain}.{node.operator}".lstrip(".")):
+            return _with_own_quantizer(describe(node, value))
+    if maker(value, "Mul"):
+        return _with_own_quantizer(_scaled_sums(value))
+    addition = maker(value, "Add")
+    if not addition:
+        raise DeclinedError
+    product, bias = sorted(addition.inputs, key=is_constant)
+    require(has_one_reader(product) and product.rank == value.rank and not maker(product, "Add"))
+    found = find_product(product, has_one_reader).with_bias(constant(bias))
+    require(value.shape[-1] == found.product.weights.columns)
+    return found
+
+
+def _float_product(node: OnnxNode, value: Value) -> Found:
+    require(node.dtype in _FLOATS)
+    return Found(Product(dequantized_weights(node[1], depth_axis=0), Input.FLOATS), value.layer, node[0])
+
+
+def _general_product(node: OnnxNode, value: Value) -> Found:
+    require(node.dtype in _FLOATS and not node["transA"])
+    weights = dequantized_weights(node[1], depth_axis=1 if node["transB"] else 0)
+    found = Found(Product(weights, Input.FLOATS), value.layer, node[0]).scaled(np.array(node["alpha"]))
+    return found.with_bias(constant(node[2]) * node["beta"]) if node[2] and node["beta"] else found
+
+
+def _packed_product(node: OnnxNode, value: Value) -> Found:
+    require(node.dtype in _FLOATS)
+    weights = packed_weights(node)
+    # With zero points that are floats, onnxruntime does not quantize the input at any level.
+    is_in_bytes = node["accuracy_level"] == _IN_BYTES and (not node[3] or node[3].dtype == "uint8")
+    found = Found(Product(weights, Input.SIZE_OF_BLOCK if is_in_bytes else Input.FLOATS), value.layer, node[0])
+    return found.with_bias(constant(node[5])) if node[5] else found
+
+
+def _integer_product(node: OnnxNode, value: Value) -> Found:
+    require(node.dtype in BYTES and node[1].rank == 2 and (not node[2] or _is_single(node[2])))
+    weights = integer_weights(constant(node[1]).T, node[3])
+    return Found(Product(weights, Input.BYTES, output_dtype="int32"), value.layer, node[0], node[2])
+
+
+def _scaled_sums(value: Value) -> Found:
+    """Takes a MatMulInteger that is cast to floats, times constants and at most one number that is computed."""
+    require(value.dtype == "float32")
+    factors = _factors(value)
+    casts = [node for factor in factors if (node := maker(factor, "Cast")) and maker(node[0], "MatMulInteger")]
+    require(len(casts) == 1)
+    sums = casts[0][0]
+    found = _integer_product(cast(OnnxNode, maker(sums, "MatMulInteger")), sums)
+    require(sums.rank == value.rank and value.shape[-1] == found.product.weights.columns)
+    found = replace(found, product=replace(found.product, output_dtype="float32"))
+    for factor in factors:
+        if is_constant(factor):
+            found = found.scaled(constant(factor))
+        elif maker(factor, "Cast") is not casts[0]:
+            require(found.scale is None and _is_single(factor))
+            found = replace(found, scale=factor)
+    return found
+
+
+def _factors(value: Value, levels: int = 3) -> list[Value]:
+    """Returns the values whose product this is, through at most so many levels of Mul."""
+    product = maker(value, "Mul")
+    if not product or not levels:
+        return [value]
+    return [factor for each in product.inputs for factor in _factors(each, levels - 1)]
+
+
+def _with_own_quantizer(found: Found) -> Found:
+    """Returns a product that also does the work of the DynamicQuantizeLinear before it, if there is one."""
+    quantizer = maker(found.source, "QuantizeLinear")
+    if not (quantizer and maker(found.source, "DynamicQuantizeLinear")) or found.zero_point is not quantizer[2]:
+        return found
+    if found.scale is not quantizer[1] and found.product.output_dtype != "int32":
+        return found
+    return Found(replace(found.product, input=Input.RANGE_OF_TENSOR), found.layer, quantizer[0])
+
+
+def _is_single(value: Value) -> bool:
+    return set(value.shape) <= {1}
+
+
+_PRODUCTS = {
+    "MatMul": _float_product,
+    "Gemm": _general_product,
+    "MatMulInteger": _integer_product,
+    "com.microsoft.MatMulNBits": _packed_product,
+}

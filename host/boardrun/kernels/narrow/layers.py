@@ -1,0 +1,57 @@
+"""Describes a product with narrow weights, whatever its format."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from boardrun.tensors.arrays import Array
+
+NO_CLAMP = (-np.inf, np.inf)
+
+
+class Input(Enum):
+    """What a product makes of its input before it multiplies."""
+
+    FLOATS = auto()  # nothing, so only the weights are quantized
+    BYTES = auto()  # it has bytes already, and a zero point and a scale come with it
+    RANGE_OF_TENSOR = auto()  # it rounds to 256 steps from the least element to the greatest, as DynamicQuantizeLinear
+    RANGE_OF_ROW = auto()  # the same, for each row
+    SIZE_OF_BLOCK = auto()  # it rounds to 127 steps each side of zero, for each row and each block of the weights
+
+    @property
+    def has_zero_point(self) -> bool:
+        return self in (Input.BYTES, Input.RANGE_OF_TENSOR, Input.RANGE_OF_ROW)
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """A matrix whose real values are `(integers - zero_points) * scales`. Each of its rows makes one output column."""
+
+    integers: Array  # [columns, depth]
+    scales: Array  # [columns, blocks], or a shape that broadcasts to that
+    zero_points: Array  # the same. They may have fractions.
+    block: int  # how many neighbours in the depth share a scale. The last block may be shorter.
+
+    @property
+    def columns(self) -> int:
+        return int(self.integers.shape[0])
+
+    @property
+    def depth(self) -> int:
+        return int(self.integers.shape[1])
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.depth // self.block)
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """Multiplies each row of an input [..., depth] by the weights, for an output [..., columns]."""
+
+    weights: Weights
+    input: Input
+    bias: Array | None = None  # [columns]
+    clamp: tuple[float, float] = NO_CLAMP
+    output_dtype: str = "float32"  # with "int32", it gives its sums as they are, and no scale is used

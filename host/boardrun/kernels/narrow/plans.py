@@ -1,0 +1,108 @@
+"""Chooses how a product is computed, for a number of rows that is None if only a call tells it.
+
+There are two ways. Rows that are *prepared* as bytes meet the weights in dot products of integers. A row that must keep
+the precision of its floats is then written as three bytes for each element, its *digits*. Or else the weights become
+floats, a few thousand at a time, and all rows pass by those.
+"""
+
+from dataclasses import dataclass
+
+from boardrun.kernels.narrow.layers import Input, Product
+from boardrun.kernels.narrow.packing import GROUP, Layout
+from boardrun.kernels.narrow.units import Unit
+from boardrun.kernels.workgroups import workgroups_for
+from boardrun.targets import Target
+
+_DIGITS = 3  # which tell 16 million values apart, as a float's 24 bits do
+_ROWS_IN_BAND = (
+    60  # that pass by all of the weights together, and so stay in the cache. Every tile's height divides it.
+)
+_CONVERTED_BYTES = 12 * 1024  # of the stack, for weights as floats
+_CONVERTED_BYTES_ON_MICROCONTROLLER = 512
+_INSTRUCTIONS_TO_PREPARE = 12  # a register of the input
+_MOST_WORKGROUPS_TO_PREPARE = 4  # since that is a small part of the work
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """The form in which a kernel leaves the input's rows for a product. `Row` in row.c.jinja is the same in C."""
+
+    input: Input
+    depth: int
+    block: int
+    blocks: int
+    digits: int
+    factor_bytes: int
+    most_rows: int | None  # a call with more prepares none
+    workgroups: int
+
+    @property
+    def row_bytes(self) -> int:
+        factors = self.digits * self.blocks * self.block * self.factor_bytes
+        numbers = 2 * self.digits * self.blocks + 2
+        return factors + -(-4 * numbers // GROUP) * GROUP
+
+    @property
+    def has_unusual_rows(self) -> bool:
+        """Returns whether a row that bytes cannot stand for, such as one with a NaN, is multiplied as floats."""
+        return self.input not in (Input.BYTES, Input.RANGE_OF_TENSOR)
+
+
+@dataclass(frozen=True)
+class Plan:
+    rows: int | None
+    preparation: Preparation | None
+    heights: tuple[int, ...]  # of the tiles of prepared rows, from the tallest down
+    float_heights: tuple[int, ...]  # the same for rows that pass by converted weights
+    converted_depth: int  # how much of a panel is converted at a time
+    band: int
+    workgroups: int
+
+
+def plan_product(product: Product, layout: Layout, rows: int | None, unit: Unit, target: Target) -> Plan:
+    preparation = _plan_preparation(product, layout, rows, unit, target)
+    heights: tuple[int, ...] = ()
+    float_heights: tuple[int, ...] = ()
+    band = _ROWS_IN_BAND
+    if product.input != Input.FLOATS:
+        heights = _heights(unit.rows if layout.blocks == 1 else unit.rows_with_blocks, rows)
+    elif preparation:
+        heights = (1,)  # whose digits fill the registers
+    if product.input == Input.FLOATS and (rows is None or rows > max(unit.most_rows_in_digits, 1)):
+        float_heights = _heights(unit.float_rows, rows)
+        band *= 2  # since each band converts the weights anew
+
+    converted_bytes = _CONVERTED_BYTES_ON_MICROCONTROLLER if target.is_microcontroller else _CONVERTED_BYTES
+    converted_depth = max(converted_bytes // (4 * layout.vectors * unit.lanes) // GROUP, 1) * GROUP
+    converted_depth = min(converted_depth, layout.blocks * layout.block)
+
+    registers_of_weights = product.weights.integers.size / (4 * unit.lanes)
+    instructions_for_register = _DIGITS + 2 if product.input == Input.FLOATS else 2
+    # A call may have a single row, but more rows have more work than any number of workgroups costs.
+    instructions = (rows or _ROWS_IN_BAND) * registers_of_weights * instructions_for_register
+    workgroups = workgroups_for(target, instructions)
+    if rows:
+        workgroups = min(workgroups, layout.panels * max(rows // band, 1))
+    return Plan(rows, preparation, heights, float_heights, converted_depth, band, workgroups)
+
+
+def _plan_preparation(
+    product: Product, layout: Layout, rows: int | None, unit: Unit, target: Target
+) -> Preparation | None:
+    depth = product.weights.depth
+    if product.input == Input.FLOATS:
+        most_rows = unit.most_rows_in_digits
+        if (rows or 1) > most_rows:
+            return None
+        return Preparation(product.input, depth, layout.block, layout.blocks, _DIGITS, unit.factor_bytes, most_rows, 1)
+    instructions = rows and rows * depth / unit.lanes * _INSTRUCTIONS_TO_PREPARE
+    workgroups = min(workgroups_for(target, instructions), _MOST_WORKGROUPS_TO_PREPARE)
+    workgroups = min(workgroups, rows or workgroups)
+    return Preparation(product.input, depth, layout.block, layout.blocks, 1, unit.factor_bytes, None, workgroups)
+
+
+def _heights(tallest: int, rows: int | None) -> tuple[int, ...]:
+    """Returns heights with which tiles cover the rows."""
+    if rows is None:
+        return tuple(sorted({tallest, 2, 1}, reverse=True))
+    return tuple(height for height in (tallest * (rows >= tallest), rows % tallest) if height)
