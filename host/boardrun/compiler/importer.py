@@ -12,11 +12,12 @@ from iree.compiler import ir
 from boardrun.compiler.defaults import default_flags
 from boardrun.compiler.dispatch_repairs.table import repair_dispatches
 from boardrun.compiler.flags import has_exact_bindings, has_fills_as_kernels, merge_flags, with_features_of
+from boardrun.compiler.float_layers.launching import launch_float_layers
 from boardrun.compiler.folded_constants import check_folded_constants
 from boardrun.compiler.ir_repairs.applying import apply_repairs
 from boardrun.compiler.ir_repairs.nans import hides_comparisons
 from boardrun.compiler.job import CompileJob, Lowered
-from boardrun.compiler.own_kernels import may_launch_quantized_kernels
+from boardrun.compiler.own_kernels import float_core, may_launch_quantized_kernels
 from boardrun.compiler.passes import (
     DISPATCHES,
     KERNELS,
@@ -47,6 +48,8 @@ from boardrun.compiler.stamps import stamp
 from boardrun.compiler.subprocesses import CompilerRefusedError
 from boardrun.compiler.wide_constants import keep_signs
 from boardrun.formats.table import SourceLayer, format_of, reader_of
+from boardrun.kernels.executables import KernelFamily
+from boardrun.kernels.floats.generator import FloatKernels
 from boardrun.kernels.quantized import QuantizedKernels
 from boardrun.rewriting.locations import places
 from boardrun.rewriting.operations import nested, public_functions
@@ -134,7 +137,7 @@ class _Stages:
         self._functions = functions
         self.reached = stage_of_source(job.flags)
         self._int8 = own.int8
-        self._families = own.families
+        self._families: list[KernelFamily] = list(own.families)
         self._marks = LaunchMarks(layers)
         self._constants_path = path.with_name("constants.mlir")
         self._has_fixed_sizes = False  # whether any function has
@@ -166,6 +169,14 @@ class _Stages:
         replace_index_operations(module)
         if self._job.may_add_defaults:
             self.has_defaults |= compute_shapes_as_scalars(module)
+        if core := float_core(self._job):
+            self._launch_floats(module, FloatKernels(core))
+
+    def _launch_floats(self, module: Any, floats: FloatKernels) -> None:
+        launch_float_layers(module, floats)
+        self._families.append(floats)
+        self._own_kernels |= floats.names
+        self.has_defaults |= bool(floats.names)
 
     def _finish_dispatches(self, module: Any) -> None:
         replace_index_operations(module)

@@ -9,6 +9,8 @@ from boardrun.compiler.flags import flag_values
 from boardrun.compiler.job import CompileJob
 from boardrun.compiler.passes import stops_early
 from boardrun.formats.table import format_of
+from boardrun.kernels.floats.plans.plan import Core
+from boardrun.kernels.vectors import float_unit
 from boardrun.util.digests import file_digest, make_key
 from boardrun.util.extras import is_installed
 
@@ -18,7 +20,17 @@ _STATIC_LIBRARY_FLAG = "iree-llvmcpu-link-static"
 
 def may_launch_quantized_kernels(job: CompileJob) -> bool:
     """Returns whether the job's reader may give quantized layers to boardrun's kernels, if the core has any."""
-    if not job.may_add_defaults or not format_of(job.source).has_int8_layers:
+    return format_of(job.source).has_int8_layers and _may_launch_kernels(job)
+
+
+def float_core(job: CompileJob) -> Core | None:
+    """Returns the core to write this job's float kernels for, or None if they are all left to IREE."""
+    unit = float_unit(job.target)
+    return Core(job.target, unit) if unit and _may_launch_kernels(job) else None
+
+
+def _may_launch_kernels(job: CompileJob) -> bool:
+    if not job.may_add_defaults:
         return False
     values = flag_values(job.flags)
     # In these cases, IREE never links the object file that has the kernels.
@@ -28,7 +40,7 @@ def may_launch_quantized_kernels(job: CompileJob) -> bool:
 
 def own_kernels_key(job: CompileJob) -> list[str]:
     """Returns all else that the job's kernels depend on. A module that was made without zig is made again with it."""
-    if not may_launch_quantized_kernels(job):
+    if not _may_launch_kernels(job):
         return []
     return [generator_digest(), version("ziglang") if is_installed("ziglang") else ""]
 

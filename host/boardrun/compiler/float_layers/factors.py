@@ -1,0 +1,124 @@
+"""An input of a nest that sums, which a kernel may read without its padding, or in another order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from boardrun.compiler.float_layers.bodies import UnsupportedError
+from boardrun.compiler.float_layers.constants import array_of, number_of
+from boardrun.compiler.float_layers.nests import Index, Nest, is_float_tensor
+from boardrun.compiler.float_layers.orders import transposed
+from boardrun.compiler.float_layers.symbols import Symbols
+from boardrun.compiler.float_layers.views import View, in_loops, view_of
+from boardrun.compiler.ir_repairs.loops import body_of, ending_of
+from boardrun.kernels.floats.walks import stride_of
+from boardrun.rewriting.operations import maker_of
+
+_MOST_PADDING = 16  # on one side. Each tile that reaches into it may have code of its own.
+
+
+class Edge(NamedTuple):
+    """A padded axis."""
+
+    index: Index  # along the padded copy
+    tap: int | None  # the folded loop that moves along it
+    before: int
+    length: int  # without the padding
+
+
+@dataclass(frozen=True)
+class Factor:
+    nest: Nest
+    symbols: Symbols
+    tensor: Any
+    indices: Sequence[Index]
+    edges: Sequence[Edge] = ()
+    may_pack: bool = True
+
+    @cached_property
+    def view(self) -> View:
+        """Returns where its elements are, for each loop of the nest."""
+        view = in_loops(view_of(self.tensor, self.symbols), self.indices, self.nest.sizes)
+        view = view or in_loops(View.of_stored(self.tensor, self.symbols), self.indices, self.nest.sizes)
+        if view is None:
+            raise UnsupportedError
+        return view
+
+    @property
+    def is_constant(self) -> bool:
+        return self.may_pack and array_of(self.view.stored) is not None
+
+    @property
+    def has_windows(self) -> bool:
+        return any(index.factors and index.loop is None for index in self.indices)
+
+    @property
+    def padded_loops(self) -> set[int]:
+        return {loop for edge in self.edges for loop in edge.index.factors}
+
+    def without_padding(self, neutral: float | None) -> "Factor | None":
+        """Returns the tensor that it is a padded copy of, if the padding is that number, and so changes no result."""
+        pad = maker_of(self.tensor)
+        if pad is None or pad.name != "tensor.pad" or neutral is None or len(pad.operands) > 1:
+            return None
+        source = pad.operands[0]
+        if number_of(ending_of(body_of(pad)).operands[0]) != neutral or not is_float_tensor(source):
+            return None
+        edges = []
+        indices = list(self.indices)
+        margins = zip(pad.attributes["static_low"], pad.attributes["static_high"], strict=True)
+        for axis, (before, after) in enumerate(margins):
+            if before == after == 0:
+                continue
+            index = indices[axis]
+            taps = [loop for loop in index.factors if loop in self.nest.folded_loops]
+            is_fixed = all(isinstance(self.nest.sizes[loop], int) for loop in index.factors)
+            is_slight = min(before, after) >= 0 and max(before, after) <= _MOST_PADDING
+            if len(taps) > 1 or source.type.is_dynamic_dim(axis) or not (is_fixed and is_slight):
+                return None
+            edges.append(Edge(index, taps[0] if taps else None, before, source.type.shape[axis]))
+            indices[axis] = Index(index.factors, index.offset - before)
+        if in_loops(View.of_stored(source, self.symbols), indices, self.nest.sizes) is None:
+            return None
+        return replace(self, tensor=source, indices=indices, edges=edges)
+
+    def with_last(self, loop: int) -> "Factor":
+        """Returns it with the elements along that loop side by side. It writes a transposition if they are not."""
+        if stride_of(self.view.walks[loop]) == 1:
+            return self
+        axes = sorted(range(len(self.indices)), key=lambda axis: loop in self.indices[axis].factors)
+        moved = self._stored_in(axes)
+        if stride_of(moved.view.walks[loop]) != 1:
+            raise UnsupportedError
+        return moved
+
+    def in_order(self, loops: Sequence[int]) -> "Factor":
+        """Writes a copy whose axes are in the order of those loops, and returns it."""
+
+        def place(axis: int) -> int:
+            loop = self.indices[axis].loop
+            return loops.index(loop) if loop in loops else -1
+
+        return self._stored_in(sorted(range(len(self.indices)), key=place))
+
+    def _stored_in(self, axes: Sequence[int]) -> "Factor":
+        copy = transposed(self.tensor, axes, self.symbols)
+        return _Stored(self.nest, self.symbols, copy, [self.indices[axis] for axis in axes], self.edges, may_pack=False)
+
+
+class _Stored(Factor):
+    """Its tensor is read as it is, and not through the transposition that made it."""
+
+    @cached_property
+    def view(self) -> View:
+        view = in_loops(View.of_stored(self.tensor, self.symbols), self.indices, self.nest.sizes)
+        if view is None:
+            raise UnsupportedError
+        return view
+
+
+def read_factor(nest: Nest, number: int, symbols: Symbols) -> Factor:
+    if not is_float_tensor(nest.inputs[number]):
+        raise UnsupportedError
+    return Factor(nest, symbols, nest.inputs[number], nest.indices[number])

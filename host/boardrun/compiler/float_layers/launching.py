@@ -1,0 +1,135 @@
+"""Goes through a module's functions, and launches a kernel in place of each float layer that one can compute."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import arith
+
+from boardrun.compiler.float_layers.bodies import UnsupportedError
+from boardrun.compiler.float_layers.constants import constant_values
+from boardrun.compiler.float_layers.fusing import Fused
+from boardrun.compiler.float_layers.nests import Nest, read_nest
+from boardrun.compiler.float_layers.orders import Orders, Stored
+from boardrun.compiler.float_layers.summing import Describer
+from boardrun.compiler.float_layers.symbols import Symbols
+from boardrun.compiler.ir_repairs.loops import indexing_maps, output_operands
+from boardrun.kernels.floats.generator import FloatKernels, Launch
+from boardrun.kernels.floats.layers import Layer
+from boardrun.kernels.floats.sizes import OpenSize, estimate, product
+from boardrun.rewriting.operations import maker_of, module_of, nested
+
+FEWEST_STEPS = 10_000  # of all a model's sums. A smaller model is not worth the time that building C takes.
+_WITH_BLOCKS = ("util.func", "func.func", "scf.for", "scf.if", "scf.while")
+_REMOVABLE = ("linalg.", "tensor.", "arith.constant")
+
+
+def launch_float_layers(module: Any, kernels: FloatKernels) -> None:
+    functions = [view.operation for view in module.regions[0].blocks[0] if view.operation.name in _WITH_BLOCKS]
+    launchers = [_Launcher(function, kernels) for function in functions]
+    if sum(launcher.steps() for launcher in launchers) >= FEWEST_STEPS:
+        for launcher in launchers:
+            launcher.launch_all()
+
+
+def _operations(parent: Any) -> Iterator[Any]:
+    """Yields those of a function and of its loops and branches, but not those inside a kernel."""
+    for operation in (view.operation for region in parent.regions for block in region for view in block):
+        yield operation
+        if operation.name in _WITH_BLOCKS:
+            yield from _operations(operation)
+
+
+class _Launcher:
+    """It erases nothing until the end, since MLIR would give a new operation the identity of an erased one."""
+
+    def __init__(self, function: Any, kernels: FloatKernels) -> None:
+        self._function = function
+        self._kernels = kernels
+        self._symbols = Symbols()
+        self._orders = Orders(self._symbols)
+        self._constants = constant_values(function)
+        operations = (each for each in _operations(function) if not self._constants.issuperset(each.results))
+        self._waiting = {operation: place for place, operation in enumerate(operations)}
+
+    def steps(self) -> int:
+        """Returns about how many terms its sums have."""
+        nests = filter(None, map(self._summing_nest, self._waiting))
+        return sum(estimate(product(nest.sizes)) for nest in nests)
+
+    def launch_all(self) -> None:
+        for operation in list(self._waiting):
+            if self._waiting.pop(operation, None) is None:
+                continue
+            with operation.location, ir.InsertionPoint(operation):
+                if not self._launch(operation):
+                    self._orders.rewrite(operation)
+        _erase_unused(self._function)
+
+    def _summing_nest(self, operation: Any) -> Nest | None:
+        nest = read_nest(operation, self._symbols)
+        return nest if nest and nest.fold() else None
+
+    def _launch(self, operation: Any) -> bool:
+        nest = self._summing_nest(operation)
+        if nest is None:
+            return False
+        with suppress(UnsupportedError):
+            self._replace(*Describer(nest, self._symbols, self._waiting, self._constants).describe())
+            return True
+        return False
+
+    def _replace(self, layer: Layer, fused: Fused) -> None:
+        """The launch stands where the last operation was, after any check of the sizes that it relies on."""
+        launch = self._kernels.launch(layer)
+        _define(module_of(self._function), launch)
+        location = ir.Location.fused([operation.location for operation in fused.operations])
+        with location, ir.InsertionPoint(fused.operations[-1]):
+            self._orders.replace(fused.result, Stored(self._dispatch(launch, fused), fused.order))
+        for operation in fused.operations:
+            self._waiting.pop(operation, None)
+
+    def _dispatch(self, launch: Launch, fused: Fused) -> Any:
+        symbols = self._symbols
+        tensors: list[Any] = list(launch.tensors)
+        if launch.packed_weights is not None:
+            weights = ir.DenseElementsAttr.get(launch.packed_weights)
+            tensors.append(arith.constant(weights.type, weights))
+        sizes = [symbols.write(OpenSize(1, (symbol,))) for symbol in launch.symbols]
+        input_sizes = [size for tensor in tensors for size in self._open_sizes(tensor, range(tensor.type.rank))]
+        output_sizes = self._open_sizes(fused.result, fused.order)
+        type_ = ir.RankedTensorType.get([fused.result.type.shape[axis] for axis in fused.order], ir.F32Type.get())
+        name = launch.executable.name
+        segments = [0, len(tensors) + len(sizes), len(input_sizes), len(output_sizes)]
+        attributes = {
+            "entry_points": ir.ArrayAttr.get([ir.SymbolRefAttr.get([name, name])]),
+            "operandSegmentSizes": ir.DenseI32ArrayAttr.get(segments),
+        }
+        operands = [*tensors, *sizes, *input_sizes, *output_sizes]
+        result = ir.Operation.create("flow.dispatch", [type_], operands, attributes).result
+        shape = symbols.shape(fused.result)
+        symbols.note_shape(result, [shape[axis] for axis in fused.order])
+        return result
+
+    def _open_sizes(self, tensor: Any, axes: Sequence[int]) -> list[Any]:
+        shape = self._symbols.shape(tensor)
+        return [self._symbols.write(shape[axis]) for axis in axes if tensor.type.is_dynamic_dim(axis)]
+
+
+def _define(module: Any, launch: Launch) -> None:
+    if launch.executable.name not in ir.SymbolTable(module):
+        parsed = ir.Module.parse(launch.executable.mlir)
+        parsed.body.operations[0].clone(ir.InsertionPoint.at_block_begin(module.regions[0].blocks[0]))
+
+
+def _erase_unused(function: Any) -> None:
+    """Erases what the kernels have replaced, so that the module does not carry their old weights along."""
+    for size in (each for each in nested(function) if each.name == "tensor.dim"):
+        while (maker := maker_of(size.operands[0])) is not None and indexing_maps(maker):
+            size.operands[0] = output_operands(maker)[size.operands[0].result_number]
+    for operation in reversed(list(_operations(function))):
+        is_unused = bool(operation.results) and not any(True for result in operation.results for _ in result.uses)
+        has_effects = any(not each.results and "yield" not in each.name for each in nested(operation))
+        if is_unused and operation.name.startswith(_REMOVABLE) and not has_effects:
+            operation.erase()

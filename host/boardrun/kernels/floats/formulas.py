@@ -1,0 +1,106 @@
+"""What a kernel computes for each element, as a graph of operations on floats."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+
+from boardrun.kernels.floats.walks import Walk
+
+# Each operation in C, on vectors. A comparison gives a mask. templates/vectors.h.jinja defines the functions.
+OPERATIONS = {
+    "add": "{0} + {1}",
+    "subtract": "{0} - {1}",
+    "multiply": "{0} * {1}",
+    "divide": "{0} / {1}",
+    "negate": "-{0}",
+    "maximum": "maximum({0}, {1})",
+    "minimum": "minimum({0}, {1})",
+    "at_least": "at_least({0}, {1})",
+    "at_most": "at_most({0}, {1})",
+    "absolute": "__builtin_elementwise_abs({0})",
+    "root": "__builtin_elementwise_sqrt({0})",
+    "exp": "exponential({0})",
+    "erf": "error_function({0})",
+    "tanh": "hyperbolic_tangent({0})",
+    "equal": "{0} == {1}",
+    "less": "{0} < {1}",
+    "less_or_equal": "{0} <= {1}",
+    "not": "~{0}",
+    "and": "{0} & {1}",
+    "or": "{0} | {1}",
+    "choose": "{0} ? {1} : {2}",
+}
+MASKS = ("equal", "less", "less_or_equal", "not", "and", "or")
+_INSTRUCTIONS = {"exp": 16, "erf": 28, "tanh": 24}  # any other takes about one
+
+
+@dataclass(frozen=True)
+class Access:
+    """Where a kernel finds the element of a tensor for each pixel and channel."""
+
+    tensor: Hashable  # the caller's own name for it
+    offset: int
+    pixels: Walk
+    has_channels: bool = True  # which then lie side by side. Otherwise all channels share one element.
+
+
+@dataclass(frozen=True, eq=False)
+class Number:
+    value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    access: Access
+
+
+@dataclass(frozen=True, eq=False)
+class Total:
+    """What a product or a window has come to, for this pixel and channel."""
+
+
+@dataclass(frozen=True, eq=False)
+class Apply:
+    operation: str  # of OPERATIONS
+    operands: "tuple[Formula, ...]"
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """Combines a pixel's channels, by "add", "maximum" or "minimum"."""
+
+    operation: str
+    operand: "Formula"
+
+
+Formula = Number | Read | Total | Apply | Fold
+
+
+def operands_of(formula: Formula) -> tuple[Formula, ...]:
+    if isinstance(formula, Fold):
+        return (formula.operand,)
+    return formula.operands if isinstance(formula, Apply) else ()
+
+
+def parts_of(formula: Formula, is_leaf: Callable[[Formula], bool] = lambda part: False) -> Iterator[Formula]:
+    """Yields each part once, after its operands, and the formula itself last. It does not look inside a leaf."""
+    seen = set[Formula]()
+
+    def visit(part: Formula) -> Iterator[Formula]:
+        if part in seen:
+            return
+        seen.add(part)
+        for operand in () if is_leaf(part) else operands_of(part):
+            yield from visit(operand)
+        yield part
+
+    return visit(formula)
+
+
+def accesses_of(formula: Formula) -> list[Access]:
+    return list(dict.fromkeys(part.access for part in parts_of(formula) if isinstance(part, Read)))
+
+
+def instructions_of(formula: Formula) -> int:
+    """Returns about how many instructions it takes for one register."""
+    operations = (part.operation for part in parts_of(formula) if isinstance(part, Apply | Fold))
+    return sum(_INSTRUCTIONS.get(operation, 1) for operation in operations)

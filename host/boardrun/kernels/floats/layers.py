@@ -1,0 +1,72 @@
+"""A layer of floats, in the same terms for every format.
+
+Each layer gives some channels for each of its pixels. A vector runs along the channels. The pixels are all the other
+axes of the result together, such as the rows of a matrix, or the batch, the height and the width of an image.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from boardrun.kernels.floats.formulas import Access, Formula
+from boardrun.kernels.floats.sizes import Size, product
+from boardrun.kernels.floats.walks import Walk
+from boardrun.tensors.arrays import Array
+
+
+class Loop(NamedTuple):
+    """One of the loops over all that a pixel sums."""
+
+    size: Size
+    input_stride: Size
+    weight_stride: Size
+
+
+class Border(NamedTuple):
+    """A padded axis of the input. A tap reads the place `start + pixel's place + tap * dilation`, if that exists."""
+
+    pixels: Walk  # through the places of that axis
+    loop: int | None  # the one whose index is the tap, or None for a window of one tap
+    dilation: int
+    start: int  # which is minus the padding before the axis
+    length: int
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    pixels: Size
+    channels: Size
+    result: Formula
+    output: Access
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(Layer):
+    """A formula that may fold each pixel's channels, such as a softmax or a normalization."""
+
+
+@dataclass(frozen=True, eq=False)
+class Summing(Layer):
+    """A layer whose formula has a Total. A tap outside the input adds nothing to it."""
+
+    input: Access
+    # Constant weights are an array by group, by each loop and by channel. Each group serves an equal run of pixels.
+    weights: Access | Array | None
+    loops: tuple[Loop, ...]  # from the outermost
+    borders: tuple[Border, ...]
+    start: Formula  # of the total: a Number or a Read
+
+    @property
+    def depth(self) -> Size:
+        return product(loop.size for loop in self.loops)
+
+
+@dataclass(frozen=True, eq=False)
+class Product(Summing):
+    """All channels read the same inputs: a convolution, or a product of matrices."""
+
+
+@dataclass(frozen=True, eq=False)
+class Channelwise(Summing):
+    """Each channel reads its own inputs: a depthwise convolution or, without weights, a pool or a mean."""
+
+    operation: str  # "add", "maximum" or "minimum"

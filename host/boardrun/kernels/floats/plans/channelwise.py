@@ -1,0 +1,146 @@
+"""Plans a depthwise convolution, a pool or a mean."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from boardrun.kernels.floats.formulas import Access, instructions_of
+from boardrun.kernels.floats.layers import Border, Channelwise, Loop
+from boardrun.kernels.floats.plans.plan import (
+    Core,
+    Plan,
+    Tile,
+    choose_grid,
+    count_tiles,
+    is_unrolled,
+    widths_within,
+    without_repeats,
+)
+from boardrun.kernels.floats.sizes import Size, estimate, product, quotient
+from boardrun.kernels.floats.walks import joined, stride_within
+
+MOST_UNROLLED_TAPS = 32  # of a window's row
+_MOST_PIXELS = 8
+_MOST_REGISTERS_IN_VECTOR = 4
+
+
+class Columns(NamedTuple):
+    """The border along which a tile's pixels lie."""
+
+    border: Border
+    stride: int
+
+    def reaches_outside(self, first: int, pixels: int, taps: int) -> bool:
+        lowest = self.border.start + first * self.stride
+        highest = lowest + (pixels - 1) * self.stride + (taps - 1) * self.border.dilation
+        return lowest < 0 or highest >= self.border.length
+
+
+def plan_channelwise(layer: Channelwise, core: Core) -> Plan:
+    line = _line(layer)
+    columns = _columns(layer, line)
+    row = layer.loops[-1]
+    row_borders = [border for border in layer.borders if not columns or border is not columns.border]
+    is_row_tested = any(border.loop == len(layer.loops) - 1 for border in row_borders)
+    is_row_unrolled = isinstance(row.size, int) and row.size <= MOST_UNROLLED_TAPS and not is_row_tested
+    if not is_row_unrolled:
+        row = Loop(1, 0, 0)
+    tile = min(_tiles(layer, core, line, row), key=lambda tile: _cost(layer, core, line, row, tile))
+    work = layer.pixels * layer.channels * (layer.depth * 2)
+    grid = choose_grid(
+        core,
+        work // core.unit.lanes if isinstance(work, int) else work,
+        quotient(layer.pixels, line) or 1,
+        count_tiles(layer.channels, tile.lanes),
+    )
+    packed = None
+    if isinstance(layer.weights, np.ndarray):
+        packed = np.ascontiguousarray(layer.weights)
+    starts = _tile_starts(line, tile) if columns else []
+    is_edge = [bool(columns and columns.reaches_outside(start, tile.pixels, estimate(row.size))) for start in starts]
+    values = {
+        "line": line,
+        "lines": quotient(layer.pixels, line),
+        "outer_loops": layer.loops[:-1] if is_row_unrolled else layer.loops,
+        "row": row,
+        "weight_strides": _weight_strides(layer),
+        "columns": columns,
+        "row_borders": row_borders,
+        "edge_starts": list(itertools.compress(starts, is_edge)),
+        "inner_tiles": [number for number, edge in enumerate(is_edge) if not edge],
+        "unrolls_result": is_unrolled(layer.result),
+    }
+    tiles = without_repeats([tile] if isinstance(line, int) else [tile, tile._replace(pixels=1)])
+    return Plan("channelwise", tiles, grid, values, packed)
+
+
+def _line(layer: Channelwise) -> Size:
+    """Returns how many pixels in turn read evenly spaced inputs, with the same weights and the same rows of them."""
+    walks = [layer.input.pixels, *(border.pixels for border in layer.borders)]
+    if isinstance(layer.weights, Access):
+        walks.append(layer.weights.pixels)
+    runs = [step.size for walk in walks for step in joined(walk)[-1:]]
+    line = min(runs, key=estimate, default=1)
+    if any(stride_within(walk, line) is None for walk in walks):
+        return 1
+    if isinstance(layer.weights, Access) and stride_within(layer.weights.pixels, line) != 0:
+        return 1
+    across = [border for border in layer.borders if stride_within(border.pixels, line) != 0]
+    along_row = [border for border in layer.borders if border.loop == len(layer.loops) - 1]
+    if not across:
+        return line
+    is_short = estimate(layer.loops[-1].size) <= MOST_UNROLLED_TAPS
+    is_whole_row = sum(step.stride != 0 for step in across[0].pixels) == 1 and joined(across[0].pixels)[-1].size == line
+    return line if across == along_row and len(across) == 1 and is_short and is_whole_row else 1
+
+
+def _columns(layer: Channelwise, line: Size) -> Columns | None:
+    for border in layer.borders:
+        if stride := stride_within(border.pixels, line):
+            return Columns(border, estimate(stride))
+    return None
+
+
+def _tiles(layer: Channelwise, core: Core, line: Size, row: Loop) -> list[Tile]:
+    unit = core.unit
+    most_pixels = min(line, _MOST_PIXELS) if isinstance(line, int) else _MOST_PIXELS // 2
+    widths = widths_within(layer.channels, unit.lanes * min(_MOST_REGISTERS_IN_VECTOR, unit.registers // 8))
+    tiles = [Tile(pixels, 1, lanes) for pixels in range(1, most_pixels + 1) for lanes in widths]
+    # Beside its totals, a tile holds a weight and the inputs that the row's next tap reads again.
+    fitting = [
+        tile
+        for tile in tiles
+        if tile.pixels + _row_loads(layer, line, row, tile, 2) + 2 <= unit.registers_of(tile.lanes)
+    ]
+    return fitting or [Tile(1, 1, widths[-1])]
+
+
+def _row_loads(layer: Channelwise, line: Size, row: Loop, tile: Tile, taps: int) -> int:
+    """Returns how many different inputs so many taps of a row read."""
+    pixel_stride = estimate(stride_within(layer.input.pixels, line) or 0)
+    places = itertools.product(range(tile.pixels), range(min(taps, estimate(row.size))))
+    return len({pixel * pixel_stride + tap * estimate(row.input_stride) for pixel, tap in places})
+
+
+def _cost(layer: Channelwise, core: Core, line: Size, row: Loop, tile: Tile) -> float:
+    """Returns about how many instructions a line takes."""
+    registers = count_tiles(tile.lanes, core.unit.lanes)
+    taps = estimate(row.size)
+    loads = _row_loads(layer, line, row, tile, taps) + (0 if layer.weights is None else taps)
+    one_row = max(registers * (loads + taps * tile.pixels), 8 * taps) + 4
+    ending = registers * tile.pixels * (2 + instructions_of(layer.result))
+    one_tile = estimate(layer.depth) / taps * one_row + ending + 10
+    return one_tile * count_tiles(line, tile.pixels) * count_tiles(layer.channels, tile.lanes)
+
+
+def _tile_starts(line: Size, tile: Tile) -> list[int]:
+    return [min(start, estimate(line) - tile.pixels) for start in range(0, estimate(line), tile.pixels)]
+
+
+def _weight_strides(layer: Channelwise) -> list[Size]:
+    """Returns one for each loop. Constant weights are stored by tap, and then by channel."""
+    if not isinstance(layer.weights, np.ndarray):
+        return [loop.weight_stride for loop in layer.loops]
+    sizes = [*(loop.size for loop in layer.loops), layer.channels]
+    return [product(sizes[place + 1 :]) for place in range(len(layer.loops))]

@@ -1,0 +1,99 @@
+"""What all plans share."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from boardrun.kernels.floats.formulas import Formula, instructions_of
+from boardrun.kernels.floats.sizes import Size, estimate
+from boardrun.kernels.vectors import FloatUnit
+from boardrun.kernels.workgroups import workgroups_for
+from boardrun.targets import Target
+from boardrun.tensors.arrays import Array
+
+_LONGEST_UNROLLED_FORMULA = 8  # instructions. A longer one is written once for all of a tile's pixels.
+
+
+class Tile(NamedTuple):
+    """The totals that an inner loop keeps in registers: some vectors of channels, for some neighbouring pixels.
+
+    No tile is ever partly filled. The last one of a line starts early instead, and computes some totals again.
+    """
+
+    pixels: int
+    vectors: int
+    lanes: int
+
+    @property
+    def channels(self) -> int:
+        return self.vectors * self.lanes
+
+
+class TileLimit(NamedTuple):
+    """The size of tile that the user asks for in a product, as far as the layer and the registers allow it."""
+
+    pixels: int
+    vectors: int
+
+
+@dataclass(frozen=True)
+class Core:
+    target: Target
+    unit: FloatUnit
+    tile: TileLimit | None = None
+
+
+class Grid(NamedTuple):
+    """Into how many parts the workgroups cut the pixels and the channels."""
+
+    pixels: int
+    channels: int
+
+    @property
+    def workgroups(self) -> int:
+        return self.pixels * self.channels
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    template: str
+    tiles: Sequence[Tile]  # where a size is open, a launch takes the first that fits
+    grid: Grid
+    values: Mapping[str, Any]  # the rest that the template needs
+    packed_weights: Array | None = None
+
+
+def count_tiles(size: Size, tile: int) -> int:
+    return -(-estimate(size) // tile)
+
+
+def widths_within(channels: Size, most: int) -> list[int]:
+    """Returns the powers of two that a vector may have for lanes, from the widest."""
+    if isinstance(channels, int):
+        most = min(most, channels)
+    return [1 << power for power in reversed(range(most.bit_length()))]
+
+
+def is_unrolled(formula: Formula) -> bool:
+    return instructions_of(formula) <= _LONGEST_UNROLLED_FORMULA
+
+
+def choose_grid(
+    core: Core, work: Size, pixel_parts: Size, channel_parts: int, *, cuts_channels_first: bool = False
+) -> Grid:
+    """Cuts about `work` instructions into workgroups, along axes that have at most so many parts."""
+    most = workgroups_for(core.target, work if isinstance(work, int) else None)
+    if cuts_channels_first:
+        channels = _even_cut(channel_parts, most)
+        return Grid(_even_cut(pixel_parts, most // channels), channels)
+    pixels = _even_cut(pixel_parts, most)
+    return Grid(pixels, _even_cut(channel_parts, most // pixels))
+
+
+def without_repeats(tiles: Iterable[Tile]) -> list[Tile]:
+    return list(dict.fromkeys(tiles))
+
+
+def _even_cut(parts: Size, most: int) -> int:
+    cuts = min(parts, most) if isinstance(parts, int) else most
+    return cuts - 1 if cuts == most > 1 and cuts % 2 else cuts  # two threads would not share an odd number evenly

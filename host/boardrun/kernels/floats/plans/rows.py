@@ -1,0 +1,73 @@
+"""Plans a formula over rows, such as a softmax. It makes a pass over the row for each fold, and one for its result."""
+
+from typing import NamedTuple
+
+from boardrun.kernels.floats.formulas import Apply, Fold, Formula, Read, instructions_of, parts_of
+from boardrun.kernels.floats.layers import Rows
+from boardrun.kernels.floats.plans.plan import (
+    Core,
+    Plan,
+    Tile,
+    choose_grid,
+    count_tiles,
+    is_unrolled,
+    widths_within,
+    without_repeats,
+)
+
+_MOST_KEPT_CHANNELS = 2048  # which take 8 KiB of the stack
+_MOST_KEPT_ON_MICROCONTROLLERS = 64
+
+
+class Pass(NamedTuple):
+    formula: Formula  # for each channel
+    fold: Fold | None  # or None for the last pass, which stores
+    shared: list[Formula]  # the parts that are the same for all channels, and are computed before the pass
+    is_kept: bool  # whether later passes read its values from the stack, since they are dear
+
+
+def plan_rows(layer: Rows, core: Core) -> Plan:
+    unit = core.unit
+    instructions = instructions_of(layer.result)
+    if isinstance(layer.channels, int):
+        registers = 4 if instructions < 16 and unit.registers > 16 else 2
+        widths = widths_within(layer.channels, unit.lanes * min(registers, unit.registers // 8))
+        widths = [min(widths, key=lambda lanes: _cost(layer, core, lanes))]
+    else:
+        widths = [unit.lanes, 1]
+    work = layer.pixels * layer.channels * (instructions + 4)
+    grid = choose_grid(core, work // unit.lanes if isinstance(work, int) else work, layer.pixels, 1)
+    tiles = without_repeats(Tile(1, 1, lanes) for lanes in widths)
+    return Plan("rows", tiles, grid, {"passes": _passes(layer, core)})
+
+
+def _cost(layer: Rows, core: Core, lanes: int) -> int:
+    registers = count_tiles(lanes, core.unit.lanes)
+    return count_tiles(layer.channels, lanes) * (registers * (instructions_of(layer.result) + 3) + 8)
+
+
+def _passes(layer: Rows, core: Core) -> list[Pass]:
+    varying = _varying_parts(layer.result)
+    most_kept = _MOST_KEPT_ON_MICROCONTROLLERS if core.target.is_microcontroller else _MOST_KEPT_CHANNELS
+    may_keep = isinstance(layer.channels, int) and layer.channels <= most_kept
+    folds = [part for part in parts_of(layer.result) if isinstance(part, Fold)]
+    passes = []
+    for fold in (*folds, None):
+        formula = fold.operand if fold else layer.result
+        parts = parts_of(formula, lambda part: part not in varying)
+        shared = [part for part in parts if part not in varying]
+        is_read_later = fold and formula in parts_of(layer.result, lambda part: part not in varying)
+        is_kept = may_keep and bool(is_read_later) and not is_unrolled(formula)
+        may_keep = may_keep and not is_kept
+        passes.append(Pass(formula, fold, shared, is_kept))
+    return passes
+
+
+def _varying_parts(formula: Formula) -> set[Formula]:
+    """Returns the parts that differ from channel to channel."""
+    varying = set[Formula]()
+    for part in parts_of(formula):
+        reads_channels = isinstance(part, Read) and part.access.has_channels
+        if reads_channels or (isinstance(part, Apply) and not varying.isdisjoint(part.operands)):
+            varying.add(part)
+    return varying
