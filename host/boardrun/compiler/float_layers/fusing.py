@@ -13,7 +13,6 @@ from boardrun.compiler.float_layers.views import RESHAPES, View, along_indices, 
 from boardrun.kernels.floats.formulas import Access, Apply, Fold, Formula, Number, accesses_of, parts_of
 from boardrun.kernels.floats.sizes import product
 from boardrun.kernels.floats.walks import Walk, dense_walks
-from boardrun.rewriting.operations import maker_of
 
 _MOST_PARTS = 96  # of a formula
 _MOST_TENSORS = 12  # that a formula reads. IREE allows a launch 32.
@@ -38,7 +37,7 @@ class Fused:
 
 class Fusion:
     def __init__(self, domain: Domain, waiting: Mapping[Any, int], symbols: Symbols, *, may_fold: bool) -> None:
-        """`waiting` has the place of each operation that has not been looked at yet. Its result may still move."""
+        """`waiting` numbers the values whose makers have not been looked at yet. Their stored order is still open."""
         self._domain = domain
         self._waiting = waiting
         self._symbols = symbols
@@ -68,9 +67,9 @@ class Fusion:
     def _next_user(self) -> Any:
         users = [user for value in self._members for user in self._users(value)]
         first = self._operations[-1]
-        if not all(user in self._waiting and user.block == first.block for user in users):
+        if not all(user.results and user.results[0] in self._waiting and user.block == first.block for user in users):
             return None
-        return min(users, key=self._waiting.__getitem__, default=None)
+        return min(users, key=lambda user: self._waiting[user.results[0]], default=None)
 
     def _is_closed(self, result: Any) -> bool:
         return not any(self._users(value) for value in self._members if value != result)
@@ -148,7 +147,8 @@ class Fusion:
         if not is_float_tensor(operand):
             raise UnsupportedError
         view = view_of(operand, self._symbols)
-        if maker_of(view.stored) in self._waiting and number_of(view.stored) is None or view.stored in self._members:
+        is_open = view.stored in self._waiting and number_of(view.stored) is None
+        if is_open or view.stored in self._members:
             raise UnsupportedError
         return self._domain.element(in_loops(view, nest.indices[number], nest.sizes), places)
 

@@ -50,18 +50,20 @@ class _Launcher:
         self._symbols = Symbols()
         self._orders = Orders(self._symbols)
         self._constants = constant_values(function)
-        operations = (each for each in _operations(function) if not self._constants.issuperset(each.results))
-        self._waiting = {operation: place for place, operation in enumerate(operations)}
+        self._operations = [each for each in _operations(function) if not self._constants.issuperset(each.results)]
+        # Operations cannot be keys, since the hash of one changes with its operands.
+        self._waiting = {result: place for place, each in enumerate(self._operations) for result in each.results}
 
     def steps(self) -> int:
         """Returns about how many terms its sums have."""
-        nests = filter(None, map(self._summing_nest, self._waiting))
+        nests = filter(None, map(self._summing_nest, self._operations))
         return sum(estimate(product(nest.sizes)) for nest in nests)
 
     def launch_all(self) -> None:
-        for operation in list(self._waiting):
-            if self._waiting.pop(operation, None) is None:
+        for operation in self._operations:
+            if operation.results[0] not in self._waiting:
                 continue
+            self._mark_as_done(operation)
             with operation.location, ir.InsertionPoint(operation):
                 if not self._launch(operation):
                     self._orders.rewrite(operation)
@@ -88,7 +90,11 @@ class _Launcher:
         with location, ir.InsertionPoint(fused.operations[-1]):
             self._orders.replace(fused.result, Stored(self._dispatch(launch, fused), fused.order))
         for operation in fused.operations:
-            self._waiting.pop(operation, None)
+            self._mark_as_done(operation)
+
+    def _mark_as_done(self, operation: Any) -> None:
+        for result in operation.results:
+            self._waiting.pop(result, None)
 
     def _dispatch(self, launch: Launch, fused: Fused) -> Any:
         symbols = self._symbols
