@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from boardrun.compiler.float_layers.bodies import UnsupportedError
 from boardrun.compiler.float_layers.constants import array_of, number_of
 from boardrun.compiler.float_layers.nests import Index, Nest, is_float_tensor
-from boardrun.compiler.float_layers.orders import transposed
+from boardrun.compiler.float_layers.orders import inverse, transposed
 from boardrun.compiler.float_layers.symbols import Symbols
 from boardrun.compiler.float_layers.views import View, in_loops, view_of
 from boardrun.compiler.ir_repairs.loops import body_of, ending_of
@@ -121,4 +121,9 @@ class _Stored(Factor):
 def read_factor(nest: Nest, number: int, symbols: Symbols) -> Factor:
     if not is_float_tensor(nest.inputs[number]):
         raise UnsupportedError
-    return Factor(nest, symbols, nest.inputs[number], nest.indices[number])
+    tensor = nest.inputs[number]
+    indices = nest.indices[number]
+    while (maker := maker_of(tensor)) is not None and maker.name == "linalg.transpose":  # which may hide a padding
+        tensor = maker.operands[0]
+        indices = [indices[axis] for axis in inverse(list(maker.attributes["permutation"]))]
+    return Factor(nest, symbols, tensor, indices)
