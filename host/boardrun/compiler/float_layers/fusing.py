@@ -10,9 +10,10 @@ from boardrun.compiler.float_layers.domains import Domain, Places
 from boardrun.compiler.float_layers.nests import Nest, is_float_tensor, read_nest
 from boardrun.compiler.float_layers.symbols import Symbols
 from boardrun.compiler.float_layers.views import RESHAPES, View, along_indices, in_loops, reshaped, view_of
+from boardrun.compiler.ir_repairs.loops import as_size
 from boardrun.kernels.floats.formulas import Access, Apply, Fold, Formula, Number, accesses_of, parts_of
-from boardrun.kernels.floats.sizes import product
-from boardrun.kernels.floats.walks import Walk, dense_walks
+from boardrun.kernels.floats.sizes import Size, product
+from boardrun.kernels.floats.walks import Walk, dense_walks, length
 
 _MOST_PARTS = 96  # of a formula
 _MOST_TENSORS = 12  # that a formula reads. IREE allows a launch 32.
@@ -29,6 +30,7 @@ class Fused:
     """Operations of which only the last has a result that anything else reads."""
 
     operations: Sequence[Any]
+    shapes: Mapping[Any, list[Size]]  # of all their results
     result: Any
     formula: Formula
     order: tuple[int, ...]  # in which the kernel stores the result's axes
@@ -62,7 +64,7 @@ class Fusion:
 
     def _users(self, value: Any) -> list[Any]:
         users = (use.owner.operation for use in value.uses)
-        return [user for user in users if user.name != "tensor.dim" and user not in self._operations]
+        return [user for user in users if not asks_for_size(user) and user not in self._operations]
 
     def _next_user(self) -> Any:
         users = [user for value in self._members for user in self._users(value)]
@@ -155,7 +157,8 @@ class Fusion:
     def _fused(self, result: Any) -> Fused | None:
         """Stores the result as it is if its channels then lie side by side, and otherwise with their axis last."""
         member = self._members[result]
-        shape = self._symbols.shape(result)
+        shapes = {value: list(map(length, each.places)) for value, each in self._members.items()}
+        shape = shapes[result]
         axes = tuple(range(len(shape)))
         innermost = [axis for axis in axes if member.places[axis] and member.places[axis][-1].stride == 1]
         for order in (axes, (*(axis for axis in axes if axis not in innermost), *innermost)):
@@ -164,5 +167,9 @@ class Fusion:
                 output = self._domain.access(View(OUTPUT, 0, tuple(walks[axis] for axis in axes)), member.places)
             except UnsupportedError:
                 continue
-            return Fused(list(self._operations), result, member.formula, order, output)
+            return Fused(list(self._operations), shapes, result, member.formula, order, output)
         return None
+
+
+def asks_for_size(operation: Any) -> bool:
+    return operation.name == "tensor.dim" and isinstance(as_size(operation.operands[1]), int)

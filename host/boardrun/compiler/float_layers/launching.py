@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 from iree.compiler import ir
@@ -9,16 +10,16 @@ from iree.compiler.dialects import arith
 
 from boardrun.compiler.float_layers.bodies import UnsupportedError
 from boardrun.compiler.float_layers.constants import constant_values
-from boardrun.compiler.float_layers.fusing import Fused
+from boardrun.compiler.float_layers.fusing import Fused, asks_for_size
 from boardrun.compiler.float_layers.nests import Nest, read_nest
 from boardrun.compiler.float_layers.orders import Orders, Stored
 from boardrun.compiler.float_layers.summing import Describer
 from boardrun.compiler.float_layers.symbols import Symbols
-from boardrun.compiler.ir_repairs.loops import indexing_maps, output_operands
+from boardrun.compiler.ir_repairs.loops import as_size
 from boardrun.kernels.floats.generator import FloatKernels, Launch
 from boardrun.kernels.floats.layers import Layer
-from boardrun.kernels.floats.sizes import OpenSize, estimate, product
-from boardrun.rewriting.operations import maker_of, module_of, nested
+from boardrun.kernels.floats.sizes import OpenSize, Size, estimate, product
+from boardrun.rewriting.operations import module_of, nested
 
 FEWEST_STEPS = 10_000  # of all a model's sums. A smaller model is not worth the time that building C takes.
 _WITH_BLOCKS = ("util.func", "func.func", "scf.for", "scf.if", "scf.while")
@@ -86,6 +87,8 @@ class _Launcher:
         """The launch stands where the last operation was, after any check of the sizes that it relies on."""
         launch = self._kernels.launch(layer)
         _define(module_of(self._function), launch)
+        for tensor, shape in fused.shapes.items():
+            self._replace_sizes(tensor, shape)
         location = ir.Location.fused([operation.location for operation in fused.operations])
         with location, ir.InsertionPoint(fused.operations[-1]):
             self._orders.replace(fused.result, Stored(self._dispatch(launch, fused), fused.order))
@@ -103,8 +106,10 @@ class _Launcher:
             weights = ir.DenseElementsAttr.get(launch.packed_weights)
             tensors.append(arith.constant(weights.type, weights))
         sizes = [symbols.write(OpenSize(1, (symbol,))) for symbol in launch.symbols]
-        input_sizes = [size for tensor in tensors for size in self._open_sizes(tensor, range(tensor.type.rank))]
-        output_sizes = self._open_sizes(fused.result, fused.order)
+        input_sizes = [size for tensor in tensors for size in self._open_sizes(tensor)]
+        shape = [fused.shapes[fused.result][axis] for axis in fused.order]
+        is_open = [fused.result.type.is_dynamic_dim(axis) for axis in fused.order]
+        output_sizes = [symbols.write(size) for size in compress(shape, is_open)]
         type_ = ir.RankedTensorType.get([fused.result.type.shape[axis] for axis in fused.order], ir.F32Type.get())
         name = launch.executable.name
         segments = [0, len(tensors) + len(sizes), len(input_sizes), len(output_sizes)]
@@ -114,13 +119,19 @@ class _Launcher:
         }
         operands = [*tensors, *sizes, *input_sizes, *output_sizes]
         result = ir.Operation.create("flow.dispatch", [type_], operands, attributes).result
-        shape = symbols.shape(fused.result)
-        symbols.note_shape(result, [shape[axis] for axis in fused.order])
+        symbols.note_shape(result, shape)
         return result
 
-    def _open_sizes(self, tensor: Any, axes: Sequence[int]) -> list[Any]:
+    def _open_sizes(self, tensor: Any) -> list[Any]:
         shape = self._symbols.shape(tensor)
-        return [self._symbols.write(shape[axis]) for axis in axes if tensor.type.is_dynamic_dim(axis)]
+        return [self._symbols.write(size) for axis, size in enumerate(shape) if tensor.type.is_dynamic_dim(axis)]
+
+    def _replace_sizes(self, tensor: Any, shape: Sequence[Size]) -> None:
+        """Answers the questions about a fused tensor's sizes, which may be asked before the launch."""
+        for user in [use.owner.operation for use in tensor.uses]:
+            if asks_for_size(user):
+                with ir.InsertionPoint(user):
+                    user.result.replace_all_uses_with(self._symbols.write(shape[as_size(user.operands[1])]))
 
 
 def _define(module: Any, launch: Launch) -> None:
@@ -131,9 +142,6 @@ def _define(module: Any, launch: Launch) -> None:
 
 def _erase_unused(function: Any) -> None:
     """Erases what the kernels have replaced, so that the module does not carry their old weights along."""
-    for size in (each for each in nested(function) if each.name == "tensor.dim"):
-        while (maker := maker_of(size.operands[0])) is not None and indexing_maps(maker):
-            size.operands[0] = output_operands(maker)[size.operands[0].result_number]
     for operation in reversed(list(_operations(function))):
         is_unused = bool(operation.results) and not any(True for result in operation.results for _ in result.uses)
         has_effects = any(not each.results and "yield" not in each.name for each in nested(operation))

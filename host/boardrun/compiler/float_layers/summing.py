@@ -1,5 +1,6 @@
 """Describes a nest that sums or compares as a layer: a product, a window over each channel, or a fold of rows."""
 
+import math
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
@@ -156,10 +157,8 @@ class Describer:
     def _summing_order(self, image: Factor) -> list[int]:
         """Returns the folded loops, with the one that moves least through the input innermost."""
 
-        def reach(loop: int) -> int:
-            return estimate(image.view.walks[loop][-1].stride)
-
-        return sorted(self.nest.folded_loops, key=reach, reverse=True)
+        walks = image.view.walks
+        return sorted(self.nest.folded_loops, key=lambda loop: _reach(walks[loop][-1].stride), reverse=True)
 
     def _common_parts(
         self, image: Factor, weights: Factor | None, pixel_loops: list[int], channel: int | None, groups: int
@@ -210,10 +209,15 @@ class Describer:
             pieces += [(number, Loop(step.size, step.stride, other.stride)) for step, other in pairs]
         is_packed = weights is None or weights.is_constant
         if is_packed:
-            pieces.sort(key=lambda piece: estimate(piece[1].input_stride), reverse=True)
+            pieces.sort(key=lambda piece: _reach(piece[1].input_stride), reverse=True)
         loops = [loop for _, loop in pieces]
         numbers: dict[int | None, int] = {number: place for place, (number, _) in enumerate(pieces)}
         return loops or [Loop(1, 0, 0)], numbers
+
+
+def _reach(stride: Size) -> float:
+    """A loop that stands still, as one does over a padded axis of one place, counts as the outermost."""
+    return estimate(stride) or math.inf
 
 
 def _weight_stride(loops: Sequence[Loop]) -> Size | None:

@@ -55,6 +55,7 @@ def plan_product(layer: Product, core: Core) -> Plan:
     block = min(_TILES_IN_BLOCK, count_tiles(pixel_tiles, grid.pixels))
     values = {
         "line": line,
+        "loops": layer.loops,
         "lines": quotient(layer.pixels, line),
         "weight_pixels": _weight_pixels(layer, packed),
         "block": _TILES_IN_BLOCK,
