@@ -21,7 +21,7 @@ _MOST_PADDING = 16  # on one side. Each tile that reaches into it may have code 
 class Edge(NamedTuple):
     """A padded axis."""
 
-    index: Index  # along the padded copy
+    place: Index  # along the padded copy
     tap: int | None  # the folded loop that moves along it
     before: int
     length: int  # without the padding
@@ -55,7 +55,7 @@ class Factor:
 
     @property
     def padded_loops(self) -> set[int]:
-        return {loop for edge in self.edges for loop in edge.index.factors}
+        return {loop for edge in self.edges for loop in edge.place.factors}
 
     def without_padding(self, neutral: float | None) -> "Factor | None":
         """Returns the tensor that it is a padded copy of, if the padding is that number, and so changes no result."""

@@ -177,10 +177,10 @@ class Describer:
             described = domain.access(weights.view, places)
         borders = [
             Border(
-                pixels=joined(Step(nest.sizes[loop], edge.index.factors.get(loop, 0)) for loop in pixel_loops),
+                pixels=joined(Step(nest.sizes[loop], edge.place.factors.get(loop, 0)) for loop in pixel_loops),
                 loop=loop_numbers.get(edge.tap),
-                dilation=edge.index.factors.get(edge.tap, 1),
-                start=edge.index.offset - edge.before,
+                dilation=1 if edge.tap is None else edge.place.factors[edge.tap],
+                start=edge.place.offset - edge.before,
                 length=edge.length,
             )
             for edge in image.edges

@@ -68,7 +68,7 @@ def reshaped(walks: Sequence[Walk], reshape: Any, symbols: Symbols) -> tuple[Wal
     if reshape.name == "tensor.collapse_shape":
         return tuple(joined(step for axis in group for step in walks[axis]) for group in groups)
     if not groups:
-        return ((),) * reshape.result.type.rank
+        return ((),) * int(reshape.result.type.rank)
     shape = symbols.shape(reshape.result)
     expanded: list[Walk] = []
     for walk, group in zip(walks, groups, strict=True):

@@ -22,7 +22,7 @@ def statements(
     """Returns C that defines a variable of that name as the formula's value.
 
     `known` has the C of the parts that need no computing, and `read` gives that of a tensor's elements. `kind` starts
-    the names of the types `vec` and `mask`. Each operation is a statement, so that the compiler fuses none with another.
+    the names of the types `vec` and `mask`. Each operation is a statement, so that no two of them are fused.
     """
     lines = []
     names: dict[Formula, str] = {}

@@ -44,7 +44,7 @@ def dense_walks(shape: Sequence[Size]) -> tuple[Walk, ...]:
 def split(walk: Walk, sizes: Sequence[Size]) -> list[Walk] | None:
     """Returns a walk for each of the axes into which an axis is reshaped, or None if no walks can describe them."""
     steps = list(joined(walk))
-    parts = []
+    parts: list[Walk] = []
     for size in reversed(sizes):
         part: list[Step] = []
         while size != 1:
