@@ -69,48 +69,19 @@ def nameless(value: Value) -> onnx.TypeProto:
     return helper.make_tensor_type_proto(value.type.tensor_type.elem_type, sizes)
 
 
-def refined(type_: onnx.TypeProto, known: onnx.TypeProto) -> onnx.TypeProto:
-    """With what `known` adds to it."""
-    own, other = shape_of(type_.tensor_type), shape_of(known.tensor_type)
-    if not type_.WhichOneof("value") or (own is None and other is not None):
-        return known
-    if own is None or other is None or len(own) != len(other):
-        return type_
-    sizes = [size if isinstance(size, int) or new is None else new for size, new in zip(own, other, strict=True)]
-    return helper.make_tensor_type_proto(type_.tensor_type.elem_type, sizes)
-
-
 def contradicts(type_: onnx.TypeProto, known: onnx.TypeProto) -> bool:
     pairs = zip(shape_of(type_.tensor_type) or (), shape_of(known.tensor_type) or (), strict=False)
     return any(isinstance(own, int) and isinstance(other, int) and own != other for own, other in pairs)
 
 
 def constant_value(node: OnnxNode) -> Array | None:
-    """That of a node which needs no arithmetic."""
+    """Returns the value of a Constant node, and None for any other."""
     if node.operator == "Constant":
         ((name, value),) = node.attributes.items()
         if name == "sparse_value":
             return dense(value)
         return np.array(value, np.float32 if "float" in name else np.int64 if "int" in name else object)
-    if node.operator in ("Shape", "Size") and shape_of(node[0].type.tensor_type) is not None:
-        sizes = node[0].shape[node["start"] : node["end"]]
-        if all(isinstance(size, int) for size in sizes):
-            return np.array(sizes if node.operator == "Shape" else math.prod(sizes), np.int64)
-    if node.operator in ("Gather", "Slice") and node[0].makers and node[0].makers[0].operator == "Shape":
-        return _picked_sizes(node, node[0].makers[0])
     return None
-
-
-def _picked_sizes(node: OnnxNode, shape: OnnxNode) -> Array | None:
-    """Returns what the node takes from a shape that is partly dynamic, if all that it takes is static."""
-    if node[0].tensor or not all(value.tensor for value in node.inputs[1:] if value):
-        return None
-    sizes = shape_of(shape[0].type.tensor_type)
-    if sizes is None:
-        return None
-    marked = [size if isinstance(size, int) else -1 for size in sizes[shape["start"] : shape["end"]]]
-    picked: Array | None = node.again(marked)[0].array
-    return None if picked is None or (picked < 0).any() else picked
 
 
 def dense(sparse: onnx.SparseTensorProto) -> Array:

@@ -15,9 +15,8 @@ from iree.compiler import ir
 from iree.compiler.extras import onnx_importer
 
 from boardrun.formats.onnx.arguments import declared_outputs, describe_inputs
-from boardrun.formats.onnx.broadcast import StretchMarker, fill_stretches
 from boardrun.formats.onnx.data_files import external_locations
-from boardrun.formats.onnx.graphs import graphs, rewrite
+from boardrun.formats.onnx.graphs import graphs
 from boardrun.formats.onnx.inference import NEWEST_OPSET
 from boardrun.formats.onnx.int8.launching import launch_int8_layers
 from boardrun.formats.onnx.layers import source_layers
@@ -71,7 +70,6 @@ def read(source: Path, shapes: Shapes, own: QuantizedKernels | None) -> Imported
     model = onnx.shape_inference.infer_shapes(onnx.helper.make_model(rewritten, opset_imports=opsets), data_prop=True)
     graph = model.graph
     signature = Signature(graph.name, inputs, tuple(map(describe_output, graph.output, declared)))
-    rewrite(graph, StretchMarker().mark)
     info = onnx_importer.ModelInfo(model)
     module = info.create_module(context=ir.Context())
     converter = _TensorConverter(module.context, weights)
@@ -79,7 +77,6 @@ def read(source: Path, shapes: Shapes, own: QuantizedKernels | None) -> Imported
         onnx_importer.NodeImporter.define_function(info.main_graph, module.operation, converter).import_all()
     except onnx_importer.OnnxImportError as error:
         raise RefusedError(str(error)) from None
-    fill_stretches(module)
     for each in list(nested(module.operation)):
         if operator_name(each) == f"onnx.{KERNEL}":
             replace_with_call(module, each, *rewriter.kernels[each.attributes["torch.onnx.number"].value])

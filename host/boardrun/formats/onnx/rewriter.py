@@ -10,6 +10,10 @@ from typing import Any, NamedTuple
 import onnx
 from onnx import helper, numpy_helper
 
+from boardrun.formats.onnx.broadcast import with_stretched_inputs
+from boardrun.formats.onnx.dynamic.names import SizeNames
+from boardrun.formats.onnx.dynamic.outputs import name_output_sizes
+from boardrun.formats.onnx.dynamic.shape_tensors import followed_sizes
 from boardrun.formats.onnx.graphs import used_names
 from boardrun.formats.onnx.inference import (
     NEWEST_OPSET,
@@ -19,7 +23,6 @@ from boardrun.formats.onnx.inference import (
     fold,
     infer_types,
     nameless,
-    refined,
 )
 from boardrun.formats.onnx.opsets import add_upgraded
 from boardrun.formats.onnx.rejoining import REQUIRE_RANK, rejoined
@@ -68,6 +71,7 @@ class OnnxRewriter:
         self._rejoined = count(1)
         self.copies = 1
         self.weights = weights
+        self.size_names = SizeNames()
         self.layers: list[RewrittenLayer] = []
         self.revised: set[Value] = set()  # the values that no longer come from their makers
         self.kernels: list[tuple[KernelWriter, list[Tensor]]] = []
@@ -184,6 +188,7 @@ class OnnxRewriter:
         outputs = self._add_repaired(node)
         if outputs and outputs[0] and any(outputs[0].name in each.output for each in self._nodes[first:]):
             outputs[0].makers.append(node)
+            name_output_sizes(node, outputs[0])
         return outputs
 
     def _add_repaired(self, node: OnnxNode) -> list[Value]:
@@ -198,7 +203,8 @@ class OnnxRewriter:
             if (array := fold(node, proto, infer_types(node, proto)[0])) is not None:
                 return [self.constant(array)]
         try:
-            return self._add_computed(node)
+            sizes = followed_sizes(node)
+            return [sizes] if sizes else self._add_computed(node)
         except (ValueError, LookupError):
             if node.scope is None and not node.domain:  # ONNX may tell that the node itself is at fault
                 infer_types(node, self._proto(node))
@@ -214,7 +220,7 @@ class OnnxRewriter:
         if any(value and value.items is not None for value in node.inputs):
             raise RefusedError("it takes a sequence that is known only as it runs; export the model with tensors")
         self._guard(node)
-        return self._add_plainly(node)
+        return self._add_plainly(with_stretched_inputs(node))
 
     def constant(self, array: Array) -> Value:
         return self._constant(numpy_helper.from_array(array))
@@ -312,8 +318,6 @@ class OnnxRewriter:
         inputs = [values[name] if name else None for name in proto.input]
         wanted = list(map(bool, proto.output))
         node = OnnxNode(self, proto.op_type, inputs, attributes, wanted, proto.domain, scope)
-        if proto.output and proto.output[0] in known:
-            node.known_shape = shape_of(known[proto.output[0]].tensor_type)
         first = len(self._nodes)
         outputs = self.add(node) if node.domain else add_upgraded(node, opset)
         is_inferred = proto.op_type in ("Expand", "Reshape", "Tile")  # ONNX's inference is wrong for some other kernels
@@ -324,7 +328,7 @@ class OnnxRewriter:
                 for size in (size for type_ in known.values() for size in type_.tensor_type.shape.dim):
                     size.Clear()
             if name and value and value.name in made and name in known:
-                value.type = refined(value.type, known[name])
+                self.size_names.refine(value, known[name])
             if name and value and value.dtype and shape_of(value.type.tensor_type) is None:
                 raise RefusedError("the rank of its output is not known; export the model with static shapes")
             values[name] = value
@@ -342,8 +346,6 @@ class OnnxRewriter:
         proto = self._proto(node)
         outer = [self._values[name] for name in used_names(proto)] if node.scope else []
         outputs = list(map(self._new, infer_types(node, proto, outer)))
-        for value in outputs:
-            value.is_from_sizes = node.operator == "Shape" or all(x.tensor or x.is_from_sizes for x in node.inputs if x)
         proto.output[:] = [value.name for value in outputs]
         self._nodes.append(proto)
         return outputs
@@ -378,7 +380,9 @@ class OnnxRewriter:
 
     def _new(self, type_: onnx.TypeProto) -> Value:
         name = f"v{next(self._numbers)}"
-        return self._values.setdefault(name, Value(self, name, type_, layer=self._layer))
+        value = self._values[name] = Value(self, name, deepcopy(type_), layer=self._layer)
+        self.size_names.introduce(value)
+        return value
 
 
 def layer_name(node: onnx.NodeProto) -> str:

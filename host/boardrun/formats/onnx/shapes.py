@@ -11,13 +11,12 @@ from typing import Any
 
 import onnx
 
+from boardrun.formats.onnx.dynamic.names import INVENTED_PREFIX
 from boardrun.formats.onnx.graphs import graphs
 from boardrun.formats.signature_file import dimension_name
 from boardrun_proto import dtypes
 from boardrun_proto.errors import ModelError
 from boardrun_proto.signature import Argument, Dimension
-
-_INVENTED_PREFIX = "unk__"  # of the names that shape inference gives to the sizes it cannot find
 
 
 def describe(value: onnx.ValueInfoProto) -> Argument:
@@ -52,7 +51,7 @@ def drop_unproven_sizes(model: onnx.ModelProto) -> None:
     graph = model.graph
     for index, size in enumerate(_sizes(*graph.input)):
         if not isinstance(_dimension(size), int):
-            size.dim_param = str(_dimension(size) or f"{_INVENTED_PREFIX}input{index}")
+            size.dim_param = str(_dimension(size) or f"{INVENTED_PREFIX}input{index}")
     given = {value.name: value.type for value in graph.input} | {
         tensor.name: onnx.helper.make_tensor_type_proto(tensor.data_type, tensor.dims) for tensor in graph.initializer
     }
@@ -107,5 +106,5 @@ def _sizes(*values: onnx.ValueInfoProto) -> Iterator[Any]:
 def _dimension(size: Any) -> Dimension:
     if size.HasField("dim_value"):
         return int(size.dim_value) if size.dim_value >= 0 else None
-    named = dimension_name(size.dim_param) and not size.dim_param.startswith(_INVENTED_PREFIX)
+    named = dimension_name(size.dim_param) and not size.dim_param.startswith(INVENTED_PREFIX)
     return str(size.dim_param) if named else None

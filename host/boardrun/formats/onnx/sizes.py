@@ -1,6 +1,5 @@
 """Makes a run fail when dynamic sizes do not fit, as onnxruntime does. IREE would read past the smaller tensor."""
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,7 +11,7 @@ from boardrun.kernels.mlir.numbers import equal
 
 # Each rule gets the node and its inputs' shapes, and yields the pairs of sizes that must be equal.
 Pairs = Iterator[tuple[Any, Any]]
-_TAKE_SIZES = ("Reshape", "Split", "Squeeze")  # the numbers in their second input say more than its type
+_TAKE_SIZES = ("Split", "Squeeze")  # the numbers in their second input say more than its type
 
 
 def guard_sizes(node: OnnxNode) -> None:
@@ -78,11 +77,6 @@ def _split(node: OnnxNode, whole: Any, *rest: Any) -> Pairs:
         yield whole[node["axis"]], int(node[1].array.sum())
 
 
-def _reshape(node: OnnxNode, whole: Any, *rest: Any) -> Pairs:
-    if node[1].array is not None and (sizes := node[1].array.tolist()) and 0 not in sizes:
-        yield (math.prod(whole) % -math.prod(sizes), 0) if -1 in sizes else (math.prod(whole), math.prod(sizes))
-
-
 def _blocks(node: OnnxNode, image: Any) -> Pairs:
     is_deep = node.operator == "DepthToSpace"
     yield from ((size % node["blocksize"] ** (1 + is_deep), 0) for size in (image[1:2] if is_deep else image[2:]))
@@ -129,6 +123,5 @@ _RULES: dict[str, Callable[..., Pairs]] = {
     **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), _blocks),
     **dict.fromkeys(("ScatterElements", "ScatterND"), _scatter),
     "Concat": _concatenation,
-    "Reshape": _reshape,
     "Split": _split,
 }

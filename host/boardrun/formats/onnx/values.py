@@ -9,6 +9,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from boardrun.formats.onnx.dynamic.names import SizeNames
+from boardrun.formats.onnx.dynamic.symbols import Size
 from boardrun.formats.onnx.weights import Weights
 from boardrun.kernels.mlir.kernel import KernelWriter
 from boardrun.rewriting.repairs import RefusedError
@@ -40,6 +42,7 @@ class Branch(NamedTuple):
 class Builder(Protocol):
     copies: int  # how many times the loops that are being unrolled repeat the current node
     weights: Weights
+    size_names: SizeNames
 
     def add(self, node: "OnnxNode") -> list["Value"]: ...
 
@@ -71,7 +74,7 @@ class Value:
     type: onnx.TypeProto
     tensor: onnx.TensorProto | None = None  # if it is a constant
     items: "list[Value] | None" = None  # if it is a sequence
-    is_from_sizes: bool = False  # it is computed from constants and shapes alone
+    elements: Array | None = None  # if it is computed from dynamic sizes: an int or a formula for each element
     layer: str = ""  # the name of the source's layer that it was made for
     # The node that gave it, and then each node whose repair that one is a part of.
     makers: "list[OnnxNode]" = field(default_factory=list, repr=False)
@@ -89,6 +92,11 @@ class Value:
         if (shape := shape_of(self.type.tensor_type)) is None:
             raise RefusedError("the rank of an input or output is not known; export the model with static shapes")
         return shape
+
+    @property
+    def sizes(self) -> list[Size]:
+        """Its shape, with a formula for each dynamic size."""
+        return self.builder.size_names.sizes(self)
 
     @property
     def rank(self) -> int:
@@ -131,7 +139,6 @@ class OnnxNode:
     wanted: Sequence[bool] = (True,)  # for each output
     domain: str = ""
     scope: Any = field(default=None, repr=False)  # the outer values that its graphs use, by name
-    known_shape: Shape | None = None  # that of its first output, as inferred for the whole model
     is_padded: bool = False  # whether a repair has padded its input, so that all its windows fit
 
     def __post_init__(self) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
+from operator import mul
 from typing import Any
 
 from boardrun.kernels.mlir.code import Line
@@ -73,6 +74,25 @@ class Tensor:
         name = self.kernel.write(f"flow.tensor.reshape $source : {types}", source=[self.name])
         return Tensor(self.kernel, name, self.dtype, shape)
 
+    def merge_axes(self, groups: Sequence[range]) -> "Tensor":
+        """Returns the same elements, with one axis for each group of neighbouring axes."""
+        if len(groups) == self.rank:
+            return self
+        shape = [reduce(mul, (self.shape[axis] for axis in group)) for group in groups]
+        types = f"{self.type} into {tensor_type(self.dtype, shape)}"
+        name = self.kernel.write(
+            f"tensor.collapse_shape $source {list(map(list, groups))} : {types}", source=[self.name]
+        )
+        return Tensor(self.kernel, name, self.dtype, shape)
+
+    def split_axes(self, groups: Sequence[range], shape: Sequence[Scalar]) -> "Tensor":
+        """Returns the same elements in a shape that has a group of axes for each of the present ones."""
+        if len(shape) == self.rank:
+            return self
+        types = f"{self.type} into {tensor_type(self.dtype, shape)}"
+        operation = f"tensor.expand_shape $source {list(map(list, groups))} output_shape [{_listed(shape)}] : {types}"
+        return Tensor(self.kernel, self.kernel.write(operation, source=[self.name]), self.dtype, shape)
+
     def with_row(self, index: Scalar, row: "Tensor") -> "Tensor":
         """Returns a copy in which that index of the first axis is replaced."""
         return self.with_part([index, *[0] * row.rank], row)
@@ -109,6 +129,7 @@ class KernelWriter(ScalarCode):
         super().__init__()
         self.globals: dict[str, str] = {}  # the definition of each variable and executable
         self.tensors: list[Tensor] = []
+        self._named_sizes: dict[str, Number] = {}
         self.inputs = [self._argument(dtype, shape) for dtype, shape in layouts]
         self._loops: _Loops | None = None  # while the body of a linalg.generic is being written
 
@@ -216,6 +237,11 @@ class KernelWriter(ScalarCode):
         operation = f"linalg.fill ins({number.name} : {number.type}) outs($empty : {empty.type}) -> {empty.type}"
         return Tensor(self, self.write(operation, empty=[empty.name]), dtype, shape)
 
+    def from_elements(self, elements: Sequence[Scalar], shape: Sequence[int], dtype: str) -> Tensor:
+        numbers = [self.number(each, dtype) for each in elements]
+        name = self.write(f"tensor.from_elements {_listed(numbers)} : {tensor_type(dtype, shape)}")
+        return Tensor(self, name, dtype, shape)
+
     def constant(self, array: Array) -> Tensor:
         name = self.new_name()
         lines = self._loops.outside if self._loops else self.lines
@@ -295,12 +321,13 @@ class KernelWriter(ScalarCode):
         return type_
 
     def _argument(self, dtype: str, shape: Sequence[Any]) -> Tensor:
-        """Names an argument, and reads its dynamic sizes."""
+        """Names an argument, and reads its dynamic sizes. Sizes of one name are equal, and become one Number."""
         name = self.new_name()
 
         def read_size(axis: int) -> Number:
             operation = f"tensor.dim $source, {self.number(axis, 'index').name} : {tensor_type(dtype, shape)}"
-            return Number(self, self.write(operation, source=[name]), "index")
+            size = Number(self, self.write(operation, source=[name]), "index")
+            return self._named_sizes.setdefault(shape[axis], size) if isinstance(shape[axis], str) else size
 
         sizes = [size if isinstance(size, int) else read_size(axis) for axis, size in enumerate(shape)]
         return Tensor(self, name, dtype, sizes)

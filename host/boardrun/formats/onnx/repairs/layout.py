@@ -1,11 +1,12 @@
-"""Operators that reshape, cut, pad or repeat a tensor."""
+"""Operators that squeeze, cut, pad or repeat a tensor."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
 from typing import Any
 
+from boardrun.formats.onnx.dynamic.joins import always_fit, on_axis
+from boardrun.formats.onnx.dynamic.shape_tensors import listed_sizes
 from boardrun.formats.onnx.repairs.operands import LARGEST, checked_axes, integers
 from boardrun.formats.onnx.values import OnnxNode, Value
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
@@ -26,35 +27,6 @@ def without_axes(shape: Sequence[Scalar], axes: Sequence[Scalar]) -> list[Scalar
 
 def reshaped_like(node: OnnxNode, value: Value, model: Value) -> Any:
     return node.kernel(lambda kernel, x, other: x.reshape(other.shape), value, model)
-
-
-def reshape(node: OnnxNode) -> Any:
-    def write(kernel: KernelWriter, x: Tensor, given: Tensor) -> Tensor:
-        wanted = integers(node, 1, given)
-        shape = list(wanted)
-        if not node["allowzero"]:
-            shape[: x.rank] = [where(equal(size, 0), own, size) for size, own in zip(shape, x.shape, strict=False)]
-        count = math.prod(x.shape)
-        others = math.prod(where(equal(size, -1), 1, size) for size in shape)
-        shape = [where(equal(size, -1), count // maximum(others, 1), size) for size in shape]
-        kernel.require(
-            equal(math.prod(map(abs, shape)), count) & (others >= 0),
-            "an input that fits its new shape",
-            x,
-            wanted,
-        )
-        return x.reshape(shape)
-
-    return node.kernel(write)
-
-
-def is_ambiguous_reshape(node: OnnxNode) -> bool:
-    """IREE pairs dynamic sizes with those of the result by their places, and overlooks a -1 that comes from data."""
-    dynamic = [axis for axis, size in enumerate(node[0].shape) if not isinstance(size, int)]
-    if node[1].tensor:
-        return len(dynamic) > (-1 in node[1].array or 0 in node[1].array)
-    kept = node[0].shape[: max(dynamic, default=-1) + 1]
-    return not (node[1].is_from_sizes and kept and all(kept) and (node.known_shape or [])[: len(kept)] == kept)
 
 
 def squeeze(node: OnnxNode) -> Any:
@@ -122,6 +94,9 @@ def split(node: OnnxNode) -> Any:
         pairs = zip(accumulate(lengths, initial=0), lengths, strict=False)
         return [_cut(kernel, x, [axis], [first], [length], [1]) for first, length in pairs]
 
+    length = node[0].shape[node["axis"]]
+    if not node[1] and isinstance(length, int) and length % len(node.wanted) == 0:
+        return node.again(node[0], [length // len(node.wanted)] * len(node.wanted), num_outputs=None)
     return node.kernel(write, node[0], node[1])
 
 
@@ -169,9 +144,25 @@ def pad(node: OnnxNode) -> Any:
 
 
 def expand(node: OnnxNode) -> Any:
-    def write(kernel: KernelWriter, x: Tensor, given: Tensor) -> Any:
+    def wanted_shape(x: Tensor, given: Tensor) -> list[Scalar]:
+        """Where a size is known to be the input's own, it is that very number, which needs no check."""
         wanted = integers(node, 1, given)
+        for axis in range(-min(len(known), x.rank), 0):
+            if known[axis] == node[0].sizes[axis]:
+                wanted[axis] = x.shape[axis]
+        return wanted
+
+    def check(kernel: KernelWriter, x: Tensor, given: Tensor) -> None:
+        wanted = wanted_shape(x, given)
+        kernel.common_shape(x.shape, wanted, got=[x, wanted])
+
+    def write(kernel: KernelWriter, x: Tensor, given: Tensor) -> Any:
+        wanted = wanted_shape(x, given)
         shape = kernel.common_shape(x.shape, wanted, got=[x, wanted])
         return kernel.compute(shape, lambda *at: x.broadcast(at, shape))
 
+    known = listed_sizes(node[1]) or []
+    shapes = [node[0].sizes, known]
+    if not all(always_fit(on_axis(shapes, axis)) for axis in range(-len(known), 0)):
+        node.kernel(check)  # which stays even if the model uses only the result's sizes
     return node.kernel(write)

@@ -33,9 +33,16 @@ def elements(node: OnnxNode, place: int, tensor: Tensor | None) -> list[Scalar]:
 
 
 def integers(node: OnnxNode, place: int, tensor: Tensor | None) -> list[Scalar]:
+    if node[place] and node[place].elements is not None:  # its fixed sizes stay fixed
+        pairs = zip(node[place].elements.flat, elements(node, place, tensor), strict=True)
+        return [within_index(known) if isinstance(known, int) else each.to("index") for known, each in pairs]
     if is_computed(node, place):
         return [each.to("int64").clamp(-LARGEST, LARGEST).to("index") for each in elements(node, place, tensor)]
-    return [min(max(int(each), -LARGEST), LARGEST) for each in elements(node, place, tensor)]
+    return [within_index(int(each)) for each in elements(node, place, tensor)]
+
+
+def within_index(number: int) -> int:
+    return min(max(number, -LARGEST), LARGEST)
 
 
 def checked_axes(kernel: KernelWriter, given: list[Scalar], rank: int) -> list[Scalar]:

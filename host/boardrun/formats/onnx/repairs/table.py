@@ -16,6 +16,7 @@ from boardrun.formats.onnx.repairs import (
     quantized,
     recurrent,
     reductions,
+    reshapes,
     resize,
     sampling,
     scattering,
@@ -136,7 +137,12 @@ REPAIRS: list[Repair[OnnxNode]] = [
         "needs a constant k, and signed numbers", "TopK", reductions.top, lambda n: is_computed(n, 1) or _is("uint")(n)
     ),
     # Layout.
-    Repair("guesses dynamic sizes in a reshape", "Reshape", layout.reshape, layout.is_ambiguous_reshape),
+    Repair(
+        "guesses dynamic sizes in a reshape",
+        "Reshape",
+        reshapes.reshape,
+        lambda n: is_computed(n, 1) or not n[0].is_static,
+    ),
     Repair("guesses the axes to squeeze", "Squeeze", layout.squeeze, _computed(1)),
     Repair("cannot squeeze a dynamic axis beside a static one", "Squeeze", layout.squeeze, layout.drops_dynamic_axis),
     Repair("guesses the axes to add", "Unsqueeze", layout.unsqueeze, _computed(1)),

@@ -1,0 +1,151 @@
+"""Follows the small tensors in which exporters compute shapes, element by element."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from operator import add, mul, neg, sub
+from typing import Any
+
+import numpy as np
+
+from boardrun.formats.onnx.dynamic.symbols import (
+    Size,
+    TooComplexError,
+    exact_quotient,
+    is_never_negative,
+    largest_factor,
+    rounded_quotient,
+)
+from boardrun.formats.onnx.dynamic.writing import can_be_written, tensor_of_sizes
+from boardrun.formats.onnx.values import OnnxNode, Value, dtype_of, shape_of
+from boardrun.tensors.arrays import Array
+from boardrun_proto.dtypes import MAX_RANK
+
+_MOST_ELEMENTS = 2 * MAX_RANK  # as many as the pads of a tensor
+# For each dtype, the largest constant and the largest factor of a symbol. A formula does not wrap as its dtype does.
+_LIMITS = {"int64": (2**63 - 1, 2**31 - 1), "int32": (2**31 - 1, 2**12)}
+
+
+def followed_sizes(node: OnnxNode) -> Value | None:
+    """Returns the output of a node that only computes with sizes, without that node. Returns None for any other."""
+    rule = None if node.domain else _RULES.get(node.operator)
+    reads_sizes = node.operator in ("Shape", "Size") or any(x and x.elements is not None for x in node.inputs)
+    if not (rule and reads_sizes):
+        return None
+    with suppress(TooComplexError):
+        found = rule(node)
+        if found is None:
+            return None
+        elements = np.array(found, object)
+        dtype = _result_dtype(node)
+        if elements.size <= _MOST_ELEMENTS and all(_fits(each, dtype) for each in elements.flat):
+            return tensor_of_sizes(node.builder, elements, dtype)
+    return None
+
+
+def elements_of(value: Value | None) -> Array | None:
+    """Returns the elements of a small tensor of integers as sizes, if they are all known."""
+    if value is None or value.tensor is None:
+        return value.elements if value else None
+    is_small = value.dtype in _LIMITS and math.prod(value.shape) <= _MOST_ELEMENTS
+    return value.array.astype(object) if is_small else None
+
+
+def listed_sizes(value: Value | None) -> list[Size] | None:
+    elements = elements_of(value)
+    return None if elements is None else list(elements.flat)
+
+
+def _result_dtype(node: OnnxNode) -> str:
+    if node.operator == "Cast":
+        return dtype_of(node["to"])
+    if node.operator == "Where":
+        return str(node[1].dtype)
+    return {"Shape": "int64", "Size": "int64", "Equal": "bool"}.get(node.operator, node.dtype)
+
+
+def _fits(size: Size | None, dtype: str) -> bool:
+    if size is None or dtype not in _LIMITS:
+        return isinstance(size, bool)
+    constant, factor = _LIMITS[dtype]
+    return largest_factor(size) <= (constant if isinstance(size, int) else factor) and can_be_written([size])
+
+
+def _shape(node: OnnxNode) -> Any:
+    if shape_of(node[0].type.tensor_type) is None:
+        return None
+    sizes = node[0].sizes[node["start"] : node["end"]]
+    return sizes if node.operator == "Shape" else math.prod(sizes)
+
+
+def _moved(node: OnnxNode) -> Any:
+    """Learns where each element goes, by folding the same operator on the elements' numbers."""
+    moved = node.inputs if node.operator == "Concat" else node.inputs[:1]
+    if not all(value.tensor for value in node.inputs[len(moved) :] if value):
+        return None
+    sizes: list[Size] = []
+    numbered = []
+    for value in moved:
+        if (own := listed_sizes(value)) is None:
+            return None
+        numbered.append(np.arange(len(sizes), len(sizes) + len(own)).reshape(value.shape))
+        sizes += own
+    places = node.again(*numbered)[0].array
+    return None if places is None else np.array(sizes, object)[places]
+
+
+def _each(function: Callable[..., Any]) -> Callable[[OnnxNode], Any]:
+    def rule(node: OnnxNode) -> Any:
+        operands = list(map(elements_of, node.inputs))
+        if any(each is None for each in operands):
+            return None
+        return np.frompyfunc(function, len(operands), 1)(*operands)
+
+    return rule
+
+
+def _quotient(size: Size, divisor: Size) -> Size | None:
+    """A divisor that is no constant may be 0, which must fail the call."""
+    if not isinstance(divisor, int) or divisor <= 0:
+        return None
+    return rounded_quotient(size, divisor) if is_never_negative(size) else exact_quotient(size, divisor)
+
+
+def _are_equal(first: Size, second: Size) -> bool | None:
+    if first == second:
+        return True
+    differ = is_never_negative(first - second - 1) or is_never_negative(second - first - 1)
+    return False if differ else None
+
+
+def _chosen(node: OnnxNode) -> Any:
+    chosen, other = map(elements_of, node.inputs[1:])
+    if node[0].tensor is None or chosen is None or other is None:
+        return None
+    return np.where(node[0].array, chosen, other)
+
+
+def _product(node: OnnxNode) -> Any:
+    if node[0].rank != 1 or node[0].elements is None:
+        return None
+    reduces_all = listed_sizes(node[1]) in ([0], [-1]) if node[1] else not node["noop_with_empty_axes"]
+    if not reduces_all:
+        return None
+    product = math.prod(node[0].elements)
+    return [product] if node["keepdims"] else product
+
+
+_MOVES = ("Concat", "Expand", "Flatten", "Gather", "Reshape", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze")
+_RULES: dict[str, Callable[[OnnxNode], Any]] = {
+    **dict.fromkeys(("Shape", "Size"), _shape),
+    **dict.fromkeys(_MOVES, _moved),
+    "Add": _each(add),
+    "Sub": _each(sub),
+    "Mul": _each(mul),
+    "Neg": _each(neg),
+    "Div": _each(_quotient),
+    "Equal": _each(_are_equal),
+    "Cast": lambda node: node[0].elements,
+    "Where": _chosen,
+    "ReduceProd": _product,
+}
