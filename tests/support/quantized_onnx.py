@@ -10,10 +10,11 @@ import onnxruntime
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from boardrun.formats.onnx.graph_writer import KERNEL
 from boardrun.formats.onnx.inference import NEWEST_OPSET
 from boardrun.formats.onnx.int8 import launching
 from boardrun.formats.onnx.repairs.table import REPAIRS
-from boardrun.formats.onnx.rewriter import KERNEL, OnnxRewriter
+from boardrun.formats.onnx.rewriter import OnnxRewriter
 from boardrun.formats.onnx.sizes import guard_sizes
 from boardrun.formats.onnx.weights import Weights
 from boardrun.kernels.mlir.kernel import Tensor

@@ -50,7 +50,8 @@ def test_a_shape_that_is_computed_as_a_tensor_takes_no_kernel(local_device, tmp_
       a = Slice(shape, zero, one)
       b = Slice(shape, one, two)
       c = Slice(shape, two, three)
-      rows = Mul(a, c)
+      larger = Max(a, c)  # which the reader does not follow
+      rows = Mul(a, larger)
       wanted = Concat<axis = 0>(rows, b)
       y = Reshape(x, wanted)
     }"""

@@ -16,6 +16,7 @@ from iree.compiler.extras import onnx_importer
 
 from boardrun.formats.onnx.arguments import declared_outputs, describe_inputs
 from boardrun.formats.onnx.data_files import external_locations
+from boardrun.formats.onnx.graph_writer import KERNEL
 from boardrun.formats.onnx.graphs import graphs
 from boardrun.formats.onnx.inference import NEWEST_OPSET
 from boardrun.formats.onnx.int8.launching import launch_int8_layers
@@ -23,7 +24,7 @@ from boardrun.formats.onnx.layers import source_layers
 from boardrun.formats.onnx.narrow.launching import launch_narrow_products
 from boardrun.formats.onnx.regions import lower_regions
 from boardrun.formats.onnx.repairs.table import REPAIRS
-from boardrun.formats.onnx.rewriter import KERNEL, OnnxRewriter
+from boardrun.formats.onnx.rewriter import OnnxRewriter
 from boardrun.formats.onnx.shapes import describe_output, drop_unproven_sizes, fix_numbered_sizes
 from boardrun.formats.onnx.sizes import guard_sizes
 from boardrun.formats.onnx.suspects import suspect

@@ -1,19 +1,18 @@
 """Writes a graph afresh, node by node, with each node's repair in its place. New nodes keep their layer's name."""
 
 from collections import ChainMap, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from itertools import count
 from typing import Any, NamedTuple
 
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from boardrun.formats.onnx.broadcast import with_stretched_inputs
-from boardrun.formats.onnx.dynamic.names import SizeNames
 from boardrun.formats.onnx.dynamic.outputs import name_output_sizes
 from boardrun.formats.onnx.dynamic.shape_tensors import followed_sizes
+from boardrun.formats.onnx.graph_writer import KERNEL, GraphWriter, attribute_proto
 from boardrun.formats.onnx.graphs import used_names
 from boardrun.formats.onnx.inference import (
     NEWEST_OPSET,
@@ -29,13 +28,9 @@ from boardrun.formats.onnx.rejoining import REQUIRE_RANK, rejoined
 from boardrun.formats.onnx.repairs.branches import RanksDifferError, require_rank
 from boardrun.formats.onnx.values import Branch, OnnxNode, Value, attribute_value, element_type, shape_of
 from boardrun.formats.onnx.weights import Weights
-from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.rewriting.expansion import MOST_REJOINED_BRANCHES
 from boardrun.rewriting.repairs import RefusedError, Repair, find_repair, reason_of
-from boardrun.tensors.arrays import Array
-from boardrun_proto import dtypes
 
-KERNEL = "BoardrunKernel"  # the operator that keeps a kernel's place
 # Gets the rewriter and the graph's outputs once all nodes are there, and may `revise` them.
 Improver = Callable[["OnnxRewriter", Sequence[Value]], None]
 
@@ -49,7 +44,7 @@ class RewrittenLayer(NamedTuple):
     refusal: str
 
 
-class OnnxRewriter:
+class OnnxRewriter(GraphWriter):
     def __init__(
         self,
         repairs: Sequence[Repair[OnnxNode]],
@@ -59,22 +54,15 @@ class OnnxRewriter:
         finish: Improver | None = None,
     ) -> None:
         """`guard` sees each node that is left to IREE. `finish` is the last to see each graph, also one in a node."""
+        super().__init__(weights)
         self._repairs = repairs
         self._opset = opset
         self._guard = guard
         self._finish = finish
-        self._nodes: list[onnx.NodeProto] = []
-        self._values: dict[str, Value] = {}
-        self._numbers = count()
-        self._layer = ""
         self._source_layers: dict[str, onnx.NodeProto] = {}  # the nodes of the outermost graph, by name
         self._rejoined = count(1)
         self.copies = 1
-        self.weights = weights
-        self.size_names = SizeNames()
         self.layers: list[RewrittenLayer] = []
-        self.revised: set[Value] = set()  # the values that no longer come from their makers
-        self.kernels: list[tuple[KernelWriter, list[Tensor]]] = []
 
     def graph(
         self, source: onnx.GraphProto, types: Sequence[Any] = (), outer: Any = None, improve: Improver | None = None
@@ -101,47 +89,6 @@ class OnnxRewriter:
             del self.layers[layers:]
             raise
 
-    def adopt(self, branch: Branch) -> list[Value]:
-        """Adds the nodes of a branch that is always taken."""
-        self._nodes += branch.nodes
-        return branch.outputs
-
-    def choose(self, condition: Value, first: Branch, second: Branch, types: Sequence[Any]) -> list[Value]:
-        """Adds an If, whose outputs have those types."""
-        outputs = list(map(self._new, types))
-        node = helper.make_node("If", [condition.name], [value.name for value in outputs], self._layer)
-        for name, branch in ("then_branch", first), ("else_branch", second):
-            node.attribute.append(helper.make_attribute(name, self._as_graph(name, [], branch, has_constants=False)))
-        self._nodes.append(node)
-        return outputs
-
-    @contextmanager
-    def _apart(self) -> Iterator[list[onnx.NodeProto]]:
-        """Collects the nodes that are added during the block in a list of their own."""
-        earlier = self._nodes
-        self._nodes = []
-        try:
-            yield self._nodes
-        finally:
-            self._nodes = earlier
-
-    def _as_graph(self, name: str, inputs: Sequence[Value], body: Branch, *, has_constants: bool) -> onnx.GraphProto:
-        """The outermost graph has the constants of all."""
-        with self._apart() as nodes:
-            nodes += body.nodes
-            if self._finish and not any(layer.refusal for layer in self.layers):
-                self._finish(self, body.outputs)
-            # Each output needs a node of its own.
-            outputs = [self._add_plainly(OnnxNode(self, "Identity", [value], {}))[0] for value in body.outputs]
-        nodes = _needed(nodes, outputs)
-        used = dict.fromkeys(self._values[name] for node in nodes for name in used_names(node))
-        constants = [value.tensor for value in used if value.tensor and has_constants]
-        made = (self._values[name] for node in nodes for name in node.output if name)
-        inner_values = [value for value in made if value not in outputs]
-        return helper.make_graph(
-            nodes, name, _infos(inputs), _infos(outputs), constants, value_info=_infos(inner_values)
-        )
-
     def inline(self, body: Any, inputs: Sequence[Value | None], node: OnnxNode) -> list[Value]:
         """Adds the nodes of a function, or of a graph in one of the node's attributes."""
         if isinstance(body, onnx.GraphProto):
@@ -151,37 +98,6 @@ class OnnxRewriter:
         for inner in body.node:
             self._translate_node(_bound(inner, node), values, opset, {})
         return [values.get(name) for name in body.output][: len(node.wanted)]  # type: ignore[return-value]
-
-    def dependencies(self) -> tuple[dict[Value, list[Value]], list[Value]]:
-        """Returns each computed value, in order, with those that its node reads. Then come those that checks read."""
-        inputs: dict[Value, list[Value]] = {}
-        checked = []
-        for node in self._nodes:
-            used = [self._values[name] for name in used_names(node) if name in self._values]
-            inputs |= {self._values[name]: used for name in node.output if name}
-            if not node.output:
-                checked += used
-        return inputs, checked
-
-    def revise(self, replacement: Callable[[Value], Value | None]) -> None:
-        """Goes through the nodes of one output. `replacement` may add nodes, and return a value to use instead."""
-        earlier = list(self._nodes)
-        self._nodes.clear()
-        for node in earlier:
-            new = replacement(self._values[node.output[0]]) if len(node.output) == 1 else None
-            if new:
-                self.revised.add(self._values[node.output[0]])
-            self._nodes.append(helper.make_node("Identity", [new.name], node.output, node.name) if new else node)
-
-    @contextmanager
-    def as_layer(self, name: str) -> Iterator[None]:
-        """Gives that name to the nodes that are added during the block."""
-        earlier = self._layer
-        self._layer = name
-        try:
-            yield
-        finally:
-            self._layer = earlier
 
     def add(self, node: OnnxNode) -> list[Value]:
         first = len(self._nodes)
@@ -221,28 +137,6 @@ class OnnxRewriter:
             raise RefusedError("it takes a sequence that is known only as it runs; export the model with tensors")
         self._guard(node)
         return self._add_plainly(with_stretched_inputs(node))
-
-    def constant(self, array: Array) -> Value:
-        return self._constant(numpy_helper.from_array(array))
-
-    def kernel(self, write: Callable[..., Any], *inputs: Value | None) -> Any:
-        """Returns a value or a list, as `write` does."""
-        given = list(filter(None, inputs))
-        if unknown := [value for value in given if value.dtype not in dtypes.BY_NAME]:
-            raise RefusedError(f"IREE cannot compute with {unknown[0]}")
-        kernel = KernelWriter((value.dtype, value.shape) for value in given)
-        tensors = iter(kernel.inputs)
-        written = write(kernel, *(value and next(tensors) for value in inputs))
-        outputs = [written] if isinstance(written, Tensor) else list(written or ())
-        pairs = zip(kernel.inputs, given, strict=True)
-        names_of_sizes = dict(pair for tensor, value in pairs for pair in zip(tensor.shape, value.shape, strict=True))
-        shapes = ([s if isinstance(s, int) else names_of_sizes.get(s) for s in each.shape] for each in outputs)
-        types = map(helper.make_tensor_type_proto, (element_type(each.dtype) for each in outputs), shapes)
-        values = list(map(self._new, types))
-        used, made = ([value.name for value in side] for side in (given, values))
-        self._nodes.append(helper.make_node(KERNEL, used, made, self._layer, number=len(self.kernels)))
-        self.kernels.append((kernel, outputs))
-        return values[0] if isinstance(written, Tensor) else values
 
     def _translate(self, source: onnx.GraphProto, inputs: Sequence[Any], outer: Any, opset: int) -> list[Value]:
         values: dict[str, Any] = {tensor.name: self._constant(tensor) for tensor in source.initializer}
@@ -343,12 +237,7 @@ class OnnxRewriter:
         for name, value in node.attributes.items():
             if isinstance(value, onnx.GraphProto):
                 node.attributes[name] = self._inner_graph(node, value)
-        proto = self._proto(node)
-        outer = [self._values[name] for name in used_names(proto)] if node.scope else []
-        outputs = list(map(self._new, infer_types(node, proto, outer)))
-        proto.output[:] = [value.name for value in outputs]
-        self._nodes.append(proto)
-        return outputs
+        return self._add_node(node)
 
     def _inner_graph(self, node: OnnxNode, body: onnx.GraphProto) -> onnx.GraphProto:
         earlier = self._opset
@@ -357,32 +246,6 @@ class OnnxRewriter:
             return self.graph(body, _body_inputs(node), node.scope[0])
         finally:
             self._opset = earlier
-
-    def _proto(self, node: OnnxNode) -> onnx.NodeProto:
-        inputs = [value.name if value else "" for value in node.inputs]
-        while inputs and not inputs[-1]:
-            inputs.pop()
-        length = max(place for place, is_wanted in enumerate(node.wanted, 1) if is_wanted or place == 1)
-        proto = helper.make_node(node.operator, inputs, [f"output {at}" for at in range(length)], self._layer)
-        proto.domain = node.domain
-        for name, value in node.attributes.items():
-            proto.attribute.append(_attribute(name, value))
-        return proto
-
-    def _constant(self, tensor: onnx.TensorProto) -> Value:
-        if tensor.int32_data and tensor.data_type in (tensor.FLOAT16, tensor.BFLOAT16):  # IREE reads those only raw
-            tensor = numpy_helper.from_array(numpy_helper.to_array(tensor))
-        value = self._new(helper.make_tensor_type_proto(tensor.data_type, tensor.dims))
-        value.tensor = onnx.TensorProto()
-        value.tensor.CopyFrom(tensor)
-        value.tensor.name = value.name
-        return value
-
-    def _new(self, type_: onnx.TypeProto) -> Value:
-        name = f"v{next(self._numbers)}"
-        value = self._values[name] = Value(self, name, deepcopy(type_), layer=self._layer)
-        self.size_names.introduce(value)
-        return value
 
 
 def layer_name(node: onnx.NodeProto) -> str:
@@ -399,20 +262,12 @@ def _declared_rank(value: onnx.ValueInfoProto) -> int | None:
     return None if shape is None else len(shape)
 
 
-def _infos(values: Sequence[Value]) -> list[onnx.ValueInfoProto]:
-    return [helper.make_value_info(value.name, value.type) for value in values]
-
-
 def _body_inputs(node: OnnxNode) -> list[onnx.TypeProto]:
     """A body's own declarations may be stale, and a dynamic size may change from one iteration to the next."""
     if node.operator == "Loop":
         counters = (helper.make_tensor_type_proto(element_type(dtype), []) for dtype in ("int64", "bool"))
         return [*counters, *map(nameless, node.inputs[2:])]
     return []
-
-
-def _attribute(name: str, value: Any) -> onnx.AttributeProto:
-    return helper.make_attribute(name, value, attr_type=onnx.AttributeProto.INTS if value == [] else None)
 
 
 def _bound(source: onnx.NodeProto, caller: OnnxNode) -> onnx.NodeProto:
@@ -426,16 +281,5 @@ def _bound(source: onnx.NodeProto, caller: OnnxNode) -> onnx.NodeProto:
             for inner in node.attribute[-1].g.node:
                 inner.CopyFrom(_bound(inner, caller))
         elif (value := caller[attribute.ref_attr_name]) is not None:
-            node.attribute.append(_attribute(attribute.name, value))
+            node.attribute.append(attribute_proto(attribute.name, value))
     return node
-
-
-def _needed(nodes: Sequence[onnx.NodeProto], outputs: Sequence[Value]) -> list[onnx.NodeProto]:
-    """A node without outputs checks something."""
-    needed = {value.name for value in outputs}
-    kept = []
-    for node in reversed(nodes):
-        if not node.output or needed.intersection(node.output):
-            needed.update(used_names(node))
-            kept.append(node)
-    return kept[::-1]
