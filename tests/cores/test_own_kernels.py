@@ -214,7 +214,7 @@ def test_another_compiler_links_them_too(m4, tmp_path):
 
 @pytest.mark.parametrize("shape", [[1, 9], [None, 10]])
 def test_a_launch_refuses_an_input_that_may_be_too_short(m4, shape):
-    int8 = Int8Kernels(backend_for(m4.info.target))
+    int8 = Int8Kernels(backend_for(m4.info.target), m4.info.target)
     kernel = KernelWriter([("int8", shape)])
     with pytest.raises(RefusedError, match=r"expected a layer's input of int8\[1, 10\]"):
         int8.launch(kernel, Softmax((1, 10), 0.1), *kernel.inputs)

@@ -1,4 +1,4 @@
-"""The emulated cores on which kernels are tested. They have no operating system: qemu-user 7.2 starts no Cortex-M."""
+"""The cores on which kernels are tested. Small ones have no operating system, as qemu-user 7.2 starts no Cortex-M."""
 
 from dataclasses import dataclass, replace
 
@@ -16,10 +16,11 @@ _V = ("v", "zve32x", "zve32f", "zve64x", "zve64f", "zve64d")
 @dataclass(frozen=True)
 class Core:
     target: Target
-    emulator: str
+    emulator: str | None  # None for this machine itself, where no plugin can watch the accesses
     arguments: tuple[str, ...]
     ram_start: int
     allows_unaligned: bool = False  # in a plain load or store of one register
+    has_linux: bool = False
 
 
 def _cortex_m(name):
@@ -43,6 +44,11 @@ def _rv64_with_vectors(bits, true_bits=None):
     return _riscv(Target("riscv64", _RV64GC + _V, bits), f"rv64,v=true,vlen={true_bits or bits},{_VECTORS}")
 
 
+def _with_linux(architecture, features, emulator=None, cpu=None):
+    arguments = ("-cpu", cpu) if emulator else ()
+    return Core(Target(architecture, features), emulator, arguments, 1 << 28, allows_unaligned=True, has_linux=True)
+
+
 CORES = {
     "cortex-m0": _cortex_m("cortex-m0"),
     "cortex-m3": _cortex_m("cortex-m3"),
@@ -58,6 +64,13 @@ CORES = {
     "rv64-v256": _rv64_with_vectors(256),
     "rv64-v1024": _rv64_with_vectors(1024),
     "rv64-v128-on-512": _rv64_with_vectors(128, true_bits=512),  # a target states only the least length
+    "cortex-a76": _with_linux("aarch64", ("dotprod",), "qemu-aarch64", "cortex-a76"),
+    "cortex-a53": _with_linux("aarch64", (), "qemu-aarch64", "cortex-a53"),
+    "cortex-a15": _with_linux("armv7", ("neon", "vfp4"), "qemu-arm", "cortex-a15"),
+    "avx2": _with_linux("x86_64", ("avx2",), "qemu-x86_64", "max"),
+    # QEMU has none of these.
+    "avx-vnni": _with_linux("x86_64", ("avx2", "avxvnni")),
+    "avx512-vnni": _with_linux("x86_64", ("avx512bw", "avx512vnni", "avx512vbmi")),
 }
 # These get the same C as one of the cores above, so one sweep is enough for each.
 RELATED_CORES = {

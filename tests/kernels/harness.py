@@ -24,7 +24,7 @@ class Case:
     inputs: tuple[np.ndarray, ...]
 
 
-def run_layers(core_name, cases, placements=PLACEMENTS):
+def run_layers(core_name, cases, placements=PLACEMENTS, most_workgroups=1):
     """Returns an Outcome for each case. It fails if the core's back end declines a layer, or a kernel misbehaves."""
     core = CORES[core_name]
     backend = backend_for(core.target)
@@ -33,7 +33,7 @@ def run_layers(core_name, cases, placements=PLACEMENTS):
     declined = [label for layer, label in layers.items() if not serves(layer, backend)]
     assert not declined, f"{backend.name} declines {declined}"
 
-    kernels = {layer: write_kernel(layer, backend) for layer in layers}
+    kernels = {layer: write_kernel(layer, backend, most_workgroups) for layer in layers}
     calls = [_call(case, kernels[case.layer]) for case in cases]
     outcomes = run_calls(core, translation_unit(kernels.values(), backend), c_flags(backend), calls, placements)
     return [
@@ -47,5 +47,12 @@ def _call(case, kernel):
     output_bytes = math.prod(case.layer.output_shape)
     label = f"{case.label} ({kernel.name})"
     return Call(
-        label, kernel.name, case.inputs, kernel.constants, output_bytes, kernel.scratch_bytes, kernel.lead_bytes
+        label,
+        kernel.name,
+        case.inputs,
+        kernel.constants,
+        output_bytes,
+        kernel.scratch_bytes,
+        kernel.lead_bytes,
+        kernel.workgroups,
     )

@@ -1,4 +1,4 @@
-"""Builds kernels into one program for a bare core, and the plugin with which QEMU watches them."""
+"""Builds kernels into one program for a core, and the plugin with which QEMU watches them."""
 
 import tempfile
 from dataclasses import dataclass
@@ -13,16 +13,20 @@ from kernels.cores import RAM_BYTES
 _SOURCES = Path(__file__).with_name("sources")
 _FREESTANDING = ("-O2", "-ffreestanding", "-fno-builtin")
 _UNLINKED = ("-nostdlib", "-fno-sanitize=all", "-fno-stack-protector")
-_PARAMETERS = "const int8_t *first, const int8_t *second, const int32_t *constants, int8_t *output, int8_t *scratch"
+_PARAMETERS = (
+    "const int8_t *first, const int8_t *second, const int32_t *constants, int8_t *output, int8_t *scratch,"
+    " int workgroup"
+)
 _LINKER_SCRIPT = """
 ENTRY(_start)
 SECTIONS {{
   .vectors 0 : {{ KEEP(*(.vectors)) }}
   . = {memory.program.start};
   .text : {{ KEEP(*(.start)) *(.text .text.*) }}
-  .rodata : {{ *(.rodata .rodata.* .srodata .srodata.* .data.rel.ro .data.rel.ro.* .got) }}
+  .rodata ALIGN(65536) : {{ *(.rodata .rodata.* .srodata .srodata.* .data.rel.ro .data.rel.ro.* .got) }}
   /DISCARD/ : {{ *(.ARM.exidx*) }}
   stack_end = {memory.stack.stop};
+  {mapping}
 }}
 """
 
@@ -49,6 +53,10 @@ def build_program(core, source, flags, input_counts):
     target = core.target
     memory = memory_map(core)
     addresses = [f"-DMARK={memory.mark}u", f"-DARENA={memory.arena.start}u"]
+    mapping = ""
+    if core.has_linux:
+        addresses.append("-DON_LINUX")
+        mapping = f".bss {memory.stack.start} (NOLOAD) : {{ *(.bss) . += {memory.arena.stop - memory.stack.start}; }}"
     objects = [
         build_object(target, source + _table(input_counts), flags),
         build_object(target, (_SOURCES / "runner.c").read_text(), [*_FREESTANDING, *addresses]),
@@ -57,7 +65,7 @@ def build_program(core, source, flags, input_counts):
         objects.append(compiler_runtime(arithmetic.triple, arithmetic.cpu))
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "runner.ld")
-        script.write_text(_LINKER_SCRIPT.format(memory=memory))
+        script.write_text(_LINKER_SCRIPT.format(memory=memory, mapping=mapping))
         linking = [*_UNLINKED, "-static", "-Wl,--gc-sections", f"-Wl,-T,{script}"]
         return compile_c("runner.elf", script.parent, [*zig_target(target.llvm).flags, *linking, *map(str, objects)])
 
@@ -67,7 +75,9 @@ def _table(input_counts):
     lines = [""]
     for name, count in input_counts.items():
         inputs = ", ".join(["first", "second"][:count])
-        lines.append(f"static void call_{name}({_PARAMETERS}) {{ {name}({inputs}, constants, output, scratch); }}")
+        lines.append(
+            f"static void call_{name}({_PARAMETERS}) {{ {name}({inputs}, constants, output, scratch, workgroup); }}"
+        )
     entries = ", ".join(f"call_{name}" for name in input_counts)
     lines.append(f"void (*const kernels[])({_PARAMETERS}) = {{{entries}}};\n")
     return "\n".join(lines)

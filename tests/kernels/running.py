@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 
+from boardrun_proto.architectures import ARCHITECTURES
 from kernels.programs import build_observer, build_program, memory_map
 from support import require_program
 
@@ -34,12 +36,13 @@ class Call:
     output_bytes: int
     scratch_bytes: int
     lead_bytes: int | None = None
+    workgroups: int = 1
 
 
 @dataclass(frozen=True)
 class Outcome:
     output: np.ndarray  # of int8
-    instructions: int  # with aligned tensors. About 25 of them are the runner's.
+    instructions: int  # with aligned tensors. About 30 of them are the runner's.
     lead_bytes: int | None  # that the call stated
     needed_lead: int  # the least that its accesses allow. It is far below zero if no read follows a write.
 
@@ -52,6 +55,7 @@ class _Arena:
     content: np.ndarray
     places: dict[str, slice]
     overlapped: str | None  # the input that the output lies on
+    is_backward: bool  # whether the last workgroup runs first
 
     def fault(self, problem):
         alignments = ", ".join(f"{name} at 16n+{self.places[name].start % 16}" for name in ("input", "output"))
@@ -66,7 +70,7 @@ class _Arena:
 
 
 def run_calls(core, source, flags, calls, placements=PLACEMENTS, *, is_observed=True):
-    """Returns an Outcome for each call, which is made once in each placement.
+    """Returns an Outcome for each call, which is made once in each placement. Workgroups run backward in half.
 
     A call with a lead is also made with its output over each input, at exactly that lead.
     Without `is_observed`, only the guard bytes are checked, and no instruction is counted.
@@ -109,7 +113,7 @@ def _lay_out(call, placement, random, overlapped=None):
     content = random.integers(-128, 128, end + _GUARD_BYTES, np.int8)
     for name, values in zip(_TENSORS, given, strict=False):
         content[places[name]] = values
-    return _Arena(call, content, places, overlapped)
+    return _Arena(call, content, places, overlapped, is_backward=placement[0] % 2 == 1)
 
 
 def _checked_outcome(arena, content, instructions, needed_lead):
@@ -130,14 +134,11 @@ def _check_guards(arena, content):
 
 def _emulate(core, source, flags, arenas, is_observed):
     """Yields, for each call, the arena after it, its instructions and the lead that it needed. It raises at a fault."""
-    emulator = require_program(core.emulator)
+    is_observed = is_observed and core.emulator is not None
     memory = memory_map(core)
     assert all(len(arena.content) <= len(memory.arena) for arena in arenas), "the tensors do not fit"
     input_counts = {arena.call.function: len(arena.call.inputs) for arena in arenas}
-    command = [emulator, *core.arguments, *_EMULATOR_OPTIONS]
-    command += ["-kernel", build_program(core, source, flags, input_counts)]
-    if is_observed:
-        command += ["-plugin", build_observer(emulator)]
+    command = _command(core, build_program(core, source, flags, input_counts), is_observed)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "requests").write_bytes(b"".join(_request(arena, list(input_counts)) for arena in arenas))
         Path(folder, "rules").write_bytes(b"".join(_rules(core, arena) for arena in arenas))
@@ -156,17 +157,39 @@ def _emulate(core, source, flags, arenas, is_observed):
         yield content, instructions, needed_lead
 
 
+def _command(core, program, is_observed):
+    if core.emulator is None:
+        if lacking := set(core.target.features) - set(_own_features()):
+            pytest.skip(f"this machine lacks {' '.join(sorted(lacking))}")
+        return [program]
+    emulator = require_program(core.emulator)
+    plugin = ["-plugin", build_observer(emulator)] if is_observed else []
+    loading = [program] if core.has_linux else [*_EMULATOR_OPTIONS, "-kernel", program]
+    return [emulator, *core.arguments, *plugin, *loading]
+
+
+def _own_features():
+    listed = Path("/proc/cpuinfo").read_text().split()
+    return [feature for feature, name in ARCHITECTURES["x86_64"].features.items() if name in listed]
+
+
 def _request(arena, functions):
     """Returns runner.c's Request, and the content that follows it."""
     starts = [place.start for place in arena.places.values()]
-    words = [functions.index(arena.call.function), len(arena.content), *starts]
+    words = [
+        functions.index(arena.call.function),
+        len(arena.content),
+        arena.call.workgroups,
+        arena.is_backward,
+        *starts,
+    ]
     return np.array(words, "<u4").tobytes() + arena.content.tobytes()
 
 
 def _rules(core, arena):
     """Returns observer.c's Rules."""
     memory = memory_map(core)
-    words = [memory.mark, core.allows_unaligned]
+    words = [memory.mark, core.allows_unaligned, core.target.architecture == "cortex-m"]
     for name, place in arena.places.items():
         words += [memory.arena.start + place.start, memory.arena.start + place.stop, name in _WRITABLE]
     words += [memory.stack.start, memory.stack.stop, True]

@@ -63,7 +63,7 @@ def _source(statements):
     return f"""
         #include <stdint.h>
         static void kernel(const int8_t *input, const int8_t *which, const int32_t *constants, int8_t *output,
-                           int8_t *scratch) {{
+                           int8_t *scratch, int workgroup) {{
             for (int index = 0; index < 15; index++) output[index] = input[index] + constants[0];
             switch (*which) {{ {cases} }}
         }}

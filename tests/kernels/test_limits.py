@@ -7,9 +7,11 @@ import pytest
 
 from boardrun.kernels.int8.layers import Convolution, Depthwise, Window
 from boardrun.kernels.int8.scaling import Rounding, Scaling
+from kernels.cores import CORES
 from kernels.harness import Case, run_layers
 from support.int8_reference import run_layer
 
+_BIG_CORES = [name for name, core in CORES.items() if core.has_linux]
 _EVERY_BYTE = np.arange(-128, 128).astype(np.int8)
 
 
@@ -45,14 +47,16 @@ def check(core, cases):
         np.testing.assert_array_equal(outcome.output, run_layer(case.layer, *case.inputs), case.label)
 
 
-@pytest.mark.parametrize("core", ["cortex-m0", "rv64"])
+@pytest.mark.parametrize(
+    "core", ["cortex-m0", "rv64", *(pytest.param(core, marks=pytest.mark.long) for core in _BIG_CORES)]
+)
 def test_products_that_are_nearly_ties(core):
     choices = itertools.product((Rounding.AWAY, Rounding.EVEN), (100, 2**20, 2**31 - 200))
     check(core, [near_tie_case(*choice) for choice in choices])
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("core", ["cortex-m0", "cortex-m4", "cortex-m55", "rv32imc", "rv32-zve32f-512"])
+@pytest.mark.parametrize("core", ["cortex-m0", "cortex-m4", "cortex-m55", "rv32imc", "rv32-zve32f-512", *_BIG_CORES])
 @pytest.mark.parametrize("kind", [Convolution, Depthwise])
 def test_sums_and_shifts_at_their_limits(core, kind):
     limits = [(shift, 2**29 - 2) for shift in (1, 21, 22, 29)] + [(22, 2**29 - 1), (0, 2**29), (30, 2**31 - 1)]

@@ -1,6 +1,7 @@
 """Every back end's kernels give the bytes of LiteRT's reference kernels, over a seeded sweep of layers.
 
 They do so with their output over their input too, and the lead that each states is the least that it needs.
+Workgroups run both from the first to the last and from the last to the first.
 """
 
 from dataclasses import replace
@@ -28,6 +29,12 @@ _SHARES = {
     "rv64-v256": slice(2, None, 4),
     "rv64-v1024": slice(3, None, 4),
     "rv64-v128-on-512": slice(1, None, 4),
+    "cortex-a76": slice(0, None, 3),
+    "cortex-a53": slice(1, None, 12),
+    "cortex-a15": slice(4, None, 12),
+    "avx2": slice(7, None, 12),
+    "avx-vnni": slice(10, None, 12),
+    "avx512-vnni": slice(2, None, 6),
 }
 
 
@@ -41,12 +48,16 @@ def _differences(cases, outputs):
     return "\n".join(lines)
 
 
-def _check(core, layers):
+def _check(core, layers, most_workgroups=1):
     cases = [case for each in layers for case in each]
-    outcomes = run_layers(core, [Case(case.label, case.layer, case.inputs) for case in cases])
+    outcomes = run_layers(
+        core, [Case(case.label, case.layer, case.inputs) for case in cases], most_workgroups=most_workgroups
+    )
     differences = _differences(cases, [outcome.output for outcome in outcomes])
     assert not differences, differences
     for case, outcome in zip(cases, outcomes, strict=True):
+        if outcome.lead_bytes is None or not CORES[core].emulator:
+            continue
         # The runner has checked that the lead is enough. Only a layer with weights tries for one below zero.
         least = -case.inputs[0].size if isinstance(case.layer, Weighted) else 0
         assert outcome.lead_bytes == max(outcome.needed_lead, least), f"{case.label}: its lead wastes memory"
@@ -66,7 +77,20 @@ def test_most_expected_outputs_are_not_saturated():
 
 @pytest.mark.parametrize("core", CORES)
 def test_kernels_equal_the_reference(core):
-    _check(core, [*sweep(0)[_SHARES[core]], table_cases(0)])
+    is_big = CORES[core].has_linux
+    _check(core, [*sweep(0)[_SHARES[core]], table_cases(0)], most_workgroups=3 if is_big else 1)
+
+
+def test_small_cores_share_their_work_out_too():
+    _check("rv64", sweep(0)[::5], most_workgroups=3)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("core", [name for name, core in CORES.items() if not core.target.is_microcontroller])
+@pytest.mark.parametrize("most_workgroups", [2, 5, 24])
+def test_workgroups_equal_the_reference_in_any_order(core, most_workgroups):
+    layers = [*sweep(most_workgroups), *large_sweep(most_workgroups), table_cases(most_workgroups)]
+    _check(core, layers, most_workgroups)
 
 
 @pytest.mark.long

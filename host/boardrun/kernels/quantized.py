@@ -22,7 +22,7 @@ class QuantizedKernels:
         backend = backend_for(target)
         unit = unit_for(target)
         return QuantizedKernels(
-            Int8Kernels(backend) if backend else None, NarrowKernels(target, unit) if unit else None
+            Int8Kernels(backend, target) if backend else None, NarrowKernels(target, unit) if unit else None
         )
 
     @property

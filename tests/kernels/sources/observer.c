@@ -33,6 +33,7 @@ typedef struct {
 typedef struct {
   uint64_t mark;
   uint64_t allows_unaligned;
+  uint64_t is_thumb;
   Region regions[REGIONS];
 } Rules;
 
@@ -110,7 +111,7 @@ static void on_translation(uint64_t id, void *block) {
   qemu_plugin_register_vcpu_tb_exec_cb(block, count, NO_REGISTERS, (void *)length);
   for (size_t index = 0; index < length; index++) {
     void *instruction = qemu_plugin_tb_get_insn(block, index);
-    uintptr_t is_strict = rules.allows_unaligned && is_always_aligned(qemu_plugin_insn_haddr(instruction));
+    uintptr_t is_strict = rules.is_thumb && rules.allows_unaligned && is_always_aligned(qemu_plugin_insn_haddr(instruction));
     qemu_plugin_register_vcpu_mem_cb(instruction, on_access, NO_REGISTERS, READS_AND_WRITES, (void *)is_strict);
   }
 }

@@ -12,6 +12,7 @@ import jinja2
 import numpy as np
 
 from boardrun.kernels.int8.backends.base import Backend
+from boardrun.kernels.int8.backends.simd import Simd
 from boardrun.kernels.int8.layers import (
     Add,
     AveragePool,
@@ -30,8 +31,11 @@ from boardrun.kernels.int8.plans import softmax
 from boardrun.kernels.int8.plans.add import plan_add
 from boardrun.kernels.int8.plans.convolution import plan_convolution, with_pixels_joined
 from boardrun.kernels.int8.plans.depthwise import plan_depthwise
-from boardrun.kernels.int8.plans.plan import Plan
+from boardrun.kernels.int8.plans.plan import MOST_STACK_SCRATCH, Plan
 from boardrun.kernels.int8.plans.pooling import plan_average_pool, plan_max_pool
+from boardrun.kernels.int8.plans.simd import add as simd_add
+from boardrun.kernels.int8.plans.simd import convolution as simd_convolution
+from boardrun.kernels.int8.plans.simd import depthwise as simd_depthwise
 from boardrun.tensors.arrays import Array
 from boardrun.util.c_templates import c_templates
 
@@ -44,7 +48,8 @@ _C_FLAGS = (
     *("-fno-unroll-loops", "-fno-vectorize", "-fno-slp-vectorize"),  # the templates have chosen already
 )
 _TEMPLATES = Path(__file__).with_name("templates")
-_PLANNERS: dict[type, Callable[[Any, Backend], Plan]] = {
+_Planner = Callable[[Any, Any, int], Plan]  # takes a layer, a back end and the most workgroups
+_PLANNERS: dict[type, _Planner] = {
     Convolution: plan_convolution,
     Depthwise: plan_depthwise,
     Add: plan_add,
@@ -52,14 +57,23 @@ _PLANNERS: dict[type, Callable[[Any, Backend], Plan]] = {
     AveragePool: plan_average_pool,
     Softmax: softmax.plan_softmax,
 }
+_SIMD_PLANNERS: dict[type, _Planner] = _PLANNERS | {
+    Convolution: simd_convolution.plan_convolution,
+    Depthwise: simd_depthwise.plan_depthwise,
+    Add: simd_add.plan_add,
+}
 _MOST_ELEMENTS = 2**30  # of a tensor, since offsets are an `int`
 _MOST_DEPTHWISE_COLUMNS = 256  # of a window. Each is written out in the code.
+_CACHE_LINE_BYTES = 64  # no two workgroups have scratch memory in the same line
+_OUTPUT_COST = 24  # to requantize and store a vector of outputs, in instructions
+_SOFTMAX_COST = 20  # of each element
 
 
 @dataclass(frozen=True, eq=False)
 class CKernel:
-    """A function `name(input, constants, output, scratch)`. That of an addition takes `second` after `input`.
+    """A function `name(input, constants, output, scratch, workgroup)`. An addition's takes `second` after `input`.
 
+    It is called once for each workgroup, in any order or at once.
     It touches nothing but these. Tensors may have any address, but constants and scratch must start on a word.
 
     The output may overlap an input that nothing reads afterwards, if `output + lead_bytes <= input` as addresses.
@@ -71,6 +85,7 @@ class CKernel:
     constants: Array  # of int32
     scratch_bytes: int
     lead_bytes: int | None  # None if the output may not overlap an input
+    workgroups: int
 
 
 def serves(layer: Layer, backend: Backend) -> bool:
@@ -88,7 +103,17 @@ def serves(layer: Layer, backend: Backend) -> bool:
     return isinstance(layer, MaxPool) or bool((np.isfinite(layer.scaling.factors) & (layer.scaling.factors >= 0)).all())
 
 
-def write_kernel(layer: Layer, backend: Backend) -> CKernel:
+def rough_instructions(layer: Layer, backend: Backend) -> float:
+    """Returns about how many instructions the layer's kernel takes, to choose the number of its workgroups by."""
+    outputs = math.prod(layer.output_shape)
+    if isinstance(layer, Softmax):
+        return outputs * _SOFTMAX_COST
+    taps = 1 if isinstance(layer, Add) else layer.window.down.taps * layer.window.across.taps
+    depth = layer.input_shape[3] if isinstance(layer, Convolution) else 1
+    return outputs * (taps * depth + _OUTPUT_COST) / backend.vector_bytes
+
+
+def write_kernel(layer: Layer, backend: Backend, most_workgroups: int = 1) -> CKernel:
     if isinstance(layer, Depthwise) and layer.input_shape[3] == 1:
         # Every output channel reads the one input channel, which a convolution does with fewer loads.
         layer = Convolution(layer.window, layer.weights, layer.bias, layer.input_zero_point, layer.scaling)
@@ -97,11 +122,27 @@ def write_kernel(layer: Layer, backend: Backend) -> CKernel:
     if isinstance(layer, Convolution):
         layer = with_pixels_joined(layer, backend)
     backend = backend.for_layer(layer)
-    plan = _PLANNERS[type(layer)](layer, backend)
-    definition = _render(f"{plan.kind}.c.jinja", backend, layer=layer, **plan.values)
-    digest = hashlib.sha256(f"{definition} {plan.lead_bytes}".encode()).hexdigest()
+    planners = _SIMD_PLANNERS if isinstance(backend, Simd) else _PLANNERS
+    plan = planners[type(layer)](layer, backend, most_workgroups)
+
+    is_shared = plan.workgroups > 1
+    is_on_stack = (is_shared or backend.has_large_stack) and plan.scratch_bytes <= MOST_STACK_SCRATCH
+    own_bytes = round_up(plan.scratch_bytes, _CACHE_LINE_BYTES) if is_shared else plan.scratch_bytes
+    values = {
+        "layer": layer,
+        "workgroups": plan.workgroups,
+        "scratch_bytes": own_bytes,
+        "stack_scratch_bytes": own_bytes if is_on_stack else 0,
+        **plan.values,
+    }
+    definition = _render(f"{plan.kind}.c.jinja", backend, **values)
+    # A lead counts on the order of the accesses, which threads do not keep.
+    lead_bytes = None if is_shared else plan.lead_bytes
+    digest = hashlib.sha256(f"{definition} {lead_bytes}".encode()).hexdigest()
     name = f"{plan.kind}_{digest[:10]}"
-    return CKernel(name, f"static inline void {name}{definition}", plan.constants, plan.scratch_bytes, plan.lead_bytes)
+    scratch_bytes = 0 if is_on_stack else own_bytes * plan.workgroups
+    source = f"static inline void {name}{definition}"
+    return CKernel(name, source, plan.constants, scratch_bytes, lead_bytes, plan.workgroups)
 
 
 def c_flags(backend: Backend) -> tuple[str, ...]:
@@ -131,5 +172,6 @@ def _render(template: str, backend: Backend, **values: Any) -> str:
 @cache
 def _environment(folders: tuple[str, ...]) -> jinja2.Environment:
     environment = c_templates(*(_TEMPLATES / folder for folder in folders), comment_prefix="##")
+    environment.add_extension("jinja2.ext.do")
     environment.globals.update(round_up=round_up, min=min, max=max)
     return environment

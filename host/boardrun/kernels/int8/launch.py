@@ -6,20 +6,23 @@ from collections.abc import Hashable, Mapping, Sequence, Set
 from boardrun.firmware.steps import Overlap
 from boardrun.kernels.executables import Executable, KernelFamily
 from boardrun.kernels.int8.backends.base import Backend
-from boardrun.kernels.int8.generator import CKernel, c_flags, serves, translation_unit, write_kernel
+from boardrun.kernels.int8.generator import CKernel, c_flags, rough_instructions, serves, translation_unit, write_kernel
 from boardrun.kernels.int8.layers import Add, Layer
 from boardrun.kernels.int8.network import Step
 from boardrun.kernels.int8.pruning import remove_constant_channels
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
+from boardrun.kernels.workgroups import workgroups_for
 from boardrun.rewriting.repairs import RefusedError
+from boardrun.targets import Target
 
 
 class Int8Kernels(KernelFamily):
     """Is made by the compiler for one model and one core, and given to the model's reader."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, target: Target) -> None:
         super().__init__()
         self._backend = backend
+        self._target = target
         self._kernels: dict[str, CKernel] = {}
         self._overlaps: dict[str, Overlap] = {}
 
@@ -46,7 +49,8 @@ class Int8Kernels(KernelFamily):
         """Writes the layer's launch, and returns its output. An input need only have the right number of elements."""
         for tensor in inputs:
             _check_input(tensor, layer)
-        written = write_kernel(layer, self._backend)
+        most_workgroups = workgroups_for(self._target, rough_instructions(layer, self._backend))
+        written = write_kernel(layer, self._backend, most_workgroups)
         name = written.name
 
         # Both are by the names of the kernel's parameters in C.
@@ -61,8 +65,10 @@ class Int8Kernels(KernelFamily):
         self._kernels[name] = written
         if written.lead_bytes is not None:
             self._overlaps[name] = Overlap(tuple(range(len(inputs))), bindings.index("output"), written.lead_bytes)
-        parameters = [*_input_names(layer), "constants", "output", "scratch"]
-        self._executables[name] = Executable(name, list(operands), list(result_shapes), parameters)
+        parameters = [*_input_names(layer), "constants", "output", "scratch", "workgroup"]
+        self._executables[name] = Executable(
+            name, list(operands), list(result_shapes), parameters, workgroups=written.workgroups
+        )
         kernel.globals[name] = self._executables[name].mlir
         layouts = [("int8", shape) for shape in result_shapes.values()]
         return kernel.dispatch(name, list(operands.values()), layouts)[0]

@@ -61,6 +61,11 @@ class Window:
     def is_padded(self) -> bool:
         return self.down.is_padded or self.across.is_padded
 
+    @property
+    def output_rows(self) -> int:
+        """Returns those of the whole batch."""
+        return self.batch * self.down.positions
+
     def input_shape(self, channels: int) -> ImageShape:
         return self.batch, self.down.length, self.across.length, channels
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from boardrun.kernels.int8.scaling import HIGHEST, LOWEST
 from boardrun.tensors.arrays import Array
 
 WORD_BYTES = 4
@@ -23,6 +24,15 @@ def as_words(parts: Iterable[Array]) -> Array:
     contents = [part.tobytes() for part in parts]
     aligned = [content.ljust(round_up(len(content), WORD_BYTES), b"\0") for content in contents]
     return np.frombuffer(b"".join(aligned), np.int32)
+
+
+def byte_parts(weights: Array) -> Array:
+    """Returns the fewest arrays of int8 that add up to weights which may have 9 bits."""
+    parts: list[Array] = []
+    while not parts or weights.any():
+        parts.append(np.clip(weights, LOWEST, HIGHEST))
+        weights = weights - parts[-1]
+    return np.array(parts, np.int8)
 
 
 class ChannelTable:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from boardrun.kernels.int8.layers import Layer, Pool
+from boardrun.kernels.int8.packing import WORD_BYTES
 from boardrun.kernels.int8.requantizing import Requantizer
 from boardrun.kernels.int8.weaving import Weave
 from boardrun.tensors.arrays import Array
@@ -44,11 +45,22 @@ class Backend(ABC):
     name: str
     # A template is taken from the first of these folders that has it, and otherwise from `common`.
     template_folders: Sequence[str]
+    has_large_stack = False  # whether scratch memory is better there even for a kernel of one workgroup
     short_run_bytes = 0  # a window's row of at most so many bytes is padded tap by tap, which spares it a loop
     c_flags: Sequence[str] = ()  # for `zig cc`, after the generator's own
     channel_step = 1  # a layer with a multiple of this many channels wastes no work
     # The bits by which a sum is shifted left before it is requantized the quick way. Biases are stored shifted.
     headroom = 0
+
+    @property
+    def headers(self) -> Sequence[str]:
+        """Returns those that its templates need, beside the ones that every back end has."""
+        return ()
+
+    @property
+    def vector_bytes(self) -> int:
+        """Returns how many bytes it computes at once. Scratch memory is best aligned to that."""
+        return WORD_BYTES
 
     def for_layer(self, layer: Layer) -> "Backend":
         """Returns the back end that writes this layer. Another's templates must work with this one's headers."""

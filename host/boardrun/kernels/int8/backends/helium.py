@@ -8,9 +8,8 @@ import numpy as np
 from boardrun.kernels.int8.backends.base import Backend, Tile
 from boardrun.kernels.int8.backends.dsp import Dsp
 from boardrun.kernels.int8.layers import Depthwise, Layer, MaxPool, Pool, Softmax
-from boardrun.kernels.int8.packing import WORD_BYTES, round_up, with_zeros
+from boardrun.kernels.int8.packing import WORD_BYTES, byte_parts, round_up, with_zeros
 from boardrun.kernels.int8.requantizing import Requantizer
-from boardrun.kernels.int8.scaling import HIGHEST, LOWEST
 from boardrun.tensors.arrays import Array
 
 _VECTOR_BYTES = 16
@@ -77,18 +76,14 @@ class Helium(Backend):
 
     def weight_parts(self, weights: Array) -> int:
         """Returns how many int8 it takes to add up to each weight of a depthwise layer, which may have 9 bits."""
-        return max(1, math.ceil(weights.max() / HIGHEST), math.ceil(weights.min() / LOWEST))
+        return len(byte_parts(weights))
 
     def pack_depthwise(self, block: Array, headroom: int, weights: Array) -> Array:
         """A vector has 16 taps of a channel, column by column. The vectors lie by plane, step, part and channel."""
         taps = block.transpose(0, 2, 1).reshape(len(block), -1)
         steps = math.ceil(taps.shape[1] / _VECTOR_BYTES)
-        rest = with_zeros(taps, (len(taps), steps * _VECTOR_BYTES))
-        parts = []
-        for _ in range(self.weight_parts(weights)):
-            parts.append(np.clip(rest, LOWEST, HIGHEST))
-            rest = rest - parts[-1]
-        vectors = np.array(parts, np.int8).reshape(len(parts), -1, _PLANE_CHANNELS, steps, _VECTOR_BYTES)
+        parts = with_zeros(byte_parts(taps), (self.weight_parts(weights), len(taps), steps * _VECTOR_BYTES))
+        vectors = parts.reshape(len(parts), -1, _PLANE_CHANNELS, steps, _VECTOR_BYTES)
         return vectors.transpose(1, 3, 0, 2, 4)
 
     def depthwise_scratch(self, tile: Tile, rows: int, patch_columns: int) -> int:

@@ -84,3 +84,5 @@ THUMB_1 = Scalar(
     multiply_cost=3,
     byte_reach=32,
 )
+# For the few layers that the vectors of a big core cannot take.
+PORTABLE = Scalar(tiles=[Tile(2, 4), Tile(1, 8)], most_sums=6, multiply_cost=2)

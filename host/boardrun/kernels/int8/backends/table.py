@@ -1,12 +1,13 @@
 """Which back end serves which core. A new one is a file here, a folder of templates, and a line below."""
 
-from boardrun.kernels.int8.backends import scalar
+from boardrun.kernels.int8.backends import scalar, simd
 from boardrun.kernels.int8.backends.base import Backend
 from boardrun.kernels.int8.backends.dsp import Dsp
 from boardrun.kernels.int8.backends.helium import Helium
 from boardrun.kernels.int8.backends.riscv_vectors import RiscvVectors
 from boardrun.targets import Target
 from boardrun_proto.architectures.riscv.extensions import has_riscv_vectors
+from boardrun_proto.architectures.settings import Switch
 
 _LEAST_VECTOR_BITS = 64  # LLVM counts a vector in units of this many, so its code is not sound for shorter ones
 
@@ -24,6 +25,20 @@ def backend_for(target: Target) -> Backend | None:
         bits = target.compiled_vector_bits
         has_vectors = has_riscv_vectors(target.llvm.features) and bits >= _LEAST_VECTOR_BITS
         return RiscvVectors(bits) if has_vectors else scalar.RISCV
+    return _simd_for(target)
+
+
+def _simd_for(target: Target) -> Backend | None:
+    has = target.llvm.has
+    match target.architecture:
+        case "aarch64" if Switch("neon", is_on=False) not in target.llvm.switches:
+            return simd.NEON_DOT if has("dotprod") else simd.NEON
+        case "armv7" if has("neon"):
+            return simd.NEON_32
+        case "x86_64" if has("avx512vnni") and has("avx512bw"):
+            return simd.AVX512_VNNI
+        case "x86_64" if has("avx2"):
+            return simd.AVX_VNNI if has("avxvnni") else simd.AVX2
     return None
 
 

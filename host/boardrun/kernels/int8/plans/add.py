@@ -11,15 +11,16 @@ from boardrun.kernels.int8.plans.plan import Plan, headroom_of, requantizing_col
 from boardrun.kernels.int8.requantizing import plan_requantizing
 
 
-def plan_add(layer: Add, backend: Backend) -> Plan:
+def plan_add(layer: Add, backend: Backend, most_workgroups: int) -> Plan:
     sums = np.add.outer(layer.first, layer.second).ravel()
     requantizer = plan_requantizing(layer.scaling, int(np.abs(sums).max()), sums)
     headroom = headroom_of(requantizer, backend)
     tables = [np.roll(terms << headroom, 128).astype(np.int32) for terms in (layer.first, layer.second)]
+    runs = split_channels(math.prod(layer.shape), backend.add_tile())
     values = {
-        "runs": split_channels(math.prod(layer.shape), backend.add_tile()),
+        "runs": runs,
         "table": ChannelTable(requantizing_columns(requantizer, backend)),
         "requantizer": requantizer,
         "headroom": headroom,
     }
-    return Plan("add", values, as_words(tables), lead_bytes=0)
+    return Plan("add", values, as_words(tables), lead_bytes=0, workgroups=min(most_workgroups, runs[0].count))

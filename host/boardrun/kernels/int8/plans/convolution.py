@@ -9,7 +9,15 @@ from boardrun.kernels.int8.backends.base import Backend, Tile
 from boardrun.kernels.int8.layers import Convolution, Slide, Window
 from boardrun.kernels.int8.packing import WORD_BYTES, ChannelTable, as_words, round_up, with_zeros
 from boardrun.kernels.int8.plans.leads import first_reads, least_lead, tile_starts
-from boardrun.kernels.int8.plans.plan import Plan, Run, cheapest_tile, headroom_of, pack_blocks, split_channels
+from boardrun.kernels.int8.plans.plan import (
+    Plan,
+    Run,
+    affordable_workgroups,
+    cheapest_tile,
+    headroom_of,
+    pack_blocks,
+    split_channels,
+)
 from boardrun.kernels.int8.plans.weighted import plan_sums, with_plain_constants
 from boardrun.kernels.int8.scaling import HIGHEST, LOWEST
 from boardrun.tensors.arrays import Array
@@ -17,11 +25,11 @@ from boardrun.tensors.arrays import Array
 _MOST_JOINED_CHANNELS = 64  # with more, a copy of each pixel costs little beside them, and they would cost flash
 
 
-def plan_convolution(layer: Convolution, backend: Backend) -> Plan:
+def plan_convolution(layer: Convolution, backend: Backend, most_workgroups: int) -> Plan:
     layer = with_plain_constants(layer)
     requantizer, columns = plan_sums(layer, backend)
     headroom = headroom_of(requantizer, backend)
-    weights, offsets = _as_bytes(layer.weights.reshape(len(layer.weights), -1))
+    weights, offsets = as_bytes(layer.weights.reshape(len(layer.weights), -1))
     if offsets.any():
         columns["weight_offset"] = offsets << headroom
 
@@ -54,7 +62,9 @@ def plan_convolution(layer: Convolution, backend: Backend) -> Plan:
     }
     constants = as_words([blocks, table.pack_once()])
     lead_bytes = _lead_bytes(layer, backend, tile, runs)
-    return Plan("convolution", values, constants, lead_bytes, _scratch_bytes(layer, backend, tile))
+    scratch_bytes = _scratch_bytes(layer, backend, tile)
+    workgroups = min(affordable_workgroups(most_workgroups, scratch_bytes), math.ceil(_pixels(layer) / tile.pixels))
+    return Plan("convolution", values, constants, lead_bytes, scratch_bytes, workgroups)
 
 
 def with_pixels_joined(layer: Convolution, backend: Backend) -> Convolution:
@@ -63,7 +73,7 @@ def with_pixels_joined(layer: Convolution, backend: Backend) -> Convolution:
     The weights are repeated along a diagonal. The zeros beside it take the place of those that would pad the depth.
     """
     channels, _, _, depth = layer.weights.shape
-    if not _is_pointwise(layer):
+    if not is_pointwise(layer):
         return layer
     matrix = layer.weights.reshape(channels, depth)
     step = max(tile.depth_step for tile in backend.product_tiles(matrix))
@@ -78,7 +88,7 @@ def with_pixels_joined(layer: Convolution, backend: Backend) -> Convolution:
     )
 
 
-def _as_bytes(weights: Array) -> tuple[Array, Array]:
+def as_bytes(weights: Array) -> tuple[Array, Array]:
     """Returns int8 weights, and for each channel the offset that all its weights lack.
 
     A weight less its zero point may need 9 bits. The kernel then adds the offset times the sum of the window.
@@ -143,10 +153,10 @@ def _rows_bytes(layer: Convolution, tile: Tile) -> int:
 def _gathers(layer: Convolution, tile: Tile) -> bool:
     """Returns whether the windows are copied. If not, they are read where they are in the input."""
     reads_past_window = _depth(layer, tile) > layer.weights[0].size
-    return reads_past_window or not _is_pointwise(layer)
+    return reads_past_window or not is_pointwise(layer)
 
 
-def _is_pointwise(layer: Convolution) -> bool:
+def is_pointwise(layer: Convolution) -> bool:
     return _takes_each_pixel(layer.window.down) and _takes_each_pixel(layer.window.across)
 
 

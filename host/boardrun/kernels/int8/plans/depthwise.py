@@ -9,7 +9,14 @@ from boardrun.kernels.int8.backends.base import Backend, Tile
 from boardrun.kernels.int8.layers import Depthwise, Slide
 from boardrun.kernels.int8.packing import WORD_BYTES, ChannelTable, round_up
 from boardrun.kernels.int8.plans.leads import first_reads, least_lead, tile_starts
-from boardrun.kernels.int8.plans.plan import Plan, cheapest_tile, headroom_of, pack_blocks, split_channels
+from boardrun.kernels.int8.plans.plan import (
+    Plan,
+    affordable_workgroups,
+    cheapest_tile,
+    headroom_of,
+    pack_blocks,
+    split_channels,
+)
 from boardrun.kernels.int8.plans.weighted import plan_sums, with_plain_constants
 from boardrun.tensors.arrays import Array
 
@@ -45,7 +52,7 @@ class Patch:
         return sorted(found.items())
 
 
-def plan_depthwise(layer: Depthwise, backend: Backend) -> Plan:
+def plan_depthwise(layer: Depthwise, backend: Backend, most_workgroups: int) -> Plan:
     layer = with_plain_constants(layer)
     requantizer, columns = plan_sums(layer, backend)
     headroom = headroom_of(requantizer, backend)
@@ -72,7 +79,9 @@ def plan_depthwise(layer: Depthwise, backend: Backend) -> Plan:
         "headroom": headroom,
     }
     constants = pack_blocks(weights, table, runs, pack)
-    return Plan("depthwise", values, constants, _lead_bytes(layer, tile), _scratch_bytes(layer, backend, tile))
+    scratch_bytes = _scratch_bytes(layer, backend, tile)
+    workgroups = min(affordable_workgroups(most_workgroups, scratch_bytes), layer.window.output_rows)
+    return Plan("depthwise", values, constants, _lead_bytes(layer, tile), scratch_bytes, workgroups)
 
 
 def _choose_tile(layer: Depthwise, backend: Backend) -> Tile:

@@ -10,6 +10,9 @@ from boardrun.kernels.int8.packing import ChannelTable, as_words, round_up, with
 from boardrun.kernels.int8.requantizing import Requantizer
 from boardrun.tensors.arrays import Array
 
+MOST_STACK_SCRATCH = 12 * 1024  # which leaves room for spilled registers in a stack of 16 KiB
+_MOST_WORKGROUPS_OFF_STACK = 8
+
 
 @dataclass(frozen=True, eq=False)
 class Plan:
@@ -17,7 +20,8 @@ class Plan:
     values: Mapping[str, Any]  # that the template uses, beside `layer` and `backend`
     constants: Array  # of int32
     lead_bytes: int | None  # as in CKernel
-    scratch_bytes: int = 0
+    scratch_bytes: int = 0  # of each workgroup
+    workgroups: int = 1
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,11 @@ def cheapest_tile(
         return max(scratch_bytes(tile) - allowance, 0)
 
     return min(tiles, key=lambda tile: (excess(tile), cost(tile)))
+
+
+def affordable_workgroups(most: int, scratch_bytes: int) -> int:
+    """Returns fewer workgroups where each needs scratch memory of its own among the module's activations."""
+    return most if scratch_bytes <= MOST_STACK_SCRATCH else min(most, _MOST_WORKGROUPS_OFF_STACK)
 
 
 def split_channels(channels: int, tile: Tile) -> list[Run]:

@@ -16,12 +16,13 @@ _GAIN = 8
 _MOST_HALFWORD_TAPS = 256  # whose sum always fits in 16 bits
 
 
-def plan_max_pool(layer: MaxPool, backend: Backend) -> Plan:
+def plan_max_pool(layer: MaxPool, backend: Backend, most_workgroups: int) -> Plan:
     values = {"runs": split_channels(layer.channels, backend.pool_tile(layer))}
-    return Plan("max_pool", values, as_words([]), _lead_bytes(layer))
+    workgroups = min(most_workgroups, layer.window.output_rows)
+    return Plan("max_pool", values, as_words([]), _lead_bytes(layer), workgroups=workgroups)
 
 
-def plan_average_pool(layer: AveragePool, backend: Backend) -> Plan:
+def plan_average_pool(layer: AveragePool, backend: Backend, most_workgroups: int) -> Plan:
     counts = np.array(layer.window.counts_inside())
     gain = _gain(layer.scaling, int(counts.max()))
     scaling = replace(layer.scaling, factors=layer.scaling.factors / gain)
@@ -37,7 +38,10 @@ def plan_average_pool(layer: AveragePool, backend: Backend) -> Plan:
         "gain": gain,
         "fits_halfwords": counts.max() <= _MOST_HALFWORD_TAPS,
     }
-    return Plan("average_pool", values, as_words([table.pack(0, len(counts))]), _lead_bytes(layer))
+    workgroups = min(most_workgroups, layer.window.output_rows)
+    return Plan(
+        "average_pool", values, as_words([table.pack(0, len(counts))]), _lead_bytes(layer), workgroups=workgroups
+    )
 
 
 def _lead_bytes(layer: Pool) -> int:

@@ -18,14 +18,14 @@ LONGEST_ROW = 8191  # or the sum of the exponentials might overflow
 LEAST_SCALE = 2.0**-_POINT  # LiteRT refuses any that is not above it
 
 
-def plan_softmax(layer: Softmax, backend: Backend) -> Plan:
+def plan_softmax(layer: Softmax, backend: Backend, most_workgroups: int) -> Plan:
     factor = min(layer.input_scale * 2**_POINT, 2**31 - 1)
     multiplier, shift = map(int, fixed_point(np.array(factor)))
     reach = (31 << _POINT) >> shift  # the exponential of a greater distance counts as zero
     exponentials = np.zeros(256, np.int32)
     for distance in range(min(reach, 255) + 1):
         exponentials[distance] = _exponential(_times(-distance << shift, multiplier))
-    return Plan("softmax", {}, as_words([exponentials]), lead_bytes=0)
+    return Plan("softmax", {}, as_words([exponentials]), lead_bytes=0, workgroups=min(most_workgroups, layer.rows))
 
 
 def _exponential(argument: int) -> int:
