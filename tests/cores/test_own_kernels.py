@@ -13,7 +13,6 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from numpy.testing import assert_array_equal
 
 import boardrun
-from boardrun.client.loading import idle_threads_note
 from boardrun.compiler import own_kernels
 from boardrun.compiler.compilers import bundled_compiler
 from boardrun.kernels.int8.backends.table import backend_for
@@ -37,6 +36,7 @@ M4 = "qemu:cortex-m4"
 OTHER_CORES = (
     *(f"qemu:cortex-m{name}" for name in (0, 3, 7, 55)),
     *("qemu:riscv32", "qemu:springbok", "qemu:riscv64", "qemu:riscv64?vlen=256"),
+    *("qemu:aarch64?cpu=cortex-a76", "qemu:armv7", "local"),
 )
 
 
@@ -104,12 +104,6 @@ def test_equal_layers_share_a_kernel_whose_stack_is_known(m4):
     assert kernels["first"] == kernels["second"]
     (stem,) = kernels["stem"]
     assert compiled.stack_bytes[stem] > 9 * 4  # the registers that the function in C saves
-
-
-def test_more_threads_are_said_to_be_of_no_use_to_them(m4):
-    compiled = boardrun.compile(saved(mixed_network()), m4)
-    assert "runs on one thread" in idle_threads_note(compiled, threads=4)
-    assert not idle_threads_note(compiled, threads=1)
 
 
 def test_a_saved_module_says_who_made_each_kernel():

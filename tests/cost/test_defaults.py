@@ -75,9 +75,9 @@ def test_rescaling_keeps_every_bit(local_device):
     writer, shifts = Writer(), np.repeat(np.arange(2, 33), 2)
     scales = np.tile([1, 1.37], 31) * 2.0**-shifts
     bias = np.tile([1, -1, -1, 1], 16)[:62] * np.minimum(3 * 2 ** (shifts - 1), 2**31 - 200)
-    x = writer.tensor("x", [1, 16, 16, 1], "int8", 1.0, 3)
+    x = writer.tensor("x", [-1, 16, 16, 1], "int8", 1.0, 3)
     weights = writer.tensor("w", [62, 1, 1, 1], "int8", scales, data=np.ones((62, 1, 1, 1)))
-    y = writer.tensor("y", [1, 16, 16, 62], "int8", 1.0, -2)
+    y = writer.tensor("y", [-1, 16, 16, 62], "int8", 1.0, -2)
     inputs = [x, weights, writer.tensor("b", [62], "int32", scales, data=bias)]
     writer.operator("CONV_2D", inputs, [y], "Conv2D", strideW=1, strideH=1)
     Path("net.tflite").write_bytes(writer.end_graph([x], [y]).content())
@@ -86,7 +86,9 @@ def test_rescaling_keeps_every_bit(local_device):
     interpreter.allocate_tensors()
     interpreter.set_tensor(x, image)
     interpreter.invoke()
-    (found,) = local_device.load("net.tflite", verify=False).run(image).outputs
+    model = local_device.load("net.tflite", dynamic=True, verify=False)  # which leaves the layer to IREE
+    assert {layer.made_by for layer in model.compiled.layers} == {"iree"}
+    (found,) = model.run(image).outputs
     np.testing.assert_array_equal(found, interpreter.get_tensor(y))
 
 

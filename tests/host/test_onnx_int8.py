@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from boardrun.formats.onnx.int8.orders import Order
-from boardrun.kernels.int8.layers import Depthwise
+from boardrun.kernels.int8.layers import Depthwise, Lookup
 from support.quantized_onnx import Net, Rewritten, in_onnxruntime
 
 
@@ -205,12 +205,78 @@ def test_qlinear_softmax(net):
 def test_a_function_is_a_table_in_any_order_of_elements(net, operator, options):
     y = net.rounded(convolved(net, net.real_input((1, 3, 9, 9)), 4, 3), 0.031)
     y = net.quantize(net(operator, y, **options), 0.0093)[0]
-    assert check_layer(net, y, "Convolution", "Add").kept == [False, True]
+    assert check_layer(net, y, "Convolution", "Lookup").kept == [False, True]
 
 
 def test_a_qlinear_function(net):
     operands = *net.stored_input((300,)), *net.parameters(0.0093)
-    check_layer(net, net("com.microsoft.QLinearLeakyRelu", *operands, alpha=0.1), "Add")
+    check_layer(net, net("com.microsoft.QLinearLeakyRelu", *operands, alpha=0.1), "Lookup")
+
+
+def test_a_function_is_an_addition_on_a_core_without_lookups(net):
+    model = net.model(net.quantize(net("Tanh", net.real_input((300,))), 0.0093)[0])
+    rewritten = Rewritten(model, serves=lambda layer: not isinstance(layer, Lookup))
+    assert rewritten.kinds == ["Add"]
+    np.testing.assert_array_equal(rewritten.run(net.inputs)[0], in_onnxruntime(model, net.inputs)[0])
+
+
+def features(net, channels=4, scale=0.031, batch=1):
+    return net.rounded(convolved(net, net.real_input((batch, 3, 6, 5)), channels, 3), scale)
+
+
+@pytest.mark.parametrize("gate", ["Sigmoid", "HardSigmoid"])
+def test_a_tensor_times_its_own_gate_is_one_table(net, gate):
+    x = features(net)
+    y = net.rounded(net("Mul", x, net.rounded(net(gate, x), 1 / 255, -128)), 0.031)
+    y = net("Div", net("Sub", np.float32(1), y), np.float32(1.5))
+    check_layer(net, net.quantize(y, 0.03)[0], "Convolution", "Lookup")
+
+
+def test_a_tensor_and_its_transposition_are_no_table(net):
+    x = net.real_input((9, 9))
+    check_layer(
+        net, net.quantize(net("Mul", x, net("Transpose", net.rounded(net("Tanh", x)))))[0], "Lookup", "Multiply"
+    )
+
+
+@pytest.mark.parametrize(("batch", "shape"), [(2, (2, 4, 1, 1)), (1, (4, 1, 1)), (2, (2, 4, 6, 5))])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_multiplication(net, batch, shape, order):
+    operands = features(net, batch=batch), net.real_input(shape, 0.004)
+    check_layer(net, net.quantize(net("Mul", *operands[::order]), 0.02)[0], "Convolution", "Multiply")
+
+
+MOVES = {
+    "channels joined": lambda net, x: net("Concat", x, features(net, 3, 0.053), x, axis=1),
+    "rows joined": lambda net, x: net("Concat", features(net), x, axis=-2),
+    "pixels joined": lambda net, x: net(
+        "Reshape", net("Concat", *(net("Reshape", each, [1, 4, 30]) for each in (x, x)), axis=2), [1, 4, 12, 5]
+    ),
+    "sliced": lambda net, x: net("Slice", x, [1, -4], [3, 99], [1, -1], [1, 2]),
+    "split": lambda net, x: net("Concat", *net.outputs("Split", 2, x, [1, 3], axis=1)[::-1], axis=1),
+    "doubled": lambda net, x: net("Resize", x, "", np.float32([1, 1, 2, 3])),
+}
+
+
+@pytest.mark.parametrize("case", MOVES)
+def test_elements_are_moved_as_bytes_with_their_channels_last(case):
+    net = Net()
+    moved = net.rounded(MOVES[case](net, features(net)), 0.04)
+    channels = {"channels joined": 11, "sliced": 2}.get(case, 4)
+    rewritten = check(net, net.quantize(net("Conv", moved, net.weights((1, channels, 1, 1))), 0.005)[0], share_off=0.05)
+    assert not {"DequantizeLinear", "QuantizeLinear"} & set(rewritten.left_to_iree)
+    assert rewritten.left_to_iree["Transpose"] == len(net.inputs)
+
+
+@pytest.mark.parametrize(
+    ("scale", "options"),
+    [(2.0, {"mode": "linear"}), (2.1, {}), (2.0, {"nearest_mode": "ceil"}), (3.0, {"nearest_mode": "floor"})],
+)
+def test_a_resize_that_does_not_just_repeat_stays_in_floats(scale, options):
+    net = Net()
+    y = net("Resize", features(net), "", np.float32([1, 1, scale, scale]), **options)
+    model = net.model(net.quantize(y)[0])
+    assert Rewritten(model).left_to_iree["DequantizeLinear"] == 1
 
 
 @pytest.mark.parametrize(("pads", "axes"), [([0, 0, 0, 2, 0, 0, 1, 3], ""), ([2, 1], [-2]), ([1, 2], [1])])
@@ -355,6 +421,7 @@ DECLINED = {
     "a bias for each row": lambda net, x: net("Gemm", net.real_input((3, 8)), net.weights((8, 3)), net.floats(3, 1)),
     "a batch of weights": lambda net, x: net("MatMul", x, net.weights((4, 6, 6))),
     "broadcasting": lambda net, x: net("Add", x, net.real_input((4, 1, 1))),
+    "a factor for each pixel": lambda net, x: net("Mul", x, net.real_input((6, 6))),
     "a mean over channels": lambda net, x: net("ReduceMean", x, [1]),
     "another scale of a softmax": lambda net, x: net("Softmax", x),
     "two divisors for one count": lambda net, x: net(

@@ -11,7 +11,19 @@ from boardrun.formats.tflite.graph import load
 from boardrun.formats.tflite.int8 import describe_operator
 from boardrun.kernels.int8.layers import Add, AveragePool, Layer, Pool, Softmax, Weighted, Window
 from boardrun.kernels.int8.scaling import Rounding, Scaling
-from kernels.operators import Drawing, addition, average_pool, convolution, dense, depthwise, max_pool, mean, softmax
+from kernels.operators import (
+    Drawing,
+    addition,
+    average_pool,
+    convolution,
+    dense,
+    depthwise,
+    function,
+    max_pool,
+    mean,
+    multiplication,
+    softmax,
+)
 from support.int8_reference import run_layer
 
 _PLAIN = {"dtype": "int8", "factors": "fitting", "weights": "bell", "batch": 1, "dilations": (1, 1)}
@@ -100,6 +112,19 @@ LARGE_RECIPES = {
     "large padded pool": (average_pool, {"image": (23, 24), "taps": (19, 20), "padding": "SAME", "channels": 5}),
     "large mean": (mean, {"image": (56, 57), "channels": 19}),
 }
+# Only big cores have kernels for these, or take another way for them.
+BIG_CORE_RECIPES = {
+    "multiplication": (multiplication, {}),
+    "gate": (multiplication, {"shape": [2, 3, 5, 147], "broadcast": 1, "scales": "fitting"}),
+    "long multiplication": (multiplication, {"shape": [2, 1031], "broadcast": 0, "scales": "ties"}),
+    "multiplication with a large factor": (multiplication, {"scales": "large"}),
+    "function": (function, {}),
+    "hard swish": (function, {"operator": "HARD_SWISH", "shape": [1031]}),
+    "rows in several bands": (convolution, _PLAIN | _3X3 | {"image": (3, 211), "depth": 40, "channels": 9}),
+    "depthwise rows in several bands": (depthwise, _3X3 | {"image": (3, 433), "depth": 17, "multiplier": 1}),
+    "taps far apart": (convolution, _SMALL | _3X3 | {"dilations": (700, 900), "depth": 3, "channels": 5}),
+    "depthwise taps far apart": (depthwise, _SMALL | _3X3 | {"dilations": (1, 20000), "depth": 3, "multiplier": 1}),
+}
 # These are also made as only ONNX has them.
 _ONNX_RECIPES = (
     *("convolution", "plain 3x3", "along a row", "depthwise", "multiplied", "dense", "dense with ties"),
@@ -129,6 +154,10 @@ def table_cases(seed):
     return [Case(f"tables, seed {seed}", layer, inputs, run_layer(layer, *inputs))]
 
 
+def big_core_sweep(seed):
+    return [*(litert_cases(name, seed) for name in BIG_CORE_RECIPES), onnx_cases("multiplication", seed)]
+
+
 def large_sweep(seed):
     return [*(litert_cases(name, seed) for name in LARGE_RECIPES), _long_softmax_cases(seed)]
 
@@ -136,7 +165,7 @@ def large_sweep(seed):
 @cache
 def litert_cases(recipe, seed):
     """Returns the cases of one drawn operator, which expect what LiteRT's reference kernels give."""
-    draw, chosen = (RECIPES | LARGE_RECIPES)[recipe]
+    draw, chosen = (RECIPES | LARGE_RECIPES | BIG_CORE_RECIPES)[recipe]
     drawn = draw(Drawing(_random(recipe, seed), **chosen))
     label = f"{recipe}, seed {seed}: {drawn.details}"
     [operator] = load(drawn.content)[0].operators
@@ -145,6 +174,7 @@ def litert_cases(recipe, seed):
 
     interpreter = Interpreter(model_content=drawn.content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
     interpreter.allocate_tensors()
+    places = [operator.inputs.index(tensor) for tensor in step.inputs]
     cases = []
     for inputs in drawn.calls:
         for details, values in zip(interpreter.get_input_details(), inputs, strict=True):
@@ -152,7 +182,7 @@ def litert_cases(recipe, seed):
         interpreter.invoke()
         output = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
         expected = _signed(output).reshape(step.layer.output_shape)
-        cases.append(Case(label, step.layer, tuple(map(_signed, inputs)), expected))
+        cases.append(Case(label, step.layer, tuple(_signed(inputs[place]) for place in places), expected))
     return cases
 
 

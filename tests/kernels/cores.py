@@ -72,6 +72,7 @@ CORES = {
     "avx-vnni": _with_linux("x86_64", ("avx2", "avxvnni")),
     "avx512-vnni": _with_linux("x86_64", ("avx512bw", "avx512vnni", "avx512vbmi")),
 }
+BIG_CORES = [name for name, core in CORES.items() if core.has_linux]
 # These get the same C as one of the cores above, so one sweep is enough for each.
 RELATED_CORES = {
     # The runner has its vector table at address 0, where QEMU's own M33 does not look.

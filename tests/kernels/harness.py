@@ -12,7 +12,7 @@ import numpy as np
 
 from boardrun.kernels.int8.backends.table import backend_for
 from boardrun.kernels.int8.generator import c_flags, serves, translation_unit, write_kernel
-from boardrun.kernels.int8.layers import Layer
+from boardrun.kernels.int8.layers import Layer, input_shapes
 from kernels.cores import CORES
 from kernels.running import PLACEMENTS, Call, run_calls
 
@@ -43,7 +43,7 @@ def run_layers(core_name, cases, placements=PLACEMENTS, most_workgroups=1):
 
 
 def _call(case, kernel):
-    assert all(each.size == math.prod(case.layer.input_shape) for each in case.inputs), case.label
+    assert [each.size for each in case.inputs] == list(map(math.prod, input_shapes(case.layer))), case.label
     output_bytes = math.prod(case.layer.output_shape)
     label = f"{case.label} ({kernel.name})"
     return Call(

@@ -248,6 +248,38 @@ def addition(drawing):
     return drawing.finish([first, second], output, calls)
 
 
+def multiplication(drawing):
+    shape = drawing.pick("shape", [[1, 5, 7, size] for size in _CHANNELS[1:]] + [[3, 4, 2, 40], [2, 9, 131]])
+    broadcasts = [shape, [shape[0], *[1] * (len(shape) - 2), shape[-1]], shape[-1:]]
+    shapes = [shape, broadcasts[drawing.pick("broadcast", range(3))]][:: drawing.pick("order", (1, -1))]
+    activation = drawing.activation()
+    output_scale = drawing.output_scale(activation)
+    scales = {
+        "fitting": (output_scale * drawing.random.uniform(0.5, 2), 1 / 256, output_scale),
+        "ties": (2**-4, 2**-7, 2**-4),
+        "large": (output_scale, drawing.random.uniform(0.4, 3), output_scale),
+    }[drawing.pick("scales", ("fitting", "fitting", "ties", "large"))]
+    first = drawing.tensor("first", shapes[0], scales[0], drawing.zero_point("first_zero_point"))
+    second = drawing.tensor("second", shapes[1], scales[1], drawing.zero_point("second_zero_point"))
+    output = drawing.tensor("output", shape, scales[2], drawing.output_zero_point(activation))
+    drawing.writer.operator("MUL", [first, second], [output], "Mul", **_fused(activation))
+    calls = [tuple(map(values, shapes)) for values in (drawing.any_values, drawing.extreme_values)]
+    return drawing.finish([first, second], output, calls)
+
+
+def function(drawing):
+    name = drawing.pick("operator", ("HARD_SWISH", "LEAKY_RELU", "LOGISTIC", "TANH"))
+    shape = drawing.pick("shape", [[7], [1, 5, 7, 3], [2, 9, 9, 8], [1031]])
+    scale = drawing.random.uniform(0.01, 0.1)
+    any_quantization = scale * drawing.random.uniform(0.5, 1), drawing.output_zero_point("RELU")
+    quantization = {"LOGISTIC": (1 / 256, -128), "TANH": (1 / 128, 0)}.get(name, any_quantization)
+    source = drawing.tensor("input", shape, scale, drawing.pick("input_zero_point", range(-60, 60)))
+    output = drawing.tensor("output", shape, *quantization)
+    options = {"options": "LeakyRelu", "alpha": 0.2} if name == "LEAKY_RELU" else {}
+    drawing.writer.operator(name, [source], [output], **options)
+    return drawing.finish([source], output, [(drawing.any_values(shape),)])
+
+
 def max_pool(drawing):
     return _pool(drawing, "MAX_POOL_2D")
 

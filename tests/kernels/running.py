@@ -42,7 +42,7 @@ class Call:
 @dataclass(frozen=True)
 class Outcome:
     output: np.ndarray  # of int8
-    instructions: int  # with aligned tensors. About 30 of them are the runner's.
+    instructions: int  # with aligned tensors. About 40 of them are the runner's.
     lead_bytes: int | None  # that the call stated
     needed_lead: int  # the least that its accesses allow. It is far below zero if no read follows a write.
 

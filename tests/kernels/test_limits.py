@@ -7,11 +7,10 @@ import pytest
 
 from boardrun.kernels.int8.layers import Convolution, Depthwise, Window
 from boardrun.kernels.int8.scaling import Rounding, Scaling
-from kernels.cores import CORES
+from kernels.cores import BIG_CORES
 from kernels.harness import Case, run_layers
 from support.int8_reference import run_layer
 
-_BIG_CORES = [name for name, core in CORES.items() if core.has_linux]
 _EVERY_BYTE = np.arange(-128, 128).astype(np.int8)
 
 
@@ -48,7 +47,7 @@ def check(core, cases):
 
 
 @pytest.mark.parametrize(
-    "core", ["cortex-m0", "rv64", *(pytest.param(core, marks=pytest.mark.long) for core in _BIG_CORES)]
+    "core", ["cortex-m0", "rv64", *(pytest.param(core, marks=pytest.mark.long) for core in BIG_CORES)]
 )
 def test_products_that_are_nearly_ties(core):
     choices = itertools.product((Rounding.AWAY, Rounding.EVEN), (100, 2**20, 2**31 - 200))
@@ -56,7 +55,7 @@ def test_products_that_are_nearly_ties(core):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("core", ["cortex-m0", "cortex-m4", "cortex-m55", "rv32imc", "rv32-zve32f-512", *_BIG_CORES])
+@pytest.mark.parametrize("core", ["cortex-m0", "cortex-m4", "cortex-m55", "rv32imc", "rv32-zve32f-512", *BIG_CORES])
 @pytest.mark.parametrize("kind", [Convolution, Depthwise])
 def test_sums_and_shifts_at_their_limits(core, kind):
     limits = [(shift, 2**29 - 2) for shift in (1, 21, 22, 29)] + [(22, 2**29 - 1), (0, 2**29), (30, 2**31 - 1)]

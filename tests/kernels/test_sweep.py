@@ -11,8 +11,8 @@ import pytest
 
 from boardrun.compiler.flags import chosen_target
 from boardrun.kernels.int8.layers import Weighted
-from kernels.cases import RECIPES, large_sweep, litert_cases, sweep, table_cases
-from kernels.cores import CORES, RELATED_CORES
+from kernels.cases import BIG_CORE_RECIPES, RECIPES, big_core_sweep, large_sweep, litert_cases, sweep, table_cases
+from kernels.cores import BIG_CORES, CORES, RELATED_CORES
 from kernels.harness import Case, run_layers
 from support.int8_reference import run_layer
 
@@ -64,7 +64,7 @@ def _check(core, layers, most_workgroups=1):
 
 
 def test_the_interpreter_equals_litert():
-    cases = [case for seed in range(5) for recipe in RECIPES for case in litert_cases(recipe, seed)]
+    cases = [case for seed in range(5) for recipe in RECIPES | BIG_CORE_RECIPES for case in litert_cases(recipe, seed)]
     differences = _differences(cases, [run_layer(case.layer, *case.inputs) for case in cases])
     assert not differences, differences
 
@@ -77,8 +77,15 @@ def test_most_expected_outputs_are_not_saturated():
 
 @pytest.mark.parametrize("core", CORES)
 def test_kernels_equal_the_reference(core):
-    is_big = CORES[core].has_linux
-    _check(core, [*sweep(0)[_SHARES[core]], table_cases(0)], most_workgroups=3 if is_big else 1)
+    _check(core, [*sweep(0)[_SHARES[core]], table_cases(0)], most_workgroups=3 if core in BIG_CORES else 1)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 4))])
+@pytest.mark.parametrize(
+    "core", [pytest.param(core, marks=() if core == "cortex-a76" else pytest.mark.long) for core in BIG_CORES]
+)
+def test_layers_that_only_big_cores_have_equal_the_reference(core, seed):
+    _check(core, big_core_sweep(seed), most_workgroups=1 + 2 * seed)
 
 
 def test_small_cores_share_their_work_out_too():

@@ -4,14 +4,26 @@ import math
 
 import numpy as np
 
-from boardrun.kernels.int8.layers import Add, AveragePool, Convolution, Depthwise, MaxPool, Softmax
+from boardrun.kernels.int8.layers import (
+    Add,
+    AveragePool,
+    Convolution,
+    Depthwise,
+    Lookup,
+    MaxPool,
+    Multiply,
+    Softmax,
+    input_shapes,
+)
 
 ALMOST_ONE = 2**31 - 1  # with 31 bits of fraction
 
 
 def run_layer(layer, *inputs):
     """Returns the layer's output, as int8. Each input need only have as many elements as the layer's shape for it."""
-    values = [np.asarray(each, np.int64).reshape(layer.input_shape) for each in inputs]
+    values = [
+        np.asarray(each, np.int64).reshape(shape) for each, shape in zip(inputs, input_shapes(layer), strict=True)
+    ]
     output = _INTERPRETERS[type(layer)](layer, *values)
     assert output.shape == layer.output_shape
     assert np.array_equal(output, output.astype(np.int8))
@@ -60,6 +72,15 @@ def _weighted(layer, image):
 def _add(layer, first, second):
     sums = layer.first[first + 128] + layer.second[second + 128]
     return layer.scaling.apply(sums[..., None])[..., 0]
+
+
+def _multiply(layer, first, second):
+    products = (first - layer.zero_points[0]) * (second - layer.zero_points[1])
+    return layer.scaling.apply(products[..., None])[..., 0]
+
+
+def _lookup(layer, values):
+    return layer.entries[values + 128]
 
 
 def _max_pool(layer, image):
@@ -137,6 +158,8 @@ _INTERPRETERS = {
     Convolution: _weighted,
     Depthwise: _weighted,
     Add: _add,
+    Multiply: _multiply,
+    Lookup: _lookup,
     MaxPool: _max_pool,
     AveragePool: _average_pool,
     Softmax: _softmax,

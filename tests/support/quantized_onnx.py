@@ -41,6 +41,12 @@ class Net:
         self._nodes.append(helper.make_node(operator, names, [name], name, domain=domain, **attributes))
         return name
 
+    def outputs(self, operator, count, *inputs, **attributes):
+        """Adds a node with several outputs, and returns their names."""
+        first = self(operator, *inputs, **attributes)
+        self._nodes[-1].output.extend(f"{first}_{number}" for number in range(1, count))
+        return list(self._nodes[-1].output)
+
     def constant(self, array):
         name = f"constant{len(self._constants)}"
         self._constants.append(numpy_helper.from_array(np.asarray(array), name))

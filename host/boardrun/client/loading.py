@@ -10,7 +10,6 @@ from boardrun.client.load_options import LoadOptions
 from boardrun.client.measurements import Origin
 from boardrun.compiler.compiled_model import CompiledModel
 from boardrun.compiler.parameters import check_parameters
-from boardrun.results.result import IREE
 from boardrun.transport.device_info import DeviceInfo
 from boardrun.transport.session import Session
 from boardrun.util import progress
@@ -49,16 +48,7 @@ def load_compiled(session: Session, compiled: CompiledModel, options: LoadOption
         log.warning("%s: %s", compiled.name, warning)
     if compiled.fallback_note:
         log.warning("%s: %s", compiled.name, compiled.fallback_note)
-    if note := idle_threads_note(compiled, options.threads):
-        log.warning("%s: %s", compiled.name, note)
     return LoadedModel(handle, Origin(info, compiled, options.with_absolute_paths()))
-
-
-def idle_threads_note(compiled: CompiledModel, threads: int) -> str:
-    """Says that some kernels cannot use that many threads, or returns "" if all can."""
-    if threads == 1 or all(layer.made_by == IREE for layer in compiled.layers):
-        return ""
-    return f"each of boardrun's int8 kernels runs on one thread; with {threads} threads, --kernels iree may be faster"
 
 
 def describe_files(name: str, streams: Sequence[BinaryIO], info: DeviceInfo, sha256: str = "") -> list[pb.File]:

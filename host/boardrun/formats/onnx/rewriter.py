@@ -105,6 +105,7 @@ class OnnxRewriter(GraphWriter):
         if outputs and outputs[0] and any(outputs[0].name in each.output for each in self._nodes[first:]):
             outputs[0].makers.append(node)
             name_output_sizes(node, outputs[0])
+            node.outputs = outputs
         return outputs
 
     def _add_repaired(self, node: OnnxNode) -> list[Value]:

@@ -140,6 +140,7 @@ class OnnxNode:
     domain: str = ""
     scope: Any = field(default=None, repr=False)  # the outer values that its graphs use, by name
     is_padded: bool = False  # whether a repair has padded its input, so that all its windows fit
+    outputs: Sequence[Value] = field(default=(), repr=False, compare=False)  # once it is among a value's makers
 
     def __post_init__(self) -> None:
         self.inputs = [

@@ -9,6 +9,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from boardrun.formats.tflite.graph import Operator, TfliteTensor
+from boardrun.formats.tflite.tables import FUNCTIONS, tabulate
 from boardrun.kernels.int8.declining import DeclinedError, require
 from boardrun.kernels.int8.layers import (
     Add,
@@ -16,7 +17,9 @@ from boardrun.kernels.int8.layers import (
     Convolution,
     Depthwise,
     Layer,
+    Lookup,
     MaxPool,
+    Multiply,
     Slide,
     Softmax,
     Weighted,
@@ -38,12 +41,12 @@ _NUDGE = 1 + 2.0**-40
 def describe_operator(operator: Operator) -> Step | None:
     """Returns the operator as a step whose keys are its tensors, or None if it must stay with IREE.
 
-    A uint8 tensor may be as the file has it, or its int8 twin. One input of an addition may be a constant.
+    A uint8 tensor may be as the file has it, or its int8 twin. One of two inputs may be a constant.
     """
     describe = _DESCRIBERS.get(operator.name)
     if describe is None or len(operator.outputs) != 1:
         return None
-    count = 2 if operator.name in ("ADD", "SUB") else 1
+    count = 2 if operator.name in ("ADD", "SUB", "MUL") else 1
     inputs = tuple(operator.inputs[:count])
     output = operator.outputs[0]
     if len(inputs) != count or not all(map(_is_activation, (*inputs, output))):
@@ -56,6 +59,8 @@ def describe_operator(operator: Operator) -> Step | None:
         return None
     if math.prod(layer.output_shape) != math.prod(output.shape):  # the file's shape is stale
         return None
+    if isinstance(layer, Multiply):
+        inputs = _larger_first(operator)
     return Step(layer, inputs, output)
 
 
@@ -130,6 +135,30 @@ def _addition(operator: Operator) -> Layer:
     return Add(output.shape, terms(first), sign * terms(second), scaling)
 
 
+def _multiplication(operator: Operator) -> Layer:
+    """The smaller input may lack neighbouring axes, such as the height and the width, but not the last."""
+    first, second = _larger_first(operator)
+    output = operator.outputs[0]
+    require(math.prod(first.shape) == math.prod(output.shape) and len(second.shape) <= len(output.shape))
+    sizes = (1,) * (len(output.shape) - len(second.shape)) + second.shape
+    lacking = [axis for axis, size in enumerate(sizes) if size != output.shape[axis]]
+    start, end = (lacking[0], lacking[-1] + 1) if lacking else (0, 0)
+    batch, pixels, channels = map(math.prod, (output.shape[:start], output.shape[start:end], output.shape[end:]))
+    require(math.prod(sizes[start:end]) == 1 and (channels > 1 or pixels == 1))
+    with np.errstate(over="ignore"):  # LiteRT finds it in float32
+        factor = np.float32(first.scale) * np.float32(second.scale) / np.float32(output.scale)
+    scaling = _scaling(operator, np.array([factor], np.float64), Rounding.TWICE)
+    return Multiply((batch, pixels, channels), (_zero_point(first), _zero_point(second)), scaling)
+
+
+def _larger_first(operator: Operator) -> tuple[TfliteTensor, ...]:
+    return tuple(sorted(operator.inputs[:2], key=lambda tensor: -math.prod(tensor.shape)))
+
+
+def _function(operator: Operator) -> Layer:
+    return Lookup(operator.inputs[0].shape, tabulate(operator))
+
+
 def _max_pool(operator: Operator) -> Layer:
     window = _pool_window(operator)
     return MaxPool(window, operator.inputs[0].shape[3], *_bounds(operator))
@@ -188,6 +217,8 @@ _DESCRIBERS: dict[str, Callable[[Operator], Layer]] = {
     "FULLY_CONNECTED": _dense,
     "ADD": _addition,
     "SUB": _addition,
+    "MUL": _multiplication,
+    **dict.fromkeys(FUNCTIONS, _function),
     "MAX_POOL_2D": _max_pool,
     "AVERAGE_POOL_2D": _average_pool,
     "MEAN": _mean,

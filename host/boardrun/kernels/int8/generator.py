@@ -19,7 +19,9 @@ from boardrun.kernels.int8.layers import (
     Convolution,
     Depthwise,
     Layer,
+    Lookup,
     MaxPool,
+    Multiply,
     Pool,
     Slide,
     Softmax,
@@ -36,6 +38,7 @@ from boardrun.kernels.int8.plans.pooling import plan_average_pool, plan_max_pool
 from boardrun.kernels.int8.plans.simd import add as simd_add
 from boardrun.kernels.int8.plans.simd import convolution as simd_convolution
 from boardrun.kernels.int8.plans.simd import depthwise as simd_depthwise
+from boardrun.kernels.int8.plans.simd.elementwise import plan_lookup, plan_multiply
 from boardrun.tensors.arrays import Array
 from boardrun.util.c_templates import c_templates
 
@@ -61,6 +64,8 @@ _SIMD_PLANNERS: dict[type, _Planner] = _PLANNERS | {
     Convolution: simd_convolution.plan_convolution,
     Depthwise: simd_depthwise.plan_depthwise,
     Add: simd_add.plan_add,
+    Multiply: plan_multiply,
+    Lookup: plan_lookup,
 }
 _MOST_ELEMENTS = 2**30  # of a tensor, since offsets are an `int`
 _MOST_DEPTHWISE_COLUMNS = 256  # of a window. Each is written out in the code.
@@ -71,7 +76,7 @@ _SOFTMAX_COST = 20  # of each element
 
 @dataclass(frozen=True, eq=False)
 class CKernel:
-    """A function `name(input, constants, output, scratch, workgroup)`. An addition's takes `second` after `input`.
+    """A function `name(input, constants, output, scratch, workgroup)`. A second input follows the first.
 
     It is called once for each workgroup, in any order or at once.
     It touches nothing but these. Tensors may have any address, but constants and scratch must start on a word.
@@ -90,6 +95,8 @@ class CKernel:
 
 def serves(layer: Layer, backend: Backend) -> bool:
     """Returns whether a kernel can be written for the layer."""
+    if type(layer) not in _planners(backend):
+        return False
     if not all(0 < math.prod(shape) <= _MOST_ELEMENTS for shape in (layer.input_shape, layer.output_shape)):
         return False
     if isinstance(layer, Softmax):
@@ -100,7 +107,9 @@ def serves(layer: Layer, backend: Backend) -> bool:
         return False
     if isinstance(layer, Weighted) and np.abs(layer.bias).max() > 2**31:
         return False
-    return isinstance(layer, MaxPool) or bool((np.isfinite(layer.scaling.factors) & (layer.scaling.factors >= 0)).all())
+    if isinstance(layer, MaxPool | Lookup):
+        return True
+    return bool((np.isfinite(layer.scaling.factors) & (layer.scaling.factors >= 0)).all())
 
 
 def rough_instructions(layer: Layer, backend: Backend) -> float:
@@ -108,7 +117,7 @@ def rough_instructions(layer: Layer, backend: Backend) -> float:
     outputs = math.prod(layer.output_shape)
     if isinstance(layer, Softmax):
         return outputs * _SOFTMAX_COST
-    taps = 1 if isinstance(layer, Add) else layer.window.down.taps * layer.window.across.taps
+    taps = layer.window.down.taps * layer.window.across.taps if isinstance(layer, Weighted | Pool) else 1
     depth = layer.input_shape[3] if isinstance(layer, Convolution) else 1
     return outputs * (taps * depth + _OUTPUT_COST) / backend.vector_bytes
 
@@ -122,8 +131,7 @@ def write_kernel(layer: Layer, backend: Backend, most_workgroups: int = 1) -> CK
     if isinstance(layer, Convolution):
         layer = with_pixels_joined(layer, backend)
     backend = backend.for_layer(layer)
-    planners = _SIMD_PLANNERS if isinstance(backend, Simd) else _PLANNERS
-    plan = planners[type(layer)](layer, backend, most_workgroups)
+    plan = _planners(backend)[type(layer)](layer, backend, most_workgroups)
 
     is_shared = plan.workgroups > 1
     is_on_stack = (is_shared or backend.has_large_stack) and plan.scratch_bytes <= MOST_STACK_SCRATCH
@@ -154,6 +162,10 @@ def translation_unit(kernels: Iterable[CKernel], backend: Backend) -> str:
     """Returns a C file with these kernels and all that they call."""
     sources = {kernel.name: kernel.source for kernel in kernels}
     return "\n\n".join([_render("prelude.h.jinja", backend), *sources.values()]) + "\n"
+
+
+def _planners(backend: Backend) -> dict[type, _Planner]:
+    return _SIMD_PLANNERS if isinstance(backend, Simd) else _PLANNERS
 
 
 def _as_row(layer: Convolution | Depthwise) -> Convolution | Depthwise:

@@ -7,13 +7,15 @@ from boardrun.firmware.steps import Overlap
 from boardrun.kernels.executables import Executable, KernelFamily
 from boardrun.kernels.int8.backends.base import Backend
 from boardrun.kernels.int8.generator import CKernel, c_flags, rough_instructions, serves, translation_unit, write_kernel
-from boardrun.kernels.int8.layers import Add, Layer
+from boardrun.kernels.int8.layers import Layer, input_shapes
 from boardrun.kernels.int8.network import Step
 from boardrun.kernels.int8.pruning import remove_constant_channels
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.workgroups import workgroups_for
 from boardrun.rewriting.repairs import RefusedError
 from boardrun.targets import Target
+
+_INPUT_NAMES = ("input", "second")
 
 
 class Int8Kernels(KernelFamily):
@@ -47,14 +49,15 @@ class Int8Kernels(KernelFamily):
 
     def launch(self, kernel: KernelWriter, layer: Layer, *inputs: Tensor) -> Tensor:
         """Writes the layer's launch, and returns its output. An input need only have the right number of elements."""
-        for tensor in inputs:
-            _check_input(tensor, layer)
+        for tensor, shape in zip(inputs, input_shapes(layer), strict=True):
+            _check_input(tensor, shape)
+        input_names = _INPUT_NAMES[: len(inputs)]
         most_workgroups = workgroups_for(self._target, rough_instructions(layer, self._backend))
         written = write_kernel(layer, self._backend, most_workgroups)
         name = written.name
 
         # Both are by the names of the kernel's parameters in C.
-        operands = dict(zip(_input_names(layer), inputs, strict=True))
+        operands = dict(zip(input_names, inputs, strict=True))
         if written.constants.size:
             operands["constants"] = kernel.constant(written.constants)
         result_shapes: dict[str, Sequence[int]] = {"output": layer.output_shape}
@@ -65,7 +68,7 @@ class Int8Kernels(KernelFamily):
         self._kernels[name] = written
         if written.lead_bytes is not None:
             self._overlaps[name] = Overlap(tuple(range(len(inputs))), bindings.index("output"), written.lead_bytes)
-        parameters = [*_input_names(layer), "constants", "output", "scratch", "workgroup"]
+        parameters = [*input_names, "constants", "output", "scratch", "workgroup"]
         self._executables[name] = Executable(
             name, list(operands), list(result_shapes), parameters, workgroups=written.workgroups
         )
@@ -77,12 +80,8 @@ class Int8Kernels(KernelFamily):
         return translation_unit(self._kernels.values(), self._backend)
 
 
-def _input_names(layer: Layer) -> tuple[str, ...]:
-    return ("input", "second") if isinstance(layer, Add) else ("input",)
-
-
-def _check_input(tensor: Tensor, layer: Layer) -> None:
+def _check_input(tensor: Tensor, shape: Sequence[int]) -> None:
     """A file may state a shape that is not the true one. The kernel would then read outside its input."""
     sizes = [size for size in tensor.shape if isinstance(size, int)]
-    if tensor.dtype != "int8" or len(sizes) < tensor.rank or math.prod(sizes) != math.prod(layer.input_shape):
-        raise RefusedError(f"expected a layer's input of int8{list(layer.input_shape)}, got {tensor.type}")
+    if tensor.dtype != "int8" or len(sizes) < tensor.rank or math.prod(sizes) != math.prod(shape):
+        raise RefusedError(f"expected a layer's input of int8{list(shape)}, got {tensor.type}")

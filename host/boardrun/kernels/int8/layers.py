@@ -6,7 +6,9 @@ Every tensor is int8, has fixed sizes, and has its channels last. A format's uin
 import math
 from dataclasses import dataclass, replace
 
-from boardrun.kernels.int8.scaling import HIGHEST, LOWEST, Scaling
+import numpy as np
+
+from boardrun.kernels.int8.scaling import HIGHEST, LOWEST, Rounding, Scaling
 from boardrun.tensors.arrays import Array
 
 ImageShape = tuple[int, int, int, int]  # batch, height, width, channels
@@ -138,6 +140,48 @@ class Add:
 
 
 @dataclass(frozen=True, eq=False)
+class Multiply:
+    """Each output is scaling((a - zero_points[0]) * (b - zero_points[1])).
+
+    The second tensor has one element for each image and channel, which serves all the pixels. Two tensors of one
+    shape are one pixel with many channels.
+    """
+
+    shape: tuple[int, int, int]  # batch, pixels, channels
+    zero_points: tuple[int, int]
+    scaling: Scaling  # with one factor
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.shape
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.shape
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """Any function of one element. Each output is entries[input + 128]."""
+
+    shape: tuple[int, ...]
+    entries: Array  # of int8
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.shape
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.shape
+
+    def as_addition(self) -> Add:
+        """Returns a layer that gives the same if it gets the input twice, for a core with no kernel for this one."""
+        quarters = 4 * self.entries.astype(np.int64)  # since kernels scale quickly only by less than a half
+        return Add(self.shape, quarters, np.zeros_like(quarters), Scaling(np.array([1 / 4]), Rounding.EVEN))
+
+
+@dataclass(frozen=True, eq=False)
 class Pool:
     """Combines the taps that fall on the image, channel by channel. Every position has at least one."""
 
@@ -189,4 +233,12 @@ class Softmax:
         return self.shape
 
 
-Layer = Convolution | Depthwise | Add | MaxPool | AveragePool | Softmax
+Layer = Convolution | Depthwise | Add | Multiply | Lookup | MaxPool | AveragePool | Softmax
+
+
+def input_shapes(layer: Layer) -> list[tuple[int, ...]]:
+    """Returns the shape of each of the layer's inputs."""
+    if isinstance(layer, Multiply):
+        batch, _, channels = layer.shape
+        return [layer.shape, (batch, 1, channels)]
+    return [layer.input_shape] * (2 if isinstance(layer, Add) else 1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from boardrun.formats.onnx.int8.operands import UNSIGNED_OFFSET, constant
 from boardrun.formats.onnx.int8.orders import inverse
-from boardrun.formats.onnx.int8.plan import Copy, Real, Result, Rounded, Storage, View
+from boardrun.formats.onnx.int8.plan import Copy, Moved, Real, Result, Rounded, Storage, View
 from boardrun.formats.onnx.int8.planner import find_steps
 from boardrun.formats.onnx.int8.pruning import find_readers, needed_steps
 from boardrun.formats.onnx.int8.rounding import quantized
@@ -90,6 +90,10 @@ class _Writer:
             return self._written[storage]
         if isinstance(storage, Copy):
             written = self._gathered(storage.of, "int8")
+        elif isinstance(storage, Moved):
+            inputs = list(map(_reshaped, map(self._stored, storage.inputs), storage.input_shapes))
+            with self._rewriter.as_layer(storage.layer):
+                written = storage.write(*inputs)
         elif isinstance(storage, Rounded):
             with self._rewriter.as_layer(storage.layer):
                 written = quantized(storage.value, storage.quantization)

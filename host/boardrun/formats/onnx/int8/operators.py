@@ -1,7 +1,7 @@
 """Describes single ONNX operators as layers. Each function raises DeclinedError for what a layer cannot say."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,7 +18,17 @@ from boardrun.formats.onnx.int8.operands import (
 from boardrun.formats.onnx.repairs import windows
 from boardrun.formats.onnx.values import OnnxNode, Value
 from boardrun.kernels.int8.declining import require
-from boardrun.kernels.int8.layers import Add, AveragePool, Convolution, Depthwise, MaxPool, Slide, Softmax, Window
+from boardrun.kernels.int8.layers import (
+    Add,
+    AveragePool,
+    Convolution,
+    Depthwise,
+    MaxPool,
+    Multiply,
+    Slide,
+    Softmax,
+    Window,
+)
 from boardrun.kernels.int8.scaling import HIGHEST, LOWEST, Rounding, Scaling
 from boardrun.tensors.arrays import Array
 
@@ -26,14 +36,6 @@ _MOST_BIAS_ERROR = 1 / 16  # of an output's step, from rounding a float bias to 
 _TERM_BITS = 27  # of the largest entry in an addition's tables
 _FRACTION_BITS = range(12, 31)  # of those entries: fewer would be too coarse, and more are of no use
 _SOFTMAX_OUTPUT = Quantization(1 / 256, LOWEST)
-# Functions of one element. An input has only 256 values, so each becomes a table.
-FUNCTIONS: dict[str, Callable[[Array, OnnxNode], Array]] = {
-    "HardSigmoid": lambda x, node: np.clip(x * node["alpha"] + node["beta"], 0, 1),
-    "HardSwish": lambda x, node: x * np.clip(x / 6 + 0.5, 0, 1),
-    "LeakyRelu": lambda x, node: np.where(x < 0, x * node["alpha"], x),
-    "Sigmoid": lambda x, node: 1 / (1 + np.exp(-x)),
-    "Tanh": lambda x, node: np.tanh(x),
-}
 
 
 @dataclass(frozen=True)
@@ -133,16 +135,11 @@ def addition(node: OnnxNode, shape: Sequence[int], sources: Sequence[Quantizatio
     return Add(tuple(shape), first, second, _in_steps(2.0**-bits, target))
 
 
-def function(node: OnnxNode, shape: Sequence[int], source: Quantization, target: Quantization) -> Add:
-    """Reads one of FUNCTIONS as an addition, in which the first table has the results and the second adds nothing."""
-    values = np.arange(LOWEST, HIGHEST + 1, dtype=np.float32)
-    with np.errstate(all="ignore"):
-        results = FUNCTIONS[node.operator]((values - source.zero_point) * source.scale, node)
-        steps = np.rint(results / target.scale)
-    require(np.isfinite(steps).all())
-    table = np.clip(steps, LOWEST - HIGHEST, HIGHEST - LOWEST).astype(np.int64)
-    quarters = 4 * table  # since kernels scale quickly only by less than a half
-    return Add(tuple(shape), quarters, np.zeros_like(table), _in_steps(1 / 4, target))
+def multiplication(
+    shape: tuple[int, int, int], first: Quantization, second: Quantization, target: Quantization
+) -> Multiply:
+    scaling = _product_scaling(np.array([first.scale * second.scale]), target)
+    return Multiply(shape, (first.zero_point, second.zero_point), scaling)
 
 
 def _in_steps(factor: float, target: Quantization) -> Scaling:

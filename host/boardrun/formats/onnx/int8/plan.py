@@ -1,6 +1,6 @@
 """The steps that take the place of ONNX's nodes, and the tensors between them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from boardrun.formats.onnx.int8.operands import Quantization
@@ -42,8 +42,19 @@ class Copy:
         return self.of.order.sizes
 
 
+@dataclass(eq=False)
+class Moved:
+    """A tensor of int8 that IREE makes by copying elements of others."""
+
+    write: Callable[..., Value]  # takes the inputs in their shapes
+    inputs: Sequence["Storage"]
+    input_shapes: Sequence[Sequence[int]]
+    shape: Sequence[int]
+    layer: str
+
+
 # A tensor in memory. Only a Value, which is the graph's own, may be uint8.
-Storage = Value | Result | Rounded | Copy
+Storage = Value | Result | Rounded | Copy | Moved
 
 
 @dataclass(frozen=True)

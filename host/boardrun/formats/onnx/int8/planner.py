@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from boardrun.formats.onnx.int8 import operators
+from boardrun.formats.onnx.int8 import moves, operators
 from boardrun.formats.onnx.int8.operands import (
     BYTES,
     CLAMPS,
@@ -24,13 +24,16 @@ from boardrun.formats.onnx.int8.operands import (
     quantization,
 )
 from boardrun.formats.onnx.int8.orders import Order, Run, inverse
-from boardrun.formats.onnx.int8.plan import Plan, Real, Result, Rounded, View
+from boardrun.formats.onnx.int8.plan import Moved, Plan, Real, Result, Rounded, Storage, View
+from boardrun.formats.onnx.int8.tables import EVERY_BYTE, FUNCTIONS, Table, apply_function
 from boardrun.formats.onnx.values import OnnxNode, Value
 from boardrun.kernels.int8.declining import DeclinedError, require
-from boardrun.kernels.int8.layers import Layer
+from boardrun.kernels.int8.layers import Layer, Lookup
 from boardrun.kernels.int8.network import Step
+from boardrun.tensors.arrays import Array
 
 _MOST_BROADCAST = 4096  # the elements to which a constant is repeated, so that it can be added as a tensor
+_CUTS_AND_REPEATS = {"Slice": moves.sliced, "Resize": moves.resized}
 
 
 def find_steps(inputs: Mapping[Value, Sequence[Value]], shared: Set[Value], serves: Callable[[Layer], bool]) -> Plan:
@@ -63,12 +66,16 @@ class _Planner:
         self._views: dict[Value, View] = {}
         self._reals: dict[Value, Real] = {}
         self._quantized: dict[tuple[Value, Quantization], View] = {}  # exporters repeat a quantizer for each reader
+        self._tables: dict[Value, Table] = {}
+        self._lookups: dict[Storage, tuple[Storage, Array]] = {}  # by its result, the input and the entries of each
         self._visited: Value
 
     def visit(self, value: Value) -> None:
         self._visited = value
         require(value.dtype in (*BYTES, "float32") and is_fixed(value))
-        if value.dtype in BYTES:
+        if node := maker(value, "Split"):
+            self._split(node)
+        elif value.dtype in BYTES:
             self.plan.replacements[value] = self._views[value] = self._integers(value)
         elif node := maker(value, "DequantizeLinear"):
             require(not node["block_size"])
@@ -78,6 +85,22 @@ class _Planner:
             self._reals[value] = replace(source, view=self._selected(node, value, source))
             if node.operator != "Pad":  # for an operator that it keeps, IREE can pad without a launch of ours
                 self.plan.replacements[value] = self._reals[value]
+        elif node := maker(value, *_CUTS_AND_REPEATS):
+            source = self._real(node[0])
+            self._reals[value] = replace(source, view=_CUTS_AND_REPEATS[node.operator](node, value, source.view))
+        elif node := maker(value, *FUNCTIONS):
+            # An operand of another shape is broadcast, and so has other elements in the same places.
+            require(all(is_fixed(each) for each in node.inputs))
+            require(all(each.shape == value.shape or math.prod(each.shape) == 1 for each in node.inputs))
+            self._tables[value] = apply_function(node, [self._table(operand) for operand in node.inputs])
+
+    def _split(self, node: OnnxNode) -> None:
+        """Its outputs are not replaced. It is dropped if steps are all that read them."""
+        if node.dtype in BYTES:
+            self._views |= moves.split(node, self._view(node[0]))
+            return
+        source = self._real(node[0])
+        self._reals |= {part: replace(source, view=view) for part, view in moves.split(node, source.view).items()}
 
     def _integers(self, value: Value) -> View:
         """Returns a new way to make a tensor of bytes."""
@@ -86,6 +109,10 @@ class _Planner:
             return self._selected(node, value, Real(self._view(node[0]), as_they_are))
         if node := maker(value, *CLAMPS):
             return self._requantized(Real(self._view(node[0]), as_they_are), as_they_are.after(node))
+        if node := maker(value, *_CUTS_AND_REPEATS):
+            return _CUTS_AND_REPEATS[node.operator](node, value, self._view(node[0]))
+        if node := maker(value, "Concat"):
+            return moves.concatenated(node, value, [self._view(operand) for operand in node.inputs])
         for node in value.makers:
             if node.operator in ("QLinearMatMul", "QGemm"):
                 source = self._operand(node)
@@ -127,8 +154,12 @@ class _Planner:
             return self._mean(node, value, target)
         if node := maker(value, "Softmax"):
             return self._softmax(node, value, target)
-        if node := maker(value, *operators.FUNCTIONS):
-            return self._function(node, value, target)
+        if node := maker(value, "Concat"):
+            return moves.concatenated(node, value, [self._rounded(operand, target) for operand in node.inputs])
+        if value in self._tables:
+            return self._looked_up(self._tables[value], value, target)
+        if node := maker(value, "Mul"):
+            return self._multiplication(node, value, target)
         if node := maker(value, "Add", "Sub"):
             if all(operand in self._reals for operand in node.inputs):
                 return self._addition(node, value, target)
@@ -167,15 +198,33 @@ class _Planner:
         layer = operators.padding([shape[each] for each in axes], [amounts[each] for each in axes], filling)
         return self._with_axis_last(layer, axis, source.view, shape, value)
 
-    def _function(self, node: OnnxNode, value: Value, target: Quantization) -> View:
-        source = self._real(node[0])
-        stored = source.view.as_stored()
-        layer = operators.function(node, stored.storage.shape or [1], source.quantization, target)
-        return View(self._step(layer, value, stored, stored), source.view.order)
+    def _table(self, value: Value) -> Table:
+        """Returns a float tensor as a function of one tensor of bytes."""
+        if math.prod(value.shape) == 1 and is_constant(value):
+            return Table(None, constant(value).reshape(1))
+        return self._tables.get(value) or self._table_of(self._real(value))
+
+    def _table_of(self, real: Real) -> Table:
+        storage, entries = self._lookups.get(real.view.storage, (real.view.storage, EVERY_BYTE))
+        return Table.dequantized(View(storage, real.view.order), entries, real.quantization)
+
+    def _looked_up(self, table: Table, charged: Value, target: Quantization) -> View:
+        if table.source is None:
+            raise DeclinedError
+        stored = table.source.as_stored()
+        layer = Lookup(tuple(stored.storage.shape or [1]), table.quantized(target))
+        if self._serves(layer):
+            result = self._step(layer, charged, stored)
+        else:
+            result = self._step(layer.as_addition(), charged, stored, stored)
+        self._lookups[result] = stored.storage, layer.entries
+        return View(result, table.source.order)
 
     def _requantized(self, source: Real, target: Quantization) -> View:
         if source.quantization == target:
             return source.view
+        if source.view.storage in self._lookups:
+            return self._looked_up(self._table_of(source), self._visited, target)
         layer = operators.requantization(source.view.storage.shape, source.quantization, target)
         return View(self._step(layer, self._visited, source.view.as_stored()), source.view.order)
 
@@ -189,12 +238,14 @@ class _Planner:
         layer = operators.softmax(shape, source.quantization, target)
         return self._with_axis_last(layer, axis, source.view, value.shape, value)
 
-    def _with_axis_last(self, layer: Layer, axis: int, source: View, shape: Sequence[int], value: Value) -> View:
+    def _with_axis_last(
+        self, layer: Layer, axis: int, source: View, shape: Sequence[int], value: Value, *others: View
+    ) -> View:
         """Adds a step that reads and writes with that axis last. `shape` is the input's in ONNX."""
         axes = _moving_last(axis, value.rank)
         stored_shape = [value.shape[each] for each in axes]
         require(math.prod(stored_shape) == math.prod(layer.output_shape))
-        result = self._step(layer, value, source.transposed(shape, axes))
+        result = self._step(layer, value, source.transposed(shape, axes), *others)
         return View.of(result).transposed(stored_shape, inverse(axes))
 
     def _mean(self, node: OnnxNode, value: Value, target: Quantization) -> View:
@@ -239,13 +290,29 @@ class _Planner:
 
     def _addition(self, node: OnnxNode, value: Value, target: Quantization) -> View:
         views = [self._addend(operand, value.shape) for operand in node.inputs]
-        # The sum takes the order in which a step has left one of them, and only the other may need a copy.
-        leader = next((view for view in views if isinstance(view.storage, Result)), views[0])
-        order = leader.order
-        stored = [view.transposed(order.sizes, order.stored_axes) for view in views]
+        leader, stored = _in_one_order(views)
         sources = [self._reals[operand].quantization for operand in node.inputs]
         layer = operators.addition(node, leader.storage.shape or [1], sources, target)
-        return View(self._step(layer, value, *stored), order)
+        return View(self._step(layer, value, *stored), leader.order)
+
+    def _multiplication(self, node: OnnxNode, value: Value, target: Quantization) -> View:
+        """Reads a Mul of two tensors of one size, or of an image and a factor for each of its channels."""
+        whole, factors = sorted(node.inputs, key=lambda operand: not is_fixed(operand) or operand.shape != value.shape)
+        first = self._real(whole)
+        second = self._real(factors)
+        size = math.prod(value.shape)
+        require(math.prod(whole.shape) == size)
+        if math.prod(factors.shape) == size:
+            leader, stored = _in_one_order([first.view, second.view])
+            layer = operators.multiplication((1, 1, size), first.quantization, second.quantization, target)
+            return View(self._step(layer, value, *stored), leader.order)
+
+        require(value.rank > 2)
+        batch, channels, *image = value.shape
+        require([1] * (value.rank - factors.rank) + factors.shape == [batch, channels] + [1] * len(image))
+        shape = batch, math.prod(image), channels
+        layer = operators.multiplication(shape, first.quantization, second.quantization, target)
+        return self._with_axis_last(layer, 1, first.view, value.shape, value, second.view)
 
     def _addend(self, operand: Value, shape: Sequence[int]) -> View:
         view = self._reals[operand].view
@@ -274,6 +341,13 @@ class _Planner:
     def _real(self, value: Value) -> Real:
         require(value in self._reals)
         return self._reals[value]
+
+
+def _in_one_order(views: Sequence[View]) -> tuple[View, list[View]]:
+    """Returns the view that gives the order, and all in that order. It is a step's, so only the others need a copy."""
+    leader = next((view for view in views if isinstance(view.storage, Result | Moved)), views[0])
+    order = leader.order
+    return leader, [view.transposed(order.sizes, order.stored_axes) for view in views]
 
 
 def _moving_last(axis: int, rank: int) -> list[int]:

@@ -7,9 +7,9 @@ from typing import cast
 
 import numpy as np
 
-from boardrun.formats.onnx.int8.plan import Copy, Plan, Real, Result, Rounded
+from boardrun.formats.onnx.int8.plan import Copy, Moved, Plan, Real, Result, Rounded
 from boardrun.formats.onnx.values import Value
-from boardrun.kernels.int8.layers import Depthwise, Layer, MaxPool, Softmax, Weighted, Window
+from boardrun.kernels.int8.layers import Depthwise, Layer, Lookup, MaxPool, Softmax, Weighted, Window
 from boardrun.kernels.int8.network import Step
 from boardrun.kernels.int8.scaling import HIGHEST, LOWEST
 
@@ -23,6 +23,8 @@ def find_readers(plan: Plan, inputs: Mapping[Value, Sequence[Value]], ends: Iter
     def sources(tensor: Hashable) -> Sequence[Hashable]:
         if isinstance(tensor, Copy):
             return [tensor.of.storage]
+        if isinstance(tensor, Moved):
+            return tensor.inputs
         if isinstance(tensor, Rounded):
             return [tensor.value]
         if not isinstance(tensor, Value):
@@ -68,6 +70,8 @@ def _with_clamp(layer: Layer, clamp: Layer) -> Layer | None:
         return None
     if clamp.window != Window.over_rows(clamp.window.across.length):
         return None
+    if isinstance(layer, Lookup):
+        return replace(layer, entries=np.clip(layer.entries, clamp.lowest, clamp.highest))
     own = layer if isinstance(layer, MaxPool) else layer.scaling
     lowest, highest = np.clip([own.lowest, own.highest], clamp.lowest, clamp.highest).tolist()
     if isinstance(layer, MaxPool):

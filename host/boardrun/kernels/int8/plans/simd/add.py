@@ -36,9 +36,6 @@ def plan_add(layer: Add, backend: Simd, most_workgroups: int) -> Plan:
     outputs = layer.scaling.apply(np.add.outer(layer.first, layer.second)[..., np.newaxis])[..., 0]
     runs = split_channels(math.prod(layer.shape), backend.add_tile())
     workgroups = min(most_workgroups, runs[0].count)
-    if (outputs == outputs[:, :1]).all():
-        entries = np.roll(outputs[:, 0], 128).astype(np.int8)
-        return Plan("lookup", {"runs": runs}, as_words([entries]), 0, workgroups=workgroups)
     if line := fit_line(layer, outputs):
         return Plan("linear_add", {"runs": runs, "line": line}, as_words([]), 0, workgroups=workgroups)
     return add.plan_add(layer, scalar.PORTABLE, most_workgroups)
