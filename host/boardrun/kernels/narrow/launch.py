@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,8 @@ class NarrowKernels(KernelFamily):
 
         An input of bytes may come with a zero point of its own dtype and with a scale, each of one element.
         """
+        if self._unit.lanes == 1 and product.input in (Input.SIZE_OF_BLOCK, Input.RANGE_OF_ROW):
+            product = replace(product, input=Input.FLOATS)  # which is exact, and cheaper on a scalar core
         *outer_shape, _ = source.shape
         source = kernel.fitted(source, [*outer_shape, product.weights.depth])
         rows: Scalar = math.prod(outer_shape)

@@ -50,11 +50,11 @@ class Preparation:
 
 @dataclass(frozen=True)
 class Plan:
-    rows: int | None
     preparation: Preparation | None
     heights: tuple[int, ...]  # of the tiles of prepared rows, from the tallest down
     float_heights: tuple[int, ...]  # the same for rows that pass by converted weights
     converted_depth: int  # how much of a panel is converted at a time
+    has_short_sums: bool  # whether a block is summed in halves, of 16 bits each
     band: int
     workgroups: int
 
@@ -83,7 +83,9 @@ def plan_product(product: Product, layout: Layout, rows: int | None, unit: Unit,
     workgroups = workgroups_for(target, instructions)
     if rows:
         workgroups = min(workgroups, layout.panels * max(rows // band, 1))
-    return Plan(rows, preparation, heights, float_heights, converted_depth, band, workgroups)
+    largest_half_of_block = layout.block // 2 * 128 * (2**layout.bits - 1)
+    has_short_sums = unit.has_short_sums and largest_half_of_block < 2**15
+    return Plan(preparation, heights, float_heights, converted_depth, has_short_sums, band, workgroups)
 
 
 def _plan_preparation(

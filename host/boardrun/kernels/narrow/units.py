@@ -8,7 +8,7 @@ from boardrun.targets import Target
 
 @dataclass(frozen=True)
 class Unit:
-    header: str  # in templates/dots, with the unit's `add_products`
+    dot_products: str | None  # the header in templates/dots that multiplies four bytes in a lane, if the core can
     lanes: int  # of 32 bits, in a register
     vectors: int  # the registers that a row of a tile takes
     rows: int  # of a tile that sums integers over the whole depth
@@ -18,6 +18,8 @@ class Unit:
     most_rows_in_digits: int
     has_signed_weights: bool = False
     has_weights_in_pairs: bool = False  # a register has two weights of each column, and then two more of each
+    has_short_sums: bool = False  # whether sums of 16 bits are cheaper, where they are enough
+    pinned: str = ""  # the constraint in assembly for a register of sums, where the compiler must keep their order
     factor_bytes: int = 1  # that each of the input's bytes takes, once it is prepared
     multiplies_by_lane: bool = False
     c_flags: tuple[str, ...] = ()
@@ -29,9 +31,9 @@ _SSE = Unit("halfwords.h", 4, 2, rows=4, rows_with_blocks=3, float_rows=5, most_
 _DOTPROD = Unit(
     "dotprod.h", 4, 4, rows=5, rows_with_blocks=3, float_rows=5, most_rows_in_digits=8, has_signed_weights=True
 )
-_NEON_64 = replace(_DOTPROD, header="neon.h", rows=4, most_rows_in_digits=2, has_weights_in_pairs=True)
-_NEON_32 = replace(_NEON_64, vectors=2, rows=3, rows_with_blocks=2, float_rows=4)
-_PLAIN = Unit("plain.h", 1, 4, rows=3, rows_with_blocks=3, float_rows=5, most_rows_in_digits=0)
+_NEON_64 = replace(_DOTPROD, dot_products="neon.h", rows=4, most_rows_in_digits=3, has_weights_in_pairs=True, has_short_sums=True)
+_NEON_32 = replace(_NEON_64, vectors=2, rows=3, rows_with_blocks=2, float_rows=4, pinned="w")
+_PLAIN = Unit(None, 1, 4, rows=3, rows_with_blocks=3, float_rows=5, most_rows_in_digits=0)
 
 
 def unit_for(target: Target) -> Unit | None:
@@ -58,4 +60,4 @@ def _integer_unit(target: Target, float_lanes: int) -> Unit:
             return _DOTPROD if has("dotprod") else _NEON_64
         case "armv7" if has("neon"):
             return _NEON_32
-    return replace(_PLAIN, lanes=float_lanes)
+    return replace(_PLAIN, lanes=float_lanes, pinned="r" if float_lanes == 1 else "")
