@@ -1,5 +1,6 @@
 """Products with narrow weights in whole modules, on each kind of unit, against onnxruntime, LiteRT and NumPy."""
 
+import re
 from contextlib import contextmanager
 
 import numpy as np
@@ -13,7 +14,16 @@ from onnx import TensorProto, helper
 import boardrun
 from boardrun.formats.onnx.reference import Framework
 from support import require_core_emulators
-from support.narrow_models import MICROSOFT, Graph, dequantized, dynamic_int8, hybrid_dense, packed
+from support.narrow_models import (
+    MICROSOFT,
+    Graph,
+    dequantized,
+    dynamic_convolution,
+    dynamic_int8,
+    hybrid_convolution,
+    hybrid_dense,
+    packed,
+)
 
 A76 = "qemu:aarch64?cpu=cortex-a76"
 # Each is an address, and the features of x86 that replace those of `local`.
@@ -31,7 +41,7 @@ OTHER_UNITS = [
 ]
 DEPTH = 203  # which ends inside a word, a group and a block, and is more than the stack holds of any panel
 COLUMNS = 70  # which end inside a register of any width
-ROWS = (1, 2, 3, 8, 9, 131)  # on both sides of each unit's limit for digits, and in more than one band
+ROWS = (1, 2, 3, 4, 16, 17, 131)  # on both sides of each unit's limit for digits, and in more than one band
 
 
 @contextmanager
@@ -69,7 +79,7 @@ def assert_close(actual, expected, share=2e-5):
 
 
 def assert_all_ours(model):
-    products = [layer for layer in model.compiled.layers if "MatMul" in layer.operator or layer.operator == "Gemm"]
+    products = [layer for layer in model.compiled.layers if re.search("MatMul|Gemm|Conv", layer.operator)]
     assert products and {layer.made_by for layer in products} == {"boardrun"}
 
 
@@ -125,7 +135,7 @@ def check_unit(load, folder, rows):
                 assert_close(actual, expected)
         if rows != "rows":
             return
-        for x in (*np.split(unusual_rows(), 4), np.tile(unusual_rows(), (2, 1))):
+        for x in (*np.split(unusual_rows(), 4), np.tile(unusual_rows(), (3, 1))):
             outputs = model.run(x).outputs
             for actual, expected in zip(outputs[: len(exact)], in_floats(path, x), strict=False):
                 assert_close(actual, expected)
@@ -146,7 +156,7 @@ def in_floats(path, x):
     return [(each + bias).astype(np.float32) for each, bias in zip(sums, biases, strict=True)]
 
 
-def check_rounding_by_block(load, folder):
+def check_rounding_by_block(load, folder, is_scalar):
     def model(level):
         g = Graph()
         x = g.input(["rows", DEPTH])
@@ -159,7 +169,7 @@ def check_rounding_by_block(load, folder):
         for count in ROWS:
             x = Graph(count).floats([count, DEPTH])
             for actual, expected in zip(
-                loaded.run(x).outputs, exact.run(None, {"x": rounded_by_block(x, 32)}), strict=True
+                loaded.run(x).outputs, exact.run(None, {"x": x if is_scalar else rounded_by_block(x, 32)}), strict=True
             ):
                 assert_close(actual, expected)
         x[1, 0] = np.nan
@@ -183,7 +193,7 @@ def test_each_unit_gives_the_frameworks_answer(tmp_path, address, features, rows
 @pytest.mark.parametrize(("address", "features"), [("local", ""), *OTHER_UNITS])
 def test_each_unit_rounds_blocks_at_accuracy_level_4(tmp_path, address, features):
     with unit_at(address, features) as load:
-        check_rounding_by_block(load, tmp_path)
+        check_rounding_by_block(load, tmp_path, address in ("qemu:riscv32", "qemu:riscv64"))
 
 
 @pytest.mark.long
@@ -199,6 +209,31 @@ def test_no_unit_saturates(tmp_path, address, features):
         assert_all_ours(model)
         for actual, matrix in zip(model.run(x).outputs, matrices, strict=True):
             assert_array_equal(actual, x.astype(np.int32) @ matrix)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("address", "features"), [("local", ""), ("local", "+sse2"), (A76, ""), ("qemu:armv7", "")])
+def test_integer_convolutions_give_the_frameworks_answer(tmp_path, address, features):
+    g = Graph()
+    x = g.input(["batch", 20, 9, 11])
+    signal = g.node("Reshape", x, np.array([0, 20, 99]))
+    integers = g.node("QuantizeLinear", x, np.float32(0.03), np.uint8(99))
+    sums = g.node("ConvInteger", integers, g.integers([7, 20, 2, 2], "uint8"), np.uint8(99), pads=[1, 0, 0, 1])
+    outputs = [
+        dynamic_convolution(g, x, [70, 20, 3, 3], pads=[1, 1, 1, 1]),
+        dynamic_convolution(g, x, [11, 20, 1, 1]),
+        dynamic_convolution(g, x, [5, 20, 1, 1], strides=[2, 3]),
+        dynamic_convolution(g, x, [6, 20, 2, 3], strides=[2, 1], dilations=[1, 2], pads=[0, 2, 3, 1]),
+        dynamic_convolution(g, signal, [8, 20, 5], strides=[2], auto_pad="SAME_UPPER"),
+        g.node("Cast", sums, to=TensorProto.FLOAT),
+    ]
+    path = saved(tmp_path, g.model(*outputs))
+    with unit_at(address, features) as load, load(path) as model:
+        ours = {layer.name for layer in model.compiled.layers if layer.made_by == "boardrun"}
+        assert ours == {node.name for node in g.nodes if node.op_type == "ConvInteger"}
+        x = g.floats([2, 20, 9, 11])
+        for actual, expected in zip(model.run(x).outputs, in_onnxruntime(path, x), strict=True):
+            assert_close(actual, expected)
 
 
 def test_the_forms_of_exporters_are_found(local_device, tmp_path):
@@ -342,6 +377,30 @@ def test_a_hybrid_layer_rounds_its_input_as_litert_does(local_device, tmp_path, 
         x.flat[0] = np.nan
         rows = model.run(x).outputs[0].reshape(-1, 128)
         assert np.isnan(rows[0]).all() and not np.isnan(rows[1:]).any()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("filters", "options"),
+    [
+        ([40, 1, 1, 24], {}),
+        ([40, 1, 1, 24], {"stride": 2}),
+        ([40, 3, 3, 24], {"stride": 2}),
+        ([40, 2, 3, 32], {"dilation": 2}),
+        ([40, 3, 2, 32], {"is_padded": False}),
+    ],
+)
+def test_a_hybrid_convolution_is_within_its_rounding_of_litert(local_device, tmp_path, filters, options):
+    shape = [2, 8, 9, filters[3]]
+    content = hybrid_convolution(shape, filters, **options)
+    x = Graph().floats(shape)
+    with local_device.load(saved(tmp_path, content), verify=False) as model:
+        assert {layer.made_by for layer in model.compiled.layers} == {"boardrun"}
+        expected = in_litert(content, x)
+        assert_allclose(model.run(x).outputs[0], expected, atol=0.08 * np.abs(expected).mean())
+        x[0, 0, 0, 0] = np.nan
+        is_nan = np.isnan(model.run(x).outputs[0])
+        assert is_nan[0, :2, :3].any() and not is_nan[0, 2:].any() and not is_nan[1].any()
 
 
 @pytest.mark.long

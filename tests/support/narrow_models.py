@@ -64,6 +64,14 @@ def dynamic_int8(g, x, depth, columns, dtype="int8", *, by_column=True, has_zero
     return g.node("Add", g.floats(columns), y) if has_bias else y
 
 
+def dynamic_convolution(g, x, shape, dtype="uint8", **attributes):
+    """As quantize_dynamic writes a Conv whose weights have that shape."""
+    integers, scale, zero_point = g.node("DynamicQuantizeLinear", x, outputs=3)
+    sums = g.node("ConvInteger", integers, g.integers(shape, dtype), zero_point, g.integers([], dtype), **attributes)
+    y = g.node("Mul", g.node("Cast", sums, to=TensorProto.FLOAT), g.node("Mul", scale, g.scales([])))
+    return g.node("Add", y, g.node("Reshape", g.floats(shape[0]), np.array([1, -1, *[1] * (len(shape) - 2)])))
+
+
 def packed(g, x, depth, columns, bits=4, block=32, zero_points="", *, has_bias=False, dtype="float32", **attributes):
     """A MatMulNBits, whose zero points are "" for none, "packed" or "floats"."""
     blocks = -(-depth // block)
@@ -94,6 +102,23 @@ def dequantized(g, shape, dtype="int8", axis=None, block=0, *, has_zero_points=F
     zero_points = g.integers(table, dtype) if has_zero_points else None
     options = {"axis": axis or 0, "block_size": block}
     return g.node("DequantizeLinear", g.integers(shape, dtype), g.scales(table), zero_points, **options)
+
+
+def hybrid_convolution(shape, filters, stride=1, dilation=1, *, is_padded=True):
+    """Returns a TFLite file with one CONV_2D, whose weights have the shape `filters`."""
+    g = Graph()
+    writer = Writer()
+    x = writer.tensor("x", shape)
+    weights = writer.tensor(
+        "weights", filters, "int8", g.scales(filters[0]), data=g.integers(filters, "int8").clip(-127)
+    )
+    bias = writer.tensor("bias", filters[:1], data=g.floats(filters[0]))
+    lost = [0 if is_padded else (taps - 1) * dilation for taps in filters[1:3]]
+    sizes = [-(-(size - less) // stride) for size, less in zip(shape[1:3], lost, strict=True)]
+    y = writer.tensor("y", [shape[0], *sizes, filters[0]])
+    options = {"strideH": stride, "strideW": stride, "dilationHFactor": dilation, "dilationWFactor": dilation}
+    writer.operator("CONV_2D", [x, weights, bias], [y], "Conv2D", padding=int(not is_padded), **options)
+    return writer.end_graph([x], [y]).content()
 
 
 def hybrid_dense(shape, columns, dtype="int8", *, by_channel=True, has_bias=True, depth=None, block=0, **options):

@@ -5,12 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-import numpy as np
-
 from boardrun.formats.tflite.graph import Operator, TfliteTensor
-from boardrun.formats.tflite.int8 import CLAMPS
+from boardrun.formats.tflite.int8 import CLAMPS, convolution_window
 from boardrun.formats.tflite.int8_network import run_on_each_call
 from boardrun.kernels.int8.declining import DeclinedError, require
+from boardrun.kernels.int8.layers import Window
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import equal
 from boardrun.kernels.narrow.launch import NarrowKernels
@@ -24,7 +23,7 @@ def plan_products(operators: Sequence[Operator], kernels: NarrowKernels) -> dict
     dequantized = {each.outputs[0]: each.inputs[0] for each in operators if each.name == "DEQUANTIZE"}
     products: dict[Operator, Launcher] = {}
     for operator in run_on_each_call(operators):
-        if operator.name in ("FULLY_CONNECTED", "BATCH_MATMUL"):
+        if operator.name in ("FULLY_CONNECTED", "BATCH_MATMUL", "CONV_2D"):
             with suppress(DeclinedError):
                 product = _describe(operator, dequantized)
                 if kernels.serves(product):
@@ -53,27 +52,52 @@ def _describe(operator: Operator, dequantized: Mapping[TfliteTensor, TfliteTenso
     activation = getattr(options, "fusedActivationFunction", 0)
     require(activation in CLAMPS)
 
-    is_transposed = operator.name == "BATCH_MATMUL" and not getattr(options, "adjY", False)
-    require(len(matrix.shape) == 2 or (operator.name == "BATCH_MATMUL" and len(matrix.shape) <= len(source.shape)))
-    weights = _weights(dequantized.get(matrix, matrix), is_transposed)
+    stored = dequantized.get(matrix, matrix)
+    require(stored.dtype == "int8" and stored.data is not None and not stored.was_unsigned)
+    require((stored.scales or stored.blocks) and not stored.stored.sparsity and min(stored.shape, default=0) > 0)
+    window = None
+    if operator.name == "CONV_2D":
+        weights = _filters(stored)
+        window = _window(operator, stored)
+    else:
+        require(len(stored.shape) == 2 or (operator.name == "BATCH_MATMUL" and len(stored.shape) <= len(source.shape)))
+        weights = _matrix(stored, operator.name == "BATCH_MATMUL" and not getattr(options, "adjY", False))
+
     if matrix in dequantized:
         rounding = Input.FLOATS
-    elif getattr(options, "asymmetricQuantizeInputs", False) and weights.blocks == 1:
+    elif weights.blocks == 1 and (operator.name == "CONV_2D" or getattr(options, "asymmetricQuantizeInputs", False)):
         rounding = Input.RANGE_OF_ROW
     else:
         rounding = Input.SIZE_OF_BLOCK
     if bias:
         require(bias.data is not None and bias.dtype == "float32" and bias.array.size == weights.columns)
-    return Product(weights, rounding, bias and bias.array.reshape(-1), CLAMPS[activation])
+    return Product(weights, rounding, bias and bias.array.reshape(-1), CLAMPS[activation], window=window)
 
 
-def _weights(matrix: TfliteTensor, is_transposed: bool) -> Weights:
-    require(matrix.dtype == "int8" and matrix.data is not None and not matrix.was_unsigned)
-    require((matrix.scales or matrix.blocks) and not matrix.stored.sparsity)
-    require(len(matrix.shape) >= 2 and set(matrix.shape[:-2]) <= {1} and min(matrix.shape) > 0)
+def _window(operator: Operator, filters: TfliteTensor) -> Window | None:
+    """Returns None for a convolution that is a product of each pixel's channels."""
+    image = operator.inputs[0]
+    require(len(image.sizes) == 4 and image.sizes[3] == filters.shape[3])  # or it has groups
+    window = convolution_window(operator, filters.array)
+    if {window.down.taps, window.down.stride, window.across.taps, window.across.stride} == {1}:
+        return None
+    require(-1 not in image.sizes[1:])
+    return window
+
+
+def _filters(filters: TfliteTensor) -> Weights:
+    require(len(filters.shape) == 4 and not filters.blocks)
+    scales, zero_points, _ = filters.scale_grid()
+    require(scales.shape[1:] == (1, 1, 1) and len(scales) in (1, filters.shape[0]))
+    integers = filters.array.reshape(filters.shape[0], -1)
+    return Weights(integers, scales.reshape(-1, 1), zero_points.reshape(-1, 1), integers.shape[1])
+
+
+def _matrix(matrix: TfliteTensor, is_transposed: bool) -> Weights:
+    require(len(matrix.shape) >= 2 and set(matrix.shape[:-2]) <= {1})
     scales, zero_points, block = matrix.scale_grid()
     tables = [table.reshape(table.shape[-2:]) for table in (matrix.array, scales, zero_points)]
     integers, scales, zero_points = (table.T if is_transposed else table for table in tables)
     length = block[-2] if is_transposed else block[-1]
     require(len(scales) in (1, len(integers)) and scales.shape[1] == -(-integers.shape[1] // length))
-    return Weights(integers, scales, np.asarray(zero_points), length)
+    return Weights(integers, scales, zero_points, length)

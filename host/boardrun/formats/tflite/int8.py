@@ -85,7 +85,7 @@ def with_padding(step: Step, pad: Operator) -> Step | None:
 def _convolution(operator: Operator) -> Layer:
     image = operator.inputs[0]
     weights = _weights(operator, rank=4, channel_axis=0)
-    window = _convolution_window(operator, weights)
+    window = convolution_window(operator, weights)
     require(weights.shape[3] == image.shape[3])  # or it has groups
     bias = _bias(operator, len(weights))
     return Convolution(window, weights, bias, _zero_point(image), _convolution_scaling(operator, len(weights)))
@@ -94,7 +94,7 @@ def _convolution(operator: Operator) -> Layer:
 def _depthwise(operator: Operator) -> Layer:
     image = operator.inputs[0]
     weights = _weights(operator, rank=4, channel_axis=3).transpose(3, 1, 2, 0)
-    window = _convolution_window(operator, weights)
+    window = convolution_window(operator, weights)
     multiplier, rest = divmod(len(weights), image.shape[3])
     require(weights.shape[3] == 1 and not rest)
     bias = _bias(operator, len(weights))
@@ -226,7 +226,7 @@ _DESCRIBERS: dict[str, Callable[[Operator], Layer]] = {
 }
 
 
-def _convolution_window(operator: Operator, weights: Array) -> Window:
+def convolution_window(operator: Operator, weights: Array) -> Window:
     options = operator.options
     require(isinstance(options, schema.Conv2DOptionsT | schema.DepthwiseConv2DOptionsT))
     return _window(operator, weights.shape[1:3], (options.dilationHFactor, options.dilationWFactor))

@@ -15,7 +15,7 @@ from boardrun.kernels.executables import Executable, KernelFamily
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor, TensorLayout
 from boardrun.kernels.mlir.numbers import Number, Scalar
 from boardrun.kernels.narrow.layers import NO_CLAMP, Input, Product
-from boardrun.kernels.narrow.packing import GROUP, has_fractions, pack, value_range
+from boardrun.kernels.narrow.packing import GROUP, has_fractions, pack, value_range, with_taps_in_groups
 from boardrun.kernels.narrow.plans import Preparation, plan_product
 from boardrun.kernels.narrow.units import Unit
 from boardrun.targets import Target
@@ -48,7 +48,9 @@ class NarrowKernels(KernelFamily):
 
     def serves(self, product: Product) -> bool:
         """Returns whether there is a kernel for the product. Any other stays with IREE."""
-        is_served = _can_be_packed(product)
+        is_served = _can_be_packed(with_taps_in_groups(product))
+        if product.window:  # floats are cheaper on a scalar core, or where most of each group would be a gap
+            is_served &= product.input.has_zero_point and self._unit.lanes > 1 and product.channels > GROUP // 2
         self.has_served |= is_served
         return is_served
 
@@ -66,10 +68,15 @@ class NarrowKernels(KernelFamily):
         """
         if self._unit.lanes == 1 and product.input in (Input.SIZE_OF_BLOCK, Input.RANGE_OF_ROW):
             product = replace(product, input=Input.FLOATS)  # which is exact, and cheaper on a scalar core
-        *outer_shape, _ = source.shape
-        source = kernel.fitted(source, [*outer_shape, product.weights.depth])
+        if window := product.window:
+            batch = source.shape[0]
+            source = kernel.fitted(source, [batch, window.down.length, window.across.length, product.channels])
+            outer_shape = [batch, window.down.positions, window.across.positions]
+        else:
+            outer_shape = source.shape[:-1]
+            source = kernel.fitted(source, [*outer_shape, product.channels])
         rows: Scalar = math.prod(outer_shape)
-        layout, constants = pack(product, self._unit)
+        layout, constants = pack(with_taps_in_groups(product), self._unit)
         plan = plan_product(product, layout, rows if isinstance(rows, int) else None, self._unit, self._target)
 
         operands = {"constants": kernel.constant(constants)}
@@ -92,15 +99,14 @@ class NarrowKernels(KernelFamily):
     ) -> Tensor:
         """IREE keeps only one of these launches where several products read the same input."""
         workgroups = preparation.workgroups
-        if preparation.input == Input.RANGE_OF_TENSOR and workgroups > 1:
+        values = {"preparation": preparation}
+        if preparation.input == Input.RANGE_OF_TENSOR and (workgroups > 1 or preparation.window):
+            input_rows = math.prod(operands["input"].shape[:-1])
             ranges = ("int32", [workgroups, 2])
-            found = self._dispatch(
-                kernel, "find_range", operands, rows, ranges, workgroups, {"depth": preparation.depth}
-            )
+            found = self._dispatch(kernel, "find_range", operands, input_rows, ranges, workgroups, values)
             operands = {**operands, "ranges": found}
         room = preparation.most_rows if preparation.most_rows and isinstance(rows, Number) else rows
         prepared = ("int32", [room, preparation.row_bytes // 4])
-        values = {"preparation": preparation}
         return self._dispatch(kernel, "prepare_rows", operands, rows, prepared, workgroups, values)
 
     def _dispatch(

@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 import numpy as np
 
+from boardrun.kernels.int8.layers import Window
 from boardrun.tensors.arrays import Array
 
 NO_CLAMP = (-np.inf, np.inf)
@@ -48,10 +49,24 @@ class Weights:
 
 @dataclass(frozen=True, eq=False)
 class Product:
-    """Multiplies each row of an input [..., depth] by the weights, for an output [..., columns]."""
+    """Multiplies each row of an input [..., depth] by the weights, for an output [..., columns].
+
+    With a window, the input is a batch of images with their channels last, and a row is what the window covers in one
+    position. The depth then runs over the window's rows, its columns and the channels.
+    """
 
     weights: Weights
     input: Input
     bias: Array | None = None  # [columns]
     clamp: tuple[float, float] = NO_CLAMP
     output_dtype: str = "float32"  # with "int32", it gives its sums as they are, and no scale is used
+    window: Window | None = None  # whose batch is ignored
+
+    @property
+    def taps(self) -> int:
+        return self.window.down.taps * self.window.across.taps if self.window else 1
+
+    @property
+    def channels(self) -> int:
+        """Returns the size of the input's last axis."""
+        return self.weights.depth // self.taps

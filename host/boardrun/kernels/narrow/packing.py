@@ -8,7 +8,7 @@ neighbouring weights of that column, by their place in the depth:
 So a mask or a shift leaves four bytes in each lane, which is what a dot product instruction takes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -48,6 +48,16 @@ def value_range(weights: Weights) -> tuple[int, int]:
 
 def has_fractions(array: Array) -> bool:
     return bool((array != np.rint(array)).any())
+
+
+def with_taps_in_groups(product: Product) -> Product:
+    """Returns a convolution in which each tap starts a new group. The input counts as zero in the gaps."""
+    weights = product.weights
+    if not product.window:
+        return product
+    by_tap = weights.integers.reshape(weights.columns, product.taps, -1)
+    integers = np.pad(by_tap, [(0, 0), (0, 0), (0, -product.channels % GROUP)], "edge").reshape(weights.columns, -1)
+    return replace(product, weights=replace(weights, integers=integers, block=integers.shape[1]))
 
 
 def pack(product: Product, unit: Unit) -> tuple[Layout, Array]:

@@ -5,8 +5,9 @@ the precision of its floats is then written as three bytes for each element, its
 floats, a few thousand at a time, and all rows pass by those.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from boardrun.kernels.int8.layers import Window
 from boardrun.kernels.narrow.layers import Input, Product
 from boardrun.kernels.narrow.packing import GROUP, Layout
 from boardrun.kernels.narrow.units import Unit
@@ -25,16 +26,17 @@ _MOST_WORKGROUPS_TO_PREPARE = 4  # since that is a small part of the work
 
 @dataclass(frozen=True)
 class Preparation:
-    """The form in which a kernel leaves the input's rows for a product. `Row` in row.c.jinja is the same in C."""
+    """The form in which a kernel leaves the input's rows for a product. `Row` in shared.c.jinja is the same in C."""
 
     input: Input
-    depth: int
+    channels: int  # of a row, or of each of its taps
+    window: Window | None
     block: int
     blocks: int
-    digits: int
     factor_bytes: int
-    most_rows: int | None  # a call with more prepares none
-    workgroups: int
+    digits: int = 1
+    most_rows: int | None = None  # a call with more prepares none
+    workgroups: int = 1
 
     @property
     def row_bytes(self) -> int:
@@ -45,7 +47,7 @@ class Preparation:
     @property
     def has_unusual_rows(self) -> bool:
         """Returns whether a row that bytes cannot stand for, such as one with a NaN, is multiplied as floats."""
-        return self.input not in (Input.BYTES, Input.RANGE_OF_TENSOR)
+        return self.input not in (Input.BYTES, Input.RANGE_OF_TENSOR) and not self.window
 
 
 @dataclass(frozen=True)
@@ -91,16 +93,13 @@ def plan_product(product: Product, layout: Layout, rows: int | None, unit: Unit,
 def _plan_preparation(
     product: Product, layout: Layout, rows: int | None, unit: Unit, target: Target
 ) -> Preparation | None:
-    depth = product.weights.depth
+    plain = Preparation(product.input, product.channels, product.window, layout.block, layout.blocks, unit.factor_bytes)
     if product.input == Input.FLOATS:
         most_rows = unit.most_rows_in_digits
-        if (rows or 1) > most_rows:
-            return None
-        return Preparation(product.input, depth, layout.block, layout.blocks, _DIGITS, unit.factor_bytes, most_rows, 1)
-    instructions = rows and rows * depth / unit.lanes * _INSTRUCTIONS_TO_PREPARE
+        return replace(plain, digits=_DIGITS, most_rows=most_rows) if (rows or 1) <= most_rows else None
+    instructions = rows and rows * product.weights.depth / unit.lanes * _INSTRUCTIONS_TO_PREPARE
     workgroups = min(workgroups_for(target, instructions), _MOST_WORKGROUPS_TO_PREPARE)
-    workgroups = min(workgroups, rows or workgroups)
-    return Preparation(product.input, depth, layout.block, layout.blocks, 1, unit.factor_bytes, None, workgroups)
+    return replace(plain, workgroups=min(workgroups, rows or workgroups))
 
 
 def _heights(tallest: int, rows: int | None) -> tuple[int, ...]:

@@ -87,7 +87,7 @@ def dense(product: Product, rows: int, columns: Array, source: Quantization, tar
 def convolution(node: OnnxNode, source: Quantization, target: Quantization) -> Convolution | Depthwise:
     filters = weights(node[1])
     require(filters.steps.ndim == node[0].rank)
-    window = _window(node)
+    window = window_of(node)
     outputs, inputs, *taps = filters.steps.shape
     groups = node["group"]
     require(inputs * groups == node[0].shape[1] and outputs % groups == 0)
@@ -240,12 +240,12 @@ def requantization(shape: Sequence[int], source: Quantization, target: Quantizat
 
 
 def _pool_window(node: OnnxNode) -> Window:
-    window = _window(node)
+    window = window_of(node)
     require(0 not in window.counts_inside())
     return window
 
 
-def _window(node: OnnxNode) -> Window:
+def window_of(node: OnnxNode) -> Window:
     """An image of one dimension is one row."""
     require(node[0].rank in (3, 4))
     slides = [Slide(1, 1)]

@@ -9,6 +9,7 @@ from boardrun.formats.onnx.narrow.products import Found, find_product
 from boardrun.formats.onnx.rewriter import OnnxRewriter
 from boardrun.formats.onnx.values import Value
 from boardrun.kernels.int8.declining import DeclinedError
+from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.narrow.launch import NarrowKernels
 
 
@@ -34,21 +35,27 @@ def launch_narrow_products(kernels: NarrowKernels, rewriter: OnnxRewriter, outpu
                     launches[value] = found
         needed.update(launches[value].operands if value in launches else inputs[value])
 
-    def launch(value: Value) -> Value | None:
-        found = launches.get(value)
-        if found is None:
-            return None
-        source = found.source if found.source.dtype in BYTES else found.source.to("float32")
-        with rewriter.as_layer(found.layer):
-            result: Value = rewriter.kernel(
-                lambda kernel, *tensors: kernels.launch(kernel, found.product, *tensors),
-                *(source, found.zero_point, found.scale),
-            )
-        result.type.tensor_type.shape.CopyFrom(value.type.tensor_type.shape)
-        return result.to(value.dtype)
-
     if launches:
-        rewriter.revise(launch)
+        rewriter.revise(lambda value: _launch(kernels, rewriter, launches[value], value) if value in launches else None)
+
+
+def _launch(kernels: NarrowKernels, rewriter: OnnxRewriter, found: Found, replaced: Value) -> Value:
+    def write(kernel: KernelWriter, source: Tensor, zero_point: Tensor | None, scale: Tensor | None) -> Tensor:
+        if not found.has_channels_first or source.rank == 4:
+            return kernels.launch(kernel, found.product, source, zero_point, scale)
+        batch, length, channels = source.shape  # an image of one dimension is one row
+        result = kernels.launch(kernel, found.product, source.reshape([batch, 1, length, channels]), zero_point, scale)
+        return result.reshape([batch, *result.shape[2:]])
+
+    source = found.source if found.source.dtype in BYTES else found.source.to("float32")
+    if found.has_channels_first:
+        source = source.then("Transpose", perm=[0, *range(2, source.rank), 1])
+    with rewriter.as_layer(found.layer):
+        result: Value = rewriter.kernel(write, source, found.zero_point, found.scale)
+    if found.has_channels_first:
+        result = result.then("Transpose", perm=[0, result.rank - 1, *range(1, result.rank - 1)])
+    result.type.tensor_type.shape.CopyFrom(replaced.type.tensor_type.shape)  # which may know more of its sizes
+    return result.to(replaced.dtype)
 
 
 def _computed_from_constants(inputs: Mapping[Value, Sequence[Value]]) -> set[Value]:

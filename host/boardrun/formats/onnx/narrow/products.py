@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 
 from boardrun.formats.onnx.int8.operands import BYTES, constant, is_constant, maker
+from boardrun.formats.onnx.int8.operators import window_of
 from boardrun.formats.onnx.narrow.weights import dequantized_weights, for_each_column, integer_weights, packed_weights
 from boardrun.formats.onnx.values import OnnxNode, Value
 from boardrun.kernels.int8.declining import DeclinedError, require
@@ -14,6 +15,7 @@ from boardrun.kernels.narrow.layers import Input, Product
 from boardrun.tensors.arrays import Array
 
 _FLOATS = ("float32", "float16")
+_INTEGER_PRODUCTS = ("MatMulInteger", "ConvInteger")
 _IN_BYTES = 4  # the accuracy_level at which MatMulNBits quantizes its input
 
 
@@ -24,6 +26,7 @@ class Found:
     source: Value
     zero_point: Value | None = None  # these two come with a source of bytes
     scale: Value | None = None
+    has_channels_first: bool = False  # in its source and its result, as a convolution has
 
     @property
     def operands(self) -> list[Value]:
@@ -32,14 +35,26 @@ class Found:
     def scaled(self, factors: Array) -> "Found":
         """Returns a product that has no bias yet, times one number or one for each column."""
         weights = self.product.weights
-        scales = weights.scales * for_each_column(factors, weights.columns).astype(np.float32)
+        scales = weights.scales * self._for_each_column(factors).astype(np.float32)
         return replace(self, product=replace(self.product, weights=replace(weights, scales=scales)))
 
     def with_bias(self, bias: Array) -> "Found":
         require(self.product.bias is None and self.product.output_dtype == "float32")
         columns = self.product.weights.columns
-        bias = np.broadcast_to(for_each_column(bias, columns).reshape(-1), columns)
+        bias = np.broadcast_to(self._for_each_column(bias).reshape(-1), columns)
         return replace(self, product=replace(self.product, bias=bias))
+
+    def check_shape(self, result: Value, inner: Value) -> None:
+        """Declines if broadcasting has made the result larger than the product, which is `inner`."""
+        axis = 1 if self.has_channels_first else -1
+        require(result.rank == inner.rank and result.shape[axis] == self.product.weights.columns)
+
+    def _for_each_column(self, array: Array) -> Array:
+        """Takes a constant that is broadcast to the result."""
+        if self.has_channels_first and array.size > 1:
+            require(array.shape[2 - self.source.rank :] == (1,) * (self.source.rank - 2))
+            array = array.reshape(array.shape[: 2 - self.source.rank])
+        return for_each_column(array, self.product.weights.columns)
 
 
 def find_product(value: Value, has_one_reader: Callable[[Value], bool]) -> Found:
@@ -56,9 +71,9 @@ def find_product(value: Value, has_one_reader: Callable[[Value], bool]) -> Found
     if not addition:
         raise DeclinedError
     product, bias = sorted(addition.inputs, key=is_constant)
-    require(has_one_reader(product) and product.rank == value.rank and not maker(product, "Add"))
+    require(has_one_reader(product) and not maker(product, "Add"))
     found = find_product(product, has_one_reader).with_bias(constant(bias))
-    require(value.shape[-1] == found.product.weights.columns)
+    found.check_shape(value, product)
     return found
 
 
@@ -89,15 +104,27 @@ def _integer_product(node: OnnxNode, value: Value) -> Found:
     return Found(Product(weights, Input.BYTES, output_dtype="int32"), value.layer, node[0], node[2])
 
 
+def _integer_convolution(node: OnnxNode, value: Value) -> Found:
+    image = node[0]
+    require(node.dtype in BYTES and node["group"] == 1 and (not node[2] or _is_single(node[2])))
+    require(all(isinstance(size, int) for size in image.shape[1:]) and image.rank == node[1].rank)
+    window = window_of(node)
+    filters = np.moveaxis(constant(node[1]), 1, -1)
+    weights = integer_weights(filters.reshape(len(filters), -1), node[3])
+    product = Product(weights, Input.BYTES, output_dtype="int32", window=window)
+    return Found(product, value.layer, image, node[2], has_channels_first=True)
+
+
 def _scaled_sums(value: Value) -> Found:
-    """Takes a MatMulInteger that is cast to floats, times constants and at most one number that is computed."""
+    """Takes sums of integers that are cast to floats, times constants and at most one number that is computed."""
     require(value.dtype == "float32")
     factors = _factors(value)
-    casts = [node for factor in factors if (node := maker(factor, "Cast")) and maker(node[0], "MatMulInteger")]
+    casts = [node for factor in factors if (node := maker(factor, "Cast")) and maker(node[0], *_INTEGER_PRODUCTS)]
     require(len(casts) == 1)
     sums = casts[0][0]
-    found = _integer_product(cast(OnnxNode, maker(sums, "MatMulInteger")), sums)
-    require(sums.rank == value.rank and value.shape[-1] == found.product.weights.columns)
+    product = cast(OnnxNode, maker(sums, *_INTEGER_PRODUCTS))
+    found = _PRODUCTS[product.operator](product, sums)
+    found.check_shape(value, sums)
     found = replace(found, product=replace(found.product, output_dtype="float32"))
     for factor in factors:
         if is_constant(factor):
@@ -123,7 +150,8 @@ def _with_own_quantizer(found: Found) -> Found:
         return found
     if found.scale is not quantizer[1] and found.product.output_dtype != "int32":
         return found
-    return Found(replace(found.product, input=Input.RANGE_OF_TENSOR), found.layer, quantizer[0])
+    product = replace(found.product, input=Input.RANGE_OF_TENSOR)
+    return replace(found, product=product, source=quantizer[0], zero_point=None, scale=None)
 
 
 def _is_single(value: Value) -> bool:
@@ -134,5 +162,6 @@ _PRODUCTS = {
     "MatMul": _float_product,
     "Gemm": _general_product,
     "MatMulInteger": _integer_product,
+    "ConvInteger": _integer_convolution,
     "com.microsoft.MatMulNBits": _packed_product,
 }

@@ -13,9 +13,12 @@ INLINE float from_bits(uint32_t bits) { return __builtin_bit_cast(float, bits); 
 // Returns the group that starts at `at`, with zeros beyond the end of the row.
 INLINE FloatGroup load_group(const float *row, int at, int depth, int is_whole) {
   if (is_whole || at + GROUP <= depth) return *(const FloatGroup *)(row + at);
-  float elements[GROUP];
-  for (int place = 0; place < GROUP; place++) elements[place] = at + place < depth ? row[at + place] : 0;
-  return *(const FloatGroup *)elements;
+  FloatGroup values = 0;
+  if (at < depth) {
+#pragma unroll
+    for (int place = 0; place < GROUP; place++) values[place] = place < depth % GROUP ? row[at + place] : 0;
+  }
+  return values;
 }
 
 INLINE IntGroup magnitude_bits(FloatGroup values) { return (IntGroup)values & 0x7fffffff; }
@@ -25,16 +28,27 @@ INLINE Range joined(Range first, Range second) {
                  __builtin_elementwise_max(first.highest, second.highest)};
 }
 
+// A range for each place in a group.
+typedef struct {
+  WordGroup lowest;
+  IntGroup highest;
+} Ranges;
+
+#define EMPTY_RANGES ((Ranges){(WordGroup)SIGN_BIT, (IntGroup)0})
+
+INLINE Ranges widened(Ranges ranges, FloatGroup values) {
+  return (Ranges){__builtin_elementwise_max(ranges.lowest, (WordGroup)values),
+                  __builtin_elementwise_max(ranges.highest, (IntGroup)values)};
+}
+
+INLINE Range reduced(Ranges ranges) {
+  return (Range){__builtin_reduce_max(ranges.lowest), __builtin_reduce_max(ranges.highest)};
+}
+
 INLINE Range range_of(const float *values, intptr_t count) {
-  WordGroup lowest = SIGN_BIT;
-  IntGroup highest = 0;
-  for (; count >= GROUP; count -= GROUP, values += GROUP) {
-    lowest = __builtin_elementwise_max(lowest, *(const WordGroup *)values);
-    highest = __builtin_elementwise_max(highest, *(const IntGroup *)values);
-  }
-  Range range = {__builtin_reduce_max(lowest), __builtin_reduce_max(highest)};
-  for (; count > 0; count--, values++) range = joined(range, (Range){*(const uint32_t *)values, *(const int32_t *)values});
-  return range;
+  Ranges ranges = EMPTY_RANGES;
+  for (; count >= GROUP; count -= GROUP, values += GROUP) ranges = widened(ranges, *(const FloatGroup *)values);
+  return reduced(widened(ranges, load_group(values, 0, count, 0)));
 }
 
 INLINE int32_t largest_bits(Range range) {
@@ -51,6 +65,7 @@ INLINE IntGroup nearest_integers(FloatGroup values) { return (IntGroup)(values +
 typedef struct {
   float scale;
   int32_t zero_point;  // of signed bytes
+  float inverse;       // of the scale
 } Steps;
 
 // Returns the 256 steps that cover a range. Their scale is a NaN if the range has no end.
@@ -61,11 +76,11 @@ INLINE Steps steps_over(Range range) {
   float scale = highest == lowest ? 1 : (highest - lowest) / 255;
   float below_zero = -lowest / scale;
   below_zero = below_zero < 255 ? below_zero : 255;
-  return (Steps){scale, __builtin_bit_cast(int32_t, below_zero + ROUNDER) - ROUNDER_BITS - 128};
+  return (Steps){scale, __builtin_bit_cast(int32_t, below_zero + ROUNDER) - ROUNDER_BITS - 128, 1 / scale};
 }
 
-INLINE IntGroup in_steps(FloatGroup values, Steps steps) {
-  IntGroup found = nearest_integers(values / steps.scale) + steps.zero_point;
+INLINE IntGroup clamped_steps(FloatGroup scaled, Steps steps) {
+  IntGroup found = nearest_integers(scaled) + steps.zero_point;
   return __builtin_elementwise_min(__builtin_elementwise_max(found, (IntGroup)-128), (IntGroup)127);
 }
 
