@@ -229,7 +229,7 @@ def test_integer_convolutions_give_the_frameworks_answer(tmp_path, address, feat
     ]
     path = saved(tmp_path, g.model(*outputs))
     with unit_at(address, features) as load, load(path) as model:
-        ours = {layer.name for layer in model.compiled.layers if layer.made_by == "boardrun"}
+        ours = {layer.name for layer in model.compiled.layers if "boardrun" in layer.made_by}
         assert ours == {node.name for node in g.nodes if node.op_type == "ConvInteger"}
         x = g.floats([2, 20, 9, 11])
         for actual, expected in zip(model.run(x).outputs, in_onnxruntime(path, x), strict=True):

@@ -12,7 +12,7 @@ NO_CLAMP = (-np.inf, np.inf)
 
 
 class Input(Enum):
-    """What a product makes of its input before it multiplies. The last two only allow rounding, for the sake of speed."""
+    """What a product makes of its input before it multiplies. The last two allow rounding, and do not demand it."""
 
     FLOATS = auto()  # nothing, so only the weights are quantized
     BYTES = auto()  # it has bytes already, and a zero point and a scale come with it
