@@ -1,5 +1,6 @@
 """The nodes and values of the graph that a rewriter is writing."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -114,12 +115,15 @@ class GraphWriter(Builder):
         finally:
             self._nodes = earlier
 
+    @abstractmethod
+    def _finish_graph(self, outputs: Sequence[Value]) -> None:
+        """Is the last to see the nodes of each graph, and may `revise` them."""
+
     def _as_graph(self, name: str, inputs: Sequence[Value], body: Branch, *, has_constants: bool) -> onnx.GraphProto:
         """The outermost graph has the constants of all."""
         with self._apart() as nodes:
             nodes += body.nodes
-            if self._finish and not any(layer.refusal for layer in self.layers):
-                self._finish(self, body.outputs)
+            self._finish_graph(body.outputs)
             # Each output needs a node of its own.
             outputs = [self._add_node(OnnxNode(self, "Identity", [value], {}))[0] for value in body.outputs]
         nodes = _needed(nodes, outputs)

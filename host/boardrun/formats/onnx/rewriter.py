@@ -139,6 +139,10 @@ class OnnxRewriter(GraphWriter):
         self._guard(node)
         return self._add_plainly(with_stretched_inputs(node))
 
+    def _finish_graph(self, outputs: Sequence[Value]) -> None:
+        if self._finish and not any(layer.refusal for layer in self.layers):
+            self._finish(self, outputs)
+
     def _translate(self, source: onnx.GraphProto, inputs: Sequence[Any], outer: Any, opset: int) -> list[Value]:
         values: dict[str, Any] = {tensor.name: self._constant(tensor) for tensor in source.initializer}
         values |= {each.values.name: self.constant(dense(each)) for each in source.sparse_initializer}
