@@ -1,7 +1,6 @@
 """The `boardrun-agent` command."""
 
 import argparse
-import ctypes
 import logging
 import os
 import resource
@@ -20,6 +19,7 @@ from boardrun_agent.queue.monitor_sockets import MonitorSockets
 from boardrun_agent.server import trust
 from boardrun_agent.storage.store import Store
 from boardrun_agent.storage.temporary_files import TemporaryFiles
+from boardrun_agent.util import memory
 from boardrun_agent.util.recent_log import RECENT_LOG
 from boardrun_agent.workers.pool import WorkerPool
 from boardrun_proto import __version__
@@ -59,15 +59,6 @@ def _parse_arguments() -> argparse.Namespace:
     add("--attached", type=float, help=argparse.SUPPRESS)
     add("--core", type=path, help=argparse.SUPPRESS)  # for the offload engine, which only a host starts
     return parser.parse_args()
-
-
-def _keep_freed_memory() -> None:
-    """Stops glibc from returning each 1 MiB frame to the kernel, which halves the time of large calls."""
-    trim_threshold, mmap_threshold, arena_max = -1, -3, -8
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(mmap_threshold, 8 << 20)
-        mallopt(trim_threshold, 16 << 20)
-        mallopt(arena_max, 2)
 
 
 def _raise_descriptor_limit() -> None:
@@ -113,7 +104,8 @@ def _run(arguments: argparse.Namespace, temporary_files: TemporaryFiles) -> None
     if arguments.tools and arguments.engine != "tools":
         raise InputError(f"--tools needs --engine=tools, got --engine={arguments.engine}")
     store = Store(arguments.store, arguments.store_limit << 20)
-    _keep_freed_memory()
+    # Otherwise each 1 MiB frame would go back to the kernel, which doubles the time of large calls.
+    memory.keep_freed(largest_block=memory.LARGEST_REUSED_BYTES, most_bytes=16 << 20)
     _raise_descriptor_limit()
 
     settings = EngineSettings(arguments.engine, arguments.core, arguments.tools, temporary_files.scratch)

@@ -6,21 +6,41 @@ from boardrun_agent.util import limits, memory
 from boardrun_agent.workers.arena import Arena, Slot
 from boardrun_proto.dtypes import TensorType
 from boardrun_proto.errors import InputError
+from boardrun_proto.text import format_bytes
 
 
 class Allocations:
     def __init__(self, max_mutable: int) -> None:
         self._max_mutable = max_mutable
         self._views: dict[int, memoryview] = {}
+        self._unchecked_bytes = 0  # of the copies since the free memory was last looked at
         self.mutable: dict[int, Arena] = {}  # those that workers map too
         self.lost: set[int] = set()  # mutable ones that a model was updating, or held on a core, when it stopped
 
     def allocate(self, number: int, size: int, *, mutable: bool = False) -> memoryview:
+        self._check_number(number)
+        self._views[number] = self._allocate_mutable(number, size) if mutable else memory.allocate(size)
+        return self._views[number]
+
+    def keep_copy(self, number: int, data: memoryview) -> None:
+        """A decoder keeps dozens of outputs and frees as many for each token, so small ones reuse freed memory."""
+        if len(data) >= memory.LARGEST_REUSED_BYTES:
+            self.allocate(number, len(data))[:] = data
+            return
+        self._check_number(number)
+        self._unchecked_bytes += len(data)
+        if self._unchecked_bytes >= memory.LARGEST_REUSED_BYTES:  # less fits in the room that each check leaves
+            memory.check_room(len(data))
+            self._unchecked_bytes = 0
+        try:
+            self._views[number] = memoryview(bytearray(data))
+        except MemoryError:
+            raise InputError(f"the device cannot allocate {format_bytes(len(data))}") from None
+
+    def _check_number(self, number: int) -> None:
         check_unused("memory", number, self._views)
         if len(self._views) >= limits.MAX_ALLOCATIONS:
             raise InputError(f"a session may hold {limits.MAX_ALLOCATIONS} device tensors; free some first")
-        self._views[number] = self._allocate_mutable(number, size) if mutable else memory.allocate(size)
-        return self._views[number]
 
     def _allocate_mutable(self, number: int, size: int) -> memoryview:
         if not self._max_mutable:

@@ -220,7 +220,7 @@ class AgentSession:
     def _keep_output(self, request: pb.KeepOutput) -> Answer:
         outputs = self._model(request.model).last_outputs()
         _, data = outputs.fetch(request.index)
-        self._memory.allocate(request.memory, len(data))[:] = data
+        self._memory.keep_copy(request.memory, data)
         return answer(output=outputs.tensors[request.index])
 
     def _alloc_mem(self, request: pb.AllocMem) -> None:

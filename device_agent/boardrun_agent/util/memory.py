@@ -9,7 +9,8 @@ from pathlib import Path
 from boardrun_proto.errors import InputError
 from boardrun_proto.text import format_bytes
 
-ALIGNMENT = 4096  # every allocation is a mapping of its own
+ALIGNMENT = 4096  # of `allocate`, which makes a mapping of its own
+LARGEST_REUSED_BYTES = 8 << 20  # of a block that the agent's C library keeps when it is freed
 _CLOSE_ON_EXEC = 1
 _HEADROOM = 32 << 20  # for frames in flight, and the agent itself
 
@@ -26,6 +27,15 @@ def check_room(size: int) -> None:
     free = max(_meminfo("MemAvailable") - _HEADROOM, 0)
     if size > free:
         raise InputError(f"the device has {format_bytes(free)} of memory free, but {format_bytes(size)} are needed")
+
+
+def keep_freed(*, largest_block: int, most_bytes: int) -> None:
+    """Makes glibc keep freed memory for this process's next use. Fresh pages cost more than it takes to fill them."""
+    trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(mmap_threshold, largest_block)
+        mallopt(trim_threshold, most_bytes)
+        mallopt(arena_max, 2)
 
 
 def new_file(name: str) -> int:

@@ -12,6 +12,7 @@ from boardrun_proto.errors import InputError
 from boardrun_proto.text import format_bytes
 
 _ALIGNMENT = 64  # IREE's kernels assume it, and crash without it
+_MOST_BYTES_AHEAD = 8 << 20  # which fits in the room that `check_room` leaves
 # A tensor's dtype and shape, and its offset from the first of those that were appended with it.
 Place = tuple[str, tuple[int, ...], int]
 
@@ -56,9 +57,11 @@ class Arena:
         try:
             if size >= present:
                 memory.check_room(size - present)
+                # Each growth maps it all again on both sides, and a decoder's cache grows with every call.
+                ahead = min(present // 4, _MOST_BYTES_AHEAD)
                 # Real pages now, or a shortage would come later as SIGBUS. The spare page keeps empty
                 # tensors, and vector loads past the last one, inside the mapping.
-                os.posix_fallocate(self.descriptor, 0, size + mmap.PAGESIZE)
+                os.posix_fallocate(self.descriptor, 0, max(size, present + ahead) + mmap.PAGESIZE)
             self.mapped = memoryview(mmap.mmap(self.descriptor, 0, mmap.MAP_SHARED | mmap.MAP_POPULATE))
         except OSError as error:
             raise InputError(f"the device cannot hold {format_bytes(size)} of tensors: {error.strerror}") from None

@@ -24,6 +24,7 @@ from boardrun_proto.errors import CancelledError, ConnectError, Error, InputErro
 from boardrun_proto.release import RELEASE
 
 _DATA_HEADER_BYTES = 4  # the tag and length of a frame's data
+_MOST_FREED_AT_ONCE = 1000  # tensors, whose operations are well within what a batch may hold
 _NO_DATA = np.empty(0, np.uint8)
 # Set by a thread that works for another one, to that one's `current_sender()`.
 ACTING_FOR: ContextVar[int | None] = ContextVar("boardrun_acting_for", default=None)
@@ -170,10 +171,17 @@ class Stream:
                 self._outgoing.put(each)
 
     def _freeing_batches(self) -> Iterator[Batch]:
+        """Tensors share batches, since to free one never fails. A model's failure would end a batch early."""
+        tensors: list[pb.Operation] = []
+        models: list[pb.Operation] = []
         with suppress(IndexError):  # none is left
             while True:
-                header = self.encode([self.garbage.popleft()])
-                yield Batch(self, header, (header.serialized,))
+                operation = self.garbage.popleft()
+                (tensors if operation.HasField("free_mem") else models).append(operation)
+        groups = [tensors[first : first + _MOST_FREED_AT_ONCE] for first in range(0, len(tensors), _MOST_FREED_AT_ONCE)]
+        for operations in (*groups, *([model] for model in models)):
+            header = self.encode(operations)
+            yield Batch(self, header, (header.serialized,))
 
     def cancel_own(self) -> None:
         """Stops all that this thread has sent, in one request, so that none of it starts meanwhile."""

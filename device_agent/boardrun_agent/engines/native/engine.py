@@ -16,8 +16,11 @@ from boardrun_agent.engines import EngineSettings, Facts, LoadRequest, Program, 
 from boardrun_agent.engines.iree_vm import IREE_VERSION, Vm, read_parameters
 from boardrun_agent.engines.native.frameworks.program import ProgramInFramework
 from boardrun_agent.engines.tools.iree_tools import ModuleTools
+from boardrun_agent.util import memory
 from boardrun_agent.util.cpu import detect_cpu
 from boardrun_proto import vmfb
+
+_LARGEST_REUSED_BYTES = 16 << 20
 
 
 class NativeEngine:
@@ -47,6 +50,8 @@ class NativeEngine:
 class _NativeProgram:
     def __init__(self, request: LoadRequest, scratch: Path) -> None:
         self._request, self._scratch = request, scratch
+        # IREE reuses a buffer only for the same size, and a dynamic model may need other sizes in every call.
+        memory.keep_freed(largest_block=_LARGEST_REUSED_BYTES, most_bytes=4 * _LARGEST_REUSED_BYTES)
         # Before the driver starts its threads, so that they inherit the counters.
         meter = Meter(is_one_thread=request.threads == 1)
         self.setup: BenchmarkSetup = LocalSetup(meter)
