@@ -11,7 +11,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, cf, scf
 
 from boardrun.rewriting.operations import maker_of, nested
-from boardrun.rewriting.size_checks import TELLS_SIZES
+from boardrun.rewriting.size_checks import HOLDER, TELLS_SIZES
 from boardrun_proto.vmfb.failed_sizes import FAILED_SIZES_FUNCTION
 
 _STORE = "boardrun_store_failed_sizes"
@@ -45,7 +45,9 @@ def _write_check(condition: Any, message: Any, sizes: list[Any], slots: int) -> 
     with ir.InsertionPoint(branch.else_block):
         numbers = [arith.constant(i64, len(sizes)), *(arith.index_cast(i64, size) for size in sizes)]
         numbers += [arith.constant(i64, 0)] * (slots - len(numbers))
-        ir.Operation.create("util.call", [], numbers, {"callee": ir.FlatSymbolRefAttr.get(_STORE)})
+        # Where one call passes a value twice, IREE would merge those two arguments for every call.
+        distinct = ir.Operation.create(HOLDER, [i64] * slots, numbers).results
+        ir.Operation.create("util.call", [], list(distinct), {"callee": ir.FlatSymbolRefAttr.get(_STORE)})
         cf.AssertOp(arith.constant(condition.type, 0), message)
         scf.yield_([])
 
