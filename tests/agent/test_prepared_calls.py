@@ -96,3 +96,14 @@ def test_mlirs_own_ways_to_write_to_an_input(device, tmp_path, text):
     assert_array_equal(out.numpy(), 2 * FOUR)
     # The function never reads that input, so it is no cache, and an array loses nothing.
     assert_array_equal(model.run(FOUR, FOUR).outputs[0], 2 * FOUR)
+
+
+@pytest.mark.long
+def test_as_many_tensors_as_a_session_holds_can_be_collected_at_once(device, basics):
+    byte = np.int8([1])
+    pairs = device.info.limits["max_allocations"] // 2
+    results = [basics.run(byte, byte, function="swap", keep_outputs=True) for _ in range(pairs)]
+    with pytest.raises(boardrun.InputError, match="free some first"):
+        device.put(byte)
+    del results
+    assert_array_equal(device.put(byte).numpy(), byte)

@@ -79,6 +79,16 @@ def test_kept_outputs_feed_later_calls_and_outlive_their_inputs(device, basics):
     assert_array_equal(kept.numpy(), data)
 
 
+def test_kept_outputs_stay_whole_while_others_grow_and_are_collected(basics):
+    earlier = []
+    for step in range(1, 9):
+        data = np.random.default_rng(step).integers(-99, 99, 1500 * step, np.int8)
+        kept, _ = basics.run(data * 0, data, function="swap", keep_outputs=True).outputs
+        earlier = [*earlier[-2:], (kept, data)]
+        for tensor, expected in earlier:
+            assert_array_equal(tensor.numpy(), expected)
+
+
 def test_freed_and_closed_things_say_so(device, basics):
     tensor = device.put(FOUR)
     tensor.free()

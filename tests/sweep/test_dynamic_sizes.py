@@ -104,20 +104,24 @@ def test_a_decoder_keeps_its_fixed_sizes_and_its_checks(local_device, tmp_path):
 
 @pytest.mark.long
 def test_a_layer_is_checked_although_only_its_sizes_are_used(local_device, tmp_path):
-    text = """(float[A] a, float[B] b, float[C] c) => (int64[1] n, int64[1] m) {
+    text = """(float[A] a, float[B] b, float[C] c, float[D] d) => (int64[1] n, int64[1] m, int64[1] k) {
       sum = Add(a, b)
       n = Shape(sum)
       wanted = Shape(a)
       repeated = Expand(c, wanted)
       m = Shape(repeated)
+      shaped = Reshape<allowzero = 1>(d, wanted)
+      k = Shape(shaped)
     }"""
     model = local_device.load(onnx_file(tmp_path, text), verify=False)
     one, two, three = (np.ones(size, np.float32) for size in (1, 2, 3))
-    assert [each.item() for each in model.run(one, two, three).outputs] == [2, 3]
+    assert [each.item() for each in model.run(one, two, three, one).outputs] == [2, 3, 1]
     with pytest.raises(boardrun.ModelError, match='Add in "sum"'):
-        model.run(two, three, one)
+        model.run(two, three, one, two)
     with pytest.raises(boardrun.ModelError, match='Expand in "repeated"'):
-        model.run(two, one, three)
+        model.run(two, one, three, two)
+    with pytest.raises(boardrun.ModelError, match='Reshape in "shaped"'):
+        model.run(two, one, one, three)
 
 
 @pytest.mark.long

@@ -63,7 +63,7 @@ def as_arrays(values: Sequence[Input]) -> list[Array]:
 
 def checked_type(signature: Signature, index: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> TensorType:
     try:
-        return TensorType(dtype.name, shape)
+        return dtypes.tensor_type(arrays.dtype_name(dtype), shape)
     except InputError as error:
         raise InputError(f"{signatures.describe_input(signature, index)}: {error}") from None
 

@@ -29,19 +29,19 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 
 @functools.cache
-def _dtype_name(dtype: np.dtype[Any]) -> str:
+def dtype_name(dtype: np.dtype[Any]) -> str:
     return dtype.name  # NumPy computes it afresh each time, in Python
 
 
 def type_of(array: Array) -> TensorType:
-    return dtypes.tensor_type(_dtype_name(array.dtype), array.shape)
+    return dtypes.tensor_type(dtype_name(array.dtype), array.shape)
 
 
 def to_bytes(array: Array) -> memoryview:
     """The array's raw bytes. They share its memory where its layout is already right."""
     if array.dtype in PLAIN and array.flags.c_contiguous and array.size:
         return array.data.cast("B")
-    name = _dtype_name(array.dtype)
+    name = dtype_name(array.dtype)
     raw: Array = np.ascontiguousarray(array, numpy_dtype(name)).reshape(-1).view(np.uint8)
     if name == "bool":
         raw = (raw != 0).view(np.uint8)  # NumPy reads any bit as true, IREE only the lowest

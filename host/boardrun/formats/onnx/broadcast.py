@@ -49,7 +49,7 @@ def _joined_or_none(sizes: Sequence[Size]) -> Size | None:
 
 
 def _write_check(axes: Sequence[int], kernel: KernelWriter, *operands: Tensor) -> None:
-    """It stands apart from the stretches, which are dropped if the model uses only their sizes."""
+    """Sizes may not fit although none of them can grow, so this stands apart from the stretches."""
     for axis in axes:
         _common_size(kernel, operands, axis)
 

@@ -74,11 +74,15 @@ def sizes_that_may_copy(node: OnnxNode) -> Found:
     if node["allowzero"]:
         return {}
     pairs = enumerate(zip(listed_sizes(node[1]) or (), node[0].sizes, strict=False))
-    return {axis: size for axis, (size, own) in pairs if size != own and not _is_fixed_or_positive(size)}
+    return {axis: size for axis, (size, own) in pairs if _may_be_zero_alone(size, own)}
 
 
-def _is_fixed_or_positive(size: Size) -> bool:
-    return isinstance(size, int) or is_never_negative(size - 1)
+def _may_be_zero_alone(size: Size, other: Size) -> bool:
+    if isinstance(size, int):
+        return False
+    with suppress(TooComplexError):
+        return not is_never_negative(size - 1) and exact_quotient(other, size) is None
+    return True
 
 
 def _reshape(node: OnnxNode) -> Found:

@@ -19,9 +19,9 @@ from boardrun.formats.onnx.dynamic.symbols import (
 from boardrun.formats.onnx.dynamic.writing import can_be_written, tensor_of_sizes
 from boardrun.formats.onnx.values import OnnxNode, Value, dtype_of, shape_of
 from boardrun.tensors.arrays import Array
-from boardrun_proto.dtypes import MAX_RANK
+from boardrun_proto import dtypes
 
-_MOST_ELEMENTS = 2 * MAX_RANK  # as many as the pads of a tensor
+_MOST_ELEMENTS = 2 * dtypes.MAX_RANK  # as many as the pads of a tensor
 # For each dtype, the largest constant and the largest factor of a symbol. A formula does not wrap as its dtype does.
 _LIMITS = {"int64": (2**63 - 1, 2**31 - 1), "int32": (2**31 - 1, 2**12)}
 
@@ -74,6 +74,10 @@ def _fits(size: Size | None, dtype: str) -> bool:
 def _shape(node: OnnxNode) -> Any:
     if shape_of(node[0].type.tensor_type) is None:
         return None
+    if not node[0].is_static:
+        if node.dtype not in dtypes.BY_NAME:
+            return None
+        node.kernel(lambda kernel, x: None)  # a use, which keeps the checks of the layers that lead to it
     sizes = node[0].sizes[node["start"] : node["end"]]
     return sizes if node.operator == "Shape" else math.prod(sizes)
 

@@ -5,7 +5,6 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from boardrun.formats.onnx.dynamic.joins import always_fit, on_axis
 from boardrun.formats.onnx.dynamic.shape_tensors import listed_sizes
 from boardrun.formats.onnx.repairs.operands import LARGEST, checked_axes, integers
 from boardrun.formats.onnx.values import OnnxNode, Value
@@ -144,25 +143,13 @@ def pad(node: OnnxNode) -> Any:
 
 
 def expand(node: OnnxNode) -> Any:
-    def wanted_shape(x: Tensor, given: Tensor) -> list[Scalar]:
-        """Where a size is known to be the input's own, it is that very number, which needs no check."""
+    def write(kernel: KernelWriter, x: Tensor, given: Tensor) -> Any:
         wanted = integers(node, 1, given)
+        known = listed_sizes(node[1]) or []
         for axis in range(-min(len(known), x.rank), 0):
             if known[axis] == node[0].sizes[axis]:
-                wanted[axis] = x.shape[axis]
-        return wanted
-
-    def check(kernel: KernelWriter, x: Tensor, given: Tensor) -> None:
-        wanted = wanted_shape(x, given)
-        kernel.common_shape(x.shape, wanted, got=[x, wanted])
-
-    def write(kernel: KernelWriter, x: Tensor, given: Tensor) -> Any:
-        wanted = wanted_shape(x, given)
+                wanted[axis] = x.shape[axis]  # that very number, which needs no check
         shape = kernel.common_shape(x.shape, wanted, got=[x, wanted])
         return kernel.compute(shape, lambda *at: x.broadcast(at, shape))
 
-    known = listed_sizes(node[1]) or []
-    shapes = [node[0].sizes, known]
-    if not all(always_fit(on_axis(shapes, axis)) for axis in range(-len(known), 0)):
-        node.kernel(check)  # which stays even if the model uses only the result's sizes
     return node.kernel(write)
