@@ -1,6 +1,5 @@
 """boardrun's int8 kernels in a whole module on cores with NEON or AVX, where threads share their workgroups."""
 
-
 import numpy as np
 import onnx
 import pytest

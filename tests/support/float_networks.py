@@ -194,12 +194,26 @@ class _Images(_Chain):
         rows = self.network.dense(self.add("Transpose", x, perm=[0, *axes, 1]), self.dice.choice(_CHANNELS))
         return self.add("Transpose", rows, perm=[0, axes[-1], *(axis - 1 for axis in axes)])
 
+    def transposed_convolution(self, x):
+        dice = self.dice
+        channels = self.shape(x)[1]
+        group = dice.choice([count for count in (1, 1, 2, channels) if channels % count == 0])
+        outputs = dice.choice([1, 6])
+        window = [dice.choice([2, 3, 4, 5]) for _ in range(self.axes)]
+        operands = (
+            self.network.weights(channels, outputs, *window, depth=channels),
+            self.network.weights(outputs * group),
+        )
+        strides = [dice.choice([1, 2, 2, 3]) for _ in window]
+        pads = [dice.randint(0, (taps - 1) // 2) for taps in window * 2]
+        extra = [dice.randrange(stride) for stride in strides]
+        return self.add("ConvTranspose", x, *operands, group=group, strides=strides, pads=pads, output_padding=extra)
+
     def enlarge(self, x):
-        if self.axes != 2 or math.prod(self.shape(x)) > 4000:
+        if math.prod(self.shape(x)) > 4000:
             return self.activation(x)
-        if self.dice.random() < 0.5:
-            weights = self.network.weights(self.shape(x)[1], 6, 3, 2, depth=self.shape(x)[1])
-            return self.add("ConvTranspose", x, weights, strides=[2, 2])
+        if self.axes != 2 or self.dice.random() < 0.5:
+            return self.transposed_convolution(x)
         return self.add("Resize", x, "", np.float32([1, 1, 2, 2]), mode=self.dice.choice(["nearest", "linear"]))
 
 

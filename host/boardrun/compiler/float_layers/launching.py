@@ -10,16 +10,18 @@ from iree.compiler.dialects import arith
 
 from boardrun.compiler.float_layers.bodies import UnsupportedError
 from boardrun.compiler.float_layers.constants import constant_values
+from boardrun.compiler.float_layers.embeddings import read_packed_table
 from boardrun.compiler.float_layers.fusing import Fused, asks_for_size
 from boardrun.compiler.float_layers.nests import Nest, read_nest
 from boardrun.compiler.float_layers.orders import Orders, Stored
 from boardrun.compiler.float_layers.summing import Describer
 from boardrun.compiler.float_layers.symbols import Symbols
-from boardrun.compiler.ir_repairs.loops import as_size
+from boardrun.compiler.ir_repairs.loops import as_size, body_of
 from boardrun.kernels.floats.generator import FloatKernels, Launch
-from boardrun.kernels.floats.layers import Layer
+from boardrun.kernels.floats.layers import Layer, Product
 from boardrun.kernels.floats.sizes import OpenSize, Size, estimate, product
 from boardrun.rewriting.operations import module_of, nested
+from boardrun.tensors.arrays import Array
 
 FEWEST_STEPS = 10_000  # of all a model's sums. A smaller model is not worth the time that building C takes.
 _WITH_BLOCKS = ("util.func", "func.func", "scf.for", "scf.if", "scf.while")
@@ -91,7 +93,7 @@ class _Launcher:
             self._replace_sizes(tensor, shape)
         location = ir.Location.fused([operation.location for operation in fused.operations])
         with location, ir.InsertionPoint(fused.operations[-1]):
-            self._orders.replace(fused.result, Stored(self._dispatch(launch, fused), fused.order))
+            self._orders.replace(fused.result, Stored(self._dispatch(layer, launch, fused), fused.order))
         for operation in fused.operations:
             self._mark_as_done(operation)
 
@@ -99,12 +101,11 @@ class _Launcher:
         for result in operation.results:
             self._waiting.pop(result, None)
 
-    def _dispatch(self, launch: Launch, fused: Fused) -> Any:
+    def _dispatch(self, layer: Layer, launch: Launch, fused: Fused) -> Any:
         symbols = self._symbols
         tensors: list[Any] = list(launch.tensors)
         if launch.packed_weights is not None:
-            weights = ir.DenseElementsAttr.get(launch.packed_weights)
-            tensors.append(arith.constant(weights.type, weights))
+            tensors.append(self._packed(layer, launch.packed_weights))
         sizes = [symbols.write(OpenSize(1, (symbol,))) for symbol in launch.symbols]
         input_sizes = [size for tensor in tensors for size in self._open_sizes(tensor)]
         shape = [fused.shapes[fused.result][axis] for axis in fused.order]
@@ -121,6 +122,15 @@ class _Launcher:
         result = ir.Operation.create("flow.dispatch", [type_], operands, attributes).result
         symbols.note_shape(result, shape)
         return result
+
+    def _packed(self, layer: Layer, weights: Array) -> Any:
+        """It stands at the start of the function, where a lookup can read it too."""
+        attribute = ir.DenseElementsAttr.get(weights)
+        with ir.InsertionPoint.at_block_begin(body_of(self._function)):
+            constant = arith.constant(attribute.type, attribute)
+        if isinstance(layer, Product):
+            read_packed_table(layer, constant)
+        return constant
 
     def _open_sizes(self, tensor: Any) -> list[Any]:
         shape = self._symbols.shape(tensor)

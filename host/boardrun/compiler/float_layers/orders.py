@@ -142,7 +142,7 @@ class Orders:
         return Stored(ir.Operation.create("tensor.concat", [type_], parts, {"dim": axis}).result, order)
 
     def _reshape(self, reshape: Any, known: list[Stored]) -> Stored | None:
-        """The axes that it joins must be stored side by side. Those that it makes of one stay together."""
+        """The axes that it joins are first brought side by side. Those that it makes of one stay together."""
         stored = known[0]
         groups = [[axis.value for axis in group] for group in reshape.attributes["reassociation"]]
         if not groups or not reshape.result.type.has_static_shape or not stored.tensor.type.has_static_shape:
@@ -151,9 +151,9 @@ class Orders:
             order = tuple(axis for source in stored.order for axis in groups[source])
             counts = [len(groups[source]) for source in stored.order]
         else:
-            order = tuple(sorted(range(len(groups)), key=lambda group: stored.order.index(groups[group][0])))
-            if tuple(axis for group in order for axis in groups[group]) != stored.order:
-                return None
+            order = tuple(sorted(range(len(groups)), key=lambda group: _first_place(groups[group], stored)))
+            side_by_side = tuple(axis for group in order for axis in groups[group])
+            stored = Stored(self._in_order(reshape.operands[0], side_by_side), side_by_side)
             counts = [len(groups[group]) for group in order]
         ends = [sum(counts[: place + 1]) for place in range(len(counts))]
         new_groups = [list(range(end - count, end)) for end, count in zip(ends, counts, strict=True)]
@@ -164,7 +164,15 @@ class Orders:
 
     def _in_order(self, value: Any, order: Order) -> Any:
         stored = self._stored.get(value)
-        return stored.tensor if stored and stored.order == order else transposed(value, order, self._symbols)
+        if stored is None:
+            return transposed(value, order, self._symbols)
+        return transposed(stored.tensor, [stored.order.index(axis) for axis in order], self._symbols)
+
+
+def _first_place(axes: Sequence[int], stored: Stored) -> int:
+    """Returns where the outermost of those axes is stored. One of a single element could be anywhere."""
+    places = [stored.order.index(axis) for axis in axes]
+    return min((place for place in places if stored.tensor.type.shape[place] > 1), default=places[0])
 
 
 def _empty(like: Any, axes: Sequence[int], symbols: Symbols) -> Any:

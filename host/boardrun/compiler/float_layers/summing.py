@@ -17,7 +17,7 @@ from boardrun.kernels.floats.formulas import Access, Total
 from boardrun.kernels.floats.layers import Border, Channelwise, Layer, Loop, Product, Rows
 from boardrun.kernels.floats.plans.product import MOST_PADDED_TAPS
 from boardrun.kernels.floats.sizes import Size, estimate, product
-from boardrun.kernels.floats.walks import Step, in_step, joined, stride_of
+from boardrun.kernels.floats.walks import Step, Walk, in_step, joined, stride_of
 from boardrun.rewriting.operations import maker_of
 from boardrun.tensors.arrays import Array
 
@@ -110,9 +110,13 @@ class Describer:
         if not weights.is_constant:
             weights = self._with_even_steps(weights, groups, order, channel)
         parts, fused = self._common_parts(image, weights, pixel_loops, channel, len(groups))
-        if isinstance(parts["weights"], Access) and _weight_stride(parts["loops"]) is None:
+        if isinstance(parts["weights"], Access) and stride_of(_through_weights(parts["loops"])) is None:
             raise UnsupportedError
-        return Product(**parts), fused
+        if not weights.is_constant:
+            return Product(**parts), fused
+        channels = weights.view.along([] if channel is None else [channel])
+        as_matrix = replace(weights.view, walks=(channels, _through_weights(parts["loops"])))
+        return Product(**parts, weights_name=as_matrix), fused
 
     def _with_padding_of_product(self, image: Factor) -> Factor:
         """Returns the image without its padding, if the kernel should take that over."""
@@ -220,8 +224,8 @@ def _reach(stride: Size) -> float:
     return estimate(stride) or math.inf
 
 
-def _weight_stride(loops: Sequence[Loop]) -> Size | None:
-    return stride_of(tuple(Step(loop.size, loop.weight_stride) for loop in loops))
+def _through_weights(loops: Sequence[Loop]) -> Walk:
+    return joined(Step(loop.size, loop.weight_stride) for loop in loops)
 
 
 def _weight_array(weights: Factor, groups: list[int], loops: Sequence[Loop], channels: list[int]) -> Array:

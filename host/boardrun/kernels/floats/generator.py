@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -56,6 +56,7 @@ class FloatKernels(KernelFamily):
         self.core = core
         self._sources: dict[str, str] = {}
         self._widths = {1}  # of the vectors that the kernels use
+        self._vectors: dict[Hashable, int] = {}  # in a tile, for each product's constant weights
         self._most_zeros = 0  # that a tap outside an image reads
 
     @property
@@ -69,7 +70,7 @@ class FloatKernels(KernelFamily):
 
     def launch(self, layer: Layer) -> Launch:
         """Writes the layer's kernel. Layers with the same C share one."""
-        plan = _PLANNERS[type(layer)](layer, self.core)
+        plan = self._plan(layer)
         tensors = {tensor: f"tensor{number}" for number, tensor in enumerate(_tensors(layer))}
         inputs = [*tensors.values(), *([] if plan.packed_weights is None else ["packed"])]
         text, symbols = _write(layer, plan, tensors, inputs, self.core)
@@ -83,6 +84,13 @@ class FloatKernels(KernelFamily):
             assert isinstance(layer.loops[-1].size, int)
             self._most_zeros = max(self._most_zeros, layer.loops[-1].size)
         return Launch(self._executables[name], list(tensors), plan.packed_weights, symbols)
+
+    def _plan(self, layer: Layer) -> Plan:
+        if not isinstance(layer, Product) or layer.weights_name is None:
+            return _PLANNERS[type(layer)](layer, self.core)
+        plan = plan_product(replace(layer, vectors=self._vectors.get(layer.weights_name)), self.core)
+        self._vectors[layer.weights_name] = plan.tiles[0].vectors
+        return plan
 
 
 def _tensors(layer: Layer) -> list[Hashable]:

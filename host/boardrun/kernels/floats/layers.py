@@ -4,6 +4,7 @@ Each layer gives some channels for each of its pixels. A vector runs along the c
 axes of the result together, such as the rows of a matrix, or the batch, the height and the width of an image.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -63,6 +64,10 @@ class Summing(Layer):
 @dataclass(frozen=True, eq=False)
 class Product(Summing):
     """All channels read the same inputs: a convolution, or a product of matrices."""
+
+    # Names constant weights. Layers that share theirs get tiles of one width, so that they are packed only once.
+    weights_name: Hashable = None
+    vectors: int | None = None  # of a tile, if an earlier layer has decided it
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,6 +22,7 @@ from boardrun.formats.onnx.repairs import (
     scattering,
     sequences,
     transformers,
+    transposed,
     windows,
 )
 from boardrun.formats.onnx.repairs.arithmetic import each
@@ -226,9 +227,9 @@ REPAIRS: list[Repair[OnnxNode]] = [
         "meets a length that has no agreed answer",
         "ConvTranspose",
         refuse("with auto_pad=SAME and strides longer than its kernel, ONNX and onnxruntime disagree; give it pads"),
-        windows.has_gaps_at_the_end,
+        transposed.has_gaps_at_the_end,
     ),
-    Repair("pads a transposed convolution wrongly", "ConvTranspose", windows.transposed_convolution),
+    Repair("pads a transposed convolution wrongly", "ConvTranspose", transposed.transposed_convolution),
     Repair("resizes wrongly", "Resize", resize.resize),
     Repair("lacks AffineGrid", "AffineGrid", sampling.affine_grid),
     Repair("samples wrongly", "GridSample", sampling.grid_sample),

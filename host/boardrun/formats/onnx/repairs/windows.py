@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import repeat
 from typing import Any, NamedTuple
 
 from boardrun.formats.onnx.repairs.layout import padded
@@ -39,7 +38,7 @@ class Window(NamedTuple):
         return self.before, self.source(self.outputs - 1, self.taps - 1) + 1 - self.size
 
 
-def _options(node: OnnxNode) -> list[Any]:
+def options_of(node: OnnxNode) -> list[Any]:
     """Returns, for each axis, the taps, stride, dilation, and the two pads."""
     taps = node["kernel_shape"] or node[1].shape[2:]
     if not all(isinstance(each, int) for each in taps):
@@ -64,7 +63,7 @@ def windows_of(node: OnnxNode, sizes: Sequence[Scalar]) -> list[Window]:
         count = where(rounds_up and (count - 1) * stride >= size + before, count - 1, count)
         return Window(size, taps, stride, dilation, before, after, count)
 
-    return [window(size, *options) for size, options in zip(sizes, _options(node), strict=True)]
+    return [window(size, *options) for size, options in zip(sizes, options_of(node), strict=True)]
 
 
 def _allows_overhang(node: OnnxNode) -> bool:
@@ -73,7 +72,7 @@ def _allows_overhang(node: OnnxNode) -> bool:
 
 
 def _may_overhang(node: OnnxNode) -> bool:
-    for size, (taps, stride, dilation, before, after) in zip(node[0].shape[2:], _options(node), strict=True):
+    for size, (taps, stride, dilation, before, after) in zip(node[0].shape[2:], options_of(node), strict=True):
         least = size if isinstance(size, int) else 1
         if stride > 1 and least + before + after <= (taps - 1) * dilation:
             return _allows_overhang(node)
@@ -199,58 +198,6 @@ def max_pool_by_loop(node: OnnxNode) -> Any:
     return node.kernel(write, node[0])
 
 
-def transposed_convolution(node: OnnxNode) -> Any:
-    """A convolution with the weights reversed, over the input with zeros between its elements."""
-    options = _options(node)
-    group = node["group"]
-
-    def edges(axis: int, size: Scalar) -> tuple[Scalar, Scalar]:
-        """Returns where the first element goes, and the new size."""
-        taps, stride, dilation, before, after = options[axis]
-        reach = (taps - 1) * dilation
-        full = (size - 1) * stride + reach + 1 + (node["output_padding"] or [0] * len(options))[axis]
-        length = full - before - after
-        if node["output_shape"] or node["auto_pad"].startswith("SAME"):
-            length = node["output_shape"][axis - len(options)] if node["output_shape"] else size * stride
-            before = (maximum(full - length, 0) + (node["auto_pad"] != "SAME_UPPER")) // 2
-        return reach - before, length + reach
-
-    def spread(kernel: KernelWriter, x: Tensor) -> Any:
-        def element(batch: Number, channel: Number, *at: Number) -> Scalar:
-            indices = []
-            is_element = True
-            for index, size, (first, _), (_, stride, *_) in zip(at, x.shape[2:], axes, options, strict=True):
-                indices.append(within((index - first) // stride, size))
-                is_element = (indices[-1] * stride + first).equals(index) & is_element
-            return where(is_element, x[batch, channel, *indices], 0)
-
-        axes = [edges(*each) for each in enumerate(x.shape[2:])]
-        return kernel.compute([*x.shape[:2], *(length for _, length in axes)], element)
-
-    def reverse(kernel: KernelWriter, w: Tensor) -> Any:
-        def element(output: Number, channel: Number, *at: Number) -> Number:
-            taps = (size - 1 - index for size, index in zip(w.shape[2:], at, strict=True))
-            return w[output // w.shape[1] * channels + channel, output % w.shape[1], *taps]
-
-        channels = w.shape[0] // group
-        return kernel.compute([w.shape[1] * group, channels, *w.shape[2:]], element)
-
-    image = node.kernel(spread, node[0])
-    weights = node.kernel(reverse, node[1])
-    return image.then("Conv", weights, node[2], group=group, dilations=node["dilations"])
-
-
-def has_gaps_at_the_end(node: OnnxNode) -> bool:
-    """Tells whether SAME would make a transposed convolution longer than its last window reaches."""
-    options = _options(node)
-    more = node["output_padding"] or repeat(0)
-    gaps = (
-        stride > (taps - 1) * dilation + 1 + extra
-        for (taps, stride, dilation, *_), extra in zip(options, more, strict=False)
-    )
-    return node["auto_pad"].startswith("SAME") and not node["output_shape"] and any(gaps)
-
-
 def is_plain_integer_convolution(node: OnnxNode) -> bool:
     has_zero_points = all(node[place] and not node[place].rank for place in (2, 3))
     return has_zero_points and node[0].rank == 4 and _has_even_pads(node)
@@ -327,5 +274,5 @@ def unpool(node: OnnxNode) -> Any:
         kernel.require_each(x.shape, lambda *at: is_index(indices[at], count), "indices within its output")
         return kernel.compute(shape, element)
 
-    options = _options(node)
+    options = options_of(node)
     return node.kernel(write, node[0], node[1])

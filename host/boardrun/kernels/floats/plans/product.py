@@ -106,6 +106,7 @@ def _choices(layer: Product, core: Core) -> Iterator[_Choice]:
             held_inputs = pixels if by_lane else int(not unit.multiplies_by_scalar)
             held_weights = vectors if pixels > 1 else 1
             is_wanted = not core.tile or (pixels <= core.tile.pixels and vectors <= core.tile.vectors)
+            is_wanted = is_wanted and layer.vectors in (None, vectors)
             if is_wanted and pixels * vectors + held_inputs + held_weights <= registers:
                 yield _Choice(line, Tile(pixels, vectors, lanes))
 

@@ -1,0 +1,30 @@
+"""Lets a lookup read the packed copy of its table, so that a language model's tied embedding is stored only once."""
+
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import arith, tensor
+
+from boardrun.compiler.float_layers.views import View
+from boardrun.kernels.floats.layers import Product
+from boardrun.kernels.floats.walks import dense_walks
+from boardrun.rewriting.operations import index_value
+
+
+def read_packed_table(layer: Product, packed: Any) -> None:
+    """Redirects each element's lookup in the product's weights, if their rows are its channels."""
+    view = layer.weights_name
+    groups, panels, _, width = packed.type.shape
+    if not isinstance(view, View) or groups > 1 or panels == 1:
+        return
+    table = view.stored
+    if view != View(table, 0, dense_walks(table.type.shape)):
+        return
+    for lookup in [use.owner.operation for use in table.uses if use.owner.operation.name == "tensor.extract"]:
+        _, row, column = lookup.operands
+        with lookup.location, ir.InsertionPoint(lookup):
+            panel = arith.divui(row, index_value(width))
+            last_start = index_value(table.type.shape[0] - width)  # the last panel starts early
+            place = arith.subi(row, arith.minui(arith.muli(panel, index_value(width)), last_start))
+            lookup.result.replace_all_uses_with(tensor.extract(packed, [index_value(0), panel, column, place]))
+        lookup.erase()
