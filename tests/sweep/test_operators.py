@@ -33,9 +33,10 @@ target = eval(target)
 table, source = import_module(f"boardrun.formats.{format_}.repairs.table").REPAIRS, Path(source)
 table.remove(next(repair for repair in table if repair.fault == fault))
 print("removed", flush=True)
-lowered = lower(CompileJob(source, target, target.flags, may_add_defaults=False), source.with_suffix(".mlirbc"))
+job = CompileJob(source, target, target.flags, may_add_defaults=False)
+lowered = lower(job, source.with_suffix(".mlirbc"))
 assert not lowered.failure
-run_stage(source.with_suffix(".mlirbc"), target.flags, source.with_suffix(".vmfb"), "", lowered.stage)
+run_stage(job, source.with_suffix(".mlirbc"), source.with_suffix(".vmfb"), "", lowered.stage)
 """
 
 
@@ -104,6 +105,7 @@ def test_a_witness_fails_without_its_repair(local_device, tmp_path, format_, fau
     command = [sys.executable, "-c", WITHOUT_A_REPAIR, format_, fault, source, repr(local_device.info.target)]
     done = subprocess.run(command, capture_output=True, timeout=300)
     assert done.stdout.startswith(b"removed"), done.stderr
+    assert b"TypeError" not in done.stderr, done.stderr  # which would be this test's own fault
     if done.returncode == 0:
         with suppress(boardrun.Error), local_device.load(source.with_suffix(".vmfb")) as model:
             assert judge(model, [case])[case.name].kind == "wrong"

@@ -173,7 +173,13 @@ class _Stages:
             self._launch_floats(module, FloatKernels(core))
 
     def _launch_floats(self, module: Any, floats: FloatKernels) -> None:
-        launch_float_layers(module, floats)
+        try:
+            self._marks.own_macs = launch_float_layers(module, floats)
+        except MemoryError:
+            raise
+        except Exception as error:  # the model is then compiled again without them
+            self.has_defaults = True
+            raise CompilerRefusedError("cannot write boardrun's kernels", [reason_of(error)]) from None
         self._families.append(floats)
         self._own_kernels |= floats.names
         self.has_defaults |= bool(floats.names)

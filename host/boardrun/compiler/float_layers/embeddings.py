@@ -14,11 +14,11 @@ from boardrun.rewriting.operations import index_value
 def read_packed_table(layer: Product, packed: Any) -> None:
     """Redirects each element's lookup in the product's weights, if their rows are its channels."""
     view = layer.weights_name
-    groups, panels, _, width = packed.type.shape
-    if not isinstance(view, View) or groups > 1 or panels == 1:
+    if not isinstance(view, View) or packed.type.rank != 3:
         return
+    width = packed.type.shape[2]
     table = view.stored
-    if view != View(table, 0, dense_walks(table.type.shape)):
+    if view != View(table, 0, dense_walks(table.type.shape)) or table.type.shape[0] < width:
         return
     for lookup in [use.owner.operation for use in table.uses if use.owner.operation.name == "tensor.extract"]:
         _, row, column = lookup.operands
@@ -26,5 +26,5 @@ def read_packed_table(layer: Product, packed: Any) -> None:
             panel = arith.divui(row, index_value(width))
             last_start = index_value(table.type.shape[0] - width)  # the last panel starts early
             place = arith.subi(row, arith.minui(arith.muli(panel, index_value(width)), last_start))
-            lookup.result.replace_all_uses_with(tensor.extract(packed, [index_value(0), panel, column, place]))
+            lookup.result.replace_all_uses_with(tensor.extract(packed, [panel, column, place]))
         lookup.erase()

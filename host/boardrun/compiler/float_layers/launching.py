@@ -5,6 +5,7 @@ from contextlib import suppress
 from itertools import compress
 from typing import Any
 
+import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import arith
 
@@ -17,6 +18,7 @@ from boardrun.compiler.float_layers.orders import Orders, Stored
 from boardrun.compiler.float_layers.summing import Describer
 from boardrun.compiler.float_layers.symbols import Symbols
 from boardrun.compiler.ir_repairs.loops import as_size, body_of
+from boardrun.compiler.stages.products import count_macs
 from boardrun.kernels.floats.generator import FloatKernels, Launch
 from boardrun.kernels.floats.layers import Layer, Product
 from boardrun.kernels.floats.sizes import OpenSize, Size, estimate, product
@@ -28,12 +30,15 @@ _WITH_BLOCKS = ("util.func", "func.func", "scf.for", "scf.if", "scf.while")
 _REMOVABLE = ("linalg.", "tensor.", "arith.constant")
 
 
-def launch_float_layers(module: Any, kernels: FloatKernels) -> None:
+def launch_float_layers(module: Any, kernels: FloatKernels) -> dict[str, int | None]:
+    """Returns the multiply-accumulates of each kernel that it has launched, or None where a size is open."""
     functions = [view.operation for view in module.regions[0].blocks[0] if view.operation.name in _WITH_BLOCKS]
     launchers = [_Launcher(function, kernels) for function in functions]
-    if sum(launcher.steps() for launcher in launchers) >= FEWEST_STEPS:
-        for launcher in launchers:
-            launcher.launch_all()
+    if sum(launcher.steps() for launcher in launchers) < FEWEST_STEPS:
+        return {}
+    for launcher in launchers:
+        launcher.launch_all()
+    return {name: macs for launcher in launchers for name, macs in launcher.macs.items()}
 
 
 def _operations(parent: Any) -> Iterator[Any]:
@@ -50,6 +55,7 @@ class _Launcher:
     def __init__(self, function: Any, kernels: FloatKernels) -> None:
         self._function = function
         self._kernels = kernels
+        self.macs: dict[str, int | None] = {}
         self._symbols = Symbols()
         self._orders = Orders(self._symbols)
         self._constants = constant_values(function)
@@ -89,6 +95,7 @@ class _Launcher:
         """The launch stands where the last operation was, after any check of the sizes that it relies on."""
         launch = self._kernels.launch(layer)
         _define(module_of(self._function), launch)
+        self.macs[launch.executable.name] = count_macs(fused.operations)
         for tensor, shape in fused.shapes.items():
             self._replace_sizes(tensor, shape)
         location = ir.Location.fused([operation.location for operation in fused.operations])
@@ -125,7 +132,7 @@ class _Launcher:
 
     def _packed(self, layer: Layer, weights: Array) -> Any:
         """It stands at the start of the function, where a lookup can read it too."""
-        attribute = ir.DenseElementsAttr.get(weights)
+        attribute = ir.DenseElementsAttr.get(np.atleast_1d(weights.squeeze()))  # or IREE squeezes a copy for the lookup
         with ir.InsertionPoint.at_block_begin(body_of(self._function)):
             constant = arith.constant(attribute.type, attribute)
         if isinstance(layer, Product):

@@ -15,7 +15,7 @@ from boardrun.compiler.float_layers.symbols import Symbols
 from boardrun.compiler.float_layers.views import in_loops, view_of
 from boardrun.kernels.floats.formulas import Access, Total
 from boardrun.kernels.floats.layers import Border, Channelwise, Layer, Loop, Product, Rows
-from boardrun.kernels.floats.plans.product import MOST_PADDED_TAPS
+from boardrun.kernels.floats.plans.product import LONGEST_PADDED_AXIS, MOST_PADDED_TAPS
 from boardrun.kernels.floats.sizes import Size, estimate, product
 from boardrun.kernels.floats.walks import Step, Walk, in_step, joined, stride_of
 from boardrun.rewriting.operations import maker_of
@@ -132,7 +132,8 @@ class Describer:
         taps = product(self.nest.sizes[loop] for loop in self.nest.folded_loops if loop != run)
         if not (isinstance(channels, int) and isinstance(taps, int)):
             return image
-        if channels < _FEWEST_PADDED_CHANNELS or taps > MOST_PADDED_TAPS:
+        longest = max((edge.length for edge in unpadded.edges), default=0)
+        if channels < _FEWEST_PADDED_CHANNELS or taps > MOST_PADDED_TAPS or longest > LONGEST_PADDED_AXIS:
             return image
         return unpadded.with_last(run)
 
@@ -208,7 +209,7 @@ class Describer:
         for number in self._summing_order(image):
             walk = image.view.walks[number]
             pairs = in_step(walk, weights.view.walks[number] if weights else (Step(self.nest.sizes[number], 0),))
-            if pairs is None:
+            if pairs is None or (image.edges and len(pairs) > 1):
                 raise UnsupportedError
             pieces += [(number, Loop(step.size, step.stride, other.stride)) for step, other in pairs]
         is_packed = weights is None or weights.is_constant

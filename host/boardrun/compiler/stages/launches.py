@@ -4,7 +4,6 @@ IREE makes one kernel of all that are alike, and keeps the locations of only the
 its layers before that, and the marks are read once the launches have their final kernels and order.
 """
 
-import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Set
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 
 from iree.compiler import ir
 
-from boardrun.compiler.stages.products import as_product
+from boardrun.compiler.stages.products import count_macs
 from boardrun.formats.table import SourceLayer
 from boardrun.rewriting.locations import places
 from boardrun.rewriting.operations import executed, nested
@@ -38,6 +37,7 @@ class PlannedLaunch(NamedTuple):
 class LaunchMarks:
     def __init__(self, layers: Mapping[str, SourceLayer]) -> None:
         self._layers = layers
+        self.own_macs: Mapping[str, int | None] = {}  # of the kernels whose loops are in C, and so cannot be counted
         self._marked: dict[str, list[PlannedLaunch]] = {}
 
     def mark(self, module: Any) -> None:
@@ -84,10 +84,10 @@ class LaunchMarks:
         layers = list(dict.fromkeys(layer for each in (dispatch, *inner) for layer in self._found(each)))
         if layers and _cost_of_kind(layers[0]) < _Cost.REDUCTION:
             layers.sort(key=_cost_of_kind, reverse=True)
-        loops = [product.sizes for product in map(as_product, inner) if product]
+        if "entry_points" in dispatch.attributes and kernel_name(dispatch) in self.own_macs:
+            return PlannedLaunch(tuple(layers), self.own_macs[kernel_name(dispatch)])
         is_padded = any("mmt4d" in each.name for each in inner) and not any("mmt4d" in x.operator for x in layers)
-        is_known = not is_padded and all(min(each) >= 0 for each in loops)
-        return PlannedLaunch(tuple(layers), sum(map(math.prod, loops)) if is_known else None)
+        return PlannedLaunch(tuple(layers), None if is_padded else count_macs(inner))
 
     def _found(self, operation: Any) -> tuple[SourceLayer, ...]:
         location = operation.location

@@ -1,6 +1,7 @@
 """The loop nests that sum products: convolutions and matrix products, as linalg has them."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from iree.compiler import ir
@@ -27,3 +28,9 @@ def as_product(operation: Any) -> Product | None:
         loop: size for own, shape in zip(indices, shapes, strict=True) for loop, size in zip(own, shape, strict=False)
     }
     return Product([sizes.get(loop, -1) for loop in range(maps[-1].n_dims)], indices)
+
+
+def count_macs(operations: Iterable[Any]) -> int | None:
+    """Returns the multiply-accumulates of the products among them, or None if one has a dynamic size."""
+    loops = [product.sizes for product in map(as_product, operations) if product]
+    return sum(map(math.prod, loops)) if all(min(each) >= 0 for each in loops) else None

@@ -25,6 +25,7 @@ from boardrun.kernels.floats.walks import Step, Walk, joined, stride_within
 from boardrun.tensors.arrays import Array
 
 MOST_PADDED_TAPS = 64  # since each is a bit of a word
+LONGEST_PADDED_AXIS = 2048  # since each of its places has such a word
 _MOST_PIXELS = 14
 _MOST_POINTERS = 8  # which all stay in registers, where a tile's pixels are not evenly spaced
 _BUSY_TOTALS = 8  # fewer leave a core waiting for its own last sum
@@ -40,7 +41,8 @@ class _Choice(NamedTuple):
 
 def plan_product(layer: Product, core: Core) -> Plan:
     layer = _with_longest_run(layer)
-    line, tile = min(_choices(layer, core), key=lambda choice: _cost(layer, core, choice))
+    shares = {line: _share_inside(layer, line) for line in _lines(layer)}
+    line, tile = min(_choices(layer, core), key=lambda choice: _cost(layer, core, choice, shares[choice.line]))
     packed = pack_weights(layer.weights, tile) if isinstance(layer.weights, np.ndarray) else None
     channel_tiles = count_tiles(layer.channels, tile.channels)
     pixel_tiles = _pixel_tiles(layer, _Choice(line, tile))
@@ -63,6 +65,7 @@ def plan_product(layer: Product, core: Core) -> Plan:
         "depth_at_once": _depth_at_once(layer, core, tile),
         "prefetch_bytes": _prefetch_bytes(packed, core, tile, block),
         "inside_tables": [_taps_inside(layer, border) for border in layer.borders],
+        "skips_taps": shares[line] < 1,
         "unrolls_result": is_unrolled(layer.result),
     }
     return Plan("product", _with_smaller_tiles(layer, line, tile), grid, values, packed)
@@ -112,14 +115,15 @@ def _choices(layer: Product, core: Core) -> Iterator[_Choice]:
 
 
 def _lines(layer: Product) -> list[Size]:
-    """Returns all the pixels that share their weights, and then the run of them whose inputs are evenly spaced."""
+    """Returns all the pixels that share their weights, and then the runs of them that lie evenly in the input."""
     if isinstance(layer.weights, Access):
         last = joined(layer.weights.pixels)[-1:]
         sharing = last[0].size if last and last[0].stride == 0 else 1
     else:
         assert layer.weights is not None
         sharing = quotient(layer.pixels, len(layer.weights)) or 1
-    runs = [step.size for step in joined(layer.input.pixels)[-1:] if quotient(sharing, step.size) is not None]
+    walks = [layer.input.pixels, *(border.pixels for border in layer.borders)]
+    runs = [step.size for walk in walks for step in joined(walk)[-1:] if quotient(sharing, step.size) is not None]
     return list(dict.fromkeys([sharing, *runs]))
 
 
@@ -137,7 +141,7 @@ def _pixel_tiles(layer: Product, choice: _Choice) -> int:
     return lines * count_tiles(choice.line, choice.tile.pixels)
 
 
-def _cost(layer: Product, core: Core, choice: _Choice) -> float:
+def _cost(layer: Product, core: Core, choice: _Choice, share_inside: float) -> float:
     """Returns about how many instructions the layer takes, where a load counts for half of one."""
     line, tile = choice
     totals = tile.pixels * tile.vectors
@@ -152,8 +156,25 @@ def _cost(layer: Product, core: Core, choice: _Choice) -> float:
         per_pixel += 8 * (1 + len(layer.borders))
     if not _is_evenly_spaced(layer, line):
         per_pixel += 3 * depth / estimate(layer.loops[-1].size)
-    one_tile = depth * step + tile.pixels * per_pixel + totals * (2 + instructions_of(layer.result)) + 20
+    one_tile = depth * share_inside * step + tile.pixels * per_pixel + totals * (2 + instructions_of(layer.result)) + 20
     return one_tile * _pixel_tiles(layer, choice) * count_tiles(layer.channels, tile.channels)
+
+
+def _share_inside(layer: Product, line: Size) -> float:
+    """Returns the share of the taps that a tile computes. It skips those that lie outside for its whole line."""
+    share = 1.0
+    for border in layer.borders:
+        if border.loop is not None and stride_within(border.pixels, line) == 0:
+            taps = range(estimate(layer.loops[border.loop].size))
+            stride = min((estimate(step.stride) for step in border.pixels if step.stride), default=1)
+            places = [start + tap * border.dilation for start in _window_starts(border)[::stride] for tap in taps]
+            share *= sum(0 <= place < border.length for place in places) / len(places)
+    return share
+
+
+def _window_starts(border: Border) -> range:
+    last = sum((estimate(step.size) - 1) * estimate(step.stride) for step in border.pixels if step.stride)
+    return range(border.start, border.start + last + 1)
 
 
 def _with_smaller_tiles(layer: Product, line: Size, tile: Tile) -> list[Tile]:
@@ -203,9 +224,8 @@ def _prefetch_bytes(packed: Array | None, core: Core, tile: Tile, block: int) ->
 def _taps_inside(layer: Product, border: Border) -> list[int]:
     """Returns, for each place at which a window may start, a bit for each of its taps that this border allows."""
     taps = list(itertools.product(*(range(estimate(loop.size)) for loop in layer.loops[:-1])))
-    last = sum((estimate(step.size) - 1) * estimate(step.stride) for step in border.pixels)
     table = []
-    for place in range(border.start, border.start + last + 1):
+    for place in _window_starts(border):
         reached = (place + (0 if border.loop is None else tap[border.loop] * border.dilation) for tap in taps)
         table.append(sum(1 << bit for bit, at in enumerate(reached) if 0 <= at < border.length))
     return table
