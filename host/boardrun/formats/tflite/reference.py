@@ -153,7 +153,7 @@ def _rounding(operator: Operator) -> Rounding:
 
 
 def _is_quantized(tensor: TfliteTensor) -> bool:
-    return tensor.dtype in ("int4", "int8", "uint8", "int16") and bool(tensor.scales)
+    return tensor.dtype in ("int4", "int8", "uint8", "int16") and bool(tensor.scales or tensor.blocks)
 
 
 def _run_calls(content: bytes, kernels: Any, calls: Calls) -> list[list[Any]]:
