@@ -122,6 +122,7 @@ BIG_CORE_RECIPES = {
     "hard swish": (function, {"operator": "HARD_SWISH", "shape": [1031]}),
     "rows in several bands": (convolution, _PLAIN | _3X3 | {"image": (3, 211), "depth": 40, "channels": 9}),
     "depthwise rows in several bands": (depthwise, _3X3 | {"image": (3, 433), "depth": 17, "multiplier": 1}),
+    "doubled channels": (depthwise, {"depth": 41, "multiplier": 2}),
     "taps far apart": (convolution, _SMALL | _3X3 | {"dilations": (700, 900), "depth": 3, "channels": 5}),
     "depthwise taps far apart": (depthwise, _SMALL | _3X3 | {"dilations": (1, 20000), "depth": 3, "multiplier": 1}),
 }
@@ -155,7 +156,8 @@ def table_cases(seed):
 
 
 def big_core_sweep(seed):
-    return [*(litert_cases(name, seed) for name in BIG_CORE_RECIPES), onnx_cases("multiplication", seed)]
+    drawn = [litert_cases(name, seed) for name in BIG_CORE_RECIPES]
+    return [*drawn, onnx_cases("multiplication", seed), _rescaling_cases(seed)]
 
 
 def large_sweep(seed):
@@ -203,6 +205,14 @@ def onnx_cases(recipe, seed):
     if isinstance(layer, AveragePool):
         layer = _rescaled(random, layer)
     return [Case(label, layer, case.inputs, run_layer(layer, *case.inputs)) for case in cases]
+
+
+def _rescaling_cases(seed):
+    """Returns a pool of single pixels, with which ONNX gives a tensor another scale. It reads every byte."""
+    random = _random("rescaling", seed)
+    layer = _rescaled(random, AveragePool(Window.over_rows(37), 7, 0, None))
+    image = random.permutation(259).astype(np.int8)
+    return [Case(f"rescaling, seed {seed}", layer, (image,), run_layer(layer, image))]
 
 
 def _long_softmax_cases(seed):

@@ -78,4 +78,6 @@ RELATED_CORES = {
     # The runner has its vector table at address 0, where QEMU's own M33 does not look.
     "cortex-m33": replace(CORES["cortex-m55"], target=_cortex_m("cortex-m33").target),
     "rv32i": _riscv(Target("riscv32", is_microcontroller=True), "rv32,m=false,f=false,d=false"),
+    "avx512-vnni without vbmi": _with_linux("x86_64", ("avx512bw", "avx512vl", "avx512dq", "avx512vnni")),
+    "avx512 without vnni": _with_linux("x86_64", ("avx2", "avx512bw", "avx512vl", "avx512dq")),
 }

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from boardrun.compiler.flags import chosen_target
+from boardrun.kernels.int8 import generator
 from boardrun.kernels.int8.layers import Weighted
 from kernels.cases import BIG_CORE_RECIPES, RECIPES, big_core_sweep, large_sweep, litert_cases, sweep, table_cases
 from kernels.cores import BIG_CORES, CORES, RELATED_CORES
@@ -77,7 +78,7 @@ def test_most_expected_outputs_are_not_saturated():
 
 @pytest.mark.parametrize("core", CORES)
 def test_kernels_equal_the_reference(core):
-    _check(core, [*sweep(0)[_SHARES[core]], table_cases(0)], most_workgroups=3 if core in BIG_CORES else 1)
+    _check(core, [*sweep(0)[_SHARES[core]], table_cases(0)], most_workgroups=3 if core in (*BIG_CORES, "rv64") else 1)
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 4))])
@@ -88,8 +89,12 @@ def test_layers_that_only_big_cores_have_equal_the_reference(core, seed):
     _check(core, big_core_sweep(seed), most_workgroups=1 + 2 * seed)
 
 
-def test_small_cores_share_their_work_out_too():
-    _check("rv64", sweep(0)[::5], most_workgroups=3)
+@pytest.mark.long
+@pytest.mark.parametrize("core", [*BIG_CORES, "rv64-v256"])
+def test_no_workgroup_leaves_its_scratch_memory(core, monkeypatch):
+    """On the stack, where it usually is, no guard would see that."""
+    monkeypatch.setattr(generator, "MOST_STACK_SCRATCH", 0)
+    _check(core, sweep(1) + (big_core_sweep(1) if core in BIG_CORES else []), most_workgroups=2)
 
 
 @pytest.mark.long

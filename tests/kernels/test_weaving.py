@@ -35,7 +35,7 @@ def extreme_case(total):
 def test_sums_at_the_bound(core, weave, total):
     cases = [extreme_case(total - 1), extreme_case(total)]
     backend = backend_for(CORES[core].target)
-    below, above = (plan_convolution(case.layer, backend).values["tile"] for case in cases)
+    below, above = (plan_convolution(case.layer, backend, 1).values["tile"] for case in cases)
     assert below.weave == weave
     assert above.weave != weave
     for case, outcome in zip(cases, run_layers(core, cases), strict=True):

@@ -39,6 +39,8 @@ def zig_target(llvm: LlvmSettings) -> ZigTarget:
     else:
         triple = f"{architecture}-freestanding-none"
     switches = [("+" if switch.is_on else "-") + _zig_name(switch.feature) for switch in llvm.switches]
+    if architecture == "aarch64":
+        switches.append("+reserve_x18")  # Android keeps that register for itself, so IREE's own code leaves it alone
     cpu = _GENERIC_CPUS.get(architecture, "generic") if llvm.cpu == "generic" else _zig_name(llvm.cpu)
     return ZigTarget(triple, "".join([cpu, *switches]))
 

@@ -27,7 +27,7 @@ from boardrun.kernels.int8.layers import (
 )
 from boardrun.kernels.int8.network import Step
 from boardrun.kernels.int8.plans.softmax import LEAST_SCALE
-from boardrun.kernels.int8.scaling import HIGHEST, LOWEST, Rounding, Scaling, fixed_point, rounded_product
+from boardrun.kernels.int8.scaling import EVERY_BYTE, HIGHEST, LOWEST, Rounding, Scaling, fixed_point, rounded_product
 from boardrun.tensors.arrays import Array
 
 # The real bounds of each of the schema's fused activations that only clamps.
@@ -126,13 +126,13 @@ def _addition(operator: Operator) -> Layer:
     common_scale = 2 * max(first.scale, second.scale)
 
     def terms(tensor: TfliteTensor) -> Array:
-        steps = np.arange(LOWEST, HIGHEST + 1) - _zero_point(tensor)
+        steps = EVERY_BYTE - _zero_point(tensor)
         return rounded_product(steps << _ADDITION_BITS, np.array(tensor.scale / common_scale), Rounding.TWICE)
 
     sign = -1 if operator.name == "SUB" else 1
     factor = common_scale / (2**_ADDITION_BITS * output.scale)
     scaling = _scaling(operator, np.array([factor]), Rounding.TWICE)
-    return Add(output.shape, terms(first), sign * terms(second), scaling)
+    return Add(output.shape or (1,), terms(first), sign * terms(second), scaling)
 
 
 def _multiplication(operator: Operator) -> Layer:
@@ -156,7 +156,7 @@ def _larger_first(operator: Operator) -> tuple[TfliteTensor, ...]:
 
 
 def _function(operator: Operator) -> Layer:
-    return Lookup(operator.inputs[0].shape, tabulate(operator))
+    return Lookup(operator.inputs[0].shape or (1,), tabulate(operator))
 
 
 def _max_pool(operator: Operator) -> Layer:

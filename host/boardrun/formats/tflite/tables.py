@@ -7,11 +7,10 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from boardrun.formats.tflite.graph import Operator, TfliteSubgraph, TfliteTensor, save
 from boardrun.kernels.int8.declining import DeclinedError, require
-from boardrun.kernels.int8.scaling import HIGHEST, LOWEST
+from boardrun.kernels.int8.scaling import EVERY_BYTE
 from boardrun.tensors.arrays import Array
 
 FUNCTIONS = ("HARD_SWISH", "LEAKY_RELU", "LOGISTIC", "TANH")
-_INPUTS = np.arange(LOWEST, HIGHEST + 1)
 # Converters stay far inside these. Outside them, LiteRT's fixed point may overflow, and end the process.
 _LEAST_SCALE = 2.0**-16
 _MOST_SCALE = 2.0**4
@@ -30,7 +29,7 @@ def tabulate(operator: Operator) -> Array:
     try:
         interpreter = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
         interpreter.allocate_tensors()
-        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], (_INPUTS + offset).astype(source.dtype))
+        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], (EVERY_BYTE + offset).astype(source.dtype))
         interpreter.invoke()
     except (RuntimeError, ValueError):
         raise DeclinedError from None
@@ -40,7 +39,7 @@ def tabulate(operator: Operator) -> Array:
 
 def _as_row(tensor: TfliteTensor) -> TfliteTensor:
     """Returns a tensor of 256 elements, with the type that the file has for this one."""
-    row = replace(tensor, shape=_INPUTS.shape, signature=(), data=None)
+    row = replace(tensor, shape=EVERY_BYTE.shape, signature=(), data=None)
     if not tensor.was_unsigned:
         return row
     return replace(row, dtype="uint8", zero_points=(tensor.zero_point + 128,), was_unsigned=False)

@@ -38,7 +38,7 @@ from boardrun.kernels.int8.plans.pooling import plan_average_pool, plan_max_pool
 from boardrun.kernels.int8.plans.simd import add as simd_add
 from boardrun.kernels.int8.plans.simd import convolution as simd_convolution
 from boardrun.kernels.int8.plans.simd import depthwise as simd_depthwise
-from boardrun.kernels.int8.plans.simd.elementwise import plan_lookup, plan_multiply
+from boardrun.kernels.int8.plans.simd import elementwise
 from boardrun.tensors.arrays import Array
 from boardrun.util.c_templates import c_templates
 
@@ -64,8 +64,9 @@ _SIMD_PLANNERS: dict[type, _Planner] = _PLANNERS | {
     Convolution: simd_convolution.plan_convolution,
     Depthwise: simd_depthwise.plan_depthwise,
     Add: simd_add.plan_add,
-    Multiply: plan_multiply,
-    Lookup: plan_lookup,
+    AveragePool: elementwise.plan_average_pool,
+    Multiply: elementwise.plan_multiply,
+    Lookup: elementwise.plan_lookup,
 }
 _MOST_ELEMENTS = 2**30  # of a tensor, since offsets are an `int`
 _MOST_DEPTHWISE_COLUMNS = 256  # of a window. Each is written out in the code.

@@ -10,6 +10,7 @@ from boardrun.tensors.arrays import Array
 
 LOWEST = -128
 HIGHEST = 127
+EVERY_BYTE = np.arange(LOWEST, HIGHEST + 1)
 
 
 class Rounding(Enum):

@@ -29,7 +29,7 @@ from boardrun.kernels.int8.layers import (
     Softmax,
     Window,
 )
-from boardrun.kernels.int8.scaling import HIGHEST, LOWEST, Rounding, Scaling
+from boardrun.kernels.int8.scaling import EVERY_BYTE, LOWEST, Rounding, Scaling
 from boardrun.tensors.arrays import Array
 
 _MOST_BIAS_ERROR = 1 / 16  # of an output's step, from rounding a float bias to the unit of the sums
@@ -124,8 +124,7 @@ def _for_each_channel(bias: Array, channels: int) -> Array:
 
 def addition(node: OnnxNode, shape: Sequence[int], sources: Sequence[Quantization], target: Quantization) -> Add:
     """Reads an Add or a Sub. The tables count in a power of two of the output's step, so that ties stay ties."""
-    values = np.arange(LOWEST, HIGHEST + 1)
-    first, second = ((values - each.zero_point) * each.scale / target.scale for each in sources)
+    first, second = ((EVERY_BYTE - each.zero_point) * each.scale / target.scale for each in sources)
     if node.operator == "Sub":
         second = -second
     _, whole_bits = math.frexp(np.abs([first, second]).max())

@@ -25,11 +25,12 @@ from boardrun.formats.onnx.int8.operands import (
 )
 from boardrun.formats.onnx.int8.orders import Order, Run, inverse
 from boardrun.formats.onnx.int8.plan import Moved, Plan, Real, Result, Rounded, Storage, View
-from boardrun.formats.onnx.int8.tables import EVERY_BYTE, FUNCTIONS, Table, apply_function
+from boardrun.formats.onnx.int8.tables import FUNCTIONS, Table, apply_function
 from boardrun.formats.onnx.values import OnnxNode, Value
 from boardrun.kernels.int8.declining import DeclinedError, require
 from boardrun.kernels.int8.layers import Layer, Lookup
 from boardrun.kernels.int8.network import Step
+from boardrun.kernels.int8.scaling import EVERY_BYTE
 from boardrun.tensors.arrays import Array
 
 _MOST_BROADCAST = 4096  # the elements to which a constant is repeated, so that it can be added as a tensor

@@ -13,10 +13,8 @@ from boardrun.formats.onnx.int8.operands import Quantization
 from boardrun.formats.onnx.int8.plan import View
 from boardrun.formats.onnx.values import OnnxNode
 from boardrun.kernels.int8.declining import require
-from boardrun.kernels.int8.scaling import HIGHEST, LOWEST
 from boardrun.tensors.arrays import Array
 
-EVERY_BYTE = np.arange(LOWEST, HIGHEST + 1).astype(np.int8)
 # Each takes the node, and then its inputs as float32.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Add": lambda node, x, y: x + y,

@@ -12,7 +12,7 @@ import numpy as np
 
 from boardrun.kernels.int8.backends import scalar
 from boardrun.kernels.int8.backends.base import Backend, Tile
-from boardrun.kernels.int8.layers import Convolution, Depthwise, Layer, MaxPool, Pool
+from boardrun.kernels.int8.layers import Depthwise, Layer, MaxPool, Pool, Weighted
 from boardrun.kernels.int8.packing import WORD_BYTES
 from boardrun.kernels.int8.requantizing import Requantizer
 from boardrun.tensors.arrays import Array
@@ -66,12 +66,15 @@ class Simd(Backend):
 
     def for_layer(self, layer: Layer) -> Backend:
         """A band holds all that lies between a window's taps, which is too much where they are very far apart."""
-        if isinstance(layer, Convolution):
-            spanned_bytes = layer.window.down.span * layer.window.across.span * layer.input_shape[3]
-        elif isinstance(layer, Depthwise):
-            spanned_bytes = layer.window.down.taps * layer.window.across.span * self.vector_bytes
-        else:
+        if not isinstance(layer, Weighted):
             return self
+        across = layer.window.across
+        skipped_columns = (across.stride - 1) * min(across.positions - 1, _MOST_PIXELS)
+        columns = across.span + skipped_columns
+        if isinstance(layer, Depthwise):
+            spanned_bytes = layer.window.down.taps * columns * self.vector_bytes
+        else:
+            spanned_bytes = layer.window.down.span * columns * layer.input_shape[3]
         return scalar.PORTABLE if spanned_bytes > max(_MOST_SPANNED_BYTES, layer.weights[0].size) else self
 
     def vectors(self, channels: int) -> int:

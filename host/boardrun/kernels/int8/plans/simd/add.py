@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,13 +13,14 @@ from boardrun.kernels.int8.layers import Add
 from boardrun.kernels.int8.packing import as_words
 from boardrun.kernels.int8.plans import add
 from boardrun.kernels.int8.plans.plan import Plan, split_channels
-from boardrun.kernels.int8.scaling import HIGHEST, LOWEST
+from boardrun.kernels.int8.scaling import EVERY_BYTE
 from boardrun.tensors.arrays import Array
 
-_BYTES = np.arange(LOWEST, HIGHEST + 1)
 _LEAST_SHIFT = 16  # after which any word fits in a halfword
 _MOST_CORRECTIONS = 4  # each takes four instructions for a vector
-_NUDGES = (0, 1, -1)
+_SLOPE_NUDGES = (0, 1, -1)
+_BIAS_NUDGES = range(-64, 65, 8)
+_NEAR = 1024  # in the line's units, which is more than rounding and nudging can move a sum
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,8 @@ class Line:
     second: int
     bias: int
     shift: int
-    corrections: list[tuple[int, int, int]]  # the pairs (a, b) that it gets wrong, each with what its output lacks
+    # The pairs (a, b) that it gets wrong, each with what its output lacks.
+    corrections: Sequence[tuple[int, int, int]] = ()
 
 
 def plan_add(layer: Add, backend: Simd, most_workgroups: int) -> Plan:
@@ -45,7 +48,7 @@ def fit_line(layer: Add, outputs: Array) -> Line | None:
     """Returns a line that gives these outputs for all 65,536 pairs of inputs, or None if it finds none."""
     factor = float(layer.scaling.factors[0])
     (first, first_start), (second, second_start) = (
-        np.polyfit(_BYTES, terms * factor, 1) for terms in (layer.first, layer.second)
+        np.polyfit(EVERY_BYTE, terms * factor, 1) for terms in (layer.first, layer.second)
     )
     start = first_start + second_start + layer.scaling.zero_point + 1 / 2
     largest = 128 * (abs(first) + abs(second)) + abs(start) + 1
@@ -54,19 +57,23 @@ def fit_line(layer: Add, outputs: Array) -> Line | None:
         return None
 
     # Only a pair that is near a step of the output can tell one good line from another.
-    exact = np.add.outer(_BYTES * first, _BYTES * second) + start
-    near = np.nonzero(np.abs(exact - np.rint(exact)) * 2**shift < 1024)
+    exact = np.add.outer(EVERY_BYTE * first, EVERY_BYTE * second) + start
+    near = np.nonzero(np.abs(exact - np.rint(exact)) * 2**shift < _NEAR)
 
-    def errors(slopes: tuple[int, int], bias: int, pairs: tuple[Array, ...]) -> Array:
-        steps = (_BYTES[pairs[0]] * slopes[0] + _BYTES[pairs[1]] * slopes[1] + bias) >> shift
+    def errors(line: Line, pairs: tuple[Array, ...]) -> Array:
+        steps = (EVERY_BYTE[pairs[0]] * line.first + EVERY_BYTE[pairs[1]] * line.second + line.bias) >> line.shift
         return np.asarray(outputs[pairs] - np.clip(steps, layer.scaling.lowest, layer.scaling.highest))
 
-    slopes = [(round(first * 2**shift) + a, round(second * 2**shift) + b) for a in _NUDGES for b in _NUDGES]
-    biases = [round(start * 2**shift) + nudge for nudge in range(-64, 65, 8)]
-    best = min(itertools.product(slopes, biases), key=lambda choice: np.count_nonzero(errors(*choice, near)))
+    def around(number: float, nudges: Sequence[int]) -> list[int]:
+        return [round(number * 2**shift) + nudge for nudge in nudges]
 
-    lacking = errors(*best, tuple(np.indices(outputs.shape)))
+    choices = itertools.product(
+        around(first, _SLOPE_NUDGES), around(second, _SLOPE_NUDGES), around(start, _BIAS_NUDGES)
+    )
+    best = min((Line(*choice, shift) for choice in choices), key=lambda line: np.count_nonzero(errors(line, near)))
+
+    lacking = errors(best, tuple(np.indices(outputs.shape)))
     if np.count_nonzero(lacking) > _MOST_CORRECTIONS:
         return None
-    corrections = [(int(_BYTES[a]), int(_BYTES[b]), int(lacking[a, b])) for a, b in np.argwhere(lacking)]
-    return Line(*best[0], best[1], shift, corrections)
+    corrections = [(int(EVERY_BYTE[a]), int(EVERY_BYTE[b]), int(lacking[a, b])) for a, b in np.argwhere(lacking)]
+    return replace(best, corrections=corrections)

@@ -21,7 +21,7 @@ def plan_depthwise(layer: Depthwise, backend: Simd, most_workgroups: int) -> Pla
     layer = with_plain_constants(layer)
     columns, values = plan_outputs(layer, backend)
     channels, rows, taps, _ = layer.weights.shape
-    groups = math.ceil(rows / backend.lane_depth)
+    groups: int = math.ceil(rows / backend.lane_depth)
     parts = byte_parts(with_zeros(layer.weights[..., 0], (channels, groups * backend.lane_depth, taps)))
     # By channel, part, group of rows, column, and row of the group.
     weights = parts.reshape(len(parts), channels, groups, backend.lane_depth, taps).transpose(1, 0, 2, 4, 3)

@@ -1,14 +1,16 @@
-"""A lookup and a multiplication. On a small core, IREE's kernels for these are as good as ours would be."""
+"""A lookup and a multiplication, which only big cores have kernels for."""
 
 import math
 
 import numpy as np
 
 from boardrun.kernels.int8.backends.simd import Simd
-from boardrun.kernels.int8.layers import Lookup, Multiply
+from boardrun.kernels.int8.layers import AveragePool, Lookup, Multiply, Window
 from boardrun.kernels.int8.packing import ChannelTable, as_words
+from boardrun.kernels.int8.plans import pooling
 from boardrun.kernels.int8.plans.plan import Plan, requantizing_columns, split_channels
 from boardrun.kernels.int8.requantizing import plan_requantizing
+from boardrun.kernels.int8.scaling import EVERY_BYTE
 
 _LARGEST_PRODUCT = 255 * 255
 
@@ -18,6 +20,15 @@ def plan_lookup(layer: Lookup, backend: Simd, most_workgroups: int) -> Plan:
     runs = split_channels(math.prod(layer.shape), backend.add_tile())
     constants = as_words([np.roll(layer.entries, 128)])
     return Plan("lookup", {"runs": runs}, constants, None, workgroups=min(most_workgroups, runs[0].count))
+
+
+def plan_average_pool(layer: AveragePool, backend: Simd, most_workgroups: int) -> Plan:
+    """A pool of single pixels only gives them another scale, which a lookup does in fewer instructions."""
+    if layer.window != Window.over_rows(layer.window.across.length):
+        return pooling.plan_average_pool(layer, backend, most_workgroups)
+    sums = EVERY_BYTE - layer.input_zero_point
+    entries = layer.scaling.apply(sums[:, np.newaxis]).ravel().astype(np.int8)
+    return plan_lookup(Lookup(layer.output_shape, entries), backend, most_workgroups)
 
 
 def plan_multiply(layer: Multiply, backend: Simd, most_workgroups: int) -> Plan:
