@@ -8,7 +8,7 @@ import pytest
 
 import boardrun
 from boardrun.formats.onnx import reader
-from boardrun.formats.onnx.dynamic.symbols import TooComplexError, axes_in, exact_quotient, size_of_axis
+from boardrun.formats.onnx.formulas import TooComplexError, axes_in, exact_quotient, size_of_axis
 from boardrun.formats.onnx.repairs.table import REPAIRS
 from boardrun.formats.onnx.rewriter import OnnxRewriter
 from boardrun.formats.onnx.sizes import guard_sizes

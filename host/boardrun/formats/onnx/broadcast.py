@@ -11,7 +11,7 @@ from typing import Any
 
 from boardrun.formats.onnx.dynamic.joins import always_fit, joined, may_grow, on_axis
 from boardrun.formats.onnx.dynamic.outputs import OWN_AXES, broadcast_axes
-from boardrun.formats.onnx.dynamic.symbols import Size, TooComplexError
+from boardrun.formats.onnx.formulas import Size, TooComplexError
 from boardrun.formats.onnx.values import OnnxNode, Value
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import Scalar

@@ -10,11 +10,11 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper
 
-from boardrun.formats.onnx.dynamic.names import SizeNames
 from boardrun.formats.onnx.graphs import used_names
 from boardrun.formats.onnx.inference import (
     infer_types,
 )
+from boardrun.formats.onnx.size_names import SizeNames
 from boardrun.formats.onnx.values import Branch, Builder, OnnxNode, Value, element_type
 from boardrun.formats.onnx.weights import Weights
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor

@@ -11,8 +11,8 @@ from typing import Any
 
 import onnx
 
-from boardrun.formats.onnx.dynamic.names import INVENTED_PREFIX
 from boardrun.formats.onnx.graphs import graphs
+from boardrun.formats.onnx.size_names import INVENTED_PREFIX
 from boardrun.formats.signature_file import dimension_name
 from boardrun_proto import dtypes
 from boardrun_proto.errors import ModelError

@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from boardrun.formats.onnx.dynamic.names import SizeNames
-from boardrun.formats.onnx.dynamic.symbols import Size
+from boardrun.formats.onnx.formulas import Size
+from boardrun.formats.onnx.size_names import SizeNames
 from boardrun.formats.onnx.weights import Weights
 from boardrun.kernels.mlir.kernel import KernelWriter
 from boardrun.rewriting.repairs import RefusedError

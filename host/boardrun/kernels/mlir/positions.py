@@ -7,6 +7,12 @@ from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import Number, Scalar, equal, maximum, minimum, where
 from boardrun.rewriting.repairs import RefusedError
 
+LARGEST = 2**31 - 1  # exporters write "to the end" as 2**63 - 1, which a 32-bit core's index does not hold
+
+
+def within_index(number: int) -> int:
+    return min(max(number, -LARGEST), LARGEST)
+
 
 def unravel(index: Scalar, shape: Sequence[Scalar]) -> list[Scalar]:
     return [index // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape)]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from boardrun.formats.onnx.dynamic.symbols import Size, derived, operands_of
+from boardrun.formats.onnx.formulas import Size, derived, operands_of
 from boardrun.kernels.mlir.numbers import Scalar, equal, minimum, where
 
 

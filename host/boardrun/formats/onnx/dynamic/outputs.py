@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from boardrun.formats.onnx.dynamic.joins import joined, limited, on_axis
 from boardrun.formats.onnx.dynamic.shape_tensors import listed_sizes
-from boardrun.formats.onnx.dynamic.symbols import (
+from boardrun.formats.onnx.formulas import (
     Size,
     TooComplexError,
     axes_in,
@@ -15,10 +15,9 @@ from boardrun.formats.onnx.dynamic.symbols import (
     is_never_negative,
     rounded_quotient,
 )
-from boardrun.formats.onnx.repairs.operands import LARGEST, within_index
 from boardrun.formats.onnx.values import OnnxNode, Value, shape_of
 from boardrun.kernels.mlir.numbers import Scalar
-from boardrun.kernels.mlir.positions import slice_range
+from boardrun.kernels.mlir.positions import LARGEST, slice_range, within_index
 
 Found = Mapping[int, Size]  # by axis
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from boardrun.formats.onnx.dynamic.symbols import (
+from boardrun.formats.onnx.dynamic.writing import can_be_written, tensor_of_sizes
+from boardrun.formats.onnx.formulas import (
     Size,
     TooComplexError,
     exact_quotient,
@@ -16,7 +17,6 @@ from boardrun.formats.onnx.dynamic.symbols import (
     largest_factor,
     rounded_quotient,
 )
-from boardrun.formats.onnx.dynamic.writing import can_be_written, tensor_of_sizes
 from boardrun.formats.onnx.values import OnnxNode, Value, dtype_of, shape_of
 from boardrun.tensors.arrays import Array
 from boardrun_proto import dtypes

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from boardrun.formats.onnx.dynamic.symbols import Size, Symbol, axes_in
+from boardrun.formats.onnx.formulas import Size, Symbol, axes_in
 from boardrun.formats.onnx.values import Builder, Value
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import Scalar

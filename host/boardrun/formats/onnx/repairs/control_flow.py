@@ -6,10 +6,10 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from boardrun.formats.onnx.graphs import graphs
-from boardrun.formats.onnx.repairs.operands import LARGEST
 from boardrun.formats.onnx.values import OnnxNode, Value
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import equal
+from boardrun.kernels.mlir.positions import LARGEST
 from boardrun.rewriting.expansion import MOST_UNROLLED_NODES
 
 _MOST_UNROLLED = 64  # iterations

@@ -6,11 +6,11 @@ from itertools import accumulate
 from typing import Any
 
 from boardrun.formats.onnx.dynamic.shape_tensors import listed_sizes
-from boardrun.formats.onnx.repairs.operands import LARGEST, checked_axes, integers
+from boardrun.formats.onnx.repairs.operands import checked_axes, integers
 from boardrun.formats.onnx.values import OnnxNode, Value
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import Number, Scalar, equal, maximum, minimum, where
-from boardrun.kernels.mlir.positions import lookup, slice_range, within, wrapped
+from boardrun.kernels.mlir.positions import LARGEST, lookup, slice_range, within, wrapped
 
 
 def _places_after(axes: Sequence[Scalar], rank: int) -> list[Scalar]:

@@ -5,10 +5,8 @@ from typing import Any
 from boardrun.formats.onnx.values import OnnxNode
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor
 from boardrun.kernels.mlir.numbers import Scalar, equal, where
-from boardrun.kernels.mlir.positions import from_start
+from boardrun.kernels.mlir.positions import LARGEST, from_start, within_index
 from boardrun.rewriting.repairs import RefusedError
-
-LARGEST = 2**31 - 1  # exporters write "to the end" as 2**63 - 1, which a 32-bit core's index does not hold
 
 
 def is_computed(node: OnnxNode, *places: int) -> bool:
@@ -39,10 +37,6 @@ def integers(node: OnnxNode, place: int, tensor: Tensor | None) -> list[Scalar]:
     if is_computed(node, place):
         return [each.to("int64").clamp(-LARGEST, LARGEST).to("index") for each in elements(node, place, tensor)]
     return [within_index(int(each)) for each in elements(node, place, tensor)]
-
-
-def within_index(number: int) -> int:
-    return min(max(number, -LARGEST), LARGEST)
 
 
 def checked_axes(kernel: KernelWriter, given: list[Scalar], rank: int) -> list[Scalar]:

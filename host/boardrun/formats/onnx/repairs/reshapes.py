@@ -8,8 +8,8 @@ from typing import Any
 
 from boardrun.formats.onnx.dynamic.outputs import sizes_after_reshape, sizes_that_may_copy
 from boardrun.formats.onnx.dynamic.shape_tensors import listed_sizes
-from boardrun.formats.onnx.dynamic.symbols import Size
 from boardrun.formats.onnx.dynamic.writing import can_be_written, kernel_with_sizes
+from boardrun.formats.onnx.formulas import Size
 from boardrun.formats.onnx.repairs.operands import integers
 from boardrun.formats.onnx.values import OnnxNode
 from boardrun.kernels.mlir.kernel import KernelWriter, Tensor

@@ -4,7 +4,7 @@ from typing import Any
 
 import onnx
 
-from boardrun.formats.onnx.dynamic.symbols import Formula, Size, size_of_axis
+from boardrun.formats.onnx.formulas import Formula, Size, size_of_axis
 
 INVENTED_PREFIX = "unk__"  # of the names that are not the author's. ONNX's inference uses it too.
 
