@@ -70,3 +70,8 @@ def has_exact_bindings(flags: Sequence[str]) -> bool:
 def has_fills_as_kernels(flags: Sequence[str]) -> bool:
     """Returns whether IREE fills a tensor with a kernel, and not with a command to the runtime."""
     return flag_values(flags).get("iree-stream-emulate-memset", "false") not in ("false", "0")
+
+
+def joins_executables(flags: Sequence[str]) -> bool:
+    """Returns whether IREE links all kernels into one library."""
+    return flag_values(flags).get("iree-hal-link-executables", "true") in ("true", "1", "")

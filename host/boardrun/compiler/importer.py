@@ -209,7 +209,7 @@ class _Stages:
         if not self._job.may_add_defaults:
             return
         for family in self._families:
-            attach_object(module, family, self._target)
+            attach_object(module, family, self._target, self._flags)
         self.has_defaults |= widen_fills(module)
         self._needs_tiles = wants_tiles(module, self._target, self._flags)
 

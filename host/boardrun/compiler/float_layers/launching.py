@@ -15,6 +15,7 @@ from boardrun.compiler.float_layers.embeddings import read_packed_table
 from boardrun.compiler.float_layers.fusing import Fused, asks_for_size
 from boardrun.compiler.float_layers.nests import Nest, read_nest
 from boardrun.compiler.float_layers.orders import Orders, Stored
+from boardrun.compiler.float_layers.padding import pad_whole_rows
 from boardrun.compiler.float_layers.summing import Describer
 from boardrun.compiler.float_layers.symbols import Symbols
 from boardrun.compiler.ir_repairs.loops import as_size, body_of
@@ -77,6 +78,8 @@ class _Launcher:
                 if not self._launch(operation):
                     self._orders.rewrite(operation)
         _erase_unused(self._function)
+        for pad in [operation for operation in _operations(self._function) if operation.name == "tensor.pad"]:
+            pad_whole_rows(pad)
 
     def _summing_nest(self, operation: Any) -> Nest | None:
         nest = read_nest(operation, self._symbols)

@@ -6,6 +6,7 @@ order, so the transposition moves down the graph until it meets a kernel, or som
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from iree.compiler import ir
@@ -155,12 +156,10 @@ class Orders:
             side_by_side = tuple(axis for group in order for axis in groups[group])
             stored = Stored(self._in_order(reshape.operands[0], side_by_side), side_by_side)
             counts = [len(groups[group]) for group in order]
-        ends = [sum(counts[: place + 1]) for place in range(len(counts))]
-        new_groups = [list(range(end - count, end)) for end, count in zip(ends, counts, strict=True)]
         type_ = _type_in_order(reshape.result, order)
         if reshape.name == "tensor.expand_shape":
-            return Stored(tensor.expand_shape(type_, stored.tensor, _groups(new_groups), [], type_.shape), order)
-        return Stored(tensor.collapse_shape(type_, stored.tensor, _groups(new_groups)), order)
+            return Stored(tensor.expand_shape(type_, stored.tensor, axis_groups(counts), [], type_.shape), order)
+        return Stored(tensor.collapse_shape(type_, stored.tensor, axis_groups(counts)), order)
 
     def _in_order(self, value: Any, order: Order) -> Any:
         stored = self._stored.get(value)
@@ -199,5 +198,7 @@ def _integer(number: int) -> Any:
     return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), number)
 
 
-def _groups(groups: Sequence[Sequence[int]]) -> Any:
+def axis_groups(counts: Sequence[int]) -> Any:
+    """Returns the attribute of a reshape that joins or makes so many axes for each of its other side's."""
+    groups = [range(end - count, end) for end, count in zip(accumulate(counts), counts, strict=True)]
     return ir.ArrayAttr.get([ir.ArrayAttr.get(list(map(_integer, group))) for group in groups])

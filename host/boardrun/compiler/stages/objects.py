@@ -1,9 +1,11 @@
 """Gives the executables of boardrun's own kernels their machine code, at the stage executable-sources."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from iree.compiler import ir
 
+from boardrun.compiler.flags import joins_executables
 from boardrun.compiler.subprocesses import CompilerRefusedError
 from boardrun.kernels.executables import KernelFamily
 from boardrun.kernels.objects import build_object
@@ -15,8 +17,8 @@ from boardrun.util.limits import ToolStoppedError
 from boardrun_proto.errors import ConnectError
 
 
-def attach_object(module: Any, family: KernelFamily, target: Target) -> None:
-    """Each executable of the family gets the same object, which IREE links once when it joins them.
+def attach_object(module: Any, family: KernelFamily, target: Target, flags: Sequence[str]) -> None:
+    """One executable of the family gets the object, or each of them if the flags keep IREE from joining them.
 
     It is not bitcode, since IREE's own LLVM would run out of registers in the kernels' assembly.
     """
@@ -30,7 +32,7 @@ def attach_object(module: Any, family: KernelFamily, target: Target) -> None:
     code = _machine_code(family, target)
     data = f'dense<"0x{code.hex()}"> : vector<{len(code)}xi8>'
     objects = ir.Attribute.parse(f'[#hal.executable.object<{{path = "kernels.o", data = {data}}}>]', module.context)
-    for variant in variants:
+    for variant in variants[:1] if joins_executables(flags) else variants:
         variant.attributes["objects"] = objects
 
 
