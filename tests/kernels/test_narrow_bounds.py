@@ -52,11 +52,14 @@ def guarded(tensor, is_at_end):
 
 def draw(random, kind):
     """Returns a product, an input, and the input's rows."""
-    columns, channels, rows = (int(random.integers(1, most)) for most in (150, 140, random.choice([4, 140])))
+    columns, channels, rows = (
+        int(random.integers(*span)) for span in ((1, 150), (9, 140), (1, random.choice([4, 140])))
+    )
     x = random.integers(-128, 128, (rows, channels)).astype("int8" if kind == Input.BYTES else "float32")
     matrix = x
     window = None
-    if kind.has_zero_point and channels > 8 and random.integers(2):
+    may_have_window = kind in (Input.BYTES, Input.RANGE_OF_TENSOR)
+    if kind == Input.RANGE_OF_IMAGE or (may_have_window and random.integers(2)):
         window = Window(1, Slide(1, 1), Slide(rows, rows, taps=3, padding=1))
         padded = np.pad(x, [(1, 1), (0, 0)])
         matrix = np.hstack([padded[:-2], padded[1:-1], padded[2:]])

@@ -390,17 +390,17 @@ def test_a_hybrid_layer_rounds_its_input_as_litert_does(local_device, tmp_path, 
         ([40, 3, 2, 32], {"is_padded": False}),
     ],
 )
-def test_a_hybrid_convolution_is_within_its_rounding_of_litert(local_device, tmp_path, filters, options):
+def test_a_hybrid_convolution_rounds_each_image_as_litert_does(local_device, tmp_path, filters, options):
     shape = [2, 8, 9, filters[3]]
     content = hybrid_convolution(shape, filters, **options)
     x = Graph().floats(shape)
+    x[1, 3, 3, 3] = 50  # which makes the steps of that image coarse
     with local_device.load(saved(tmp_path, content), verify=False) as model:
         assert {layer.made_by for layer in model.compiled.layers} == {"boardrun"}
-        expected = in_litert(content, x)
-        assert_allclose(model.run(x).outputs[0], expected, atol=0.08 * np.abs(expected).mean())
+        assert_close(model.run(x).outputs[0], in_litert(content, x), 1e-4)
         x[0, 0, 0, 0] = np.nan
         is_nan = np.isnan(model.run(x).outputs[0])
-        assert is_nan[0, :2, :3].any() and not is_nan[0, 2:].any() and not is_nan[1].any()
+        assert is_nan[0].all() and not is_nan[1].any()
 
 
 @pytest.mark.long

@@ -134,7 +134,7 @@ def test_float_layers_with_8_bit_weights_only_drift(local_device, recwarn):
     weights = writer.tensor("w", [16, 64], "int8", 0.01, data=random.integers(-127, 128, (16, 64)))
     x, y = writer.tensor("x", [1, 64]), writer.tensor("y", [1, 16])
     writer.operator("FULLY_CONNECTED", [x, weights, -1], [y], "FullyConnected")
-    model = local_device.load(saved(writer.end_graph([x], [y]).content()))
+    model = local_device.load(saved(writer.end_graph([x], [y]).content()), kernels="iree")
     found = model.verify()
     model.run(random.standard_normal((1, 64), np.float32))
     assert found.passed and found.outputs[0].snr_db < 60 and not recwarn

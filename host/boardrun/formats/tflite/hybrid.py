@@ -55,34 +55,36 @@ def _describe(operator: Operator, dequantized: Mapping[TfliteTensor, TfliteTenso
     stored = dequantized.get(matrix, matrix)
     require(stored.dtype == "int8" and stored.data is not None and not stored.was_unsigned)
     require((stored.scales or stored.blocks) and not stored.stored.sparsity and min(stored.shape, default=0) > 0)
+    is_hybrid = matrix not in dequantized
     window = None
     if operator.name == "CONV_2D":
         weights = _filters(stored)
-        window = _window(operator, stored)
+        window = _window(operator, stored, is_hybrid)
+        rounding = Input.RANGE_OF_IMAGE if window else Input.FLOATS
     else:
         require(len(stored.shape) == 2 or (operator.name == "BATCH_MATMUL" and len(stored.shape) <= len(source.shape)))
         weights = _matrix(stored, operator.name == "BATCH_MATMUL" and not getattr(options, "adjY", False))
-
-    if matrix in dequantized:
-        rounding = Input.FLOATS
-    elif weights.blocks == 1 and (operator.name == "CONV_2D" or getattr(options, "asymmetricQuantizeInputs", False)):
-        rounding = Input.RANGE_OF_ROW
-    else:
-        rounding = Input.SIZE_OF_BLOCK
+        is_asymmetric = getattr(options, "asymmetricQuantizeInputs", False) and weights.blocks == 1
+        rounding = Input.RANGE_OF_ROW if is_asymmetric else Input.SIZE_OF_BLOCK
+        if not is_hybrid:
+            rounding = Input.FLOATS
     if bias:
         require(bias.data is not None and bias.dtype == "float32" and bias.array.size == weights.columns)
     return Product(weights, rounding, bias and bias.array.reshape(-1), CLAMPS[activation], window=window)
 
 
-def _window(operator: Operator, filters: TfliteTensor) -> Window | None:
-    """Returns None for a convolution that is a product of each pixel's channels."""
+def _window(operator: Operator, filters: TfliteTensor, is_hybrid: bool) -> Window | None:
+    """Returns the window of a convolution that rounds each image as LiteRT does for weights with several scales.
+
+    Any other keeps its floats, and must then be a product of each pixel's channels, for which this returns None.
+    """
     image = operator.inputs[0]
     require(len(image.sizes) == 4 and image.sizes[3] == filters.shape[3])  # or it has groups
     window = convolution_window(operator, filters.array)
-    if {window.down.taps, window.down.stride, window.across.taps, window.across.stride} == {1}:
-        return None
-    require(-1 not in image.sizes[1:])
-    return window
+    if is_hybrid and len(set(filters.scales)) > 1 and -1 not in image.sizes[1:]:
+        return window
+    require({window.down.taps, window.down.stride, window.across.taps, window.across.stride} == {1})
+    return None
 
 
 def _filters(filters: TfliteTensor) -> Weights:

@@ -50,7 +50,7 @@ class NarrowKernels(KernelFamily):
         """Returns whether there is a kernel for the product. Any other stays with IREE."""
         is_served = _can_be_packed(with_taps_in_groups(product))
         if product.window:  # floats are cheaper on a scalar core, or where most of each group would be a gap
-            is_served &= product.input.has_zero_point and self._unit.lanes > 1 and product.channels > GROUP // 2
+            is_served &= self._unit.lanes > 1 and product.channels > GROUP // 2
         self.has_served |= is_served
         return is_served
 
@@ -100,9 +100,11 @@ class NarrowKernels(KernelFamily):
         """IREE keeps only one of these launches where several products read the same input."""
         workgroups = preparation.workgroups
         values = {"preparation": preparation}
-        if preparation.input == Input.RANGE_OF_TENSOR and (workgroups > 1 or preparation.window):
-            input_rows = math.prod(operands["input"].shape[:-1])
-            ranges = ("int32", [workgroups, 2])
+        has_one_range = preparation.input == Input.RANGE_OF_TENSOR
+        if preparation.input == Input.RANGE_OF_IMAGE or (has_one_range and (workgroups > 1 or preparation.window)):
+            shape = operands["input"].shape
+            input_rows = math.prod(shape[:-1])
+            ranges = ("int32", [1 if has_one_range else shape[0], workgroups, 2])
             found = self._dispatch(kernel, "find_range", operands, input_rows, ranges, workgroups, values)
             operands = {**operands, "ranges": found}
         room = preparation.most_rows if preparation.most_rows and isinstance(rows, Number) else rows

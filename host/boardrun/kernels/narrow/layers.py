@@ -17,12 +17,13 @@ class Input(Enum):
     FLOATS = auto()  # nothing, so only the weights are quantized
     BYTES = auto()  # it has bytes already, and a zero point and a scale come with it
     RANGE_OF_TENSOR = auto()  # it rounds to 256 steps from the least element to the greatest, as DynamicQuantizeLinear
+    RANGE_OF_IMAGE = auto()  # the same, for each image that a window moves over
     RANGE_OF_ROW = auto()  # the same, for each row
     SIZE_OF_BLOCK = auto()  # it rounds to 127 steps each side of zero, for each row and each block of the weights
 
     @property
     def has_zero_point(self) -> bool:
-        return self in (Input.BYTES, Input.RANGE_OF_TENSOR, Input.RANGE_OF_ROW)
+        return self not in (Input.FLOATS, Input.SIZE_OF_BLOCK)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +61,7 @@ class Product:
     bias: Array | None = None  # [columns]
     clamp: tuple[float, float] = NO_CLAMP
     output_dtype: str = "float32"  # with "int32", it gives its sums as they are, and no scale is used
-    window: Window | None = None  # whose batch is ignored
+    window: Window | None = None  # whose batch is ignored. It takes bytes, or the range of the tensor or image.
 
     @property
     def taps(self) -> int:

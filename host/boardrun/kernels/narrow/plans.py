@@ -47,7 +47,7 @@ class Preparation:
     @property
     def has_unusual_rows(self) -> bool:
         """Returns whether a row that bytes cannot stand for, such as one with a NaN, is multiplied as floats."""
-        return self.input not in (Input.BYTES, Input.RANGE_OF_TENSOR) and not self.window
+        return self.input in (Input.FLOATS, Input.RANGE_OF_ROW, Input.SIZE_OF_BLOCK)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ typedef struct {
 
 #define SIGN_BIT 0x80000000u
 #define INFINITY_BITS 0x7f800000
-#define EMPTY_RANGE ((Range){SIGN_BIT, 0})
 
 INLINE float from_bits(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 
@@ -23,32 +22,24 @@ INLINE FloatGroup load_group(const float *row, int at, int depth, int is_whole) 
 
 INLINE IntGroup magnitude_bits(FloatGroup values) { return (IntGroup)values & 0x7fffffff; }
 
-INLINE Range joined(Range first, Range second) {
-  return (Range){__builtin_elementwise_max(first.lowest, second.lowest),
-                 __builtin_elementwise_max(first.highest, second.highest)};
-}
-
-// A range for each place in a group.
-typedef struct {
-  WordGroup lowest;
-  IntGroup highest;
-} Ranges;
-
-#define EMPTY_RANGES ((Ranges){(WordGroup)SIGN_BIT, (IntGroup)0})
-
-INLINE Ranges widened(Ranges ranges, FloatGroup values) {
-  return (Ranges){__builtin_elementwise_max(ranges.lowest, (WordGroup)values),
-                  __builtin_elementwise_max(ranges.highest, (IntGroup)values)};
-}
-
-INLINE Range reduced(Ranges ranges) {
-  return (Range){__builtin_reduce_max(ranges.lowest), __builtin_reduce_max(ranges.highest)};
+INLINE Range joined(const Range *ranges, int count) {
+  Range whole = {SIGN_BIT, 0};
+  for (int at = 0; at < count; at++) {
+    whole.lowest = __builtin_elementwise_max(whole.lowest, ranges[at].lowest);
+    whole.highest = __builtin_elementwise_max(whole.highest, ranges[at].highest);
+  }
+  return whole;
 }
 
 INLINE Range range_of(const float *values, intptr_t count) {
-  Ranges ranges = EMPTY_RANGES;
-  for (; count >= GROUP; count -= GROUP, values += GROUP) ranges = widened(ranges, *(const FloatGroup *)values);
-  return reduced(widened(ranges, load_group(values, 0, count, 0)));
+  FloatGroup last = load_group(values + count / GROUP * GROUP, 0, count % GROUP, 0);
+  WordGroup lowest = __builtin_elementwise_max((WordGroup)last, (WordGroup)SIGN_BIT);
+  IntGroup highest = __builtin_elementwise_max((IntGroup)last, (IntGroup)0);
+  for (; count >= GROUP; count -= GROUP, values += GROUP) {
+    lowest = __builtin_elementwise_max(lowest, *(const WordGroup *)values);
+    highest = __builtin_elementwise_max(highest, *(const IntGroup *)values);
+  }
+  return (Range){__builtin_reduce_max(lowest), __builtin_reduce_max(highest)};
 }
 
 INLINE int32_t largest_bits(Range range) {
