@@ -11,7 +11,7 @@ import pytest
 
 import boardrun
 from boardrun.compiler.dispatch_repairs.table import DISPATCH_REPAIRS
-from boardrun.compiler.ir_repairs.table import REPAIRS
+from boardrun.compiler.ir_repairs.table import LATE_REPAIRS, REPAIRS
 from support import require_core_emulators
 from sweep import ir_witnesses
 from sweep.dispatch_witnesses import DISPATCH_WITNESSES
@@ -25,7 +25,7 @@ from dataclasses import replace
 from pathlib import Path
 from boardrun.compiler.dispatch_repairs.table import DISPATCH_REPAIRS
 from boardrun.compiler.importer import lower
-from boardrun.compiler.ir_repairs.table import REPAIRS
+from boardrun.compiler.ir_repairs.table import LATE_REPAIRS, REPAIRS
 from boardrun.compiler.job import CompileJob
 from boardrun.compiler.passes import run_stage
 from boardrun.compiler.routines.linking import with_routines
@@ -35,7 +35,8 @@ from boardrun.targets import Target
 fault, source, target = sys.argv[1:]
 target = eval(target)
 source = Path(source)
-REPAIRS[:] = [repair for repair in REPAIRS if repair.fault != fault]
+for table in (REPAIRS, LATE_REPAIRS):
+    table[:] = [repair for repair in table if repair.fault != fault]
 DISPATCH_REPAIRS.pop(fault, None)
 job = CompileJob(source, target, target.flags, has_routines=True, may_add_defaults=False)
 lowered = lower(job, source.with_suffix(".mlirbc"))
@@ -73,7 +74,8 @@ def witnesses(local_device, tmp_path_factory):
 
 
 def test_each_repair_has_a_witness():
-    assert sorted([*(repair.fault for repair in REPAIRS), *DISPATCH_REPAIRS]) == sorted(WITNESSES | REFUSED)
+    faults = [repair.fault for repair in (*REPAIRS, *LATE_REPAIRS)]
+    assert sorted([*faults, *DISPATCH_REPAIRS]) == sorted(WITNESSES | REFUSED)
 
 
 @pytest.mark.parametrize("fault", WITNESSES)

@@ -16,6 +16,7 @@ from boardrun.compiler.float_layers.launching import launch_float_layers
 from boardrun.compiler.folded_constants import check_folded_constants
 from boardrun.compiler.ir_repairs.applying import apply_repairs
 from boardrun.compiler.ir_repairs.nans import hides_comparisons
+from boardrun.compiler.ir_repairs.table import LATE_REPAIRS, REPAIRS
 from boardrun.compiler.job import CompileJob, Lowered
 from boardrun.compiler.own_kernels import float_core, may_launch_quantized_kernels
 from boardrun.compiler.passes import (
@@ -161,9 +162,10 @@ class _Stages:
         put_constants_back(self._constants_path, self._path)
 
     def _repair_linalg(self, module: Any) -> None:
+        has_size_checks = format_of(self._job.source).has_size_checks
         try:
             check_folded_constants(module, self._layers)
-            apply_repairs(module, self._target, self._layers, format_of(self._job.source).has_size_checks)
+            apply_repairs(REPAIRS, module, self._target, self._layers, has_size_checks)
         except ModelError as error:
             raise CompilerRefusedError(f"cannot compile {self._job.source}", [str(error)]) from None
         replace_index_operations(module)
@@ -171,6 +173,7 @@ class _Stages:
             self.has_defaults |= compute_shapes_as_scalars(module)
         if core := float_core(self._job):
             self._launch_floats(module, FloatKernels(core))
+        apply_repairs(LATE_REPAIRS, module, self._target, self._layers, has_size_checks)
 
     def _launch_floats(self, module: Any, floats: FloatKernels) -> None:
         try:

@@ -5,21 +5,37 @@ from dataclasses import dataclass
 from boardrun.targets import Target
 
 _FLOAT_BITS = 32
+# LLVM would move the loads of an unrolled loop to its start, and then have too few registers for a tile's totals.
+_IN_SOURCE_ORDER = ("-mllvm", "-enable-misched=false", "-mllvm", "-pre-RA-sched=source")
 
 
 @dataclass(frozen=True)
 class FloatUnit:
     lanes: int  # the floats in one register, which is 1 on a core without vectors of them
     registers: int
+    longest_group: int = 1  # of registers that one instruction takes as a single vector
     multiplies_by_lane: bool = False  # whether a factor may be one lane of a register, which spares its own load
     multiplies_by_scalar: bool = False  # whether a factor may be in a scalar register, which spares a vector one
+    adds_apart: bool = False  # whether a multiplication and then an addition take fewer cycles than both in one
     extremes_keep_nans: bool = False  # whether its own maximum and minimum give a NaN for one
+    miscompares_nans: bool = False  # whether LLVM may make a comparison true for a NaN
     prefetches: bool = False  # whether it has an instruction that fetches into the cache
     c_flags: tuple[str, ...] = ()
 
     def registers_of(self, lanes: int) -> int:
         """Returns how many vectors of that width the registers hold."""
         return self.registers // max(1, lanes // self.lanes)
+
+    def cost_of(self, lanes: int) -> float:
+        """Returns for how many instructions an operation on a vector of that width counts."""
+        registers = max(1, lanes // self.lanes)
+        # A group is one instruction, but keeps the core busy for longer.
+        return (1 + registers) / 2 if self.longest_group > 1 else registers
+
+    @property
+    def has_scalar_factors(self) -> bool:
+        """Whether a product's inputs go into scalar registers, one in each."""
+        return self.lanes == 1 or self.multiplies_by_scalar
 
 
 def float_unit(target: Target) -> FloatUnit | None:
@@ -33,9 +49,23 @@ def float_unit(target: Target) -> FloatUnit | None:
         case "aarch64":
             return FloatUnit(4, 32, multiplies_by_lane=True, extremes_keep_nans=True, prefetches=True)
         case "armv7" if has("neon"):
-            return FloatUnit(4, 16, multiplies_by_lane=True, prefetches=True)
+            return FloatUnit(
+                4, 16, multiplies_by_lane=True, extremes_keep_nans=True, prefetches=True, c_flags=_IN_SOURCE_ORDER
+            )
+        case "armv7":
+            return FloatUnit(1, 32, c_flags=_IN_SOURCE_ORDER)
+        case "cortex-m" if has("mve.fp"):
+            return FloatUnit(4, 8, multiplies_by_scalar=True, miscompares_nans=True, c_flags=_IN_SOURCE_ORDER)
+        case "cortex-m" if has("vfp4d16sp"):
+            return FloatUnit(1, 32, adds_apart=target.llvm.cpu != "cortex-m7", c_flags=_IN_SOURCE_ORDER)
         case "riscv32" | "riscv64" if has("v", "zve32f", "zve64f", "zve64d") and target.compiled_vector_bits:
-            return FloatUnit(target.compiled_vector_bits // _FLOAT_BITS, 32, multiplies_by_scalar=True)
+            return FloatUnit(
+                target.compiled_vector_bits // _FLOAT_BITS,
+                32,
+                longest_group=8,
+                multiplies_by_scalar=True,
+                c_flags=_IN_SOURCE_ORDER,
+            )
         case "riscv32" | "riscv64" if has("f", "d"):
-            return FloatUnit(1, 32)
+            return FloatUnit(1, 32, c_flags=_IN_SOURCE_ORDER)
     return None

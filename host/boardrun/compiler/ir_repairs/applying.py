@@ -1,13 +1,12 @@
 """Passes a module through the table of repairs."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from iree.compiler import ir
 
 from boardrun.compiler.ir_repairs.sites import Site
-from boardrun.compiler.ir_repairs.table import REPAIRS
 from boardrun.formats.table import SourceLayer
 from boardrun.rewriting.repairs import RefusedError, Repair
 from boardrun.targets import Target
@@ -16,10 +15,16 @@ from boardrun_proto.errors import ModelError
 _FORMED_KERNELS = ("flow.dispatch.", "flow.executable", "stream.executable", "hal.executable")
 
 
-def apply_repairs(module: Any, target: Target, layers: Mapping[str, SourceLayer], has_size_checks: bool) -> None:
+def apply_repairs(
+    repairs: Sequence[Repair[Site]],
+    module: Any,
+    target: Target,
+    layers: Mapping[str, SourceLayer],
+    has_size_checks: bool,
+) -> None:
     """Applies each repair in turn to the whole module. Raises a ModelError that names a layer which is refused."""
     by_name = _operations_by_name(module)
-    for repair in REPAIRS:
+    for repair in repairs:
         operations = [operation for name in repair.operators.split() for operation in by_name[name]]
         applied = [_apply(repair, Site(operation, target, layers, has_size_checks)) for operation in operations]
         if any(applied):

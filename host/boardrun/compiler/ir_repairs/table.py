@@ -36,7 +36,7 @@ def _may_need_repair(site: Site) -> bool:
     operation = site.operation
     if not scalars.is_of_tensors(site):
         return False
-    is_named = any(operation.name in repair.operators.split() for repair in REPAIRS)
+    is_named = any(operation.name in repair.operators.split() for repair in (*REPAIRS, *LATE_REPAIRS))
     is_in_norm = operation.name in norms.ARITHMETIC and scalars.dtype_of(operation.result) == "float16"
     return is_named or is_in_norm or powers_of_two.is_rounded_to_e8m0(site)
 
@@ -88,13 +88,6 @@ REPAIRS: list[Repair[Site]] = [
         updated_inputs.is_old_value_needed,
     ),
     Repair("shifts a tensor onto itself", "tensor.insert_slice", overlaps.copy_first, overlaps.may_overlap),
-    # Faults of one kind of core.
-    Repair(
-        "loses a NaN on Helium",
-        f"arith.cmpf {nans.FUNCTIONS_THAT_COMPARE}",
-        nans.decide_nan_by_bits,
-        nans.compares_with_helium,
-    ),
     # What PyTorch and StableHLO define for an index that is out of range.
     Repair("does not count an index from the end", _SCATTER, indices.count_from_end, indices.may_count_from_end),
     Repair(
@@ -137,4 +130,13 @@ REPAIRS: list[Repair[Site]] = [
     Repair("does not say which layer failed", "cf.assert", checks.name_layer, lambda site: site.source_layer),
     # This comes last, since it would hide a divisor of 0 from its check.
     Repair("traps on unused lanes, and on an overflow", division.OPERATIONS, division.avoid_traps, division.may_trap),
+]
+# These wait until boardrun's float kernels have taken their layers, which they would make unrecognizable.
+LATE_REPAIRS: list[Repair[Site]] = [
+    Repair(
+        "loses a NaN on Helium",
+        f"arith.cmpf {nans.FUNCTIONS_THAT_COMPARE}",
+        nans.decide_nan_by_bits,
+        nans.compares_with_helium,
+    ),
 ]

@@ -56,7 +56,7 @@ class FloatKernels(KernelFamily):
         self.core = core
         self._sources: dict[str, str] = {}
         self._widths = {1}  # of the vectors that the kernels use
-        self._vectors: dict[Hashable, int] = {}  # in a tile, for each product's constant weights
+        self._tile_channels: dict[Hashable, int] = {}  # for each product's constant weights
         self._most_zeros = 0  # that a tap outside an image reads
 
     @property
@@ -88,8 +88,8 @@ class FloatKernels(KernelFamily):
     def _plan(self, layer: Layer) -> Plan:
         if not isinstance(layer, Product) or layer.weights_name is None:
             return _PLANNERS[type(layer)](layer, self.core)
-        plan = plan_product(replace(layer, vectors=self._vectors.get(layer.weights_name)), self.core)
-        self._vectors[layer.weights_name] = plan.tiles[0].vectors
+        plan = plan_product(replace(layer, tile_channels=self._tile_channels.get(layer.weights_name)), self.core)
+        self._tile_channels[layer.weights_name] = plan.tiles[0].channels
         return plan
 
 

@@ -67,7 +67,7 @@ class Product(Summing):
 
     # Names constant weights. Layers that share theirs get tiles of one width, so that they are packed only once.
     weights_name: Hashable = None
-    vectors: int | None = None  # of a tile, if an earlier layer has decided it
+    tile_channels: int | None = None  # that width, if an earlier layer has decided it
 
 
 @dataclass(frozen=True, eq=False)

@@ -125,7 +125,7 @@ def _row_loads(layer: Channelwise, line: Size, row: Loop, tile: Tile, taps: int)
 
 def _cost(layer: Channelwise, core: Core, line: Size, row: Loop, tile: Tile) -> float:
     """Returns about how many instructions a line takes."""
-    registers = count_tiles(tile.lanes, core.unit.lanes)
+    registers = core.unit.cost_of(tile.lanes)
     taps = estimate(row.size)
     loads = _row_loads(layer, line, row, tile, taps) + (0 if layer.weights is None else taps)
     one_row = max(registers * (loads + taps * tile.pixels), 8 * taps) + 4

@@ -62,6 +62,7 @@ def plan_product(layer: Product, core: Core) -> Plan:
         "weight_pixels": _weight_pixels(layer, packed),
         "block": _TILES_IN_BLOCK,
         "by_lane": core.unit.lanes if _loads_inputs_as_vectors(layer, core) else 0,
+        "walks_pointers": core.unit.has_scalar_factors and not _is_evenly_spaced(layer, line),
         "depth_at_once": _depth_at_once(layer, core, tile),
         "prefetch_bytes": _prefetch_bytes(packed, core, tile, block),
         "inside_tables": [_taps_inside(layer, border) for border in layer.borders],
@@ -85,19 +86,22 @@ def _with_longest_run(layer: Product) -> Product:
 def pack_weights(weights: Array, tile: Tile) -> Array:
     """Returns the weights in the order in which the kernel reads them: by group, tile, depth and channel."""
     groups, *loops, channels = weights.shape
-    tiles = count_tiles(channels, tile.channels)
-    packed = np.empty((groups, tiles, *loops, tile.channels), np.float32)
-    for number, vector in itertools.product(range(tiles), range(tile.vectors)):
-        first = max(0, min(number * tile.channels, channels - tile.channels))
-        first = min(first + vector * tile.lanes, channels - tile.lanes)
-        lanes = slice(vector * tile.lanes, (vector + 1) * tile.lanes)
-        packed[:, number, ..., lanes] = weights[..., first : first + tile.lanes]
-    return packed.reshape(groups, tiles, -1, tile.channels)
+    width = min(channels, tile.channels)  # in a narrower layer, the last vector overlaps the one before it
+    packed = np.empty((groups, count_tiles(channels, width), *loops, width), np.float32)
+    for number in range(packed.shape[1]):
+        first = min(number * width, channels - width)
+        packed[:, number] = weights[..., first : first + width]
+    return packed.reshape(*packed.shape[:2], -1, width)
 
 
 def _choices(layer: Product, core: Core) -> Iterator[_Choice]:
+    widths = widths_within(layer.channels, core.unit.lanes * core.unit.longest_group)
+    for lanes in [width for width in widths if width >= core.unit.lanes] or widths[:1]:
+        yield from _choices_of_width(layer, core, lanes)
+
+
+def _choices_of_width(layer: Product, core: Core, lanes: int) -> Iterator[_Choice]:
     unit = core.unit
-    lanes = widths_within(layer.channels, unit.lanes)[0]
     registers = unit.registers_of(lanes)
     by_lane = _loads_inputs_as_vectors(layer, core)
     most_vectors = count_tiles(layer.channels, lanes) if isinstance(layer.channels, int) else 2
@@ -106,11 +110,12 @@ def _choices(layer: Product, core: Core) -> Iterator[_Choice]:
         if isinstance(line, int):
             most_pixels = min(most_pixels, line)
         for pixels, vectors in itertools.product(range(1, most_pixels + 1), range(1, min(most_vectors, 8) + 1)):
-            held_inputs = pixels if by_lane else int(not unit.multiplies_by_scalar)
+            held_inputs = pixels if by_lane or unit.lanes == 1 else int(not unit.multiplies_by_scalar)
             held_weights = vectors if pixels > 1 else 1
+            held_products = vectors if unit.adds_apart else 0
             is_wanted = not core.tile or (pixels <= core.tile.pixels and vectors <= core.tile.vectors)
-            is_wanted = is_wanted and layer.vectors in (None, vectors)
-            if is_wanted and pixels * vectors + held_inputs + held_weights <= registers:
+            is_wanted = is_wanted and layer.tile_channels in (None, vectors * lanes)
+            if is_wanted and pixels * vectors + held_inputs + held_weights + held_products <= registers:
                 yield _Choice(line, Tile(pixels, vectors, lanes))
 
 
@@ -148,6 +153,8 @@ def _cost(layer: Product, core: Core, choice: _Choice, share_inside: float) -> f
     input_loads = tile.pixels / core.unit.lanes if _loads_inputs_as_vectors(layer, core) else tile.pixels
     loads = tile.vectors + input_loads
     step = max(totals, loads, _BUSY_TOTALS) + loads / 2
+    if core.unit.has_scalar_factors:  # such a core seldom loads and multiplies at once
+        step = (totals + tile.vectors) * core.unit.cost_of(tile.lanes) + input_loads
     depth = estimate(layer.depth)
     if 4 * depth * tile.channels > _CACHED_BYTES:  # then the weights come from further away
         step += tile.vectors
@@ -208,7 +215,10 @@ def _depth_at_once(layer: Product, core: Core, tile: Tile) -> int:
         size = size // core.unit.lanes if isinstance(size, int) else size
         most = 1 if tile.pixels > 2 else 2
     else:
-        most = max(1, 64 // (tile.pixels * tile.vectors + tile.pixels + tile.vectors))
+        most = max(
+            1,
+            (144 if core.unit.has_scalar_factors else 64) // (tile.pixels * tile.vectors + tile.pixels + tile.vectors),
+        )
     if not isinstance(size, int):
         return 1
     return size if size <= 3 else max(count for count in range(1, most + 1) if size % count == 0)

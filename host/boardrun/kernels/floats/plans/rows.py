@@ -41,8 +41,8 @@ def plan_rows(layer: Rows, core: Core) -> Plan:
     return Plan("rows", tiles, grid, {"passes": _passes(layer, core)})
 
 
-def _cost(layer: Rows, core: Core, lanes: int) -> int:
-    registers = count_tiles(lanes, core.unit.lanes)
+def _cost(layer: Rows, core: Core, lanes: int) -> float:
+    registers = core.unit.cost_of(lanes)
     return count_tiles(layer.channels, lanes) * (registers * (instructions_of(layer.result) + 3) + 8)
 
 
