@@ -31,6 +31,7 @@ from support.int8_models import (
     pruned_network,
     two_dense_layers,
 )
+from support.tflite_models import Writer
 
 M4 = "qemu:cortex-m4"
 OTHER_CORES = (
@@ -96,6 +97,30 @@ def test_it_equals_litert_on_every_core(address, dtype):
         model = device.load(saved(content), verify=False)
         assert makers(model.compiled.layers)["stem"] == "boardrun"
         assert_equals_litert(model, content, dtype=dtype)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_an_activation_and_its_gate_equal_litert_on_a_big_core(dtype):
+    def tensor(name, shape, scale, zero_point):
+        return writer.tensor(name, shape, dtype, scale, zero_point + 128 * (dtype == "uint8"))
+
+    writer = Writer()
+    shape = [1, 6, 5, 21]
+    image = tensor("image", shape, 0.04, -9)
+    swished = tensor("swished", shape, 0.02, -100)
+    largest = tensor("largest", [1, 1, 1, 21], 0.02, -100)
+    gate = tensor("gate", [1, 1, 1, 21], 1 / 256, -128)
+    gated = tensor("gated", shape, 0.017, -90)
+    writer.operator("HARD_SWISH", [image], [swished])
+    writer.operator("MAX_POOL_2D", [swished], [largest], "Pool2D", filterHeight=6, filterWidth=5, strideH=6, strideW=5)
+    writer.operator("LOGISTIC", [largest], [gate])
+    writer.operator("MUL", [gate, swished], [gated], "Mul")
+    content = writer.end_graph([image], [gated]).content()
+    with boardrun.connect("qemu:aarch64?cpu=cortex-a76") as device:
+        model = device.load(saved(content), verify=False)
+        assert makers(model.compiled.layers) == dict.fromkeys(["swished", "largest", "gate", "gated"], "boardrun")
+        assert_equals_litert(model, content, shape, dtype)
 
 
 def test_equal_layers_share_a_kernel_whose_stack_is_known(m4):

@@ -8,7 +8,7 @@ _LEAST_INSTRUCTIONS = 20_000  # of a workgroup. Waking a thread takes about as l
 
 def workgroups_for(target: Target, instructions: float | None) -> int:
     """Returns the most workgroups that pay for about that much work, which is None if only a call tells it."""
-    if target.is_microcontroller:
+    if target.is_microcontroller or target.architecture == "riscv32":  # no such core runs a module with threads
         return 1
     if instructions is None:
         return _MOST_WORKGROUPS
