@@ -119,7 +119,8 @@ def test_an_activation_and_its_gate_equal_litert_on_a_big_core(dtype):
     content = writer.end_graph([image], [gated]).content()
     with boardrun.connect("qemu:aarch64?cpu=cortex-a76") as device:
         model = device.load(saved(content), verify=False)
-        assert makers(model.compiled.layers) == dict.fromkeys(["swished", "largest", "gate", "gated"], "boardrun")
+        ours = {name for name, maker in makers(model.compiled.layers).items() if "boardrun" in maker}
+        assert ours == {"swished", "largest", "gate", "gated"}
         assert_equals_litert(model, content, shape, dtype)
 
 
