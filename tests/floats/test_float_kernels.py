@@ -10,7 +10,11 @@ import boardrun
 from support import require_core_emulators
 from support.float_networks import Network, draw, onnxruntime_outputs
 
-CORES = ("qemu:aarch64?cpu=cortex-a76", "qemu:armv7", "qemu:riscv64", "qemu:riscv64?vlen=256", "qemu:riscv32")
+CORES = (
+    *("qemu:aarch64?cpu=cortex-a76", "qemu:armv7", "qemu:riscv64", "qemu:riscv64?vlen=256", "qemu:riscv32"),
+    *("qemu:riscv32?vlen=128", "qemu:riscv64?vlen=1024", "qemu:springbok"),
+    *("qemu:cortex-m4", "qemu:cortex-m7", "qemu:cortex-m33", "qemu:cortex-m55"),
+)
 SUMMING = ("Conv", "ConvTranspose", "MatMul", "Gemm", "MaxPool", "AveragePool")
 
 
@@ -59,6 +63,13 @@ def test_drawn_networks_are_right_with_narrower_vectors(local_device, tmp_path, 
     if not local_device.info.target.has("avx2"):
         pytest.skip("this host is not an x86-64 with AVX2")
     check_drawn(local_device, tmp_path, 40, 12, compile_flags=[f"--iree-llvmcpu-target-cpu-features={features}"])
+
+
+@pytest.mark.long
+def test_open_sizes_are_right_on_an_armv7_without_neon_or_a_division(tmp_path):
+    require_core_emulators()
+    with boardrun.connect("qemu:armv7") as device:
+        check_drawn(device, tmp_path, 6, 6, True, compile_flags=["--iree-llvmcpu-target-cpu-features=+vfp3,-neon,-d32"])
 
 
 def test_a_residual_block_is_one_kernel_for_each_convolution_and_two_threads_give_the_same(local_device, tmp_path):
@@ -120,6 +131,7 @@ FUNCTIONS = {
     "Tanh": np.tanh,
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "Relu": lambda x: np.maximum(x, 0),
+    "LeakyRelu": lambda x: np.where(x < 0, np.float32(0.01) * x, x),
     "HardSwish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
 }
 

@@ -15,6 +15,7 @@ from boardrun.compiler.dependencies import expand_flags, flag_files, source_dige
 from boardrun.compiler.flags import chosen_target, flag_name, merge_flags
 from boardrun.compiler.job import CompileJob, Lowered
 from boardrun.compiler.options import Kernels
+from boardrun.compiler.own_flags import tile_limit
 from boardrun.compiler.own_kernels import own_kernels_key
 from boardrun.compiler.passes import run_stage
 from boardrun.compiler.recipe_version import RECIPE_VERSION
@@ -128,6 +129,7 @@ def checked_flags(flags: Sequence[str]) -> list[str]:
         raise InputError("compile_flags: -o is not allowed; `boardrun compile MODEL -o FILE` saves a module")
     if any("\0" in flag for flag in expanded):
         raise InputError("compile_flags: expected a text file of flags after the @, got a binary one")
+    tile_limit(expanded)  # which checks boardrun's own
     return expanded
 
 

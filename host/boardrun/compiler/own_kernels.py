@@ -7,6 +7,7 @@ from pathlib import Path
 from boardrun import kernels
 from boardrun.compiler.flags import flag_values
 from boardrun.compiler.job import CompileJob
+from boardrun.compiler.own_flags import tile_limit
 from boardrun.compiler.passes import stops_early
 from boardrun.formats.table import format_of
 from boardrun.kernels.floats.plans.plan import Core
@@ -26,7 +27,7 @@ def may_launch_quantized_kernels(job: CompileJob) -> bool:
 def float_core(job: CompileJob) -> Core | None:
     """Returns the core to write this job's float kernels for, or None if they are all left to IREE."""
     unit = float_unit(job.target)
-    return Core(job.target, unit) if unit and _may_launch_kernels(job) else None
+    return Core(job.target, unit, tile_limit(job.flags)) if unit and _may_launch_kernels(job) else None
 
 
 def _may_launch_kernels(job: CompileJob) -> bool:

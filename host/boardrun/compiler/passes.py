@@ -5,6 +5,7 @@ from pathlib import Path
 
 from boardrun.compiler.flags import flag_values
 from boardrun.compiler.job import CompileJob
+from boardrun.compiler.own_flags import flags_for_iree
 from boardrun.compiler.subprocesses import run_tool
 from boardrun_proto.errors import ModelError
 
@@ -41,7 +42,7 @@ def run_stage(job: CompileJob, source: Path, target: Path, failure: str, after: 
     """Runs the job's compiler with its flags, by default from the start to a module.
 
     `failure` starts an error's message."""
-    command = [str(job.compiler), _KEEP_CHECKS, *job.flags, str(source), "-o", str(target)]
+    command = [str(job.compiler), _KEEP_CHECKS, *flags_for_iree(job.flags), str(source), "-o", str(target)]
     if after:
         command.append(f"--compile-from={after}")
     if to:

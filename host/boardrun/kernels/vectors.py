@@ -1,12 +1,20 @@
 """The registers in which a core computes with floats."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from boardrun.targets import Target
 
 _FLOAT_BITS = 32
 # LLVM would move the loads of an unrolled loop to its start, and then have too few registers for a tile's totals.
 _IN_SOURCE_ORDER = ("-mllvm", "-enable-misched=false", "-mllvm", "-pre-RA-sched=source")
+
+
+class TileLimit(NamedTuple):
+    """The largest tile that a product may have. Its plan takes the cheapest within that."""
+
+    pixels: int
+    vectors: int  # of channels, each of one register
 
 
 @dataclass(frozen=True)

@@ -73,18 +73,18 @@ def _fold_zero_point(convolution: Any) -> None:
 
 
 def _gather_windows(module: Any, convolution: Any) -> None:
-    """IREE does not vectorize a convolution of one channel, such as a spectrogram. Its windows become the channels."""
+    """IREE does not vectorize a convolution of one channel of bytes, so its windows become the channels."""
     image = convolution.operands[0].type
     weights = convolution.operands[1].type
-    dtype = {"i8": "int8", "f32": "float32"}.get(str(image.element_type))
-    if convolution.name != "tosa.conv2d" or not (dtype and image.has_static_shape and weights.has_static_shape):
+    is_fixed = image.has_static_shape and weights.has_static_shape
+    if convolution.name != "tosa.conv2d" or str(image.element_type) != "i8" or not is_fixed:
         return
     filters, height, width, _ = weights.shape
     batch, *sizes, _ = convolution.result.type.shape
     if image.shape[3] != 1 or not 1 < height * width <= 4 * filters:  # or the windows would take too much memory
         return
     _pad_first(convolution)
-    kernel = KernelWriter([(dtype, convolution.operands[0].type.shape)])
+    kernel = KernelWriter([("int8", convolution.operands[0].type.shape)])
     down, across = convolution.attributes["stride"]
     tall, wide = convolution.attributes["dilation"]
     windows = kernel.compute(

@@ -5,7 +5,10 @@ from typing import Literal
 
 from boardrun.compiler.compiled_model import CompiledModel
 from boardrun.compiler.flags import chosen_target, flag_name, merge_flags
+from boardrun.compiler.own_flags import tile_flag
+from boardrun.kernels.vectors import TileLimit, float_unit
 from boardrun.results.result import BOARDRUN, IREE
+from boardrun.targets import Target
 
 Goal = Literal["cycles", "size"]
 Flags = tuple[str, ...]
@@ -15,6 +18,8 @@ _IM2COL = "--iree-global-opt-use-im2col-for-convs"
 _DATA_TILING = "--iree-opt-data-tiling"
 _EARLY_DATA_TILING = "--iree-global-opt-data-tiling"
 _MICROKERNELS = "--iree-llvmcpu-enable-ukernels=all"
+_KEPT_TRANSPOSES = "--iree-global-opt-propagate-transposes=false"
+_FUSED_PADDING = "--iree-dispatch-creation-enable-fuse-padding-into-linalg-consumer-ops"
 _LEAST_MEMORY = "--iree-stream-partitioning-favor=min-peak-memory"
 _UNROLLING = "--iree-llvmcpu-loop-unrolling"
 _FEW_REGISTERS = "--pre-RA-sched=list-burr"  # LLVM's own: it orders instructions so that few values are live
@@ -38,18 +43,21 @@ _STARTS: dict[Goal, list[Flags]] = {
 }
 _CHANGES = (
     *(_FEW_REGISTERS, _IM2COL, _ONE_PIECE, _UNROLLING, _DATA_TILING),
-    "--iree-global-opt-propagate-transposes=false",
+    _KEPT_TRANSPOSES,
     "--iree-dispatch-creation-enable-aggressive-fusion",
     "--iree-llvmcpu-loop-vectorization",
     "--iree-llvmcpu-slp-vectorization",
     _EARLY_DATA_TILING,
     _MICROKERNELS,
     "--iree-opt-level=O3",
-    "--iree-dispatch-creation-enable-fuse-padding-into-linalg-consumer-ops",
+    _FUSED_PADDING,
     _LEAST_MEMORY,
     _NO_PEELING,
 )
-_FOR_PRODUCTS = (_IM2COL, _DATA_TILING, _EARLY_DATA_TILING, _MICROKERNELS)
+_FOR_PRODUCTS = (_IM2COL, _DATA_TILING, _EARLY_DATA_TILING, _MICROKERNELS, _KEPT_TRANSPOSES, _FUSED_PADDING)
+_FLOAT_PRODUCT = "product_"  # starts the names of the kernels whose tiles a flag limits
+_TILE_VECTORS = (2, 3, 4, 6, 8, 1)
+_SMALL_TILES = (TileLimit(2, 2), TileLimit(1, 1))  # whose code is short
 
 
 class Candidates:
@@ -58,13 +66,14 @@ class Candidates:
         assert default.target
         used_flags = default.compile_flags or ()
         fixed = set(map(flag_name, [*own_flags, *_idle_flags(default)]))
-        bytes_ = max(chosen_target(default.target, own_flags).compiled_vector_bits // 8, 16)
+        target = chosen_target(default.target, own_flags)
+        bytes_ = max(target.compiled_vector_bits // 8, 16)
+        tiles = list(map(tile_flag, _tiles(goal, target))) if _has_float_products(default) else []
         widths = [f"{_WIDTH}={size}" for size in ((4, 8) if goal == "size" else (bytes_, 4 * bytes_))]
-        changes = [_opposite(flag) if flag in used_flags else flag for flag in (*_CHANGES, *widths)]
+        changes = [_opposite(flag) if flag in used_flags else flag for flag in (*tiles, *_CHANGES, *widths)]
         self._changes = [flag for flag in changes if flag_name(flag) not in fixed]
-        starts = (
-            [flag for flag in each if flag_name(flag) not in fixed and flag not in used_flags] for each in _STARTS[goal]
-        )
+        known = [*_STARTS[goal], *((tile,) for tile in tiles)]
+        starts = ([flag for flag in each if flag_name(flag) not in fixed and flag not in used_flags] for each in known)
         self._starts = list(map(tuple, starts))
         self._seen = {frozenset[str]()}
 
@@ -84,6 +93,21 @@ class Candidates:
                 yield tuple(merge_flags(flags, [change]))
 
 
+def _has_float_products(default: CompiledModel) -> bool:
+    own_layers = (layer for layer in default.layers if BOARDRUN in layer.made_by)
+    return any(kernel.startswith(_FLOAT_PRODUCT) for layer in own_layers for kernel in layer.kernels)
+
+
+def _tiles(goal: Goal, target: Target) -> Sequence[TileLimit]:
+    """Returns tiles of several widths whose totals and weights fill the registers, and then ones half as tall."""
+    unit = float_unit(target)
+    if unit is None or goal == "size":
+        return _SMALL_TILES
+    full = [TileLimit(unit.registers // vectors - 1, vectors) for vectors in _TILE_VECTORS]
+    halves = [TileLimit(tile.pixels // 2, tile.vectors) for tile in full]
+    return [tile for tile in (*full, *halves) if tile.pixels >= 1]
+
+
 def _idle_flags(default: CompiledModel) -> Sequence[str]:
     """Returns the flags that would change only kernels which boardrun has written in IREE's place."""
     makers = {layer.made_by for layer in default.layers}
@@ -91,7 +115,7 @@ def _idle_flags(default: CompiledModel) -> Sequence[str]:
         return ()
     if all(known.is_all_own for known in default.layer_maps.values()):
         return [flag for flag in (*_CHANGES, _WIDTH) if flag != _LEAST_MEMORY]
-    has_products = any(layer.macs and layer.made_by != BOARDRUN for layer in default.layers)
+    has_products = any(layer.macs and layer.made_by == IREE for layer in default.layers)
     return () if has_products else _FOR_PRODUCTS
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from boardrun.kernels.floats.formulas import Formula, instructions_of
 from boardrun.kernels.floats.sizes import Size, estimate
-from boardrun.kernels.vectors import FloatUnit
+from boardrun.kernels.vectors import FloatUnit, TileLimit
 from boardrun.kernels.workgroups import workgroups_for
 from boardrun.targets import Target
 from boardrun.tensors.arrays import Array
@@ -27,13 +27,6 @@ class Tile(NamedTuple):
     @property
     def channels(self) -> int:
         return self.vectors * self.lanes
-
-
-class TileLimit(NamedTuple):
-    """The size of tile that the user asks for in a product, as far as the layer and the registers allow it."""
-
-    pixels: int
-    vectors: int
 
 
 @dataclass(frozen=True)

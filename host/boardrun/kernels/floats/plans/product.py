@@ -113,10 +113,22 @@ def _choices_of_width(layer: Product, core: Core, lanes: int) -> Iterator[_Choic
             held_inputs = pixels if by_lane or unit.lanes == 1 else int(not unit.multiplies_by_scalar)
             held_weights = vectors if pixels > 1 else 1
             held_products = vectors if unit.adds_apart else 0
-            is_wanted = not core.tile or (pixels <= core.tile.pixels and vectors <= core.tile.vectors)
-            is_wanted = is_wanted and layer.tile_channels in (None, vectors * lanes)
-            if is_wanted and pixels * vectors + held_inputs + held_weights + held_products <= registers:
-                yield _Choice(line, Tile(pixels, vectors, lanes))
+            tile = Tile(pixels, vectors, lanes)
+            fits = pixels * vectors + held_inputs + held_weights + held_products <= registers
+            if fits and _is_wanted(layer, core, tile):
+                yield _Choice(line, tile)
+
+
+def _is_wanted(layer: Product, core: Core, tile: Tile) -> bool:
+    if core.tile and tile.pixels > core.tile.pixels:
+        return False
+    if layer.tile_channels is not None:
+        return tile.channels == layer.tile_channels
+    if core.tile is None:
+        return True
+    # A layer of one pixel may give all the tile's registers to its channels.
+    registers = core.tile.vectors * (core.tile.pixels if layer.pixels == 1 else 1)
+    return tile.channels <= registers * core.unit.lanes
 
 
 def _lines(layer: Product) -> list[Size]:
