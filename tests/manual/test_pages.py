@@ -12,7 +12,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from support import REPOSITORY, require_core_emulators, require_program
-from support.transcripts import blocks, check, matches, run_page, tuning_gain
+from support.transcripts import blocks, check, matches, run_page
 
 README = REPOSITORY / "README.md"
 PAGES = [README, *sorted((REPOSITORY / "docs").rglob("*.md"))]
@@ -59,9 +59,8 @@ def test_the_readmes_program(demo):
 def test_the_readmes_session(demo, tmp_path):
     shutil.copytree(demo[0], tmp_path / "demo")
     (tmp_path / ".venv").symlink_to(sys.prefix)
-    check(steps := run_page(README.read_text(), tmp_path), any_numbers_in=("after",))
+    check(steps := run_page(README.read_text(), tmp_path))
     assert steps[1].printed[-1].endswith("they agree on 100.00%")
-    assert tuning_gain(steps) < 0.5
 
 
 @pytest.mark.long

@@ -83,7 +83,7 @@ compile_flags = click.option(
     "compile_flags",
     multiple=True,
     metavar="FLAG",
-    help="A flag for iree-compile, added to the device's own, or @FILE for those that tune wrote. Repeatable.",
+    help="A compile flag, added to the device's own, or @FILE for those that tune wrote. Repeatable.",
 )
 
 

@@ -21,7 +21,7 @@ OPERATIONS = {
     "exp": "exponential({0})",
     "erf": "error_function({0})",
     "tanh": "hyperbolic_tangent({0})",
-    "equal": "{0} == {1}",
+    "equal": "equal({0}, {1})",
     "less": "less({0}, {1})",
     "less_or_equal": "less_or_equal({0}, {1})",
     "not": "~{0}",
