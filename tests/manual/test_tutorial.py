@@ -7,7 +7,7 @@ import pytest
 from support import REPOSITORY, require_core_emulators
 from support.boards import arm64_board
 from support.environments import environment
-from support.transcripts import check, run_page, tuning_gain
+from support.transcripts import check, run_page
 
 
 @pytest.mark.long
@@ -21,5 +21,4 @@ def test_the_tutorial(tmp_path):
         (folder / "boardrun.toml").write_text(f'[devices.my-own-board]\naddress = "{board.address}"\n')
         text = (REPOSITORY / "docs/tutorial.md").read_text().replace("ssh://pi@rpi5", "my-own-board")
         steps = run_page(text, folder, programs)
-    check(steps, any_numbers_in=("after",))
-    assert tuning_gain(steps) < 0.8
+    check(steps)

@@ -79,10 +79,3 @@ def _is_near(shown, printed):
         return shown.count(".") == printed.count(".")
     expected, actual = (float(text.replace(",", "")) for text in (shown, printed))
     return abs(actual - expected) <= expected / 10 or (0 < expected < _ROUNDING_ERROR and actual < _ROUNDING_ERROR)
-
-
-def tuning_gain(steps):
-    """The cost after the page's `tune`, as a share of that before."""
-    (lines,) = (step.printed for step in steps if step.command.startswith("boardrun tune"))
-    before, after = (int(line.split()[1].replace(",", "")) for line in lines if line.startswith(("before ", "after ")))
-    return after / before

@@ -48,4 +48,4 @@ def test_a_planted_fault_is_named(local_device, monkeypatch, name, depth):
 def test_products_in_bfloat16_are_named_at_the_first(local_device, name, place):
     """IREE leaves a product alone if it broadcasts the weights, as MiniLM's query, key and value do."""
     first = contractions(path := locate(name))[place]
-    assert local_device.load(path, compile_flags=BF16_FLAGS).verify().layer == first
+    assert local_device.load(path, compile_flags=BF16_FLAGS, kernels="iree").verify().layer == first
