@@ -6,25 +6,49 @@ import numpy as np
 from iree.compiler import ir
 
 from boardrun.compiler.float_layers.views import View
-from boardrun.kernels.floats.sizes import estimate
+from boardrun.kernels.floats.sizes import fixed
 from boardrun.kernels.floats.walks import Step
 from boardrun.rewriting.operations import maker_of, module_of, nested
 from boardrun.tensors.arrays import Array
 
-_PURE_DIALECTS = ("arith.", "math.", "linalg.", "tensor.", "iree_linalg_ext.")
+_PURE_OPERATIONS = ("affine.", "arith.", "complex.", "flow.tensor.", "iree_linalg_ext.", "linalg.", "math.", "tensor.")
+_CALLS = ("util.call", "func.call")
 
 
-def constant_values(function: Any) -> set[Any]:
-    """Returns those that follow from constants. IREE computes them on the host, where our kernels cannot run."""
+def constant_values(module: Any) -> set[Any]:
+    """Returns those that may follow from constants. IREE computes them on the host, where our kernels cannot run.
+
+    IREE inlines functions only later. So an argument counts as a constant if any call gives it one.
+    """
     known = set[Any]()
-    for operation in nested(function):
-        if operation.name.startswith(_PURE_DIALECTS):
+    arguments = _add_constant_results(module, known)
+    while not known.issuperset(arguments):
+        known.update(arguments)
+        arguments = _add_constant_results(module, known)
+    return known
+
+
+def _add_constant_results(module: Any, known: set[Any]) -> list[Any]:
+    """Returns the arguments of functions to which a call gives a known value."""
+    arguments = []
+    for operation in nested(module):
+        if operation.name.startswith(_PURE_OPERATIONS + _CALLS):
             picked = [each.operands[0] for each in nested(operation) if each.name == "tensor.extract"]
             if all(value in known for value in (*operation.operands, *picked)):
                 known.update(operation.results)
         elif _fixed_global(operation) is not None:
             known.add(operation.result)
-    return known
+        if operation.name in _CALLS:
+            pairs = zip(_arguments_of_callee(operation), operation.operands, strict=False)
+            arguments += [argument for argument, value in pairs if value in known]
+    return arguments
+
+
+def _arguments_of_callee(call: Any) -> list[Any]:
+    """A function that is only declared has none."""
+    callee = ir.SymbolTable(module_of(call))[call.attributes["callee"].value].operation
+    blocks = list(callee.regions[0])
+    return list(blocks[0].arguments) if blocks else []
 
 
 def number_of(value: Any) -> float | None:
@@ -50,8 +74,8 @@ def elements_along(view: View, steps: list[Step]) -> Array:
     """Returns the elements that a view of a constant has, with an axis for each step. It copies nothing."""
     array = array_of(view.stored)
     assert array is not None
-    shape = [estimate(step.size) for step in steps]
-    strides = [estimate(step.stride) * array.itemsize for step in steps]
+    shape = [fixed(step.size) for step in steps]
+    strides = [fixed(step.stride) * array.itemsize for step in steps]
     return np.ndarray(shape, array.dtype, array, view.offset * array.itemsize, strides)  # which checks the bounds
 
 

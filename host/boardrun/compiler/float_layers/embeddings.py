@@ -27,4 +27,3 @@ def read_packed_table(layer: Product, packed: Any) -> None:
             last_start = index_value(table.type.shape[0] - width)  # the last panel starts early
             place = arith.subi(row, arith.minui(arith.muli(panel, index_value(width)), last_start))
             lookup.result.replace_all_uses_with(tensor.extract(packed, [panel, column, place]))
-        lookup.erase()

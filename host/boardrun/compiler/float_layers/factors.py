@@ -46,8 +46,12 @@ class Factor:
         return view
 
     @property
-    def is_constant(self) -> bool:
-        return self.may_pack and array_of(self.view.stored) is not None
+    def is_packed(self) -> bool:
+        """Returns whether it is a constant of which every call reads the same part, so that a plan can pack that."""
+        sizes = self.nest.sizes
+        loops = [loop for loop in range(len(sizes)) if self.view.moves_along(loop)] + self.nest.folded_loops
+        has_fixed_sizes = all(isinstance(sizes[loop], int) for loop in loops)
+        return self.may_pack and has_fixed_sizes and array_of(self.view.stored) is not None
 
     @property
     def has_windows(self) -> bool:

@@ -1,6 +1,7 @@
 """Grows a kernel's formula over the operations that follow its first one, such as a bias, an activation and a sum."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,8 +22,10 @@ OUTPUT = "output"  # stands for the tensor that a kernel writes
 
 
 class _Member(NamedTuple):
+    """A tensor that the kernel computes."""
+
     formula: Formula
-    places: Places
+    places: Places  # of its axes
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,11 @@ class Fused:
 
 
 class Fusion:
+    """Takes in the users of what the kernel computes, one by one in the function's order, until one does not fit.
+
+    A kernel stores only one tensor. So it ends at the last user after which nothing else reads the earlier ones.
+    """
+
     def __init__(self, domain: Domain, waiting: Mapping[Any, int], symbols: Symbols, *, may_fold: bool) -> None:
         """`waiting` numbers the values whose makers have not been looked at yet. Their stored order is still open."""
         self._domain = domain
@@ -49,79 +57,87 @@ class Fusion:
 
     def start_with(self, nest: Nest, places: Places, formula: Formula | None = None) -> Fused:
         """Returns the longest run that can be one kernel. Without a formula, the nest is itself translated."""
-        self._add_nest(nest, places, formula)
-        best = self._fused(nest.result)
-        try:
+        self._add_nest(nest, places, formula or self._translate(nest, places))
+        longest = self._ending_with(nest.result)
+        with suppress(UnsupportedError):
             while user := self._next_user():
-                result = self._add(user)
-                if self._is_closed(result) and (fused := self._fused(result)):
-                    best = fused
-        except UnsupportedError:
-            pass
-        if best is None:
+                result = self._add_user(user)
+                longest = self._ending_with(result) or longest
+        if longest is None:
             raise UnsupportedError
-        return best
+        return longest
 
-    def _users(self, value: Any) -> list[Any]:
+    def _outside_users(self, value: Any) -> list[Any]:
         users = (use.owner.operation for use in value.uses)
         return [user for user in users if not asks_for_size(user) and user not in self._operations]
 
     def _next_user(self) -> Any:
-        users = [user for value in self._members for user in self._users(value)]
-        first = self._operations[-1]
-        if not all(user.results and user.results[0] in self._waiting and user.block == first.block for user in users):
+        """Returns None if there is none, or if any user could never join, since its operand must then be stored."""
+        users = [user for value in self._members for user in self._outside_users(value)]
+        if not all(map(self._may_join, users)):
             return None
         return min(users, key=lambda user: self._waiting[user.results[0]], default=None)
 
-    def _is_closed(self, result: Any) -> bool:
-        return not any(self._users(value) for value in self._members if value != result)
+    def _may_join(self, user: Any) -> bool:
+        is_waiting = bool(user.results) and user.results[0] in self._waiting
+        return is_waiting and user.block == self._operations[0].block
 
-    def _add(self, operation: Any) -> Any:
-        """Returns the operation's result."""
-        if operation.name in RESHAPES:
-            member = self._members[operation.operands[0]]
-            places = reshaped(member.places, operation, self._symbols)
-            if places is None:
-                raise UnsupportedError
-            self._members[operation.result] = _Member(member.formula, places)
-            self._operations.append(operation)
-            return operation.result
-        nest = read_nest(operation, self._symbols)
-        if nest is None or operation.operands[nest.start] in self._members:
+    def _add_user(self, user: Any) -> Any:
+        """Returns its result."""
+        if user.name in RESHAPES:
+            self._add_reshape(user)
+            return user.result
+        nest = read_nest(user, self._symbols)
+        if nest is None or nest.start_tensor in self._members:
             raise UnsupportedError
-        self._add_nest(nest, self._places_of_loops(nest))
+        places = self._places_of_loops(nest)
+        self._add_nest(nest, places, self._translate(nest, places))
         return nest.result
 
-    def _add_nest(self, nest: Nest, places: Places, formula: Formula | None = None) -> None:
-        formula = formula or self._translate(nest, places)
+    def _add_reshape(self, reshape: Any) -> None:
+        source = self._members[reshape.operands[0]]
+        places = reshaped(source.places, reshape, self._symbols)
+        if places is None:
+            raise UnsupportedError
+        self._members[reshape.result] = _Member(source.formula, places)
+        self._operations.append(reshape)
+
+    def _add_nest(self, nest: Nest, places: Places, formula: Formula) -> None:
         if len(list(parts_of(formula))) > _MOST_PARTS or len(accesses_of(formula)) > _MOST_TENSORS:
             raise UnsupportedError
         self._members[nest.result] = _Member(formula, along_indices(places, nest.result_indices))
         self._operations.append(nest.operation)
 
     def _places_of_loops(self, nest: Nest) -> Places:
-        """The operands that the kernel computes tell them. Any loops that they leave must be the channels."""
+        """Any loops along which it reads no member must be the channels, as where a softmax divides by its sum."""
+        known = self._places_from_members(nest)
+        others = [loop for loop, size in enumerate(nest.sizes) if size != 1 and loop not in known]
+        if others:
+            sizes = [nest.sizes[loop] for loop in others]
+            if product(sizes) != self._domain.channels:
+                raise UnsupportedError
+            known |= zip(others, dense_walks(sizes), strict=True)
+        places = tuple(known.get(loop, ()) for loop in range(len(nest.sizes)))
+        if not (self._domain.has_channels(places) or self._domain.is_one_for_each_pixel(places)):
+            raise UnsupportedError
+        return places
+
+    def _places_from_members(self, nest: Nest) -> dict[int, Walk]:
+        """Returns those of the loops along which it reads a member. It must read all members whole, and in step."""
         places: dict[int, Walk] = {}
         for operand, indices in zip(nest.inputs, nest.indices, strict=False):
             if operand not in self._members:
                 continue
-            for walk, index in zip(self._members[operand].places, indices, strict=True):
-                if not walk:
+            loops = [index.loop for index in indices]
+            for walk, loop in zip(self._members[operand].places, loops, strict=True):
+                if not walk:  # an axis of one element
                     continue
-                if index.loop is None or index.loop in (other.loop for other in indices if other is not index):
+                if loop is None or loops.count(loop) > 1:  # a window, or a diagonal
                     raise UnsupportedError
-                if places.setdefault(index.loop, walk) != walk:
+                if _surely_differ(length(walk), nest.sizes[loop]) or places.get(loop, walk) != walk:
                     raise UnsupportedError
-        left = [loop for loop, size in enumerate(nest.sizes) if size != 1 and loop not in places]
-        if left:
-            sizes = [nest.sizes[loop] for loop in left]
-            if product(sizes) != self._domain.channels:
-                raise UnsupportedError
-            places |= zip(left, dense_walks(sizes), strict=True)
-        all_places = tuple(places.get(loop, ()) for loop in range(len(nest.sizes)))
-        if not (self._domain.has_channels(all_places) or self._domain.is_one_for_each_pixel(all_places)):
-            raise UnsupportedError
-        return all_places
+                places[loop] = walk
+        return places
 
     def _translate(self, nest: Nest, places: Places) -> Formula:
         def element(number: int) -> Formula:
@@ -130,45 +146,60 @@ class Fusion:
         fold = nest.fold()
         if fold is None and not nest.folded_loops:
             return translate(nest, nest.yielded, element)
-        kept_places = tuple(places[loop] for loop in nest.kept_loops)
-        start = number_of(nest.operation.operands[nest.start])
-        if not (fold and self._may_fold) or start is None or not self._domain.is_one_for_each_pixel(kept_places):
-            raise UnsupportedError
-        if not self._domain.has_channels(places):
+        start = number_of(nest.start_tensor)
+        if fold is None or start is None or not (self._may_fold and self._folds_the_channels(nest, places)):
             raise UnsupportedError
         operation, term = fold
         folded = Fold(operation, translate(nest, term, element))
-        if operation == "add":
-            return Apply("add", (folded, Number(start))) if start else folded
-        return extreme(operation, folded, Number(start))
+        if operation != "add":
+            return extreme(operation, folded, Number(start))
+        return folded if start == 0 else Apply("add", (folded, Number(start)))
+
+    def _folds_the_channels(self, nest: Nest, places: Places) -> bool:
+        kept_places = tuple(places[loop] for loop in nest.kept_loops)
+        return self._domain.has_channels(places) and self._domain.is_one_for_each_pixel(kept_places)
 
     def _element(self, nest: Nest, number: int, places: Places) -> Formula:
+        """Returns the formula of the nest's input with that number."""
         operand = nest.inputs[number]
         if operand in self._members:
             return self._members[operand].formula
         if not is_float_tensor(operand):
             raise UnsupportedError
         view = view_of(operand, self._symbols)
-        is_open = view.stored in self._waiting and number_of(view.stored) is None
-        if is_open or view.stored in self._members:
+        is_order_open = view.stored in self._waiting and number_of(view.stored) is None
+        if is_order_open or view.stored in self._members:
             raise UnsupportedError
         return self._domain.element(in_loops(view, nest.indices[number], nest.sizes), places)
 
-    def _fused(self, result: Any) -> Fused | None:
-        """Stores the result as it is if its channels then lie side by side, and otherwise with their axis last."""
-        member = self._members[result]
-        shapes = {value: list(map(length, each.places)) for value, each in self._members.items()}
-        shape = shapes[result]
-        axes = tuple(range(len(shape)))
-        innermost = [axis for axis in axes if member.places[axis] and member.places[axis][-1].stride == 1]
-        for order in (axes, (*(axis for axis in axes if axis not in innermost), *innermost)):
-            walks = dict(zip(order, dense_walks([shape[axis] for axis in order]), strict=True))
-            try:
-                output = self._domain.access(View(OUTPUT, 0, tuple(walks[axis] for axis in axes)), member.places)
-            except UnsupportedError:
-                continue
-            return Fused(list(self._operations), shapes, result, member.formula, order, output)
+    def _ending_with(self, result: Any) -> Fused | None:
+        """Returns the operations so far as one kernel, or None if it cannot store just their last result."""
+        if any(self._outside_users(value) for value in self._members if value != result):
+            return None
+        formula, places = self._members[result]
+        shapes = {value: list(map(length, member.places)) for value, member in self._members.items()}
+        for order in _stored_orders(places):
+            with suppress(UnsupportedError):
+                output = self._domain.access(_output_view(shapes[result], order), places)
+                return Fused(list(self._operations), shapes, result, formula, order, output)
         return None
+
+
+def _stored_orders(places: Places) -> list[tuple[int, ...]]:
+    """Returns the model's own order of a result's axes, and then the one in which the channels lie side by side."""
+    axes = range(len(places))
+    innermost = [axis for axis in axes if places[axis] and places[axis][-1].stride == 1]
+    outer = [axis for axis in axes if axis not in innermost]
+    return [tuple(axes), (*outer, *innermost)]
+
+
+def _output_view(shape: Sequence[Size], order: Sequence[int]) -> View:
+    stored_walks = dense_walks([shape[axis] for axis in order])
+    return View(OUTPUT, 0, tuple(stored_walks[order.index(axis)] for axis in range(len(shape))))
+
+
+def _surely_differ(first: Size, second: Size) -> bool:
+    return isinstance(first, int) and isinstance(second, int) and first != second
 
 
 def asks_for_size(operation: Any) -> bool:

@@ -1,6 +1,6 @@
 """Goes through a module's functions, and launches a kernel in place of each float layer that one can compute."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from itertools import compress
 from typing import Any
@@ -34,7 +34,8 @@ _REMOVABLE = ("linalg.", "tensor.", "arith.constant")
 def launch_float_layers(module: Any, kernels: FloatKernels) -> dict[str, int | None]:
     """Returns the multiply-accumulates of each kernel that it has launched, or None where a size is open."""
     functions = [view.operation for view in module.regions[0].blocks[0] if view.operation.name in _WITH_BLOCKS]
-    launchers = [_Launcher(function, kernels) for function in functions]
+    constants = constant_values(module)
+    launchers = [_Launcher(function, kernels, constants) for function in functions]
     if sum(launcher.steps() for launcher in launchers) < FEWEST_STEPS:
         return {}
     for launcher in launchers:
@@ -53,13 +54,13 @@ def _operations(parent: Any) -> Iterator[Any]:
 class _Launcher:
     """It erases nothing until the end, since MLIR would give a new operation the identity of an erased one."""
 
-    def __init__(self, function: Any, kernels: FloatKernels) -> None:
+    def __init__(self, function: Any, kernels: FloatKernels, constants: Set[Any]) -> None:
         self._function = function
         self._kernels = kernels
         self.macs: dict[str, int | None] = {}
         self._symbols = Symbols()
         self._orders = Orders(self._symbols)
-        self._constants = constant_values(function)
+        self._constants = constants
         self._operations = [each for each in _operations(function) if not self._constants.issuperset(each.results)]
         # Operations cannot be keys, since the hash of one changes with its operands.
         self._waiting = {result: place for place, each in enumerate(self._operations) for result in each.results}
@@ -162,7 +163,7 @@ def _define(module: Any, launch: Launch) -> None:
 
 def _erase_unused(function: Any) -> None:
     """Erases what the kernels have replaced, so that the module does not carry their old weights along."""
-    for operation in reversed(list(_operations(function))):
+    for operation in reversed(list(nested(function))):
         is_unused = bool(operation.results) and not any(True for result in operation.results for _ in result.uses)
         has_effects = any(not each.results and "yield" not in each.name for each in nested(operation))
         if is_unused and operation.name.startswith(_REMOVABLE) and not has_effects:

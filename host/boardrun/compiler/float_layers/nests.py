@@ -45,6 +45,10 @@ class Nest:
         return len(self.inputs) + int(self.result.result_number)
 
     @property
+    def start_tensor(self) -> Any:
+        return self.operation.operands[self.start]
+
+    @property
     def result_indices(self) -> list[Index]:
         return self.indices[self.start]
 

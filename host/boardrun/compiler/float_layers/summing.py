@@ -1,23 +1,33 @@
-"""Describes a nest that sums or compares as a layer: a product, a window over each channel, or a fold of rows."""
+"""Describes a nest that sums or compares as a layer: a product, a window over each channel, or a fold of rows.
 
-import math
+Of a nest's two factors, the image is the one that may have windows and padding, and the other is the weights. The
+loops along the result are the channel, along which a vector runs, and the pixels. The folded loops are the depth.
+"""
+
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
 from boardrun.compiler.float_layers.bodies import UnsupportedError
-from boardrun.compiler.float_layers.constants import array_of, elements_along, number_of
+from boardrun.compiler.float_layers.constants import number_of
+from boardrun.compiler.float_layers.depths import (
+    borders_of,
+    read_depth,
+    summing_order,
+    walk_through_weights,
+    weight_array,
+)
 from boardrun.compiler.float_layers.domains import Domain
 from boardrun.compiler.float_layers.factors import Factor, read_factor
 from boardrun.compiler.float_layers.fusing import Fused, Fusion
 from boardrun.compiler.float_layers.nests import Nest
 from boardrun.compiler.float_layers.symbols import Symbols
-from boardrun.compiler.float_layers.views import in_loops, view_of
+from boardrun.compiler.float_layers.views import View, in_loops, view_of
 from boardrun.kernels.floats.formulas import Access, Total
-from boardrun.kernels.floats.layers import Border, Channelwise, Layer, Loop, Product, Rows
+from boardrun.kernels.floats.layers import Channelwise, Layer, Product, Rows, Summing
 from boardrun.kernels.floats.plans.product import LONGEST_PADDED_AXIS, MOST_PADDED_TAPS
-from boardrun.kernels.floats.sizes import Size, estimate, product
-from boardrun.kernels.floats.walks import Step, Walk, in_step, joined, stride_of
+from boardrun.kernels.floats.sizes import estimate, product
+from boardrun.kernels.floats.walks import stride_of
 from boardrun.rewriting.operations import maker_of
 from boardrun.tensors.arrays import Array
 
@@ -41,200 +51,161 @@ class Describer:
         operation, term = fold
         factors = [read_factor(self.nest, number, self.symbols) for number in self._factors_of(term)]
         if len(factors) == 2 and operation == "add":
-            return self._weighted(*factors)
-        if len(factors) == 1 and (channel := self._own_channel(factors)) is not None:
+            return self._weighted_sum(*_image_and_weights(*factors))
+        if len(factors) == 1 and (channel := self._channel_with_own_inputs(factors)) is not None:
             return self._channelwise(operation, factors[0], None, channel)
         return self._rows()
 
     def _factors_of(self, term: Any) -> list[int]:
         """Returns the number of the input that the term is, or those of the two that it is the product of."""
         maker = maker_of(term)
-        scalars = maker.operands if maker is not None and maker.name == "arith.mulf" else [term]
+        is_product = maker is not None and maker.name == "arith.mulf"
+        scalars = maker.operands if is_product else [term]
         numbers = [self.nest.operand_of(scalar) for scalar in scalars]
         inputs = [number for number in numbers if number is not None and number < len(self.nest.inputs)]
-        return inputs if len(set(inputs)) == len(scalars) else []
+        are_different_inputs = len(set(inputs)) == len(scalars)
+        return inputs if are_different_inputs else []
 
-    def _weighted(self, image: Factor, weights: Factor) -> tuple[Layer, Fused]:
-        if weights.has_windows or (image.is_constant and not image.has_windows):
-            image, weights = weights, image
-        if weights.has_windows or number_of(weights.view.stored) is not None:
-            raise UnsupportedError
-        kept = self.nest.kept_loops
-        own = [loop for loop in kept if weights.view.moves_along(loop) and not image.view.moves_along(loop)]
-        if not own and (channel := self._own_channel([image, weights])) is not None:
-            return self._channelwise("add", image, weights, channel)
-        channel = own[-1] if own else None
+    def _weighted_sum(self, image: Factor, weights: Factor) -> tuple[Layer, Fused]:
+        weighted_loops = [loop for loop in self.nest.kept_loops if weights.view.moves_along(loop)]
+        loops_with_same_inputs = [loop for loop in weighted_loops if not image.view.moves_along(loop)]
+        channel = loops_with_same_inputs[-1] if loops_with_same_inputs else None
+        if channel is None and (own_channel := self._channel_with_own_inputs([image, weights])) is not None:
+            return self._channelwise("add", image, weights, own_channel)
         if self._suits_rows(image, weights, channel):
             return self._rows()
         return self._product(image, weights, channel)
 
-    def _own_channel(self, factors: Sequence[Factor]) -> int | None:
+    def _channel_with_own_inputs(self, factors: Sequence[Factor]) -> int | None:
         """Returns a loop along which each channel has inputs of its own, if a vector should run along it."""
         image = factors[0]
-        plain = [index.loop for index in image.indices if index.loop in self.nest.kept_loops]
-        loops = [
+        plain_loops = [index.loop for index in image.indices]
+        fixed_loops = [loop for loop in self.nest.kept_loops if isinstance(self.nest.sizes[loop], int)]
+        candidates = [
             loop
-            for loop in self.nest.kept_loops
-            if loop in plain
-            and isinstance(self.nest.sizes[loop], int)
-            and all(factor.view.moves_along(loop) for factor in factors)
+            for loop in fixed_loops
+            if loop in plain_loops and all(factor.view.moves_along(loop) for factor in factors)
         ]
-        side_by_side = [loop for loop in loops if stride_of(image.view.walks[loop]) == 1]
-        if side_by_side:
-            return side_by_side[0]
-        return loops[0 if len(loops) == 1 else 1] if loops and image.has_windows else None
+        for loop in candidates:
+            if stride_of(image.view.walks[loop]) == 1:
+                return loop
+        if not candidates or not image.has_windows:  # only a window repays a transposed copy
+            return None
+        return candidates[1] if len(candidates) > 1 else candidates[0]  # of several, the first is likely a batch
 
     def _suits_rows(self, image: Factor, weights: Factor, channel: int | None) -> bool:
-        folded = self.nest.folded_loops
-        if image.has_windows or any(stride_of(each.view.along(folded)) != 1 for each in (image, weights)):
+        """Returns whether a vector does better along the depth of a product than along its channels."""
+        depth_strides = {stride_of(factor.view.along(self.nest.folded_loops)) for factor in (image, weights)}
+        if image.has_windows or depth_strides != {1}:
             return False
         if channel is None or estimate(self.nest.sizes[channel]) < _FEWEST_CHANNELS:
             return True
-        sharing = product(self.nest.sizes[loop] for loop in self.nest.kept_loops if not weights.view.moves_along(loop))
-        return not weights.is_constant and estimate(sharing) < _FEWEST_SHARING_PIXELS
+        sharing_loops = [loop for loop in self.nest.kept_loops if not weights.view.moves_along(loop)]
+        sharing_pixels = product(self.nest.sizes[loop] for loop in sharing_loops)
+        return not weights.is_packed and estimate(sharing_pixels) < _FEWEST_SHARING_PIXELS
 
     def _rows(self) -> tuple[Layer, Fused]:
-        folded = self.nest.folded_loops
-        if not folded:
+        if not self.nest.folded_loops:
             raise UnsupportedError
-        domain, places = Domain.of_loops(self.nest, self.nest.kept_loops, folded)
+        domain, places = Domain.of_loops(self.nest, self.nest.kept_loops, self.nest.folded_loops)
         fused = Fusion(domain, self.waiting, self.symbols, may_fold=True).start_with(self.nest, places)
         return Rows(domain.pixels, domain.channels, fused.formula, fused.output), fused
 
     def _product(self, image: Factor, weights: Factor, channel: int | None) -> tuple[Layer, Fused]:
+        channels = [] if channel is None else [channel]
         others = [loop for loop in self.nest.kept_loops if loop != channel]
         groups = [loop for loop in others if weights.view.moves_along(loop)]
-        pixel_loops = [*groups, *(loop for loop in others if loop not in groups)]
-        image = self._with_padding_of_product(image)
-        order = self._summing_order(image)
-        if not weights.is_constant:
-            weights = self._with_even_steps(weights, groups, order, channel)
-        parts, fused = self._common_parts(image, weights, pixel_loops, channel, len(groups))
-        if isinstance(parts["weights"], Access) and stride_of(_through_weights(parts["loops"])) is None:
+        pixels = [loop for loop in others if loop not in groups]
+        image = self._unpadded_for_product(image) or image
+        if not weights.is_packed:
+            weights = self._with_even_steps(weights, groups, summing_order(image), channels)
+        layer, fused = self._summing(image, weights, groups, pixels, channels)
+        depth_walk = walk_through_weights(layer.loops)
+        if weights.is_packed:
+            as_matrix = replace(weights.view, walks=(weights.view.along(channels), depth_walk))
+            return Product(**vars(layer), weights_name=as_matrix), fused
+        if stride_of(depth_walk) is None:
             raise UnsupportedError
-        if not weights.is_constant:
-            return Product(**parts), fused
-        channels = weights.view.along([] if channel is None else [channel])
-        as_matrix = replace(weights.view, walks=(channels, _through_weights(parts["loops"])))
-        return Product(**parts, weights_name=as_matrix), fused
+        return Product(**vars(layer)), fused
 
-    def _with_padding_of_product(self, image: Factor) -> Factor:
-        """Returns the image without its padding, if the kernel should take that over."""
+    def _unpadded_for_product(self, image: Factor) -> Factor | None:
+        """Returns the image without its padding and with its channels last, if the kernel should do the padding."""
         unpadded = image.without_padding(0.0)
         if unpadded is None:
-            return image
-        windows = unpadded.padded_loops
-        deep = [loop for loop in self.nest.folded_loops if loop not in windows]
-        if not deep:
-            return image
-        run = max(deep, key=lambda loop: estimate(self.nest.sizes[loop]))
-        channels = self.nest.sizes[run]
-        taps = product(self.nest.sizes[loop] for loop in self.nest.folded_loops if loop != run)
+            return None
+        sizes = self.nest.sizes
+        unpadded_loops = [loop for loop in self.nest.folded_loops if loop not in unpadded.padded_loops]
+        if not unpadded_loops:
+            return None
+        input_channel = max(unpadded_loops, key=lambda loop: estimate(sizes[loop]))
+        channels = sizes[input_channel]
+        taps = product(sizes[loop] for loop in self.nest.folded_loops if loop != input_channel)
         if not (isinstance(channels, int) and isinstance(taps, int)):
-            return image
+            return None
         longest = max((edge.length for edge in unpadded.edges), default=0)
         if channels < _FEWEST_PADDED_CHANNELS or taps > MOST_PADDED_TAPS or longest > LONGEST_PADDED_AXIS:
-            return image
-        return unpadded.with_last(run)
+            return None
+        return unpadded.with_last(input_channel)
 
-    def _with_even_steps(self, weights: Factor, groups: list[int], order: list[int], channel: int | None) -> Factor:
+    def _with_even_steps(self, weights: Factor, groups: list[int], depth: list[int], channels: list[int]) -> Factor:
         """Returns computed weights with their channels side by side, and one stride for the whole depth."""
-        channels = [] if channel is None else [channel]
-        is_even = stride_of(weights.view.along(order)) is not None
-        if is_even and stride_of(weights.view.along(channels)) in (0, 1):
+        is_depth_even = stride_of(weights.view.along(depth)) is not None
+        if is_depth_even and stride_of(weights.view.along(channels)) in (0, 1):
             return weights
-        if weights.view.stored in self.constants and maker_of(weights.view.stored).name == "util.global.load":
+        maker = maker_of(weights.view.stored)
+        is_global = maker is not None and maker.name == "util.global.load"
+        if is_global and weights.view.stored in self.constants:
             raise UnsupportedError  # a parameter, which the module would hold twice
-        return weights.in_order([*groups, *order, *channels])
+        return weights.in_order([*groups, *depth, *channels])
 
     def _channelwise(self, operation: str, image: Factor, weights: Factor | None, channel: int) -> tuple[Layer, Fused]:
-        start = number_of(view_of(self.nest.operation.operands[self.nest.start], self.symbols).stored)
-        image = image.without_padding(0.0 if operation == "add" else start) or image
-        if channel in image.padded_loops:
-            raise UnsupportedError
+        neutral = 0.0 if operation == "add" else number_of(self._start().stored)
+        unpadded = image.without_padding(neutral)
+        if unpadded and channel not in unpadded.padded_loops:
+            image = unpadded
         image = image.with_last(channel)
-        pixel_loops = [loop for loop in self.nest.kept_loops if loop != channel]
-        if weights and (not weights.is_constant or any(map(weights.view.moves_along, pixel_loops))):
-            weights = replace(weights.with_last(channel), may_pack=False)
-        parts, fused = self._common_parts(image, weights, pixel_loops, channel, 0)
-        return Channelwise(**parts, operation=operation), fused
+        pixels = [loop for loop in self.nest.kept_loops if loop != channel]
+        if weights:
+            is_same_for_all_pixels = not any(weights.view.moves_along(loop) for loop in pixels)
+            if not (weights.is_packed and is_same_for_all_pixels):
+                weights = replace(weights.with_last(channel), may_pack=False)
+        layer, fused = self._summing(image, weights, [], pixels, [channel])
+        return Channelwise(**vars(layer), operation=operation), fused
 
-    def _summing_order(self, image: Factor) -> list[int]:
-        """Returns the folded loops, with the one that moves least through the input innermost."""
-
-        walks = image.view.walks
-        return sorted(self.nest.folded_loops, key=lambda loop: _reach(walks[loop][-1].stride), reverse=True)
-
-    def _common_parts(
-        self, image: Factor, weights: Factor | None, pixel_loops: list[int], channel: int | None, groups: int
-    ) -> tuple[dict[str, Any], Fused]:
-        """Returns the fields that both kinds of Summing have. The first `groups` loops have their own weights."""
+    def _summing(
+        self, image: Factor, weights: Factor | None, groups: list[int], pixels: list[int], channels: list[int]
+    ) -> tuple[Summing, Fused]:
+        """Returns what a product and a channelwise layer have in common. The three lists hold all the kept loops."""
         nest = self.nest
-        channels = [] if channel is None else [channel]
+        pixel_loops = [*groups, *pixels]
         domain, places = Domain.of_loops(nest, pixel_loops, channels)
-        loops, loop_numbers = self._loops(image, weights)
-        start = view_of(nest.operation.operands[nest.start], self.symbols)
+        depth = read_depth(image, weights)
         fused = Fusion(domain, self.waiting, self.symbols, may_fold=False).start_with(nest, places, Total())
-        described: Access | Array | None = None
-        if weights and weights.is_constant:
-            described = _weight_array(weights, pixel_loops[:groups], loops, channels)
+        kernel_weights: Access | Array | None = None
+        if weights and weights.is_packed:
+            kernel_weights = weight_array(weights, groups, depth.loops, channels)
         elif weights:
-            described = domain.access(weights.view, places)
-        borders = [
-            Border(
-                pixels=joined(Step(nest.sizes[loop], edge.place.factors.get(loop, 0)) for loop in pixel_loops),
-                loop=loop_numbers.get(edge.tap),
-                dilation=1 if edge.tap is None else edge.place.factors[edge.tap],
-                start=edge.place.offset - edge.before,
-                length=edge.length,
-            )
-            for edge in image.edges
-        ]
-        parts = {
-            "pixels": domain.pixels,
-            "channels": domain.channels,
-            "result": fused.formula,
-            "output": fused.output,
-            "input": domain.access(image.view, places),
-            "weights": described,
-            "loops": tuple(loops),
-            "borders": tuple(borders),
-            "start": domain.element(in_loops(start, nest.result_indices, nest.sizes), places),
-        }
-        return parts, fused
+            kernel_weights = domain.access(weights.view, places)
+        layer = Summing(
+            pixels=domain.pixels,
+            channels=domain.channels,
+            result=fused.formula,
+            output=fused.output,
+            input=domain.access(image.view, places),
+            weights=kernel_weights,
+            loops=depth.loops,
+            borders=borders_of(image, pixel_loops, depth),
+            start=domain.element(in_loops(self._start(), nest.result_indices, nest.sizes), places),
+        )
+        return layer, fused
 
-    def _loops(self, image: Factor, weights: Factor | None) -> tuple[list[Loop], dict[int | None, int]]:
-        """Returns the kernel's loops over the depth, and the place among them of each of the nest's padded loops."""
-        pieces: list[tuple[int, Loop]] = []
-        for number in self._summing_order(image):
-            walk = image.view.walks[number]
-            pairs = in_step(walk, weights.view.walks[number] if weights else (Step(self.nest.sizes[number], 0),))
-            if pairs is None or (image.edges and len(pairs) > 1):
-                raise UnsupportedError
-            pieces += [(number, Loop(step.size, step.stride, other.stride)) for step, other in pairs]
-        is_packed = weights is None or weights.is_constant
-        if is_packed:
-            pieces.sort(key=lambda piece: _reach(piece[1].input_stride), reverse=True)
-        loops = [loop for _, loop in pieces]
-        numbers: dict[int | None, int] = {number: place for place, (number, _) in enumerate(pieces)}
-        return loops or [Loop(1, 0, 0)], numbers
+    def _start(self) -> View:
+        return view_of(self.nest.start_tensor, self.symbols)
 
 
-def _reach(stride: Size) -> float:
-    """A loop that stands still, as one does over a padded axis of one place, counts as the outermost."""
-    return estimate(stride) or math.inf
-
-
-def _through_weights(loops: Sequence[Loop]) -> Walk:
-    return joined(Step(loop.size, loop.weight_stride) for loop in loops)
-
-
-def _weight_array(weights: Factor, groups: list[int], loops: Sequence[Loop], channels: list[int]) -> Array:
-    view = weights.view
-    assert array_of(view.stored) is not None
-    group_steps = view.along(groups)
-    channel_steps = view.along(channels)
-    depth_steps = [Step(loop.size, loop.weight_stride) for loop in loops]
-    elements = elements_along(view, [*group_steps, *depth_steps, *channel_steps])
-    count = estimate(product(step.size for step in group_steps))
-    return elements.reshape(count, *(estimate(loop.size) for loop in loops), -1)
+def _image_and_weights(first: Factor, second: Factor) -> tuple[Factor, Factor]:
+    is_reversed = second.has_windows or (first.is_packed and not first.has_windows)
+    image, weights = (second, first) if is_reversed else (first, second)
+    if weights.has_windows or number_of(weights.view.stored) is not None:
+        raise UnsupportedError
+    return image, weights

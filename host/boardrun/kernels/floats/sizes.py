@@ -52,6 +52,12 @@ def estimate(size: Size) -> int:
     return _factor(size) * math.prod(_USUAL_OPEN_SIZE for _ in _symbols(size))
 
 
+def fixed(size: Size) -> int:
+    """Returns a size for which an estimate would not do."""
+    assert isinstance(size, int), "an open size stands where only a fixed one can"
+    return size
+
+
 def _size(factor: int, symbols: Iterable[int]) -> Size:
     ordered = tuple(sorted(symbols))
     return OpenSize(factor, ordered) if factor and ordered else factor
