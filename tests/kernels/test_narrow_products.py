@@ -199,16 +199,21 @@ def test_each_unit_rounds_blocks_at_accuracy_level_4(tmp_path, address, features
 @pytest.mark.long
 @pytest.mark.parametrize(("address", "features"), [("local", ""), *OTHER_UNITS])
 def test_no_unit_saturates(tmp_path, address, features):
+    """The depth ends inside a group. The input's zero point fills that, and is the lowest byte after a ReLU."""
     g = Graph()
-    x = g.input([4, 64], "int8")
-    extremes = np.tile(np.array([-128, 127, -127, 0], np.int8), (64, 1))
+    x = g.input([4, 70], "int8")
+    extremes = np.tile(np.array([-128, 127, -127, 0], np.int8), (70, 1))
     matrices = [extremes, extremes.clip(-127), extremes.view(np.uint8)]
-    path = saved(tmp_path, g.model(*(g.node("MatMulInteger", x, each) for each in matrices), element=TensorProto.INT32))
+    zero_point = g.input([], "int8", "zero_point")
+    products = [g.node("MatMulInteger", x, each, zero_point) for each in matrices]
+    path = saved(tmp_path, g.model(*products, element=TensorProto.INT32))
     x = np.ascontiguousarray(extremes.T)
     with unit_at(address, features) as load, load(path) as model:
         assert_all_ours(model)
-        for actual, matrix in zip(model.run(x).outputs, matrices, strict=True):
-            assert_array_equal(actual, x.astype(np.int32) @ matrix)
+        for zero_point in (0, -128):
+            outputs = model.run(x, np.array(zero_point, np.int8)).outputs
+            for actual, matrix in zip(outputs, matrices, strict=True):
+                assert_array_equal(actual, (x.astype(np.int32) - zero_point) @ matrix)
 
 
 @pytest.mark.long

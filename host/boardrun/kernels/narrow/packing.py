@@ -23,7 +23,7 @@ _SIGN = 128  # by which a signed byte is below an unsigned one
 
 @dataclass(frozen=True)
 class Layout:
-    """All that a kernel's code knows of its constants. `Panel` in product.c.jinja is the same in C."""
+    """All that a kernel's code knows of its constants. `Panel` in narrow_product.c.jinja is the same in C."""
 
     bits: int
     vectors: int  # the registers across a panel
@@ -97,7 +97,9 @@ class _Packer:
     def pack(self, product: Product, offset: int, zero_points: Array) -> Array:
         layout = self._layout
         weights = product.weights
-        stored = np.zeros((layout.panels * self._width, layout.blocks * layout.block), np.uint8)
+        # The padding is multiplied too, so `pairs_fit` must hold for it. It does for any of the weights.
+        filling = int(weights.integers.flat[0]) + offset
+        stored = np.full((layout.panels * self._width, layout.blocks * layout.block), filling, np.uint8)
         stored[: weights.columns, : weights.depth] = weights.integers.astype(np.uint8) + np.uint8(offset % 256)
 
         def by_block(table: Array) -> Array:
