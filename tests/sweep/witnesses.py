@@ -58,7 +58,9 @@ WITNESSES = {
         "takes the wrong slices": "onnx Compress compress float32 0",
         "has wrong indices of maxima": "onnx MaxPool pool int8 19",
         "pads a maximum wrongly": "onnx MaxPool pool float32 0",
-        "meets a mean that has no agreed answer": "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+        "meets a mean that has no agreed answer": (
+            "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+        ),
         "miscounts a mean at the edge": "onnx AveragePool pool float16 16",
         "has wrong norms of windows": "onnx LpPool pool float32 0",
         "lacks MaxUnpool": "onnx MaxUnpool unpool float32 0",
@@ -97,7 +99,9 @@ WITNESSES = {
         "lacks QLinearWhere": "onnx com.microsoft.QLinearWhere integer_pair int8 0",
         "lacks QLinearConcat": "onnx com.microsoft.QLinearConcat integer_pair int8 0",
         "needs the type of a normalization": "onnx SimplifiedLayerNormalization layer_normalization float32 0",
-        "needs the type of a skip connection": "onnx com.microsoft.SkipSimplifiedLayerNormalization skip_normalization float32 1",
+        "needs the type of a skip connection": (
+            "onnx com.microsoft.SkipSimplifiedLayerNormalization skip_normalization float32 1"
+        ),
         "needs the type of an early form": "onnx com.microsoft.Gelu early_function float32 0",
         "needs the type of a packed product": "onnx com.microsoft.MatMulNBits packed_product float32 1",
         "needs the type of a fused product": "onnx com.microsoft.FusedMatMul fused_product float32 1",
