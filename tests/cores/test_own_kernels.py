@@ -208,6 +208,24 @@ def test_kernels_that_do_not_build_are_left_to_iree_with_a_note():
 
 
 @pytest.mark.long
+def test_a_build_that_never_ends_is_left_to_iree_until_it_gets_more_time(tmp_path, monkeypatch):
+    path = saved(two_dense_layers())
+    monkeypatch.setenv("BOARDRUN_CACHE", str(tmp_path / "cache"))  # which has no object yet
+    endless_zig = "import sys, time\nwhile 'ziglang' in sys.orig_argv:\n    time.sleep(1)\n"
+    (tmp_path / "sitecustomize.py").write_text(endless_zig)
+    with boardrun.connect("local") as device:
+        if not backend_for(device.info.target):
+            pytest.skip("this host has no int8 kernels")
+        with monkeypatch.context() as hanging:
+            hanging.setenv("PYTHONPATH", str(tmp_path))
+            hanging.setenv("BOARDRUN_KERNELS_SECONDS", "1")
+            compiled = boardrun.compile(path, device)
+        assert set(makers(compiled.layers).values()) == {"iree"}
+        assert "took over 1 s; set BOARDRUN_KERNELS_SECONDS to allow more" in compiled.fallback_note
+        assert set(makers(boardrun.compile(path, device).layers).values()) == {"boardrun"}
+
+
+@pytest.mark.long
 def test_without_zig_a_model_is_left_to_iree_until_it_is_installed(tmp_path, monkeypatch):
     path = saved(two_dense_layers())
     (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['ziglang'] = None\n")

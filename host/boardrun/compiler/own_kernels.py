@@ -14,6 +14,7 @@ from boardrun.kernels.floats.plans.plan import Core
 from boardrun.kernels.vectors import float_unit
 from boardrun.util.digests import file_digest, make_key
 from boardrun.util.extras import is_installed
+from boardrun.util.limits import KERNELS
 
 _BACKENDS_FLAG = "iree-hal-local-target-device-backends"
 _STATIC_LIBRARY_FLAG = "iree-llvmcpu-link-static"
@@ -40,10 +41,13 @@ def _may_launch_kernels(job: CompileJob) -> bool:
 
 
 def own_kernels_key(job: CompileJob) -> list[str]:
-    """Returns all else that the job's kernels depend on. A module that was made without zig is made again with it."""
+    """Returns all else that the job's kernels depend on.
+
+    So a module that lacks them for want of zig, or of time to build them, is made again once it has that.
+    """
     if not _may_launch_kernels(job):
         return []
-    return [generator_digest(), version("ziglang") if is_installed("ziglang") else ""]
+    return [generator_digest(), version("ziglang") if is_installed("ziglang") else "", str(KERNELS.seconds())]
 
 
 @cache

@@ -75,5 +75,7 @@ COMPILER = Limits("BOARDRUN_COMPILER", usual_seconds=1800)
 REFERENCE = Limits("BOARDRUN_REFERENCE", usual_seconds=600)
 # For the search for the layer at fault. Only its time is used.
 SEARCH = Limits("BOARDRUN_SEARCH", usual_seconds=120)
+# For one object file of boardrun's kernels, which takes seconds unless LLVM loops for ever. Only its time is used.
+KERNELS = Limits("BOARDRUN_KERNELS", usual_seconds=300)
 # For what builds monitors, simulators, images and bundles. Some of these download hundreds of megabytes.
 BUILD = Limits("BOARDRUN_BUILD", usual_seconds=7200)

@@ -12,8 +12,8 @@ from boardrun.kernels.objects import build_object
 from boardrun.rewriting.operations import nested
 from boardrun.targets import Target
 from boardrun.util.extras import is_installed
-from boardrun.util.helpers import BuildFailedError
-from boardrun.util.limits import ToolStoppedError
+from boardrun.util.helpers import BuildFailedError, deadline
+from boardrun.util.limits import KERNELS, DeadlinePassedError, ToolStoppedError
 from boardrun_proto.errors import ConnectError
 
 
@@ -39,8 +39,13 @@ def attach_object(module: Any, family: KernelFamily, target: Target, flags: Sequ
 def _machine_code(family: KernelFamily, target: Target) -> bytes:
     if not is_installed("ziglang"):
         raise CompilerRefusedError("building them needs boardrun's `offload` extra")
+    seconds = KERNELS.seconds()
     try:
-        return build_object(target, family.source(), family.c_flags).read_bytes()
+        with deadline(seconds):
+            return build_object(target, family.source(), family.c_flags).read_bytes()
+    except DeadlinePassedError:  # the limit is in the module's key, so a higher one tries again
+        remedy = f"set {KERNELS.seconds_variable} to allow more"
+        raise CompilerRefusedError(f"building them took over {seconds:g} s; {remedy}") from None
     except BuildFailedError as error:
         raise CompilerRefusedError("cannot build boardrun's kernels", [error.first_complaint]) from None
     except ConnectError as error:  # such as a full disk, which must not leave a dearer module in the cache
