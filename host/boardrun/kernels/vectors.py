@@ -32,13 +32,20 @@ class FloatUnit:
 
     def registers_of(self, lanes: int) -> int:
         """Returns how many vectors of that width the registers hold."""
-        return self.registers // max(1, lanes // self.lanes)
+        return self.registers // self._registers_in(lanes)
 
     def cost_of(self, lanes: int) -> float:
         """Returns for how many instructions an operation on a vector of that width counts."""
-        registers = max(1, lanes // self.lanes)
+        registers = self._registers_in(lanes)
         # A group is one instruction, but keeps the core busy for longer.
         return (1 + registers) / 2 if self.longest_group > 1 else registers
+
+    def has_vector_of(self, lanes: int) -> bool:
+        """Returns whether one vector can be set to just that length. clang would store 3 floats as 4."""
+        return self.longest_group > 1 and 3 < lanes <= self.lanes * self.longest_group
+
+    def _registers_in(self, lanes: int) -> int:
+        return max(1, (1 << (lanes - 1).bit_length()) // self.lanes)
 
     @property
     def has_scalar_factors(self) -> bool:

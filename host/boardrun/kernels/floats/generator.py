@@ -64,7 +64,7 @@ class FloatKernels(KernelFamily):
         return (*_C_FLAGS, *self.core.unit.c_flags)
 
     def definitions(self) -> str:
-        widths = [1 << power for power in range(max(self._widths).bit_length())]
+        widths = sorted(self._widths | {1 << power for power in range(max(self._widths).bit_length())})
         header = _render("vectors.h", unit=self.core.unit, widths=widths, zeros=self._most_zeros)
         return "\n\n".join([header, *self._sources.values()]) + "\n"
 

@@ -98,6 +98,8 @@ def _choices(layer: Product, core: Core) -> Iterator[_Choice]:
     widths = widths_within(layer.channels, core.unit.lanes * core.unit.longest_group)
     for lanes in [width for width in widths if width >= core.unit.lanes] or widths[:1]:
         yield from _choices_of_width(layer, core, lanes)
+    if isinstance(layer.channels, int) and core.unit.has_vector_of(layer.channels):
+        yield from _choices_of_width(layer, core, layer.channels)
 
 
 def _choices_of_width(layer: Product, core: Core, lanes: int) -> Iterator[_Choice]:
