@@ -6,6 +6,7 @@ from typing import NamedTuple
 from boardrun.targets import Target
 
 _FLOAT_BITS = 32
+MOST_LANES = 128  # of a vector. A long formula keeps a dozen or two on the stack, which must stay small.
 # LLVM would move the loads of an unrolled loop to its start, and then have too few registers for a tile's totals.
 _IN_SOURCE_ORDER = ("-mllvm", "-enable-misched=false", "-mllvm", "-pre-RA-sched=source")
 
@@ -42,7 +43,7 @@ class FloatUnit:
 
     def has_vector_of(self, lanes: int) -> bool:
         """Returns whether one vector can be set to just that length. clang would store 3 floats as 4."""
-        return self.longest_group > 1 and 3 < lanes <= self.lanes * self.longest_group
+        return self.longest_group > 1 and 3 < lanes <= min(self.lanes * self.longest_group, MOST_LANES)
 
     def _registers_in(self, lanes: int) -> int:
         return max(1, (1 << (lanes - 1).bit_length()) // self.lanes)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from boardrun.kernels.floats.formulas import Formula, instructions_of
 from boardrun.kernels.floats.sizes import Size, estimate
-from boardrun.kernels.vectors import FloatUnit, TileLimit
+from boardrun.kernels.vectors import MOST_LANES, FloatUnit, TileLimit
 from boardrun.kernels.workgroups import workgroups_for
 from boardrun.targets import Target
 from boardrun.tensors.arrays import Array
@@ -62,6 +62,7 @@ def count_tiles(size: Size, tile: int) -> int:
 
 def widths_within(channels: Size, most: int) -> list[int]:
     """Returns the powers of two that a vector may have for lanes, from the widest."""
+    most = min(most, MOST_LANES)
     if isinstance(channels, int):
         most = min(most, channels)
     return [1 << power for power in reversed(range(most.bit_length()))]
