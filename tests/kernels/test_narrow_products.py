@@ -31,6 +31,8 @@ OTHER_UNITS = [
     (A76, ""),
     ("qemu:aarch64?cpu=cortex-a53", ""),
     ("qemu:armv7", ""),
+    ("qemu:cortex-m4", ""),
+    ("qemu:cortex-m55", ""),
     ("qemu:riscv32", ""),
     ("qemu:riscv64", ""),
     ("qemu:riscv64?vlen=256", ""),
@@ -193,7 +195,7 @@ def test_each_unit_gives_the_frameworks_answer(tmp_path, address, features, rows
 @pytest.mark.parametrize(("address", "features"), [("local", ""), *OTHER_UNITS])
 def test_each_unit_rounds_blocks_at_accuracy_level_4(tmp_path, address, features):
     with unit_at(address, features) as load:
-        check_rounding_by_block(load, tmp_path, address in ("qemu:riscv32", "qemu:riscv64"))
+        check_rounding_by_block(load, tmp_path, address in ("qemu:cortex-m4", "qemu:riscv32", "qemu:riscv64"))
 
 
 @pytest.mark.long
@@ -382,6 +384,19 @@ def test_a_hybrid_layer_rounds_its_input_as_litert_does(local_device, tmp_path, 
         x.flat[0] = np.nan
         rows = model.run(x).outputs[0].reshape(-1, 128)
         assert np.isnan(rows[0]).all() and not np.isnan(rows[1:]).any()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("address", ["qemu:cortex-m55", "qemu:armv7", "qemu:riscv64?vlen=256"])
+def test_an_activation_keeps_a_nan(tmp_path, address):
+    content = hybrid_dense([2, 50], 21, fusedActivationFunction=3)
+    x = Graph().floats([2, 50])
+    x[0, 0] = np.nan
+    with unit_at(address, "") as load, load(saved(tmp_path, content)) as model:
+        assert {layer.made_by for layer in model.compiled.layers} == {"boardrun"}
+        (rows,) = model.run(x).outputs
+    assert np.isnan(rows[0]).all()
+    assert_close(rows[1:], in_litert(content, x[1:]), 1e-4)
 
 
 @pytest.mark.long

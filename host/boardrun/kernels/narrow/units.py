@@ -21,7 +21,9 @@ class Unit:
     has_short_sums: bool = False  # whether sums of 16 bits are cheaper, where they are enough
     pinned: str = ""  # the constraint in assembly for a register of sums, where the compiler must keep their order
     factor_bytes: int = 1  # that each of the input's bytes takes, once it is prepared
+    # These three are those of the core's FloatUnit.
     multiplies_by_lane: bool = False
+    miscompares_nans: bool = False
     c_flags: tuple[str, ...] = ()
 
 
@@ -43,8 +45,12 @@ def unit_for(target: Target) -> Unit | None:
     floats = float_unit(target)
     if floats is None:
         return None
-    unit = _integer_unit(target, floats.lanes)
-    return replace(unit, multiplies_by_lane=floats.multiplies_by_lane, c_flags=floats.c_flags)
+    return replace(
+        _integer_unit(target, floats.lanes),
+        multiplies_by_lane=floats.multiplies_by_lane,
+        miscompares_nans=floats.miscompares_nans,
+        c_flags=floats.c_flags,
+    )
 
 
 def _integer_unit(target: Target, float_lanes: int) -> Unit:
