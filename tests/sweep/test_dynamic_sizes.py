@@ -138,6 +138,29 @@ def test_a_count_of_zero_that_a_layer_finds_copies_a_size_as_in_onnxruntime(loca
     assert local_device.load(path, verify=False).run(inputs).outputs[0].shape == expected.shape == (3, 0)
 
 
+def test_an_einsum_broadcasts_a_fixed_1_to_a_dynamic_size(local_device, tmp_path):
+    text = """(float[A, B] a) => (float[?, ?] y, int64[2] n) <float[1, 3] row = {1, 2, 3}> {
+      product = Einsum<equation = "ij,ij->ij">(row, a)
+      y = Neg(product)
+      n = Shape(y)
+    }"""
+    a = np.arange(6, dtype=np.float32).reshape(2, 3)
+    y, n = local_device.load(onnx_file(tmp_path, text), verify=False).run(a).outputs
+    np.testing.assert_array_equal(y, a * np.float32([-1, -2, -3]), strict=True)
+    assert n.tolist() == [2, 3]
+
+
+@pytest.mark.long
+def test_a_size_that_a_reshape_copies_for_a_zero_is_not_taken_for_zero(local_device, tmp_path):
+    text = """(float[A, B] a, float[C, D] b) => (int64[2] n) {
+      wanted = Shape(b)
+      y = Reshape(a, wanted)
+      n = Shape(y)
+    }"""
+    model = local_device.load(onnx_file(tmp_path, text), verify=False)
+    assert model.run(np.ones((2, 3), np.float32), np.ones((2, 0), np.float32)).outputs[0].tolist() == [2, 3]
+
+
 def test_formulas_give_the_sizes_that_onnxruntime_finds():
     compared = 0
     for seed in range(25):

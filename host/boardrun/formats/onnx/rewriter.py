@@ -222,8 +222,8 @@ class OnnxRewriter(GraphWriter):
         is_inferred = proto.op_type in ("Expand", "Reshape", "Tile")  # ONNX's inference is wrong for some other kernels
         made = {name for each in self._nodes[first:] if is_inferred or each.op_type != KERNEL for name in each.output}
         for name, value in zip(proto.output, outputs, strict=False):
-            if name in known and value and contradicts(value.type, known[name]):
-                # ONNX's inference miscounts some windows, and has passed that on to later layers.
+            if name in known and value and self._is_misjudged(proto, value, known[name]):
+                # ONNX's inference has passed its mistake on to later layers.
                 for size in (size for type_ in known.values() for size in type_.tensor_type.shape.dim):
                     size.Clear()
             if name and value and value.name in made and name in known:
@@ -231,6 +231,12 @@ class OnnxRewriter(GraphWriter):
             if name and value and value.dtype and shape_of(value.type.tensor_type) is None:
                 raise RefusedError("the rank of its output is not known; export the model with static shapes")
             values[name] = value
+
+    def _is_misjudged(self, proto: onnx.NodeProto, output: Value, inferred: onnx.TypeProto) -> bool:
+        """ONNX's inference miscounts some windows. It also overlooks an Einsum's broadcast, and a Reshape's 0."""
+        if contradicts(output.type, inferred):
+            return True
+        return proto.op_type in ("Einsum", "Reshape") and self.size_names.may_differ(output, inferred)
 
     def _is_known(self, proto: onnx.NodeProto) -> bool:
         if not proto.domain and onnx.defs.has(proto.op_type):

@@ -52,6 +52,16 @@ class SizeNames:
                 if own == size_of_axis(value, axis):
                     self.learn(value, axis, earlier)
 
+    def may_differ(self, value: Any, known: onnx.TypeProto) -> bool:
+        """Returns whether ONNX takes a dynamic size of a value for 1, or for a size that has another formula."""
+        for own, inferred in zip(value.type.tensor_type.shape.dim, known.tensor_type.shape.dim, strict=False):
+            if own.HasField("dim_value"):
+                continue
+            formula = self._formulas[own.dim_param]
+            if inferred.dim_value == 1 or self._formulas.get(inferred.dim_param, formula) != formula:
+                return True
+        return False
+
     def _name(self, formula: Formula, given: str = "") -> str:
         name = self._names.setdefault(formula, given or f"{INVENTED_PREFIX}size{len(self._names)}")
         self._formulas[name] = formula
