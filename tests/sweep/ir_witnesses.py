@@ -164,6 +164,47 @@ WITNESSES = {
         rtol=1e-4,
         is_torch=True,
     ),
+    "merges the arguments of a function": Witness(
+        """(%a: tensor<2xf32>, %b: tensor<2xf32>) -> (tensor<2xf32>, tensor<2xf32>, tensor<2xf32>) {
+          %first = func.call @product(%a, %b) : (tensor<2xf32>, tensor<2xf32>) -> tensor<2xf32>
+          %square = func.call @product(%a, %a) : (tensor<2xf32>, tensor<2xf32>) -> tensor<2xf32>
+          %other = func.call @product(%b, %b) : (tensor<2xf32>, tensor<2xf32>) -> tensor<2xf32>
+          return %first, %square, %other : tensor<2xf32>, tensor<2xf32>, tensor<2xf32>
+        }""",
+        [([f32([5, 7]), f32([2, 3])], [[10, 21], [25, 49], [4, 9]])],
+        globals="""func.func private @product(%a: tensor<2xf32>, %b: tensor<2xf32>) -> tensor<2xf32>
+            attributes {noinline} {
+          %y = arith.mulf %a, %b : tensor<2xf32>
+          return %y : tensor<2xf32>
+        }""",
+    ),
+    "cannot inline jumps into a loop": Witness(
+        """(%turns: i32, %a: i32, %b: i32) -> i32 {
+          %zero = arith.constant 0 : i32
+          %one = arith.constant 1 : i32
+          %total = scf.for %turn = %zero to %turns step %one iter_args(%before = %zero) -> i32 : i32 {
+            %first = func.call @combine(%turn, %a, %b) : (i32, i32, i32) -> i32
+            %second = func.call @combine(%turn, %a, %a) : (i32, i32, i32) -> i32
+            %third = func.call @combine(%turn, %b, %b) : (i32, i32, i32) -> i32
+            %two = arith.addi %first, %second : i32
+            %three = arith.addi %two, %third : i32
+            %after = arith.addi %before, %three : i32
+            scf.yield %after : i32
+          }
+          return %total : i32
+        }""",
+        [([2, 5, 3], [(8 + 10 + 6) + (15 + 25 + 9)])],
+        globals="""func.func private @combine(%turn: i32, %a: i32, %b: i32) -> i32 {
+          %is_odd = arith.trunci %turn : i32 to i1
+          cf.cond_br %is_odd, ^multiply, ^add
+        ^multiply:
+          %product = arith.muli %a, %b : i32
+          return %product : i32
+        ^add:
+          %sum = arith.addi %a, %b : i32
+          return %sum : i32
+        }""",
+    ),
     "folds and merges globals": Witness(
         """() -> tensor<2xf32> {
           %before = util.global.load @once : tensor<2xf32>

@@ -7,6 +7,7 @@ module names `builtin.module`, and `linalg.*` stands for a whole dialect.
 
 from boardrun.compiler.ir_repairs import (
     attention,
+    calls,
     checks,
     division,
     functions,
@@ -58,6 +59,9 @@ def _repair_angle(site: Site) -> None:
 
 
 REPAIRS: list[Repair[Site]] = [
+    # Calls.
+    Repair("merges the arguments of a function", "util.func", calls.allow_inlining, calls.is_kept_apart),
+    Repair("cannot inline jumps into a loop", "builtin.module", calls.replace_jumps, calls.calls_jumps_in_region),
     # The repairs below read operations on scalars.
     Repair("has arithmetic on whole tensors", "arith.* math.*", scalars.as_loops, _may_need_repair),
     Repair("has loops outside linalg", "tensor.generate", scalars.generate_in_loops),
