@@ -171,3 +171,25 @@ def test_a_loop_may_multiply_the_state_that_it_replaces(local_device, tmp_path):
         for _ in range(2):
             state = np.linalg.matrix_power(a + np.eye(24), 2) @ state
             assert_array_equal(model.run(a).outputs[0], state)
+
+
+@pytest.mark.long
+def test_a_product_may_update_an_input_that_it_reads(local_device, tmp_path):
+    """No tile divides 203, so the last ones compute some sums again."""
+    square = type_of(203, 203)
+    arguments = f"%state: {square} {{iree.abi.output = 0 : index}}, %a: {square}"
+    text = f"""
+    func.func @accumulate({arguments}) -> {square} {{
+      %y = {matmul("%a", "%a", "%state", [square] * 3)}
+      return %y : {square}
+    }}
+    func.func @multiply({arguments}) -> {square} {{
+      %y = {matmul("%a", "%state", "%a", [square] * 3)}
+      return %y : {square}
+    }}"""
+    old, a = numbers(2, 203, 203)
+    with load(local_device, tmp_path, text) as model:
+        for function, expected in {"accumulate": a @ a + old, "multiply": a @ old + a}.items():
+            state = local_device.put(old, mutable=True)
+            model.run(state, a, function=function)
+            assert_array_equal(state.numpy(), expected)

@@ -254,6 +254,27 @@ WITNESSES = {
         is_torch=True,
         updates_first_input=True,
     ),
+    "overwrites an input that its own kernel still reads": Witness(
+        """(%state: tensor<64x64xf32> {iree.abi.output = 0 : index}) -> tensor<64x64xf32> {
+          %like = tensor.empty() : tensor<64x64xf32>
+          %turned = linalg.transpose ins(%state : tensor<64x64xf32>) outs(%like : tensor<64x64xf32>)
+            permutation = [1, 0]
+          %new = arith.addf %state, %turned : tensor<64x64xf32>
+          return %new : tensor<64x64xf32>
+        }""",
+        [([SQUARE := f32(np.arange(64 * 64).reshape(64, 64))], [SQUARE + SQUARE.T])],
+        updates_first_input=True,
+    ),
+    "rounds a cast outside a kernel": Witness(
+        """(%x: f32) -> (i32, i64, i32) {
+          %signed = arith.fptosi %x : f32 to i32
+          %wide = arith.fptosi %x : f32 to i64
+          %size = math.absf %x : f32
+          %unsigned = arith.fptoui %size : f32 to i32
+          return %signed, %wide, %unsigned : i32, i64, i32
+        }""",
+        [([np.float32(1.7)], [1, 1, 1]), ([np.float32(-2.5)], [-2, -2, 2])],
+    ),
     "loses a NaN on Helium": Witness(
         """(%x: tensor<16xf32>) -> (tensor<16xf32>, tensor<16xf32>, tensor<16xf32>, tensor<16xi1>) {
           %zeros = arith.constant dense<0.0> : tensor<16xf32>

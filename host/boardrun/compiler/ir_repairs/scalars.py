@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import linalg, tensor
+from iree.compiler.dialects import arith, linalg, math, tensor
 
 from boardrun.compiler.ir_repairs.loops import body_of, element_type, new_generic, sizes_of
 from boardrun.compiler.ir_repairs.sites import Site
@@ -32,12 +32,31 @@ def is_in_kernel(site: Site) -> bool:
     operation = site.operation
     if isinstance(operation.result.type, ir.ShapedType) or dtype_of(operation.operands[0]) not in _WIDE_FLOATS:
         return False
-    parent = operation.parent
-    while parent.name.startswith("scf."):
-        parent = parent.parent
+    parent = _holder_of(operation)
     if parent.name == "util.func":  # a private one may be inlined into a kernel
         return "sym_visibility" in parent.attributes and parent.attributes["sym_visibility"].value == "private"
     return bool(parent.name != "util.initializer")
+
+
+def is_in_vm(site: Site) -> bool:
+    """Returns whether IREE's VM may compute an operation on a float of 32 or 64 bits."""
+    is_wide_scalar = str(site.operation.operands[0].type) in ("f32", "f64")
+    return is_wide_scalar and _holder_of(site.operation).name in ("util.func", "util.initializer")
+
+
+def _holder_of(operation: Any) -> Any:
+    """Returns the operation around it, apart from loops and branches."""
+    parent = operation.parent
+    while parent.name.startswith("scf."):
+        parent = parent.parent
+    return parent
+
+
+def truncate_first(site: Site) -> None:
+    """Gives a cast a whole number, since IREE's VM would round to the nearest one."""
+    number = site.operation.operands[0]
+    is_negative = arith.cmpf(arith.CmpFPredicate.OLT, number, arith.constant(number.type, 0.0))
+    site.operation.operands[0] = arith.select(is_negative, math.ceil(number), math.floor(number))
 
 
 def is_of_tensors(site: Site) -> bool:

@@ -79,6 +79,7 @@ REPAIRS: list[Repair[Site]] = [
     Repair("loses a small atanh", "math.atanh", each(functions.atanh), is_in_kernel),
     Repair("loses a small sinh", "math.sinh", each(functions.sinh), is_in_kernel),
     Repair("has no cube root of infinity", "math.cbrt", each(functions.cube_root), is_in_kernel),
+    Repair("rounds a cast outside a kernel", "arith.fptosi arith.fptoui", scalars.truncate_first, scalars.is_in_vm),
     Repair("overflows in squares of f16", "math.sqrt math.rsqrt", norms.widen_chain, norms.is_root_of_squares),
     Repair("divides a hidden row by 0", "iree_linalg_ext.attention", attention.zero_hidden_rows, attention.has_mask),
     Repair("fails on a single window with input left over", "linalg.*", windows.cut_leftovers, windows.needed_sizes),
@@ -90,6 +91,12 @@ REPAIRS: list[Repair[Site]] = [
         "hal.tensor.alias",
         updated_inputs.copy_old_value,
         updated_inputs.is_old_value_needed,
+    ),
+    Repair(
+        "overwrites an input that its own kernel still reads",
+        "hal.tensor.alias util.return",
+        updated_inputs.compute_apart,
+        updated_inputs.results_at_risk,
     ),
     Repair("shifts a tensor onto itself", "tensor.insert_slice", overlaps.copy_first, overlaps.may_overlap),
     # What PyTorch and StableHLO define for an index that is out of range.

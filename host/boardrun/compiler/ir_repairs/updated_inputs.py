@@ -5,12 +5,15 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import arith, linalg, tensor
 
-from boardrun.compiler.ir_repairs.loops import RESHAPES, sizes_of
+from boardrun.compiler.ir_repairs.loops import RESHAPES, body_of, indexing_maps, sizes_of
 from boardrun.compiler.ir_repairs.sites import Site
 from boardrun.kernels.mlir.calls import barrier
-from boardrun.rewriting.operations import maker_of
+from boardrun.rewriting.operations import maker_of, nested
 
 _ENDS = ("hal.tensor.alias", "hal.tensor.barrier", "hal.tensor.export", "util.return", "util.global.store")
+# No kernel computes all of their result, so IREE does not let one write it straight into an input.
+_PARTIAL_UPDATES = ("tensor.insert", "flow.tensor.update", "iree_linalg_ext.scatter", "scf.")
+_IN_STEP = ("arith.", "math.", "tensor.empty", "tensor.dim", "linalg.fill", "hal.tensor.import", *RESHAPES)
 
 
 def is_old_value_needed(site: Site) -> bool:
@@ -45,6 +48,64 @@ def copy_old_value(site: Site) -> None:
             copy = barrier(_copy(old))
         for user, number in uses:
             user.operands[number] = copy
+
+
+def results_at_risk(site: Site) -> list[int]:
+    """Returns the operands of an alias or a return whose kernel may read an old element after it has written there.
+
+    That is any kernel that is not simply elementwise. Ours compute some elements twice, so even a residual sum counts.
+    """
+    numbers = []
+    for number, old_values in _updates(site.operation).items():
+        new = site.operation.operands[number]
+        while (maker := maker_of(new)) is not None and maker.name in RESHAPES:
+            new = maker.operands[0]
+        if maker is None or maker.name.startswith(_PARTIAL_UPDATES):
+            continue
+        sources = _sources_of(new)
+        makers = filter(None, map(maker_of, sources))
+        if not sources.isdisjoint(old_values) and not all(map(_reads_in_step, makers)):
+            numbers.append(number)
+    return numbers
+
+
+def compute_apart(site: Site) -> None:
+    """Makes IREE finish each such result in memory of its own, and only then copy it into the input."""
+    for number in results_at_risk(site):
+        site.operation.operands[number] = barrier(site.operation.operands[number])
+
+
+def _updates(operation: Any) -> dict[int, list[Any]]:
+    """Returns, for each operand of an alias or a return that goes into an input, the values that this input had."""
+    if operation.name == "hal.tensor.alias":
+        return {0: _old_values(operation)}
+    function = operation.parent
+    arguments = zip(body_of(function).arguments, function.attributes.get("arg_attrs", ()), strict=False)
+    return {marks["iree.abi.output"].value: [argument] for argument, marks in arguments if "iree.abi.output" in marks}
+
+
+def _sources_of(result: Any) -> set[Any]:
+    """Returns it and all the tensors that it is computed from, back to any barrier."""
+    sources = set[Any]()
+    waiting = [result]
+    while waiting:
+        value = waiting.pop()
+        if value in sources or not isinstance(value.type, ir.RankedTensorType):
+            continue
+        sources.add(value)
+        maker = maker_of(value)
+        if maker is not None and maker.name != "util.optimization_barrier":
+            waiting += [operand for each in (maker, *nested(maker)) for operand in each.operands]
+    return sources
+
+
+def _reads_in_step(operation: Any) -> bool:
+    """Returns whether each element of its result needs only the same element of any tensor."""
+    if operation.name.startswith(_IN_STEP):
+        return True
+    maps = indexing_maps(operation)
+    has_lookups = any(each.name == "tensor.extract" for each in nested(operation))
+    return bool(maps) and not has_lookups and all(each == ir.AffineMap.get_identity(each.n_dims) for each in maps)
 
 
 def _copy(value: Any) -> Any:
