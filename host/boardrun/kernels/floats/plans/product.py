@@ -55,6 +55,7 @@ def plan_product(layer: Product, core: Core) -> Plan:
         cuts_channels_first=packed is not None and _has_more_weights_than_inputs(layer),
     )
     block = min(_TILES_IN_BLOCK, count_tiles(pixel_tiles, grid.pixels))
+    inside_tables = [_taps_inside(layer, border) for border in layer.borders]
     values = {
         "line": line,
         "loops": layer.loops,
@@ -65,7 +66,9 @@ def plan_product(layer: Product, core: Core) -> Plan:
         "walks_pointers": core.unit.has_scalar_factors and not _is_evenly_spaced(layer, line),
         "depth_at_once": _depth_at_once(layer, core, tile),
         "prefetch_bytes": _prefetch_bytes(packed, core, tile, block),
-        "inside_tables": [_taps_inside(layer, border) for border in layer.borders],
+        "cache_line_bytes": _CACHE_LINE_BYTES,
+        "inside_tables": inside_tables,
+        "tap_word": "unsigned" if all(max(table) < 2**32 for table in inside_tables) else "unsigned long long",
         "skips_taps": shares[line] < 1,
         "unrolls_result": is_unrolled(layer.result),
     }

@@ -1,5 +1,6 @@
 """Plans a formula over rows, such as a softmax. It makes a pass over the row for each fold, and one for its result."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from boardrun.kernels.floats.formulas import Apply, Fold, Formula, Read, instructions_of, parts_of
@@ -22,7 +23,8 @@ _MOST_KEPT_ON_MICROCONTROLLERS = 64
 class Pass(NamedTuple):
     formula: Formula  # for each channel
     fold: Fold | None  # or None for the last pass, which stores
-    shared: list[Formula]  # the parts that are the same for all channels, and are computed before the pass
+    shared: dict[Formula, str]  # names the parts that are the same for all channels, and are computed before the pass
+    known: dict[Formula, str]  # the C of the parts that the pass need not compute
     is_kept: bool  # whether later passes read its values from the stack, since they are dear
 
 
@@ -38,7 +40,9 @@ def plan_rows(layer: Rows, core: Core) -> Plan:
     work = layer.pixels * layer.channels * (instructions + 4)
     grid = choose_grid(core, work // unit.lanes if isinstance(work, int) else work, layer.pixels, 1)
     tiles = without_repeats(Tile(1, 1, lanes) for lanes in widths)
-    return Plan("rows", tiles, grid, {"passes": _passes(layer, core)})
+    folds = [part for part in parts_of(layer.result) if isinstance(part, Fold)]
+    names = {fold: f"fold{number}" for number, fold in enumerate(folds)}
+    return Plan("rows", tiles, grid, {"folds": names, "passes": _passes(layer, core, folds)})
 
 
 def _cost(layer: Rows, core: Core, lanes: int) -> float:
@@ -46,20 +50,27 @@ def _cost(layer: Rows, core: Core, lanes: int) -> float:
     return count_tiles(layer.channels, lanes) * (registers * (instructions_of(layer.result) + 3) + 8)
 
 
-def _passes(layer: Rows, core: Core) -> list[Pass]:
+def _passes(layer: Rows, core: Core, folds: Sequence[Fold]) -> list[Pass]:
     varying = _varying_parts(layer.result)
+
+    def is_shared(part: Formula) -> bool:
+        return part not in varying
+
     most_kept = _MOST_KEPT_ON_MICROCONTROLLERS if core.target.is_microcontroller else _MOST_KEPT_CHANNELS
-    may_keep = isinstance(layer.channels, int) and layer.channels <= most_kept
-    folds = [part for part in parts_of(layer.result) if isinstance(part, Fold)]
+    fits_stack = isinstance(layer.channels, int) and layer.channels <= most_kept
+    stored_parts = set(parts_of(layer.result, is_shared))
+    kept: dict[Formula, str] = {}  # which is one part at most
     passes = []
-    for fold in (*folds, None):
+    for number, fold in enumerate([*folds, None]):
         formula = fold.operand if fold else layer.result
-        parts = parts_of(formula, lambda part: part not in varying)
-        shared = [part for part in parts if part not in varying]
-        is_read_later = fold and formula in parts_of(layer.result, lambda part: part not in varying)
-        is_kept = may_keep and bool(is_read_later) and not is_unrolled(formula)
-        may_keep = may_keep and not is_kept
-        passes.append(Pass(formula, fold, shared, is_kept))
+        shared_parts = filter(is_shared, parts_of(formula, is_shared))
+        shared = {part: f"shared{number}_{place}" for place, part in enumerate(shared_parts)}
+        known = kept | {part: f"{name}[0]" for part, name in shared.items()}
+        is_worth_keeping = fold is not None and formula in stored_parts and not is_unrolled(formula)
+        is_kept = is_worth_keeping and fits_stack and not kept
+        if is_kept:
+            kept[formula] = "kept[at]"
+        passes.append(Pass(formula, fold, shared, known, is_kept))
     return passes
 
 
