@@ -61,7 +61,7 @@ class _Launcher:
         self._symbols = Symbols()
         self._orders = Orders(self._symbols)
         self._constants = constants
-        self._operations = [each for each in _operations(function) if not self._constants.issuperset(each.results)]
+        self._operations = [each for each in _operations(function) if not set(each.results) <= constants]
         # Operations cannot be keys, since the hash of one changes with its operands.
         self._waiting = {result: place for place, each in enumerate(self._operations) for result in each.results}
 
@@ -124,6 +124,7 @@ class _Launcher:
         output_sizes = [symbols.write(size) for size in compress(shape, is_open)]
         type_ = ir.RankedTensorType.get([fused.result.type.shape[axis] for axis in fused.order], ir.F32Type.get())
         name = launch.executable.name
+        # The first kind of operand is a workload, which an executable with a fixed number of workgroups lacks.
         segments = [0, len(tensors) + len(sizes), len(input_sizes), len(output_sizes)]
         attributes = {
             "entry_points": ir.ArrayAttr.get([ir.SymbolRefAttr.get([name, name])]),

@@ -134,5 +134,6 @@ def _convolve_phases(node: OnnxNode, weights: Array, steps: Sequence[int]) -> Va
         bias = spread.then("Reshape", [-1])
     before = [count - 1 for count in taps]
     after = [count - size for count, size in zip(steps, node[0].shape[2:], strict=True)]
-    result = node[0].then("Conv", in_order.reshape(-1, inputs // group, *taps), bias, group=group, pads=before + after)
+    filters = in_order.reshape(-1, inputs // group, *taps)
+    result: Value = node[0].then("Conv", filters, bias, group=group, pads=before + after)
     return result.then("Reshape", [0, group, *phases, outputs, *steps])

@@ -87,12 +87,17 @@ def _line(layer: Channelwise) -> Size:
     if isinstance(layer.weights, Access) and stride_within(layer.weights.pixels, line) != 0:
         return 1
     across = [border for border in layer.borders if stride_within(border.pixels, line) != 0]
+    return line if not across or _has_known_edges(layer, line, across) else 1
+
+
+def _has_known_edges(layer: Channelwise, line: Size, across: list[Border]) -> bool:
+    """Returns whether all lines reach outside at the same taps, given the borders along which a line moves."""
     along_row = [border for border in layer.borders if border.loop == len(layer.loops) - 1]
-    if not across:
-        return line
-    is_short = estimate(layer.loops[-1].size) <= MOST_UNROLLED_TAPS
-    is_whole_row = sum(step.stride != 0 for step in across[0].pixels) == 1 and joined(across[0].pixels)[-1].size == line
-    return line if across == along_row and len(across) == 1 and is_short and is_whole_row else 1
+    if across != along_row or len(across) != 1:
+        return False
+    is_row_unrolled = estimate(layer.loops[-1].size) <= MOST_UNROLLED_TAPS
+    moving_steps = [step for step in across[0].pixels if step.stride != 0]
+    return is_row_unrolled and len(moving_steps) == 1 and moving_steps[0].size == line
 
 
 def _columns(layer: Channelwise, line: Size) -> Columns | None:
