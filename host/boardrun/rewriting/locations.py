@@ -16,3 +16,12 @@ def places(location: Any) -> list[str]:
     if isinstance(location, ir.FusedLoc):
         return [place for each in location.locations for place in places(each)]
     return []
+
+
+def places_of_parts(location: Any) -> list[list[str]]:
+    """Returns the places of each operation that a fused location stands for, also once its function is inlined."""
+    if isinstance(location, ir.FusedLoc):
+        return [places(each) for each in location.locations]
+    if isinstance(location, ir.CallSiteLoc):
+        return [[*part, *places(location.caller)] for part in places_of_parts(location.callee)]
+    return [places(location)]

@@ -14,7 +14,7 @@ from iree.compiler import ir
 
 from boardrun.compiler.stages.products import count_macs
 from boardrun.formats.table import SourceLayer
-from boardrun.rewriting.locations import places
+from boardrun.rewriting.locations import places, places_of_parts
 from boardrun.rewriting.operations import executed, nested
 
 _MARK = "boardrun launch "
@@ -90,9 +90,8 @@ class LaunchMarks:
         return PlannedLaunch(tuple(layers), None if is_padded else count_macs(inner))
 
     def _found(self, operation: Any) -> tuple[SourceLayer, ...]:
-        location = operation.location
-        parts = location.locations if isinstance(location, ir.FusedLoc) else [location]
-        known = ([self._layers[place] for place in places(part) if place in self._layers] for part in parts)
+        parts = places_of_parts(operation.location)
+        known = ([self._layers[place] for place in part if place in self._layers] for part in parts)
         return tuple(each[0] for each in known if each)
 
 
