@@ -77,6 +77,8 @@ def test_a_guides_commands_print_what_it_shows(demo, tmp_path, page):
         (["a  1,000 x", "...", "c"], ["a 1,050 x", "b", "c"], True),
         (["v 1.32.0 error 2e-06 in ... here"], ["v 1.33.1 error 0.0004 in conv here"], True),
         (["a 1,000"], ["a 1,200"], False),
+        (["a 13.98x"], ["a 14.00x"], True),
+        (["a 13.98x"], ["a 16.98x"], False),
         (["error 2e-06"], ["error 0.5"], False),
         (["0 failed"], ["1 failed"], False),
         (["qemu:riscv32"], ["qemu:riscv33"], False),

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 _END = "--- the command has ended ---"
-_NUMBER = re.compile(r"(?<![\w.])(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)*(?:e-\d+)?(?!\w)")
+_NUMBER = re.compile(r"(?<![\w.])(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)*(?:e-\d+)?(?=x?(?!\w))")
 _FILE = re.compile(r"(?:#|//) ([\w.-]+\.(?:py|toml|c|txt|cmake))\n")
 _ROUNDING_ERROR = 0.01
 _PROGRAMS = Path(sys.executable).parent
