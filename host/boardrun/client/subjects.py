@@ -98,11 +98,11 @@ class Runners(Closable):
         return self._compile_like(recipe, path, function, shapes)
 
     def _compile_plainly(self, path: Path, *_: object) -> CompiledModel:
-        """Uses the bundled compiler, so that a fault of the user's own cannot be in the reference too."""
+        """Uses the bundled compiler and IREE's kernels, so that a fault of any other cannot be in the reference too."""
         needed = [flag for flag in self._recipe.flags if flag_name(flag).startswith("iree-input-")]
         target = self._local_session().info.target
         flags = (*needed, *_PLAIN_FLAGS)
-        return compile_recipe(Recipe(str(path), path, target, flags, {}, Sizes(), "auto", bundled_compiler()))
+        return compile_recipe(Recipe(str(path), path, target, flags, {}, Sizes(), "iree", bundled_compiler()))
 
     def _compile_like(self, recipe: Recipe, path: Path, function: str | None, shapes: _Shapes) -> CompiledModel:
         """A fault may show only with fixed sizes or only with dynamic ones, so a part has the same as the whole."""
