@@ -146,6 +146,17 @@ def test_a_variable_can_be_given_its_old_value_back(local_device, tmp_path):
     assert [model.run(np.float32([10, 10]), undo).outputs[0][0] for undo in (0, 1, 0, 0)] == [11, 21, 21, 31]
 
 
+def test_a_function_of_onnx_is_not_copied_into_its_wrapper(local_device, tmp_path):
+    """The copy would wait for no fence before it returns an input, which IREE refuses."""
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+    main (float[3] x, bool[3] keep) => (float[?] y, float[3] x) {
+      y = Compress(x, keep)
+    }""")
+    onnx.save(model, path := tmp_path / "returned.onnx")
+    outputs = local_device.load(path, verify=False).run(np.float32([1, 2, 3]), np.array([True, False, True])).outputs
+    assert [each.tolist() for each in outputs] == [[1, 3], [1, 2, 3]]
+
+
 def test_an_imported_onnx_operator_that_iree_gets_wrong_is_refused(local_device, tmp_path):
     (path := tmp_path / "imported.mlir").write_text("""!t = !torch.vtensor<[2],si32>
     func.func @main(%x: !t, %y: !t) -> !t attributes {torch.onnx_meta.opset_version = 21 : si64} {

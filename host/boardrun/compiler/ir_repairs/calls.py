@@ -16,6 +16,8 @@ _POLICY = "inlining_policy"  # MLIR's `noinline` has become this too
 def is_kept_apart(site: Site) -> bool:
     """Returns whether the source asks not to inline a function that takes or returns something."""
     attributes = site.operation.attributes
+    if "iree.abi.stub" in attributes:  # such as the async half of a Torch function, which stays public and so is safe
+        return False
     type_ = attributes["function_type"].value
     is_never_inlined = _POLICY in attributes and str(attributes[_POLICY]) == "#util.inline.never"
     return is_never_inlined and bool(type_.inputs or type_.results)
