@@ -193,3 +193,62 @@ def test_a_product_may_update_an_input_that_it_reads(local_device, tmp_path):
             state = local_device.put(old, mutable=True)
             model.run(state, a, function=function)
             assert_array_equal(state.numpy(), expected)
+
+
+@pytest.mark.long
+def test_a_product_may_update_a_slice_a_variable_or_a_loop_that_it_reads(local_device, tmp_path):
+    """A kernel reads through a slice, so nothing else copies the old rows before it writes the new ones."""
+    size = 203
+    square, whole = type_of(size, size), type_of(2 * size, size)
+    weights = np.eye(size, dtype=np.float32)[::-1] + np.eye(size, k=5, dtype=np.float32)
+    old = numbers(2 * size, size)
+    start = f"%weights = {constant(weights)}\n%zeros = {zeros(size, size)}"
+
+    def product(rows):
+        return matmul(rows, "%weights", "%zeros", [square] * 3)
+
+    def update(first_row):
+        return f"""
+        %rows = tensor.extract_slice %x[{first_row}, 0] [{size}, {size}] [1, 1] : {whole} to {square}
+        %new = {product("%rows")}
+        %y = tensor.insert_slice %new into %x[0, 0] [{size}, {size}] [1, 1] : {square} into {whole}"""
+
+    text = f"""
+    util.global private mutable @kept = {constant(old).removeprefix("arith.constant ")}
+    func.func @input(%x: {whole} {{iree.abi.output = 0 : index}}) -> {whole} {{
+      {start} {update(0)}
+      return %y : {whole}
+    }}
+    func.func @temporary(%given: {whole}) -> {whole} {{
+      {start}
+      %x = arith.addf %given, %given : {whole} {update(7)}
+      return %y : {whole}
+    }}
+    func.func @variable() -> {whole} {{
+      {start}
+      %x = util.global.load @kept : {whole} {update(0)}
+      util.global.store %y, @kept : {whole}
+      return %y : {whole}
+    }}
+    func.func @loop(%given: {whole}) -> {whole} {{
+      {start}
+      %zero = arith.constant 0 : index
+      %one = arith.constant 1 : index
+      %three = arith.constant 3 : index
+      %last = scf.for %step = %zero to %three step %one iter_args(%x = %given) -> {whole} {{
+        {update(0)}
+        scf.yield %y : {whole}
+      }}
+      return %last : {whole}
+    }}"""
+
+    def updated(x, first_row=0):
+        return np.concatenate([x[first_row : first_row + size] @ weights, x[size:]])
+
+    with load(local_device, tmp_path, text) as model:
+        state = local_device.put(old, mutable=True)
+        model.run(state, function="input")
+        assert_array_equal(state.numpy(), updated(old))
+        assert_array_equal(model.run(old, function="temporary").outputs[0], updated(2 * old, 7))
+        assert_array_equal(model.run(function="variable").outputs[0], updated(old))
+        assert_array_equal(model.run(old, function="loop").outputs[0], updated(updated(updated(old))))
