@@ -30,9 +30,6 @@ _MEDIAPIPE = {
     "Hand landmarks": "hand_landmark/hand_landmark_full",
     "Palm detection": "palm_detection/palm_detection_full",
 }
-_EXPORT = """import sys, timm, torch
-model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
-torch.onnx.export(model, (torch.zeros(2, 3, 128, 128),), sys.argv[1], dynamic_shapes=[{0: "batch"}], verbose=False)"""
 _EXPORT_DISTILGPT2 = """import pathlib, sys, generate, transformers
 model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", dtype="float32")
 generate.export(model, pathlib.Path(sys.argv[1]))"""
@@ -54,13 +51,6 @@ def minilm(name="model"):
 def mediapipe(folder):
     uv("pip", "install", "--no-deps", "--python-version=3.11", f"--target={folder}", "mediapipe==0.10.14")
     return {title: folder / f"mediapipe/modules/{name}.tflite" for title, name in _MEDIAPIPE.items()}
-
-
-def resnet18(folder):
-    """timm's, exported by PyTorch for images of 128x128."""
-    programs = environment(folder / "torch", sys.executable, "timm", "onnxscript")
-    subprocess.run([programs / "python", "-c", _EXPORT, folder / "resnet18.onnx"], check=True)
-    return folder / "resnet18.onnx"
 
 
 def exported(folder, names):

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import boardrun
 from support import require_core_emulators
 from support.float_networks import Network, draw, onnxruntime_outputs
+from support.planting import F16_FLAGS
 
 CORES = (
     *("qemu:aarch64?cpu=cortex-a76", "qemu:armv7", "qemu:riscv64", "qemu:riscv64?vlen=256", "qemu:riscv32"),
@@ -191,3 +192,11 @@ def test_a_product_in_mlir_keeps_its_line_and_its_macs(local_device, tmp_path):
         (layer,) = model.compiled.layers
     assert (layer.made_by, layer.macs) == ("boardrun", 20 * 30 * 40)
     assert layer.name.endswith(":3")
+
+
+@pytest.mark.long
+def test_a_flag_that_narrows_products_leaves_them_to_iree(local_device, tmp_path):
+    network = Network()
+    path = network.save(tmp_path / "dense.onnx", network.dense(network.input(8, 64), 64))
+    compiled = boardrun.compile(path, local_device, compile_flags=F16_FLAGS)
+    assert {layer.made_by for layer in compiled.layers} == {"iree"}

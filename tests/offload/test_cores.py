@@ -104,7 +104,7 @@ def test_a_trap_names_the_kernel_the_cause_and_the_address(scalar, vector):
     with pytest.raises(boardrun.CrashError, match=r"kernel gather_dispatch\w+: a load outside .* at address 0x"):
         crash(scalar.load(BASICS))
     model = scalar.load(compiled(MATMUL, vector.info), check_target=False)
-    with pytest.raises(boardrun.CrashError, match=r"kernel matmul128\w+: an illegal instruction .* at address 0x8"):
+    with pytest.raises(boardrun.CrashError, match=r"kernel product_\w+: an illegal instruction .* at address 0x8"):
         multiply(model, 128)
 
 

@@ -18,6 +18,8 @@ from boardrun.util.limits import KERNELS
 
 _BACKENDS_FLAG = "iree-hal-local-target-device-backends"
 _STATIC_LIBRARY_FLAG = "iree-llvmcpu-link-static"
+# With these, the user asks IREE to compute float layers in another way, which our kernels would silently undo.
+_REWRITING_FLAGS = ("iree-global-opt-demote-", "iree-opt-numeric-precision-reduction", "iree-preprocessing-")
 
 
 def may_launch_quantized_kernels(job: CompileJob) -> bool:
@@ -28,7 +30,10 @@ def may_launch_quantized_kernels(job: CompileJob) -> bool:
 def float_core(job: CompileJob) -> Core | None:
     """Returns the core to write this job's float kernels for, or None if they are all left to IREE."""
     unit = float_unit(job.target)
-    return Core(job.target, unit, tile_limit(job.flags)) if unit and _may_launch_kernels(job) else None
+    rewrites_layers = any(name.startswith(_REWRITING_FLAGS) for name in flag_values(job.flags))
+    if not unit or rewrites_layers or not _may_launch_kernels(job):
+        return None
+    return Core(job.target, unit, tile_limit(job.flags))
 
 
 def _may_launch_kernels(job: CompileJob) -> bool:
