@@ -134,3 +134,12 @@ def test_nothing_is_wrong_with_a_new_seed(address, format_):
     assert those(verdicts, "wrong") == {}
     assert false_alarms(cases, verdicts) == {}
     assert len(those(verdicts, "right")) > 0.85 * len(verdicts)
+
+
+@pytest.mark.long
+def test_each_channel_keeps_its_own_shift_on_aarch64():
+    """IREE says that each load of a byte is aligned to a word, so LLVM would read only a small table's first."""
+    require_core_emulators()
+    (case,) = make_cases(1, "^tflite DEPTHWISE_CONV_2D short_window 16x8 10$")
+    with boardrun.connect("qemu:aarch64") as device:
+        assert run_cases(device, [case])[case.name].kind == "right"

@@ -42,7 +42,8 @@ def run_stage(job: CompileJob, source: Path, target: Path, failure: str, after: 
     """Runs the job's compiler with its flags, by default from the start to a module.
 
     `failure` starts an error's message."""
-    command = [str(job.compiler), _KEEP_CHECKS, *flags_for_iree(job.flags), str(source), "-o", str(target)]
+    flags = [_KEEP_CHECKS, *job.target.backend.repair_flags, *flags_for_iree(job.flags)]
+    command = [str(job.compiler), *flags, str(source), "-o", str(target)]
     if after:
         command.append(f"--compile-from={after}")
     if to:

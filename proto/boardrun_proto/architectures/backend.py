@@ -47,6 +47,8 @@ class Backend:
     cpu = "generic"
     # IREE's tiles overflow its registers, so compiler/stages/tiles.py chooses others.
     needs_own_tiles = False
+    # They mend a fault of IREE's, and describe no core, so results do not list them.
+    repair_flags: Sequence[str] = ()
     code_repairs: Sequence[CodeRepair] = ()
     monitor: MonitorBuild | None = None
     virt_machine: VirtMachine | None = None

@@ -12,6 +12,9 @@ _ASSUMED_OF_ARMV7 = ("neon", "d32")
 class Aarch64(Backend):
     triple = "aarch64-linux-gnu"
     triple_pattern = "aarch64|arm64"
+    # This is LLVM's layout without its wish to put bytes and halfwords on words. IREE takes that wish for a fact of
+    # each load, and LLVM then takes a table of four bytes for its first.
+    repair_flags = ("--iree-llvmcpu-target-data-layout=e-m:e-i64:64-i128:128-n32:64-S128-Fn32",)
     monitor = MonitorBuild(
         ZigTarget("aarch64-freestanding-none", "generic+strict_align-neon-fp_armv8"), "bare_aarch64.c", "bare_arm.ld"
     )
