@@ -2,7 +2,8 @@
 
 from boardrun.targets import Target
 
-_MOST_WORKGROUPS = 24  # which 2, 3, 4, 6 or 8 threads share evenly
+# 2, 3, 4 or 6 threads share these evenly. From 8 for each thread on, IREE hands them out 8 at a time, and unevenly.
+_MOST_WORKGROUPS = 12
 _LEAST_INSTRUCTIONS = 20_000  # of a workgroup. Waking a thread takes about as long.
 
 
