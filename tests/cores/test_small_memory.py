@@ -42,6 +42,7 @@ def layers(tmp_path_factory):
     return path, x, np.linalg.multi_dot([x, *weights])
 
 
+@pytest.mark.long
 def test_weights_travel_with_their_launch_outside_the_count(layers):
     path, x, expected = layers
     counts = set()

@@ -28,6 +28,7 @@ def test_int8_products_use_sdot_on_a_raspberry_pi_5(name):
     assert (by_vector | by_element).sum() >= 2
 
 
+@pytest.mark.long
 def test_tiles_that_fit_the_registers_are_cheaper_and_smaller(core):
     a, b = np.random.default_rng(0).integers(-128, 128, (2, 64, 64), np.int8)
     ours, irees = (core.load(INT8_MATMUL, compile_flags=flags) for flags in ([], [OWN_TILES]))

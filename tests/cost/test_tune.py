@@ -114,6 +114,7 @@ def test_ctrl_c_keeps_the_best_so_far(core, dense):
     assert Path("flags.txt").read_text().startswith("--")
 
 
+@pytest.mark.long
 def test_a_search_that_fails_keeps_the_earlier_file(monkeypatch):
     def lose_the_board(*_):
         raise ConnectError("the board is gone")

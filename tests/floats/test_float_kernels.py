@@ -92,6 +92,7 @@ def test_a_residual_block_is_one_kernel_for_each_convolution_and_two_threads_giv
     assert_array_equal(*results)
 
 
+@pytest.mark.long
 def test_one_module_serves_every_length_of_a_sequence(local_device, tmp_path):
     network = Network()
     x = network.input(1, 50, 24, open_axes=[1])
@@ -104,6 +105,7 @@ def test_one_module_serves_every_length_of_a_sequence(local_device, tmp_path):
             assert_agrees(model, path, {x: network.feeds[x][:, :length]})
 
 
+@pytest.mark.long
 def test_a_tied_embedding_is_stored_once(local_device, tmp_path):
     network = Network()
     table = network.weights(1003, 48)

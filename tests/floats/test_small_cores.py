@@ -56,6 +56,7 @@ def test_the_kernels_are_cheaper_and_no_larger_and_their_export_agrees(net, addr
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_tile_limit_reaches_the_kernels_and_the_results(net, tmp_path):
     (flags := tmp_path / "flags.txt").write_text(f"{TILE}=9x9\n--iree-global-opt-use-im2col-for-convs\n{TILE}=1x1\n")
     with boardrun.connect("qemu:cortex-m7") as device:

@@ -123,6 +123,7 @@ def square_on(address):
 
 @pytest.mark.slow
 @pytest.mark.timeout(120)
+@pytest.mark.long
 def test_an_emptied_monitor_routines_and_module_are_built_again(root):
     require_core_emulators()
     square_on("qemu:riscv32")

@@ -122,6 +122,7 @@ def test_compare_catches_one_percent_on_an_emulated_core():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_other_shapes_are_refused():
     require_program("qemu-system-riscv64")
     for name, size in (("old", 64), ("new", 32)):

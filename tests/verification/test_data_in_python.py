@@ -64,6 +64,7 @@ def test_samples_are_cast_on_request(model):
     assert model.verify(data=SCORES.astype(float), cast=True).samples == 4
 
 
+@pytest.mark.long
 def test_each_sample_is_verified_on_the_module_that_would_run_it(local_device, tmp_path, monkeypatch):
     writer = Writer()
     x, y = writer.tensor("x", [-1, 3]), writer.tensor("y", [-1, 2])

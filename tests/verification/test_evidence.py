@@ -67,6 +67,7 @@ def test_a_suite_checks_a_call_that_reads_state(monkeypatch):
     assert "differs from LiteRT" in cli("suite", "suite.toml", "--out=wrong", status=1).output
 
 
+@pytest.mark.long
 def test_it_counts_only_the_samples_that_it_compared(chain):
     samples = SAMPLES.copy()
     samples[1:] = np.nan
@@ -119,6 +120,7 @@ def test_an_output_that_rounding_drowns_verifies_nothing(local_device, written):
     assert found.passed is None and "about as large as the values" in found.note
 
 
+@pytest.mark.long
 def test_a_model_with_state_is_verified_over_a_sequence(local_device, monkeypatch):
     Path("echo.tflite").write_bytes(tflite_models.echo())
     assert "on 4 seeded samples of 8 calls and 1 output" in cli("verify", "echo.tflite").stdout

@@ -52,6 +52,7 @@ def test_a_sound_tflite_model_passes(local_device, dtype):
     assert found and found.layer is None and found.reference.startswith("LiteRT")
 
 
+@pytest.mark.long
 def test_each_signature_has_its_own_reference(local_device):
     model = local_device.load(saved(tflite_models.two_signatures()))
     assert model.verify(dims={"in_a:0.0": 2, "in_b:0.0": 2}) and model.verify([3, -4], function="negate")
@@ -268,6 +269,7 @@ def test_a_mask_of_huge_values_hides_no_fault(local_device, written, monkeypatch
     assert local_device.load(path).verify().layer.name == "wrong"
 
 
+@pytest.mark.long
 def test_a_plain_integer_after_quantized_layers_must_be_exact(local_device, written, monkeypatch):
     path = written("""g (float[64] x) => (uint8[64] y) <float scale = {0.05}, int8 zero = {0}, float limit = {0.51}> {
         q = QuantizeLinear(x, scale, zero)
