@@ -5,8 +5,9 @@ import random
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
+
+from support.quantized_onnx import in_onnxruntime
 
 _CHANNELS = (1, 2, 3, 5, 8, 12, 16, 17, 24, 32, 40, 70)
 _ACTIVATIONS = ("Relu", "Sigmoid", "Tanh", "HardSwish", "HardSigmoid", "LeakyRelu", "Gelu", "Elu", "Abs", "Softplus")
@@ -73,11 +74,7 @@ class Network:
 
 
 def onnxruntime_outputs(path, feeds):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(str(path), options).run(None, feeds)
+    return in_onnxruntime(onnx.load(path), feeds)
 
 
 def draw(seed, count, has_open_sizes=False):

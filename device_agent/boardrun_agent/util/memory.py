@@ -11,6 +11,10 @@ from boardrun_proto.text import format_bytes
 
 ALIGNMENT = 4096  # of `allocate`, which makes a mapping of its own
 LARGEST_REUSED_BYTES = 8 << 20  # of a block that the agent's C library keeps when it is freed
+# The parameters of mallopt, as glibc's malloc.h numbers them.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
 _CLOSE_ON_EXEC = 1
 _HEADROOM = 32 << 20  # for frames in flight, and the agent itself
 
@@ -31,11 +35,10 @@ def check_room(size: int) -> None:
 
 def keep_freed(*, largest_block: int, most_bytes: int) -> None:
     """Makes glibc keep freed memory for this process's next use. Fresh pages cost more than it takes to fill them."""
-    trim_threshold, mmap_threshold, arena_max = -1, -3, -8
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(mmap_threshold, largest_block)
-        mallopt(trim_threshold, most_bytes)
-        mallopt(arena_max, 2)
+        mallopt(_M_MMAP_THRESHOLD, largest_block)
+        mallopt(_M_TRIM_THRESHOLD, most_bytes)
+        mallopt(_M_ARENA_MAX, 2)
 
 
 def new_file(name: str) -> int:

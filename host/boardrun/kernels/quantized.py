@@ -21,9 +21,9 @@ class QuantizedKernels:
     def for_target(target: Target) -> "QuantizedKernels":
         backend = backend_for(target)
         unit = unit_for(target)
-        return QuantizedKernels(
-            Int8Kernels(backend, target) if backend else None, NarrowKernels(target, unit) if unit else None
-        )
+        int8 = Int8Kernels(backend, target) if backend else None
+        narrow = NarrowKernels(target, unit) if unit else None
+        return QuantizedKernels(int8, narrow)
 
     @property
     def families(self) -> list[KernelFamily]:

@@ -76,11 +76,18 @@ def pack(product: Product, unit: Unit) -> tuple[Layout, Array]:
         block=weights.block if weights.blocks > 1 else -(-weights.depth // GROUP) * GROUP,
         blocks=weights.blocks,
         is_signed=is_signed,
-        zero_points="floats" if has_fractions(zero_points) else "bytes" if np.ptp(zero_points) else "same",
+        zero_points=_stored_form(zero_points),
         zero_point=int(zero_points.flat[0]),
         pairs_fit=bits == 4 or lowest + offset > 0,
     )
     return layout, _Packer(layout, unit).pack(product, offset, zero_points)
+
+
+def _stored_form(zero_points: Array) -> Literal["floats", "bytes", "same"]:
+    """Returns the smallest form that holds these zero points."""
+    if has_fractions(zero_points):
+        return "floats"
+    return "bytes" if np.ptp(zero_points) else "same"
 
 
 def _offset(lowest: int, highest: int, bits: int) -> int:
